@@ -1,0 +1,1 @@
+"""Simulation, scores, tuning and limits of performance."""

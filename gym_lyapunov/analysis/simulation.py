@@ -1,0 +1,145 @@
+"""Closed-loop simulation, in compiled batches."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import InputError, count, finite_array, number, require_known
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.rewards import Objective
+from gym_lyapunov.symbolic import Traced, array, trace
+
+_MODULUS, _MULTIPLIER = 2147483647.0, 48271.0  # Park and Miller's generator, whose products are exact in float64
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """What stands between a controller and its plant.
+
+    Attributes:
+        bias: Added to each input after its limits.
+        noise: The half-width of uniform noise on each measured state.
+        delay: The samples by which inputs arrive late. Until then the rest input acts.
+    """
+
+    bias: Any = 0.0
+    noise: Any = 0.0
+    delay: int = 0
+    seed: int = 0
+
+    def initial(self, controller: Controller, x: Any) -> Any:
+        """The loop's memory at the start: the controller's, the inputs on their way, and the noise generator."""
+        generator = [float(np.random.default_rng(self.seed).integers(1, int(_MODULUS)))] * bool(np.any(self.noise))
+        return array([*controller.initial(x), *np.tile(controller.rest_input, self.delay), *generator])
+
+    def loop(self, plant: Plant, controller: Controller, x: Any, memory: Any) -> tuple[Any, Any, Any]:
+        """One sample: the commanded input, the input that reaches the plant, and the next memory."""
+        own, queue, generator = np.split(memory, np.cumsum([controller.n_memory, self.delay * plant.n_inputs]))
+        if len(generator):
+            draws = []
+            for _ in x:
+                generator = np.fmod(generator * _MULTIPLIER, _MODULUS)
+                draws.append(2 * generator[0] / _MODULUS - 1)
+            x = x + array(draws) * self.noise
+        u, own = controller.law(x, own)
+        u = np.clip(u, *plant.input_limits)
+        arriving, queue = np.split(np.concatenate([queue, u]), [plant.n_inputs])
+        return u, arriving + self.bias, np.concatenate([own, queue, generator])
+
+
+def repeat(step: Traced, points: np.ndarray, steps: int, recorded: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Feed a function its own outputs `steps` times, from each row of `points`.
+
+    Its last `recorded` outputs are kept for each step and not fed back; inputs beyond those fed back stay fixed.
+    Gives the final points and that history.
+    """
+    from gym_lyapunov.symbolic.machine import iterate
+
+    points = np.array(points, dtype=np.float64, order="C")
+    history = np.zeros((len(points), steps if recorded else 0, recorded))
+    iterate(step.tape, points, steps, step.n_out - recorded, history)
+    return points, history
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """A run. With several starts, `x`, `u` and the results gain a leading axis."""
+
+    plant: Plant
+    t: np.ndarray  # (steps + 1,) seconds
+    x: np.ndarray  # (steps + 1, n_states)
+    u: np.ndarray  # (steps, n_inputs), as commanded
+    rest: np.ndarray  # the controller's rest state, then its rest input
+
+    @property
+    def within_limits(self) -> Any:
+        return self.plant.inside(self.x).all(axis=-1)
+
+    def __getitem__(self, signal: str) -> np.ndarray:
+        """One state or input by name."""
+        place, n = self._place(signal), self.plant.n_states
+        return self.x[..., place] if place < n else self.u[..., place - n]
+
+    def _place(self, signal: str) -> int:
+        names = [*self.plant.states, *self.plant.inputs]
+        require_known("state or input", [signal], names)
+        return names.index(signal)
+
+    def metrics(self, signal: str, band: float) -> dict[str, Any]:
+        """The `step_metrics` of one signal about its rest value."""
+        return step_metrics(self[signal], self.plant.dt, band, self.rest[self._place(signal)])
+
+
+def step_metrics(y: Any, dt: float, band: float, target: float = 0.0) -> dict[str, Any]:
+    """The measures of a response, with time along its last axis, in its own units and seconds.
+
+    Gives settle, overshoot, peak, rms and rate as objectives define them, and the final offset. A response that
+    ends outside its band has not settled: its `settle` is infinite.
+    """
+    errors = np.moveaxis(np.asarray(y, dtype=np.float64), -1, 0) - target
+    kinds: list[dict[str, Any]] = [{"settle": "y", "band": band}, *({k: "y"} for k in ("overshoot", "peak", "rms", "rate"))]
+    objectives = [Objective(**kind, good=0, bad=1) for kind in kinds]
+    return {**{item.kind: item.measure(errors, dt) for item in objectives}, "offset": errors[-1]}
+
+
+def simulate(
+    plant: Any,
+    controller: Controller,
+    start: Any,
+    horizon: float | None = None,
+    *,
+    bias: Any = 0.0,
+    noise: Any = 0.0,
+    delay: int = 0,
+    seed: int = 0,
+) -> Trajectory:
+    """Run a controller for `horizon` seconds from one start, or from each row of several.
+
+    `plant` is a `Plant`, or a `Task`, which also gives the default horizon. The keywords are a `Disturbance`'s.
+    The run goes on past a state limit; `within_limits` tells.
+    """
+    if not isinstance(plant, Plant):
+        plant, horizon = plant.plant, plant.horizon if horizon is None else horizon
+    if not isinstance(controller, Controller):
+        raise InputError("simulate needs a controller. Use load_controller for a file and to_controller for a model.")
+    controller.require_fit(plant)
+    n, m = plant.n_states, plant.n_inputs
+    several = np.array(start, dtype=object).shape[:-1][:1]
+    starts = finite_array("the start", start, (*several, n)).reshape(-1, n)
+    steps = round(number("horizon", horizon, plant.dt) / plant.dt)
+    bias = finite_array("bias", bias if np.ndim(bias) else [bias] * m, (m,))
+    noise = finite_array("noise", noise if np.ndim(noise) else [noise] * n, (n,))
+    disturbance = Disturbance(bias, noise, count("delay", delay, 0, 1000), seed)
+
+    def sample(x: Any, memory: Any) -> Any:
+        u, arriving, memory = disturbance.loop(plant, controller, x, memory)
+        following = plant.step(x, arriving)
+        return following, memory, following, u
+
+    points = trace(lambda x: (x, disturbance.initial(controller, x)), n)(starts)
+    _, history = repeat(trace(sample, n, points.shape[1] - n), points, steps, n + m)
+    x = np.concatenate([starts[:, None], history[..., :n]], axis=1).reshape(*several, steps + 1, n)
+    rest = np.concatenate([controller.rest_state, controller.rest_input])
+    return Trajectory(plant, np.arange(steps + 1) * plant.dt, x, history[..., n:].reshape(*several, steps, m), rest)

@@ -1,0 +1,100 @@
+"""Kang and Bien's fuzzy subcontrollers, and the supervisor that blends them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from gym_lyapunov.controllers.base import Controller, Part, frame, initial_of, run_parts
+from gym_lyapunov.errors import InputError, positive, require_known
+from gym_lyapunov.fuzzy import Partition, RuleTable
+from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.schema import Numbers, Range, Strict
+
+FRAME = ("states", "inputs", "dt", "input_limits", "rest_state", "rest_input")
+
+
+def blend(weights: Any, inputs: Sequence[Any]) -> Any:
+    """Eq. 8: the weighted mean of the subcontrollers' outputs."""
+    return sum(weight * u for weight, u in zip(weights, inputs, strict=True)) / np.sum(weights)
+
+
+class Rules(Strict):
+    """A grid of rules on some states' errors: evenly spaced triangles over each range, and product AND.
+
+    `consequents` has one axis for each range, as long as its number of sets, and a last one for the outputs.
+    """
+
+    ranges: dict[str, Range]
+    consequents: Numbers
+
+    @cached_property
+    def table(self) -> RuleTable:
+        sets = zip(self.ranges.values(), self.consequents.shape, strict=False)
+        return RuleTable([Partition.even(low, high, n) for (low, high), n in sets], self.consequents)
+
+    def check(self, states: Sequence[str], outputs: int) -> None:
+        require_known("state", self.ranges, states)
+        if self.consequents.shape[len(self.ranges) :] != (outputs,):
+            raise InputError(f"consequents needs one axis for each range, then one of length {outputs}")
+        if self.ranges:
+            _ = self.table
+
+    def __call__(self, states: Sequence[str], error: Any) -> Any:
+        return self.table(error[[states.index(name) for name in self.ranges]]) if self.ranges else self.consequents
+
+
+class Fuzzy(Controller):
+    """The rest input plus the output of a rule grid."""
+
+    kind: Literal["fuzzy"] = "fuzzy"
+    rules: Rules
+
+    @classmethod
+    def pd(cls, plant: Plant, reach: Mapping[str, float], output: Any, rest: Rest | None = None) -> Self:
+        """The classic diagonal table, with 7 sets on each of the errors named in `reach`, over +-reach.
+
+        Rule (i, j), with both from -3 to 3, gives `output * clip(i + j, -3, 3) / 3`.
+        """
+        if not 1 <= len(reach) <= 4:
+            raise InputError("a diagonal fuzzy table takes between 1 and 4 states")
+        levels = np.clip((np.indices((7,) * len(reach)) - 3).sum(axis=0), -3, 3) / 3
+        ranges = {name: (-positive(name, width), width) for name, width in reach.items()}
+        return cls(**frame(plant, rest), rules=Rules(ranges=ranges, consequents=levels[..., None] * output))
+
+    def _check(self) -> None:
+        self.rules.check(self.states, len(self.inputs))
+
+    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+        return self.rest_input + self.rules(self.states, x - self.rest_state), memory
+
+
+class Supervisory(Controller):
+    """Subcontrollers of any kind, blended by weights that a rule grid sets (eqs. 8, 9 and 11)."""
+
+    kind: Literal["supervisory"] = "supervisory"
+    subcontrollers: Annotated[tuple[Part, ...], Field(min_length=1)]
+    rules: Rules
+
+    @classmethod
+    def over(cls, subcontrollers: Sequence[Controller], weights: Any, ranges: Mapping[str, Any] | None = None) -> Self:
+        """A supervisor with this grid of weights. Without `ranges` the weights are one fixed blend."""
+        shared = {name: getattr(subcontrollers[0], name) for name in FRAME}
+        rules = Rules(ranges=dict(ranges or {}), consequents=weights)
+        return cls(**shared, subcontrollers=tuple(subcontrollers), rules=rules)
+
+    def _check(self) -> None:
+        self.rules.check(self.states, len(self.subcontrollers))
+        if (self.rules.consequents < 0).any() or (self.rules.consequents.sum(axis=-1) <= 0).any():
+            raise InputError("weights must not be negative, and each rule needs a positive one")
+        if any((part.states, part.inputs) != (self.states, self.inputs) for part in self.subcontrollers):
+            raise InputError("all subcontrollers must have the same states and inputs")
+
+    def _initial(self, x: Any) -> Any:
+        return initial_of(self.subcontrollers, x)
+
+    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+        inputs, memory = run_parts(self.subcontrollers, x, memory)
+        return blend(self.rules(self.states, x - self.rest_state), inputs), memory

@@ -1,0 +1,55 @@
+"""Saturated linear state feedback."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from gym_lyapunov.controllers.base import Controller, frame
+from gym_lyapunov.errors import InputError, finite_array
+from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.schema import Numbers
+
+
+def riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gain K and the cost matrix P of the discrete regulator."""
+    from scipy.linalg import solve_discrete_are
+
+    try:
+        p = solve_discrete_are(a, b, q, r)
+        gain = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a)
+        if np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1:
+            return gain, p
+    except ValueError:  # LinAlgError is one
+        pass
+    raise InputError(
+        "the plant cannot be stabilised at its rest point: the inputs do not reach an unstable or drifting mode. "
+        "Check that u enters the dynamics, add an input, or choose another target."
+    )
+
+
+class LQR(Controller):
+    """u = rest_input - gain (x - rest_state), within the input limits."""
+
+    kind: Literal["lqr"] = "lqr"
+    gain: Numbers
+
+    @classmethod
+    def design(cls, plant: Plant, Q: Any, R: Any, rest: Rest | None = None) -> Self:
+        """The regulator of the sampled linearisation. Q and R are matrices or their diagonals."""
+        rest = rest or plant.rest()
+        q, r = _weights("Q", Q, plant.n_states), _weights("R", R, plant.n_inputs)
+        return cls(**frame(plant, rest), gain=riccati(*plant.linearise(rest), q, r)[0])
+
+    def _check(self) -> None:
+        self._require_shapes(gain=(len(self.inputs), len(self.states)))
+
+    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+        return self.rest_input - (x - self.rest_state) @ self.gain.T, memory
+
+
+def _weights(name: str, value: Any, size: int) -> np.ndarray:
+    matrix = finite_array(name, value if np.ndim(value) == 2 else np.diag(np.atleast_1d(value)), (size, size))
+    lowest = np.linalg.eigvalsh(matrix)[0]
+    if not np.allclose(matrix, matrix.T) or lowest < -1e-12 * np.abs(matrix).max() or (name == "R" and lowest <= 0):
+        raise InputError(f"{name} must be symmetric and positive {'' if name == 'R' else 'semi'}definite")
+    return matrix

@@ -1,0 +1,80 @@
+"""How a policy is wired to a plant: what it observes, and what its action does.
+
+An env and the controller made from a policy trained on it share these records, so the two cannot differ.
+"""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gym_lyapunov.controllers.base import Part, run_parts
+from gym_lyapunov.controllers.fuzzy import blend
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.rewards import Scorecard
+from gym_lyapunov.schema import Numbers, Strict
+from gym_lyapunov.symbolic import array
+
+
+class Observer(Strict):
+    """(x - center) / scale. With a scorecard, then the elapsed share of the run and each reachable satisfaction."""
+
+    center: Numbers
+    scale: Numbers
+    scorecard: Scorecard | None = None
+
+    @model_validator(mode="after")
+    def _positive(self) -> Self:
+        if self.center.ndim != 1 or self.scale.shape != self.center.shape or (self.scale <= 0).any():
+            raise InputError("center and scale need one value for each state, and scales must be positive")
+        return self
+
+    @classmethod
+    def raw(cls, n_states: int, scorecard: Scorecard | None = None) -> Self:
+        return cls(center=np.zeros(n_states), scale=np.ones(n_states), scorecard=scorecard)
+
+    @property
+    def size(self) -> int:
+        return len(self.center) + (0 if self.scorecard is None else 1 + len(self.scorecard.objectives))
+
+    def __call__(self, x: Any, step: Any = 0, tally: Any = ()) -> Any:
+        """The observation after `step` steps, where `tally` is the scorecard's memory."""
+        scaled = (x - self.center) / self.scale
+        if self.scorecard is None:
+            return scaled
+        return array([*scaled, np.minimum(step / self.scorecard.steps, 1.0), *self.scorecard.reachable(tally)])
+
+
+class Drive(Strict):
+    """What an action in [-1, 1] does.
+
+    direct: it spans the input range.
+    correct: it adds up to the whole input range to the input of one controller, so it can overrule that.
+    blend: it weighs two controllers, with w = (a + 1) / 2 on the first.
+    """
+
+    mode: Literal["direct", "correct", "blend"] = "direct"
+    parts: tuple[Part, ...] = ()
+
+    @model_validator(mode="after")
+    def _enough_parts(self) -> Self:
+        if len(self.parts) != (needed := ("direct", "correct", "blend").index(self.mode)):
+            raise InputError(f"mode {self.mode} takes {needed} controllers, not {len(self.parts)}")
+        return self
+
+    def n_actions(self, n_inputs: int) -> int:
+        return 1 if self.mode == "blend" else n_inputs
+
+    def __call__(self, limits: np.ndarray, action: Any, x: Any, memory: Any) -> tuple[Any, Any]:
+        """The input, within `limits`, and the parts' next memory."""
+        (low, high), action = limits, np.clip(action, -1.0, 1.0)
+        if self.mode == "direct":
+            return (high + low) / 2 + (high - low) / 2 * action, memory
+        inputs, memory = run_parts(self.parts, x, memory)
+        u = inputs[0] + (high - low) * action if self.mode == "correct" else blend(blend_weights(action[0]), inputs)
+        return np.clip(u, low, high), memory
+
+
+def blend_weights(action: Any) -> Any:
+    """The two weights that an action stands for, along the first axis."""
+    return array([(1 + action) / 2, (1 - action) / 2])

@@ -1,0 +1,83 @@
+"""The cart-pole envs of Chen, Lam, Shi and Xiao (2020)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gym_lyapunov.controllers import Observer
+from gym_lyapunov.envs.keywords import build_plant, start_box
+from gym_lyapunov.envs.model import EnvModel, StepReward
+from gym_lyapunov.envs.rendering import cartpole_scene
+from gym_lyapunov.envs.single import PlantEnv
+from gym_lyapunov.errors import number, positive
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.plants.cartpole import cartpole
+from gym_lyapunov.rewards import LyapunovFuzzy, Objective, Scorecard, cartpole_rules, lyapunov_function
+from gym_lyapunov.rewards import lyapunov as paper
+
+EPISODE_STEPS = 2400
+
+
+def _model(plant: Plant, start: Mapping[str, Any] | None, reward: StepReward) -> EnvModel:
+    upright = Objective(settle="angle", band=0.1, good=0.3, bad=1.0)
+    card = Scorecard(
+        objectives={"upright": upright},
+        states=tuple(plant.states),
+        inputs=tuple(plant.inputs),
+        rest=np.zeros(3),
+        dt=plant.dt,
+        steps=EPISODE_STEPS,
+    )
+    return EnvModel(plant, card, start_box(plant, {"angle": (-np.pi / 3, np.pi / 3)}, start), Observer.raw(2), reward)
+
+
+class CartPoleLyapunovEnv(PlantEnv):
+    """Balance the pole, under the Lyapunov-fuzzy reward.
+
+    Observation: the angle from upright (rad) and its rate (rad/s).
+    Action: the force on the cart, where 1 is `max_force`.
+    Reward: `lyapunov_weight` R_L + `fuzzy_weight` R_F, or `penalty` past a limit, which also ends the episode.
+        R_L is 5 where V = x' P x is within `tolerance`, 1 where V fell, and otherwise 0. R_F is the rule table.
+    Start: at rest, anywhere within 60 degrees. `start` gives other values or ranges, by state.
+    Physical keywords: those of `gym_lyapunov.plants.cartpole.cartpole`.
+    """
+
+    scene = staticmethod(cartpole_scene)
+
+    def __init__(
+        self,
+        *,
+        P: Any = paper.PAPER_P,
+        lyapunov_weight: float = paper.LYAPUNOV_WEIGHT,
+        fuzzy_weight: float = paper.FUZZY_WEIGHT,
+        tolerance: float = paper.TOLERANCE,
+        penalty: float = paper.PENALTY,
+        start: Mapping[str, Any] | None = None,
+        render_mode: str | None = None,
+        **physics: Any,
+    ) -> None:
+        plant = build_plant(cartpole, physics, CartPoleLyapunovEnv.__init__)
+        rules = cartpole_rules(*plant.state_limits[1])
+        reward = LyapunovFuzzy(lyapunov_function(P), rules, lyapunov_weight, fuzzy_weight, tolerance, penalty)
+        super().__init__(_model(plant, start, StepReward(reward)), render_mode)
+
+
+class CartPoleThresholdEnv(PlantEnv):
+    """The same plant under the paper's baseline reward: 1 within `threshold` (rad), `penalty` past a limit, else 0."""
+
+    scene = staticmethod(cartpole_scene)
+
+    def __init__(
+        self,
+        *,
+        threshold: float = np.pi / 30,
+        penalty: float = paper.PENALTY,
+        start: Mapping[str, Any] | None = None,
+        render_mode: str | None = None,
+        **physics: Any,
+    ) -> None:
+        plant = build_plant(cartpole, physics, CartPoleThresholdEnv.__init__)
+        settings = positive("threshold", threshold), number("penalty", penalty)
+        reward = StepReward(lambda _, x, violated: paper.threshold_reward(x[0], violated, *settings))
+        super().__init__(_model(plant, start, reward), render_mode)

@@ -1,0 +1,74 @@
+"""The batched core under every env."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils import seeding
+
+from gym_lyapunov.envs.draws import draw
+from gym_lyapunov.envs.model import EnvModel
+from gym_lyapunov.errors import finite_array, require_known
+
+NO_LIMIT = 2**62
+_FLAGS = ("terminated", "limit_violation", "lyapunov_falls")
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class Batch:
+    """The episodes of `lanes` copies of one model."""
+
+    def __init__(self, model: EnvModel, lanes: int) -> None:
+        self.model = model
+        self.observation_space = spaces.Box(-_LARGEST, _LARGEST, (model.observer.size,), np.float32)
+        self.action_space = spaces.Box(-1.0, 1.0, (model.n_actions,), np.float32)
+        self.memory = np.zeros((lanes, model.advance.n_in - model.n_actions))
+        self.obs = np.zeros((lanes, model.observer.size), dtype=np.float32)
+        self.elapsed = np.zeros(lanes, dtype=np.int64)
+        self.streams = np.random.default_rng().integers(2**64, size=lanes, dtype=np.uint64)
+
+    @property
+    def states(self) -> np.ndarray:
+        return self.memory[:, : self.model.plant.n_states].copy()
+
+    def seed(self, lane: int, seed: int | np.random.Generator) -> None:
+        generator = seed if isinstance(seed, np.random.Generator) else seeding.np_random(seed)[0]
+        self.streams[lane] = generator.integers(2**64, dtype=np.uint64)
+
+    def chosen_start(self, options: Mapping[str, Any] | None, lanes: int | None = None) -> np.ndarray | None:
+        """The state that reset options ask for, checked. With `lanes`, it may be one for each."""
+        require_known("reset option", options or {}, ["state"])
+        if not options:
+            return None
+        each = (lanes,) if lanes and np.ndim(np.array(options["state"], dtype=object)) == 2 else ()
+        return finite_array("the start state", options["state"], (*each, self.model.plant.n_states))
+
+    def reset(self, lanes: Iterable[int], start: np.ndarray | None = None) -> None:
+        """Begin new episodes in these lanes, at `start` or at random."""
+        lanes = list(lanes)
+        uniforms = np.zeros((len(lanes), self.model.n_draws))
+        with np.errstate(over="ignore"):
+            for lane, row in zip(lanes, uniforms, strict=True):
+                draw(self.streams, lane, row)
+        state = np.zeros((len(lanes), self.model.plant.n_states)) + (0.0 if start is None else start)
+        result = self.model.begin.named(uniforms, state, np.full((len(lanes), 1), float(start is not None)))
+        self.memory[lanes], self.obs[lanes], self.elapsed[lanes] = result["memory"], result["obs"], 0
+
+    def step(self, actions: np.ndarray) -> dict[str, np.ndarray]:
+        """Advance every lane with checked actions. Gives `reward`, `terminated` and the entries of `info`."""
+        result = self.model.advance.named(self.memory, actions)
+        self.memory[:], self.obs[:] = result.pop("memory"), result.pop("obs")
+        self.elapsed += 1
+        for name in _FLAGS:
+            if name in result:
+                result[name] = result[name] != 0
+        if self.model.vector_valued:
+            result["reward"] = result["reward"].astype(np.float32)
+        result["state"] = self.states
+        return result
+
+
+def lane_of(result: Mapping[str, np.ndarray], lane: int) -> dict[str, Any]:
+    """One lane of a batched result, with single values as Python numbers."""
+    return {name: value.item(lane) if value.ndim == 1 else value[lane].copy() for name, value in result.items()}

@@ -1,0 +1,157 @@
+"""An env as two traced functions. The single env, the vector envs and the compiled rollout all run these."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gym_lyapunov.controllers import Drive, Observer
+from gym_lyapunov.controllers.base import initial_of
+from gym_lyapunov.errors import count
+from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.rewards import Scorecard
+from gym_lyapunov.rewards.satisfaction import earned, payments
+from gym_lyapunov.symbolic import Traced, array, trace
+
+MAX_HOLD = 200
+
+
+@dataclass(frozen=True)
+class StepReward:
+    """A reward for each step, `(x, next x, violated) -> terms`. The episode ends only past a limit."""
+
+    terms: Callable[[Any, Any, Any], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class ObjectiveReward:
+    """The satisfaction reward, shaped by `potentials(x)`. The episode ends with the scorecard's last step."""
+
+    potentials: Callable[[Any], Any]
+    scalar: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class EnvModel:
+    """An episode's memory is the plant state, then everything else that the next step depends on.
+
+    Attributes:
+        boxes: Where episodes start, (boxes, 2, n_states + n_uncertain). Each box is equally likely.
+        judged: Which objectives count on which box. One that does not count is paid in full.
+        hold: The plant steps for which one action is held.
+        corners: The share of draws, for each range, that land on one of its ends.
+    """
+
+    plant: Plant
+    card: Scorecard
+    boxes: np.ndarray
+    observer: Observer
+    reward: StepReward | ObjectiveReward
+    drive: Drive = field(default_factory=Drive)
+    uncertain: tuple[str, ...] = ()
+    judged: np.ndarray | None = None
+    hold: int = 1
+    corners: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hold", count("hold", self.hold, 1, MAX_HOLD))
+        for part in self.drive.parts:
+            part.require_fit(self.plant)
+
+    @property
+    def rest(self) -> Rest:
+        return Rest(*np.split(self.card.rest, [self.plant.n_states]))
+
+    @property
+    def n_actions(self) -> int:
+        return self.drive.n_actions(self.plant.n_inputs)
+
+    @property
+    def n_draws(self) -> int:
+        """How many uniform numbers one start takes."""
+        return int(self.boxes.shape[2]) + 1
+
+    @property
+    def vector_valued(self) -> bool:
+        return isinstance(self.reward, ObjectiveReward) and not self.reward.scalar
+
+    @cached_property
+    def begin(self) -> Traced:
+        """`(uniform numbers, state, 1 to start at that state) -> memory, obs`."""
+        return trace(self._begin, self.n_draws, self.plant.n_states, 1)
+
+    @cached_property
+    def advance(self) -> Traced:
+        """`(memory, action) -> memory, obs, reward, terminated`, and the entries of `info`."""
+        return trace(self._advance, sum(self._sizes.values()), self.n_actions)
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        k = len(self.card.objectives) if isinstance(self.reward, ObjectiveReward) else 0
+        return {
+            "x": self.plant.n_states,
+            "params": len(self.uncertain),
+            "step": 1,
+            "parts": sum(part.n_memory for part in self.drive.parts),
+            "tally": 2 * len(self.card.objectives),
+            "judged": k,
+            "levels": 2 * k,
+        }
+
+    def _pack(self, memory: Mapping[str, Any]) -> dict[str, Any]:
+        obs = self.observer(memory["x"], memory["step"][0], memory["tally"])
+        return {"memory": np.concatenate([memory[name] for name in self._sizes]), "obs": obs}
+
+    def _begin(self, uniforms: Any, state: Any, given: Any) -> dict[str, Any]:
+        n, k = self.plant.n_states, self._sizes["judged"]
+        chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
+        low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
+        case = low + (high - low) * np.clip((uniforms[1:] - self.corners / 2) / (1 - self.corners), 0.0, 1.0)
+        x = np.where(given[0], state, case[:n])
+        judged = np.ones(k) if self.judged is None else np.where(given[0], 1.0, chosen @ self.judged)[:k]
+        fresh = {"step": np.zeros(1), "levels": np.zeros(2 * k), "judged": judged, "tally": self.card.open(x)}
+        return self._pack({"x": x, "params": case[n:], "parts": initial_of(self.drive.parts, x), **fresh})
+
+    def _advance(self, flat: Any, action: Any) -> dict[str, Any]:
+        before = self._unpack(flat)
+        sample = trace(self._sample, len(flat), len(action))
+        after = sample.named(flat, action)
+        for _ in range(self.hold - 1):
+            stopped = np.logical_or(after["violated"], self._over(self._unpack(after["memory"])))
+            following = sample.named(after["memory"], action)
+            after = {name: np.where(stopped, value, following[name]) for name, value in after.items()}
+        memory, violated = self._unpack(after["memory"]), after["violated"]
+        ended = np.logical_or(violated, self._over(memory))
+        if isinstance(self.reward, StepReward):
+            paid = self.reward.terms(before["x"], memory["x"], violated)
+        else:
+            memory["levels"], paid = self._pay(self.reward, memory, ended, violated)
+        measures = np.where(violated, np.inf, self.card.measures(memory["tally"], memory["step"][0]))
+        info = {"input": after["input"], "limit_violation": violated, "measures": measures}
+        return {**self._pack(memory), "terminated": ended, **paid, **info}
+
+    def _unpack(self, flat: Any) -> dict[str, Any]:
+        return dict(zip(self._sizes, np.split(flat, np.cumsum(list(self._sizes.values()))), strict=False))
+
+    def _over(self, memory: Mapping[str, Any]) -> Any:
+        return isinstance(self.reward, ObjectiveReward) and memory["step"][0] >= self.card.steps
+
+    def _sample(self, flat: Any, action: Any) -> dict[str, Any]:
+        """One plant step. Physics that gives NaN or overflows counts as passing a limit, and leaves x as it was."""
+        memory = self._unpack(flat)
+        u, memory["parts"] = self.drive(self.plant.input_limits, action, memory["x"], memory["parts"])
+        following = self.plant.varying(self.uncertain)(memory["x"], u, memory["params"])
+        memory["x"] = np.where(np.sum(np.abs(following)) < 1e30, following, memory["x"])
+        memory["tally"] = self.card.update(memory["tally"], memory["step"][0], u, memory["x"])
+        memory["step"] = memory["step"] + 1
+        return {"memory": self._pack(memory)["memory"], "input": u, "violated": ~self.plant.inside(following)}
+
+    def _pay(self, reward: ObjectiveReward, memory: Mapping[str, Any], ended: Any, violated: Any) -> tuple[Any, Any]:
+        """Passing a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash."""
+        levels = earned(self.card, memory["tally"], memory["step"][0], ended, violated)
+        levels = np.where(np.logical_or(memory["judged"], violated), levels, 1.0)
+        potentials = array(reward.potentials(memory["x"]))
+        potentials = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
+        return payments(memory["levels"], levels, potentials, reward.scalar)

@@ -1,0 +1,71 @@
+"""The Gymnasium env over one lane of the core."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_lyapunov.envs.core import NO_LIMIT, Batch, lane_of
+from gym_lyapunov.envs.model import EnvModel
+from gym_lyapunov.envs.rendering import MODES, Display, Scene, gauges
+from gym_lyapunov.errors import finite_array
+
+
+class PlantEnv(gym.Env[np.ndarray, np.ndarray]):
+    """An env for any `EnvModel`.
+
+    Actions lie in [-1, 1], and larger ones saturate. `reset(options={"state": x})` sets the start, and
+    `info["state"]` is the float64 plant state. A step after the episode's end raises `ResetNeeded`.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": MODES, "render_fps": 30}  # noqa: RUF012
+    scene: Scene = staticmethod(gauges)
+    time_limit: int = NO_LIMIT  # for an env whose limit depends on its keywords, and so cannot be registered
+
+    def __init__(self, model: EnvModel, render_mode: str | None = None) -> None:
+        self.model = model
+        self.batch = Batch(model, 1)
+        self.observation_space, self.action_space = self.batch.observation_space, self.batch.action_space
+        self.render_mode = render_mode
+        self._display = Display(model, self.scene, render_mode)
+        self.metadata = {**self.metadata, "render_fps": self._display.fps}
+        self.running = False
+        if model.vector_valued:  # only then, or MO-Gymnasium's wrappers would accept a float reward in silence
+            self.reward_dim = len(model.card.objectives)
+            self.reward_space = gym.spaces.Box(-np.inf, np.inf, (self.reward_dim,), np.float32)
+
+    @property
+    def objective_names(self) -> list[str]:
+        return list(self.model.card.objectives)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        start = self.batch.chosen_start(options)
+        super().reset(seed=seed)
+        if seed is not None:
+            self.batch.seed(0, self.np_random)
+        self.batch.reset([0], start)
+        self.running = True
+        return self._observe(), {"state": self.batch.states[0]}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
+        checked = finite_array("the action", action, (self.model.n_actions,))
+        if not self.running:
+            raise gym.error.ResetNeeded("no episode is running. Call reset() first.")
+        info = lane_of(self.batch.step(checked[None]), 0)
+        reward, terminated = info.pop("reward"), info.pop("terminated")
+        self.running = not terminated
+        return self._observe(), reward, terminated, bool(self.batch.elapsed[0] >= self.time_limit), info
+
+    def _observe(self) -> np.ndarray:
+        if self.render_mode == "human":
+            self.render()
+        observation: np.ndarray = self.batch.obs[0].copy()
+        return observation
+
+    def render(self) -> Any:
+        return self._display.show(self.batch.states[0], int(self.batch.elapsed[0]))
+
+    def close(self) -> None:
+        self._display.close()

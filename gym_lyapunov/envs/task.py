@@ -1,0 +1,113 @@
+"""The env of any task."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_lyapunov.controllers import Controller, Drive, Observer, load_controller
+from gym_lyapunov.envs.model import EnvModel, ObjectiveReward, StepReward
+from gym_lyapunov.envs.single import PlantEnv
+from gym_lyapunov.errors import InputError, located, number
+from gym_lyapunov.files import PathLike
+from gym_lyapunov.rewards import LyapunovFuzzy, Scorecard, cartpole_rules, lyapunov_function
+from gym_lyapunov.rewards.satisfaction import band_potentials, log_potential
+from gym_lyapunov.tasks import Task, load_task
+from gym_lyapunov.tasks.options import build
+
+TASK_ID = "LyapunovTask-v0"
+
+
+class TaskEnv(PlantEnv):
+    """A task, given as a `Task`, a spec file or a built-in name. Each episode draws a start and the parameters.
+
+    Observation: the scaled error of each state. Under the default reward, also t / horizon and the satisfaction
+        that each objective can still reach.
+    Action: the inputs, spanning their limits, held for `hold` steps. With `base`, a controller or its file, the
+        action is a correction to that. If the spec's learner has subcontrollers, it is the weight between them.
+    Reward: the one that the spec's learner names. By default its return is the smallest satisfaction, or with
+        `vector=True` each objective's; an episode that passes a limit returns less than 0.
+    End: terminated past a limit. After `episode` seconds, by default the horizon, it is terminated under the
+        default reward and truncated under the Lyapunov ones.
+    """
+
+    def __init__(
+        self,
+        *,
+        task: Task | PathLike,
+        base: Controller | PathLike | None = None,
+        hold: int = 1,
+        episode: float | None = None,
+        shaping: float = 1.0,
+        corners: float = 0.0,
+        vector: bool = False,
+        render_mode: str | None = None,
+    ) -> None:
+        self.task = task = load_task(task)
+        card = task.scorecard
+        if episode is not None:
+            steps = round(number("episode", episode, task.plant.dt) / task.plant.dt)
+            card = Scorecard(**{**dict(card), "steps": steps})
+        timed = task.learner.reward == "objectives"
+        if vector and not timed:
+            raise InputError(f"the {task.learner.reward} reward is one number, so vector must be False")
+        weight = number("shaping", shaping, 0)
+        model = EnvModel(
+            task.plant,
+            card,
+            task.boxes,
+            Observer(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed else None),
+            ObjectiveReward(_potentials(task, weight), not vector) if timed else StepReward(paper_reward(task)),
+            _drive(task, base),
+            tuple(task.uncertain),
+            task.judged,
+            hold,
+            number("corners", corners, 0, 0.99),
+        )
+        super().__init__(model, render_mode)
+        if not timed:
+            self.time_limit = -(-card.steps // model.hold)
+
+
+def riccati_function(task: Task) -> Callable[[Any], Any]:
+    """V of the error about the rest point: the cost to go of the regulator with unit weights in scaled units.
+
+    It is scaled to be at most 1 for a full-size error in any one state.
+    """
+    scaling = task.scaling
+    _, p = scaling.regulator(np.ones(len(scaling.x)), np.ones(len(scaling.u)))
+    return lyapunov_function((p + p.T) / 2 / np.diag(p).max() / np.outer(scaling.x, scaling.x))
+
+
+def paper_reward(task: Task) -> Callable[[Any, Any, Any], dict[str, Any]]:
+    """The Lyapunov or Lyapunov-fuzzy reward that the task's learner asks for, about its rest point."""
+    with located("learner"):
+        value = riccati_function(task) if task.learner.P is None else lyapunov_function(task.learner.P)
+        value(task.rest.x)
+        reward = LyapunovFuzzy(value, None)
+        if task.learner.reward == "lyapunov_fuzzy":
+            if task.plant.n_states != 2:
+                raise InputError("the fuzzy table takes two states, a position and its rate. Use reward: lyapunov.")
+            room = np.abs(task.plant.state_limits - task.rest.x).max(axis=0)
+            reward = LyapunovFuzzy(value, cartpole_rules(*np.where(np.isfinite(room), room, 1.5 * task.scaling.x)))
+    return lambda x, following, violated: reward(x - task.rest.x, following - task.rest.x, violated)
+
+
+def _potentials(task: Task, weight: float) -> Callable[[Any], Any]:
+    """Each objective's own potential, plus a shared one that pays for any fall in the Lyapunov function."""
+    value = riccati_function(task)
+    return lambda x: weight * (band_potentials(task.scorecard, x) + 0.25 * log_potential(400 * value(x - task.rest.x)))
+
+
+def _drive(task: Task, base: Controller | PathLike | None) -> Drive:
+    if base is not None:
+        return Drive(mode="correct", parts=(base if isinstance(base, Controller) else load_controller(base),))
+    with located("learner.subcontrollers"):
+        parts = tuple(build(given, task.plant, task.rest) for given in task.learner.subcontrollers)
+    return Drive(mode="blend", parts=parts) if parts else Drive()
+
+
+def make_env(task: Task | PathLike, **keywords: Any) -> gym.Env[np.ndarray, np.ndarray]:
+    """An ordinary Gymnasium env for a task. The keywords are those of `TaskEnv`."""
+    return gym.make(TASK_ID, task=task, disable_env_checker=keywords.get("vector"), **keywords)

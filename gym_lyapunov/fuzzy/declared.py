@@ -1,0 +1,124 @@
+"""Mamdani systems that users declare with scikit-fuzzy, evaluated here in batches."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gym_lyapunov.errors import InputError, require_known
+
+_CHUNK = 2048
+_MAX_GAP_PROBES = 2_000_000
+
+
+class Mamdani:
+    """A `skfuzzy.control.ControlSystem` with one output and centroid defuzzification.
+
+    `inputs` lists the antecedents' labels in the order of x; the default is the order in which the rules name them.
+    Values outside a universe are clipped to it, as scikit-fuzzy does.
+    """
+
+    def __init__(self, system: Any, inputs: Sequence[str] | None = None) -> None:
+        self._rules = list(system.rules)
+        variables = {term.parent.label: term.parent for rule in self._rules for term in _terms(rule.antecedent)}
+        outputs = {item.term.parent.label: item.term.parent for rule in self._rules for item in rule.consequent}
+        if len(outputs) != 1 or outputs.keys() & variables.keys():
+            raise InputError(f"the fuzzy system must have exactly one output, but has {sorted(outputs)}")
+        (self._output,) = outputs.values()
+        if self._output.defuzzify_method != "centroid":
+            raise InputError(f"only centroid defuzzification is supported, not {self._output.defuzzify_method!r}")
+        self.inputs = list(variables if inputs is None else inputs)
+        require_known("fuzzy input", self.inputs, variables)
+        if sorted(self.inputs) != sorted(variables):
+            raise InputError(f"inputs must name each of {list(variables)} once")
+        self._variables = [variables[label] for label in self.inputs]
+        self._refuse_gaps()
+
+    def __call__(self, x: Any) -> Any:
+        """The output at x, of shape (..., inputs)."""
+        x = np.asarray(x, dtype=np.float64)
+        if x.shape[-1:] != (len(self.inputs),):
+            raise InputError(f"the fuzzy system has the inputs {self.inputs}, but got shape {x.shape}")
+        rows = x.reshape(-1, x.shape[-1])
+        chunks = [self._centroid(self._cuts(rows[at : at + _CHUNK])) for at in range(0, len(rows), _CHUNK)]
+        return np.concatenate([np.empty(0), *chunks]).reshape(x.shape[:-1])[()]
+
+    def _cuts(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The level at which each output set is cut."""
+        grades = {
+            (variable.label, label): np.interp(column, variable.universe, term.mf)
+            for variable, column in zip(self._variables, rows.T, strict=True)
+            for label, term in variable.terms.items()
+        }
+        cuts: dict[str, np.ndarray] = {}
+        for rule in self._rules:
+            firing = _firing(rule.antecedent, grades, {"and": rule.and_func, "or": rule.or_func})
+            for item in rule.consequent:
+                level, label = firing * item.weight, item.term.label
+                cuts[label] = self._output.accumulation_method(level, cuts[label]) if label in cuts else level
+        return cuts
+
+    def _centroid(self, cuts: dict[str, np.ndarray]) -> np.ndarray:
+        """The centroid of the cut sets' union, on the universe plus the points where a set meets its cut."""
+        universe = np.asarray(self._output.universe, dtype=np.float64)
+        curves = {label: self._output.terms[label].mf for label in cuts}
+        rows = len(next(iter(cuts.values())))
+        crossings = [
+            np.interp(cuts[label], heights, places)[:, None]
+            for label, curve in curves.items()
+            for heights, places in _slopes(curve, universe)
+        ]
+        points = np.sort(np.hstack([np.broadcast_to(universe, (rows, len(universe))), *crossings]))
+        heights = np.zeros_like(points)
+        for label, curve in curves.items():
+            heights = np.maximum(heights, np.minimum(cuts[label][:, None], np.interp(points, universe, curve)))
+        x0, x1, y0, y1 = points[:, :-1], points[:, 1:], heights[:, :-1], heights[:, 1:]
+        moment = (x1 - x0) * (x0 * (2 * y0 + y1) + x1 * (y0 + 2 * y1)) / 6
+        return moment.sum(axis=1) / ((x1 - x0) * (y0 + y1) / 2).sum(axis=1)
+
+    def _refuse_gaps(self) -> None:
+        """Whether a rule fires depends only on which sets are at 0 or 1, so one probe for each pattern is enough."""
+        probes = [_probes(variable) for variable in self._variables]
+        if np.prod([float(len(values)) for values in probes]) > _MAX_GAP_PROBES:
+            raise InputError(f"the fuzzy system has more than the limit of {_MAX_GAP_PROBES:,} input regions")
+        grid = itertools.product(*probes)
+        while chunk := list(itertools.islice(grid, 16 * _CHUNK)):
+            cuts = self._cuts(np.array(chunk))
+            fired = sum(level * self._output.terms[label].mf.max() for label, level in cuts.items())
+            if np.min(fired) <= 0:
+                point = zip(self.inputs, chunk[int(np.argmin(fired))], strict=True)
+                where = ", ".join(f"{label} = {value:g}" for label, value in point)
+                raise InputError(f"the rules leave a gap: no rule fires at {where}. Overlap the sets or add a rule.")
+
+
+def _terms(node: Any) -> list[Any]:
+    if not hasattr(node, "kind"):
+        return [node]
+    return _terms(node.term1) + ([] if node.term2 is None else _terms(node.term2))
+
+
+def _firing(node: Any, grades: dict[tuple[str, str], np.ndarray], joins: dict[str, Callable[..., Any]]) -> np.ndarray:
+    if not hasattr(node, "kind"):
+        return grades[node.parent.label, node.label]
+    first = _firing(node.term1, grades, joins)
+    return 1 - first if node.kind == "not" else joins[node.kind](first, _firing(node.term2, grades, joins))
+
+
+def _slopes(curve: np.ndarray, universe: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The strictly rising or falling stretches of a sampled curve, each as (rising heights, places)."""
+    direction = np.sign(np.diff(curve))
+    turns = [0, *(np.flatnonzero(np.diff(direction)) + 1), len(direction)]
+    return [
+        (curve[start : end + 1][:: int(direction[start])], universe[start : end + 1][:: int(direction[start])])
+        for start, end in itertools.pairwise(turns)
+        if direction[start]
+    ]
+
+
+def _probes(variable: Any) -> np.ndarray:
+    universe = np.asarray(variable.universe, dtype=np.float64)
+    points = np.union1d(universe, (universe[1:] + universe[:-1]) / 2)
+    grades = np.array([np.interp(points, universe, term.mf) for term in variable.terms.values()])
+    _, first = np.unique((grades > 0).astype(int) + (grades >= 1), axis=1, return_index=True)
+    return points[np.sort(first)]

@@ -1,0 +1,41 @@
+"""The cart-pole of Chen, Lam, Shi and Xiao (2020). The cart's position is not part of the model."""
+
+from typing import Any
+
+import numpy as np
+
+from gym_lyapunov.errors import number, positive
+from gym_lyapunov.plants.plant import Plant, integrator, symmetric
+
+
+def dynamics(x: Any, u: Any, gravity: float, pole_mass: float, cart_mass: float, length: float) -> Any:
+    """Eq. 3. x is the angle from upright (rad) and its rate (rad/s); u is the force on the cart (N)."""
+    angle, rate = x
+    phi = 1 / (pole_mass + cart_mass)
+    sin, cos = np.sin(angle), np.cos(angle)
+    torque = gravity * sin - phi * pole_mass * length * rate**2 * sin * cos - phi * cos * u[0]
+    return np.array([rate, torque / (4 * length / 3 - phi * pole_mass * length * cos**2)])
+
+
+def cartpole(
+    *,
+    gravity: float = 9.8,
+    pole_mass: float = 1.0,
+    cart_mass: float = 18.0,
+    length: float = 0.5,
+    max_force: float = 850.0,
+    max_angle: float = np.pi / 2,
+    max_rate: float = 5.0,
+    dt: float = 0.05,
+    method: str = "rk4",
+) -> Plant:
+    """The paper's plant, in SI units. `length` runs from the pivot to the pole's centre of mass."""
+    sizes = {"pole_mass": pole_mass, "cart_mass": cart_mass, "length": length}
+    return Plant(
+        dynamics,
+        dt=dt,
+        states={"angle": symmetric("max_angle", max_angle), "rate": symmetric("max_rate", max_rate)},
+        inputs={"force": symmetric("max_force", max_force)},
+        params={"gravity": number("gravity", gravity, 0), **{key: positive(key, sizes[key]) for key in sizes}},
+        method=integrator(method),
+    )

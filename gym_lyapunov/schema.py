@@ -1,0 +1,80 @@
+"""Field types shared by specs and stored files."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+
+from gym_lyapunov.errors import InputError, require_known
+
+_QUANTITY = re.compile(r"(?P<value>.+?)\s*(?:(?P<degrees>deg|degs|degrees?|°)|rad|radians?)(?:/s)?", re.IGNORECASE)
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or value is None:
+        raise InputError(f"expected a number, not {'nothing' if value is None else value}")
+    try:
+        if isinstance(value, str):
+            value = value.strip().replace("\N{MINUS SIGN}", "-")
+            if match := _QUANTITY.fullmatch(value):
+                return math.radians(float(match["value"])) if match["degrees"] else float(match["value"])
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"expected a number such as 0.5, 1e-3 or 90 deg, not {value!r}") from None
+
+
+def _pair(value: Any) -> Any:
+    if not isinstance(value, list | tuple | np.ndarray) or len(value) != 2:
+        raise InputError(f"expected [low, high], with points for decimals, not {value!r}")
+    return tuple(value)
+
+
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if not pair[0] <= pair[1]:
+        raise InputError(f"[{pair[0]:g}, {pair[1]:g}] is reversed. Write [low, high].")
+    return pair
+
+
+def _array(value: Any) -> np.ndarray:
+    try:
+        array = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("expected a rectangular list of numbers") from None
+    if not np.isfinite(array).all():
+        raise InputError("expected finite numbers")
+    array.flags.writeable = False
+    return array
+
+
+Bound = Annotated[float, BeforeValidator(_number)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+Limits = Annotated[tuple[Bound, Bound], BeforeValidator(_pair)]
+Range = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_rising)]
+Span = Annotated[Range, BeforeValidator(lambda value: value if np.ndim(np.array(value, object)) else (value, value))]
+"""A range, or one number that stands for both its ends."""
+Numbers = Annotated[np.ndarray, BeforeValidator(_array), PlainSerializer(lambda array: array.tolist())]
+
+
+class Strict(BaseModel):
+    """A frozen record that refuses unknown keys with a suggestion. A key left empty takes its default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        require_known("key", data, cls.model_fields)
+        return {key: value for key, value in data.items() if value is not None}
+
+    def one_of(self, *keys: str) -> str:
+        """The one among `keys` that is set."""
+        given = [key for key in keys if getattr(self, key) is not None]
+        if len(given) != 1:
+            raise InputError(f"give exactly one of {', '.join(keys)}")
+        return given[0]

@@ -1,0 +1,35 @@
+"""numba compilation with a disk cache that cannot serve stale code."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+
+
+@cache
+def _fingerprint(files: tuple[str, ...]) -> str:
+    return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()[:12]
+
+
+def kernel(*, uses: tuple[str, ...] = (), **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.njit`, cached. `uses` names the other modules whose code is compiled into the function.
+
+    numba notices edits to a function's own file only. It names its cache files after the function, so the name
+    carries a fingerprint of those other modules.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        files = tuple(str(sys.modules[name].__file__) for name in uses)
+        function.__qualname__ += f"_{_fingerprint(files)}"
+        return numba.njit(cache=True, error_model="numpy", nogil=True, **options)(function)
+
+    return decorate
+
+
+def inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.njit` for a function that only kernels call. It allocates nothing, so it counts no references."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **options)

@@ -1,0 +1,186 @@
+"""CasADi symbols that behave as NumPy numbers and arrays.
+
+A bare `SX` turns into NaN under `math.sin` or `float`, and how it meets NumPy depends on a process-wide mode.
+These stand-ins raise an error that names the remedy instead, and touch no global state.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gym_lyapunov.errors import InputError
+
+_SAME_NAME = "sin cos tan sinh cosh tanh exp expm1 log log1p sqrt fabs sign floor ceil fmod fmin fmax hypot copysign"
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(ca, name) for name in _SAME_NAME.split()},
+    **{f"arc{name}": getattr(ca, f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **dict.fromkeys(["logical_and", "bitwise_and"], ca.logic_and),
+    **dict.fromkeys(["logical_or", "bitwise_or"], ca.logic_or),
+    **dict.fromkeys(["logical_not", "invert"], ca.logic_not),
+    **dict.fromkeys(["power", "float_power"], operator.pow),
+    **dict.fromkeys(["positive", "conjugate"], lambda a: a),
+    **dict.fromkeys(["deg2rad", "radians"], lambda a: a * (math.pi / 180)),
+    **dict.fromkeys(["rad2deg", "degrees"], lambda a: a * (180 / math.pi)),
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "absolute": ca.fabs,
+    "minimum": ca.fmin,
+    "maximum": ca.fmax,
+    "square": lambda a: a * a,
+    "reciprocal": lambda a: 1 / a,
+    "log10": lambda a: ca.log(a) / math.log(10),
+    "log2": lambda a: ca.log(a) / math.log(2),
+    "floor_divide": lambda a, b: ca.floor(a / b),
+    "remainder": lambda a, b: a - b * ca.floor(a / b),
+    "heaviside": lambda a, b: (a > 0) + (a == 0) * b,
+}
+
+
+def _sx(value: Any) -> ca.SX:
+    return value.sx if isinstance(value, Scalar) else ca.SX(float(value))
+
+
+def _plain(value: Any) -> np.ndarray:
+    """`value` as an object array that NumPy will not hand back to us."""
+    return np.asarray(value, dtype=object)
+
+
+def _wrap(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return value.view(Array) if value.ndim else value.item()
+    return value
+
+
+def _elementwise(function: Callable[..., Any], arity: int) -> np.ufunc:
+    return np.frompyfunc(lambda *values: Scalar(function(*map(_sx, values))), arity, 1)
+
+
+def _ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
+    if ufunc is np.matmul:
+        result = _matmul(*map(_plain, inputs))
+    elif ufunc.__name__ in _UFUNCS:
+        kwargs.pop("dtype", None)
+        result = getattr(_elementwise(_UFUNCS[ufunc.__name__], ufunc.nin), method)(*map(_plain, inputs), **kwargs)
+    elif ufunc.__name__ == "clip":
+        result = _clip(*inputs)
+    else:
+        raise InputError(f"np.{ufunc.__name__} cannot be traced. Write it with arithmetic and elementary functions.")
+    if out is not None and isinstance(out[0], np.ndarray):
+        out[0][...] = result
+        return out[0]
+    return _wrap(result)
+
+
+def _matmul(a: np.ndarray, b: np.ndarray) -> Any:
+    if b.ndim == 2 and a.ndim == 1 and a.size == len(b) and not is_symbolic(b):  # a layer: one call, not a loop
+        return from_sx(ca.mtimes(ca.DM(b.T.astype(float)), to_sx(a)))
+    return np.matmul(a, b)
+
+
+def _clip(value: Any, min: Any = None, max: Any = None, **named: Any) -> Any:
+    low, high = named.get("a_min", min), named.get("a_max", max)
+    value = value if low is None else np.maximum(array(value), low)
+    return value if high is None else np.minimum(array(value), high)
+
+
+def _solve(matrix: Any, right: Any) -> Any:
+    matrix, right = _plain(matrix), _plain(right)
+    solution = ca.solve(*(ca.horzcat(*map(to_sx, part.reshape(len(part), -1).T)) for part in (matrix, right)))
+    return from_sx(ca.vec(solution.T)).reshape(right.shape)
+
+
+def _interp(x: Any, xp: Any, fp: Any) -> Any:
+    pieces = zip(xp[:-1], xp[1:], np.diff(fp) / np.diff(xp), strict=True)
+    return sum((slope * (_clip(x, left, right) - left) for left, right, slope in pieces), start=fp[0])
+
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.where: lambda *parts: _elementwise(ca.if_else, 3)(*map(_plain, parts)),
+    np.clip: _clip,
+    np.interp: _interp,
+    np.linalg.solve: _solve,
+    np.linalg.inv: lambda matrix: _solve(matrix, np.eye(len(matrix))),
+    np.linalg.norm: lambda vector: np.sqrt(np.sum(array(vector) ** 2)),
+}
+
+
+def _function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if function in _FUNCTIONS:
+        return _wrap(_FUNCTIONS[function](*args, **kwargs))
+    args = [_plain(arg).view(Array) if isinstance(arg, Scalar) else arg for arg in args]
+    return _wrap(function._implementation(*args, **kwargs))
+
+
+class Scalar(np.lib.mixins.NDArrayOperatorsMixin):
+    """One symbolic number."""
+
+    __array_ufunc__ = _ufunc
+    __array_function__ = _function
+    shape, ndim = (), 0
+
+    def __init__(self, sx: ca.SX) -> None:
+        self.sx = sx
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _UFUNCS:  # a ufunc on a plain object array calls the method of its own name
+            raise AttributeError(name)
+        return lambda *others: getattr(np, name)(self, *others)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _wrap(_plain(self)[index])
+
+    def __iter__(self) -> Any:
+        raise TypeError("a single state or input cannot be unpacked")
+
+    def __float__(self) -> float:
+        raise InputError(
+            "a state or input was turned into a float, which cannot be traced. Use np.sin and its kin in place of "
+            "math.sin, and return np.array([...]) in place of filling np.zeros(n)."
+        )
+
+    def __bool__(self) -> bool:
+        raise InputError(
+            "`if`, `min` or `max` on a state or input cannot be traced. Use np.where, np.minimum, np.maximum or "
+            "np.clip, on x, u or single values."
+        )
+
+
+class Array(np.ndarray):
+    """An array of symbolic numbers."""
+
+    __array_ufunc__ = _ufunc
+    __array_function__ = _function
+
+
+def array(values: Any) -> Any:
+    """`np.array`, except that symbols stay traceable through `np.linalg.solve`, `np.clip` and the like."""
+    return _wrap(_plain(values)) if is_symbolic(values) else np.asarray(values, dtype=np.float64)
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether `value` holds a symbol."""
+    value = np.asarray(value)
+    return value.dtype == object and any(isinstance(item, Scalar) for item in value.flat)
+
+
+def from_sx(column: ca.SX) -> Array:
+    """A CasADi column as a symbolic vector."""
+    return _plain([Scalar(item) for item in ca.vertsplit(ca.densify(column))]).view(Array)
+
+
+def to_sx(values: Any) -> ca.SX:
+    """Numbers and symbols as one CasADi column."""
+    return ca.vertcat(ca.SX(0, 1), *map(_sx, _plain(values).flat))

@@ -1,0 +1,149 @@
+"""A traced function as plain arrays: the form that the kernels, the verifier and the C export read."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from gym_lyapunov.errors import InputError
+
+
+class Op(IntEnum):
+    """What an instruction computes from its registers a and b and its constant c. Other names are CasADi's."""
+
+    CONST = 0  # c
+    ADD = 1
+    SUB = 2
+    MUL = 3
+    DIV = 4
+    SHIFT = 5  # a + c
+    SCALE = 6  # a * c
+    ADD_SCALED = 7  # a * c + b, rounded twice
+    SQ = 8
+    FMIN = 9
+    FMAX = 10
+    FABS = 11
+    LT = 12
+    LE = 13
+    EQ = 14
+    NE = 15
+    NOT = 16
+    AND = 17
+    OR = 18
+    IF_ELSE_ZERO = 19  # b if a else 0
+    SIN = 20
+    COS = 21
+    TANH = 22
+    EXP = 23
+    LOG = 24
+    LOG1P = 25
+    SQRT = 26
+    INV = 27
+    POW = 28
+    SIGN = 29
+    TAN = 30
+    ASIN = 31
+    ACOS = 32
+    ATAN = 33
+    ATAN2 = 34
+    SINH = 35
+    COSH = 36
+    ASINH = 37
+    ACOSH = 38
+    ATANH = 39
+    EXPM1 = 40
+    FLOOR = 41
+    CEIL = 42
+    FMOD = 43
+    HYPOT = 44
+    COPYSIGN = 45
+
+
+_FROM_CASADI = {getattr(ca, f"OP_{op.name}"): op for op in Op if hasattr(ca, f"OP_{op.name}")}
+_FROM_CASADI[ca.OP_CONSTPOW] = Op.POW
+_SCALINGS = {ca.OP_NEG: -1.0, ca.OP_TWICE: 2.0, ca.OP_ASSIGN: 1.0}
+
+_Node = tuple[Op, int, int, float]
+
+
+class Tape(NamedTuple):
+    """A straight-line program. The inputs fill the first registers, which no instruction overwrites."""
+
+    code: np.ndarray  # (instructions, 4) uint32: op, result, a, b; the result differs from both operands
+    constants: np.ndarray  # (instructions,) float64
+    outputs: np.ndarray  # (n_out,) uint32: the registers that hold the result
+    n_in: int
+    n_registers: int
+
+    @classmethod
+    def of(cls, function: ca.Function) -> "Tape":
+        """Read the instructions of a CasADi function with one input and one output."""
+        nodes, outputs = _single_assignment(function)
+        return _allocate(nodes, outputs, function.nnz_in(0))
+
+
+def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:
+    """One node per value, the inputs first. Constant operands move into the instruction."""
+    nodes: list[_Node] = [(Op.SCALE, i, i, 1.0) for i in range(function.nnz_in(0))]
+    outputs, held = [0] * function.nnz_out(0), {}
+    for k in range(function.n_instructions()):
+        code, sources, targets = function.instruction_id(k), function.instruction_input(k), function.instruction_output(k)
+        if code == ca.OP_INPUT:
+            held[targets[0]] = sources[1]
+            continue
+        if code == ca.OP_OUTPUT:
+            outputs[targets[1]] = held[sources[0]]
+            continue
+        if code == ca.OP_CONST:
+            nodes.append((Op.CONST, -1, -1, function.instruction_constant(k)))
+        elif code in _SCALINGS:
+            nodes.append((Op.SCALE, held[sources[0]], held[sources[0]], _SCALINGS[code]))
+        elif code in _FROM_CASADI:
+            nodes.append(_folded(_FROM_CASADI[code], held[sources[0]], held[sources[-1]], nodes))
+        else:
+            raise InputError(f"CasADi operation {code} is not supported. Use arithmetic and elementary functions.")
+        held[targets[0]] = len(nodes) - 1
+    return nodes, outputs
+
+
+def _folded(op: Op, a: int, b: int, nodes: list[_Node]) -> _Node:
+    """The same value, bit for bit, from fewer instructions."""
+    if op == Op.SUB and nodes[b][0] == Op.CONST:
+        return Op.SHIFT, a, a, -nodes[b][3]
+    for first, second in ((a, b), (b, a)):
+        if op in (Op.ADD, Op.MUL) and nodes[first][0] == Op.CONST:
+            return Op.SHIFT if op == Op.ADD else Op.SCALE, second, second, nodes[first][3]
+    for first, second in ((b, a), (a, b)):
+        if op == Op.ADD and nodes[first][0] == Op.SCALE and nodes[first][1] != first:
+            return Op.ADD_SCALED, nodes[first][1], second, nodes[first][3]
+    return op, a, b, 0.0
+
+
+def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
+    """Drop unused nodes and share registers, so that a batch of lanes stays in the cache."""
+    last_use = dict.fromkeys([*range(n_in), *outputs], len(nodes))
+    for index in range(len(nodes) - 1, n_in - 1, -1):
+        if index in last_use:
+            for operand in nodes[index][1:3]:
+                last_use.setdefault(operand, index)
+    register = {-1: 0} | {i: i for i in range(n_in)}
+    free: list[int] = []
+    code, constants, size = [], [], max(n_in, 1)
+    for index, (op, a, b, constant) in enumerate(nodes):
+        if index < n_in or index not in last_use:
+            continue
+        if not free:
+            free.append(size)
+            size += 1
+        register[index] = free.pop()
+        code.append((op, register[index], register[a], register[b]))
+        constants.append(constant)
+        free.extend(register[operand] for operand in {a, b} if operand >= 0 and last_use[operand] == index)
+    return Tape(
+        np.array(code, dtype=np.uint32).reshape(-1, 4),
+        np.array(constants, dtype=np.float64),
+        np.array([register[node] for node in outputs], dtype=np.uint32),
+        n_in,
+        size,
+    )

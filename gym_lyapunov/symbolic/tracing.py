@@ -1,0 +1,95 @@
+"""Trace a NumPy function once, then evaluate it on single points, batches or further symbols."""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gym_lyapunov.symbolic.scalars import from_sx, is_symbolic, to_sx
+from gym_lyapunov.symbolic.tape import Tape
+
+
+class Traced:
+    """A function from one flat vector to another, held as a CasADi `Function`.
+
+    Its arguments are concatenated. If the original returned a mapping, `layout` gives each entry's index or slice.
+    """
+
+    def __init__(self, function: ca.Function, layout: Mapping[str, int | slice]) -> None:
+        self.function = function
+        self.layout = dict(layout)
+        self.n_in: int = function.nnz_in(0)
+        self.n_out: int = function.nnz_out(0)
+        self._local = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Traced, (self.function, self.layout)
+
+    def __call__(self, *arguments: Any) -> np.ndarray:
+        """The flat result for arguments of shape (n,) or (batch, n)."""
+        joined = np.concatenate(arguments, axis=-1)
+        if joined.shape[-1] != self.n_in:
+            raise ValueError(f"expected {self.n_in} values in all, got {joined.shape[-1]}")
+        if joined.dtype == object and is_symbolic(joined):
+            return from_sx(self.function(to_sx(joined)))
+        source, result, evaluate, _ = self._buffers(joined.shape[:-1])
+        source[...] = joined
+        evaluate()
+        return result.copy()
+
+    def _buffers(self, batch: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, Callable[[], None], Any]:
+        """Calling through a buffer costs under a microsecond, where a plain CasADi call costs about forty."""
+        cache = vars(self._local)
+        if batch not in cache:
+            if len(cache) >= 8:
+                cache.clear()
+            size = int(np.prod(batch))
+            source, result = np.zeros((*batch, self.n_in)), np.zeros((*batch, self.n_out))
+            buffer, evaluate = (self.function.map(size) if size > 1 else self.function).buffer()
+            if size and self.n_in:
+                buffer.set_arg(0, memoryview(source))
+            if size:
+                buffer.set_res(0, memoryview(result))
+            cache[batch] = source, result, evaluate, buffer  # type: ignore[index]
+        return cache[batch]  # type: ignore[index]
+
+    def named(self, *arguments: Any) -> dict[str, Any]:
+        """The result, split into the entries of the mapping that was traced."""
+        flat = self(*arguments)
+        return {name: flat[..., place] for name, place in self.layout.items()}
+
+    def jacobian(self, *arguments: Any) -> np.ndarray:
+        """The exact Jacobian at one point, of shape (n_out, n_in)."""
+        return np.array(self._jacobian(np.concatenate(arguments)))
+
+    @cached_property
+    def _jacobian(self) -> ca.Function:
+        point = ca.SX.sym("point", self.n_in)
+        return ca.Function("jacobian", [point], [ca.jacobian(self.function(point), point)])
+
+    @cached_property
+    def tape(self) -> Tape:
+        """The same function as plain arrays."""
+        return Tape.of(self.function)
+
+
+def trace(function: Callable[..., Any], *sizes: int) -> Traced:
+    """Trace `function`, whose arguments are vectors of these sizes. It returns numbers, or a mapping of them."""
+    point = ca.SX.sym("point", sum(sizes))
+    symbols, ends = from_sx(point), np.cumsum(sizes)
+    with np.errstate(all="ignore"):
+        result = function(*(symbols[end - size : end].copy() for size, end in zip(sizes, ends, strict=True)))
+    entries = result if isinstance(result, Mapping) else {"value": result}
+    layout: dict[str, int | slice] = {}
+    columns, start = [], 0
+    for name, value in entries.items():
+        parts = value if isinstance(value, tuple | list) else [value]
+        column = ca.vertcat(ca.SX(0, 1), *map(to_sx, parts))
+        single = parts is not value and np.ndim(value) == 0
+        layout[name] = start if single else slice(start, start + column.numel())
+        columns.append(column)
+        start += column.numel()
+    return Traced(ca.Function("traced", [point], [ca.densify(ca.vertcat(*columns))], {"cse": True}), layout)

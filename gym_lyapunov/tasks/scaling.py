@@ -1,0 +1,61 @@
+"""The natural size of each state and input, so that nothing downstream depends on units or on the sampling rate."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gym_lyapunov.controllers.lqr import riccati
+from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.rewards import Scorecard
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Sizes of the errors about the rest point, and the linearisation in those units."""
+
+    x: np.ndarray
+    u: np.ndarray
+    a: np.ndarray
+    b: np.ndarray
+
+    @classmethod
+    def of(cls, plant: Plant, rest: Rest, starts: np.ndarray, card: Scorecard) -> Self:
+        """A state's size is how far it strays from the starts under a gentle regulator, within its limits."""
+        a, b = plant.linearise(rest)
+        u = np.diff(plant.input_limits, axis=0)[0] / 2
+        away = np.abs(starts - rest.x).max(axis=(0, 1))
+        room = np.abs(plant.state_limits - rest.x).max(axis=0)
+        asked = np.zeros(plant.n_states)
+        for item in card.objectives.values():
+            if item.signal in card.states and item.kind != "rate":
+                place = card.states.index(item.signal)
+                asked[place] = max(asked[place], item.band or item.bad)
+        known = np.maximum(away, asked)
+        first = cls._in_units(a, b, _spread(a, b * u, np.where(known > 0, known, 0), room), u)
+        gain, _ = first.regulator(np.where(known > 0, 1.0, 1e-8), np.ones(len(u)))
+        loop, response, peak = first.a - first.b @ gain, np.diag(known / first.x), known / first.x
+        for _ in range(card.steps):
+            response = loop @ response
+            peak = np.maximum(peak, np.abs(response).max(axis=1))
+        return cls._in_units(a, b, np.where(peak > 1e-9, np.minimum(peak * first.x, room), first.x), u)
+
+    @classmethod
+    def _in_units(cls, a: np.ndarray, b: np.ndarray, x: np.ndarray, u: np.ndarray) -> Self:
+        return cls(x, u, a * x / x[:, None], b * u / x[:, None])
+
+    def regulator(self, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gain and the Riccati solution for diagonal weights, all in scaled units."""
+        return riccati(self.a, self.b, np.diag(q), np.diag(r))
+
+    def physical(self, gain: np.ndarray) -> np.ndarray:
+        """A scaled gain in the plant's own units."""
+        return self.u[:, None] * gain / self.x
+
+
+def _spread(a: np.ndarray, b: np.ndarray, known: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """A first size for every state: where none is known, how far one sample of its drivers moves it."""
+    sizes = known
+    for _ in known:
+        sizes = np.where(sizes > 0, sizes, np.abs(a) @ sizes + np.abs(b).sum(axis=1))
+    return np.where(sizes > 0, sizes, np.where(np.isfinite(room), room, 1.0))

@@ -1,0 +1,21 @@
+# The cart-pole of Chen, Lam, Shi and Xiao (2020), learned by their method and compared with their PID.
+plant:
+  dynamics: gym_lyapunov.plants.cartpole:dynamics
+  params: {gravity: 9.8, pole_mass: 1.0, cart_mass: 18.0, length: 0.5}
+  dt: 0.05
+  states: {angle: [-90 deg, 90 deg], rate: [-5, 5]}
+  inputs: {force: [-850, 850]}
+start: {angle: [-60 deg, 60 deg]}
+horizon: 120
+objectives:
+  upright: {settle: angle, band: 0.1, good: 0.3, bad: 1}
+learner:
+  algorithm: aplr_ppo
+  reward: lyapunov_fuzzy
+  P: [[11, 0], [0, 1]]
+  episode: 2
+  settings: {paper_networks: true, gamma: 0.8}
+baselines:
+  paper_pid:
+    pid: [{state: angle, rate: rate, input: force, kp: -500, ki: -1, kd: -100}]
+shown: [{angle: 60 deg}, {angle: -20 deg}]

@@ -1,0 +1,22 @@
+# The overhead crane of Kang and Bien at their spec, learned by their method.
+plant:
+  dynamics: gym_lyapunov.plants.crane:dynamics
+  params: {gravity: 9.8, mass: 1.0, length: 1.0}
+  dt: 0.01
+  method: euler
+  states: {x: [-.inf, .inf], x_dot: [-.inf, .inf], theta: [-.inf, .inf], theta_dot: [-.inf, .inf]}
+  inputs: {force: [-2, 2]}
+start: {x: 1, theta: 0.7}
+horizon: 20
+objectives:
+  position: {settle: x, band: 0.05, good: 10, bad: 20}
+  swing: {settle: theta, band: 2.9 deg, good: 10, bad: 20}
+learner:
+  algorithm: maxmin_fuzzy
+  subcontrollers: &experts
+    - fuzzy: {reach: {x: 0.5, x_dot: 0.7}, output: -2}
+    - fuzzy: {reach: {theta: 0.7, theta_dot: 1.0}, output: -2}
+  settings: {initial_weight: 0.9}     # a poor start, so that there is something to learn
+baselines:
+  blend_50_50:
+    blend: {of: *experts, weights: [0.5, 0.5]}
