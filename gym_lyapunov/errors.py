@@ -15,6 +15,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the remedy; the command line prints it and exits 2."""
 
 
+class UnknownKeywordError(InputError, TypeError):
+    """A misspelt keyword argument. It is a TypeError too, as Python's own is."""
+
+
 class NonFiniteError(ValueError):
     """A NaN or infinity met in training. As a ValueError it prunes an Optuna trial and spares the study."""
 
@@ -24,7 +28,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     choices = list(known)
     close = difflib.get_close_matches(str(name), choices, n=1)
     hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices) or 'none'}."
-    return InputError(f"unknown {what} {name!r}. {hint}")
+    return (UnknownKeywordError if what == "keyword" else InputError)(f"unknown {what} {name!r}. {hint}")
 
 
 def require_known(what: str, names: Iterable[object], known: Iterable[str]) -> None:

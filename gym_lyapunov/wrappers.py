@@ -36,7 +36,7 @@ def _inference(system: Any) -> StateFunction:
     return rules
 
 
-class _PaperReward(gym.Wrapper[Any, Any, Any, Any]):
+class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
     """A step passes a limit when `info["limit_violation"]` says so or, without that key, when it terminates."""
 
     def __init__(self, env: gym.Env[Any, Any], reward: LyapunovFuzzy, state: StateFunction | None, penalise: bool):
@@ -62,7 +62,7 @@ class _PaperReward(gym.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, {**info, "env_reward": own, **terms}
 
 
-class LyapunovReward(_PaperReward, gym.utils.RecordConstructorArgs):
+class LyapunovReward(PaperReward, gym.utils.RecordConstructorArgs):
     """`weight` times R_L: 5 where V is within `tolerance`, 1 where V fell, and otherwise 0.
 
     Give a positive definite matrix P, for V = x' P x, or a function V. `penalty`, if given, replaces the reward on
@@ -85,7 +85,7 @@ class LyapunovReward(_PaperReward, gym.utils.RecordConstructorArgs):
         super().__init__(env, reward, state, penalty is not None)
 
 
-class FuzzyReward(_PaperReward, gym.utils.RecordConstructorArgs):
+class FuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
     """`weight` times the output of a fuzzy system at the new state.
 
     `system` is a `RuleTable`, a `Mamdani` or a scikit-fuzzy `ControlSystem`; the default is the paper's table.
@@ -106,7 +106,7 @@ class FuzzyReward(_PaperReward, gym.utils.RecordConstructorArgs):
         super().__init__(env, LyapunovFuzzy(None, rules, 0.0, weight, penalty=penalty or 0.0), state, penalty is not None)
 
 
-class LyapunovFuzzyReward(_PaperReward, gym.utils.RecordConstructorArgs):
+class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
     """The paper's eq. 6, by default with its table, weights and penalty. Pass `penalty=None` where ending is good."""
 
     def __init__(

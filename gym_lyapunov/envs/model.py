@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gym_lyapunov.controllers import Drive, Observer
+from gym_lyapunov.controllers import Drive, Network, Observer, frame
 from gym_lyapunov.controllers.base import initial_of
 from gym_lyapunov.errors import count
+from gym_lyapunov.files import digest
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.rewards import Scorecard
 from gym_lyapunov.rewards.satisfaction import earned, payments
@@ -76,6 +77,17 @@ class EnvModel:
     @property
     def vector_valued(self) -> bool:
         return isinstance(self.reward, ObjectiveReward) and not self.reward.scalar
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies all that the env computes: starts, physics, observation and reward."""
+        return digest([self.begin.tape.listed(), self.advance.tape.listed()])
+
+    @cached_property
+    def wiring(self) -> dict[str, Any]:
+        """All the fields but the layers of the `Network` that runs a policy trained here, as plain data."""
+        shell = Network.model_construct(**frame(self.plant, self.rest), observer=self.observer, drive=self.drive, hold=self.hold)
+        return shell.model_dump(mode="json", exclude_none=True, exclude={"layers", "kind"})
 
     @cached_property
     def begin(self) -> Traced:

@@ -95,9 +95,7 @@ class Plant:
     @cached_property
     def digest(self) -> str:
         """Identifies the sampled physics and the limits, whatever file or function they came from."""
-        tape = self.step.tape
-        parts = [tape.code, tape.constants, tape.outputs, self.state_limits, self.input_limits]
-        return digest([self.dt, *(part.tolist() for part in parts)])
+        return digest([self.dt, self.step.tape.listed(), self.state_limits.tolist(), self.input_limits.tolist()])
 
     def varying(self, names: Sequence[str]) -> Traced:
         """`(x, u, p) -> next state`, where p holds the named parameters."""

@@ -32,4 +32,4 @@ def kernel(*, uses: tuple[str, ...] = (), **options: Any) -> Callable[[Callable[
 
 def inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` for a function that only kernels call. It allocates nothing, so it counts no references."""
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **options)
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **{"_nrt": False, **options})

@@ -82,6 +82,10 @@ class Tape(NamedTuple):
         nodes, outputs = _single_assignment(function)
         return _allocate(nodes, outputs, function.nnz_in(0))
 
+    def listed(self) -> list[list[float]]:
+        """The program as plain lists."""
+        return [self.code.tolist(), self.constants.tolist(), self.outputs.tolist()]
+
 
 def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:
     """One node per value, the inputs first. Constant operands move into the instruction."""

@@ -1,0 +1,96 @@
+"""A torch policy and its Adam state as flat arrays that share their memory, so that kernels update them in place."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import FlattenExtractor
+
+from sb3_ext.compiled.networks import make_net
+from sb3_ext.compiled.policy import Policy
+from sb3_ext.compiled.update import Adam
+from sb3_ext.policies import MultiCriticPolicy, OneHotIntegers, linear_layers
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def _towers(policy: Any) -> list[Any]:
+    inner = policy.mlp_extractor
+    return [linear_layers(inner.policy_net, policy.action_net), linear_layers(inner.value_net, policy.value_net)]
+
+
+def encoder(policy: ActorCriticPolicy) -> Callable[[np.ndarray], np.ndarray] | None:
+    """The policy's features as a NumPy function of a batch of observations, if they have no parameters."""
+    space, extractor = policy.observation_space, policy.features_extractor
+    flattens = type(extractor) is FlattenExtractor
+    if flattens and isinstance(space, spaces.Box) and not is_image_space(space):
+        return lambda observations: observations.reshape(len(observations), -1)
+    if type(extractor) is OneHotIntegers or (flattens and isinstance(space, spaces.Discrete) and space.start == 0):
+        offsets = getattr(extractor, "offsets", 0)
+
+        def one_hot(observations: np.ndarray) -> np.ndarray:
+            features = np.zeros((len(observations), extractor.features_dim), dtype=np.float32)
+            features[np.arange(len(features))[:, None], observations.reshape(len(features), -1).astype(int) + offsets] = 1
+            return features
+
+        return one_hot
+    return None
+
+
+def policy_obstacle(policy: Any) -> str | None:
+    """Why the kernels cannot stand in for this policy and its optimiser, if they cannot."""
+    if type(policy) not in (ActorCriticPolicy, MultiCriticPolicy) or encoder(policy) is None:
+        return f"the policy is a {type(policy).__name__} with a {type(policy.features_extractor).__name__}, not a plain MLP"
+    if type(policy.action_dist) not in (DiagGaussianDistribution, CategoricalDistribution):
+        return f"the actions follow a {type(policy.action_dist).__name__}"
+    if any(tower is None or len(set(tower[1][:-1])) > 1 or "none" in tower[1][:-1] for tower in _towers(policy)):
+        return "a network has an activation other than tanh or ReLU"
+    if not all(p.requires_grad and p.dtype == th.float32 for p in policy.parameters()):
+        return "some parameters are frozen, or not float32"
+    groups = policy.optimizer.param_groups
+    if type(policy.optimizer) is not th.optim.Adam or len(groups) > 1 or any(groups[0][k] for k in ("weight_decay", "amsgrad", "maximize")):
+        return "the optimiser is not plain Adam"
+    return None
+
+
+class Parameters:
+    """The flat arrays. `bind` must precede each kernel call, because loading parameters replaces torch's tensors."""
+
+    def __init__(self, policy: Any, samples: int) -> None:
+        discrete = isinstance(policy.action_dist, CategoricalDistribution)
+        self._optimizer = policy.optimizer
+        self._tensors: list[th.Tensor] = [] if discrete else [policy.log_std]
+        nets = []
+        for layers, activations in _towers(policy):
+            sizes = [layers[0].in_features, *(layer.out_features for layer in layers)]
+            nets.append(make_net(sizes, "relu" in activations, sum(map(th.numel, self._tensors)), samples))
+            self._tensors += [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+        self._flat = np.zeros((4, sum(map(th.numel, self._tensors))), dtype=np.float32)
+        pieces = [th.from_numpy(row).split(list(map(th.numel, self._tensors))) for row in self._flat[:3]]
+        self._views = [[piece.view_as(tensor) for piece in three] for tensor, *three in zip(self._tensors, *pieces, strict=True)]
+        self.policy = Policy(self._flat[0], nets[0], nets[1], discrete)
+        self.adam = Adam(self._flat[3], self._flat[1], self._flat[2], np.zeros(2, dtype=np.int64))
+
+    def bind(self) -> None:
+        """Make torch's tensors views of the flat arrays, wherever they are not."""
+        for tensor, (values, *moments) in zip(self._tensors, self._views, strict=True):
+            if tensor.data_ptr() != values.data_ptr():
+                tensor.data = values.copy_(tensor.data)
+            state = self._optimizer.state[tensor]
+            for name, view in zip(_MOMENTS, moments, strict=True):
+                if state.get(name) is not view:
+                    state[name] = view.copy_(state[name]) if name in state else view.zero_()
+            if "step" not in state:
+                state["step"] = th.tensor(0.0)
+        self.adam.counts[:] = int(state["step"]), 0
+
+    def count_steps(self) -> int:
+        """Tell torch how many Adam steps the kernel has taken. Gives the number of epochs that it began."""
+        for tensor in self._tensors:
+            self._optimizer.state[tensor]["step"].fill_(int(self.adam.counts[0]))
+        return int(self.adam.counts[1])

@@ -1,0 +1,142 @@
+"""Runs a PPO model's rollouts and updates in the kernels."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_ext import rollout
+from sb3_ext.backend import callbacks
+from sb3_ext.backend.lanes import Lanes, compilable
+from sb3_ext.backend.parameters import Parameters, encoder
+from sb3_ext.compiled import policy as acting
+from sb3_ext.compiled import training
+from sb3_ext.compiled.plants import Envs
+from sb3_ext.compiled.update import MINIBATCHES, VALUE_LOSS, Settings
+from sb3_ext.update import Rates, Statistics, bad_gradient, summarise
+from sb3_ext.vec_env import PlantVecEnv
+
+STEPS_PER_CALL = 16_384  # few enough for a prompt Ctrl-C and flat memory, enough to hide Python's share
+
+
+@cache
+def _no_envs() -> Envs:
+    """Arrays of the right types, for calls that only update."""
+    return Lanes(PlantVecEnv("CartPoleThreshold-v0"), None, np.ones(1), 0).arrays
+
+
+class Trainer:
+    """One `learn` call's kernels and arrays. `lanes` is None where the env must be stepped in Python."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        steps, envs, k = model.n_steps, model.n_envs, model.n_objectives
+        self._parameters = Parameters(model.policy, min(model.batch_size, steps * envs))
+        self._encode: Any = encoder(model.policy)
+        self._discrete = self._parameters.policy.discrete
+        self._most = max(1, STEPS_PER_CALL // (steps * envs))
+        self.lanes: Lanes | None = None
+        if compilable(model.env, model.reward_key):
+            scale = getattr(model, "reward_scale", np.ones(1))
+            self.lanes = Lanes(model.env, model.reward_key, scale, self._most * steps * envs)
+        self.fuses = self.lanes is not None and model.reward_key is None  # max-min weighs each rollout in Python
+        each, longer, actions = (steps, envs), (steps + 1, envs), model.rollout_buffer.action_dim
+        shapes = [(*longer, model.policy.features_dim), longer, (*each, actions), each, (*each, k), (*longer, k), (*each, k), (*each, k), each]
+        self._buffer = acting.Buffer(*(np.zeros(shape, dtype=np.float32) for shape in shapes))
+        self._observations = np.zeros((*each, *model.rollout_buffer.obs_shape), dtype=model.observation_space.dtype)
+        self._stats = np.zeros(VALUE_LOSS + k)
+
+    def draw_noise(self, rollouts: int) -> np.ndarray:
+        generator, shape = self.model._generators[0], (rollouts, *self._buffer.actions.shape)
+        noise: np.ndarray = (generator.random if self._discrete else generator.standard_normal)(shape, dtype=np.float32)
+        return noise
+
+    def draw_orders(self, updates: int) -> np.ndarray:
+        size = self._buffer.advantages.size
+        orders = np.tile(np.arange(size), (updates, self.model.n_epochs, 1))
+        return orders if self.model.batch_size >= size else self.model._generators[1].permuted(orders, axis=2, out=orders)
+
+    def _run(self, rollouts: int, rates: Sequence[Rates]) -> None:
+        model, lanes, adam = self.model, self.lanes if rollouts else None, self.model.policy.optimizer.param_groups[0]
+        settings = Settings(
+            model.batch_size,
+            bool(model.normalize_advantage),
+            *map(float, (model.ent_coef, model.vf_coef, model.max_grad_norm)),
+            bool(model.separate_clipping),
+            math.inf if model.target_kl is None else float(model.target_kl),
+            np.array(model.active_etas, dtype=np.float64),
+            *map(float, (*adam["betas"], adam["eps"])),
+        )
+        running = getattr(model, "_running", None)
+        self._parameters.bind()
+        envs = lanes.take(running) if lanes else _no_envs()
+        status = training.train(
+            *(self._parameters.policy, self._buffer, self._parameters.adam, settings, envs),
+            (float(model.gamma), float(model.gae_lambda)),
+            *(self.draw_noise(rollouts), np.array(rates, dtype=np.float64).reshape(-1, 4), self.draw_orders(len(rates))),
+            self._stats,
+        )
+        if rates:
+            model._n_updates += self._parameters.count_steps()
+        step = model.num_timesteps + (int(envs.counts[1]) * model.n_envs if lanes else 0)
+        if lanes:
+            returns = lanes.give(model, running)
+            if running is not None:
+                model.note_returns(returns)
+            self._publish(self._buffer.features[:-1])
+        if status != training.FINE:
+            model.num_timesteps = step
+            bad_step = rollout.not_finite("a reward or observation", int(envs.counts[2]), step)
+            raise bad_step if status == training.BAD_STEP else bad_gradient(step)
+
+    def _publish(self, observations: np.ndarray) -> None:
+        """Show the rollout in the model's own buffer, as the torch backend does."""
+        ours, theirs = self._buffer, self.model.rollout_buffer
+        theirs.observations, theirs.actions, theirs.log_probs = observations, ours.actions, ours.log_probs
+        theirs.advantages, theirs.generator_ready = ours.advantages, False
+        rollout.fill(theirs, ours.rewards, ours.values, ours.gains, ours.starts)
+
+    def _summary(self) -> Statistics:
+        return summarise(np.delete(self._stats, MINIBATCHES) / self._stats[MINIBATCHES])
+
+    def fast_forward(self, callback: BaseCallback, most: int) -> tuple[int, Statistics]:
+        """Up to `most` rollouts and updates in which no callback has a turn. Gives how many it took."""
+        model, taken = self.model, min(most, self._most)
+        size = model.n_steps * model.n_envs
+        self._run(taken, [model.rates_at(model.num_timesteps + size * (i + 1)) for i in range(taken)])
+        callbacks.pass_steps(callback, model, taken * model.n_steps)
+        return taken, self._summary()
+
+    def collect(self, callback: BaseCallback) -> np.ndarray | None:
+        """One rollout. The weights do not change during it, so callbacks can take their turns after it."""
+        if self.lanes is None:
+            self._parameters.bind()
+            self._noise = self.draw_noise(1)[0]
+            return rollout.collect(self.model, callback, self)
+        callback.on_rollout_start()
+        self._run(1, [])
+        return self._buffer.gains if callbacks.pass_steps(callback, self.model, self.model.n_steps) else None
+
+    def update(self, rates: Rates) -> Statistics:
+        self._run(0, [rates])
+        return self._summary()
+
+    def act(self, step: int, observation: np.ndarray) -> np.ndarray:
+        self._observations[step] = observation.reshape(self._observations.shape[1:])
+        self._buffer.features[step] = self._encode(observation)
+        acting.act(self._parameters.policy, self._buffer, step, self._noise)
+        actions = self._buffer.actions[step]
+        return actions[:, 0].astype(np.int64) if self._discrete else actions.reshape(-1, *self.model.action_space.shape)
+
+    def finish(self, rewards: np.ndarray, starts: np.ndarray, cuts: Sequence[rollout.Cut]) -> np.ndarray:
+        model, buffer = self.model, self._buffer
+        buffer.rewards[:], buffer.starts[:], buffer.features[-1] = rewards, starts, self._encode(model._last_obs)
+        places = np.array([cut[:2] for cut in cuts], dtype=np.int64).reshape(-1, 2)
+        features = self._encode(np.array([cut[2] for cut in cuts])) if cuts else buffer.features[0, :0]
+        discounts = float(model.gamma), float(model.gae_lambda)
+        acting.estimate(self._parameters.policy, buffer, places, np.array(features, dtype=np.float32, order="C"), *discounts)
+        self._publish(self._observations)
+        return buffer.gains

@@ -1,0 +1,175 @@
+"""Forward and backward passes of an MLP of any depth and width.
+
+Activations are stored by unit, with the samples along each row, so every loop runs over samples whatever the
+layer's shape. Weights keep torch's layout and are read where they are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.symbolic.jit import inner
+from sb3_ext.compiled.tiles import WIDTH, load, multiply_add, splat, store, total
+
+_BLAS_FROM = 16  # a layer with at least this many inputs and outputs goes to BLAS
+_ZERO, _ONE = np.float32(0), np.float32(1)
+
+# The rational approximation of tanh that Eigen uses for float32, good to a few units in the last place.
+_TANH_LIMIT = np.float32(7.90531110763549805)
+_P1, _P3, _P5, _P7 = np.float32([4.89352455891786e-03, 6.37261928875436e-04, 1.48572235717979e-05, 5.12229709037114e-08])
+_P9, _P11, _P13 = np.float32([-8.60467152213735e-11, 2.00018790482477e-13, -2.76076847742355e-16])
+_Q0, _Q2, _Q4, _Q6 = np.float32([4.89352518554385e-03, 2.26843463243900e-03, 1.18534705686654e-04, 1.19825839466702e-06])
+
+
+class Net(NamedTuple):
+    """An MLP's shape and working space. Its parameters lie in a flat array: each weight matrix, then its bias."""
+
+    layers: np.ndarray  # (layers, 4) int64: inputs, outputs, offset of the weights, row of the first input
+    relu: bool
+    units: np.ndarray  # (all units, samples) float32: the inputs first and the outputs last
+    slopes: np.ndarray  # the loss's derivative by each unit, in the same layout
+    single: np.ndarray  # (all units,) for one sample
+    scratch: np.ndarray  # room for the largest weight matrix
+
+
+def aligned(rows: int, columns: int) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    raw = np.zeros(rows * columns + 16, dtype=np.float32)
+    return raw[-raw.ctypes.data % 64 // 4 :][: rows * columns].reshape(rows, columns)
+
+
+def make_net(sizes: list[int], relu: bool, offset: int, samples: int) -> Net:
+    """A net with these layer sizes, whose parameters start at `offset`, that takes up to `samples` at a time."""
+    table, row = [], 0
+    for n_in, n_out in zip(sizes[:-1], sizes[1:], strict=True):
+        table.append((n_in, n_out, offset, row))
+        offset, row = offset + (n_in + 1) * n_out, row + n_in
+    width = min(-(-samples // WIDTH) * WIDTH, 128)
+    scratch = np.zeros(max(n_in * n_out for n_in, n_out, _, _ in table), dtype=np.float32)
+    space = aligned(sum(sizes), width), aligned(sum(sizes), width), np.zeros(sum(sizes), dtype=np.float32)
+    return Net(np.array(table, dtype=np.int64), relu, *space, scratch)
+
+
+@inner(fastmath={"contract"})
+def _activate(values: np.ndarray, relu: bool) -> None:
+    if relu:
+        for i in range(len(values)):
+            values[i] = _ZERO if values[i] < _ZERO else values[i]
+        return
+    for i in range(len(values)):
+        x = _TANH_LIMIT if values[i] > _TANH_LIMIT else values[i]
+        x = -_TANH_LIMIT if x < -_TANH_LIMIT else x
+        s = x * x
+        above = x * (_P1 + s * (_P3 + s * (_P5 + s * (_P7 + s * (_P9 + s * (_P11 + s * _P13))))))
+        values[i] = above / (_Q0 + s * (_Q2 + s * (_Q4 + s * _Q6)))
+
+
+@inner(fastmath={"contract"})
+def _through_activation(slopes: np.ndarray, values: np.ndarray, relu: bool) -> None:
+    if relu:
+        for i in range(len(slopes)):
+            slopes[i] = slopes[i] if values[i] > _ZERO else _ZERO
+    else:
+        for i in range(len(slopes)):
+            slopes[i] *= _ONE - values[i] * values[i]
+
+
+@inner(_nrt=True)  # numba's np.dot needs its reference counting
+def _blas(a: np.ndarray, b: np.ndarray, product: np.ndarray) -> None:
+    np.dot(a, b, product)
+
+
+@inner(forceinline=True)
+def first_output(net: Net) -> int:
+    """The row of the first output unit."""
+    return net.layers[len(net.layers) - 1, 3] + net.layers[len(net.layers) - 1, 0]
+
+
+@inner(fastmath={"contract", "reassoc"})
+def forward_one(net: Net, params: np.ndarray) -> None:
+    """From the inputs at the start of `net.single` to the outputs at its end."""
+    for layer in range(len(net.layers)):
+        n_in, n_out, offset, row = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2], net.layers[layer, 3]
+        x, y = net.single[row : row + n_in], net.single[row + n_in : row + n_in + n_out]
+        weights, bias = params[offset : offset + n_in * n_out].reshape(n_out, n_in), params[offset + n_in * n_out :]
+        if n_in < 8:
+            for j in range(n_out):
+                y[j] = bias[j]
+            for i in range(n_in):
+                for j in range(n_out):
+                    y[j] += weights[j, i] * x[i]
+        else:
+            for j in range(n_out):
+                accumulated = bias[j]
+                for i in range(n_in):
+                    accumulated += weights[j, i] * x[i]
+                y[j] = accumulated
+        if layer < len(net.layers) - 1:
+            _activate(y, net.relu)
+
+
+@inner()
+def forward(net: Net, params: np.ndarray) -> None:
+    """From the first rows of `net.units` to the last."""
+    width = net.units.shape[1]
+    for layer in range(len(net.layers)):
+        n_in, n_out, offset, row = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2], net.layers[layer, 3]
+        x, y = net.units[row : row + n_in], net.units[row + n_in : row + n_in + n_out]
+        weights, bias = params[offset : offset + n_in * n_out].reshape(n_out, n_in), params[offset + n_in * n_out :]
+        if min(n_in, n_out) >= _BLAS_FROM:
+            _blas(weights, x, y)
+            for j in range(n_out):
+                for at in range(j * width, (j + 1) * width, WIDTH):
+                    store(y, at, multiply_add(splat(bias[j]), splat(_ONE), load(y, at)))
+        else:
+            for at in range(0, width, WIDTH):
+                for j in range(n_out):
+                    tile = splat(bias[j])
+                    for i in range(n_in):
+                        tile = multiply_add(splat(weights[j, i]), load(x, i * width + at), tile)
+                    store(y, j * width + at, tile)
+        if layer < len(net.layers) - 1:
+            _activate(y.reshape(n_out * width), net.relu)
+
+
+@inner()
+def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
+    """Add to `gradient`, from the slopes of the output rows. Unused samples must have slopes of zero."""
+    width = net.units.shape[1]
+    for layer in range(len(net.layers) - 1, -1, -1):
+        n_in, n_out, offset, row = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2], net.layers[layer, 3]
+        x, dx = net.units[row : row + n_in], net.slopes[row : row + n_in]
+        dy, size = net.slopes[row + n_in : row + n_in + n_out], n_in * n_out
+        weights, by_weight, by_bias = params[offset : offset + size].reshape(n_out, n_in), gradient[offset:], gradient[offset + size :]
+        for j in range(n_out):
+            tile = load(dy, j * width)
+            for at in range(WIDTH, width, WIDTH):
+                tile = multiply_add(load(dy, j * width + at), splat(_ONE), tile)
+            by_bias[j] += total(tile)
+        if min(n_in, n_out) >= _BLAS_FROM:
+            _blas(dy, x.T, net.scratch[:size].reshape(n_out, n_in))
+            for i in range(size):
+                by_weight[i] += net.scratch[i]
+            if layer:
+                _blas(weights.T, dy, dx)
+        else:
+            _thin_weight_slopes(x, dy, by_weight[:size].reshape(n_out, n_in))
+            for at in range(0, width if layer else 0, WIDTH):
+                for i in range(n_in):
+                    tile = splat(_ZERO)
+                    for j in range(n_out):
+                        tile = multiply_add(splat(weights[j, i]), load(dy, j * width + at), tile)
+                    store(dx, i * width + at, tile)
+        if layer:
+            _through_activation(dx.reshape(n_in * width), x.reshape(n_in * width), net.relu)
+
+
+@inner(forceinline=True)
+def _thin_weight_slopes(x: np.ndarray, dy: np.ndarray, result: np.ndarray) -> None:
+    width = x.shape[1]
+    for j in range(len(dy)):
+        for i in range(len(x)):
+            tile = multiply_add(load(dy, j * width), load(x, i * width), splat(_ZERO))
+            for at in range(WIDTH, width, WIDTH):
+                tile = multiply_add(load(dy, j * width + at), load(x, i * width + at), tile)
+            result[j, i] += total(tile)

@@ -1,0 +1,87 @@
+"""Stepping any traced env inside a kernel. It mirrors `gym_lyapunov.envs.core.Batch`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.envs import draws
+from gym_lyapunov.symbolic import Tape, machine
+from gym_lyapunov.symbolic.jit import inner
+from gym_lyapunov.symbolic.machine import run
+
+USES = (draws.__name__, machine.__name__, Tape.__module__)
+LANE, LENGTH, TOTALS = range(3)
+"""The columns of a finished episode's record."""
+
+_draw = inner()(draws.draw)
+
+
+class Envs(NamedTuple):
+    """The programs and the running episodes of a batch. Both tapes output the memory first, then the observation."""
+
+    begin: Tape
+    advance: Tape
+    registers: np.ndarray
+    n_draws: int
+    time_limit: int
+    terminated: int  # the register that holds this flag after `advance`
+    rewards: np.ndarray  # the registers of the rewards to learn from
+    reward_scale: np.ndarray
+    tracked: np.ndarray  # the registers to sum over each episode
+    memory: np.ndarray
+    obs: np.ndarray
+    elapsed: np.ndarray
+    streams: np.ndarray
+    totals: np.ndarray  # (lanes, tracked)
+    episodes: np.ndarray  # a record for each finished episode
+    counts: np.ndarray  # int64: records written, steps of the batch taken, and the lane of a non-finite value
+
+
+@inner(forceinline=True)
+def _read(envs: Envs, tape: Tape, lane: int) -> None:
+    size = envs.memory.shape[1]
+    for i in range(size):
+        envs.memory[lane, i] = envs.registers[tape.outputs[i]]
+    for i in range(envs.obs.shape[1]):
+        envs.obs[lane, i] = envs.registers[tape.outputs[size + i]]
+
+
+@inner()
+def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) -> tuple[bool, bool, bool]:
+    """Advance one lane, and write its rewards. Gives (all finite, ended, cut by the time limit)."""
+    size, probe = envs.memory.shape[1], 0.0
+    for i in range(size):
+        envs.registers[i] = envs.memory[lane, i]
+    for j in range(len(action)):
+        envs.registers[size + j] = action[j]
+        probe += 0 * action[j]
+    run(envs.advance, envs.registers)
+    _read(envs, envs.advance, lane)
+    envs.elapsed[lane] += 1
+    for k in range(len(rewards)):
+        rewards[k] = envs.registers[envs.rewards[k]] * envs.reward_scale[k]
+        probe += 0 * rewards[k]
+    for i in range(envs.obs.shape[1]):
+        probe += 0 * envs.obs[lane, i]
+    for k in range(len(envs.tracked)):
+        envs.totals[lane, k] += envs.registers[envs.tracked[k]]
+    terminated, late = envs.registers[envs.terminated] != 0, envs.elapsed[lane] >= envs.time_limit
+    if probe != 0:
+        envs.counts[2] = lane
+    return probe == 0, terminated or late, late and not terminated
+
+
+@inner()
+def restart_lane(envs: Envs, lane: int) -> None:
+    """Record the lane's finished episode, and begin the next."""
+    record = envs.episodes[envs.counts[0]]
+    envs.counts[0] += 1
+    record[LANE], record[LENGTH] = lane, envs.elapsed[lane]
+    for k in range(len(envs.tracked)):
+        record[TOTALS + k], envs.totals[lane, k] = envs.totals[lane, k], 0.0
+    envs.elapsed[lane] = 0
+    for i in range(envs.begin.n_in):
+        envs.registers[i] = 0.0
+    _draw(envs.streams, lane, envs.registers[: envs.n_draws])
+    run(envs.begin, envs.registers)
+    _read(envs, envs.begin, lane)

@@ -1,0 +1,91 @@
+"""A tile of 32 float32 values as one LLVM vector, which each CPU splits into its own registers.
+
+Layers with 2 inputs or 1 output are too thin for BLAS, and their loops too short for the auto-vectoriser.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+WIDTH = 32
+_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+
+
+class Tile(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Tile")
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile_type: Tile) -> None:
+        super().__init__(manager, tile_type, _VECTOR)
+
+
+_TILE = Tile()
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
+
+
+def _lanes(indices: Any) -> Any:
+    indices = list(indices)
+    return ir.Constant(ir.VectorType(ir.IntType(32), len(indices)), indices)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """The tile at a flat offset of a contiguous float32 array."""
+    return _TILE(array, types.intp), lambda *call: call[1].load(_pointer(*call), align=4, typ=_VECTOR)
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, tile: Any) -> Any:
+    """Write a tile at a flat offset."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=4)
+
+    return types.none(array, types.intp, _TILE), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """One value in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        one = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(one, one, _lanes([0] * WIDTH))
+
+    return _TILE(types.float32), generate
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f32"), arguments)
+
+    return _TILE(_TILE, _TILE, _TILE), generate
+
+
+@intrinsic
+def total(_: Any, tile: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, width = arguments[0], WIDTH
+        while width > 1:
+            width //= 2
+            halves = (builder.shuffle_vector(vector, vector, _lanes(range(at, at + width))) for at in (0, width))
+            vector = builder.fadd(*halves)
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return types.float32(_TILE), generate

@@ -1,0 +1,58 @@
+"""The entry point: any number of rollouts and updates in one call."""
+
+import numpy as np
+
+from gym_lyapunov.symbolic.jit import inner, kernel
+from sb3_ext import aplr_rule
+from sb3_ext.compiled import plants, policy, update
+from sb3_ext.compiled.plants import Envs, restart_lane, step_lane
+from sb3_ext.compiled.policy import Buffer, Policy, act_inside, bootstrap_inside, estimate_inside
+from sb3_ext.compiled.update import Adam, Settings, update_inside
+
+USES = (*plants.USES, *policy.USES, plants.__name__, policy.__name__, update.__name__, aplr_rule.__name__)
+FINE, BAD_STEP, BAD_GRADIENT = range(3)
+
+
+@inner(forceinline=True)
+def _observe(envs: Envs, buffer: Buffer, step: int) -> None:
+    for lane in range(len(envs.obs)):
+        buffer.starts[step, lane] = envs.elapsed[lane] == 0
+        for i in range(envs.obs.shape[1]):
+            buffer.features[step, lane, i] = envs.obs[lane, i]
+
+
+@kernel(uses=USES, _nrt=False)
+def train(
+    policy: Policy,
+    buffer: Buffer,
+    adam: Adam,
+    settings: Settings,
+    envs: Envs,
+    discounts: tuple[float, float],
+    noise: np.ndarray,
+    rates: np.ndarray,
+    orders: np.ndarray,
+    stats: np.ndarray,
+) -> int:
+    """Take a rollout for each entry of `noise` and an update for each entry of `rates` and `orders`, in turn."""
+    steps, lanes = buffer.log_probs.shape
+    for iteration in range(max(len(noise), len(rates))):
+        if len(noise):
+            for step in range(steps):
+                _observe(envs, buffer, step)
+                act_inside(policy, buffer, step, noise[iteration, step])
+                envs.counts[1] += 1
+                for lane in range(lanes):
+                    rewards = buffer.rewards[step, lane]
+                    finite, ended, cut = step_lane(envs, lane, buffer.actions[step, lane], rewards)
+                    if not finite:
+                        return BAD_STEP
+                    if cut:
+                        bootstrap_inside(policy, envs.obs[lane], discounts[0], rewards)
+                    if ended:
+                        restart_lane(envs, lane)
+            _observe(envs, buffer, steps)
+            estimate_inside(policy, buffer, discounts[0], discounts[1])
+        if len(rates) and not update_inside(policy, buffer, adam, settings, rates[iteration], orders[iteration], stats):
+            return BAD_GRADIENT
+    return FINE

@@ -1,0 +1,117 @@
+"""Actor-critic policies with one critic for each objective. Stored models name these classes, so they stay put."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, MlpExtractor
+from stable_baselines3.common.type_aliases import Schedule
+from torch import nn
+
+MAX_CATEGORIES = 1024
+
+
+class OneHotIntegers(BaseFeaturesExtractor):
+    """One unit for each value of each entry of an integer Box, as grid worlds need."""
+
+    def __init__(self, observation_space: spaces.Box) -> None:
+        sizes = (observation_space.high.astype(np.int64) - observation_space.low + 1).reshape(-1)
+        super().__init__(observation_space, int(sizes.sum()))
+        self.offsets = np.cumsum(sizes) - sizes - observation_space.low.reshape(-1)
+
+    @staticmethod
+    def suits(space: spaces.Space[Any]) -> bool:
+        if not (isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.integer) and len(space.shape) == 1):
+            return False
+        return bool(np.sum(space.high.astype(float) - space.low + 1) <= MAX_CATEGORIES)
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        places = observations.long() + th.as_tensor(self.offsets, device=observations.device)
+        return th.zeros(len(places), self.features_dim, device=places.device).scatter_(1, places, 1.0)
+
+
+class _Towers(MlpExtractor):
+    """SB3's two MLPs, where the actor may read only the first features."""
+
+    def forward_actor(self, features: th.Tensor) -> th.Tensor:
+        return super().forward_actor(features[..., : self.actor_inputs])
+
+    def narrow_actor(self, inputs: int | None) -> None:
+        self.actor_inputs = inputs
+        if inputs is not None and len(self.policy_net):
+            self.policy_net[0] = nn.Linear(inputs, self.policy_net[0].out_features)  # type: ignore[arg-type]
+        elif inputs is not None:
+            self.latent_dim_pi = inputs
+
+
+class MultiCriticPolicy(ActorCriticPolicy):
+    """SB3's MlpPolicy, with three more keywords.
+
+    Args:
+        n_objectives: The outputs of the value network: one critic each, on shared hidden layers.
+        critic_activation_fn: The value network's activation, where it differs from the actor's.
+        actor_inputs: The actor reads only this many leading features, and the critics all of them.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        n_objectives: int = 1,
+        critic_activation_fn: type[nn.Module] | None = None,
+        actor_inputs: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.n_objectives, self.critic_activation_fn, self.actor_inputs = n_objectives, critic_activation_fn, actor_inputs
+        super().__init__(*args, **kwargs)
+
+    def _build_mlp_extractor(self) -> None:
+        self.mlp_extractor = towers = _Towers(self.features_dim, self.net_arch, self.activation_fn, self.device)
+        towers.narrow_actor(self.actor_inputs)
+        if self.critic_activation_fn is not None:
+            for place in range(1, len(towers.value_net), 2):
+                towers.value_net[place] = self.critic_activation_fn()
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        super()._build(lr_schedule)
+        if self.n_objectives > 1:
+            self.value_net = nn.Linear(self.mlp_extractor.latent_dim_vf, self.n_objectives)
+            if self.ortho_init:
+                self.init_weights(self.value_net)
+            self.optimizer = self.optimizer_class(self.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("n_objectives", "critic_activation_fn", "actor_inputs")}
+        return {**super()._get_constructor_parameters(), **own}
+
+
+class MultiCriticCnnPolicy(MultiCriticPolicy, ActorCriticCnnPolicy):
+    """The same for images."""
+
+
+class MultiCriticMultiInputPolicy(MultiCriticPolicy, MultiInputActorCriticPolicy):
+    """The same for Dict observations."""
+
+
+def critic_parameters(policy: ActorCriticPolicy) -> list[nn.Parameter]:
+    """The parameters that only the value loss reaches. A shared features extractor counts as the actor's."""
+    modules = [getattr(policy.mlp_extractor, "value_net", None), policy.value_net]
+    if not policy.share_features_extractor:
+        modules.append(policy.vf_features_extractor)
+    return [parameter for module in modules if module is not None for parameter in module.parameters()]
+
+
+def linear_layers(*modules: nn.Module) -> tuple[list[nn.Linear], list[str]] | None:
+    """The Linear layers of a plain MLP with the activation after each: "tanh", "relu" or "none". Otherwise None."""
+    layers: list[nn.Linear] = []
+    activations: list[str] = []
+    for module in (m for part in modules for m in (part if type(part) is nn.Sequential else [part])):
+        if type(module) is nn.Linear and module.bias is not None:
+            layers.append(module)
+            activations.append("none")
+        elif type(module) in (nn.Tanh, nn.ReLU) and activations[-1:] == ["none"]:
+            activations[-1] = type(module).__name__.lower()
+        else:
+            return None
+    return layers, activations
