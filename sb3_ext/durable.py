@@ -55,6 +55,11 @@ def save_atomically(model: BaseAlgorithm, path: Any, *exclude_include: Any) -> N
         BaseAlgorithm.save(model, file, *exclude_include)  # type: ignore[arg-type]
 
 
+def save(model: BaseAlgorithm, path: PathLike) -> None:
+    """Save any SB3 model atomically."""
+    model.save(zip_path(path)) if isinstance(model, Durable) else save_atomically(model, path)
+
+
 class Durable(BaseAlgorithm):
     """Atomic saves, a checkpoint on SIGINT and SIGTERM, and an exact resume.
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import softmax
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.errors import InputError, finite_array, number, require_known
@@ -13,16 +14,22 @@ from gym_lyapunov.rewards.objectives import ramp
 from sb3_ext.policies import MultiCriticPolicy, OneHotIntegers
 from sb3_ext.ppo import SharedPPO
 from sb3_ext.rollout import require_finite
-from sb3_ext.vector_rewards import SHAPED, UNSHAPED, objective_names, vectors_of, with_float_reward
+from sb3_ext.update import Rates
+from sb3_ext.vector_rewards import SHAPED, UNSHAPED, objective_names, record_objective, satisfaction_ends, vectors_of, with_float_reward
+
+DEFAULTS = {"n_steps": 1024, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.01}
+FIRST_RATE, LAST_RATE, HALVING_STEPS = 5e-4, 5e-5, 30_000
 
 
 class MaxMinPPO(SharedPPO):
     """Max-min learning on an env with an array reward or with `info["vector_reward"]`.
 
     The optimum is often a stochastic policy, so evaluate it with `deterministic=False` too. Other keywords are those
-    of `SharedPPO` and of SB3's PPO.
+    of `SharedPPO` and of SB3's PPO, some with the `DEFAULTS` of this module.
 
     Args:
+        learning_rate: The policy's. None lets it fall from 5e-4 towards 5e-5 with the steps taken, because at a
+            constant rate the policy keeps wandering about the balance between the objectives.
         rule: "return" weighs the objectives' advantages, and moves the weights by optimistic mirror descent on the
             undiscounted returns of whole episodes. "state" is Kang and Bien's eq. 7: each state follows its lowest
             critic. That forgets reward already collected, and so can miss the optimum.
@@ -40,20 +47,20 @@ class MaxMinPPO(SharedPPO):
         self,
         policy: Any,
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 3e-4,
+        learning_rate: float | Schedule | None = None,
         *,
         rule: Literal["return", "state"] = "return",
         satisfaction: Sequence[Mapping[str, float]] | None = None,
         weights: Sequence[float] | None = None,
-        weight_rate: float = 0.1,
-        optimism: float = 10.0,
+        weight_rate: float = 0.05,
+        optimism: float = 120.0,
         weight_floor: float = 0.02,
         **kwargs: Any,
     ) -> None:
         self.rule, self.satisfaction, self.weights = rule, satisfaction, weights
         self.weight_rate, self.optimism, self.weight_floor = weight_rate, optimism, weight_floor
         self.objectives: list[str] = []
-        super().__init__(policy, env, learning_rate, **{"n_steps": 1024, **kwargs})
+        super().__init__(policy, env, learning_rate, **{**DEFAULTS, **kwargs})  # type: ignore[arg-type]
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -68,7 +75,7 @@ class MaxMinPPO(SharedPPO):
         if not self.objectives:
             self._begin()
         self.reward_key = UNSHAPED if self.rule == "state" else SHAPED
-        self._good, self._bad = _ends(self.satisfaction, self.n_objectives)
+        self._good, self._bad = satisfaction_ends(self.satisfaction, self.n_objectives)
         super()._setup_model()
 
     def _begin(self) -> None:
@@ -95,6 +102,13 @@ class MaxMinPPO(SharedPPO):
             self._running = np.zeros((self.n_envs, self.n_objectives))
         self._running[self._last_episode_starts] = 0
         return result
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = FloatSchedule(FIRST_RATE if self.learning_rate is None else self.learning_rate)
+
+    def rates_at(self, steps: int) -> Rates:
+        rates, falling = super().rates_at(steps), max(LAST_RATE, FIRST_RATE / (1 + steps / HALVING_STEPS))
+        return rates._replace(policy=falling) if self.learning_rate is None else rates
 
     @property
     def reward_scale(self) -> np.ndarray:
@@ -148,19 +162,3 @@ class MaxMinPPO(SharedPPO):
             for group, value in zip(("return", "value_loss", "weight"), values, strict=True):
                 if np.isfinite(value):
                     record_objective(self.logger, f"objective_{group}/{name}", value)
-
-
-def record_objective(logger: Any, key: str, value: float) -> None:
-    """Log under a user's name. SB3's table refuses long keys that start alike, so those stay out of it."""
-    logger.record(key, float(value), exclude=("stdout", "log") if len(key.partition("/")[2]) > 30 else None)
-
-
-def _ends(satisfaction: Sequence[Mapping[str, float]] | None, size: int) -> tuple[np.ndarray, np.ndarray]:
-    if satisfaction is None:
-        return np.ones(size), np.zeros(size)
-    if len(satisfaction) != size or not all(isinstance(s, Mapping) and set(s) == {"good", "bad"} for s in satisfaction):
-        raise InputError(f'satisfaction needs {{"bad": ..., "good": ...}} for each of the {size} objectives')
-    good, bad = (np.array([number(end, item[end]) for item in satisfaction]) for end in ("good", "bad"))
-    if (good == bad).any():
-        raise InputError("in satisfaction, good and bad must differ")
-    return good, bad

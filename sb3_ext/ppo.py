@@ -20,7 +20,7 @@ from sb3_ext.durable import Durable, keywords_of
 from sb3_ext.policies import MultiCriticCnnPolicy, MultiCriticMultiInputPolicy, MultiCriticPolicy
 from sb3_ext.update import Rates, Statistics
 
-LOG_POINTS = 500
+LOG_POINTS = 200
 
 
 class SharedPPO(Durable, PPO):
@@ -112,14 +112,14 @@ class SharedPPO(Durable, PPO):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """As PPO's, but logs follow their update. `log_interval="auto"` writes them at most about 500 times."""
+        """As PPO's, but logs follow their update. `log_interval="auto"` writes them at most about 200 times."""
         name = tb_log_name or type(self).__name__
         total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, name, progress_bar)
         assert self.env is not None
         size = self.n_steps * self.n_envs
         remaining = -(-(total_timesteps - self.num_timesteps) // size)
         interval = max(1, remaining // LOG_POINTS) if log_interval == "auto" else log_interval or math.inf
-        iteration = 0
+        iteration, interval = 0, interval if self.logger.output_formats else math.inf
         with self._checkpoint_on_signals(), choose_trainer(self, callback) as self._trainer:
             callback.on_training_start(locals(), globals())
             while iteration < remaining and self._signal is None:

@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from gym_lyapunov.errors import InputError
+from gym_lyapunov.errors import InputError, number
 
 SHAPED, UNSHAPED = "vector_reward", "satisfaction_change"
 
@@ -92,3 +92,20 @@ def objective_names(env: VecEnv) -> list[str]:
     bare._seeds, bare._options = seeds, options
     names = bare.get_attr("objective_names", 0)[0] if bare.has_attr("objective_names") else []
     return list(names) if len(names) == size else [str(index) for index in range(size)]
+
+
+def record_objective(logger: Any, key: str, value: float) -> None:
+    """Log under a user's name. SB3's table refuses long keys that start alike, so those stay out of it."""
+    logger.record(key, float(value), exclude=("stdout", "log") if len(key.partition("/")[2]) > 30 else None)
+
+
+def satisfaction_ends(satisfaction: Sequence[Mapping[str, float]] | None, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (good, bad) returns of each objective. Without a `satisfaction` setting they are 1 and 0."""
+    if satisfaction is None:
+        return np.ones(size), np.zeros(size)
+    if len(satisfaction) != size or not all(isinstance(s, Mapping) and set(s) == {"good", "bad"} for s in satisfaction):
+        raise InputError(f'satisfaction needs {{"bad": ..., "good": ...}} for each of the {size} objectives')
+    good, bad = (np.array([number(end, item[end]) for item in satisfaction]) for end in ("good", "bad"))
+    if (good == bad).any():
+        raise InputError("in satisfaction, good and bad must differ")
+    return good, bad

@@ -1,5 +1,6 @@
 """Closed-loop simulation, in compiled batches."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,11 +56,17 @@ def repeat(step: Traced, points: np.ndarray, steps: int, recorded: int = 0) -> t
     Its last `recorded` outputs are kept for each step and not fed back; inputs beyond those fed back stay fixed.
     Gives the final points and that history.
     """
+    from joblib import cpu_count
+
     from gym_lyapunov.symbolic.machine import iterate
 
     points = np.array(points, dtype=np.float64, order="C")
     history = np.zeros((len(points), steps if recorded else 0, recorded))
-    iterate(step.tape, points, steps, step.n_out - recorded, history)
+    tape, carried = step.tape, step.n_out - recorded
+    threads = min(cpu_count(), max(1, len(points) // 16), max(1, len(points) * steps * len(tape.code) // 2_000_000))
+    with ThreadPoolExecutor(threads) as pool:  # the kernel releases the interpreter lock
+        shares = np.array_split(points, threads), np.array_split(history, threads)
+        list(pool.map(lambda part, record: iterate(tape, part, steps, carried, record), *shares))
     return points, history
 
 

@@ -81,7 +81,7 @@ class EnvModel:
     @cached_property
     def digest(self) -> str:
         """Identifies all that the env computes: starts, physics, observation and reward."""
-        return digest([self.begin.tape.listed(), self.advance.tape.listed()])
+        return digest([self.begin.tape.digest(), self.advance.tape.digest()])
 
     @cached_property
     def wiring(self) -> dict[str, Any]:

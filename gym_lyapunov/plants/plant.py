@@ -95,7 +95,15 @@ class Plant:
     @cached_property
     def digest(self) -> str:
         """Identifies the sampled physics and the limits, whatever file or function they came from."""
-        return digest([self.dt, self.step.tape.listed(), self.state_limits.tolist(), self.input_limits.tolist()])
+        return digest([self.dt, self.step.tape.digest(), self.state_limits.tolist(), self.input_limits.tolist()])
+
+    @cached_property
+    def rates(self) -> dict[str, str]:
+        """For each state whose time derivative is simply another state, that state."""
+        physics, names = self._physics(()), list(self.states)
+        points = np.random.default_rng(0).uniform(0.1, 1, (3, physics.n_in))
+        same = (physics(points)[:, :, None] == points[:, None, : self.n_states]).all(axis=0)
+        return {} if self.method == "discrete" else {names[i]: names[j] for i, j in np.argwhere(same) if i != j}
 
     def varying(self, names: Sequence[str]) -> Traced:
         """`(x, u, p) -> next state`, where p holds the named parameters."""

@@ -10,6 +10,18 @@ from gym_lyapunov.symbolic.tape import Op, Tape
 LANES = 128
 
 
+@inner(forceinline=True, fastmath={"contract"})
+def _tanh(x: float) -> float:
+    """tanh to about 1e-15, in arithmetic that vectorises: sinh and cosh of x / 64 by their series, doubled six times."""
+    y = (-20.0 if x < -20.0 else 20.0 if x > 20.0 else x) / 64
+    s = y * y
+    sinh = y * (1 + s * (1 / 6 + s * (1 / 120 + s * (1 / 5040 + s * (1 / 362880 + s * (1 / 39916800))))))
+    cosh = 1 + s * (1 / 2 + s * (1 / 24 + s * (1 / 720 + s * (1 / 40320 + s * (1 / 3628800 + s * (1 / 479001600))))))
+    for _ in range(6):
+        sinh, cosh = 2 * sinh * cosh, sinh * sinh + cosh * cosh
+    return sinh / cosh
+
+
 @inner(forceinline=True)
 def _common(op: int, a: float, b: float, c: float) -> float:
     if op == Op.SCALE:
@@ -31,9 +43,9 @@ def _common(op: int, a: float, b: float, c: float) -> float:
     if op == Op.SQ:
         return a * a
     if op == Op.FMIN:
-        return b if b < a or a != a else a
+        return np.fmin(a, b)
     if op == Op.FMAX:
-        return b if b > a or a != a else a
+        return np.fmax(a, b)
     if op == Op.FABS:
         return abs(a)
     if op == Op.LT:
@@ -50,6 +62,8 @@ def _common(op: int, a: float, b: float, c: float) -> float:
         return 1.0 if (a != 0) | (b != 0) else 0.0
     if op == Op.IF_ELSE_ZERO:
         return b if a != 0 else 0.0
+    if op == Op.TANH:
+        return _tanh(a)
     return _library(op, a, b)
 
 
@@ -59,8 +73,6 @@ def _library(op: int, a: float, b: float) -> float:
         return math.sin(a)
     if op == Op.COS:
         return math.cos(a)
-    if op == Op.TANH:
-        return math.tanh(a)
     if op == Op.EXP:
         return math.exp(a)
     if op == Op.LOG:
@@ -110,60 +122,61 @@ def _library(op: int, a: float, b: float) -> float:
     return math.copysign(a, b)
 
 
+@inner(forceinline=True)
+def _sweep(op: int, tape: Tape, start: int, end: int, registers: np.ndarray) -> None:
+    """One run of instructions. Where `op` is a constant, the loops lose their branches."""
+    code = tape.code
+    for k in range(start, end):
+        if registers.ndim == 1:
+            registers[code[k, 1]] = _common(op, registers[code[k, 2]], registers[code[k, 3]], tape.constants[k])
+        else:
+            result, a, b, c = registers[code[k, 1]], registers[code[k, 2]], registers[code[k, 3]], tape.constants[k]
+            for lane in range(len(result)):
+                result[lane] = _common(op, a[lane], b[lane], c)
+
+
 @inner()
 def run(tape: Tape, registers: np.ndarray) -> None:
-    """Run the tape on one point. The caller fills the first `n_in` registers and reads `tape.outputs`."""
-    code, constants = tape.code, tape.constants
-    for k in range(len(code)):
-        registers[code[k, 1]] = _common(code[k, 0], registers[code[k, 2]], registers[code[k, 3]], constants[k])
-
-
-@inner(forceinline=True)
-def _sweep(op: int, result: np.ndarray, a: np.ndarray, b: np.ndarray, c: float) -> None:
-    for lane in range(len(result)):
-        result[lane] = _common(op, a[lane], b[lane], c)
-
-
-@inner()
-def _run_lanes(tape: Tape, registers: np.ndarray) -> None:
-    """Run the tape on every column. With the operation fixed in each branch, its loop becomes vector code."""
-    for k in range(len(tape.code)):
-        op, c = tape.code[k, 0], tape.constants[k]
-        result, a, b = registers[tape.code[k, 1]], registers[tape.code[k, 2]], registers[tape.code[k, 3]]
+    """Run the tape on one point, or on each column. The caller fills the first registers and reads `tape.outputs`."""
+    for i in range(len(tape.runs) - 1):
+        start, end = tape.runs[i], tape.runs[i + 1]
+        op = tape.code[start, 0]
         if op == Op.ADD_SCALED:
-            _sweep(Op.ADD_SCALED.value, result, a, b, c)
+            _sweep(Op.ADD_SCALED.value, tape, start, end, registers)
         elif op == Op.SCALE:
-            _sweep(Op.SCALE.value, result, a, b, c)
+            _sweep(Op.SCALE.value, tape, start, end, registers)
         elif op == Op.SHIFT:
-            _sweep(Op.SHIFT.value, result, a, b, c)
+            _sweep(Op.SHIFT.value, tape, start, end, registers)
         elif op == Op.ADD:
-            _sweep(Op.ADD.value, result, a, b, c)
+            _sweep(Op.ADD.value, tape, start, end, registers)
         elif op == Op.SUB:
-            _sweep(Op.SUB.value, result, a, b, c)
+            _sweep(Op.SUB.value, tape, start, end, registers)
         elif op == Op.MUL:
-            _sweep(Op.MUL.value, result, a, b, c)
+            _sweep(Op.MUL.value, tape, start, end, registers)
         elif op == Op.DIV:
-            _sweep(Op.DIV.value, result, a, b, c)
+            _sweep(Op.DIV.value, tape, start, end, registers)
         elif op == Op.CONST:
-            _sweep(Op.CONST.value, result, a, b, c)
+            _sweep(Op.CONST.value, tape, start, end, registers)
         elif op == Op.SQ:
-            _sweep(Op.SQ.value, result, a, b, c)
+            _sweep(Op.SQ.value, tape, start, end, registers)
         elif op == Op.FMIN:
-            _sweep(Op.FMIN.value, result, a, b, c)
+            _sweep(Op.FMIN.value, tape, start, end, registers)
         elif op == Op.FMAX:
-            _sweep(Op.FMAX.value, result, a, b, c)
+            _sweep(Op.FMAX.value, tape, start, end, registers)
         elif op == Op.FABS:
-            _sweep(Op.FABS.value, result, a, b, c)
+            _sweep(Op.FABS.value, tape, start, end, registers)
         elif op == Op.LT:
-            _sweep(Op.LT.value, result, a, b, c)
+            _sweep(Op.LT.value, tape, start, end, registers)
         elif op == Op.LE:
-            _sweep(Op.LE.value, result, a, b, c)
+            _sweep(Op.LE.value, tape, start, end, registers)
         elif op == Op.NOT:
-            _sweep(Op.NOT.value, result, a, b, c)
+            _sweep(Op.NOT.value, tape, start, end, registers)
         elif op == Op.IF_ELSE_ZERO:
-            _sweep(Op.IF_ELSE_ZERO.value, result, a, b, c)
+            _sweep(Op.IF_ELSE_ZERO.value, tape, start, end, registers)
+        elif op == Op.TANH:
+            _sweep(Op.TANH.value, tape, start, end, registers)
         else:
-            _sweep(op, result, a, b, c)
+            _sweep(np.int64(op), tape, start, end, registers)
 
 
 @kernel(uses=(Tape.__module__,))
@@ -184,7 +197,7 @@ def iterate(tape: Tape, points: np.ndarray, steps: int, carried: int, history: n
             if lanes == 1:
                 run(tape, registers.reshape(-1))
             else:
-                _run_lanes(tape, registers)
+                run(tape, registers)
             if history.shape[1]:
                 for i in range(width):
                     for lane in range(lanes):

@@ -1,6 +1,9 @@
 """A traced function as plain arrays: the form that the kernels, the verifier and the C export read."""
 
 from enum import IntEnum
+from hashlib import sha256
+from heapq import heappush
+from operator import itemgetter
 from typing import NamedTuple
 
 import casadi as ca
@@ -72,6 +75,7 @@ class Tape(NamedTuple):
 
     code: np.ndarray  # (instructions, 4) uint32: op, result, a, b; the result differs from both operands
     constants: np.ndarray  # (instructions,) float64
+    runs: np.ndarray  # (runs + 1,) uint32: where each run of instructions with the same operation starts
     outputs: np.ndarray  # (n_out,) uint32: the registers that hold the result
     n_in: int
     n_registers: int
@@ -82,9 +86,13 @@ class Tape(NamedTuple):
         nodes, outputs = _single_assignment(function)
         return _allocate(nodes, outputs, function.nnz_in(0))
 
-    def listed(self) -> list[list[float]]:
-        """The program as plain lists."""
-        return [self.code.tolist(), self.constants.tolist(), self.outputs.tolist()]
+    def digest(self) -> str:
+        """Identifies the expressions, whatever their order on the tape and their registers."""
+        held = [f"input {i}" for i in range(self.n_registers)]
+        for (op, result, a, b), constant in zip(self.code.tolist(), self.constants.tolist(), strict=True):
+            operands = "" if op == Op.CONST else f"{held[a]} {held[b]}"
+            held[result] = sha256(f"{Op(op).name} {constant.hex()} {operands}".encode()).hexdigest()
+        return sha256(" ".join(held[register] for register in self.outputs).encode()).hexdigest()
 
 
 def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:
@@ -124,29 +132,53 @@ def _folded(op: Op, a: int, b: int, nodes: list[_Node]) -> _Node:
     return op, a, b, 0.0
 
 
-def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
-    """Drop unused nodes and share registers, so that a batch of lanes stays in the cache."""
-    last_use = dict.fromkeys([*range(n_in), *outputs], len(nodes))
+def _schedule(nodes: list[_Node], outputs: list[int], n_in: int) -> list[int]:
+    """The nodes that the outputs need, ordered into long runs of one operation, which an interpreter dispatches once."""
+    users: dict[int, list[int]] = {node: [] for node in outputs}
+    waiting: dict[int, int] = {}
+    ready: dict[Op, list[int]] = {op: [] for op in Op}
     for index in range(len(nodes) - 1, n_in - 1, -1):
-        if index in last_use:
-            for operand in nodes[index][1:3]:
-                last_use.setdefault(operand, index)
+        if index in users:
+            operands = {operand for operand in nodes[index][1:3] if operand >= n_in}
+            for operand in operands:
+                users.setdefault(operand, []).append(index)
+            waiting[index] = len(operands)
+            if not operands:
+                heappush(ready[nodes[index][0]], index)
+    order: list[int] = []
+    while queue := min(filter(None, ready.values()), key=itemgetter(0), default=None):
+        while queue:
+            wave = sorted(queue)  # independent nodes side by side, so that the processor can overlap them
+            queue.clear()
+            order += wave
+            for user in (user for index in wave for user in users[index]):
+                waiting[user] -= 1
+                if not waiting[user]:
+                    heappush(ready[nodes[user][0]], user)
+    return order
+
+
+def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
+    """Share registers between values, so that a batch of lanes stays in the cache."""
+    order = _schedule(nodes, outputs, n_in)
+    last_use = {operand: index for index in order for operand in nodes[index][1:3]}
+    last_use |= dict.fromkeys([-1, *range(n_in), *outputs], -1)
     register = {-1: 0} | {i: i for i in range(n_in)}
     free: list[int] = []
-    code, constants, size = [], [], max(n_in, 1)
-    for index, (op, a, b, constant) in enumerate(nodes):
-        if index < n_in or index not in last_use:
-            continue
+    rows, size = [], max(n_in, 1)
+    for index in order:
+        op, a, b, _ = nodes[index]
         if not free:
             free.append(size)
             size += 1
         register[index] = free.pop()
-        code.append((op, register[index], register[a], register[b]))
-        constants.append(constant)
-        free.extend(register[operand] for operand in {a, b} if operand >= 0 and last_use[operand] == index)
+        rows.append((op, register[index], register[a], register[b]))
+        free.extend(register[operand] for operand in sorted({a, b}) if last_use[operand] == index)
+    code = np.array(rows, dtype=np.uint32).reshape(-1, 4)
     return Tape(
-        np.array(code, dtype=np.uint32).reshape(-1, 4),
-        np.array(constants, dtype=np.float64),
+        code,
+        np.array([nodes[index][3] for index in order], dtype=np.float64),
+        np.flatnonzero(np.diff(code[:, 0].astype(np.int64), prepend=-1, append=-2)).astype(np.uint32),
         np.array([register[node] for node in outputs], dtype=np.uint32),
         n_in,
         size,

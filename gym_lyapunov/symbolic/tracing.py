@@ -23,6 +23,7 @@ class Traced:
         self.layout = dict(layout)
         self.n_in: int = function.nnz_in(0)
         self.n_out: int = function.nnz_out(0)
+        self._jacobians: dict[int, Traced] = {}
         self._local = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,14 +62,15 @@ class Traced:
         flat = self(*arguments)
         return {name: flat[..., place] for name, place in self.layout.items()}
 
-    def jacobian(self, *arguments: Any) -> np.ndarray:
-        """The exact Jacobian at one point, of shape (n_out, n_in)."""
-        return np.array(self._jacobian(np.concatenate(arguments)))
-
-    @cached_property
-    def _jacobian(self) -> ca.Function:
-        point = ca.SX.sym("point", self.n_in)
-        return ca.Function("jacobian", [point], [ca.jacobian(self.function(point), point)])
+    def jacobian(self, *arguments: Any, columns: int | None = None) -> np.ndarray:
+        """The exact Jacobian, of shape (..., n_out, columns), by the first `columns` inputs or by all."""
+        columns = self.n_in if columns is None else columns
+        if columns not in self._jacobians:
+            point = ca.SX.sym("point", self.n_in)
+            rows = ca.densify(ca.vec(ca.jacobian(self.function(point), point[:columns]).T))
+            self._jacobians[columns] = Traced(ca.Function("jacobian", [point], [rows]), {})
+        flat = self._jacobians[columns](*arguments)
+        return flat.reshape(*flat.shape[:-1], self.n_out, columns)
 
     @cached_property
     def tape(self) -> Tape:

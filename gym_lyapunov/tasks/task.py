@@ -77,6 +77,12 @@ class Task(Strict):
     def steps(self) -> int:
         return round(self.horizon / self.plant.dt)
 
+    @property
+    def working_steps(self) -> int:
+        """The part of the horizon that tuning and training simulate: enough to see every settle objective through."""
+        deadlines = [objective.bad for objective in self.objectives.values() if objective.kind == "settle"]
+        return min(self.steps, max(30, round(3 * max(deadlines) / self.plant.dt))) if deadlines else self.steps
+
     @cached_property
     def rest(self) -> Rest:
         """The nominal plant's rest point at the target."""

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.symbolic.jit import inner
-from sb3_ext.compiled.tiles import WIDTH, load, multiply_add, splat, store, total
+from sb3_ext.compiled.tiles import WIDTH, load, multiply, multiply_add, splat, store, total
 
 _BLAS_FROM = 16  # a layer with at least this many inputs and outputs goes to BLAS
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO, _HALF, _ONE = np.float32([0, 0.5, 1])
 
 # The rational approximation of tanh that Eigen uses for float32, good to a few units in the last place.
 _TANH_LIMIT = np.float32(7.90531110763549805)
@@ -44,7 +44,7 @@ def make_net(sizes: list[int], relu: bool, offset: int, samples: int) -> Net:
     for n_in, n_out in zip(sizes[:-1], sizes[1:], strict=True):
         table.append((n_in, n_out, offset, row))
         offset, row = offset + (n_in + 1) * n_out, row + n_in
-    width = min(-(-samples // WIDTH) * WIDTH, 128)
+    width = min(-(-samples // WIDTH) * WIDTH, 256)
     scratch = np.zeros(max(n_in * n_out for n_in, n_out, _, _ in table), dtype=np.float32)
     space = aligned(sum(sizes), width), aligned(sum(sizes), width), np.zeros(sum(sizes), dtype=np.float32)
     return Net(np.array(table, dtype=np.int64), relu, *space, scratch)
@@ -54,7 +54,7 @@ def make_net(sizes: list[int], relu: bool, offset: int, samples: int) -> Net:
 def _activate(values: np.ndarray, relu: bool) -> None:
     if relu:
         for i in range(len(values)):
-            values[i] = _ZERO if values[i] < _ZERO else values[i]
+            values[i] = _HALF * (values[i] + abs(values[i]))  # a comparison would become a slow masked store
         return
     for i in range(len(values)):
         x = _TANH_LIMIT if values[i] > _TANH_LIMIT else values[i]
@@ -68,7 +68,7 @@ def _activate(values: np.ndarray, relu: bool) -> None:
 def _through_activation(slopes: np.ndarray, values: np.ndarray, relu: bool) -> None:
     if relu:
         for i in range(len(slopes)):
-            slopes[i] = slopes[i] if values[i] > _ZERO else _ZERO
+            slopes[i] *= np.float32(values[i] > _ZERO)
     else:
         for i in range(len(slopes)):
             slopes[i] *= _ONE - values[i] * values[i]
@@ -122,12 +122,7 @@ def forward(net: Net, params: np.ndarray) -> None:
                 for at in range(j * width, (j + 1) * width, WIDTH):
                     store(y, at, multiply_add(splat(bias[j]), splat(_ONE), load(y, at)))
         else:
-            for at in range(0, width, WIDTH):
-                for j in range(n_out):
-                    tile = splat(bias[j])
-                    for i in range(n_in):
-                        tile = multiply_add(splat(weights[j, i]), load(x, i * width + at), tile)
-                    store(y, j * width + at, tile)
+            _thin_product(weights, x, bias, y)
         if layer < len(net.layers) - 1:
             _activate(y.reshape(n_out * width), net.relu)
 
@@ -141,11 +136,7 @@ def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
         x, dx = net.units[row : row + n_in], net.slopes[row : row + n_in]
         dy, size = net.slopes[row + n_in : row + n_in + n_out], n_in * n_out
         weights, by_weight, by_bias = params[offset : offset + size].reshape(n_out, n_in), gradient[offset:], gradient[offset + size :]
-        for j in range(n_out):
-            tile = load(dy, j * width)
-            for at in range(WIDTH, width, WIDTH):
-                tile = multiply_add(load(dy, j * width + at), splat(_ONE), tile)
-            by_bias[j] += total(tile)
+        _sum_rows(dy, by_bias)
         if min(n_in, n_out) >= _BLAS_FROM:
             _blas(dy, x.T, net.scratch[:size].reshape(n_out, n_in))
             for i in range(size):
@@ -153,23 +144,57 @@ def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
             if layer:
                 _blas(weights.T, dy, dx)
         else:
-            _thin_weight_slopes(x, dy, by_weight[:size].reshape(n_out, n_in))
-            for at in range(0, width if layer else 0, WIDTH):
-                for i in range(n_in):
-                    tile = splat(_ZERO)
-                    for j in range(n_out):
-                        tile = multiply_add(splat(weights[j, i]), load(dy, j * width + at), tile)
-                    store(dx, i * width + at, tile)
+            slopes = by_weight[:size].reshape(n_out, n_in)
+            if n_in < n_out:
+                _thin_weight_slopes(x, dy, slopes.T)
+            else:
+                _thin_weight_slopes(dy, x, slopes)
+            if layer:
+                _thin_product(weights.T, dy, params[:0], dx)
         if layer:
             _through_activation(dx.reshape(n_in * width), x.reshape(n_in * width), net.relu)
 
 
 @inner(forceinline=True)
-def _thin_weight_slopes(x: np.ndarray, dy: np.ndarray, result: np.ndarray) -> None:
-    width = x.shape[1]
+def _sum_rows(dy: np.ndarray, result: np.ndarray) -> None:
+    width = dy.shape[1]
     for j in range(len(dy)):
-        for i in range(len(x)):
-            tile = multiply_add(load(dy, j * width), load(x, i * width), splat(_ZERO))
+        tile = load(dy, j * width)
+        for at in range(WIDTH, width, WIDTH):
+            tile = multiply_add(load(dy, j * width + at), splat(_ONE), tile)
+        result[j] += total(tile)
+
+
+@inner(forceinline=True)
+def _thin_weight_slopes(few: np.ndarray, many: np.ndarray, result: np.ndarray) -> None:
+    """result += few @ many.T"""
+    width = few.shape[1]
+    for j in range(len(few)):
+        first = load(few, j * width)
+        if width == WIDTH:  # the paper's minibatch, with no inner loop to set up
+            for i in range(len(many)):
+                result[j, i] += total(multiply(first, load(many, i * WIDTH)))
+            continue
+        for i in range(len(many)):
+            tile = multiply(first, load(many, i * width))
             for at in range(WIDTH, width, WIDTH):
-                tile = multiply_add(load(dy, j * width + at), load(x, i * width + at), tile)
+                tile = multiply_add(load(few, j * width + at), load(many, i * width + at), tile)
             result[j, i] += total(tile)
+
+
+@inner(forceinline=True)
+def _thin_product(weights: np.ndarray, source: np.ndarray, bias: np.ndarray, result: np.ndarray) -> None:
+    """result = weights @ source + bias, where the bias may be empty. One or two source rows stay in registers."""
+    width = source.shape[1]
+    for at in range(0, width, WIDTH):
+        if len(source) <= 2:
+            first, last = load(source, at), load(source, (len(source) - 1) * width + at)
+            for j in range(len(result)):
+                tile = multiply_add(splat(weights[j, 0]), first, splat(bias[j] if len(bias) else _ZERO))
+                store(result, j * width + at, multiply_add(splat(weights[j, 1]), last, tile) if len(source) == 2 else tile)
+            continue
+        for j in range(len(result)):
+            tile = splat(bias[j] if len(bias) else _ZERO)
+            for i in range(len(source)):
+                tile = multiply_add(splat(weights[j, i]), load(source, i * width + at), tile)
+            store(result, j * width + at, tile)

@@ -46,7 +46,7 @@ def _read(envs: Envs, tape: Tape, lane: int) -> None:
         envs.obs[lane, i] = envs.registers[tape.outputs[size + i]]
 
 
-@inner()
+@inner(forceinline=True)
 def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) -> tuple[bool, bool, bool]:
     """Advance one lane, and write its rewards. Gives (all finite, ended, cut by the time limit)."""
     size, probe = envs.memory.shape[1], 0.0

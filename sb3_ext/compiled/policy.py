@@ -65,7 +65,7 @@ def _sample(policy: Policy, outputs: np.ndarray, noise: np.ndarray, action: np.n
     return log_prob
 
 
-@inner()
+@inner(forceinline=True)
 def act_inside(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> None:
     """Fill one step's actions and log densities from its features."""
     actor, features = policy.actor, buffer.features[step]

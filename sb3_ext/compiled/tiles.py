@@ -66,6 +66,12 @@ def splat(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def multiply(_: Any, a: Any, b: Any) -> Any:
+    """a * b."""
+    return _TILE(_TILE, _TILE), lambda context, builder, signature, arguments: builder.fmul(*arguments)
+
+
+@intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c."""
 

@@ -38,7 +38,7 @@ class Adam(NamedTuple):
     counts: np.ndarray  # int64: Adam steps, then epochs begun
 
 
-@inner()
+@inner(forceinline=True)
 def _actor_slopes(
     policy: Policy, buffer: Buffer, rows: np.ndarray, terms: tuple[float, ...], gradient: np.ndarray, stats: np.ndarray
 ) -> None:
@@ -90,7 +90,7 @@ def _actor_slopes(
             slopes[j, lane] = 0
 
 
-@inner()
+@inner(forceinline=True)
 def _critic_slopes(
     policy: Policy, buffer: Buffer, rows: np.ndarray, share: float, vf_coef: float, clip: float, stats: np.ndarray
 ) -> None:

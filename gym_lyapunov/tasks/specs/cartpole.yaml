@@ -6,7 +6,7 @@ plant:
   states: {angle: [-90 deg, 90 deg], rate: [-5, 5]}
   inputs: {force: [-850, 850]}
 start: {angle: [-60 deg, 60 deg]}
-horizon: 120
+horizon: 10
 objectives:
   upright: {settle: angle, band: 0.1, good: 0.3, bad: 1}
 learner:

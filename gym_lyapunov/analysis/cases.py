@@ -1,0 +1,55 @@
+"""The starts and parameters on which controllers are tuned, and those on which they are finally scored."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import qmc
+
+from gym_lyapunov.tasks import Task
+
+FRESH = 256
+
+
+class Cases(NamedTuple):
+    """Rows of (start state, uncertain parameters), and the box of the task that each came from."""
+
+    values: np.ndarray
+    box: np.ndarray
+
+    def rows(self, indices: np.ndarray) -> "Cases":
+        return Cases(self.values[indices], self.box[indices])
+
+    def joined(self, other: "Cases") -> "Cases":
+        return Cases(np.vstack([self.values, other.values]), np.r_[self.box, other.box])
+
+
+def tuning_cases(task: Task, seed: int = 0) -> Cases:
+    """Up to 16 corners of each box, and 8 points inside it."""
+    return _cases(task, 16, 8, np.random.default_rng([seed, 0]))
+
+
+def checking_cases(task: Task, seed: int = 0) -> Cases:
+    """As many as the final cases, but other points. A search checks its best on these, and adopts those that it fails."""
+    return _cases(task, 1024, FRESH, np.random.default_rng([seed, 4]))
+
+
+def final_cases(task: Task, seed: int = 0) -> Cases:
+    """Up to 1,024 corners of each box, and 256 points inside it that no tuning saw."""
+    return _cases(task, 1024, FRESH, np.random.default_rng([seed, 1]))
+
+
+def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> Cases:
+    groups = []
+    for low, high in task.boxes:
+        free = np.flatnonzero(high > low)
+        shares = np.zeros((1, 0))
+        if len(free):
+            sobol = qmc.Sobol(len(free), rng=rng)
+            few = 2 ** len(free) <= corners
+            ends = np.array(list(itertools.product([0, 1], repeat=len(free)))) if few else sobol.random(corners).round()
+            shares = np.vstack([ends, sobol.reset().random(inside)])
+        values = np.tile(low, (len(shares), 1))
+        values[:, free] = np.where(shares == 1, high[free], low[free] + shares * (high - low)[free])
+        groups.append(values)
+    return Cases(np.vstack(groups), np.repeat(np.arange(len(groups)), list(map(len, groups))))

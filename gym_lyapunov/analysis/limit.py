@@ -1,0 +1,132 @@
+"""How well any controller could do, estimated by trajectory optimisation.
+
+For a level of satisfaction, each objective becomes a constraint on one open-loop trajectory; bisection finds the
+highest level that IPOPT can meet. The search is local and knows the start and the parameters, so it is an estimate:
+a better trajectory may exist, and no one feedback law need reach it from every start.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gym_lyapunov.analysis.scoring import Score
+from gym_lyapunov.analysis.simulation import simulate
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.rewards import Objective
+from gym_lyapunov.tasks import Task
+
+_KNOTS, _BISECTIONS, _MOST_CASES = 200, 6, 3
+_IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 120, "tol": 1e-5, "mu_strategy": "adaptive"}
+
+
+class _Problem:
+    """Multiple shooting in scaled units. It minimises the largest excess over the objectives' bounds."""
+
+    def __init__(self, task: Task, objectives: list[Objective], case: np.ndarray) -> None:
+        plant, n = task.plant, task.plant.n_states
+        deadlines = [item.bad for item in objectives if item.kind == "settle"]
+        self.steps = min(task.steps, max(10, round(1.5 * max(deadlines) / plant.dt))) if deadlines else task.steps
+        self.hold = -(-self.steps // _KNOTS)
+        self.knots, self.period = -(-self.steps // self.hold), self.hold * plant.dt
+        self.task, self.objectives = task, objectives
+        self.rest, self.scale = np.concatenate(task.rest), np.r_[task.scaling.x, task.scaling.u]
+
+        point = ca.SX.sym("point", len(self.scale))
+        x, u = ca.vertsplit(point * self.scale + self.rest, [0, n, len(self.scale)])
+        for _ in range(self.hold):
+            x = task.step.function(ca.vertcat(x, u, case[n:]))
+        advance = ca.Function("advance", [point], [(x - task.rest.x) / task.scaling.x])
+
+        path, excess = ca.MX.sym("path", len(self.scale), self.knots + 1), ca.MX.sym("excess")
+        gaps = ca.vec(advance.map(self.knots)(path[:, :-1]) - path[:n, 1:])
+        rows = [self._row(item, path, case[:n]) for item in objectives]
+        self._sizes = [row.numel() for row in rows]
+        problem = {
+            "x": ca.vertcat(ca.vec(path), excess),
+            "f": excess + 1e-4 * ca.sumsqr(path) / self.knots,
+            "g": ca.vertcat(gaps, *(row - excess for row in rows)),
+        }
+        self._solver = ca.nlpsol("limit", "ipopt", problem, {"ipopt": _IPOPT, "print_time": False, "show_eval_warnings": False})
+        limits = (np.hstack([plant.state_limits, plant.input_limits]) - self.rest) / self.scale
+        bounds = np.repeat(limits[:, None], self.knots + 1, axis=1)
+        bounds[:, 0, :n] = (case[:n] - task.rest.x) / task.scaling.x
+        self._bounds = {"lbx": np.r_[bounds[0].ravel(), -0.02], "ubx": np.r_[bounds[1].ravel(), np.inf]}
+        self._n_gaps = gaps.numel()
+
+    def _row(self, item: Objective, path: Any, start: np.ndarray) -> Any:
+        """What must stay below the objective's bound, in units of its band or its `bad`."""
+        place = [*self.task.plant.states, *self.task.plant.inputs].index(item.signal)
+        state = place < len(start)
+        error = (path[place, :] if state else path[place, :-1]).T * self.scale[place] / (item.band or item.bad)
+        if item.kind == "rms":
+            return ca.sqrt(ca.sumsqr(error) * self.hold / self.task.steps + 1e-12)
+        if item.kind == "overshoot" and state and start[place] != self.rest[place]:
+            return -np.sign(start[place] - self.rest[place]) * error
+        if item.kind == "overshoot" and not state:  # an input picks its own side, so this leaves it free
+            return 0 * error
+        error = ca.diff(error) / self.period if item.kind == "rate" else error
+        return ca.vertcat(error, -error)
+
+    def solve(self, level: float, guess: np.ndarray) -> np.ndarray | None:
+        """A trajectory that satisfies every objective to `level`, if one is found."""
+        upper = [np.zeros(self._n_gaps)]
+        for item, size in zip(self.objectives, self._sizes, strict=True):
+            bound = item.bad - level * (item.bad - item.good)
+            due = np.arange(size) % max(size // 2, 1) >= min(int(bound / self.period + 1e-9), size // 2 - 1)
+            upper.append(np.where(due, 1.0, np.inf) if item.band else np.full(size, bound / item.bad))
+        limits = np.concatenate(upper)
+        lower = np.r_[np.zeros(self._n_gaps), np.full(sum(self._sizes), -np.inf)]
+        result = self._solver(x0=guess, lbg=lower, ubg=limits, **self._bounds)
+        found, values = result["x"].full().ravel(), result["g"].full().ravel()
+        met = np.abs(values[: self._n_gaps]).max() < 1e-5 and (values + found[-1] - limits)[self._n_gaps :].max() < 1e-4
+        return found if met else None
+
+    def straight(self) -> np.ndarray:
+        first = np.r_[self._bounds["lbx"][: self.task.plant.n_states], np.zeros(self.task.plant.n_inputs)]
+        return np.r_[np.outer(np.linspace(1, -1, self.knots + 1).clip(0), first).ravel(), 1.0]
+
+    def guess(self, controller: Controller, case: np.ndarray) -> np.ndarray:
+        task, n = self.task, self.task.plant.n_states
+        plant = task.plant.with_params(**dict(zip(task.uncertain, case[n:].tolist(), strict=True)))
+        run = simulate(plant, controller, case[:n], (self.knots + 1) * self.period)
+        path = (np.hstack([run.x[:-1], run.u])[:: self.hold] - self.rest) / self.scale
+        return np.r_[np.clip(np.nan_to_num(path), -10, 10).ravel(), 1.0]
+
+
+def estimate_limit(task: Task, controller: Controller, score: Score) -> dict[str, Any]:
+    """The best reachable smallest satisfaction, from the starts that are hardest for this controller."""
+    order = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
+    groups: dict[tuple[int, tuple[float, ...]], list[str]] = {}
+    for name in order:
+        box = int(task.judged[:, list(task.objectives).index(name)].argmax())
+        groups[box, tuple(score.hardest[name])] = [n for n, judged in zip(task.objectives, task.judged[box], strict=True) if judged]
+    rows = []
+    for (_, case), names in list(groups.items())[:_MOST_CASES]:
+        reached = min(score.satisfaction[name] for name in names)
+        level = _highest(task, {name: task.objectives[name] for name in names}, np.array(case), controller, reached)
+        rows.append({"case": list(case), "objectives": names, "min_satisfaction": level})
+    return {"min_satisfaction": min(row["min_satisfaction"] for row in rows), "cases": rows, "local_estimate": True}  # type: ignore[type-var]
+
+
+def _highest(task: Task, objectives: Mapping[str, Objective], case: np.ndarray, controller: Controller, low: float) -> float:
+    if low >= 1:
+        return 1.0
+    problem = _Problem(task, list(objectives.values()), case)
+    guess, high = problem.guess(controller, case), 1.0
+    if low == 0:  # a controller that fails is a poor guide, so also try a straight path to the target
+        straight = problem.straight()
+        first = next((found for start in (guess, straight) if (found := problem.solve(0.0, start)) is not None), None)
+        if first is None:
+            return 0.0
+        guess = first
+    for attempt in range(_BISECTIONS + 1):
+        level = (low + high) / 2 if attempt else 1.0
+        if (found := problem.solve(level, guess)) is None:
+            high = level
+        else:
+            low, guess = level, found
+        if high - low < 0.01:
+            break
+    return low

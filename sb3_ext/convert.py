@@ -1,0 +1,178 @@
+"""From a trained SB3 model to the plain-data controller that is scored, proved and exported."""
+
+import json
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3 import PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.sac.policies import SACPolicy
+from stable_baselines3.td3.policies import TD3Policy
+
+from gym_lyapunov.controllers import Controller, Layer, Network, Observer, Supervisory, frame
+from gym_lyapunov.controllers.network import Normaliser
+from gym_lyapunov.controllers.wiring import Drive, blend_weights
+from gym_lyapunov.envs import make_env
+from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.files import PathLike
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.tasks import Task, load_task
+from sb3_ext import provenance
+from sb3_ext.aplr import APLRPPO
+from sb3_ext.evaluation import as_vec_env
+from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.maxmin import MaxMinPPO
+from sb3_ext.policies import linear_layers
+from sb3_ext.vector_rewards import layers
+
+
+def load_model(path: PathLike) -> BaseAlgorithm:
+    """Any of our models, or a stock PPO, SAC or TD3. The file can run code, so trust it first."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            data = json.loads(archive.read("data"))
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: not a readable SB3 model: {error}") from None
+    marks = {"trials": MaxMinFuzzyAC, "rule": MaxMinPPO, "etas": APLRPPO, "n_epochs": PPO, "target_entropy": SAC, "policy_delay": TD3}
+    for key, algorithm in marks.items():
+        if key in data:
+            return algorithm.load(path, device="cpu", **({"buffer_size": 1} if algorithm in (SAC, TD3) else {}))  # type: ignore[attr-defined]
+    raise InputError(f"{path}: only our models and PPO, SAC and TD3 can become controllers")
+
+
+def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLike | None = None) -> Controller:
+    """The deterministic policy of a model, or of its zip file, with all scaling, normalisation and limits built in.
+
+    Args:
+        env: What the policy was trained on, if the model does not know: an env, an env id, a `Task`, or a `Plant`
+            whose raw state it observed. A model of ours, or one that still has its env, needs none.
+        normaliser: The VecNormalize of training, or its file. The default is the model's own or, in an rl-zoo run
+            folder, the one saved beside it.
+    """
+    if not isinstance(model, BaseAlgorithm):
+        path, model = Path(model), load_model(model)
+        if not getattr(model, "normaliser", None):
+            normaliser = normaliser or _saved_normaliser(path)
+    wiring = _wiring(model, env)
+    with located(""):
+        if isinstance(model, MaxMinFuzzyAC):
+            return _supervisor(model, wiring)
+        stack = _actor_layers(model, wiring)
+        observer, size = Observer.model_validate(wiring["observer"]), stack[0].weight.shape[1]
+        if size == len(observer.center):  # an actor that reads only the state
+            observer = Observer(center=observer.center, scale=observer.scale)
+        return Network(**{**wiring, "observer": observer}, normaliser=_normaliser(model, env, normaliser, size), layers=stack)
+
+
+def _saved_normaliser(model_file: Path) -> Path | None:
+    own = model_file.with_name(f"{model_file.stem}_vecnormalize.pkl")
+    return own if own.is_file() else next(iter(sorted(model_file.parent.glob("*/vecnormalize.pkl"))), None)
+
+
+def _wiring(model: Any, env: Any) -> dict[str, Any]:
+    """The fields of a `Network` that say how it meets the plant."""
+    recorded = getattr(model, "provenance", None) or {"env": {}, "structure": []}
+    own = model.get_env()
+    if own is not None and provenance.env_model(own.unwrapped) is not None and not isinstance(env, VecEnv | gym.Env):
+        env = own
+    elif "wiring" in recorded["env"] and not isinstance(env, VecEnv | gym.Env):
+        _require_plain(recorded["structure"][1:])
+        return dict(recorded["env"]["wiring"])
+    if isinstance(env, str) and env in gym.registry:
+        env = gym.make(env)
+    elif isinstance(env, Task | str | Path):
+        env = make_env(load_task(env))
+    if isinstance(env, Plant):
+        return {**frame(env), "observer": Observer.raw(env.n_states)}
+    if env is None or (traced := provenance.env_model((vec_env := as_vec_env(env)).unwrapped)) is None:
+        raise InputError(
+            "the model does not say which plant it controls. Pass the env, its id or the Task that it was trained on, "
+            "or a Plant whose raw state it observed: to_controller(model, plant)."
+        )
+    chains = layers(vec_env) + [layer for single in getattr(vec_env.unwrapped, "envs", [])[:1] for layer in layers(single)]
+    _require_plain([type(layer).__name__ for layer in chains])
+    return dict(traced.wiring)
+
+
+_HARMLESS = {
+    *("Monitor", "VecMonitor", "MinReturn", "Resumable", "TimeLimit", "PatchedTimeLimit", "OrderEnforcing"),
+    *("PassiveEnvChecker", "VecNormalize", "VecCheckNan", "DummyVecEnv", "SubprocVecEnv", "PlantVecEnv", "ClipAction"),
+    *("LyapunovReward", "FuzzyReward", "LyapunovFuzzyReward", "TransformReward", "NormalizeReward", "ClipReward"),
+    *("RecordEpisodeStatistics", "RecordVideo", "LinearReward", "MORecordEpisodeStatistics"),
+}
+
+
+def _require_plain(names: list[str]) -> None:
+    """A wrapper that may change observations or actions would make the controller differ from the policy."""
+    for name in names:
+        if name not in _HARMLESS and not name.endswith("Env"):
+            raise InputError(
+                f"the policy was trained under {name}, which may change observations or actions and cannot be built "
+                "into a controller. If it changes neither, pass the bare env: to_controller(model, env)."
+            )
+
+
+def _actor_layers(model: Any, wiring: dict[str, Any]) -> tuple[Layer, ...]:
+    policy, space = model.policy, model.action_space
+    if isinstance(policy, ActorCriticPolicy):
+        actor, parts, squashed = policy, [policy.mlp_extractor.policy_net, policy.action_net], policy.squash_output
+    elif isinstance(policy, SACPolicy):
+        actor, parts, squashed = policy.actor, [policy.actor.latent_pi, policy.actor.mu], True
+    elif isinstance(policy, TD3Policy):
+        actor, parts, squashed = policy.actor, [policy.actor.mu], False
+    else:
+        raise InputError(f"a {type(policy).__name__} cannot become a controller. Use PPO, SAC or TD3 with MlpPolicy.")
+    clamp = parts[-1][-1] if isinstance(parts[-1], th.nn.Sequential) and isinstance(parts[-1][-1], th.nn.Hardtanh) else None
+    found = linear_layers(*parts[:-1], parts[-1] if clamp is None else parts[-1][0])
+    if found is None or type(actor.features_extractor) is not FlattenExtractor or not isinstance(space, gym.spaces.Box):
+        raise InputError("only an MLP with tanh or ReLU units and continuous actions can become a controller")
+    stack = [
+        Layer(weight=layer.weight.numpy(force=True), bias=layer.bias.numpy(force=True), activation=activation)  # type: ignore[arg-type]
+        for layer, activation in zip(*found, strict=True)
+    ]
+    eye, zeros = np.eye(len(space.low)), np.zeros(len(space.low))
+    if clamp is not None:  # gSDE's limit on the mean: clip(a, -c, c) = relu(a + c) - relu(a - c) - c
+        limit = zeros + clamp.max_val
+        stack += [Layer(weight=np.vstack([eye, eye]), bias=np.r_[limit, -limit], activation="relu")]
+        stack += [Layer(weight=np.hstack([eye, -eye]), bias=-limit)]
+    if squashed:
+        stack[-1] = stack[-1].model_copy(update={"activation": "tanh"})
+    unit = np.allclose(space.low, -1) and np.allclose(space.high, 1)
+    if not unit and not np.allclose([space.low, space.high], wiring["input_limits"]):
+        raise InputError(f"the policy's actions span {space}, which is neither [-1, 1] nor the plant's input limits")
+    if not unit and stack[-1].activation == "none":  # it acts in physical units
+        middle, half = (space.high + space.low) / 2, (space.high - space.low) / 2
+        stack[-1] = Layer(weight=stack[-1].weight / half[:, None], bias=(stack[-1].bias - middle) / half)
+    return tuple(stack)
+
+
+def _normaliser(model: Any, env: Any, given: Any, size: int) -> Normaliser | None:
+    if given is not None and not isinstance(given, VecNormalize):
+        given = pickle.loads(Path(given).read_bytes())
+    given = given or (unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None) or model.get_vec_normalize_env()
+    record = provenance.normaliser_record(given) if given is not None else getattr(model, "normaliser", None)
+    if record is None and model._last_original_obs is not None:  # SB3 sets it only under VecNormalize
+        raise InputError("the model was trained under VecNormalize. Pass it, or its file, as `normaliser`.")
+    if record is None or "" not in record["statistics"]:
+        return None
+    mean, variance, _ = (np.array(part) for part in record["statistics"][""])
+    return Normaliser(mean=mean[:size], std=np.sqrt(variance[:size] + record["epsilon"]), clip=record["clip"])
+
+
+def _supervisor(model: MaxMinFuzzyAC, wiring: dict[str, Any]) -> Supervisory:
+    drive, observer = Drive.model_validate(wiring.get("drive", {})), Observer.model_validate(wiring["observer"])
+    indices, states = model.policy.indices, wiring["states"]
+    if drive.mode != "blend" or wiring["hold"] > 1 or max(indices) >= len(states) or model.normaliser or model.get_vec_normalize_env():
+        raise InputError("only rules on the raw states of a supervisor env, with hold=1, can become a controller")
+    shift = observer.center - wiring["rest_state"]
+    spans = zip(indices, model.policy.partitions, strict=True)
+    ranges = {states[i]: shift[i] + observer.scale[i] * np.array(partition.span) for i, partition in spans}
+    return Supervisory.over(drive.parts, np.moveaxis(blend_weights(2 * model.weights - 1), 0, -1), ranges)

@@ -1,0 +1,1 @@
+"""Whole jobs: design runs, studies and the rl-zoo launcher."""

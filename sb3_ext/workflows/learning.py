@@ -1,0 +1,171 @@
+"""Training a task's learned controller. Settings follow from the task, so users have nothing to tune."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from gym_lyapunov.analysis.refinement import NetworkJudge, refine
+from gym_lyapunov.analysis.tuning import Tuned
+from gym_lyapunov.controllers import Controller, Network
+from gym_lyapunov.envs.model import MAX_HOLD
+from gym_lyapunov.envs.task import TASK_ID
+from gym_lyapunov.errors import located, require_known
+from gym_lyapunov.tasks import Task
+from sb3_ext.aplr import APLRPPO
+from sb3_ext.backend.callbacks import PeriodicCallback
+from sb3_ext.convert import to_controller
+from sb3_ext.durable import keywords_of
+from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.maxmin import MaxMinPPO
+from sb3_ext.vec_env import make_vec_env
+from sb3_ext.vector_rewards import record_objective
+
+ALGORITHMS: dict[str, Any] = {"aplr_ppo": APLRPPO, "maxmin_ppo": MaxMinPPO, "maxmin_fuzzy": MaxMinFuzzyAC}
+EVALUATIONS, DECISIONS, MOST_TRIALS = 60, 150, 60
+Progress = Callable[[str, float], None]
+
+
+@dataclass
+class Learned:
+    """The controller, the SB3 model that holds the same policy, and the course of training."""
+
+    controller: Controller
+    model: Any
+    curve: list[dict[str, Any]]
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def corrects(task: Task) -> bool:
+    """Whether the learner adds a correction to a tuned classical controller."""
+    learner = task.learner
+    return learner.algorithm == "maxmin_ppo" if learner.correct is None else learner.correct and not learner.subcontrollers
+
+
+def build_model(task: Task, base: Tuned | None, seed: int) -> Any:
+    """The untrained model. It also checks the spec's learner settings, before any time is spent."""
+    learner = task.learner
+    with located("learner.settings"):
+        require_known("keyword", learner.settings, set(keywords_of(ALGORITHMS[learner.algorithm])) - {"policy", "env", "seed"})
+        if learner.algorithm == "maxmin_fuzzy":
+            settings = {"stop_when_satisfied": True, **learner.settings}
+            return MaxMinFuzzyAC("FuzzyPolicy", make_vec_env(TASK_ID, task=task), seed=seed, **settings)
+        env, settings = _ppo_setup(task, base)
+        policy = {**settings.pop("policy_kwargs"), **learner.settings.get("policy_kwargs", {})}
+        model = ALGORITHMS[learner.algorithm]("MlpPolicy", env, seed=seed, **{**settings, **learner.settings, "policy_kwargs": policy})
+    if base is not None:
+        th.nn.init.zeros_(model.policy.action_net.weight)  # so that training starts from the base itself
+    return model
+
+
+def _ppo_setup(task: Task, base: Tuned | None) -> tuple[VecEnv, dict[str, Any]]:
+    """Time is counted in decisions, about 150 to an episode, so the sampling rate does not matter."""
+    learner, dt = task.learner, task.plant.dt
+    settles = any(objective.kind == "settle" for objective in task.objectives.values())
+    steps = min(task.steps, max(objective.bad for objective in task.objectives.values() if objective.kind == "settle") * 1.5 / dt) if settles else task.steps
+    steps = max(round(learner.episode / dt if learner.episode else steps), min(task.steps, 20))
+    hold = int(np.clip(round(steps / DECISIONS), 1, _longest_hold(task, base)))
+    keywords = {"base": base and base.controller, "hold": hold, "episode": steps * dt, "corners": 0.2}
+    envs = learner.envs or 32
+    env = make_vec_env(TASK_ID, envs, task=task, **keywords)
+    lost = base is None or base.merit < 0  # nothing that works to stay close to, so explore widely
+    narrow = {"net_arch": {"pi": [32, 32], "vf": [64, 64]}} if not learner.settings.get("paper_networks") else {}
+    return env, {
+        "learning_rate": LinearSchedule(2e-3 if lost else 5e-4, 0.0, 1.0),
+        "value_learning_rate": 2e-3,
+        "n_steps": max(8, 2048 // envs),
+        "batch_size": 256,
+        "n_epochs": 4,
+        "ent_coef": 0.0,
+        "gamma": float(np.clip(1 - 4 * hold / steps, 0.85, 0.995)),
+        "gae_lambda": 0.9,
+        "device": "cpu",
+        "policy_kwargs": {**narrow, "log_std_init": -0.7 if lost else -2.5, "actor_inputs": task.plant.n_states},
+    }
+
+
+def _longest_hold(task: Task, base: Tuned | None) -> int:
+    """Without a base that acts on every sample, an action must not outlast the plant's fastest mode."""
+    if base is not None:
+        return MAX_HOLD
+    speeds = np.abs(np.log(np.linalg.eigvals(task.scaling.a) + 1e-300j))
+    return int(np.clip(0.3 / max(speeds.max(), 1e-9), 1, MAX_HOLD))
+
+
+class _KeepBest(PeriodicCallback):
+    """Scores the deployed form of the policy now and then. PPO often collapses late, so the last is not the best."""
+
+    def __init__(self, task: Task, seed: int, model: Any, period: int, progress: Progress) -> None:
+        super().__init__(period)
+        self.model, self.task, self.progress = model, task, progress
+        self.judge = NetworkJudge(task, seed, self.deployed())
+        self.networks: list[Network] = []
+        self.weights: list[dict[str, th.Tensor]] = []
+        self.curve: list[dict[str, Any]] = []
+
+    def deployed(self) -> Network:
+        network = to_controller(self.model)
+        assert isinstance(network, Network)
+        return network.model_copy(update={"hold": 1}).centred()
+
+    def _on_training_start(self) -> None:
+        self.on_period()
+
+    def _on_training_end(self) -> None:
+        self.on_period()
+
+    def on_period(self) -> None:
+        model = self.model
+        self.networks.append(self.deployed())
+        self.weights.append({name: tensor.clone() for name, tensor in model.policy.state_dict().items()})
+        _, degrees = self.judge(self.networks[-1])
+        episodes = [episode["r"] for episode in model.ep_info_buffer]
+        point = {"steps": model.num_timesteps, "return": float(np.mean(episodes)) if episodes else None}
+        self.curve.append({**point, "satisfaction": degrees.tolist()})
+        for name, degree in zip(self.task.objectives, degrees, strict=True):
+            record_objective(self.logger, f"satisfaction/{name}", degree)
+        self.logger.dump(model.num_timesteps)
+        self.progress("Training", model.num_timesteps / model._total_timesteps)
+
+
+def learn(task: Task, base: Tuned | None, seed: int, folder: Path | None, progress: Progress) -> Learned:
+    """Train, keep the best policy by evaluation, and unless the spec says otherwise refine its output layer."""
+    model = build_model(task, base, seed)
+    model.checkpoint_path = folder / "interrupted.zip" if folder else False
+    if folder is not None:
+        model.set_logger(configure(str(folder / "tensorboard"), ["tensorboard"]))
+    try:
+        return _learn_rules(task, model) if isinstance(model, MaxMinFuzzyAC) else _learn_network(task, model, seed, progress)
+    finally:
+        if folder is not None:
+            model.logger.close()
+
+
+def _learn_rules(task: Task, model: MaxMinFuzzyAC) -> Learned:
+    model.learn(task.learner.steps or MOST_TRIALS * task.steps)
+    curve = [{"steps": trial["step"], "return": None, **trial} for trial in model.trials]
+    details = {"failed_trials": model.failed_trials, "satisfied": model.satisfied, "rules": model.rule_table()}
+    return Learned(to_controller(model), model, curve, details)
+
+
+def _learn_network(task: Task, model: Any, seed: int, progress: Progress) -> Learned:
+    learner = task.learner
+    cost = 2000 + len(model.env.unwrapped.batch.model.advance.tape.code)  # of one step, in instructions
+    total = learner.steps or int(np.clip(3e9 / cost, 150_000, 1_200_000))
+    keeper = _KeepBest(task, seed, model, total // EVALUATIONS // model.n_envs, progress)
+    model.learn(total, keeper)
+    index, _ = keeper.judge.best(keeper.networks)
+    network = keeper.networks[index]
+    details = {"chosen_at": keeper.curve[index]["steps"], "backend": model.backend_in_use, "refined": False}
+    if learner.algorithm == "maxmin_ppo" if learner.refine is None else learner.refine:
+        refined = refine(task, network, seed, lambda share: progress("Refining", share))
+        details["refined"], network = refined != network, refined
+    last = {"action_net.weight": th.tensor(network.layers[-1].weight), "action_net.bias": th.tensor(network.layers[-1].bias)}
+    model.policy.load_state_dict({**keeper.weights[index], **last})
+    return Learned(network, model, keeper.curve, details)
