@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from gymnasium import spaces
 from scipy.special import softmax
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import FloatSchedule
@@ -17,8 +18,9 @@ from sb3_ext.rollout import require_finite
 from sb3_ext.update import Rates
 from sb3_ext.vector_rewards import SHAPED, UNSHAPED, objective_names, record_objective, satisfaction_ends, vectors_of, with_float_reward
 
-DEFAULTS = {"n_steps": 1024, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.01}
-FIRST_RATE, LAST_RATE, HALVING_STEPS = 5e-4, 5e-5, 30_000
+DEFAULTS = {"n_steps": 1024, "batch_size": 256, "n_epochs": 4}
+FIRST_RATE, LAST_RATE, HALVING_STEPS = 3e-4, 2e-5, 20_000
+DISCRETE_ENTROPY = 0.03
 
 
 class MaxMinPPO(SharedPPO):
@@ -28,8 +30,9 @@ class MaxMinPPO(SharedPPO):
     of `SharedPPO` and of SB3's PPO, some with the `DEFAULTS` of this module.
 
     Args:
-        learning_rate: The policy's. None lets it fall from 5e-4 towards 5e-5 with the steps taken, because at a
+        learning_rate: The policy's. None lets it fall from 3e-4 to 2e-5 with the steps taken, because at a
             constant rate the policy keeps wandering about the balance between the objectives.
+        ent_coef: None means 0.03 for discrete actions, which keeps a mixed optimum within reach, and otherwise 0.
         rule: "return" weighs the objectives' advantages, and moves the weights by optimistic mirror descent on the
             undiscounted returns of whole episodes. "state" is Kang and Bien's eq. 7: each state follows its lowest
             critic. That forgets reward already collected, and so can miss the optimum.
@@ -49,18 +52,19 @@ class MaxMinPPO(SharedPPO):
         env: GymEnv | str | None,
         learning_rate: float | Schedule | None = None,
         *,
+        ent_coef: float | None = None,
         rule: Literal["return", "state"] = "return",
         satisfaction: Sequence[Mapping[str, float]] | None = None,
         weights: Sequence[float] | None = None,
-        weight_rate: float = 0.05,
-        optimism: float = 120.0,
+        weight_rate: float = 0.02,
+        optimism: float = 200.0,
         weight_floor: float = 0.02,
         **kwargs: Any,
     ) -> None:
         self.rule, self.satisfaction, self.weights = rule, satisfaction, weights
         self.weight_rate, self.optimism, self.weight_floor = weight_rate, optimism, weight_floor
         self.objectives: list[str] = []
-        super().__init__(policy, env, learning_rate, **{**DEFAULTS, **kwargs})  # type: ignore[arg-type]
+        super().__init__(policy, env, learning_rate, ent_coef=ent_coef, **{**DEFAULTS, **kwargs})  # type: ignore[arg-type]
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -82,6 +86,8 @@ class MaxMinPPO(SharedPPO):
         """What a new model, as against a loaded one, learns from its env."""
         if self.env is None:
             raise InputError("MaxMinPPO needs an env, to count its objectives")
+        if self.ent_coef is None:
+            self.ent_coef = 0.0 if isinstance(self.action_space, spaces.Box) else DISCRETE_ENTROPY
         self.objectives = objective_names(self.env)
         self.policy_kwargs["n_objectives"] = self.n_objectives = k = len(self.objectives)
         if OneHotIntegers.suits(self.observation_space) and self._vec_normalize_env is None:

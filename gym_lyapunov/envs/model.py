@@ -28,10 +28,15 @@ class StepReward:
 
 @dataclass(frozen=True)
 class ObjectiveReward:
-    """The satisfaction reward, shaped by `potentials(x)`. The episode ends with the scorecard's last step."""
+    """The satisfaction reward, shaped by `potentials(x)`. The episode ends with the scorecard's last step.
+
+    With a `discount`, the shaping is the running cost that is worth the same to a learner with that discount. Its
+    critics are smoother, but it no longer cancels from the undiscounted return.
+    """
 
     potentials: Callable[[Any], Any]
     scalar: bool = True
+    discount: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,5 +170,9 @@ class EnvModel:
         levels = earned(self.card, memory["tally"], memory["step"][0], ended, violated)
         levels = np.where(np.logical_or(memory["judged"], violated), levels, 1.0)
         potentials = array(reward.potentials(memory["x"]))
-        potentials = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
-        return payments(memory["levels"], levels, potentials, reward.scalar)
+        if reward.discount is None:
+            shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
+        else:
+            plain, shaped = np.split(memory["levels"], 2)
+            shaping = shaped - plain + np.where(ended, potentials - violated, (1 - reward.discount) * potentials)
+        return payments(memory["levels"], levels, shaping, reward.scalar)

@@ -30,6 +30,8 @@ class TaskEnv(PlantEnv):
         `vector=True` each objective's; an episode that passes a limit returns less than 0.
     End: terminated past a limit. After `episode` seconds, by default the horizon, it is terminated under the
         default reward and truncated under the Lyapunov ones.
+    Aids to learning: `shaping` weighs the dense term, and `discount` turns it into a running cost. `corners` is the
+        share of draws that land on an end of their range. `wander` adds unjudged starts all around the target.
     """
 
     def __init__(
@@ -40,7 +42,9 @@ class TaskEnv(PlantEnv):
         hold: int = 1,
         episode: float | None = None,
         shaping: float = 1.0,
+        discount: float | None = None,
         corners: float = 0.0,
+        wander: bool = False,
         vector: bool = False,
         render_mode: str | None = None,
     ) -> None:
@@ -53,15 +57,17 @@ class TaskEnv(PlantEnv):
         if vector and not timed:
             raise InputError(f"the {task.learner.reward} reward is one number, so vector must be False")
         weight = number("shaping", shaping, 0)
+        discount = None if discount is None else number("discount", discount, 0, 1)
+        boxes, judged = _wandering(task) if wander else (task.boxes, task.judged)
         model = EnvModel(
             task.plant,
             card,
-            task.boxes,
+            boxes,
             Observer(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed else None),
-            ObjectiveReward(_potentials(task, weight), not vector) if timed else StepReward(paper_reward(task)),
+            ObjectiveReward(_potentials(task, weight), not vector, discount) if timed else StepReward(paper_reward(task)),
             _drive(task, base),
             tuple(task.uncertain),
-            task.judged,
+            judged,
             hold,
             number("corners", corners, 0, 0.99),
         )
@@ -85,13 +91,22 @@ def paper_reward(task: Task) -> Callable[[Any, Any, Any], dict[str, Any]]:
     with located("learner"):
         value = riccati_function(task) if task.learner.P is None else lyapunov_function(task.learner.P)
         value(task.rest.x)
-        reward = LyapunovFuzzy(value, None)
+        rules = None
         if task.learner.reward == "lyapunov_fuzzy":
             if task.plant.n_states != 2:
                 raise InputError("the fuzzy table takes two states, a position and its rate. Use reward: lyapunov.")
             room = np.abs(task.plant.state_limits - task.rest.x).max(axis=0)
-            reward = LyapunovFuzzy(value, cartpole_rules(*np.where(np.isfinite(room), room, 1.5 * task.scaling.x)))
+            rules = cartpole_rules(*np.where(np.isfinite(room), room, 1.5 * task.scaling.x))
+        reward = LyapunovFuzzy(value, rules, tolerance=task.learner.tolerance)
     return lambda x, following, violated: reward(x - task.rest.x, following - task.rest.x, violated)
+
+
+def _wandering(task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """The task's boxes and one more, in which every state ranges over its own scale and no objective is judged."""
+    box = task.boxes[0].copy()
+    room = task.rest.x + 0.8 * (task.plant.state_limits - task.rest.x)
+    box[:, : task.plant.n_states] = np.clip(task.rest.x + [[-1], [1]] * task.scaling.x, *room)
+    return np.concatenate([task.boxes, box[None]]), np.vstack([task.judged, np.zeros(len(task.objectives), dtype=bool)])
 
 
 def _potentials(task: Task, weight: float) -> Callable[[Any], Any]:

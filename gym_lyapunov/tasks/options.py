@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_
 from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, Loop, Supervisory, frame, load_controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.rewards.lyapunov import TOLERANCE
 from gym_lyapunov.schema import Number, Numbers, Positive, Strict
 
 
@@ -77,6 +78,7 @@ class Learner(Strict):
     algorithm: Literal["maxmin_ppo", "aplr_ppo", "maxmin_fuzzy"] = "maxmin_ppo"
     reward: Literal["objectives", "lyapunov", "lyapunov_fuzzy"] = "objectives"
     P: Numbers | None = None
+    tolerance: Positive = TOLERANCE
     subcontrollers: list[Given] = Field(default_factory=list)
     correct: bool | None = None
     refine: bool | None = None

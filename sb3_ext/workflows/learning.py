@@ -67,26 +67,26 @@ def build_model(task: Task, base: Tuned | None, seed: int) -> Any:
 def _ppo_setup(task: Task, base: Tuned | None) -> tuple[VecEnv, dict[str, Any]]:
     """Time is counted in decisions, about 150 to an episode, so the sampling rate does not matter."""
     learner, dt = task.learner, task.plant.dt
-    settles = any(objective.kind == "settle" for objective in task.objectives.values())
-    steps = min(task.steps, max(objective.bad for objective in task.objectives.values() if objective.kind == "settle") * 1.5 / dt) if settles else task.steps
-    steps = max(round(learner.episode / dt if learner.episode else steps), min(task.steps, 20))
-    hold = int(np.clip(round(steps / DECISIONS), 1, _longest_hold(task, base)))
-    keywords = {"base": base and base.controller, "hold": hold, "episode": steps * dt, "corners": 0.2}
-    envs = learner.envs or 32
-    env = make_vec_env(TASK_ID, envs, task=task, **keywords)
+    deadlines = [objective.bad for objective in task.objectives.values() if objective.kind == "settle"]
+    seconds = learner.episode or min(task.horizon, max(1.5 * max(deadlines, default=np.inf), 20 * dt))
+    hold = int(np.clip(round(seconds / dt / DECISIONS), 1, _longest_hold(task, base)))
+    gamma = learner.settings.get("gamma", float(np.clip(1 - 2 * hold * dt / seconds, 0.85, 0.995)))
     lost = base is None or base.merit < 0  # nothing that works to stay close to, so explore widely
-    narrow = {"net_arch": {"pi": [32, 32], "vf": [64, 64]}} if not learner.settings.get("paper_networks") else {}
+    aids = {"discount": gamma, "wander": lost} if learner.reward == "objectives" else {}
+    envs = learner.envs or 32
+    env = make_vec_env(TASK_ID, envs, task=task, base=base and base.controller, hold=hold, episode=seconds, corners=0.2, **aids)
+    networks = {} if learner.settings.get("paper_networks") else {"net_arch": {"pi": [32, 32], "vf": [64, 64]}}
     return env, {
         "learning_rate": LinearSchedule(2e-3 if lost else 5e-4, 0.0, 1.0),
         "value_learning_rate": 2e-3,
         "n_steps": max(8, 2048 // envs),
         "batch_size": 256,
         "n_epochs": 4,
-        "ent_coef": 0.0,
-        "gamma": float(np.clip(1 - 4 * hold / steps, 0.85, 0.995)),
+        "gamma": gamma,
         "gae_lambda": 0.9,
         "device": "cpu",
-        "policy_kwargs": {**narrow, "log_std_init": -0.7 if lost else -2.5, "actor_inputs": task.plant.n_states},
+        "policy_kwargs": {**networks, "log_std_init": -0.7 if lost else -2.5, "actor_inputs": task.plant.n_states},
+        **({"weight_floor": 0.5} if learner.algorithm == "maxmin_ppo" else {}),
     }
 
 

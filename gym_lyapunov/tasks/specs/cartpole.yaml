@@ -13,8 +13,10 @@ learner:
   algorithm: aplr_ppo
   reward: lyapunov_fuzzy
   P: [[11, 0], [0, 1]]
-  episode: 2
-  settings: {paper_networks: true, gamma: 0.8}
+  tolerance: 0.1      # V counts as zero about as far out as the band; at 1e-3 an exploring policy rarely finds the bonus
+  episode: 1.5
+  steps: 800000
+  settings: {gamma: 0.9, policy_kwargs: {log_std_init: -1}}
 baselines:
   paper_pid:
     pid: [{state: angle, rate: rate, input: force, kp: -500, ki: -1, kd: -100}]
