@@ -57,12 +57,16 @@ class Controller(Strict):
 
     def initial(self, x: Any) -> Any:
         """The memory with which a run from x starts."""
-        return self._initial(np.clip(x, -HUGE, HUGE))
+        return self._initial(self.cap(x))
 
     def law(self, x: Any, memory: Any) -> tuple[Any, Any]:
-        """The limited input and the next memory. Pure and traceable. Capping x keeps any finite state finite."""
-        u, memory = self._law(np.clip(x, -HUGE, HUGE), memory)
+        """The limited input and the next memory. Pure and traceable."""
+        u, memory = self._law(self.cap(x), memory)
         return self.limit(u), memory
+
+    def cap(self, x: Any) -> Any:
+        """x within +-1e15, so that no finite state can overflow into NaN."""
+        return np.clip(x, -HUGE, HUGE)
 
     def limit(self, u: Any) -> Any:
         return np.clip(u, *self.input_limits)

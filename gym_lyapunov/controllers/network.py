@@ -85,7 +85,11 @@ class Network(Controller):
         if self.hold > 1:
             action = np.where(np.fmod(step[0], self.hold) == 0, action, held)
         u, parts = self.drive(self.input_limits, action, x, parts)
-        return u, np.concatenate([step + 1, u, action, tally, parts]) if self.timed else parts
+        if not self.timed:
+            return u, parts
+        end = self.hold + (self.observer.scorecard.steps + 1 if self.observer.scorecard else 0)
+        step = np.where(step + 1 < end, step + 1, step + 1 - self.hold)  # bounded, so that float32 can count for ever
+        return u, np.concatenate([step, u, action, tally, parts])
 
     def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
         features, memory = self.sense(x, memory)

@@ -1,5 +1,6 @@
 """Zero-order Sugeno systems over a full grid of rules. They work on batches and can be traced."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -32,7 +33,9 @@ class Partition:
         """Evenly spaced sets from `low` to `high`, whose memberships sum to one."""
         if number("low", low) >= number("high", high):
             raise InputError(f"a fuzzy input's range must rise, but is [{low}, {high}]")
-        peaks = np.linspace(low, high, count("sets", sets, 2, 1000))
+        gaps = count("sets", sets, 2, 1000) - 1
+        peaks = (low + high) / 2 + (high - low) / 2 * (np.arange(-gaps, gaps + 1, 2) / gaps)  # exactly symmetric
+        peaks[[0, -1]] = low, high
         return cls(np.stack([np.r_[low, peaks[:-1]], peaks, np.r_[peaks[1:], high]], axis=1).tolist())
 
     @property
@@ -45,6 +48,11 @@ class Partition:
 
     def __call__(self, value: Any) -> np.ndarray:
         """Memberships, of shape (..., sets)."""
+        lefts, peaks, rights = zip(*self.triangles, strict=True)
+        if lefts == (peaks[0], *peaks[:-1]) and rights == (*peaks[1:], peaks[-1]) and len(set(peaks)) == len(peaks):
+            # Neighbours share one ramp, so their kinks coincide exactly. A proof at a kink depends on that.
+            ramps = [(np.clip(value, a, b) - a) / (b - a) for a, b in itertools.pairwise(peaks)]
+            return np.stack([a - b for a, b in itertools.pairwise([1.0, *ramps, 0.0])], axis=-1)
         low, high = self.span
         value = np.clip(value, low, high)
         grades = []

@@ -1,0 +1,102 @@
+"""C99 source that needs only libm and allocates nothing."""
+
+import json
+import math
+import re
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.export.stages import stages
+from gym_lyapunov.files import MARK, PathLike, require_replaceable, write_text
+from gym_lyapunov.symbolic import Op, Tape
+
+_EXPRESSIONS = {
+    Op.CONST: "{c}",
+    Op.ADD: "{a} + {b}",
+    Op.SUB: "{a} - {b}",
+    Op.MUL: "{a} * {b}",
+    Op.DIV: "{a} / {b}",
+    Op.SHIFT: "{a} + {c}",
+    Op.SCALE: "{a} * {c}",
+    Op.ADD_SCALED: "{a} * {c} + {b}",
+    Op.SQ: "{a} * {a}",
+    Op.FMIN: "fmin{f}({a}, {b})",
+    Op.FMAX: "fmax{f}({a}, {b})",
+    Op.FMOD: "fmod{f}({a}, {b})",
+    Op.LT: "{a} < {b}",
+    Op.LE: "{a} <= {b}",
+    Op.EQ: "{a} == {b}",
+    Op.NE: "{a} != {b}",
+    Op.NOT: "{a} == 0",
+    Op.AND: "{a} != 0 && {b} != 0",
+    Op.OR: "{a} != 0 || {b} != 0",
+    Op.IF_ELSE_ZERO: "{a} != 0 ? {b} : 0",
+    Op.INV: "1 / {a}",
+    Op.SIGN: "({a} > 0) - ({a} < 0)",
+}
+
+
+class _Writer:
+    """Numbers and statements in one precision."""
+
+    def __init__(self, single: bool) -> None:
+        self.suffix = "f" if single else ""
+
+    def number(self, value: float) -> str:
+        with np.errstate(over="ignore"):
+            rounded = np.float32(value) if self.suffix else float(value)
+        return f"{rounded!s}{self.suffix}" if math.isfinite(rounded) else "INFINITY" if value > 0 else "-INFINITY"
+
+    def table(self, values: Iterable[float]) -> str:
+        return textwrap.fill(", ".join(map(self.number, values)), 116, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+
+    def program(self, tape: Tape) -> str:
+        def register(index: int) -> str:
+            return f"in[{index}]" if index < tape.n_in else f"w[{index - tape.n_in}]"
+
+        lines = [f"real w[{tape.n_registers - tape.n_in}];"] * bool(len(tape.code)) + ["(void)in;", "(void)out;"]
+        for (op, result, a, b), c in zip(tape.code.tolist(), tape.constants.tolist(), strict=True):
+            expression = _EXPRESSIONS.get(op, Op(op).name.lower() + "{f}({a})")
+            lines.append(f"{register(result)} = {expression.format(a=register(a), b=register(b), c=self.number(c), f=self.suffix)};")
+        lines += [f"out[{i}] = {register(index)};" for i, index in enumerate(tape.outputs.tolist())]
+        return textwrap.indent("\n".join(lines), "    ")
+
+
+def _comment(name: str) -> str:
+    """A user's name as ASCII text that cannot end a comment, splice a line or form a trigraph."""
+    return re.sub(r"[*/?]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(name))
+
+
+def to_c(controller: Controller, path: PathLike, single: bool = False, prefix: str = "controller") -> list[Path]:
+    """Write PATH.c and PATH.h. `single` uses float throughout, and `prefix` starts every public name."""
+    from jinja2 import Environment, PackageLoader
+
+    stem = Path(re.sub(r"\.[ch]$", "", str(path)))
+    if not re.fullmatch(r"\w[\w .+-]*", stem.name):
+        raise InputError(f"{path}: the name goes into an #include line, so use only letters, digits, spaces and _.+-")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
+        raise InputError(f"the prefix {prefix!r} is not a C name. Use ASCII letters, digits and underscores.")
+    files = [stem.with_name(f"{stem.name}.{ending}") for ending in "ch"]
+    for file in files:
+        require_replaceable(file)
+    parts = stages(controller)
+    environment = Environment(loader=PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    values = {
+        **parts._asdict(),
+        "mark": MARK,
+        "controller": controller,
+        "header": files[1].name,
+        "prefix": prefix,
+        "real": "float" if single else "double",
+        "write": _Writer(single),
+        "comment": _comment,
+        "widest": max((max(layer.weight.shape) for layer in parts.layers), default=0),
+    }
+    for file in files:
+        write_text(file, environment.get_template(f"controller{file.suffix}.jinja").render(values))
+    return files

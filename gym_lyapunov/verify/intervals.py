@@ -1,0 +1,268 @@
+"""Interval arithmetic for the operations of a tape, rounded outward. Nothing here may use `fastmath`.
+
+An interval is (low, high). NaN ends mean that the operation may be undefined somewhere on its operands.
+"""
+
+import math
+
+import numpy as np
+
+from gym_lyapunov.symbolic import Op
+from gym_lyapunov.symbolic.jit import inner
+
+Interval = tuple[float, float]
+
+ROUNDING = 2.0**-51  # four times the error of one correctly rounded operation, which also covers the widening itself
+LIBRARY = 2.0**-46  # 64 units in the last place; C libraries promise a few
+TINY = 1e-100  # covers underflow, and stays far from the slow denormal range
+
+UNKNOWN = frozenset({Op.ATAN2, Op.FMOD, Op.HYPOT, Op.COPYSIGN, Op.ACOSH, Op.ATANH})
+UNDEFINED = (math.nan, math.nan)
+
+
+@inner(forceinline=True)
+def widen(low: float, high: float, relative: float) -> Interval:
+    return low - (abs(low) * relative + TINY), high + (abs(high) * relative + TINY)
+
+
+@inner(forceinline=True)
+def add(a: Interval, b: Interval) -> Interval:
+    """A sum cannot underflow, so a zero stays exact."""
+    low, high = a[0] + b[0], a[1] + b[1]
+    return low - abs(low) * ROUNDING, high + abs(high) * ROUNDING
+
+
+@inner(forceinline=True)
+def multiply(a: Interval, b: Interval) -> Interval:
+    p, q, r, s = a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]
+    return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), ROUNDING)
+
+
+@inner(forceinline=True)
+def scale(a: Interval, c: float) -> Interval:
+    return widen(min(a[0] * c, a[1] * c), max(a[0] * c, a[1] * c), ROUNDING)
+
+
+@inner(forceinline=True)
+def _size(a: Interval) -> Interval:
+    return max(max(a[0], -a[1]), 0.0), max(-a[0], a[1])
+
+
+@inner()
+def _square(a: Interval) -> Interval:
+    low, high = _size(a)
+    low, high = widen(low * low, high * high, ROUNDING)
+    return max(low, 0.0), high
+
+
+@inner()
+def _inverse(a: Interval) -> Interval:
+    return widen(1 / a[1], 1 / a[0], ROUNDING) if a[0] > 0 or a[1] < 0 else UNDEFINED
+
+
+@inner()
+def _root(a: Interval) -> Interval:
+    if not a[0] >= 0:
+        return UNDEFINED
+    low, high = widen(math.sqrt(a[0]), math.sqrt(a[1]), ROUNDING)
+    return max(low, 0.0), high
+
+
+@inner()
+def _meets(a: Interval, phase: float, period: float) -> bool:
+    """Whether the interval may hold phase + k period for a whole k."""
+    slack = 1e-12 * (1 + abs(a[0]) + abs(a[1]))
+    return bool(np.floor((a[1] + slack - phase) / period) >= np.ceil((a[0] - slack - phase) / period))
+
+
+@inner()
+def _wave(a: Interval, cosine: bool) -> Interval:
+    p, q = (math.cos(a[0]), math.cos(a[1])) if cosine else (math.sin(a[0]), math.sin(a[1]))
+    low, high = widen(min(p, q), max(p, q), LIBRARY)
+    crest = 0.0 if cosine else math.pi / 2
+    return -1.0 if _meets(a, crest + math.pi, 2 * math.pi) else low, 1.0 if _meets(a, crest, 2 * math.pi) else high
+
+
+@inner()
+def _rising(op: int, x: float) -> float:
+    if op == Op.TANH:
+        return math.tanh(x)
+    if op == Op.EXP:
+        return math.exp(x)
+    if op == Op.EXPM1:
+        return math.expm1(x)
+    if op == Op.LOG:
+        return math.log(x)
+    if op == Op.LOG1P:
+        return math.log1p(x)
+    if op == Op.TAN:
+        return math.tan(x)
+    if op == Op.ASIN:
+        return math.asin(x)
+    if op == Op.ATAN:
+        return math.atan(x)
+    if op == Op.SINH:
+        return math.sinh(x)
+    return math.asinh(x) if op == Op.ASINH else math.nan
+
+
+@inner()
+def _monotone(op: int, a: Interval) -> Interval:
+    return widen(_rising(op, a[0]), _rising(op, a[1]), LIBRARY)
+
+
+@inner()
+def _cosh(a: Interval) -> Interval:
+    return widen(math.cosh(_size(a)[0]), math.cosh(_size(a)[1]), LIBRARY)
+
+
+@inner()
+def _power(a: Interval, b: Interval) -> Interval:
+    if not (a[0] > 0 or (a[0] == 0 and b[0] > 0)):
+        return UNDEFINED
+    p, q, r, s = math.pow(a[0], b[0]), math.pow(a[0], b[1]), math.pow(a[1], b[0]), math.pow(a[1], b[1])
+    return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), LIBRARY)
+
+
+@inner()
+def _truth(a: Interval) -> Interval:
+    return 1.0 if a[0] > 0 or a[1] < 0 else 0.0, 0.0 if a[0] == 0 and a[1] == 0 else 1.0
+
+
+@inner()
+def _logic(op: int, a: Interval, b: Interval) -> Interval:
+    if op == Op.LT:
+        return 1.0 * (a[1] < b[0]), 1.0 * (a[0] < b[1])
+    if op == Op.LE:
+        return 1.0 * (a[1] <= b[0]), 1.0 * (a[0] <= b[1])
+    if op == Op.EQ or op == Op.NE:
+        surely, maybe = a[0] == a[1] == b[0] == b[1], a[0] <= b[1] and b[0] <= a[1]
+        return (1.0 * surely, 1.0 * maybe) if op == Op.EQ else (1.0 - maybe, 1.0 - surely)
+    p, q = _truth(a), _truth(b)
+    if op == Op.NOT:
+        return 1 - p[1], 1 - p[0]
+    return (min(p[0], q[0]), min(p[1], q[1])) if op == Op.AND else (max(p[0], q[0]), max(p[1], q[1]))
+
+
+@inner(forceinline=True)
+def enclose(op: int, a: Interval, b: Interval, c: float) -> Interval:
+    """An interval that holds the operation's exact result for all operands in a and b, which must be finite."""
+    if op == Op.ADD_SCALED:
+        return add(scale(a, c), b)
+    if op == Op.SCALE:
+        return scale(a, c)
+    if op == Op.SHIFT:
+        return add(a, (c, c))
+    return _enclose_rarer(op, a, b, c)
+
+
+@inner()
+def _enclose_rarer(op: int, a: Interval, b: Interval, c: float) -> Interval:
+    if op == Op.ADD:
+        return add(a, b)
+    if op == Op.SUB:
+        return add(a, (-b[1], -b[0]))
+    if op == Op.MUL:
+        return multiply(a, b)
+    if op == Op.DIV:
+        return multiply(a, _inverse(b)) if b[0] > 0 or b[1] < 0 else UNDEFINED
+    if op == Op.CONST:
+        return c, c
+    if op == Op.SQ:
+        return _square(a)
+    if op == Op.FMIN:
+        return min(a[0], b[0]), min(a[1], b[1])
+    if op == Op.FMAX:
+        return max(a[0], b[0]), max(a[1], b[1])
+    if op == Op.FABS:
+        return _size(a)
+    if Op.LT <= op <= Op.OR:
+        return _logic(op, a, b)
+    if op == Op.IF_ELSE_ZERO:
+        surely, maybe = _truth(a)
+        return b if surely else (min(b[0], 0.0), max(b[1], 0.0)) if maybe else (0.0, 0.0)
+    if op == Op.SIN or op == Op.COS:
+        return _wave(a, op == Op.COS)
+    if op == Op.SQRT:
+        return _root(a)
+    if op == Op.INV:
+        return _inverse(a)
+    if op == Op.POW:
+        return _power(a, b)
+    if op == Op.SIGN:
+        return np.sign(a[0]), np.sign(a[1])
+    if op == Op.FLOOR:
+        return np.floor(a[0]), np.floor(a[1])
+    if op == Op.CEIL:
+        return np.ceil(a[0]), np.ceil(a[1])
+    if op == Op.COSH:
+        return _cosh(a)
+    if op == Op.ACOS:
+        return widen(math.acos(a[1]), math.acos(a[0]), LIBRARY)
+    return UNDEFINED if op == Op.TAN and _meets(a, math.pi / 2, math.pi) else _monotone(op, a)
+
+
+@inner()
+def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tuple[Interval, Interval]:
+    """Intervals that hold the operation's slopes by a and by b, both sides of a kink included.
+
+    They are not finite across a jump or a vertical tangent, where no mean-value bound holds.
+    """
+    zero, one, either = (0.0, 0.0), (1.0, 1.0), (0.0, 1.0)
+    if op == Op.ADD_SCALED or op == Op.SCALE:
+        return (c, c), one if op == Op.ADD_SCALED else zero
+    if op == Op.ADD or op == Op.SUB or op == Op.SHIFT:
+        return one, one if op == Op.ADD else (-1.0, -1.0) if op == Op.SUB else zero
+    if op == Op.MUL:
+        return b, a
+    if op == Op.DIV:
+        return _inverse(b), scale(multiply(result, _inverse(b)), -1.0)
+    if op == Op.FMIN or op == Op.FMAX:
+        if a[1] <= b[0] or b[1] <= a[0]:
+            return (one, zero) if (a[1] <= b[0]) == (op == Op.FMIN) else (zero, one)
+        return either, either
+    if op == Op.IF_ELSE_ZERO:
+        truth = _truth(a)
+        return zero, truth if truth[0] == truth[1] else UNDEFINED
+    if op == Op.POW:
+        if not a[0] > 0:
+            return UNDEFINED, UNDEFINED
+        return multiply(multiply(b, result), _inverse(a)), multiply(result, _monotone(Op.LOG.value, a))
+    return _derivative(op, a, result), zero
+
+
+@inner()
+def _derivative(op: int, a: Interval, result: Interval) -> Interval:
+    one = (1.0, 1.0)
+    if op == Op.TANH:
+        return add(one, scale(_square(result), -1.0))
+    if op == Op.SQ:
+        return scale(a, 2.0)
+    if op == Op.SIN:
+        return _wave(a, True)
+    if op == Op.COS:
+        return scale(_wave(a, False), -1.0)
+    if op == Op.FABS:
+        return one if a[0] >= 0 else (-1.0, -1.0) if a[1] <= 0 else (-1.0, 1.0)
+    if op == Op.EXP or op == Op.EXPM1:
+        return _monotone(Op.EXP.value, a)
+    if op == Op.LOG or op == Op.LOG1P:
+        return _inverse(a if op == Op.LOG else add(a, one))
+    if op == Op.SQRT:
+        return scale(_inverse(result), 0.5) if result[0] > 0 else UNDEFINED
+    if op == Op.INV:
+        return scale(_square(result), -1.0)
+    if op == Op.TAN:
+        return add(one, _square(result))
+    if op == Op.ATAN:
+        return _inverse(add(one, _square(a)))
+    if op == Op.ASINH:
+        return _inverse(_root(add(one, _square(a))))
+    if op == Op.ASIN or op == Op.ACOS:
+        root = _root(add(one, scale(_square(a), -1.0)))
+        return scale(_inverse(root), 1.0 if op == Op.ASIN else -1.0) if root[0] > 0 else UNDEFINED
+    if op == Op.SINH:
+        return _cosh(a)
+    if op == Op.COSH:
+        return _monotone(Op.SINH.value, a)
+    return (0.0, 0.0) if result[0] == result[1] else UNDEFINED  # constants, logic, sign, floor and ceil
