@@ -8,4 +8,15 @@ from gym_lyapunov.plants import Plant
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.verify import certify, load_certificate
 
-__all__ = ["InputError", "NonFiniteError", "Plant", "Task", "certify", "load_certificate", "load_controller", "load_task", "make_env", "simulate"]
+__all__ = [
+    "InputError",
+    "NonFiniteError",
+    "Plant",
+    "Task",
+    "certify",
+    "load_certificate",
+    "load_controller",
+    "load_task",
+    "make_env",
+    "simulate",
+]

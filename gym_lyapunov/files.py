@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -55,6 +56,16 @@ def digest(data: Any) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
+def file_names(names: Iterable[str]) -> dict[str, str]:
+    """For each of a user's names, a distinct stem that is safe as a file name on any system."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"[^\w-]+", "_", name).strip("_-")[:60] or "unnamed"
+        taken = stem.casefold() in (other.casefold() for other in stems.values())
+        stems[name] = f"{stem}_{digest(name)[:6]}" if taken else stem
+    return stems
+
+
 def new_folder(path: PathLike) -> Path:
     """Create a folder for results. One that already holds something is refused."""
     folder = Path(path)
@@ -73,7 +84,9 @@ def require_replaceable(path: PathLike) -> None:
     if target.exists():
         with located(path):
             if target.is_dir() or MARK.encode() not in _head(target, 200):
-                raise InputError("exists and was not written by this command, so it is left alone. Choose another path.")
+                raise InputError(
+                    "exists and was not written by this command, so it is left alone. Choose another path."
+                )
 
 
 def _head(path: PathLike, size: int) -> bytes:

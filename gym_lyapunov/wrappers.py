@@ -103,7 +103,9 @@ class FuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(
             self, system=system, state=state, weight=weight, penalty=penalty, _disable_deepcopy=True
         )
-        super().__init__(env, LyapunovFuzzy(None, rules, 0.0, weight, penalty=penalty or 0.0), state, penalty is not None)
+        super().__init__(
+            env, LyapunovFuzzy(None, rules, 0.0, weight, penalty=penalty or 0.0), state, penalty is not None
+        )
 
 
 class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):

@@ -41,7 +41,14 @@ def load_model(path: PathLike) -> BaseAlgorithm:
             data = json.loads(archive.read("data"))
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: not a readable SB3 model: {error}") from None
-    marks = {"trials": MaxMinFuzzyAC, "rule": MaxMinPPO, "etas": APLRPPO, "n_epochs": PPO, "target_entropy": SAC, "policy_delay": TD3}
+    marks = {
+        "trials": MaxMinFuzzyAC,
+        "rule": MaxMinPPO,
+        "etas": APLRPPO,
+        "n_epochs": PPO,
+        "target_entropy": SAC,
+        "policy_delay": TD3,
+    }
     for key, algorithm in marks.items():
         if key in data:
             return algorithm.load(path, device="cpu", **({"buffer_size": 1} if algorithm in (SAC, TD3) else {}))  # type: ignore[attr-defined]
@@ -69,7 +76,9 @@ def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLi
         observer, size = Observer.model_validate(wiring["observer"]), stack[0].weight.shape[1]
         if size == len(observer.center):  # an actor that reads only the state
             observer = Observer(center=observer.center, scale=observer.scale)
-        return Network(**{**wiring, "observer": observer}, normaliser=_normaliser(model, env, normaliser, size), layers=stack)
+        return Network(
+            **{**wiring, "observer": observer}, normaliser=_normaliser(model, env, normaliser, size), layers=stack
+        )
 
 
 def _saved_normaliser(model_file: Path) -> Path | None:
@@ -97,7 +106,9 @@ def _wiring(model: Any, env: Any) -> dict[str, Any]:
             "the model does not say which plant it controls. Pass the env, its id or the Task that it was trained on, "
             "or a Plant whose raw state it observed: to_controller(model, plant)."
         )
-    chains = layers(vec_env) + [layer for single in getattr(vec_env.unwrapped, "envs", [])[:1] for layer in layers(single)]
+    chains = layers(vec_env) + [
+        layer for single in getattr(vec_env.unwrapped, "envs", [])[:1] for layer in layers(single)
+    ]
     _require_plain([type(layer).__name__ for layer in chains])
     return dict(traced.wiring)
 
@@ -130,7 +141,9 @@ def _actor_layers(model: Any, wiring: dict[str, Any]) -> tuple[Layer, ...]:
         actor, parts, squashed = policy.actor, [policy.actor.mu], False
     else:
         raise InputError(f"a {type(policy).__name__} cannot become a controller. Use PPO, SAC or TD3 with MlpPolicy.")
-    clamp = parts[-1][-1] if isinstance(parts[-1], th.nn.Sequential) and isinstance(parts[-1][-1], th.nn.Hardtanh) else None
+    clamp = (
+        parts[-1][-1] if isinstance(parts[-1], th.nn.Sequential) and isinstance(parts[-1][-1], th.nn.Hardtanh) else None
+    )
     found = linear_layers(*parts[:-1], parts[-1] if clamp is None else parts[-1][0])
     if found is None or type(actor.features_extractor) is not FlattenExtractor or not isinstance(space, gym.spaces.Box):
         raise InputError("only an MLP with tanh or ReLU units and continuous actions can become a controller")
@@ -170,7 +183,13 @@ def _normaliser(model: Any, env: Any, given: Any, size: int) -> Normaliser | Non
 def _supervisor(model: MaxMinFuzzyAC, wiring: dict[str, Any]) -> Supervisory:
     drive, observer = Drive.model_validate(wiring.get("drive", {})), Observer.model_validate(wiring["observer"])
     indices, states = model.policy.indices, wiring["states"]
-    if drive.mode != "blend" or wiring["hold"] > 1 or max(indices) >= len(states) or model.normaliser or model.get_vec_normalize_env():
+    if (
+        drive.mode != "blend"
+        or wiring["hold"] > 1
+        or max(indices) >= len(states)
+        or model.normaliser
+        or model.get_vec_normalize_env()
+    ):
         raise InputError("only rules on the raw states of a supervisor env, with hold=1, can become a controller")
     shift = observer.center - wiring["rest_state"]
     spans = zip(indices, model.policy.partitions, strict=True)

@@ -39,7 +39,9 @@ def normalised_as(model: Any, env: VecEnv) -> VecEnv:
     return env
 
 
-def run_episodes(model: Any, env: Any, episodes: int, deterministic: bool, seed: int | None) -> list[list[dict[str, Any]]]:
+def run_episodes(
+    model: Any, env: Any, episodes: int, deterministic: bool, seed: int | None
+) -> list[list[dict[str, Any]]]:
     """The `info` of each step of each episode, with its `reward`. Training's generators stay put."""
     vec_env = normalised_as(model, as_vec_env(env))
     running: list[list[dict[str, Any]]] = [[] for _ in range(vec_env.num_envs)]
@@ -145,7 +147,9 @@ class MaxMinEvalCallback(PeriodicCallback):
         """SB3's evaluations.npz, whose `results` average to the figure that ranks."""
         worst = result.scaled[:, result.scaled.mean(axis=0).argmin()]
         ranked = worst if self.rank_by == "min_of_means" else result.scaled.min(axis=1)
-        for column, value in zip(self.history.values(), (self.num_timesteps, ranked, result.lengths, result.returns), strict=True):
+        for column, value in zip(
+            self.history.values(), (self.num_timesteps, ranked, result.lengths, result.returns), strict=True
+        ):
             column.append(value)
         if self.log_path is not None:
             with atomic(Path(self.log_path, "evaluations.npz")) as file:

@@ -117,7 +117,9 @@ class MaxMinFuzzyAC(Durable):
             setattr(self, name, number(name, getattr(self, name), 0, 1))
         number("learning_rate", self.learning_rate(1.0) if callable(self.learning_rate) else self.learning_rate, 0)
         if self.action_space.shape != (1,) or not isinstance(self.observation_space, spaces.Box):
-            raise InputError("MaxMinFuzzyAC needs a Box observation and one continuous action. Use MaxMinPPO otherwise.")
+            raise InputError(
+                "MaxMinFuzzyAC needs a Box observation and one continuous action. Use MaxMinPPO otherwise."
+            )
         if not self.objectives:
             assert self.env is not None
             self.objectives, self._axes = objective_names(self.env), _axes(self.env, self.inputs)
@@ -190,7 +192,9 @@ class MaxMinFuzzyAC(Durable):
         """Run trials for `total_timesteps` env steps. Logs are written every `log_interval` trials."""
         from sb3_ext.backend.lanes import Lanes, compilable
 
-        total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        total_timesteps, callback = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
         assert self.env is not None and self._last_episode_starts is not None
         if self._last_episode_starts[0]:
             self._trial = self._new_trial(self._trial["stream"])
@@ -233,7 +237,10 @@ class MaxMinFuzzyAC(Durable):
         observation = np.asarray(self._last_obs, dtype=np.float32)[0]
         actions = np.array([[fuzzy.act(*self._arrays(False), observation)]], dtype=np.float32)
         new_obs, rewards, dones, infos = self.env.step(actions)
-        earned, final = vectors_of(infos, UNSHAPED, len(self.objectives)), infos[0].get("terminal_observation", new_obs[0])
+        earned, final = (
+            vectors_of(infos, UNSHAPED, len(self.objectives)),
+            infos[0].get("terminal_observation", new_obs[0]),
+        )
         require_finite("a reward", earned, self.num_timesteps + 1)
         require_finite("an observation", final[None], self.num_timesteps + 1)
         ended, cut = bool(dones[0]), bool(infos[0].get("TimeLimit.truncated"))

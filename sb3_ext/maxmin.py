@@ -16,7 +16,15 @@ from sb3_ext.policies import MultiCriticPolicy, OneHotIntegers
 from sb3_ext.ppo import SharedPPO
 from sb3_ext.rollout import require_finite
 from sb3_ext.update import Rates
-from sb3_ext.vector_rewards import SHAPED, UNSHAPED, objective_names, record_objective, satisfaction_ends, vectors_of, with_float_reward
+from sb3_ext.vector_rewards import (
+    SHAPED,
+    UNSHAPED,
+    objective_names,
+    record_objective,
+    satisfaction_ends,
+    vectors_of,
+    with_float_reward,
+)
 
 DEFAULTS = {"n_steps": 1024, "batch_size": 256, "n_epochs": 4}
 FIRST_RATE, LAST_RATE, HALVING_STEPS = 3e-4, 2e-5, 20_000
@@ -101,7 +109,12 @@ class MaxMinPPO(SharedPPO):
         self._running, self._finished = np.zeros((0, k)), np.zeros((0, k))
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        if self.rule == "state" and self.satisfaction and self._vec_normalize_env and self._vec_normalize_env.norm_reward:
+        if (
+            self.rule == "state"
+            and self.satisfaction
+            and self._vec_normalize_env
+            and self._vec_normalize_env.norm_reward
+        ):
             raise InputError("normalised rewards would hide the values from `satisfaction`. Pass norm_reward=False.")
         result = super()._setup_learn(*args, **kwargs)
         if len(self._running) != self.n_envs:
@@ -163,7 +176,9 @@ class MaxMinPPO(SharedPPO):
 
     def _record_update(self) -> None:
         super()._record_update()
-        rows = zip(self.objectives, self.mean_returns, self._statistics.value_losses, self.objective_weights, strict=True)
+        rows = zip(
+            self.objectives, self.mean_returns, self._statistics.value_losses, self.objective_weights, strict=True
+        )
         for name, *values in rows:
             for group, value in zip(("return", "value_loss", "weight"), values, strict=True):
                 if np.isfinite(value):

@@ -62,7 +62,9 @@ class SharedPPO(Durable, PPO):
         self.value_learning_rate, self.separate_clipping = value_learning_rate, separate_clipping
         self.backend, self.checkpoint_path = backend, checkpoint_path
         for name in kwargs.keys() & {"n_steps", "batch_size"}:  # PPO divides by these before `_setup_model`
-            kwargs[name] = count(name, kwargs[name], 2 if name == "batch_size" and kwargs.get("normalize_advantage", True) else 1)
+            kwargs[name] = count(
+                name, kwargs[name], 2 if name == "batch_size" and kwargs.get("normalize_advantage", True) else 1
+            )
         kwargs["policy_kwargs"] = dict(kwargs.get("policy_kwargs") or {})
         super().__init__(policy, env, learning_rate, **kwargs)  # type: ignore[arg-type]
 
@@ -71,7 +73,12 @@ class SharedPPO(Durable, PPO):
         require_known("backend", [self.backend], BACKENDS)
         for name in ("n_steps", "batch_size", "n_epochs"):
             setattr(self, name, count(name, getattr(self, name)))
-        for name, low, high in (("gamma", 0, 1), ("gae_lambda", 0, 1), ("vf_coef", 0, math.inf), ("ent_coef", -math.inf, math.inf)):
+        for name, low, high in (
+            ("gamma", 0, 1),
+            ("gae_lambda", 0, 1),
+            ("vf_coef", 0, math.inf),
+            ("ent_coef", -math.inf, math.inf),
+        ):
             setattr(self, name, number(name, getattr(self, name), low, high))
         for name in ("max_grad_norm", "target_kl"):
             if getattr(self, name) not in (None, math.inf):
@@ -114,7 +121,9 @@ class SharedPPO(Durable, PPO):
     ) -> Self:
         """As PPO's, but logs follow their update. `log_interval="auto"` writes them at most about 200 times."""
         name = tb_log_name or type(self).__name__
-        total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, name, progress_bar)
+        total_timesteps, callback = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, name, progress_bar
+        )
         assert self.env is not None
         size = self.n_steps * self.n_envs
         remaining = -(-(total_timesteps - self.num_timesteps) // size)
@@ -153,9 +162,13 @@ class SharedPPO(Durable, PPO):
         self._current_progress_remaining = max(0.0, 1.0 - self.num_timesteps / self._total_timesteps)
         return taken
 
-    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int) -> bool:
+    def collect_rollouts(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+    ) -> bool:
         trainer = self._trainer
-        gains = rollout.collect(self, callback, rollout.TorchActor(self)) if trainer is None else trainer.collect(callback)
+        gains = (
+            rollout.collect(self, callback, rollout.TorchActor(self)) if trainer is None else trainer.collect(callback)
+        )
         if gains is None:
             return False
         self.rollout_buffer.advantages[...] = self._actor_advantages(gains)

@@ -32,13 +32,19 @@ def _plain(value: Any) -> Any:
         return value.name
     if isinstance(value, Controller):
         return f"{value.kind} {value.digest[:12]}"
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else getattr(value, "__name__", None) or str(value).split(" at 0x")[0]
+    return (
+        value.tolist()
+        if isinstance(value, np.ndarray | np.generic)
+        else getattr(value, "__name__", None) or str(value).split(" at 0x")[0]
+    )
 
 
 def describe(env: VecEnv) -> dict[str, Any]:
     """The env's id and keywords. For our envs also digests of its physics and reward, and how a policy is wired."""
     bare = env.unwrapped
-    spec = bare.spec if isinstance(bare, PlantVecEnv) else bare.get_attr("spec", 0)[0] if bare.has_attr("spec") else None
+    spec = (
+        bare.spec if isinstance(bare, PlantVecEnv) else bare.get_attr("spec", 0)[0] if bare.has_attr("spec") else None
+    )
     record: dict[str, Any] = {"id": None, "kwargs": {}}
     if spec is not None:
         keywords = {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
@@ -63,7 +69,9 @@ def normaliser_record(env: VecNormalize) -> dict[str, Any]:
     """The statistics of a VecNormalize: (mean, var, count) of the returns and of each observation key."""
     observed = env.obs_rms if env.norm_obs else {}
     named = {**(observed if isinstance(observed, dict) else {"": observed}), "/return": env.ret_rms}
-    statistics = {key: [np.asarray(rms.mean).tolist(), np.asarray(rms.var).tolist(), rms.count] for key, rms in named.items()}
+    statistics = {
+        key: [np.asarray(rms.mean).tolist(), np.asarray(rms.var).tolist(), rms.count] for key, rms in named.items()
+    }
     return {"statistics": statistics, "clip": env.clip_obs, "epsilon": env.epsilon}
 
 
@@ -71,5 +79,7 @@ def install_normaliser(env: VecNormalize, record: dict[str, Any]) -> None:
     """Give a VecNormalize the recorded statistics."""
     for key, (mean, var, count) in record["statistics"].items():
         if key == "/return" or env.norm_obs:
-            rms = env.ret_rms if key == "/return" else env.obs_rms[key] if isinstance(env.obs_rms, dict) else env.obs_rms
+            rms = (
+                env.ret_rms if key == "/return" else env.obs_rms[key] if isinstance(env.obs_rms, dict) else env.obs_rms
+            )
             rms.mean, rms.var, rms.count = np.array(mean), np.array(var), count

@@ -109,11 +109,19 @@ class TorchActor:
         model, buffer = self.model, self.buffer
         if model.use_sde and model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0:
             self.policy.reset_noise(model.n_envs)
-        actions, values, log_probs = (part.cpu().numpy() for part in self.policy(obs_as_tensor(observation, model.device)))
+        actions, values, log_probs = (
+            part.cpu().numpy() for part in self.policy(obs_as_tensor(observation, model.device))
+        )
         stored: Any = buffer.observations
-        for target, source in [(stored[k], observation[k]) for k in stored] if isinstance(stored, dict) else [(stored, observation)]:
+        for target, source in (
+            [(stored[k], observation[k]) for k in stored] if isinstance(stored, dict) else [(stored, observation)]
+        ):
             target[step] = source.reshape(target.shape[1:])
-        buffer.actions[step], buffer.log_probs[step], self.values[step] = actions.reshape(model.n_envs, -1), log_probs, values
+        buffer.actions[step], buffer.log_probs[step], self.values[step] = (
+            actions.reshape(model.n_envs, -1),
+            log_probs,
+            values,
+        )
         return actions  # type: ignore[no-any-return]
 
     @th.no_grad()

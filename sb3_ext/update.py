@@ -73,7 +73,9 @@ def update(model: "SharedPPO", rates: Rates) -> Statistics:
 
             factor = aplr_rule.factor(mean_advantage, model.active_etas) if model.active_etas else 1.0
             kl, clipped = (ratio - 1 - log_ratio).mean().item(), ((ratio - 1).abs() > rates.clip).float().mean().item()
-            rows.append([policy_loss.item(), entropy_loss.item(), kl, clipped, mean_advantage, factor, *value_losses.tolist()])
+            rows.append(
+                [policy_loss.item(), entropy_loss.item(), kl, clipped, mean_advantage, factor, *value_losses.tolist()]
+            )
             if stopped := model.target_kl is not None and kl > 1.5 * model.target_kl:
                 break
 

@@ -12,7 +12,7 @@ import casadi as ca
 import numpy as np
 
 from gym_lyapunov.analysis.scoring import Score
-from gym_lyapunov.analysis.simulation import simulate
+from gym_lyapunov.analysis.simulation import simulate_case
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.rewards import Objective
 from gym_lyapunov.tasks import Task
@@ -48,7 +48,9 @@ class _Problem:
             "f": excess + 1e-4 * ca.sumsqr(path) / self.knots,
             "g": ca.vertcat(gaps, *(row - excess for row in rows)),
         }
-        self._solver = ca.nlpsol("limit", "ipopt", problem, {"ipopt": _IPOPT, "print_time": False, "show_eval_warnings": False})
+        self._solver = ca.nlpsol(
+            "limit", "ipopt", problem, {"ipopt": _IPOPT, "print_time": False, "show_eval_warnings": False}
+        )
         limits = (np.hstack([plant.state_limits, plant.input_limits]) - self.rest) / self.scale
         bounds = np.repeat(limits[:, None], self.knots + 1, axis=1)
         bounds[:, 0, :n] = (case[:n] - task.rest.x) / task.scaling.x
@@ -88,9 +90,7 @@ class _Problem:
         return np.r_[np.outer(np.linspace(1, -1, self.knots + 1).clip(0), first).ravel(), 1.0]
 
     def guess(self, controller: Controller, case: np.ndarray) -> np.ndarray:
-        task, n = self.task, self.task.plant.n_states
-        plant = task.plant.with_params(**dict(zip(task.uncertain, case[n:].tolist(), strict=True)))
-        run = simulate(plant, controller, case[:n], (self.knots + 1) * self.period)
+        run = simulate_case(self.task, controller, case, (self.knots + 1) * self.period)
         path = (np.hstack([run.x[:-1], run.u])[:: self.hold] - self.rest) / self.scale
         return np.r_[np.clip(np.nan_to_num(path), -10, 10).ravel(), 1.0]
 
@@ -98,19 +98,19 @@ class _Problem:
 def estimate_limit(task: Task, controller: Controller, score: Score) -> dict[str, Any]:
     """The best reachable smallest satisfaction, from the starts that are hardest for this controller."""
     order = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
-    groups: dict[tuple[int, tuple[float, ...]], list[str]] = {}
-    for name in order:
-        box = int(task.judged[:, list(task.objectives).index(name)].argmax())
-        groups[box, tuple(score.hardest[name])] = [n for n, judged in zip(task.objectives, task.judged[box], strict=True) if judged]
     rows = []
-    for (_, case), names in list(groups.items())[:_MOST_CASES]:
+    for case, names in list({tuple(score.hardest[name]): task.judged_with(name) for name in order}.items())[
+        :_MOST_CASES
+    ]:
         reached = min(score.satisfaction[name] for name in names)
         level = _highest(task, {name: task.objectives[name] for name in names}, np.array(case), controller, reached)
         rows.append({"case": list(case), "objectives": names, "min_satisfaction": level})
     return {"min_satisfaction": min(row["min_satisfaction"] for row in rows), "cases": rows, "local_estimate": True}  # type: ignore[type-var]
 
 
-def _highest(task: Task, objectives: Mapping[str, Objective], case: np.ndarray, controller: Controller, low: float) -> float:
+def _highest(
+    task: Task, objectives: Mapping[str, Objective], case: np.ndarray, controller: Controller, low: float
+) -> float:
     if low >= 1:
         return 1.0
     problem = _Problem(task, list(objectives.values()), case)

@@ -32,13 +32,17 @@ class NetworkJudge:
     """Scores networks of one shape. The weights are inputs of the traced loop, so it is traced only once."""
 
     def __init__(self, task: Task, seed: int, shape: Network) -> None:
-        self._search = Search(task, seed, lambda knobs: _with_last(shape, len(shape.layers), knobs), _flat(shape.layers).size)
+        self._search = Search(
+            task, seed, lambda knobs: _with_last(shape, len(shape.layers), knobs), _flat(shape.layers).size
+        )
 
     def __call__(self, network: Network) -> tuple[float, np.ndarray]:
         """The merit, and each objective's satisfaction."""
         search, knobs = self._search, _flat(network.layers)[None]
         values, outcomes = search.evaluate(knobs)
-        return float(values[0]), satisfactions(search.task, search.cases, outcomes)[0] if outcomes else np.zeros(len(search.task.objectives))
+        return float(values[0]), satisfactions(search.task, search.cases, outcomes)[0] if outcomes else np.zeros(
+            len(search.task.objectives)
+        )
 
     def best(self, networks: Sequence[Network]) -> tuple[int, float]:
         """The index and merit of the best, judged over the whole horizon."""

@@ -51,15 +51,23 @@ def sweep(task: Task, controllers: dict[str, Controller], cases: Cases) -> list[
             plants[f"{name} = {value:.4g}"] = changed
     bias = [_round(BIAS_SHARE * size) for size in task.scaling.u]
     loops = {
-        "input bias " + ", ".join(f"{name} +{size:g}" for name, size in zip(plant.inputs, bias, strict=True)): Disturbance(bias=np.array(bias)),
+        "input bias "
+        + ", ".join(f"{name} +{size:g}" for name, size in zip(plant.inputs, bias, strict=True)): Disturbance(
+            bias=np.array(bias)
+        ),
         f"sensor noise, {NOISE_SHARE:.0%} of each state's scale": Disturbance(noise=NOISE_SHARE * task.scaling.x),
         "one sample of delay": Disturbance(delay=1),
     }
-    watched = next((item.signal for item in task.objectives.values() if item.signal in plant.states), next(iter(plant.states)))
+    watched = next(
+        (item.signal for item in task.objectives.values() if item.signal in plant.states), next(iter(plant.states))
+    )
     place = list(plant.states).index(watched)
     rows = {label: {"condition": label, "signal": watched, "controllers": {}} for label in [*plants, *loops]}
     for name, controller in controllers.items():
-        for disturbance, conditions in [(Disturbance(), plants), *((d, {label: nominal}) for label, d in loops.items())]:
+        for disturbance, conditions in [
+            (Disturbance(), plants),
+            *((d, {label: nominal}) for label, d in loops.items()),
+        ]:
             trials = Trials(task, lambda _, fixed=controller: fixed, 0, disturbance, names)  # type: ignore[misc]
             outcomes = trials.run(np.vstack(list(conditions.values()))).regrouped(len(conditions))
             offsets = outcomes.final[..., place] - task.rest.x[place]

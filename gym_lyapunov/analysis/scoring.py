@@ -78,7 +78,9 @@ class Trials:
         sizes = np.cumsum([task.plant.n_states, self._n_memory, 2 * len(task.objectives), 1, 1])
         final, _, tally, count, effort, _ = np.split(ends, sizes, axis=-1)
         measures = np.moveaxis(task.scorecard.measures(np.moveaxis(tally, -1, 0), steps), 0, -1)
-        return Outcomes(np.where(count < steps, np.inf, measures), tally, count[..., 0] / steps, effort[..., 0] / steps, final)
+        return Outcomes(
+            np.where(count < steps, np.inf, measures), tally, count[..., 0] / steps, effort[..., 0] / steps, final
+        )
 
     @cached_property
     def _loop(self) -> Traced:
@@ -131,7 +133,9 @@ def merit(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     value = hard.min(axis=1) + 0.5 * np.min(soft, axis=0) + 0.02 * np.mean(soft, axis=0)
     value -= 0.02 * outcomes.effort.mean(axis=1) + 0.004 * np.log10(left + 1e-5)
     crashed = (outcomes.survived < 1).mean(axis=1)
-    return np.asarray(np.where(crashed > 0, -10 - crashed + outcomes.survived.mean(axis=1), np.nan_to_num(value, nan=-9.0)))
+    return np.asarray(
+        np.where(crashed > 0, -10 - crashed + outcomes.survived.mean(axis=1), np.nan_to_num(value, nan=-9.0))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +154,7 @@ class Score:
 
     def record(self) -> dict[str, Any]:
         """As JSON data. A measure is null where the signal never settled or a limit was passed."""
-        measures = {name: value if np.isfinite(value) else None for name, value in self.measures.items()}
-        return {**vars(self), "min_satisfaction": self.min_satisfaction, "measures": measures}
+        return {**vars(self), "min_satisfaction": self.min_satisfaction, "measures": _nullable(self.measures)}
 
 
 def score(task: Task, controller: Controller, cases: Cases | None = None) -> Score:
@@ -161,5 +164,24 @@ def score(task: Task, controller: Controller, cases: Cases | None = None) -> Sco
     outcomes = Trials(task, lambda _: controller).run(cases.values)
     measures = np.where(counted(task, cases, outcomes), outcomes.measures, -1.0)[0]
     columns = satisfactions(task, cases, outcomes)[0], measures.max(axis=0), cases.values[measures.argmax(axis=0)]
-    named = (dict(zip(task.objectives, column.round(12).tolist() if column.ndim == 1 else column.tolist(), strict=True)) for column in columns)
+    named = (
+        dict(zip(task.objectives, column.round(12).tolist() if column.ndim == 1 else column.tolist(), strict=True))
+        for column in columns
+    )
     return Score(*named, bool((outcomes.survived == 1).all()), len(cases.values))  # type: ignore[call-arg]
+
+
+def measures_from(task: Task, controller: Controller, cases: np.ndarray) -> list[dict[str, Any]]:
+    """For each case on its own, every objective's measure and whether the limits were kept, as JSON data."""
+    outcomes = Trials(task, lambda _: controller).run(cases)
+    return [
+        {
+            "measures": _nullable(dict(zip(task.objectives, row.round(12).tolist(), strict=True))),
+            "within_limits": bool(share == 1),
+        }
+        for row, share in zip(outcomes.measures[0], outcomes.survived[0], strict=True)
+    ]
+
+
+def _nullable(measures: dict[str, float]) -> dict[str, float | None]:
+    return {name: value if np.isfinite(value) else None for name, value in measures.items()}

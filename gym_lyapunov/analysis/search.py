@@ -47,7 +47,9 @@ class Search:
         each = self.trials.instructions * self.task.working_steps * len(self.cases.values)
         return int(np.clip(budget / each, low, high))
 
-    def evaluate(self, knobs: np.ndarray, cases: Cases | None = None, steps: int | None = None) -> tuple[np.ndarray, Outcomes | None]:
+    def evaluate(
+        self, knobs: np.ndarray, cases: Cases | None = None, steps: int | None = None
+    ) -> tuple[np.ndarray, Outcomes | None]:
         """Each candidate's merit, and the runs of the stable ones."""
         cases, radii, outcomes = cases or self.cases, self.trials.radii(knobs), None
         values, stable = UNSTABLE - np.log(np.maximum(radii, 1.0)), radii < 1 - 1e-9

@@ -11,6 +11,7 @@ from gym_lyapunov.errors import InputError, count, finite_array, number, require
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.rewards import Objective
 from gym_lyapunov.symbolic import Traced, array, trace
+from gym_lyapunov.tasks import Task
 
 _MODULUS, _MULTIPLIER = 2147483647.0, 48271.0  # Park and Miller's generator, whose products are exact in float64
 
@@ -106,13 +107,16 @@ def step_metrics(y: Any, dt: float, band: float, target: float = 0.0) -> dict[st
     ends outside its band has not settled: its `settle` is infinite.
     """
     errors = np.moveaxis(np.asarray(y, dtype=np.float64), -1, 0) - target
-    kinds: list[dict[str, Any]] = [{"settle": "y", "band": band}, *({k: "y"} for k in ("overshoot", "peak", "rms", "rate"))]
+    kinds: list[dict[str, Any]] = [
+        {"settle": "y", "band": band},
+        *({k: "y"} for k in ("overshoot", "peak", "rms", "rate")),
+    ]
     objectives = [Objective(**kind, good=0, bad=1) for kind in kinds]
     return {**{item.kind: item.measure(errors, dt) for item in objectives}, "offset": errors[-1]}
 
 
 def simulate(
-    plant: Any,
+    plant: Plant | Task,
     controller: Controller,
     start: Any,
     horizon: float | None = None,
@@ -150,3 +154,12 @@ def simulate(
     x = np.concatenate([starts[:, None], history[..., :n]], axis=1).reshape(*several, steps + 1, n)
     rest = np.concatenate([controller.rest_state, controller.rest_input])
     return Trajectory(plant, np.arange(steps + 1) * plant.dt, x, history[..., n:].reshape(*several, steps, m), rest)
+
+
+def simulate_case(task: Task, controller: Controller, case: np.ndarray, horizon: float | None = None) -> Trajectory:
+    """The run from one case of a task: a start state, then the uncertain parameters."""
+    start, params = np.split(case, [task.plant.n_states])
+    plant = (
+        task.plant.with_params(**dict(zip(task.uncertain, params.tolist(), strict=True))) if len(params) else task.plant
+    )
+    return simulate(plant, controller, start, horizon or task.horizon)

@@ -74,7 +74,9 @@ def tune_lqr(task: Task, seed: int = 0) -> Tuned:
             return np.zeros((m, n))
 
     search = Search(task, seed, lambda knobs: template.model_copy(update={"gain": knobs.reshape(m, n)}), m * n)
-    point, value = _evolve(search, lambda points: np.array([gain(p).ravel() for p in points]), np.full(n + m - 1, 0.5), seed)
+    point, value = _evolve(
+        search, lambda points: np.array([gain(p).ravel() for p in points]), np.full(n + m - 1, 0.5), seed
+    )
     q, r = weights(point)
     details = {"Q": (q / scaling.x**2).tolist(), "R": (r / scaling.u**2).tolist()}
     return Tuned(LQR(**frame(task.plant, task.rest), gain=gain(point)), value, details)
@@ -121,7 +123,9 @@ def _pd_first(tuned: Tuned) -> float:
 def _tune_loops(task: Task, pairs: list[tuple[str, str]], integrators: int, seed: int) -> Tuned:
     plant, scaling, size = task.plant, task.scaling, len(pairs)
     integrators = min(integrators, size)
-    rows, columns = ([list(names).index(pair[i]) for pair in pairs] for i, names in enumerate((plant.states, plant.inputs)))
+    rows, columns = (
+        [list(names).index(pair[i]) for pair in pairs] for i, names in enumerate((plant.states, plant.inputs))
+    )
     unit, span = 0.02 * scaling.u[columns] / scaling.x[rows], task.working_steps * plant.dt
     lead, lag = np.log([plant.dt / 30, span]), np.log([plant.dt, 10 * span])
 
@@ -144,10 +148,15 @@ def _tune_loops(task: Task, pairs: list[tuple[str, str]], integrators: int, seed
         )
 
     template = PID(**frame(plant, task.rest), loops=(Loop(state=pairs[0][0], input=pairs[0][1]),))
-    search = Search(task, seed, lambda knobs: template.model_copy(update={"loops": loops(knobs)}), 3 * size + integrators)
+    search = Search(
+        task, seed, lambda knobs: template.model_copy(update={"loops": loops(knobs)}), 3 * size + integrators
+    )
     regulator = scaling.physical(scaling.regulator(np.ones(plant.n_states), np.ones(plant.n_inputs))[0])
     kp = regulator[columns, rows]
-    kd = [regulator[c, list(plant.states).index(plant.rates.get(state, state))] for c, (state, _) in zip(columns, pairs, strict=True)]
+    kd = [
+        regulator[c, list(plant.states).index(plant.rates.get(state, state))]
+        for c, (state, _) in zip(columns, pairs, strict=True)
+    ]
     td = np.where([state in plant.rates for state, _ in pairs], np.abs(kd) / (np.abs(kp) + 1e-300), span / 100)
     guess = np.r_[(np.arcsinh(kp / unit) + 10) / 20, np.interp(np.log(td + 1e-300), lead, [0, 1]), [0.8] * integrators]
     point, value = _evolve(search, gains, guess.clip(0, 1), seed)

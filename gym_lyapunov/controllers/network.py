@@ -21,7 +21,13 @@ class Layer(Strict):
 
     def __call__(self, values: Any) -> Any:
         total = values @ self.weight.T + self.bias
-        return np.tanh(total) if self.activation == "tanh" else np.maximum(total, 0) if self.activation == "relu" else total
+        return (
+            np.tanh(total)
+            if self.activation == "tanh"
+            else np.maximum(total, 0)
+            if self.activation == "relu"
+            else total
+        )
 
 
 class Normaliser(Strict):

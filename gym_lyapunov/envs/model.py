@@ -91,7 +91,9 @@ class EnvModel:
     @cached_property
     def wiring(self) -> dict[str, Any]:
         """All the fields but the layers of the `Network` that runs a policy trained here, as plain data."""
-        shell = Network.model_construct(**frame(self.plant, self.rest), observer=self.observer, drive=self.drive, hold=self.hold)
+        shell = Network.model_construct(
+            **frame(self.plant, self.rest), observer=self.observer, drive=self.drive, hold=self.hold
+        )
         return shell.model_dump(mode="json", exclude_none=True, exclude={"layers", "kind"})
 
     @cached_property

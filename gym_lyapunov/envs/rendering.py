@@ -70,7 +70,9 @@ class Display:
         image = Image.new("RGB", (WIDTH, HEIGHT), "white")
         pen = ImageDraw.Draw(image)
         self._scene(pen, self._model, state)
-        values = "    ".join(f"{name} {value:+.3g}" for name, value in zip(self._model.plant.states, state, strict=True))
+        values = "    ".join(
+            f"{name} {value:+.3g}" for name, value in zip(self._model.plant.states, state, strict=True)
+        )
         pen.text((16, 14), f"t {step * self._period:.2f} s    {values}", fill=INK, font_size=14)
         if self._mode == "rgb_array":
             return np.array(image)

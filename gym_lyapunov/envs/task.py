@@ -11,6 +11,7 @@ from gym_lyapunov.envs.model import EnvModel, ObjectiveReward, StepReward
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, located, number
 from gym_lyapunov.files import PathLike
+from gym_lyapunov.fuzzy import RuleTable
 from gym_lyapunov.rewards import LyapunovFuzzy, Scorecard, cartpole_rules, lyapunov_function
 from gym_lyapunov.rewards.satisfaction import band_potentials, log_potential
 from gym_lyapunov.tasks import Task, load_task
@@ -64,7 +65,9 @@ class TaskEnv(PlantEnv):
             card,
             boxes,
             Observer(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed else None),
-            ObjectiveReward(_potentials(task, weight), not vector, discount) if timed else StepReward(paper_reward(task)),
+            ObjectiveReward(_potentials(task, weight), not vector, discount)
+            if timed
+            else StepReward(paper_reward(task)),
             _drive(task, base),
             tuple(task.uncertain),
             judged,
@@ -86,18 +89,22 @@ def riccati_function(task: Task) -> Callable[[Any], Any]:
     return lyapunov_function((p + p.T) / 2 / np.diag(p).max() / np.outer(scaling.x, scaling.x))
 
 
+def fuzzy_rules(task: Task) -> RuleTable | None:
+    """The paper's table stretched over the task's limits, if its learner asks for that reward."""
+    if task.learner.reward != "lyapunov_fuzzy":
+        return None
+    if task.plant.n_states != 2:
+        raise InputError("the fuzzy table takes two states, a position and its rate. Use reward: lyapunov.")
+    room = np.abs(task.plant.state_limits - task.rest.x).max(axis=0)
+    return cartpole_rules(*np.where(np.isfinite(room), room, 1.5 * task.scaling.x))
+
+
 def paper_reward(task: Task) -> Callable[[Any, Any, Any], dict[str, Any]]:
     """The Lyapunov or Lyapunov-fuzzy reward that the task's learner asks for, about its rest point."""
     with located("learner"):
         value = riccati_function(task) if task.learner.P is None else lyapunov_function(task.learner.P)
         value(task.rest.x)
-        rules = None
-        if task.learner.reward == "lyapunov_fuzzy":
-            if task.plant.n_states != 2:
-                raise InputError("the fuzzy table takes two states, a position and its rate. Use reward: lyapunov.")
-            room = np.abs(task.plant.state_limits - task.rest.x).max(axis=0)
-            rules = cartpole_rules(*np.where(np.isfinite(room), room, 1.5 * task.scaling.x))
-        reward = LyapunovFuzzy(value, rules, tolerance=task.learner.tolerance)
+        reward = LyapunovFuzzy(value, fuzzy_rules(task), tolerance=task.learner.tolerance)
     return lambda x, following, violated: reward(x - task.rest.x, following - task.rest.x, violated)
 
 

@@ -53,7 +53,13 @@ class _Writer:
         return f"{rounded!s}{self.suffix}" if math.isfinite(rounded) else "INFINITY" if value > 0 else "-INFINITY"
 
     def table(self, values: Iterable[float]) -> str:
-        return textwrap.fill(", ".join(map(self.number, values)), 116, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+        return textwrap.fill(
+            ", ".join(map(self.number, values)),
+            116,
+            initial_indent="    ",
+            subsequent_indent="    ",
+            break_on_hyphens=False,
+        )
 
     def program(self, tape: Tape) -> str:
         def register(index: int) -> str:
@@ -62,7 +68,9 @@ class _Writer:
         lines = [f"real w[{tape.n_registers - tape.n_in}];"] * bool(len(tape.code)) + ["(void)in;", "(void)out;"]
         for (op, result, a, b), c in zip(tape.code.tolist(), tape.constants.tolist(), strict=True):
             expression = _EXPRESSIONS.get(op, Op(op).name.lower() + "{f}({a})")
-            lines.append(f"{register(result)} = {expression.format(a=register(a), b=register(b), c=self.number(c), f=self.suffix)};")
+            lines.append(
+                f"{register(result)} = {expression.format(a=register(a), b=register(b), c=self.number(c), f=self.suffix)};"
+            )
         lines += [f"out[{i}] = {register(index)};" for i, index in enumerate(tape.outputs.tolist())]
         return textwrap.indent("\n".join(lines), "    ")
 
@@ -85,7 +93,9 @@ def to_c(controller: Controller, path: PathLike, single: bool = False, prefix: s
     for file in files:
         require_replaceable(file)
     parts = stages(controller)
-    environment = Environment(loader=PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment = Environment(
+        loader=PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
     values = {
         **parts._asdict(),
         "mark": MARK,

@@ -110,10 +110,17 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False) -> lis
             values = graph.layer(layer, values)
         action = graph.columns(values, len(parts.layers[-1].bias))
     result = graph.program(parts.act, x + memory + action, zero)
-    graph.node("Cast", graph.node("Where", usable, graph.joined(result[:m]), parts.safe_input), name="input", to=onnx.TensorProto.FLOAT)
+    graph.node(
+        "Cast",
+        graph.node("Where", usable, graph.joined(result[:m]), parts.safe_input),
+        name="input",
+        to=onnx.TensorProto.FLOAT,
+    )
     ports = [("state", onnx.TensorProto.FLOAT, n), ("input", onnx.TensorProto.FLOAT, m)]
     if stored:
-        graph.node("Where", usable, graph.joined([graph.node("Add", zero, 1.0), *result[m:]]), "memory", name="next_memory")
+        graph.node(
+            "Where", usable, graph.joined([graph.node("Add", zero, 1.0), *result[m:]]), "memory", name="next_memory"
+        )
         ports += [("memory", graph.kind, stored + 1), ("next_memory", graph.kind, stored + 1)]
     infos = [onnx.helper.make_tensor_value_info(name, kind, ["batch", width]) for name, kind, width in ports]
     model = onnx.helper.make_model(

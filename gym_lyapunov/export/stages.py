@@ -29,4 +29,6 @@ def stages(controller: Controller) -> Stages:
         u, memory = controller.act(controller.cap(x), memory, action)
         return controller.limit(u), memory
 
-    return Stages(initial, sense.tape, controller.layers, trace(act, *sizes, len(controller.layers[-1].bias)).tape, safe)
+    return Stages(
+        initial, sense.tape, controller.layers, trace(act, *sizes, len(controller.layers[-1].bias)).tape, safe
+    )

@@ -181,7 +181,9 @@ class Plant:
         for point in np.random.default_rng(0).uniform(low, high, (5, len(low))):
             x, u = point[: self.n_states], point[self.n_states :]
             with np.errstate(all="ignore"):
-                direct = np.hstack([np.ravel(part) for part in _parts(self.dynamics(x.copy(), u.copy(), **self.params))])
+                direct = np.hstack(
+                    [np.ravel(part) for part in _parts(self.dynamics(x.copy(), u.copy(), **self.params))]
+                )
             finite = np.isfinite(direct)
             slack = 1e-9 * np.abs(direct[finite]).max(initial=0)
             if not np.allclose(physics(x, u)[finite], direct[finite], rtol=1e-6, atol=slack):

@@ -1,1 +1,186 @@
-def episode_figures(): ...
+"""The plots of a design run, and of training episodes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from gym_lyapunov.analysis.pareto import pareto_front
+from gym_lyapunov.analysis.simulation import Trajectory
+from gym_lyapunov.fuzzy import RuleTable
+from gym_lyapunov.report.style import BAD, GOOD, PROVED, colours, legend, panels, styled
+from gym_lyapunov.rewards import Scorecard
+from gym_lyapunov.tasks import Task
+from gym_lyapunov.verify import Certificate
+
+_MOST_STATES = 6
+
+
+def _until_violation(run: Trajectory, x: np.ndarray) -> np.ndarray:
+    inside = run.plant.inside(x)
+    return x if inside.all() else x[: inside.argmin() + 1]
+
+
+def _mark_objectives(axes: Any, card: Scorecard, signal: str, names: Sequence[str]) -> None:
+    rest = card.rest[(card.states + card.inputs).index(signal)]
+    for item in (card.objectives[name] for name in names if card.objectives[name].signal == signal):
+        if item.band:
+            axes.axhspan(rest - item.band, rest + item.band, color=GOOD, lw=0, zorder=0)
+            for moment in (item.good, item.bad):
+                axes.axvline(moment, color="#999999", lw=0.8, ls=":")
+        elif item.kind == "peak":
+            for level in (rest - item.good, rest + item.good):
+                axes.axhline(level, color="#999999", lw=0.8, ls=":")
+
+
+def _mark_limits(axes: Any, limits: Sequence[float]) -> None:
+    """Draw the limits that are near enough not to squash the curves."""
+    low, high = axes.get_ylim()
+    for limit in limits:
+        if low - 0.6 * (high - low) <= limit <= high + 0.6 * (high - low):
+            axes.axhline(limit, color=BAD, lw=0.8, ls="--")
+
+
+def responses(
+    task: Task, runs: Mapping[str, Mapping[str, Trajectory]], judged: Mapping[str, Sequence[str]], end: float
+) -> Figure:
+    """A column for each start in `runs`, with a row for each state and input."""
+    plant, named = task.plant, {item.signal for item in task.objectives.values()}
+    spare = [name for name in plant.states if name not in named][: max(0, _MOST_STATES - len(named))]
+    signals = [name for name in plant.states if name in named or name in spare] + list(plant.inputs)
+    figure, grid = panels(len(signals), len(runs), 1.55, sharex=True)
+    lines = {}
+    for column, (title, by_name) in zip(grid.T, runs.items(), strict=True):
+        column[0].set_title(title)
+        column[-1].set(xlabel="time (s)", xlim=(0, end))
+        for axes, signal in zip(column, signals, strict=True):
+            for (name, run), colour in zip(by_name.items(), colours(by_name).values(), strict=True):
+                y = run[signal][: min(len(_until_violation(run, run.x)), round(end / plant.dt) + 2)]
+                style = {
+                    "drawstyle": "steps-post" if signal in plant.inputs else "default",
+                    "ls": "--" if name == "learned" else "-",
+                }
+                (lines[name],) = axes.plot(run.t[: len(y)], y, color=colour, zorder=2 + (name == "learned"), **style)
+            _mark_objectives(axes, task.scorecard, signal, judged[title])
+            _mark_limits(axes, {**plant.states, **plant.inputs}[signal])
+    for axes, signal in zip(grid[:, 0], signals, strict=True):
+        axes.set_ylabel(signal)
+    legend(figure, lines)
+    return figure
+
+
+def phase_plane(task: Task) -> tuple[int, int]:
+    """The two states to plot against each other: an objective's state, and its rate or else the next state."""
+    states = list(task.plant.states)
+    first = next((item.signal for item in task.objectives.values() if item.signal in states), states[0])
+    second = task.plant.rates.get(first) or next(name for name in states if name != first)
+    return states.index(first), states.index(second)
+
+
+def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Mapping[str, Certificate]) -> Figure:
+    """A panel for each controller: its runs, over the proved region's slice through the target."""
+    (i, j), names, columns = phase_plane(task), list(task.plant.states), min(len(runs), 4)
+    figure, grid = panels(
+        -(-len(runs) // columns), columns, 3.0, width=min(9.5, 4.5 * columns), sharex=True, sharey=True
+    )
+    entries = {}
+    for axes, (name, run), colour in zip(grid.flat, runs.items(), colours(runs).values(), strict=False):
+        for x in (_until_violation(run, x) for x in run.x):
+            axes.plot(x[:, i], x[:, j], color=colour, lw=0.9)
+            (entries["start"],) = axes.plot(x[0, i], x[0, j], "o", color="#333333", ms=2.5)
+        (entries["target"],) = axes.plot(*task.rest.x[[i, j]], "k+", ms=9)
+        proof = certificates.get(name)
+        axes.set(title=f"{name}: {proof.outcome}" if proof else name, xlabel=names[i])
+        if proof and proof.cells and proof.cells.proved.any():
+            edges = proof.cells.edges
+            points = np.tile(task.rest.x, (edges.shape[1] - 1, edges.shape[1] - 1, 1))
+            points[..., i], points[..., j] = np.meshgrid(*((edges[k, 1:] + edges[k, :-1]) / 2 for k in (i, j)))
+            shown = np.ma.masked_equal(proof.contains(points), False)
+            axes.pcolormesh(edges[i], edges[j], shown, cmap=ListedColormap([PROVED]), rasterized=True, zorder=0.6)
+            entries["proved region"] = Patch(color=PROVED)
+    for axes in grid.flat[len(runs) :]:
+        axes.set_visible(False)
+    for axes in grid[:, 0]:
+        axes.set_ylabel(names[j])
+    legend(figure, entries)
+    return figure
+
+
+def learning_curve(task: Task, curve: Sequence[Mapping[str, Any]], chosen_at: int | None) -> Figure:
+    """Satisfaction over training and, where there is one, the training return."""
+    returns = [(point["steps"], point["return"]) for point in curve if point["return"] is not None]
+    by_trial = "mode" in curve[0]
+    figure, (row,) = panels(1, 1 + bool(returns), 2.7)
+    x = np.arange(1, len(curve) + 1) if by_trial else [point["steps"] for point in curve]
+    lines = row[0].plot(x, [point["satisfaction"] for point in curve], marker="o" if by_trial else None)
+    row[0].set(xlabel="trial" if by_trial else "steps", ylabel="satisfaction", ylim=(-0.05, 1.05))
+    entries = dict(zip(task.objectives, lines, strict=True))
+    if by_trial:
+        row[0].xaxis.get_major_locator().set_params(integer=True)
+    if returns:
+        row[1].plot(*zip(*returns, strict=True), color="#555555")
+        row[1].set(xlabel="steps", ylabel="mean training return")
+    for axes in row if chosen_at is not None else ():
+        entries["policy kept"] = axes.axvline(chosen_at, color="#999999", ls="--", lw=1)
+        axes.ticklabel_format(axis="x", scilimits=(0, 4))
+    legend(figure, entries)
+    return figure
+
+
+def reward_surface(task: Task, rules: RuleTable) -> Figure:
+    figure = Figure(figsize=(9.5, 4), layout="constrained")
+    x, y = np.meshgrid(*(np.linspace(*partition.span, 61) for partition in rules.inputs))
+    z, (first, second) = rules(np.stack([x, y], axis=-1)), task.plant.states
+    solid: Any = figure.add_subplot(1, 2, 1, projection="3d")
+    solid.plot_surface(x, y, z, cmap="viridis", rasterized=True, rcount=61, ccount=61)
+    solid.set(xlabel=first, ylabel=second)
+    flat = figure.add_subplot(1, 2, 2, xlabel=first, ylabel=second)
+    figure.colorbar(flat.pcolormesh(x, y, z, shading="gouraud", rasterized=True), label="fuzzy reward")
+    return figure
+
+
+def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mapping[float, Sequence[float]]) -> Figure:
+    """The first two objectives' measures against each other. What never settles is drawn on the far edge."""
+    figure, ((axes,),) = panels(1, 1, 3.8, width=6.5)
+    items = list(task.objectives.items())[:2]
+    points = np.array([*measures.values(), *blends.values()])[:, :2]
+    edge = 1.1 * np.max([*np.where(np.isfinite(points), points, 0), [item.bad for _, item in items]], axis=0)
+    points = np.minimum(points, edge)
+    front = points[pareto_front(-points)]
+    entries = {"Pareto front": axes.step(*front[front[:, 0].argsort()].T, where="post", color="#999999", lw=1)[0]}
+    axes.fill_between([0, items[0][1].good], 0, items[1][1].good, color=GOOD, lw=0, zorder=0.6)
+    if blends:
+        (entries["fixed blends"],) = axes.plot(*points[len(measures) :].T, ".", color="#777777")
+        for weight, point in zip(blends, points[len(measures) :], strict=True):
+            axes.annotate(f"{weight:g}", point, xytext=(4, 3), textcoords="offset points", fontsize=7, color="#777777")
+    for index, (name, colour) in enumerate(colours(measures).items()):
+        (entries[name],) = axes.plot(
+            *points[index], "osD^v"[index % 5], color=colour, ms=11 - 1.5 * (index % 5), mfc="none", mew=1.8
+        )
+    labels = [f"{name}: {item.kind} of {item.signal}" for name, item in items]
+    axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(0, 1.05 * edge[0]), ylim=(0, 1.05 * edge[1]))
+    legend(figure, entries)
+    return figure
+
+
+def episode_figures(card: Scorecard, episodes: Sequence[np.ndarray], period: float) -> dict[str, Figure]:
+    """Response and phase plots for TensorBoard. Each episode is rows of (states, inputs)."""
+    names = card.states + card.inputs
+    rows = [*range(min(len(card.states), _MOST_STATES)), *range(len(card.states), len(names))]
+    deadline = 3 * max((item.bad for item in card.objectives.values() if item.band), default=np.inf)
+    with styled():
+        response, grid = panels(len(rows), 1, 1.2, width=6, sharex=True)
+        for axes, row in zip(grid[:, 0], rows, strict=True):
+            for episode in episodes:
+                axes.plot(period * np.arange(1, len(episode) + 1), episode[:, row])
+            _mark_objectives(axes, card, names[row], list(card.objectives))
+            axes.set_ylabel(names[row])
+        axes.set(xlabel="time (s)", xlim=(0, min(deadline, period * max(map(len, episodes)))))
+        phase, ((axes,),) = panels(1, 1, 3.5, width=4.5)
+        for episode in episodes:
+            axes.plot(episode[:, 0], episode[:, 1], marker="o", markevery=[0])
+        axes.set(xlabel=names[0], ylabel=names[1])
+    return {"response": response, "phase": phase}

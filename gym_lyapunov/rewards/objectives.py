@@ -136,7 +136,9 @@ class Scorecard(Strict):
     def open(self, x: Any) -> np.ndarray:
         """The memory at the start: two numbers for each objective."""
         rows = zip(self._rows, self.errors(x), strict=True)
-        return array([part for (item, _, state), e in rows for part in (item.track((0, 0), e, 0, True) if state else (0, 0))])
+        return array(
+            [part for (item, _, state), e in rows for part in (item.track((0, 0), e, 0, True) if state else (0, 0))]
+        )
 
     def update(self, memory: Any, step: Any, u: Any, following: Any) -> np.ndarray:
         """The memory after the input u of step `step`, counted from 0, has led to the state `following`."""

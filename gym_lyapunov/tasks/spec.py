@@ -17,6 +17,7 @@ from gym_lyapunov.schema import Limits, Number, Positive, Strict
 from gym_lyapunov.tasks.task import Task
 
 SPECS = Path(__file__).parent / "specs"
+STARTER = Path(__file__).parent / "starter"
 BUILT_IN = tuple(sorted(path.stem for path in SPECS.glob("*.yaml")))
 
 

@@ -114,6 +114,10 @@ class Task(Strict):
         """Whether each objective is judged on each box, of shape (boxes, objectives)."""
         return np.array([[name in names for name in self.objectives] for names in self._groups.values()])
 
+    def judged_with(self, name: str) -> list[str]:
+        """The objectives that have the same starts as this one, itself included."""
+        return next(names for names in self._groups.values() if name in names)
+
     @cached_property
     def _groups(self) -> dict[tuple[tuple[float, ...], ...], list[str]]:
         with located("start"):

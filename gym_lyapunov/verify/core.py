@@ -41,7 +41,10 @@ def find_core(loop: ClosedLoop) -> Core | None:
     for aligned in (False, True):
         found = [core for metric in _metrics(loop) if (core := _largest(loop, *metric, aligned))]
         if found:
-            return max(found, key=lambda core: loop.size * np.log(core.radius) - np.linalg.slogdet(core.transform * loop.scale)[1])
+            return max(
+                found,
+                key=lambda core: loop.size * np.log(core.radius) - np.linalg.slogdet(core.transform * loop.scale)[1],
+            )
     return None
 
 
@@ -82,7 +85,9 @@ def _displacement(loop: ClosedLoop, transform: np.ndarray) -> float:
     evaluate(tape, forms, centre, np.zeros((loop.size, 1)), np.array([centre, centre]))
     if (forms.status[tape.outputs] != SMOOTH).any():
         return np.inf
-    return float(np.linalg.norm(np.abs(transform) @ np.abs(forms.ranges[tape.outputs] - centre[:, None]).max(axis=1)) * MARGIN)
+    return float(
+        np.linalg.norm(np.abs(transform) @ np.abs(forms.ranges[tape.outputs] - centre[:, None]).max(axis=1)) * MARGIN
+    )
 
 
 def _rate(loop: ClosedLoop, core: Core, aligned: bool) -> float:
@@ -96,7 +101,9 @@ def _rate(loop: ClosedLoop, core: Core, aligned: bool) -> float:
     cover = [(centre, core.inverse * core.radius * MARGIN, np.array([centre - extent, centre + extent]))]
     if aligned:
         corners = (centre + extent * signs for signs in itertools.product([-1.0, 1.0], repeat=loop.size))
-        cover = [((centre + corner) / 2, np.diag(0.51 * extent), np.sort([centre, corner], axis=0)) for corner in corners]
+        cover = [
+            ((centre + corner) / 2, np.diag(0.51 * extent), np.sort([centre, corner], axis=0)) for corner in corners
+        ]
     forms = make_forms(tape.n_registers, 2 * loop.size, loop.size)
     for middle, span, bounds in cover:
         evaluate(tape, forms, middle, np.hstack([span, core.inverse]), bounds)

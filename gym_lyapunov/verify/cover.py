@@ -41,7 +41,12 @@ class Prover:
             for (box, part), steps in zip(batch, arrivals, strict=True):
                 if time.monotonic() > deadline:
                     left.append(box)
-                elif steps >= 0 and prove_boxes(self._pipe, self._no_grid, box[None].copy(), np.array([2 * steps + 20]), _NO_CELLS, 1)[0]:
+                elif (
+                    steps >= 0
+                    and prove_boxes(
+                        self._pipe, self._no_grid, box[None].copy(), np.array([2 * steps + 20]), _NO_CELLS, 1
+                    )[0]
+                ):
                     proved.append(box)
                     share += part
                 elif (halves := self._split(box)) and part > (_SMALLEST_SHARE if steps >= 0 else 1e-3):
@@ -71,7 +76,9 @@ class Prover:
         each = _SECONDS_PER_INSTRUCTION * (len(loop.step.tape.code) + 50) * (6 if usable else 2 * task.working_steps)
         side = int(np.clip((seconds / each) ** (1 / n), 16, (1024, 256, 48)[n - 1]))
         around = task.rest.x + np.array([[-2.5], [2.5]]) * task.scaling.x
-        edges = np.ascontiguousarray(np.linspace(*np.where(np.isfinite(task.plant.state_limits), task.plant.state_limits, around), side + 1).T)
+        edges = np.ascontiguousarray(
+            np.linspace(*np.where(np.isfinite(task.plant.state_limits), task.plant.state_limits, around), side + 1).T
+        )
         corners = np.indices((side,) * n).reshape(n, -1).T
         boxes = np.stack([edges[np.arange(n), corners], edges[np.arange(n), corners + 1]], axis=1)
         arrivals = self._steps(boxes.mean(axis=1), deadline - 0.6 * seconds)
@@ -82,7 +89,10 @@ class Prover:
             while done < len(order) and (begun := time.monotonic()) < deadline:
                 cells = order[done : done + chunk]
                 prove_boxes(self._pipe, grid, boxes[cells], 2 * arrivals[cells] + 20, cells, finest)
-                done, chunk = done + chunk, min(2 * chunk, 256) if time.monotonic() - begun < 0.05 else max(1, chunk // 2)
+                done, chunk = (
+                    done + chunk,
+                    min(2 * chunk, 256) if time.monotonic() - begun < 0.05 else max(1, chunk // 2),
+                )
                 progress(min(done / len(order), 1.0))
             order = order[~grid.proved.ravel()[order]]
         return edges, grid.proved.reshape((side,) * n)

@@ -55,7 +55,15 @@ def make_pipe(loop: ClosedLoop, core: Core) -> Pipe:
     forms = make_forms(max(loop.step.tape.n_registers, loop.begin.tape.n_registers), wide, wide)
     shapes = [size, size, (size, wide), (2, size), (size, 2 * size), (size, 2 * size), (size, size), (size, 2 * size)]
     fixed = Core(*(np.ascontiguousarray(part) if isinstance(part, np.ndarray) else part for part in core))  # type: ignore[arg-type]
-    return Pipe(loop.begin.tape, loop.step.tape, np.ascontiguousarray(loop.limits), loop.scale, fixed, forms, *map(np.zeros, shapes))  # type: ignore[arg-type]
+    return Pipe(
+        loop.begin.tape,
+        loop.step.tape,
+        np.ascontiguousarray(loop.limits),
+        loop.scale,
+        fixed,
+        forms,
+        *map(np.zeros, shapes),
+    )  # type: ignore[arg-type]
 
 
 @inner()
@@ -216,14 +224,19 @@ def _all_parts_arrive(pipe: Pipe, grid: Grid, box: np.ndarray, parts: int, steps
     for index in range(parts**n):
         for i in range(n):
             at, width = index // parts**i % parts, (box[1, i] - box[0, i]) / parts
-            piece[0, i], piece[1, i] = box[0, i] + at * width, box[1, i] if at == parts - 1 else box[0, i] + (at + 1) * width
+            piece[0, i], piece[1, i] = (
+                box[0, i] + at * width,
+                box[1, i] if at == parts - 1 else box[0, i] + (at + 1) * width,
+            )
         if not _arrives(pipe, grid, piece, steps):
             return False
     return True
 
 
 @kernel(uses=USES)
-def prove_boxes(pipe: Pipe, grid: Grid, boxes: np.ndarray, steps: np.ndarray, cells: np.ndarray, finest: int) -> np.ndarray:
+def prove_boxes(
+    pipe: Pipe, grid: Grid, boxes: np.ndarray, steps: np.ndarray, cells: np.ndarray, finest: int
+) -> np.ndarray:
     """Whether each box of starts, itself within the limits, stays there and reaches the proved set in its `steps`.
 
     A box that fails is retried in up to `finest` parts along each axis. If `cells` is not empty, it holds each

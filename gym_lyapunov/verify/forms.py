@@ -70,7 +70,13 @@ def propagate(tape: Tape, forms: Forms) -> None:
     """Run the tape on the loaded forms."""
     ranges, centres, middles, radii, status = forms.ranges, forms.centres, forms.middles, forms.radii, forms.status
     for k in range(len(tape.code)):
-        op, out, i, j, c = np.int64(tape.code[k, 0]), tape.code[k, 1], tape.code[k, 2], tape.code[k, 3], tape.constants[k]
+        op, out, i, j, c = (
+            np.int64(tape.code[k, 0]),
+            tape.code[k, 1],
+            tape.code[k, 2],
+            tape.code[k, 3],
+            tape.constants[k],
+        )
         a, b = (ranges[i, 0], ranges[i, 1]), (ranges[j, 0], ranges[j, 1])
         untaken = op == Op.IF_ELSE_ZERO and status[i] != UNDEFINED and a[0] == 0 and a[1] == 0
         if op == Op.CONST or untaken:

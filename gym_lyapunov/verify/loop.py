@@ -27,7 +27,9 @@ class ClosedLoop:
 
         self.step = trace(step, self.n, controller.n_memory)
         self.begin = trace(lambda x, _: (x, controller.initial(x)), self.n, controller.n_memory)
-        self.limits = np.hstack([np.clip(plant.state_limits, -HUGE, HUGE), np.tile([[-np.inf], [np.inf]], controller.n_memory)])
+        self.limits = np.hstack(
+            [np.clip(plant.state_limits, -HUGE, HUGE), np.tile([[-np.inf], [np.inf]], controller.n_memory)]
+        )
 
     def starts(self, x: np.ndarray) -> np.ndarray:
         """The loop's states at the start of runs from these plant states."""
@@ -43,7 +45,9 @@ class ClosedLoop:
             jacobian, scale = self.step.jacobian(point), self._scale_at(target)
             if not np.isfinite(jacobian).all():
                 break
-            move = np.linalg.lstsq(np.eye(self.size) - jacobian * scale / scale[:, None], (self.step(point) - point) / scale)[0]
+            move = np.linalg.lstsq(
+                np.eye(self.size) - jacobian * scale / scale[:, None], (self.step(point) - point) / scale
+            )[0]
             point = point + move * scale / max(1.0, 4 * np.abs(move).max())
             if np.abs(move).max() < 1e-11:
                 return np.asarray(point)
@@ -101,7 +105,9 @@ class ClosedLoop:
         for _ in range(4):
             ends = repeat(watcher, np.hstack([states, states[:, :n], states[:, :n]]), -(-self.patience // 4))[0]
             states, low, high = np.split(ends, [self.size, self.size + n], axis=1)
-            spans.append((((high - low) / scale).max(axis=1), np.maximum(high - self.task.rest.x, self.task.rest.x - low)))
+            spans.append(
+                (((high - low) / scale).max(axis=1), np.maximum(high - self.task.rest.x, self.task.rest.x - low))
+            )
         (swing_before, away_before), (swing, away) = spans[-2:]
         with np.errstate(invalid="ignore"):
             outside = (away > self.tolerance) & (away > 0.999 * away_before)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gym_lyapunov.analysis.simulation import repeat
 from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.errors import positive
 from gym_lyapunov.files import PathLike
@@ -47,6 +48,7 @@ def certify(
     progress("Finding the core", 0.0)
     core, obstacle = _core(loop, controller)
     prover = core and Prover(loop, core)
+    repeat(loop.step, loop.equilibrium[None], 1)  # like the prover, it compiles before the clock starts
     begun = time.monotonic()
     affordable = int(max(8, 1e9 * budget / 4 / loop.patience / len(loop.step.tape.code)))
     samples = final_cases(task).values[:, :n]
@@ -108,7 +110,10 @@ def _core_fields(loop: "ClosedLoop", core: "Core") -> dict[str, Any]:
     centre, transform = core.centre[: loop.n], core.transform / (0.999 * core.radius)
     first = loop.starts(centre)
     matrix = transform @ loop.begin.jacobian(first, columns=loop.n)
-    return {"core": Ellipsoid(centre=centre, matrix=matrix, offset=transform @ (first - core.centre)), "distance": _distance(loop, core)}
+    return {
+        "core": Ellipsoid(centre=centre, matrix=matrix, offset=transform @ (first - core.centre)),
+        "distance": _distance(loop, core),
+    }
 
 
 def _summary(task: Task, found: dict[str, Any], failure: tuple[np.ndarray, str] | None, obstacle: str) -> str:
@@ -129,8 +134,10 @@ def _assumptions(task: Task, memory: bool) -> tuple[str, ...]:
     return (
         f"The plant is the sampled map: every {plant.dt:g} s, {scheme}, with the input held and within its limits.",
         "Limits are checked at the samples, not between them.",
-        f"The parameters are nominal{': ' + params if params else ''}." + " The uncertain ranges are not covered." * bool(task.uncertain),
-        "The controller sees the exact state, with no noise, delay, bias or model error." + " It starts from reset." * memory,
+        f"The parameters are nominal{': ' + params if params else ''}."
+        + " The uncertain ranges are not covered." * bool(task.uncertain),
+        "The controller sees the exact state, with no noise, delay, bias or model error."
+        + " It starts from reset." * memory,
         "The traced formulas are evaluated in real arithmetic. Rounding in a deployed controller, such as float32, is not covered.",
         "The proof rounds outward, and allows the C library's functions an error of 64 units in the last place.",
     )

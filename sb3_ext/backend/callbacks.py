@@ -47,7 +47,9 @@ def _members(callback: BaseCallback) -> Iterator[BaseCallback]:
 def _turn_in(callback: Any, model: Any) -> int | None:
     """In how many steps a callback next acts, or None if it may act on any."""
     kind = _behaves_as(callback)
-    if kind in (sb3.CallbackList, sb3.ProgressBarCallback) or (kind is sb3.ConvertCallback and callback.callback is None):
+    if kind in (sb3.CallbackList, sb3.ProgressBarCallback) or (
+        kind is sb3.ConvertCallback and callback.callback is None
+    ):
         return NEVER
     if kind is sb3.EveryNTimesteps:
         return max(1, -(-(callback.last_time_trigger + callback.n_steps - model.num_timesteps) // model.n_envs))

@@ -69,7 +69,9 @@ def compilable(env: VecEnv, key: str | None) -> bool:
     if not all(isinstance(chain[-1], PlantEnv | PlantVecEnv) for chain in chains):
         return False
     models = [chain[-1].batch.model for chain in chains]
-    alike = len({(model.digest, _time_limit(chain), len(chain)) for model, chain in zip(models, chains, strict=True)}) == 1
+    alike = (
+        len({(model.digest, _time_limit(chain), len(chain)) for model, chain in zip(models, chains, strict=True)}) == 1
+    )
     return alike and (not models[0].vector_valued if key is None else key in models[0].advance.layout)
 
 
@@ -79,7 +81,10 @@ class Lanes:
     def __init__(self, env: VecEnv, key: str | None, reward_scale: np.ndarray, capacity: int) -> None:
         chains = _chains(env)
         self._batches = [chain[-1].batch for chain in chains]
-        self._inner = [[layer for layer in chain if isinstance(layer, Monitor | MinReturn) or _is_time_limit(layer)] for chain in chains]
+        self._inner = [
+            [layer for layer in chain if isinstance(layer, Monitor | MinReturn) or _is_time_limit(layer)]
+            for chain in chains
+        ]
         self._outer = [layer for layer in layers(env) if isinstance(layer, VecMonitor)]
         self.model: EnvModel = self._batches[0].model
         advance, begin = self.model.advance, self.model.begin

@@ -35,7 +35,9 @@ def encoder(policy: ActorCriticPolicy) -> Callable[[np.ndarray], np.ndarray] | N
 
         def one_hot(observations: np.ndarray) -> np.ndarray:
             features = np.zeros((len(observations), extractor.features_dim), dtype=np.float32)
-            features[np.arange(len(features))[:, None], observations.reshape(len(features), -1).astype(int) + offsets] = 1
+            features[
+                np.arange(len(features))[:, None], observations.reshape(len(features), -1).astype(int) + offsets
+            ] = 1
             return features
 
         return one_hot
@@ -53,7 +55,11 @@ def policy_obstacle(policy: Any) -> str | None:
     if not all(p.requires_grad and p.dtype == th.float32 for p in policy.parameters()):
         return "some parameters are frozen, or not float32"
     groups = policy.optimizer.param_groups
-    if type(policy.optimizer) is not th.optim.Adam or len(groups) > 1 or any(groups[0][k] for k in ("weight_decay", "amsgrad", "maximize")):
+    if (
+        type(policy.optimizer) is not th.optim.Adam
+        or len(groups) > 1
+        or any(groups[0][k] for k in ("weight_decay", "amsgrad", "maximize"))
+    ):
         return "the optimiser is not plain Adam"
     return None
 
@@ -72,7 +78,9 @@ class Parameters:
             self._tensors += [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
         self._flat = np.zeros((4, sum(map(th.numel, self._tensors))), dtype=np.float32)
         pieces = [th.from_numpy(row).split(list(map(th.numel, self._tensors))) for row in self._flat[:3]]
-        self._views = [[piece.view_as(tensor) for piece in three] for tensor, *three in zip(self._tensors, *pieces, strict=True)]
+        self._views = [
+            [piece.view_as(tensor) for piece in three] for tensor, *three in zip(self._tensors, *pieces, strict=True)
+        ]
         self.policy = Policy(self._flat[0], nets[0], nets[1], discrete)
         self.adam = Adam(self._flat[3], self._flat[1], self._flat[2], np.zeros(2, dtype=np.int64))
 

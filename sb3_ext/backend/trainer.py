@@ -44,7 +44,17 @@ class Trainer:
             self.lanes = Lanes(model.env, model.reward_key, scale, self._most * steps * envs)
         self.fuses = self.lanes is not None and model.reward_key is None  # max-min weighs each rollout in Python
         each, longer, actions = (steps, envs), (steps + 1, envs), model.rollout_buffer.action_dim
-        shapes = [(*longer, model.policy.features_dim), longer, (*each, actions), each, (*each, k), (*longer, k), (*each, k), (*each, k), each]
+        shapes = [
+            (*longer, model.policy.features_dim),
+            longer,
+            (*each, actions),
+            each,
+            (*each, k),
+            (*longer, k),
+            (*each, k),
+            (*each, k),
+            each,
+        ]
         self._buffer = acting.Buffer(*(np.zeros(shape, dtype=np.float32) for shape in shapes))
         self._observations = np.zeros((*each, *model.rollout_buffer.obs_shape), dtype=model.observation_space.dtype)
         self._stats = np.zeros(VALUE_LOSS + k)
@@ -57,7 +67,9 @@ class Trainer:
     def draw_orders(self, updates: int) -> np.ndarray:
         size = self._buffer.advantages.size
         orders = np.tile(np.arange(size), (updates, self.model.n_epochs, 1))
-        return orders if self.model.batch_size >= size else self.model._generators[1].permuted(orders, axis=2, out=orders)
+        return (
+            orders if self.model.batch_size >= size else self.model._generators[1].permuted(orders, axis=2, out=orders)
+        )
 
     def _run(self, rollouts: int, rates: Sequence[Rates]) -> None:
         model, lanes, adam = self.model, self.lanes if rollouts else None, self.model.policy.optimizer.param_groups[0]
@@ -76,7 +88,11 @@ class Trainer:
         status = training.train(
             *(self._parameters.policy, self._buffer, self._parameters.adam, settings, envs),
             (float(model.gamma), float(model.gae_lambda)),
-            *(self.draw_noise(rollouts), np.array(rates, dtype=np.float64).reshape(-1, 4), self.draw_orders(len(rates))),
+            *(
+                self.draw_noise(rollouts),
+                np.array(rates, dtype=np.float64).reshape(-1, 4),
+                self.draw_orders(len(rates)),
+            ),
             self._stats,
         )
         if rates:
@@ -137,6 +153,8 @@ class Trainer:
         places = np.array([cut[:2] for cut in cuts], dtype=np.int64).reshape(-1, 2)
         features = self._encode(np.array([cut[2] for cut in cuts])) if cuts else buffer.features[0, :0]
         discounts = float(model.gamma), float(model.gae_lambda)
-        acting.estimate(self._parameters.policy, buffer, places, np.array(features, dtype=np.float32, order="C"), *discounts)
+        acting.estimate(
+            self._parameters.policy, buffer, places, np.array(features, dtype=np.float32, order="C"), *discounts
+        )
         self._publish(self._observations)
         return buffer.gains

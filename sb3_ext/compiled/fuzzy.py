@@ -70,7 +70,9 @@ def _act(rules: Rules, trial: Trial, observation: np.ndarray) -> float:
             for candidate in range(len(rules.candidates)):
                 best = candidate if rules.preferences[rule, candidate] > rules.preferences[rule, best] else best
             exploring = trial.uniforms[rule] < rules.exploration
-            trial.chosen[rule] = int(trial.uniforms[rule] / rules.exploration * len(rules.candidates)) if exploring else best
+            trial.chosen[rule] = (
+                int(trial.uniforms[rule] / rules.exploration * len(rules.candidates)) if exploring else best
+            )
         trial.fired[rule] += strength
         action += strength * rules.candidates[trial.chosen[rule]]
     return action

@@ -16,9 +16,13 @@ _ZERO, _HALF, _ONE = np.float32([0, 0.5, 1])
 
 # The rational approximation of tanh that Eigen uses for float32, good to a few units in the last place.
 _TANH_LIMIT = np.float32(7.90531110763549805)
-_P1, _P3, _P5, _P7 = np.float32([4.89352455891786e-03, 6.37261928875436e-04, 1.48572235717979e-05, 5.12229709037114e-08])
+_P1, _P3, _P5, _P7 = np.float32(
+    [4.89352455891786e-03, 6.37261928875436e-04, 1.48572235717979e-05, 5.12229709037114e-08]
+)
 _P9, _P11, _P13 = np.float32([-8.60467152213735e-11, 2.00018790482477e-13, -2.76076847742355e-16])
-_Q0, _Q2, _Q4, _Q6 = np.float32([4.89352518554385e-03, 2.26843463243900e-03, 1.18534705686654e-04, 1.19825839466702e-06])
+_Q0, _Q2, _Q4, _Q6 = np.float32(
+    [4.89352518554385e-03, 2.26843463243900e-03, 1.18534705686654e-04, 1.19825839466702e-06]
+)
 
 
 class Net(NamedTuple):
@@ -89,7 +93,12 @@ def first_output(net: Net) -> int:
 def forward_one(net: Net, params: np.ndarray) -> None:
     """From the inputs at the start of `net.single` to the outputs at its end."""
     for layer in range(len(net.layers)):
-        n_in, n_out, offset, row = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2], net.layers[layer, 3]
+        n_in, n_out, offset, row = (
+            net.layers[layer, 0],
+            net.layers[layer, 1],
+            net.layers[layer, 2],
+            net.layers[layer, 3],
+        )
         x, y = net.single[row : row + n_in], net.single[row + n_in : row + n_in + n_out]
         weights, bias = params[offset : offset + n_in * n_out].reshape(n_out, n_in), params[offset + n_in * n_out :]
         if n_in < 8:
@@ -113,7 +122,12 @@ def forward(net: Net, params: np.ndarray) -> None:
     """From the first rows of `net.units` to the last."""
     width = net.units.shape[1]
     for layer in range(len(net.layers)):
-        n_in, n_out, offset, row = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2], net.layers[layer, 3]
+        n_in, n_out, offset, row = (
+            net.layers[layer, 0],
+            net.layers[layer, 1],
+            net.layers[layer, 2],
+            net.layers[layer, 3],
+        )
         x, y = net.units[row : row + n_in], net.units[row + n_in : row + n_in + n_out]
         weights, bias = params[offset : offset + n_in * n_out].reshape(n_out, n_in), params[offset + n_in * n_out :]
         if min(n_in, n_out) >= _BLAS_FROM:
@@ -132,10 +146,19 @@ def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
     """Add to `gradient`, from the slopes of the output rows. Unused samples must have slopes of zero."""
     width = net.units.shape[1]
     for layer in range(len(net.layers) - 1, -1, -1):
-        n_in, n_out, offset, row = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2], net.layers[layer, 3]
+        n_in, n_out, offset, row = (
+            net.layers[layer, 0],
+            net.layers[layer, 1],
+            net.layers[layer, 2],
+            net.layers[layer, 3],
+        )
         x, dx = net.units[row : row + n_in], net.slopes[row : row + n_in]
         dy, size = net.slopes[row + n_in : row + n_in + n_out], n_in * n_out
-        weights, by_weight, by_bias = params[offset : offset + size].reshape(n_out, n_in), gradient[offset:], gradient[offset + size :]
+        weights, by_weight, by_bias = (
+            params[offset : offset + size].reshape(n_out, n_in),
+            gradient[offset:],
+            gradient[offset + size :],
+        )
         _sum_rows(dy, by_bias)
         if min(n_in, n_out) >= _BLAS_FROM:
             _blas(dy, x.T, net.scratch[:size].reshape(n_out, n_in))
@@ -191,7 +214,9 @@ def _thin_product(weights: np.ndarray, source: np.ndarray, bias: np.ndarray, res
             first, last = load(source, at), load(source, (len(source) - 1) * width + at)
             for j in range(len(result)):
                 tile = multiply_add(splat(weights[j, 0]), first, splat(bias[j] if len(bias) else _ZERO))
-                store(result, j * width + at, multiply_add(splat(weights[j, 1]), last, tile) if len(source) == 2 else tile)
+                store(
+                    result, j * width + at, multiply_add(splat(weights[j, 1]), last, tile) if len(source) == 2 else tile
+                )
             continue
         for j in range(len(result)):
             tile = splat(bias[j] if len(bias) else _ZERO)

@@ -135,7 +135,9 @@ def act(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> None:
 
 
 @kernel(uses=USES, _nrt=False)
-def estimate(policy: Policy, buffer: Buffer, cuts: np.ndarray, cut_features: np.ndarray, gamma: float, lam: float) -> None:
+def estimate(
+    policy: Policy, buffer: Buffer, cuts: np.ndarray, cut_features: np.ndarray, gamma: float, lam: float
+) -> None:
     """Finish a rollout whose episodes were cut by a time limit at the (step, env) pairs in `cuts`."""
     for i in range(len(cuts)):
         bootstrap_inside(policy, cut_features[i], gamma, buffer.rewards[cuts[i, 0], cuts[i, 1]])

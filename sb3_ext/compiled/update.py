@@ -126,7 +126,12 @@ def _adam(params: np.ndarray, adam: Adam, start: int, end: int, settings: Settin
     size = np.float32(rate / (1 - settings.beta1 ** adam.counts[0]))
     unbias, eps = np.float32((1 - settings.beta2 ** adam.counts[0]) ** -0.5), np.float32(settings.eps)
     new1, new2, keep2 = np.float32(1 - settings.beta1), np.float32(1 - settings.beta2), np.float32(settings.beta2)
-    values, gradient, mean, square = params[start:end], adam.gradient[start:end], adam.mean[start:end], adam.square[start:end]
+    values, gradient, mean, square = (
+        params[start:end],
+        adam.gradient[start:end],
+        adam.mean[start:end],
+        adam.square[start:end],
+    )
     for i in range(len(values)):
         g = gradient[i] * scale
         m, v = mean[i] + new1 * (g - mean[i]), keep2 * square[i] + new2 * g * g
@@ -137,7 +142,13 @@ def _adam(params: np.ndarray, adam: Adam, start: int, end: int, settings: Settin
 
 @inner()
 def update_inside(
-    policy: Policy, buffer: Buffer, adam: Adam, settings: Settings, rates: np.ndarray, orders: np.ndarray, stats: np.ndarray
+    policy: Policy,
+    buffer: Buffer,
+    adam: Adam,
+    settings: Settings,
+    rates: np.ndarray,
+    orders: np.ndarray,
+    stats: np.ndarray,
 ) -> bool:
     """All epochs of one update. Gives False, before that step, if a gradient is not finite.
 
@@ -172,7 +183,9 @@ def update_inside(
                     for lane in range(len(rows)):
                         actor.units[i, lane] = critic.units[i, lane]
                 forward(actor, policy.params)
-                _actor_slopes(policy, buffer, rows, (share, center, spread, rates[2], settings.ent_coef), adam.gradient, stats)
+                _actor_slopes(
+                    policy, buffer, rows, (share, center, spread, rates[2], settings.ent_coef), adam.gradient, stats
+                )
                 backward(actor, policy.params, adam.gradient)
                 forward(critic, policy.params)
                 _critic_slopes(policy, buffer, rows, share, settings.vf_coef, rates[3], stats)

@@ -45,20 +45,26 @@ class Learned:
 def corrects(task: Task) -> bool:
     """Whether the learner adds a correction to a tuned classical controller."""
     learner = task.learner
-    return learner.algorithm == "maxmin_ppo" if learner.correct is None else learner.correct and not learner.subcontrollers
+    return (
+        learner.algorithm == "maxmin_ppo" if learner.correct is None else learner.correct and not learner.subcontrollers
+    )
 
 
 def build_model(task: Task, base: Tuned | None, seed: int) -> Any:
     """The untrained model. It also checks the spec's learner settings, before any time is spent."""
     learner = task.learner
     with located("learner.settings"):
-        require_known("keyword", learner.settings, set(keywords_of(ALGORITHMS[learner.algorithm])) - {"policy", "env", "seed"})
+        require_known(
+            "keyword", learner.settings, set(keywords_of(ALGORITHMS[learner.algorithm])) - {"policy", "env", "seed"}
+        )
         if learner.algorithm == "maxmin_fuzzy":
             settings = {"stop_when_satisfied": True, **learner.settings}
             return MaxMinFuzzyAC("FuzzyPolicy", make_vec_env(TASK_ID, task=task), seed=seed, **settings)
         env, settings = _ppo_setup(task, base)
         policy = {**settings.pop("policy_kwargs"), **learner.settings.get("policy_kwargs", {})}
-        model = ALGORITHMS[learner.algorithm]("MlpPolicy", env, seed=seed, **{**settings, **learner.settings, "policy_kwargs": policy})
+        model = ALGORITHMS[learner.algorithm](
+            "MlpPolicy", env, seed=seed, **{**settings, **learner.settings, "policy_kwargs": policy}
+        )
     if base is not None:
         th.nn.init.zeros_(model.policy.action_net.weight)  # so that training starts from the base itself
     return model
@@ -74,7 +80,9 @@ def _ppo_setup(task: Task, base: Tuned | None) -> tuple[VecEnv, dict[str, Any]]:
     lost = base is None or base.merit < 0  # nothing that works to stay close to, so explore widely
     aids = {"discount": gamma, "wander": lost} if learner.reward == "objectives" else {}
     envs = learner.envs or 32
-    env = make_vec_env(TASK_ID, envs, task=task, base=base and base.controller, hold=hold, episode=seconds, corners=0.2, **aids)
+    env = make_vec_env(
+        TASK_ID, envs, task=task, base=base and base.controller, hold=hold, episode=seconds, corners=0.2, **aids
+    )
     networks = {} if learner.settings.get("paper_networks") else {"net_arch": {"pi": [32, 32], "vf": [64, 64]}}
     return env, {
         "learning_rate": LinearSchedule(2e-3 if lost else 5e-4, 0.0, 1.0),
@@ -141,7 +149,11 @@ def learn(task: Task, base: Tuned | None, seed: int, folder: Path | None, progre
     if folder is not None:
         model.set_logger(configure(str(folder / "tensorboard"), ["tensorboard"]))
     try:
-        return _learn_rules(task, model) if isinstance(model, MaxMinFuzzyAC) else _learn_network(task, model, seed, progress)
+        return (
+            _learn_rules(task, model)
+            if isinstance(model, MaxMinFuzzyAC)
+            else _learn_network(task, model, seed, progress)
+        )
     finally:
         if folder is not None:
             model.logger.close()
@@ -166,6 +178,9 @@ def _learn_network(task: Task, model: Any, seed: int, progress: Progress) -> Lea
     if learner.algorithm == "maxmin_ppo" if learner.refine is None else learner.refine:
         refined = refine(task, network, seed, lambda share: progress("Refining", share))
         details["refined"], network = refined != network, refined
-    last = {"action_net.weight": th.tensor(network.layers[-1].weight), "action_net.bias": th.tensor(network.layers[-1].bias)}
+    last = {
+        "action_net.weight": th.tensor(network.layers[-1].weight),
+        "action_net.bias": th.tensor(network.layers[-1].bias),
+    }
     model.policy.load_state_dict({**keeper.weights[index], **last})
     return Learned(network, model, keeper.curve, details)

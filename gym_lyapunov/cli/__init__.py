@@ -1,0 +1,14 @@
+"""The `gym-lyapunov` command. It only parses and prints; heavy packages load inside the commands that need them."""
+
+import sys
+
+from gym_lyapunov.cli.commands import app
+from gym_lyapunov.errors import InputError, NonFiniteError
+
+
+def main() -> None:
+    try:
+        app(prog_name="gym-lyapunov")
+    except (InputError, NonFiniteError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, NonFiniteError) else 2)

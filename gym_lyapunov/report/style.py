@@ -1,0 +1,65 @@
+"""The look of every plot, and how one gets into a page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+_TUNED = {"pid": "#d9822b", "lqr": "#2a6fb0", "learned": "#1b9168"}
+_OTHERS = ["#8c5fb3", "#c2455c", "#7a6a4f", "#3aa6b9", "#9a9a23", "#d070b0", "#555555"]
+GOOD, BAD, PROVED = "#dcefdc", "#b03030", "#cfe0f3"
+
+_SETTINGS = {
+    "text.parse_math": False,  # a user's $ stays a $
+    "svg.fonttype": "none",  # the browser draws the text, in any script
+    "svg.hashsalt": "gym-lyapunov",
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#ececec",
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+}
+
+
+class Picture(NamedTuple):
+    title: str
+    caption: str
+    source: str  # a data URI
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    names = list(names)
+    others = [name for name in names if name not in _TUNED]
+    return {name: _TUNED.get(name) or _OTHERS[others.index(name) % len(_OTHERS)] for name in names}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(_SETTINGS), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def panels(rows: int, columns: int, height: float, width: float = 9.5, **shared: Any) -> tuple[Figure, Any]:
+    """A figure, made without pyplot, and its 2-D array of axes. `height` is that of one row."""
+    figure = Figure(figsize=(width, height * rows + 0.5), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def legend(figure: Figure, entries: dict[str, Any]) -> None:
+    figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=min(len(entries), 6))
+
+
+def picture(title: str, caption: str, figure: Figure) -> Picture:
+    content = io.BytesIO()
+    figure.savefig(content, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
+    return Picture(title, caption, "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode())
