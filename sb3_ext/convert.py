@@ -27,6 +27,7 @@ from gym_lyapunov.plants import Plant
 from gym_lyapunov.tasks import Task, load_task
 from sb3_ext import provenance
 from sb3_ext.aplr import APLRPPO
+from sb3_ext.durable import zip_path
 from sb3_ext.evaluation import as_vec_env
 from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.maxmin import MaxMinPPO
@@ -81,8 +82,13 @@ def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLi
         )
 
 
+def statistics_file(model_file: PathLike) -> Path:
+    """Where the zoo launcher keeps the VecNormalize that belongs to a model file."""
+    return zip_path(model_file).with_name(f"{zip_path(model_file).stem}_vecnormalize.pkl")
+
+
 def _saved_normaliser(model_file: Path) -> Path | None:
-    own = model_file.with_name(f"{model_file.stem}_vecnormalize.pkl")
+    own = statistics_file(model_file)
     return own if own.is_file() else next(iter(sorted(model_file.parent.glob("*/vecnormalize.pkl"))), None)
 
 
@@ -114,7 +120,16 @@ def _wiring(model: Any, env: Any) -> dict[str, Any]:
 
 
 _HARMLESS = {
-    *("Monitor", "VecMonitor", "MinReturn", "Resumable", "TimeLimit", "PatchedTimeLimit", "OrderEnforcing"),
+    *(
+        "Monitor",
+        "VecMonitor",
+        "EpisodeLog",
+        "MinReturn",
+        "Resumable",
+        "TimeLimit",
+        "PatchedTimeLimit",
+        "OrderEnforcing",
+    ),
     *("PassiveEnvChecker", "VecNormalize", "VecCheckNan", "DummyVecEnv", "SubprocVecEnv", "PlantVecEnv", "ClipAction"),
     *("LyapunovReward", "FuzzyReward", "LyapunovFuzzyReward", "TransformReward", "NormalizeReward", "ClipReward"),
     *("RecordEpisodeStatistics", "RecordVideo", "LinearReward", "MORecordEpisodeStatistics"),

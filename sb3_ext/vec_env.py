@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from gym_lyapunov.envs import PlantEnv
@@ -78,6 +78,26 @@ class PlantVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: Any, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+
+class EpisodeLog(VecEnvWrapper):
+    """Lists (length, sum of `info[key]`) for every finished episode. Without a key the sum is the return."""
+
+    def __init__(self, venv: VecEnv, key: str | None = None) -> None:
+        super().__init__(venv)
+        self.key, self.running = key, np.zeros((self.num_envs, 2))
+        self.episodes: list[list[float]] = []
+
+    def reset(self) -> Any:
+        self.running[:] = 0
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        _, rewards, dones, infos = result = self.venv.step_wait()
+        self.running += np.c_[np.ones(len(dones)), rewards if self.key is None else [info[self.key] for info in infos]]
+        self.episodes += self.running[dones].tolist()
+        self.running[dones] = 0
+        return result
 
 
 def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **keywords: Any) -> VecEnv:

@@ -13,6 +13,7 @@ from gym_lyapunov.tasks import Task
 
 _BUDGET = 6e10
 _POPULATION = 32
+_WEIGHT_COST = 0.004  # large weights that cancel make a network hard to prove
 
 
 def _flat(layers: Sequence[Layer]) -> np.ndarray:
@@ -61,7 +62,7 @@ def refine(task: Task, network: Network, seed: int, progress: Callable[[float], 
     rng = np.random.default_rng([seed, 3])
     spread = rng.normal(size=(2048, task.plant.n_states)) * np.geomspace(0.05, 0.7, 2048)[:, None]
     _, sizes, axes = np.linalg.svd((hidden.action(spread) - at_rest) / np.sqrt(len(spread)), full_matrices=False)
-    keep = min(int((sizes > 1e-3 * sizes[0]).sum()), max(8, 24 // len(last.bias)))
+    keep = min(int((sizes > 0.02 * sizes[0]).sum()), max(8, 24 // len(last.bias)))
     axes = axes[:keep] / sizes[:keep, None]
 
     def knobs_of(points: np.ndarray) -> np.ndarray:
@@ -74,7 +75,8 @@ def refine(task: Task, network: Network, seed: int, progress: Callable[[float], 
     champions = [np.zeros(optimiser.dim)]
     for generation in range(generations):
         points = np.array([optimiser.ask() for _ in range(_POPULATION)])
-        values = search(knobs_of(points))
+        knobs = knobs_of(points)
+        values = search(knobs) - _WEIGHT_COST * np.abs(knobs[:, : last.weight.size]).sum(axis=1)
         optimiser.tell(list(zip(points, -values, strict=True)))
         champions.append(points[values.argmax()])
         if generation % 5 == 4:
@@ -82,5 +84,5 @@ def refine(task: Task, network: Network, seed: int, progress: Callable[[float], 
         progress((generation + 1) / generations)
         if optimiser.should_stop():
             break
-    finalists = knobs_of(np.array(champions))
+    finalists = knobs_of(np.array([champions[0], *champions[len(champions) // 2 :]]))
     return Network.model_validate(_with_last(network, 1, finalists[search.best(finalists)[0]]).model_dump())

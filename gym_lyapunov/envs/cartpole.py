@@ -1,6 +1,6 @@
 """The cart-pole envs of Chen, Lam, Shi and Xiao (2020)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,13 @@ from gym_lyapunov.rewards import LyapunovFuzzy, Objective, Scorecard, cartpole_r
 from gym_lyapunov.rewards import lyapunov as paper
 
 EPISODE_STEPS = 2400
+UPRIGHT = np.pi / 30  # 6 degrees
 
 
-def _model(plant: Plant, start: Mapping[str, Any] | None, reward: StepReward) -> EnvModel:
+def _model(plant: Plant, start: Mapping[str, Any] | None, reward: Callable[..., dict[str, Any]]) -> EnvModel:
+    def terms(x: Any, following: Any, violated: Any) -> dict[str, Any]:
+        return {**reward(x, following, violated), "upright": np.abs(following[0]) < UPRIGHT}
+
     upright = Objective(settle="angle", band=0.1, good=0.3, bad=1.0)
     card = Scorecard(
         objectives={"upright": upright},
@@ -29,7 +33,9 @@ def _model(plant: Plant, start: Mapping[str, Any] | None, reward: StepReward) ->
         dt=plant.dt,
         steps=EPISODE_STEPS,
     )
-    return EnvModel(plant, card, start_box(plant, {"angle": (-np.pi / 3, np.pi / 3)}, start), Observer.raw(2), reward)
+    return EnvModel(
+        plant, card, start_box(plant, {"angle": (-np.pi / 3, np.pi / 3)}, start), Observer.raw(2), StepReward(terms)
+    )
 
 
 class CartPoleLyapunovEnv(PlantEnv):
@@ -60,7 +66,7 @@ class CartPoleLyapunovEnv(PlantEnv):
         plant = build_plant(cartpole, physics, CartPoleLyapunovEnv.__init__)
         rules = cartpole_rules(*plant.state_limits[1])
         reward = LyapunovFuzzy(lyapunov_function(P), rules, lyapunov_weight, fuzzy_weight, tolerance, penalty)
-        super().__init__(_model(plant, start, StepReward(reward)), render_mode)
+        super().__init__(_model(plant, start, reward), render_mode)
 
 
 class CartPoleThresholdEnv(PlantEnv):
@@ -71,7 +77,7 @@ class CartPoleThresholdEnv(PlantEnv):
     def __init__(
         self,
         *,
-        threshold: float = np.pi / 30,
+        threshold: float = UPRIGHT,
         penalty: float = paper.PENALTY,
         start: Mapping[str, Any] | None = None,
         render_mode: str | None = None,
@@ -79,5 +85,6 @@ class CartPoleThresholdEnv(PlantEnv):
     ) -> None:
         plant = build_plant(cartpole, physics, CartPoleThresholdEnv.__init__)
         settings = positive("threshold", threshold), number("penalty", penalty)
-        reward = StepReward(lambda _, x, violated: paper.threshold_reward(x[0], violated, *settings))
-        super().__init__(_model(plant, start, reward), render_mode)
+        super().__init__(
+            _model(plant, start, lambda _, x, violated: paper.threshold_reward(x[0], violated, *settings)), render_mode
+        )

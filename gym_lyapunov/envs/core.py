@@ -12,7 +12,7 @@ from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.errors import finite_array, require_known
 
 NO_LIMIT = 2**62
-_FLAGS = ("terminated", "limit_violation", "lyapunov_falls")
+_FLAGS = ("terminated", "limit_violation", "lyapunov_falls", "upright")
 _LARGEST = float(np.finfo(np.float32).max)
 
 

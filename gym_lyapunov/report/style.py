@@ -55,8 +55,8 @@ def panels(rows: int, columns: int, height: float, width: float = 9.5, **shared:
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
-def legend(figure: Figure, entries: dict[str, Any]) -> None:
-    figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=min(len(entries), 6))
+def legend(figure: Figure, entries: dict[str, Any], columns: int = 6) -> None:
+    figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=min(len(entries), columns))
 
 
 def picture(title: str, caption: str, figure: Figure) -> Picture:

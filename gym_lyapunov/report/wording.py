@@ -44,7 +44,7 @@ def verdict(objectives: Mapping[str, Objective], result: Mapping[str, Any]) -> l
     else:
         tied = [title(other) for other, row in rows.items() if other != name and row["min_satisfaction"] == degree]
         lines = [f"Use {title(name)}: its worst objective scores {degree:.3f} of 1."]
-        lines[0] += f" It ties with {' and '.join(tied)}; a tie goes to the simpler controller." if tied else ""
+        lines += [f"It ties with {', '.join(tied)}. A tie goes to the simpler controller."] if tied else []
     if measure is None:
         lines.append(f"The objective {binding} binds: {amount(objective, None, best['within_limits'])}.")
     else:
@@ -53,6 +53,9 @@ def verdict(objectives: Mapping[str, Objective], result: Mapping[str, Any]) -> l
         lines.append(
             f"{state}: {amount(objective, measure)}, which is {gap} {'inside' if degree == 1 else 'past'} good."
         )
+    fragile = [row["condition"] for row in result["robustness"] if row["controllers"][name]["min_satisfaction"] == 0]
+    if fragile and degree > 0:
+        lines.append(f"Beyond the spec it is fragile, scoring 0 with: {'; '.join(fragile)}.")
     passed_over = [title(other) for other, row in rows.items() if row["min_satisfaction"] > degree]
     if passed_over:
         lines.append(f"Not recommended, though scoring higher, because stability is refuted: {', '.join(passed_over)}.")

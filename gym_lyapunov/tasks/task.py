@@ -38,6 +38,7 @@ class Task(Strict):
     baselines: Annotated[dict[str, Given], Field(max_length=12)] = Field(default_factory=dict)
     shown: Annotated[list[dict[str, Number]], Field(max_length=4)] = Field(default_factory=list)
     name: str = "task"
+    note: str = ""
 
     def __init__(self, plant: Plant | None = None, **fields: Any) -> None:
         with located(""):

@@ -14,10 +14,18 @@ from gym_lyapunov.envs.model import EnvModel
 from sb3_ext.compiled.plants import LANE, LENGTH, TOTALS, Envs
 from sb3_ext.provenance import env_model
 from sb3_ext.snapshot import Resumable
-from sb3_ext.vec_env import PlantVecEnv
+from sb3_ext.vec_env import EpisodeLog, PlantVecEnv
 from sb3_ext.vector_rewards import UNSHAPED, MinReturn, layers
 
-_MIRRORED = (VecMonitor, Monitor, MinReturn, Resumable, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+_MIRRORED = (
+    EpisodeLog,
+    VecMonitor,
+    Monitor,
+    MinReturn,
+    Resumable,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+)
 _STEPPED = (
     VecNormalize,
     SubprocVecEnv,
@@ -72,7 +80,12 @@ def compilable(env: VecEnv, key: str | None) -> bool:
     alike = (
         len({(model.digest, _time_limit(chain), len(chain)) for model, chain in zip(models, chains, strict=True)}) == 1
     )
-    return alike and (not models[0].vector_valued if key is None else key in models[0].advance.layout)
+    logged = {layer.key or "reward" for layer in chains[0] if isinstance(layer, EpisodeLog)}
+    return (
+        alike
+        and logged <= models[0].advance.layout.keys()
+        and (not models[0].vector_valued if key is None else key in models[0].advance.layout)
+    )
 
 
 class Lanes:
@@ -86,14 +99,20 @@ class Lanes:
             for chain in chains
         ]
         self._outer = [layer for layer in layers(env) if isinstance(layer, VecMonitor)]
+        self._logs = [layer for layer in layers(env) if isinstance(layer, EpisodeLog)]
         self.model: EnvModel = self._batches[0].model
         advance, begin = self.model.advance, self.model.begin
 
         def registers(name: str) -> np.ndarray:
             return np.atleast_1d(advance.tape.outputs[advance.layout[name]]).astype(np.int64)
 
-        self._paid = len(registers("reward"))
-        tracked = np.concatenate([registers("reward"), registers(UNSHAPED)] if key else [registers("reward")])
+        groups = [
+            registers("reward"),
+            registers(UNSHAPED) if key else [],
+            *(registers(log.key or "reward")[:1] for log in self._logs),
+        ]
+        tracked, ends = np.concatenate(groups).astype(np.int64), np.cumsum(list(map(len, groups)))
+        self._paid, self._plain, self._logged = slice(ends[0]), slice(ends[0], ends[1]), slice(ends[1], None)
         self.arrays = Envs(
             begin.tape,
             advance.tape,
@@ -117,13 +136,15 @@ class Lanes:
             np.concatenate([getattr(batch, name) for batch in self._batches], out=getattr(arrays, name))
         arrays.counts[:] = 0
         if running is not None:
-            arrays.totals[:, self._paid :] = running
+            arrays.totals[:, self._plain] = running
         for monitor in self._outer:
             arrays.totals[:, 0] = monitor.episode_returns
+        for log, column in zip(self._logs, arrays.totals[:, self._logged].T, strict=True):
+            column[:] = log.running[:, 1]
         for lane, inner in enumerate(self._inner):
             for layer in inner:
                 if isinstance(layer, MinReturn) and self.model.vector_valued:
-                    arrays.totals[lane, : self._paid] = 0.0 if layer.totals is None else layer.totals
+                    arrays.totals[lane, self._paid] = 0.0 if layer.totals is None else layer.totals
                 elif isinstance(layer, Monitor) and not self.model.vector_valued:
                     arrays.totals[lane, 0] = sum(layer.rewards)
         return arrays
@@ -134,9 +155,9 @@ class Lanes:
         for name in _BATCH:
             for batch, part in zip(self._batches, getattr(arrays, name).reshape(len(self._batches), -1), strict=True):
                 getattr(batch, name).flat = part
-        paid = arrays.totals[:, : self._paid]
+        paid = arrays.totals[:, self._paid]
         if running is not None:
-            running[:] = arrays.totals[:, self._paid :]
+            running[:] = arrays.totals[:, self._plain]
         for monitor in self._outer:
             monitor.episode_returns[:], monitor.episode_lengths[:] = paid.min(axis=1), arrays.elapsed
         for lane, inner in enumerate(self._inner):
@@ -151,9 +172,16 @@ class Lanes:
                     layer._elapsed_steps = elapsed
         algorithm._last_obs, algorithm._last_episode_starts = arrays.obs.copy(), arrays.elapsed == 0
         episodes = arrays.episodes[: arrays.counts[0]]
-        for row in episodes.tolist():
-            self._report(algorithm, int(row[LANE]), int(row[LENGTH]), min(row[TOTALS : TOTALS + self._paid]))
-        return episodes[:, TOTALS + self._paid :]
+        totals = episodes[:, TOTALS:]
+        returns = totals[:, self._paid].min(axis=1)
+        for lane, length, total in np.c_[episodes[:, [LANE, LENGTH]], returns].tolist():
+            self._report(algorithm, int(lane), int(length), total)
+        for log, now, ended in zip(
+            self._logs, arrays.totals[:, self._logged].T, totals[:, self._logged].T, strict=True
+        ):
+            log.running = np.c_[arrays.elapsed, now if log.key else paid.min(axis=1)]
+            log.episodes += np.c_[episodes[:, LENGTH], ended if log.key else returns].tolist()
+        return totals[:, self._plain]
 
     def _report(self, algorithm: Any, lane: int, length: int, total: float) -> None:
         """Do what each monitor does at the end of an episode."""

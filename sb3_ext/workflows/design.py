@@ -112,7 +112,7 @@ def design(
     for name, row in result["controllers"].items():
         row.update(file=f"controllers/{stems[name]}.json", **(tuned[name].details if name in tuned else {}))
     result |= {
-        "verdict": verdict(task.objectives, result),
+        "verdict": verdict(task.objectives, result) + [task.note] * bool(task.note),
         "versions": versions(),
         "seconds": round(time.monotonic() - begun, 1),
     }

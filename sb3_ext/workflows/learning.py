@@ -16,18 +16,15 @@ from gym_lyapunov.analysis.tuning import Tuned
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.envs.model import MAX_HOLD
 from gym_lyapunov.envs.task import TASK_ID
-from gym_lyapunov.errors import located, require_known
+from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.tasks import Task
-from sb3_ext.aplr import APLRPPO
 from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.convert import to_controller
-from sb3_ext.durable import keywords_of
 from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
-from sb3_ext.maxmin import MaxMinPPO
 from sb3_ext.vec_env import make_vec_env
 from sb3_ext.vector_rewards import record_objective
+from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, resolved
 
-ALGORITHMS: dict[str, Any] = {"aplr_ppo": APLRPPO, "maxmin_ppo": MaxMinPPO, "maxmin_fuzzy": MaxMinFuzzyAC}
 EVALUATIONS, DECISIONS, MOST_TRIALS = 60, 150, 60
 Progress = Callable[[str, float], None]
 
@@ -53,21 +50,35 @@ def corrects(task: Task) -> bool:
 def build_model(task: Task, base: Tuned | None, seed: int) -> Any:
     """The untrained model. It also checks the spec's learner settings, before any time is spent."""
     learner = task.learner
-    with located("learner.settings"):
-        require_known(
-            "keyword", learner.settings, set(keywords_of(ALGORITHMS[learner.algorithm])) - {"policy", "env", "seed"}
-        )
-        if learner.algorithm == "maxmin_fuzzy":
-            settings = {"stop_when_satisfied": True, **learner.settings}
-            return MaxMinFuzzyAC("FuzzyPolicy", make_vec_env(TASK_ID, task=task), seed=seed, **settings)
+    algorithm = ALGORITHMS[learner.algorithm]
+    if algorithm is MaxMinFuzzyAC:
+        env, settings = make_vec_env(TASK_ID, task=task), {"stop_when_satisfied": True}
+    else:
         env, settings = _ppo_setup(task, base)
-        policy = {**settings.pop("policy_kwargs"), **learner.settings.get("policy_kwargs", {})}
-        model = ALGORITHMS[learner.algorithm](
-            "MlpPolicy", env, seed=seed, **{**settings, **learner.settings, "policy_kwargs": policy}
-        )
+    with located("learner.settings"):
+        check_keys(learner.settings, algorithm)
+        given = resolved(learner.settings)
+        if "policy_kwargs" in given:
+            given["policy_kwargs"] = {**settings["policy_kwargs"], **dict(given["policy_kwargs"])}  # type: ignore[dict-item]
+        try:
+            model = algorithm(**{"policy": "MlpPolicy", **settings, **given}, env=env, seed=seed)
+        except TypeError as error:  # from an unknown key of policy_kwargs
+            raise InputError(str(error)) from None
     if base is not None:
-        th.nn.init.zeros_(model.policy.action_net.weight)  # so that training starts from the base itself
+        _start_from_base(model.policy)
     return model
+
+
+def _start_from_base(policy: Any) -> None:
+    """A correction of zero. A single hidden layer also gets units that bend within the range of the starts.
+
+    SB3's own first units are all nearly linear there. Any bend would then need large weights that cancel, and
+    interval bounds cannot see such cancellation.
+    """
+    th.nn.init.zeros_(policy.action_net.weight)
+    if len(hidden := policy.mlp_extractor.policy_net) == 2:
+        th.nn.init.normal_(hidden[0].weight, std=2.5 / np.sqrt(hidden[0].in_features))
+        th.nn.init.uniform_(hidden[0].bias, -1.2, 1.2)
 
 
 def _ppo_setup(task: Task, base: Tuned | None) -> tuple[VecEnv, dict[str, Any]]:
@@ -83,7 +94,11 @@ def _ppo_setup(task: Task, base: Tuned | None) -> tuple[VecEnv, dict[str, Any]]:
     env = make_vec_env(
         TASK_ID, envs, task=task, base=base and base.controller, hold=hold, episode=seconds, corners=0.2, **aids
     )
-    networks = {} if learner.settings.get("paper_networks") else {"net_arch": {"pi": [32, 32], "vf": [64, 64]}}
+    networks = (
+        {}
+        if learner.settings.get("paper_networks")
+        else {"net_arch": {"pi": [32, 32] if lost else [24], "vf": [64, 64]}}
+    )
     return env, {
         "learning_rate": LinearSchedule(2e-3 if lost else 5e-4, 0.0, 1.0),
         "value_learning_rate": 2e-3,

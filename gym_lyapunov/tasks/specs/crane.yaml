@@ -1,4 +1,7 @@
 # The overhead crane of Kang and Bien at their spec, learned by their method.
+note: >-
+  The paper's deadlines are so loose that a fixed 50/50 blend and LQR already score 1, so they cannot tell
+  methods apart. The built-in crane-tight has deadlines at which the objectives conflict.
 plant:
   dynamics: gym_lyapunov.plants.crane:dynamics
   params: {gravity: 9.8, mass: 1.0, length: 1.0}

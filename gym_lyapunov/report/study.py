@@ -1,0 +1,100 @@
+"""The tables and the report of a study."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.analysis.statistics import Estimate, interquartile_mean, median, success_rate
+from gym_lyapunov.files import PathLike
+from gym_lyapunov.report.pages import write_page
+from gym_lyapunov.report.style import Picture, legend, panels, picture, styled
+
+Table = list[list[str]]
+"""A header, then rows."""
+Groups = Mapping[str, tuple[str, str]]
+"""Each arm's group and measure."""
+
+_NOT_SUMMARISED = ("steps", "episodes", "converged")
+
+
+class Run(NamedTuple):
+    arm: str
+    seed: int
+    values: dict[str, Any]  # None where a run never converged or settled
+    curve: list[list[float]]  # rows of (episode, steps, measure)
+    error: str | None = None
+
+
+def _number(value: float | None) -> str:
+    return "never" if value is None or value == np.inf else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def _interval(estimate: Estimate) -> str:
+    return f"{_number(estimate.value)} [{_number(estimate.low)}, {_number(estimate.high)}]"
+
+
+def _by_group(runs: Sequence[Run], groups: Groups) -> dict[str, dict[str, list[Run]]]:
+    result: dict[str, dict[str, list[Run]]] = {}
+    for run in runs:
+        result.setdefault(groups[run.arm][0] or "Results", {}).setdefault(run.arm, []).append(run)
+    return result
+
+
+def summary_tables(
+    runs: Sequence[Run], groups: Groups, references: Mapping[str, Mapping[str, Any]]
+) -> dict[str, Table]:
+    """For each group, a row for each figure of each arm. Crashed runs count as not converged."""
+    tables: dict[str, Table] = {}
+    for group, arms in _by_group(runs, groups).items():
+        rows = []
+        for arm, own in arms.items():
+            finished, figures = [run.values for run in own if not run.error], []
+            if len(finished) < len(own):
+                figures.append(["crashed", f"{len(own) - len(finished)} of {len(own)}", ""])
+            if finished and "converged" in finished[0]:
+                _, low, high = success_rate(wins := sum(values["converged"] for values in finished), len(own))
+                figures.append(["converged", f"{wins} of {len(own)} [{low:.0%}, {high:.0%}]", ""])
+            for key in (key for key in (finished[0] if finished else ()) if key not in _NOT_SUMMARISED):
+                data = [np.inf if values[key] is None else values[key] for values in finished]
+                figures.append([key.replace("_", " "), _interval(median(data)), _interval(interquartile_mean(data))])
+            rows += [["" if i else arm, *figure] for i, figure in enumerate(figures)]
+        tables[group] = [["arm", "figure", "median", "interquartile mean"], *rows]
+    if references:
+        columns = list(dict.fromkeys(key for values in references.values() for key in values))
+        rows = [
+            [name, *(_number(values[key]) if key in values else "" for key in columns)]
+            for name, values in references.items()
+        ]
+        tables["Classical controllers"] = [["controller", *columns], *rows]
+    return tables
+
+
+def _curves(arms: Mapping[str, Sequence[Run]], groups: Groups) -> Picture:
+    """A run that stopped early keeps its last value."""
+    figure, (row,) = panels(1, 2, 3.2, sharey=True)
+    lines = {}
+    for index, (arm, own) in enumerate(arms.items()):
+        curves = [np.array(run.curve) for run in own if run.curve]
+        for column, axes in enumerate(row if curves else ()):
+            grid = np.linspace(
+                min(curve[0, column] for curve in curves), max(curve[-1, column] for curve in curves), 100
+            )
+            low, middle, high = np.quantile(
+                [np.interp(grid, curve[:, column], curve[:, 2]) for curve in curves], [0.25, 0.5, 0.75], axis=0
+            )
+            (lines[arm],) = axes.plot(grid, middle, color=f"C{index % 10}", ls=("-", "--", ":")[index // 10 % 3])
+            axes.fill_between(grid, low, high, color=f"C{index % 10}", alpha=0.15, lw=0)
+    row[0].set(xlabel="episode", ylabel=" / ".join(dict.fromkeys(groups[arm][1] for arm in arms)) + " per episode")
+    row[1].set(xlabel="steps")
+    if lines:
+        legend(figure, lines, columns=3)
+    return picture("", "Training episodes: the median over seeds, and the middle half of them.", figure)
+
+
+def write_report(
+    path: PathLike, title: str, note: str, runs: Sequence[Run], groups: Groups, tables: Mapping[str, Table]
+) -> None:
+    with styled():
+        pictures = {group: _curves(arms, groups) for group, arms in _by_group(runs, groups).items()}
+    write_page(path, "study", name=title, note=note, runs=runs, tables=tables, pictures=pictures)

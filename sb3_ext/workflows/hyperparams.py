@@ -1,0 +1,68 @@
+"""Settings in rl-zoo's vocabulary, read the way their writer meant them. The zoo launcher and studies share this."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stable_baselines3.common.utils import LinearSchedule
+from torch import nn
+
+from gym_lyapunov.errors import InputError, require_known
+from sb3_ext.aplr import APLRPPO
+from sb3_ext.durable import keywords_of
+from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.maxmin import MaxMinPPO
+
+ALGORITHMS: dict[str, Any] = {"aplr_ppo": APLRPPO, "maxmin_ppo": MaxMinPPO, "maxmin_fuzzy": MaxMinFuzzyAC}
+SCHEDULED = ("learning_rate", "value_learning_rate", "clip_range", "clip_range_vf", "delta_std")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_COUNTS = ("n_timesteps", "n_envs", "n_steps", "batch_size", "n_epochs", "buffer_size", "learning_starts")
+_SET_BY_THE_RUN = ("env", "seed", "tensorboard_log", "verbose", "device", "_init_setup_model")
+
+
+def numeric(value: Any) -> Any:
+    """A copy in which text such as 1e-4, which YAML 1.1 leaves a string, is a number at any depth."""
+    if isinstance(value, Mapping):
+        items = {key: numeric(item) for key, item in value.items()}
+        return {
+            key: int(item) if key in _COUNTS and isinstance(item, float) and item.is_integer() else item
+            for key, item in items.items()
+        }
+    if isinstance(value, list):
+        return list(map(numeric, value))
+    return float(value) if isinstance(value, str) and re.fullmatch(_NUMBER, value) else value
+
+
+def check_keys(settings: Iterable[str], algorithm: type, others: Iterable[str] = ()) -> None:
+    """Refuse a key that neither the algorithm nor the runner knows."""
+    own = [name for name in keywords_of(algorithm) if name not in _SET_BY_THE_RUN]
+    require_known("setting", settings, [*own, *others])
+
+
+def _schedule(key: str, text: str) -> Any:
+    match = re.fullmatch(rf"(lin|linear|const|constant)_({_NUMBER})", text)
+    if match is None:
+        raise InputError(f"{key}: write a number, or lin_0.001 for a linear fall to zero, not {text!r}")
+    return LinearSchedule(float(match[2]), 0.0, 1.0) if match[1].startswith("lin") else float(match[2])
+
+
+def _activation(key: str, name: str) -> Any:
+    name = name.rpartition(".")[2]
+    require_known(key, [name], nn.modules.activation.__all__)
+    return getattr(nn, name)
+
+
+def resolved(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings with schedules, and the activations named in a `policy_kwargs` mapping, made into objects."""
+    result = {
+        key: _schedule(key, value) if key in SCHEDULED and isinstance(value, str) else value
+        for key, value in settings.items()
+    }
+    if isinstance(policy := result.get("policy_kwargs"), Mapping):
+        named = {
+            key: _activation(key, value)
+            for key, value in policy.items()
+            if key.endswith("activation_fn") and isinstance(value, str)
+        }
+        result["policy_kwargs"] = {**policy, **named}
+    return result

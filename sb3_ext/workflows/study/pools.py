@@ -1,0 +1,76 @@
+"""Where runs execute: joblib's processes on this machine, or a Dask cluster. A crash costs only its own run."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
+from contextlib import contextmanager
+from typing import Any
+
+import joblib
+from joblib.externals.loky import ProcessPoolExecutor
+
+from gym_lyapunov.errors import InputError
+
+Jobs = Mapping[Any, tuple[Any, ...]]
+Pool = Callable[[Callable[..., Any], Jobs], Iterator[tuple[Any, Any]]]
+"""Calls a function with each job's arguments. Yields each job's key, with its result or the exception that ended it."""
+
+CONNECT_SECONDS = 5
+
+
+def _locally(workers: int, function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[Any, Any]]:
+    """A dead process takes its whole pool down. The runs that were under way are then retried, one at a time."""
+    waiting, suspects = deque(jobs), []
+    while waiting:
+        pool, running = ProcessPoolExecutor(workers), {}
+        try:
+            while (waiting or running) and not suspects:
+                while waiting and len(running) < workers:
+                    key = waiting.popleft()
+                    running[pool.submit(function, *jobs[key])] = key
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    key, error = running.pop(future), future.exception()
+                    if isinstance(error, BrokenExecutor):
+                        suspects.append(key)
+                    else:
+                        yield key, error or future.result()
+        except BrokenExecutor:  # met while submitting
+            waiting.appendleft(key)
+        finally:
+            pool.shutdown(kill_workers=True)
+        suspects += running.values()
+        if workers == 1:
+            yield from ((key, ChildProcessError("its process died")) for key in suspects)
+        else:
+            yield from _locally(1, function, {key: jobs[key] for key in suspects})
+        suspects = []
+
+
+@contextmanager
+def open_pool(workers: int | None, scheduler: str | None) -> Iterator[Pool]:
+    if scheduler is None:
+        yield lambda function, jobs: _locally(workers or joblib.cpu_count(), function, jobs)
+        return
+    try:
+        from distributed import Client, as_completed
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install this package with its `cluster` extra.") from None
+    try:
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"no Dask scheduler answers at {scheduler} ({error}). Check the address, and that it runs."
+        ) from None
+
+    def on_cluster(function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[Any, Any]]:
+        futures = {client.submit(function, *arguments, pure=False): key for key, arguments in jobs.items()}
+        for future in as_completed(list(futures), loop=client.loop):
+            key = futures.pop(future)
+            try:
+                outcome = future.result()
+            except Exception as error:
+                outcome = error
+            yield key, outcome
+
+    with client:
+        yield on_cluster

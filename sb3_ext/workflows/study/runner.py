@@ -1,0 +1,130 @@
+"""Running a study: which runs are still to do, and the files that record them."""
+
+import csv
+import io
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from gym_lyapunov.analysis.tuning import UnsuitedError, tune_lqr, tune_pid
+from gym_lyapunov.errors import count, located
+from gym_lyapunov.files import PathLike, file_names, new_folder, read_json, write_json, write_text
+from gym_lyapunov.report.study import Run, Table, summary_tables, write_report
+from sb3_ext.provenance import versions
+from sb3_ext.workflows.study import trial
+from sb3_ext.workflows.study.plan import Plan, load_plan
+from sb3_ext.workflows.study.pools import open_pool
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The tables of the report by title, every run, and a line for each that crashed."""
+
+    tables: dict[str, Table]
+    runs: list[Run]
+    crashes: list[str]
+
+
+def run_study(
+    study: PathLike,
+    out: PathLike,
+    seeds: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Callable[[str, float], None] = lambda stage, share: None,
+) -> Summary:
+    """Run every arm on seeds 0, 1, ... and write runs.csv, report.html and tensorboard/ into `out`.
+
+    Runs that `out` already holds are kept, unless their arm has changed. Crashed runs are tried again next time.
+    """
+    plan, folder = load_plan(study), Path(out)
+    seeds = plan.seeds if seeds is None else count("seeds", seeds, 1, 10_000)
+    marks = {}
+    for name, arm in plan.arms.items():
+        with located(f"{study}: arms.{name}"):
+            marks[name] = trial.fingerprint(arm, plan.written[name])
+    files = {
+        (name, seed): folder / "runs" / f"{marks[name]}-{seed}.json" for name in plan.arms for seed in range(seeds)
+    }
+    errors: dict[Path, str] = {}
+    with open_pool(workers and count("workers", workers), scheduler) as pool:
+        _claim(folder, plan)
+        jobs = {
+            file: (plan.arms[name], seed)
+            for (name, seed), file in sorted(files.items(), key=lambda item: item[0][1])
+            if not file.is_file()
+        }
+        stage = f"Running {len(jobs)} of {len(files)} runs"
+        progress(stage, 0.0)
+        for done, (file, outcome) in enumerate(pool(trial.run, jobs), 1):
+            if isinstance(outcome, BaseException):
+                errors[file] = f"{type(outcome).__name__}: {outcome}".splitlines()[0]
+            else:
+                write_json(file, {"format": FORMAT, **outcome})
+            progress(stage, done / len(jobs))
+    progress("Reporting", 0.0)
+    runs = [
+        Run(name, seed, {}, [], errors[file]) if file in errors else Run(name, seed, **read_json(file, "run", FORMAT))
+        for (name, seed), file in files.items()
+    ]
+    _write_csv(folder / "runs.csv", runs)
+    _write_tensorboard(folder / "tensorboard", plan, runs)
+    groups = {name: (arm.group, arm.measure) for name, arm in plan.arms.items()}
+    tables = summary_tables(runs, groups, _references(plan))
+    write_report(folder / "report.html", plan.title, plan.note, runs, groups, tables)
+    return Summary(tables, runs, [f"Crashed: {run.arm}, seed {run.seed}: {run.error}" for run in runs if run.error])
+
+
+def _claim(folder: Path, plan: Plan) -> None:
+    """Take a new folder, or one that holds a study. Any other is left alone."""
+    marker = folder / "study.json"
+    read_json(marker, "study", FORMAT) if marker.is_file() else new_folder(folder)
+    arms = {name: repr(arm) for name, arm in plan.written.items()}
+    write_json(marker, {"format": FORMAT, "title": plan.title, "arms": arms, "versions": versions()})
+
+
+def _references(plan: Plan) -> dict[str, dict[str, Any]]:
+    """The classical controllers of each task on which an arm is scored."""
+    rows = {}
+    for task in {arm.score.name: arm.score for arm in plan.arms.values() if arm.score}.values():
+        controllers = {**task.fixed, "tuned LQR": tune_lqr(task).controller}
+        try:
+            controllers["tuned PID"] = tune_pid(task).controller
+        except UnsuitedError:
+            pass
+        rows |= {f"{task.name}: {name}": trial.scored(task, item) for name, item in controllers.items()}
+    return rows
+
+
+def _cell(value: Any) -> Any:
+    """Text that a spreadsheet would take for a formula stays text."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def _write_csv(path: Path, runs: list[Run]) -> None:
+    rows = [
+        {"arm": run.arm, "seed": run.seed, "status": "crashed" if run.error else "finished", **run.values}
+        for run in runs
+    ]
+    columns, text = [*dict.fromkeys(key for row in rows for key in row)], io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, [*columns, "error"]))
+    writer.writerows(map(_cell, [*map(row.get, columns), run.error]) for row, run in zip(rows, runs, strict=True))
+    write_text(path, text.getvalue())
+
+
+def _write_tensorboard(folder: Path, plan: Plan, runs: list[Run]) -> None:
+    """Written here from the runs' curves, because workers may have no disk in common with us."""
+    stems = file_names(plan.arms)
+    for run in runs:
+        target = folder / stems[run.arm] / f"seed-{run.seed}"
+        shutil.rmtree(target, ignore_errors=True)
+        with SummaryWriter(str(target)) as writer:
+            for _, steps, value in run.curve:
+                writer.add_scalar(f"episode/{plan.arms[run.arm].measure}", value, int(steps))

@@ -1,0 +1,133 @@
+"""rl-zoo's ExperimentManager, with each of its silent surprises replaced by the expected result or an error."""
+
+import contextlib
+import sys
+from collections import OrderedDict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from rl_zoo3 import ALGOS, exp_manager
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import VecEnv
+
+from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.files import read_yaml
+from sb3_ext.durable import Durable
+from sb3_ext.evaluation import MaxMinEvalCallback
+from sb3_ext.monitoring import ControlCallback
+from sb3_ext.workflows import hyperparams as settings
+from sb3_ext.workflows.zoo.models import use_own_statistics
+from sb3_ext.workflows.zoo.search import MaxMinTrialCallback
+
+ZOO_KEYS = (
+    *("n_timesteps", "n_envs", "normalize", "frame_stack", "env_kwargs", "monitor_kwargs"),
+    *("env_wrapper", "vec_env_wrapper", "callback", "noise_type", "noise_std"),
+)
+_EVALUATIONS = 10
+
+
+class Manager(exp_manager.ExperimentManager):
+    resume = False
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._ours, self._max_min = self.algo in settings.ALGORITHMS, self.algo.startswith("maxmin")
+        shipped = Path(str(files("zoo_configs") / f"{self.algo}.yml"))
+        if (
+            keywords["config"] is None
+            and shipped.is_file()
+            and (self._ours or self.env_name.gym_id in read_yaml(shipped))
+        ):
+            self.config = str(shipped)
+        if self.resume and not (self._ours and self.continue_training):
+            raise InputError(f"--resume needs -i MODEL.zip and one of {', '.join(settings.ALGORITHMS)}")
+        if self._max_min:
+            vars(exp_manager).update(TrialEvalCallback=MaxMinTrialCallback)
+
+    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The file, then an Optuna trial, then the command line. All envs, now and in replay, get the same keywords."""
+        if self.config.endswith((".yml", ".yaml")):
+            read_yaml(self.config)  # for its clear errors, such as on a duplicate key
+        given, self.env_kwargs = self.env_kwargs, {}
+        values, _ = super().read_hyperparameters()
+        if self.storage and self.study_name and self.trial_id == 0:  # which the zoo takes for "none"
+            values = {**values, **self.load_trial(self.storage, self.study_name, 0), **(self.custom_hyperparams or {})}
+        values = settings.numeric({"n_timesteps": self.n_timesteps, **values})
+        self.env_kwargs = {**(values.pop("env_kwargs", None) or {}), **given}
+        self.eval_env_kwargs = {**self.env_kwargs, **(self._eval_env_kwargs_args or {})}
+        self.args.env_kwargs = self.env_kwargs
+        with located(f"{self.config}: {self.env_name.gym_id}"):
+            settings.check_keys(values, ALGOS[self.algo], ZOO_KEYS)
+            if "policy" not in values or (values["n_timesteps"] <= 0 and self.n_timesteps <= 0):
+                raise InputError("give both policy and n_timesteps")
+            settings.resolved(values)
+            if self._our_env:  # before a run folder is made
+                gym.make(self.env_name.gym_id, **self.env_kwargs)
+        saved = OrderedDict(sorted({**values, **({"env_kwargs": self.env_kwargs} if self.env_kwargs else {})}.items()))
+        return values, saved
+
+    @property
+    def _our_env(self) -> bool:
+        return self.entry_point(self.env_name.gym_id).startswith("gym_lyapunov.")
+
+    @staticmethod
+    def _preprocess_schedules(hyperparams: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(monitor := hyperparams.get("monitor_kwargs"), dict) and "info_keywords" in monitor:
+            hyperparams["monitor_kwargs"] = {**monitor, "info_keywords": tuple(monitor["info_keywords"])}
+        return settings.resolved(hyperparams)
+
+    def create_log_folder(self) -> None:
+        if not self.optimize_hyperparameters:  # `enjoy` would pick a search's folder, which holds no model
+            super().create_log_folder()
+
+    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+        return super().create_envs(n_envs, eval_env, no_log or self.optimize_hyperparameters)
+
+    def create_callbacks(self) -> None:
+        if self._ours and not any(flag.startswith("--eval-f") for flag in sys.argv):  # or evaluation would take longest
+            self.eval_freq = max(self.eval_freq, self.n_timesteps // _EVALUATIONS)
+        super().create_callbacks()
+        if self._max_min and self.callbacks and type(stock := self.callbacks[-1]) is EvalCallback:
+            self.callbacks[-1] = MaxMinEvalCallback(
+                stock.eval_env,
+                stock.eval_freq,
+                self.n_eval_episodes,
+                self.save_path,
+                self.save_path,
+                verbose=self.verbose,
+            )
+        listed = any(isinstance(callback, ControlCallback) for callback in self.callbacks)
+        if self.tensorboard_log and (self._ours or self._our_env) and not (listed or self.optimize_hyperparameters):
+            self.callbacks.append(ControlCallback(self.create_envs(1, eval_env=True)))
+
+    def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
+        env = super()._maybe_normalize(env, eval_env)
+        if self.continue_training and self.normalize and not use_own_statistics(env, self.trained_agent):
+            shared = Path(self.trained_agent).parent / self.env_name / "vecnormalize.pkl"
+            if not (self._ours or shared.is_file()):  # ours carry their statistics inside
+                raise InputError(f"{shared} is missing, and the model is of no use without those statistics")
+        return env
+
+    def learn(self, model: Any) -> None:
+        if not isinstance(model, Durable):
+            return super().learn(model)
+        keywords: dict[str, Any] = (
+            {} if self.log_interval == -1 else {"log_interval": max(self.log_interval, 0) or None}
+        )
+        model.checkpoint_path = False  # `save_trained_model` follows an interruption too
+        with contextlib.suppress(KeyboardInterrupt):
+            if self.resume:
+                model.seed = (model.provenance or {}).get("seed")
+                model.resume(self.callbacks, **keywords)
+            else:
+                model.learn(self.n_timesteps, self.callbacks, **keywords)
+        if model._updating:
+            raise InputError("interrupted twice, in the middle of an update. Only earlier checkpoints are kept.")
+
+    def save_trained_model(self, model: Any) -> None:
+        super().save_trained_model(model)
+        if isinstance(model, Durable) and model.env is not None:  # only now, because the save reads the envs' state
+            with contextlib.suppress(EOFError, BrokenPipeError):
+                model.env.close()

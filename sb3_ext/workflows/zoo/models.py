@@ -1,0 +1,54 @@
+"""Model files in a zoo run: written whole, and each kept with the normaliser statistics of its own moment."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+from rl_zoo3.utils import create_test_env, get_model_path
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from gym_lyapunov.files import PathLike, atomic
+from sb3_ext.convert import statistics_file
+from sb3_ext.durable import Durable, save_atomically, zip_path
+from sb3_ext.provenance import install_normaliser, normaliser_record
+
+
+def safely_saved(algorithm: Any) -> Any:
+    """The algorithm with a better `save`. Its files do not name the class, so stock SB3 reads them as before."""
+
+    def save(self: Any, path: PathLike, *exclude_include: Any) -> None:
+        if (normaliser := self.get_vec_normalize_env()) is not None:
+            folder = zip_path(path).parent
+            shared = [config.with_name("vecnormalize.pkl") for config in folder.glob("*/config.yml")]
+            for target in [statistics_file(path), *shared]:
+                with atomic(target) as file:
+                    pickle.dump(normaliser, file)
+        (algorithm.save if issubclass(algorithm, Durable) else save_atomically)(self, path, *exclude_include)
+
+    return type(algorithm.__name__, (algorithm,), {"save": save})
+
+
+def use_own_statistics(env: VecEnv, model_path: PathLike) -> bool:
+    """Give `env` the statistics saved with this very model. The zoo keeps one file for the best, last and all others."""
+    normaliser, file = unwrap_vec_normalize(env), statistics_file(model_path)
+    if normaliser is None or not file.is_file():
+        return False
+    install_normaliser(normaliser, normaliser_record(pickle.loads(file.read_bytes())))
+    return True
+
+
+class Replay:
+    """Stands in for the two zoo functions with which `enjoy` and `record_video` find a model and build its env."""
+
+    def __init__(self) -> None:
+        self._model = Path()
+
+    def model_path(self, *arguments: Any, **keywords: Any) -> tuple[str, str, str]:
+        found = get_model_path(*arguments, **keywords)
+        self._model = Path(found[1])
+        return found
+
+    def env(self, *arguments: Any, **keywords: Any) -> VecEnv:
+        env = create_test_env(*arguments, **keywords)
+        use_own_statistics(env, self._model)
+        return env

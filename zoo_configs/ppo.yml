@@ -1,0 +1,31 @@
+# Stock PPO. These also run with: python -m rl_zoo3.train --gym-packages gym_lyapunov --conf-file THIS_FILE
+CartPoleLyapunov-v0: &cartpole
+  policy: MlpPolicy
+  n_timesteps: 200000
+  n_envs: 16
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 4
+  gamma: 0.9
+  gae_lambda: 0.9
+  learning_rate: lin_2e-3
+  policy_kwargs: {net_arch: [32, 32], log_std_init: -1}
+
+CartPoleThreshold-v0: *cartpole
+
+# No env_kwargs here: the plain zoo would leave them out of its evaluation.
+OverheadCrane-v0: &crane
+  <<: *cartpole
+  n_timesteps: 1000000
+  n_steps: 256
+  batch_size: 512
+  gamma: 0.995
+  gae_lambda: 0.98
+  learning_rate: lin_1e-3
+  use_sde: true
+  sde_sample_freq: 20
+  policy_kwargs: {log_std_init: -2}
+
+OverheadCraneSupervisor-v0:
+  <<: *crane
+  n_timesteps: 200000

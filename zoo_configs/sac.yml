@@ -1,0 +1,27 @@
+# Stock SAC. These also run with: python -m rl_zoo3.train --gym-packages gym_lyapunov --conf-file THIS_FILE
+CartPoleLyapunov-v0: &cartpole
+  policy: MlpPolicy
+  n_timesteps: 40000
+  n_envs: 8
+  gamma: 0.9
+  learning_rate: 2.0e-3
+  learning_starts: 1000
+  buffer_size: 100000
+  batch_size: 128
+  policy_kwargs: {net_arch: [64, 64]}
+
+CartPoleThreshold-v0: *cartpole
+
+OverheadCrane-v0: &crane
+  <<: *cartpole
+  n_timesteps: 400000
+  n_envs: 16
+  gamma: 0.995
+  tau: 0.02
+  learning_rate: 1.0e-3
+  buffer_size: 400000
+  ent_coef: auto_0.01
+
+OverheadCraneSupervisor-v0:
+  <<: *crane
+  n_timesteps: 80000
