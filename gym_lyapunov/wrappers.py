@@ -79,8 +79,9 @@ class LyapunovReward(PaperReward, gym.utils.RecordConstructorArgs):
         tolerance: float = paper.TOLERANCE,
         penalty: float | None = None,
     ) -> None:
-        settings = {"state": state, "weight": weight, "tolerance": tolerance, "penalty": penalty}
-        gym.utils.RecordConstructorArgs.__init__(self, P=P, V=V, **settings)
+        gym.utils.RecordConstructorArgs.__init__(
+            self, P=P, V=V, state=state, weight=weight, tolerance=tolerance, penalty=penalty
+        )
         reward = LyapunovFuzzy(lyapunov_function(P, V), None, weight, 0.0, tolerance, penalty or 0.0)
         super().__init__(env, reward, state, penalty is not None)
 
@@ -153,7 +154,7 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         shaping: float = 1.0,
         vector: bool = False,
     ) -> None:
-        settings = {"dt": dt, "horizon": horizon, "state": state, "shaping": shaping, "vector": vector}
+        settings: dict[str, Any] = {"dt": dt, "horizon": horizon, "state": state, "shaping": shaping, "vector": vector}
         gym.utils.RecordConstructorArgs.__init__(self, bands=bands, t_min=t_min, t_max=t_max, **settings)
         super().__init__(env)
         space = env.observation_space

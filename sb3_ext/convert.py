@@ -148,6 +148,8 @@ def _require_plain(names: list[str]) -> None:
 
 def _actor_layers(model: Any, wiring: dict[str, Any]) -> tuple[Layer, ...]:
     policy, space = model.policy, model.action_space
+    actor: Any
+    parts: list[Any]
     if isinstance(policy, ActorCriticPolicy):
         actor, parts, squashed = policy, [policy.mlp_extractor.policy_net, policy.action_net], policy.squash_output
     elif isinstance(policy, SACPolicy):

@@ -239,7 +239,7 @@ class MaxMinFuzzyAC(Durable):
         new_obs, rewards, dones, infos = self.env.step(actions)
         earned, final = (
             vectors_of(infos, UNSHAPED, len(self.objectives)),
-            infos[0].get("terminal_observation", new_obs[0]),
+            infos[0].get("terminal_observation", np.asarray(new_obs)[0]),
         )
         require_finite("a reward", earned, self.num_timesteps + 1)
         require_finite("an observation", final[None], self.num_timesteps + 1)

@@ -28,7 +28,7 @@ class SharedPPO(Durable, PPO):
 
     Args:
         value_learning_rate: The critics' rate or schedule. None means the policy's.
-        separate_clipping: Clip the actor's and the critics' gradients apart, so large value errors cannot mute the actor.
+        separate_clipping: Clip the actor's and the critics' gradients apart, so value errors cannot mute the actor.
         backend: "compiled", "torch", or "auto", which compiles wherever that is the same algorithm.
         checkpoint_path: Where SIGINT and SIGTERM save the model. True means the TensorBoard run's folder, or else
             the working directory; False means nowhere.
@@ -110,7 +110,7 @@ class SharedPPO(Durable, PPO):
             raise InputError(f"a schedule gave a negative or non-finite learning rate at progress {progress:g}")
         return rates
 
-    def learn(  # type: ignore[override]
+    def learn(
         self,
         total_timesteps: int,
         callback: MaybeCallback = None,

@@ -48,7 +48,7 @@ def collect(model: "SharedPPO", callback: BaseCallback, actor: Actor) -> np.ndar
 
     The local names are SB3's, because callbacks read them.
     """
-    self, env, rollout_buffer = model, model.env, model.rollout_buffer  # noqa: F841
+    self, env, rollout_buffer = model, model.env, model.rollout_buffer
     assert env is not None
     earned = np.zeros((model.n_steps, env.num_envs, model.n_objectives), dtype=np.float32)
     starts = np.zeros((model.n_steps + 1, env.num_envs), dtype=np.float32)
@@ -122,7 +122,7 @@ class TorchActor:
             log_probs,
             values,
         )
-        return actions  # type: ignore[no-any-return]
+        return actions
 
     @th.no_grad()
     def finish(self, rewards: np.ndarray, starts: np.ndarray, cuts: Sequence[Cut]) -> np.ndarray:

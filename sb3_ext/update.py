@@ -96,7 +96,7 @@ def summarise(means: np.ndarray) -> Statistics:
 
 
 def _step(optimizer: th.optim.Optimizer, groups: list[tuple[list[th.nn.Parameter], float]]) -> None:
-    """Step one stock optimiser once for each group. Two parameter groups would stop `PPO.load` from reading the file."""
+    """Step one stock optimiser once for each group. With two parameter groups, `PPO.load` could not read the file."""
     gradients = {parameter: parameter.grad for group, _ in groups for parameter in group}
     for group, rate in groups:
         optimizer.zero_grad()

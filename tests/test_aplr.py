@@ -83,7 +83,14 @@ def test_with_our_features_off_it_is_stock_ppo(policy, make, settings):
 @BACKENDS
 @pytest.mark.parametrize("reward", [1.0, 50.0, -3.0])
 def test_the_first_adam_step_has_the_size_that_algorithm_1_says(backend, reward):
-    settings = {"n_steps": 32, "batch_size": 32, "n_epochs": 1, "normalize_advantage": False, "max_grad_norm": np.inf}
+    settings = {
+        "n_steps": 32,
+        "batch_size": 32,
+        "n_epochs": 1,
+        "normalize_advantage": False,
+        "max_grad_norm": np.inf,
+        "policy_kwargs": {"optimizer_kwargs": {"eps": 1e-12}},
+    }
     model = APLRPPO(
         "MlpPolicy", Constant(reward, length=1), 0.01, value_learning_rate=0.03, seed=0, backend=backend, **settings
     ).learn(32)
@@ -93,7 +100,7 @@ def test_the_first_adam_step_has_the_size_that_algorithm_1_says(backend, reward)
 
 @BACKENDS
 def test_the_rate_changes_during_training_and_is_logged(backend):
-    settings = {"n_steps": 32, "batch_size": 32, "n_epochs": 2, "gamma": 0.9, "paper_networks": True}
+    settings = {"n_steps": 32, "batch_size": 32, "n_epochs": 2, "paper_networks": True}
     model = APLRPPO(
         "MlpPolicy", "CartPoleLyapunov-v0", tensorboard_log="tb", seed=0, backend=backend, **settings
     ).learn(960)

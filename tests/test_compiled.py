@@ -40,13 +40,17 @@ def random_settings(rng):
     networks = {"net_arch": {"pi": pick([], [100], [7, 20], [64, 64], [16, 17, 3]), "vf": pick([], [100], [33, 18])}}
     activations = {name: pick(torch.nn.Tanh, torch.nn.ReLU) for name in ("activation_fn", "critic_activation_fn")}
     return {
-        **{"n_steps": pick(16, 45), "batch_size": pick(10, 32, 300), "n_epochs": 2, "learning_rate": 1e-3, "seed": 1},
-        **{
-            "normalize_advantage": pick(True, False),
-            "separate_clipping": pick(True, False),
-            "clip_range": pick(0.2, 0.01),
-        },
-        **{"ent_coef": pick(0.0, 0.05), "clip_range_vf": pick(None, 0.05), "target_kl": pick(None, None, 2e-4)},
+        "n_steps": pick(16, 45),
+        "batch_size": pick(10, 32, 300),
+        "n_epochs": 2,
+        "learning_rate": 1e-3,
+        "seed": 1,
+        "normalize_advantage": pick(True, False),
+        "separate_clipping": pick(True, False),
+        "clip_range": pick(0.2, 0.01),
+        "ent_coef": pick(0.0, 0.05),
+        "clip_range_vf": pick(None, 0.05),
+        "target_kl": pick(None, None, 2e-4),
         "policy_kwargs": {**networks, **activations, "log_std_init": -0.7},
     }
 

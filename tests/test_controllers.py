@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def every_kind():
     def layers(*sizes, kind):
         return [
             (rng.normal(size=(b, a)) / 2, rng.normal(size=b) / 9, kind if b > 1 else "none")
-            for a, b in zip(sizes, sizes[1:], strict=False)
+            for a, b in itertools.pairwise(sizes)
         ]
 
     timed = Observer.raw(4, load_task("crane-tight").changed(horizon=2).scorecard)

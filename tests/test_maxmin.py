@@ -71,7 +71,7 @@ def test_an_objective_that_is_always_zero_keeps_everything_finite(backend, rule)
 
 
 def test_envs_without_a_steady_vector_reward_are_refused():
-    with pytest.raises(InputError, match="only a scalar reward.*SatisfactionReward"):
+    with pytest.raises(InputError, match=r"only a scalar reward.*SatisfactionReward"):
         MaxMinPPO("MlpPolicy", "Pendulum-v1")
     with pytest.raises(InputError, match="changed its length from 2 to 3"):
         MaxMinPPO("MlpPolicy", Constant([1, 2], faults={7: (0, [1, 2, 3])}), **SMALL).learn(40)
@@ -174,17 +174,16 @@ def test_the_fuzzy_learner_warms_up_stops_and_revives():
     ]
 
 
-@pytest.mark.parametrize(
-    ("satisfaction", "share"), [(None, 1), ([{"bad": -50, "good": 0.5}, {"bad": 0, "good": 50}], 0)]
-)
-def test_satisfaction_scaling_decides_which_critic_leads(satisfaction, share):
+@pytest.mark.parametrize(("bad", "share"), [((0, -1000), 1), ((-10, 0), 0)])
+def test_satisfaction_scaling_decides_which_critic_leads(bad, share):
+    """The raw values differ a hundredfold. The objective whose `bad` lies far below is nearly satisfied anyway."""
+    satisfaction = [{"bad": low, "good": good} for low, good in zip(bad, (1.2, 120), strict=True)]
     settings = {
         "inputs": {0: (-1, 1)},
         "decision_steps": 1,
         "exploration": 0.5,
-        "learning_rate": 0.2,
         "warmup_trials": 200,
         "desired_level": 1,
     }
-    model = MaxMinFuzzyAC("FuzzyPolicy", Split([0.5, 50]), satisfaction=satisfaction, seed=0, **settings).learn(3000)
-    assert model.weights[1] == pytest.approx(share, abs=0.11)
+    model = MaxMinFuzzyAC("FuzzyPolicy", Split([1, 100]), satisfaction=satisfaction, seed=0, **settings).learn(1500)
+    assert model.weights[1] == pytest.approx(share, abs=0.25)

@@ -127,7 +127,7 @@ def test_digest_follows_the_physics_and_not_the_function():
 def test_compiled_interpreter_agrees_with_casadi_on_every_operation(lanes):
     def everything(x):
         a, b = x
-        unary = "sin cos tan tanh exp log log1p sqrt sign arcsin arccos arctan sinh cosh arcsinh arctanh expm1 abs reciprocal"
+        unary = "sin cos tan tanh exp log log1p sqrt sign arcsin arccos arctan sinh cosh arcsinh arctanh expm1 abs"
         binary = "minimum maximum power arctan2 fmod hypot copysign less less_equal equal not_equal divide subtract add"
         logic = [
             (a < b) & (a > 0.3),
@@ -137,7 +137,7 @@ def test_compiled_interpreter_agrees_with_casadi_on_every_operation(lanes):
             np.ceil(9 * a),
             np.arccosh(1 + a),
         ]
-        others = [a * b, a * a, 3 * a + b, a - 2, np.tanh(60 * a - 30)]
+        others = [1 / a, a * b, a * a, 3 * a + b, a - 2, np.tanh(60 * a - 30)]
         return [
             *(getattr(np, f)(a) for f in unary.split()),
             *(getattr(np, f)(a, b) for f in binary.split()),

@@ -18,19 +18,44 @@ C = 0.3
 EXACT = {
     **{
         Op[name.upper()]: getattr(mp, name)
-        for name in "sin cos tan tanh exp log log1p expm1 sqrt sign asin acos atan sinh cosh asinh floor ceil fabs".split()
+        for name in [
+            "sin",
+            "cos",
+            "tan",
+            "tanh",
+            "exp",
+            "log",
+            "log1p",
+            "expm1",
+            "sqrt",
+            "sign",
+            "asin",
+            "acos",
+            "atan",
+            "sinh",
+            "cosh",
+            "asinh",
+            "floor",
+            "ceil",
+            "fabs",
+        ]
     },
-    **{Op.SHIFT: lambda a: a + C, Op.SCALE: lambda a: a * C, Op.SQ: lambda a: a * a, Op.INV: lambda a: 1 / a},
-    **{Op.CONST: lambda a: C, Op.NOT: lambda a: a == 0},
+    Op.SHIFT: lambda a: a + C,
+    Op.SCALE: lambda a: a * C,
+    Op.SQ: lambda a: a * a,
+    Op.INV: lambda a: 1 / a,
+    Op.CONST: lambda a: C,
+    Op.NOT: lambda a: a == 0,
 }
 EXACT = {op: lambda a, b, f=f: f(a) for op, f in EXACT.items()} | {
-    **{Op[name.upper()]: getattr(operator, name) for name in "add sub mul lt le eq ne pow".split()},
-    **{Op.DIV: operator.truediv, Op.FMIN: min, Op.FMAX: max, Op.ADD_SCALED: lambda a, b: a * C + b},
-    **{
-        Op.AND: lambda a, b: bool(a and b),
-        Op.OR: lambda a, b: bool(a or b),
-        Op.IF_ELSE_ZERO: lambda a, b: b if a else 0,
-    },
+    **{Op[name.upper()]: getattr(operator, name) for name in ["add", "sub", "mul", "lt", "le", "eq", "ne", "pow"]},
+    Op.DIV: operator.truediv,
+    Op.FMIN: min,
+    Op.FMAX: max,
+    Op.ADD_SCALED: lambda a, b: a * C + b,
+    Op.AND: lambda a, b: bool(a and b),
+    Op.OR: lambda a, b: bool(a or b),
+    Op.IF_ELSE_ZERO: lambda a, b: b if a else 0,
 }
 
 

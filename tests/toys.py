@@ -5,7 +5,7 @@ import numpy as np
 
 
 class TwoStates(gym.Env):
-    """A pays (1, 0) and leads to B, which pays (1, 0) or (0, 1). The max-min optimum is 1; per-state argmin gets 1/2."""
+    """A pays (1, 0) and leads to B, which pays (1, 0) or (0, 1). The optimum is 1; per-state argmin gets 1/2."""
 
     observation_space = gym.spaces.Discrete(2)
     action_space = gym.spaces.Discrete(2)

@@ -30,7 +30,7 @@ def tuning_cases(task: Task, seed: int = 0) -> Cases:
 
 
 def checking_cases(task: Task, seed: int = 0) -> Cases:
-    """As many as the final cases, but other points. A search checks its best on these, and adopts those that it fails."""
+    """Like the final cases, but other points. A search checks its best on these, and adopts those that it fails."""
     return _cases(task, 1024, FRESH, np.random.default_rng([seed, 4]))
 
 

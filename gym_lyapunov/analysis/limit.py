@@ -5,7 +5,6 @@ highest level that IPOPT can meet. The search is local and knows the start and t
 a better trajectory may exist, and no one feedback law need reach it from every start.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import casadi as ca
@@ -17,8 +16,8 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.rewards import Objective
 from gym_lyapunov.tasks import Task
 
-_KNOTS, _BISECTIONS, _MOST_CASES = 200, 6, 3
-_IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 120, "tol": 1e-5, "mu_strategy": "adaptive"}
+_KNOTS, _RESOLUTION, _MOST_CASES = 150, 0.015, 3
+_IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 80, "tol": 1e-5, "mu_strategy": "adaptive"}
 
 
 class _Problem:
@@ -63,7 +62,7 @@ class _Problem:
         state = place < len(start)
         error = (path[place, :] if state else path[place, :-1]).T * self.scale[place] / (item.band or item.bad)
         if item.kind == "rms":
-            return ca.sqrt(ca.sumsqr(error) * self.hold / self.task.steps + 1e-12)
+            return ca.sumsqr(error) * self.hold / self.task.steps  # its root would make the Hessian dense
         if item.kind == "overshoot" and state and start[place] != self.rest[place]:
             return -np.sign(start[place] - self.rest[place]) * error
         if item.kind == "overshoot" and not state:  # an input picks its own side, so this leaves it free
@@ -77,7 +76,11 @@ class _Problem:
         for item, size in zip(self.objectives, self._sizes, strict=True):
             bound = item.bad - level * (item.bad - item.good)
             due = np.arange(size) % max(size // 2, 1) >= min(int(bound / self.period + 1e-9), size // 2 - 1)
-            upper.append(np.where(due, 1.0, np.inf) if item.band else np.full(size, bound / item.bad))
+            upper.append(
+                np.where(due, 1.0, np.inf)
+                if item.band
+                else np.full(size, (bound / item.bad) ** (1 + (item.kind == "rms")))
+            )
         limits = np.concatenate(upper)
         lower = np.r_[np.zeros(self._n_gaps), np.full(sum(self._sizes), -np.inf)]
         result = self._solver(x0=guess, lbg=lower, ubg=limits, **self._bounds)
@@ -98,35 +101,27 @@ class _Problem:
 def estimate_limit(task: Task, controller: Controller, score: Score) -> dict[str, Any]:
     """The best reachable smallest satisfaction, from the starts that are hardest for this controller."""
     order = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
-    rows = []
-    for case, names in list({tuple(score.hardest[name]): task.judged_with(name) for name in order}.items())[
-        :_MOST_CASES
-    ]:
-        reached = min(score.satisfaction[name] for name in names)
-        level = _highest(task, {name: task.objectives[name] for name in names}, np.array(case), controller, reached)
-        rows.append({"case": list(case), "objectives": names, "min_satisfaction": level})
-    return {"min_satisfaction": min(row["min_satisfaction"] for row in rows), "cases": rows, "local_estimate": True}  # type: ignore[type-var]
+    hardest = list({tuple(score.hardest[name]): task.judged_with(name) for name in order}.items())[:_MOST_CASES]
+    level = 1.0
+    for case, names in hardest:
+        if (reached := min(score.satisfaction[name] for name in names)) < level:
+            problem = _Problem(task, [task.objectives[name] for name in names], np.array(case))
+            level = _highest(problem, problem.guess(controller, np.array(case)), reached, level)
+    return {"min_satisfaction": level, "cases": [list(case) for case, _ in hardest], "local_estimate": True}
 
 
-def _highest(
-    task: Task, objectives: Mapping[str, Objective], case: np.ndarray, controller: Controller, low: float
-) -> float:
-    if low >= 1:
-        return 1.0
-    problem = _Problem(task, list(objectives.values()), case)
-    guess, high = problem.guess(controller, case), 1.0
+def _highest(problem: _Problem, guess: np.ndarray, low: float, high: float) -> float:
+    """The highest level up to `high` for which a trajectory is found, given that `low` has been reached."""
     if low == 0:  # a controller that fails is a poor guide, so also try a straight path to the target
-        straight = problem.straight()
-        first = next((found for start in (guess, straight) if (found := problem.solve(0.0, start)) is not None), None)
-        if first is None:
+        attempts = (problem.solve(0.0, start) for start in (guess, problem.straight()))
+        if (first := next((found for found in attempts if found is not None), None)) is None:
             return 0.0
         guess = first
-    for attempt in range(_BISECTIONS + 1):
-        level = (low + high) / 2 if attempt else 1.0
+    level = high
+    while high - low > _RESOLUTION:
         if (found := problem.solve(level, guess)) is None:
             high = level
         else:
             low, guess = level, found
-        if high - low < 0.01:
-            break
+        level = (low + high) / 2
     return low

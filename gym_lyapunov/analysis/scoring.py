@@ -163,12 +163,17 @@ def score(task: Task, controller: Controller, cases: Cases | None = None) -> Sco
     cases = final_cases(task) if cases is None else cases
     outcomes = Trials(task, lambda _: controller).run(cases.values)
     measures = np.where(counted(task, cases, outcomes), outcomes.measures, -1.0)[0]
-    columns = satisfactions(task, cases, outcomes)[0], measures.max(axis=0), cases.values[measures.argmax(axis=0)]
-    named = (
-        dict(zip(task.objectives, column.round(12).tolist() if column.ndim == 1 else column.tolist(), strict=True))
-        for column in columns
+
+    def named(values: np.ndarray) -> dict[str, Any]:
+        return dict(zip(task.objectives, values.tolist(), strict=True))
+
+    return Score(
+        satisfaction=named(satisfactions(task, cases, outcomes)[0].round(12)),
+        measures=named(measures.max(axis=0).round(12)),
+        hardest=named(cases.values[measures.argmax(axis=0)]),
+        within_limits=bool((outcomes.survived == 1).all()),
+        n_cases=len(cases.values),
     )
-    return Score(*named, bool((outcomes.survived == 1).all()), len(cases.values))  # type: ignore[call-arg]
 
 
 def measures_from(task: Task, controller: Controller, cases: np.ndarray) -> list[dict[str, Any]]:

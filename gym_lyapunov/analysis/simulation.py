@@ -132,7 +132,8 @@ def simulate(
     The run goes on past a state limit; `within_limits` tells.
     """
     if not isinstance(plant, Plant):
-        plant, horizon = plant.plant, plant.horizon if horizon is None else horizon
+        horizon = plant.horizon if horizon is None else horizon
+        plant = plant.plant
     if not isinstance(controller, Controller):
         raise InputError("simulate needs a controller. Use load_controller for a file and to_controller for a model.")
     controller.require_fit(plant)

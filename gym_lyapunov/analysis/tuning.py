@@ -33,7 +33,7 @@ def _evolve(
     rng = np.random.default_rng([seed, 2])
     near = guess + rng.normal(size=(_POPULATION // 2, len(guess))) * np.linspace(0, 0.15, _POPULATION // 2)[:, None]
     population = np.vstack([near.clip(0, 1), qmc.LatinHypercube(len(guess), rng=rng).random(_POPULATION // 2)])
-    generations = search.affordable(_BUDGET, 30 * _POPULATION, min(25 * len(guess), 120) * _POPULATION) // _POPULATION
+    generations = search.affordable(_BUDGET, 30 * _POPULATION, min(40 * len(guess), 120) * _POPULATION) // _POPULATION
     champions = [guess]
     for _ in range(_ROUNDS):
         result = differential_evolution(
@@ -127,7 +127,7 @@ def _tune_loops(task: Task, pairs: list[tuple[str, str]], integrators: int, seed
         [list(names).index(pair[i]) for pair in pairs] for i, names in enumerate((plant.states, plant.inputs))
     )
     unit, span = 0.02 * scaling.u[columns] / scaling.x[rows], task.working_steps * plant.dt
-    lead, lag = np.log([plant.dt / 30, span]), np.log([plant.dt, 10 * span])
+    lead, lag = np.log([plant.dt / 30, span]), np.log([plant.dt, 3 * span])
 
     def gains(points: np.ndarray) -> np.ndarray:
         """Rows of (kp, kd, filter) for each loop, then ki for each integrator."""
@@ -140,7 +140,11 @@ def _tune_loops(task: Task, pairs: list[tuple[str, str]], integrators: int, seed
         kp, kd, filters, ki = np.split(knobs, [size, 2 * size, 3 * size])
         return tuple(
             Loop.model_construct(
-                **{"state": state, "input": to, "rate": plant.rates.get(state), "kp": kp[i], "kd": kd[i]},
+                state=state,
+                input=to,
+                rate=plant.rates.get(state),
+                kp=kp[i],
+                kd=kd[i],
                 ki=ki[i] if i < integrators else 0.0,
                 filter=0.0 if state in plant.rates else filters[i],
             )

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -40,7 +40,8 @@ def scores(task: Task, rows: Mapping[str, Mapping[str, Any]]) -> None:
 @contextmanager
 def stages() -> Iterator[Callable[[str, float], None]]:
     """A progress bar for each stage on a terminal, and otherwise one line as each begins."""
-    console, bars = Console(stderr=True), {}
+    console = Console(stderr=True)
+    bars: dict[str, TaskID] = {}
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
 

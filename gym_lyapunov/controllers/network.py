@@ -81,7 +81,7 @@ class Network(Controller):
         step, u, held, tally, parts = self._split(memory)
         if (card := self.observer.scorecard) is not None:
             tally = np.where((step[0] > 0) & (step[0] <= card.steps), card.update(tally, step[0] - 1, u, x), tally)
-        features = self.observer(x, *step, tally=tally)
+        features = self.observer(x, step[0] if self.timed else 0, tally)
         features = features if self.normaliser is None else self.normaliser(features)
         return np.clip(features, -HUGE, HUGE), np.concatenate([step, u, held, tally, parts])
 

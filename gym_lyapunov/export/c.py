@@ -68,9 +68,8 @@ class _Writer:
         lines = [f"real w[{tape.n_registers - tape.n_in}];"] * bool(len(tape.code)) + ["(void)in;", "(void)out;"]
         for (op, result, a, b), c in zip(tape.code.tolist(), tape.constants.tolist(), strict=True):
             expression = _EXPRESSIONS.get(op, Op(op).name.lower() + "{f}({a})")
-            lines.append(
-                f"{register(result)} = {expression.format(a=register(a), b=register(b), c=self.number(c), f=self.suffix)};"
-            )
+            value = expression.format(a=register(a), b=register(b), c=self.number(c), f=self.suffix)
+            lines.append(f"{register(result)} = {value};")
         lines += [f"out[{i}] = {register(index)};" for i, index in enumerate(tape.outputs.tolist())]
         return textwrap.indent("\n".join(lines), "    ")
 

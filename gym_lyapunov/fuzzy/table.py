@@ -57,10 +57,9 @@ class Partition:
         value = np.clip(value, low, high)
         grades = []
         for left, peak, right in self.triangles:
-            rise = (value - left) * (1 / (peak - left)) if peak > left else value >= left if left > low else None
-            fall = (right - value) * (1 / (right - peak)) if right > peak else value <= right if right < high else None
-            grade = fall if rise is None else rise if fall is None else np.minimum(rise, fall)
-            grades.append(np.maximum(grade, 0.0))
+            rise = (value - left) / (peak - left) if peak > left else value >= left
+            fall = (right - value) / (right - peak) if right > peak else value <= right
+            grades.append(np.maximum(np.minimum(rise, fall), 0.0))
         return np.stack(grades, axis=-1)
 
 

@@ -15,7 +15,8 @@ def title(name: str) -> str:
 def describe(objective: Objective) -> str:
     """Such as "settle angle within 0.1: good 0.3 s, bad 1 s"."""
     band = f" within {objective.band:.4g}" if objective.band else ""
-    return f"{objective.kind} {objective.signal}{band}: good {amount(objective, objective.good)}, bad {amount(objective, objective.bad)}"
+    good, bad = amount(objective, objective.good), amount(objective, objective.bad)
+    return f"{objective.kind} {objective.signal}{band}: good {good}, bad {bad}"
 
 
 def amount(objective: Objective, value: float | None, within_limits: bool = True) -> str:

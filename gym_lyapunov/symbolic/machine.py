@@ -12,7 +12,7 @@ LANES = 128
 
 @inner(forceinline=True, fastmath={"contract"})
 def _tanh(x: float) -> float:
-    """tanh to about 1e-15, in arithmetic that vectorises: sinh and cosh of x / 64 by their series, doubled six times."""
+    """tanh to about 1e-15, in arithmetic that vectorises: the series of sinh and cosh at x / 64, doubled 6 times."""
     y = (-20.0 if x < -20.0 else 20.0 if x > 20.0 else x) / 64
     s = y * y
     sinh = y * (1 + s * (1 / 6 + s * (1 / 120 + s * (1 / 5040 + s * (1 / 362880 + s * (1 / 39916800))))))

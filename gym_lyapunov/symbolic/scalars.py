@@ -162,7 +162,7 @@ class Array(np.ndarray):
     """An array of symbolic numbers."""
 
     __array_ufunc__ = _ufunc
-    __array_function__ = _function
+    __array_function__: Any = _function
 
 
 def array(values: Any) -> Any:

@@ -137,7 +137,7 @@ def _folded(op: Op, a: int, b: int, nodes: list[_Node]) -> _Node:
 
 
 def _schedule(nodes: list[_Node], outputs: list[int], n_in: int) -> list[int]:
-    """The nodes that the outputs need, ordered into long runs of one operation, which an interpreter dispatches once."""
+    """The nodes that the outputs need, in long runs of one operation, which an interpreter dispatches once."""
     users: dict[int, list[int]] = {node: [] for node in outputs}
     waiting: dict[int, int] = {}
     ready: dict[Op, list[int]] = {op: [] for op in Op}

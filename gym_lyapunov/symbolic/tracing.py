@@ -51,9 +51,9 @@ class Traced:
             source, result = np.zeros((*batch, self.n_in)), np.zeros((*batch, self.n_out))
             buffer, evaluate = (self.function.map(size) if size > 1 else self.function).buffer()
             if size and self.n_in:
-                buffer.set_arg(0, memoryview(source))
+                buffer.set_arg(0, source.data)
             if size:
-                buffer.set_res(0, memoryview(result))
+                buffer.set_res(0, result.data)
             cache[batch] = source, result, evaluate, buffer  # type: ignore[index]
         return cache[batch]  # type: ignore[index]
 

@@ -42,7 +42,7 @@ class Task(Strict):
 
     def __init__(self, plant: Plant | None = None, **fields: Any) -> None:
         with located(""):
-            super().__init__(plant=plant, **fields)
+            super().__init__(**{"plant": plant, **fields})
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # so model_validate keeps its context
 

@@ -103,7 +103,7 @@ class Certificate(Strict):
         inside = np.zeros(x.shape[:-1], dtype=bool)
         with np.errstate(all="ignore"):
             for part in filter(None, [self.core, self.cells]):
-                inside |= part.contains(x)  # type: ignore[attr-defined]
+                inside |= part.contains(x)
         for low, high in () if self.boxes is None else self.boxes:
             inside |= ((x >= low) & (x <= high)).all(axis=-1)
         return inside if inside.ndim else bool(inside)

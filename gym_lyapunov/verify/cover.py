@@ -34,7 +34,8 @@ class Prover:
         The share is exactly 1 only if nothing is left.
         """
         queue = deque((box, 1 / len(boxes)) for box in boxes)
-        proved, share, left = [], 0.0, []
+        proved: list[np.ndarray] = []
+        share, left = 0.0, []
         while queue and time.monotonic() < deadline and len(proved) + len(queue) < _MOST_BOXES:
             batch = [queue.popleft() for _ in range(min(len(queue), 64))]
             arrivals = self._steps(np.array([box.mean(axis=0) for box, _ in batch]), deadline)
@@ -65,8 +66,19 @@ class Prover:
         lower[1, axis] = upper[0, axis] = middle = box[:, axis].mean()
         return [lower, upper] if box[0, axis] < middle < box[1, axis] else []
 
+    def _domain(self, deadline: float) -> np.ndarray:
+        """A box within the limits, around the starts that converge in a sample of all sizes."""
+        task, n = self.loop.task, self.loop.n
+        around = task.rest.x + np.array([[-2.5], [2.5]]) * task.scaling.x
+        limits = np.where(np.isfinite(task.plant.state_limits), task.plant.state_limits, around)
+        rng = np.random.default_rng(0)
+        shrink = np.r_[np.ones((1024, n)), 10 ** rng.uniform(-2, 0, (1024, n))]
+        offsets = (rng.uniform(limits[0], limits[1], (2048, n)) - task.rest.x) * shrink
+        good = np.vstack([offsets[self._steps(task.rest.x + offsets, deadline) >= 0], task.scaling.x, -task.scaling.x])
+        return np.asarray(np.clip(task.rest.x + 1.25 * np.array([good.min(axis=0), good.max(axis=0)]), *limits))
+
     def region(self, deadline: float, progress: Callable[[float], None]) -> tuple[np.ndarray, np.ndarray]:
-        """The edges of a grid over the limits, and which cells are proved.
+        """The edges of a grid around all that converges, and which cells are proved.
 
         Cells are taken in the order in which simulation reaches the core, so most end in proved cells within a
         few steps, and a spent budget still leaves a region around the target.
@@ -75,10 +87,8 @@ class Prover:
         seconds, usable = max(deadline - time.monotonic(), 0.0), loop.size == n
         each = _SECONDS_PER_INSTRUCTION * (len(loop.step.tape.code) + 50) * (6 if usable else 2 * task.working_steps)
         side = int(np.clip((seconds / each) ** (1 / n), 16, (1024, 256, 48)[n - 1]))
-        around = task.rest.x + np.array([[-2.5], [2.5]]) * task.scaling.x
-        edges = np.ascontiguousarray(
-            np.linspace(*np.where(np.isfinite(task.plant.state_limits), task.plant.state_limits, around), side + 1).T
-        )
+        low, high = self._domain(deadline - 0.9 * seconds)
+        edges = np.ascontiguousarray(np.linspace(low, high, side + 1).T)
         corners = np.indices((side,) * n).reshape(n, -1).T
         boxes = np.stack([edges[np.arange(n), corners], edges[np.arange(n), corners + 1]], axis=1)
         arrivals = self._steps(boxes.mean(axis=1), deadline - 0.6 * seconds)
@@ -89,10 +99,8 @@ class Prover:
             while done < len(order) and (begun := time.monotonic()) < deadline:
                 cells = order[done : done + chunk]
                 prove_boxes(self._pipe, grid, boxes[cells], 2 * arrivals[cells] + 20, cells, finest)
-                done, chunk = (
-                    done + chunk,
-                    min(2 * chunk, 256) if time.monotonic() - begun < 0.05 else max(1, chunk // 2),
-                )
+                done += chunk
+                chunk = min(2 * chunk, 256) if time.monotonic() - begun < 0.05 else max(1, chunk // 2)
                 progress(min(done / len(order), 1.0))
             order = order[~grid.proved.ravel()[order]]
         return edges, grid.proved.reshape((side,) * n)

@@ -53,17 +53,22 @@ class Grid(NamedTuple):
 def make_pipe(loop: ClosedLoop, core: Core) -> Pipe:
     size, wide = loop.size, loop.n + loop.size
     forms = make_forms(max(loop.step.tape.n_registers, loop.begin.tape.n_registers), wide, wide)
-    shapes = [size, size, (size, wide), (2, size), (size, 2 * size), (size, 2 * size), (size, size), (size, 2 * size)]
-    fixed = Core(*(np.ascontiguousarray(part) if isinstance(part, np.ndarray) else part for part in core))  # type: ignore[arg-type]
     return Pipe(
-        loop.begin.tape,
-        loop.step.tape,
-        np.ascontiguousarray(loop.limits),
-        loop.scale,
-        fixed,
-        forms,
-        *map(np.zeros, shapes),
-    )  # type: ignore[arg-type]
+        begin=loop.begin.tape,
+        step=loop.step.tape,
+        limits=np.ascontiguousarray(loop.limits),
+        scale=loop.scale,
+        core=Core._make(np.ascontiguousarray(part) if isinstance(part, np.ndarray) else part for part in core),
+        forms=forms,
+        centre=np.zeros(size),
+        slack=np.zeros(size),
+        directions=np.zeros((size, wide)),
+        bounds=np.zeros((2, size)),
+        errors=np.zeros((size, 2 * size)),
+        metric_errors=np.zeros((size, 2 * size)),
+        frame=np.zeros((size, size)),
+        weights=np.zeros((size, 2 * size)),
+    )
 
 
 @inner()

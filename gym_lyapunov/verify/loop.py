@@ -11,7 +11,7 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.symbolic import HUGE, trace
 from gym_lyapunov.tasks import Task
 
-_LONGEST = 100_000
+_LONGEST, _MOST_WINDOWS = 100_000, 24
 
 
 class ClosedLoop:
@@ -101,25 +101,33 @@ class ClosedLoop:
             following = self._guarded(state)
             return following, np.minimum(low, following[:n]), np.maximum(high, following[:n])
 
-        watcher, states, spans = trace(watch, self.size, n, n), self.starts(x), []
-        for _ in range(4):
-            ends = repeat(watcher, np.hstack([states, states[:, :n], states[:, :n]]), -(-self.patience // 4))[0]
+        watcher, states, window = trace(watch, self.size, n, n), self.starts(x), -(-self.patience // 4)
+        swing, away = np.zeros(len(x)), np.zeros((len(x), n))
+        for passed in range(1, _MOST_WINDOWS + 1):
+            ends = repeat(watcher, np.hstack([states, states[:, :n], states[:, :n]]), window)[0]
             states, low, high = np.split(ends, [self.size, self.size + n], axis=1)
-            spans.append(
-                (((high - low) / scale).max(axis=1), np.maximum(high - self.task.rest.x, self.task.rest.x - low))
-            )
-        (swing_before, away_before), (swing, away) = spans[-2:]
-        with np.errstate(invalid="ignore"):
-            outside = (away > self.tolerance) & (away > 0.999 * away_before)
+            swing_before, swing = swing, ((high - low) / scale).max(axis=1)
+            away_before, away = away, np.maximum(high - self.task.rest.x, self.task.rest.x - low)
+            stalled = (passed >= 4) & ((away / scale).max(axis=1) > 0.99 * (away_before / scale).max(axis=1))
             failures = {
                 "it passes a state limit": ~self.task.plant.inside(states[:, :n]),
-                "it keeps moving and never comes to rest": (swing > 1e-7) & (swing > 0.98 * swing_before),
-                "it comes to rest outside the band around the target": outside.any(axis=1) & (swing < 1e-4),
+                "it keeps moving and never comes to rest": stalled & (swing > 1e-7) & (swing > 0.99 * swing_before),
+                "it comes to rest outside the band around the target": (
+                    stalled & (swing < 1e-4) & (away - (high - low) > self.tolerance).any(axis=1)
+                ),
             }
-        return next(((x[failed.argmax()], how) for how, failed in failures.items() if failed.any()), None)
+            for how, failed in failures.items():
+                if failed.any():
+                    return x[failed.argmax()], how
+            going = np.flatnonzero(swing > 1e-7) if passed >= 4 else np.arange(len(x))
+            going = going[np.argsort(-swing[going], kind="stable")][: 8 if passed >= 4 else None]
+            if not len(going):
+                break
+            x, states, swing, away = x[going], states[going], swing[going], away[going]
+        return None
 
     def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, deadline: float) -> np.ndarray:
-        """The steps that simulation takes from each start into an ellipsoid about the equilibrium; -1 if it does not."""
+        """The steps that simulation takes from each start into an ellipsoid about the equilibrium, or -1."""
 
         def count(state: Any, steps: Any) -> Any:
             there = np.sum(((state - self.equilibrium) @ transform.T) ** 2) <= radius**2

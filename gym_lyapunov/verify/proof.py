@@ -69,7 +69,7 @@ def certify(
     return Certificate(
         outcome=outcome,  # type: ignore[arg-type]
         summary=_summary(task, found, failure, obstacle),
-        counterexample=failure and failure[0],  # type: ignore[arg-type]
+        counterexample=failure and failure[0],
         assumptions=_assumptions(task, loop.size > n),
         states=tuple(task.plant.states),
         target=task.rest.x,
@@ -119,12 +119,13 @@ def _core_fields(loop: "ClosedLoop", core: "Core") -> dict[str, Any]:
 def _summary(task: Task, found: dict[str, Any], failure: tuple[np.ndarray, str] | None, obstacle: str) -> str:
     if found["share"] == 1:
         near = max(found["distance"].max(), 1e-15)
-        return f"Proved: from every start it stays within the limits and converges to within {1.06 * near:.1e} of the target."
+        return f"Proved: every start keeps the limits and converges to within {1.06 * near:.1e} of the target."
     if failure:
         start = ", ".join(f"{name} = {value:.6g}" for name, value in zip(task.plant.states, failure[0], strict=True))
         return f"Refuted: in simulation from {start}, {failure[1]}. {obstacle}".strip()
     advice = obstacle or "Raise the budget, narrow the start ranges, or keep the runs further from the limits."
-    return f"Undecided: {np.floor(1000 * found['share']) / 10:g}% of the start set is proved, and no failing start was found. {advice}"
+    percent = np.floor(1000 * found["share"]) / 10
+    return f"Undecided: {percent:g}% of the start set is proved, and no failing start was found. {advice}"
 
 
 def _assumptions(task: Task, memory: bool) -> tuple[str, ...]:
@@ -138,6 +139,6 @@ def _assumptions(task: Task, memory: bool) -> tuple[str, ...]:
         + " The uncertain ranges are not covered." * bool(task.uncertain),
         "The controller sees the exact state, with no noise, delay, bias or model error."
         + " It starts from reset." * memory,
-        "The traced formulas are evaluated in real arithmetic. Rounding in a deployed controller, such as float32, is not covered.",
+        "The formulas hold in real arithmetic. Rounding in a deployed controller, such as float32, is not covered.",
         "The proof rounds outward, and allows the C library's functions an error of 64 units in the last place.",
     )

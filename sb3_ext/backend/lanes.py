@@ -106,7 +106,7 @@ class Lanes:
         def registers(name: str) -> np.ndarray:
             return np.atleast_1d(advance.tape.outputs[advance.layout[name]]).astype(np.int64)
 
-        groups = [
+        groups: list[Any] = [
             registers("reward"),
             registers(UNSHAPED) if key else [],
             *(registers(log.key or "reward")[:1] for log in self._logs),
@@ -114,19 +114,19 @@ class Lanes:
         tracked, ends = np.concatenate(groups).astype(np.int64), np.cumsum(list(map(len, groups)))
         self._paid, self._plain, self._logged = slice(ends[0]), slice(ends[0], ends[1]), slice(ends[1], None)
         self.arrays = Envs(
-            begin.tape,
-            advance.tape,
-            np.zeros(max(begin.tape.n_registers, advance.tape.n_registers)),
-            self.model.n_draws,
-            _time_limit(chains[0]),
-            int(registers("terminated")[0]),
-            registers(key or "reward"),
-            np.array(reward_scale, dtype=np.float64),
-            tracked,
-            *(np.concatenate([getattr(batch, name) for batch in self._batches]) for name in _BATCH),
-            np.zeros((env.num_envs, len(tracked))),
-            np.zeros((capacity, TOTALS + len(tracked))),
-            np.zeros(3, dtype=np.int64),
+            begin=begin.tape,
+            advance=advance.tape,
+            registers=np.zeros(max(begin.tape.n_registers, advance.tape.n_registers)),
+            n_draws=self.model.n_draws,
+            time_limit=_time_limit(chains[0]),
+            terminated=int(registers("terminated")[0]),
+            rewards=registers(key or "reward"),
+            reward_scale=np.array(reward_scale, dtype=np.float64),
+            tracked=tracked,
+            totals=np.zeros((env.num_envs, len(tracked))),
+            episodes=np.zeros((capacity, TOTALS + len(tracked))),
+            counts=np.zeros(3, dtype=np.int64),
+            **{name: np.concatenate([getattr(batch, name) for batch in self._batches]) for name in _BATCH},
         )
 
     def take(self, running: np.ndarray | None = None) -> Envs:
@@ -187,7 +187,8 @@ class Lanes:
         """Do what each monitor does at the end of an episode."""
         record = None
         inner = self._inner[lane] if len(self._inner) > lane else []
-        for monitor in [*(layer for layer in inner if isinstance(layer, Monitor)), *self._outer]:
+        monitors: list[Any] = [*(layer for layer in inner if isinstance(layer, Monitor)), *self._outer]
+        for monitor in monitors:
             record = {"r": round(total, 6), "l": length, "t": round(time.time() - monitor.t_start, 6)}
             if isinstance(monitor, Monitor):
                 monitor.episode_returns.append(total)

@@ -47,7 +47,7 @@ def encoder(policy: ActorCriticPolicy) -> Callable[[np.ndarray], np.ndarray] | N
 def policy_obstacle(policy: Any) -> str | None:
     """Why the kernels cannot stand in for this policy and its optimiser, if they cannot."""
     if type(policy) not in (ActorCriticPolicy, MultiCriticPolicy) or encoder(policy) is None:
-        return f"the policy is a {type(policy).__name__} with a {type(policy.features_extractor).__name__}, not a plain MLP"
+        return f"a {type(policy).__name__} with a {type(policy.features_extractor).__name__} is not a plain MLP"
     if type(policy.action_dist) not in (DiagGaussianDistribution, CategoricalDistribution):
         return f"the actions follow a {type(policy.action_dist).__name__}"
     if any(tower is None or len(set(tower[1][:-1])) > 1 or "none" in tower[1][:-1] for tower in _towers(policy)):

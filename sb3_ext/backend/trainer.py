@@ -67,32 +67,41 @@ class Trainer:
     def draw_orders(self, updates: int) -> np.ndarray:
         size = self._buffer.advantages.size
         orders = np.tile(np.arange(size), (updates, self.model.n_epochs, 1))
-        return (
-            orders if self.model.batch_size >= size else self.model._generators[1].permuted(orders, axis=2, out=orders)
+        if self.model.batch_size < size:  # the order within a single minibatch changes nothing
+            self.model._generators[1].permuted(orders, axis=2, out=orders)
+        return orders
+
+    def _settings(self) -> Settings:
+        model, adam = self.model, self.model.policy.optimizer.param_groups[0]
+        return Settings(
+            batch_size=model.batch_size,
+            normalize_advantage=bool(model.normalize_advantage),
+            ent_coef=float(model.ent_coef),
+            vf_coef=float(model.vf_coef),
+            max_grad_norm=float(model.max_grad_norm),
+            separate_clipping=bool(model.separate_clipping),
+            target_kl=math.inf if model.target_kl is None else float(model.target_kl),
+            etas=np.array(model.active_etas, dtype=np.float64),
+            beta1=float(adam["betas"][0]),
+            beta2=float(adam["betas"][1]),
+            eps=float(adam["eps"]),
         )
 
     def _run(self, rollouts: int, rates: Sequence[Rates]) -> None:
-        model, lanes, adam = self.model, self.lanes if rollouts else None, self.model.policy.optimizer.param_groups[0]
-        settings = Settings(
-            model.batch_size,
-            bool(model.normalize_advantage),
-            *map(float, (model.ent_coef, model.vf_coef, model.max_grad_norm)),
-            bool(model.separate_clipping),
-            math.inf if model.target_kl is None else float(model.target_kl),
-            np.array(model.active_etas, dtype=np.float64),
-            *map(float, (*adam["betas"], adam["eps"])),
-        )
+        model, lanes = self.model, self.lanes if rollouts else None
         running = getattr(model, "_running", None)
         self._parameters.bind()
         envs = lanes.take(running) if lanes else _no_envs()
         status = training.train(
-            *(self._parameters.policy, self._buffer, self._parameters.adam, settings, envs),
+            self._parameters.policy,
+            self._buffer,
+            self._parameters.adam,
+            self._settings(),
+            envs,
             (float(model.gamma), float(model.gae_lambda)),
-            *(
-                self.draw_noise(rollouts),
-                np.array(rates, dtype=np.float64).reshape(-1, 4),
-                self.draw_orders(len(rates)),
-            ),
+            self.draw_noise(rollouts),
+            np.array(rates, dtype=np.float64).reshape(-1, 4),
+            self.draw_orders(len(rates)),
             self._stats,
         )
         if rates:

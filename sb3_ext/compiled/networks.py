@@ -4,6 +4,7 @@ Activations are stored by unit, with the samples along each row, so every loop r
 layer's shape. Weights keep torch's layout and are read where they are.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +13,16 @@ from gym_lyapunov.symbolic.jit import inner
 from sb3_ext.compiled.tiles import WIDTH, load, multiply, multiply_add, splat, store, total
 
 _BLAS_FROM = 16  # a layer with at least this many inputs and outputs goes to BLAS
-_ZERO, _HALF, _ONE = np.float32([0, 0.5, 1])
+_ZERO, _HALF, _ONE = map(np.float32, [0, 0.5, 1])
 
 # The rational approximation of tanh that Eigen uses for float32, good to a few units in the last place.
 _TANH_LIMIT = np.float32(7.90531110763549805)
-_P1, _P3, _P5, _P7 = np.float32(
-    [4.89352455891786e-03, 6.37261928875436e-04, 1.48572235717979e-05, 5.12229709037114e-08]
+_P1, _P3, _P5, _P7 = map(
+    np.float32, [4.89352455891786e-03, 6.37261928875436e-04, 1.48572235717979e-05, 5.12229709037114e-08]
 )
-_P9, _P11, _P13 = np.float32([-8.60467152213735e-11, 2.00018790482477e-13, -2.76076847742355e-16])
-_Q0, _Q2, _Q4, _Q6 = np.float32(
-    [4.89352518554385e-03, 2.26843463243900e-03, 1.18534705686654e-04, 1.19825839466702e-06]
+_P9, _P11, _P13 = map(np.float32, [-8.60467152213735e-11, 2.00018790482477e-13, -2.76076847742355e-16])
+_Q0, _Q2, _Q4, _Q6 = map(
+    np.float32, [4.89352518554385e-03, 2.26843463243900e-03, 1.18534705686654e-04, 1.19825839466702e-06]
 )
 
 
@@ -45,7 +46,7 @@ def aligned(rows: int, columns: int) -> np.ndarray:
 def make_net(sizes: list[int], relu: bool, offset: int, samples: int) -> Net:
     """A net with these layer sizes, whose parameters start at `offset`, that takes up to `samples` at a time."""
     table, row = [], 0
-    for n_in, n_out in zip(sizes[:-1], sizes[1:], strict=True):
+    for n_in, n_out in itertools.pairwise(sizes):
         table.append((n_in, n_out, offset, row))
         offset, row = offset + (n_in + 1) * n_out, row + n_in
     width = min(-(-samples // WIDTH) * WIDTH, 256)

@@ -112,7 +112,7 @@ def _critic_slopes(
 
 
 @inner(fastmath={"contract", "reassoc"})
-def _square_norm(values: np.ndarray) -> float:
+def _square_norm(values: np.ndarray) -> np.float32:
     result = np.float32(0)
     for i in range(len(values)):
         result += values[i] * values[i]

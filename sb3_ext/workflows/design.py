@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from threadpoolctl import threadpool_limits
 
 from gym_lyapunov.analysis.cases import final_cases, tuning_cases
 from gym_lyapunov.analysis.limit import estimate_limit
@@ -53,6 +54,19 @@ class Design:
         return self.controllers[self.recommended]
 
 
+@contextmanager
+def _one_thread_each() -> Iterator[None]:
+    """The matrices are tiny, so more threads only wait on each other. The first weights depend on their number, too."""
+    before = th.get_num_threads()
+    th.set_num_threads(1)
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        th.set_num_threads(before)
+
+
+@_one_thread_each()
 def design(
     task: Task | PathLike,
     out: PathLike | None = None,
@@ -85,8 +99,7 @@ def design(
         max(tuned, key=lambda name: tuned[name].merit) if "learned" in names and corrects(task) else None,
     )
     if "learned" in names:
-        with _one_torch_thread():
-            learned = learn(task, tuned[base] if base else None, seed, folder, progress)
+        learned = learn(task, tuned[base] if base else None, seed, folder, progress)
         controllers["learned"] = learned.controller
     progress("Scoring", 0.0)
     cases = final_cases(task, seed)
@@ -143,17 +156,6 @@ def _tune(task: Task, names: list[str], seed: int, progress: Progress) -> tuple[
             except UnsuitedError as error:
                 omitted[name] = str(error)
     return tuned, omitted
-
-
-@contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    """The networks are tiny, and the first weights depend on the number of threads."""
-    before = th.get_num_threads()
-    th.set_num_threads(1)
-    try:
-        yield
-    finally:
-        th.set_num_threads(before)
 
 
 def _learning_record(task: Task, learned: Learned, base: str | None, scores: dict[str, Score]) -> dict[str, Any]:

@@ -148,7 +148,7 @@ class _KeepBest(PeriodicCallback):
         self.networks.append(self.deployed())
         self.weights.append({name: tensor.clone() for name, tensor in model.policy.state_dict().items()})
         _, degrees = self.judge(self.networks[-1])
-        episodes = [episode["r"] for episode in model.ep_info_buffer]
+        episodes = [episode["r"] for episode in model.ep_info_buffer or ()]
         point = {"steps": model.num_timesteps, "return": float(np.mean(episodes)) if episodes else None}
         self.curve.append({**point, "satisfaction": degrees.tolist()})
         for name, degree in zip(self.task.objectives, degrees, strict=True):

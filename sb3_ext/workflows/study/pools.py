@@ -20,9 +20,11 @@ CONNECT_SECONDS = 5
 
 def _locally(workers: int, function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[Any, Any]]:
     """A dead process takes its whole pool down. The runs that were under way are then retried, one at a time."""
-    waiting, suspects = deque(jobs), []
+    waiting = deque(jobs)
     while waiting:
-        pool, running = ProcessPoolExecutor(workers), {}
+        pool = ProcessPoolExecutor(workers)
+        running: dict[Any, Any] = {}
+        suspects: list[Any] = []
         try:
             while (waiting or running) and not suspects:
                 while waiting and len(running) < workers:
@@ -43,7 +45,6 @@ def _locally(workers: int, function: Callable[..., Any], jobs: Jobs) -> Iterator
             yield from ((key, ChildProcessError("its process died")) for key in suspects)
         else:
             yield from _locally(1, function, {key: jobs[key] for key in suspects})
-        suspects = []
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Running a study: which runs are still to do, and the files that record them."""
 
+import contextlib
 import csv
 import io
 import shutil
@@ -91,13 +92,11 @@ def _claim(folder: Path, plan: Plan) -> None:
 
 def _references(plan: Plan) -> dict[str, dict[str, Any]]:
     """The classical controllers of each task on which an arm is scored."""
-    rows = {}
+    rows: dict[str, dict[str, Any]] = {}
     for task in {arm.score.name: arm.score for arm in plan.arms.values() if arm.score}.values():
         controllers = {**task.fixed, "tuned LQR": tune_lqr(task).controller}
-        try:
+        with contextlib.suppress(UnsuitedError):
             controllers["tuned PID"] = tune_pid(task).controller
-        except UnsuitedError:
-            pass
         rows |= {f"{task.name}: {name}": trial.scored(task, item) for name, item in controllers.items()}
     return rows
 

@@ -39,9 +39,8 @@ def _single_env(arm: Arm, keywords: dict[str, Any]) -> gym.Env[Any, Any]:
     entries = (
         arm.env_wrapper if isinstance(arm.env_wrapper, list) else [arm.env_wrapper] * (arm.env_wrapper is not None)
     )
-    for name, settings in (
-        pair for entry in entries for pair in (entry.items() if isinstance(entry, dict) else [(entry, {})])
-    ):
+    for entry in entries:
+        name, settings = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, None)
         if not callable(wrapper := pydoc.locate(str(name))):
             raise InputError(f"env_wrapper: {name} cannot be imported. Give its full dotted name.")
         env = wrapper(env, **(settings or {}))

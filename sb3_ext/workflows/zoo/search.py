@@ -51,7 +51,8 @@ class MaxMinTrialCallback(MaxMinEvalCallback):
     """In place of the zoo's TrialEvalCallback."""
 
     def __init__(self, eval_env: Any, trial: optuna.Trial, **keywords: Any) -> None:
-        super().__init__(eval_env, **{**keywords, "deterministic": None})
+        keywords["deterministic"] = None
+        super().__init__(eval_env, **keywords)
         self.trial, self.is_pruned = trial, False
 
     def on_period(self) -> bool:
