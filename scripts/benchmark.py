@@ -16,6 +16,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -75,6 +76,7 @@ def run(python: str, runner: str, name: str, steps: int, cache: str) -> dict[str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rejax", metavar="PYTHON")
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
@@ -83,15 +85,23 @@ def main() -> None:
         cold = run(sys.executable, "compiled", "paper", 1, cache)
         print(f"First compile: {cold['first']:.1f} s, {cold['megabytes']:.0f} MB\n")
         run(sys.executable, "compiled", "Pendulum-v1", 1, cache)
-        print("| Setting | Runner | Steps/s | Times SB3 | First update (s) | Peak MB |\n|---|---|--:|--:|--:|--:|")
         rows = [(name, runner, STEPS[runner][name]) for name in SETTINGS for runner in STEPS if name in STEPS[runner]]
-        stock: dict[str, float] = {}
-        for name, runner, steps in [*rows, ("paper", "compiled", 10 * STEPS["compiled"]["paper"])]:
-            if python := options.rejax if runner == "rejax" else sys.executable:
-                result = run(python, runner, name, steps, cache)
-                speed = steps / result["seconds"]
-                cells = f"{speed:,.0f} | {speed / stock.setdefault(name, speed):.1f} | {result['first']:.1f}"
-                print(f"| {name} | {runner}, {steps:,} steps | {cells} | {result['megabytes']:.0f} |", flush=True)
+        rows.append(("paper", "compiled", 10 * STEPS["compiled"]["paper"]))
+        pythons = {runner: options.rejax if runner == "rejax" else sys.executable for runner in STEPS}
+        rows = [row for row in rows if pythons[row[1]]]
+        rounds = [
+            [run(pythons[runner], runner, name, steps, cache) for name, runner, steps in rows]
+            for _ in range(options.rounds)
+        ]
+    stock: dict[str, float] = {}
+    print(
+        "| Setting | Runner | Steps | Steps/s | Times SB3 | First update (s) | Peak MB |\n|---|---|--:|--:|--:|--:|--:|"
+    )
+    for (name, runner, steps), *results in zip(rows, *rounds, strict=True):
+        seconds, first, megabytes = (median(each[key] for each in results) for key in ("seconds", "first", "megabytes"))
+        speed = steps / seconds
+        cells = f"{speed:,.0f} | {speed / stock.setdefault(name, speed):.1f} | {first:.1f} | {megabytes:.0f}"
+        print(f"| {name} | {runner} | {steps:,} | {cells} |")
 
 
 if __name__ == "__main__":

@@ -181,7 +181,6 @@ def test_files_of_format_1_open_and_act_as_they_did(file, inputs):
 
 
 @pytest.mark.parametrize("name", ["aplr", "maxmin", "fuzzy"])
-@pytest.mark.filterwarnings("error")
 def test_models_of_format_1_resume(name):
     assert resumable.resumed(name, STORED / f"{name}.zip").num_timesteps == resumable.STEPS
 

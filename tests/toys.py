@@ -1,5 +1,7 @@
 """Small problems whose answers are known."""
 
+import os
+
 import gymnasium as gym
 import numpy as np
 
@@ -57,3 +59,23 @@ class Split(Constant):
         observation, scales, *rest = super().step(action)
         share = (float(action[0]) + 1) / 2
         return observation, scales * np.array([share, 1 - share], dtype=np.float32), *rest
+
+
+class Crashing(Constant):
+    """Dies on its third step under seed 1: by an exception, or by ending its process."""
+
+    def __init__(self, hard=False):
+        super().__init__(1.0)
+        self.hard, self.doomed = hard, False
+
+    def reset(self, *, seed=None, options=None):
+        self.doomed |= seed == 1
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if self.doomed and self.life == 2:
+            os._exit(3) if self.hard else 1 / 0
+        return super().step(action)
+
+
+gym.register("Crashing-v0", Crashing)

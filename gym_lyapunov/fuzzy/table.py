@@ -98,5 +98,8 @@ class RuleTable:
         if x.shape[-1:] != (len(self.inputs),):
             raise InputError(f"the rule table has {len(self.inputs)} inputs, but got shape {x.shape}")
         firing = strengths(self.inputs, x, self.conjunction)
-        flat = self.consequents.reshape(firing.shape[-1], *self.consequents.shape[len(self.inputs) :])
-        return (firing @ flat) / np.sum(firing, axis=-1, keepdims=flat.ndim == 2)
+        table = self.consequents.reshape(-1, len(self.inputs[-1]), self.consequents.size // firing.shape[-1])
+        firing = firing.reshape(*firing.shape[:-1], *table.shape[:2], 1)
+        # Row by row: traced, short independent sums run faster than one long one.
+        mean = (firing * table).sum(axis=-2).sum(axis=-2) / firing.sum(axis=-2).sum(axis=-2)
+        return mean if self.consequents.ndim > len(self.inputs) else mean[..., 0][()]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.symbolic.jit import inner
-from sb3_ext.compiled.tiles import WIDTH, load, multiply, multiply_add, splat, store, total
+from sb3_ext.compiled.tiles import WIDTH, load, multiply, multiply_add, positive, splat, store, total, totals
 
 _BLAS_FROM = 16  # a layer with at least this many inputs and outputs goes to BLAS
 _ZERO, _HALF, _ONE = map(np.float32, [0, 0.5, 1])
@@ -84,7 +84,7 @@ def _blas(a: np.ndarray, b: np.ndarray, product: np.ndarray) -> None:
     np.dot(a, b, product)
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def first_output(net: Net) -> int:
     """The row of the first output unit."""
     return net.layers[len(net.layers) - 1, 3] + net.layers[len(net.layers) - 1, 0]
@@ -143,9 +143,30 @@ def forward(net: Net, params: np.ndarray) -> None:
 
 
 @inner()
+def _shallow_backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
+    """Two inputs, one hidden layer, one output and one tile of samples, as in the paper, all in registers."""
+    n_in, hidden, first, last = net.layers[0, 0], net.layers[0, 1], net.layers[0, 2], net.layers[1, 2]
+    by_first, by_bias, by_last = gradient[first:], gradient[first + n_in * hidden :], gradient[last:]
+    weights, dy = params[last:], load(net.slopes, (n_in + hidden) * WIDTH)
+    x0, x1 = multiply(dy, load(net.units, 0)), multiply(dy, load(net.units, WIDTH))
+    by_last[hidden] += total(dy)
+    for j in range(hidden):
+        h = load(net.units, (n_in + j) * WIDTH)
+        slope = positive(h) if net.relu else multiply_add(multiply(h, splat(-_ONE)), h, splat(_ONE))
+        a, b, c, d = totals(multiply(h, dy), multiply(slope, dy), multiply(slope, x0), multiply(slope, x1))
+        by_last[j] += a
+        by_bias[j] += weights[j] * b
+        by_first[2 * j] += weights[j] * c
+        by_first[2 * j + 1] += weights[j] * d
+
+
+@inner()
 def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
     """Add to `gradient`, from the slopes of the output rows. Unused samples must have slopes of zero."""
     width = net.units.shape[1]
+    if len(net.layers) == 2 and net.layers[0, 0] == 2 and net.layers[1, 1] == 1 and width == WIDTH:
+        _shallow_backward(net, params, gradient)
+        return
     for layer in range(len(net.layers) - 1, -1, -1):
         n_in, n_out, offset, row = (
             net.layers[layer, 0],
@@ -179,7 +200,7 @@ def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
             _through_activation(dx.reshape(n_in * width), x.reshape(n_in * width), net.relu)
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def _sum_rows(dy: np.ndarray, result: np.ndarray) -> None:
     width = dy.shape[1]
     for j in range(len(dy)):
@@ -195,10 +216,6 @@ def _thin_weight_slopes(few: np.ndarray, many: np.ndarray, result: np.ndarray) -
     width = few.shape[1]
     for j in range(len(few)):
         first = load(few, j * width)
-        if width == WIDTH:  # the paper's minibatch, with no inner loop to set up
-            for i in range(len(many)):
-                result[j, i] += total(multiply(first, load(many, i * WIDTH)))
-            continue
         for i in range(len(many)):
             tile = multiply(first, load(many, i * width))
             for at in range(WIDTH, width, WIDTH):

@@ -37,7 +37,7 @@ class Envs(NamedTuple):
     counts: np.ndarray  # int64: records written, steps of the batch taken, and the lane of a non-finite value
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def _read(envs: Envs, tape: Tape, lane: int) -> None:
     size = envs.memory.shape[1]
     for i in range(size):
@@ -46,7 +46,7 @@ def _read(envs: Envs, tape: Tape, lane: int) -> None:
         envs.obs[lane, i] = envs.registers[tape.outputs[size + i]]
 
 
-@inner(forceinline=True)
+@inner()
 def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) -> tuple[bool, bool, bool]:
     """Advance one lane, and write its rewards. Gives (all finite, ended, cut by the time limit)."""
     size, probe = envs.memory.shape[1], 0.0

@@ -47,7 +47,7 @@ def log_normaliser(logits: np.ndarray) -> float:
     return highest + math.log(mass)
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def _sample(policy: Policy, outputs: np.ndarray, noise: np.ndarray, action: np.ndarray) -> float:
     """Draw an action from standard normal noise or, for discrete actions, one uniform number. Gives its log density."""
     if policy.discrete:
@@ -65,7 +65,7 @@ def _sample(policy: Policy, outputs: np.ndarray, noise: np.ndarray, action: np.n
     return log_prob
 
 
-@inner(forceinline=True)
+@inner()
 def act_inside(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> None:
     """Fill one step's actions and log densities from its features."""
     actor, features = policy.actor, buffer.features[step]

@@ -85,15 +85,48 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def positive(_: Any, tile: Any) -> Any:
+    """1 in the lanes that are above zero, and 0 in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zeros, ones = (ir.Constant(_VECTOR, [value] * WIDTH) for value in (0.0, 1.0))
+        return builder.select(builder.fcmp_ordered(">", arguments[0], zeros), ones, zeros)
+
+    return _TILE(_TILE), generate
+
+
+def _halved(builder: Any, vector: Any, width: int) -> Any:
+    """The vector folded onto itself until it has `width` lanes."""
+    while (half := vector.type.count // 2) >= width:
+        vector = builder.fadd(
+            *(builder.shuffle_vector(vector, vector, _lanes(range(at, at + half))) for at in (0, half))
+        )
+    return vector
+
+
+@intrinsic
 def total(_: Any, tile: Any) -> Any:
     """The sum of the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, width = arguments[0], WIDTH
-        while width > 1:
-            width //= 2
-            halves = (builder.shuffle_vector(vector, vector, _lanes(range(at, at + width))) for at in (0, width))
-            vector = builder.fadd(*halves)
-        return builder.extract_element(vector, ir.IntType(32)(0))
+        return builder.extract_element(_halved(builder, arguments[0], 1), ir.IntType(32)(0))
 
     return types.float32(_TILE), generate
+
+
+@intrinsic
+def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The sums of four tiles, which share their shuffles."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def merge(first: Any, second: Any, *masks: list[int]) -> Any:
+            return builder.fadd(*(builder.shuffle_vector(first, second, _lanes(mask)) for mask in masks))
+
+        pairs = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+        quads = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
+        eights = [_halved(builder, tile, 8) for tile in arguments]
+        sums = _halved(builder, merge(merge(*eights[:2], *pairs), merge(*eights[2:], *pairs), *quads), 4)
+        parts = [builder.extract_element(sums, ir.IntType(32)(i)) for i in range(4)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(types.float32, 4)(_TILE, _TILE, _TILE, _TILE), generate

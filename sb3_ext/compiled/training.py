@@ -13,7 +13,7 @@ USES = (*plants.USES, *policy.USES, plants.__name__, policy.__name__, update.__n
 FINE, BAD_STEP, BAD_GRADIENT = range(3)
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def _observe(envs: Envs, buffer: Buffer, step: int) -> None:
     for lane in range(len(envs.obs)):
         buffer.starts[step, lane] = envs.elapsed[lane] == 0

@@ -38,7 +38,7 @@ class Adam(NamedTuple):
     counts: np.ndarray  # int64: Adam steps, then epochs begun
 
 
-@inner(forceinline=True)
+@inner()
 def _actor_slopes(
     policy: Policy, buffer: Buffer, rows: np.ndarray, terms: tuple[float, ...], gradient: np.ndarray, stats: np.ndarray
 ) -> None:
@@ -90,7 +90,7 @@ def _actor_slopes(
             slopes[j, lane] = 0
 
 
-@inner(forceinline=True)
+@inner()
 def _critic_slopes(
     policy: Policy, buffer: Buffer, rows: np.ndarray, share: float, vf_coef: float, clip: float, stats: np.ndarray
 ) -> None:
@@ -140,7 +140,7 @@ def _adam(params: np.ndarray, adam: Adam, start: int, end: int, settings: Settin
         values[i] -= size * m / (np.sqrt(v) * unbias + eps)
 
 
-@inner()
+@inner(inline="always")
 def update_inside(
     policy: Policy,
     buffer: Buffer,
