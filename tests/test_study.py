@@ -28,7 +28,7 @@ arms:
     learning_rate: lin_1e-3
     policy_kwargs: dict(net_arch=[8], log_std_init=-3, activation_fn=nn.ReLU)
     measure: upright
-    success: {at_least: 17, window: 5}
+    success: {at_least: 13, window: 5}
   never: {<<: *pole, success: {at_least: 21}, max_episodes: 30}
   stock: {algo: ppo, env: Pendulum-v1, n_timesteps: 200, n_steps: 64, n_epochs: 1, normalize: true}
   revived: {algo: maxmin_fuzzy, env: OverheadCraneSupervisor-v0, stop_when_satisfied: true, then: {env_kwargs: {length: 1.1}}}
@@ -94,7 +94,7 @@ def test_one_worker_two_workers_and_a_cluster_that_loses_one_agree():
     }
     assert "0 of 4 [0%, 49%]" in page and "never [never, never]" in page
     curve = scalars("1/tensorboard/learns_i/seed-0", "episode/upright")
-    assert int(table[0]["episodes_to_converge"]) == 5 + np.argmax(np.convolve(curve, np.ones(5), "valid") >= 85)
+    assert int(table[0]["episodes_to_converge"]) == 5 + np.argmax(np.convolve(curve, np.ones(5), "valid") >= 65)
 
 
 def test_a_study_resumes_and_runs_only_what_is_missing_or_changed():

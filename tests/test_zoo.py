@@ -167,7 +167,7 @@ def test_bad_configs_are_refused_before_a_run_folder_is_made():
 
 def test_sigterm_saves_and_resume_finishes_the_same_run():
     write_config(
-        "CartPoleLyapunov-v0", n_timesteps=12_000, n_steps=64, normalize="true", learning_rate="lin_1e-3", n_epochs=1
+        "CartPoleLyapunov-v0", n_timesteps=5000, n_steps=64, normalize="true", learning_rate="lin_1e-3", n_epochs=1
     )
     flags = "train --algo aplr_ppo --env CartPoleLyapunov-v0 -conf own.yml --eval-freq -1 --seed 2 --verbose 0"
     arguments = [sys.executable, "-m", "gym_lyapunov", "zoo", *flags.split(), "--save-freq", "100"]

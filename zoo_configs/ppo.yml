@@ -16,7 +16,7 @@ CartPoleThreshold-v0: *cartpole
 # No env_kwargs here: the plain zoo would leave them out of its evaluation.
 OverheadCrane-v0: &crane
   <<: *cartpole
-  n_timesteps: 1000000
+  n_timesteps: 800000
   n_steps: 256
   batch_size: 512
   gamma: 0.995
@@ -28,4 +28,4 @@ OverheadCrane-v0: &crane
 
 OverheadCraneSupervisor-v0:
   <<: *crane
-  n_timesteps: 200000
+  n_timesteps: 100000

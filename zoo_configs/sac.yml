@@ -1,7 +1,7 @@
 # Stock SAC. These also run with: python -m rl_zoo3.train --gym-packages gym_lyapunov --conf-file THIS_FILE
 CartPoleLyapunov-v0: &cartpole
   policy: MlpPolicy
-  n_timesteps: 40000
+  n_timesteps: 32000
   n_envs: 8
   gamma: 0.9
   learning_rate: 2.0e-3
@@ -14,14 +14,14 @@ CartPoleThreshold-v0: *cartpole
 
 OverheadCrane-v0: &crane
   <<: *cartpole
-  n_timesteps: 400000
+  n_timesteps: 240000
   n_envs: 16
   gamma: 0.995
   tau: 0.02
   learning_rate: 1.0e-3
-  buffer_size: 400000
+  buffer_size: 240000
   ent_coef: auto_0.01
 
 OverheadCraneSupervisor-v0:
   <<: *crane
-  n_timesteps: 80000
+  n_timesteps: 48000

@@ -1,5 +1,7 @@
 """The `gym-lyapunov` command. It only parses and prints; heavy packages load inside the commands that need them."""
 
+import atexit
+import gc
 import sys
 
 from gym_lyapunov.cli.commands import app
@@ -12,3 +14,5 @@ def main() -> None:
     except (InputError, NonFiniteError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, NonFiniteError) else 2)
+    finally:
+        atexit.register(gc.freeze)  # spares the seconds that collecting torch's objects takes at exit

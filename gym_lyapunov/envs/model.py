@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from gym_lyapunov.controllers import Drive, Network, Observer, frame
@@ -65,6 +66,13 @@ class EnvModel:
         object.__setattr__(self, "hold", count("hold", self.hold, 1, MAX_HOLD))
         for part in self.drive.parts:
             part.require_fit(self.plant)
+
+    def __getstate__(self) -> bytes:
+        """Rewards are closures and plants may come from a script, which plain pickle cannot send to a worker."""
+        return bytes(cloudpickle.dumps(vars(self)))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     @property
     def rest(self) -> Rest:

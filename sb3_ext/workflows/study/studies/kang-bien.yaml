@@ -28,7 +28,7 @@ arms:
     algo: maxmin_ppo
     env: OverheadCraneMO-v0
     env_kwargs: {t_min: 1.5, t_max: 4, horizon: 6, hold: 10}
-    n_timesteps: 600000
+    n_timesteps: 400000
     n_envs: 16
     eval_episodes: 1
     n_steps: 128
