@@ -17,22 +17,18 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_no
 from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 
-from gym_lyapunov.controllers import Controller, Layer, Network, Observer, Supervisory, frame
+from gym_lyapunov.controllers import Controller, Layer, Network, Observer, Supervisory
 from gym_lyapunov.controllers.network import Normaliser
 from gym_lyapunov.controllers.wiring import Drive, blend_weights
-from gym_lyapunov.envs import make_env
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import PathLike
-from gym_lyapunov.plants import Plant
-from gym_lyapunov.tasks import Task, load_task
 from sb3_ext import provenance
 from sb3_ext.aplr import APLRPPO
 from sb3_ext.durable import zip_path
-from sb3_ext.evaluation import as_vec_env
 from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.maxmin import MaxMinPPO
+from sb3_ext.origin import find_wiring
 from sb3_ext.policies import linear_layers
-from sb3_ext.vector_rewards import layers
 
 
 def load_model(path: PathLike) -> BaseAlgorithm:
@@ -41,7 +37,7 @@ def load_model(path: PathLike) -> BaseAlgorithm:
         with zipfile.ZipFile(path) as archive:
             data = json.loads(archive.read("data"))
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path}: not a readable SB3 model: {error}") from None
+        raise InputError(f"not a readable SB3 model: {error}") from None
     marks = {
         "trials": MaxMinFuzzyAC,
         "rule": MaxMinPPO,
@@ -53,7 +49,7 @@ def load_model(path: PathLike) -> BaseAlgorithm:
     for key, algorithm in marks.items():
         if key in data:
             return algorithm.load(path, device="cpu", **({"buffer_size": 1} if algorithm in (SAC, TD3) else {}))  # type: ignore[attr-defined]
-    raise InputError(f"{path}: only our models and PPO, SAC and TD3 can become controllers")
+    raise InputError("only our models and PPO, SAC and TD3 can become controllers")
 
 
 def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLike | None = None) -> Controller:
@@ -65,11 +61,13 @@ def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLi
         normaliser: The VecNormalize of training, or its file. The default is the model's own or, in an rl-zoo run
             folder, the one saved beside it.
     """
+    path = None
     if not isinstance(model, BaseAlgorithm):
-        path, model = Path(model), load_model(model)
+        path = Path(model) if Path(model).is_file() else zip_path(model)
+        model = load_model(path)
         if not getattr(model, "normaliser", None):
             normaliser = normaliser or _saved_normaliser(path)
-    wiring = _wiring(model, env)
+    wiring = find_wiring(model, env, path)
     with located(""):
         if isinstance(model, MaxMinFuzzyAC):
             return _supervisor(model, wiring)
@@ -90,60 +88,6 @@ def statistics_file(model_file: PathLike) -> Path:
 def _saved_normaliser(model_file: Path) -> Path | None:
     own = statistics_file(model_file)
     return own if own.is_file() else next(iter(sorted(model_file.parent.glob("*/vecnormalize.pkl"))), None)
-
-
-def _wiring(model: Any, env: Any) -> dict[str, Any]:
-    """The fields of a `Network` that say how it meets the plant."""
-    recorded = getattr(model, "provenance", None) or {"env": {}, "structure": []}
-    own = model.get_env()
-    if own is not None and provenance.env_model(own.unwrapped) is not None and not isinstance(env, VecEnv | gym.Env):
-        env = own
-    elif "wiring" in recorded["env"] and not isinstance(env, VecEnv | gym.Env):
-        _require_plain(recorded["structure"][1:])
-        return dict(recorded["env"]["wiring"])
-    if isinstance(env, str) and env in gym.registry:
-        env = gym.make(env)
-    elif isinstance(env, Task | str | Path):
-        env = make_env(load_task(env))
-    if isinstance(env, Plant):
-        return {**frame(env), "observer": Observer.raw(env.n_states)}
-    if env is None or (traced := provenance.env_model((vec_env := as_vec_env(env)).unwrapped)) is None:
-        raise InputError(
-            "the model does not say which plant it controls. Pass the env, its id or the Task that it was trained on, "
-            "or a Plant whose raw state it observed: to_controller(model, plant)."
-        )
-    chains = layers(vec_env) + [
-        layer for single in getattr(vec_env.unwrapped, "envs", [])[:1] for layer in layers(single)
-    ]
-    _require_plain([type(layer).__name__ for layer in chains])
-    return dict(traced.wiring)
-
-
-_HARMLESS = {
-    *(
-        "Monitor",
-        "VecMonitor",
-        "EpisodeLog",
-        "MinReturn",
-        "Resumable",
-        "TimeLimit",
-        "PatchedTimeLimit",
-        "OrderEnforcing",
-    ),
-    *("PassiveEnvChecker", "VecNormalize", "VecCheckNan", "DummyVecEnv", "SubprocVecEnv", "PlantVecEnv", "ClipAction"),
-    *("LyapunovReward", "FuzzyReward", "LyapunovFuzzyReward", "TransformReward", "NormalizeReward", "ClipReward"),
-    *("RecordEpisodeStatistics", "RecordVideo", "LinearReward", "MORecordEpisodeStatistics"),
-}
-
-
-def _require_plain(names: list[str]) -> None:
-    """A wrapper that may change observations or actions would make the controller differ from the policy."""
-    for name in names:
-        if name not in _HARMLESS and not name.endswith("Env"):
-            raise InputError(
-                f"the policy was trained under {name}, which may change observations or actions and cannot be built "
-                "into a controller. If it changes neither, pass the bare env: to_controller(model, env)."
-            )
 
 
 def _actor_layers(model: Any, wiring: dict[str, Any]) -> tuple[Layer, ...]:

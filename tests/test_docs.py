@@ -29,7 +29,12 @@ def test_python_examples_run(page, capsys):
 
 def test_shell_examples_name_real_commands_and_options():
     commands = typer.main.get_command(app).commands
-    lines = [shlex.split(line, comments=True) for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    lines = [
+        shlex.split(line, comments=True)
+        for page in PAGES
+        for block in blocks(page, "sh")
+        for line in block.splitlines()
+    ]
     ours = [words[1:] for words in lines if words and words[0] in ("gym-lyapunov", "scripts/run")]
     assert len(ours) > 10
     for name, *arguments in ours:
@@ -54,4 +59,6 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists(), file
-        assert not anchor or anchor in [title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)]
+        assert not anchor or anchor in [
+            title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        ]

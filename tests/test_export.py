@@ -175,3 +175,19 @@ def test_what_cannot_be_built_in_is_refused():
         to_controller(PPO("MlpPolicy", "Pendulum-v1"))
     with pytest.raises(InputError, match="tanh or ReLU"):
         to_controller(PPO("MlpPolicy", "CartPoleLyapunov-v0", policy_kwargs={"activation_fn": torch.nn.ELU}))
+
+
+@pytest.mark.parametrize("make", [lambda: gym.make("CartPoleLyapunov-v0"), lambda: make_env("cartpole")])
+def test_a_stock_file_and_a_spec_tell_raw_states_from_scaled_ones(make):
+    model = PPO("MlpPolicy", env := make(), seed=0)
+    model.save("model")
+    expected = 850 * model.predict(env.reset(options={"state": [0.5, -2]})[0], deterministic=True)[0]
+    assert to_controller("model.zip", "cartpole")([0.5, -2]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_stock_crane_file_needs_its_env_named():
+    PPO("MlpPolicy", "OverheadCraneSupervisor-v0").save("model")
+    code, output = command("evaluate", "crane", "model.zip")
+    assert code == 2 and "--env" in output
+    code, output = command("evaluate", "crane", "model.zip", "--env", "OverheadCraneSupervisor-v0")
+    assert code == 0 and "1.000 (6.1" in output  # an untrained supervisor is the even blend

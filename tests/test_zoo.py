@@ -14,7 +14,7 @@ import yaml
 from stable_baselines3 import SAC
 from support import ENVIRONMENT, ROOT, events, python, scalars, weights
 
-from sb3_ext import ControlCallback, load_model
+from sb3_ext import ControlCallback, load_model, to_controller
 
 CONFIGS = sorted((ROOT / "zoo_configs").glob("*.yml"))
 
@@ -44,6 +44,7 @@ def test_every_shipped_config_trains():
             lines.append(f"plain --gym-packages gym_lyapunov {flags} -params n_envs:2" if stock else f"train {flags}")
     zoo(*lines)
     models = [load_model(path) for path in Path("logs").glob("*/*/*/*.zip")]
+    assert [to_controller(path).kind for path in Path("logs").glob("*/ppo/*/*.zip")] == ["network"] * 4
     assert len(models) == len(lines) >= 19 and all(model.num_timesteps >= 64 for model in models)
 
 

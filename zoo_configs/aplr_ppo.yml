@@ -10,6 +10,7 @@ CartPoleLyapunov-v0: &cartpole
   learning_rate: lin_2e-3
   value_learning_rate: 2.0e-3
   policy_kwargs: {net_arch: [32, 32], log_std_init: -1}
+  env_kwargs: {max_episode_steps: 60}   # in long episodes the policy rarely meets a start, and forgets the far ones
 
 CartPoleThreshold-v0: *cartpole
 

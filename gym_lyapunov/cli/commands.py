@@ -25,6 +25,7 @@ app = typer.Typer(
 
 Spec = Annotated[str, Argument(help=f"A spec file, or one of: {', '.join(BUILT_IN)}.")]
 ControllerFile = Annotated[Path, Argument(help="A controller's JSON file, or an SB3 model's zip.")]
+TrainedOn = Annotated[str | None, Option(help="For a stock SB3 model: the id of the env that it was trained on.")]
 
 
 class Target(StrEnum):
@@ -32,11 +33,12 @@ class Target(StrEnum):
     onnx = "onnx"
 
 
-def _controller(path: Path, task: Task | None = None) -> Controller:
+def _controller(path: Path, task: Task | None, env: str | None) -> Controller:
     if path.suffix == ".zip":
         from sb3_ext import to_controller
 
-        controller = to_controller(path, task)
+        with located(path):
+            controller = to_controller(path, env or task)
     else:
         controller = load_controller(path)
     if task is not None:
@@ -84,13 +86,14 @@ def evaluate(
     spec: Spec,
     controllers: Annotated[list[Path], Argument(help="Controllers' JSON files, or SB3 models' zips.")],
     seed: Annotated[int, Option(min=0, help="Picks the points inside the ranges, as in design.")] = 0,
+    env: TrainedOn = None,
 ) -> None:
     """Score saved controllers or SB3 models on the same starts."""
     from gym_lyapunov.analysis.cases import final_cases
     from gym_lyapunov.analysis.scoring import score
 
     task = load_task(spec)
-    loaded, cases = {str(path): _controller(path, task) for path in controllers}, final_cases(task, seed)
+    loaded, cases = {str(path): _controller(path, task, env) for path in controllers}, final_cases(task, seed)
     display.scores(task, {name: score(task, item, cases).record() for name, item in loaded.items()})
 
 
@@ -101,6 +104,7 @@ def certify(
     out: Annotated[Path | None, Option(help="Where to write the certificate.")] = None,
     budget: Annotated[float, Option(help="Seconds for the search.")] = 60.0,
     region: Annotated[bool, Option(help="For up to three states, also prove as large a region as possible.")] = True,
+    env: TrainedOn = None,
 ) -> None:
     """Prove that a controller keeps the limits and converges. Exits 0 if proved, and 1 if refuted or undecided."""
     from gym_lyapunov.verify import certify as run
@@ -108,7 +112,7 @@ def certify(
     task = load_task(spec)
     if out is not None:
         require_replaceable(out)
-    loaded = _controller(controller, task)
+    loaded = _controller(controller, task, env)
     with display.stages() as progress:
         certificate = run(task, loaded, budget, region, progress)
     print(certificate.summary)
@@ -128,11 +132,12 @@ def export(
     single: Annotated[bool, Option("--single", help="Compute in float32, for microcontrollers.")] = False,
     prefix: Annotated[str, Option(help="The start of the C names.")] = "controller",
     spec: Annotated[str | None, Option(help="For a stock SB3 model: the spec of the plant that it controls.")] = None,
+    env: TrainedOn = None,
 ) -> None:
     """Write a controller as C or ONNX, with its scaling and limits built in."""
     from gym_lyapunov.export import to_c, to_onnx
 
-    loaded = _controller(controller, None if spec is None else load_task(spec))
+    loaded = _controller(controller, None if spec is None else load_task(spec), env)
     print("Wrote", *(to_c(loaded, out, single, prefix) if to == Target.c else to_onnx(loaded, out, single)))
 
 

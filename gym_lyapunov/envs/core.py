@@ -12,6 +12,7 @@ from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.errors import finite_array, require_known
 
 NO_LIMIT = 2**62
+SCALED_BOUND = 1e30
 _FLAGS = ("terminated", "limit_violation", "lyapunov_falls", "upright")
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -21,7 +22,9 @@ class Batch:
 
     def __init__(self, model: EnvModel, lanes: int) -> None:
         self.model = model
-        self.observation_space = spaces.Box(-_LARGEST, _LARGEST, (model.observer.size,), np.float32)
+        # A stock model's file keeps nothing of its env but the spaces, so the bound tells scaled states from raw ones.
+        bound = SCALED_BOUND if model.observer.center.any() or (model.observer.scale != 1).any() else _LARGEST
+        self.observation_space = spaces.Box(-bound, bound, (model.observer.size,), np.float32)
         self.action_space = spaces.Box(-1.0, 1.0, (model.n_actions,), np.float32)
         self.memory = np.zeros((lanes, model.advance.n_in - model.n_actions))
         self.obs = np.zeros((lanes, model.observer.size), dtype=np.float32)
