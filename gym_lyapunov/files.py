@@ -141,7 +141,7 @@ def _yaml_problem(error: Exception) -> str:
         return f"not valid YAML: {str(error).splitlines()[0]}. Save it as UTF-8 text."
     if "duplicate key" in problem:
         return f"line {mark.line + 1}: {problem.split(' with value')[0]}. Keep one of them."
-    return f"line {mark.line + 1}: {problem}. Check the brackets, quotes and indentation (spaces, not tabs) there."
+    return f"line {mark.line + 1}: {problem}. Check its brackets, quotes and spaces (no tabs or no-break spaces)."
 
 
 def _check_expansion(content: bytes) -> None:

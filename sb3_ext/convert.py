@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,10 @@ from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import PathLike
 from sb3_ext import provenance
 from sb3_ext.aplr import APLRPPO
-from sb3_ext.durable import zip_path
+from sb3_ext.durable import Durable, zip_path
 from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.maxmin import MaxMinPPO
-from sb3_ext.origin import find_wiring
+from sb3_ext.origin import find_wiring, zoo_settings_folder
 from sb3_ext.policies import linear_layers
 
 
@@ -52,7 +53,7 @@ def load_model(path: PathLike) -> BaseAlgorithm:
     raise InputError("only our models and PPO, SAC and TD3 can become controllers")
 
 
-def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLike | None = None) -> Controller:
+def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLike | bool | None = None) -> Controller:
     """The deterministic policy of a model, or of its zip file, with all scaling, normalisation and limits built in.
 
     Args:
@@ -65,8 +66,6 @@ def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLi
     if not isinstance(model, BaseAlgorithm):
         path = Path(model) if Path(model).is_file() else zip_path(model)
         model = load_model(path)
-        if not getattr(model, "normaliser", None):
-            normaliser = normaliser or _saved_normaliser(path)
     wiring = find_wiring(model, env, path)
     with located(""):
         if isinstance(model, MaxMinFuzzyAC):
@@ -75,19 +74,14 @@ def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLi
         observer, size = Observer.model_validate(wiring["observer"]), stack[0].weight.shape[1]
         if size == len(observer.center):  # an actor that reads only the state
             observer = Observer(center=observer.center, scale=observer.scale)
-        return Network(
-            **{**wiring, "observer": observer}, normaliser=_normaliser(model, env, normaliser, size), layers=stack
-        )
+        statistics = _normaliser(_statistics(model, env, normaliser, path), size)
+        hold = getattr(model, "deployed_hold", wiring.get("hold", 1))  # `design` judges its policies on every sample
+        return Network(**{**wiring, "observer": observer, "hold": hold}, normaliser=statistics, layers=stack)
 
 
 def statistics_file(model_file: PathLike) -> Path:
     """Where the zoo launcher keeps the VecNormalize that belongs to a model file."""
     return zip_path(model_file).with_name(f"{zip_path(model_file).stem}_vecnormalize.pkl")
-
-
-def _saved_normaliser(model_file: Path) -> Path | None:
-    own = statistics_file(model_file)
-    return own if own.is_file() else next(iter(sorted(model_file.parent.glob("*/vecnormalize.pkl"))), None)
 
 
 def _actor_layers(model: Any, wiring: dict[str, Any]) -> tuple[Layer, ...]:
@@ -128,13 +122,34 @@ def _actor_layers(model: Any, wiring: dict[str, Any]) -> tuple[Layer, ...]:
     return tuple(stack)
 
 
-def _normaliser(model: Any, env: Any, given: Any, size: int) -> Normaliser | None:
-    if given is not None and not isinstance(given, VecNormalize):
-        given = pickle.loads(Path(given).read_bytes())
-    given = given or (unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None) or model.get_vec_normalize_env()
-    record = provenance.normaliser_record(given) if given is not None else getattr(model, "normaliser", None)
-    if record is None and model._last_original_obs is not None:  # SB3 sets it only under VecNormalize
-        raise InputError("the model was trained under VecNormalize. Pass it, or its file, as `normaliser`.")
+def _statistics(model: Any, env: Any, given: Any, file: Path | None) -> dict[str, Any] | None:
+    """The record of the VecNormalize under which the model was trained, if there was one."""
+    if given is None and isinstance(env, VecEnv):
+        given = unwrap_vec_normalize(env)
+    if given is None:
+        given = model.get_vec_normalize_env()
+    if given is None and (isinstance(model, Durable) or model.get_env() is not None):  # the model itself knows
+        return getattr(model, "normaliser", None)
+    run = file and zoo_settings_folder(file)
+    if given is None and file and run:
+        given = next((path for path in (statistics_file(file), run / "vecnormalize.pkl") if path.is_file()), None)
+    if given:
+        return provenance.normaliser_record(
+            given if isinstance(given, VecNormalize) else pickle.loads(Path(given).read_bytes())
+        )
+    if given is None and model._last_original_obs is not None:
+        if isinstance(model.policy, ActorCriticPolicy):  # on-policy algorithms set it only under VecNormalize
+            raise InputError("the model was trained under VecNormalize. Pass it, or its file, as `normaliser`.")
+        if not run:
+            warnings.warn(
+                "a SAC or TD3 file does not say whether it was trained under VecNormalize, so none is assumed. "
+                "Pass it as `normaliser`, or False if there was none.",
+                stacklevel=3,
+            )
+    return None
+
+
+def _normaliser(record: dict[str, Any] | None, size: int) -> Normaliser | None:
     if record is None or "" not in record["statistics"]:
         return None
     mean, variance, _ = (np.array(part) for part in record["statistics"][""])

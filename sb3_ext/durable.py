@@ -115,19 +115,26 @@ class Durable(BaseAlgorithm):
         if getattr(model, "model_format", FORMAT) > FORMAT:
             raise InputError(f"{path}: the model is newer than this release reads. Upgrade gym-lyapunov.")
         if model.env is not None:
-            model._adopt_env()
+            model._adopt_env(check=True)
+        if kwargs.get("seed") is not None:  # a new seed asks for new randomness, not for the saved generators
+            model.resume_state = None
         return model
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        if self._vec_normalize_env is not None and self.resume_state is None:
+            self.normaliser = provenance.normaliser_record(self._vec_normalize_env)
         super().set_env(env, force_reset)
         self._safe_point = None
-        if self.resume_state is not None:
-            self._adopt_env()
+        self._adopt_env(check=self.resume_state is not None)
 
-    def _adopt_env(self) -> None:
-        """Check a loaded model against its new env, and give a fresh VecNormalize the model's statistics."""
+    def _adopt_env(self, check: bool) -> None:
+        """Give a fresh VecNormalize the model's statistics. With `check`, warn if the env is not that of training."""
         assert self.env is not None
-        if self.provenance and (change := provenance.difference(self.provenance["env"], provenance.describe(self.env))):
+        if (
+            check
+            and self.provenance
+            and (change := provenance.difference(self.provenance["env"], provenance.describe(self.env)))
+        ):
             warnings.warn(change, stacklevel=3)
         env = self._vec_normalize_env
         if self.normaliser is not None and env is not None and env.ret_rms.count < 1:
@@ -153,7 +160,8 @@ class Durable(BaseAlgorithm):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise InputError("this model has no env. Pass one to load(), or call set_env().")
-        if self.normaliser and set(self.normaliser["statistics"]) != {"/return"} and self._vec_normalize_env is None:
+        normalises = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+        if self.normaliser and set(self.normaliser["statistics"]) != {"/return"} and not normalises:
             raise InputError("this model learned from normalised observations. Wrap the env in VecNormalize.")
         earlier, state, steps = self.provenance, self.resume_state, self.num_timesteps
         self._record_provenance()

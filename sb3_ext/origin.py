@@ -9,14 +9,14 @@ import yaml
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.controllers import Observer, frame
-from gym_lyapunov.envs import make_env
+from gym_lyapunov.envs import is_ours, make_env
 from gym_lyapunov.envs.core import SCALED_BOUND
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from sb3_ext import provenance
 from sb3_ext.evaluation import as_vec_env
-from sb3_ext.vector_rewards import layers
+from sb3_ext.snapshot import structure
 
 _HARMLESS = {
     *("Monitor", "VecMonitor", "EpisodeLog", "MinReturn", "Resumable", "VecNormalize", "VecCheckNan", "ClipAction"),
@@ -70,14 +70,15 @@ def _of_env(env: Any) -> dict[str, Any]:
     vec_env = as_vec_env(env)
     if (traced := provenance.env_model(vec_env.unwrapped)) is None:
         raise _unknown()
-    inner = [layer for single in getattr(vec_env.unwrapped, "envs", [])[:1] for layer in layers(single)]
-    _require_plain([type(layer).__name__ for layer in layers(vec_env) + inner])
+    _require_plain(structure(vec_env)[1:])
     return dict(traced.wiring)
 
 
 def _of_task(model: Any, task: Task) -> dict[str, Any]:
-    env = make_env(task)
-    return _of_env(env) if env.observation_space == model.observation_space else _raw(model, task.plant, task.rest)
+    for env in (make_env(task, progress=progress) for progress in (True, False)):
+        if env.observation_space == model.observation_space:
+            return _of_env(env)
+    return _raw(model, task.plant, task.rest)
 
 
 def _raw(model: Any, plant: Plant, rest: Any) -> dict[str, Any]:
@@ -87,17 +88,23 @@ def _raw(model: Any, plant: Plant, rest: Any) -> dict[str, Any]:
     return {**frame(plant, rest), "observer": Observer.raw(plant.n_states)}
 
 
-def _zoo_env(file: Path) -> gym.Env[Any, Any] | None:
-    """The env of an rl-zoo run, if the model lies in one and the env is ours. Like the model, its files can run code."""
-    for config in file.parent.glob("*/config.yml"):
-        settings, flags = (yaml.unsafe_load(config.with_name(name).read_text()) for name in ("config.yml", "args.yml"))
-        if flags["env"] in gym.registry and str(gym.spec(flags["env"]).entry_point).startswith("gym_lyapunov."):
-            entries = [
-                entry for key in ("env_wrapper", "vec_env_wrapper") for entry in np.ravel(settings.get(key) or [])
-            ]
-            names = [str(next(iter(entry)) if isinstance(entry, dict) else entry) for entry in entries]
-            _require_plain(
-                [name.rpartition(".")[2] for name in names] + ["VecFrameStack"] * bool(settings.get("frame_stack"))
-            )
-            return gym.make(flags["env"], **(flags["env_kwargs"] or settings.get("env_kwargs") or {}))
+def zoo_settings_folder(file: Path) -> Path | None:
+    """If a model lies in an rl-zoo run, such as Env-v0_3/, that run's folder Env-v0/ of settings."""
+    run = file.resolve().parent
+    for folder in (arguments.parent for arguments in run.glob("*/args.yml")):
+        if (folder / "config.yml").is_file() and run.name.startswith(f"{folder.name}_"):
+            return folder
     return None
+
+
+def _zoo_env(file: Path) -> gym.Env[Any, Any] | None:
+    """The env of the model's rl-zoo run, if it is one of ours. Like the model, the run's files can run code."""
+    if (folder := zoo_settings_folder(file)) is None:
+        return None
+    settings, flags = (yaml.unsafe_load((folder / name).read_text()) for name in ("config.yml", "args.yml"))
+    if not is_ours(flags["env"]):
+        return None
+    entries = np.hstack([settings.get(key) or [] for key in ("env_wrapper", "vec_env_wrapper")])
+    names = [str(next(iter(entry)) if isinstance(entry, dict) else entry).rpartition(".")[2] for entry in entries]
+    _require_plain(names + ["VecFrameStack"] * bool(settings.get("frame_stack")))
+    return gym.make(flags["env"], **(flags["env_kwargs"] or settings.get("env_kwargs") or {}))

@@ -76,7 +76,8 @@ def normaliser_record(env: VecNormalize) -> dict[str, Any]:
 
 
 def install_normaliser(env: VecNormalize, record: dict[str, Any]) -> None:
-    """Give a VecNormalize the recorded statistics."""
+    """Give a VecNormalize the recorded statistics and limits."""
+    env.clip_obs, env.epsilon = record["clip"], record["epsilon"]
     for key, (mean, var, count) in record["statistics"].items():
         if key == "/return" or env.norm_obs:
             rms = (

@@ -113,7 +113,11 @@ def _call(env: VecEnv, method: str, lane: int, *arguments: Any) -> Any:
 def structure(env: VecEnv) -> list[str]:
     """The kinds of wrapper in `env`. A state fits only an env with the same structure."""
     *outer, bare = layers(env)
-    inner = _call(bare, "layer_names", 0) if isinstance(bare, DummyVecEnv) or bare.has_attr("layer_names") else []
+    if isinstance(bare, DummyVecEnv) or bare.has_attr("layer_names"):
+        inner = _call(bare, "layer_names", 0)
+    else:  # in other processes, only the spec lists them
+        spec = bare.get_attr("spec", 0)[0] if bare.has_attr("spec") else None
+        inner = [wrapper.name for wrapper in spec.additional_wrappers] if spec else []
     return [f"{env.num_envs} envs", *(type(layer).__name__ for layer in outer), *inner]
 
 

@@ -125,14 +125,14 @@ def backends(names: list[str], seeds: range) -> None:
 
 
 def zoo(names: list[str], seeds: range) -> None:
-    """Each shipped config to its end, on seed 0: the last and the best evaluation, and the time of the whole command."""
+    """Each shipped config to its end on seed 0: the last and the best evaluation, and the time of the command."""
     for config in (CONFIGS / f"{name}.yml" for name in names) if names else sorted(CONFIGS.glob("*.yml")):
         algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem
         for env, settings in read_yaml(config).items():
             with tempfile.TemporaryDirectory() as folder:
                 episodes = 1 if "Crane" in env else 5  # the crane has one start
-                flags = f"--algo {algo} --env {env} --seed 0 --num-threads 1 --eval-episodes {episodes} --n-eval-envs {episodes}"
-                flags += f" --eval-freq {settings['n_timesteps'] // 5}"
+                flags = f"--algo {algo} --env {env} --seed 0 --num-threads 1 --eval-episodes {episodes}"
+                flags += f" --n-eval-envs {episodes} --eval-freq {settings['n_timesteps'] // 5}"
                 line = [
                     sys.executable,
                     "-m",
@@ -148,8 +148,8 @@ def zoo(names: list[str], seeds: range) -> None:
                 begun = time.monotonic()
                 subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
                 results = np.load(next(Path(folder).rglob("evaluations.npz")))["results"].mean(axis=1)
-            cells = f"{settings['n_timesteps']:,} | {results[-1]:.4g} | {results.max():.4g} | {time.monotonic() - begun:.0f}"
-            print(f"| `{config.name}` | `{env}` | {cells} |", flush=True)
+            cells = f"{settings['n_timesteps']:,} | {results[-1]:.4g} | {results.max():.4g}"
+            print(f"| `{config.name}` | `{env}` | {cells} | {time.monotonic() - begun:.0f} |", flush=True)
 
 
 def proofs(names: list[str], seeds: range) -> None:

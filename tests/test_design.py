@@ -14,7 +14,7 @@ from gym_lyapunov.analysis.robustness import sweep
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.analysis.tuning import pid_pairs, tune_lqr, tune_pid
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
-from sb3_ext import design
+from sb3_ext import design, to_controller
 from sb3_ext.workflows.design import recommend
 
 
@@ -100,12 +100,13 @@ def test_learning_swings_up_the_pendulum_where_lqr_cannot():
 
 def test_an_untouched_base_is_not_called_a_learned_result():
     task = settle_task(
-        double_integrator(),
+        double_integrator(0.025),
         "x",
         start={"x": 1},
         learner={"steps": 2000, "refine": False, "settings": {"learning_rate": 0}},
     )
-    result = design(task, proof_budget=0).result
+    result = (found := design(task, proof_budget=0)).result
+    assert found.model.provenance["env"]["wiring"]["hold"] > 1 == to_controller(found.model).hold
     assert result["learning"]["untouched"] and result["learning"]["gain"] == 0 and result["recommended"] != "learned"
     assert any("gained nothing" in line and "untouched" in line for line in result["verdict"])
 

@@ -189,3 +189,13 @@ def test_a_spec_and_certificate_of_format_1_still_belong_together():
     task, controller = load_task(STORED / "spec.yaml"), load_controller(STORED / "tank.json")
     certificate = load_certificate(STORED / "certificate.json", task.plant, controller)
     assert certificate.proved and certificate.contains([[0.6, 0.5], [1.99, 1.5]]).tolist() == [True, False]
+
+
+def test_a_fresh_normaliser_gets_the_saved_limits_and_a_new_seed_counts():
+    APLRPPO("MlpPolicy", VecNormalize(make_vec_env("CartPoleLyapunov-v0"), clip_obs=2), **SMALL).learn(16).save("model")
+    envs = [VecNormalize(make_vec_env("CartPoleLyapunov-v0")) for _ in range(2)]
+    runs = [
+        weights(APLRPPO.load("model", env, seed=seed).learn(16, reset_num_timesteps=False))
+        for seed, env in enumerate(envs)
+    ]
+    assert envs[0].clip_obs == 2 and not np.array_equal(*runs)

@@ -1,6 +1,8 @@
 import ctypes
 import shutil
 import subprocess
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,7 +12,7 @@ import pytest
 import torch
 from stable_baselines3 import PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 from support import command, plain_run
 from test_controllers import KINDS, each_kind
 
@@ -137,7 +139,9 @@ def test_a_policy_under_vec_normalize_becomes_a_controller_that_needs_no_side_fi
     expected = 850 * model.predict(env.normalize_obs(states), deterministic=True)[0]
     model.save("model"), env.save("statistics.pkl")
     if algorithm is not APLRPPO:
-        with pytest.raises(InputError, match="trained under VecNormalize"):
+        with (pytest.raises if algorithm is PPO else pytest.warns)(
+            InputError if algorithm is PPO else UserWarning, match="trained under VecNormalize"
+        ):
             to_controller("model.zip", cartpole())
     from_file = (
         to_controller("model.zip") if algorithm is APLRPPO else to_controller("model.zip", cartpole(), "statistics.pkl")
@@ -191,3 +195,16 @@ def test_a_stock_crane_file_needs_its_env_named():
     assert code == 2 and "--env" in output
     code, output = command("evaluate", "crane", "model.zip", "--env", "OverheadCraneSupervisor-v0")
     assert code == 0 and "1.000 (6.1" in output  # an untrained supervisor is the even blend
+
+
+def test_only_the_models_own_normaliser_and_wrappers_count():
+    model = APLRPPO("MlpPolicy", "CartPoleLyapunov-v0", n_steps=64).learn(64)
+    model.save("model"), Path("other").mkdir()
+    VecNormalize(make_vec_env("CartPoleLyapunov-v0")).save("other/vecnormalize.pkl")
+    assert to_controller("model.zip") == to_controller(model) and to_controller(model).normaliser is None
+    scaled = partial(gym.wrappers.TransformObservation, func=np.tanh, observation_space=None)
+    env = make_vec_env(
+        "CartPoleLyapunov-v0", wrapper_class=scaled, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}
+    )
+    with closing(env), pytest.raises(InputError, match="TransformObservation"):
+        to_controller(PPO("MlpPolicy", env))

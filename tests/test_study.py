@@ -31,7 +31,11 @@ arms:
     success: {at_least: 13, window: 5}
   never: {<<: *pole, success: {at_least: 21}, max_episodes: 30}
   stock: {algo: ppo, env: Pendulum-v1, n_timesteps: 200, n_steps: 64, n_epochs: 1, normalize: true}
-  revived: {algo: maxmin_fuzzy, env: OverheadCraneSupervisor-v0, stop_when_satisfied: true, then: {env_kwargs: {length: 1.1}}}
+  revived:
+    algo: maxmin_fuzzy
+    env: OverheadCraneSupervisor-v0
+    stop_when_satisfied: true
+    then: {env_kwargs: {length: 1.1}}
 """
 
 
@@ -98,7 +102,7 @@ def test_one_worker_two_workers_and_a_cluster_that_loses_one_agree():
 
 
 def test_a_study_resumes_and_runs_only_what_is_missing_or_changed():
-    arm = "{algo: maxmin_ppo, env: LyapunovTask-v0, env_kwargs: {task: tank/spec.yaml, episode: 1}, n_timesteps: 1, eval_episodes: 1}"
+    arm = "{algo: maxmin_ppo, env: LyapunovTask-v0, env_kwargs: {task: tank/spec.yaml, episode: 1}, n_timesteps: 1}"
     text = f"seeds: 2\narms:\n  a: &a {arm}\n  b: {{<<: *a, gamma: 0.9}}\n"
     command("init", "tank"), Path("study.yaml").write_text(text)
 

@@ -243,3 +243,16 @@ def test_the_command_exits_by_outcome_and_overwrites_only_its_own_files():
         and Path("cartpole.json").read_text() == before
     )
     assert command("certify", "crane", "cartpole.json")[0] == 2
+
+
+def test_an_offset_in_a_state_without_a_band_is_no_proof_either():
+    plant = Plant(lambda x, u: u - x, dt=0.1, states=dict.fromkeys("ab", (-5, 5)), inputs=dict.fromkeys("pq", (-2, 2)))
+    objectives = {
+        "fast": {"settle": "a", "band": 0.1, "good": 1, "bad": 5},
+        "small": {"rms": "b", "good": 0.1, "bad": 0.5},
+    }
+    task = settle_task(plant, "a", start={"a": 1}, objectives=objectives)
+    outcomes = [
+        certify(task, network(plant, (np.zeros((2, 2)), [0, bias], "none")), region=False).outcome for bias in (0, 0.7)
+    ]
+    assert outcomes == ["proved", "refuted"]

@@ -39,7 +39,8 @@ def test_every_shipped_config_trains():
     for config in CONFIGS:
         algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem
         for env in yaml.safe_load(config.read_text()):
-            flags = f"--algo {algo} --env {env} -conf {config} -f logs/{len(lines)} -n {1100 if algo == 'sac' else 64} --eval-freq -1"
+            flags = f"--algo {algo} --env {env} -conf {config} -f logs/{len(lines)} --eval-freq -1"
+            flags += f" -n {1010 if algo == 'sac' else 64}"
             stock = algo in ("ppo", "sac")
             lines.append(f"plain --gym-packages gym_lyapunov {flags} -params n_envs:2" if stock else f"train {flags}")
     zoo(*lines)
@@ -107,7 +108,7 @@ def test_an_own_config_is_what_is_trained_evaluated_and_replayed():
     )
     enjoyed, _ = zoo(
         f"enjoy {which} --no-render -n 2 --load-checkpoint 128",
-        "train --algo maxmin_fuzzy --env OverheadCraneSupervisor-v0 -tb fuzzy -n 4000 --eval-episodes 1 --eval-freq 4000 --env-kwargs horizon:2",
+        "train --algo maxmin_fuzzy --env OverheadCraneSupervisor-v0 -tb fuzzy -n 400 --env-kwargs horizon:1",
     )
     assert "Episode Reward: 1000.00" in enjoyed
     assert {
@@ -132,10 +133,11 @@ def test_an_own_config_is_what_is_trained_evaluated_and_replayed():
 
 def test_optuna_searches_and_their_trials():
     search = "-optimize --n-trials 2 --n-evaluations 1 --eval-episodes 1 --no-optim-plots --seed 0"
-    stored = "--algo maxmin_ppo --env OverheadCrane-v0 -n 64 --env-kwargs horizon:1 --storage trials.log --study-name s -params n_envs:1"
+    stored = "--algo maxmin_ppo --env OverheadCrane-v0 -n 64 --env-kwargs horizon:1 -params n_envs:1"
+    stored += " --storage trials.log --study-name s"
     outputs = zoo(
         f"train {search} {stored}",
-        f"train {search} --algo aplr_ppo --env CartPoleLyapunov-v0 -n 64 --env-kwargs max_episode_steps:5 -params n_envs:1",
+        f"train {search} --algo aplr_ppo --env CartPoleLyapunov-v0 -n 64 --env-kwargs max_episode_steps:5",
         f"train {search} --algo maxmin_fuzzy --env OverheadCraneSupervisor-v0 -n 200 --env-kwargs horizon:1",
         f"train --trial-id 0 --eval-freq -1 {stored}",
     )

@@ -11,7 +11,7 @@ from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.envs.task import TASK_ID, TaskEnv, make_env
 from gym_lyapunov.envs.vector import PlantVectorEnv
 
-__all__ = ["PlantEnv", "PlantVectorEnv", "crane_subcontrollers", "make_env"]
+__all__ = ["PlantEnv", "PlantVectorEnv", "crane_subcontrollers", "is_ours", "make_env"]
 
 cartpole_lyapunov_vector = partial(PlantVectorEnv, CartPoleLyapunovEnv)
 cartpole_threshold_vector = partial(PlantVectorEnv, CartPoleThresholdEnv)
@@ -30,3 +30,8 @@ _register("OverheadCrane-v0", OverheadCraneEnv, "crane")
 _register("OverheadCraneMO-v0", OverheadCraneEnv, "crane", kwargs={"vector": True}, disable_env_checker=True)
 _register("OverheadCraneSupervisor-v0", OverheadCraneEnv, "crane", kwargs={"control": "supervisor"})
 _register(TASK_ID, TaskEnv, "task")
+
+
+def is_ours(env_id: str) -> bool:
+    """Whether an id is registered, and built on this package's core."""
+    return env_id in gym.registry and str(gym.spec(env_id).entry_point).startswith(f"{__name__}.")

@@ -24,7 +24,7 @@ class TaskEnv(PlantEnv):
     """A task, given as a `Task`, a spec file or a built-in name. Each episode draws a start and the parameters.
 
     Observation: the scaled error of each state. Under the default reward, also t / horizon and the satisfaction
-        that each objective can still reach.
+        that each objective can still reach, unless `progress=False`. Only a policy without those can be proved.
     Action: the inputs, spanning their limits, held for `hold` steps. With `base`, a controller or its file, the
         action is a correction to that. If the spec's learner has subcontrollers, it is the weight between them.
     Reward: the one that the spec's learner names. By default its return is the smallest satisfaction, or with
@@ -46,6 +46,7 @@ class TaskEnv(PlantEnv):
         discount: float | None = None,
         corners: float = 0.0,
         wander: bool = False,
+        progress: bool = True,
         vector: bool = False,
         render_mode: str | None = None,
     ) -> None:
@@ -64,7 +65,7 @@ class TaskEnv(PlantEnv):
             task.plant,
             card,
             boxes,
-            Observer(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed else None),
+            Observer(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed and progress else None),
             ObjectiveReward(_potentials(task, weight), not vector, discount)
             if timed
             else StepReward(paper_reward(task)),

@@ -178,7 +178,7 @@ class Plant:
         low, high = np.hstack([self.state_limits, self.input_limits])
         low = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
         high = np.where(np.isfinite(high), high, np.maximum(low, -1) + 2)
-        for point in np.random.default_rng(0).uniform(low, high, (5, len(low))):
+        for point in [*np.random.default_rng(0).uniform(low, high, (5, len(low))), low, high]:
             x, u = point[: self.n_states], point[self.n_states :]
             with np.errstate(all="ignore"):
                 direct = np.hstack(
@@ -189,7 +189,8 @@ class Plant:
             if not np.allclose(physics(x, u)[finite], direct[finite], rtol=1e-6, atol=slack):
                 raise InputError(
                     f"the traced function differs from a direct call at x = {x.tolist()}. "
-                    "It must depend on x, u and its parameters alone, with no noise or memory."
+                    "It must depend on x, u and its parameters alone, with no noise or memory. "
+                    "NumPy adds two comparisons as `or`, so multiply each by 1.0 first."
                 )
 
     def _adopt_control_system(self) -> None:

@@ -73,7 +73,7 @@ def verdict(objectives: Mapping[str, Objective], result: Mapping[str, Any]) -> l
             f"Trajectory optimisation reaches {limit:.2f} from the hardest starts (a local estimate). {outlook}"
         )
     proofs = [f"{title(other)} {row['proof']}" for other, row in rows.items() if "proof" in row]
-    return lines + ([f"Stability: {'; '.join(proofs)}."] if proofs else [])
+    return lines + ([f"Stability at nominal parameters: {'; '.join(proofs)}."] if proofs else [])
 
 
 def _learning(row: Mapping[str, Any], learning: Mapping[str, Any]) -> list[str]:

@@ -82,12 +82,14 @@ class ClosedLoop:
 
     @cached_property
     def tolerance(self) -> np.ndarray:
-        """How far from the target each state may rest: its band or, in a spec without bands, 2% of its scale."""
-        states, bands = list(self.task.plant.states), np.full(self.n, np.inf)
-        for item in self.task.objectives.values():
-            if item.band and item.signal in states:
-                bands[states.index(item.signal)] = min(bands[states.index(item.signal)], item.band)
-        return bands if np.isfinite(bands).any() else 0.02 * self.task.scaling.x
+        """How far from the target each state may rest: its band, or else 2% of its scale if the spec names it."""
+        task, states = self.task, list(self.task.plant.states)
+        named = {*task.target, *(item.signal for item in task.objectives.values())} & set(states) or set(states)
+        bands = [
+            [item.band for item in task.objectives.values() if item.band and item.signal == name] for name in states
+        ]
+        rows = zip(states, bands, task.scaling.x, strict=True)
+        return np.array([min(own, default=0.02 * scale if name in named else np.inf) for name, own, scale in rows])
 
     def _guarded(self, state: Any) -> Any:
         """A step that stays put once a limit is passed."""

@@ -92,6 +92,8 @@ def _core(loop: "ClosedLoop", controller: Controller) -> tuple["Core | None", st
         return None, f"The verifier has no bounds for {', '.join(unknown)}. Write the dynamics without that."
     if loop.radius >= 1:
         return None, f"The loop is not stable at rest (spectral radius {loop.radius:.6g}). Retune the controller."
+    if (loop.equilibrium <= loop.limits[0]).any() or (loop.equilibrium >= loop.limits[1]).any():
+        return None, "The loop rests on a state limit, or beyond it. Leave room between the target and the limits."
     if (core := find_core(loop)) is None:
         return None, "No contraction was found at rest. Smooth any jump there (sign, where), or add damping."
     if (too_far := _distance(loop, core) > loop.tolerance).any():
@@ -119,7 +121,8 @@ def _core_fields(loop: "ClosedLoop", core: "Core") -> dict[str, Any]:
 def _summary(task: Task, found: dict[str, Any], failure: tuple[np.ndarray, str] | None, obstacle: str) -> str:
     if found["share"] == 1:
         near = max(found["distance"].max(), 1e-15)
-        return f"Proved: every start keeps the limits and converges to within {1.06 * near:.1e} of the target."
+        proved = "Proved at nominal parameters" if task.uncertain else "Proved"
+        return f"{proved}: every start keeps the limits and converges to within {1.06 * near:.1e} of the target."
     if failure:
         start = ", ".join(f"{name} = {value:.6g}" for name, value in zip(task.plant.states, failure[0], strict=True))
         return f"Refuted: in simulation from {start}, {failure[1]}. {obstacle}".strip()

@@ -85,6 +85,11 @@ def _blas(a: np.ndarray, b: np.ndarray, product: np.ndarray) -> None:
 
 
 @inner(inline="always")
+def _shape(net: Net, layer: int) -> tuple[int, int, int, int]:
+    return net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2], net.layers[layer, 3]
+
+
+@inner(inline="always")
 def first_output(net: Net) -> int:
     """The row of the first output unit."""
     return net.layers[len(net.layers) - 1, 3] + net.layers[len(net.layers) - 1, 0]
@@ -94,12 +99,7 @@ def first_output(net: Net) -> int:
 def forward_one(net: Net, params: np.ndarray) -> None:
     """From the inputs at the start of `net.single` to the outputs at its end."""
     for layer in range(len(net.layers)):
-        n_in, n_out, offset, row = (
-            net.layers[layer, 0],
-            net.layers[layer, 1],
-            net.layers[layer, 2],
-            net.layers[layer, 3],
-        )
+        n_in, n_out, offset, row = _shape(net, layer)
         x, y = net.single[row : row + n_in], net.single[row + n_in : row + n_in + n_out]
         weights, bias = params[offset : offset + n_in * n_out].reshape(n_out, n_in), params[offset + n_in * n_out :]
         if n_in < 8:
@@ -123,12 +123,7 @@ def forward(net: Net, params: np.ndarray) -> None:
     """From the first rows of `net.units` to the last."""
     width = net.units.shape[1]
     for layer in range(len(net.layers)):
-        n_in, n_out, offset, row = (
-            net.layers[layer, 0],
-            net.layers[layer, 1],
-            net.layers[layer, 2],
-            net.layers[layer, 3],
-        )
+        n_in, n_out, offset, row = _shape(net, layer)
         x, y = net.units[row : row + n_in], net.units[row + n_in : row + n_in + n_out]
         weights, bias = params[offset : offset + n_in * n_out].reshape(n_out, n_in), params[offset + n_in * n_out :]
         if min(n_in, n_out) >= _BLAS_FROM:
@@ -168,12 +163,7 @@ def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
         _shallow_backward(net, params, gradient)
         return
     for layer in range(len(net.layers) - 1, -1, -1):
-        n_in, n_out, offset, row = (
-            net.layers[layer, 0],
-            net.layers[layer, 1],
-            net.layers[layer, 2],
-            net.layers[layer, 3],
-        )
+        n_in, n_out, offset, row = _shape(net, layer)
         x, dx = net.units[row : row + n_in], net.slopes[row : row + n_in]
         dy, size = net.slopes[row + n_in : row + n_in + n_out], n_in * n_out
         weights, by_weight, by_bias = (

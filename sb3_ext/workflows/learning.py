@@ -135,7 +135,7 @@ class _KeepBest(PeriodicCallback):
     def deployed(self) -> Network:
         network = to_controller(self.model)
         assert isinstance(network, Network)
-        return network.model_copy(update={"hold": 1}).centred()
+        return network.centred()
 
     def _on_training_start(self) -> None:
         self.on_period()
@@ -182,7 +182,7 @@ def _learn_rules(task: Task, model: MaxMinFuzzyAC) -> Learned:
 
 
 def _learn_network(task: Task, model: Any, seed: int, progress: Progress) -> Learned:
-    learner = task.learner
+    learner, model.deployed_hold = task.learner, 1
     cost = 2000 + len(model.env.unwrapped.batch.model.advance.tape.code)  # of one step, in instructions
     total = learner.steps or int(np.clip(3e9 / cost, 150_000, 1_200_000))
     keeper = _KeepBest(task, seed, model, total // EVALUATIONS // model.n_envs, progress)

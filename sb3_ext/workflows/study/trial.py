@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from gym_lyapunov.analysis.scoring import measures_from, score
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.envs import is_ours
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.files import digest
 from gym_lyapunov.report.wording import point
@@ -49,8 +50,7 @@ def _single_env(arm: Arm, keywords: dict[str, Any]) -> gym.Env[Any, Any]:
 
 def _vec_env(arm: Arm, n_envs: int, changes: dict[str, Any]) -> VecEnv:
     keywords = {**arm.env_kwargs, **changes}
-    native = arm.env in gym.registry and str(gym.spec(arm.env).entry_point).startswith("gym_lyapunov.")
-    if native and arm.env_wrapper is None:
+    if is_ours(arm.env) and arm.env_wrapper is None:
         return make_vec_env(arm.env, n_envs, **keywords)
     return DummyVecEnv([partial(_single_env, arm, keywords)] * n_envs)
 
@@ -137,10 +137,10 @@ def run(arm: Arm, seed: int) -> dict[str, Any]:
         model, earlier = build(arm, seed), 0
         episodes, changes = _train(arm, model, True), arm.then.env_kwargs if arm.then else {}
         if arm.then:
-            statistics, earlier = model.get_vec_normalize_env(), getattr(model, "failed_trials", 0)
+            earlier, statistics = getattr(model, "failed_trials", 0), model.get_vec_normalize_env()
             model.set_env(_training_env(arm, changes))
             model.get_env().seed(seed)
-            if statistics is not None:
+            if statistics is not None:  # stock algorithms do not carry these over
                 provenance.install_normaliser(model.get_vec_normalize_env(), provenance.normaliser_record(statistics))
             episodes = _train(arm, model, False)
         values = {"steps": int(episodes[-1, 0]) if len(episodes) else 0, "episodes": len(episodes)}

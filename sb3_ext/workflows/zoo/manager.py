@@ -12,6 +12,7 @@ from rl_zoo3 import ALGOS, exp_manager
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
+from gym_lyapunov.envs import is_ours
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import read_yaml
 from sb3_ext.durable import Durable
@@ -43,6 +44,8 @@ class Manager(exp_manager.ExperimentManager):
             self.config = str(shipped)
         if self.resume and not (self._ours and self.continue_training):
             raise InputError(f"--resume needs -i MODEL.zip and one of {', '.join(settings.ALGORITHMS)}")
+        if self.resume:
+            self.seed = None  # type: ignore[assignment]  # a new seed would start new episodes
         if self._max_min:
             vars(exp_manager).update(TrialEvalCallback=MaxMinTrialCallback)
 
@@ -63,14 +66,10 @@ class Manager(exp_manager.ExperimentManager):
             if "policy" not in values or (values["n_timesteps"] <= 0 and self.n_timesteps <= 0):
                 raise InputError("give both policy and n_timesteps")
             settings.resolved(values)
-            if self._our_env:  # before a run folder is made
+            if is_ours(self.env_name.gym_id):  # before a run folder is made
                 gym.make(self.env_name.gym_id, **self.env_kwargs)
         saved = OrderedDict(sorted({**values, **({"env_kwargs": self.env_kwargs} if self.env_kwargs else {})}.items()))
         return values, saved
-
-    @property
-    def _our_env(self) -> bool:
-        return self.entry_point(self.env_name.gym_id).startswith("gym_lyapunov.")
 
     @staticmethod
     def _preprocess_schedules(hyperparams: dict[str, Any]) -> dict[str, Any]:
@@ -99,7 +98,11 @@ class Manager(exp_manager.ExperimentManager):
                 verbose=self.verbose,
             )
         listed = any(isinstance(callback, ControlCallback) for callback in self.callbacks)
-        if self.tensorboard_log and (self._ours or self._our_env) and not (listed or self.optimize_hyperparameters):
+        if (
+            self.tensorboard_log
+            and (self._ours or is_ours(self.env_name.gym_id))
+            and not (listed or self.optimize_hyperparameters)
+        ):
             self.callbacks.append(ControlCallback(self.create_envs(1, eval_env=True)))
 
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
