@@ -13,13 +13,13 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_ext
 from gym_lyapunov import Plant, Task, certify, load_controller, load_task, simulate
+from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR
 from gym_lyapunov.export import to_c
 from gym_lyapunov.files import read_yaml
@@ -102,12 +102,13 @@ def crane(names: list[str], seeds: range) -> None:
     """MaxMinPPO on the force, from scratch, with the shipped config."""
     config = resolved(read_yaml(CONFIGS / "maxmin_ppo.yml")["OverheadCraneMO-v0"])
     steps, n_envs, shared = (config.pop(key) for key in ("n_timesteps", "n_envs", "env_kwargs"))
-    for spec in ({"t_min": 10, "t_max": 20}, {"t_min": 1.5, "t_max": 4}):
+    specs = {"crane": {"t_min": 10, "t_max": 20}, "crane-tight": {"t_min": 1.5, "t_max": 4, "horizon": 6}}
+    for name in names or specs:
         for seed in seeds:
-            begun, env = time.monotonic(), sb3_ext.make_vec_env("OverheadCraneMO-v0", n_envs, **shared, **spec)
+            begun, env = time.monotonic(), sb3_ext.make_vec_env("OverheadCraneMO-v0", n_envs, **shared, **specs[name])
             model = sb3_ext.MaxMinPPO(env=env, seed=seed, **config).learn(steps)
-            returns = sb3_ext.evaluate_objectives(model, gym.make("OverheadCraneMO-v0", **shared, **spec), 1).means
-            print(spec, seed, returns.round(3), f"{time.monotonic() - begun:.0f} s", flush=True)
+            result = score(load_task(name), sb3_ext.to_controller(model))  # over the whole 20 s
+            print(name, seed, result.satisfaction, f"{time.monotonic() - begun:.0f} s", flush=True)
 
 
 def backends(names: list[str], seeds: range) -> None:
@@ -126,9 +127,11 @@ def backends(names: list[str], seeds: range) -> None:
 
 def zoo(names: list[str], seeds: range) -> None:
     """Each shipped config to its end on seed 0: the last and the best evaluation, and the time of the command."""
-    for config in (CONFIGS / f"{name}.yml" for name in names) if names else sorted(CONFIGS.glob("*.yml")):
+    for config in sorted(CONFIGS.glob("*.yml")):
         algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem
         for env, settings in read_yaml(config).items():
+            if names and not any(f"{config.stem}:{env}".startswith(name) for name in names):
+                continue
             with tempfile.TemporaryDirectory() as folder:
                 episodes = 1 if "Crane" in env else 5  # the crane has one start
                 flags = f"--algo {algo} --env {env} --seed 0 --num-threads 1 --eval-episodes {episodes}"

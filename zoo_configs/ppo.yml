@@ -13,19 +13,16 @@ CartPoleLyapunov-v0: &cartpole
 
 CartPoleThreshold-v0: *cartpole
 
-# No env_kwargs here: the plain zoo would leave them out of its evaluation.
+# With the plain zoo, add --env-kwargs hold:10. It leaves a config's env_kwargs out of its evaluation.
 OverheadCrane-v0: &crane
   <<: *cartpole
-  n_timesteps: 800000
-  n_steps: 256
-  batch_size: 512
-  gamma: 0.995
-  gae_lambda: 0.98
+  n_timesteps: 400000
+  gamma: 0.97
+  gae_lambda: 0.95
   learning_rate: lin_1e-3
-  use_sde: true
-  sde_sample_freq: 20
-  policy_kwargs: {log_std_init: -2}
+  policy_kwargs: {log_std_init: -1}
+  env_kwargs: {hold: 10}
 
 OverheadCraneSupervisor-v0:
   <<: *crane
-  n_timesteps: 100000
+  n_timesteps: 50000

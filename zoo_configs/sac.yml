@@ -12,16 +12,15 @@ CartPoleLyapunov-v0: &cartpole
 
 CartPoleThreshold-v0: *cartpole
 
+# With the plain zoo, add --env-kwargs hold:10. It leaves a config's env_kwargs out of its evaluation.
 OverheadCrane-v0: &crane
   <<: *cartpole
-  n_timesteps: 240000
-  n_envs: 16
-  gamma: 0.995
+  n_timesteps: 48000
+  gamma: 0.97
   tau: 0.02
-  learning_rate: 1.0e-3
-  buffer_size: 240000
-  ent_coef: auto_0.01
+  ent_coef: auto_0.1
+  env_kwargs: {hold: 10}
 
 OverheadCraneSupervisor-v0:
   <<: *crane
-  n_timesteps: 48000
+  n_timesteps: 8000
