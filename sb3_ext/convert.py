@@ -96,10 +96,9 @@ def _actor_layers(model: Any, wiring: dict[str, Any]) -> tuple[Layer, ...]:
         actor, parts, squashed = policy.actor, [policy.actor.mu], False
     else:
         raise InputError(f"a {type(policy).__name__} cannot become a controller. Use PPO, SAC or TD3 with MlpPolicy.")
-    clamp = (
-        parts[-1][-1] if isinstance(parts[-1], th.nn.Sequential) and isinstance(parts[-1][-1], th.nn.Hardtanh) else None
-    )
-    found = linear_layers(*parts[:-1], parts[-1] if clamp is None else parts[-1][0])
+    head = parts[-1]
+    clamp = head[-1] if isinstance(head, th.nn.Sequential) and isinstance(head[-1], th.nn.Hardtanh) else None
+    found = linear_layers(*parts[:-1], head if clamp is None else head[0])
     if found is None or type(actor.features_extractor) is not FlattenExtractor or not isinstance(space, gym.spaces.Box):
         raise InputError("only an MLP with tanh or ReLU units and continuous actions can become a controller")
     stack = [

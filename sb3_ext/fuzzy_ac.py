@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.errors import InputError, count, finite_array, number, require_known
 from gym_lyapunov.files import PathLike
+from gym_lyapunov.rewards.objectives import ramp
 from gym_lyapunov.symbolic import trace
 from sb3_ext.backend import BACKENDS, callbacks
 from sb3_ext.backend.choice import compiles
@@ -149,6 +150,10 @@ class MaxMinFuzzyAC(Durable):
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_tape", "_trial"]
 
+    def satisfaction_of(self, returns: Any) -> np.ndarray:
+        """Returns on the common scale on which they are compared, not clipped."""
+        return np.asarray(ramp(returns, self._good, self._bad))
+
     @property
     def mode(self) -> str:
         """Of the trial in progress: "frozen" after a satisfying trial, and otherwise "warm-up" or "learning"."""
@@ -215,16 +220,25 @@ class MaxMinFuzzyAC(Durable):
     def _arrays(self, opening: bool) -> tuple[Any, Any]:
         from sb3_ext.compiled.fuzzy import Rules, Trial
 
-        mode, span = self.mode, self._good - self._bad
+        mode = self.mode
         started = self.num_timesteps - int(self._trial["steps"][0])  # the rate holds for a whole trial
         rate = self.lr_schedule(max(0.0, 1 - started / self._total_timesteps))
         rules = Rules(
-            *(self._tape, np.zeros(self._tape.n_registers), self.policy.actions),
-            *(self.policy.preferences.numpy(), self.policy.critics.numpy(), (opening - self._bad) / span, 1 / span),
-            self.decision_steps,
-            self.critic_learning_rate * (mode != "frozen"),
-            *(rate * (mode == "learning"), self.exploration * (mode == "learning")),
-            *(self.gamma, self.trace_decay, _SIGNS[self.td_error], float(opening)),
+            tape=self._tape,
+            registers=np.zeros(self._tape.n_registers),
+            candidates=self.policy.actions,
+            preferences=self.policy.preferences.numpy(),
+            critics=self.policy.critics.numpy(),
+            value_offsets=self.satisfaction_of(float(opening)),
+            value_slopes=1 / (self._good - self._bad),
+            decision_steps=self.decision_steps,
+            critic_rate=self.critic_learning_rate * (mode != "frozen"),
+            actor_rate=rate * (mode == "learning"),
+            exploration=self.exploration * (mode == "learning"),
+            gamma=self.gamma,
+            trace_decay=self.trace_decay,
+            td_sign=_SIGNS[self.td_error],
+            opening=float(opening),
         )
         return rules, Trial(**self._trial)
 
@@ -268,7 +282,7 @@ class MaxMinFuzzyAC(Durable):
         return callbacks.pass_steps(callback, self, reached - self.num_timesteps)
 
     def _end_trial(self, step: int) -> None:
-        degrees = np.clip((self._trial["returns"] - self._bad) / (self._good - self._bad), 0, 1)
+        degrees = np.clip(self.satisfaction_of(self._trial["returns"]), 0, 1)
         passed = bool(degrees.min() >= self.desired_level - 1e-9)
         self.trials.append({"step": step, "mode": self.mode, "satisfaction": degrees.tolist(), "passed": passed})
         self._trial = self._new_trial(self._trial["stream"])

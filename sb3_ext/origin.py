@@ -19,10 +19,28 @@ from sb3_ext.evaluation import as_vec_env
 from sb3_ext.snapshot import structure
 
 _HARMLESS = {
-    *("Monitor", "VecMonitor", "EpisodeLog", "MinReturn", "Resumable", "VecNormalize", "VecCheckNan", "ClipAction"),
-    *("TimeLimit", "PatchedTimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordVideo"),
-    *("LyapunovReward", "FuzzyReward", "LyapunovFuzzyReward", "TransformReward", "NormalizeReward", "ClipReward"),
-    *("RecordEpisodeStatistics", "LinearReward", "MORecordEpisodeStatistics"),
+    "Monitor",
+    "VecMonitor",
+    "EpisodeLog",
+    "MinReturn",
+    "Resumable",
+    "VecNormalize",
+    "VecCheckNan",
+    "ClipAction",
+    "TimeLimit",
+    "PatchedTimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordVideo",
+    "LyapunovReward",
+    "FuzzyReward",
+    "LyapunovFuzzyReward",
+    "TransformReward",
+    "NormalizeReward",
+    "ClipReward",
+    "RecordEpisodeStatistics",
+    "LinearReward",
+    "MORecordEpisodeStatistics",
 }
 
 

@@ -23,8 +23,17 @@ from sb3_ext.workflows.zoo.models import use_own_statistics
 from sb3_ext.workflows.zoo.search import MaxMinTrialCallback
 
 ZOO_KEYS = (
-    *("n_timesteps", "n_envs", "normalize", "frame_stack", "env_kwargs", "monitor_kwargs"),
-    *("env_wrapper", "vec_env_wrapper", "callback", "noise_type", "noise_std"),
+    "n_timesteps",
+    "n_envs",
+    "normalize",
+    "frame_stack",
+    "env_kwargs",
+    "monitor_kwargs",
+    "env_wrapper",
+    "vec_env_wrapper",
+    "callback",
+    "noise_type",
+    "noise_std",
 )
 _EVALUATIONS = 10
 
