@@ -117,7 +117,7 @@ def certify(
         certificate = run(task, loaded, budget, region, progress)
     print(certificate.summary)
     if certificate.volume:
-        print(f"The proved region has a size of {certificate.volume:.4g}, in the states' units.")
+        print(f"The proved region has a size of {certificate.volume:.4g}, in the product of the states' units.")
     print("Assumptions:", *certificate.assumptions, sep="\n  ")
     if out is not None:
         certificate.save(out)

@@ -46,6 +46,11 @@ def verdict(objectives: Mapping[str, Objective], result: Mapping[str, Any]) -> l
         tied = [title(other) for other, row in rows.items() if other != name and row["min_satisfaction"] == degree]
         lines = [f"Use {title(name)}: its worst objective scores {degree:.3f} of 1."]
         lines += [f"It ties with {', '.join(tied)}. A tie goes to the simpler controller."] if tied else []
+    if best.get("proof") == "undecided":
+        proved = [other for other, row in rows.items() if row["proof"] == "proved"]
+        safest = max(proved, key=lambda other: rows[other]["min_satisfaction"], default=None)
+        other = f" The best proved one is {title(safest)}, at {rows[safest]['min_satisfaction']:.3f}." if safest else ""
+        lines.append(f"Its stability is not proved; try certify with a larger budget.{other}")
     if measure is None:
         lines.append(f"The objective {binding} binds: {amount(objective, None, best['within_limits'])}.")
     else:
@@ -56,7 +61,7 @@ def verdict(objectives: Mapping[str, Objective], result: Mapping[str, Any]) -> l
         )
     fragile = [row["condition"] for row in result["robustness"] if row["controllers"][name]["min_satisfaction"] == 0]
     if fragile and degree > 0:
-        lines.append(f"Beyond the spec it is fragile, scoring 0 with: {'; '.join(fragile)}.")
+        lines.append(f"Beyond the spec it is fragile, scoring 0 with: {'; '.join(fragile)}. See Robustness.")
     passed_over = [title(other) for other, row in rows.items() if row["min_satisfaction"] > degree]
     if passed_over:
         lines.append(f"Not recommended, though scoring higher, because stability is refuted: {', '.join(passed_over)}.")
@@ -67,7 +72,7 @@ def verdict(objectives: Mapping[str, Objective], result: Mapping[str, Any]) -> l
         outlook = (
             "Little is left to gain; to score higher, relax the spec."
             if limit < degree + 0.03
-            else "A better controller may exist."
+            else "A better controller may exist; try another seed."
         )
         lines.append(
             f"Trajectory optimisation reaches {limit:.2f} from the hardest starts (a local estimate). {outlook}"
@@ -90,4 +95,5 @@ def _learning(row: Mapping[str, Any], learning: Mapping[str, Any]) -> list[str]:
     change = (
         f"gained {gain:.3g} over" if gain > 0 else f"lost {-gain:.3g} against" if gain < 0 else "gained nothing over"
     )
-    return [f"Learning {change} {base}, where it started."]
+    source = " The change is the output layer's refinement alone; no PPO checkpoint beat the start."
+    return [f"Learning {change} {base}, where it started." + source * (learning["chosen_at"] == 0)]
