@@ -122,7 +122,8 @@ def test_an_own_config_is_what_is_trained_evaluated_and_replayed():
         tags["scalars"]
     )
     assert (
-        "_hparams_/session_start_info" in tags["tensors"] and "train/failed_trials" in events("fuzzy").Tags()["scalars"]
+        b"learning_rate" in events("tb").PluginTagToContent("hparams")["_hparams_/session_start_info"]
+        and "train/failed_trials" in events("fuzzy").Tags()["scalars"]
     )
     counts = [
         pickle.loads(file.read_bytes()).obs_rms.count

@@ -41,6 +41,7 @@ def solve_rest(drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Mapp
     )
 
 
+@np.errstate(all="ignore")
 def _newton(drift: Traced, point: np.ndarray, free: np.ndarray, width: np.ndarray) -> np.ndarray | None:
     """Damped Gauss-Newton with rows and columns scaled, so that units do not matter."""
     for _ in range(60):
