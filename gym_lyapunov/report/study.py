@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from gym_lyapunov.analysis.statistics import Estimate, interquartile_mean, median, success_rate
 from gym_lyapunov.files import PathLike
@@ -76,6 +77,8 @@ def _curves(arms: Mapping[str, Sequence[Run]], groups: Groups) -> Picture:
     lines = {}
     for index, (arm, own) in enumerate(arms.items()):
         curves = [np.array(run.curve) for run in own if run.curve]
+        for curve in curves:
+            curve[:, 2] = uniform_filter1d(curve[:, 2], max(1, len(curve) // 25), mode="nearest")
         for column, axes in enumerate(row if curves else ()):
             grid = np.linspace(
                 min(curve[0, column] for curve in curves), max(curve[-1, column] for curve in curves), 100
@@ -89,7 +92,9 @@ def _curves(arms: Mapping[str, Sequence[Run]], groups: Groups) -> Picture:
     row[1].set(xlabel="steps")
     if lines:
         legend(figure, lines, columns=3)
-    return picture("", "Training episodes: the median over seeds, and the middle half of them.", figure)
+    return picture(
+        "", "Training episodes, smoothed over 4% of each run: the median over seeds, and their middle half.", figure
+    )
 
 
 def write_report(
