@@ -102,7 +102,10 @@ def crane(names: list[str], seeds: range) -> None:
     """MaxMinPPO on the force, from scratch, with the shipped config."""
     config = resolved(read_yaml(CONFIGS / "maxmin_ppo.yml")["OverheadCraneMO-v0"])
     steps, n_envs, shared = (config.pop(key) for key in ("n_timesteps", "n_envs", "env_kwargs"))
-    specs = {"crane": {"t_min": 10, "t_max": 20}, "crane-tight": {"t_min": 1.5, "t_max": 4, "horizon": 6}}
+    specs: dict[str, Any] = {
+        "crane": {"t_min": 10, "t_max": 20},
+        "crane-tight": {"t_min": 1.5, "t_max": 4, "horizon": 6},
+    }
     for name in names or specs:
         for seed in seeds:
             begun, env = time.monotonic(), sb3_ext.make_vec_env("OverheadCraneMO-v0", n_envs, **shared, **specs[name])
