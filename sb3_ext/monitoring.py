@@ -9,7 +9,6 @@ import numpy as np
 from stable_baselines3.common.logger import Figure, HParam
 
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.report.plots import episode_figures
 from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.durable import keywords_of
 from sb3_ext.evaluation import as_vec_env, run_episodes
@@ -64,6 +63,8 @@ class ControlCallback(PeriodicCallback):
         self.logger.dump(self.num_timesteps)
 
     def _record_plant(self, model: Any, runs: list[list[dict[str, Any]]]) -> None:
+        from gym_lyapunov.report.plots import episode_figures  # matplotlib is slow to load
+
         worst = np.max([run[-1]["measures"] for run in runs], axis=0)
         for (name, objective), measure in zip(model.card.objectives.items(), worst, strict=True):
             record_objective(self.logger, f"satisfaction/{name}", objective.satisfaction(measure))

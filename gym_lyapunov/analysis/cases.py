@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import qmc
+import scipy  # its stats module is slow to load, and loads on first use
 
 from gym_lyapunov.tasks import Task
 
@@ -45,7 +45,7 @@ def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> C
         free = np.flatnonzero(high > low)
         shares = np.zeros((1, 0))
         if len(free):
-            sobol = qmc.Sobol(len(free), rng=rng)
+            sobol = scipy.stats.qmc.Sobol(len(free), rng=rng)
             few = 2 ** len(free) <= corners
             ends = np.array(list(itertools.product([0, 1], repeat=len(free)))) if few else sobol.random(corners).round()
             shares = np.vstack([ends, sobol.reset().random(inside)])

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # its stats module is slow to load, and loads on first use
 from scipy.optimize import differential_evolution, linear_sum_assignment
-from scipy.stats import qmc
 
 from gym_lyapunov.analysis.search import UNSTABLE, Search
 from gym_lyapunov.controllers import LQR, PID, Controller, Loop, frame
@@ -32,7 +32,9 @@ def _evolve(
     """The best point of the unit cube, and its merit. The first population is half near `guess`, half everywhere."""
     rng = np.random.default_rng([seed, 2])
     near = guess + rng.normal(size=(_POPULATION // 2, len(guess))) * np.linspace(0, 0.15, _POPULATION // 2)[:, None]
-    population = np.vstack([near.clip(0, 1), qmc.LatinHypercube(len(guess), rng=rng).random(_POPULATION // 2)])
+    population = np.vstack(
+        [near.clip(0, 1), scipy.stats.qmc.LatinHypercube(len(guess), rng=rng).random(_POPULATION // 2)]
+    )
     generations = search.affordable(_BUDGET, 30 * _POPULATION, min(40 * len(guess), 120) * _POPULATION) // _POPULATION
     champions = [guess]
     for _ in range(_ROUNDS):

@@ -20,7 +20,6 @@ from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.errors import InputError, count, located, number, require_known
 from gym_lyapunov.export import to_c, to_onnx
 from gym_lyapunov.files import PathLike, file_names, new_folder, write_json
-from gym_lyapunov.report.design import write_report
 from gym_lyapunov.report.wording import verdict
 from gym_lyapunov.rewards.objectives import ramp
 from gym_lyapunov.tasks import Task, load_task
@@ -130,6 +129,8 @@ def design(
         "seconds": round(time.monotonic() - begun, 1),
     }
     if folder is not None:
+        from gym_lyapunov.report.design import write_report  # matplotlib is slow to load
+
         for name, proof in proofs.items():
             proof.save(folder / "certificates" / f"{stems[name]}.json")
         write_json(folder / "result.json", result)
