@@ -63,6 +63,13 @@ def count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
     return int(value)
 
 
+def flag(name: str, value: object) -> bool:
+    """`value` as true or false. Text is refused, since Python would take "no" for true."""
+    if isinstance(value, str) or value not in (True, False):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
+
+
 def finite_array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     """`value` as a new float64 array of exactly this shape, with no NaN or infinity."""
     try:

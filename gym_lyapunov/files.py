@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import re
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,22 +24,26 @@ MAX_YAML_BYTES = 100_000
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 20_000
 MAX_JSON_BYTES = 100_000_000
+LEAST_FREE_BYTES = 10_000_000  # a few times what a design writes
 
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete and on disk."""
     target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:  # a failed write names no file, and a failed open names the partial one
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -75,7 +81,22 @@ def new_folder(path: PathLike) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder} cannot be created: {error.strerror}. Choose another folder.") from None
+    require_room(folder)
     return folder
+
+
+def require_room(path: PathLike) -> None:
+    """Refuse, before any time is spent, a place that is read-only or on a full disk."""
+    folder = next(place for place in (Path(path).resolve(), *Path(path).resolve().parents) if place.is_dir())
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"probe")
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+    if (free := shutil.disk_usage(folder).free) < LEAST_FREE_BYTES:
+        raise InputError(
+            f"{path} is on a full disk, with {free:,} bytes left. Free some space, or choose another place."
+        )
 
 
 def require_replaceable(path: PathLike) -> None:
@@ -106,6 +127,11 @@ def _read(path: PathLike, limit: int) -> bytes:
 
 def read_json(path: PathLike, what: str, newest: int) -> dict[str, Any]:
     """A stored JSON object without its `format` number, which may be at most `newest`."""
+    return read_versioned(path, what, newest)[1]
+
+
+def read_versioned(path: PathLike, what: str, newest: int) -> tuple[int, dict[str, Any]]:
+    """The `format` number of a stored JSON object, and the rest of it."""
     with located(path):
         content = _read(path, MAX_JSON_BYTES)
         try:
@@ -116,7 +142,7 @@ def read_json(path: PathLike, what: str, newest: int) -> dict[str, Any]:
             raise InputError(f"not a {what} file, because it has no format number")
         if (version := data.pop("format")) > newest:
             raise InputError(f"format {version} is newer than this release reads. Upgrade gym-lyapunov.")
-        return data
+        return version, data
 
 
 def read_yaml(path: PathLike) -> dict[str, Any]:

@@ -2,11 +2,23 @@
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    PlainSerializer,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from gym_lyapunov.errors import InputError, require_known
 
@@ -78,3 +90,38 @@ class Strict(BaseModel):
         if len(given) != 1:
             raise InputError(f"give exactly one of {', '.join(keys)}")
         return given[0]
+
+
+class Ordered(Strict):
+    """A record in which the order of one mapping matters. JSON tools sort keys freely, so the file lists them too.
+
+    For a digest, pass the context {"usual order": names}. The list is then left out where the keys are in the usual
+    order, which keeps the digests in stored certificates valid.
+    """
+
+    ordered: ClassVar[str]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _in_stored_order(cls, data: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(data, Mapping) and "order" in data:
+            data = dict(data)
+            order, entries = data.pop("order"), data.get(cls.ordered)
+            if not (
+                isinstance(order, list) and isinstance(entries, Mapping) and sorted(map(str, order)) == sorted(entries)
+            ):
+                raise InputError(f"order must list the keys of {cls.ordered}")
+            data[cls.ordered] = {key: entries[str(key)] for key in order}
+        return validate(data)
+
+    @model_serializer(mode="wrap")
+    def _with_order(self, serialise: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, object]:
+        keys, usual = list(getattr(self, self.ordered)), (info.context or {}).get("usual order")
+        if len(keys) < 2 or (usual is not None and keys == self._in_usual_order(usual)):
+            return dict(serialise(self))
+        return {**serialise(self), "order": keys}
+
+    def _in_usual_order(self, names: Sequence[str]) -> list[str]:
+        """The keys among `names` in that order, then any others by the alphabet."""
+        keys = getattr(self, self.ordered)
+        return [name for name in names if name in keys] + sorted(key for key in keys if key not in names)

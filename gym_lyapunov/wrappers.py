@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_lyapunov.errors import InputError, NonFiniteError, located, number, positive
+from gym_lyapunov.errors import InputError, NonFiniteError, flag, located, number, positive
 from gym_lyapunov.fuzzy import Mamdani
 from gym_lyapunov.rewards import LyapunovFuzzy, Objective, Scorecard, cartpole_rules, lyapunov_function
 from gym_lyapunov.rewards import lyapunov as paper
@@ -37,7 +37,7 @@ def _inference(system: Any) -> StateFunction:
 
 
 class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
-    """A step passes a limit when `info["limit_violation"]` says so or, without that key, when it terminates."""
+    """A step exceeds a limit when `info["limit_violation"]` says so or, without that key, when it terminates."""
 
     def __init__(self, env: gym.Env[Any, Any], reward: LyapunovFuzzy, state: StateFunction | None, penalise: bool):
         super().__init__(env)
@@ -66,7 +66,7 @@ class LyapunovReward(PaperReward, gym.utils.RecordConstructorArgs):
     """`weight` times R_L: 5 where V is within `tolerance`, 1 where V fell, and otherwise 0.
 
     Give a positive definite matrix P, for V = x' P x, or a function V. `penalty`, if given, replaces the reward on
-    a step that passes a limit.
+    a step that exceeds a limit.
     """
 
     def __init__(
@@ -172,7 +172,7 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
             goals = {str(i): Objective(settle=str(i), band=b, good=t_min, bad=t_max) for i, b in self._bands.items()}
             rest, steps = np.zeros(len(goals)), round(horizon / dt)
             self._card = Scorecard(objectives=goals, states=tuple(goals), rest=rest, dt=dt, steps=steps)
-        self._state_function, self._shaping, self._vector = state, number("shaping", shaping, 0), vector
+        self._state_function, self._shaping, self._vector = state, number("shaping", shaping, 0), flag("vector", vector)
         low, high = np.r_[space.low, np.zeros(len(goals) + 1)], np.r_[space.high, np.ones(len(goals) + 1)]
         self.observation_space = gym.spaces.Box(low.astype(np.float32), high.astype(np.float32))
         if vector:  # MO-Gymnasium looks for these on the unwrapped env

@@ -6,6 +6,7 @@ from typing import Any
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
+from gym_lyapunov.errors import flag
 from sb3_ext.aplr_rule import PAPER_ETAS, checked_etas
 from sb3_ext.ppo import SharedPPO
 
@@ -33,8 +34,8 @@ class APLRPPO(SharedPPO):
         paper_networks: bool = False,
         **kwargs: Any,
     ) -> None:
-        self.aplr, self.etas = aplr, checked_etas(etas)
-        if paper_networks:
+        self.aplr, self.etas = flag("aplr", aplr), checked_etas(etas)
+        if flag("paper_networks", paper_networks):
             paper = {"net_arch": [100], "activation_fn": nn.Tanh, "critic_activation_fn": nn.ReLU}
             kwargs["policy_kwargs"] = {**paper, **(kwargs.get("policy_kwargs") or {})}
         super().__init__(policy, env, learning_rate, **kwargs)

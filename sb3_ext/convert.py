@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -25,20 +24,23 @@ from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import PathLike
 from sb3_ext import provenance
 from sb3_ext.aplr import APLRPPO
-from sb3_ext.durable import Durable, zip_path
+from sb3_ext.durable import Durable, require_whole, zip_path
 from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.maxmin import MaxMinPPO
-from sb3_ext.origin import find_wiring, zoo_settings_folder
+from sb3_ext.origin import find_wiring, zoo_normalises, zoo_settings_folder
 from sb3_ext.policies import linear_layers
+
+_CHECKED_POINTS = 64
+_ACTION_TOLERANCE = 1e-3  # on [-1, 1]; torch computes in float32
 
 
 def load_model(path: PathLike) -> BaseAlgorithm:
     """Any of our models, or a stock PPO, SAC or TD3. The file can run code, so trust it first."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            data = json.loads(archive.read("data"))
-    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(f"not a readable SB3 model: {error}") from None
+    require_whole(path)
+    with zipfile.ZipFile(path) as archive:
+        data = json.loads(archive.read("data"))
+    if "Recurrent" in str(data.get("policy_class", {}).get("__init__")):
+        raise _recurrent()
     marks = {
         "trials": MaxMinFuzzyAC,
         "rule": MaxMinPPO,
@@ -60,23 +62,72 @@ def to_controller(model: Any, env: Any = None, normaliser: VecNormalize | PathLi
         env: What the policy was trained on, if the model does not know: an env, an env id, a `Task`, or a `Plant`
             whose raw state it observed. A model of ours, or one that still has its env, needs none.
         normaliser: The VecNormalize of training, or its file. The default is the model's own or, in an rl-zoo run
-            folder, the one saved beside it.
+            folder, the one saved beside it. False says that there was none.
     """
     path = None
     if not isinstance(model, BaseAlgorithm):
         path = Path(model) if Path(model).is_file() else zip_path(model)
         model = load_model(path)
+    if hasattr(model.policy, "lstm_actor"):
+        raise _recurrent()
     wiring = find_wiring(model, env, path)
     with located(""):
         if isinstance(model, MaxMinFuzzyAC):
-            return _supervisor(model, wiring)
+            supervisor = _supervisor(model, wiring)
+            _require_same_weights(model, supervisor, Observer.model_validate(wiring["observer"]))
+            return supervisor
         stack = _actor_layers(model, wiring)
         observer, size = Observer.model_validate(wiring["observer"]), stack[0].weight.shape[1]
         if size == len(observer.center):  # an actor that reads only the state
             observer = Observer(center=observer.center, scale=observer.scale)
-        statistics = _normaliser(_statistics(model, env, normaliser, path), size)
+        record = _statistics(model, env, normaliser, path)
         hold = getattr(model, "deployed_hold", wiring.get("hold", 1))  # `design` judges its policies on every sample
-        return Network(**{**wiring, "observer": observer, "hold": hold}, normaliser=statistics, layers=stack)
+        fields = {**wiring, "observer": observer, "hold": hold}
+        network = Network(**fields, normaliser=_normaliser(record, size), layers=stack)
+        _require_same_actions(model, network)
+        return network
+
+
+def _recurrent() -> InputError:
+    return InputError(
+        "a recurrent policy's LSTM cannot be built into a controller. Train PPO, SAC or TD3 with MlpPolicy."
+    )
+
+
+def _require_same_actions(model: BaseAlgorithm, network: Network) -> None:
+    """The layers must give what the model's own `predict` does, whatever a subclass or a custom policy has changed."""
+    space = model.action_space
+    assert isinstance(space, gym.spaces.Box) and model.observation_space.shape
+    sizes = np.geomspace(0.01, 10, _CHECKED_POINTS)[:, None]
+    observations = sizes * np.random.default_rng(0).normal(size=(len(sizes), *model.observation_space.shape))
+    observations = observations.astype(np.float32)
+    predicted = (2 * _predicted(model, observations) - space.high - space.low) / (space.high - space.low)
+    converted = np.clip(network.action(observations[:, : network.observer.size].astype(np.float64)), -1, 1)
+    _require_close(model, predicted, converted)
+
+
+def _require_same_weights(model: MaxMinFuzzyAC, supervisor: Supervisory, observer: Observer) -> None:
+    assert model.observation_space.shape
+    observations = np.random.default_rng(0).normal(size=(_CHECKED_POINTS, *model.observation_space.shape))
+    states = observer.center + observer.scale * observations[:, : len(observer.center)]
+    weights = np.array([supervisor.rules(supervisor.states, x - supervisor.rest_state)[0] for x in states])
+    _require_close(model, _predicted(model, observations)[:, 0], 2 * weights - 1)
+
+
+def _predicted(model: BaseAlgorithm, observations: np.ndarray) -> np.ndarray:
+    """`predict` leaves the policy in evaluation mode, and a conversion may come in the middle of training."""
+    training = model.policy.training
+    actions, _ = model.predict(observations, deterministic=True)
+    model.policy.set_training_mode(training)
+    return actions
+
+
+def _require_close(model: BaseAlgorithm, predicted: np.ndarray, converted: np.ndarray) -> None:
+    if not (gap := np.abs(predicted - converted).max()) <= _ACTION_TOLERANCE:
+        raise InputError(
+            f"this {type(model).__name__} with its {type(model.policy).__name__} does something that a controller "
+            f"cannot hold: its predict differs from its layers by {50 * gap:.3g}% of the action's range."
+        )
 
 
 def statistics_file(model_file: PathLike) -> Path:
@@ -123,35 +174,55 @@ def _actor_layers(model: Any, wiring: dict[str, Any]) -> tuple[Layer, ...]:
 
 def _statistics(model: Any, env: Any, given: Any, file: Path | None) -> dict[str, Any] | None:
     """The record of the VecNormalize under which the model was trained, if there was one."""
-    if given is None and isinstance(env, VecEnv):
-        given = unwrap_vec_normalize(env)
-    if given is None:
-        given = model.get_vec_normalize_env()
-    if given is None and (isinstance(model, Durable) or model.get_env() is not None):  # the model itself knows
-        return getattr(model, "normaliser", None)
-    run = file and zoo_settings_folder(file)
-    if given is None and file and run:
-        given = next((path for path in (statistics_file(file), run / "vecnormalize.pkl") if path.is_file()), None)
-    if given:
-        return provenance.normaliser_record(
-            given if isinstance(given, VecNormalize) else pickle.loads(Path(given).read_bytes())
+    if given is False:
+        return None
+    if given is not None:
+        return provenance.normaliser_record(given if isinstance(given, VecNormalize) else _read_normaliser(given))
+    for candidate in (unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None, model.get_vec_normalize_env()):
+        if candidate is not None and (_has_learned(candidate) or not model.num_timesteps):
+            return provenance.normaliser_record(candidate)
+    if isinstance(model, Durable):
+        return model.normaliser
+    if file and (run := zoo_settings_folder(file)):
+        if saved := next((path for path in (statistics_file(file), run / "vecnormalize.pkl") if path.is_file()), None):
+            return provenance.normaliser_record(_read_normaliser(saved))
+        if not zoo_normalises(run):
+            return None
+    if model._last_original_obs is None:
+        return None
+    remedy = "Pass it, or its .pkl file, as `normaliser` (--normaliser)"
+    if isinstance(model.policy, ActorCriticPolicy):  # on-policy algorithms keep that observation only under it
+        raise InputError(f"the model was trained under VecNormalize. {remedy}.")
+    trained_on_its_env = model.get_env() is not None and model._last_obs is not None and hasattr(model, "_logger")
+    if not trained_on_its_env:
+        raise InputError(
+            f"a SAC or TD3 file does not say whether it was trained under VecNormalize. {remedy}, or False "
+            "(--normaliser none) if there was none."
         )
-    if given is None and model._last_original_obs is not None:
-        if isinstance(model.policy, ActorCriticPolicy):  # on-policy algorithms set it only under VecNormalize
-            raise InputError("the model was trained under VecNormalize. Pass it, or its file, as `normaliser`.")
-        if not run:
-            warnings.warn(
-                "a SAC or TD3 file does not say whether it was trained under VecNormalize, so none is assumed. "
-                "Pass it as `normaliser`, or False if there was none.",
-                stacklevel=3,
-            )
     return None
+
+
+def _has_learned(normaliser: VecNormalize) -> bool:
+    """A new one has seen no observation, so it cannot be that of training."""
+    return not normaliser.norm_obs or getattr(normaliser.obs_rms, "count", 1) >= 1
+
+
+def _read_normaliser(file: PathLike) -> VecNormalize:
+    try:
+        normaliser = pickle.loads(Path(file).read_bytes())
+    except (OSError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(f"{file} is not a readable VecNormalize file: {error}") from None
+    if not isinstance(normaliser, VecNormalize):
+        raise InputError(f"{file} holds a {type(normaliser).__name__}, not a VecNormalize")
+    return normaliser
 
 
 def _normaliser(record: dict[str, Any] | None, size: int) -> Normaliser | None:
     if record is None or "" not in record["statistics"]:
         return None
     mean, variance, _ = (np.array(part) for part in record["statistics"][""])
+    if len(mean) < size:
+        raise InputError(f"the normaliser has {len(mean)} observations, but the policy reads {size}")
     return Normaliser(mean=mean[:size], std=np.sqrt(variance[:size] + record["epsilon"]), clip=record["clip"])
 
 

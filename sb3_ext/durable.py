@@ -1,6 +1,5 @@
 """Saving, loading and interruption that never lose work. All three algorithms share this."""
 
-import inspect
 import io
 import pickle
 import random
@@ -9,6 +8,8 @@ import sys
 import threading
 import time
 import warnings
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from gym_lyapunov.errors import InputError, NonFiniteError, require_known
 from gym_lyapunov.files import PathLike, atomic
 from sb3_ext import provenance, snapshot
+from sb3_ext.settings import parameters_of, typed
 
 FORMAT = 1
 _LOADER_KEYWORDS = ("device", "custom_objects", "print_system_info", "force_reset")
@@ -34,15 +36,22 @@ def zip_path(path: PathLike) -> Path:
 
 
 def keywords_of(algorithm: type) -> list[str]:
-    """Every keyword that an algorithm's constructor takes, following `**kwargs` up to its parents."""
-    names: list[str] = []
-    for parent in algorithm.__mro__:
-        if "__init__" in vars(parent):
-            parameters = list(inspect.signature(parent.__init__).parameters.values())[1:]  # type: ignore[misc]
-            names += [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
-            if parameters[-1].kind is not parameters[-1].VAR_KEYWORD:
-                break
-    return list(dict.fromkeys(names))
+    """Every keyword that an algorithm's constructor takes."""
+    return list(parameters_of(algorithm))
+
+
+def require_whole(path: PathLike) -> None:
+    """Refuse a model file that is cut short or damaged, before SB3 fails on it somewhere inside."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()
+            missing = {"data", "policy.pth"} - set(archive.namelist())
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is not a readable SB3 model: {error}") from None
+    if damaged or missing:
+        raise InputError(
+            f"{path} is not a readable SB3 model: its part {damaged or min(missing)} is damaged or missing"
+        )
 
 
 def save_atomically(model: BaseAlgorithm, path: Any, *exclude_include: Any) -> None:
@@ -111,7 +120,13 @@ class Durable(BaseAlgorithm):
         require_known("keyword", kwargs, [*_LOADER_KEYWORDS, *keywords_of(cls)])
         if not isinstance(path, io.IOBase) and zip_path(path).is_file():
             path = zip_path(path)
-        model = super().load(path, env, device, **kwargs)
+            require_whole(path)
+        model = super().load(
+            path,
+            env,
+            device,
+            **{**kwargs, **typed({key: kwargs[key] for key in kwargs.keys() - _LOADER_KEYWORDS}, cls)},
+        )
         if getattr(model, "model_format", FORMAT) > FORMAT:
             raise InputError(f"{path}: the model is newer than this release reads. Upgrade gym-lyapunov.")
         if model.env is not None:
@@ -148,7 +163,8 @@ class Durable(BaseAlgorithm):
     def _record_provenance(self) -> None:
         assert self.env is not None
         origin = {"algorithm": type(self).__name__, "seed": self.seed, "versions": provenance.versions()}
-        self.provenance = {**origin, "env": provenance.describe(self.env), "structure": snapshot.structure(self.env)}
+        layers = {"structure": snapshot.structure(self.env), "altered_by": provenance.altering_layers(self.env)}
+        self.provenance = {**origin, "env": provenance.describe(self.env), **layers}
 
     def _setup_learn(
         self,

@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_lyapunov.errors import InputError, count, finite_array, number, require_known
+from gym_lyapunov.errors import InputError, count, finite_array, flag, number, require_known
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.rewards.objectives import ramp
 from gym_lyapunov.symbolic import trace
@@ -99,7 +99,8 @@ class MaxMinFuzzyAC(Durable):
         self.desired_level, self.inputs, self.sets, self.candidates = desired_level, inputs, sets, candidates
         self.decision_steps, self.critic_learning_rate, self.gamma = decision_steps, critic_learning_rate, gamma
         self.trace_decay, self.exploration, self.td_error = trace_decay, exploration, td_error
-        self.stop_when_satisfied, self.backend, self.checkpoint_path = stop_when_satisfied, backend, checkpoint_path
+        self.stop_when_satisfied = flag("stop_when_satisfied", stop_when_satisfied)
+        self.backend, self.checkpoint_path = backend, checkpoint_path
         self.objectives: list[str] = []
         self.trials: list[dict[str, Any]] = []
         if _init_setup_model:

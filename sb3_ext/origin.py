@@ -6,75 +6,68 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import yaml
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.controllers import Observer, frame
-from gym_lyapunov.envs import is_ours, make_env
-from gym_lyapunov.envs.core import SCALED_BOUND
+from gym_lyapunov.envs import is_ours
+from gym_lyapunov.envs.core import SCALED_BOUND, wiring_of
+from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from sb3_ext import provenance
 from sb3_ext.evaluation import as_vec_env
-from sb3_ext.snapshot import structure
-
-_HARMLESS = {
-    "Monitor",
-    "VecMonitor",
-    "EpisodeLog",
-    "MinReturn",
-    "Resumable",
-    "VecNormalize",
-    "VecCheckNan",
-    "ClipAction",
-    "TimeLimit",
-    "PatchedTimeLimit",
-    "OrderEnforcing",
-    "PassiveEnvChecker",
-    "RecordVideo",
-    "LyapunovReward",
-    "FuzzyReward",
-    "LyapunovFuzzyReward",
-    "TransformReward",
-    "NormalizeReward",
-    "ClipReward",
-    "RecordEpisodeStatistics",
-    "LinearReward",
-    "MORecordEpisodeStatistics",
-}
 
 
-def _require_plain(names: list[str]) -> None:
-    """A wrapper that may change observations or actions would make the controller differ from the policy."""
-    for name in names:
-        if name not in _HARMLESS and not name.endswith("Env"):
-            raise InputError(
-                f"the policy was trained under {name}, which may change observations or actions and cannot be built "
-                "into a controller. If it changes neither, pass the bare env: to_controller(model, env)."
-            )
+def _require_plain(altering: list[str]) -> None:
+    if altering:
+        raise InputError(
+            f"the policy was trained under {altering[0]}, which may change observations or actions and cannot be built "
+            "into a controller. If it changes neither, pass the bare env: to_controller(model, env)."
+        )
 
 
 def find_wiring(model: Any, env: Any, file: Path | None) -> dict[str, Any]:
     """The fields of a `Network` that say how it meets the plant.
 
-    An env that is passed decides. Otherwise what the model knows comes first, and a task or plant last.
+    An env that is passed decides. Otherwise what the model knows comes first, and an id, a task or a plant last.
     """
-    if isinstance(env, str) and env not in BUILT_IN and not Path(env).is_file():
-        require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
-        env = gym.make(env)
     if isinstance(env, VecEnv | gym.Env):
         return _of_env(env)
     own, recorded = model.get_env(), getattr(model, "provenance", None)
-    if own is not None and provenance.env_model(own.unwrapped) is not None:
-        return _of_env(own)
+    carried = wiring_of(model.observation_space)
+    is_id = isinstance(env, str) and env not in BUILT_IN and not Path(env).is_file()
+    if is_id:
+        require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
+        return carried or _of_env(gym.make(env))
     if recorded and "wiring" in recorded["env"]:
-        _require_plain(recorded["structure"][1:])
+        _require_plain(_recorded_alterations(recorded))
         return dict(recorded["env"]["wiring"])
+    if own is not None and provenance.env_model(own.unwrapped) is not None:
+        wiring = _of_env(own)
+        if carried is not None and _action_of(carried) != _action_of(wiring):
+            raise InputError(
+                "the model was made on an env with another `base`, `hold` or scaling than the env that it has now. "
+                "Pass the one that it was trained on: to_controller(model, env)."
+            )
+        return wiring
     if file is not None and (trained_on := _zoo_env(file)) is not None:
         return _of_env(trained_on)
     if env is None:
         raise _unknown()
-    return _raw(model, env, None) if isinstance(env, Plant) else _of_task(model, load_task(env))
+    return _of_plant(model, env if isinstance(env, Plant) else load_task(env), carried)
+
+
+def _recorded_alterations(recorded: dict[str, Any]) -> list[str]:
+    """Models of format 1 may hold only the names of the layers."""
+    names = recorded["structure"][1:]
+    by_name = provenance.altering_names(names, ends_with_the_env=bool(names) and names[-1].endswith("Env"))
+    return list(recorded.get("altered_by", by_name))
+
+
+def _action_of(wiring: dict[str, object]) -> list[object]:
+    return [wiring.get(name) for name in ("observer", "drive", "hold", "input_limits")]
 
 
 def _unknown() -> InputError:
@@ -88,22 +81,23 @@ def _of_env(env: Any) -> dict[str, Any]:
     vec_env = as_vec_env(env)
     if (traced := provenance.env_model(vec_env.unwrapped)) is None:
         raise _unknown()
-    _require_plain(structure(vec_env)[1:])
+    _require_plain(provenance.altering_layers(vec_env))
     return dict(traced.wiring)
 
 
-def _of_task(model: Any, task: Task) -> dict[str, Any]:
-    for env in (make_env(task, progress=progress) for progress in (True, False)):
-        if env.observation_space == model.observation_space:
-            return _of_env(env)
-    return _raw(model, task.plant, task.rest)
-
-
-def _raw(model: Any, plant: Plant, rest: Any) -> dict[str, Any]:
+def _of_plant(model: BaseAlgorithm, plant: Plant | Task, carried: dict[str, object] | None) -> dict[str, object]:
+    """For a policy that observed the plant's raw state, or was trained on a task's env."""
+    plant, rest = (plant.plant, plant.rest) if isinstance(plant, Task) else (plant, None)
     space = model.observation_space
-    if space.shape != (plant.n_states,) or (space.high == np.float32(SCALED_BOUND)).all():
+    on_a_task = isinstance(space, gym.spaces.Box) and (space.high == np.float32(SCALED_BOUND)).all()
+    if on_a_task and carried is None:
+        raise InputError(
+            "the file does not say whether its env had `base` or `hold`. Pass that env to to_controller or, "
+            f"if it had neither, --env {TASK_ID} to the command."
+        )
+    if not on_a_task and space.shape != (plant.n_states,):
         raise _unknown()
-    return {**frame(plant, rest), "observer": Observer.raw(plant.n_states)}
+    return carried or {**frame(plant, rest), "observer": Observer.raw(plant.n_states)}
 
 
 def zoo_settings_folder(file: Path) -> Path | None:
@@ -115,6 +109,11 @@ def zoo_settings_folder(file: Path) -> Path | None:
     return None
 
 
+def zoo_normalises(folder: Path) -> bool:
+    """Whether the rl-zoo run with this folder of settings was under VecNormalize."""
+    return bool(yaml.unsafe_load((folder / "config.yml").read_text()).get("normalize"))
+
+
 def _zoo_env(file: Path) -> gym.Env[Any, Any] | None:
     """The env of the model's rl-zoo run, if it is one of ours. Like the model, the run's files can run code."""
     if (folder := zoo_settings_folder(file)) is None:
@@ -124,5 +123,7 @@ def _zoo_env(file: Path) -> gym.Env[Any, Any] | None:
         return None
     entries = np.hstack([settings.get(key) or [] for key in ("env_wrapper", "vec_env_wrapper")])
     names = [str(next(iter(entry)) if isinstance(entry, dict) else entry).rpartition(".")[2] for entry in entries]
-    _require_plain(names + ["VecFrameStack"] * bool(settings.get("frame_stack")))
+    if settings.get("frame_stack"):
+        names.append("VecFrameStack")
+    _require_plain(provenance.altering_names(names, ends_with_the_env=False))
     return gym.make(flags["env"], **(flags["env_kwargs"] or settings.get("env_kwargs") or {}))

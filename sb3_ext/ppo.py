@@ -12,12 +12,13 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule, explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_lyapunov.errors import InputError, count, number, positive, require_known
+from gym_lyapunov.errors import InputError, count, flag, number, positive, require_known
 from gym_lyapunov.files import PathLike
 from sb3_ext import rollout, update
 from sb3_ext.backend import BACKENDS, callbacks, choose_trainer
 from sb3_ext.durable import Durable, keywords_of
 from sb3_ext.policies import MultiCriticCnnPolicy, MultiCriticMultiInputPolicy, MultiCriticPolicy
+from sb3_ext.settings import typed
 from sb3_ext.update import Rates, Statistics
 
 LOG_POINTS = 200
@@ -59,7 +60,9 @@ class SharedPPO(Durable, PPO):
         **kwargs: Any,
     ) -> None:
         require_known("keyword", kwargs, keywords_of(type(self)))
-        self.value_learning_rate, self.separate_clipping = value_learning_rate, separate_clipping
+        kwargs = typed(kwargs, type(self))
+        self.value_learning_rate = value_learning_rate
+        self.separate_clipping = flag("separate_clipping", separate_clipping)
         self.backend, self.checkpoint_path = backend, checkpoint_path
         for name in kwargs.keys() & {"n_steps", "batch_size"}:  # PPO divides by these before `_setup_model`
             kwargs[name] = count(

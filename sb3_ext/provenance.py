@@ -7,14 +7,43 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.envs import PlantEnv
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.tasks import Task
+from sb3_ext.snapshot import structure
 from sb3_ext.vec_env import PlantVecEnv
+from sb3_ext.vector_rewards import layers
 
 _PACKAGES = ("gym-lyapunov", "stable-baselines3", "gymnasium", "torch", "numpy", "casadi", "numba")
+_WIRED_METHODS = ("step", "reset", "_observe")
+_TRUSTED = ("gymnasium", "stable_baselines3", "rl_zoo3", "mo_gymnasium", "gym_lyapunov", "sb3_ext")
+_HARMLESS = {
+    "Monitor",
+    "VecMonitor",
+    "EpisodeLog",
+    "MinReturn",
+    "Resumable",
+    "VecNormalize",
+    "VecCheckNan",
+    "ClipAction",
+    "TimeLimit",
+    "PatchedTimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordVideo",
+    "LyapunovReward",
+    "FuzzyReward",
+    "LyapunovFuzzyReward",
+    "TransformReward",
+    "NormalizeReward",
+    "ClipReward",
+    "RecordEpisodeStatistics",
+    "LinearReward",
+    "MORecordEpisodeStatistics",
+}
 
 
 @cache
@@ -25,6 +54,26 @@ def versions() -> dict[str, str]:
 def env_model(env: VecEnv) -> EnvModel | None:
     """The traced model under one of our envs."""
     return env.get_attr("model", 0)[0] if env.has_attr("objective_names") and env.has_attr("batch") else None
+
+
+def altering_layers(env: VecEnv) -> list[str]:
+    """The names of the layers of `env` that may change observations or actions, so that no controller could match."""
+    *outer, bare = layers(env)
+    if isinstance(bare, DummyVecEnv):
+        *inner, core = layers(bare.envs[0])
+        kinds = [type(layer) for layer in (*outer, *inner)]
+        own_methods = all(getattr(type(core), name, None) is getattr(PlantEnv, name) for name in _WIRED_METHODS)
+        names = [] if own_methods or not isinstance(core, PlantEnv) else [type(core).__name__]
+    else:  # the envs are ours, or in other processes, from where only names reach us
+        kinds = [type(layer) for layer in outer]
+        names = altering_names(structure(bare)[1:], ends_with_the_env=bare.has_attr("layer_names"))
+    known = [kind for kind in kinds if kind.__module__.partition(".")[0] in _TRUSTED and kind.__name__ in _HARMLESS]
+    return [kind.__name__ for kind in kinds if kind not in known] + names
+
+
+def altering_names(names: list[str], ends_with_the_env: bool) -> list[str]:
+    """The same where only the names of the layers are known, outermost first."""
+    return [name for name in (names[:-1] if ends_with_the_env else names) if name not in _HARMLESS]
 
 
 def _plain(value: Any) -> Any:

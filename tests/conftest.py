@@ -12,6 +12,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def nothing_left_behind(request):
+    def visible():
+        return {path.name for path in request.config.rootpath.iterdir() if not path.name.startswith(".")}
+
+    before = visible()
+    yield
+    assert visible() == before
+
+
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -5,11 +5,13 @@ import io
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import torch
+from scipy.integrate import solve_ivp
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gym_lyapunov import Plant, Task
@@ -115,3 +117,32 @@ def plain_run(plant, controller, start, steps, **params):
 def settling_time(errors, band, dt):
     outside = np.flatnonzero(np.abs(errors) > band)
     return 0.0 if not len(outside) else np.inf if outside[-1] == len(errors) - 1 else (outside[-1] + 1) * dt
+
+
+def true_run(f, controller, start, dt, steps, points=1):
+    """f(x, u) under SciPy's LSODA, with `controller(x)` held over each sample. Gives `points` states a sample."""
+    controller.reset()
+    xs = [np.array(start, dtype=float)]
+    for _ in range(steps):
+        u, times = controller(xs[-1]), np.linspace(0, dt, points + 1)[1:]
+        solution = solve_ivp(lambda _, x, u=u: f(x, u), (0, dt), xs[-1], "LSODA", times, rtol=1e-10, atol=1e-13)
+        xs += list(solution.y.T)
+    return np.array(xs)
+
+
+def write_spec(folder, plant, spec):
+    """A plant file and a spec that names its function `dynamics`. Gives the spec's path."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, "plant.py").write_text("import numpy as np\n" + textwrap.dedent(plant))
+    Path(folder, "spec.yaml").write_text(textwrap.dedent(spec))
+    return Path(folder, "spec.yaml")
+
+
+def starter(folder="tank", *replacements):
+    """The spec that `init` writes, with pairs of (old, new) text replaced."""
+    command("init", folder)
+    spec = Path(folder, "spec.yaml")
+    for old, new in replacements:
+        assert old in spec.read_text()
+        spec.write_text(spec.read_text().replace(old, new))
+    return spec

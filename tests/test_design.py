@@ -173,7 +173,8 @@ def test_a_refuted_controller_is_never_recommended_and_ties_go_to_the_simpler():
         name: SimpleNamespace(kind=kind) for name, kind in (("learned", "network"), ("lqr", "lqr"), ("pid", "pid"))
     }
     scores = {
-        name: SimpleNamespace(min_satisfaction=value) for name, value in zip(controllers, (0.5, 0.5, 0.9), strict=True)
+        name: SimpleNamespace(min_satisfaction=value, within_limits=True)
+        for name, value in zip(controllers, (0.5, 0.5, 0.9), strict=True)
     }
     assert recommend(controllers, scores, {}) == "pid"
     assert recommend(controllers, scores, {"pid": SimpleNamespace(outcome="refuted")}) == "lqr"

@@ -201,7 +201,7 @@ def test_a_bad_action_changes_nothing(action):
         ("CartPoleLyapunov-v0", {"pole_mas": 1}, "Did you mean 'pole_mass'"),
         ("CartPoleLyapunov-v0", {"length": -1}, "length must be positive"),
         ("CartPoleLyapunov-v0", {"P": [[1, 0], [0, -1]]}, "positive definite"),
-        ("CartPoleLyapunov-v0", {"start": {"angle": [0, 2]}}, "passes the state limits"),
+        ("CartPoleLyapunov-v0", {"start": {"angle": [0, 2]}}, "exceeds the state limits"),
         ("CartPoleThreshold-v0", {"dt": float("nan")}, "dt must be a finite number"),
         ("OverheadCrane-v0", {"t_min": 5, "t_max": 4}, "below t_max"),
         ("OverheadCrane-v0", {"hold": 0}, "hold must be between"),

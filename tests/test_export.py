@@ -139,9 +139,7 @@ def test_a_policy_under_vec_normalize_becomes_a_controller_that_needs_no_side_fi
     expected = 850 * model.predict(env.normalize_obs(states), deterministic=True)[0]
     model.save("model"), env.save("statistics.pkl")
     if algorithm is not APLRPPO:
-        with (pytest.raises if algorithm is PPO else pytest.warns)(
-            InputError if algorithm is PPO else UserWarning, match="trained under VecNormalize"
-        ):
+        with pytest.raises(InputError, match="trained under VecNormalize"):
             to_controller("model.zip", cartpole())
     from_file = (
         to_controller("model.zip") if algorithm is APLRPPO else to_controller("model.zip", cartpole(), "statistics.pkl")

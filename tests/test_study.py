@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import stats
-from support import ENVIRONMENT, command, scalars
+from support import ENVIRONMENT, command, scalars, starter
 
+from gym_lyapunov import InputError, load_task
 from gym_lyapunov.analysis.statistics import interquartile_mean, median, success_rate
+from sb3_ext import APLRPPO, design
 from sb3_ext.workflows.study import run_study, trial
 from sb3_ext.workflows.study.plan import load_plan
 
@@ -185,3 +187,56 @@ def test_statistics_against_scipy_and_with_runs_that_never_converged():
         interquartile_mean([1, 2, 3, 4, 5, 6, 7, np.inf]).value == 4.5 and median([1, np.inf, np.inf]).value == np.inf
     )
     assert success_rate(20, 20) == pytest.approx((1, 0.839, 1), abs=1e-3)
+
+
+def test_no_is_false_and_a_setting_of_the_wrong_type_is_refused():
+    def arm(settings):
+        Path("study.yaml").write_text(
+            f"arms: {{a: {{algo: aplr_ppo, env: LyapunovTask-v0, n_timesteps: 9, {settings}}}}}"
+        )
+        plan = load_plan("study.yaml")
+        return trial.build(plan.arms["a"], 0), trial.fingerprint(plan.arms["a"], plan.written["a"])
+
+    settings = "aplr: {0}, policy_kwargs: {{ortho_init: {0}}}, env_kwargs: {{task: crane-tight, progress: {0}}}"
+    (model, mark), (_, same_mark) = arm(settings.format("no")), arm(settings.format("false"))
+    assert (model.aplr, model.policy.ortho_init, model.observation_space.shape) == (False, False, (4,))
+    assert mark == same_mark
+    for wrong, message in (("aplr: nope", "aplr must be true or false"), ("gamma: yes", "gamma must be a number")):
+        with pytest.raises(InputError, match=message):
+            arm(wrong)
+    with pytest.raises(InputError, match="aplr must be true or false"):
+        APLRPPO("MlpPolicy", "Pendulum-v1", aplr="no")
+    learner = {"algorithm": "aplr_ppo", "steps": 64, "settings": {"aplr": "off"}}
+    assert design(load_task("cartpole").changed(learner=learner), only="learned", proof_budget=0).model.aplr is False
+
+
+def test_two_specs_of_one_name_get_their_own_reference_rows():
+    for folder, good in (("a", 2), ("b", 4)):
+        starter(folder, ("good: 4", f"good: {good}"), ("uncertain:", "#"), ("[0.5, 1.5]", "0.5"))
+    arm = "{{algo: ppo, env: LyapunovTask-v0, n_timesteps: 8, n_steps: 8, batch_size: 8, eval_episodes: 1,"
+    arm += " score: {0}, env_kwargs: {{task: {0}}}}}"
+    Path("study.yaml").write_text(f"seeds: 1\narms: {{a: {arm.format('a/spec.yaml')}, b: {arm.format('b/spec.yaml')}}}")
+    references = dict(run_study("study.yaml", "out", workers=1).tables["Classical controllers"][1:])
+    assert float(references["a/spec.yaml: tuned LQR"]) < float(references["b/spec.yaml: tuned LQR"])
+
+
+def test_editing_your_own_env_wrapper_or_their_helper_makes_runs_stale(monkeypatch):
+    files = {
+        "own_env": "import gymnasium as gym\nfrom gymnasium.envs.classic_control import PendulumEnv\n"
+        "class Own(PendulumEnv): pass\ngym.register('Own-v0', entry_point=Own)\n",
+        "own_wrapper": "from own_data import GAIN\ndef wrap(env): return env\n",
+        "own_data": "GAIN = 1\n",
+    }
+    for name, text in files.items():
+        Path(f"{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("study.yaml").write_text(
+        "arms: {a: {algo: ppo, env: 'own_env:Own-v0', n_timesteps: 9, env_wrapper: own_wrapper.wrap}}"
+    )
+    plan = load_plan("study.yaml")
+    marks = [trial.fingerprint(plan.arms["a"], plan.written["a"]) for _ in range(2)]
+    for name, text in files.items():
+        Path(f"{name}.py").write_text(text + "EDITED = True\n")
+        marks.append(trial.fingerprint(plan.arms["a"], plan.written["a"]))
+    assert marks[0] == marks[1]
+    assert len(set(marks)) == 4

@@ -179,7 +179,10 @@ def test_sigterm_saves_and_resume_finishes_the_same_run():
         while process.poll() is None and not list(Path().glob("logs/*/*/rl_model*.zip")):
             time.sleep(0.01)
         os.kill(process.pid, signal.SIGTERM)
-    paths = [f"logs/aplr_ppo/CartPoleLyapunov-v0_{run}/CartPoleLyapunov-v0.zip" for run in (1, 2, 3)]
+    paths = [Path(f"logs/aplr_ppo/CartPoleLyapunov-v0_{run}/CartPoleLyapunov-v0.zip") for run in (1, 2, 3)]
+    assert process.returncode == 128 + signal.SIGTERM
+    assert not paths[0].exists()
+    paths[0] = max(paths[0].parent.glob("rl_model_*_steps.zip"), key=lambda path: path.stat().st_mtime_ns)
     zoo(f"{flags} -i {paths[0]} --resume", flags)
     stopped, resumed, unbroken = map(load_model, paths)
     assert stopped.num_timesteps < resumed.num_timesteps == unbroken.num_timesteps

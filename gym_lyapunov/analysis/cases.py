@@ -9,6 +9,7 @@ import scipy  # its stats module is slow to load, and loads on first use
 from gym_lyapunov.tasks import Task
 
 FRESH = 256
+MOST_CORNERS = 1024
 
 
 class Cases(NamedTuple):
@@ -31,12 +32,22 @@ def tuning_cases(task: Task, seed: int = 0) -> Cases:
 
 def checking_cases(task: Task, seed: int = 0) -> Cases:
     """Like the final cases, but other points. A search checks its best on these, and adopts those that it fails."""
-    return _cases(task, 1024, FRESH, np.random.default_rng([seed, 4]))
+    return _cases(task, MOST_CORNERS, FRESH, np.random.default_rng([seed, 4]))
 
 
 def final_cases(task: Task, seed: int = 0) -> Cases:
     """Up to 1,024 corners of each box, and 256 points inside it that no tuning saw."""
-    return _cases(task, 1024, FRESH, np.random.default_rng([seed, 1]))
+    return _cases(task, MOST_CORNERS, FRESH, np.random.default_rng([seed, 1]))
+
+
+def has_every_corner(task: Task) -> bool:
+    """Whether the final and the checking cases hold all corners, and not only a sample."""
+    return bool(2.0 ** (task.boxes[:, 0] < task.boxes[:, 1]).sum(axis=1).max() <= MOST_CORNERS)
+
+
+def every_corner(task: Task) -> Cases:
+    groups = [np.array(list(itertools.product(*map(np.unique, box.T)))) for box in task.boxes]
+    return _from_groups(groups)
 
 
 def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> Cases:
@@ -52,4 +63,8 @@ def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> C
         values = np.tile(low, (len(shares), 1))
         values[:, free] = np.where(shares == 1, high[free], low[free] + shares * (high - low)[free])
         groups.append(values)
+    return _from_groups(groups)
+
+
+def _from_groups(groups: list[np.ndarray]) -> Cases:
     return Cases(np.vstack(groups), np.repeat(np.arange(len(groups)), list(map(len, groups))))

@@ -26,33 +26,46 @@ class _Problem:
     def __init__(self, task: Task, objectives: list[Objective], case: np.ndarray) -> None:
         plant, n = task.plant, task.plant.n_states
         deadlines = [item.bad for item in objectives if item.kind == "settle"]
-        self.steps = min(task.steps, max(10, round(1.5 * max(deadlines) / plant.dt))) if deadlines else task.steps
+        self.steps = (
+            min(task.scored_steps, max(10, round(1.5 * max(deadlines) / plant.dt))) if deadlines else task.steps
+        )
         self.hold = -(-self.steps // _KNOTS)
         self.knots, self.period = -(-self.steps // self.hold), self.hold * plant.dt
         self.task, self.objectives = task, objectives
-        self.rest, self.scale = np.concatenate(task.rest), np.r_[task.scaling.x, task.scaling.u]
+        self.rest, self.scale = task.rest_of(case), np.r_[task.scaling.x, task.scaling.u]
 
+        sampled = plant.sampled(list(task.uncertain), peaks=True)
+        step, constants = sampled.advance.differentiable, sampled.constants(case[n:])
         point = ca.SX.sym("point", len(self.scale))
         x, u = ca.vertsplit(point * self.scale + self.rest, [0, n, len(self.scale)])
         for _ in range(self.hold):
-            x = task.step.function(ca.vertcat(x, u, case[n:]))
-        advance = ca.Function("advance", [point], [(x - task.rest.x) / task.scaling.x])
+            x, lowest, highest = ca.vertsplit(step(ca.vertcat(x, u, constants)), n)
+        advance = ca.Function("advance", [point], [(x - self.rest[:n]) / task.scaling.x])
+
+        # The knots keep the limits as bounds. Where each is one sample, the peaks between them must do so too.
+        beyond = ca.vertcat(plant.state_limits[0] - lowest, highest - plant.state_limits[1]) / np.tile(
+            task.scaling.x, 2
+        )
+        watched = np.isfinite(plant.state_limits.ravel()) & (self.hold == 1 and len(plant.grid) > 1)
+        overrun = ca.Function("overrun", [point], [beyond[np.flatnonzero(watched).tolist(), :]])
 
         path, excess = ca.MX.sym("path", len(self.scale), self.knots + 1), ca.MX.sym("excess")
         gaps = ca.vec(advance.map(self.knots)(path[:, :-1]) - path[:n, 1:])
         rows = [self._row(item, path, case[:n]) for item in objectives]
+        overruns = ca.vec(overrun.map(self.knots)(path[:, :-1]))
+        self._n_overruns = overruns.numel()
         self._sizes = [row.numel() for row in rows]
         problem = {
             "x": ca.vertcat(ca.vec(path), excess),
             "f": excess + 1e-4 * ca.sumsqr(path) / self.knots,
-            "g": ca.vertcat(gaps, *(row - excess for row in rows)),
+            "g": ca.vertcat(gaps, *(row - excess for row in rows), overruns - excess),
         }
         self._solver = ca.nlpsol(
             "limit", "ipopt", problem, {"ipopt": _IPOPT, "print_time": False, "show_eval_warnings": False}
         )
         limits = (np.hstack([plant.state_limits, plant.input_limits]) - self.rest) / self.scale
         bounds = np.repeat(limits[:, None], self.knots + 1, axis=1)
-        bounds[:, 0, :n] = (case[:n] - task.rest.x) / task.scaling.x
+        bounds[:, 0, :n] = (case[:n] - self.rest[:n]) / task.scaling.x
         self._bounds = {"lbx": np.r_[bounds[0].ravel(), -0.02], "ubx": np.r_[bounds[1].ravel(), np.inf]}
         self._n_gaps = gaps.numel()
 
@@ -67,7 +80,8 @@ class _Problem:
             return -np.sign(start[place] - self.rest[place]) * error
         if item.kind == "overshoot" and not state:  # an input picks its own side, so this leaves it free
             return 0 * error
-        error = ca.diff(error) / self.period if item.kind == "rate" else error
+        if item.kind == "rate":  # an input's first move is from rest
+            error = ca.diff(error if state else ca.vertcat(0, error)) / self.period
         return ca.vertcat(error, -error)
 
     def solve(self, level: float, guess: np.ndarray) -> np.ndarray | None:
@@ -81,8 +95,8 @@ class _Problem:
                 if item.band
                 else np.full(size, (bound / item.bad) ** (1 + (item.kind == "rms")))
             )
-        limits = np.concatenate(upper)
-        lower = np.r_[np.zeros(self._n_gaps), np.full(sum(self._sizes), -np.inf)]
+        limits = np.concatenate([*upper, np.zeros(self._n_overruns)])
+        lower = np.r_[np.zeros(self._n_gaps), np.full(sum(self._sizes) + self._n_overruns, -np.inf)]
         result = self._solver(x0=guess, lbg=lower, ubg=limits, **self._bounds)
         found, values = result["x"].full().ravel(), result["g"].full().ravel()
         met = np.abs(values[: self._n_gaps]).max() < 1e-5 and (values + found[-1] - limits)[self._n_gaps :].max() < 1e-4

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from gym_lyapunov.analysis.cases import Cases
-from gym_lyapunov.analysis.scoring import Trials, satisfactions
+from gym_lyapunov.analysis.scoring import satisfactions
 from gym_lyapunov.analysis.simulation import Disturbance
+from gym_lyapunov.analysis.trials import Trials
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.tasks import Task
 
 PARAMETER_CHANGE, BIAS_SHARE, NOISE_SHARE, MOST_PARAMETERS = 0.2, 0.01, 0.01, 8
+_NO_OFFSET = 1e-9  # of the state's scale
 
 
 def _round(value: float) -> float:
@@ -27,7 +29,7 @@ def _variable(task: Task) -> list[str]:
     for name, value in task.plant.params.items():
         if name not in names and type(value) in (int, float) and value and len(names) < MOST_PARAMETERS:
             try:
-                task.plant.varying([name])
+                task.plant.physics.traced([name])
             except InputError:  # such as a count of loop passes
                 continue
             names.append(name)
@@ -37,7 +39,7 @@ def _variable(task: Task) -> list[str]:
 def sweep(task: Task, controllers: dict[str, Controller], cases: Cases) -> list[dict[str, Any]]:
     """One row for each condition, with each controller's smallest satisfaction and its worst final offset.
 
-    The offset is that of the first state that an objective names, or null if a limit was passed.
+    The offset is that of the first state that an objective names, or null if a limit was exceeded.
     """
     plant, names, n = task.plant, _variable(task), task.plant.n_states
     others = [float(plant.params[name]) for name in names[len(task.uncertain) :]]
@@ -69,9 +71,12 @@ def sweep(task: Task, controllers: dict[str, Controller], cases: Cases) -> list[
             *((d, {label: nominal}) for label, d in loops.items()),
         ]:
             trials = Trials(task, lambda _, fixed=controller: fixed, 0, disturbance, names)  # type: ignore[misc]
-            outcomes = trials.run(np.vstack(list(conditions.values()))).regrouped(len(conditions))
+            steps = task.scored_steps if np.any(disturbance.noise) else None  # under noise no run comes to rest
+            outcomes = trials.run(np.vstack(list(conditions.values())), steps=steps).regrouped(len(conditions))
             offsets = outcomes.final[..., place] - task.rest.x[place]
             for i, (label, degrees) in enumerate(zip(conditions, satisfactions(task, cases, outcomes), strict=True)):
                 offset = float(max(offsets[i], key=abs)) if (outcomes.survived[i] == 1).all() else None
+                if offset is not None and abs(offset) < _NO_OFFSET * task.scaling.x[place]:
+                    offset = 0.0
                 rows[label]["controllers"][name] = {"min_satisfaction": float(degrees.min()), "offset": offset}  # type: ignore[index]
     return list(rows.values())

@@ -1,104 +1,20 @@
 """Scoring controllers on a task: one for the report, or a whole population for tuning."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from gym_lyapunov.analysis.cases import Cases, final_cases
-from gym_lyapunov.analysis.simulation import Disturbance, repeat
+from gym_lyapunov.analysis.corners import run_with_worst_corners
+from gym_lyapunov.analysis.simulation import simulate_case
+from gym_lyapunov.analysis.trials import Outcomes, Trials
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.rewards.objectives import ramp
-from gym_lyapunov.symbolic import Traced, trace
+from gym_lyapunov.symbolic import HUGE
 from gym_lyapunov.tasks import Task
 
-
-@dataclass(frozen=True, eq=False)
-class Outcomes:
-    """What happened in each run. Every array starts with the axes (candidate, case)."""
-
-    measures: np.ndarray  # by objective; infinite for a run that passed a limit
-    tally: np.ndarray  # the scorecard's memory
-    survived: np.ndarray  # the share of the steps before a limit was passed
-    effort: np.ndarray  # the mean over time of a cost on the scaled errors and inputs
-    final: np.ndarray  # the last state
-
-    def regrouped(self, groups: int) -> "Outcomes":
-        """One candidate's runs, cut into equal groups that take the place of candidates."""
-        return Outcomes(*(part.reshape(groups, -1, *part.shape[2:]) for part in vars(self).values()))
-
-
-class Trials:
-    """A task's closed loop, traced once for a family of controllers `build(knobs)`.
-
-    `varied` names the parameters whose values end each case; by default they are the uncertain ones.
-    """
-
-    def __init__(
-        self,
-        task: Task,
-        build: Callable[[Any], Controller],
-        n_knobs: int = 0,
-        disturbance: Disturbance = Disturbance(),  # noqa: B008
-        varied: Sequence[str] | None = None,
-    ) -> None:
-        self.task, self._build, self._n_knobs, self._disturbance = task, build, n_knobs, disturbance
-        self._physics = task.step if varied is None else task.plant.varying(varied)
-        n, self._n_varied = task.plant.n_states, len(task.uncertain if varied is None else varied)
-        self._open = trace(self._opening, n, self._n_varied, n_knobs)
-        self._n_memory = self._open.n_out - self._open.n_in - 2 * len(task.objectives) - 2
-        self._step = trace(self._sample, n, self._n_memory, 2 * len(task.objectives), 1, 1, self._n_varied, n_knobs)
-
-    @property
-    def instructions(self) -> int:
-        """The cost of one step of one run."""
-        return len(self._step.tape.code)
-
-    def _opening(self, x: Any, params: Any, knobs: Any) -> Any:
-        memory = self._disturbance.initial(self._build(knobs), x)
-        return x, memory, self.task.scorecard.open(x), 0.0, 0.0, params, knobs
-
-    def _sample(self, x: Any, memory: Any, tally: Any, step: Any, effort: Any, params: Any, knobs: Any) -> Any:
-        """One step. A run that passes a limit stops there, and so does its count of steps."""
-        task = self.task
-        u, arriving, memory = self._disturbance.loop(task.plant, self._build(knobs), x, memory)
-        following = np.where(task.plant.inside(x), self._physics(x, arriving, params), x)
-        size = np.sum(((x - task.rest.x) / task.scaling.x) ** 2) + np.sum(((u - task.rest.u) / task.scaling.u) ** 2)
-        tally = task.scorecard.update(tally, step[0], u, following)
-        return following, memory, tally, step + task.plant.inside(following), effort + size / (0.25 + np.sqrt(size))
-
-    def run(self, cases: np.ndarray, knobs: np.ndarray | None = None, steps: int | None = None) -> Outcomes:
-        """Run every candidate, a row of `knobs`, from every case."""
-        task, steps = self.task, steps or self.task.steps
-        knobs = np.zeros((1, 0)) if knobs is None else knobs
-        points = self._open(np.tile(cases, (len(knobs), 1)), np.repeat(knobs, len(cases), axis=0))
-        ends = repeat(self._step, points, steps)[0].reshape(len(knobs), len(cases), -1)
-        sizes = np.cumsum([task.plant.n_states, self._n_memory, 2 * len(task.objectives), 1, 1])
-        final, _, tally, count, effort, _ = np.split(ends, sizes, axis=-1)
-        measures = np.moveaxis(task.scorecard.measures(np.moveaxis(tally, -1, 0), steps), 0, -1)
-        return Outcomes(
-            np.where(count < steps, np.inf, measures), tally, count[..., 0] / steps, effort[..., 0] / steps, final
-        )
-
-    @cached_property
-    def _loop(self) -> Traced:
-        n = self.task.plant.n_states
-
-        def loop(x: Any, memory: Any, knobs: Any) -> Any:
-            u, memory = self._build(knobs).law(x, memory)
-            return self.task.step(x, u, self.task.nominal), memory
-
-        return trace(loop, n, self._n_memory, self._n_knobs)
-
-    def radii(self, knobs: np.ndarray) -> np.ndarray:
-        """The spectral radius of each candidate's nominal loop, linearised at rest. Below 1 is stable."""
-        size = self.task.plant.n_states + self._n_memory
-        rest = self._open(np.tile(np.r_[self.task.rest.x, self.task.nominal], (len(knobs), 1)), knobs)[:, :size]
-        scale = np.r_[self.task.scaling.x, np.ones(self._n_memory)]
-        jacobians = self._loop.jacobian(rest, knobs, columns=size) * scale / scale[:, None]
-        return np.asarray(np.abs(np.linalg.eigvals(np.nan_to_num(jacobians, nan=1e9))).max(axis=-1))
+_DIGITS = 12  # enough to be exact, and few enough that 7 samples of 0.05 s read 0.35
 
 
 def counted(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
@@ -138,6 +54,20 @@ def merit(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     )
 
 
+@dataclass(frozen=True)
+class Breach:
+    """The first state that exceeds a limit in a run, and how far it goes before it is back within the limit.
+
+    `reaches` is None where the dynamics give NaN or the state runs away.
+    """
+
+    state: str
+    limit: float | None
+    reaches: float | None
+    time: float
+    case: list[float]
+
+
 @dataclass(frozen=True, eq=False)
 class Score:
     """One controller on one task. `measures` and `hardest` give each objective's worst value and its case."""
@@ -145,33 +75,52 @@ class Score:
     satisfaction: dict[str, float]
     measures: dict[str, float]
     hardest: dict[str, list[float]]
-    within_limits: bool
+    closest: list[float]  # the case that comes closest to a limit, or goes furthest beyond one
+    breach: Breach | None
     n_cases: int
+
+    @property
+    def within_limits(self) -> bool:
+        return self.breach is None
 
     @property
     def min_satisfaction(self) -> float:
         return min(self.satisfaction.values())
 
+    @property
+    def hardest_cases(self) -> np.ndarray:
+        return np.unique([*self.hardest.values(), self.closest], axis=0)
+
     def record(self) -> dict[str, Any]:
-        """As JSON data. A measure is null where the signal never settled or a limit was passed."""
-        return {**vars(self), "min_satisfaction": self.min_satisfaction, "measures": _nullable(self.measures)}
+        """As JSON data. A measure is null where the signal never settled or a limit was exceeded."""
+        return {
+            "satisfaction": self.satisfaction,
+            "measures": _nullable(self.measures),
+            "hardest": self.hardest,
+            "within_limits": self.within_limits,
+            "breach": None if self.breach is None else asdict(self.breach),
+            "n_cases": self.n_cases,
+            "min_satisfaction": self.min_satisfaction,
+        }
 
 
 def score(task: Task, controller: Controller, cases: Cases | None = None) -> Score:
     """A controller's worst over `cases`, by default the corners of the task's ranges and 256 points inside."""
-    controller.require_fit(task.plant)
-    cases = final_cases(task) if cases is None else cases
-    outcomes = Trials(task, lambda _: controller).run(cases.values)
+    controller.require_one_law(task.plant)
+    trials = Trials(task, lambda _: controller)
+    cases, outcomes = run_with_worst_corners(trials, final_cases(task) if cases is None else cases, exhaustive=True)
     measures = np.where(counted(task, cases, outcomes), outcomes.measures, -1.0)[0]
-
-    def named(values: np.ndarray) -> dict[str, Any]:
-        return dict(zip(task.objectives, values.tolist(), strict=True))
-
+    least, most = np.clip(task.plant.state_limits, -HUGE, HUGE)
+    excess = (np.maximum(least - outcomes.lowest[0], outcomes.highest[0] - most) / task.scaling.x).max(axis=1)
+    crashed = outcomes.survived[0] < 1
+    closest = np.lexsort([excess, crashed])[-1]
+    hardest = np.where(np.isinf(measures[closest]), closest, measures.argmax(axis=0))
     return Score(
-        satisfaction=named(satisfactions(task, cases, outcomes)[0].round(12)),
-        measures=named(measures.max(axis=0).round(12)),
-        hardest=named(cases.values[measures.argmax(axis=0)]),
-        within_limits=bool((outcomes.survived == 1).all()),
+        satisfaction=_named(task, satisfactions(task, cases, outcomes)[0].round(_DIGITS)),
+        measures=_named(task, measures.max(axis=0)),
+        hardest=dict(zip(task.objectives, cases.values[hardest].tolist(), strict=True)),
+        closest=cases.values[closest].tolist(),
+        breach=_breach(task, controller, cases.values[closest]) if crashed[closest] else None,
         n_cases=len(cases.values),
     )
 
@@ -180,12 +129,45 @@ def measures_from(task: Task, controller: Controller, cases: np.ndarray) -> list
     """For each case on its own, every objective's measure and whether the limits were kept, as JSON data."""
     outcomes = Trials(task, lambda _: controller).run(cases)
     return [
-        {
-            "measures": _nullable(dict(zip(task.objectives, row.round(12).tolist(), strict=True))),
-            "within_limits": bool(share == 1),
-        }
+        {"measures": _nullable(_named(task, row)), "within_limits": bool(share == 1)}
         for row, share in zip(outcomes.measures[0], outcomes.survived[0], strict=True)
     ]
+
+
+@np.errstate(all="ignore")
+def _breach(task: Task, controller: Controller, case: np.ndarray) -> Breach:
+    plant, horizon = task.plant, task.scored_steps * task.plant.dt
+    while (run := simulate_case(task, controller, case, horizon)).within_limits:  # it does so beyond the horizon
+        horizon *= 2
+    first = int(run.inside.argmin()) - 1
+    points = run.points(case[plant.n_states :])[first:]
+    ends, low, high = np.split(plant.sampled(list(task.uncertain), peaks=True).step(points), 3, axis=1)
+    least, most = np.clip(plant.state_limits, -HUGE, HUGE)
+    excess = np.where(np.isnan(ends), np.nan, np.maximum(least - low, high - most) / task.scaling.x)
+    place = int(np.nan_to_num(excess[0], nan=0.0).argmax())
+    name, time = list(plant.states)[place], _significant((first + 1) * plant.dt)
+    if not excess[0, place] > 0:
+        return Breach(name, None, None, time, case.tolist())
+    side = int(high[0, place] > most[place])
+    values = (high if side else -low)[:, place]
+    beyond = np.logical_and.accumulate(values > (most if side else -least)[place])
+    furthest = values[beyond].max() * (1 if side else -1)
+    limit = plant.state_limits[side, place]
+    return Breach(
+        state=name,
+        limit=float(limit) if np.isfinite(limit) else None,
+        reaches=_significant(furthest) if abs(furthest) < HUGE else None,
+        time=time,
+        case=case.tolist(),
+    )
+
+
+def _significant(value: float) -> float:
+    return float(f"{value:.{_DIGITS}g}")
+
+
+def _named(task: Task, values: np.ndarray) -> dict[str, float]:
+    return dict(zip(task.objectives, map(_significant, values), strict=True))
 
 
 def _nullable(measures: dict[str, float]) -> dict[str, float | None]:

@@ -1,13 +1,15 @@
 """Closed-loop simulation, in compiled batches."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.errors import InputError, count, finite_array, number, require_known
+from gym_lyapunov.controllers.base import Law
+from gym_lyapunov.errors import InputError, count, finite_array, located, number, require_known
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.rewards import Objective
 from gym_lyapunov.symbolic import Traced, array, trace
@@ -31,12 +33,12 @@ class Disturbance:
     delay: int = 0
     seed: int = 0
 
-    def initial(self, controller: Controller, x: Any) -> Any:
+    def initial(self, controller: Law, x: Any) -> Any:
         """The loop's memory at the start: the controller's, the inputs on their way, and the noise generator."""
         generator = [float(np.random.default_rng(self.seed).integers(1, int(_MODULUS)))] * bool(np.any(self.noise))
         return array([*controller.initial(x), *np.tile(controller.rest_input, self.delay), *generator])
 
-    def loop(self, plant: Plant, controller: Controller, x: Any, memory: Any) -> tuple[Any, Any, Any]:
+    def loop(self, plant: Plant, controller: Law, x: Any, memory: Any) -> tuple[Any, Any, Any]:
         """One sample: the commanded input, the input that reaches the plant, and the next memory."""
         own, queue, generator = np.split(memory, np.cumsum([controller.n_memory, self.delay * plant.n_inputs]))
         if len(generator):
@@ -63,6 +65,8 @@ def repeat(step: Traced, points: np.ndarray, steps: int, recorded: int = 0) -> t
 
     points = np.array(points, dtype=np.float64, order="C")
     history = np.zeros((len(points), steps if recorded else 0, recorded))
+    if not history.size and not (len(points) and steps):
+        return points, history
     tape, carried = step.tape, step.n_out - recorded
     threads = min(cpu_count(), max(1, len(points) // 16), max(1, len(points) * steps * len(tape.code) // 2_000_000))
     with ThreadPoolExecutor(threads) as pool:  # the kernel releases the interpreter lock
@@ -80,10 +84,20 @@ class Trajectory:
     x: np.ndarray  # (steps + 1, n_states)
     u: np.ndarray  # (steps, n_inputs), as commanded
     rest: np.ndarray  # the controller's rest state, then its rest input
+    inside: np.ndarray  # (steps + 1,): whether the limits held at each sample, and on the way to it
 
     @property
     def within_limits(self) -> Any:
-        return self.plant.inside(self.x).all(axis=-1)
+        return self.inside.all(axis=-1)
+
+    def first(self, steps: int) -> "Trajectory":
+        """The beginning of the run."""
+        x, u, inside = self.x[..., : steps + 1, :], self.u[..., :steps, :], self.inside[..., : steps + 1]
+        return replace(self, t=self.t[: steps + 1], x=x, u=u, inside=inside)
+
+    def points(self, params: np.ndarray) -> np.ndarray:
+        """A single run as rows of (x, u, these parameters)."""
+        return np.hstack([self.x[:-1], self.u, np.tile(params, (len(self.u), 1))])
 
     def __getitem__(self, signal: str) -> np.ndarray:
         """One state or input by name."""
@@ -144,23 +158,50 @@ def simulate(
     bias = finite_array("bias", bias if np.ndim(bias) else [bias] * m, (m,))
     noise = finite_array("noise", noise if np.ndim(noise) else [noise] * n, (n,))
     disturbance = Disturbance(bias, noise, count("delay", delay, 0, 1000), seed)
-
-    def sample(x: Any, memory: Any) -> Any:
-        u, arriving, memory = disturbance.loop(plant, controller, x, memory)
-        following = plant.step(x, arriving)
-        return following, memory, following, u
-
-    points = trace(lambda x: (x, disturbance.initial(controller, x)), n)(starts)
-    _, history = repeat(trace(sample, n, points.shape[1] - n), points, steps, n + m)
-    x = np.concatenate([starts[:, None], history[..., :n]], axis=1).reshape(*several, steps + 1, n)
-    rest = np.concatenate([controller.rest_state, controller.rest_input])
-    return Trajectory(plant, np.arange(steps + 1) * plant.dt, x, history[..., n:].reshape(*several, steps, m), rest)
+    if plant.sampling is None:
+        plant = plant.sampled_for(starts, rest_input=controller.rest_input, steps=steps)
+    while True:
+        run, arrived = _run(plant, controller, disturbance, starts, (), steps)
+        visited = np.concatenate([run.x[:, :-1], arrived], axis=-1)[
+            np.logical_and.accumulate(run.inside, axis=1)[:, 1:]
+        ]
+        if plant.fixed_integrator is not None or not len(visited) or plant.is_accurate_along(visited):
+            return run if several else _only(run)
+        with located("the run differs from SciPy's solution"):
+            plant = plant.refined_along(visited)
 
 
 def simulate_case(task: Task, controller: Controller, case: np.ndarray, horizon: float | None = None) -> Trajectory:
-    """The run from one case of a task: a start state, then the uncertain parameters."""
-    start, params = np.split(case, [task.plant.n_states])
-    plant = (
-        task.plant.with_params(**dict(zip(task.uncertain, params.tolist(), strict=True))) if len(params) else task.plant
-    )
-    return simulate(plant, controller, start, horizon or task.horizon)
+    """The run from one case of a task, just as it is scored: a start state, then the uncertain parameters."""
+    return replace(_only(simulate_cases(task, controller, case[None], horizon)), rest=task.rest_of(case))
+
+
+def simulate_cases(task: Task, controller: Controller, cases: np.ndarray, horizon: float | None = None) -> Trajectory:
+    steps = round((horizon or task.horizon) / task.plant.dt)
+    return _run(task.plant, controller, Disturbance(), cases, list(task.uncertain), steps)[0]
+
+
+def _only(runs: Trajectory) -> Trajectory:
+    return replace(runs, x=runs.x[0], u=runs.u[0], inside=runs.inside[0])
+
+
+def _run(
+    plant: Plant, controller: Controller, disturbance: Disturbance, cases: np.ndarray, names: Sequence[str], steps: int
+) -> tuple[Trajectory, np.ndarray]:
+    """The runs from rows of (x, the named parameters), and the inputs that reached the plant."""
+    n, m, sampled = plant.n_states, plant.n_inputs, plant.sampled(names, peaks=True)
+
+    def sample(x: np.ndarray, memory: np.ndarray, constants: np.ndarray) -> tuple[np.ndarray, ...]:
+        u, arriving, memory = disturbance.loop(plant, controller, x, memory)
+        following, low, high = np.split(sampled.advance(x, arriving, constants), 3)
+        inside = plant.inside(following) & plant.inside(low) & plant.inside(high)
+        return following, memory, following, u, arriving, inside
+
+    points = trace(lambda x, p: (x, disturbance.initial(controller, x), sampled.constants(p)), n, len(names))(cases)
+    fixed = sampled.constants.n_out
+    _, history = repeat(trace(sample, n, points.shape[1] - n - fixed, fixed), points, steps, n + 2 * m + 1)
+    states, u, arrived, inside = np.split(history, [n, n + m, n + 2 * m], axis=-1)
+    x = np.concatenate([cases[:, None, :n], states], axis=1)
+    inside = np.c_[plant.inside(cases[:, :n]), inside[..., 0] != 0]
+    rest = np.concatenate([controller.rest_state, controller.rest_input])
+    return Trajectory(plant, np.arange(steps + 1) * plant.dt, x, u, rest, inside), arrived

@@ -5,12 +5,14 @@ import gc
 import sys
 
 from gym_lyapunov.cli.commands import app
+from gym_lyapunov.cli.signals import exit_by_signal
 from gym_lyapunov.errors import InputError, NonFiniteError
 
 
 def main() -> None:
     try:
-        app(prog_name="gym-lyapunov")
+        with exit_by_signal():
+            app(prog_name="gym-lyapunov")
     except (InputError, NonFiniteError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, NonFiniteError) else 2)

@@ -1,7 +1,7 @@
 """The commands."""
 
-import itertools
 import shlex
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +9,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from gym_lyapunov.analysis.replay import confirmed_score, continuous_record
 from gym_lyapunov.cli import display
 from gym_lyapunov.controllers import Controller, load_controller
+from gym_lyapunov.design.folder import RunFolder
+from gym_lyapunov.envs.task import TASK_ID, make_env
 from gym_lyapunov.errors import located
-from gym_lyapunov.files import file_names, new_folder, require_replaceable, write_text
+from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
+from gym_lyapunov.report import wording
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from gym_lyapunov.tasks.spec import STARTER
 
@@ -26,6 +30,7 @@ app = typer.Typer(
 Spec = Annotated[str, Argument(help=f"A spec file, or one of: {', '.join(BUILT_IN)}.")]
 ControllerFile = Annotated[Path, Argument(help="A controller's JSON file, or an SB3 model's zip.")]
 TrainedOn = Annotated[str | None, Option(help="For a stock SB3 model: the id of the env that it was trained on.")]
+Normaliser = Annotated[str | None, Option(help="For a stock SB3 model: its VecNormalize's .pkl file, or none.")]
 
 
 class Target(StrEnum):
@@ -33,23 +38,19 @@ class Target(StrEnum):
     onnx = "onnx"
 
 
-def _controller(path: Path, task: Task | None, env: str | None) -> Controller:
+def _controller(path: Path, task: Task | None, env: str | None, normaliser: str | None) -> Controller:
     if path.suffix == ".zip":
         from sb3_ext import to_controller
 
+        trained_on = make_env(task) if env == TASK_ID and task is not None else env or task
         with located(path):
-            controller = to_controller(path, env or task)
+            controller = to_controller(path, trained_on, False if normaliser == "none" else normaliser)
     else:
         controller = load_controller(path)
     if task is not None:
         with located(path):
-            controller.require_fit(task.plant)
+            controller.require_one_law(task.plant)
     return controller
-
-
-def _unused_folder(name: str) -> Path:
-    stem = file_names([name])[name]
-    return next(path for i in itertools.count(1) if not (path := Path("runs", f"{stem}-{i}")).exists())
 
 
 @app.command()
@@ -62,13 +63,20 @@ def design(
 ) -> None:
     """Tune PID and LQR, train a controller, compare and prove them, and write a report."""
     task = load_task(spec)
-    out = out or _unused_folder(task.name)
+    folder = RunFolder(out)
     from sb3_ext import design as run
 
-    with display.stages() as progress:
-        result = run(spec, out, seed, only, proof_budget, progress).result
+    try:
+        with display.stages() as progress:
+            result = run(spec, folder, seed, only, proof_budget, progress).result
+    except BaseException:
+        if folder.rows:
+            display.scores(task, folder.rows)
+        if left := folder.after_stop():
+            print(left, file=sys.stderr)
+        raise
     display.scores(task, result["controllers"])
-    print(*result["verdict"], f"Report: {out / 'report.html'}", sep="\n")
+    print(*result["verdict"], f"Report: {folder.path / 'report.html'}", sep="\n")
 
 
 @app.command()
@@ -87,14 +95,17 @@ def evaluate(
     controllers: Annotated[list[Path], Argument(help="Controllers' JSON files, or SB3 models' zips.")],
     seed: Annotated[int, Option(min=0, help="Picks the points inside the ranges, as in design.")] = 0,
     env: TrainedOn = None,
+    normaliser: Normaliser = None,
 ) -> None:
     """Score saved controllers or SB3 models on the same starts."""
-    from gym_lyapunov.analysis.cases import final_cases
-    from gym_lyapunov.analysis.scoring import score
-
     task = load_task(spec)
-    loaded, cases = {str(path): _controller(path, task, env) for path in controllers}, final_cases(task, seed)
-    display.scores(task, {name: score(task, item, cases).record() for name, item in loaded.items()})
+    loaded = {str(path): _controller(path, task, env, normaliser) for path in controllers}
+    rows = {name: confirmed_score(task, item, seed).score.record() for name, item in loaded.items()}
+    display.scores(task, rows)
+    for name, controller in loaded.items():
+        continuous = wording.continuous(task, name, continuous_record(task, controller, seed))
+        for line in wording.breach(task, name, rows[name]) + continuous:
+            print(line)
 
 
 @app.command()
@@ -105,6 +116,7 @@ def certify(
     budget: Annotated[float, Option(help="Seconds for the search.")] = 60.0,
     region: Annotated[bool, Option(help="For up to three states, also prove as large a region as possible.")] = True,
     env: TrainedOn = None,
+    normaliser: Normaliser = None,
 ) -> None:
     """Prove that a controller keeps the limits and converges. Exits 0 if proved, and 1 if refuted or undecided."""
     from gym_lyapunov.verify import certify as run
@@ -112,7 +124,8 @@ def certify(
     task = load_task(spec)
     if out is not None:
         require_replaceable(out)
-    loaded = _controller(controller, task, env)
+        require_room(out)
+    loaded = _controller(controller, task, env, normaliser)
     with display.stages() as progress:
         certificate = run(task, loaded, budget, region, progress)
     print(certificate.summary)
@@ -131,14 +144,17 @@ def export(
     out: Annotated[Path, Option(help="Writes OUT.c and OUT.h, or OUT.onnx.")],
     single: Annotated[bool, Option("--single", help="Compute in float32, for microcontrollers.")] = False,
     prefix: Annotated[str, Option(help="The start of the C names.")] = "controller",
-    spec: Annotated[str | None, Option(help="For a stock SB3 model: the spec of the plant that it controls.")] = None,
+    spec: Annotated[str | None, Option(help="The spec on which float32 is checked, and a stock model's plant.")] = None,
     env: TrainedOn = None,
+    normaliser: Normaliser = None,
 ) -> None:
     """Write a controller as C or ONNX, with its scaling and limits built in."""
     from gym_lyapunov.export import to_c, to_onnx
 
-    loaded = _controller(controller, None if spec is None else load_task(spec), env)
-    print("Wrote", *(to_c(loaded, out, single, prefix) if to == Target.c else to_onnx(loaded, out, single)))
+    task = None if spec is None else load_task(spec)
+    loaded = _controller(controller, task, env, normaliser)
+    files = to_c(loaded, out, single, prefix, task) if to == Target.c else to_onnx(loaded, out, single, task)
+    print("Wrote", *files)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
+from gym_lyapunov.cli.signals import stop_if_signalled
 from gym_lyapunov.report import wording
 from gym_lyapunov.tasks import Task
 
@@ -32,7 +33,7 @@ def scores(task: Task, rows: Mapping[str, Mapping[str, Any]]) -> None:
             f"{row['satisfaction'][name]:.3f} ({wording.amount(item, row['measures'][name], row['within_limits'])})"
             for name, item in task.objectives.items()
         ]
-        return [*each, f"{row['min_satisfaction']:.3f}", *([row["proof"]] if proved else [])]
+        return [*each, f"{row['min_satisfaction']:.3f}", *([row.get("proof", "")] if proved else [])]
 
     table(["controller", *task.objectives, "worst", *proved], [[name, *cells(row)] for name, row in rows.items()])
 
@@ -46,6 +47,7 @@ def stages() -> Iterator[Callable[[str, float], None]]:
     with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
 
         def report(stage: str, share: float) -> None:
+            stop_if_signalled()
             if stage not in bars:
                 for bar in bars.values():
                     progress.update(bar, total=1, completed=1)

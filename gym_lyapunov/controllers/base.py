@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
 from pydantic import BeforeValidator, PrivateAttr, SerializeAsAny, model_validator
@@ -16,6 +16,20 @@ from gym_lyapunov.symbolic import HUGE
 
 FORMAT = 1
 NO_MEMORY = np.zeros(0)
+
+
+class Law(Protocol):
+    """What a closed loop needs of its controller."""
+
+    @property
+    def rest_input(self) -> np.ndarray: ...
+
+    @property
+    def n_memory(self) -> int: ...
+
+    def initial(self, x: np.ndarray) -> np.ndarray: ...
+
+    def law(self, x: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 class Controller(Strict):
@@ -94,7 +108,8 @@ class Controller(Strict):
     @property
     def digest(self) -> str:
         """Identifies the stored controller. Fields at their defaults do not count, so later releases can add some."""
-        return digest([self.kind, self.model_dump(mode="json", exclude_defaults=True)])
+        fields = self.model_dump(mode="json", exclude_defaults=True, context={"usual order": self.states})
+        return digest([self.kind, fields])
 
     def require_fit(self, plant: Plant) -> None:
         """Refuse a plant that this controller was not made for."""
@@ -104,6 +119,21 @@ class Controller(Strict):
             raise InputError(f"the controller maps {mine[0]} to {mine[1]}, but the plant has {its[0]} and {its[1]}")
         if not math.isclose(self.dt, plant.dt):
             raise InputError(f"the controller is sampled every {self.dt:g} s, but the plant every {plant.dt:g} s")
+
+    def keeps_limits_of(self, plant: Plant) -> bool:
+        """Whether every input that it can give is within the plant's limits."""
+        (low, high), (least, most) = self.input_limits, plant.input_limits
+        return bool((low >= least).all() and (high <= most).all())
+
+    def require_one_law(self, plant: Plant) -> None:
+        """Refuse a plant that would clip this controller's inputs. A score or proof would then be of another law."""
+        self.require_fit(plant)
+        if not self.keeps_limits_of(plant):
+            raise InputError(
+                f"the controller's input limits {self.input_limits.T.tolist()} exceed the plant's, "
+                f"{plant.input_limits.T.tolist()}, so its exported code would not be the law that is judged here. "
+                "Design it for these limits, or list it under baselines, which builds them in."
+            )
 
     def save(self, path: PathLike) -> None:
         """Write the controller as JSON, atomically."""

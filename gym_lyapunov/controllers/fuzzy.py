@@ -11,7 +11,7 @@ from gym_lyapunov.controllers.base import Controller, Part, frame, initial_of, r
 from gym_lyapunov.errors import InputError, positive, require_known
 from gym_lyapunov.fuzzy import Partition, RuleTable
 from gym_lyapunov.plants import Plant, Rest
-from gym_lyapunov.schema import Numbers, Range, Strict
+from gym_lyapunov.schema import Numbers, Ordered, Range
 
 FRAME = ("states", "inputs", "dt", "input_limits", "rest_state", "rest_input")
 
@@ -21,11 +21,13 @@ def blend(weights: Any, inputs: Sequence[Any]) -> Any:
     return sum(weight * u for weight, u in zip(weights, inputs, strict=True)) / np.sum(weights)
 
 
-class Rules(Strict):
+class Rules(Ordered):
     """A grid of rules on some states' errors: evenly spaced triangles over each range, and product AND.
 
     `consequents` has one axis for each range, as long as its number of sets, and a last one for the outputs.
     """
+
+    ordered = "ranges"
 
     ranges: dict[str, Range]
     consequents: Numbers

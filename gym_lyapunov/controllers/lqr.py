@@ -38,7 +38,17 @@ class LQR(Controller):
         """The regulator of the sampled linearisation. Q and R are matrices or their diagonals."""
         rest = rest or plant.rest()
         q, r = _weights("Q", Q, plant.n_states), _weights("R", R, plant.n_inputs)
-        return cls(**frame(plant, rest), gain=riccati(*plant.linearise(rest), q, r)[0])
+        a, b = plant.linearise(rest)
+        try:
+            gain, _ = riccati(a, b, q, r)
+        except InputError:
+            riccati(a, b, np.eye(len(q)), np.eye(len(r)))  # this fails too if the plant is the cause
+            unweighted = ", ".join(name for name, weight in zip(plant.states, np.diag(q), strict=True) if not weight)
+            raise InputError(
+                "Q leaves a drifting or undamped mode without weight, so the regulator would not bring it to rest. "
+                f"Give {unweighted or 'every state'} a weight above zero, on a scale with the rest of Q and R."
+            ) from None
+        return cls(**frame(plant, rest), gain=gain)
 
     def _check(self) -> None:
         self._require_shapes(gain=(len(self.inputs), len(self.states)))

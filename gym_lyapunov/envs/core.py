@@ -1,5 +1,6 @@
 """The batched core under every env."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from gym_lyapunov.errors import finite_array, require_known
 NO_LIMIT = 2**62
 SCALED_BOUND = 1e30
 _FLAGS = ("terminated", "limit_violation", "lyapunov_falls", "upright")
+_WIRING = "gym_lyapunov_wiring"
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -22,9 +24,11 @@ class Batch:
 
     def __init__(self, model: EnvModel, lanes: int) -> None:
         self.model = model
-        # A stock model's file keeps nothing of its env but the spaces, so the bound tells scaled states from raw ones.
+        # A stock model's file keeps nothing of its env but the spaces. So the bound tells scaled states from raw ones,
+        # and the space carries the wiring.
         bound = SCALED_BOUND if model.observer.center.any() or (model.observer.scale != 1).any() else _LARGEST
         self.observation_space = spaces.Box(-bound, bound, (model.observer.size,), np.float32)
+        setattr(self.observation_space, _WIRING, json.dumps(model.wiring))
         self.action_space = spaces.Box(-1.0, 1.0, (model.n_actions,), np.float32)
         self.memory = np.zeros((lanes, model.advance.n_in - model.n_actions))
         self.obs = np.zeros((lanes, model.observer.size), dtype=np.float32)
@@ -70,6 +74,11 @@ class Batch:
             result["reward"] = result["reward"].astype(np.float32)
         result["state"] = self.states
         return result
+
+
+def wiring_of(space: spaces.Space[np.ndarray]) -> dict[str, object] | None:
+    """`EnvModel.wiring` of the env that this observation space came from, if that is one of ours."""
+    return json.loads(getattr(space, _WIRING)) if hasattr(space, _WIRING) else None
 
 
 def lane_of(result: Mapping[str, np.ndarray], lane: int) -> dict[str, Any]:

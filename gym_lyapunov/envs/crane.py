@@ -11,7 +11,7 @@ from gym_lyapunov.envs.keywords import build_plant, start_box
 from gym_lyapunov.envs.model import EnvModel, ObjectiveReward
 from gym_lyapunov.envs.rendering import crane_scene
 from gym_lyapunov.envs.single import PlantEnv
-from gym_lyapunov.errors import InputError, number, positive, require_known
+from gym_lyapunov.errors import InputError, flag, number, positive, require_known
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.crane import crane
@@ -74,7 +74,7 @@ class OverheadCraneEnv(PlantEnv):
             steps=round(number("horizon", horizon, plant.dt) / plant.dt),
         )
         weight = number("shaping", shaping, 0)
-        reward = ObjectiveReward(lambda x: weight * band_potentials(card, x), scalar=not vector)
+        reward = ObjectiveReward(lambda x: weight * band_potentials(card, x), scalar=not flag("vector", vector))
         boxes, drive = start_box(plant, {"x": 1.0, "theta": 0.7}, start), _drive(plant, control, subcontrollers)
         super().__init__(EnvModel(plant, card, boxes, Observer.raw(4, card), reward, drive, hold=hold), render_mode)
 

@@ -29,7 +29,7 @@ def start_box(plant: Plant, default: Mapping[str, Any], start: Mapping[str, Any]
         require_known("state", spans, plant.states)
         box = np.array([spans.get(name, (0.0, 0.0)) for name in plant.states]).T
         if not plant.inside(box).all():
-            raise InputError(f"{spans} passes the state limits. Move the start or widen the limits.")
+            raise InputError(f"{spans} exceeds the state limits. Move the start or widen the limits.")
     return box[None]
 
 

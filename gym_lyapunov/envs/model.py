@@ -49,6 +49,7 @@ class EnvModel:
         judged: Which objectives count on which box. One that does not count is paid in full.
         hold: The plant steps for which one action is held.
         corners: The share of draws, for each range, that land on one of its ends.
+        rest_shift: From the uncertain parameters to how far the signals rest from the scorecard's values.
     """
 
     plant: Plant
@@ -61,6 +62,7 @@ class EnvModel:
     judged: np.ndarray | None = None
     hold: int = 1
     corners: float = 0.0
+    rest_shift: Traced | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hold", count("hold", self.hold, 1, MAX_HOLD))
@@ -119,16 +121,20 @@ class EnvModel:
         k = len(self.card.objectives) if isinstance(self.reward, ObjectiveReward) else 0
         return {
             "x": self.plant.n_states,
-            "params": len(self.uncertain),
+            "constants": self.plant.sampled(self.uncertain).constants.n_out,
             "step": 1,
             "parts": sum(part.n_memory for part in self.drive.parts),
             "tally": 2 * len(self.card.objectives),
             "judged": k,
             "levels": 2 * k,
+            "shift": 0 if self.rest_shift is None else self.rest_shift.n_out,
+            "observed tally": 0 if self.rest_shift is None else 2 * len(self.card.objectives),
         }
 
     def _pack(self, memory: Mapping[str, Any]) -> dict[str, Any]:
-        obs = self.observer(memory["x"], memory["step"][0], memory["tally"])
+        """A controller does not know the parameters, so it observes a tally about the nominal rest point."""
+        tally = memory["tally"] if self.rest_shift is None else memory["observed tally"]
+        obs = self.observer(memory["x"], memory["step"][0], tally)
         return {"memory": np.concatenate([memory[name] for name in self._sizes]), "obs": obs}
 
     def _begin(self, uniforms: Any, state: Any, given: Any) -> dict[str, Any]:
@@ -138,8 +144,21 @@ class EnvModel:
         case = low + (high - low) * np.clip((uniforms[1:] - self.corners / 2) / (1 - self.corners), 0.0, 1.0)
         x = np.where(given[0], state, case[:n])
         judged = np.ones(k) if self.judged is None else np.where(given[0], 1.0, chosen @ self.judged)[:k]
-        fresh = {"step": np.zeros(1), "levels": np.zeros(2 * k), "judged": judged, "tally": self.card.open(x)}
-        return self._pack({"x": x, "params": case[n:], "parts": initial_of(self.drive.parts, x), **fresh})
+        memory = {
+            "x": x,
+            "constants": self.plant.sampled(self.uncertain).constants(case[n:]),
+            "step": np.zeros(1),
+            "parts": initial_of(self.drive.parts, x),
+            "judged": judged,
+            "levels": np.zeros(2 * k),
+            "shift": np.zeros(0) if self.rest_shift is None else self.rest_shift(case[n:]),
+            "observed tally": np.zeros(0) if self.rest_shift is None else self.card.open(x),
+        }
+        return self._pack({**memory, "tally": self.card.open(self._shifted(memory, x))})
+
+    def _shifted(self, memory: Mapping[str, np.ndarray], signals: np.ndarray) -> np.ndarray:
+        """x, or x and u, moved so that this episode's rest point lies on the nominal one."""
+        return signals if self.rest_shift is None else signals - memory["shift"][: len(signals)]
 
     def _advance(self, flat: Any, action: Any) -> dict[str, Any]:
         before = self._unpack(flat)
@@ -166,20 +185,23 @@ class EnvModel:
         return isinstance(self.reward, ObjectiveReward) and memory["step"][0] >= self.card.steps
 
     def _sample(self, flat: Any, action: Any) -> dict[str, Any]:
-        """One plant step. Physics that gives NaN or overflows counts as passing a limit, and leaves x as it was."""
+        """One plant step. Physics that gives NaN or overflows counts as exceeding a limit, and leaves x as it was."""
         memory = self._unpack(flat)
         u, memory["parts"] = self.drive(self.plant.input_limits, action, memory["x"], memory["parts"])
-        following = self.plant.varying(self.uncertain)(memory["x"], u, memory["params"])
+        following = self.plant.sampled(self.uncertain).advance(memory["x"], u, memory["constants"])
         memory["x"] = np.where(np.sum(np.abs(following)) < 1e30, following, memory["x"])
-        memory["tally"] = self.card.update(memory["tally"], memory["step"][0], u, memory["x"])
+        shifted_x, shifted_u = np.split(self._shifted(memory, np.concatenate([memory["x"], u])), [self.plant.n_states])
+        memory["tally"] = self.card.update(memory["tally"], memory["step"][0], shifted_u, shifted_x)
+        if self.rest_shift is not None:
+            memory["observed tally"] = self.card.update(memory["observed tally"], memory["step"][0], u, memory["x"])
         memory["step"] = memory["step"] + 1
         return {"memory": self._pack(memory)["memory"], "input": u, "violated": ~self.plant.inside(following)}
 
     def _pay(self, reward: ObjectiveReward, memory: Mapping[str, Any], ended: Any, violated: Any) -> tuple[Any, Any]:
-        """Passing a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash."""
+        """Exceeding a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash."""
         levels = earned(self.card, memory["tally"], memory["step"][0], ended, violated)
         levels = np.where(np.logical_or(memory["judged"], violated), levels, 1.0)
-        potentials = array(reward.potentials(memory["x"]))
+        potentials = array(reward.potentials(self._shifted(memory, memory["x"])))
         if reward.discount is None:
             shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
         else:

@@ -30,6 +30,7 @@ class PlantEnv(gym.Env[np.ndarray, np.ndarray]):
         self._display = Display(model, self.scene, render_mode)
         self.metadata = {**self.metadata, "render_fps": self._display.fps}
         self.running = False
+        self._seeded_from: np.random.Generator | None = None
         if model.vector_valued:  # only then, or MO-Gymnasium's wrappers would accept a float reward in silence
             self.reward_dim = len(model.card.objectives)
             self.reward_space = gym.spaces.Box(-np.inf, np.inf, (self.reward_dim,), np.float32)
@@ -43,7 +44,8 @@ class PlantEnv(gym.Env[np.ndarray, np.ndarray]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         start = self.batch.chosen_start(options)
         super().reset(seed=seed)
-        if seed is not None:
+        if self.np_random is not self._seeded_from:  # a new seed, or a generator that the user has set
+            self._seeded_from = self.np_random
             self.batch.seed(0, self.np_random)
         self.batch.reset([0], start)
         self.running = True

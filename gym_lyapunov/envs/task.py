@@ -9,7 +9,7 @@ import numpy as np
 from gym_lyapunov.controllers import Controller, Drive, Observer, load_controller
 from gym_lyapunov.envs.model import EnvModel, ObjectiveReward, StepReward
 from gym_lyapunov.envs.single import PlantEnv
-from gym_lyapunov.errors import InputError, located, number
+from gym_lyapunov.errors import InputError, flag, located, number
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.fuzzy import RuleTable
 from gym_lyapunov.rewards import LyapunovFuzzy, Scorecard, cartpole_rules, lyapunov_function
@@ -28,7 +28,7 @@ class TaskEnv(PlantEnv):
     Action: the inputs, spanning their limits, held for `hold` steps. With `base`, a controller or its file, the
         action is a correction to that. If the spec's learner has subcontrollers, it is the weight between them.
     Reward: the one that the spec's learner names. By default its return is the smallest satisfaction, or with
-        `vector=True` each objective's; an episode that passes a limit returns less than 0.
+        `vector=True` each objective's; an episode that exceeds a limit returns less than 0.
     End: terminated past a limit. After `episode` seconds, by default the horizon, it is terminated under the
         default reward and truncated under the Lyapunov ones.
     Aids to learning: `shaping` weighs the dense term, and `discount` turns it into a running cost. `corners` is the
@@ -51,6 +51,7 @@ class TaskEnv(PlantEnv):
         render_mode: str | None = None,
     ) -> None:
         self.task = task = load_task(task)
+        wander, progress, vector = flag("wander", wander), flag("progress", progress), flag("vector", vector)
         card = task.scorecard
         if episode is not None:
             steps = round(number("episode", episode, task.plant.dt) / task.plant.dt)
@@ -74,6 +75,7 @@ class TaskEnv(PlantEnv):
             judged,
             hold,
             number("corners", corners, 0, 0.99),
+            task.rest_shift(list(task.uncertain)),
         )
         super().__init__(model, render_mode)
         if not timed:

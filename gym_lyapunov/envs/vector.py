@@ -41,6 +41,7 @@ class PlantVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         if single.model.vector_valued:
             self.reward_space, self.reward_dim = single.reward_space, single.reward_dim
         self._ended: np.ndarray | None = None
+        self._seeded_from: np.random.Generator | None = None
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -52,6 +53,13 @@ class PlantVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         if len(seeds) != self.num_envs:
             raise InputError(f"give one seed, or one for each of the {self.num_envs} envs")
         super().reset(seed=seeds[0])
+        if (
+            self.np_random is not self._seeded_from and seed is None
+        ):  # the first generator, or one that the user has set
+            known = self.np_random_seed  # -1 for a generator that was set
+            for lane in range(self.num_envs):
+                self.batch.seed(lane, self.np_random if known is None or known == -1 else known + lane)
+        self._seeded_from = self.np_random
         for lane, lane_seed in enumerate(seeds):
             if lane_seed is not None and mask[lane]:
                 self.batch.seed(lane, lane_seed)

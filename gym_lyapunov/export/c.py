@@ -11,9 +11,11 @@ import numpy as np
 
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
+from gym_lyapunov.export.precision import require_precision
 from gym_lyapunov.export.stages import stages
 from gym_lyapunov.files import MARK, PathLike, require_replaceable, write_text
 from gym_lyapunov.symbolic import Op, Tape
+from gym_lyapunov.tasks import Task
 
 _EXPRESSIONS = {
     Op.CONST: "{c}",
@@ -79,8 +81,13 @@ def _comment(name: str) -> str:
     return re.sub(r"[*/?]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(name))
 
 
-def to_c(controller: Controller, path: PathLike, single: bool = False, prefix: str = "controller") -> list[Path]:
-    """Write PATH.c and PATH.h. `single` uses float throughout, and `prefix` starts every public name."""
+def to_c(
+    controller: Controller, path: PathLike, single: bool = False, prefix: str = "controller", task: Task | None = None
+) -> list[Path]:
+    """Write PATH.c and PATH.h. `prefix` starts every public name.
+
+    `single` uses float throughout. That is refused if it spoils the controller, as judged on `task` if one is given.
+    """
     from jinja2 import Environment, PackageLoader
 
     stem = Path(re.sub(r"\.[ch]$", "", str(path)))
@@ -91,6 +98,8 @@ def to_c(controller: Controller, path: PathLike, single: bool = False, prefix: s
     files = [stem.with_name(f"{stem.name}.{ending}") for ending in "ch"]
     for file in files:
         require_replaceable(file)
+    if single:
+        require_precision(controller, True, task)
     parts = stages(controller)
     environment = Environment(
         loader=PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True

@@ -8,9 +8,11 @@ import numpy as np
 
 from gym_lyapunov.controllers import Controller, Layer
 from gym_lyapunov.errors import InputError
+from gym_lyapunov.export.precision import require_precision
 from gym_lyapunov.export.stages import stages
 from gym_lyapunov.files import MARK, PathLike, atomic, require_replaceable
 from gym_lyapunov.symbolic import Op, Tape
+from gym_lyapunov.tasks import Task
 
 OPSET, IR_VERSION = 17, 8
 _BINARY = {Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.DIV: "Div", Op.FMIN: "Min", Op.FMAX: "Max"}
@@ -83,14 +85,15 @@ class _Graph:
         return total if layer.activation == "none" else self.node(layer.activation.title(), total)
 
 
-def to_onnx(controller: Controller, path: PathLike, single: bool = False) -> list[Path]:
+def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: Task | None = None) -> list[Path]:
     """Write PATH.onnx, which maps a float32 batch `state` to `input`. It computes in float64 unless `single`.
 
     A state that is not finite gives the rest input. A controller with memory also maps `memory` to `next_memory`;
-    start each run with zeros.
+    start each run with zeros. It is refused if float32 spoils the controller, as judged on `task` if one is given.
     """
     file = Path(path if str(path).endswith(".onnx") else f"{path}.onnx")
     require_replaceable(file)
+    require_precision(controller, single, task)
     graph, parts = _Graph(single), stages(controller)
     onnx, n, m, stored = graph.onnx, len(controller.states), len(controller.inputs), controller.n_memory
     raw = graph.node("Cast", "state", to=graph.kind)

@@ -1,5 +1,5 @@
 """`Plant`, and the built-in plants."""
 
-from gym_lyapunov.plants.plant import Plant, Rest
+from gym_lyapunov.plants.plant import Duty, Plant, Rest
 
-__all__ = ["Plant", "Rest"]
+__all__ = ["Duty", "Plant", "Rest"]

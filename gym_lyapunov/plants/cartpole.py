@@ -28,6 +28,7 @@ def cartpole(
     max_rate: float = 5.0,
     dt: float = 0.05,
     method: str = "rk4",
+    substeps: int | None = 1,
 ) -> Plant:
     """The paper's plant, in SI units. `length` runs from the pivot to the pole's centre of mass."""
     sizes = {"pole_mass": pole_mass, "cart_mass": cart_mass, "length": length}
@@ -38,4 +39,5 @@ def cartpole(
         inputs={"force": symmetric("max_force", max_force)},
         params={"gravity": number("gravity", gravity, 0), **{key: positive(key, sizes[key]) for key in sizes}},
         method=integrator(method),
+        substeps=substeps,
     )

@@ -23,6 +23,7 @@ def crane(
     max_force: float = 2.0,
     dt: float = 0.01,
     method: str = "euler",
+    substeps: int | None = 1,
 ) -> Plant:
     """The paper's plant, in SI units. Its Euler steps add energy to the swing, so no state has a limit."""
     sizes = {"mass": positive("mass", mass), "length": positive("length", length)}
@@ -33,4 +34,5 @@ def crane(
         inputs={"force": symmetric("max_force", max_force)},
         params={"gravity": number("gravity", gravity, 0), **sizes},
         method=integrator(method),
+        substeps=substeps,
     )

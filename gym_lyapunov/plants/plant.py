@@ -1,22 +1,31 @@
 """A plant: its physics, limits, integrator, rest point and linearisation."""
 
-import inspect
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.errors import InputError, located, number, positive, require_known
+from gym_lyapunov.errors import InputError, count, located, number, positive, require_known
 from gym_lyapunov.files import digest
-from gym_lyapunov.plants.rest import solve_rest
-from gym_lyapunov.symbolic import HUGE, Traced, array, trace
+from gym_lyapunov.plants.accuracy import GRIDS, MAX_SUBSTEPS, Survey
+from gym_lyapunov.plants.fidelity import check_within, window
+from gym_lyapunov.plants.integrators import RK4, Discrete, Euler, Integrator
+from gym_lyapunov.plants.physics import Physics
+from gym_lyapunov.plants.rest import solve_rests
+from gym_lyapunov.plants.sampling import AT_SAMPLES, Grid, SampledPlant, Sampling
+from gym_lyapunov.plants.systems import is_system, method_of
+from gym_lyapunov.symbolic import HUGE, Traced, trace
 
 MAX_STATES = 24
 MAX_INPUTS = 8
 METHODS = ("rk4", "euler", "discrete")
+
+_USUAL_RUN = 2000  # samples, where no horizon is known
+_INNER_STARTS = 11  # from which a plant without a task is surveyed, besides the middle of its limits
+_MOST_REFINEMENTS = 3
+_MOST_VISITS = 48  # points of a run at which its integrator is checked
 
 
 class Rest(NamedTuple):
@@ -26,18 +35,29 @@ class Rest(NamedTuple):
     u: np.ndarray
 
 
+class Duty(NamedTuple):
+    """What a task asks of its plant, and so what a certificate for that plant must cover."""
+
+    starts: np.ndarray  # boxes of states, of shape (boxes, 2, n_states)
+    target: np.ndarray
+    bands: dict[str, float]  # the narrowest settle band on each state or input that has one
+
+
 @dataclass(frozen=True, eq=False)
 class Plant:
     """A sampled plant whose input is held between samples.
 
     Args:
         dynamics: `f(x, u, **params)` in plain NumPy, giving dx/dt, or the next state if `method` is "discrete".
-            A python-control `StateSpace` or `nlsys` serves too.
+            A function written for odeint or solve_ivp, a callable object or a python-control system serves too.
         dt: The sampling time in seconds.
         states: Each state's (low, high) limits by name, in the order of x. They may be infinite.
         inputs: Each input's finite (low, high) limits by name, in the order of u.
         params: Keyword arguments for `dynamics`.
-        method: "rk4" or "euler", one step a sample, or "discrete".
+        method: "rk4" integrates accurately: with as many substeps as that takes, a stiff method, or exactly.
+            "euler" takes one Euler step a sample.
+        substeps: A fixed number of RK4 or Euler steps a sample, whether that is accurate or not.
+        sampling, duty: Set by a `Task` on its own copy of the plant.
     """
 
     dynamics: Any
@@ -47,6 +67,9 @@ class Plant:
     inputs: Mapping[str, Sequence[float]]
     params: Mapping[str, Any] = field(default_factory=dict)
     method: str = "rk4"
+    substeps: int | None = None
+    sampling: Sampling | None = field(default=None, repr=False)
+    duty: Duty | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         require_known("method", [self.method], METHODS)
@@ -62,12 +85,17 @@ class Plant:
         for name, value in self.params.items():
             if isinstance(value, float):
                 number(f"params.{name}", value)
-        if hasattr(self.dynamics, "updfcn"):
-            self._adopt_control_system()
-        with located("params"):
-            _check_keywords(self.dynamics, self.params)
-        with located("dynamics"):
-            self._check_trace()
+        if is_system(self.dynamics):
+            object.__setattr__(self, "method", method_of(self.dynamics, self.method, self.dt))
+            object.__setattr__(self, "params", {**getattr(self.dynamics, "params", {}), **self.params})
+        if self.substeps is not None:
+            object.__setattr__(self, "substeps", count("substeps", self.substeps, 1, MAX_SUBSTEPS))
+            if self.method == "discrete":
+                raise InputError("substeps: a discrete plant is not integrated. Leave substeps out.")
+        if self.sampling is None:  # otherwise it is a copy of a plant that has been checked
+            physics = self.physics
+            with located("dynamics"):
+                check_within(physics, np.hstack([self.state_limits, self.input_limits]))
 
     @property
     def n_states(self) -> int:
@@ -88,127 +116,164 @@ class Plant:
         return np.array(list(self.inputs.values())).T
 
     @cached_property
+    def physics(self) -> Physics:
+        return Physics(self.dynamics, list(self.states), list(self.inputs), self.params)
+
+    @property
+    def fixed_integrator(self) -> Integrator | None:
+        """The integrator that the user chose, if the choice is not ours."""
+        if self.method == "discrete":
+            return Discrete()
+        if self.method == "euler":
+            return Euler(self.substeps or 1)
+        return None if self.substeps is None else RK4(self.substeps)
+
+    @property
+    def integrator(self) -> Integrator:
+        """A plant without a task gets one that is accurate all over its limits."""
+        if self.sampling is not None:
+            return self.sampling.integrator
+        return self.fixed_integrator or self._survey_of_limits.integrator
+
+    @property
+    def grid(self) -> Grid:
+        """Where within a sample the limits are checked."""
+        return self._grid_from(self._survey_of_limits) if self.sampling is None else self.sampling.grid
+
+    @cached_property
     def step(self) -> Traced:
         """`step(x, u)` is the next state, for single points or batches. It does not limit u."""
-        return self.varying(())
+        return self.sampled().step
+
+    def sampled(self, names: Sequence[str] = (), peaks: bool = False) -> SampledPlant:
+        """One sample, as a function of the named parameters too. With `peaks`, it gives the extremes on the way."""
+        key = tuple(names), peaks
+        if key not in self._sampled:
+            grid = self.grid if peaks else None
+            self._sampled[key] = SampledPlant(self.physics.traced(names), self.n_inputs, self.dt, self.integrator, grid)
+        return self._sampled[key]
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the sampled physics and the limits, whatever file or function they came from."""
-        return digest([self.dt, self.step.tape.digest(), self.state_limits.tolist(), self.input_limits.tolist()])
+        """Identifies the physics and the limits, whatever file or function they came from.
+
+        An integrator of our choice is no part of the plant, so one RK4 step stands for all of them.
+        """
+        step = SampledPlant(self.physics.traced(), self.n_inputs, self.dt, self.fixed_integrator or RK4()).step
+        return digest([self.dt, step.tape.digest(), self.state_limits.tolist(), self.input_limits.tolist()])
 
     @cached_property
     def rates(self) -> dict[str, str]:
         """For each state whose time derivative is simply another state, that state."""
-        physics, names = self._physics(()), list(self.states)
+        physics, names = self.physics.traced(), list(self.states)
         points = np.random.default_rng(0).uniform(0.1, 1, (3, physics.n_in))
         same = (physics(points)[:, :, None] == points[:, None, : self.n_states]).all(axis=0)
         return {} if self.method == "discrete" else {names[i]: names[j] for i, j in np.argwhere(same) if i != j}
 
-    def varying(self, names: Sequence[str]) -> Traced:
-        """`(x, u, p) -> next state`, where p holds the named parameters."""
-
-        def step(x: Any, u: Any, p: Any) -> Any:
-            def f(point: Any) -> Any:
-                return physics(point, u, p)
-
-            if self.method == "discrete":
-                return f(x)
-            if self.method == "euler":
-                return x + self.dt * f(x)
-            k1 = f(x)
-            k2 = f(x + self.dt / 2 * k1)
-            k3 = f(x + self.dt / 2 * k2)
-            return x + self.dt / 6 * (k1 + 2 * k2 + 2 * k3 + f(x + self.dt * k3))
-
-        physics = self._physics(names)
-        return trace(step, self.n_states, self.n_inputs, len(names))
-
     def with_params(self, **params: Any) -> "Plant":
         """The same plant with some parameters changed."""
-        return replace(self, params={**self.params, **params})
+        return replace(self, params={**self.params, **params}, sampling=None, duty=None)
+
+    def sampled_for(
+        self,
+        cases: np.ndarray,
+        names: Sequence[str] = (),
+        rest_input: np.ndarray | None = None,
+        steps: int = _USUAL_RUN,
+    ) -> "Plant":
+        """The plant with an integrator and a grid that suit runs from these rows of (x, the named parameters)."""
+        survey = Survey(self, names, cases, self._idle_input if rest_input is None else rest_input, steps)
+        return replace(self, sampling=Sampling(self.fixed_integrator or survey.integrator, self._grid_from(survey)))
+
+    def is_accurate_along(self, points: np.ndarray, names: Sequence[str] = ()) -> bool:
+        """Whether the integrator holds on the rows (x, u, the named parameters) that runs went through."""
+        return self._survey_along(points, names).accepts(self.integrator)
+
+    def refined_along(self, points: np.ndarray, names: Sequence[str] = ()) -> "Plant":
+        """The plant with a finer integrator and grid, which are accurate on those rows too."""
+        refinements = 1 + (0 if self.sampling is None else self.sampling.refinements)
+        if refinements > _MOST_REFINEMENTS:
+            raise InputError(
+                "finer integrators did not mend that, so no result can be trusted. The run is on the very edge of a "
+                "band or limit, or too sensitive to repeat. Smooth any sharp switch, or shorten dt."
+            )
+        survey = self._survey_along(points, names)
+        denser = next((grid for grid in GRIDS if {*grid} >= {*self.grid, self.grid[0] / 2}), self.grid)
+        grid = max(survey.grid, denser, key=len)
+        return replace(self, sampling=Sampling(survey.finer_than(self.integrator), grid, refinements))
 
     def inside(self, x: Any) -> Any:
         """Whether x (..., n_states) is within the limits. NaN and values past 1e15 are not."""
         low, high = np.clip(self.state_limits, -HUGE, HUGE)
         return np.logical_and.reduce((x >= low) & (x <= high), axis=-1)
 
-    def rest(self, target: Mapping[str, float] | None = None) -> Rest:
-        """The rest point at which the named states have these values. No target means the origin."""
+    def drift(self, names: Sequence[str] = ()) -> Traced:
+        """`(x, u, the named parameters) -> values` that vanish where the plant is at rest."""
+        physics = self.physics.traced(names)
+        if self.method != "discrete":
+            return physics
+        return trace(lambda x, others: physics(x, others) - x, self.n_states, self.n_inputs + len(names))
+
+    def rests(self, target: Mapping[str, float] | None = None) -> list[Rest]:
+        """The rest points within the limits at which the named states have these values, the easiest to hold first."""
         fixed = dict(target or dict.fromkeys(self.states, 0.0))
         require_known("state", fixed, self.states)
-        physics = self._physics(())
-        drift = trace(lambda x, u: physics(x, u) - (x if self.method == "discrete" else 0), *self._sizes)
-        point = solve_rest(drift, {**self.states, **self.inputs}, fixed)
-        return Rest(point[: self.n_states], point[self.n_states :])
+        points = solve_rests(self.drift(), {**self.states, **self.inputs}, fixed)
+        rests = [Rest(point[: self.n_states], point[self.n_states :]) for point in points]
+        return rests if len(rests) == 1 else sorted(rests, key=self._difficulty)
+
+    def rest(self, target: Mapping[str, float] | None = None) -> Rest:
+        """The rest point at which the named states have these values. No target means the origin."""
+        return self.rests(target)[0]
 
     def linearise(self, rest: Rest | None = None) -> tuple[np.ndarray, np.ndarray]:
         """(A, B) of the sampled plant about a rest point, by default the origin."""
-        jacobian = self.step.jacobian(*(rest or self.rest()))
+        rest = rest or self.rest()
+        chosen = self.sampling is not None or self.fixed_integrator is not None
+        plant = self if chosen else self.sampled_for(rest.x[None], rest_input=rest.u)
+        jacobian = plant.step.jacobian(*rest)
         if not np.isfinite(jacobian).all():
             raise InputError("the dynamics have no finite derivative at the rest point. Choose another target.")
         return jacobian[:, : self.n_states], jacobian[:, self.n_states :]
 
+    def _difficulty(self, rest: Rest) -> tuple[int, float, float]:
+        """A rest point is easier to hold with fewer unstable modes, then with less input, then nearer to zero."""
+        modes = np.linalg.eigvals(np.nan_to_num(self.physics.traced().jacobian(*rest, columns=self.n_states)))
+        growth = np.abs(modes) - 1 if self.method == "discrete" else modes.real * self.dt
+        effort = np.linalg.norm(rest.u / np.ptp(self.input_limits, axis=0))
+        distance = np.linalg.norm(rest.x / np.ptp(window(self.state_limits), axis=0))
+        return int((growth.round(9) > 0).sum()), round(float(effort), 9), float(distance)  # rounding leaves ties tied
+
+    @cached_property
+    def _sampled(self) -> dict[tuple[tuple[str, ...], bool], SampledPlant]:
+        return {}
+
     @property
-    def _sizes(self) -> tuple[int, int]:
-        return self.n_states, self.n_inputs
+    def _idle_input(self) -> np.ndarray:
+        return np.clip(0.0, *self.input_limits)
 
-    def _physics(self, names: Sequence[str]) -> Traced:
-        def call(x: Any, u: Any, p: Any) -> Any:
-            return self.dynamics(x, u, **{**self.params, **dict(zip(names, p, strict=True))})
+    @cached_property
+    def _survey_of_limits(self) -> Survey:
+        low, high = window(self.state_limits)
+        shares = np.random.default_rng(0).uniform(0.05, 0.95, (_INNER_STARTS, self.n_states))
+        starts = low + np.vstack([np.full(self.n_states, 0.5), shares]) * (high - low)
+        return Survey(self, (), starts, self._idle_input, _USUAL_RUN)
 
-        try:
-            physics = trace(call, *self._sizes, len(names))
-        except InputError:
-            raise
-        except Exception as error:
-            if isinstance(cause := error.__cause__, InputError):  # NumPy rewords errors met while filling an array
-                raise cause from None
-            hint = "Check it against the numbers of states and inputs"
-            if "solve" in str(error) or "'inv'" in str(error):
-                hint = "Build the matrix with gym_lyapunov.symbolic.array in place of np.array"
-            raise InputError(f"tracing failed with {type(error).__name__}: {error}. {hint}.") from error
-        if physics.n_out != self.n_states:
-            raise InputError(f"{physics.n_out} values came back for {self.n_states} states. Return one for each state.")
-        return physics
+    def _survey_along(self, points: np.ndarray, names: Sequence[str]) -> Survey:
+        """The first samples of a run are its most violent, so half of the visits crowd there."""
+        last = len(points) - 1
+        visits = np.r_[np.linspace(0, last, _MOST_VISITS // 2), np.geomspace(1, last + 1, _MOST_VISITS // 2) - 1]
+        extremes = np.r_[points.argmin(axis=0), points.argmax(axis=0)]
+        chosen = points[np.union1d(visits.astype(int), extremes)]
+        first_case = np.delete(points[:1], slice(self.n_states, self.n_states + self.n_inputs), axis=1)
+        return Survey(self, names, first_case, self._idle_input, 1, chosen)
 
-    def _check_trace(self) -> None:
-        """The trace must agree with direct calls, which it would not if the function kept state or drew noise."""
-        physics = self._physics(())
-        low, high = np.hstack([self.state_limits, self.input_limits])
-        low = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
-        high = np.where(np.isfinite(high), high, np.maximum(low, -1) + 2)
-        for point in [*np.random.default_rng(0).uniform(low, high, (5, len(low))), low, high]:
-            x, u = point[: self.n_states], point[self.n_states :]
-            with np.errstate(all="ignore"):
-                direct = np.hstack(
-                    [np.ravel(part) for part in _parts(self.dynamics(x.copy(), u.copy(), **self.params))]
-                )
-            finite = np.isfinite(direct)
-            slack = 1e-9 * np.abs(direct[finite]).max(initial=0)
-            if not np.allclose(physics(x, u)[finite], direct[finite], rtol=1e-6, atol=slack):
-                raise InputError(
-                    f"the traced function differs from a direct call at x = {x.tolist()}. "
-                    "It must depend on x, u and its parameters alone, with no noise or memory. "
-                    "NumPy adds two comparisons as `or`, so multiply each by 1.0 first."
-                )
-
-    def _adopt_control_system(self) -> None:
-        system = self.dynamics
-        if (system.nstates, system.ninputs) != self._sizes:
-            raise InputError(f"the system has {system.nstates} states and {system.ninputs} inputs. Name each of them.")
-        if system.isdtime(strict=True):
-            if system.dt is not True and not math.isclose(system.dt, self.dt):
-                raise InputError(f"dt is {self.dt}, but the system is sampled at {system.dt}. Make them equal.")
-            object.__setattr__(self, "method", "discrete")
-        elif self.method == "discrete" and system.isctime(strict=True):
-            raise InputError("method is discrete, but the system is continuous. Use rk4 or euler.")
-        object.__setattr__(self, "params", {**system.params, **self.params})
-        object.__setattr__(self, "dynamics", lambda x, u, **params: array(system.updfcn(0.0, x, u, params)))
-
-
-def _parts(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, tuple | list) else [value]
+    def _grid_from(self, survey: Survey) -> Grid:
+        """Euler steps are straight lines, and a discrete plant has no state between samples."""
+        if self.method == "rk4":
+            return survey.grid
+        substeps = self.substeps or 1
+        return AT_SAMPLES if substeps == 1 else tuple((np.arange(1, substeps + 1) / substeps).tolist())
 
 
 def _limits(what: str, limits: Mapping[str, Sequence[float]], most: int) -> dict[str, tuple[float, float]]:
@@ -224,18 +289,6 @@ def _limits(what: str, limits: Mapping[str, Sequence[float]], most: int) -> dict
             raise InputError(f"{what}.{name}: the limits [{low:g}, {high:g}] are reversed or equal. Write [low, high].")
         checked[str(name)] = (low, high)
     return checked
-
-
-def _check_keywords(dynamics: Callable[..., Any], params: Mapping[str, Any]) -> None:
-    if not callable(dynamics):
-        raise InputError(f"the dynamics must be a function f(x, u, **params), not {dynamics!r}")
-    signature = inspect.signature(dynamics)
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
-        require_known("parameter", params, list(signature.parameters)[2:])
-    try:
-        signature.bind(None, None, **params)
-    except TypeError as error:
-        raise InputError(f"the dynamics are called as f(x, u, **params), which fails: {error}") from None
 
 
 def symmetric(name: str, limit: float) -> tuple[float, float]:

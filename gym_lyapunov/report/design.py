@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gym_lyapunov.analysis.cases import tuning_cases
+from gym_lyapunov.analysis.cases import has_every_corner, tuning_cases
 from gym_lyapunov.analysis.scoring import score
-from gym_lyapunov.analysis.simulation import simulate, simulate_case
+from gym_lyapunov.analysis.simulation import simulate_case, simulate_cases
 from gym_lyapunov.controllers import Controller, Supervisory
 from gym_lyapunov.envs.task import fuzzy_rules
 from gym_lyapunov.files import PathLike
@@ -41,25 +41,29 @@ def write_report(
         proofs=proofs,
         pictures=pictures,
         training=training,
+        every_corner=has_every_corner(task),
     )
 
 
 def _responses(task: Task, result: Mapping[str, Any], controllers: Mapping[str, Controller]) -> Picture:
     names, runs, judged = [*task.plant.states, *task.uncertain], {}, {}
-    for start in result["starts"]:
-        title = "from " + wording.point(names, start["case"], task.rest.x.tolist())
-        runs[title] = {name: simulate_case(task, item, np.array(start["case"])) for name, item in controllers.items()}
-        judged[title] = start["objectives"]
     settles = [(name, item) for name, item in task.objectives.items() if item.band]
     times = [row["measures"][name] or item.bad for row in result["controllers"].values() for name, item in settles]
-    end = min(task.horizon, 1.6 * max([*times, *(item.good for _, item in settles)])) if settles else task.horizon
+    longest = task.scored_steps * task.plant.dt
+    end = min(longest, 1.6 * max([*times, *(item.good for _, item in settles)])) if settles else task.horizon
+    for start in result["starts"]:
+        title, case = "from " + wording.point(names, start["case"], task.rest.x.tolist()), np.array(start["case"])
+        runs[title] = {name: simulate_case(task, item, case, longest) for name, item in controllers.items()}
+        judged[title] = start["objectives"]
     caption = "Green: the bands. Dotted: each objective's good and bad. Dashed red: limits."
     return picture("Responses", caption, plots.responses(task, runs, judged, end))
 
 
 def _portraits(task: Task, controllers: Mapping[str, Controller], proofs: Mapping[str, Certificate]) -> Picture:
     starts = np.unique(tuning_cases(task).values[:, : task.plant.n_states], axis=0)
-    runs = {name: simulate(task, item, starts[:: -(-len(starts) // 24)]) for name, item in controllers.items()}
+    starts = starts[:: -(-len(starts) // 24)]
+    cases = np.hstack([starts, np.tile(task.nominal, (len(starts), 1))])
+    runs = {name: simulate_cases(task, item, cases) for name, item in controllers.items()}
     caption = "Runs of the nominal plant from the start set."
     caption += " The region is a slice, with the other state at its target." * (task.plant.n_states == 3)
     return picture("Phase portraits", caption, plots.phase_portraits(task, runs, proofs))

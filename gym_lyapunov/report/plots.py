@@ -19,13 +19,12 @@ from gym_lyapunov.verify import Certificate
 _MOST_STATES = 6
 
 
-def _until_violation(run: Trajectory, x: np.ndarray) -> np.ndarray:
-    inside = run.plant.inside(x)
+def _until_violation(x: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return x if inside.all() else x[: inside.argmin() + 1]
 
 
-def _mark_objectives(axes: Any, card: Scorecard, signal: str, names: Sequence[str]) -> None:
-    rest = card.rest[(card.states + card.inputs).index(signal)]
+def _mark_objectives(axes: Any, card: Scorecard, signal: str, names: Sequence[str], rests: np.ndarray) -> None:
+    rest = rests[(card.states + card.inputs).index(signal)]
     for item in (card.objectives[name] for name in names if card.objectives[name].signal == signal):
         if item.band:
             axes.axhspan(rest - item.band, rest + item.band, color=GOOD, lw=0, zorder=0)
@@ -58,13 +57,13 @@ def responses(
         column[-1].set(xlabel="time (s)", xlim=(0, end))
         for axes, signal in zip(column, signals, strict=True):
             for (name, run), colour in zip(by_name.items(), colours(by_name).values(), strict=True):
-                y = run[signal][: min(len(_until_violation(run, run.x)), round(end / plant.dt) + 2)]
+                y = run[signal][: min(len(_until_violation(run.x, run.inside)), round(end / plant.dt) + 2)]
                 style = {
                     "drawstyle": "steps-post" if signal in plant.inputs else "default",
                     "ls": "--" if name == "learned" else "-",
                 }
                 (lines[name],) = axes.plot(run.t[: len(y)], y, color=colour, zorder=2 + (name == "learned"), **style)
-            _mark_objectives(axes, task.scorecard, signal, judged[title])
+            _mark_objectives(axes, task.scorecard, signal, judged[title], run.rest)
             _mark_limits(axes, {**plant.states, **plant.inputs}[signal])
     for axes, signal in zip(grid[:, 0], signals, strict=True):
         axes.set_ylabel(signal)
@@ -88,7 +87,7 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
     )
     entries = {}
     for axes, (name, run), colour in zip(grid.flat, runs.items(), colours(runs).values(), strict=False):
-        for x in (_until_violation(run, x) for x in run.x):
+        for x in map(_until_violation, run.x, run.inside):
             axes.plot(x[:, i], x[:, j], color=colour, lw=0.9)
             (entries["start"],) = axes.plot(x[0, i], x[0, j], "o", color="#333333", ms=2.5)
         (entries["target"],) = axes.plot(*task.rest.x[[i, j]], "k+", ms=9)
@@ -176,7 +175,7 @@ def episode_figures(card: Scorecard, episodes: Sequence[np.ndarray], period: flo
         for axes, row in zip(grid[:, 0], rows, strict=True):
             for episode in episodes:
                 axes.plot(period * np.arange(1, len(episode) + 1), episode[:, row])
-            _mark_objectives(axes, card, names[row], list(card.objectives))
+            _mark_objectives(axes, card, names[row], list(card.objectives), card.rest)
             axes.set_ylabel(names[row])
         axes.set(xlabel="time (s)", xlim=(0, min(deadline, period * max(map(len, episodes)))))
         phase, ((axes,),) = panels(1, 1, 3.5, width=4.5)

@@ -59,7 +59,7 @@ def lyapunov_function(P: Any = None, V: StateFunction | None = None) -> StateFun
 
 @dataclass(frozen=True)
 class LyapunovFuzzy:
-    """Eq. 6, with either part optional. `penalty` replaces the whole reward on a step that passes a limit."""
+    """Eq. 6, with either part optional. `penalty` replaces the whole reward on a step that exceeds a limit."""
 
     V: StateFunction | None
     rules: StateFunction | None

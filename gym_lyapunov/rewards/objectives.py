@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import PositiveInt, model_validator
 
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.schema import Number, Numbers, Positive, Span, Strict
+from gym_lyapunov.schema import Number, Numbers, Ordered, Positive, Span, Strict
 from gym_lyapunov.symbolic import array
 
 KINDS = ("settle", "overshoot", "peak", "rms", "rate")
@@ -103,8 +103,10 @@ class Objective(Strict):
         return np.asarray(self.final(memory[0], len(errors), dt, len(errors)))[()]
 
 
-class Scorecard(Strict):
+class Scorecard(Ordered):
     """Several objectives over a run of `steps`. States have samples 0 to `steps`; inputs have one fewer."""
+
+    ordered = "objectives"
 
     objectives: dict[str, Objective]
     states: tuple[str, ...]
@@ -112,6 +114,9 @@ class Scorecard(Strict):
     rest: Numbers  # the states' rest values, then the inputs'
     dt: Positive
     steps: PositiveInt
+    first_move: bool | None = (
+        None  # whether an input's rate counts its move from rest; a network may read it either way
+    )
 
     @model_validator(mode="after")
     def _signals_exist(self) -> Self:
@@ -144,7 +149,9 @@ class Scorecard(Strict):
         """The memory after the input u of step `step`, counted from 0, has led to the state `following`."""
         parts: list[Any] = []
         for i, ((item, _, state), error) in enumerate(zip(self._rows, self.errors(following, u), strict=True)):
-            parts += item.track(memory[2 * i : 2 * i + 2], error, step + int(state), False if state else step == 0)
+            has_predecessor = state or (self.first_move and item.kind == "rate")
+            first = False if has_predecessor else step == 0
+            parts += item.track(memory[2 * i : 2 * i + 2], error, step + int(state), first)
         return array(parts)
 
     def reachable(self, memory: Any) -> np.ndarray:

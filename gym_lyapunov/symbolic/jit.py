@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,10 @@ def kernel(*, uses: tuple[str, ...] = (), **options: Any) -> Callable[[Callable[
     def decorate(function: Callable[..., Any]) -> Any:
         files = tuple(str(sys.modules[name].__file__) for name in uses)
         function.__qualname__ += f"_{_fingerprint(files)}"
-        return numba.njit(cache=True, error_model="numpy", nogil=True, **options)(function)
+        compiled = numba.njit(error_model="numpy", nogil=True, **options)(function)
+        with suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
+            compiled.enable_caching()
+        return compiled
 
     return decorate
 

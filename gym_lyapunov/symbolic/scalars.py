@@ -11,6 +11,7 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gym_lyapunov.errors import InputError
 
@@ -47,6 +48,18 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "remainder": lambda a, b: a - b * ca.floor(a / b),
     "heaviside": lambda a, b: (a > 0) + (a == 0) * b,
 }
+# NumPy keeps truth values apart from numbers: True + True is True. These give one, and these keep one.
+_TESTS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+_TESTS |= {"logical_and", "logical_or", "logical_not"}
+_KEEP_TRUTHS = {"add", "multiply", "minimum", "maximum", "absolute", "bitwise_and", "bitwise_or", "invert"}
+
+
+class BranchError(InputError):
+    """A symbol was asked whether it is true."""
+
+
+class ConversionError(InputError):
+    """A symbol was asked for its value as a Python number."""
 
 
 def _sx(value: Any) -> ca.SX:
@@ -64,23 +77,53 @@ def _wrap(value: Any) -> Any:
     return value
 
 
-def _elementwise(function: Callable[..., Any], arity: int) -> np.ufunc:
-    return np.frompyfunc(lambda *values: Scalar(function(*map(_sx, values))), arity, 1)
+def _is_truth(value: object) -> bool:
+    return value.truth if isinstance(value, Scalar) else isinstance(value, bool | np.bool_)
+
+
+def _elementwise(name: str, arity: int, counting: bool) -> np.ufunc:
+    """NumPy's function of this name on symbols. `counting` takes truth values for 0 and 1, as a sum over them does."""
+
+    def apply(*values: Scalar | float) -> Scalar:
+        truths = not counting and all(map(_is_truth, values))
+        function = ca.logic_or if truths and name == "add" else _UFUNCS[name]
+        return Scalar(function(*map(_sx, values)), truth=name in _TESTS or (truths and name in _KEEP_TRUTHS))
+
+    return np.frompyfunc(apply, arity, 1)
+
+
+def _where(condition: ArrayLike, yes: ArrayLike, no: ArrayLike) -> np.ndarray:
+    def choose(test: Scalar | float, *sides: Scalar | float) -> Scalar:
+        return Scalar(ca.if_else(_sx(test), *map(_sx, sides)), truth=all(map(_is_truth, sides)))
+
+    return np.frompyfunc(choose, 3, 1)(_plain(condition), _plain(yes), _plain(no))
 
 
 def _ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
+    if method == "reduce" and not np.size(inputs[0]):
+        return ufunc.reduce(np.zeros(np.shape(inputs[0])), **kwargs)
+    mask = kwargs.pop("where", True) if method == "__call__" else True
     if ufunc is np.matmul:
         result = _matmul(*map(_plain, inputs))
     elif ufunc.__name__ in _UFUNCS:
-        kwargs.pop("dtype", None)
-        result = getattr(_elementwise(_UFUNCS[ufunc.__name__], ufunc.nin), method)(*map(_plain, inputs), **kwargs)
+        counting = kwargs.pop("dtype", None) is not None or method in ("reduce", "accumulate")
+        result = getattr(_elementwise(ufunc.__name__, ufunc.nin, counting), method)(*map(_plain, inputs), **kwargs)
     elif ufunc.__name__ == "clip":
         result = _clip(*inputs)
     else:
         raise InputError(f"np.{ufunc.__name__} cannot be traced. Write it with arithmetic and elementary functions.")
-    if out is not None and isinstance(out[0], np.ndarray):
-        out[0][...] = result
-        return out[0]
+    if mask is not True:
+        if out is None:
+            raise InputError("`where=` without `out=` leaves values undefined. Use np.where.")
+        result = _where(mask, result, out[0])
+    return _deliver(result, out[0] if out else None)
+
+
+def _deliver(result: np.ndarray, out: object) -> np.ndarray:
+    """The result, written into the array that the caller gave as `out=`, if any."""
+    if isinstance(out, np.ndarray):
+        out[...] = result
+        return out
     return _wrap(result)
 
 
@@ -90,10 +133,11 @@ def _matmul(a: np.ndarray, b: np.ndarray) -> Any:
     return np.matmul(a, b)
 
 
-def _clip(value: Any, min: Any = None, max: Any = None, **named: Any) -> Any:
-    low, high = named.get("a_min", min), named.get("a_max", max)
-    value = value if low is None else np.maximum(array(value), low)
-    return value if high is None else np.minimum(array(value), high)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low = min if a_min is None else a_min
+    high = max if a_max is None else a_max
+    a = a if low is None else np.maximum(array(a), low)
+    return _deliver(a if high is None else np.minimum(array(a), high), out)
 
 
 def _solve(matrix: Any, right: Any) -> Any:
@@ -108,7 +152,7 @@ def _interp(x: Any, xp: Any, fp: Any) -> Any:
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.where: lambda *parts: _elementwise(ca.if_else, 3)(*map(_plain, parts)),
+    np.where: _where,
     np.clip: _clip,
     np.interp: _interp,
     np.linalg.solve: _solve,
@@ -125,14 +169,14 @@ def _function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
 
 
 class Scalar(np.lib.mixins.NDArrayOperatorsMixin):
-    """One symbolic number."""
+    """One symbolic number. With `truth`, it stands for a NumPy bool."""
 
     __array_ufunc__ = _ufunc
     __array_function__ = _function
     shape, ndim = (), 0
 
-    def __init__(self, sx: ca.SX) -> None:
-        self.sx = sx
+    def __init__(self, sx: ca.SX, truth: bool = False) -> None:
+        self.sx, self.truth = sx, truth
 
     def __getattr__(self, name: str) -> Any:
         if name not in _UFUNCS:  # a ufunc on a plain object array calls the method of its own name
@@ -146,16 +190,13 @@ class Scalar(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a single state or input cannot be unpacked")
 
     def __float__(self) -> float:
-        raise InputError(
-            "a state or input was turned into a float, which cannot be traced. Use np.sin and its kin in place of "
-            "math.sin, and return np.array([...]) in place of filling np.zeros(n)."
-        )
+        raise ConversionError("a state or input was turned into a float, which cannot be traced")
+
+    def __int__(self) -> int:
+        raise ConversionError("a state or input was turned into a whole number, which cannot be traced")
 
     def __bool__(self) -> bool:
-        raise InputError(
-            "`if`, `min` or `max` on a state or input cannot be traced. Use np.where, np.minimum, np.maximum or "
-            "np.clip, on x, u or single values."
-        )
+        raise BranchError("a branch on a state or input cannot be traced")
 
 
 class Array(np.ndarray):

@@ -1,5 +1,6 @@
 """A traced function as plain arrays: the form that the kernels, the verifier and the C export read."""
 
+from collections.abc import Collection
 from enum import IntEnum
 from hashlib import sha256
 from heapq import heappush
@@ -66,6 +67,7 @@ class Op(IntEnum):
 _FROM_CASADI = {getattr(ca, f"OP_{op.name}"): op for op in Op if hasattr(ca, f"OP_{op.name}")}
 _FROM_CASADI[ca.OP_CONSTPOW] = Op.POW
 _SCALINGS = {ca.OP_NEG: -1.0, ca.OP_TWICE: 2.0, ca.OP_ASSIGN: 1.0}
+_JUMPS = {Op.LT, Op.LE, Op.EQ, Op.NE, Op.SIGN, Op.FLOOR, Op.CEIL, Op.FMOD, Op.COPYSIGN}
 
 _Node = tuple[Op, int, int, float]
 
@@ -93,6 +95,48 @@ class Tape(NamedTuple):
             operands = "" if op == Op.CONST else f"{held[a]} {held[b]}"
             held[result] = sha256(f"{Op(op).name} {constant.hex()} {operands}".encode()).hexdigest()
         return sha256(" ".join(held[register] for register in self.outputs).encode()).hexdigest()
+
+    @property
+    def jumps(self) -> bool:
+        """Whether it has an operation that is not continuous."""
+        return not _JUMPS.isdisjoint(self.code[:, 0].tolist())
+
+    def uses(self, place: int) -> bool:
+        """Whether the result is computed from this input."""
+        operands = self.code[self.code[:, 0] != Op.CONST, 2:]
+        return bool((operands == place).any() or (self.outputs == place).any())
+
+    def is_linear(self, unknowns: Collection[int], apart_from: Collection[int] = ()) -> bool:
+        """Whether the result is a matrix times the inputs at `unknowns`, plus terms without them.
+
+        The matrix may depend on any other input, except those in `apart_from`.
+        """
+        held = [_Dependence.NONE] * self.n_registers
+        for place in apart_from:
+            held[place] = _Dependence.APART
+        for place in unknowns:
+            held[place] = _Dependence.LINEAR
+        for op, result, a, b in self.code.tolist():
+            held[result] = _dependence(op, held[a], held[b])
+        return all(held[register] != _Dependence.NONLINEAR for register in self.outputs)
+
+
+class _Dependence(IntEnum):
+    NONE = 0
+    APART = 1
+    LINEAR = 2
+    NONLINEAR = 3
+
+
+def _dependence(op: int, a: _Dependence, b: _Dependence) -> _Dependence:
+    if op == Op.CONST:
+        return _Dependence.NONE
+    adds = op in (Op.ADD, Op.SUB, Op.SHIFT, Op.SCALE, Op.ADD_SCALED)
+    scales_a = op in (Op.MUL, Op.DIV) and b == _Dependence.NONE
+    scales_b = op in (Op.MUL, Op.IF_ELSE_ZERO) and a == _Dependence.NONE
+    if adds or scales_a or scales_b or max(a, b) < _Dependence.LINEAR:
+        return max(a, b)
+    return _Dependence.NONLINEAR
 
 
 def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:

@@ -8,6 +8,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from gym_lyapunov.symbolic.rewriting import with_flat_roots
 from gym_lyapunov.symbolic.scalars import from_sx, is_symbolic, to_sx
 from gym_lyapunov.symbolic.tape import Tape
 
@@ -26,6 +27,11 @@ class Traced:
         self._jacobians: dict[int, Traced] = {}
         self._local = threading.local()
 
+    @classmethod
+    def of(cls, arguments: ca.SX, result: ca.SX) -> "Traced":
+        """The function from a column of CasADi symbols to a column of expressions in them."""
+        return cls(ca.Function("traced", [arguments], [ca.densify(result)], {"cse": True}), {})
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Traced, (self.function, self.layout)
 
@@ -36,6 +42,8 @@ class Traced:
             raise ValueError(f"expected {self.n_in} values in all, got {joined.shape[-1]}")
         if joined.dtype == object and is_symbolic(joined):
             return from_sx(self.function(to_sx(joined)))
+        if not self.n_out:
+            return np.zeros((*joined.shape[:-1], 0))
         source, result, evaluate, _ = self._buffers(joined.shape[:-1])
         source[...] = joined
         evaluate()
@@ -67,10 +75,15 @@ class Traced:
         columns = self.n_in if columns is None else columns
         if columns not in self._jacobians:
             point = ca.SX.sym("point", self.n_in)
-            rows = ca.densify(ca.vec(ca.jacobian(self.function(point), point[:columns]).T))
+            rows = ca.densify(ca.vec(ca.jacobian(self.differentiable(point), point[:columns]).T))
             self._jacobians[columns] = Traced(ca.Function("jacobian", [point], [rows]), {})
         flat = self._jacobians[columns](*arguments)
         return flat.reshape(*flat.shape[:-1], self.n_out, columns)
+
+    @cached_property
+    def differentiable(self) -> ca.Function:
+        """The same function, in the form to take derivatives of."""
+        return with_flat_roots(self.function)
 
     @cached_property
     def tape(self) -> Tape:
@@ -94,4 +107,4 @@ def trace(function: Callable[..., Any], *sizes: int) -> Traced:
         layout[name] = start if single else slice(start, start + column.numel())
         columns.append(column)
         start += column.numel()
-    return Traced(ca.Function("traced", [point], [ca.densify(ca.vertcat(*columns))], {"cse": True}), layout)
+    return Traced(Traced.of(point, ca.vertcat(*columns)).function, layout)

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter
 from gym_lyapunov.errors import InputError, located, require_known, unknown
 from gym_lyapunov.files import PathLike, read_yaml
 from gym_lyapunov.plants import Plant
+from gym_lyapunov.plants.source import failing_frame
 from gym_lyapunov.schema import Limits, Number, Positive, Strict
 from gym_lyapunov.tasks.task import Task
 
@@ -32,6 +33,7 @@ class _PlantSpec(Strict):
     params: dict[str, Annotated[Any, BeforeValidator(_parameter)]] = Field(default_factory=dict)
     dt: Positive
     method: str = "rk4"
+    substeps: Positive | None = None
     states: dict[str, Limits]
     inputs: dict[str, Limits]
 
@@ -57,7 +59,7 @@ def load_task(spec: PathLike | Task) -> Task:
 
 
 def _find(reference: str, folder: Path) -> Callable[..., Any]:
-    """The function that `file.py:name` or `package.module:name` refers to."""
+    """The function that `file.py:name`, `file.py:object.method` or `package.module:name` refers to."""
     source, _, name = (part.strip() for part in reference.rpartition(":"))
     if not source:
         raise InputError(f"write file.py:function, not {reference!r}")
@@ -67,9 +69,14 @@ def _find(reference: str, folder: Path) -> Callable[..., Any]:
     try:
         namespace = _run(file.resolve()) if source.endswith(".py") else vars(importlib.import_module(source))
     except Exception as error:
-        raise InputError(f"{source} failed to load with {type(error).__name__}: {error}") from error
-    require_known("function", [name], [key for key, value in namespace.items() if callable(value)])
-    function: Callable[..., Any] = namespace[name]
+        frame = failing_frame(error)
+        place = f" at {frame.filename}, line {frame.lineno}" if frame else ""
+        raise InputError(f"{source} failed to load with {type(error).__name__}: {error}{place}") from error
+    owner, _, method = name.partition(".")
+    require_known("function", [owner], [key for key, value in namespace.items() if method or callable(value)])
+    if method:
+        require_known("method", [method], dir(namespace[owner]))
+    function: Callable[..., Any] = getattr(namespace[owner], method) if method else namespace[owner]
     return function
 
 

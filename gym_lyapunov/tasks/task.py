@@ -1,24 +1,30 @@
 """What a controller is asked to do."""
 
-from collections.abc import Mapping
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from gym_lyapunov.controllers import Controller
+from gym_lyapunov.controllers import Controller, Supervisory
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.plants import Duty, Plant, Rest
+from gym_lyapunov.plants.fidelity import require_same_values
+from gym_lyapunov.plants.signature import require_parameters
 from gym_lyapunov.rewards import Objective, Scorecard
 from gym_lyapunov.schema import Number, Positive, Range, Span, Strict
 from gym_lyapunov.symbolic import Traced
+from gym_lyapunov.tasks.moving_rest import rest_shift
 from gym_lyapunov.tasks.options import Given, Learner, build
 from gym_lyapunov.tasks.scaling import Scaling
 
 MAX_STEPS = 20_000
 MAX_OBJECTIVES = 16
 TUNED = ("pid", "lqr", "learned")
+_SPREAD = 45  # cases that stand for all, in choosing the integrator
 
 
 class Task(Strict):
@@ -55,13 +61,12 @@ class Task(Strict):
         with located(""):
             _ = self.scorecard
         with located("uncertain"):
-            require_known("parameter", self.uncertain, self.plant.params)
-            for name in self.uncertain:
-                if not isinstance(self.plant.params[name], int | float):
-                    raise InputError(f"{name}: only a parameter that is a single number can be uncertain")
-            _ = self.step
+            self._check_uncertain()
         if all((box[:, : self.plant.n_states] == self.rest.x).all() for box in self.boxes) and not self.uncertain:
             raise InputError("start: every state starts at its rest value, so there is nothing to do. Give a start.")
+        with located("plant"):
+            self._check_inputs()
+            object.__setattr__(self, "plant", self._sampled_plant())
         for name in self.baselines:
             if name.casefold() in TUNED:
                 raise InputError(f"baselines.{name}: this name is taken by a tuned controller. Choose another.")
@@ -69,6 +74,61 @@ class Task(Strict):
         with located("plant"):
             _ = self.scaling
         return self
+
+    def _check_uncertain(self) -> None:
+        plant = self.plant
+        require_parameters(plant.dynamics, self.uncertain, list(plant.params))
+        for name, (low, high) in self.uncertain.items():
+            nominal = plant.params[name]
+            if not isinstance(nominal, numbers.Real):
+                raise InputError(f"{name}: only a parameter that is a single number can be uncertain")
+            if not low <= float(nominal) <= high:
+                raise InputError(
+                    f"{name}: its nominal value {nominal:g} under params lies outside [{low:g}, {high:g}]. "
+                    "Correct one of them, so that tuning, scores and proofs concern the same plant."
+                )
+        tape = plant.physics.traced(list(self.uncertain)).tape
+        for place, name in enumerate(self.uncertain, plant.n_states + plant.n_inputs):
+            if not tape.uses(place):
+                raise InputError(
+                    f"{name}: it has no effect on the dynamics ({plant.physics.place}), so its range would test "
+                    "nothing. Use it there, or leave it out of uncertain."
+                )
+
+    def _check_inputs(self) -> None:
+        plant = self.plant
+        tape = plant.physics.traced(list(self.uncertain)).tape
+        for place, name in enumerate(plant.inputs, plant.n_states):
+            if not tape.uses(place):
+                raise InputError(
+                    f"inputs.{name}: it has no effect on the dynamics ({plant.physics.place}). "
+                    "Use it there, or leave it out of inputs."
+                )
+
+    def _sampled_plant(self) -> Plant:
+        """The plant with an integrator that is accurate for this task, and with what the task asks of it."""
+        plant, names, n = self.plant, list(self.uncertain), self.plant.n_states
+        cases = self._spread_of_cases
+        require_same_values(plant.physics, np.insert(cases, [n] * plant.n_inputs, self.rest.u, axis=1), names)
+        duty = Duty(np.unique(self.boxes[..., :n], axis=0), self.rest.x, self.bands)
+        return replace(plant.sampled_for(cases, names, self.rest.u, self.scored_steps), duty=duty)
+
+    @cached_property
+    def _spread_of_cases(self) -> np.ndarray:
+        """The rest point, corners of the boxes, and points on the way from those to rest, in a shuffled order."""
+        rng, n = np.random.default_rng(0), self.plant.n_states
+        low, high = self.boxes[np.arange(_SPREAD) % len(self.boxes)].swapaxes(0, 1)
+        cases = np.asarray(np.where(rng.random(low.shape) < 0.5, high, low))
+        on_the_way = np.arange(_SPREAD) >= _SPREAD * 2 // 3
+        cases[on_the_way, :n] += (self.rest.x - cases[on_the_way, :n]) * rng.random((on_the_way.sum(), 1))
+        return np.vstack([np.r_[self.rest.x, self.nominal], *self.boxes, rng.permutation(cases)])
+
+    def with_plant(self, plant: Plant, objectives: Mapping[str, Objective] | None = None) -> "Task":
+        """A copy for a variant of its own plant, such as one with a finer integrator. Nothing is solved anew."""
+        fields = {name: getattr(self, name) for name in Task.model_fields}
+        copy = Task.model_construct(**{**fields, "plant": plant, "objectives": objectives or self.objectives})
+        vars(copy).update(rests=self.rests, scaling=self.scaling, fixed=self.fixed, _shifts=self._shifts)
+        return copy
 
     def changed(self, **fields: Any) -> "Task":
         """The same task with some fields replaced."""
@@ -79,20 +139,55 @@ class Task(Strict):
         return round(self.horizon / self.plant.dt)
 
     @property
-    def working_steps(self) -> int:
-        """The part of the horizon that tuning and training simulate: enough to see every settle objective through."""
+    def bands(self) -> dict[str, float]:
+        """The narrowest settle band of each signal that has one."""
+        bands: dict[str, float] = {}
+        for item in self.objectives.values():
+            if item.band is not None:
+                bands[item.signal] = min(item.band, bands.get(item.signal, item.band))
+        return bands
+
+    @property
+    def scored_steps(self) -> int:
+        """The least that a scored run lasts: the horizon, or the last settle deadline if that is later."""
         deadlines = [objective.bad for objective in self.objectives.values() if objective.kind == "settle"]
-        return min(self.steps, max(30, round(3 * max(deadlines) / self.plant.dt))) if deadlines else self.steps
+        return max(self.steps, min(round(max(deadlines, default=0) / self.plant.dt), MAX_STEPS))
+
+    @property
+    def working_steps(self) -> int:
+        """The part of a run that tuning and training simulate: enough to see every settle objective through."""
+        deadlines = [objective.bad for objective in self.objectives.values() if objective.kind == "settle"]
+        return min(self.scored_steps, max(30, round(3 * max(deadlines) / self.plant.dt))) if deadlines else self.steps
 
     @cached_property
+    def rests(self) -> list[Rest]:
+        """The nominal plant's rest points at the target, the easiest to hold first."""
+        return self.plant.rests(self.target)
+
+    @property
     def rest(self) -> Rest:
-        """The nominal plant's rest point at the target."""
-        return self.plant.rest(self.target)
+        """The one that controllers hold."""
+        return self.rests[0]
+
+    def rest_shift(self, names: Sequence[str]) -> Traced | None:
+        """`the named parameters -> how far the objectives' signals rest from their nominal values`, if they move."""
+        if tuple(names) not in self._shifts:
+            values = dict(zip(self.uncertain, self._spread_of_cases[:, self.plant.n_states :].T, strict=True))
+            nearby = np.linspace(0.9, 1.1, len(self._spread_of_cases))
+            samples = np.transpose([values.get(name, self.plant.params[name] * nearby) for name in names])
+            scale = np.r_[self.scaling.x, self.scaling.u]
+            targeted, measured = self.target or self.plant.states, {item.signal for item in self.objectives.values()}
+            self._shifts[tuple(names)] = rest_shift(self.plant, self.rest, scale, names, samples, targeted, measured)
+        return self._shifts[tuple(names)]
 
     @cached_property
-    def step(self) -> Traced:
-        """`(x, u, uncertain parameters) -> next state`."""
-        return self.plant.varying(list(self.uncertain))
+    def _shifts(self) -> dict[tuple[str, ...], Traced | None]:
+        return {}
+
+    def rest_of(self, case: np.ndarray) -> np.ndarray:
+        """The states and inputs about which this case's signals are measured."""
+        shift = self.rest_shift(list(self.uncertain))
+        return np.asarray(np.concatenate(self.rest) + (0 if shift is None else shift(case[self.plant.n_states :])))
 
     @cached_property
     def nominal(self) -> np.ndarray:
@@ -101,9 +196,16 @@ class Task(Strict):
 
     @cached_property
     def scorecard(self) -> Scorecard:
-        names = {"states": tuple(self.plant.states), "inputs": tuple(self.plant.inputs)}
-        rest = np.concatenate(self.rest)
-        return Scorecard(objectives=self.objectives, **names, rest=rest, dt=self.plant.dt, steps=self.steps)
+        input_rate = any(item.rate in self.plant.inputs for item in self.objectives.values())
+        return Scorecard(
+            objectives=self.objectives,
+            states=tuple(self.plant.states),
+            inputs=tuple(self.plant.inputs),
+            rest=np.concatenate(self.rest),
+            dt=self.plant.dt,
+            steps=self.steps,
+            first_move=input_rate or None,
+        )
 
     @cached_property
     def boxes(self) -> np.ndarray:
@@ -135,7 +237,7 @@ class Task(Strict):
             limits = self.plant.states[name]
             if low < limits[0] or high > limits[1]:
                 raise InputError(
-                    f"{name}: [{low:g}, {high:g}] passes the limits [{limits[0]:g}, {limits[1]:g}]. "
+                    f"{name}: [{low:g}, {high:g}] exceeds the limits [{limits[0]:g}, {limits[1]:g}]. "
                     "Move the start or widen the limits."
                 )
         spans = [start.get(name, (value, value)) for name, value in zip(self.plant.states, self.rest.x, strict=True)]
@@ -154,9 +256,16 @@ class Task(Strict):
         controllers = {}
         for name, given in self.baselines.items():
             with located(f"baselines.{name}"):
-                controllers[name] = build(given, self.plant, self.rest)
+                controllers[name] = _within_limits(build(given, self.plant, self.rest), self.plant)
         return controllers
 
     @cached_property
     def scaling(self) -> Scaling:
         return Scaling.of(self.plant, self.rest, self.boxes[..., : self.plant.n_states], self.scorecard)
+
+
+def _within_limits(baseline: Controller, plant: Plant) -> Controller:
+    """The baseline with the plant's input limits built in, so that what is scored is also what is exported."""
+    if baseline.keeps_limits_of(plant):
+        return baseline
+    return Supervisory(**{**dict(Supervisory.over([baseline], [1.0])), "input_limits": plant.input_limits})

@@ -9,11 +9,14 @@ from pydantic import model_validator
 
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, located
-from gym_lyapunov.files import MARK, PathLike, read_json, require_replaceable, write_json
-from gym_lyapunov.plants import Plant
+from gym_lyapunov.files import MARK, PathLike, digest, read_versioned, require_replaceable, write_json
+from gym_lyapunov.plants import Duty, Plant
+from gym_lyapunov.plants.integrators import RK4
 from gym_lyapunov.schema import Numbers, Strict
+from gym_lyapunov.tasks import Task
 
-FORMAT = 1
+FORMAT = 2
+_SAME = 1e-9  # rest points are solved anew for each task, and may differ by rounding
 
 
 class Ellipsoid(Strict):
@@ -68,6 +71,8 @@ class Certificate(Strict):
         outcome: For the spec's start set.
         share: How much of the start set is proved.
         counterexample: For "refuted", a start that fails in simulation.
+        bands: The settle bands within which the loop had to rest.
+        integrator: How the proof computed a sample. None stands for a single step, whether accurate or not.
     """
 
     outcome: Literal["proved", "refuted", "undecided"]
@@ -82,9 +87,27 @@ class Certificate(Strict):
     controller_digest: str
     seconds: float
     start_set: Numbers
+    bands: dict[str, float] | None = None
+    integrator: str | None = None
     core: Ellipsoid | None = None
     boxes: Numbers | None = None
     cells: Cells | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        """Files of format 1 have no checksum, so what they say is checked against itself."""
+        boxes = np.zeros((0, *self.start_set.shape[1:])) if self.boxes is None else self.boxes
+        agrees = (
+            self.summary.lower().startswith(self.outcome)
+            and self.proved == (self.share == 1)
+            and (self.outcome == "refuted") == (self.counterexample is not None)
+            and self.start_set.shape[1:] == boxes.shape[1:] == (2, len(self.states))
+            and _all_within(boxes, self.start_set)
+            and (not self.proved or (self.distance is not None and np.array_equal(boxes, self.start_set)))
+        )
+        if not agrees:
+            raise InputError("the certificate is damaged: its outcome and its sets disagree. Run certify again.")
+        return self
 
     @property
     def proved(self) -> bool:
@@ -108,23 +131,76 @@ class Certificate(Strict):
             inside |= ((x >= low) & (x <= high)).all(axis=-1)
         return inside if inside.ndim else bool(inside)
 
-    def matches(self, plant: Plant, controller: Controller) -> bool:
-        """Whether this certificate is about exactly this plant and this controller."""
-        return (plant.digest, controller.digest) == (self.plant_digest, self.controller_digest)
+    def matches(self, plant: Plant | Task, controller: Controller) -> bool:
+        """Whether this certificate is about this plant and controller and, for a task or its plant, that spec."""
+        return self.difference(plant, controller) is None
+
+    def difference(self, plant: Plant | Task | None, controller: Controller | None) -> str | None:
+        """What the certificate is about instead, if it is not about these."""
+        plant = plant.plant if isinstance(plant, Task) else plant
+        if plant is not None and plant.digest != self.plant_digest:
+            return "another plant"
+        if controller is not None and controller.digest != self.controller_digest:
+            return "another controller"
+        if plant is None:
+            return None
+        if controller is not None and not controller.keeps_limits_of(plant):
+            return "another controller: this one with narrower input limits"
+        if self.integrator is None and plant.fixed_integrator is None and plant.integrator != RK4():
+            return "another plant: one RK4 step a sample, which is not accurate for this one"
+        return None if plant.duty is None else self._other_duty(plant.duty)
+
+    def _other_duty(self, duty: Duty) -> str | None:
+        """A proof also serves for narrower starts and wider bands. Any other outcome is about its own alone."""
+        slack = _SAME * np.abs(self.start_set).max(axis=(0, 1))
+        if not np.allclose(duty.target, self.target, _SAME, slack):
+            return "another target"
+        covered = _all_within(duty.starts, self.start_set, slack)
+        if not covered or not (self.proved or _all_within(self.start_set, duty.starts, slack)):
+            return "other starts"
+        if not self.proved:
+            return None if self.bands in (None, duty.bands) else "other settle bands"
+        assert self.distance is not None
+        reached = {**(self.bands or {}), **dict(zip(self.states, self.distance.tolist(), strict=True))}
+        return (
+            None
+            if all(reached.get(name, np.inf) <= band for name, band in duty.bands.items())
+            else "other settle bands"
+        )
+
+    @property
+    def checksum(self) -> str:
+        """Shows an edit or damage. It is no signature: whoever can write the file can compute it."""
+        return digest(self.model_dump(mode="json", exclude_none=True))
 
     def save(self, path: PathLike) -> None:
         """Write the certificate as JSON. Only an earlier output of ours is replaced."""
         require_replaceable(path)
-        write_json(path, {"format": FORMAT, "note": MARK, **self.model_dump(mode="json", exclude_none=True)})
+        fields = self.model_dump(mode="json", exclude_none=True)
+        write_json(path, {"format": FORMAT, "note": MARK, "checksum": self.checksum, **fields})
 
 
-def load_certificate(path: PathLike, plant: Plant | None = None, controller: Controller | None = None) -> Certificate:
-    """Read a certificate. If a plant or a controller is given, a certificate about any other is refused."""
-    data = read_json(path, "certificate", FORMAT)
+def _all_within(boxes: np.ndarray, others: np.ndarray, slack: np.ndarray | float = 0.0) -> bool:
+    """Whether each of the boxes lies inside one of the others."""
+    above, below = boxes[:, None, 0] >= others[:, 0] - slack, boxes[:, None, 1] <= others[:, 1] + slack
+    return bool((above & below).all(axis=2).any(axis=1).all())
+
+
+def load_certificate(
+    path: PathLike, plant: Plant | Task | None = None, controller: Controller | None = None
+) -> Certificate:
+    """Read a certificate. One about any other plant or controller than those given is refused.
+
+    A task, or a task's own plant, also brings its target, starts and bands, which the certificate must cover.
+    """
+    version, data = read_versioned(path, "certificate", FORMAT)
     data.pop("note", None)
+    checksum = data.pop("checksum", None)
     with located(path):
         certificate = Certificate.model_validate(data)
-        for what, given in (("plant", plant), ("controller", controller)):
-            if given is not None and given.digest != getattr(certificate, f"{what}_digest"):
-                raise InputError(f"this certificate is about another {what}. Run certify again.")
+        from_format_1 = version == 1 and certificate.integrator is None  # which had neither that nor a checksum
+        if not from_format_1 and checksum != certificate.checksum:
+            raise InputError("the certificate is damaged: it is not as it was written. Run certify again.")
+        if other := certificate.difference(plant, controller):
+            raise InputError(f"this certificate is about {other}. Run certify again.")
     return certificate

@@ -10,12 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
-from gym_lyapunov.verify.forms import SMOOTH, evaluate, make_forms
+from gym_lyapunov.symbolic import Tape
+from gym_lyapunov.verify.certificate import Ellipsoid
+from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, Forms, evaluate, make_forms
 from gym_lyapunov.verify.loop import ClosedLoop
 
 MARGIN = 1 + 1e-9
 """Covers the rounding of matrix products and norms, and the error of the inverse, which `_metrics` checks."""
 _MOST_ORTHANTS = 2**8
+_KEPT_RADIUS = 0.999  # leaves room for the rounding in a certificate's own test of a start
 
 
 class Core(NamedTuple):
@@ -46,6 +49,38 @@ def find_core(loop: ClosedLoop) -> Core | None:
                 key=lambda core: loop.size * np.log(core.radius) - np.linalg.slogdet(core.transform * loop.scale)[1],
             )
     return None
+
+
+def resting_inputs(loop: ClosedLoop, core: Core) -> np.ndarray:
+    """The rows (low, high) of the inputs at the true fixed point."""
+    forms = _over_box(loop.sample.tape, core.centre, core.error)
+    return np.asarray(forms.ranges[loop.sample.tape.outputs[loop.size + 2 * loop.n :]].T)
+
+
+def starts_in_core(loop: ClosedLoop, core: Core) -> Ellipsoid | None:
+    """Plant states from which the loop, with its first memory, starts inside the core.
+
+    The first memory is enclosed by an affine function of the start, and what that may miss is taken off the radius.
+    """
+    n, tape = loop.n, loop.begin.tape
+    centre, extent = core.centre[:n], core.extent[:n]
+    forms = _over_box(tape, core.centre, np.r_[extent, np.zeros(loop.size - n)])
+    if (forms.status[tape.outputs] == UNDEFINED).any():
+        return None
+    first = forms.centres[tape.outputs].mean(axis=1)
+    missed = np.ptp(forms.centres[tape.outputs], axis=1) + forms.radii[tape.outputs].sum(axis=1)
+    radius = _KEPT_RADIUS * core.radius - np.linalg.norm(np.abs(core.transform) @ missed)
+    if not radius > 0:
+        return None
+    transform = core.transform / radius
+    slopes = forms.middles[tape.outputs, :n] / extent
+    return Ellipsoid(centre=centre, matrix=transform @ slopes, offset=transform @ (first - core.centre))
+
+
+def _over_box(tape: Tape, centre: np.ndarray, extent: np.ndarray) -> Forms:
+    forms = make_forms(tape.n_registers, len(centre), len(centre))
+    evaluate(tape, forms, centre, np.diag(extent), np.outer([-np.inf, np.inf], np.ones(len(centre))))
+    return forms
 
 
 def _metrics(loop: ClosedLoop) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -94,9 +129,11 @@ def _rate(loop: ClosedLoop, core: Core, aligned: bool) -> float:
     """A bound on the Jacobian's norm over a cover of the ellipsoid.
 
     The cover is one box along the ellipsoid's own axes or, if `aligned`, the orthants of its bounding box. Those
-    keep apart the linear pieces that meet at the centre of a fuzzy rule table.
+    keep apart the linear pieces that meet at the centre of a fuzzy rule table. The bound is infinite if a step from
+    the cover may exceed a limit, between the samples too.
     """
-    tape, centre, rate = loop.step.tape, core.centre, 0.0
+    tape, centre, rate = loop.sample.tape, core.centre, 0.0
+    following, lowest, highest, _ = np.split(tape.outputs, loop.size + loop.n * np.arange(3))
     extent = core.extent + np.abs(centre) * 2.0**-50
     cover = [(centre, core.inverse * core.radius * MARGIN, np.array([centre - extent, centre + extent]))]
     if aligned:
@@ -107,9 +144,12 @@ def _rate(loop: ClosedLoop, core: Core, aligned: bool) -> float:
     forms = make_forms(tape.n_registers, 2 * loop.size, loop.size)
     for middle, span, bounds in cover:
         evaluate(tape, forms, middle, np.hstack([span, core.inverse]), bounds)
-        if (forms.status[tape.outputs] != SMOOTH).any():
+        if (forms.status[following] != SMOOTH).any() or (forms.status[tape.outputs] == UNDEFINED).any():
             return np.inf
-        slopes, radii = (part[tape.outputs, loop.size :] for part in (forms.middles, forms.radii))
+        least, most = loop.limits[:, : loop.n]
+        if (forms.ranges[lowest, 0] < least).any() or (forms.ranges[highest, 1] > most).any():
+            return np.inf
+        slopes, radii = (part[following, loop.size :] for part in (forms.middles, forms.radii))
         spread = np.abs(core.transform) @ (radii + loop.size * 2.0**-52 * np.abs(slopes))
         rate = max(rate, (np.linalg.norm(core.transform @ slopes, 2) + np.linalg.norm(spread, 2)) * MARGIN)
         if rate >= 1:

@@ -85,7 +85,7 @@ class Prover:
         """
         loop, task, n = self.loop, self.loop.task, self.loop.n
         seconds, usable = max(deadline - time.monotonic(), 0.0), loop.size == n
-        each = _SECONDS_PER_INSTRUCTION * (len(loop.step.tape.code) + 50) * (6 if usable else 2 * task.working_steps)
+        each = _SECONDS_PER_INSTRUCTION * (len(loop.sample.tape.code) + 50) * (6 if usable else 2 * task.working_steps)
         side = int(np.clip((seconds / each) ** (1 / n), 16, (1024, 256, 48)[n - 1]))
         low, high = self._domain(deadline - 0.9 * seconds)
         edges = np.ascontiguousarray(np.linspace(low, high, side + 1).T)

@@ -52,10 +52,10 @@ class Grid(NamedTuple):
 
 def make_pipe(loop: ClosedLoop, core: Core) -> Pipe:
     size, wide = loop.size, loop.n + loop.size
-    forms = make_forms(max(loop.step.tape.n_registers, loop.begin.tape.n_registers), wide, wide)
+    forms = make_forms(max(loop.sample.tape.n_registers, loop.begin.tape.n_registers), wide, wide)
     return Pipe(
         begin=loop.begin.tape,
-        step=loop.step.tape,
+        step=loop.sample.tape,
         limits=np.ascontiguousarray(loop.limits),
         scale=loop.scale,
         core=Core._make(np.ascontiguousarray(part) if isinstance(part, np.ndarray) else part for part in core),
@@ -202,6 +202,19 @@ def _in_grid(grid: Grid, bounds: np.ndarray) -> bool:
 
 
 @inner()
+def _keeps_limits(pipe: Pipe, n: int) -> bool:
+    """Whether the step just taken stayed within the limits. Its lowest and highest states follow the loop's state."""
+    size, ranges, status = len(pipe.centre), pipe.forms.ranges, pipe.forms.status
+    for i in range(n):
+        lowest, highest = pipe.step.outputs[size + i], pipe.step.outputs[size + n + i]
+        if status[lowest] == UNDEFINED or status[highest] == UNDEFINED:
+            return False
+        if not (pipe.limits[0, i] <= ranges[lowest, 0] and ranges[highest, 1] <= pipe.limits[1, i]):
+            return False
+    return True
+
+
+@inner()
 def _arrives(pipe: Pipe, grid: Grid, box: np.ndarray, steps: int) -> bool:
     n, size = box.shape[1], len(pipe.centre)
     for i in range(size):
@@ -215,11 +228,8 @@ def _arrives(pipe: Pipe, grid: Grid, box: np.ndarray, steps: int) -> bool:
     for _ in range(steps):
         if _in_core(pipe) or (grid.usable and _in_grid(grid, pipe.bounds)):
             return True
-        if not _advance(pipe, pipe.step, n):
+        if not (_advance(pipe, pipe.step, n) and _keeps_limits(pipe, n)):
             return False
-        for i in range(n):
-            if not (pipe.limits[0, i] <= pipe.bounds[0, i] and pipe.bounds[1, i] <= pipe.limits[1, i]):
-                return False
     return False
 
 

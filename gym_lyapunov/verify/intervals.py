@@ -33,13 +33,23 @@ def add(a: Interval, b: Interval) -> Interval:
 
 
 @inner(forceinline=True)
+def _is_zero(a: Interval) -> bool:
+    """A zero must stay exact in products and roots, or sqrt(2 g max(h - 2, 0)) would be undefined below h = 2."""
+    return a[0] == 0 and a[1] == 0
+
+
+@inner(forceinline=True)
 def multiply(a: Interval, b: Interval) -> Interval:
+    if (_is_zero(a) and math.isfinite(b[0] + b[1])) or (_is_zero(b) and math.isfinite(a[0] + a[1])):
+        return 0.0, 0.0
     p, q, r, s = a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]
     return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), ROUNDING)
 
 
 @inner(forceinline=True)
 def scale(a: Interval, c: float) -> Interval:
+    if _is_zero(a) and math.isfinite(c):
+        return 0.0, 0.0
     return widen(min(a[0] * c, a[1] * c), max(a[0] * c, a[1] * c), ROUNDING)
 
 
@@ -65,7 +75,7 @@ def _root(a: Interval) -> Interval:
     if not a[0] >= 0:
         return UNDEFINED
     low, high = widen(math.sqrt(a[0]), math.sqrt(a[1]), ROUNDING)
-    return max(low, 0.0), high
+    return max(low, 0.0), 0.0 if _is_zero(a) else high
 
 
 @inner()
@@ -120,6 +130,8 @@ def _cosh(a: Interval) -> Interval:
 def _power(a: Interval, b: Interval) -> Interval:
     if not (a[0] > 0 or (a[0] == 0 and b[0] > 0)):
         return UNDEFINED
+    if _is_zero(a):
+        return 0.0, 0.0
     p, q, r, s = math.pow(a[0], b[0]), math.pow(a[0], b[1]), math.pow(a[1], b[0]), math.pow(a[1], b[1])
     return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), LIBRARY)
 

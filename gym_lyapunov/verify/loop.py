@@ -6,26 +6,34 @@ from typing import Any
 
 import numpy as np
 
-from gym_lyapunov.analysis.simulation import Disturbance, repeat
+from gym_lyapunov.analysis.simulation import repeat
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.symbolic import HUGE, trace
 from gym_lyapunov.tasks import Task
 
-_LONGEST, _MOST_WINDOWS = 100_000, 24
+_LONGEST = 100_000
+_REST_SHARE = 0.02  # of its scale: how far from the target a state that the spec names may rest, if it has no band
 
 
 class ClosedLoop:
-    """The nominal plant under a controller. Its state is the plant's, then the controller's memory."""
+    """The nominal plant under a controller. Its state is the plant's, then the controller's memory.
+
+    Attributes:
+        step: `state -> next state`.
+        sample: The same, followed by the plant's lowest and highest states on the way, and the input.
+    """
 
     def __init__(self, task: Task, controller: Controller) -> None:
         self.task, self.n, plant = task, task.plant.n_states, task.plant
         self.size = self.n + controller.n_memory
 
-        def step(x: Any, memory: Any) -> Any:
-            u, _, memory = Disturbance().loop(plant, controller, x, memory)
-            return plant.step(x, u), memory
+        def sample(x: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, ...]:
+            u, memory = controller.law(x, memory)
+            following, lowest, highest = np.split(plant.sampled(peaks=True).step(x, u), 3)
+            return following, memory, lowest, highest, u
 
-        self.step = trace(step, self.n, controller.n_memory)
+        self.sample = trace(sample, self.n, controller.n_memory)
+        self.step = trace(lambda state: self.sample(state)[: self.size], self.size)
         self.begin = trace(lambda x, _: (x, controller.initial(x)), self.n, controller.n_memory)
         self.limits = np.hstack(
             [np.clip(plant.state_limits, -HUGE, HUGE), np.tile([[-np.inf], [np.inf]], controller.n_memory)]
@@ -82,58 +90,27 @@ class ClosedLoop:
 
     @cached_property
     def tolerance(self) -> np.ndarray:
-        """How far from the target each state may rest: its band, or else 2% of its scale if the spec names it."""
-        task, states = self.task, list(self.task.plant.states)
-        named = {*task.target, *(item.signal for item in task.objectives.values())} & set(states) or set(states)
-        bands = [
-            [item.band for item in task.objectives.values() if item.band and item.signal == name] for name in states
-        ]
-        rows = zip(states, bands, task.scaling.x, strict=True)
-        return np.array([min(own, default=0.02 * scale if name in named else np.inf) for name, own, scale in rows])
+        """How far from its rest value each state, and then each input, may end."""
+        task, plant = self.task, self.task.plant
+        named = {*task.target, *(item.signal for item in task.objectives.values())} & set(plant.states)
+        scales = dict(zip(plant.states, task.scaling.x, strict=True))
+        unbanded = {name: _REST_SHARE * scales[name] for name in named or plant.states}
+        return np.array([{**unbanded, **task.bands}.get(name, np.inf) for name in (*plant.states, *plant.inputs)])
 
-    def _guarded(self, state: Any) -> Any:
-        """A step that stays put once a limit is passed."""
-        return np.where(self.task.plant.inside(state[: self.n]), self.step(state), state)
-
-    def counterexample(self, x: np.ndarray) -> tuple[np.ndarray, str] | None:
-        """One of these starts from which simulation fails, and how. A run that is still closing in has not failed."""
-        n, scale = self.n, self.task.scaling.x
-
-        def watch(state: Any, low: Any, high: Any) -> Any:
-            following = self._guarded(state)
-            return following, np.minimum(low, following[:n]), np.maximum(high, following[:n])
-
-        watcher, states, window = trace(watch, self.size, n, n), self.starts(x), -(-self.patience // 4)
-        swing, away = np.zeros(len(x)), np.zeros((len(x), n))
-        for passed in range(1, _MOST_WINDOWS + 1):
-            ends = repeat(watcher, np.hstack([states, states[:, :n], states[:, :n]]), window)[0]
-            states, low, high = np.split(ends, [self.size, self.size + n], axis=1)
-            swing_before, swing = swing, ((high - low) / scale).max(axis=1)
-            away_before, away = away, np.maximum(high - self.task.rest.x, self.task.rest.x - low)
-            stalled = (passed >= 4) & ((away / scale).max(axis=1) > 0.99 * (away_before / scale).max(axis=1))
-            failures = {
-                "it passes a state limit": ~self.task.plant.inside(states[:, :n]),
-                "it keeps moving and never comes to rest": stalled & (swing > 1e-7) & (swing > 0.99 * swing_before),
-                "it comes to rest outside the band around the target": (
-                    stalled & (swing < 1e-4) & (away - (high - low) > self.tolerance).any(axis=1)
-                ),
-            }
-            for how, failed in failures.items():
-                if failed.any():
-                    return x[failed.argmax()], how
-            going = np.flatnonzero(swing > 1e-7) if passed >= 4 else np.arange(len(x))
-            going = going[np.argsort(-swing[going], kind="stable")][: 8 if passed >= 4 else None]
-            if not len(going):
-                break
-            x, states, swing, away = x[going], states[going], swing[going], away[going]
-        return None
+    def guarded(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The next state and the input. Once a limit is exceeded, the state is NaN."""
+        following, lowest, highest, u = np.split(self.sample(state), self.size + self.n * np.arange(3))
+        inside = (
+            self.task.plant.inside(lowest) & self.task.plant.inside(highest) & self.task.plant.inside(state[: self.n])
+        )
+        return np.where(inside, following, np.nan), u
 
     def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, deadline: float) -> np.ndarray:
         """The steps that simulation takes from each start into an ellipsoid about the equilibrium, or -1."""
 
         def count(state: Any, steps: Any) -> Any:
             there = np.sum(((state - self.equilibrium) @ transform.T) ** 2) <= radius**2
-            return np.where(there, state, self._guarded(state)), steps + np.logical_not(there)
+            return np.where(there, state, self.guarded(state)[0]), steps + np.logical_not(there)
 
         counter, result = trace(count, self.size, 1), np.full(len(x), -1)
         points, rows, taken = np.hstack([self.starts(x), np.zeros((len(x), 1))]), np.arange(len(x)), 0

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gym_lyapunov.analysis.cases import final_cases, tuning_cases
+from gym_lyapunov.analysis.replay import replayed
 from gym_lyapunov.analysis.simulation import repeat
 from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.errors import positive
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.symbolic import Op
 from gym_lyapunov.tasks import Task, load_task
-from gym_lyapunov.verify.certificate import Cells, Certificate, Ellipsoid
+from gym_lyapunov.verify.certificate import Cells, Certificate
 
 if TYPE_CHECKING:
     from gym_lyapunov.verify.core import Core
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str, float], None]
 REGION_STATES = 3
+_REPLAYED_STARTS = 4
 
 
 def certify(
@@ -36,13 +39,22 @@ def certify(
         region: For up to three states, also prove as large a region as the rest of the budget allows.
         progress: Called with the stage and how much of it is done.
     """
-    from gym_lyapunov.analysis.cases import final_cases  # these load SciPy and numba
-    from gym_lyapunov.verify.cover import Prover
-    from gym_lyapunov.verify.loop import ClosedLoop
-
     task, budget = load_task(task), positive("budget", budget)
     controller = controller if isinstance(controller, Controller) else load_controller(controller)
-    controller.require_fit(task.plant)
+    controller.require_one_law(task.plant)
+    starts = np.unique(tuning_cases(task).values[:, : task.plant.n_states], axis=0)
+    furthest = starts[np.argsort(-np.linalg.norm((starts - task.rest.x) / task.scaling.x, axis=1))[:_REPLAYED_STARTS]]
+    task = replayed(task, controller, np.hstack([furthest, np.tile(task.nominal, (len(furthest), 1))]))
+    return prove(task, controller, budget, region, progress)
+
+
+def prove(task: Task, controller: Controller, budget: float, region: bool, progress: Progress) -> Certificate:
+    """`certify`, for a task on which this controller's runs have already been replayed."""
+    from gym_lyapunov.verify.core import starts_in_core  # these load SciPy and numba
+    from gym_lyapunov.verify.cover import Prover
+    from gym_lyapunov.verify.loop import ClosedLoop
+    from gym_lyapunov.verify.refutation import counterexample
+
     loop, n = ClosedLoop(task, controller), task.plant.n_states
     starts = np.unique(task.boxes[..., :n], axis=0)
     progress("Finding the core", 0.0)
@@ -50,19 +62,20 @@ def certify(
     prover = core and Prover(loop, core)
     repeat(loop.step, loop.equilibrium[None], 1)  # like the prover, it compiles before the clock starts
     begun = time.monotonic()
-    affordable = int(max(8, 1e9 * budget / 4 / loop.patience / len(loop.step.tape.code)))
+    affordable = int(max(8, 1e9 * budget / 4 / loop.patience / len(loop.sample.tape.code)))
     samples = final_cases(task).values[:, :n]
     samples = samples[np.sort(np.unique(samples, axis=0, return_index=True)[1])]
-    failure = loop.counterexample(samples[:affordable])
+    failure = counterexample(loop, samples[:affordable])
     found: dict[str, Any] = {"share": 0.0}
     if core and prover:
         wanted = region and n <= REGION_STATES
         deadline = begun + budget * (0.1 if failure else 0.8 if wanted else 0.95)
         boxes, share, left = prover.start_set(starts, deadline, lambda done: progress("Proving the start set", done))
         if len(left) and not failure:
-            failure = loop.counterexample(left[:: -(-len(left) // max(8, affordable // 8))])
+            failure = counterexample(loop, left[:: -(-len(left) // max(8, affordable // 8))])
         failure = None if share == 1 else failure
-        found = {"share": share, "boxes": starts if share == 1 else boxes or None, **_core_fields(loop, core)}
+        found = {"share": share, "boxes": starts if share == 1 else boxes or None}
+        found |= {"core": starts_in_core(loop, core), "distance": _distance(loop, core)[:n]}
         if wanted:
             found["cells"] = Cells.of(*prover.region(begun + budget, lambda done: progress("Growing the region", done)))
     outcome = "proved" if found["share"] == 1 else "refuted" if failure else "undecided"
@@ -77,6 +90,8 @@ def certify(
         controller_digest=controller.digest,
         seconds=round(time.monotonic() - begun, 2),
         start_set=starts,
+        bands=task.bands,
+        integrator=task.plant.integrator.description,
         **found,
     )
 
@@ -88,7 +103,7 @@ def _core(loop: "ClosedLoop", controller: Controller) -> tuple["Core | None", st
 
     if getattr(controller, "timed", False):
         return None, "The controller counts time or holds its actions. Train on the state alone, as design does."
-    if unknown := sorted(Op(op).name.lower() for op in UNKNOWN.intersection(loop.step.tape.code[:, 0].tolist())):
+    if unknown := sorted(Op(op).name.lower() for op in UNKNOWN.intersection(loop.sample.tape.code[:, 0].tolist())):
         return None, f"The verifier has no bounds for {', '.join(unknown)}. Write the dynamics without that."
     if loop.radius >= 1:
         return None, f"The loop is not stable at rest (spectral radius {loop.radius:.6g}). Retune the controller."
@@ -96,31 +111,25 @@ def _core(loop: "ClosedLoop", controller: Controller) -> tuple["Core | None", st
         return None, "The loop rests on a state limit, or beyond it. Leave room between the target and the limits."
     if (core := find_core(loop)) is None:
         return None, "No contraction was found at rest. Smooth any jump there (sign, where), or add damping."
-    if (too_far := _distance(loop, core) > loop.tolerance).any():
-        i = int(too_far.argmax())
-        name, offset = list(loop.task.plant.states)[i], core.centre[i] - loop.task.rest.x[i]
-        return None, f"The loop rests with {name} {offset:+.4g} from the target, outside its band. Add integral action."
+    distance = _distance(loop, core)
+    if not (near := distance <= loop.tolerance).all():
+        place = int(near.argmin())
+        name = [*loop.task.plant.states, *loop.task.plant.inputs][place]
+        return None, f"The loop rests with {name} {distance[place]:.4g} off, outside its band. Add integral action."
     return core, ""
 
 
 def _distance(loop: "ClosedLoop", core: "Core") -> np.ndarray:
-    return np.asarray((np.abs(core.centre[: loop.n] - loop.task.rest.x) + core.error[: loop.n]) * (1 + 1e-9))
+    """How far each state, and then each input, can end from its rest value."""
+    from gym_lyapunov.verify.core import MARGIN, resting_inputs
 
-
-def _core_fields(loop: "ClosedLoop", core: "Core") -> dict[str, Any]:
-    """The core as a set of starts. A controller's first memory is an affine function of the start."""
-    centre, transform = core.centre[: loop.n], core.transform / (0.999 * core.radius)
-    first = loop.starts(centre)
-    matrix = transform @ loop.begin.jacobian(first, columns=loop.n)
-    return {
-        "core": Ellipsoid(centre=centre, matrix=matrix, offset=transform @ (first - core.centre)),
-        "distance": _distance(loop, core),
-    }
+    states = np.abs(core.centre[: loop.n] - loop.task.rest.x) + core.error[: loop.n]
+    return np.asarray(np.r_[states, np.abs(resting_inputs(loop, core) - loop.task.rest.u).max(axis=0)] * MARGIN)
 
 
 def _summary(task: Task, found: dict[str, Any], failure: tuple[np.ndarray, str] | None, obstacle: str) -> str:
     if found["share"] == 1:
-        near = max(found["distance"].max(), 1e-15)
+        near = found["distance"].max()
         proved = "Proved at nominal parameters" if task.uncertain else "Proved"
         return f"{proved}: every start keeps the limits and converges to within {1.06 * near:.1e} of the target."
     if failure:
@@ -133,11 +142,14 @@ def _summary(task: Task, found: dict[str, Any], failure: tuple[np.ndarray, str] 
 
 def _assumptions(task: Task, memory: bool) -> tuple[str, ...]:
     plant = task.plant
-    scheme = "as the dynamics give it" if plant.method == "discrete" else f"one {plant.method} step of the dynamics"
+    scheme = plant.integrator.description
+    limits = f"Limits hold between the samples too, on a grid of {len(plant.grid)} points in each."
+    if len(plant.grid) == 1:
+        limits = "Limits hold at the samples. The plant as it is modelled has no peaks that matter between them."
     params = ", ".join(f"{name} = {np.asarray(value).tolist()}" for name, value in plant.params.items())
     return (
         f"The plant is the sampled map: every {plant.dt:g} s, {scheme}, with the input held and within its limits.",
-        "Limits are checked at the samples, not between them.",
+        limits,
         f"The parameters are nominal{': ' + params if params else ''}."
         + " The uncertain ranges are not covered." * bool(task.uncertain),
         "The controller sees the exact state, with no noise, delay, bias or model error."

@@ -4,27 +4,28 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch as th
 from threadpoolctl import threadpool_limits
 
-from gym_lyapunov.analysis.cases import final_cases, tuning_cases
+from gym_lyapunov.analysis.cases import tuning_cases
 from gym_lyapunov.analysis.limit import estimate_limit
+from gym_lyapunov.analysis.replay import confirmed_score, continuous_record
 from gym_lyapunov.analysis.robustness import sweep
-from gym_lyapunov.analysis.scoring import Score, measures_from, score
+from gym_lyapunov.analysis.scoring import Score, measures_from
 from gym_lyapunov.analysis.tuning import Tuned, UnsuitedError, tune_lqr, tune_pid
 from gym_lyapunov.controllers import Controller, Network
+from gym_lyapunov.design.folder import RunFolder
 from gym_lyapunov.errors import InputError, count, located, number, require_known
-from gym_lyapunov.export import to_c, to_onnx
-from gym_lyapunov.files import PathLike, file_names, new_folder, write_json
+from gym_lyapunov.files import PathLike, file_names, write_json
 from gym_lyapunov.report.wording import verdict
 from gym_lyapunov.rewards.objectives import ramp
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.tasks.task import TUNED
-from gym_lyapunov.verify import Certificate, certify
+from gym_lyapunov.verify import Certificate
+from gym_lyapunov.verify.proof import prove
 from sb3_ext.provenance import versions
 from sb3_ext.workflows.learning import Learned, Progress, build_model, corrects, learn
 
@@ -68,7 +69,7 @@ def _one_thread_each() -> Iterator[None]:
 @_one_thread_each()
 def design(
     task: Task | PathLike,
-    out: PathLike | None = None,
+    out: PathLike | RunFolder | None = None,
     seed: int = 0,
     only: Iterable[str] | str | None = None,
     proof_budget: float = PROOF_BUDGET,
@@ -79,6 +80,7 @@ def design(
     Args:
         task: A `Task`, a spec file or a built-in name.
         out: A new folder for the report, the controllers, their certificates and exports, and the model.
+            Each is saved as soon as it is finished.
         only: The controllers to compare, among pid, lqr, learned and the spec's baselines.
         proof_budget: Seconds for each controller's proof; 0 skips the proofs.
         progress: Called with the stage and how much of it is done.
@@ -86,56 +88,110 @@ def design(
     begun, source, task, seed = time.monotonic(), task, load_task(task), count("seed", seed, 0, 2**32 - 1)
     number("proof_budget", proof_budget, 0)
     names = _chosen(task, only)
-    if "learned" in names:
-        with located("" if isinstance(source, Task) else source):
+    spec_file = "" if isinstance(source, Task) else source
+    with located(spec_file):
+        _require_room_at_the_target(task)
+        if "learned" in names:
             build_model(task, None, seed)
-    folder, stems = None if out is None else new_folder(out), file_names([*TUNED, *task.baselines])
-
-    tuned, omitted = _tune(task, names, seed, progress)
-    controllers = {**{name: item.controller for name, item in tuned.items()}, **task.fixed}
-    learned, base = (
-        None,
-        max(tuned, key=lambda name: tuned[name].merit) if "learned" in names and corrects(task) else None,
-    )
-    if "learned" in names:
-        learned = learn(task, tuned[base] if base else None, seed, folder, progress)
-        controllers["learned"] = learned.controller
-    progress("Scoring", 0.0)
-    cases = final_cases(task, seed)
-    scores = {name: score(task, item, cases) for name, item in controllers.items() if name in (*names, base)}
-    learning = learned and _learning_record(task, learned, base, scores)
-    controllers = {name: controllers[name] for name in names if name in controllers}
-    if not controllers:
-        raise InputError(f"PID does not suit this plant: {omitted['pid']} Include lqr or learned.")
+    folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
     if folder is not None:
-        _save(folder, controllers, stems, learned)
+        folder.claim(task)
 
-    proofs = {
-        name: certify(task, item, proof_budget, progress=lambda _, share, name=name: progress(f"Proving {name}", share))  # type: ignore[misc]
-        for name, item in (controllers.items() if proof_budget else ())
-    }
+    field = _Field(task, names, seed, folder, progress)
+    with located(spec_file):
+        while not field.fill():
+            field = _Field(field.task, names, seed, folder, progress)
+    task, scores = field.task, field.scores
+    controllers = {name: field.controllers[name] for name in names if name in field.controllers}
+    if not controllers:
+        raise InputError(f"PID does not suit this plant: {field.omitted['pid']} Include lqr or learned.")
+
+    proofs = {}
+    for name, controller in controllers.items() if proof_budget else ():
+        proofs[name] = prove(task, controller, proof_budget, True, _as_stage(progress, f"Proving {name}"))
+        if folder is not None:
+            folder.keep_certificate(name, proofs[name])
     progress("Reporting", 0.0)
     result = {
         "format": FORMAT,
         **_compare(task, controllers, scores, proofs, seed),
-        "omitted": omitted,
-        "learning": learning,
+        "omitted": field.omitted,
+        "learning": field.learned and _learning_record(task, field.learned, field.base, scores),
     }
+    stems = file_names([*TUNED, *task.baselines])
     for name, row in result["controllers"].items():
-        row.update(file=f"controllers/{stems[name]}.json", **(tuned[name].details if name in tuned else {}))
+        row.update(file=f"controllers/{stems[name]}.json", **(field.tuned[name].details if name in field.tuned else {}))
+    remarks = [*(folder.remarks.values() if folder else ()), *filter(None, [task.note])]
     result |= {
-        "verdict": verdict(task.objectives, result) + [task.note] * bool(task.note),
+        "verdict": verdict(task, result, proofs) + remarks,
         "versions": versions(),
         "seconds": round(time.monotonic() - begun, 1),
     }
     if folder is not None:
         from gym_lyapunov.report.design import write_report  # matplotlib is slow to load
 
-        for name, proof in proofs.items():
-            proof.save(folder / "certificates" / f"{stems[name]}.json")
-        write_json(folder / "result.json", result)
-        write_report(folder / "report.html", task, result, controllers, proofs)
-    return Design(task, result, controllers, proofs, learned and learned.model)
+        write_json(folder.path / "result.json", result)
+        write_report(folder.path / "report.html", task, result, controllers, proofs)
+    return Design(task, result, controllers, proofs, field.learned and field.learned.model)
+
+
+class _Field:
+    """The controllers to compare. Each is scored, replayed and saved as soon as it is found."""
+
+    def __init__(self, task: Task, names: list[str], seed: int, folder: RunFolder | None, progress: Progress) -> None:
+        self.task, self._names, self._seed, self._folder, self._progress = task, names, seed, folder, progress
+        self.controllers: dict[str, Controller] = {}
+        self.scores: dict[str, Score] = {}
+        self.tuned: dict[str, Tuned] = {}
+        self.omitted: dict[str, str] = {}
+        self.learned: Learned | None = None
+        self.base: str | None = None
+
+    def fill(self) -> bool:
+        """False if a replay refined the task's integrator. All must then be found again, on `task`."""
+        for name, controller in self._found():
+            task, self.scores[name] = confirmed_score(self.task, controller, self._seed)
+            if task is not self.task:
+                self.task = task
+                if self._folder is not None:
+                    self._folder.withdraw_scores()
+                return False
+            self.controllers[name] = controller
+            if self._folder is not None and name in self._names:
+                self._folder.keep_scored(name, controller, self.scores[name], task)
+        return True
+
+    def _found(self) -> Iterator[tuple[str, Controller]]:
+        task, learns = self.task, "learned" in self._names
+        yield from ((name, item) for name, item in task.fixed.items() if name in self._names)
+        for name, tune in (("lqr", tune_lqr), ("pid", tune_pid)):
+            if name in self._names or (learns and corrects(task)):
+                self._progress(f"Tuning {name.upper()}", 0.0)
+                try:
+                    self.tuned[name] = tune(task, self._seed)
+                except UnsuitedError as error:
+                    self.omitted[name] = str(error)
+                else:
+                    yield name, self.tuned[name].controller
+        if learns:
+            self.base = max(self.tuned, key=lambda name: self.tuned[name].merit) if corrects(task) else None
+            base = self.tuned[self.base] if self.base else None
+            self.learned = learn(task, base, self._seed, self._folder, self._progress)
+            yield "learned", self.learned.controller
+
+
+def _as_stage(progress: Progress, stage: str) -> Progress:
+    return lambda _, share: progress(stage, share)
+
+
+def _require_room_at_the_target(task: Task) -> None:
+    named = {*task.target, *(item.signal for item in task.objectives.values())}
+    for (name, limits), value in zip(task.plant.states.items(), task.rest.x, strict=True):
+        if name in named and value in limits:
+            raise InputError(
+                f"target: {name} = {value:g} lies on its own limit, so the least overshoot exceeds that, and no "
+                "controller can be proved. Move the target, or widen the limit."
+            )
 
 
 def _chosen(task: Task, only: Iterable[str] | str | None) -> list[str]:
@@ -146,19 +202,6 @@ def _chosen(task: Task, only: Iterable[str] | str | None) -> list[str]:
     return [name for name in known if name in asked]
 
 
-def _tune(task: Task, names: list[str], seed: int, progress: Progress) -> tuple[dict[str, Tuned], dict[str, str]]:
-    """The classical controllers that are asked for, or that the learner may start from."""
-    tuned, omitted = {}, {}
-    for name, tune in (("lqr", tune_lqr), ("pid", tune_pid)):
-        if name in names or ("learned" in names and corrects(task)):
-            progress(f"Tuning {name.upper()}", 0.0)
-            try:
-                tuned[name] = tune(task, seed)
-            except UnsuitedError as error:
-                omitted[name] = str(error)
-    return tuned, omitted
-
-
 def _learning_record(task: Task, learned: Learned, base: str | None, scores: dict[str, Score]) -> dict[str, Any]:
     record = {"algorithm": task.learner.algorithm, "steps": learned.model.num_timesteps, **learned.details}
     if base is not None and isinstance(learned.controller, Network):
@@ -167,22 +210,13 @@ def _learning_record(task: Task, learned: Learned, base: str | None, scores: dic
     return {**record, "curve": learned.curve}
 
 
-def _save(folder: Path, controllers: dict[str, Controller], stems: dict[str, str], learned: Learned | None) -> None:
-    for name, controller in controllers.items():
-        controller.save(folder / "controllers" / f"{stems[name]}.json")
-        to_c(controller, folder / "export" / stems[name])
-        if isinstance(controller, Network):
-            to_onnx(controller, folder / "export" / stems[name])
-    if learned is not None:
-        learned.model.save(folder / "model.zip")
-
-
 def recommend(controllers: dict[str, Controller], scores: dict[str, Score], proofs: dict[str, Certificate]) -> str:
-    """The best that is not refuted, and the simplest on a tie."""
+    """The best of those that keep the limits and are not refuted, and the simplest on a tie."""
 
-    def rank(name: str) -> tuple[bool, float, int]:
+    def rank(name: str) -> tuple[bool, bool, float, int]:
         refuted = name in proofs and proofs[name].outcome == "refuted"
-        return refuted, -scores[name].min_satisfaction, _SIMPLEST_FIRST.index(controllers[name].kind)
+        simplicity = _SIMPLEST_FIRST.index(controllers[name].kind)
+        return not scores[name].within_limits, refuted, -scores[name].min_satisfaction, simplicity
 
     return min(controllers, key=rank)
 
@@ -203,6 +237,8 @@ def _compare(
         "binding": order[0],
         "objectives": {name: item.model_dump(mode="json", exclude_none=True) for name, item in task.objectives.items()},
         "controllers": rows,
+        "integrator": task.plant.integrator.description,
+        "continuous": continuous_record(task, controllers[best], seed),
         "starts": _starts(task, controllers, scores[best], order),
         "limit": estimate_limit(task, controllers[best], scores[best]),
         "robustness": sweep(task, controllers, tuning_cases(task, seed + 1)),

@@ -1,17 +1,22 @@
 """Settings in rl-zoo's vocabulary, read the way their writer meant them. The zoo launcher and studies share this."""
 
+import importlib
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from gym_lyapunov.errors import InputError, require_known
+from gym_lyapunov.errors import InputError, located, require_known
 from sb3_ext.aplr import APLRPPO
 from sb3_ext.durable import keywords_of
 from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.maxmin import MaxMinPPO
+from sb3_ext.settings import Value, typed
 
 ALGORITHMS: dict[str, Any] = {"aplr_ppo": APLRPPO, "maxmin_ppo": MaxMinPPO, "maxmin_fuzzy": MaxMinFuzzyAC}
 SCHEDULED = ("learning_rate", "value_learning_rate", "clip_range", "clip_range_vf", "delta_std")
@@ -37,6 +42,31 @@ def check_keys(settings: Iterable[str], algorithm: type, others: Iterable[str] =
     """Refuse a key that neither the algorithm nor the runner knows."""
     own = [name for name in keywords_of(algorithm) if name not in _SET_BY_THE_RUN]
     require_known("setting", settings, [*own, *others])
+
+
+def checked(settings: Mapping[str, object], algorithm: type) -> dict[str, object]:
+    """The settings, with each value checked against the type that the algorithm, its policy or a wrapper expects."""
+    own = {key: value for key, value in settings.items() if key in keywords_of(algorithm) and key not in SCHEDULED}
+    result = {**settings, **typed(own, algorithm)}
+    if isinstance(normalize := result.get("normalize"), str) and normalize.isalpha():  # other text is the zoo's code
+        result |= typed({"normalize": normalize}, lambda normalize=False: None)
+    policies = getattr(algorithm, "policy_aliases", {})
+    targets = {"normalize": VecNormalize, "policy_kwargs": policies.get("MlpPolicy", dict)}
+    for key, target in targets.items():
+        if isinstance(keywords := result.get(key), Mapping):
+            with located(key):
+                result[key] = typed(keywords, target)
+    return result
+
+
+def env_keywords(env_id: str, keywords: Mapping[str, Value]) -> dict[str, Value | bool]:
+    """The keywords for `gym.make`, checked against the types that the env expects."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    creator = gym.registry[name].entry_point if name in gym.registry else None
+    with located("env_kwargs"):
+        return typed(keywords, load_env_creator(creator) if isinstance(creator, str) else creator or dict)
 
 
 def _schedule(key: str, text: str) -> Any:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from gym_lyapunov.analysis.refinement import NetworkJudge, refine
 from gym_lyapunov.analysis.tuning import Tuned
 from gym_lyapunov.controllers import Controller, Network
+from gym_lyapunov.design.folder import RunFolder
 from gym_lyapunov.envs.model import MAX_HOLD
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, located
@@ -23,9 +24,10 @@ from sb3_ext.convert import to_controller
 from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.vec_env import make_vec_env
 from sb3_ext.vector_rewards import record_objective
-from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, resolved
+from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, checked, resolved
 
 EVALUATIONS, DECISIONS, MOST_TRIALS = 60, 150, 60
+_MOST_HELD_INSTRUCTIONS = 150_000  # the env's step is unrolled over the samples for which an action is held
 Progress = Callable[[str, float], None]
 
 
@@ -57,7 +59,7 @@ def build_model(task: Task, base: Tuned | None, seed: int) -> Any:
         env, settings = _ppo_setup(task, base)
     with located("learner.settings"):
         check_keys(learner.settings, algorithm)
-        given = resolved(learner.settings)
+        given = resolved(checked(learner.settings, algorithm))
         if "policy_kwargs" in given:
             given["policy_kwargs"] = {**settings["policy_kwargs"], **dict(given["policy_kwargs"])}  # type: ignore[dict-item]
         try:
@@ -84,9 +86,14 @@ def _start_from_base(policy: Any) -> None:
 def _ppo_setup(task: Task, base: Tuned | None) -> tuple[VecEnv, dict[str, Any]]:
     """Time is counted in decisions, about 150 to an episode, so the sampling rate does not matter."""
     learner, dt = task.learner, task.plant.dt
+    with located("learner.settings"):
+        settings = checked(learner.settings, ALGORITHMS[learner.algorithm])
     deadlines = [objective.bad for objective in task.objectives.values() if objective.kind == "settle"]
-    seconds = learner.episode or min(task.horizon, max(1.5 * max(deadlines, default=np.inf), 20 * dt))
-    hold = int(np.clip(round(seconds / dt / DECISIONS), 1, _longest_hold(task, base)))
+    seconds = learner.episode or min(
+        max(task.horizon, task.scored_steps * dt), max(1.5 * max(deadlines, default=np.inf), 20 * dt)
+    )
+    affordable = max(1, _MOST_HELD_INSTRUCTIONS // len(task.plant.sampled(list(task.uncertain)).advance.tape.code))
+    hold = int(np.clip(round(seconds / dt / DECISIONS), 1, min(_longest_hold(task, base), affordable)))
     gamma = learner.settings.get("gamma", float(np.clip(1 - 2 * hold * dt / seconds, 0.85, 0.995)))
     lost = base is None or base.merit < 0  # nothing that works to stay close to, so explore widely
     aids = {"discount": gamma, "wander": lost} if learner.reward == "objectives" else {}
@@ -95,9 +102,7 @@ def _ppo_setup(task: Task, base: Tuned | None) -> tuple[VecEnv, dict[str, Any]]:
         TASK_ID, envs, task=task, base=base and base.controller, hold=hold, episode=seconds, corners=0.2, **aids
     )
     networks = (
-        {}
-        if learner.settings.get("paper_networks")
-        else {"net_arch": {"pi": [32, 32] if lost else [24], "vf": [64, 64]}}
+        {} if settings.get("paper_networks") else {"net_arch": {"pi": [32, 32] if lost else [24], "vf": [64, 64]}}
     )
     return env, {
         "learning_rate": LinearSchedule(2e-3 if lost else 5e-4, 0.0, 1.0),
@@ -157,21 +162,40 @@ class _KeepBest(PeriodicCallback):
         self.progress("Training", model.num_timesteps / model._total_timesteps)
 
 
-def learn(task: Task, base: Tuned | None, seed: int, folder: Path | None, progress: Progress) -> Learned:
+def learn(task: Task, base: Tuned | None, seed: int, folder: RunFolder | None, progress: Progress) -> Learned:
     """Train, keep the best policy by evaluation, and unless the spec says otherwise refine its output layer."""
     model = build_model(task, base, seed)
-    model.checkpoint_path = folder / "interrupted.zip" if folder else False
+    model.checkpoint_path = folder.path / "interrupted.zip" if folder else False
     if folder is not None:
-        model.set_logger(configure(str(folder / "tensorboard"), ["tensorboard"]))
+        model.set_logger(configure(str(folder.path / "tensorboard"), ["tensorboard"]))
     try:
-        return (
-            _learn_rules(task, model)
-            if isinstance(model, MaxMinFuzzyAC)
-            else _learn_network(task, model, seed, progress)
-        )
+        if isinstance(model, MaxMinFuzzyAC):
+            learned = _learn_rules(task, model)
+        else:
+            learned = _learn_network(task, model, seed, progress)
     finally:
         if folder is not None:
             model.logger.close()
+    _keep(learned, folder)
+    refines = task.learner.algorithm == "maxmin_ppo" if task.learner.refine is None else task.learner.refine
+    if refines and isinstance(network := learned.controller, Network):
+        refined = refine(task, network, seed, lambda share: progress("Refining", share))
+        learned.controller, learned.details["refined"] = refined, refined != network
+        _take_last_layer(model, refined)
+        _keep(learned, folder)
+    return learned
+
+
+def _keep(learned: Learned, folder: RunFolder | None) -> None:
+    if folder is not None:
+        folder.keep_controller("learned", learned.controller)
+        learned.model.save(folder.path / "model.zip")
+
+
+def _take_last_layer(model: BaseAlgorithm, network: Network) -> None:
+    last = network.layers[-1]
+    weights = {"action_net.weight": th.tensor(last.weight), "action_net.bias": th.tensor(last.bias)}
+    model.policy.load_state_dict(weights, strict=False)
 
 
 def _learn_rules(task: Task, model: MaxMinFuzzyAC) -> Learned:
@@ -190,12 +214,6 @@ def _learn_network(task: Task, model: Any, seed: int, progress: Progress) -> Lea
     index, _ = keeper.judge.best(keeper.networks)
     network = keeper.networks[index]
     details = {"chosen_at": keeper.curve[index]["steps"], "backend": model.backend_in_use, "refined": False}
-    if learner.algorithm == "maxmin_ppo" if learner.refine is None else learner.refine:
-        refined = refine(task, network, seed, lambda share: progress("Refining", share))
-        details["refined"], network = refined != network, refined
-    last = {
-        "action_net.weight": th.tensor(network.layers[-1].weight),
-        "action_net.bias": th.tensor(network.layers[-1].bias),
-    }
-    model.policy.load_state_dict({**keeper.weights[index], **last})
+    model.policy.load_state_dict(keeper.weights[index])
+    _take_last_layer(model, network)
     return Learned(network, model, keeper.curve, details)

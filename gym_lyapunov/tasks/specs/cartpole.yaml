@@ -3,6 +3,7 @@ plant:
   dynamics: gym_lyapunov.plants.cartpole:dynamics
   params: {gravity: 9.8, pole_mass: 1.0, cart_mass: 18.0, length: 0.5}
   dt: 0.05
+  substeps: 1         # as in the envs, where one RK4 step gives the paper's settling times
   states: {angle: [-90 deg, 90 deg], rate: [-5, 5]}
   inputs: {force: [-850, 850]}
 start: {angle: [-60 deg, 60 deg]}

@@ -3,7 +3,7 @@ plant:
   dynamics: plant.py:dynamics       # f(x, u, **params) -> dx/dt; the path is relative to this file
   params: {area: 0.5, outflow: 0.1}
   dt: 0.1                           # seconds between samples
-  method: rk4                       # or euler, or discrete (f then returns the next state)
+  method: rk4                       # integrates accurately by itself; or euler, or discrete (f gives the next state)
   states:                           # in the order of x, with their limits; .inf and "90 deg" are allowed
     level: [0, 2]
     valve: [0, 90 deg]

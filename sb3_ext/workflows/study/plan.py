@@ -70,6 +70,13 @@ class Plan(Strict):
     arms: dict[str, Arm]
     written: dict[str, dict[str, Any]]
 
+    @property
+    def scored_tasks(self) -> dict[str, Task]:
+        """Each spec on which an arm is scored: by its own name, or by its path as written where two share a name."""
+        tasks = {str(self.written[name]["score"]): arm.score for name, arm in self.arms.items() if arm.score}
+        names = [task.name for task in tasks.values()]
+        return {task.name if names.count(task.name) == 1 else path: task for path, task in tasks.items()}
+
 
 def load_plan(study: PathLike) -> Plan:
     """The study in a file, or a built-in one by name."""
@@ -97,6 +104,7 @@ def _arm(written: dict[str, Any], folder: Path) -> Arm:
     require_known("algo", [written["algo"]], ALGORITHMS)
     own = Arm.model_fields.keys() - {"settings"}
     hyperparams.check_keys(written, ALGORITHMS[written["algo"]], sorted(own))
+    written = hyperparams.checked(written, ALGORITHMS[written["algo"]])
     fields = {key: value for key, value in written.items() if key in own}
 
     def task(spec: Any) -> Task:

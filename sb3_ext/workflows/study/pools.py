@@ -1,9 +1,13 @@
 """Where runs execute: joblib's processes on this machine, or a Dask cluster. A crash costs only its own run."""
 
+import multiprocessing
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from typing import Any
 
 import joblib
@@ -18,11 +22,23 @@ Pool = Callable[[Callable[..., Any], Jobs], Iterator[tuple[Any, Any]]]
 CONNECT_SECONDS = 5
 
 
+def _end_with_the_study(lifeline: Connection) -> None:
+    """Only the study holds the pipe's other end, so that closes however the study ends, even if it is killed."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _locally(workers: int, function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[Any, Any]]:
     """A dead process takes its whole pool down. The runs that were under way are then retried, one at a time."""
     waiting = deque(jobs)
     while waiting:
-        pool = ProcessPoolExecutor(workers)
+        lifeline, held_here = multiprocessing.Pipe(duplex=False)
+        pool = ProcessPoolExecutor(workers, initializer=_end_with_the_study, initargs=(lifeline,))
         running: dict[Any, Any] = {}
         suspects: list[Any] = []
         try:
@@ -40,6 +56,7 @@ def _locally(workers: int, function: Callable[..., Any], jobs: Jobs) -> Iterator
             waiting.appendleft(key)
         finally:
             pool.shutdown(kill_workers=True)
+            held_here.close()
         suspects += running.values()
         if workers == 1:
             yield from ((key, ChildProcessError("its process died")) for key in suspects)

@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from gym_lyapunov.analysis.tuning import UnsuitedError, tune_lqr, tune_pid
 from gym_lyapunov.errors import count, located
-from gym_lyapunov.files import PathLike, file_names, new_folder, read_json, write_json, write_text
+from gym_lyapunov.files import PathLike, file_names, new_folder, read_json, require_room, write_json, write_text
 from gym_lyapunov.report.study import Run, Table, summary_tables, write_report
 from sb3_ext.provenance import versions
 from sb3_ext.workflows.study import trial
@@ -85,7 +85,11 @@ def run_study(
 def _claim(folder: Path, plan: Plan) -> None:
     """Take a new folder, or one that holds a study. Any other is left alone."""
     marker = folder / "study.json"
-    read_json(marker, "study", FORMAT) if marker.is_file() else new_folder(folder)
+    if marker.is_file():
+        read_json(marker, "study", FORMAT)
+        require_room(folder)
+    else:
+        new_folder(folder)
     arms = {name: repr(arm) for name, arm in plan.written.items()}
     write_json(marker, {"format": FORMAT, "title": plan.title, "arms": arms, "versions": versions()})
 
@@ -93,11 +97,11 @@ def _claim(folder: Path, plan: Plan) -> None:
 def _references(plan: Plan) -> dict[str, dict[str, Any]]:
     """The classical controllers of each task on which an arm is scored."""
     rows: dict[str, dict[str, Any]] = {}
-    for task in {arm.score.name: arm.score for arm in plan.arms.values() if arm.score}.values():
+    for title, task in plan.scored_tasks.items():
         controllers = {**task.fixed, "tuned LQR": tune_lqr(task).controller}
         with contextlib.suppress(UnsuitedError):
             controllers["tuned PID"] = tune_pid(task).controller
-        rows |= {f"{task.name}: {name}": trial.scored(task, item) for name, item in controllers.items()}
+        rows |= {f"{title}: {name}": trial.scored(task, item) for name, item in controllers.items()}
     return rows
 
 

@@ -2,7 +2,9 @@
 
 import ast
 import pydoc
+import sys
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,10 +14,11 @@ import torch as th
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from gym_lyapunov.analysis.scoring import measures_from, score
+from gym_lyapunov.analysis.replay import confirmed_score
+from gym_lyapunov.analysis.scoring import measures_from
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs import is_ours
-from gym_lyapunov.errors import InputError, require_known
+from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.files import digest
 from gym_lyapunov.report.wording import point
 from gym_lyapunov.tasks import Task
@@ -25,31 +28,43 @@ from sb3_ext.convert import to_controller
 from sb3_ext.durable import Durable
 from sb3_ext.evaluation import evaluate_objectives, run_episodes
 from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.settings import typed
 from sb3_ext.vec_env import EpisodeLog, make_vec_env
 from sb3_ext.vector_rewards import MinReturn, layers
 from sb3_ext.workflows import hyperparams
 from sb3_ext.workflows.study.plan import ALGORITHMS, Arm
+from sb3_ext.workflows.study.sources import source_digests
+
+_Wrapping = tuple[Callable[..., gym.Env[np.ndarray, np.ndarray]], dict[str, object]]
 
 CURVE_POINTS = 500
+_SCORING = 2  # raise it when the same controller would get another score, so that stored runs are scored again
 _EVALUATION_SEEDS = 1_000_000
 _GLOBAL_GENERATORS = threading.Lock()  # runs in the threads of one worker would draw from each other's
 
 
-def _single_env(arm: Arm, keywords: dict[str, Any]) -> gym.Env[Any, Any]:
-    env = gym.make(arm.env, disable_env_checker=True, **keywords)
-    entries = (
-        arm.env_wrapper if isinstance(arm.env_wrapper, list) else [arm.env_wrapper] * (arm.env_wrapper is not None)
-    )
+def _wrappers(arm: Arm) -> list[_Wrapping]:
+    """Each of the arm's wrappers, with its keywords."""
+    entries = arm.env_wrapper if isinstance(arm.env_wrapper, list) else list(filter(None, [arm.env_wrapper]))
+    wrappers: list[_Wrapping] = []
     for entry in entries:
         name, settings = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, None)
         if not callable(wrapper := pydoc.locate(str(name))):
             raise InputError(f"env_wrapper: {name} cannot be imported. Give its full dotted name.")
-        env = wrapper(env, **(settings or {}))
+        with located(f"env_wrapper: {name}"):
+            wrappers.append((wrapper, typed(settings or {}, wrapper)))
+    return wrappers
+
+
+def _single_env(arm: Arm, keywords: dict[str, Any]) -> gym.Env[Any, Any]:
+    env = gym.make(arm.env, disable_env_checker=True, **keywords)
+    for wrapper, settings in _wrappers(arm):
+        env = wrapper(env, **settings)
     return Monitor(MinReturn(env) if hasattr(env.unwrapped, "reward_space") else env)
 
 
 def _vec_env(arm: Arm, n_envs: int, changes: dict[str, Any]) -> VecEnv:
-    keywords = {**arm.env_kwargs, **changes}
+    keywords = hyperparams.env_keywords(arm.env, {**arm.env_kwargs, **changes})
     if is_ours(arm.env) and arm.env_wrapper is None:
         return make_vec_env(arm.env, n_envs, **keywords)
     return DummyVecEnv([partial(_single_env, arm, keywords)] * n_envs)
@@ -88,7 +103,7 @@ def build(arm: Arm, seed: int) -> Any:
 
 
 def fingerprint(arm: Arm, written: dict[str, Any]) -> str:
-    """Changes with anything that changes the arm's runs, an edited plant included. It also checks the arm."""
+    """Changes with anything that changes the arm's runs, such as an edited plant or wrapper. It also checks the arm."""
     try:
         env = build(arm, 0).get_env()
         if arm.then:
@@ -108,9 +123,27 @@ def fingerprint(arm: Arm, written: dict[str, Any]) -> str:
         arm.score.boxes.tolist(),
         arm.score.scorecard.model_dump(mode="json"),
         arm.score.shown,
+        _SCORING,
     ]
-    settings = {key: value for key, value in written.items() if key != "group"}
-    return digest([repr(sorted(settings.items())), provenance.describe(env).get("model"), task])[:16]
+    settings = hyperparams.checked(
+        {key: value for key, value in written.items() if key != "group"}, ALGORITHMS[arm.algo]
+    )
+    if "env_kwargs" in settings:
+        settings["env_kwargs"] = hyperparams.env_keywords(arm.env, written["env_kwargs"] or {})
+    marks = [repr(sorted(settings.items())), provenance.describe(env).get("model"), task]
+    if code := source_digests(_code_of(arm, env)):
+        marks.append(code)
+    return digest(marks)[:16]
+
+
+def _code_of(arm: Arm, env: VecEnv) -> list[object]:
+    """The classes, functions and modules that make the arm's env."""
+    singles = getattr(env.unwrapped, "envs", [])[:1]
+    classes = [parent for single in singles for layer in layers(single) for parent in type(layer).__mro__]
+    module, _, name = arm.env.rpartition(":")
+    creator = gym.registry[name].entry_point if name in gym.registry else None
+    modules = [sys.modules.get(source) for source in (module, str(creator).partition(":")[0])]
+    return [*classes, *filter(None, [creator, *modules]), *(wrapper for wrapper, _ in _wrappers(arm))]
 
 
 class _EpisodeLimit(PeriodicCallback):
@@ -172,18 +205,21 @@ def _evaluation(arm: Arm, model: Any, changes: dict[str, Any], seed: int) -> dic
     env, first = _vec_env(arm, min(arm.eval_episodes, 16), changes), _EVALUATION_SEEDS + 16 * seed
     if not arm.algo.startswith("maxmin"):
         runs = run_episodes(model, env, arm.eval_episodes, True, first)
-        return {
-            "final_return": round(float(np.mean([sum(float(step["reward"]) for step in steps) for steps in runs])), 6)
-        }
+        return {"final_return": _rounded(np.mean([sum(float(step["reward"]) for step in steps) for steps in runs]))}
     result = evaluate_objectives(model, env, arm.eval_episodes, seed=first)
     each = {f"final_{name}": mean for name, mean in zip(model.objectives, result.means.tolist(), strict=True)}
     values = {"final_return": result.min_of_means, "final_mean_of_mins": result.mean_of_mins, **each}
-    return {name: round(value, 6) + 0.0 for name, value in values.items()}
+    return {name: round(value, 6) + 0.0 if is_ours(arm.env) else _rounded(value) for name, value in values.items()}
+
+
+def _rounded(value: float | np.floating) -> float:
+    """To the digits of the float32 in which SB3 passes rewards, whatever their units."""
+    return float(f"{value:.7g}")
 
 
 def scored(task: Task, controller: Controller) -> dict[str, Any]:
     """A controller's score on a task, and its measures from the starts that the task shows. Null is "never"."""
-    values: dict[str, Any] = {"score": score(task, controller).min_satisfaction}
+    values: dict[str, Any] = {"score": confirmed_score(task, controller).score.min_satisfaction}
     for start in task.shown_starts:
         where = point(list(task.plant.states), start.tolist(), task.rest.x.tolist())
         measures = measures_from(task, controller, np.r_[start, task.nominal][None])[0]["measures"]

@@ -1,7 +1,6 @@
 """Registers our parts with rl-zoo, then runs one of its own scripts."""
 
 import runpy
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -45,7 +44,6 @@ def launch(arguments: Sequence[str]) -> None:
         get_wrapper_class=envs.wrapper_class, get_model_path=replay.model_path, create_test_env=replay.env
     )
     vars(exp_manager).update(get_wrapper_class=envs.wrapper_class, ExperimentManager=Manager)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # the zoo saves on KeyboardInterrupt
     sys.argv = [SCRIPTS[script], *flags]
     try:
         runpy.run_module(SCRIPTS[script], run_name="__main__")

@@ -9,13 +9,13 @@ from typing import Any
 
 import gymnasium as gym
 from rl_zoo3 import ALGOS, exp_manager
-from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.errors import InputError, located
-from gym_lyapunov.files import read_yaml
-from sb3_ext.durable import Durable
+from gym_lyapunov.files import read_yaml, require_room
+from sb3_ext.durable import Durable, require_whole
 from sb3_ext.evaluation import MaxMinEvalCallback
 from sb3_ext.monitoring import ControlCallback
 from sb3_ext.workflows import hyperparams as settings
@@ -38,8 +38,21 @@ ZOO_KEYS = (
 _EVALUATIONS = 10
 
 
+class _Ending(BaseCallback):
+    """Notes whether `learn` came to its own end. The zoo ends only its first callback by hand."""
+
+    reached = False
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_training_end(self) -> None:
+        self.reached = True
+
+
 class Manager(exp_manager.ExperimentManager):
     resume = False
+    interrupted = False
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -53,6 +66,9 @@ class Manager(exp_manager.ExperimentManager):
             self.config = str(shipped)
         if self.resume and not (self._ours and self.continue_training):
             raise InputError(f"--resume needs -i MODEL.zip and one of {', '.join(settings.ALGORITHMS)}")
+        if self.continue_training:
+            require_whole(self.trained_agent)
+        require_room(self.log_path)
         if self.resume:
             self.seed = None  # type: ignore[assignment]  # a new seed would start new episodes
         if self._max_min:
@@ -67,13 +83,16 @@ class Manager(exp_manager.ExperimentManager):
         if self.storage and self.study_name and self.trial_id == 0:  # which the zoo takes for "none"
             values = {**values, **self.load_trial(self.storage, self.study_name, 0), **(self.custom_hyperparams or {})}
         values = settings.numeric({"n_timesteps": self.n_timesteps, **values})
-        self.env_kwargs = {**(values.pop("env_kwargs", None) or {}), **given}
+        self.env_kwargs = settings.env_keywords(
+            self.env_name.gym_id, {**(values.pop("env_kwargs", None) or {}), **given}
+        )
         self.eval_env_kwargs = {**self.env_kwargs, **(self._eval_env_kwargs_args or {})}
         self.args.env_kwargs = self.env_kwargs
         with located(f"{self.config}: {self.env_name.gym_id}"):
             settings.check_keys(values, ALGOS[self.algo], ZOO_KEYS)
             if "policy" not in values or (values["n_timesteps"] <= 0 and self.n_timesteps <= 0):
                 raise InputError("give both policy and n_timesteps")
+            values = settings.checked(values, ALGOS[self.algo])
             settings.resolved(values)
             if is_ours(self.env_name.gym_id):  # before a run folder is made
                 gym.make(self.env_name.gym_id, **self.env_kwargs)
@@ -124,22 +143,35 @@ class Manager(exp_manager.ExperimentManager):
 
     def learn(self, model: Any) -> None:
         if not isinstance(model, Durable):
-            return super().learn(model)
+            ending = _Ending()
+            self.callbacks = [CallbackList(self.callbacks), ending]
+            super().learn(model)  # which swallows an interruption
+            self.interrupted = not ending.reached
+            return
         keywords: dict[str, Any] = (
             {} if self.log_interval == -1 else {"log_interval": max(self.log_interval, 0) or None}
         )
         model.checkpoint_path = False  # `save_trained_model` follows an interruption too
-        with contextlib.suppress(KeyboardInterrupt):
+        try:
             if self.resume:
                 model.seed = (model.provenance or {}).get("seed")
                 model.resume(self.callbacks, **keywords)
             else:
                 model.learn(self.n_timesteps, self.callbacks, **keywords)
+        except KeyboardInterrupt:
+            self.interrupted = True
         if model._updating:
             raise InputError("interrupted twice, in the middle of an update. Only earlier checkpoints are kept.")
 
     def save_trained_model(self, model: Any) -> None:
-        super().save_trained_model(model)
+        if self.interrupted:  # under the final model's name, it would pass for a finished run
+            checkpoint = Path(self.save_path, f"rl_model_{model.num_timesteps}_steps.zip")
+            model.save(checkpoint)
+            if self.save_replay_buffer and hasattr(model, "save_replay_buffer"):
+                model.save_replay_buffer(checkpoint.with_name("replay_buffer.pkl"))
+            print(f"Stopped at step {model.num_timesteps:,}. The checkpoint is {checkpoint}", file=sys.stderr)
+        else:
+            super().save_trained_model(model)
         if isinstance(model, Durable) and model.env is not None:  # only now, because the save reads the envs' state
             with contextlib.suppress(EOFError, BrokenPipeError):
                 model.env.close()

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from gym_lyapunov.files import PathLike, atomic
 from sb3_ext.convert import statistics_file
-from sb3_ext.durable import Durable, save_atomically, zip_path
+from sb3_ext.durable import Durable, require_whole, save_atomically, zip_path
 from sb3_ext.provenance import install_normaliser, normaliser_record
 
 
@@ -46,6 +46,7 @@ class Replay:
     def model_path(self, *arguments: Any, **keywords: Any) -> tuple[str, str, str]:
         found = get_model_path(*arguments, **keywords)
         self._model = Path(found[1])
+        require_whole(self._model)
         return found
 
     def env(self, *arguments: Any, **keywords: Any) -> VecEnv:

@@ -1,0 +1,145 @@
+"""No score is reported until its hardest runs have been repeated on the user's own function."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.analysis.cases import final_cases
+from gym_lyapunov.analysis.scoring import Score, score
+from gym_lyapunov.analysis.simulation import Trajectory, simulate_case
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.plants.fidelity import require_same_values
+from gym_lyapunov.plants.integrators import Exact
+from gym_lyapunov.plants.reference import TIMES, Reference, StalledError
+from gym_lyapunov.symbolic import trace
+from gym_lyapunov.tasks import Task
+
+_AGREEMENT = 0.005  # in satisfaction
+_RUN_ERROR = 1e-3  # of a state's scale: runs further apart than this have their integrator checked
+_AT_REST = 1e-3  # of a state's scale: once the model moves less than this, there is nothing more to compare
+_MOST_CHECKED = 256  # points of a run at which the trace is compared with direct calls
+
+
+class Confirmed(NamedTuple):
+    """A score that the user's function bears out, and the task, perhaps refined, on which it was found."""
+
+    task: Task
+    score: Score
+
+
+class _Disagreement(NamedTuple):
+    how: str
+    points: np.ndarray  # the run, as rows of (x, u, uncertain parameters)
+
+
+def confirmed_score(task: Task, controller: Controller, seed: int = 0) -> Confirmed:
+    """Score and replay, refining the integrator until the two agree."""
+    result = score(task, controller, final_cases(task, seed))
+    refined = replayed(task, controller, result.hardest_cases)
+    return Confirmed(task, result) if refined is task else confirmed_score(refined, controller, seed)
+
+
+def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Task:
+    """The task itself if SciPy's solver on the user's function bears out these runs, or else one that is finer.
+
+    Under an integrator that the user fixed, the model is what was asked for, and only its trace is checked.
+    """
+    for case in cases:
+        while found := _disagreement(task, controller, case):
+            with located(f"plant: under SciPy's solver, {found.how}"):
+                task = task.with_plant(task.plant.refined_along(found.points, list(task.uncertain)))
+    return task
+
+
+def continuous_record(task: Task, controller: Controller, seed: int = 0) -> dict[str, object] | None:
+    """Where the user fixed the integrator of a differential equation, the score under an accurate one, as JSON data."""
+    plant = task.plant
+    if plant.fixed_integrator is None or plant.method == "discrete":
+        return None
+    try:
+        accurate = task.changed(plant=replace(plant, method="rk4", substeps=None), baselines={})
+        return confirmed_score(accurate, controller, seed).score.record()
+    except InputError as error:
+        return {"refused": str(error)}
+
+
+def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disagreement | None:
+    plant, params = task.plant, case[task.plant.n_states :]
+    model = _until_rest(task, simulate_case(task, controller, case, task.scored_steps * plant.dt), case)
+    points = model.points(params)
+    with located("plant: dynamics"):
+        require_same_values(plant.physics, points[:: -(-len(points) // _MOST_CHECKED)], list(task.uncertain))
+    if plant.fixed_integrator is not None:
+        return None
+    try:
+        true = _true_run(task, controller, case, len(model.u))
+    except StalledError:  # a linear plant may be too fast for the solver, but its matrix exponential is exact
+        return None if isinstance(plant.integrator, Exact) else _Disagreement("a run stalls", points)
+    how = _difference(task, case, model, true)
+    return None if how is None else _Disagreement(how, true.points(params))
+
+
+def _until_rest(task: Task, run: Trajectory, case: np.ndarray) -> Trajectory:
+    """The run up to a limit, or until it barely moves and every band is decided."""
+    if not run.within_limits:
+        return run.first(int(run.inside.argmin()))
+    active = (np.abs(run.x - run.x[-1]) > _AT_REST * task.scaling.x).any(axis=1)
+    last = np.flatnonzero(active).max(initial=0)
+    for item, measure in zip(task.objectives.values(), _measures(task, case, run), strict=True):
+        if item.kind == "settle" and np.isfinite(measure):
+            last = max(last, round(measure / task.plant.dt))
+    return run.first(min(last + 2, len(run.u)))
+
+
+def _true_run(task: Task, controller: Controller, case: np.ndarray, steps: int) -> Trajectory:
+    plant = task.plant
+    start, values = np.split(case, [plant.n_states])
+    params = plant.physics.params_at(list(task.uncertain), values)
+    reference = Reference(plant.physics, plant.dt, task.scaling.x)
+    law, memory = trace(controller.law, plant.n_states, controller.n_memory), controller.initial(start)
+    times = TIMES if np.isfinite(plant.state_limits).any() else np.ones(1)
+    states, inside = [start], [True]
+    inputs: list[np.ndarray] = []
+    while len(inputs) < steps and inside[-1]:
+        result = law(states[-1], memory)
+        u, memory = result[: plant.n_inputs], result[plant.n_inputs :]
+        path = reference.path(states[-1], u, params, times)
+        states.append(path[-1])
+        inputs.append(u)
+        inside.append(bool(plant.inside(path).all()))
+    t = np.arange(len(states)) * plant.dt
+    return Trajectory(plant, t, np.array(states), np.array(inputs), task.rest_of(case), np.array(inside))
+
+
+def _measures(task: Task, case: np.ndarray, run: Trajectory) -> np.ndarray:
+    """Each objective's measure of a recorded run, which is taken to stay as it ends."""
+    card, signals = task.scorecard, [*task.plant.states, *task.plant.inputs]
+    rest, measures = task.rest_of(case), []
+    for item in task.objectives.values():
+        errors = run[item.signal] - rest[signals.index(item.signal)]
+        if item.kind != "settle":
+            samples = card.steps + (item.signal in card.states)
+            errors = np.pad(errors[:samples], (0, max(samples - len(errors), 0)), mode="edge")
+        if item.rate in card.inputs:
+            errors = np.r_[0.0, errors]
+        measures.append(item.measure(errors, card.dt))
+    return np.array(measures)
+
+
+def _difference(task: Task, case: np.ndarray, model: Trajectory, true: Trajectory) -> str | None:
+    """How the true run differs from the model's, in a way that matters."""
+    if model.within_limits != true.within_limits:
+        return "a run keeps the limits" if true.within_limits else "a run exceeds a limit"
+    if not true.within_limits:
+        return None
+    degrees = [task.scorecard.satisfaction(_measures(task, case, run)) for run in (model, true)]
+    for name, simulated, replayed in zip(task.objectives, *degrees, strict=True):
+        if abs(simulated - replayed) > _AGREEMENT:
+            return f"the objective {name} scores {replayed:.3f} and not {simulated:.3f}"
+    # An unstable or chaotic loop drifts apart whatever the integrator, so the error of single samples decides.
+    apart = (np.abs(model.x - true.x) > _RUN_ERROR * task.scaling.x).any()
+    if apart and not task.plant.is_accurate_along(true.points(case[task.plant.n_states :]), list(task.uncertain)):
+        return "a run takes another course"
+    return None

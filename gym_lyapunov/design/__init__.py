@@ -1,0 +1,1 @@
+"""The main job: from a task to scored, proved and exported controllers."""

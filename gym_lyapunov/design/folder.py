@@ -1,0 +1,107 @@
+"""The folder of one design run. No other run can claim it, and each result goes into it as soon as it is finished."""
+
+import itertools
+from contextlib import suppress
+from pathlib import Path
+
+from gym_lyapunov.analysis.scoring import Score
+from gym_lyapunov.controllers import Controller, Network
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.export import to_c, to_onnx
+from gym_lyapunov.export.precision import PrecisionError
+from gym_lyapunov.files import PathLike, file_names, new_folder, require_room, write_json
+from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.task import TUNED
+from gym_lyapunov.verify import Certificate
+
+FORMAT = 1
+SCORES = "scores.json"
+
+
+class RunFolder:
+    """`path` must be new or empty. None stands for the first of runs/NAME-1, runs/NAME-2, ... that is free.
+
+    Attributes:
+        rows: The score of each finished controller, and its proof's outcome, as in result.json.
+        remarks: Sentences on exports that were left out.
+    """
+
+    def __init__(self, path: PathLike | None = None) -> None:
+        self._asked = path
+        self._claimed: Path | None = None
+        self._stems: dict[str, str] = {}
+        self.rows: dict[str, dict[str, object]] = {}
+        self.remarks: dict[str, str] = {}
+
+    @property
+    def path(self) -> Path:
+        assert self._claimed is not None
+        return self._claimed
+
+    def claim(self, task: Task) -> None:
+        self._stems = file_names([*TUNED, *task.baselines])
+        folder = new_folder(_first_free(task.name) if self._asked is None else self._asked)
+        try:
+            (folder / SCORES).touch(exist_ok=False)  # of two runs that both found the folder empty, one fails here
+        except FileExistsError:
+            raise InputError(f"{folder} is in use by another run. Choose another folder.") from None
+        self._claimed = folder
+        self._write_scores()
+
+    def controller_file(self, name: str) -> str:
+        """Its path within the folder."""
+        return f"controllers/{self._stems[name]}.json"
+
+    def keep_controller(self, name: str, controller: Controller) -> None:
+        controller.save(self.path / self.controller_file(name))
+
+    def keep_scored(self, name: str, controller: Controller, score: Score, task: Task) -> None:
+        """Save a controller, its score and its exports."""
+        self.rows[name] = score.record()
+        self.keep_controller(name, controller)
+        self._write_scores()
+        stem = self.path / "export" / self._stems[name]
+        to_c(controller, stem)
+        if isinstance(controller, Network):
+            try:
+                to_onnx(controller, stem, task=task)
+            except PrecisionError as error:
+                self.remarks[name] = f"There is no ONNX export of {name}: {error}"
+
+    def keep_certificate(self, name: str, certificate: Certificate) -> None:
+        self.rows[name]["proof"] = certificate.outcome
+        certificate.save(self.path / "certificates" / f"{self._stems[name]}.json")
+        self._write_scores()
+
+    def withdraw_scores(self) -> None:
+        """For when the integrator has been refined, so that they no longer hold."""
+        self.rows.clear()
+        self.remarks.clear()
+        self._write_scores()
+
+    def after_stop(self) -> str | None:
+        """What a run that ended early has left. A folder with no result in it is given up, to be used again."""
+        if self._claimed is None:
+            return None
+        files = sorted(path.relative_to(self.path).as_posix() for path in self.path.rglob("*.*") if path.is_file())
+        kept = [file for file in files if not file.startswith("tensorboard/")]
+        if files != [SCORES]:
+            return f"Stopped early. {self.path} holds what was finished: {', '.join(kept)}."
+        with suppress(OSError):
+            (self.path / SCORES).unlink()
+            self.path.rmdir()
+        return "Stopped before any controller was finished."
+
+    def _write_scores(self) -> None:
+        write_json(self.path / SCORES, {"format": FORMAT, "controllers": self.rows})
+
+
+def _first_free(name: str) -> Path:
+    """Creating a folder fails if it exists, so no two runs get the same one."""
+    stem = file_names([name])[name]
+    require_room(Path("runs", stem))
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (folder := Path("runs", f"{stem}-{number}")).mkdir(parents=True)
+            break
+    return folder

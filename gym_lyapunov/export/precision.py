@@ -1,0 +1,84 @@
+"""Whether a controller survives the float32 of an export."""
+
+import casadi as ca
+import numpy as np
+
+from gym_lyapunov.analysis.cases import final_cases
+from gym_lyapunov.analysis.scoring import satisfactions
+from gym_lyapunov.analysis.trials import Trials
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.symbolic import Traced, trace
+from gym_lyapunov.symbolic.rewriting import in_single_precision, to_single
+from gym_lyapunov.tasks import Task
+
+_SATISFACTION_LOSS = 0.01
+_INPUT_ERROR = 1e-4  # of an input's range, where there is no spec to judge by
+_PROBES, _PROBE_REACH = 64, 8 * 2.0**-23  # states within a few float32 steps of the rest point
+
+
+class PrecisionError(InputError):
+    """The export would not be the controller that was scored."""
+
+
+class RoundedLaw:
+    """A controller's law as an export runs it: in float32 throughout, or with only its x and u in float32."""
+
+    def __init__(self, controller: Controller, throughout: bool) -> None:
+        self.rest_input, self.n_memory = controller.rest_input, controller.n_memory
+        n, self._n_inputs = len(controller.states), len(controller.inputs)
+        self._initial, self._law = trace(controller.initial, n), trace(controller.law, n, self.n_memory)
+        if throughout:
+            self._initial, self._law = (Traced(in_single_precision(f.function), {}) for f in (self._initial, self._law))
+        x = ca.SX.sym("x", n)
+        self._read = Traced.of(x, ca.vertcat(*map(to_single, ca.vertsplit(x))))
+
+    def initial(self, x: np.ndarray) -> np.ndarray:
+        return self._initial(self._read(x))
+
+    def law(self, x: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        result = self._law(self._read(x), memory)
+        return result[..., : self._n_inputs], result[..., self._n_inputs :]
+
+
+def require_precision(controller: Controller, throughout: bool, task: Task | None) -> None:
+    """Refuse a controller that float32 spoils. With a task, the rounded law must keep its score there."""
+    rounded = RoundedLaw(controller, throughout)
+    loss = _change_near_rest(controller, rounded) if task is None else _loss_on(task, controller, rounded)
+    if loss is not None:
+        coarseness = np.abs(controller.rest_state) / (1 if task is None else task.scaling.x)
+        place = int(coarseness.argmax())
+        value = controller.rest_state[place]
+        step = np.spacing(np.float32(abs(value)))
+        cause = f" It resolves {controller.states[place]} only to {step:.2g} at {value:.9g}." if value else ""
+        check = "" if task is not None else " To judge it by the spec instead, give that (--spec)."
+        raise PrecisionError(
+            f"in float32, {loss}.{cause} Export C in double precision, or measure the states from their targets.{check}"
+        )
+
+
+def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | None:
+    controller.require_one_law(task.plant)
+    cases = final_cases(task)
+    exact = Trials(task, lambda _: controller).run(cases.values)
+    coarse = Trials(task, lambda _: rounded).run(cases.values)
+    if (exact.survived == 1).all() and (coarse.survived < 1).any():
+        return "the loop exceeds a limit"
+    degrees = (satisfactions(task, cases, outcomes)[0] for outcomes in (exact, coarse))
+    for name, before, after in zip(task.objectives, *degrees, strict=True):
+        if after < before - _SATISFACTION_LOSS:
+            return f"the objective {name} scores {after:.3f} and not {before:.3f}"
+    return None
+
+
+def _change_near_rest(controller: Controller, rounded: RoundedLaw) -> str | None:
+    shares = np.random.default_rng(0).uniform(-1, 1, (_PROBES, 2, len(controller.states)))
+    errors = []
+    for first, second in controller.rest_state * (1 + _PROBE_REACH * shares):  # two samples, for a derivative
+        exact, coarse = (law.law(second, law.initial(first))[0] for law in (controller, rounded))
+        errors.append(np.abs(coarse - exact))
+    shares_of_range = np.max(errors, axis=0) / np.ptp(controller.input_limits, axis=0)
+    if (shares_of_range <= _INPUT_ERROR).all():
+        return None
+    name = controller.inputs[int(shares_of_range.argmax())]
+    return f"rounding alone moves {name} by {100 * shares_of_range.max():.2g}% of its range at the target"

@@ -1,0 +1,205 @@
+"""The ways to advance a plant over one sample with its input held. Each also gives the state between samples."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from gym_lyapunov.symbolic.elimination import Elimination
+
+Path = Callable[[float], ca.SX]
+"""The state after a share of a sample or of a substep, above 0 and up to 1."""
+
+
+class Equation(NamedTuple):
+    """The physics as a function of the state alone, and its Jacobian."""
+
+    f: Callable[[ca.SX], ca.SX]
+    jacobian: Callable[[ca.SX], ca.SX]
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """The function gives the next state itself."""
+
+    description = "as the dynamics give it"
+
+    def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        return lambda share: equation.f(x)
+
+
+@dataclass(frozen=True)
+class Euler:
+    substeps: int = 1
+
+    @property
+    def description(self) -> str:
+        return _steps_of(self.substeps, "euler")
+
+    def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        def substep(start: ca.SX, h: float) -> Path:
+            slope = equation.f(start)
+            return lambda share: start + share * h * slope
+
+        return _chained(substep, x, dt, _even(self.substeps))
+
+
+@dataclass(frozen=True)
+class RK4:
+    substeps: int = 1
+
+    @property
+    def description(self) -> str:
+        return _steps_of(self.substeps, "rk4")
+
+    def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        def substep(start: ca.SX, h: float) -> Path:
+            k1 = equation.f(start)
+            k2 = equation.f(start + h / 2 * k1)
+            k3 = equation.f(start + h / 2 * k2)
+            k4 = equation.f(start + h * k3)
+            end = start + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+            # The method's continuous extension, of order 3.
+            square, cube = k2 + k3 - 1.5 * k1 - 0.5 * k4, k1 - k2 - k3 + k4
+            return lambda s: end if s == 1 else start + h * s * k1 + h * s**2 * square + 2 / 3 * h * s**3 * cube
+
+        return _chained(substep, x, dt, _even(self.substeps))
+
+
+# RODAS, from Hairer and Wanner, Solving Ordinary Differential Equations II, section VI.4.
+_GAMMA = 0.25
+_LAST_STAGE = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
+_A = (
+    (),
+    (1.544,),
+    (0.9466785280815826, 0.2557011698983284),
+    (3.314825187068521, 2.896124015972201, 0.9986419139977817),
+    _LAST_STAGE,
+    (*_LAST_STAGE, 1.0),
+)
+_C = (
+    (),
+    (-5.6688,),
+    (-2.430093356833875, -0.2063599157091915),
+    (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
+    (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.70890893206160),
+    (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054),
+)
+_DENSE = (
+    (10.12623508344586, -7.487995877610167, -34.80091861555747, -7.992771707568823, 1.025137723295662),
+    (-0.6762803392801253, 6.087714651680015, 16.43084320892478, 24.76722511418386, -6.594389125716872),
+)
+
+
+@dataclass(frozen=True)
+class Rosenbrock:
+    """An L-stable method of order 4 for stiff plants. It needs no iteration, so it is a straight-line program.
+
+    Attributes:
+        ends: Where the substeps end, as shares of the sample.
+    """
+
+    ends: tuple[float, ...]
+
+    @classmethod
+    def graded(cls, fineness: int, stiffness: float) -> "Rosenbrock":
+        """Substeps that start at the fastest mode's time constant and grow, because each new input excites that mode.
+
+        `stiffness` is that mode's rate times the sampling time. No substep is longer than 1 / `fineness` of a sample.
+        """
+        ends = [min(1.0, 2 / stiffness) / fineness]
+        while ends[-1] < 1:
+            ends.append(ends[-1] + min(1.0, 3 * ends[-1]) / fineness)
+        return cls(tuple(end / ends[-1] for end in ends))
+
+    @property
+    def substeps(self) -> int:
+        return len(self.ends)
+
+    @property
+    def description(self) -> str:
+        return _steps_of(self.substeps, "Rosenbrock")
+
+    def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        def substep(start: ca.SX, h: float) -> Path:
+            system = Elimination(ca.SX.eye(start.numel()) / (_GAMMA * h) - equation.jacobian(start))
+            stages: list[ca.SX] = []
+            for a, c in zip(_A, _C, strict=True):
+                point = start + _combined(a, stages)
+                stages.append(system.solve(equation.f(point) + _combined(c, stages) / h))
+            end = point + stages[-1]
+            bend, twist = (_combined(weights, stages[:-1]) for weights in _DENSE)
+            return lambda s: end if s == 1 else start + s * (end - start) + s * (1 - s) * (bend + s * twist)
+
+        return _chained(substep, x, dt, self.ends)
+
+
+_SERIES_TERMS, _SERIES_REACH = 10, 1 / 16  # ten terms are exact to rounding up to twice this |A| t
+
+
+@dataclass(frozen=True)
+class Exact:
+    """For dx/dt = A x + g(u): x(t) = x + (the integral of e^(A s) from 0 to t) dx/dt.
+
+    The integral is found by scaling and squaring, in symbols, so A may depend on uncertain parameters.
+
+    Attributes:
+        stiffness: A bound on the norm of A, in balanced units, times the sampling time.
+    """
+
+    stiffness: float
+    description = "the exact solution of the linear dynamics"
+
+    def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        a, eye, slope = ca.sparsify(equation.jacobian(x)), ca.SX.eye(x.numel()), equation.f(x)
+
+        @cache
+        def flow(share: float) -> tuple[ca.SX, ca.SX]:
+            """e^(A t) - I and the integral. Leaving the identity out keeps the digits of the slow modes."""
+            if share * self.stiffness <= _SERIES_REACH:
+                series = eye
+                for k in range(_SERIES_TERMS, 1, -1):
+                    series = eye + share * dt / k * (a @ series)
+                return share * dt * (a @ series), share * dt * series
+            first = 2.0 ** (math.ceil(math.log2(share)) - 1)  # powers of two are shared between all times
+            (growth, integral), (more_growth, more_integral) = flow(first), flow(share - first)
+            return growth + more_growth + growth @ more_growth, integral + more_integral + growth @ more_integral
+
+        return lambda share: x + flow(share)[1] @ slope
+
+
+Integrator = Discrete | Euler | RK4 | Rosenbrock | Exact
+"""Each has a `path` over one sample, and a `description` that can follow "every 0.1 s,"."""
+
+
+def _steps_of(substeps: int, name: str) -> str:
+    return f"one {name} step of the dynamics" if substeps == 1 else f"{substeps} {name} steps of the dynamics"
+
+
+def _even(substeps: int) -> list[float]:
+    return (np.arange(1, substeps + 1) / substeps).tolist()
+
+
+def _combined(weights: Sequence[float], stages: Sequence[ca.SX]) -> ca.SX:
+    return sum(weight * stage for weight, stage in zip(weights, stages, strict=True))
+
+
+def _chained(substep: Callable[[ca.SX, float], Path], x: ca.SX, dt: float, ends: Sequence[float]) -> Path:
+    """The path through substeps that end at these shares of the sample."""
+    spans, pieces = list(itertools.pairwise([0.0, *ends])), []
+    for begin, end in spans:
+        pieces.append(substep(x, (end - begin) * dt))
+        x = pieces[-1](1.0)
+
+    def path(share: float) -> ca.SX:
+        index = bisect.bisect_left(ends, share)
+        begin, end = spans[index]
+        return pieces[index]((share - begin) / (end - begin))
+
+    return path

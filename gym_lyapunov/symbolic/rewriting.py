@@ -1,0 +1,65 @@
+"""Variants of a traced function, made by replacing its operations one by one."""
+
+from collections.abc import Callable, Sequence
+
+import casadi as ca
+
+Rule = Callable[[int, Sequence[ca.SX]], ca.SX]
+"""Gives the value of an operation, from its CasADi code and its operands."""
+
+_ROOTS = (ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW)
+_SPLITTER = 2.0**29 + 1  # Veltkamp's factor, which splits off the leading 24 of a float64's 53 bits
+
+
+def with_flat_roots(function: ca.Function) -> ca.Function:
+    """The same values, but a root of zero has a slope of zero.
+
+    In sqrt(max(h - 2, 0)) below h = 2, the chain rule multiplies the root's infinite slope by zero, which gives NaN.
+    A switch on both sides of the root keeps that out of forward and reverse derivatives alike.
+    """
+
+    def guarded(code: int, operands: Sequence[ca.SX]) -> ca.SX:
+        base, *exponent = operands
+        positive_power = all(power.is_constant() and float(power) > 0 for power in exponent)
+        if code not in _ROOTS or not positive_power:
+            return _operation(code, operands)
+        return ca.if_else(base != 0, _operation(code, [ca.if_else(base != 0, base, 0), *exponent]), 0)
+
+    has_roots = any(function.instruction_id(k) in _ROOTS for k in range(function.n_instructions()))
+    return _rewritten(function, guarded) if has_roots else function
+
+
+def in_single_precision(function: ca.Function) -> ca.Function:
+    """The function as float32 computes it: every argument, constant and intermediate result is rounded."""
+    return _rewritten(function, lambda code, operands: to_single(_operation(code, operands)), to_single)
+
+
+def to_single(value: ca.SX) -> ca.SX:
+    """The nearest number with float32's 24 significant bits."""
+    if value.is_constant() and not value.is_regular():  # an infinite constant stays
+        return value
+    large = value * _SPLITTER
+    return large + ca.fmax(value - large, -ca.inf)  # without the fmax, CasADi would cancel `large`
+
+
+def _operation(code: int, operands: Sequence[ca.SX]) -> ca.SX:
+    return ca.SX.unary(code, *operands) if len(operands) == 1 else ca.SX.binary(code, *operands)
+
+
+def _rewritten(function: ca.Function, rule: Rule, read: Callable[[ca.SX], ca.SX] = lambda value: value) -> ca.Function:
+    """`read` is applied to the arguments and the constants, and `rule` takes the place of every operation."""
+    point = ca.SX.sym("point", function.nnz_in(0))
+    arguments, results = ca.vertsplit(point), [ca.SX(0)] * function.nnz_out(0)
+    held: dict[int, ca.SX] = {}
+    for k in range(function.n_instructions()):
+        code = function.instruction_id(k)
+        sources, targets = function.instruction_input(k), function.instruction_output(k)
+        if code == ca.OP_OUTPUT:
+            results[targets[1]] = held[sources[0]]
+        elif code == ca.OP_INPUT:
+            held[targets[0]] = read(arguments[sources[1]])
+        elif code == ca.OP_CONST:
+            held[targets[0]] = read(ca.SX(function.instruction_constant(k)))
+        else:
+            held[targets[0]] = rule(code, [held[source] for source in sources])
+    return ca.Function("rewritten", [point], [ca.vertcat(ca.SX(0, 1), *results)])

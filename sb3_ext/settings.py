@@ -1,0 +1,62 @@
+"""Settings checked by their type. In YAML 1.2, `no` is text, and Python takes any text for true."""
+
+import inspect
+import numbers
+import types
+import typing
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from gym_lyapunov.errors import InputError
+
+Value = typing.TypeVar("Value")
+
+_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_PLAIN = {bool, int, float, type(None)}
+
+
+def parameters_of(target: Callable[..., object]) -> dict[str, inspect.Parameter]:
+    """Every keyword that a function or class takes. A constructor's `**kwargs` are followed up to its parents."""
+    if not inspect.isclass(target):
+        return dict(inspect.signature(target).parameters)
+    found: dict[str, inspect.Parameter] = {}
+    for parent in target.__mro__:
+        if inspect.isfunction(vars(parent).get("__init__")):
+            _, *parameters = inspect.signature(vars(parent)["__init__"]).parameters.values()
+            for parameter in parameters:
+                if parameter.kind is not parameter.VAR_KEYWORD:
+                    found.setdefault(parameter.name, parameter)
+            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+                break
+    return found
+
+
+def typed(settings: Mapping[str, Value], target: Callable[..., object]) -> dict[str, Value | bool]:
+    """The keywords for `target`, with yes, no, on and off as truth values. A value of the wrong type is refused."""
+    parameters = parameters_of(target)
+    return {name: _checked(name, value, _types_of(parameters.get(name))) for name, value in settings.items()}
+
+
+def _types_of(parameter: inspect.Parameter | None) -> set[object]:
+    """From the annotation or else the default. It is empty where neither tells."""
+    if parameter is None:
+        return set()
+    annotation = parameter.annotation
+    if annotation in (parameter.empty, typing.Any) or isinstance(annotation, str):
+        return {type(parameter.default)} if type(parameter.default) in (bool, str) else set()
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return set(typing.get_args(annotation)) if is_union else {annotation}
+
+
+def _checked(name: str, value: Value, kinds: set[object]) -> Value | bool:
+    is_truth = isinstance(value, bool | np.bool_)
+    if isinstance(value, str) and value.lower() in _WORDS and (bool in kinds or not kinds):
+        return _WORDS[value.lower()]
+    if not kinds or not kinds <= _PLAIN or (value is None and type(None) in kinds):
+        return value
+    if bool in kinds and (is_truth or (isinstance(value, numbers.Integral) and value in (0, 1))):
+        return bool(value)
+    if kinds & {int, float} and isinstance(value, numbers.Real) and not is_truth:
+        return value
+    raise InputError(f"{name} must be {'true or false' if bool in kinds else 'a number'}, not {value!r}")
