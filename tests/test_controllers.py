@@ -13,6 +13,7 @@ from gym_lyapunov import InputError, load_controller, load_task, simulate
 from gym_lyapunov.analysis.pareto import dominates, pareto_front
 from gym_lyapunov.analysis.simulation import step_metrics
 from gym_lyapunov.controllers import LQR, PID, Drive, Loop, Observer, Supervisory, frame
+from gym_lyapunov.controllers.lqr import riccati_gains
 from gym_lyapunov.controllers.network import Normaliser
 from gym_lyapunov.envs import crane_subcontrollers
 from gym_lyapunov.plants.cartpole import cartpole
@@ -152,3 +153,10 @@ def test_pareto():
     assert dominates([1, 2], [1, 1]) and not dominates([1, 1], [1, 1]) and not dominates([2, 0], [1, 1])
     assert pareto_front([[1, 3], [2, 2], [1, 2], [3, 0], [2, 2]]).tolist() == [0, 1, 3, 4]
     assert pareto_front([[[2, 2], [2, 2]], [[1, 1], [3, 0]], [[1, 1], [1, 1]]]).tolist() == [0, 1]
+
+
+def test_a_stack_of_riccati_equations_against_python_control():
+    a, b = crane().linearise()
+    q = 10 ** np.random.default_rng(0).uniform(-4, 4, (20, 4, 1)) * np.eye(4)
+    expected = [control.dlqr(a, b, each, 2)[0] for each in q]
+    np.testing.assert_allclose(riccati_gains(a, b, q, np.full((20, 1, 1), 2.0)), expected, rtol=1e-6, atol=1e-8)

@@ -71,8 +71,9 @@ def sweep(task: Task, controllers: dict[str, Controller], cases: Cases) -> list[
             *((d, {label: nominal}) for label, d in loops.items()),
         ]:
             trials = Trials(task, lambda _, fixed=controller: fixed, 0, disturbance, names)  # type: ignore[misc]
-            steps = task.scored_steps if np.any(disturbance.noise) else None  # under noise no run comes to rest
-            outcomes = trials.run(np.vstack(list(conditions.values())), steps=steps).regrouped(len(conditions))
+            outcomes = trials.run(np.vstack(list(conditions.values())), longest=2 * task.scored_steps).regrouped(
+                len(conditions)
+            )
             offsets = outcomes.final[..., place] - task.rest.x[place]
             for i, (label, degrees) in enumerate(zip(conditions, satisfactions(task, cases, outcomes), strict=True)):
                 offset = float(max(offsets[i], key=abs)) if (outcomes.survived[i] == 1).all() else None

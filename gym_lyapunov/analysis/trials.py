@@ -83,10 +83,13 @@ class Trials:
         """The cost of one step of one run."""
         return len(self._step.tape.code)
 
-    def run(self, cases: np.ndarray, knobs: np.ndarray | None = None, steps: int | None = None) -> Outcomes:
+    def run(
+        self, cases: np.ndarray, knobs: np.ndarray | None = None, steps: int | None = None, longest: float = np.inf
+    ) -> Outcomes:
         """Run every candidate, a row of `knobs`, from every case.
 
-        Without `steps`, each run goes on past the horizon until it is clear whether its settled signals stay so.
+        Without `steps`, each run goes on past the horizon until it is clear whether its settled signals stay so,
+        or it has lasted `longest` samples.
         """
         task, card = self.task, self.task.scorecard
         knobs = np.zeros((1, 0)) if knobs is None else knobs
@@ -97,7 +100,7 @@ class Trials:
         points = repeat(self._step, points, max(length - task.steps, 0))[0]
         lengths, leaves = np.full(len(points), length), np.zeros((len(points), len(self._settles)), dtype=bool)
         if steps is None and self._settles.any():
-            lengths, leaves = self._watch(points, length)
+            lengths, leaves = self._watch(points, length, longest)
         run = self._parts(points)
         tally = np.where(np.repeat(self._settles, 2), run.tally, at_horizon)
         survived = run.kept[:, 0] / lengths
@@ -148,7 +151,7 @@ class Trials:
         return x, memory, u, tally, lowest, highest, run.kept + inside, run.effort + size / (0.25 + np.sqrt(size))
 
     @np.errstate(all="ignore")
-    def _watch(self, points: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    def _watch(self, points: np.ndarray, length: int, longest: float) -> tuple[np.ndarray, np.ndarray]:
         """Double each run in place until it is at rest, exceeds a limit, or has gone on for very long.
 
         Gives each run's length, and for each objective whether its signal cannot be said to stay in its band.
@@ -164,7 +167,7 @@ class Trials:
             if len(checked := going[still & ~resting_exactly]):
                 unstable[checked] = self._radii(points[checked]) > 1 + _NEUTRAL
             moving[going] = ~still
-            on = (~still | unstable[going]) & (run.kept[:, 0] == length)
+            on = (~still | unstable[going]) & (run.kept[:, 0] == length) & (length < longest)
             if length >= _WATCHED_LENGTHS * first:  # a run that has missed all its deadlines cannot get worse
                 on &= card.reachable(run.tally.T)[self._settles].any(axis=0) & (length < _LONGEST_WATCH)
             affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / length / self.instructions))

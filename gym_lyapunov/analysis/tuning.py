@@ -9,7 +9,7 @@ from scipy.optimize import differential_evolution, linear_sum_assignment
 
 from gym_lyapunov.analysis.search import UNSTABLE, Search
 from gym_lyapunov.controllers import LQR, PID, Controller, Loop, frame
-from gym_lyapunov.errors import InputError
+from gym_lyapunov.controllers.lqr import riccati_gains
 from gym_lyapunov.tasks import Task
 
 _BUDGET = 8e9
@@ -65,23 +65,20 @@ def tune_lqr(task: Task, seed: int = 0) -> Tuned:
     scaling, n, m = task.scaling, task.plant.n_states, task.plant.n_inputs
     template = LQR(**frame(task.plant, task.rest), gain=np.zeros((m, n)))
 
-    def weights(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = 10.0 ** (12 * point - 6)
-        return values[:n], np.r_[1.0, values[n:]]
+    def weights(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = 10.0 ** (12 * points - 6)
+        return values[:, :n], np.c_[np.ones(len(points)), values[:, n:]]
 
-    def gain(point: np.ndarray) -> np.ndarray:
-        try:
-            return scaling.physical(scaling.regulator(*weights(point))[0])
-        except InputError:  # weights so extreme that the Riccati equation fails numerically
-            return np.zeros((m, n))
+    def gains(points: np.ndarray) -> np.ndarray:
+        q, r = weights(points)
+        scaled = riccati_gains(scaling.a, scaling.b, q[:, None] * np.eye(n), r[:, None] * np.eye(m))
+        return scaling.physical(scaled).reshape(len(points), m * n)
 
     search = Search(task, seed, lambda knobs: template.model_copy(update={"gain": knobs.reshape(m, n)}), m * n)
-    point, value = _evolve(
-        search, lambda points: np.array([gain(p).ravel() for p in points]), np.full(n + m - 1, 0.5), seed
-    )
-    q, r = weights(point)
+    point, value = _evolve(search, gains, np.full(n + m - 1, 0.5), seed)
+    (q,), (r,) = weights(point[None])
     details = {"Q": (q / scaling.x**2).tolist(), "R": (r / scaling.u**2).tolist()}
-    return Tuned(LQR(**frame(task.plant, task.rest), gain=gain(point)), value, details)
+    return Tuned(LQR(**frame(task.plant, task.rest), gain=gains(point[None]).reshape(m, n)), value, details)
 
 
 def pid_pairs(task: Task) -> list[tuple[str, str]]:

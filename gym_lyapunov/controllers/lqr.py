@@ -9,6 +9,9 @@ from gym_lyapunov.errors import InputError, finite_array
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Numbers
 
+_MOST_DOUBLINGS = 50
+_CONVERGED = 1e-14
+
 
 def riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The gain K and the cost matrix P of the discrete regulator."""
@@ -16,7 +19,7 @@ def riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple
 
     try:
         p = solve_discrete_are(a, b, q, r)
-        gain = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a)
+        gain = _gain(a, b, r, p)
         if np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1:
             return gain, p
     except ValueError:  # LinAlgError is one
@@ -25,6 +28,32 @@ def riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple
         "the plant cannot be stabilised at its rest point: the inputs do not reach an unstable or drifting mode. "
         "Check that u enters the dynamics, add an input, or choose another target."
     )
+
+
+@np.errstate(all="ignore")
+def riccati_gains(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """The gain for each of a stack of weights, all at once. It is zero where weights are too extreme to solve for.
+
+    This is the structure-preserving doubling algorithm: each pass doubles the horizon of the regulator.
+    """
+    eye = np.eye(len(a))
+    growth, reach, cost = np.tile(a, (len(q), 1, 1)), b @ np.linalg.solve(r, b.T[None]), q.copy()
+    going = np.arange(len(q))
+    for _ in range(_MOST_DOUBLINGS):
+        m, g, h = growth[going], reach[going], cost[going]
+        coupling = eye + g @ h
+        coupling[np.linalg.slogdet(coupling).sign == 0] = np.nan  # singular by rounding, which would fail the stack
+        damped, spread = np.split(np.linalg.solve(coupling, np.concatenate([m, g], axis=2)), 2, axis=2)
+        added = m.mT @ h @ damped
+        growth[going], reach[going], cost[going] = m @ damped, g + m @ spread @ m.mT, h + added
+        going = going[(np.diagonal(added, 0, 1, 2) > _CONVERGED * np.diagonal(h, 0, 1, 2)).any(axis=1)]
+        if not len(going):
+            break
+    return np.nan_to_num(_gain(a, b, r, cost), nan=0.0, posinf=0.0, neginf=0.0)
+
+
+def _gain(a: np.ndarray, b: np.ndarray, r: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a)
 
 
 class LQR(Controller):

@@ -14,6 +14,7 @@ from gym_lyapunov.tasks import Task
 
 _SATISFACTION_LOSS = 0.01
 _INPUT_ERROR = 1e-4  # of an input's range, where there is no spec to judge by
+_NEAR_ZERO = 10  # a target within this many scales of zero is read to a millionth of its scale
 _PROBES, _PROBE_REACH = 64, 8 * 2.0**-23  # states within a few float32 steps of the rest point
 
 
@@ -43,6 +44,8 @@ class RoundedLaw:
 
 def require_precision(controller: Controller, throughout: bool, task: Task | None) -> None:
     """Refuse a controller that float32 spoils. With a task, the rounded law must keep its score there."""
+    if task is not None and not throughout and (np.abs(controller.rest_state) <= _NEAR_ZERO * task.scaling.x).all():
+        return
     rounded = RoundedLaw(controller, throughout)
     loss = _change_near_rest(controller, rounded) if task is None else _loss_on(task, controller, rounded)
     if loss is not None:

@@ -48,8 +48,13 @@ def certify(
     return prove(task, controller, budget, region, progress)
 
 
-def prove(task: Task, controller: Controller, budget: float, region: bool, progress: Progress) -> Certificate:
-    """`certify`, for a task on which this controller's runs have already been replayed."""
+def prove(
+    task: Task, controller: Controller, budget: float, region: bool, progress: Progress, if_refuted: float = 1.0
+) -> Certificate:
+    """`certify`, for a task on which this controller's runs have already been replayed.
+
+    `if_refuted` is the share of the budget that a refuted controller's region is worth.
+    """
     from gym_lyapunov.verify.core import starts_in_core  # these load SciPy and numba
     from gym_lyapunov.verify.cover import Prover
     from gym_lyapunov.verify.loop import ClosedLoop
@@ -77,7 +82,8 @@ def prove(task: Task, controller: Controller, budget: float, region: bool, progr
         found = {"share": share, "boxes": starts if share == 1 else boxes or None}
         found |= {"core": starts_in_core(loop, core), "distance": _distance(loop, core)[:n]}
         if wanted:
-            found["cells"] = Cells.of(*prover.region(begun + budget, lambda done: progress("Growing the region", done)))
+            end = time.monotonic() + if_refuted * budget if failure and if_refuted < 1 else begun + budget
+            found["cells"] = Cells.of(*prover.region(end, lambda done: progress("Growing the region", done)))
     outcome = "proved" if found["share"] == 1 else "refuted" if failure else "undecided"
     return Certificate(
         outcome=outcome,  # type: ignore[arg-type]

@@ -31,6 +31,7 @@ from sb3_ext.workflows.learning import Learned, Progress, build_model, corrects,
 
 FORMAT = 1
 PROOF_BUDGET = 10.0
+_REFUTED_SHARE = 0.1  # of the budget: the region of a controller that nobody will use only fills its plot
 _SIMPLEST_FIRST = ("pid", "lqr", "fuzzy", "supervisory", "network")
 
 
@@ -108,7 +109,9 @@ def design(
 
     proofs = {}
     for name, controller in controllers.items() if proof_budget else ():
-        proofs[name] = prove(task, controller, proof_budget, True, _as_stage(progress, f"Proving {name}"))
+        proofs[name] = prove(
+            task, controller, proof_budget, True, _as_stage(progress, f"Proving {name}"), _REFUTED_SHARE
+        )
         if folder is not None:
             folder.keep_certificate(name, proofs[name])
     progress("Reporting", 0.0)
