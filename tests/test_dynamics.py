@@ -41,6 +41,9 @@ def decorated(function):
         (lambda t, y, k=3, push=0.0: np.array([y[1], push - k * y[0] - y[1]]), {}),
         (lambda t, x, u, params: [x[1], u[0] - params["k"] * x[0] - x[1]], {"k": 3}),
         (lambda y, force: np.array([y[1], force - 3 * y[0] - y[1]]), {}),
+        (lambda y, t, k=3, u=0.0: [y[1], u - k * y[0] - y[1]], {}),
+        (lambda t, y, *rest: [y[1], rest[0] - np.polyval([3, 0], y[0]) - y[1]], {}),
+        (lambda x, u, t=0: [x[1], u[0] - 3 * x[0] - x[1]], {}),
         (Spring(), {}),
         (Spring().for_solve_ivp, {}),
         (decorated(Spring()), {}),
@@ -181,6 +184,7 @@ def test_noise_and_memory_are_refused(name):
         control.nlsys(lambda t, x, u, p: (0.5 * t - 1) * x + u, None, states=1, inputs=1, dt=0.05),
         lambda t, y, u: u - y + (1 if t > 5 else 0),
         lambda y, t, u: u - y + np.sin(t),
+        lambda x, u, t=0.0: u - x + np.sin(t),
     ],
 )
 def test_a_time_varying_plant_is_refused(dynamics):
@@ -233,3 +237,11 @@ def test_an_overflow_weir_written_with_maximum_is_as_good_as_with_where(power):
 def test_a_weight_of_zero_on_a_drifting_state_names_q():
     with pytest.raises(InputError, match=r"Q leaves a drifting .* Give p a weight"):
         LQR.design(Plant(lambda x, u: [x[1], u[0]], **LIMITS), Q=[0, 1], R=1)
+
+
+def test_time_that_a_nominal_zero_hides_and_an_input_in_doubt_are_refused():
+    plant = Plant(lambda t, x, u, ripple: [x[1], u + ripple * np.cos(t)], params={"ripple": 0}, **LIMITS)
+    with pytest.raises(InputError, match="depends on the time"):
+        settle_task(plant, "p", start={"p": 1}, uncertain={"ripple": (0, 0.1)})
+    with pytest.raises(InputError, match="any of drain, flow could be the input"):
+        Plant(lambda y, t, drain=0.5, flow=0.0: [y[1], flow - drain * y[0]], **LIMITS)

@@ -264,3 +264,57 @@ def test_dry_friction_is_simulated_and_replayed():
     result = confirmed_score(settle_task(plant, "x", start={"x": 1}), controller).score
     fine = Plant(sliding, dt=0.05, states=plant.states, inputs=plant.inputs, method="euler", substeps=256)
     assert result.measures["fast"] == pytest.approx(simulate(fine, controller, [1, 0], 10).metrics("x", 0.05)["settle"])
+
+
+def test_a_proved_region_far_from_the_starts_holds_on_the_plant_itself():
+    def hardening(x, u):
+        return np.array([x[1], u[0] - x[0] - 2 * x[1] - 1000 * x[0] ** 3])
+
+    plant = Plant(hardening, dt=0.05, states={"p": (-1, 1), "v": (-4, 4)}, inputs={"u": (-0.05, 0.05)})
+    task = settle_task(plant, "p", band=0.005, start={"p": (-0.02, 0.02)})
+    controller = LQR.design(task.plant, [1, 1], 1)
+    proof, starts = (
+        certify(task, controller, budget=4),
+        np.random.default_rng(0).uniform([-0.5, -4], [0.5, 4], (9000, 2)),
+    )
+    starts = starts[proof.contains(starts)]
+    energetic = starts[np.argsort(starts[:, 1] ** 2 + 500 * starts[:, 0] ** 4)[-25:]]
+    assert task.plant.integrator == RK4(1)
+    assert proof.volume > 1
+    assert not proof.contains([0.4058698, 2.7963707])  # which one RK4 step keeps within the limits
+    assert all(np.abs(true_run(hardening, controller, x, 0.05, 8, 20)[:, 1]).max() <= 4 for x in energetic)
+
+
+@pytest.mark.parametrize("rate", [5000, 20_000])
+@pytest.mark.parametrize(("limit", "kept"), [(0.975, False), (0.995, True)])
+def test_a_mode_that_rings_hundreds_of_times_in_a_sample_shows_its_first_peak(rate, limit, kept):
+    states = {"y": (-50, limit), "s": FREE}
+    plant = Plant(
+        lambda x, u: [rate * x[1], rate * (u[0] - x[0] - 0.02 * x[1])],
+        dt=0.1,
+        states=states,
+        inputs={"u": (-1e-3, 1e-3)},
+    )
+    result = confirmed_score(settle_task(plant, "y", start={"s": 1}), gain_controller(plant, [[0, 0]])).score
+    assert result.within_limits == kept  # the peak is 0.9845
+
+
+def test_a_pole_beyond_the_limits_is_no_reason_to_refuse_a_plant():
+    def maglev(x, u):
+        return [x[1], 9.81 - 2e-3 * x[2] ** 2 / x[0] ** 2, (u[0] - 10 * x[2]) / 0.01]
+
+    plant = Plant(maglev, dt=0.002, states={"gap": (0.003, 0.03), "v": (-2, 2), "i": (0, 3)}, inputs={"u": (0, 24)})
+    objectives = {"fast": {"settle": "gap", "band": 1e-4, "good": 0.1, "bad": 0.5}}
+    task = Task(plant, target={"gap": 0.01}, start={"gap": (0.008, 0.012)}, horizon=0.5, objectives=objectives)
+    assert confirmed_score(task, LQR.design(task.plant, [1e6, 100, 0], 0.1, task.rest)).score.min_satisfaction > 0
+
+
+def test_a_long_chain_that_is_sampled_exactly_can_be_scaled():
+    rod = np.eye(20, k=1) + np.eye(20, k=-1) - 2 * np.eye(20)
+    states = {f"T{i}": (-5, 5) for i in range(20)}
+    task = settle_task(
+        Plant(lambda x, u: rod @ x + np.eye(20)[0] * u[0], dt=0.2, states=states, inputs={"u": (-1, 1)}),
+        "T0",
+        start={"T0": (-1, 1)},
+    )
+    assert score(task, LQR.design(task.plant, np.ones(20), 1)).min_satisfaction > 0.5

@@ -167,3 +167,16 @@ def test_signals_in_tiny_units_keep_their_digits():
     rms = plain["controllers"]["b"]["measures"]["small"]
     assert tiny["controllers"]["b"]["measures"]["small"] == pytest.approx(1e-12 * rms, rel=1e-6, abs=0)
     assert any(f"{1e-12 * rms:.5g}" in line for line in tiny["verdict"])
+
+
+@pytest.mark.parametrize(("drift", "settles"), [(1.0, False), (0.1, True)])
+def test_a_drift_far_slower_than_any_run_is_followed_to_its_end(drift, settles):
+    """y peaks at 0.18 times the drift, after three million samples."""
+    plant = Plant(
+        lambda x, u: [10 * (u[0] + x[1] - x[0]), (x[2] - x[1]) / 3000, -x[2] / 3000],
+        dt=0.001,
+        states=dict.fromkeys("yab", (-5, 5)),
+        inputs={"u": (-5, 5)},
+    )
+    task = settle_task(plant, "y", start={"y": 1, "b": drift}, horizon=2)
+    assert score(task, LQR(**frame(plant), gain=[[1, 0, 0]])).min_satisfaction == settles

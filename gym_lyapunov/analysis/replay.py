@@ -11,8 +11,7 @@ from gym_lyapunov.analysis.simulation import Trajectory, simulate_case
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.plants.fidelity import require_same_values
-from gym_lyapunov.plants.integrators import Exact
-from gym_lyapunov.plants.reference import TIMES, Reference, StalledError
+from gym_lyapunov.plants.reference import Reference, StalledError
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.tasks import Task
 
@@ -75,8 +74,8 @@ def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disa
         return None
     try:
         true = _true_run(task, controller, case, len(model.u))
-    except StalledError:  # a linear plant may be too fast for the solver, but its matrix exponential is exact
-        return None if isinstance(plant.integrator, Exact) else _Disagreement("a run stalls", points)
+    except StalledError:
+        return _Disagreement("a run stalls", points)
     how = _difference(task, case, model, true)
     return None if how is None else _Disagreement(how, true.points(params))
 
@@ -96,19 +95,17 @@ def _until_rest(task: Task, run: Trajectory, case: np.ndarray) -> Trajectory:
 def _true_run(task: Task, controller: Controller, case: np.ndarray, steps: int) -> Trajectory:
     plant = task.plant
     start, values = np.split(case, [plant.n_states])
-    params = plant.physics.params_at(list(task.uncertain), values)
-    reference = Reference(plant.physics, plant.dt, task.scaling.x)
+    reference = Reference(plant.physics, list(task.uncertain), plant.dt, plant.state_limits, task.scaling.x)
     law, memory = trace(controller.law, plant.n_states, controller.n_memory), controller.initial(start)
-    times = TIMES if np.isfinite(plant.state_limits).any() else np.ones(1)
     states, inside = [start], [True]
     inputs: list[np.ndarray] = []
     while len(inputs) < steps and inside[-1]:
         result = law(states[-1], memory)
         u, memory = result[: plant.n_inputs], result[plant.n_inputs :]
-        path = reference.path(states[-1], u, params, times)
-        states.append(path[-1])
+        motion = reference.solve(states[-1], u, values)
+        states.append(motion.path[-1])
         inputs.append(u)
-        inside.append(bool(plant.inside(path).all()))
+        inside.append(bool(plant.inside(motion.extremes).all()))
     t = np.arange(len(states)) * plant.dt
     return Trajectory(plant, t, np.array(states), np.array(inputs), task.rest_of(case), np.array(inside))
 

@@ -11,6 +11,7 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.controllers.base import Law
 from gym_lyapunov.errors import InputError, count, finite_array, located, number, require_known
 from gym_lyapunov.plants import Plant
+from gym_lyapunov.plants.integrators import Exact
 from gym_lyapunov.rewards import Objective
 from gym_lyapunov.symbolic import Traced, array, trace
 from gym_lyapunov.tasks import Task
@@ -165,7 +166,12 @@ def simulate(
         visited = np.concatenate([run.x[:, :-1], arrived], axis=-1)[
             np.logical_and.accumulate(run.inside, axis=1)[:, 1:]
         ]
-        if plant.fixed_integrator is not None or not len(visited) or plant.is_accurate_along(visited):
+        if (
+            isinstance(plant.integrator, Exact)
+            or plant.fixed_integrator
+            or not len(visited)
+            or plant.is_accurate_along(visited)
+        ):
             return run if several else _only(run)
         with located("the run differs from SciPy's solution"):
             plant = plant.refined_along(visited)

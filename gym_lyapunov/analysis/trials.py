@@ -18,6 +18,8 @@ _LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first ru
 _WATCHED_LENGTHS = 16
 _WATCH_WORK = 1e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
 _FEWEST_WATCHED = 8
+_STEADY = 0.25
+_FORETOLD_DOUBLINGS = 30  # a billion samples ahead
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +160,7 @@ class Trials:
         """
         card, first = self.task.scorecard, length
         lengths, unstable = np.full(len(points), length), np.zeros(len(points), dtype=bool)
-        moving, going = np.ones(len(points), dtype=bool), np.arange(len(points))
+        moving, going, before = np.ones(len(points), dtype=bool), np.arange(len(points)), points.copy()
         while len(going):
             run, unrest = self._parts(points[going]), self._unrest(points[going], length)
             still = unrest < _STILL
@@ -172,10 +174,32 @@ class Trials:
                 on &= card.reachable(run.tally.T)[self._settles].any(axis=0) & (length < _LONGEST_WATCH)
             affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / length / self.instructions))
             going = going[on][np.argsort(-unrest[on], kind="stable")[:affordable]]
+            before[going] = points[going]
             points[going] = repeat(self._step, points[going], length)[0]
             lengths[going] = length = 2 * length
         left_lately = self._parts(points).tally[:, ::2] > lengths[:, None] / 2
-        return lengths, self._settles & (unstable[:, None] | (moving[:, None] & left_lately))
+        leaves = unstable[:, None] | (moving[:, None] & left_lately)
+        if len(undecided := np.flatnonzero(moving & ~leaves[:, self._settles].all(axis=1))):
+            leaves[undecided] |= self._drifts_out(points[undecided], before[undecided], lengths[undecided] / 2)
+        return lengths, self._settles & leaves
+
+    def _drifts_out(self, points: np.ndarray, before: np.ndarray, window: np.ndarray) -> np.ndarray:
+        """For each run and objective, whether a steady drift leads out of the band, as the linearised loop foretells.
+
+        A drift is steady if the run has got about as far from `before` as its speed allows, which chatter does not.
+        """
+        task, size, n = self.task, self._loop.n_out, self.task.plant.n_states
+        move = (repeat(self._step, points, 1)[0] - points)[:, :size]
+        speed, travel = (np.abs(part[:, :n] / task.scaling.x).max(axis=1) for part in (move, points - before))
+        growth, move = np.nan_to_num(self._loop.jacobian(points, columns=size)), move[..., None]
+        bands = np.array([item.band or np.inf for item in task.objectives.values()])
+        leaves = np.zeros((len(points), len(bands)), dtype=bool)
+        for _ in range(_FORETOLD_DOUBLINGS):
+            move, growth = move + growth @ move, growth @ growth
+            ahead = self._parts(np.hstack([points[:, :size] + move[..., 0], points[:, size:]]))
+            x, u = self._shifted(ahead.x, ahead.u, ahead.shift)
+            leaves |= np.abs(np.transpose(task.scorecard.errors(x.T, u.T))) > bands
+        return leaves & (travel >= _STEADY * speed * window)[:, None]
 
     def _unrest(self, points: np.ndarray, length: int) -> np.ndarray:
         """How far each run would move in `length` samples at its present speed, against its room to a band's edge."""
@@ -192,10 +216,10 @@ class Trials:
 
     @cached_property
     def _loop(self) -> Traced:
-        return trace(lambda point: self._step(point)[: self._open.layout["u"].start], self._open.n_out)  # type: ignore[union-attr]
+        return trace(lambda point: self._step(point)[: self._open.layout["u"].stop], self._open.n_out)  # type: ignore[union-attr]
 
     def _radii(self, points: np.ndarray) -> np.ndarray:
-        size = self._loop.n_out
+        size = self._loop.n_out - self.task.plant.n_inputs
         scale = np.r_[self.task.scaling.x, np.ones(size - self.task.plant.n_states)]
-        jacobians = self._loop.jacobian(points, columns=size) * scale / scale[:, None]
+        jacobians = self._loop.jacobian(points, columns=size)[:, :size] * scale / scale[:, None]
         return np.asarray(np.abs(np.linalg.eigvals(np.nan_to_num(jacobians, nan=1e9))).max(axis=-1))

@@ -10,7 +10,7 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants.integrators import RK4, Exact, Integrator, Rosenbrock
 from gym_lyapunov.plants.probes import Prober, Probes
 from gym_lyapunov.plants.reference import TIMES
-from gym_lyapunov.plants.sampling import AT_SAMPLES, Grid, SampledPlant, growth_per_sample
+from gym_lyapunov.plants.sampling import AT_SAMPLES, Grid, SampledPlant, Sampling, growth_per_sample
 
 if TYPE_CHECKING:
     from gym_lyapunov.plants.plant import Plant
@@ -28,6 +28,8 @@ _FINENESS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, MAX_SUBSTEP
 _STIFF = 10.0  # the rate times the sampling time from which an implicit method may be cheaper than RK4
 _LONGEST_RUN = 20_000
 _MOST_CASES = 16
+_MOST_PEAKS = 32  # that are added to the finest grid, at the very times at which they were found
+_SLACK = 4  # a grid that was chosen on other probes is kept unless it misses by this many times GRID_ERROR
 _LARGEST_GROWTH = 50.0  # in one sample, as an exponent; no controller can act on a mode that grows faster
 _LEAST_MOTION = 1e-3  # of a state's size; the reference solver's own error would count against a smaller range
 
@@ -55,7 +57,7 @@ class Survey:
         self._cases = cases[:: -(-len(cases) // _MOST_CASES)]
         self._states = cases[:, :n] if points is None else np.vstack([cases[:, :n], points[:, :n]])
         self._still = np.hstack([cases[:, :n], np.tile(rest_input, (len(cases), 1)), cases[:, n:]])
-        self._linear = self._physics.tape.is_linear(range(n), apart_from=range(n, n + plant.n_inputs))
+        self._linear = plant.physics.is_linear(names)
         self._steps = steps
 
     @cached_property
@@ -80,9 +82,20 @@ class Survey:
             raise self._refusal("no affordable integrator is accurate")
         return acceptable
 
-    def accepts(self, integrator: Integrator) -> bool:
-        """Whether an integrator that was chosen elsewhere is good enough here."""
-        return isinstance(integrator, Exact) or self.is_accurate(integrator, ROUGH_ERROR)
+    def accepts(self, sampling: Sampling) -> bool:
+        """Whether an integrator and a grid that were chosen elsewhere are good enough here."""
+        plant, probes, integrator = self._plant, self.probes, sampling.integrator
+        ours = plant.fixed_integrator is None and not isinstance(integrator, Exact)
+        if ours and not self.is_accurate(integrator, ROUGH_ERROR):
+            return False
+        if not len(probes.points):
+            return True
+        if np.isin(sampling.grid, TIMES).all():
+            seen = self._seen_on(sampling.grid)
+        else:
+            sampled = SampledPlant(self._physics, plant.n_inputs, plant.dt, integrator, sampling.grid)
+            seen = sampled.step(probes.points).reshape(len(probes.points), 3, -1)[:, 1:]
+        return bool((self._missed(seen) <= _SLACK * GRID_ERROR).all())
 
     def is_accurate(self, integrator: Integrator, tolerance: float = SAMPLE_ERROR) -> bool:
         """Whether it follows the probes, at their ends and in the peaks between."""
@@ -91,7 +104,7 @@ class Survey:
             return not probes.stalled
         sampled = SampledPlant(self._physics, plant.n_inputs, plant.dt, integrator, self.grid)
         end, low, high = np.split(sampled.step(probes.points), 3, axis=1)
-        on_grid = probes.paths[:, np.searchsorted(TIMES, self.grid)]
+        on_grid = probes.paths[:, np.searchsorted(TIMES, self.grid).clip(max=len(TIMES) - 1)]
         if self._physics.tape.jumps:
             tolerance = max(tolerance, JUMP_ERROR)
         peak_error = np.maximum(np.abs(low - on_grid.min(axis=1)), np.abs(high - on_grid.max(axis=1)))
@@ -105,15 +118,22 @@ class Survey:
             return AT_SAMPLES
         if self.probes.stalled or not len(self.probes.points):
             return FINEST_GRID
-        starts = self.probes.points[:, None, : self._plant.n_states]
-        paths = np.concatenate([self.probes.paths, starts], axis=1)
-        lowest, highest = paths.min(axis=1), paths.max(axis=1)
         for grid in GRIDS:
-            seen = paths[:, [*np.searchsorted(TIMES, grid), -1]]
-            missed = np.maximum(highest - seen.max(axis=1), seen.min(axis=1) - lowest)
-            if (missed <= GRID_ERROR * self._scale_near_limits).all():
+            if (self._missed(self._seen_on(grid)) <= GRID_ERROR).all():
                 return grid
-        return FINEST_GRID
+        missed = self._missed(self._seen_on(FINEST_GRID)).ravel()
+        worst = np.argsort(-missed, kind="stable")[: min(_MOST_PEAKS, (missed > GRID_ERROR).sum())]
+        return tuple(np.union1d(FINEST_GRID, self.probes.peak_times.ravel()[worst]).tolist())
+
+    def _seen_on(self, grid: Grid) -> np.ndarray:
+        states = self.probes.paths[:, np.searchsorted(TIMES, grid)]
+        return np.stack([states.min(axis=1), states.max(axis=1)], axis=1)
+
+    def _missed(self, seen: np.ndarray) -> np.ndarray:
+        """How far each probe's true (lowest, highest) lie beyond its start and those `seen`, as shares of the scale."""
+        starts, outward = self.probes.points[:, None, : self._plant.n_states], np.array([[-1], [1]])
+        beyond = outward * self.probes.extremes - np.maximum(outward * seen, outward * starts)
+        return np.asarray(beyond / (self._scale_near_limits + 1e-300))
 
     @cached_property
     def probes(self) -> Probes:
@@ -125,7 +145,7 @@ class Survey:
 
     @cached_property
     def _hull(self) -> np.ndarray:
-        states = np.vstack([self._states, self.probes.extremes])
+        states = np.vstack([self._states, self.probes.points[:, : self._plant.n_states], *self.probes.extremes])
         return np.array([states.min(axis=0), states.max(axis=0)])
 
     @cached_property

@@ -14,7 +14,7 @@ from gym_lyapunov.plants.physics import Physics
 
 _REPEATS = 2000  # they miss a kick that comes in 1% of calls with a chance of 2e-9
 _REPEAT_SECONDS = 1.0  # for functions that are slow to call
-_WATCHED_DRAWS = 20  # another thread may use the global generators during one call, but not during each of these
+_WATCHED_CALLS = 20  # another thread or the garbage collector may draw or read the clock in one call, but not in each
 _CLOCKS = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns", "process_time", "now"}
 _INNER_POINTS, _CORNERS = 48, 16
 _DECADES = 3  # how far an unlimited state is probed
@@ -80,9 +80,9 @@ def _require_no_memory(physics: Physics, point: np.ndarray) -> None:
     while repeats < _REPEATS and time.monotonic() < deadline and not changes:
         changes = physics(x, u, physics.params).tobytes() != first
         repeats += 1
-    if all(_draws(physics, x, u) for _ in range(_WATCHED_DRAWS)):
+    if all(_draws(physics, x, u) for _ in range(_WATCHED_CALLS)):
         cause = "it draws random numbers"
-    elif _reads_the_clock(physics, x, u):
+    elif all(_reads_the_clock(physics, x, u) for _ in range(_WATCHED_CALLS)):
         cause = "it reads the clock"
     elif changes or physics.trace_afresh().tape.digest() != physics.traced().tape.digest():
         cause = "the same call gave different results"

@@ -178,6 +178,14 @@ Integrator = Discrete | Euler | RK4 | Rosenbrock | Exact
 """Each has a `path` over one sample, and a `description` that can follow "every 0.1 s,"."""
 
 
+def halved(integrator: Integrator) -> Integrator:
+    """The same method with each substep cut in two."""
+    if isinstance(integrator, Rosenbrock):
+        middles = np.convolve([0.0, *integrator.ends], [0.5, 0.5], "valid")
+        return Rosenbrock(tuple(np.union1d(middles, integrator.ends).tolist()))
+    return type(integrator)(2 * integrator.substeps) if isinstance(integrator, RK4 | Euler) else integrator
+
+
 def _steps_of(substeps: int, name: str) -> str:
     return f"one {name} step of the dynamics" if substeps == 1 else f"{substeps} {name} steps of the dynamics"
 

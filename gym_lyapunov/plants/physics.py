@@ -18,6 +18,7 @@ class Physics:
     """dx/dt, or a discrete plant's next state, from the state, the input and any parameters that vary."""
 
     def __init__(self, dynamics: object, states: Sequence[str], inputs: Sequence[str], params: Parameters) -> None:
+        dynamics = getattr(dynamics, "py_func", dynamics)  # numba keeps the function that it compiled
         self.states, self.inputs, self.params = tuple(states), tuple(inputs), params
         if is_system(dynamics):
             with located("dynamics"):
@@ -38,7 +39,10 @@ class Physics:
 
     def __call__(self, x: np.ndarray, u: np.ndarray, params: Parameters) -> np.ndarray:
         """The user's own function on numbers, with all its parameters given. Nothing here is traced."""
-        result = self._call(0.0, x.copy(), u.copy(), params)
+        try:
+            result = self._call(0.0, x.copy(), u.copy(), params)
+        except np.linalg.LinAlgError:  # a singular mass matrix, for which the trace gives NaN
+            return np.full(len(x), np.nan)
         if isinstance(result, tuple | list):
             return np.concatenate(result, axis=None, dtype=np.float64)
         return np.array(result, dtype=np.float64).reshape(-1)
@@ -50,8 +54,15 @@ class Physics:
     def traced(self, names: Sequence[str] = ()) -> Traced:
         """`(x, u, p) -> result`, where p holds the named parameters."""
         if tuple(names) not in self._traces:
-            self._traces[tuple(names)] = self.trace_afresh(names)
+            traced = self.trace_afresh(names)
+            self._require_time_invariance(names)  # a nominal value of zero may have hidden the time
+            self._traces[tuple(names)] = traced
         return self._traces[tuple(names)]
+
+    def is_linear(self, names: Sequence[str] = ()) -> bool:
+        """Whether it is A x + g(u), where A may depend on the named parameters."""
+        n, m = len(self.states), len(self.inputs)
+        return self.traced(names).tape.is_linear(range(n), apart_from=range(n, n + m))
 
     def trace_afresh(self, names: Sequence[str] = ()) -> Traced:
         def call(x: np.ndarray, u: np.ndarray, p: np.ndarray) -> object:
@@ -96,16 +107,17 @@ class Physics:
         except Exception as error:
             raise explained(error) from error
 
-    def _require_time_invariance(self) -> None:
+    def _require_time_invariance(self, names: Sequence[str] = ()) -> None:
         if self._signature.time is None:
             return
-        sizes = 1, len(self.states), len(self.inputs)
+        sizes = 1, len(self.states), len(self.inputs), len(names)
         try:
-            varies = trace(lambda t, x, u: self._call(t[0], x, u, self.params), *sizes).tape.uses(0)
+            varies = trace(lambda t, x, u, p: self._call(t[0], x, u, self.params_at(names, p)), *sizes).tape.uses(0)
         except Exception:  # the same call with t = 0 went through, so it branched on t or converted it
             varies = True
         if varies:
             raise InputError(
                 f"{self.place}: the result depends on the time `{self._signature.time}`, and a time-varying plant has "
-                "no rest point to design for. Make what varies a parameter, and give its range under uncertain."
+                "no rest point to design for. Make what varies a parameter, and give its range under uncertain. "
+                f"If `{self._signature.time}` is not the time, rename it."
             )

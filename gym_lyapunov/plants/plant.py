@@ -11,7 +11,7 @@ from gym_lyapunov.errors import InputError, count, located, number, positive, re
 from gym_lyapunov.files import digest
 from gym_lyapunov.plants.accuracy import GRIDS, MAX_SUBSTEPS, Survey
 from gym_lyapunov.plants.fidelity import check_within, window
-from gym_lyapunov.plants.integrators import RK4, Discrete, Euler, Integrator
+from gym_lyapunov.plants.integrators import RK4, Discrete, Euler, Integrator, halved
 from gym_lyapunov.plants.physics import Physics
 from gym_lyapunov.plants.rest import solve_rests
 from gym_lyapunov.plants.sampling import AT_SAMPLES, Grid, SampledPlant, Sampling
@@ -25,7 +25,8 @@ METHODS = ("rk4", "euler", "discrete")
 _USUAL_RUN = 2000  # samples, where no horizon is known
 _INNER_STARTS = 11  # from which a plant without a task is surveyed, besides the middle of its limits
 _MOST_REFINEMENTS = 3
-_MOST_VISITS = 48  # points of a run at which its integrator is checked
+_MOST_COMPARED = 4096  # points of some runs, at which the integrator is compared with a finer one
+_WORST_VISITS = 3  # of those, for each state and each of its peaks, go to the reference solver
 
 
 class Rest(NamedTuple):
@@ -186,8 +187,8 @@ class Plant:
         return replace(self, sampling=Sampling(self.fixed_integrator or survey.integrator, self._grid_from(survey)))
 
     def is_accurate_along(self, points: np.ndarray, names: Sequence[str] = ()) -> bool:
-        """Whether the integrator holds on the rows (x, u, the named parameters) that runs went through."""
-        return self._survey_along(points, names).accepts(self.integrator)
+        """Whether the integrator and the grid hold on the rows (x, u, the named parameters) that runs went through."""
+        return self.method != "rk4" or self._survey_along(points, names).accepts(Sampling(self.integrator, self.grid))
 
     def refined_along(self, points: np.ndarray, names: Sequence[str] = ()) -> "Plant":
         """The plant with a finer integrator and grid, which are accurate on those rows too."""
@@ -199,8 +200,9 @@ class Plant:
             )
         survey = self._survey_along(points, names)
         denser = next((grid for grid in GRIDS if {*grid} >= {*self.grid, self.grid[0] / 2}), self.grid)
-        grid = max(survey.grid, denser, key=len)
-        return replace(self, sampling=Sampling(survey.finer_than(self.integrator), grid, refinements))
+        grid = tuple(sorted({*survey.grid, *denser}))
+        integrator = self.fixed_integrator or survey.finer_than(self.integrator)
+        return replace(self, sampling=Sampling(integrator, grid, refinements))
 
     def inside(self, x: Any) -> Any:
         """Whether x (..., n_states) is within the limits. NaN and values past 1e15 are not."""
@@ -260,11 +262,15 @@ class Plant:
         return Survey(self, (), starts, self._idle_input, _USUAL_RUN)
 
     def _survey_along(self, points: np.ndarray, names: Sequence[str]) -> Survey:
-        """The first samples of a run are its most violent, so half of the visits crowd there."""
-        last = len(points) - 1
-        visits = np.r_[np.linspace(0, last, _MOST_VISITS // 2), np.geomspace(1, last + 1, _MOST_VISITS // 2) - 1]
-        extremes = np.r_[points.argmin(axis=0), points.argmax(axis=0)]
-        chosen = points[np.union1d(visits.astype(int), extremes)]
+        """Probes where the sampled plant differs most from a finer one, and at the edges of what the runs cover."""
+        edges = np.r_[0, points.argmin(axis=0), points.argmax(axis=0)]
+        spread = np.unique(np.r_[edges, np.linspace(0, len(points) - 1, min(len(points), _MOST_COMPARED)).astype(int)])
+        halves = tuple(np.union1d(self.grid, (np.r_[0, self.grid[:-1]] + self.grid) / 2).tolist())
+        finer = SampledPlant(self.physics.traced(names), self.n_inputs, self.dt, halved(self.integrator), halves)
+        with np.errstate(all="ignore"):
+            gaps = np.abs(finer.step(points[spread]) - self.sampled(names, peaks=True).step(points[spread]))
+        worst = np.argsort(-np.nan_to_num(gaps, nan=np.inf), axis=0, kind="stable")[:_WORST_VISITS]
+        chosen = points[np.union1d(edges, spread[worst])]
         first_case = np.delete(points[:1], slice(self.n_states, self.n_states + self.n_inputs), axis=1)
         return Survey(self, names, first_case, self._idle_input, 1, chosen)
 

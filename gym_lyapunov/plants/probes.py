@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gym_lyapunov.plants.physics import Physics
-from gym_lyapunov.plants.reference import TIMES, Reference, StalledError
+from gym_lyapunov.plants.reference import TIMES, Motion, Reference, StalledError
 
 _ROUNDS = 10  # samples in the run from each case
 _MOST_CALLS = 30_000  # of the user's function; every case still gets its first sample
@@ -21,18 +21,15 @@ class Probes:
     Attributes:
         points: Rows of (x, u, p).
         paths: The true state over the sample from each point, of shape (points, len(TIMES), n_states).
+        extremes, peak_times: As in `Motion`, for each point.
         stalled: Whether it failed to get through a sample.
     """
 
     points: np.ndarray
     paths: np.ndarray
+    extremes: np.ndarray
+    peak_times: np.ndarray
     stalled: bool
-
-    @property
-    def extremes(self) -> np.ndarray:
-        """The rows (low, high) of all the states that were met."""
-        states = np.vstack([self.points[:, : self.paths.shape[2]], *self.paths])
-        return np.array([states.min(axis=0), states.max(axis=0)])
 
 
 class Prober:
@@ -40,9 +37,9 @@ class Prober:
 
     def __init__(self, physics: Physics, names: Sequence[str], dt: float, limits: np.ndarray, states: np.ndarray):
         self._physics, self._names, self._limits = physics, names, limits
-        self._reference = Reference(physics, dt, rough_scale(states, limits))
+        self._reference = Reference(physics, names, dt, limits, rough_scale(states, limits))
         self._points: list[np.ndarray] = []
-        self._paths: list[np.ndarray] = []
+        self._motions: list[Motion] = []
         self._stalls = 0
 
     def at(self, points: np.ndarray) -> Probes:
@@ -75,22 +72,27 @@ class Prober:
         if self._stalls >= _MOST_STALLS:
             return None
         try:
-            path = self._reference.path(x, u, self._physics.params_at(self._names, p))
+            motion = self._reference.solve(x, u, p)
         except StalledError:
             self._stalls += 1
             return None
-        if not (
-            np.isfinite(path).all() and (path[-1] >= self._limits[0]).all() and (path[-1] <= self._limits[1]).all()
-        ):
+        end = motion.path[-1]
+        if not (np.isfinite(motion.path).all() and (end >= self._limits[0]).all() and (end <= self._limits[1]).all()):
             return None
         self._points.append(np.concatenate([x, u, p]))
-        self._paths.append(path)
-        return np.asarray(path[-1])
+        self._motions.append(motion)
+        return np.asarray(end)
 
     def _taken(self) -> Probes:
         n = len(self._physics.states)
         points = np.reshape(self._points, (-1, n + len(self._physics.inputs) + len(self._names)))
-        return Probes(points, np.reshape(self._paths, (-1, len(TIMES), n)), self._stalls > 0)
+        return Probes(
+            points=points,
+            paths=np.reshape([motion.path for motion in self._motions], (-1, len(TIMES), n)),
+            extremes=np.reshape([motion.extremes for motion in self._motions], (-1, 2, n)),
+            peak_times=np.reshape([motion.peak_times for motion in self._motions], (-1, 2, n)),
+            stalled=self._stalls > 0,
+        )
 
 
 def rough_scale(states: np.ndarray, limits: np.ndarray) -> np.ndarray:

@@ -1,17 +1,24 @@
 """The reference for every integrator: SciPy's adaptive LSODA on the user's own function."""
 
+import math
 import warnings
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import scipy  # its integrate module is slow to load, and loads on first use
+import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.plants.physics import Physics
-from gym_lyapunov.plants.signature import Parameters
 
 _RELATIVE_TOLERANCE = 1e-9
 _ABSOLUTE_TOLERANCE = 1e-10  # of each state's scale
 _MOST_CALLS, _MOST_CALLS_WITH_JUMPS = 20_000, 600  # in one sample
 _SLIDING_STEPS = 512
+_RINGING = 16.0  # radians in a sample, from which TIMES would miss the peaks of an oscillation
+_POINTS_PER_RADIAN, _MOST_POINTS = 16, 2**18
+_POINTS_PER_CALL = 200  # of the exact solution, which take about as long as a call of the user's function
+
+Slope = Callable[[np.ndarray], np.ndarray]
 
 TIMES = np.unique(np.r_[np.arange(1, 257) / 256, np.outer(2.0 ** -np.arange(3, 26), [4, 5, 6, 7]).ravel()])
 """The shares of a sample at which a path is given. They crowd at its start, where a new input excites fast modes."""
@@ -21,50 +28,99 @@ class StalledError(Exception):
     """The plant moves too fast, or too roughly, for the solver to get through one sample."""
 
 
-class Reference:
-    """Solves one sample at a time. `scale` is a size for each state, and `calls` counts the work done."""
+class Motion(NamedTuple):
+    """The plant over one sample. It is NaN from where the function is."""
 
-    def __init__(self, physics: Physics, dt: float, scale: np.ndarray) -> None:
-        self._physics, self._dt, self._scale = physics, dt, scale
-        self._jumps = physics.traced().tape.jumps
-        self.calls = 0
+    path: np.ndarray  # the state at each of TIMES
+    extremes: np.ndarray  # the rows (lowest, highest)
+    peak_times: np.ndarray  # when each of those is reached, as a share of the sample
+
+    @classmethod
+    def of(cls, path: np.ndarray, times: np.ndarray, states: np.ndarray) -> "Motion":
+        """With the extremes of `states`, which are at `times`."""
+        places = np.array([states.argmin(axis=0), states.argmax(axis=0)])
+        return cls(path, np.take_along_axis(states, places, axis=0), times[places])
+
+
+class Reference:
+    """Solves one sample at a time, for a plant whose parameters `names` vary.
+
+    Args:
+        limits: The states', as the rows (low, high).
+        scale: A size for each state.
+    """
+
+    def __init__(self, physics: Physics, names: Sequence[str], dt: float, limits: np.ndarray, scale: np.ndarray):
+        self._physics, self._names, self._dt, self._limits, self._scale = physics, names, dt, limits, scale
+        self._jumps, self._linear = physics.traced(names).tape.jumps, physics.is_linear(names)
+        self._integrals: dict[bytes, np.ndarray] = {}
+        self.calls = 0  # the work done so far
 
     @np.errstate(all="ignore")
-    def path(self, x: np.ndarray, u: np.ndarray, params: Parameters, times: np.ndarray = TIMES) -> np.ndarray:
-        """The state at each of `times`. It is NaN from where the function is."""
+    def solve(self, x: np.ndarray, u: np.ndarray, p: np.ndarray) -> Motion:
+        params = self._physics.params_at(self._names, p)
+
+        def slope(state: np.ndarray) -> np.ndarray:
+            self.calls += 1
+            return self._physics(state, u, params)
+
+        if self._linear:
+            a = self._physics.traced(self._names).jacobian(x, u, p, columns=len(x)) * self._dt
+            if (ringing := np.abs(np.linalg.eigvals(a).imag).max()) > _RINGING:
+                return self._exact(x, a, slope(x) * self._dt, ringing)
         try:
-            return self._adaptive(x, u, params, times)
+            path = self._adaptive(slope, x)
         except StalledError:
             if not self._jumps:
                 raise
-        # Where a switch holds the state, as dry friction does, no step is short enough for an adaptive solver.
-        states = [x]
-        for _ in range(_SLIDING_STEPS):
-            states.append(states[-1] + self._dt / _SLIDING_STEPS * self._physics(states[-1], u, params))
-        self.calls += _SLIDING_STEPS
-        knots = np.linspace(0, 1, _SLIDING_STEPS + 1)
-        return np.column_stack([np.interp(times, knots, signal) for signal in np.transpose(states)])
+            path = self._sliding(slope, x)
+        return Motion.of(path, TIMES, path)
 
-    def _adaptive(self, x: np.ndarray, u: np.ndarray, params: Parameters, times: np.ndarray) -> np.ndarray:
+    def _adaptive(self, slope: Slope, x: np.ndarray) -> np.ndarray:
         last_call = self.calls + (_MOST_CALLS_WITH_JUMPS if self._jumps else _MOST_CALLS)
-        undefined = False
+        undefined, reached = False, x
 
-        def slope(state: np.ndarray, _: float) -> np.ndarray:
-            nonlocal undefined
-            self.calls += 1
+        def watched(state: np.ndarray, _: float) -> np.ndarray:
+            nonlocal undefined, reached
             if self.calls > last_call:
                 raise StalledError
-            result = self._physics(state, u, params)
-            undefined = undefined or not np.isfinite(result.sum())
+            result, reached = slope(state), state.copy()
+            undefined = undefined or not math.isfinite(result.sum())
             return result
 
         try:
             with warnings.catch_warnings(action="error", category=scipy.integrate.ODEintWarning):
                 tolerances = {"rtol": _RELATIVE_TOLERANCE, "atol": _ABSOLUTE_TOLERANCE * self._scale}
-                moments = np.concatenate([[0.0], times * self._dt])
-                path = scipy.integrate.odeint(slope, x, moments, tcrit=[self._dt], mxstep=_MOST_CALLS, **tolerances)
+                moments = np.concatenate([[0.0], TIMES * self._dt])
+                path = scipy.integrate.odeint(watched, x, moments, tcrit=[self._dt], mxstep=_MOST_CALLS, **tolerances)
                 return np.asarray(path[1:])
         except (scipy.integrate.ODEintWarning, StalledError):
-            if undefined:
-                return np.full((len(times), len(x)), np.nan)
+            beyond_the_limits = (reached < self._limits[0]).any() or (reached > self._limits[1]).any()
+            if undefined or (beyond_the_limits and not self._jumps):  # such as at a magnet's pole
+                return np.full((len(TIMES), len(x)), np.nan)
             raise StalledError from None
+
+    def _sliding(self, slope: Slope, x: np.ndarray) -> np.ndarray:
+        """Where a switch holds the state, as dry friction does, no step is short enough for an adaptive solver."""
+        states = [x]
+        for _ in range(_SLIDING_STEPS):
+            states.append(states[-1] + self._dt / _SLIDING_STEPS * slope(states[-1]))
+        knots = np.linspace(0, 1, _SLIDING_STEPS + 1)
+        return np.column_stack([np.interp(TIMES, knots, signal) for signal in np.transpose(states)])
+
+    def _exact(self, x: np.ndarray, a: np.ndarray, slope: np.ndarray, ringing: float) -> Motion:
+        """For a linear plant that swings too often for LSODA: SciPy's matrix exponential. Time is in samples."""
+        n = len(x)
+        if a.tobytes() not in self._integrals:
+            augmented = np.block([[a, np.eye(n)], [np.zeros((n, 2 * n))]])
+            self._integrals[a.tobytes()] = scipy.linalg.expm(TIMES[:, None, None] * augmented)[:, :n, n:]
+        path = x + self._integrals[a.tobytes()] @ slope
+        if np.isinf(self._limits).all():
+            return Motion.of(path, TIMES, path)
+        points = min(2 ** math.ceil(math.log2(ringing * _POINTS_PER_RADIAN)), _MOST_POINTS)
+        flow = scipy.linalg.expm(np.block([[a, slope[:, None]], [np.zeros((1, n + 1))]]) / points)
+        moves = flow[None, :, n]
+        while len(moves) < points:
+            moves, flow = np.vstack([moves, moves @ flow.T]), flow @ flow
+        self.calls += points // _POINTS_PER_CALL
+        return Motion.of(path, np.r_[TIMES, np.arange(1, points + 1) / points], np.vstack([path, x + moves[:, :n]]))

@@ -63,9 +63,12 @@ def read_signature(dynamics: object, states: Sequence[str], inputs: Sequence[str
     arguments = inspect.signature(dynamics).parameters.values()
     named = [item for item in arguments if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
     positional = [item.name for item in named if item.kind is not item.KEYWORD_ONLY]
-    if any(item.kind is item.VAR_POSITIONAL for item in arguments):  # such as a decorator's wrapper
-        positional += ["<state>", "<input>"][len(positional) :]
     time = _time_argument(positional, states, inputs)
+    later_times = [item.name for item in named if item.name in ("t", "time") and item.name not in positional[:2]]
+    if time is None:
+        time = next((name for name in later_times if name not in (*params, *inputs)), None)
+    if any(item.kind is item.VAR_POSITIONAL for item in arguments):  # such as a decorator's wrapper
+        positional += ["<state>", "<input>"][len([name for name in positional if name != time]) :]
     others = [name for name in positional if name != time]
     if not others:
         raise InputError(f"{place}: it takes no state. Write it as f(x, u, **params).")
@@ -79,7 +82,11 @@ def read_signature(dynamics: object, states: Sequence[str], inputs: Sequence[str
     free = [name for name in others if name not in (*params, bundle)]
     if not free:
         raise InputError(f"{place}: {_no_input(time, [name for name in others if name in params])}")
-    chosen = list(inputs) if set(inputs) <= set(free) else free[:1]
+    chosen = _input_arguments(
+        free, unfilled, inputs, second=others[0] if positional[:2] == [state, others[0]] else None
+    )
+    if not chosen:
+        raise InputError(f"{place}: any of {', '.join(free)} could be the input. Name that one u, or as in inputs.")
     if missing := [name for name in unfilled if name not in (*chosen, bundle)]:
         raise InputError(
             f"{place}: no value is given for {', '.join(missing)}, where {', '.join(chosen)} is taken for the input. "
@@ -88,6 +95,22 @@ def read_signature(dynamics: object, states: Sequence[str], inputs: Sequence[str
     given = {state, time, bundle, *chosen, *params}
     count = next((i for i, name in enumerate(positional) if name not in given), len(positional))
     return Signature(tuple(positional[:count]), state, tuple(chosen), time, bundle)
+
+
+def _input_arguments(
+    free: Sequence[str], required: Sequence[str], inputs: Sequence[str], second: str | None
+) -> list[str]:
+    """Those among the `free` arguments that take the input, or none if that is in doubt.
+
+    `second` is the argument that directly follows a leading state, as in f(x, u).
+    """
+    if len(inputs) > 1 and set(inputs) <= set(free):
+        return list(inputs)
+    if second in free:
+        return [str(second)]
+    without_default = [name for name in free if name in required]
+    candidates = [name for name in free if name in ("u", *inputs)] or without_default[:1] or free
+    return list(candidates) if len(candidates) == 1 else []
 
 
 def require_parameters(dynamics: object, names: Parameters, known: Sequence[str]) -> None:

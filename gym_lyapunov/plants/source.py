@@ -34,9 +34,10 @@ _OTHER_EDITS = {
     r"__round__": "Use np.floor(a + 0.5) in place of round(a)",
     r"IndexError|unpack": "Check it against the numbers of states and inputs",
     r"inhomogeneous": "Every entry must be one number: write u[0] for an input",
+    r"not callable": "The input is held over each sample, so write u in place of u(t)",
     r"NameError|KeyError": "Define that name, or give it under params",
     r"ufunc|cast|[Oo]bject arrays": "Use NumPy's arithmetic and elementary functions, or np.interp for tables",
-    r"": "Mend that line",
+    r"": "Mend that line, or write it with NumPy's arithmetic and elementary functions",
 }
 
 

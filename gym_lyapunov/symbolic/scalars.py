@@ -7,6 +7,7 @@ These stand-ins raise an error that names the remedy instead, and touch no globa
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import casadi as ca
@@ -155,6 +156,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: _where,
     np.clip: _clip,
     np.interp: _interp,
+    np.polyval: lambda coefficients, x: reduce(lambda total, term: total * x + term, coefficients, 0.0),
     np.linalg.solve: _solve,
     np.linalg.inv: lambda matrix: _solve(matrix, np.eye(len(matrix))),
     np.linalg.norm: lambda vector: np.sqrt(np.sum(array(vector) ** 2)),

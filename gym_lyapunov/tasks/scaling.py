@@ -7,7 +7,10 @@ import numpy as np
 
 from gym_lyapunov.controllers.lqr import riccati
 from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.plants.integrators import RK4
 from gym_lyapunov.rewards import Scorecard
+
+_SPREADING_STEPS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,11 @@ class Scaling:
                 place = card.states.index(item.signal)
                 asked[place] = max(asked[place], item.band or item.bad)
         known = np.maximum(away, asked)
-        first = cls._in_units(a, b, _spread(a, b * u, np.where(known > 0, known, 0), room), u)
+        sizes = _spread(a, b * u, known, room)
+        if plant.fixed_integrator is None and plant.integrator != RK4():
+            # Substeps couple every state within a sample, but the far end of a chain by next to nothing.
+            sizes = np.where(known > 0, known, _reach(a, b * u, sizes, card.steps))
+        first = cls._in_units(a, b, sizes, u)
         gain, _ = first.regulator(np.where(known > 0, 1.0, 1e-8), np.ones(len(u)))
         loop, response, peak = first.a - first.b @ gain, np.diag(known / first.x), known / first.x
         for _ in range(card.steps):
@@ -59,3 +66,14 @@ def _spread(a: np.ndarray, b: np.ndarray, known: np.ndarray, room: np.ndarray) -
     for _ in known:
         sizes = np.where(sizes > 0, sizes, np.abs(a) @ sizes + np.abs(b).sum(axis=1))
     return np.where(sizes > 0, sizes, np.where(np.isfinite(room), room, 1.0))
+
+
+def _reach(a: np.ndarray, b: np.ndarray, sizes: np.ndarray, steps: int) -> np.ndarray:
+    """How far each state moves from errors of these sizes, or a pulse of an input, until any has grown tenfold."""
+    response, reach = np.hstack([np.diag(sizes), b]), sizes
+    largest = 10 * np.abs(response).max()
+    for _ in range(max(steps, _SPREADING_STEPS)):
+        reach, response = np.maximum(reach, np.abs(response).max(axis=1)), a @ response
+        if np.abs(response).max() > largest:
+            break
+    return reach

@@ -23,6 +23,12 @@ class Prover:
         self._no_grid = Grid(np.zeros((0, 2)), np.zeros((1, 1, 1), dtype=bool), False)
         prove_boxes(self._pipe, self._no_grid, np.zeros((0, 2, loop.n)), _NO_CELLS, _NO_CELLS, 1)  # compile now
 
+    @property
+    def _limits(self) -> np.ndarray:
+        task = self.loop.task
+        around = task.rest.x + np.array([[-2.5], [2.5]]) * task.scaling.x
+        return np.where(np.isfinite(task.plant.state_limits), task.plant.state_limits, around)
+
     def _steps(self, x: np.ndarray, deadline: float) -> np.ndarray:
         return self.loop.arrivals(x, self.core.transform, self.core.radius / 2, deadline)
 
@@ -66,19 +72,20 @@ class Prover:
         lower[1, axis] = upper[0, axis] = middle = box[:, axis].mean()
         return [lower, upper] if box[0, axis] < middle < box[1, axis] else []
 
-    def _domain(self, deadline: float) -> np.ndarray:
-        """A box within the limits, around the starts that converge in a sample of all sizes."""
+    def converging(self, deadline: float) -> np.ndarray:
+        """The starts that converge, in a sample of all sizes within the limits."""
         task, n = self.loop.task, self.loop.n
-        around = task.rest.x + np.array([[-2.5], [2.5]]) * task.scaling.x
-        limits = np.where(np.isfinite(task.plant.state_limits), task.plant.state_limits, around)
+        limits = self._limits
         rng = np.random.default_rng(0)
         shrink = np.r_[np.ones((1024, n)), 10 ** rng.uniform(-2, 0, (1024, n))]
         offsets = (rng.uniform(limits[0], limits[1], (2048, n)) - task.rest.x) * shrink
-        good = np.vstack([offsets[self._steps(task.rest.x + offsets, deadline) >= 0], task.scaling.x, -task.scaling.x])
-        return np.asarray(np.clip(task.rest.x + 1.25 * np.array([good.min(axis=0), good.max(axis=0)]), *limits))
+        starts = task.rest.x + offsets
+        return np.asarray(starts[self._steps(starts, deadline) >= 0])
 
-    def region(self, deadline: float, progress: Callable[[float], None]) -> tuple[np.ndarray, np.ndarray]:
-        """The edges of a grid around all that converges, and which cells are proved.
+    def region(
+        self, converging: np.ndarray, deadline: float, progress: Callable[[float], None]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The edges of a grid around the `converging` starts, and which cells are proved.
 
         Cells are taken in the order in which simulation reaches the core, so most end in proved cells within a
         few steps, and a spent budget still leaves a region around the target.
@@ -87,7 +94,8 @@ class Prover:
         seconds, usable = max(deadline - time.monotonic(), 0.0), loop.size == n
         each = _SECONDS_PER_INSTRUCTION * (len(loop.sample.tape.code) + 50) * (6 if usable else 2 * task.working_steps)
         side = int(np.clip((seconds / each) ** (1 / n), 16, (1024, 256, 48)[n - 1]))
-        low, high = self._domain(deadline - 0.9 * seconds)
+        offsets = np.vstack([converging - task.rest.x, task.scaling.x, -task.scaling.x])
+        low, high = np.clip(task.rest.x + 1.25 * np.array([offsets.min(axis=0), offsets.max(axis=0)]), *self._limits)
         edges = np.ascontiguousarray(np.linspace(low, high, side + 1).T)
         corners = np.indices((side,) * n).reshape(n, -1).T
         boxes = np.stack([edges[np.arange(n), corners], edges[np.arange(n), corners + 1]], axis=1)

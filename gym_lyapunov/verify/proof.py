@@ -8,9 +8,9 @@ import numpy as np
 
 from gym_lyapunov.analysis.cases import final_cases, tuning_cases
 from gym_lyapunov.analysis.replay import replayed
-from gym_lyapunov.analysis.simulation import repeat
+from gym_lyapunov.analysis.simulation import repeat, simulate_cases
 from gym_lyapunov.controllers import Controller, load_controller
-from gym_lyapunov.errors import positive
+from gym_lyapunov.errors import InputError, positive
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.symbolic import Op
 from gym_lyapunov.tasks import Task, load_task
@@ -18,11 +18,13 @@ from gym_lyapunov.verify.certificate import Cells, Certificate
 
 if TYPE_CHECKING:
     from gym_lyapunov.verify.core import Core
+    from gym_lyapunov.verify.cover import Prover
     from gym_lyapunov.verify.loop import ClosedLoop
 
 Progress = Callable[[str, float], None]
 REGION_STATES = 3
 _REPLAYED_STARTS = 4
+_SURVEYED_STEPS = 8  # of the run from each start of a region: the violent ones
 
 
 def certify(
@@ -72,6 +74,7 @@ def prove(
     samples = samples[np.sort(np.unique(samples, axis=0, return_index=True)[1])]
     failure = counterexample(loop, samples[:affordable])
     found: dict[str, Any] = {"share": 0.0}
+    finer: tuple[str, ...] = ()
     if core and prover:
         wanted = region and n <= REGION_STATES
         deadline = begun + budget * (0.1 if failure else 0.8 if wanted else 0.95)
@@ -83,13 +86,13 @@ def prove(
         found |= {"core": starts_in_core(loop, core), "distance": _distance(loop, core)[:n]}
         if wanted:
             end = time.monotonic() + if_refuted * budget if failure and if_refuted < 1 else begun + budget
-            found["cells"] = Cells.of(*prover.region(end, lambda done: progress("Growing the region", done)))
+            found["cells"], finer = _region(prover, controller, end, progress)
     outcome = "proved" if found["share"] == 1 else "refuted" if failure else "undecided"
     return Certificate(
         outcome=outcome,  # type: ignore[arg-type]
         summary=_summary(task, found, failure, obstacle),
         counterexample=failure and failure[0],
-        assumptions=_assumptions(task, loop.size > n),
+        assumptions=_assumptions(task, loop.size > n) + finer,
         states=tuple(task.plant.states),
         target=task.rest.x,
         plant_digest=task.plant.digest,
@@ -100,6 +103,40 @@ def prove(
         integrator=task.plant.integrator.description,
         **found,
     )
+
+
+def _region(
+    prover: "Prover", controller: Controller, deadline: float, progress: Progress
+) -> tuple[Cells | None, tuple[str, ...]]:
+    """The proved cells, and what to add to the assumptions.
+
+    The integrator was chosen for the spec's starts. A region reaches far beyond those, and may need a finer one.
+    """
+    from gym_lyapunov.verify.cover import Prover
+    from gym_lyapunov.verify.loop import ClosedLoop
+
+    task, added = prover.loop.task, ""
+    while True:
+        now, plant = time.monotonic(), task.plant
+        starts = np.vstack([prover.converging(now + 0.1 * (deadline - now)), task.rest.x])
+        cases = np.hstack([starts, np.tile(task.nominal, (len(starts), 1))])
+        runs = simulate_cases(task, controller, cases, _SURVEYED_STEPS * plant.dt)
+        points = np.concatenate([runs.x[:, :-1], runs.u], axis=-1).reshape(-1, plant.n_states + plant.n_inputs)
+        if plant.is_accurate_along(points):
+            cells = Cells.of(*prover.region(starts, deadline, lambda done: progress("Growing the region", done)))
+            return cells, (added,) if added else ()
+        try:
+            task = task.with_plant(plant.refined_along(points))
+        except InputError:
+            return None, ("No region is grown, because far from the starts no affordable integrator is accurate.",)
+        loop = ClosedLoop(task, controller)
+        if (core := _core(loop, controller)[0]) is None:
+            return None, ()
+        prover, sampling = (
+            Prover(loop, core),
+            f"{task.plant.integrator.description} and a grid of {len(task.plant.grid)}",
+        )
+        added = f"The region beyond the starts is proved with {sampling} points."
 
 
 def _core(loop: "ClosedLoop", controller: Controller) -> tuple["Core | None", str]:
