@@ -5,7 +5,6 @@ import math
 import numbers
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -39,7 +38,7 @@ def require_known(what: str, names: Iterable[object], known: Iterable[str]) -> N
             raise unknown(what, name, choices)
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, not {value!r}")
@@ -49,18 +48,18 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return float(value)
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     """`value` as a finite float above zero."""
-    if number(name, value) <= 0:
+    if (checked := number(name, value)) <= 0:
         raise InputError(f"{name} must be positive, not {value!r}")
-    return float(value)
+    return checked
 
 
-def count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+def count(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
     """`value` as a whole number in [low, high]."""
-    if number(name, value, low, high) != int(value):
+    if not (checked := number(name, value, low, high)).is_integer():
         raise InputError(f"{name} must be a whole number, not {value!r}")
-    return int(value)
+    return int(checked)
 
 
 def flag(name: str, value: object) -> bool:
@@ -70,7 +69,7 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def finite_array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+def finite_array(name: str, value: object, shape: tuple[int, ...]) -> np.ndarray:
     """`value` as a new float64 array of exactly this shape, with no NaN or infinity."""
     try:
         array = np.array(value, dtype=np.float64)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -38,7 +39,7 @@ def _number(value: Any) -> float:
         raise InputError(f"expected a number such as 0.5, 1e-3 or 90 deg, not {value!r}") from None
 
 
-def _pair(value: Any) -> Any:
+def _pair(value: object) -> tuple[object, ...]:
     if not isinstance(value, list | tuple | np.ndarray) or len(value) != 2:
         raise InputError(f"expected [low, high], with points for decimals, not {value!r}")
     return tuple(value)
@@ -50,7 +51,7 @@ def _rising(pair: tuple[float, float]) -> tuple[float, float]:
     return pair
 
 
-def _array(value: Any) -> np.ndarray:
+def _array(value: ArrayLike) -> np.ndarray:
     try:
         array = np.array(value, dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
@@ -78,10 +79,11 @@ class Strict(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, data: Any) -> Any:
+    def _known_keys(cls, data: object) -> object:
         if not isinstance(data, Mapping):
             return data
-        require_known("key", data, cls.model_fields)
+        aliases = [field.alias for field in cls.model_fields.values() if field.alias]
+        require_known("key", data, [*cls.model_fields, *aliases])
         return {key: value for key, value in data.items() if value is not None}
 
     def one_of(self, *keys: str) -> str:

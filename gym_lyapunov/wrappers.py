@@ -9,10 +9,12 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gym_lyapunov.errors import InputError, NonFiniteError, flag, located, number, positive
 from gym_lyapunov.fuzzy import Mamdani
-from gym_lyapunov.rewards import LyapunovFuzzy, Objective, Scorecard, cartpole_rules, lyapunov_function
+from gym_lyapunov.objectives import Objective, Scorecard
+from gym_lyapunov.rewards import LyapunovFuzzy, cartpole_rules, lyapunov_function
 from gym_lyapunov.rewards import lyapunov as paper
 from gym_lyapunov.rewards.satisfaction import band_potentials, earned, payments
 
@@ -27,7 +29,7 @@ def _state_of(function: StateFunction | None, observation: Any) -> np.ndarray:
     return state
 
 
-def _inference(system: Any) -> StateFunction:
+def _inference(system: object) -> StateFunction:
     if hasattr(system, "antecedents"):
         return Mamdani(system)
     if not callable(system):
@@ -72,7 +74,7 @@ class LyapunovReward(PaperReward, gym.utils.RecordConstructorArgs):
     def __init__(
         self,
         env: gym.Env[Any, Any],
-        P: Any = None,
+        P: ArrayLike | None = None,
         V: StateFunction | None = None,
         state: StateFunction | None = None,
         weight: float = 1.0,
@@ -95,7 +97,7 @@ class FuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
     def __init__(
         self,
         env: gym.Env[Any, Any],
-        system: Any = None,
+        system: object = None,
         state: StateFunction | None = None,
         weight: float = 1.0,
         penalty: float | None = None,
@@ -115,9 +117,9 @@ class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
     def __init__(
         self,
         env: gym.Env[Any, Any],
-        P: Any = None,
+        P: ArrayLike | None = None,
         V: StateFunction | None = None,
-        system: Any = None,
+        system: object = None,
         state: StateFunction | None = None,
         lyapunov_weight: float = paper.LYAPUNOV_WEIGHT,
         fuzzy_weight: float = paper.FUZZY_WEIGHT,
@@ -164,7 +166,10 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
             raise InputError("give at least one band")
         dt = positive("dt, the seconds per step,", getattr(env.unwrapped, "dt", None) if dt is None else dt)
         own_limit = env.spec.max_episode_steps if env.spec else None
-        horizon = (own_limit * dt if own_limit else t_max) if horizon is None else number("horizon", horizon, dt)
+        if horizon is None:
+            horizon = own_limit * dt if own_limit else t_max
+        else:
+            horizon = number("horizon", horizon, dt)
         if own_limit and round(horizon / dt) > own_limit:
             raise InputError(f"the env stops after {own_limit * dt:g} s, before the horizon. Raise max_episode_steps.")
         self._bands = dict(bands) if isinstance(bands, Mapping) else dict(enumerate(bands))
@@ -204,8 +209,8 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         over = self._steps >= self._card.steps
         ended = bool(over or terminated or truncated)
         levels = earned(self._card, self._tally, self._steps, ended, ended and not over)
-        potentials = 0.0 if ended else self._shaping * band_potentials(self._card, errors)
+        potentials = np.zeros(len(levels)) if ended else self._shaping * band_potentials(self._card, errors)
         self._levels, paid = payments(self._levels, levels, potentials, not self._vector)
         reward = paid.pop("reward")
-        reward = reward.astype(np.float32) if self._vector else float(reward)
+        reward = np.asarray(reward, dtype=np.float32) if self._vector else float(reward)
         return self._extend(observation), reward, ended, False, {**info, "env_reward": own, **paid}

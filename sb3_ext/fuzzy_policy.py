@@ -29,7 +29,7 @@ class FuzzyPolicy(BasePolicy):
         sets: int,
         candidates: int,
         n_objectives: int,
-        initial_weight: Any,
+        initial_weight: np.ndarray,
     ) -> None:
         super().__init__(observation_space, action_space)
         self.indices = [int(index) for index, _, _ in inputs]
@@ -41,7 +41,7 @@ class FuzzyPolicy(BasePolicy):
         self.register_buffer("preferences", th.from_numpy(-2 * np.abs(self.levels - expert)))
         self.register_buffer("critics", th.zeros(n_objectives, len(expert), dtype=th.float64))
 
-    def strengths(self, observation: Any) -> Any:
+    def strengths(self, observation: np.ndarray) -> np.ndarray:
         """Each rule's share of the firing. The shares sum to one."""
         return strengths(self.partitions, observation[..., self.indices])
 

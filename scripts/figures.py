@@ -61,7 +61,7 @@ def design(names: list[str], seeds: range) -> None:
                 run = simulate(task, learned, np.radians(np.c_[-60:60:1201j, np.zeros(1201)]), 120)
                 times = simulate(task, learned, task.shown_starts).metrics("angle", 0.1)["settle"]
                 held = run.within_limits.all() and np.abs(run["angle"][:, 40:]).max() < 0.1
-                print(f"  from 60 and -20 degrees {times.round(2)}; holds 1,201 starts for 2,400 steps: {held}")
+                print(f"  from 60 and -20 degrees {np.round(times, 2)}; holds 1,201 starts for 2,400 steps: {held}")
 
 
 def maxmin(names: list[str], seeds: range) -> None:

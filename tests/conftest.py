@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import torch
@@ -20,6 +21,12 @@ def nothing_left_behind(request):
     before = visible()
     yield
     assert visible() == before
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    """A shell ignores SIGINT in its background jobs, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from gym_lyapunov import Plant, Task
 from gym_lyapunov.cli import main
-from gym_lyapunov.controllers import Layer, Network, Observer, frame
+from gym_lyapunov.controllers import Features, Layer, Network, frame
 from gym_lyapunov.plants import pendulum
 
 ROOT = Path(__file__).parent.parent
@@ -91,7 +91,7 @@ def benchmark_pendulum():
 
 def network(plant, *layers, **fields):
     stack = tuple(Layer(weight=weight, bias=bias, activation=activation) for weight, bias, activation in layers)
-    return Network(**frame(plant), **{"observer": Observer.raw(plant.n_states), "layers": stack, **fields})
+    return Network(**{**frame(plant), "features": Features.raw(plant.n_states), "layers": stack, **fields})
 
 
 def plain_run(plant, controller, start, steps, **params):

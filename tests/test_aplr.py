@@ -65,6 +65,7 @@ def test_bad_settings_are_refused(settings):
         ),
     ],
 )
+@pytest.mark.slow
 def test_with_our_features_off_it_is_stock_ppo(policy, make, settings):
     results, off = [], {"aplr": False, "separate_clipping": False, "value_learning_rate": None, "backend": "torch"}
     for algorithm, extra in ((PPO, {}), (APLRPPO, off)):
@@ -107,7 +108,9 @@ def test_the_rate_changes_during_training_and_is_logged(backend):
     factors, rates, means = (
         scalars("tb/APLRPPO_1", f"train/{tag}") for tag in ("aplr_factor", "policy_learning_rate", "mean_advantage")
     )
-    assert len(factors) == 30 and len(set(factors)) > 5 and min(factors) < 0.8
+    assert len(factors) == 30
+    assert len(set(factors)) > 5
+    assert min(factors) < 0.8
     assert factors == pytest.approx([aplr_factor(mean) for mean in means], rel=1e-4)
     assert rates == pytest.approx([1e-4 * factor for factor in factors], rel=1e-5)
     towers = model.policy.mlp_extractor

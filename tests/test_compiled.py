@@ -57,6 +57,7 @@ def random_settings(rng):
 
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch")
 @pytest.mark.parametrize("seed", range(36))
+@pytest.mark.slow
 def test_given_the_same_noise_and_order_the_kernels_match_torch(seed):
     rng = np.random.default_rng(seed)
     (algorithm, make, own), n_envs, settings = (
@@ -121,7 +122,9 @@ def test_the_fuzzy_trial_loop_matches_its_python_loop():
         for backend in ("compiled", "torch")
     )
     np.testing.assert_allclose(weights(fast), weights(slow), atol=1e-9)
-    assert fast.trials == slow.trials and len(fast.trials) == 3 and (fast.weights != 0.5).any()
+    assert fast.trials == slow.trials
+    assert len(fast.trials) == 3
+    assert (fast.weights != 0.5).any()
 
 
 class EveryStep(BaseCallback):
@@ -155,7 +158,9 @@ def test_what_the_kernels_cannot_do_falls_back_once_or_raises(change, reason, ca
 
     with caplog.at_level(logging.WARNING, "sb3_ext"):
         model = build("auto").learn(16, change.get("callback")).learn(16, change.get("callback"))
-    assert model.backend_in_use == "torch" and len(caplog.records) == 1 and reason in caplog.text
+    assert model.backend_in_use == "torch"
+    assert len(caplog.records) == 1
+    assert reason in caplog.text
     assert (model.rollout_buffer.rewards == 7).all() == ("env" in change)
     with pytest.raises(InputError, match=reason):
         build("compiled").learn(16, change.get("callback"))
@@ -198,7 +203,8 @@ def test_schedules_monitors_and_logs_are_those_of_torch():
             env.envs[1].get_total_steps(),
             model.num_timesteps,
         )
-    assert seen["compiled"] == seen["torch"] and len(seen["torch"][1]) == 4
+    assert seen["compiled"] == seen["torch"]
+    assert len(seen["torch"][1]) == 4
 
 
 def test_callbacks_and_logging_do_not_change_the_result_and_can_stop_it():
@@ -218,9 +224,8 @@ def test_a_model_continues_under_the_other_backend(first, second):
     model = APLRPPO("MlpPolicy", "CartPoleLyapunov-v0", n_steps=32, batch_size=32, n_epochs=3, backend=first).learn(64)
     model.save("model")
     loaded = APLRPPO.load("model", gym.make("CartPoleLyapunov-v0"), backend=second).learn(32, reset_num_timesteps=False)
-    assert loaded.backend_in_use == second and {
-        int(state["step"]) for state in loaded.policy.optimizer.state.values()
-    } == {9}
+    assert loaded.backend_in_use == second
+    assert {int(state["step"]) for state in loaded.policy.optimizer.state.values()} == {9}
     assert 0 < np.abs(weights(loaded) - weights(model)).max() < 0.01
 
 

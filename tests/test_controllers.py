@@ -11,14 +11,14 @@ from support import double_integrator, network, plain_run
 
 from gym_lyapunov import InputError, load_controller, load_task, simulate
 from gym_lyapunov.analysis.pareto import dominates, pareto_front
-from gym_lyapunov.analysis.simulation import step_metrics
-from gym_lyapunov.controllers import LQR, PID, Drive, Loop, Observer, Supervisory, frame
+from gym_lyapunov.controllers import LQR, PID, ActionMap, Features, Loop, Supervisory, frame
 from gym_lyapunov.controllers.lqr import riccati_gains
 from gym_lyapunov.controllers.network import Normaliser
 from gym_lyapunov.envs import crane_subcontrollers
+from gym_lyapunov.loop import step_metrics
+from gym_lyapunov.objectives import Objective
 from gym_lyapunov.plants.cartpole import cartpole
 from gym_lyapunov.plants.crane import crane
-from gym_lyapunov.rewards import Objective
 
 
 def every_kind():
@@ -35,7 +35,7 @@ def every_kind():
             for a, b in itertools.pairwise(sizes)
         ]
 
-    timed = Observer.raw(4, load_task("crane-tight").changed(horizon=2).scorecard)
+    timed = Features.raw(4, load_task("crane-tight").changed(horizon=2).scorecard)
     return {
         "pid": pid,
         "lqr": LQR.design(plant, np.ones(4), 1),
@@ -46,9 +46,13 @@ def every_kind():
         "network": network(
             plant, *layers(4, 16, 8, 1, kind="tanh"), normaliser=Normaliser(mean=[0.1] * 4, std=[0.3] * 4, clip=5)
         ),
-        "correction": network(plant, *layers(4, 8, 1, kind="relu"), drive=Drive(mode="correct", parts=(pid,))),
+        "correction": network(plant, *layers(4, 8, 1, kind="relu"), action_map=ActionMap(mode="correct", parts=(pid,))),
         "timed": network(
-            plant, *layers(7, 8, 1, kind="tanh"), observer=timed, hold=3, drive=Drive(mode="blend", parts=experts)
+            plant,
+            *layers(7, 8, 1, kind="tanh"),
+            features=timed,
+            hold=3,
+            action_map=ActionMap(mode="blend", parts=experts),
         ),
     }
 
@@ -61,7 +65,8 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 def test_a_saved_controller_runs_the_same_traced_or_not(kind):
     KINDS[kind].save("controller.json")
     loaded = load_controller("controller.json")
-    assert loaded == KINDS[kind] and json.loads(Path("controller.json").read_text())["format"] == 1
+    assert loaded == KINDS[kind]
+    assert json.loads(Path("controller.json").read_text())["format"] == 1
     run, (x, u) = simulate(crane(), loaded, [1, 0, 0.7, 0], 2.5), plain_run(crane(), KINDS[kind], [1, 0, 0.7, 0], 250)
     np.testing.assert_allclose(np.c_[run.x[1:], run.u], np.c_[x[1:], u], atol=1e-9)
 
@@ -72,7 +77,8 @@ def test_any_finite_state_gives_a_limited_input(states):
         controller.reset()
         for state in states:
             u = controller(state)
-            assert u.shape == (1,) and abs(u[0]) <= 2
+            assert u.shape == (1,)
+            assert abs(u[0]) <= 2
 
 
 @pytest.mark.parametrize("state", [[0, 0, np.nan, 0], [0, 0], [[0, 0, 0, 0]]])
@@ -110,7 +116,8 @@ def pole_pid(kp, ki, kd):
 @pytest.mark.parametrize(("gains", "times"), [((500, 1, 100), (0.75, 0.40)), ((1100, 0, 140), (0.35, 0.20))])
 def test_cartpole_golden_settling_times(gains, times):
     run = simulate(cartpole(), pole_pid(*gains), np.radians([[60, 0], [-20, 0]]), 5)
-    assert run.metrics("angle", 0.1)["settle"] == pytest.approx(times) and run.within_limits.all()
+    assert run.metrics("angle", 0.1)["settle"] == pytest.approx(times)
+    assert run.within_limits.all()
 
 
 def test_an_input_bias_leaves_an_offset_unless_there_is_an_integrator():
@@ -133,7 +140,8 @@ def test_delay_and_noise():
     np.testing.assert_allclose(np.diff(late["v"]) / 0.05, [0, 0, *late["u"][:-2]], atol=1e-12)
     noisy = simulate(plant, LQR(**frame(plant), gain=[[1, 0]]), [0, 0], 100, noise=[0.01, 0])
     noise = -noisy["u"] - noisy["x"][:-1]
-    assert np.abs(noise).max() <= 0.01 and noise.std() == pytest.approx(0.01 / 3**0.5, rel=0.05)
+    assert np.abs(noise).max() <= 0.01
+    assert noise.std() == pytest.approx(0.01 / 3**0.5, rel=0.05)
 
 
 def test_step_metrics():
@@ -146,11 +154,14 @@ def test_step_metrics():
     assert step_metrics(np.exp(-t[::50]), 0.05, 0.1)["overshoot"] == 0
     assert step_metrics(t[::50], 0.05, 0.1)["settle"] == np.inf
     rate = step_metrics([850, -850] * 5, 0.05, 1)["rate"]
-    assert rate == 34_000 and Objective(rate="force", good=5000, bad=20_000).satisfaction(rate) == 0
+    assert rate == 34_000
+    assert Objective(rate="force", good=5000, bad=20_000).satisfaction(rate) == 0
 
 
 def test_pareto():
-    assert dominates([1, 2], [1, 1]) and not dominates([1, 1], [1, 1]) and not dominates([2, 0], [1, 1])
+    assert dominates([1, 2], [1, 1])
+    assert not dominates([1, 1], [1, 1])
+    assert not dominates([2, 0], [1, 1])
     assert pareto_front([[1, 3], [2, 2], [1, 2], [3, 0], [2, 2]]).tolist() == [0, 1, 3, 4]
     assert pareto_front([[[2, 2], [2, 2]], [[1, 1], [3, 0]], [[1, 1], [1, 1]]]).tolist() == [0, 1]
 

@@ -5,19 +5,21 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import ROOT, command, double_integrator, events, plain_run, settle_task, settling_time
+from support import ROOT, command, double_integrator, events, plain_run, python, settle_task, settling_time
 
 from gym_lyapunov import Plant, load_certificate, load_controller, load_task, simulate
 from gym_lyapunov.analysis.cases import checking_cases, final_cases, tuning_cases
 from gym_lyapunov.analysis.limit import estimate_limit
 from gym_lyapunov.analysis.robustness import sweep
 from gym_lyapunov.analysis.scoring import score
-from gym_lyapunov.analysis.tuning import pid_pairs, tune_lqr, tune_pid
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
+from gym_lyapunov.design.comparison import recommend
+from gym_lyapunov.synthesis.lqr import tune_lqr
+from gym_lyapunov.synthesis.pid import pid_pairs, tune_pid
 from sb3_ext import design, to_controller
-from sb3_ext.workflows.design import recommend
 
 
+@pytest.mark.slow
 def test_from_init_to_a_run_folder_whose_scores_an_independent_simulation_confirms():
     command("init", "tank")
     name = "<b>高さ</b> $x^$ [red]"
@@ -26,22 +28,22 @@ def test_from_init_to_a_run_folder_whose_scores_an_independent_simulation_confir
         text + "learner: {steps: 20000, refine: false}\nbaselines: {../old: {lqr: {Q: [9, 1], R: 1}}}\n"
     )
     code, output = command("design", "tank/spec.yaml", "--out", "run", "--proof-budget", 1.5, "--seed", 3)
-    assert code == 0 and name in output, output
+    assert code == 0, output
+    assert name in output
     result, task, page = (
         json.loads(Path("run/result.json").read_text()),
         load_task("tank/spec.yaml"),
         Path("run/report.html").read_text(),
     )
     rows = result["controllers"]
-    assert result["format"] == 1 and list(rows) == ["pid", "lqr", "learned", "../old"]
+    assert result["format"] == 1
+    assert list(rows) == ["pid", "lqr", "learned", "../old"]
     assert (
         rows[result["recommended"]]["min_satisfaction"] == max(row["min_satisfaction"] for row in rows.values()) > 0.9
     )
-    assert (
-        "<b>" not in page
-        and "&lt;b&gt;高さ" in page
-        and set(re.findall(r'src="([^,]*),', page)) == {"data:image/svg+xml;base64"}
-    )
+    assert "<b>" not in page
+    assert "&lt;b&gt;高さ" in page
+    assert set(re.findall(r'src="([^,]*),', page)) == {"data:image/svg+xml;base64"}
     assert f"satisfaction/{name}" in events("run/tensorboard").Tags()["scalars"]
 
     cases = final_cases(task, 3).values
@@ -60,21 +62,27 @@ def test_from_init_to_a_run_folder_whose_scores_an_independent_simulation_confir
     assert learned(task.rest.x) == pytest.approx(task.rest.u, abs=1e-12)
 
     code, table = command("evaluate", "tank/spec.yaml", "run/controllers/lqr.json", "run/model.zip", "--seed", 3)
-    assert code == 0 and all(f"{rows[each]['min_satisfaction']:.3f}" in table for each in ("lqr", "learned"))
+    assert code == 0
+    assert all(f"{rows[each]['min_satisfaction']:.3f}" in table for each in ("lqr", "learned"))
     code, output = command("design", "tank/spec.yaml", "--out", "run")
-    assert code == 2 and "never overwritten" in output and Path("run/report.html").read_text() == page
+    assert code == 2
+    assert "never overwritten" in output
+    assert Path("run/report.html").read_text() == page
 
 
+@pytest.mark.slow
 def test_the_papers_cartpole_method():
-    found = design("cartpole", "run", only="learned,paper_pid", proof_budget=4)
+    found = design("cartpole", "run", only="learned,paper_pid", proof_budget=10)
     starts = [
         {name: row["measures"]["upright"] for name, row in start["controllers"].items()}
         for start in found.result["starts"]
     ]
     assert [start["paper_pid"] for start in starts] == [0.75, 0.4]
-    assert starts[0]["learned"] <= 0.5 and starts[1]["learned"] <= 0.25 and type(found.model).__name__ == "APLRPPO"
+    assert starts[0]["learned"] <= 0.5
+    assert starts[1]["learned"] <= 0.25
+    assert type(found.model).__name__ == "APLRPPO"
     assert simulate(found.task, found.controller, np.radians(np.c_[-60:61, np.zeros(121)]), 120).within_limits.all()
-    assert found.certificates["learned"].outcome != "refuted"
+    assert found.certificates["learned"].outcome == "proved"
     assert re.findall(r'alt="([^"]*)"', Path("run/report.html").read_text()) == [
         "Responses",
         "Phase portraits",
@@ -83,13 +91,17 @@ def test_the_papers_cartpole_method():
     ]
 
 
+@pytest.mark.slow
 def test_the_papers_crane_method_and_what_its_report_admits():
     result = design("crane", "run", only=["learned", "blend_50_50"], proof_budget=0).result
     assert result["controllers"]["blend_50_50"]["measures"] == {"position": 6.11, "swing": 6.15}
-    assert result["controllers"]["learned"]["min_satisfaction"] >= 0.8 and result["learning"]["satisfied"]
-    assert "already score 1" in (page := Path("run/report.html").read_text()) and 'alt="Trade-off"' in page
+    assert result["controllers"]["learned"]["min_satisfaction"] >= 0.8
+    assert result["learning"]["satisfied"]
+    assert "already score 1" in (page := Path("run/report.html").read_text())
+    assert 'alt="Trade-off"' in page
 
 
+@pytest.mark.slow
 def test_learning_swings_up_the_pendulum_where_lqr_cannot():
     task = load_task("pendulum")
     result = design(task.changed(learner={"steps": 400_000}), only="lqr,learned", proof_budget=1).result
@@ -107,10 +119,13 @@ def test_an_untouched_base_is_not_called_a_learned_result():
     )
     result = (found := design(task, proof_budget=0)).result
     assert found.model.provenance["env"]["wiring"]["hold"] > 1 == to_controller(found.model).hold
-    assert result["learning"]["untouched"] and result["learning"]["gain"] == 0 and result["recommended"] != "learned"
+    assert result["learning"]["untouched"]
+    assert result["learning"]["gain"] == 0
+    assert result["recommended"] != "learned"
     assert any("gained nothing" in line and "untouched" in line for line in result["verdict"])
 
 
+@pytest.mark.slow
 def test_tuning_reaches_the_known_best():
     cartpole, crane = load_task("cartpole"), load_task("crane-tight").changed(horizon=6)
     assert [score(cartpole, tune(cartpole).controller).measures["upright"] for tune in (tune_pid, tune_lqr)] == [
@@ -132,7 +147,8 @@ def test_where_pid_does_not_suit_the_report_says_why():
         lambda x, u: [x[1], x[2], x[3], u[0]], dt=0.1, states=dict.fromkeys("abcd", (-50, 50)), inputs={"u": (-9, 9)}
     )
     result = design(settle_task(chain, "a", start={"a": 1}), only="pid,lqr", proof_budget=0).result
-    assert list(result["controllers"]) == ["lqr"] and any("PID does not suit" in line for line in result["verdict"])
+    assert list(result["controllers"]) == ["lqr"]
+    assert any("PID does not suit" in line for line in result["verdict"])
 
 
 @pytest.mark.parametrize(("good", "bad"), [(1, 3), (0.5, 1.5)])
@@ -141,18 +157,18 @@ def test_the_limit_of_a_double_integrator_is_its_minimum_time(good, bad):
     task = settle_task(double_integrator(0.02), "x", start={"x": 1}, objectives=objectives)
     slow = LQR.design(task.plant, [1, 1], 1)
     optimum = max(0, (bad - 1.94) / (bad - good))  # bang-bang takes 2 s, and the band saves 0.06 s
-    assert estimate_limit(task, slow, score(task, slow))["min_satisfaction"] == pytest.approx(optimum, abs=0.03)
+    assert estimate_limit(task, slow, score(task, slow)).min_satisfaction == pytest.approx(optimum, abs=0.03)
 
 
 def test_the_sweep_shows_the_offset_of_an_input_bias():
     task = load_task("cartpole")
     pd = PID(**frame(task.plant), loops=(Loop(state="angle", rate="rate", input="force", kp=-500, kd=-100),))
-    rows = {row["condition"]: row["controllers"]["pd"] for row in sweep(task, {"pd": pd}, tuning_cases(task))}
-    assert rows["input bias force +10"]["offset"] == pytest.approx(-0.0319, abs=1e-4)
+    rows = {row.condition: row.controllers["pd"] for row in sweep(task, {"pd": pd}, tuning_cases(task))}
+    assert rows["input bias force +10"].offset == pytest.approx(-0.0319, abs=1e-4)
     assert (
-        rows["cart_mass = 21.6"]["min_satisfaction"]
-        < rows["as specified"]["min_satisfaction"]
-        < rows["cart_mass = 14.4"]["min_satisfaction"]
+        rows["cart_mass = 21.6"].min_satisfaction
+        < rows["as specified"].min_satisfaction
+        < rows["cart_mass = 14.4"].min_satisfaction
     )
 
 
@@ -162,19 +178,32 @@ def test_final_scores_use_points_that_no_tuning_saw_and_a_passed_limit_scores_ze
         set(np.vstack([cases(task).values for cases in group])[:, 0])
         for group in ([final_cases], [tuning_cases, checking_cases])
     )
-    assert final & seen == {-np.pi / 3, np.pi / 3} and len(final) == 258
+    assert final & seen == {-np.pi / 3, np.pi / 3}
+    assert len(final) == 258
     rash = LQR(**frame(task.plant), gain=[[-3000, -200]])
     assert settling_time(simulate(task, rash, [np.pi / 3, 0])["angle"], 0.1, 0.05) < 1
     assert (score(task, rash).min_satisfaction, score(task, rash).within_limits) == (0, False)
 
 
 def test_a_refuted_controller_is_never_recommended_and_ties_go_to_the_simpler():
-    controllers = {
-        name: SimpleNamespace(kind=kind) for name, kind in (("learned", "network"), ("lqr", "lqr"), ("pid", "pid"))
-    }
-    scores = {
-        name: SimpleNamespace(min_satisfaction=value, within_limits=True)
-        for name, value in zip(controllers, (0.5, 0.5, 0.9), strict=True)
-    }
-    assert recommend(controllers, scores, {}) == "pid"
-    assert recommend(controllers, scores, {"pid": SimpleNamespace(outcome="refuted")}) == "lqr"
+    def entry(kind, degree, proof=None):
+        score = SimpleNamespace(min_satisfaction=degree, within_limits=True)
+        return SimpleNamespace(controller=SimpleNamespace(kind=kind), score=score, proof=proof)
+
+    entries = {"learned": entry("network", 0.5), "lqr": entry("lqr", 0.5), "pid": entry("pid", 0.9)}
+    assert recommend(entries) == "pid"
+    assert recommend({**entries, "pid": entry("pid", 0.9, "refuted")}) == "lqr"
+
+
+@pytest.mark.slow
+def test_tuning_alone_loads_no_torch():
+    command("init", "tank")
+    script = """
+import sys
+from gym_lyapunov.cli.commands import app
+app(["design", "tank/spec.yaml", "--only", "pid, lqr", "--proof-budget", "0.5"], standalone_mode=False)
+print("torch" in sys.modules)
+"""
+    output = python("-c", script).splitlines()
+    assert "False" in output
+    assert list(json.loads(Path("runs/spec-1/result.json").read_text())["controllers"]) == ["pid", "lqr"]

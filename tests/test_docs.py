@@ -9,7 +9,7 @@ from support import ROOT, command
 from gym_lyapunov import load_task
 from gym_lyapunov.cli import app
 from gym_lyapunov.controllers import LQR
-from sb3_ext.workflows.study import trial
+from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import load_plan
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,11 +20,13 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_python_examples_run(page, capsys):
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), {})
     printed = capsys.readouterr().out
-    assert printed and "nan" not in printed.split()
+    assert printed
+    assert "nan" not in printed.split()
 
 
 def test_shell_examples_name_real_commands_and_options():
@@ -48,10 +50,11 @@ def test_yaml_examples_load():
     Path("tank/plant.py").write_text(blocks(ROOT / "docs/your-plant.md", "python")[0])
     Path("tank/spec.yaml").write_text(spec + baselines)
     task = load_task("tank/spec.yaml")
-    assert task.plant.digest == starter.plant.digest and len(task.fixed) == 5
+    assert task.plant.digest == starter.plant.digest
+    assert len(task.fixed) == 5
     Path("study.yaml").write_text(blocks(ROOT / "docs/studies.md", "yaml")[0])
     plan = load_plan("study.yaml")
-    assert len({trial.fingerprint(arm, plan.written[name]) for name, arm in plan.arms.items()}) == 2
+    assert len({single_run.fingerprint(arm, plan.written[name]) for name, arm in plan.arms.items()}) == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -25,6 +25,7 @@ BACKENDS = pytest.mark.parametrize("backend", ["torch", "compiled"])
 SMALL = {"n_steps": 16, "batch_size": 16, "n_epochs": 1}
 
 
+@pytest.mark.slow
 def test_killed_and_resumed_in_a_new_process_equals_an_unbroken_run():
     python(resumable.__file__, "aplr", int(signal.SIGTERM), code=-signal.SIGTERM)
     for name in list(resumable.RUNS)[1:]:
@@ -49,6 +50,7 @@ def test_a_checkpoint_from_the_middle_of_a_rollout_resumes_exactly(name):
 
 
 @BACKENDS
+@pytest.mark.slow
 def test_two_halves_equal_the_whole_with_weights_and_normaliser(backend):
     def env():
         return VecNormalize(make_vec_env("OverheadCraneMO-v0", 8, **{**resumable.CRANE, "horizon": 0.7}))
@@ -139,10 +141,12 @@ def test_a_failed_save_leaves_the_earlier_file_whole():
     torch.nn.init.constant_(model.policy.value_net.bias, np.nan)
     with pytest.raises(NonFiniteError, match="not saved"):
         model.save("model")
-    assert Path("model.zip").read_bytes() == good and os.listdir() == ["model.zip"]
+    assert Path("model.zip").read_bytes() == good
+    assert os.listdir() == ["model.zip"]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.slow
 def test_twenty_kills_during_saves_leave_twenty_loadable_files():
     model, caught_writing = APLRPPO("MlpPolicy", "Pendulum-v1", **SMALL).learn(16), 0
     for attempt in range(20):
@@ -181,14 +185,25 @@ def test_files_of_format_1_open_and_act_as_they_did(file, inputs):
 
 
 @pytest.mark.parametrize("name", ["aplr", "maxmin", "fuzzy"])
-def test_models_of_format_1_resume(name):
-    assert resumable.resumed(name, STORED / f"{name}.zip").num_timesteps == resumable.STEPS
+@pytest.mark.filterwarnings("error:.*not exact")
+def test_models_of_format_1_resume_as_if_unbroken(name):
+    """The files may come from another CPU, whose rounding differs. A resume with other random numbers is far off."""
+    algorithm, make, settings = resumable.RUNS[name]
+    small = {} if name == "fuzzy" else {"policy_kwargs": {"net_arch": [4]}}
+    unbroken = algorithm("MlpPolicy", make(), seed=5, **settings, **small).learn(resumable.STEPS)
+
+    def difference(model):
+        return max(np.abs(weights(model) - weights(unbroken)).max(), np.abs(model._last_obs - unbroken._last_obs).max())
+
+    assert difference(resumable.resumed(name, STORED / f"{name}.zip")) < 1e-4
+    assert difference(algorithm.load(STORED / f"{name}.zip", make(), seed=6).resume()) > 1e-2
 
 
 def test_a_spec_and_certificate_of_format_1_still_belong_together():
     task, controller = load_task(STORED / "spec.yaml"), load_controller(STORED / "tank.json")
     certificate = load_certificate(STORED / "certificate.json", task.plant, controller)
-    assert certificate.proved and certificate.contains([[0.6, 0.5], [1.99, 1.5]]).tolist() == [True, False]
+    assert certificate.proved
+    assert certificate.contains([[0.6, 0.5], [1.99, 1.5]]).tolist() == [True, False]
 
 
 def test_a_fresh_normaliser_gets_the_saved_limits_and_a_new_seed_counts():
@@ -198,4 +213,5 @@ def test_a_fresh_normaliser_gets_the_saved_limits_and_a_new_seed_counts():
         weights(APLRPPO.load("model", env, seed=seed).learn(16, reset_num_timesteps=False))
         for seed, env in enumerate(envs)
     ]
-    assert envs[0].clip_obs == 2 and not np.array_equal(*runs)
+    assert envs[0].clip_obs == 2
+    assert not np.array_equal(*runs)

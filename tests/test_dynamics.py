@@ -221,6 +221,7 @@ def test_a_range_or_an_input_without_effect_is_named():
 
 
 @pytest.mark.parametrize("power", [np.sqrt, lambda a: a**0.5, lambda a: np.sqrt(2 * a) / 2**0.5, lambda a: a**1.5])
+@pytest.mark.slow
 def test_an_overflow_weir_written_with_maximum_is_as_good_as_with_where(power):
     def proof(overflow):
         plant = Plant(

@@ -41,6 +41,7 @@ def test_checkers_pass(env_id):
 
 @each_env
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.slow
 def test_native_vector_env_equals_single_envs(env_id, mode):
     native = gym.make_vec(env_id, 3, autoreset_mode=mode, **ENVS[env_id])
     single = gym.make_vec(env_id, 3, "sync", {"autoreset_mode": mode}, **ENVS[env_id])
@@ -117,6 +118,7 @@ REGULATOR = LQR.design(crane(), [271, 1.63, 0.973, 141], [1])
 
 
 @given(st.sampled_from([0, 0.02, 0.3, 2]), st.integers(0, 600), st.integers(0, 60), st.integers(0, 99))
+@pytest.mark.slow
 def test_crane_return_is_the_true_satisfaction_whatever_the_policy(noise, shove_at, shove_for, seed):
     rng, states = np.random.default_rng(seed), [env.reset()[1]["state"] for env in CRANES][:1]
     vector = plain = scalar = 0
@@ -149,6 +151,7 @@ def test_holding_an_action_equals_repeating_it():
 @pytest.mark.parametrize(
     ("weight", "times"), [(1, (1.95, np.inf)), (0, (np.inf, 3.06)), (0.5, (6.11, 6.15)), (0.3, (9.24, 4.41))]
 )
+@pytest.mark.slow
 def test_fixed_blends_settle_at_their_golden_times(weight, times):
     env = gym.make("OverheadCraneSupervisor-v0", hold=100)
     env.reset()
@@ -228,7 +231,8 @@ def test_frames_show_the_state(env_id):
     for value in (0.0, 0.6):
         env.reset(options={"state": [value] * size})
         frames.append(env.render())
-    assert frames[0].shape == (400, 608, 3) and frames[0].dtype == np.uint8
+    assert frames[0].shape == (400, 608, 3)
+    assert frames[0].dtype == np.uint8
     assert (frames[0][50:] != frames[1][50:]).sum() > 1000
 
 
@@ -264,4 +268,5 @@ def test_task_env_draws_starts_and_parameters_and_pays_satisfaction():
         ]
         assert total.max() < 0 if info["limit_violation"] else total == pytest.approx(expected, abs=1e-4)
         seen.append((start, states[1][1]))
-    assert len({start for start, _ in seen}) > 5 and len({rate for start, rate in seen if start == 60}) > 3
+    assert len({start for start, _ in seen}) > 5
+    assert len({rate for start, rate in seen if start == 60}) > 3

@@ -77,7 +77,8 @@ def outputs(controller, states):
 
 def assert_same_and_safe(exported, controller, tolerance):
     expected = outputs(controller, STATES)
-    assert np.abs(expected).max() > 1.99 and np.abs(expected).min() < 1
+    assert np.abs(expected).max() > 1.99
+    assert np.abs(expected).min() < 1
     np.testing.assert_allclose(outputs(exported, STATES), expected, atol=tolerance * 4, rtol=0)
     broken = np.insert(STATES[:6], [0, 3], [[0, np.nan, 0, 0], [np.inf, 0, 0, 0]], axis=0)
     np.testing.assert_allclose(
@@ -87,16 +88,19 @@ def assert_same_and_safe(exported, controller, tolerance):
 
 @needs_c
 @each_kind
+@pytest.mark.slow
 def test_c_matches_python_in_open_and_closed_loop(kind):
     to_c(KINDS[kind], "double"), to_c(KINDS[kind], "single", single=True)
     assert_same_and_safe(double := Compiled("double"), KINDS[kind], 1e-12)
     assert_same_and_safe(Compiled("single", np.float32), KINDS[kind], 1e-4)
     runs = [plain_run(crane(), controller, [1, 0, 0.7, 0], 300)[0] for controller in (double, KINDS[kind])]
     np.testing.assert_allclose(*runs, atol=1e-9)
-    assert double.status == 0 and (double([np.nan] * 4), double.status) == (0, 1)
+    assert double.status == 0
+    assert (double([np.nan] * 4), double.status) == (0, 1)
 
 
 @each_kind
+@pytest.mark.slow
 def test_onnx_matches_python(kind):
     assert_same_and_safe(Session(*to_onnx(KINDS[kind], "model")), KINDS[kind], 1e-6)
 
@@ -115,7 +119,8 @@ def test_names_stay_comments_and_other_files_are_left_alone():
     Path("main.c").write_text("int main(void) { return 0; }")
     for bad in (["--out", "main"], ["--out", 'a"b'], ["--out", "ok", "--prefix", "1; x"]):
         assert command("export", "odd.json", "--to", "c", *bad)[0] == 2
-    assert Path("main.c").read_text().startswith("int main") and not Path("main.h").exists()
+    assert Path("main.c").read_text().startswith("int main")
+    assert not Path("main.h").exists()
 
 
 @pytest.mark.parametrize(
@@ -129,6 +134,7 @@ def test_names_stay_comments_and_other_files_are_left_alone():
         (APLRPPO, {"n_steps": 64}),
     ],
 )
+@pytest.mark.slow
 def test_a_policy_under_vec_normalize_becomes_a_controller_that_needs_no_side_file(algorithm, settings):
     env = VecNormalize(make_vec_env("CartPoleLyapunov-v0"))
     model = algorithm("MlpPolicy", env, seed=0, **settings).learn(64)
@@ -187,19 +193,23 @@ def test_a_stock_file_and_a_spec_tell_raw_states_from_scaled_ones(make):
     assert to_controller("model.zip", "cartpole")([0.5, -2]) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_stock_crane_file_needs_its_env_named():
     PPO("MlpPolicy", "OverheadCraneSupervisor-v0").save("model")
     code, output = command("evaluate", "crane", "model.zip")
-    assert code == 2 and "--env" in output
+    assert code == 2
+    assert "--env" in output
     code, output = command("evaluate", "crane", "model.zip", "--env", "OverheadCraneSupervisor-v0")
-    assert code == 0 and "1.000 (6.1" in output  # an untrained supervisor is the even blend
+    assert code == 0
+    assert "1.000 (6.1" in output
 
 
 def test_only_the_models_own_normaliser_and_wrappers_count():
     model = APLRPPO("MlpPolicy", "CartPoleLyapunov-v0", n_steps=64).learn(64)
     model.save("model"), Path("other").mkdir()
     VecNormalize(make_vec_env("CartPoleLyapunov-v0")).save("other/vecnormalize.pkl")
-    assert to_controller("model.zip") == to_controller(model) and to_controller(model).normaliser is None
+    assert to_controller("model.zip") == to_controller(model)
+    assert to_controller(model).normaliser is None
     scaled = partial(gym.wrappers.TransformObservation, func=np.tanh, observation_space=None)
     env = make_vec_env(
         "CartPoleLyapunov-v0", wrapper_class=scaled, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}

@@ -107,6 +107,7 @@ STIFF = {
 
 
 @pytest.mark.parametrize("name", STIFF)
+@pytest.mark.slow
 def test_nonlinear_stiff_plants_match_lsoda(name):
     f, (dt, most, gain, start) = STIFF[name]
     plant = Plant(f, dt=dt, states=dict.fromkeys("abc"[: len(start)], FREE), inputs={"u": (-most, most)})
@@ -116,6 +117,7 @@ def test_nonlinear_stiff_plants_match_lsoda(name):
     assert (error <= 1e-4 * np.abs(true).max(axis=0)).all()
 
 
+@pytest.mark.slow
 def test_a_plant_that_no_method_can_follow_is_refused_with_its_fast_mode():
     def ringing(x, u):
         return [x[1], u[0] - x[0] + x[2], x[3], -1e10 * np.sin(x[2] - u[0])]
@@ -230,6 +232,7 @@ def far_stiffness(x, u):
     return np.array([x[1], u[0] - 400 * np.maximum(np.abs(x[1]) - 2, 0) ** 2 * np.tanh(x[1])])
 
 
+@pytest.mark.slow
 def test_a_replay_refines_an_integrator_that_the_first_probes_found_accurate():
     plant = Plant(far_stiffness, dt=0.1, states={"x": FREE, "v": FREE}, inputs={"u": (-1, 1)})
     objectives = {
@@ -255,6 +258,7 @@ def test_a_replay_stops_the_run_where_the_trace_is_not_the_function():
         confirmed_score(settle_task(plant, "x", start={"x": 1}), gain_controller(plant, [[2, 2]]))
 
 
+@pytest.mark.slow
 def test_dry_friction_is_simulated_and_replayed():
     def sliding(x, u):
         return np.array([x[1], u[0] - 0.05 * np.sign(x[1])])
@@ -266,6 +270,7 @@ def test_dry_friction_is_simulated_and_replayed():
     assert result.measures["fast"] == pytest.approx(simulate(fine, controller, [1, 0], 10).metrics("x", 0.05)["settle"])
 
 
+@pytest.mark.slow
 def test_a_proved_region_far_from_the_starts_holds_on_the_plant_itself():
     def hardening(x, u):
         return np.array([x[1], u[0] - x[0] - 2 * x[1] - 1000 * x[0] ** 3])
@@ -274,7 +279,7 @@ def test_a_proved_region_far_from_the_starts_holds_on_the_plant_itself():
     task = settle_task(plant, "p", band=0.005, start={"p": (-0.02, 0.02)})
     controller = LQR.design(task.plant, [1, 1], 1)
     proof, starts = (
-        certify(task, controller, budget=4),
+        certify(task, controller, budget=15),
         np.random.default_rng(0).uniform([-0.5, -4], [0.5, 4], (9000, 2)),
     )
     starts = starts[proof.contains(starts)]

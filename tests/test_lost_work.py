@@ -55,6 +55,7 @@ def test_runs_that_start_together_get_a_folder_each():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_stopped_design_keeps_what_it_finished_and_says_so(number):
     with start("design", starter("tank", ("horizon: 30", "horizon: 12")), "--out", "run") as process:
         wait_for(Path("run/export/lqr.h").exists, process)
@@ -69,6 +70,7 @@ def test_a_stopped_design_keeps_what_it_finished_and_says_so(number):
 
 
 @pytest.mark.parametrize("stage", ["Refining", "Proving learned"])
+@pytest.mark.slow
 def test_a_trained_network_and_finished_proofs_outlive_a_later_interruption(stage):
     def interrupt(current, share):
         if current == stage:
@@ -123,6 +125,7 @@ print(kernel()(double)(21))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_studys_workers_end_with_it(number):
     Path("marking.py").write_text(
         "import multiprocessing, pathlib\n"
@@ -151,6 +154,7 @@ def test_a_studys_workers_end_with_it(number):
     assert not survivors
 
 
+@pytest.mark.slow
 def test_an_interrupted_stock_zoo_run_leaves_a_checkpoint_and_no_final_model():
     flags = "zoo train --algo ppo --env CartPoleLyapunov-v0 --eval-freq -1 --save-freq 50 --verbose 0"
     with start(*flags.split()) as process:

@@ -19,18 +19,21 @@ def chance_of_b(model):
     return model.policy.get_distribution(torch.tensor([1])).distribution.probs[0, 1].item()
 
 
+@pytest.mark.slow
 def test_the_return_rule_finds_the_optimum_that_the_papers_rule_misses():
     values = {
         rule: chance_of_b(MaxMinPPO("MlpPolicy", TwoStates(), rule=rule, seed=0).learn(20_000))
         for rule in ("return", "state")
     }
-    assert values["return"] > 0.95 and values["state"] == pytest.approx(0.5, abs=0.15)
+    assert values["return"] > 0.95
+    assert values["state"] == pytest.approx(0.5, abs=0.15)
 
 
 @pytest.mark.parametrize(
     ("settings", "share"),
     [({}, 0.2), ({"satisfaction": [{"bad": 0, "good": 4}, {"bad": 0, "good": 1}]}, 0.5), ({"weight_rate": 0}, 1)],
 )
+@pytest.mark.slow
 def test_continuous_actions_reach_the_known_balance(settings, share):
     env = sb3_vec_env(lambda: Split([4, 1]), 2)
     model = MaxMinPPO(
@@ -43,12 +46,14 @@ def test_continuous_actions_reach_the_known_balance(settings, share):
 @pytest.mark.parametrize("n_envs", [1, 2, 3])
 def test_returns_do_not_broadcast(backend, n_envs):
     model = MaxMinPPO("MlpPolicy", sb3_vec_env(lambda: Constant([1, -2]), n_envs), backend=backend, **SMALL).learn(40)
-    assert model.mean_returns.tolist() == [10, -20] and model.ep_info_buffer[0]["r"] == -20
+    assert model.mean_returns.tolist() == [10, -20]
+    assert model.ep_info_buffer[0]["r"] == -20
     assert evaluate_objectives(model, model.get_env(), 4).returns.tolist() == [[10, -20]] * 4
 
 
 @BACKENDS
 @pytest.mark.parametrize(("length", "terminates", "values"), [(5, False, [10, 20]), (1, True, [1, 2])])
+@pytest.mark.slow
 def test_each_critic_bootstraps_only_at_a_time_limit(backend, length, terminates, values):
     settings = {
         "gamma": 0.9,
@@ -67,7 +72,8 @@ def test_each_critic_bootstraps_only_at_a_time_limit(backend, length, terminates
 @pytest.mark.parametrize("rule", ["return", "state"])
 def test_an_objective_that_is_always_zero_keeps_everything_finite(backend, rule):
     model = MaxMinPPO("MlpPolicy", Constant([0, 1, 0]), rule=rule, backend=backend, **SMALL).learn(400)
-    assert np.isfinite(weights(model)).all() and model.objective_weights.sum() == pytest.approx(1)
+    assert np.isfinite(weights(model)).all()
+    assert model.objective_weights.sum() == pytest.approx(1)
 
 
 def test_envs_without_a_steady_vector_reward_are_refused():
@@ -88,11 +94,13 @@ def test_envs_without_a_steady_vector_reward_are_refused():
 )
 def test_mo_gymnasium_envs_work_as_they_come(make, objectives):
     model = MaxMinPPO("MlpPolicy", make(), **SMALL).learn(80)
-    assert model.rollout_buffer.returns.shape == (40, 1, objectives) and model.backend_in_use == "compiled"
+    assert model.rollout_buffer.returns.shape == (40, 1, objectives)
+    assert model.backend_in_use == "compiled"
     model.save("model")
     assert MaxMinPPO.load("model").predict(make().reset()[0])[0] in model.action_space
 
 
+@pytest.mark.slow
 def test_evaluation_tells_a_coin_flip_from_a_compromise():
     class CoinFlip(Constant):
         def step(self, action):
@@ -114,10 +122,11 @@ def test_evaluation_tells_a_coin_flip_from_a_compromise():
 
 
 @pytest.mark.parametrize(("rate", "score"), [(1e-3, 1), (0, 0)])
+@pytest.mark.slow
 def test_force_control_meets_the_papers_spec(rate, score):
     settings = {"n_steps": 128, "gamma": 0.97, "weight_floor": 0.5, "policy_kwargs": {"log_std_init": -1}}
     model = MaxMinPPO("MlpPolicy", make_vec_env("OverheadCraneMO-v0", 16, hold=10), rate, seed=0, **settings).learn(
-        250_000 if rate else 1
+        250_000
     )
     assert evaluate_objectives(model, gym.make("OverheadCraneMO-v0", hold=10), 1).means == pytest.approx(
         [score] * 2, abs=1e-9
@@ -142,9 +151,11 @@ def fuzzy_runs(weight, seeds, trials=50, **settings):
 
 
 @pytest.mark.parametrize("weight", [0.9, 0.1])
+@pytest.mark.slow
 def test_the_fuzzy_learner_succeeds_and_its_controls_fail(weight):
     models = fuzzy_runs(weight, 20)
-    assert all(model.satisfied for model in models) and np.median([model.failed_trials for model in models]) <= 5
+    assert all(model.satisfied for model in models)
+    assert np.median([model.failed_trials for model in models]) <= 5
     run = simulate(load_task("crane"), to_controller(models[0]), [1, 0, 0.7, 0])
     assert max(run.metrics("x", 0.05)["settle"], run.metrics("theta", np.radians(2.9))["settle"]) <= 12
     for control in ({"td_error": "negated"}, {"learning_rate": 0}):
@@ -154,18 +165,17 @@ def test_the_fuzzy_learner_succeeds_and_its_controls_fail(weight):
 
 def test_the_fuzzy_learner_warms_up_stops_and_revives():
     (model,) = fuzzy_runs(0.9, 1, trials=1)
-    assert (
-        (model.weights == pytest.approx(0.9))
-        and model.policy.critics.min() < 0
-        and model.trials[0]["mode"] == "warm-up"
-    )
+    assert model.weights == pytest.approx(0.9)
+    assert model.policy.critics.min() < 0
+    assert model.trials[0]["mode"] == "warm-up"
     model.learn(100_000, reset_num_timesteps=False)
     frozen, model.stop_when_satisfied = weights(model), False
     np.testing.assert_array_equal(weights(model.learn(6000, reset_num_timesteps=False)), frozen)
     failed, model.stop_when_satisfied = model.failed_trials, True
     model.set_env(gym.make("OverheadCraneSupervisor-v0", length=2))
     model.learn(200_000, reset_num_timesteps=False)
-    assert model.failed_trials > failed and model.satisfied
+    assert model.failed_trials > failed
+    assert model.satisfied
     assert model.rule_table().splitlines()[1].split() == [
         "-1",
         "-0.7",

@@ -191,6 +191,7 @@ def test_the_replay_in_float32_errs_as_the_c_code_does():
 
 
 @pytest.mark.parametrize("algorithm", [PPO, SAC])
+@pytest.mark.slow
 def test_a_normaliser_is_never_lost(algorithm):
     env = VecNormalize(DummyVecEnv([lambda: gym.make(POLE)]))
     model = algorithm("MlpPolicy", env, seed=0, **({"n_steps": 64} if algorithm is PPO else {})).learn(64)
@@ -240,6 +241,7 @@ def test_a_policy_that_its_layers_do_not_reproduce_is_refused():
 
 
 @pytest.mark.parametrize("wired", ["base", "hold"])
+@pytest.mark.slow
 def test_a_stock_file_keeps_the_wiring_of_its_env(wired):
     task = load_task("cartpole-fast")
     env = make_env(task, **{wired: LQR.design(task.plant, [100, 1], 1e-3) if wired == "base" else 3})

@@ -8,9 +8,9 @@ from scipy.integrate import solve_ivp
 from support import double_integrator, python
 
 from gym_lyapunov import InputError, Plant
-from gym_lyapunov.analysis.simulation import repeat
 from gym_lyapunov.plants.cartpole import cartpole
 from gym_lyapunov.symbolic import Op, array, trace
+from gym_lyapunov.symbolic.repetition import record
 
 LIMITS = {"dt": 0.1, "states": {"a": (-2, 2), "b": (-2, 2)}, "inputs": {"u": (-1, 1)}}
 
@@ -147,7 +147,7 @@ def test_compiled_interpreter_agrees_with_casadi_on_every_operation(lanes):
 
     traced, points = trace(everything, 2), np.random.default_rng(0).uniform(0.05, 0.95, (lanes, 2))
     assert set(traced.tape.code[:, 0]) == set(Op)
-    np.testing.assert_allclose(repeat(traced, points, 1, traced.n_out)[1][:, 0], traced(points), rtol=1e-13)
+    np.testing.assert_allclose(record(traced, points, 1, traced.n_out)[:, 0], traced(points), rtol=1e-13)
 
 
 def test_importing_the_package_loads_nothing_heavy():

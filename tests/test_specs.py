@@ -96,7 +96,7 @@ def test_a_spec_as_people_save_it_means_the_same(spec, resave):
         ("np.sin(valve)", "(1 if valve > 0 else 0)", "Use np.where"),
         (", 0.5 * motor]", "]", "1 values came back for 2 states"),
         ("0.5 * motor", "0 * motor", "plant: inputs.motor: it has no effect on the dynamics"),
-        ("0.25 * np.sin(valve)", "0.1 * level**0.5 + 0 * valve", "plant: the plant cannot be stabilised"),
+        ("0.25 * np.sin(valve)", "0.1 * level**1.5 / 1.2", "plant: the plant cannot be stabilised"),
         ("import numpy as np", "import numpy as", "plant.py failed to load with SyntaxError"),
     ],
     ids=lambda value: value[:30],
@@ -105,7 +105,9 @@ def test_bad_input_exits_2_with_the_file_field_and_remedy(spec, old, new, messag
     (file,) = (path for path in (spec, spec.with_name("plant.py")) if old in path.read_text())
     file.write_text(file.read_text().replace(old, new))
     code, output = command("design", spec, "--out", "run")
-    assert code == 2 and output.startswith(f"Error: {spec}: ") and message in output
+    assert code == 2
+    assert output.startswith(f"Error: {spec}: ")
+    assert message in output
     assert not Path("run").exists()
 
 
@@ -133,3 +135,18 @@ def test_scales_follow_the_units():
     np.testing.assert_allclose(scaled(1e4).x, 1e4 * scaled(1).x, rtol=1e-6)
     with pytest.raises(InputError, match="objectives: Field required"):
         Task(double_integrator(), horizon=1)
+
+
+def test_a_spec_can_name_a_function_that_makes_the_plant():
+    Path("made.py").write_text(
+        "from gym_lyapunov.plants.cartpole import cartpole, dynamics\n"
+        "def heavy(): return cartpole(cart_mass=30)\n"
+        "def nothing(): pass\n"
+    )
+    rest = "start: {angle: 1}\nhorizon: 5\nobjectives: {up: {settle: angle, band: 0.1, good: 1, bad: 2}}\n"
+    Path("spec.yaml").write_text("plant: made.py:heavy\n" + rest)
+    assert load_task("spec.yaml").plant.params["cart_mass"] == 30
+    for name, cause in (("nothing", "does not return a Plant"), ("dynamics", "Give its dynamics, dt")):
+        Path("spec.yaml").write_text(f"plant: made.py:{name}\n" + rest)
+        with pytest.raises(InputError, match=cause):
+            load_task("spec.yaml")

@@ -15,7 +15,7 @@ from support import ENVIRONMENT, command, scalars, starter
 from gym_lyapunov import InputError, load_task
 from gym_lyapunov.analysis.statistics import interquartile_mean, median, success_rate
 from sb3_ext import APLRPPO, design
-from sb3_ext.workflows.study import run_study, trial
+from sb3_ext.workflows.study import run_study, single_run
 from sb3_ext.workflows.study.plan import load_plan
 
 STUDY = """
@@ -75,6 +75,7 @@ def dask(*arguments, folder):
             process.kill()
 
 
+@pytest.mark.slow
 def test_one_worker_two_workers_and_a_cluster_that_loses_one_agree():
     Path("study.yaml").write_text(STUDY)
     port = free_port()
@@ -91,18 +92,20 @@ def test_one_worker_two_workers_and_a_cluster_that_loses_one_agree():
     assert Path("1/runs.csv").read_bytes() == Path("2/runs.csv").read_bytes() == Path("cluster/runs.csv").read_bytes()
 
     table, page = rows("1"), Path("1/report.html").read_text()
-    assert [row["arm"] for row in table[::4]] == ["'=learns <i>", "never", "stock", "revived"] and "<i>" not in page
-    assert {row["converged"] for row in table[:4]} == {"True"} and len(
-        {row["final_return"] for row in table[8:12]}
-    ) == 4
+    assert [row["arm"] for row in table[::4]] == ["'=learns <i>", "never", "stock", "revived"]
+    assert "<i>" not in page
+    assert {row["converged"] for row in table[:4]} == {"True"}
+    assert len({row["final_return"] for row in table[8:12]}) == 4
     assert {(row["converged"], row["episodes"], row["episodes_to_converge"]) for row in table[4:8]} == {
         ("False", "30", "")
     }
-    assert "0 of 4 [0%, 49%]" in page and "never [never, never]" in page
+    assert "0 of 4 [0%, 49%]" in page
+    assert "never [never, never]" in page
     curve = scalars("1/tensorboard/learns_i/seed-0", "episode/upright")
     assert int(table[0]["episodes_to_converge"]) == 5 + np.argmax(np.convolve(curve, np.ones(5), "valid") >= 65)
 
 
+@pytest.mark.slow
 def test_a_study_resumes_and_runs_only_what_is_missing_or_changed():
     arm = "{algo: maxmin_ppo, env: LyapunovTask-v0, env_kwargs: {task: tank/spec.yaml, episode: 1}, n_timesteps: 1}"
     text = f"seeds: 2\narms:\n  a: &a {arm}\n  b: {{<<: *a, gamma: 0.9}}\n"
@@ -125,13 +128,15 @@ def test_a_study_resumes_and_runs_only_what_is_missing_or_changed():
     with pytest.raises(KeyboardInterrupt):
         run_study("study.yaml", "out", workers=1, progress=interrupt)
     assert pending() == 3
-    assert len(run_study("study.yaml", "out", workers=1).runs) == 4 and pending() == 0
+    assert len(run_study("study.yaml", "out", workers=1).runs) == 4
+    assert pending() == 0
     Path("study.yaml").write_text(text.replace("0.9", "0.8"))
     assert pending() == 2
     Path("tank/plant.py").write_text(Path("tank/plant.py").read_text().replace("0.25", "0.26"))
     assert pending() == 4
 
 
+@pytest.mark.slow
 def test_a_crash_is_reported_and_spares_the_other_runs(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
     arm = "algo: a2c, env: 'toys:Crashing-v0', n_timesteps: 20, success: {at_least: 10}"
@@ -139,8 +144,11 @@ def test_a_crash_is_reported_and_spares_the_other_runs(monkeypatch):
         f"seeds: 2\narms:\n  soft: {{{arm}}}\n  hard: {{{arm}, env_kwargs: {{hard: true}}}}\n"
     )
     code, output = command("study", "study.yaml", "--out", "out", "--workers", 2)
-    assert code == 1 and "soft, seed 1: ZeroDivisionError" in output and "hard, seed 1: ChildProcessError" in output
-    assert [row["status"] for row in rows("out")] == ["finished", "crashed"] * 2 and output.count("1 of 2 [") == 2
+    assert code == 1
+    assert "soft, seed 1: ZeroDivisionError" in output
+    assert "hard, seed 1: ChildProcessError" in output
+    assert [row["status"] for row in rows("out")] == ["finished", "crashed"] * 2
+    assert output.count("1 of 2 [") == 2
 
 
 @pytest.mark.parametrize(
@@ -159,43 +167,51 @@ def test_a_crash_is_reported_and_spares_the_other_runs(monkeypatch):
 def test_a_bad_study_file_is_refused_before_anything_is_written(old, new, message):
     Path("study.yaml").write_text(STUDY.replace(old, new))
     code, output = command("study", "study.yaml", "--out", "out")
-    assert code == 2 and "study.yaml: " in output and message in output and not Path("out").exists()
+    assert code == 2
+    assert "study.yaml: " in output
+    assert message in output
+    assert not Path("out").exists()
 
 
 def test_an_unreachable_scheduler_or_a_foreign_folder_loses_nothing(monkeypatch):
     monkeypatch.setattr("sb3_ext.workflows.study.pools.CONNECT_SECONDS", 0.5)
     Path("study.yaml").write_text(STUDY)
     code, output = command("study", "study.yaml", "--out", "out", "--scheduler", f"127.0.0.1:{free_port()}")
-    assert code == 2 and "no Dask scheduler answers" in output and not Path("out").exists()
-    assert command("study", "study.yaml", "--out", ".")[0] == 2 and os.listdir() == ["study.yaml"]
+    assert code == 2
+    assert "no Dask scheduler answers" in output
+    assert not Path("out").exists()
+    assert command("study", "study.yaml", "--out", ".")[0] == 2
+    assert os.listdir() == ["study.yaml"]
 
 
 @pytest.mark.parametrize(("name", "arms"), [("chen2020", 5), ("kang-bien", 18)])
+@pytest.mark.slow
 def test_the_built_in_studies_run(name, arms):
     plan = load_plan(name)
-    assert len({trial.fingerprint(arm, plan.written[key]) for key, arm in plan.arms.items()}) == arms
+    assert len({single_run.fingerprint(arm, plan.written[key]) for key, arm in plan.arms.items()}) == arms
     last = list(plan.arms.values())[-1].model_copy(update={"n_timesteps": 4000})
-    result = json.loads(json.dumps(trial.run(last, 0), allow_nan=False))
-    assert result["curve"] and {"upright from angle = 1.047", "final_swing"} & result["values"].keys()
+    result = json.loads(json.dumps(single_run.run(last, 0), allow_nan=False))
+    assert result["curve"]
+    assert {"upright from angle = 1.047", "final_swing"} & result["values"].keys()
 
 
 def test_statistics_against_scipy_and_with_runs_that_never_converged():
     data = np.random.default_rng(0).normal(size=40)
     reference = stats.bootstrap((data,), np.median, method="percentile", rng=1).confidence_interval
     assert median(data) == pytest.approx((np.median(data), *reference), abs=0.05)
-    assert (
-        interquartile_mean([1, 2, 3, 4, 5, 6, 7, np.inf]).value == 4.5 and median([1, np.inf, np.inf]).value == np.inf
-    )
+    assert interquartile_mean([1, 2, 3, 4, 5, 6, 7, np.inf]).value == 4.5
+    assert median([1, np.inf, np.inf]).value == np.inf
     assert success_rate(20, 20) == pytest.approx((1, 0.839, 1), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_no_is_false_and_a_setting_of_the_wrong_type_is_refused():
     def arm(settings):
         Path("study.yaml").write_text(
             f"arms: {{a: {{algo: aplr_ppo, env: LyapunovTask-v0, n_timesteps: 9, {settings}}}}}"
         )
         plan = load_plan("study.yaml")
-        return trial.build(plan.arms["a"], 0), trial.fingerprint(plan.arms["a"], plan.written["a"])
+        return single_run.build(plan.arms["a"], 0), single_run.fingerprint(plan.arms["a"], plan.written["a"])
 
     settings = "aplr: {0}, policy_kwargs: {{ortho_init: {0}}}, env_kwargs: {{task: crane-tight, progress: {0}}}"
     (model, mark), (_, same_mark) = arm(settings.format("no")), arm(settings.format("false"))
@@ -210,6 +226,7 @@ def test_no_is_false_and_a_setting_of_the_wrong_type_is_refused():
     assert design(load_task("cartpole").changed(learner=learner), only="learned", proof_budget=0).model.aplr is False
 
 
+@pytest.mark.slow
 def test_two_specs_of_one_name_get_their_own_reference_rows():
     for folder, good in (("a", 2), ("b", 4)):
         starter(folder, ("good: 4", f"good: {good}"), ("uncertain:", "#"), ("[0.5, 1.5]", "0.5"))
@@ -234,9 +251,9 @@ def test_editing_your_own_env_wrapper_or_their_helper_makes_runs_stale(monkeypat
         "arms: {a: {algo: ppo, env: 'own_env:Own-v0', n_timesteps: 9, env_wrapper: own_wrapper.wrap}}"
     )
     plan = load_plan("study.yaml")
-    marks = [trial.fingerprint(plan.arms["a"], plan.written["a"]) for _ in range(2)]
+    marks = [single_run.fingerprint(plan.arms["a"], plan.written["a"]) for _ in range(2)]
     for name, text in files.items():
         Path(f"{name}.py").write_text(text + "EDITED = True\n")
-        marks.append(trial.fingerprint(plan.arms["a"], plan.written["a"]))
+        marks.append(single_run.fingerprint(plan.arms["a"], plan.written["a"]))
     assert marks[0] == marks[1]
     assert len(set(marks)) == 4

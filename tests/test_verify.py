@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import benchmark_pendulum, command, double_integrator, network, settle_task
 
 from gym_lyapunov import InputError, Plant, certify, load_certificate, load_task, simulate
-from gym_lyapunov.controllers import LQR, PID, Drive, Loop, frame
+from gym_lyapunov.controllers import LQR, PID, ActionMap, Loop, frame
 from gym_lyapunov.symbolic import Op, trace
 from gym_lyapunov.verify import forms, intervals
 
@@ -70,6 +70,7 @@ spans = st.tuples(ends, st.sampled_from([0, 1e-12, 1e-3, 0.4, 7])).map(lambda pa
 
 
 @given(spans, spans, st.floats(0, 1))
+@pytest.mark.slow
 def test_every_interval_operation_and_slope_encloses_mpmath(a, b, share):
     assert set(EXACT) | intervals.UNKNOWN == set(Op)
     with mp.workprec(2500):
@@ -121,12 +122,16 @@ def assert_all_converge(task, controller, certificate, samples, seconds):
     assert len(points) > samples / 20
     for chunk in np.array_split(points, 10):
         run = simulate(task, controller, chunk, seconds)
-        assert run.within_limits.all() and np.abs(run.x[:, -1] - task.rest.x).max() < 1e-3
+        assert run.within_limits.all()
+        assert np.abs(run.x[:, -1] - task.rest.x).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_saturated_lqr_on_the_benchmark_pendulum():
     certificate = certify(PENDULUM, REGULATOR)
-    assert certificate.proved and 220 <= certificate.volume <= 233.9 and certificate.distance.max() < 1e-12
+    assert certificate.proved
+    assert 220 <= certificate.volume <= 233.9
+    assert certificate.distance.max() < 1e-12
     assert_all_converge(PENDULUM, REGULATOR, certificate, 100_000, 10)
     certificate.save("lqr.json")
     loaded = load_certificate("lqr.json", PENDULUM.plant, REGULATOR)
@@ -140,7 +145,7 @@ def test_saturated_lqr_on_the_benchmark_pendulum():
 
 
 def corrected(*layers):
-    return network(PENDULUM.plant, *layers, drive=Drive(mode="correct", parts=(REGULATOR,)))
+    return network(PENDULUM.plant, *layers, action_map=ActionMap(mode="correct", parts=(REGULATOR,)))
 
 
 @pytest.mark.parametrize(
@@ -151,6 +156,7 @@ def corrected(*layers):
     ],
     ids=["pid", "network"],
 )
+@pytest.mark.slow
 def test_controllers_with_memory_or_a_network_are_proved_soundly(controller):
     task = PENDULUM.changed(start={"angle": (-0.3, 0.3)})
     assert certify(task, controller, region=False).proved
@@ -160,7 +166,8 @@ def test_controllers_with_memory_or_a_network_are_proved_soundly(controller):
 def test_a_harmless_offset_is_proved_and_stated():
     offset = corrected(([[0, 0]], [0.001], "none"))
     certificate, rests = certify(PENDULUM, offset, region=False), simulate(PENDULUM, offset, [0, 0], 30).x[-1, 0]
-    assert certificate.proved and 0.001 < abs(rests) <= certificate.distance[0] < 1.001 * abs(rests)
+    assert certificate.proved
+    assert 0.001 < abs(rests) <= certificate.distance[0] < 1.001 * abs(rests)
 
 
 def test_the_crane_from_a_box_under_lqr_and_from_its_start_under_fuzzy_control():
@@ -170,7 +177,8 @@ def test_the_crane_from_a_box_under_lqr_and_from_its_start_under_fuzzy_control()
         start={"x": (0.98, 1.02), "x_dot": (-0.01, 0.01), "theta": (0.68, 0.72), "theta_dot": (-0.01, 0.01)}
     )
     certificate = certify(box, LQR.design(task.plant, np.ones(4), 1))
-    assert certificate.proved and certificate.contains([[1.01, 0, 0.69, 0], [0, 0, 0, 0], [3, 0, 0, 0]]).tolist() == [
+    assert certificate.proved
+    assert certificate.contains([[1.01, 0, 0.69, 0], [0, 0, 0, 0], [3, 0, 0, 0]]).tolist() == [
         True,
         True,
         False,
@@ -188,26 +196,29 @@ def test_the_crane_from_a_box_under_lqr_and_from_its_start_under_fuzzy_control()
 )
 def test_loops_that_must_fail_are_refuted(controller, how):
     certificate = certify(PENDULUM, controller, budget=2)
-    assert certificate.outcome == "refuted" and how in certificate.summary and not certificate.contains([0, 0])
+    assert certificate.outcome == "refuted"
+    assert how in certificate.summary
+    assert not certificate.contains([0, 0])
     run = simulate(PENDULUM, controller, certificate.counterexample, 60)
     assert not run.within_limits or np.abs(run.x[-20:]).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_a_narrow_spike_that_sampling_misses_is_never_proved():
     plant, place, width = double_integrator(0.1, limit=500), 0.4321987, 1e-7
     gain = LQR.design(plant, [1, 1], 1)
     hinges = ([[1 / width, 0]] * 3, -place / width + np.array([1, 0, -1]), "relu")
     task = settle_task(plant, "x", start={"x": (-1, 1)})
     spiked, clean = (
-        network(plant, hinges, ([[h, -2 * h, h]], [0], "none"), drive=Drive(mode="correct", parts=(gain,)))
+        network(plant, hinges, ([[h, -2 * h, h]], [0], "none"), action_map=ActionMap(mode="correct", parts=(gain,)))
         for h in (1, 0)
     )
-    assert (
-        not simulate(task, spiked, [place, 0]).within_limits
-        and simulate(task, spiked, np.c_[-1:1:999j, np.zeros(999)]).within_limits.all()
-    )
+    assert not simulate(task, spiked, [place, 0]).within_limits
+    assert simulate(task, spiked, np.c_[-1:1:999j, np.zeros(999)]).within_limits.all()
     certificate = certify(task, spiked, budget=4)
-    assert not certificate.proved and not certificate.contains([place, 0]) and certificate.contains([0.1, 0])
+    assert not certificate.proved
+    assert not certificate.contains([place, 0])
+    assert certificate.contains([0.1, 0])
     assert certify(task, clean, region=False).proved
 
 
@@ -223,12 +234,15 @@ def test_unknown_operations_and_jumps_at_rest_are_undecided(extra, advice):
         lambda x, u: [x[1], u[0] + extra(x)], dt=0.05, states=double_integrator().states, inputs={"u": (-1, 1)}
     )
     certificate = certify(settle_task(plant, "x", start={"x": 1}), LQR.design(plant, [1, 1], 1), budget=2)
-    assert certificate.outcome == "undecided" and advice in certificate.summary
+    assert certificate.outcome == "undecided"
+    assert advice in certificate.summary
 
 
 def test_a_spent_budget_is_undecided():
     certificate = certify(PENDULUM, REGULATOR, budget=1e-6)
-    assert certificate.outcome == "undecided" and "Raise the budget" in certificate.summary and certificate.share < 1
+    assert certificate.outcome == "undecided"
+    assert "Raise the budget" in certificate.summary
+    assert certificate.share < 1
 
 
 def test_the_command_exits_by_outcome_and_overwrites_only_its_own_files():
@@ -236,12 +250,12 @@ def test_the_command_exits_by_outcome_and_overwrites_only_its_own_files():
         LQR.design(load_task(name).plant, [100, 1], 1e-3).save(f"{name}.json")
     for name, expected in (("cartpole", 0), ("pendulum", 1)):
         code, output = command("certify", name, f"{name}.json", "--out", "proof.json", "--no-region")
-        assert code == expected and "nominal" in output and load_certificate("proof.json").proved == (code == 0)
+        assert code == expected
+        assert "nominal" in output
+        assert load_certificate("proof.json").proved == (code == 0)
     before = Path("cartpole.json").read_text()
-    assert (
-        command("certify", "cartpole", "cartpole.json", "--out", "cartpole.json")[0] == 2
-        and Path("cartpole.json").read_text() == before
-    )
+    assert command("certify", "cartpole", "cartpole.json", "--out", "cartpole.json")[0] == 2
+    assert Path("cartpole.json").read_text() == before
     assert command("certify", "crane", "cartpole.json")[0] == 2
 
 

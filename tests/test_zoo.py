@@ -25,7 +25,8 @@ def zoo(*lines, code=0):
     python(ROOT / "tests/forking.py", json.dumps(commands))
     results = json.loads(Path("results.json").read_text())
     for line, (status, output) in zip(lines, results, strict=True):
-        assert status == code and "Traceback" not in output, f"{line}\n{output[-3000:]}"
+        assert status == code, f"{line}\n{output[-3000:]}"
+        assert "Traceback" not in output, line
     return [output for _, output in results]
 
 
@@ -34,6 +35,7 @@ def write_config(env, **settings):
     Path("own.yml").write_text("\n".join(lines))
 
 
+@pytest.mark.slow
 def test_every_shipped_config_trains():
     lines = []
     for config in CONFIGS:
@@ -46,9 +48,11 @@ def test_every_shipped_config_trains():
     zoo(*lines)
     models = [load_model(path) for path in Path("logs").glob("*/*/*/*.zip")]
     assert [to_controller(path).kind for path in Path("logs").glob("*/ppo/*/*.zip")] == ["network"] * 4
-    assert len(models) == len(lines) >= 19 and all(model.num_timesteps >= 64 for model in models)
+    assert len(models) == len(lines) >= 19
+    assert all(model.num_timesteps >= 64 for model in models)
 
 
+@pytest.mark.slow
 def test_train_continue_enjoy_record_and_plot_a_max_min_run():
     which = "--algo maxmin_ppo --env OverheadCraneMO-v0"
     short = "-n 1024 --eval-freq 512 --eval-episodes 2 --env-kwargs horizon:2 t_min:0.1 -params n_envs:2"
@@ -64,7 +68,8 @@ def test_train_continue_enjoy_record_and_plot_a_max_min_run():
     assert "Episode Length 20" in enjoyed  # the config's hold and the command line's horizon both reached the replay
     assert next(Path("videos").glob("*.mp4")).stat().st_size > 1000
     evaluations, log = np.load(run / "evaluations.npz"), events("tb")
-    assert (evaluations["ep_lengths"] == 20).all() and evaluations["objective_returns"].shape == (2, 2, 2)
+    assert (evaluations["ep_lengths"] == 20).all()
+    assert evaluations["objective_returns"].shape == (2, 2, 2)
     groups = (
         "objective_return",
         "objective_weight",
@@ -77,10 +82,12 @@ def test_train_continue_enjoy_record_and_plot_a_max_min_run():
         "eval/min_of_means",
         "eval/mean_of_mins",
     }
-    assert expected <= set(log.Tags()["scalars"]) and set(log.Tags()["images"]) == {"plots/response", "plots/phase"}
+    assert expected <= set(log.Tags()["scalars"])
+    assert set(log.Tags()["images"]) == {"plots/response", "plots/phase"}
     assert load_model(run.with_name("OverheadCraneMO-v0_2") / "OverheadCraneMO-v0.zip")._n_updates == 32
 
 
+@pytest.mark.slow
 def test_an_own_config_is_what_is_trained_evaluated_and_replayed():
     wrapper = "{gym_lyapunov.wrappers.LyapunovReward: {P: [[1, 0], [0, 1]], weight: 1e2, tolerance: 1e6}}"
     write_config(
@@ -121,10 +128,8 @@ def test_an_own_config_is_what_is_trained_evaluated_and_replayed():
     assert {"train/aplr_factor", "reward_terms/lyapunov", "control/v_falls_share", "control/limit_violations"} <= set(
         tags["scalars"]
     )
-    assert (
-        b"learning_rate" in events("tb").PluginTagToContent("hparams")["_hparams_/session_start_info"]
-        and "train/failed_trials" in events("fuzzy").Tags()["scalars"]
-    )
+    assert b"learning_rate" in events("tb").PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    assert "train/failed_trials" in events("fuzzy").Tags()["scalars"]
     counts = [
         pickle.loads(file.read_bytes()).obs_rms.count
         for file in Path("logs/aplr_ppo").glob("*/rl_model_*_vecnormalize.pkl")
@@ -132,6 +137,7 @@ def test_an_own_config_is_what_is_trained_evaluated_and_replayed():
     assert len(set(counts)) == 4
 
 
+@pytest.mark.slow
 def test_optuna_searches_and_their_trials():
     search = "-optimize --n-trials 2 --n-evaluations 1 --eval-episodes 1 --no-optim-plots --seed 0"
     stored = "--algo maxmin_ppo --env OverheadCrane-v0 -n 64 --env-kwargs horizon:1 -params n_envs:1"
@@ -151,6 +157,7 @@ def test_optuna_searches_and_their_trials():
     )
 
 
+@pytest.mark.slow
 def test_bad_configs_are_refused_before_a_run_folder_is_made():
     which = "train --algo aplr_ppo --env CartPoleLyapunov-v0"
     Path("twice.yml").write_text("CartPoleLyapunov-v0:\n  gamma: 0.9\n  gamma: 0.8\n")
@@ -169,6 +176,7 @@ def test_bad_configs_are_refused_before_a_run_folder_is_made():
     assert not Path("logs").exists()
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_resume_finishes_the_same_run():
     write_config(
         "CartPoleLyapunov-v0", n_timesteps=5000, n_steps=64, normalize="true", learning_rate="lin_1e-3", n_epochs=1
@@ -191,5 +199,6 @@ def test_sigterm_saves_and_resume_finishes_the_same_run():
 
 def test_the_control_callback_works_with_a_stock_algorithm():
     SAC("MlpPolicy", "CartPoleLyapunov-v0", tensorboard_log="tb", seed=0).learn(40, ControlCallback(every=20))
-    assert scalars("tb", "control/limit_violations") == [1, 1] and scalars("tb", "satisfaction/upright") == [0, 0]
+    assert scalars("tb", "control/limit_violations") == [1, 1]
+    assert scalars("tb", "satisfaction/upright") == [0, 0]
     assert 0 < scalars("tb", "reward_terms/fuzzy")[0] < 8 / 3

@@ -1,1 +1,1 @@
-"""Simulation, scores, tuning and limits of performance."""
+"""Judging a given controller: its runs, score, robustness, and the limit of performance."""

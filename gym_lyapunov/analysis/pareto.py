@@ -3,15 +3,16 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
-def dominates(a: Any, b: Any) -> Any:
+def dominates(a: ArrayLike, b: ArrayLike) -> Any:
     """Whether a is at least b in every objective and above it in one. The objectives lie along the last axis."""
     a, b = np.asarray(a), np.asarray(b)
     return (a >= b).all(axis=-1) & (a > b).any(axis=-1)
 
 
-def pareto_front(values: Any) -> np.ndarray:
+def pareto_front(values: ArrayLike) -> np.ndarray:
     """The indices of the policies that no other dominates.
 
     `values` is (policies, objectives), or (policies, states, objectives) for value functions; there a policy is

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.analysis.cases import final_cases
+from gym_lyapunov.analysis.responses import response
 from gym_lyapunov.analysis.scoring import Score, score
-from gym_lyapunov.analysis.simulation import Trajectory, simulate_case
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.files import JsonObject
+from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.plants.fidelity import require_same_values
 from gym_lyapunov.plants.reference import Reference, StalledError
 from gym_lyapunov.symbolic import trace
@@ -26,6 +28,16 @@ class Confirmed(NamedTuple):
 
     task: Task
     score: Score
+
+
+class Continuous(NamedTuple):
+    """A score on the differential equation itself, or why that could not be simulated."""
+
+    score: Score | None
+    refusal: str = ""
+
+    def as_json(self) -> JsonObject:
+        return {"refused": self.refusal} if self.score is None else self.score.as_json()
 
 
 class _Disagreement(NamedTuple):
@@ -52,21 +64,21 @@ def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Task:
     return task
 
 
-def continuous_record(task: Task, controller: Controller, seed: int = 0) -> dict[str, object] | None:
-    """Where the user fixed the integrator of a differential equation, the score under an accurate one, as JSON data."""
+def on_the_continuous_plant(task: Task, controller: Controller, seed: int = 0) -> Continuous | None:
+    """Where the user fixed the integrator of a differential equation, the score under an accurate one."""
     plant = task.plant
     if plant.fixed_integrator is None or plant.method == "discrete":
         return None
     try:
         accurate = task.changed(plant=replace(plant, method="rk4", substeps=None), baselines={})
-        return confirmed_score(accurate, controller, seed).score.record()
+        return Continuous(confirmed_score(accurate, controller, seed).score)
     except InputError as error:
-        return {"refused": str(error)}
+        return Continuous(None, str(error))
 
 
 def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disagreement | None:
     plant, params = task.plant, case[task.plant.n_states :]
-    model = _until_rest(task, simulate_case(task, controller, case, task.scored_steps * plant.dt), case)
+    model = _until_rest(task, response(task, controller, case, task.scored_steps))
     points = model.points(params)
     with located("plant: dynamics"):
         require_same_values(plant.physics, points[:: -(-len(points) // _MOST_CHECKED)], list(task.uncertain))
@@ -76,23 +88,24 @@ def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disa
         true = _true_run(task, controller, case, len(model.u))
     except StalledError:
         return _Disagreement("a run stalls", points)
-    how = _difference(task, case, model, true)
+    how = _difference(task, params, model, true)
     return None if how is None else _Disagreement(how, true.points(params))
 
 
-def _until_rest(task: Task, run: Trajectory, case: np.ndarray) -> Trajectory:
+def _until_rest(task: Task, run: Trajectory) -> Trajectory:
     """The run up to a limit, or until it barely moves and every band is decided."""
     if not run.within_limits:
         return run.first(int(run.inside.argmin()))
     active = (np.abs(run.x - run.x[-1]) > _AT_REST * task.scaling.x).any(axis=1)
     last = np.flatnonzero(active).max(initial=0)
-    for item, measure in zip(task.objectives.values(), _measures(task, case, run), strict=True):
-        if item.kind == "settle" and np.isfinite(measure):
+    for item, measure in zip(task.objectives.values(), _measures(task, run), strict=True):
+        if item.settles and np.isfinite(measure):
             last = max(last, round(measure / task.plant.dt))
     return run.first(min(last + 2, len(run.u)))
 
 
 def _true_run(task: Task, controller: Controller, case: np.ndarray, steps: int) -> Trajectory:
+    """This loop is written out by hand on purpose: it is the independent check on `ClosedLoop`."""
     plant = task.plant
     start, values = np.split(case, [plant.n_states])
     reference = Reference(plant.physics, list(task.uncertain), plant.dt, plant.state_limits, task.scaling.x)
@@ -106,17 +119,15 @@ def _true_run(task: Task, controller: Controller, case: np.ndarray, steps: int) 
         states.append(motion.path[-1])
         inputs.append(u)
         inside.append(bool(plant.inside(motion.extremes).all()))
-    t = np.arange(len(states)) * plant.dt
-    return Trajectory(plant, t, np.array(states), np.array(inputs), task.rest_of(case), np.array(inside))
+    return Trajectory(plant, np.array(states), np.array(inputs), np.array(inputs), np.array(inside), task.rest_of(case))
 
 
-def _measures(task: Task, case: np.ndarray, run: Trajectory) -> np.ndarray:
+def _measures(task: Task, run: Trajectory) -> np.ndarray:
     """Each objective's measure of a recorded run, which is taken to stay as it ends."""
-    card, signals = task.scorecard, [*task.plant.states, *task.plant.inputs]
-    rest, measures = task.rest_of(case), []
+    card, measures = task.scorecard, []
     for item in task.objectives.values():
-        errors = run[item.signal] - rest[signals.index(item.signal)]
-        if item.kind != "settle":
+        errors = run.errors(item.signal)
+        if not item.settles:
             samples = card.steps + (item.signal in card.states)
             errors = np.pad(errors[:samples], (0, max(samples - len(errors), 0)), mode="edge")
         if item.rate in card.inputs:
@@ -125,18 +136,18 @@ def _measures(task: Task, case: np.ndarray, run: Trajectory) -> np.ndarray:
     return np.array(measures)
 
 
-def _difference(task: Task, case: np.ndarray, model: Trajectory, true: Trajectory) -> str | None:
+def _difference(task: Task, params: np.ndarray, model: Trajectory, true: Trajectory) -> str | None:
     """How the true run differs from the model's, in a way that matters."""
     if model.within_limits != true.within_limits:
         return "a run keeps the limits" if true.within_limits else "a run exceeds a limit"
     if not true.within_limits:
         return None
-    degrees = [task.scorecard.satisfaction(_measures(task, case, run)) for run in (model, true)]
+    degrees = [task.scorecard.satisfaction(_measures(task, run)) for run in (model, true)]
     for name, simulated, replayed in zip(task.objectives, *degrees, strict=True):
         if abs(simulated - replayed) > _AGREEMENT:
             return f"the objective {name} scores {replayed:.3f} and not {simulated:.3f}"
     # An unstable or chaotic loop drifts apart whatever the integrator, so the error of single samples decides.
     apart = (np.abs(model.x - true.x) > _RUN_ERROR * task.scaling.x).any()
-    if apart and not task.plant.is_accurate_along(true.points(case[task.plant.n_states :]), list(task.uncertain)):
+    if apart and not task.plant.is_accurate_along(true.points(params), list(task.uncertain)):
         return "a run takes another course"
     return None

@@ -6,13 +6,16 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+import gymnasium as gym
 import typer
 from typer import Argument, Option
 
-from gym_lyapunov.analysis.replay import confirmed_score, continuous_record
+from gym_lyapunov.analysis.replay import confirmed_score, on_the_continuous_plant
 from gym_lyapunov.cli import display
 from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.design.folder import RunFolder
+from gym_lyapunov.design.job import PROOF_BUDGET, chosen_names
+from gym_lyapunov.design.job import design as run_design
 from gym_lyapunov.envs.task import TASK_ID, make_env
 from gym_lyapunov.errors import located
 from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
@@ -42,7 +45,9 @@ def _controller(path: Path, task: Task | None, env: str | None, normaliser: str 
     if path.suffix == ".zip":
         from sb3_ext import to_controller
 
-        trained_on = make_env(task) if env == TASK_ID and task is not None else env or task
+        trained_on: gym.Env | Task | str | None = env or task
+        if env == TASK_ID and task is not None:
+            trained_on = make_env(task)
         with located(path):
             controller = to_controller(path, trained_on, False if normaliser == "none" else normaliser)
     else:
@@ -59,24 +64,27 @@ def design(
     out: Annotated[Path | None, Option(help="A new folder for the results.", show_default="runs/NAME-N")] = None,
     seed: int = 0,
     only: Annotated[str | None, Option(help="Some of pid, lqr, learned and the baselines, with commas.")] = None,
-    proof_budget: Annotated[float, Option(help="Seconds for each controller's proof; 0 skips them.")] = 10.0,
+    proof_budget: Annotated[float, Option(help="Seconds for each controller's proof; 0 skips them.")] = PROOF_BUDGET,
 ) -> None:
     """Tune PID and LQR, train a controller, compare and prove them, and write a report."""
     task = load_task(spec)
     folder = RunFolder(out)
-    from sb3_ext import design as run
+    learner = None
+    if only is None or not set(chosen_names(only)) <= {"pid", "lqr", *task.baselines}:
+        from sb3_ext.workflows.learning import Learned  # torch is slow to load, and large
 
+        learner = Learned()
     try:
         with display.stages() as progress:
-            result = run(spec, folder, seed, only, proof_budget, progress).result
+            result = run_design(spec, folder, seed, only, proof_budget, progress, learner).record
     except BaseException:
-        if folder.rows:
-            display.scores(task, folder.rows)
+        if folder.entries:
+            display.entries(task, folder.entries)
         if left := folder.after_stop():
             print(left, file=sys.stderr)
         raise
-    display.scores(task, result["controllers"])
-    print(*result["verdict"], f"Report: {folder.path / 'report.html'}", sep="\n")
+    display.entries(task, result.comparison.entries)
+    print(*result.verdict, f"Report: {folder.path / 'report.html'}", sep="\n")
 
 
 @app.command()
@@ -100,11 +108,11 @@ def evaluate(
     """Score saved controllers or SB3 models on the same starts."""
     task = load_task(spec)
     loaded = {str(path): _controller(path, task, env, normaliser) for path in controllers}
-    rows = {name: confirmed_score(task, item, seed).score.record() for name, item in loaded.items()}
+    rows = {name: confirmed_score(task, item, seed).score for name, item in loaded.items()}
     display.scores(task, rows)
     for name, controller in loaded.items():
-        continuous = wording.continuous(task, name, continuous_record(task, controller, seed))
-        for line in wording.breach(task, name, rows[name]) + continuous:
+        continuous = wording.continuous(task, name, on_the_continuous_plant(task, controller, seed))
+        for line in wording.breach(task, name, rows[name].breach) + continuous:
             print(line)
 
 

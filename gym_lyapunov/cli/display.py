@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from gym_lyapunov.analysis.scoring import Score
 from gym_lyapunov.cli.signals import stop_if_signalled
 from gym_lyapunov.report import wording
+from gym_lyapunov.report.result import Entry
 from gym_lyapunov.tasks import Task
 
 
@@ -24,18 +25,24 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     (console if console.is_terminal else Console(width=200)).print(grid)
 
 
-def scores(task: Task, rows: Mapping[str, Mapping[str, Any]]) -> None:
-    """Each controller's satisfactions, with its worst measures."""
-    proved = ["stability"] if any("proof" in row for row in rows.values()) else []
+def scores(task: Task, found: Mapping[str, Score], proofs: Mapping[str, str] | None = None) -> None:
+    """Each controller's satisfactions with its worst measures, and the outcome of its proof if any has one."""
+    header = ["controller", *task.objectives, "worst"]
+    if proofs:
+        header.append("stability")
+    rows = []
+    for name, score in found.items():
+        cells = [f"{score.satisfaction[key]:.3f} ({wording.measure(task, key, score)})" for key in task.objectives]
+        cells.append(f"{score.min_satisfaction:.3f}")
+        if proofs:
+            cells.append(proofs.get(name, ""))
+        rows.append([name, *cells])
+    table(header, rows)
 
-    def cells(row: Mapping[str, Any]) -> list[str]:
-        each = [
-            f"{row['satisfaction'][name]:.3f} ({wording.amount(item, row['measures'][name], row['within_limits'])})"
-            for name, item in task.objectives.items()
-        ]
-        return [*each, f"{row['min_satisfaction']:.3f}", *([row.get("proof", "")] if proved else [])]
 
-    table(["controller", *task.objectives, "worst", *proved], [[name, *cells(row)] for name, row in rows.items()])
+def entries(task: Task, found: Mapping[str, Entry]) -> None:
+    proofs = {name: entry.proof for name, entry in found.items() if entry.proof is not None}
+    scores(task, {name: entry.score for name, entry in found.items()}, proofs)
 
 
 @contextmanager

@@ -1,22 +1,23 @@
 """Controllers as plain data. Each has one control law, which simulation, proof and export all read."""
 
-from gym_lyapunov.controllers.base import Controller, frame, load_controller
+from gym_lyapunov.controllers.base import Controller, Law, frame, load_controller
 from gym_lyapunov.controllers.fuzzy import Fuzzy, Supervisory
 from gym_lyapunov.controllers.lqr import LQR
 from gym_lyapunov.controllers.network import Layer, Network
 from gym_lyapunov.controllers.pid import PID, Loop
-from gym_lyapunov.controllers.wiring import Drive, Observer
+from gym_lyapunov.controllers.wiring import ActionMap, Features
 
 __all__ = [
     "LQR",
     "PID",
+    "ActionMap",
     "Controller",
-    "Drive",
+    "Features",
     "Fuzzy",
+    "Law",
     "Layer",
     "Loop",
     "Network",
-    "Observer",
     "Supervisory",
     "frame",
     "load_controller",

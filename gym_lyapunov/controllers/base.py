@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, PrivateAttr, SerializeAsAny, model_validator
 
 from gym_lyapunov.errors import InputError, finite_array, located, require_known
 from gym_lyapunov.files import PathLike, digest, read_json, write_json
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Numbers, Positive, Strict
-from gym_lyapunov.symbolic import HUGE
+from gym_lyapunov.symbolic import HUGE, Vector
 
 FORMAT = 1
 NO_MEMORY = np.zeros(0)
@@ -27,9 +28,9 @@ class Law(Protocol):
     @property
     def n_memory(self) -> int: ...
 
-    def initial(self, x: np.ndarray) -> np.ndarray: ...
+    def initial(self, x: Vector) -> Vector: ...
 
-    def law(self, x: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]: ...
 
 
 class Controller(Strict):
@@ -63,26 +64,26 @@ class Controller(Strict):
         """Refuse fields that do not fit together."""
 
     @abstractmethod
-    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """The input before its limits, and the next memory."""
 
-    def _initial(self, x: Any) -> Any:
+    def _initial(self, x: Vector) -> Vector:
         return NO_MEMORY
 
-    def initial(self, x: Any) -> Any:
+    def initial(self, x: Vector) -> Vector:
         """The memory with which a run from x starts."""
         return self._initial(self.cap(x))
 
-    def law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+    def law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """The limited input and the next memory. Pure and traceable."""
         u, memory = self._law(self.cap(x), memory)
         return self.limit(u), memory
 
-    def cap(self, x: Any) -> Any:
+    def cap(self, x: Vector) -> Vector:
         """x within +-1e15, so that no finite state can overflow into NaN."""
         return np.clip(x, -HUGE, HUGE)
 
-    def limit(self, u: Any) -> Any:
+    def limit(self, u: Vector) -> Vector:
         return np.clip(u, *self.input_limits)
 
     @property
@@ -93,7 +94,7 @@ class Controller(Strict):
         """Forget the past, before a new run."""
         self._memory = None
 
-    def __call__(self, x: Any) -> np.ndarray:
+    def __call__(self, x: ArrayLike) -> np.ndarray:
         """The input for this sample, of shape (n_inputs,)."""
         state = finite_array("the state", x, (len(self.states),))
         u, self._memory = self.law(state, self.initial(state) if self._memory is None else self._memory)
@@ -147,25 +148,27 @@ def frame(plant: Plant, rest: Rest | None = None) -> dict[str, Any]:
     return {**names, "dt": plant.dt, "input_limits": plant.input_limits, "rest_state": x, "rest_input": u}
 
 
-def _of_its_kind(data: Any) -> Any:
-    if not isinstance(data, Mapping):
-        return data
+def _of_its_kind(data: Mapping[str, object]) -> Controller:
     kinds = {kind.model_fields["kind"].default: kind for kind in Controller.__subclasses__()}
     require_known("controller kind", [data.get("kind")], kinds)
     with located(""):
-        return kinds[data["kind"]].model_validate(data)
+        return kinds[str(data["kind"])].model_validate(data)
 
 
-Part = Annotated[SerializeAsAny[Controller], BeforeValidator(_of_its_kind)]
+def _as_part(data: object) -> object:
+    return _of_its_kind(data) if isinstance(data, Mapping) else data
+
+
+Part = Annotated[SerializeAsAny[Controller], BeforeValidator(_as_part)]
 """A controller inside another one."""
 
 
-def initial_of(parts: Sequence[Controller], x: Any) -> Any:
+def initial_of(parts: Sequence[Controller], x: Vector) -> Vector:
     """The joined starting memory of several controllers."""
     return np.concatenate([NO_MEMORY, *(part.initial(x) for part in parts)])
 
 
-def run_parts(parts: Sequence[Controller], x: Any, memory: Any) -> tuple[list[Any], Any]:
+def run_parts(parts: Sequence[Controller], x: Vector, memory: Vector) -> tuple[list[Vector], Vector]:
     """Each controller's input, and their joined next memory."""
     inputs, memories, start = [], [NO_MEMORY], 0
     for part in parts:
@@ -181,5 +184,4 @@ def load_controller(path: PathLike) -> Controller:
     """Read a controller file. It is plain JSON, and loading it runs no code."""
     data = read_json(path, "controller", FORMAT)
     with located(path):
-        controller: Controller = _of_its_kind(data)
-    return controller
+        return _of_its_kind(data)

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from gym_lyapunov.controllers.base import Controller, Part, frame, initial_of, run_parts
@@ -12,11 +13,12 @@ from gym_lyapunov.errors import InputError, positive, require_known
 from gym_lyapunov.fuzzy import Partition, RuleTable
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Numbers, Ordered, Range
+from gym_lyapunov.symbolic import Vector
 
 FRAME = ("states", "inputs", "dt", "input_limits", "rest_state", "rest_input")
 
 
-def blend(weights: Any, inputs: Sequence[Any]) -> Any:
+def blend(weights: Vector, inputs: Sequence[Vector]) -> Vector:
     """Eq. 8: the weighted mean of the subcontrollers' outputs."""
     return sum(weight * u for weight, u in zip(weights, inputs, strict=True)) / np.sum(weights)
 
@@ -44,7 +46,7 @@ class Rules(Ordered):
         if self.ranges:
             _ = self.table
 
-    def __call__(self, states: Sequence[str], error: Any) -> Any:
+    def __call__(self, states: Sequence[str], error: Vector) -> Vector:
         return self.table(error[[states.index(name) for name in self.ranges]]) if self.ranges else self.consequents
 
 
@@ -55,7 +57,7 @@ class Fuzzy(Controller):
     rules: Rules
 
     @classmethod
-    def pd(cls, plant: Plant, reach: Mapping[str, float], output: Any, rest: Rest | None = None) -> Self:
+    def pd(cls, plant: Plant, reach: Mapping[str, float], output: ArrayLike, rest: Rest | None = None) -> Self:
         """The classic diagonal table, with 7 sets on each of the errors named in `reach`, over +-reach.
 
         Rule (i, j), with both from -3 to 3, gives `output * clip(i + j, -3, 3) / 3`.
@@ -69,7 +71,7 @@ class Fuzzy(Controller):
     def _check(self) -> None:
         self.rules.check(self.states, len(self.inputs))
 
-    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         return self.rest_input + self.rules(self.states, x - self.rest_state), memory
 
 
@@ -81,10 +83,15 @@ class Supervisory(Controller):
     rules: Rules
 
     @classmethod
-    def over(cls, subcontrollers: Sequence[Controller], weights: Any, ranges: Mapping[str, Any] | None = None) -> Self:
+    def over(
+        cls,
+        subcontrollers: Sequence[Controller],
+        weights: ArrayLike,
+        ranges: Mapping[str, tuple[float, float] | np.ndarray] | None = None,
+    ) -> Self:
         """A supervisor with this grid of weights. Without `ranges` the weights are one fixed blend."""
         shared = {name: getattr(subcontrollers[0], name) for name in FRAME}
-        rules = Rules(ranges=dict(ranges or {}), consequents=weights)
+        rules = Rules.model_validate({"ranges": dict(ranges or {}), "consequents": weights})
         return cls(**shared, subcontrollers=tuple(subcontrollers), rules=rules)
 
     def _check(self) -> None:
@@ -94,9 +101,9 @@ class Supervisory(Controller):
         if any((part.states, part.inputs) != (self.states, self.inputs) for part in self.subcontrollers):
             raise InputError("all subcontrollers must have the same states and inputs")
 
-    def _initial(self, x: Any) -> Any:
+    def _initial(self, x: Vector) -> Vector:
         return initial_of(self.subcontrollers, x)
 
-    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         inputs, memory = run_parts(self.subcontrollers, x, memory)
         return blend(self.rules(self.states, x - self.rest_state), inputs), memory

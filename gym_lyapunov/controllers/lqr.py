@@ -1,13 +1,15 @@
 """Saturated linear state feedback."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gym_lyapunov.controllers.base import Controller, frame
 from gym_lyapunov.errors import InputError, finite_array
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Numbers
+from gym_lyapunov.symbolic import Vector
 
 _MOST_DOUBLINGS = 50
 _CONVERGED = 1e-14
@@ -63,7 +65,7 @@ class LQR(Controller):
     gain: Numbers
 
     @classmethod
-    def design(cls, plant: Plant, Q: Any, R: Any, rest: Rest | None = None) -> Self:
+    def design(cls, plant: Plant, Q: ArrayLike, R: ArrayLike, rest: Rest | None = None) -> Self:
         """The regulator of the sampled linearisation. Q and R are matrices or their diagonals."""
         rest = rest or plant.rest()
         q, r = _weights("Q", Q, plant.n_states), _weights("R", R, plant.n_inputs)
@@ -82,11 +84,11 @@ class LQR(Controller):
     def _check(self) -> None:
         self._require_shapes(gain=(len(self.inputs), len(self.states)))
 
-    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         return self.rest_input - (x - self.rest_state) @ self.gain.T, memory
 
 
-def _weights(name: str, value: Any, size: int) -> np.ndarray:
+def _weights(name: str, value: ArrayLike, size: int) -> np.ndarray:
     matrix = finite_array(name, value if np.ndim(value) == 2 else np.diag(np.atleast_1d(value)), (size, size))
     lowest = np.linalg.eigvalsh(matrix)[0]
     if not np.allclose(matrix, matrix.T) or lowest < -1e-12 * np.abs(matrix).max() or (name == "R" and lowest <= 0):

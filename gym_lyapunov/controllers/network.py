@@ -1,15 +1,15 @@
 """A trained policy as a controller, with its scaling and limits built in."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt
 
 from gym_lyapunov.controllers.base import NO_MEMORY, Controller, initial_of
-from gym_lyapunov.controllers.wiring import Drive, Observer
+from gym_lyapunov.controllers.wiring import ActionMap, Features
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.schema import Numbers, Positive, Strict
-from gym_lyapunov.symbolic import HUGE, array
+from gym_lyapunov.symbolic import HUGE, Layout, Vector, array
 
 
 class Layer(Strict):
@@ -19,15 +19,13 @@ class Layer(Strict):
     bias: Numbers
     activation: Literal["tanh", "relu", "none"] = "none"
 
-    def __call__(self, values: Any) -> Any:
+    def __call__(self, values: Vector) -> Vector:
         total = values @ self.weight.T + self.bias
-        return (
-            np.tanh(total)
-            if self.activation == "tanh"
-            else np.maximum(total, 0)
-            if self.activation == "relu"
-            else total
-        )
+        if self.activation == "tanh":
+            return np.tanh(total)
+        if self.activation == "relu":
+            return np.maximum(total, 0)
+        return total
 
 
 class Normaliser(Strict):
@@ -37,23 +35,35 @@ class Normaliser(Strict):
     std: Numbers
     clip: Positive
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Vector) -> Vector:
         return np.clip((observation - self.mean) / self.std, -self.clip, self.clip)
+
+
+class _Memory(NamedTuple):
+    """A network that is not timed has only the last part."""
+
+    step: Vector
+    u: Vector  # the last input
+    held: Vector  # the action
+    tally: Vector  # the scorecard's memory
+    parts: Vector  # the memory of the controllers that it corrects or blends
 
 
 class Network(Controller):
     """Observe, normalise, apply the layers, and drive the plant with the action, renewed every `hold` samples."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)  # the aliases are the stored keys
+
     kind: Literal["network"] = "network"
-    observer: Observer
+    features: Features = Field(alias="observer")
     normaliser: Normaliser | None = None
     layers: Annotated[tuple[Layer, ...], Field(min_length=1)]
-    drive: Drive = Drive()
+    action_map: ActionMap = Field(ActionMap(), alias="drive")
     hold: PositiveInt = 1
 
     def _check(self) -> None:
-        size = self.observer.size
-        if len(self.observer.center) != len(self.states):
+        size = self.features.size
+        if len(self.features.center) != len(self.states):
             raise InputError("the observer needs one center for each state")
         if (norm := self.normaliser) and not (norm.mean.shape == norm.std.shape == (size,) and norm.std.min() > 0):
             raise InputError(f"the normaliser needs {size} means and positive deviations")
@@ -61,68 +71,69 @@ class Network(Controller):
             if layer.bias.ndim != 1 or layer.weight.shape != (len(layer.bias), size):
                 raise InputError(f"layer {index} must take {size} values, with one bias for each row of weights")
             size = len(layer.bias)
-        if size != self.drive.n_actions(len(self.inputs)):
+        if size != self.action_map.n_actions(len(self.inputs)):
             raise InputError(f"the last layer gives {size} actions, which does not fit {len(self.inputs)} inputs")
-        if any((part.states, part.inputs) != (self.states, self.inputs) for part in self.drive.parts):
+        if any((part.states, part.inputs) != (self.states, self.inputs) for part in self.action_map.parts):
             raise InputError("the driven controllers must have the same states and inputs")
 
     @property
     def timed(self) -> bool:
         """Whether the law counts samples, so that it is not one fixed function of the state."""
-        return self.hold > 1 or self.observer.scorecard is not None
+        return self.hold > 1 or self.features.scorecard is not None
 
-    def action(self, features: Any) -> Any:
+    def action(self, features: Vector) -> Vector:
         for layer in self.layers:
             features = layer(features)
         return features
 
-    def sense(self, x: Any, memory: Any) -> tuple[Any, Any]:
+    def sense(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """The first layer's input, and the memory with the scorecard brought up to x."""
-        step, u, held, tally, parts = self._split(memory)
-        if (card := self.observer.scorecard) is not None:
-            tally = np.where((step[0] > 0) & (step[0] <= card.steps), card.update(tally, step[0] - 1, u, x), tally)
-        features = self.observer(x, step[0] if self.timed else 0, tally)
-        features = features if self.normaliser is None else self.normaliser(features)
-        return np.clip(features, -HUGE, HUGE), np.concatenate([step, u, held, tally, parts])
+        now, card = self._layout.split(memory), self.features.scorecard
+        step = now.step[0] if self.timed else 0
+        if card is not None:
+            running = (step > 0) & (step <= card.steps)
+            now = now._replace(tally=np.where(running, card.update(now.tally, step - 1, now.u, x), now.tally))
+        features = self.features(x, step, now.tally)
+        if self.normaliser is not None:
+            features = self.normaliser(features)
+        return np.clip(features, -HUGE, HUGE), self._layout.join(now)
 
-    def act(self, x: Any, memory: Any, action: Any) -> tuple[Any, Any]:
+    def act(self, x: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
         """The input for the last layer's output, and the next memory."""
-        step, _, held, tally, parts = self._split(memory)
+        now, card = self._layout.split(memory), self.features.scorecard
         if self.hold > 1:
-            action = np.where(np.fmod(step[0], self.hold) == 0, action, held)
-        u, parts = self.drive(self.input_limits, action, x, parts)
+            action = np.where(np.fmod(now.step[0], self.hold) == 0, action, now.held)
+        u, parts = self.action_map(self.input_limits, action, x, now.parts)
         if not self.timed:
             return u, parts
-        end = self.hold + (self.observer.scorecard.steps + 1 if self.observer.scorecard else 0)
-        step = np.where(step + 1 < end, step + 1, step + 1 - self.hold)  # bounded, so that float32 can count for ever
-        return u, np.concatenate([step, u, action, tally, parts])
+        end = self.hold if card is None else self.hold + card.steps + 1
+        step = np.where(now.step + 1 < end, now.step + 1, now.step + 1 - self.hold)  # so float32 can count for ever
+        return u, self._layout.join(_Memory(step, u, action, now.tally, parts))
 
-    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         features, memory = self.sense(x, memory)
         return self.act(x, memory, self.action(features))
 
-    def _initial(self, x: Any) -> Any:
-        card = self.observer.scorecard
+    def _initial(self, x: Vector) -> Vector:
+        card, zeros = self.features.scorecard, self._layout.split(np.zeros(self._layout.size))
         tally = NO_MEMORY if card is None else card.open(x)
-        return array([*np.zeros(sum(self._sizes[:3])), *tally, *initial_of(self.drive.parts, x)])
+        return array(self._layout.join(zeros._replace(tally=tally, parts=initial_of(self.action_map.parts, x))))
 
     @property
-    def _sizes(self) -> list[int]:
-        """Of the step count, the last input, the held action and the scorecard's memory."""
-        card = self.observer.scorecard
-        sizes = [1, len(self.inputs), len(self.layers[-1].bias), 0 if card is None else 2 * len(card.objectives)]
-        return sizes if self.timed else [0, 0, 0, 0]
-
-    def _split(self, memory: Any) -> list[Any]:
-        return np.split(memory, np.cumsum(self._sizes))
+    def _layout(self) -> Layout[_Memory]:
+        card, parts = self.features.scorecard, sum(part.n_memory for part in self.action_map.parts)
+        if not self.timed:
+            return Layout(_Memory, step=0, u=0, held=0, tally=0, parts=parts)
+        tally = 0 if card is None else card.n_memory
+        return Layout(_Memory, step=1, u=len(self.inputs), held=len(self.layers[-1].bias), tally=tally, parts=parts)
 
     def centred(self) -> Self:
         """The same network with its last bias moved, so that it gives the rest input at the target."""
         low, high = self.input_limits
-        wanted = (2 * self.rest_input - high - low) / (high - low) if self.drive.mode == "direct" else 0.0
+        wanted = (2 * self.rest_input - high - low) / (high - low) if self.action_map.mode == "direct" else 0.0
         features, _ = self.sense(self.rest_state, self.initial(self.rest_state))
         last = self.layers[-1]
-        if last.activation != "none" or self.drive.mode == "blend":
+        if last.activation != "none" or self.action_map.mode == "blend":
             raise InputError("only a network with a linear last layer that drives the inputs can be centred")
         moved = Layer(weight=last.weight, bias=last.bias + (wanted - self.action(features)))
         return self.model_copy(update={"layers": (*self.layers[:-1], moved)})

@@ -1,6 +1,6 @@
 """PID loops with anti-windup."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -8,10 +8,12 @@ from pydantic import Field
 from gym_lyapunov.controllers.base import Controller
 from gym_lyapunov.errors import require_known
 from gym_lyapunov.schema import Number, Strict
-from gym_lyapunov.symbolic import array
+from gym_lyapunov.symbolic import Value, Vector, array
+
+_TINY = 1e-30  # float32 can hold it too
 
 
-def _used(gain: Any) -> bool:
+def _used(gain: Value) -> bool:
     return not isinstance(gain, float) or gain != 0  # while tuning, a gain is a symbol
 
 
@@ -50,15 +52,15 @@ class PID(Controller):
             require_known("state", filter(None, [loop.state, loop.rate]), self.states)
             require_known("input", [loop.input], self.inputs)
 
-    def _errors(self, x: Any) -> dict[str, Any]:
+    def _errors(self, x: Vector) -> dict[str, Value]:
         return dict(zip(self.states, self.rest_state - x, strict=True))
 
-    def _initial(self, x: Any) -> Any:
+    def _initial(self, x: Vector) -> Vector:
         errors = self._errors(x)  # the filters start on the first error, so there is no derivative kick
         filters = [errors[loop.state] for loop in self.loops if loop.differences]
         return array(filters + [0.0 for loop in self.loops if loop.integrates])
 
-    def _law(self, x: Any, memory: Any) -> tuple[Any, Any]:
+    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         errors, stored, following = self._errors(x), iter(memory), []
         demand = dict(zip(self.inputs, self.rest_input, strict=True))
         for loop in self.loops:
@@ -75,6 +77,6 @@ class PID(Controller):
         excess = dict(zip(self.inputs, u - self.limit(u), strict=True))
         for loop, integral in integrals:
             step = np.abs(loop.ki) * self.dt
-            unwinding = step / np.maximum(np.maximum(np.abs(loop.kp), step), 1e-30)
+            unwinding = step / np.maximum(np.maximum(np.abs(loop.kp), step), _TINY)
             following.append(integral + loop.ki * self.dt * errors[loop.state] - unwinding * excess[loop.input])
         return u, array(following)

@@ -3,20 +3,20 @@
 An env and the controller made from a policy trained on it share these records, so the two cannot differ.
 """
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from gym_lyapunov.controllers.base import Part, run_parts
+from gym_lyapunov.controllers.base import NO_MEMORY, Part, run_parts
 from gym_lyapunov.controllers.fuzzy import blend
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.rewards import Scorecard
+from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.schema import Numbers, Strict
-from gym_lyapunov.symbolic import array
+from gym_lyapunov.symbolic import Value, Vector, array
 
 
-class Observer(Strict):
+class Features(Strict):
     """(x - center) / scale. With a scorecard, then the elapsed share of the run and each reachable satisfaction."""
 
     center: Numbers
@@ -37,7 +37,7 @@ class Observer(Strict):
     def size(self) -> int:
         return len(self.center) + (0 if self.scorecard is None else 1 + len(self.scorecard.objectives))
 
-    def __call__(self, x: Any, step: Any = 0, tally: Any = ()) -> Any:
+    def __call__(self, x: Vector, step: Value = 0, tally: Vector = NO_MEMORY) -> Vector:
         """The observation after `step` steps, where `tally` is the scorecard's memory."""
         scaled = (x - self.center) / self.scale
         if self.scorecard is None:
@@ -45,7 +45,7 @@ class Observer(Strict):
         return array([*scaled, np.minimum(step / self.scorecard.steps, 1.0), *self.scorecard.reachable(tally)])
 
 
-class Drive(Strict):
+class ActionMap(Strict):
     """What an action in [-1, 1] does.
 
     direct: it spans the input range.
@@ -65,16 +65,17 @@ class Drive(Strict):
     def n_actions(self, n_inputs: int) -> int:
         return 1 if self.mode == "blend" else n_inputs
 
-    def __call__(self, limits: np.ndarray, action: Any, x: Any, memory: Any) -> tuple[Any, Any]:
+    def __call__(self, limits: np.ndarray, action: Vector, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """The input, within `limits`, and the parts' next memory."""
         (low, high), action = limits, np.clip(action, -1.0, 1.0)
         if self.mode == "direct":
             return (high + low) / 2 + (high - low) / 2 * action, memory
         inputs, memory = run_parts(self.parts, x, memory)
-        u = inputs[0] + (high - low) * action if self.mode == "correct" else blend(blend_weights(action[0]), inputs)
-        return np.clip(u, low, high), memory
+        if self.mode == "correct":
+            return np.clip(inputs[0] + (high - low) * action, low, high), memory
+        return np.clip(blend(blend_weights(action[0]), inputs), low, high), memory
 
 
-def blend_weights(action: Any) -> Any:
+def blend_weights(action: Value) -> Vector:
     """The two weights that an action stands for, along the first axis."""
     return array([(1 + action) / 2, (1 - action) / 2])

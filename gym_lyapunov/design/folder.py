@@ -4,15 +4,14 @@ import itertools
 from contextlib import suppress
 from pathlib import Path
 
-from gym_lyapunov.analysis.scoring import Score
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.export import to_c, to_onnx
 from gym_lyapunov.export.precision import PrecisionError
 from gym_lyapunov.files import PathLike, file_names, new_folder, require_room, write_json
+from gym_lyapunov.report.result import DesignResult, Entry
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.task import TUNED
-from gym_lyapunov.verify import Certificate
 
 FORMAT = 1
 SCORES = "scores.json"
@@ -22,7 +21,7 @@ class RunFolder:
     """`path` must be new or empty. None stands for the first of runs/NAME-1, runs/NAME-2, ... that is free.
 
     Attributes:
-        rows: The score of each finished controller, and its proof's outcome, as in result.json.
+        entries: The finished controllers.
         remarks: Sentences on exports that were left out.
     """
 
@@ -30,7 +29,7 @@ class RunFolder:
         self._asked = path
         self._claimed: Path | None = None
         self._stems: dict[str, str] = {}
-        self.rows: dict[str, dict[str, object]] = {}
+        self.entries: dict[str, Entry] = {}
         self.remarks: dict[str, str] = {}
 
     @property
@@ -39,7 +38,7 @@ class RunFolder:
         return self._claimed
 
     def claim(self, task: Task) -> None:
-        self._stems = file_names([*TUNED, *task.baselines])
+        self._stems = _stems(task)
         folder = new_folder(_first_free(task.name) if self._asked is None else self._asked)
         try:
             (folder / SCORES).touch(exist_ok=False)  # of two runs that both found the folder empty, one fails here
@@ -48,34 +47,37 @@ class RunFolder:
         self._claimed = folder
         self._write_scores()
 
-    def controller_file(self, name: str) -> str:
-        """Its path within the folder."""
-        return f"controllers/{self._stems[name]}.json"
-
     def keep_controller(self, name: str, controller: Controller) -> None:
-        controller.save(self.path / self.controller_file(name))
+        controller.save(self.path / "controllers" / f"{self._stems[name]}.json")
 
-    def keep_scored(self, name: str, controller: Controller, score: Score, task: Task) -> None:
+    def keep_scored(self, name: str, entry: Entry, task: Task) -> None:
         """Save a controller, its score and its exports."""
-        self.rows[name] = score.record()
-        self.keep_controller(name, controller)
+        self.entries[name] = entry
+        self.keep_controller(name, entry.controller)
         self._write_scores()
         stem = self.path / "export" / self._stems[name]
-        to_c(controller, stem)
-        if isinstance(controller, Network):
+        to_c(entry.controller, stem)
+        if isinstance(entry.controller, Network):
             try:
-                to_onnx(controller, stem, task=task)
+                to_onnx(entry.controller, stem, task=task)
             except PrecisionError as error:
                 self.remarks[name] = f"There is no ONNX export of {name}: {error}"
 
-    def keep_certificate(self, name: str, certificate: Certificate) -> None:
-        self.rows[name]["proof"] = certificate.outcome
-        certificate.save(self.path / "certificates" / f"{self._stems[name]}.json")
+    def keep_proved(self, name: str, entry: Entry) -> None:
+        assert entry.certificate is not None
+        self.entries[name] = entry
+        entry.certificate.save(self.path / "certificates" / f"{self._stems[name]}.json")
         self._write_scores()
+
+    def keep_result(self, result: DesignResult) -> None:
+        from gym_lyapunov.report.design import write_report  # matplotlib is slow to load
+
+        write_json(self.path / "result.json", result.as_json())
+        write_report(self.path / "report.html", result)
 
     def withdraw_scores(self) -> None:
         """For when the integrator has been refined, so that they no longer hold."""
-        self.rows.clear()
+        self.entries.clear()
         self.remarks.clear()
         self._write_scores()
 
@@ -93,7 +95,17 @@ class RunFolder:
         return "Stopped before any controller was finished."
 
     def _write_scores(self) -> None:
-        write_json(self.path / SCORES, {"format": FORMAT, "controllers": self.rows})
+        rows = {name: entry.as_json() for name, entry in self.entries.items()}
+        write_json(self.path / SCORES, {"format": FORMAT, "controllers": rows})
+
+
+def controller_file(task: Task, name: str) -> str:
+    """Its path within a run's folder."""
+    return f"controllers/{_stems(task)[name]}.json"
+
+
+def _stems(task: Task) -> dict[str, str]:
+    return file_names([*TUNED, *task.baselines])
 
 
 def _first_free(name: str) -> Path:

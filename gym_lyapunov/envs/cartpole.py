@@ -1,41 +1,39 @@
 """The cart-pole envs of Chen, Lam, Shi and Xiao (2020)."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gym_lyapunov.controllers import Observer
-from gym_lyapunov.envs.keywords import build_plant, start_box
+from gym_lyapunov.controllers import Features
+from gym_lyapunov.envs.keywords import Starts, build_plant, start_box
 from gym_lyapunov.envs.model import EnvModel, StepReward
+from gym_lyapunov.envs.papers import CARTPOLE
 from gym_lyapunov.envs.rendering import cartpole_scene
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import number, positive
+from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.cartpole import cartpole
-from gym_lyapunov.rewards import LyapunovFuzzy, Objective, Scorecard, cartpole_rules, lyapunov_function
+from gym_lyapunov.rewards import LyapunovFuzzy, cartpole_rules, lyapunov_function
 from gym_lyapunov.rewards import lyapunov as paper
+from gym_lyapunov.symbolic import Value, Vector
 
 EPISODE_STEPS = 2400
 UPRIGHT = np.pi / 30  # 6 degrees
 
 
-def _model(plant: Plant, start: Mapping[str, Any] | None, reward: Callable[..., dict[str, Any]]) -> EnvModel:
-    def terms(x: Any, following: Any, violated: Any) -> dict[str, Any]:
+def _model(plant: Plant, start: Starts | None, reward: paper.StepTerms) -> EnvModel:
+    def terms(x: Vector, following: Vector, violated: Value) -> paper.Terms:
         return {**reward(x, following, violated), "upright": np.abs(following[0]) < UPRIGHT}
 
-    upright = Objective(settle="angle", band=0.1, good=0.3, bad=1.0)
     card = Scorecard(
-        objectives={"upright": upright},
+        objectives=CARTPOLE.objectives,
         states=tuple(plant.states),
         inputs=tuple(plant.inputs),
         rest=np.zeros(3),
         dt=plant.dt,
         steps=EPISODE_STEPS,
     )
-    return EnvModel(
-        plant, card, start_box(plant, {"angle": (-np.pi / 3, np.pi / 3)}, start), Observer.raw(2), StepReward(terms)
-    )
+    return EnvModel(plant, card, start_box(plant, CARTPOLE.start, start), Features.raw(2), StepReward(terms))
 
 
 class CartPoleLyapunovEnv(PlantEnv):
@@ -54,14 +52,14 @@ class CartPoleLyapunovEnv(PlantEnv):
     def __init__(
         self,
         *,
-        P: Any = paper.PAPER_P,
+        P: ArrayLike | None = CARTPOLE.learner.P,
         lyapunov_weight: float = paper.LYAPUNOV_WEIGHT,
         fuzzy_weight: float = paper.FUZZY_WEIGHT,
         tolerance: float = paper.TOLERANCE,
         penalty: float = paper.PENALTY,
-        start: Mapping[str, Any] | None = None,
+        start: Starts | None = None,
         render_mode: str | None = None,
-        **physics: Any,
+        **physics: object,
     ) -> None:
         plant = build_plant(cartpole, physics, CartPoleLyapunovEnv.__init__)
         rules = cartpole_rules(*plant.state_limits[1])
@@ -79,9 +77,9 @@ class CartPoleThresholdEnv(PlantEnv):
         *,
         threshold: float = UPRIGHT,
         penalty: float = paper.PENALTY,
-        start: Mapping[str, Any] | None = None,
+        start: Starts | None = None,
         render_mode: str | None = None,
-        **physics: Any,
+        **physics: object,
     ) -> None:
         plant = build_plant(cartpole, physics, CartPoleThresholdEnv.__init__)
         settings = positive("threshold", threshold), number("penalty", penalty)

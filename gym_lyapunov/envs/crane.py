@@ -1,28 +1,30 @@
 """The overhead crane envs of Kang and Bien."""
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from gym_lyapunov.controllers import Controller, Drive, Fuzzy, Observer, load_controller
-from gym_lyapunov.envs.keywords import build_plant, start_box
+from gym_lyapunov.controllers import ActionMap, Controller, Features, Fuzzy, load_controller
+from gym_lyapunov.envs.keywords import Starts, build_plant, start_box
 from gym_lyapunov.envs.model import EnvModel, ObjectiveReward
+from gym_lyapunov.envs.papers import CRANE
 from gym_lyapunov.envs.rendering import crane_scene
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, flag, number, positive, require_known
 from gym_lyapunov.files import PathLike
+from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.crane import crane
-from gym_lyapunov.rewards import Objective, Scorecard
 from gym_lyapunov.rewards.satisfaction import band_potentials
+
+_POSITION, _SWING = CRANE.objectives["position"], CRANE.objectives["swing"]
 
 
 def crane_subcontrollers(plant: Plant) -> tuple[Fuzzy, Fuzzy]:
     """The 49-rule position and anti-swing controllers. Each meets its own objective and ruins the other."""
-    full = plant.input_limits[0]
-    return Fuzzy.pd(plant, {"x": 0.5, "x_dot": 0.7}, full), Fuzzy.pd(plant, {"theta": 0.7, "theta_dot": 1.0}, full)
+    full_force = plant.input_limits[0]
+    position, swing = (Fuzzy.pd(plant, given.fuzzy.reach, full_force) for given in CRANE.learner.subcontrollers)
+    return position, swing
 
 
 class OverheadCraneEnv(PlantEnv):
@@ -44,19 +46,19 @@ class OverheadCraneEnv(PlantEnv):
     def __init__(
         self,
         *,
-        t_min: float = 10.0,
-        t_max: float = 20.0,
-        horizon: float = 20.0,
-        position_band: float = 0.05,
-        swing_band: float = math.radians(2.9),
+        t_min: float = _POSITION.good,
+        t_max: float = _POSITION.bad,
+        horizon: float = CRANE.horizon,
+        position_band: float | None = _POSITION.band,
+        swing_band: float | None = _SWING.band,
         shaping: float = 1.0,
         hold: int = 1,
-        start: Mapping[str, Any] | None = None,
+        start: Starts | None = None,
         vector: bool = False,
         control: str = "force",
         subcontrollers: Sequence[Controller | PathLike] | None = None,
         render_mode: str | None = None,
-        **physics: Any,
+        **physics: object,
     ) -> None:
         plant = build_plant(crane, physics, OverheadCraneEnv.__init__)
         if number("t_min", t_min, 0) >= number("t_max", t_max):
@@ -75,15 +77,17 @@ class OverheadCraneEnv(PlantEnv):
         )
         weight = number("shaping", shaping, 0)
         reward = ObjectiveReward(lambda x: weight * band_potentials(card, x), scalar=not flag("vector", vector))
-        boxes, drive = start_box(plant, {"x": 1.0, "theta": 0.7}, start), _drive(plant, control, subcontrollers)
-        super().__init__(EnvModel(plant, card, boxes, Observer.raw(4, card), reward, drive, hold=hold), render_mode)
+        boxes, action_map = start_box(plant, CRANE.start, start), _action_map(plant, control, subcontrollers)
+        super().__init__(
+            EnvModel(plant, card, boxes, Features.raw(4, card), reward, action_map, hold=hold), render_mode
+        )
 
 
-def _drive(plant: Plant, control: str, given: Sequence[Controller | PathLike] | None) -> Drive:
+def _action_map(plant: Plant, control: str, given: Sequence[Controller | PathLike] | None) -> ActionMap:
     require_known("control", [control], ["force", "supervisor"])
     if given is not None and (control == "force" or len(given) != 2):
         raise InputError("subcontrollers must be a pair, and need OverheadCraneSupervisor-v0")
     if control == "force":
-        return Drive()
+        return ActionMap()
     parts = crane_subcontrollers(plant) if given is None else given
-    return Drive(mode="blend", parts=tuple(p if isinstance(p, Controller) else load_controller(p) for p in parts))
+    return ActionMap(mode="blend", parts=tuple(p if isinstance(p, Controller) else load_controller(p) for p in parts))

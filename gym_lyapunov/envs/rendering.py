@@ -1,7 +1,7 @@
 """Frames drawn with Pillow, which needs no display, and a pygame window for `human` mode."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -9,14 +9,17 @@ import numpy as np
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.errors import require_known
 
+if TYPE_CHECKING:
+    from PIL.ImageDraw import ImageDraw
+
 MODES = ["rgb_array", "human"]
 WIDTH, HEIGHT = 608, 400  # multiples of 16, as video codecs like
 INK, FAINT, BLUE, ORANGE, GREEN = "#222222", "#c8c8c8", "#2a6fb0", "#e08a1e", "#cfe8cf"
 
-Scene = Callable[[Any, EnvModel, np.ndarray], None]
+Scene = Callable[["ImageDraw", EnvModel, np.ndarray], None]
 
 
-def cartpole_scene(pen: Any, model: EnvModel, state: np.ndarray) -> None:
+def cartpole_scene(pen: "ImageDraw", model: EnvModel, state: np.ndarray) -> None:
     """The cart stays in the middle, because its position is not part of the model."""
     x, y, length = WIDTH / 2, 300, 220
     pen.pieslice([x - length, y - length, x + length, y + length], -96, -84, fill=GREEN)
@@ -28,7 +31,7 @@ def cartpole_scene(pen: Any, model: EnvModel, state: np.ndarray) -> None:
     pen.circle([x, y], 7, fill=INK)
 
 
-def crane_scene(pen: Any, model: EnvModel, state: np.ndarray) -> None:
+def crane_scene(pen: "ImageDraw", model: EnvModel, state: np.ndarray) -> None:
     """A push to the right swings the load to the left, which is a positive angle."""
     metre, y = 160 / max(1.0, float(model.plant.params["length"]), abs(state[0]) / 1.6), 170
     x, rope = WIDTH / 2 + metre * state[0], metre * model.plant.params["length"]
@@ -40,13 +43,13 @@ def crane_scene(pen: Any, model: EnvModel, state: np.ndarray) -> None:
     pen.circle(load, 15, fill=ORANGE)
 
 
-def gauges(pen: Any, model: EnvModel, state: np.ndarray) -> None:
+def gauges(pen: "ImageDraw", model: EnvModel, state: np.ndarray) -> None:
     """For any plant: a bar for each state, from its rest value."""
     pitch = min(60, (HEIGHT - 70) / len(state))
-    shares = np.clip((state - model.rest.x) / model.observer.scale / 1.5, -1, 1)
+    shares = np.clip((state - model.rest.x) / model.features.scale / 1.5, -1, 1)
     for row, (name, share) in enumerate(zip(model.plant.states, shares, strict=True)):
         top, middle = 60 + row * pitch, 380
-        pen.text([16, top + pitch * 0.3], name, fill=INK, font_size=min(16, pitch * 0.8), anchor="lm")
+        pen.text((16, top + pitch * 0.3), name, fill=INK, font_size=min(16, pitch * 0.8), anchor="lm")
         pen.rectangle([middle - 200, top, middle + 200, top + pitch * 0.6], outline=FAINT)
         pen.rectangle([middle + min(0, 200 * share), top, middle + max(0, 200 * share), top + pitch * 0.6], fill=BLUE)
 

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_lyapunov.envs.core import NO_LIMIT, Batch, lane_of
+from gym_lyapunov.envs.batch import NO_LIMIT, Batch, lane_of
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.envs.rendering import MODES, Display, Scene, gauges
 from gym_lyapunov.errors import finite_array

@@ -6,18 +6,24 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_lyapunov.controllers import Controller, Drive, Observer, load_controller
+from gym_lyapunov.controllers import ActionMap, Controller, Features, load_controller
 from gym_lyapunov.envs.model import EnvModel, ObjectiveReward, StepReward
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, flag, located, number
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.fuzzy import RuleTable
-from gym_lyapunov.rewards import LyapunovFuzzy, Scorecard, cartpole_rules, lyapunov_function
+from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.rewards import LyapunovFuzzy, cartpole_rules, lyapunov_function
+from gym_lyapunov.rewards.lyapunov import StateFunction, StepTerms
 from gym_lyapunov.rewards.satisfaction import band_potentials, log_potential
+from gym_lyapunov.symbolic import Vector
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.tasks.options import build
 
 TASK_ID = "LyapunovTask-v0"
+_WANDERING_ROOM = 0.8  # of the way to each limit
+_SHARED_WEIGHT, _SHARPNESS = 0.25, 400  # the shared potential is quadratic within a twentieth of a full-size error
+_UNLIMITED_TABLE = 1.5  # scales, over which the fuzzy table stretches where a state has no limit
 
 
 class TaskEnv(PlantEnv):
@@ -62,15 +68,18 @@ class TaskEnv(PlantEnv):
         weight = number("shaping", shaping, 0)
         discount = None if discount is None else number("discount", discount, 0, 1)
         boxes, judged = _wandering(task) if wander else (task.boxes, task.judged)
+        reward: ObjectiveReward | StepReward
+        if timed:
+            reward = ObjectiveReward(_potentials(task, weight), not vector, discount)
+        else:
+            reward = StepReward(paper_reward(task))
         model = EnvModel(
             task.plant,
             card,
             boxes,
-            Observer(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed and progress else None),
-            ObjectiveReward(_potentials(task, weight), not vector, discount)
-            if timed
-            else StepReward(paper_reward(task)),
-            _drive(task, base),
+            Features(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed and progress else None),
+            reward,
+            _action_map(task, base),
             tuple(task.uncertain),
             judged,
             hold,
@@ -82,7 +91,7 @@ class TaskEnv(PlantEnv):
             self.time_limit = -(-card.steps // model.hold)
 
 
-def riccati_function(task: Task) -> Callable[[Any], Any]:
+def riccati_function(task: Task) -> StateFunction:
     """V of the error about the rest point: the cost to go of the regulator with unit weights in scaled units.
 
     It is scaled to be at most 1 for a full-size error in any one state.
@@ -99,10 +108,10 @@ def fuzzy_rules(task: Task) -> RuleTable | None:
     if task.plant.n_states != 2:
         raise InputError("the fuzzy table takes two states, a position and its rate. Use reward: lyapunov.")
     room = np.abs(task.plant.state_limits - task.rest.x).max(axis=0)
-    return cartpole_rules(*np.where(np.isfinite(room), room, 1.5 * task.scaling.x))
+    return cartpole_rules(*np.where(np.isfinite(room), room, _UNLIMITED_TABLE * task.scaling.x))
 
 
-def paper_reward(task: Task) -> Callable[[Any, Any, Any], dict[str, Any]]:
+def paper_reward(task: Task) -> StepTerms:
     """The Lyapunov or Lyapunov-fuzzy reward that the task's learner asks for, about its rest point."""
     with located("learner"):
         value = riccati_function(task) if task.learner.P is None else lyapunov_function(task.learner.P)
@@ -114,23 +123,26 @@ def paper_reward(task: Task) -> Callable[[Any, Any, Any], dict[str, Any]]:
 def _wandering(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """The task's boxes and one more, in which every state ranges over its own scale and no objective is judged."""
     box = task.boxes[0].copy()
-    room = task.rest.x + 0.8 * (task.plant.state_limits - task.rest.x)
+    room = task.rest.x + _WANDERING_ROOM * (task.plant.state_limits - task.rest.x)
     box[:, : task.plant.n_states] = np.clip(task.rest.x + [[-1], [1]] * task.scaling.x, *room)
     return np.concatenate([task.boxes, box[None]]), np.vstack([task.judged, np.zeros(len(task.objectives), dtype=bool)])
 
 
-def _potentials(task: Task, weight: float) -> Callable[[Any], Any]:
+def _potentials(task: Task, weight: float) -> Callable[[Vector], Vector]:
     """Each objective's own potential, plus a shared one that pays for any fall in the Lyapunov function."""
     value = riccati_function(task)
-    return lambda x: weight * (band_potentials(task.scorecard, x) + 0.25 * log_potential(400 * value(x - task.rest.x)))
+    return lambda x: (
+        weight
+        * (band_potentials(task.scorecard, x) + _SHARED_WEIGHT * log_potential(_SHARPNESS * value(x - task.rest.x)))
+    )
 
 
-def _drive(task: Task, base: Controller | PathLike | None) -> Drive:
+def _action_map(task: Task, base: Controller | PathLike | None) -> ActionMap:
     if base is not None:
-        return Drive(mode="correct", parts=(base if isinstance(base, Controller) else load_controller(base),))
+        return ActionMap(mode="correct", parts=(base if isinstance(base, Controller) else load_controller(base),))
     with located("learner.subcontrollers"):
         parts = tuple(build(given, task.plant, task.rest) for given in task.learner.subcontrollers)
-    return Drive(mode="blend", parts=parts) if parts else Drive()
+    return ActionMap(mode="blend", parts=parts) if parts else ActionMap()
 
 
 def make_env(task: Task | PathLike, **keywords: Any) -> gym.Env[np.ndarray, np.ndarray]:

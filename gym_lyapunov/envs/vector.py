@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from gym_lyapunov.envs.core import Batch
+from gym_lyapunov.envs.batch import Batch
 from gym_lyapunov.envs.rendering import Display
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, count, finite_array

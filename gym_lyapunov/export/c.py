@@ -52,7 +52,9 @@ class _Writer:
     def number(self, value: float) -> str:
         with np.errstate(over="ignore"):
             rounded = np.float32(value) if self.suffix else float(value)
-        return f"{rounded!s}{self.suffix}" if math.isfinite(rounded) else "INFINITY" if value > 0 else "-INFINITY"
+        if math.isfinite(rounded):
+            return f"{rounded!s}{self.suffix}"
+        return "INFINITY" if value > 0 else "-INFINITY"
 
     def table(self, values: Iterable[float]) -> str:
         return textwrap.fill(

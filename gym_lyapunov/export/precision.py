@@ -4,8 +4,8 @@ import casadi as ca
 import numpy as np
 
 from gym_lyapunov.analysis.cases import final_cases
+from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import satisfactions
-from gym_lyapunov.analysis.trials import Trials
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.symbolic import Traced, trace
@@ -63,9 +63,9 @@ def require_precision(controller: Controller, throughout: bool, task: Task | Non
 def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | None:
     controller.require_one_law(task.plant)
     cases = final_cases(task)
-    exact = Trials(task, lambda _: controller).run(cases.values)
-    coarse = Trials(task, lambda _: rounded).run(cases.values)
-    if (exact.survived == 1).all() and (coarse.survived < 1).any():
+    exact = Scorer.of(task, controller).run(cases.values)
+    coarse = Scorer.of(task, rounded).run(cases.values)
+    if coarse.exceeded.any() and not exact.exceeded.any():
         return "the loop exceeds a limit"
     degrees = (satisfactions(task, cases, outcomes)[0] for outcomes in (exact, coarse))
     for name, before, after in zip(task.objectives, *degrees, strict=True):

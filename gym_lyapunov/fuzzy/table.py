@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gym_lyapunov.errors import InputError, count, finite_array, number, require_known
 
@@ -46,7 +47,7 @@ class Partition:
     def __len__(self) -> int:
         return len(self.triangles)
 
-    def __call__(self, value: Any) -> np.ndarray:
+    def __call__(self, value: np.ndarray | float) -> np.ndarray:
         """Memberships, of shape (..., sets)."""
         lefts, peaks, rights = zip(*self.triangles, strict=True)
         if lefts == (peaks[0], *peaks[:-1]) and rights == (*peaks[1:], peaks[-1]) and len(set(peaks)) == len(peaks):
@@ -63,7 +64,7 @@ class Partition:
         return np.stack(grades, axis=-1)
 
 
-def strengths(partitions: Sequence[Partition], x: Any, conjunction: str = "product") -> np.ndarray:
+def strengths(partitions: Sequence[Partition], x: np.ndarray, conjunction: str = "product") -> np.ndarray:
     """How strongly each rule of the grid fires at x (..., inputs). The last input's set changes fastest."""
     combine = np.minimum if conjunction == "min" else np.multiply
     firing = partitions[0](x[..., 0])
@@ -81,7 +82,7 @@ class RuleTable:
     """
 
     inputs: Sequence[Partition]
-    consequents: Any
+    consequents: np.ndarray
     conjunction: Literal["min", "product"] = "product"
 
     def __post_init__(self) -> None:
@@ -92,7 +93,7 @@ class RuleTable:
         outputs = np.array(self.consequents, dtype=object).shape[len(grid) :][:1]
         object.__setattr__(self, "consequents", finite_array("consequents", self.consequents, grid + outputs))
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: ArrayLike) -> np.ndarray:
         """The output at x, of shape (..., inputs)."""
         x = np.asanyarray(x)
         if x.shape[-1:] != (len(self.inputs),):

@@ -1,14 +1,14 @@
 """The cart-pole of Chen, Lam, Shi and Xiao (2020). The cart's position is not part of the model."""
 
-from typing import Any
-
 import numpy as np
 
 from gym_lyapunov.errors import number, positive
 from gym_lyapunov.plants.plant import Plant, integrator, symmetric
 
 
-def dynamics(x: Any, u: Any, gravity: float, pole_mass: float, cart_mass: float, length: float) -> Any:
+def dynamics(
+    x: np.ndarray, u: np.ndarray, gravity: float, pole_mass: float, cart_mass: float, length: float
+) -> np.ndarray:
     """Eq. 3. x is the angle from upright (rad) and its rate (rad/s); u is the force on the cart (N)."""
     angle, rate = x
     phi = 1 / (pole_mass + cart_mass)

@@ -1,14 +1,12 @@
 """The overhead crane of Kang and Bien. The load does not act back on the trolley."""
 
-from typing import Any
-
 import numpy as np
 
 from gym_lyapunov.errors import number, positive
 from gym_lyapunov.plants.plant import Plant, integrator, symmetric
 
 
-def dynamics(x: Any, u: Any, gravity: float, mass: float, length: float) -> Any:
+def dynamics(x: np.ndarray, u: np.ndarray, gravity: float, mass: float, length: float) -> np.ndarray:
     """Eq. 10 as a differential equation. x is (m, m/s, rad, rad/s); u is the force on the trolley (N)."""
     _, speed, theta, theta_dot = x
     push = u[0] / mass

@@ -106,6 +106,11 @@ class Plant:
     def n_inputs(self) -> int:
         return len(self.inputs)
 
+    @property
+    def signals(self) -> list[str]:
+        """The names of the states, and then of the inputs."""
+        return [*self.states, *self.inputs]
+
     @cached_property
     def state_limits(self) -> np.ndarray:
         """The rows (low, high), of shape (2, n_states)."""
@@ -171,7 +176,7 @@ class Plant:
         same = (physics(points)[:, :, None] == points[:, None, : self.n_states]).all(axis=0)
         return {} if self.method == "discrete" else {names[i]: names[j] for i, j in np.argwhere(same) if i != j}
 
-    def with_params(self, **params: Any) -> "Plant":
+    def with_params(self, **params: object) -> "Plant":
         """The same plant with some parameters changed."""
         return replace(self, params={**self.params, **params}, sampling=None, duty=None)
 
@@ -204,7 +209,7 @@ class Plant:
         integrator = self.fixed_integrator or survey.finer_than(self.integrator)
         return replace(self, sampling=Sampling(integrator, grid, refinements))
 
-    def inside(self, x: Any) -> Any:
+    def inside(self, x: np.ndarray) -> np.ndarray:
         """Whether x (..., n_states) is within the limits. NaN and values past 1e15 are not."""
         low, high = np.clip(self.state_limits, -HUGE, HUGE)
         return np.logical_and.reduce((x >= low) & (x <= high), axis=-1)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gym_lyapunov.errors import InputError, number
+from gym_lyapunov.plants.newton import find_zero
 from gym_lyapunov.symbolic import Traced
 
 _ATTEMPTS = 24
@@ -30,7 +31,7 @@ def solve_rests(drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Map
     for attempt in range(_ATTEMPTS):
         scatter = rng.uniform(-0.5, 0.5, len(names)) * width * 10.0 ** rng.integers(0, 4) ** np.isinf(high - low)
         start = np.where(free, np.clip(middle + scatter, low, high), guess) if attempt else guess
-        point = _newton(drift, start, free, width)
+        point = find_zero(drift, start, free, width)
         if point is None or any((np.abs(point - known) < _SAME_POINT * width).all() for known in found):
             continue
         outside = np.flatnonzero((point < low) | (point > high))
@@ -57,25 +58,3 @@ def _sliding(drift: Traced, point: np.ndarray, free: np.ndarray, width: np.ndarr
     jacobian /= np.maximum(np.abs(jacobian).max(axis=1, keepdims=True), 1e-300)
     determined = np.diag(np.linalg.pinv(jacobian, _SINGULAR) @ jacobian)
     return np.asarray(determined < 1 - _SINGULAR)
-
-
-@np.errstate(all="ignore")
-def _newton(drift: Traced, point: np.ndarray, free: np.ndarray, width: np.ndarray) -> np.ndarray | None:
-    """Damped Gauss-Newton with rows and columns scaled, so that units do not matter."""
-    for _ in range(60):
-        residual, jacobian = drift(point), drift.jacobian(point) * width
-        if not residual.any():
-            return point
-        if not (np.isfinite(residual).all() and np.isfinite(jacobian).all()):
-            return None
-        size = np.maximum(np.abs(jacobian).max(axis=1), 1e-300)
-        error = np.linalg.norm(np.clip(residual, -1e100 * size, 1e100 * size) / size)
-        step = np.zeros_like(point)
-        step[free] = -np.linalg.lstsq(jacobian[:, free] / size[:, None], residual / size)[0] * width[free]
-        for damping in 0.5 ** np.arange(20):
-            if error > 1e-17 and np.linalg.norm(drift(point + damping * step) / size) < error:
-                point = point + damping * step
-                break
-        else:
-            return np.where(free & (np.abs(point) < 1e-14 * width), 0.0, point) if error < 1e-9 else None
-    return None

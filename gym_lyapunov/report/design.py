@@ -1,106 +1,108 @@
 """The report of a design run."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
 
 import numpy as np
 
 from gym_lyapunov.analysis.cases import has_every_corner, tuning_cases
+from gym_lyapunov.analysis.responses import response, responses
 from gym_lyapunov.analysis.scoring import score
-from gym_lyapunov.analysis.simulation import simulate_case, simulate_cases
-from gym_lyapunov.controllers import Controller, Supervisory
+from gym_lyapunov.controllers import Supervisory
 from gym_lyapunov.envs.task import fuzzy_rules
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.report import plots, wording
 from gym_lyapunov.report.pages import write_page
+from gym_lyapunov.report.result import Comparison, DesignResult, Learning, NetworkTraining
 from gym_lyapunov.report.style import Picture, picture, styled
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.verify import Certificate
+
+_SHOWN_TIME = 1.6  # times the slowest settling
+_MOST_PORTRAIT_RUNS = 24
+_BLEND_WEIGHTS = np.arange(1, 10) / 10
 
 
-def write_report(
-    path: PathLike,
-    task: Task,
-    result: Mapping[str, Any],
-    controllers: Mapping[str, Controller],
-    proofs: Mapping[str, Certificate],
-) -> None:
+def write_report(path: PathLike, result: DesignResult) -> None:
+    found, task = result.comparison, result.comparison.task
     with styled():
-        pictures = [_responses(task, result, controllers)]
+        pictures = [_responses(found)]
         if task.plant.n_states > 1:
-            pictures.append(_portraits(task, controllers, proofs))
+            pictures.append(_portraits(found))
         if len(task.objectives) > 1:
-            pictures.append(_trade_off(task, result, controllers))
-        training = _training(task, result["learning"]) if "learned" in controllers else []
+            pictures.append(_trade_off(found))
+        training = [] if found.learning is None else _training(task, found.learning)
     write_page(
         path,
         "design",
         task=task,
-        result=result,
-        controllers=controllers,
-        proofs=proofs,
+        found=found,
+        verdict=result.verdict,
         pictures=pictures,
         training=training,
         every_corner=has_every_corner(task),
     )
 
 
-def _responses(task: Task, result: Mapping[str, Any], controllers: Mapping[str, Controller]) -> Picture:
-    names, runs, judged = [*task.plant.states, *task.uncertain], {}, {}
-    settles = [(name, item) for name, item in task.objectives.items() if item.band]
-    times = [row["measures"][name] or item.bad for row in result["controllers"].values() for name, item in settles]
-    longest = task.scored_steps * task.plant.dt
-    end = min(longest, 1.6 * max([*times, *(item.good for _, item in settles)])) if settles else task.horizon
-    for start in result["starts"]:
-        title, case = "from " + wording.point(names, start["case"], task.rest.x.tolist()), np.array(start["case"])
-        runs[title] = {name: simulate_case(task, item, case, longest) for name, item in controllers.items()}
-        judged[title] = start["objectives"]
+def _responses(found: Comparison) -> Picture:
+    task, runs, judged = found.task, {}, {}
+    for start in found.starts:
+        title, case = f"from {wording.case(task, start.case)}", np.array(start.case)
+        runs[title] = {
+            name: response(task, each.controller, case, task.scored_steps) for name, each in found.entries.items()
+        }
+        judged[title] = start.objectives
     caption = "Green: the bands. Dotted: each objective's good and bad. Dashed red: limits."
-    return picture("Responses", caption, plots.responses(task, runs, judged, end))
+    return picture("Responses", caption, plots.responses(task, runs, judged, _shown_time(found)))
 
 
-def _portraits(task: Task, controllers: Mapping[str, Controller], proofs: Mapping[str, Certificate]) -> Picture:
+def _shown_time(found: Comparison) -> float:
+    """Until a while after every controller has settled, or missed its deadline."""
+    task, times = found.task, []
+    for name, objective in task.objectives.items():
+        if objective.settles:
+            measures = [entry.score.measures[name] for entry in found.entries.values()]
+            times += [objective.good, *(time if 0 < time < math.inf else objective.bad for time in measures)]
+    return min(task.scored_steps * task.plant.dt, _SHOWN_TIME * max(times, default=math.inf))
+
+
+def _portraits(found: Comparison) -> Picture:
+    task = found.task
     starts = np.unique(tuning_cases(task).values[:, : task.plant.n_states], axis=0)
-    starts = starts[:: -(-len(starts) // 24)]
-    cases = np.hstack([starts, np.tile(task.nominal, (len(starts), 1))])
-    runs = {name: simulate_cases(task, item, cases) for name, item in controllers.items()}
+    cases = task.nominal_cases(starts[:: -(-len(starts) // _MOST_PORTRAIT_RUNS)])
+    runs = {name: responses(task, entry.controller, cases, task.steps) for name, entry in found.entries.items()}
+    proofs = {name: entry.certificate for name, entry in found.entries.items() if entry.certificate is not None}
     caption = "Runs of the nominal plant from the start set."
-    caption += " The region is a slice, with the other state at its target." * (task.plant.n_states == 3)
+    if task.plant.n_states == 3:
+        caption += " The region is a slice, with the other state at its target."
     return picture("Phase portraits", caption, plots.phase_portraits(task, runs, proofs))
 
 
-def _trade_off(task: Task, result: Mapping[str, Any], controllers: Mapping[str, Controller]) -> Picture:
-    rows = result["controllers"].items()
-    measures = {name: [np.inf if value is None else value for value in row["measures"].values()] for name, row in rows}
-    pairs = [
-        item.subcontrollers
-        for item in controllers.values()
-        if isinstance(item, Supervisory) and len(item.subcontrollers) == 2
-    ]
-    blends = {
-        weight: list(
-            score(task, Supervisory.over(pairs[0], [weight, 1 - weight]), tuning_cases(task)).measures.values()
-        )
-        for weight in (np.arange(1, 10) / 10 if pairs else ())
-    }
+def _trade_off(found: Comparison) -> Picture:
+    measures = {name: list(entry.score.measures.values()) for name, entry in found.entries.items()}
+    blends = _fixed_blends(found)
     caption = "Lower is better, and green meets both objectives. Points on the far edges never settle."
-    caption += " Numbers give the weight on the first subcontroller." * bool(blends)
-    return picture("Trade-off", caption, plots.trade_off(task, measures, blends))
+    if blends:
+        caption += " Numbers give the weight on the first subcontroller."
+    return picture("Trade-off", caption, plots.trade_off(found.task, measures, blends))
 
 
-def _training(task: Task, learning: Mapping[str, Any]) -> list[Picture]:
+def _fixed_blends(found: Comparison) -> dict[float, list[float]]:
+    """The measures of fixed weights on the first supervisor's two subcontrollers, if there is one."""
+    for entry in found.entries.values():
+        if isinstance(entry.controller, Supervisory) and len(pair := entry.controller.subcontrollers) == 2:
+            cases = tuning_cases(found.task)
+            blends = {weight: Supervisory.over(pair, [weight, 1 - weight]) for weight in _BLEND_WEIGHTS}
+            return {weight: list(score(found.task, blend, cases).measures.values()) for weight, blend in blends.items()}
+    return {}
+
+
+def _training(task: Task, learning: Learning) -> list[Picture]:
     pictures = []
-    if learning["curve"]:
-        caption = (
-            "Satisfaction of each trial."
-            if "rules" in learning
-            else "The deterministic policy on the tuning cases, before any refinement."
-        )
-        pictures.append(
-            picture("Learning curve", caption, plots.learning_curve(task, learning["curve"], learning.get("chosen_at")))
-        )
+    if learning.curve:
+        caption = "Satisfaction of each trial."
+        if isinstance(learning.training, NetworkTraining):
+            caption = "The deterministic policy on the tuning cases, before any refinement."
+        pictures.append(picture("Learning curve", caption, plots.learning_curve(task, learning)))
     if (rules := fuzzy_rules(task)) is not None:
-        pictures.append(
-            picture("Reward surface", "The fuzzy term of the training reward.", plots.reward_surface(task, rules))
-        )
+        caption = "The fuzzy term of the training reward."
+        pictures.append(picture("Reward surface", caption, plots.reward_surface(task, rules)))
     return pictures

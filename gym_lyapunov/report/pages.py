@@ -1,14 +1,12 @@
 """Self-contained HTML pages. Users' text is escaped, and pictures are embedded."""
 
-from typing import Any
-
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gym_lyapunov.files import PathLike, write_text
 from gym_lyapunov.report import wording
 
 
-def write_page(path: PathLike, template: str, **values: Any) -> None:
+def write_page(path: PathLike, template: str, **values: object) -> None:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,

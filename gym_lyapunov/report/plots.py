@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from gym_lyapunov.analysis.pareto import pareto_front
-from gym_lyapunov.analysis.simulation import Trajectory
 from gym_lyapunov.fuzzy import RuleTable
+from gym_lyapunov.loop import Trajectory
+from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.report.result import Learning, NetworkTraining, RuleTraining
 from gym_lyapunov.report.style import BAD, GOOD, PROVED, colours, legend, panels, styled
-from gym_lyapunov.rewards import Scorecard
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify import Certificate
 
@@ -23,7 +25,7 @@ def _until_violation(x: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return x if inside.all() else x[: inside.argmin() + 1]
 
 
-def _mark_objectives(axes: Any, card: Scorecard, signal: str, names: Sequence[str], rests: np.ndarray) -> None:
+def _mark_objectives(axes: Axes, card: Scorecard, signal: str, names: Sequence[str], rests: np.ndarray) -> None:
     rest = rests[(card.states + card.inputs).index(signal)]
     for item in (card.objectives[name] for name in names if card.objectives[name].signal == signal):
         if item.band:
@@ -35,7 +37,7 @@ def _mark_objectives(axes: Any, card: Scorecard, signal: str, names: Sequence[st
                 axes.axhline(level, color="#999999", lw=0.8, ls=":")
 
 
-def _mark_limits(axes: Any, limits: Sequence[float]) -> None:
+def _mark_limits(axes: Axes, limits: Sequence[float]) -> None:
     """Draw the limits that are near enough not to squash the curves."""
     low, high = axes.get_ylim()
     for limit in limits:
@@ -73,8 +75,7 @@ def responses(
 
 def phase_plane(task: Task) -> tuple[int, int]:
     """The two states to plot against each other: an objective's state, and its rate or else the next state."""
-    states = list(task.plant.states)
-    first = next((item.signal for item in task.objectives.values() if item.signal in states), states[0])
+    states, first = list(task.plant.states), task.watched_state
     second = task.plant.rates.get(first) or next(name for name in states if name != first)
     return states.index(first), states.index(second)
 
@@ -108,13 +109,13 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
     return figure
 
 
-def learning_curve(task: Task, curve: Sequence[Mapping[str, Any]], chosen_at: int | None) -> Figure:
+def learning_curve(task: Task, learning: Learning) -> Figure:
     """Satisfaction over training and, where there is one, the training return."""
-    returns = [(point["steps"], point["return"]) for point in curve if point["return"] is not None]
-    by_trial = "mode" in curve[0]
-    figure, (row,) = panels(1, 1 + bool(returns), 2.7)
-    x = np.arange(1, len(curve) + 1) if by_trial else [point["steps"] for point in curve]
-    lines = row[0].plot(x, [point["satisfaction"] for point in curve], marker="o" if by_trial else None)
+    curve, by_trial = learning.curve, isinstance(learning.training, RuleTraining)
+    returns = [(point.steps, point.mean_return) for point in curve if point.mean_return is not None]
+    figure, (row,) = panels(1, 2 if returns else 1, 2.7)
+    x = np.arange(1, len(curve) + 1) if by_trial else [point.steps for point in curve]
+    lines = row[0].plot(x, [point.satisfaction for point in curve], marker="o" if by_trial else None)
     row[0].set(xlabel="trial" if by_trial else "steps", ylabel="satisfaction", ylim=(-0.05, 1.05))
     entries = dict(zip(task.objectives, lines, strict=True))
     if by_trial:
@@ -122,9 +123,10 @@ def learning_curve(task: Task, curve: Sequence[Mapping[str, Any]], chosen_at: in
     if returns:
         row[1].plot(*zip(*returns, strict=True), color="#555555")
         row[1].set(xlabel="steps", ylabel="mean training return")
-    for axes in row if chosen_at is not None else ():
-        entries["policy kept"] = axes.axvline(chosen_at, color="#999999", ls="--", lw=1)
-        axes.ticklabel_format(axis="x", scilimits=(0, 4))
+    if isinstance(learning.training, NetworkTraining):
+        for axes in row:
+            entries["policy kept"] = axes.axvline(learning.training.chosen_at, color="#999999", ls="--", lw=1)
+            axes.ticklabel_format(axis="x", scilimits=(0, 4))
     legend(figure, entries)
     return figure
 

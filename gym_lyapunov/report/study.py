@@ -28,7 +28,9 @@ class Run(NamedTuple):
 
 
 def _number(value: float | None) -> str:
-    return "never" if value is None or value == np.inf else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    if value is None or value == np.inf:
+        return "never"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
 def _interval(estimate: Estimate) -> str:

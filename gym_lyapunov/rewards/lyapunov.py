@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gym_lyapunov.errors import InputError, finite_array, number
 from gym_lyapunov.fuzzy import Partition, RuleTable
+from gym_lyapunov.symbolic import Value, Vector
 
-StateFunction = Callable[[Any], Any]
+StateFunction = Callable[[Vector], Value]
+Terms = dict[str, Value]
+"""The `reward` of a step, and its parts, which go into `info`."""
+StepTerms = Callable[[Vector, Vector, Value], Terms]
+"""From the state, the next state, and whether that exceeds a limit."""
 
-PAPER_P = ((11.0, 0.0), (0.0, 1.0))
 LYAPUNOV_WEIGHT, FUZZY_WEIGHT, TOLERANCE, PENALTY = 0.1, 3 / 8, 1e-3, -1.0
+AT_REST, FALLING = 5.0, 1.0  # Algorithm 2
 
 _ORDINARY_THIRDS = [
     [0, 1, 2, 3, 4, 3],
@@ -31,7 +36,7 @@ def cartpole_rules(max_angle: float = np.pi / 2, max_rate: float = 5.0) -> RuleT
     return RuleTable(inputs, np.array(_ORDINARY_THIRDS) / 3 + np.array(_BONUS)[:, None], "min")
 
 
-def lyapunov_function(P: Any = None, V: StateFunction | None = None) -> StateFunction:
+def lyapunov_function(P: ArrayLike | None = None, V: StateFunction | None = None) -> StateFunction:
     """V(x) = x' P x for a symmetric positive definite P, or else the given V."""
     if (P is None) == (V is None):
         raise InputError("give either a matrix P or a function V")
@@ -49,7 +54,7 @@ def lyapunov_function(P: Any = None, V: StateFunction | None = None) -> StateFun
     if np.linalg.eigvalsh(unit)[0] <= 1e-14:
         raise InputError(f"P must be positive definite, but has the eigenvalue {np.linalg.eigvalsh(matrix)[0]:.3g}")
 
-    def quadratic(x: Any) -> Any:
+    def quadratic(x: Vector) -> Value:
         if len(x) != size:
             raise InputError(f"P is {size} by {size}, but the state has {len(x)} entries")
         return np.sum((x @ matrix) * x)
@@ -73,15 +78,15 @@ class LyapunovFuzzy:
             number(name, getattr(self, name), 0)
         number("penalty", self.penalty)
 
-    def __call__(self, x: Any, following: Any, violated: Any) -> dict[str, Any]:
+    def __call__(self, x: Vector, following: Vector, violated: Value) -> Terms:
         """The reward and its unweighted terms, for the step from x to `following`."""
-        terms: dict[str, Any] = {}
-        total = 0.0
+        terms: Terms = {}
+        total: Value = 0.0
         if self.V is not None:
             value = self.V(following)
             falls = value < self.V(x)
             terms = {
-                "reward_lyapunov": np.where(value <= self.tolerance, 5.0, np.where(falls, 1.0, 0.0)),  # Algorithm 2
+                "reward_lyapunov": np.where(value <= self.tolerance, AT_REST, np.where(falls, FALLING, 0.0)),
                 "lyapunov_value": value,
                 "lyapunov_falls": falls,
             }
@@ -93,7 +98,7 @@ class LyapunovFuzzy:
         return {"reward": np.where(violated, self.penalty, total), **terms}
 
 
-def threshold_reward(angle: Any, violated: Any, threshold: float, penalty: float = PENALTY) -> dict[str, Any]:
+def threshold_reward(angle: Value, violated: Value, threshold: float, penalty: float = PENALTY) -> Terms:
     """The paper's baseline: 1 near upright, the penalty past a limit, and otherwise 0."""
     near = np.where(np.abs(angle) < threshold, 1.0, 0.0)
     return {

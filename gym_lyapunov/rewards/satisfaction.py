@@ -5,32 +5,31 @@ satisfaction at the end. The reward is the change in level, so it telescopes. Fo
 carries a potential between the first step and the last, which cancels in the same way.
 """
 
-from typing import Any
-
 import numpy as np
 
-from gym_lyapunov.rewards.objectives import Scorecard
-from gym_lyapunov.symbolic import array
+from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.rewards.lyapunov import Terms
+from gym_lyapunov.symbolic import Value, Vector, array
 
 
-def log_potential(square: Any) -> Any:
+def log_potential(square: Value) -> Value:
     """A potential for a squared, scaled error: quadratic nearby, and slow to grow far away."""
     return -0.5 * np.log1p(square)
 
 
-def band_potentials(card: Scorecard, x: Any) -> np.ndarray:
+def band_potentials(card: Scorecard, x: Vector) -> np.ndarray:
     """For each settle objective, the potential of its error in bands. Other kinds get none."""
     pairs = zip(card.objectives.values(), card.errors(x), strict=True)
     return array([0.0 if item.band is None else log_potential((error / item.band) ** 2) for item, error in pairs])
 
 
-def earned(card: Scorecard, memory: Any, steps: Any, ended: Any, failed: Any) -> np.ndarray:
+def earned(card: Scorecard, memory: Vector, steps: Value, ended: Value, failed: Value) -> np.ndarray:
     """The unshaped levels after `steps`. A failure forfeits everything, so that quitting never pays."""
     final = card.satisfaction(card.measures(memory, steps))
     return np.where(failed, 0.0, np.where(ended, final, card.reachable(memory)))
 
 
-def payments(before: Any, earned: Any, potentials: Any, scalar: bool) -> tuple[np.ndarray, dict[str, Any]]:
+def payments(before: Vector, earned: Vector, potentials: Vector, scalar: bool) -> tuple[np.ndarray, Terms]:
     """The new levels, unshaped then shaped, and what the step from the levels `before` pays.
 
     The scalar reward is the change in the smallest level. A sum of per-step minima would not be a minimum of sums.

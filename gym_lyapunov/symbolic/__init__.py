@@ -1,10 +1,11 @@
 """Plain NumPy functions, traced once into a program that every other part reads."""
 
-from gym_lyapunov.symbolic.scalars import array
+from gym_lyapunov.symbolic.layout import Layout
+from gym_lyapunov.symbolic.scalars import Value, Vector, array
 from gym_lyapunov.symbolic.tape import Op, Tape
 from gym_lyapunov.symbolic.tracing import Traced, trace
 
 HUGE = 1e15
 """Stands for infinity wherever a value must stay finite, in float32 too, after a few multiplications."""
 
-__all__ = ["HUGE", "Op", "Tape", "Traced", "array", "trace"]
+__all__ = ["HUGE", "Layout", "Op", "Tape", "Traced", "Value", "Vector", "array", "trace"]

@@ -8,12 +8,15 @@ from gym_lyapunov.symbolic.jit import inner, kernel
 from gym_lyapunov.symbolic.tape import Op, Tape
 
 LANES = 128
+_SATURATED = 20.0  # beyond this, tanh is 1 to within rounding
 
 
 @inner(forceinline=True, fastmath={"contract"})
 def _tanh(x: float) -> float:
     """tanh to about 1e-15, in arithmetic that vectorises: the series of sinh and cosh at x / 64, doubled 6 times."""
-    y = (-20.0 if x < -20.0 else 20.0 if x > 20.0 else x) / 64
+    x = -_SATURATED if x < -_SATURATED else x  # unlike min and max, these keep a NaN
+    x = _SATURATED if x > _SATURATED else x
+    y = x / 64
     s = y * y
     sinh = y * (1 + s * (1 / 6 + s * (1 / 120 + s * (1 / 5040 + s * (1 / 362880 + s * (1 / 39916800))))))
     cosh = 1 + s * (1 / 2 + s * (1 / 24 + s * (1 / 720 + s * (1 / 40320 + s * (1 / 3628800 + s * (1 / 479001600))))))

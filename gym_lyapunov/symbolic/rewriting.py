@@ -1,5 +1,6 @@
 """Variants of a traced function, made by replacing its operations one by one."""
 
+import sys
 from collections.abc import Callable, Sequence
 
 import casadi as ca
@@ -39,7 +40,8 @@ def to_single(value: ca.SX) -> ca.SX:
     if value.is_constant() and not value.is_regular():  # an infinite constant stays
         return value
     large = value * _SPLITTER
-    return large + ca.fmax(value - large, -ca.inf)  # without the fmax, CasADi would cancel `large`
+    # Without the fmax, CasADi would cancel `large`. It also sees through one with an infinite bound.
+    return large + ca.fmax(value - large, -sys.float_info.max)
 
 
 def _operation(code: int, operands: Sequence[ca.SX]) -> ca.SX:

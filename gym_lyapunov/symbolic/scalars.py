@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 import casadi as ca
 import numpy as np
@@ -16,8 +16,13 @@ from numpy.typing import ArrayLike
 
 from gym_lyapunov.errors import InputError
 
+Vector: TypeAlias = np.ndarray
+"""Numbers, or while tracing the symbols that stand for them."""
+Value: TypeAlias = np.ndarray | float
+"""One such number, or one for each of a batch."""
+
 _SAME_NAME = "sin cos tan sinh cosh tanh exp expm1 log log1p sqrt fabs sign floor ceil fmod fmin fmax hypot copysign"
-_UFUNCS: dict[str, Callable[..., Any]] = {
+_UFUNCS: dict[str, Callable[..., ca.SX]] = {
     **{name: getattr(ca, name) for name in _SAME_NAME.split()},
     **{f"arc{name}": getattr(ca, f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **dict.fromkeys(["logical_and", "bitwise_and"], ca.logic_and),
@@ -63,11 +68,11 @@ class ConversionError(InputError):
     """A symbol was asked for its value as a Python number."""
 
 
-def _sx(value: Any) -> ca.SX:
+def _sx(value: "Scalar | float") -> ca.SX:
     return value.sx if isinstance(value, Scalar) else ca.SX(float(value))
 
 
-def _plain(value: Any) -> np.ndarray:
+def _plain(value: object) -> np.ndarray:
     """`value` as an object array that NumPy will not hand back to us."""
     return np.asarray(value, dtype=object)
 
@@ -100,7 +105,7 @@ def _where(condition: ArrayLike, yes: ArrayLike, no: ArrayLike) -> np.ndarray:
     return np.frompyfunc(choose, 3, 1)(_plain(condition), _plain(yes), _plain(no))
 
 
-def _ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
+def _ufunc(_: object, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
     if method == "reduce" and not np.size(inputs[0]):
         return ufunc.reduce(np.zeros(np.shape(inputs[0])), **kwargs)
     mask = kwargs.pop("where", True) if method == "__call__" else True
@@ -128,7 +133,7 @@ def _deliver(result: np.ndarray, out: object) -> np.ndarray:
     return _wrap(result)
 
 
-def _matmul(a: np.ndarray, b: np.ndarray) -> Any:
+def _matmul(a: np.ndarray, b: np.ndarray) -> Vector:
     if b.ndim == 2 and a.ndim == 1 and a.size == len(b) and not is_symbolic(b):  # a layer: one call, not a loop
         return from_sx(ca.mtimes(ca.DM(b.T.astype(float)), to_sx(a)))
     return np.matmul(a, b)
@@ -141,13 +146,13 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
     return _deliver(a if high is None else np.minimum(array(a), high), out)
 
 
-def _solve(matrix: Any, right: Any) -> Any:
+def _solve(matrix: ArrayLike, right: ArrayLike) -> Vector:
     matrix, right = _plain(matrix), _plain(right)
     solution = ca.solve(*(ca.horzcat(*map(to_sx, part.reshape(len(part), -1).T)) for part in (matrix, right)))
     return from_sx(ca.vec(solution.T)).reshape(right.shape)
 
 
-def _interp(x: Any, xp: Any, fp: Any) -> Any:
+def _interp(x: Value, xp: Vector, fp: Vector) -> Value:
     pieces = zip(xp[:-1], xp[1:], np.diff(fp) / np.diff(xp), strict=True)
     return sum((slope * (_clip(x, left, right) - left) for left, right, slope in pieces), start=fp[0])
 
@@ -163,7 +168,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def _function(_: object, function: Any, types: object, args: Any, kwargs: Any) -> Any:
     if function in _FUNCTIONS:
         return _wrap(_FUNCTIONS[function](*args, **kwargs))
     args = [_plain(arg).view(Array) if isinstance(arg, Scalar) else arg for arg in args]
@@ -180,7 +185,7 @@ class Scalar(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, sx: ca.SX, truth: bool = False) -> None:
         self.sx, self.truth = sx, truth
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         if name not in _UFUNCS:  # a ufunc on a plain object array calls the method of its own name
             raise AttributeError(name)
         return lambda *others: getattr(np, name)(self, *others)
@@ -188,7 +193,7 @@ class Scalar(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> Any:
         return _wrap(_plain(self)[index])
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> NoReturn:
         raise TypeError("a single state or input cannot be unpacked")
 
     def __float__(self) -> float:
@@ -208,12 +213,12 @@ class Array(np.ndarray):
     __array_function__: Any = _function
 
 
-def array(values: Any) -> Any:
+def array(values: object) -> Vector:
     """`np.array`, except that symbols stay traceable through `np.linalg.solve`, `np.clip` and the like."""
     return _wrap(_plain(values)) if is_symbolic(values) else np.asarray(values, dtype=np.float64)
 
 
-def is_symbolic(value: Any) -> bool:
+def is_symbolic(value: object) -> bool:
     """Whether `value` holds a symbol."""
     value = np.asarray(value)
     return value.dtype == object and any(isinstance(item, Scalar) for item in value.flat)
@@ -224,6 +229,6 @@ def from_sx(column: ca.SX) -> Array:
     return _plain([Scalar(item) for item in ca.vertsplit(ca.densify(column))]).view(Array)
 
 
-def to_sx(values: Any) -> ca.SX:
+def to_sx(values: object) -> ca.SX:
     """Numbers and symbols as one CasADi column."""
     return ca.vertcat(ca.SX(0, 1), *map(_sx, _plain(values).flat))

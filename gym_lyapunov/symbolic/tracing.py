@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 
 from gym_lyapunov.symbolic.rewriting import with_flat_roots
-from gym_lyapunov.symbolic.scalars import from_sx, is_symbolic, to_sx
+from gym_lyapunov.symbolic.scalars import Vector, from_sx, is_symbolic, to_sx
 from gym_lyapunov.symbolic.tape import Tape
 
 
@@ -25,6 +25,7 @@ class Traced:
         self.n_in: int = function.nnz_in(0)
         self.n_out: int = function.nnz_out(0)
         self._jacobians: dict[int, Traced] = {}
+        self._square_jacobians: dict[tuple[int, ...], Traced] = {}
         self._local = threading.local()
 
     @classmethod
@@ -32,10 +33,10 @@ class Traced:
         """The function from a column of CasADi symbols to a column of expressions in them."""
         return cls(ca.Function("traced", [arguments], [ca.densify(result)], {"cse": True}), {})
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Traced, (self.function, self.layout)
 
-    def __call__(self, *arguments: Any) -> np.ndarray:
+    def __call__(self, *arguments: Vector) -> np.ndarray:
         """The flat result for arguments of shape (n,) or (batch, n)."""
         joined = np.concatenate(arguments, axis=-1)
         if joined.shape[-1] != self.n_in:
@@ -49,7 +50,7 @@ class Traced:
         evaluate()
         return result.copy()
 
-    def _buffers(self, batch: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, Callable[[], None], Any]:
+    def _buffers(self, batch: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, Callable[[], None], object]:
         """Calling through a buffer costs under a microsecond, where a plain CasADi call costs about forty."""
         cache = vars(self._local)
         if batch not in cache:
@@ -65,12 +66,12 @@ class Traced:
             cache[batch] = source, result, evaluate, buffer  # type: ignore[index]
         return cache[batch]  # type: ignore[index]
 
-    def named(self, *arguments: Any) -> dict[str, Any]:
+    def named(self, *arguments: Vector) -> dict[str, Vector]:
         """The result, split into the entries of the mapping that was traced."""
         flat = self(*arguments)
         return {name: flat[..., place] for name, place in self.layout.items()}
 
-    def jacobian(self, *arguments: Any, columns: int | None = None) -> np.ndarray:
+    def jacobian(self, *arguments: Vector, columns: int | None = None) -> np.ndarray:
         """The exact Jacobian, of shape (..., n_out, columns), by the first `columns` inputs or by all."""
         columns = self.n_in if columns is None else columns
         if columns not in self._jacobians:
@@ -79,6 +80,15 @@ class Traced:
             self._jacobians[columns] = Traced(ca.Function("jacobian", [point], [rows]), {})
         flat = self._jacobians[columns](*arguments)
         return flat.reshape(*flat.shape[:-1], self.n_out, columns)
+
+    def jacobian_among(self, places: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The square Jacobian of these outputs by the same inputs, for a function whose outputs are fed back."""
+        key = tuple(places.tolist())
+        if key not in self._square_jacobians:
+            point = ca.SX.sym("point", self.n_in)
+            slopes = ca.jacobian(self.differentiable(point)[list(key)], point[list(key)])
+            self._square_jacobians[key] = Traced.of(point, ca.vec(slopes.T))
+        return self._square_jacobians[key](points).reshape(*points.shape[:-1], len(key), len(key))
 
     @cached_property
     def differentiable(self) -> ca.Function:

@@ -62,7 +62,7 @@ Given = Annotated[Any, BeforeValidator(lambda value, info: _given(value, info))]
 """A `Fixed` recipe or, from Python, a controller."""
 
 
-def _given(value: Any, info: ValidationInfo) -> Fixed | Controller:
+def _given(value: object, info: ValidationInfo) -> Fixed | Controller:
     return value if isinstance(value, Controller) else Fixed.model_validate(value, context=info.context)
 
 

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from gym_lyapunov.controllers.lqr import riccati
+from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.plants.integrators import RK4
-from gym_lyapunov.rewards import Scorecard
 
 _SPREADING_STEPS = 2000
 

@@ -20,9 +20,10 @@ from gym_lyapunov.tasks.task import Task
 SPECS = Path(__file__).parent / "specs"
 STARTER = Path(__file__).parent / "starter"
 BUILT_IN = tuple(sorted(path.stem for path in SPECS.glob("*.yaml")))
+_PLANT_FORMS = "Give its dynamics, dt, states and inputs, or name a function without arguments that returns a Plant."
 
 
-def _parameter(value: Any) -> Any:
+def _parameter(value: object) -> np.ndarray | float:
     if isinstance(value, list):
         return np.array([_parameter(item) for item in value], dtype=np.float64)
     return value if isinstance(value, int) else TypeAdapter(Number).validate_python(value)
@@ -49,16 +50,32 @@ def load_task(spec: PathLike | Task) -> Task:
     with located(spec):
         require_known("key", data, Task.model_fields)
         with located("plant"):
-            if not isinstance(data.get("plant"), dict):
-                raise InputError("missing. Give its dynamics, dt, states and inputs.")
-            fields = dict(_PlantSpec.model_validate(data["plant"]))
-            with located("dynamics"):
-                dynamics = _find(fields.pop("dynamics"), path.parent)
-            plant = Plant(dynamics, **fields)
+            plant = _plant(data.get("plant"), path.parent)
         return Task.model_validate({"name": path.stem, **data, "plant": plant}, context={"folder": path.parent})
 
 
-def _find(reference: str, folder: Path) -> Callable[..., Any]:
+def _plant(given: object, folder: Path) -> Plant:
+    """From its keys, or from a reference to a function that makes it."""
+    if isinstance(given, str) and ":" in given:
+        make = _find(given, folder)
+        try:
+            plant = make()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"calling {given} failed with {type(error).__name__}: {error}. {_PLANT_FORMS}") from error
+        if not isinstance(plant, Plant):
+            raise InputError(f"{given} does not return a Plant. {_PLANT_FORMS}")
+        return plant
+    if not isinstance(given, dict):
+        raise InputError(f"missing. {_PLANT_FORMS}")
+    fields = dict(_PlantSpec.model_validate(given))
+    with located("dynamics"):
+        dynamics = _find(fields.pop("dynamics"), folder)
+    return Plant(dynamics, **fields)
+
+
+def _find(reference: str, folder: Path) -> Callable[..., object]:
     """The function that `file.py:name`, `file.py:object.method` or `package.module:name` refers to."""
     source, _, name = (part.strip() for part in reference.rpartition(":"))
     if not source:
@@ -76,7 +93,7 @@ def _find(reference: str, folder: Path) -> Callable[..., Any]:
     require_known("function", [owner], [key for key, value in namespace.items() if method or callable(value)])
     if method:
         require_known("method", [method], dir(namespace[owner]))
-    function: Callable[..., Any] = getattr(namespace[owner], method) if method else namespace[owner]
+    function: Callable[..., object] = getattr(namespace[owner], method) if method else namespace[owner]
     return function
 
 

@@ -1,20 +1,20 @@
 """What a controller is asked to do."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from gym_lyapunov.controllers import Controller, Supervisory
 from gym_lyapunov.errors import InputError, located, require_known
+from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.plants import Duty, Plant, Rest
 from gym_lyapunov.plants.fidelity import require_same_values
 from gym_lyapunov.plants.signature import require_parameters
-from gym_lyapunov.rewards import Objective, Scorecard
 from gym_lyapunov.schema import Number, Positive, Range, Span, Strict
 from gym_lyapunov.symbolic import Traced
 from gym_lyapunov.tasks.moving_rest import rest_shift
@@ -24,6 +24,7 @@ from gym_lyapunov.tasks.scaling import Scaling
 MAX_STEPS = 20_000
 MAX_OBJECTIVES = 16
 TUNED = ("pid", "lqr", "learned")
+_WORKING_DEADLINES, _LEAST_WORKING_STEPS = 3, 30  # long enough to see a signal leave its band again
 _SPREAD = 45  # cases that stand for all, in choosing the integrator
 
 
@@ -46,7 +47,7 @@ class Task(Strict):
     name: str = "task"
     note: str = ""
 
-    def __init__(self, plant: Plant | None = None, **fields: Any) -> None:
+    def __init__(self, plant: Plant | None = None, **fields: object) -> None:
         with located(""):
             super().__init__(**{"plant": plant, **fields})
 
@@ -110,7 +111,7 @@ class Task(Strict):
         plant, names, n = self.plant, list(self.uncertain), self.plant.n_states
         cases = self._spread_of_cases
         require_same_values(plant.physics, np.insert(cases, [n] * plant.n_inputs, self.rest.u, axis=1), names)
-        duty = Duty(np.unique(self.boxes[..., :n], axis=0), self.rest.x, self.bands)
+        duty = Duty(self.starts, self.rest.x, self.bands)
         return replace(plant.sampled_for(cases, names, self.rest.u, self.scored_steps), duty=duty)
 
     @cached_property
@@ -127,10 +128,11 @@ class Task(Strict):
         """A copy for a variant of its own plant, such as one with a finer integrator. Nothing is solved anew."""
         fields = {name: getattr(self, name) for name in Task.model_fields}
         copy = Task.model_construct(**{**fields, "plant": plant, "objectives": objectives or self.objectives})
-        vars(copy).update(rests=self.rests, scaling=self.scaling, fixed=self.fixed, _shifts=self._shifts)
+        for solved in ("rests", "scaling", "fixed", "_shifts"):
+            object.__setattr__(copy, solved, getattr(self, solved))
         return copy
 
-    def changed(self, **fields: Any) -> "Task":
+    def changed(self, **fields: object) -> "Task":
         """The same task with some fields replaced."""
         return Task(**{**{name: getattr(self, name) for name in Task.model_fields}, **fields})
 
@@ -150,14 +152,45 @@ class Task(Strict):
     @property
     def scored_steps(self) -> int:
         """The least that a scored run lasts: the horizon, or the last settle deadline if that is later."""
-        deadlines = [objective.bad for objective in self.objectives.values() if objective.kind == "settle"]
-        return max(self.steps, min(round(max(deadlines, default=0) / self.plant.dt), MAX_STEPS))
+        deadline = _last_deadline(self.objectives.values()) or 0.0
+        return max(self.steps, min(round(deadline / self.plant.dt), MAX_STEPS))
+
+    def time_to_see(self, deadlines: float, least_steps: int, objectives: Iterable[Objective] | None = None) -> float:
+        """How long a run must last, in seconds, for a job that need not simulate the whole horizon.
+
+        That is `deadlines` times the last settle deadline, at least `least_steps`, and at most a scored run.
+        """
+        deadline = _last_deadline(self.objectives.values() if objectives is None else objectives)
+        if deadline is None:
+            return self.horizon
+        whole = max(self.horizon, self.scored_steps * self.plant.dt)
+        return min(whole, max(deadlines * deadline, least_steps * self.plant.dt))
 
     @property
     def working_steps(self) -> int:
-        """The part of a run that tuning and training simulate: enough to see every settle objective through."""
-        deadlines = [objective.bad for objective in self.objectives.values() if objective.kind == "settle"]
-        return min(self.scored_steps, max(30, round(3 * max(deadlines) / self.plant.dt))) if deadlines else self.steps
+        """The part of a run that tuning simulates."""
+        return round(self.time_to_see(_WORKING_DEADLINES, _LEAST_WORKING_STEPS) / self.plant.dt)
+
+    @property
+    def named_states(self) -> list[str]:
+        """Those that the target or an objective names."""
+        named = {*self.target, *(objective.signal for objective in self.objectives.values())}
+        return [name for name in self.plant.states if name in named]
+
+    @property
+    def watched_state(self) -> str:
+        """The one that stands for all in a plot or a table: the first objective's, or else the first."""
+        signals = [objective.signal for objective in self.objectives.values()]
+        return next(name for name in (*signals, *self.plant.states) if name in self.plant.states)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The distinct boxes of start states, of shape (boxes, 2, n_states)."""
+        return np.unique(self.boxes[..., : self.plant.n_states], axis=0)
+
+    def nominal_cases(self, starts: np.ndarray) -> np.ndarray:
+        """Each row of `starts`, followed by the nominal values of the uncertain parameters."""
+        return np.hstack([starts, np.tile(self.nominal, (len(starts), 1))])
 
     @cached_property
     def rests(self) -> list[Rest]:
@@ -262,6 +295,10 @@ class Task(Strict):
     @cached_property
     def scaling(self) -> Scaling:
         return Scaling.of(self.plant, self.rest, self.boxes[..., : self.plant.n_states], self.scorecard)
+
+
+def _last_deadline(objectives: Iterable[Objective]) -> float | None:
+    return max((objective.bad for objective in objectives if objective.settles), default=None)
 
 
 def _within_limits(baseline: Controller, plant: Plant) -> Controller:

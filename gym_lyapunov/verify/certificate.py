@@ -2,9 +2,10 @@
 
 import base64
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import model_validator
 
 from gym_lyapunov.controllers import Controller
@@ -16,6 +17,7 @@ from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.tasks import Task
 
 FORMAT = 2
+Outcome = Literal["proved", "refuted", "undecided"]
 _SAME = 1e-9  # rest points are solved anew for each task, and may differ by rounding
 
 
@@ -71,11 +73,12 @@ class Certificate(Strict):
         outcome: For the spec's start set.
         share: How much of the start set is proved.
         counterexample: For "refuted", a start that fails in simulation.
+        core: The starts that lie in the terminal set.
         bands: The settle bands within which the loop had to rest.
         integrator: How the proof computed a sample. None stands for a single step, whether accurate or not.
     """
 
-    outcome: Literal["proved", "refuted", "undecided"]
+    outcome: Outcome
     summary: str
     share: float
     counterexample: Numbers | None = None
@@ -118,7 +121,7 @@ class Certificate(Strict):
         """The area or volume of the proved cells, for plants of up to three states."""
         return None if self.cells is None else self.cells.volume
 
-    def contains(self, x: Any) -> Any:
+    def contains(self, x: ArrayLike) -> np.ndarray | bool:
         """Whether a start, or each row of several, is in the proved region."""
         x = np.asarray(x, dtype=np.float64)
         if x.shape[-1:] != (len(self.states),):
@@ -162,11 +165,8 @@ class Certificate(Strict):
             return None if self.bands in (None, duty.bands) else "other settle bands"
         assert self.distance is not None
         reached = {**(self.bands or {}), **dict(zip(self.states, self.distance.tolist(), strict=True))}
-        return (
-            None
-            if all(reached.get(name, np.inf) <= band for name, band in duty.bands.items())
-            else "other settle bands"
-        )
+        within_bands = all(reached.get(name, np.inf) <= band for name, band in duty.bands.items())
+        return None if within_bands else "other settle bands"
 
     @property
     def checksum(self) -> str:

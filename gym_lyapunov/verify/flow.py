@@ -12,25 +12,25 @@ import numpy as np
 
 from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.symbolic.jit import inner, kernel
-from gym_lyapunov.verify import core as core_module
 from gym_lyapunov.verify import forms as forms_module
-from gym_lyapunov.verify.core import MARGIN, Core
+from gym_lyapunov.verify import terminal as terminal_module
 from gym_lyapunov.verify.forms import SUMMING, UNDEFINED, Forms, load, make_forms, middle_and_radius, propagate
 from gym_lyapunov.verify.intervals import ROUNDING, TINY
-from gym_lyapunov.verify.loop import ClosedLoop
+from gym_lyapunov.verify.loop import NominalLoop
+from gym_lyapunov.verify.terminal import MARGIN, TerminalSet
 
-USES = (*forms_module.USES, forms_module.__name__, core_module.__name__)
+USES = (*forms_module.USES, forms_module.__name__, terminal_module.__name__)
 _MOST_LOOKUPS = 256
 
 
 class Pipe(NamedTuple):
-    """The loop, its core, and working space."""
+    """The loop, its terminal set, and working space."""
 
     begin: Tape
     step: Tape
     limits: np.ndarray
     scale: np.ndarray
-    core: Core
+    terminal: TerminalSet
     forms: Forms
     centre: np.ndarray
     slack: np.ndarray
@@ -50,7 +50,7 @@ class Grid(NamedTuple):
     usable: bool  # whether a run may end in a proved cell; not so if the controller has memory
 
 
-def make_pipe(loop: ClosedLoop, core: Core) -> Pipe:
+def make_pipe(loop: NominalLoop, terminal: TerminalSet) -> Pipe:
     size, wide = loop.size, loop.n + loop.size
     forms = make_forms(max(loop.sample.tape.n_registers, loop.begin.tape.n_registers), wide, wide)
     return Pipe(
@@ -58,7 +58,9 @@ def make_pipe(loop: ClosedLoop, core: Core) -> Pipe:
         step=loop.sample.tape,
         limits=np.ascontiguousarray(loop.limits),
         scale=loop.scale,
-        core=Core._make(np.ascontiguousarray(part) if isinstance(part, np.ndarray) else part for part in core),
+        terminal=TerminalSet._make(
+            np.ascontiguousarray(part) if isinstance(part, np.ndarray) else part for part in terminal
+        ),
         forms=forms,
         centre=np.zeros(size),
         slack=np.zeros(size),
@@ -107,12 +109,12 @@ def _orthonormal_rows(columns: np.ndarray, frame: np.ndarray) -> None:
 def _gather_errors(pipe: Pipe, first: int) -> None:
     """Replace the columns of `errors` by one direction for each axis of a new frame. What that misses is slack."""
     size, errors, frame, weights = len(pipe.centre), pipe.errors, pipe.frame, pipe.weights
-    _product(pipe.core.transform, errors, pipe.metric_errors)
-    _product(pipe.core.transform, errors, weights)
+    _product(pipe.terminal.transform, errors, pipe.metric_errors)
+    _product(pipe.terminal.transform, errors, weights)
     _orthonormal_rows(weights, frame)
     _product(frame, pipe.metric_errors, weights)
     basis = pipe.directions[:, first:]
-    _product(pipe.core.inverse, frame.T, basis)
+    _product(pipe.terminal.inverse, frame.T, basis)
     for i in range(size):
         missed = 0.0
         for j in range(2 * size):
@@ -155,19 +157,21 @@ def _advance(pipe: Pipe, tape: Tape, first: int) -> bool:
 
 
 @inner()
-def _in_core(pipe: Pipe) -> bool:
-    core, size, total = pipe.core, len(pipe.centre), 0.0
+def _in_terminal_set(pipe: Pipe) -> bool:
+    terminal, size, total = pipe.terminal, len(pipe.centre), 0.0
     for j in range(-1, pipe.directions.shape[1]):
         square = 0.0
         for i in range(size):
             value = slack = 0.0
             for k in range(size):
-                part = pipe.centre[k] - core.centre[k] if j < 0 else pipe.directions[k, j]
-                value += core.transform[i, k] * part
-                slack += abs(core.transform[i, k]) * (size * ROUNDING * abs(part) + (pipe.slack[k] if j < 0 else 0.0))
+                part = pipe.centre[k] - terminal.centre[k] if j < 0 else pipe.directions[k, j]
+                value += terminal.transform[i, k] * part
+                slack += abs(terminal.transform[i, k]) * (
+                    size * ROUNDING * abs(part) + (pipe.slack[k] if j < 0 else 0.0)
+                )
             square += (abs(value) + slack) ** 2
         total += math.sqrt(square)
-        if not total * MARGIN <= core.radius:
+        if not total * MARGIN <= terminal.radius:
             return False
     return True
 
@@ -226,7 +230,7 @@ def _arrives(pipe: Pipe, grid: Grid, box: np.ndarray, steps: int) -> bool:
     if size > n and not _advance(pipe, pipe.begin, n):
         return False
     for _ in range(steps):
-        if _in_core(pipe) or (grid.usable and _in_grid(grid, pipe.bounds)):
+        if _in_terminal_set(pipe) or (grid.usable and _in_grid(grid, pipe.bounds)):
             return True
         if not (_advance(pipe, pipe.step, n) and _keeps_limits(pipe, n)):
             return False

@@ -192,7 +192,9 @@ def _enclose_rarer(op: int, a: Interval, b: Interval, c: float) -> Interval:
         return _logic(op, a, b)
     if op == Op.IF_ELSE_ZERO:
         surely, maybe = _truth(a)
-        return b if surely else (min(b[0], 0.0), max(b[1], 0.0)) if maybe else (0.0, 0.0)
+        if surely:
+            return b
+        return (min(b[0], 0.0), max(b[1], 0.0)) if maybe else (0.0, 0.0)
     if op == Op.SIN or op == Op.COS:
         return _wave(a, op == Op.COS)
     if op == Op.SQRT:
@@ -223,8 +225,12 @@ def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tup
     zero, one, either = (0.0, 0.0), (1.0, 1.0), (0.0, 1.0)
     if op == Op.ADD_SCALED or op == Op.SCALE:
         return (c, c), one if op == Op.ADD_SCALED else zero
-    if op == Op.ADD or op == Op.SUB or op == Op.SHIFT:
-        return one, one if op == Op.ADD else (-1.0, -1.0) if op == Op.SUB else zero
+    if op == Op.ADD:
+        return one, one
+    if op == Op.SUB:
+        return one, (-1.0, -1.0)
+    if op == Op.SHIFT:
+        return one, zero
     if op == Op.MUL:
         return b, a
     if op == Op.DIV:
@@ -255,7 +261,9 @@ def _derivative(op: int, a: Interval, result: Interval) -> Interval:
     if op == Op.COS:
         return scale(_wave(a, False), -1.0)
     if op == Op.FABS:
-        return one if a[0] >= 0 else (-1.0, -1.0) if a[1] <= 0 else (-1.0, 1.0)
+        if a[0] >= 0:
+            return one
+        return (-1.0, -1.0) if a[1] <= 0 else (-1.0, 1.0)
     if op == Op.EXP or op == Op.EXPM1:
         return _monotone(Op.EXP.value, a)
     if op == Op.LOG or op == Op.LOG1P:
@@ -272,7 +280,8 @@ def _derivative(op: int, a: Interval, result: Interval) -> Interval:
         return _inverse(_root(add(one, _square(a))))
     if op == Op.ASIN or op == Op.ACOS:
         root = _root(add(one, scale(_square(a), -1.0)))
-        return scale(_inverse(root), 1.0 if op == Op.ASIN else -1.0) if root[0] > 0 else UNDEFINED
+        sign = 1.0 if op == Op.ASIN else -1.0
+        return scale(_inverse(root), sign) if root[0] > 0 else UNDEFINED
     if op == Op.SINH:
         return _cosh(a)
     if op == Op.COSH:

@@ -1,43 +1,58 @@
-"""The closed loop that a proof is about, and its behaviour in plain simulation."""
+"""The closed loop that a proof is about: its equilibrium, and its behaviour in plain simulation."""
 
 import time
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.analysis.simulation import repeat
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.symbolic import HUGE, trace
+from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
+from gym_lyapunov.loop.process import UNDISTURBED
+from gym_lyapunov.plants.newton import find_zero
+from gym_lyapunov.symbolic import HUGE, Layout, Vector, trace
+from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
 
-_LONGEST = 100_000
+_LONGEST = 100_000  # steps that a run gets to converge
+_TIME_CONSTANTS = 12  # of the slowest mode, which it gets beyond two horizons
 _REST_SHARE = 0.02  # of its scale: how far from the target a state that the spec names may rest, if it has no band
+_EXACT = 1e-14  # a scaled move below this is rounding
+_HAIR = 1e-9  # of the scale
+_NOT_A_SLOPE = 1e9  # stands for NaN in a Jacobian, and so makes the loop count as unstable
+_MEMORY_SHARE = 10  # memory that does not decay is scaled as if it did over a tenth of the horizon
+_FIRST_CHUNK, _CHUNK_WORK = 8, 2e9  # steps and instructions between looks at the clock
 
 
-class ClosedLoop:
-    """The nominal plant under a controller. Its state is the plant's, then the controller's memory.
+class Step(NamedTuple):
+    """The outputs of one step."""
+
+    state: Vector
+    lowest: Vector  # of the plant's states on the way
+    highest: Vector
+    u: Vector
+
+
+class NominalLoop:
+    """The closed loop at the plant's nominal parameters. Its state begins with the plant's `n` states.
 
     Attributes:
+        sample: `state -> Step`, laid out as `outputs`.
         step: `state -> next state`.
-        sample: The same, followed by the plant's lowest and highest states on the way, and the input.
+        begin: `(x, zeros to the state's size) -> first state`.
     """
 
-    def __init__(self, task: Task, controller: Controller) -> None:
-        self.task, self.n, plant = task, task.plant.n_states, task.plant
-        self.size = self.n + controller.n_memory
-
-        def sample(x: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, ...]:
-            u, memory = controller.law(x, memory)
-            following, lowest, highest = np.split(plant.sampled(peaks=True).step(x, u), 3)
-            return following, memory, lowest, highest, u
-
-        self.sample = trace(sample, self.n, controller.n_memory)
-        self.step = trace(lambda state: self.sample(state)[: self.size], self.size)
-        self.begin = trace(lambda x, _: (x, controller.initial(x)), self.n, controller.n_memory)
-        self.limits = np.hstack(
-            [np.clip(plant.state_limits, -HUGE, HUGE), np.tile([[-np.inf], [np.inf]], controller.n_memory)]
-        )
+    def __init__(self, task: Task, controller: Controller, disturbance: Disturbance = UNDISTURBED) -> None:
+        plant = task.plant
+        self.task, self.controller, self.n = task, controller, plant.n_states
+        self._closed = ClosedLoop(Process(plant, disturbance=disturbance), controller)
+        self.size = self._closed.layout.size
+        self.outputs = Layout(Step, state=self.size, lowest=self.n, highest=self.n, u=plant.n_inputs)
+        self.sample = trace(self._sample, self.size)
+        self.step = trace(lambda state: self.outputs.split(self.sample(state)).state, self.size)
+        self.begin = trace(lambda x, _: self._closed.initial(x), self.n, self.size - self.n)
+        self.limits = np.outer([-np.inf, np.inf], np.ones(self.size))
+        self.limits[:, : self.n] = np.clip(plant.state_limits, -HUGE, HUGE)
 
     def starts(self, x: np.ndarray) -> np.ndarray:
         """The loop's states at the start of runs from these plant states."""
@@ -46,27 +61,12 @@ class ClosedLoop:
     @cached_property
     def equilibrium(self) -> np.ndarray:
         """The fixed point that Newton's method finds from the target, or else the target."""
-        point = target = self.starts(self.task.rest.x)
-        if np.abs((self.step(point) - point) / self._scale_at(point)).max() < 1e-14:
-            return point
-        for _ in range(50):
-            jacobian, scale = self.step.jacobian(point), self._scale_at(target)
-            if not np.isfinite(jacobian).all():
-                break
-            move = np.linalg.lstsq(
-                np.eye(self.size) - jacobian * scale / scale[:, None], (self.step(point) - point) / scale
-            )[0]
-            point = point + move * scale / max(1.0, 4 * np.abs(move).max())
-            if np.abs(move).max() < 1e-11:
-                return np.asarray(point)
-        return target
-
-    def _scale_at(self, point: np.ndarray) -> np.ndarray:
-        """The task's scales and, for the memory, how far a full-size plant error moves it over a run."""
-        own, rows = self.task.scaling.x, np.nan_to_num(self.step.jacobian(point))[self.n :]
-        decay = np.maximum(1 - np.abs(np.diag(rows[:, self.n :])), 10 / max(self.task.steps, 10))
-        driven = np.abs(rows[:, : self.n]) @ own / decay
-        return np.r_[own, np.where(driven > 0, driven, 1.0)]
+        target = self.starts(self.task.rest.x)
+        move, scale = trace(lambda state: self.step(state) - state, self.size), self._scale_at(target)
+        if np.abs(move(target) / scale).max() < _EXACT:
+            return target
+        found = find_zero(move, target, np.ones(self.size, dtype=bool), scale)
+        return target if found is None else found
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -75,8 +75,8 @@ class ClosedLoop:
     @cached_property
     def linear(self) -> np.ndarray:
         """The Jacobian at the equilibrium, in scaled units. It is taken a hair aside, in case of a kink."""
-        jacobian = self.step.jacobian(self.equilibrium + 1e-9 * self.scale)
-        return np.asarray(np.nan_to_num(jacobian * self.scale / self.scale[:, None], nan=1e9))
+        jacobian = self.step.jacobian(self.equilibrium + _HAIR * self.scale)
+        return np.asarray(np.nan_to_num(jacobian * self.scale / self.scale[:, None], nan=_NOT_A_SLOPE))
 
     @cached_property
     def radius(self) -> float:
@@ -85,41 +85,52 @@ class ClosedLoop:
     @cached_property
     def patience(self) -> int:
         """How many steps a run gets to converge."""
-        decay = 12 / (1 - self.radius) if self.radius < 1 else 0
+        decay = _TIME_CONSTANTS / (1 - self.radius) if self.radius < 1 else 0
         return int(min(2 * self.task.steps + decay, _LONGEST))
 
     @cached_property
     def tolerance(self) -> np.ndarray:
         """How far from its rest value each state, and then each input, may end."""
         task, plant = self.task, self.task.plant
-        named = {*task.target, *(item.signal for item in task.objectives.values())} & set(plant.states)
         scales = dict(zip(plant.states, task.scaling.x, strict=True))
-        unbanded = {name: _REST_SHARE * scales[name] for name in named or plant.states}
-        return np.array([{**unbanded, **task.bands}.get(name, np.inf) for name in (*plant.states, *plant.inputs)])
+        unbanded = {name: _REST_SHARE * scales[name] for name in task.named_states or plant.states}
+        return np.array([{**unbanded, **task.bands}.get(name, np.inf) for name in plant.signals])
 
-    def guarded(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def guarded(self, state: Vector) -> tuple[Vector, Vector]:
         """The next state and the input. Once a limit is exceeded, the state is NaN."""
-        following, lowest, highest, u = np.split(self.sample(state), self.size + self.n * np.arange(3))
-        inside = (
-            self.task.plant.inside(lowest) & self.task.plant.inside(highest) & self.task.plant.inside(state[: self.n])
-        )
-        return np.where(inside, following, np.nan), u
+        inside, step = self.task.plant.inside, self.outputs.split(self.sample(state))
+        kept = inside(step.lowest) & inside(step.highest) & inside(state[: self.n])
+        return np.where(kept, step.state, np.nan), step.u
 
     def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, deadline: float) -> np.ndarray:
         """The steps that simulation takes from each start into an ellipsoid about the equilibrium, or -1."""
 
-        def count(state: Any, steps: Any) -> Any:
+        def count(state: Vector, steps: Vector) -> tuple[Vector, Vector]:
             there = np.sum(((state - self.equilibrium) @ transform.T) ** 2) <= radius**2
             return np.where(there, state, self.guarded(state)[0]), steps + np.logical_not(there)
 
         counter, result = trace(count, self.size, 1), np.full(len(x), -1)
         points, rows, taken = np.hstack([self.starts(x), np.zeros((len(x), 1))]), np.arange(len(x)), 0
         while len(rows) and taken < self.patience and (not taken or time.monotonic() < deadline):
-            chunk = int(np.clip(taken // 2, 8, max(8, 2e9 / len(rows) / len(counter.tape.code))))
-            before, points, taken = points, repeat(counter, points, chunk)[0], taken + chunk
+            affordable = _CHUNK_WORK / len(rows) / len(counter.tape.code)
+            chunk = int(max(_FIRST_CHUNK, min(taken // 2, affordable)))
+            before, points = points, repeat(counter, points, chunk)
+            taken += chunk
             arrived = points[:, -1] < taken
             result[rows[arrived]] = points[arrived, -1]
-            moving = (np.abs(points - before)[:, :-1] > 1e-9 * self.scale).any(axis=1)
+            moving = (np.abs(points - before)[:, :-1] > _HAIR * self.scale).any(axis=1)
             going = ~arrived & moving & self.task.plant.inside(points[:, : self.n])
             points, rows = points[going], rows[going]
         return result
+
+    def _sample(self, state: Vector) -> Step:
+        following, sample = self._closed.step(state)
+        return Step(following, sample.lowest, sample.highest, sample.u)
+
+    def _scale_at(self, point: np.ndarray) -> np.ndarray:
+        """The task's scales and, for the rest of the state, how far a full-size plant error moves it over a run."""
+        own, rows = self.task.scaling.x, np.nan_to_num(self.step.jacobian(point))[self.n :]
+        least_decay = min(_MEMORY_SHARE / self.task.steps, 1.0)
+        decay = np.maximum(1 - np.abs(np.diag(rows[:, self.n :])), least_decay)
+        driven = np.abs(rows[:, : self.n]) @ own / decay
+        return np.concatenate([own, np.where(driven > 0, driven, 1.0)])

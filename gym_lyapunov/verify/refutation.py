@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.analysis.simulation import repeat
-from gym_lyapunov.symbolic import trace
-from gym_lyapunov.verify.loop import ClosedLoop
+from gym_lyapunov.symbolic import Layout, Vector, trace
+from gym_lyapunov.symbolic.repetition import repeat
+from gym_lyapunov.verify.loop import NominalLoop
 
 _FIRST_WINDOWS = 4  # all starts run for this many, which is the loop's patience; then a few go on in longer ones
 _MOST_FOLLOWED = 8
@@ -23,44 +23,76 @@ class Failure(NamedTuple):
     how: str
 
 
-def counterexample(loop: ClosedLoop, starts: np.ndarray) -> Failure | None:
+class _Window(NamedTuple):
+    """Where each run is at the end of a window, and the range that its state and inputs filled during that."""
+
+    state: Vector
+    low: Vector
+    high: Vector
+
+    def rows(self, chosen: np.ndarray) -> "_Window":
+        return _Window(*(part[chosen] for part in self))
+
+
+def counterexample(loop: NominalLoop, starts: np.ndarray) -> Failure | None:
     """One of these starts from which simulation fails. A run that may only be slow has not failed.
 
     Each run is watched in windows. It is stuck, at a point or in a cycle, once the loop's whole state fills the same
     range in two successive windows.
     """
-    n, size, task = loop.n, loop.size, loop.task
-    scale, rest = np.r_[loop.scale, task.scaling.u], np.concatenate(task.rest)
-    signals = np.r_[:n, size : len(scale)]  # the plant's states and inputs, among the loop's state and the inputs
-
-    def watch(state: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
-        following, u = loop.guarded(state)
-        seen = np.concatenate([following, u])
-        return following, np.minimum(low, seen), np.maximum(high, seen)
-
-    watcher, states = trace(watch, size, len(scale), len(scale)), loop.starts(starts)
-    window = -(-loop.patience // _FIRST_WINDOWS)
-    longest = max(window, min(_LONGEST_WINDOW, _FOLLOWING_WORK / _MOST_FOLLOWED / len(watcher.tape.code)))
-    ranges, windows = np.full((len(starts), 2, len(scale)), np.nan), 0
-    while len(starts) and window <= longest:
-        empty = np.tile(np.repeat([np.inf, -np.inf], len(scale)), (len(starts), 1))
-        ends = repeat(watcher, np.hstack([states, empty]), window)[0]
-        states, before, ranges = ends[:, :size], ranges, ends[:, size:].reshape(len(starts), 2, -1)
-        windows += 1
-        if (exceeded := ~task.plant.inside(states[:, :n])).any():
-            return Failure(starts[exceeded.argmax()], "it exceeds a state limit")
-        if windows < _FIRST_WINDOWS:
-            continue
-        swing = np.ptp(ranges, axis=1)
-        stuck = (np.abs(ranges - before) <= (_REPEATS * swing + _ROUNDING * scale)[:, None]).all(axis=(1, 2))
-        motion, motion_before = ((np.ptp(part, axis=1) / scale)[:, :n].max(axis=1) for part in (ranges, before))
-        repelled = (loop.radius > _UNSTABLE) & (motion >= motion_before)  # no rest is possible at the target
-        if (cycling := (stuck | repelled) & (motion > _MOVING)).any():
-            return Failure(starts[cycling.argmax()], "it keeps moving and never comes to rest")
-        outside = (np.abs(ranges[..., signals] - rest).min(axis=1) > loop.tolerance).any(axis=1)
-        if (offset := stuck & outside).any():
-            return Failure(starts[offset.argmax()], "it comes to rest outside the band around the target")
-        doubtful = np.flatnonzero(outside | (motion > _MOVING))
-        followed = doubtful[np.lexsort([-motion[doubtful], ~outside[doubtful]])][:_MOST_FOLLOWED]
-        starts, states, ranges, window = starts[followed], states[followed], ranges[followed], 2 * window
+    watcher, steps = _Watcher(loop), -(-loop.patience // _FIRST_WINDOWS)
+    longest = max(steps, min(_LONGEST_WINDOW, _FOLLOWING_WORK / _MOST_FOLLOWED / watcher.instructions))
+    now = watcher.window(loop.starts(starts), (_FIRST_WINDOWS - 2) * steps)
+    now = watcher.window(now.state, steps)
+    while len(starts) and steps <= longest:
+        before, now = now, watcher.window(now.state, steps)
+        moving, stuck, outside = watcher.motion(now) > _MOVING, watcher.repeats(now, before), watcher.outside(now)
+        repelled = (loop.radius > _UNSTABLE) & (watcher.motion(now) >= watcher.motion(before))  # it cannot rest there
+        failures = {
+            "it exceeds a state limit": ~loop.task.plant.inside(now.state[:, : loop.n]),
+            "it keeps moving and never comes to rest": moving & (stuck | repelled),
+            "it comes to rest outside the band around the target": stuck & outside,
+        }
+        for how, failed in failures.items():
+            if failed.any():
+                return Failure(starts[failed.argmax()], how)
+        doubtful = np.flatnonzero(outside | moving)
+        followed = doubtful[np.lexsort([-watcher.motion(now)[doubtful], ~outside[doubtful]])][:_MOST_FOLLOWED]
+        starts, now, steps = starts[followed], now.rows(followed), 2 * steps
     return None
+
+
+class _Watcher:
+    def __init__(self, loop: NominalLoop) -> None:
+        self._loop, self._scale = loop, np.concatenate([loop.scale, loop.task.scaling.u])
+        self._layout = Layout(_Window, state=loop.size, low=len(self._scale), high=len(self._scale))
+        self._step = trace(self._watch, self._layout.size)
+        self.instructions = len(self._step.tape.code)
+
+    def window(self, states: np.ndarray, steps: int) -> _Window:
+        unfilled = np.full((len(states), len(self._scale)), np.inf)
+        return self._layout.split(repeat(self._step, self._layout.join(_Window(states, unfilled, -unfilled)), steps))
+
+    @np.errstate(invalid="ignore")
+    def motion(self, window: _Window) -> np.ndarray:
+        """The widest swing among the plant's states, in their own scales."""
+        return np.asarray(((window.high - window.low) / self._scale)[:, : self._loop.n].max(axis=1))
+
+    @np.errstate(invalid="ignore")
+    def repeats(self, window: _Window, before: _Window) -> np.ndarray:
+        allowed = _REPEATS * (window.high - window.low) + _ROUNDING * self._scale
+        change = np.maximum(np.abs(window.low - before.low), np.abs(window.high - before.high))
+        return np.asarray((change <= allowed).all(axis=1))
+
+    def outside(self, window: _Window) -> np.ndarray:
+        """Whether both ends of some signal's range lie outside its tolerance."""
+        loop, rest = self._loop, np.concatenate(self._loop.task.rest)
+        signals = np.r_[: loop.n, loop.size : len(self._scale)]
+        nearer_end = np.minimum(np.abs(window.low[:, signals] - rest), np.abs(window.high[:, signals] - rest))
+        return np.asarray((nearer_end > loop.tolerance).any(axis=1))
+
+    def _watch(self, flat: Vector) -> _Window:
+        window = self._layout.split(flat)
+        following, u = self._loop.guarded(window.state)
+        seen = np.concatenate([following, u])
+        return _Window(following, np.minimum(window.low, seen), np.maximum(window.high, seen))

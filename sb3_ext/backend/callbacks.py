@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stable_baselines3.common import callbacks as sb3
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 NEVER = 2**62
@@ -44,7 +45,7 @@ def _members(callback: BaseCallback) -> Iterator[BaseCallback]:
             yield from _members(member)
 
 
-def _turn_in(callback: Any, model: Any) -> int | None:
+def _turn_in(callback: Any, model: BaseAlgorithm) -> int | None:
     """In how many steps a callback next acts, or None if it may act on any."""
     kind = _behaves_as(callback)
     if kind in (sb3.CallbackList, sb3.ProgressBarCallback) or (
@@ -60,7 +61,7 @@ def _turn_in(callback: Any, model: Any) -> int | None:
     return int(period - callback.n_calls % period) if period > 0 else NEVER
 
 
-def per_step(callback: BaseCallback, model: Any) -> str | None:
+def per_step(callback: BaseCallback, model: BaseAlgorithm) -> str | None:
     """The name of a callback that needs to see every step, if there is one."""
     for member in _members(callback):
         if _turn_in(member, model) is None:
@@ -73,12 +74,12 @@ def per_step(callback: BaseCallback, model: Any) -> str | None:
     return None
 
 
-def quiet_steps(callback: BaseCallback, model: Any) -> int:
+def quiet_steps(callback: BaseCallback, model: BaseAlgorithm) -> int:
     """How many steps can pass before any callback acts."""
     return min((_turn_in(member, model) or 1) - 1 for member in _members(callback))
 
 
-def pass_steps(callback: BaseCallback, model: Any, steps: int) -> bool:
+def pass_steps(callback: BaseCallback, model: BaseAlgorithm, steps: int) -> bool:
     """Count steps that a kernel has taken, giving each callback its turn at its own step. False means stop."""
     while steps:
         quiet = min(steps, quiet_steps(callback, model))

@@ -4,24 +4,29 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import ThreadpoolController
 
 from gym_lyapunov.errors import InputError
 from sb3_ext.backend import callbacks
+from sb3_ext.backend.mirroring import unknown_wrapper
+from sb3_ext.checkpoints.durable import Durable
+from sb3_ext.training.learner import Learner
+
+if TYPE_CHECKING:  # it loads numba
+    from sb3_ext.backend.trainer import Trainer
 
 BACKENDS = ("auto", "torch", "compiled")
 _LOG = logging.getLogger("sb3_ext")
 
 
-def compiles(model: Any, callback: BaseCallback, own_obstacle: Callable[[], str | None]) -> bool:
+def compiles(model: Durable, callback: BaseCallback, own_obstacle: Callable[[], str | None]) -> bool:
     """Whether this `learn` call runs compiled. If it cannot, "auto" logs why once and "compiled" raises."""
     reason = None
     if model.backend != "torch":
-        from sb3_ext.backend.lanes import unknown_wrapper  # loads numba
-
+        assert model.env is not None
         if model.device.type != "cpu":
             reason = f"the model is on {model.device}, and the kernels run on the CPU (pass device='cpu')"
         elif name := callbacks.per_step(callback, model):
@@ -46,7 +51,7 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _ppo_obstacle(model: Any) -> str | None:
+def _ppo_obstacle(model: Learner) -> str | None:
     from sb3_ext.backend.parameters import policy_obstacle
 
     for method in ("train", "collect_rollouts"):
@@ -56,7 +61,7 @@ def _ppo_obstacle(model: Any) -> str | None:
 
 
 @contextmanager
-def choose_trainer(model: Any, callback: BaseCallback) -> Iterator[Any]:
+def choose_trainer(model: Learner, callback: BaseCallback) -> Iterator["Trainer | None"]:
     """The compiled trainer of a PPO model, or None for torch. BLAS keeps to one thread, so results repeat."""
     if not compiles(model, callback, lambda: _ppo_obstacle(model)):
         yield None

@@ -19,7 +19,7 @@ from sb3_ext.policies import MultiCriticPolicy, OneHotIntegers, linear_layers
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def _towers(policy: Any) -> list[Any]:
+def _towers(policy: ActorCriticPolicy) -> list[Any]:
     inner = policy.mlp_extractor
     return [linear_layers(inner.policy_net, policy.action_net), linear_layers(inner.value_net, policy.value_net)]
 
@@ -44,7 +44,7 @@ def encoder(policy: ActorCriticPolicy) -> Callable[[np.ndarray], np.ndarray] | N
     return None
 
 
-def policy_obstacle(policy: Any) -> str | None:
+def policy_obstacle(policy: ActorCriticPolicy) -> str | None:
     """Why the kernels cannot stand in for this policy and its optimiser, if they cannot."""
     if type(policy) not in (ActorCriticPolicy, MultiCriticPolicy) or encoder(policy) is None:
         return f"a {type(policy).__name__} with a {type(policy.features_extractor).__name__} is not a plain MLP"
@@ -67,7 +67,7 @@ def policy_obstacle(policy: Any) -> str | None:
 class Parameters:
     """The flat arrays. `bind` must precede each kernel call, because loading parameters replaces torch's tensors."""
 
-    def __init__(self, policy: Any, samples: int) -> None:
+    def __init__(self, policy: ActorCriticPolicy, samples: int) -> None:
         discrete = isinstance(policy.action_dist, CategoricalDistribution)
         self._optimizer = policy.optimizer
         self._tensors: list[th.Tensor] = [] if discrete else [policy.log_std]

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_ext import rollout
 from sb3_ext.backend import callbacks
-from sb3_ext.backend.lanes import Lanes, compilable
+from sb3_ext.backend.lanes import Lanes
+from sb3_ext.backend.mirroring import compilable
 from sb3_ext.backend.parameters import Parameters, encoder
 from sb3_ext.compiled import policy as acting
 from sb3_ext.compiled import training
-from sb3_ext.compiled.plants import Envs
+from sb3_ext.compiled.plants import BAD_LANE, STEPS, Envs
 from sb3_ext.compiled.update import MINIBATCHES, VALUE_LOSS, Settings
-from sb3_ext.update import Rates, Statistics, bad_gradient, summarise
-from sb3_ext.vec_env import PlantVecEnv
+from sb3_ext.envs.vec_env import PlantVecEnv
+from sb3_ext.training import rollout
+from sb3_ext.training.learner import Learner, Rates
+from sb3_ext.training.update import Statistics, bad_gradient, summarise
 
 STEPS_PER_CALL = 16_384  # few enough for a prompt Ctrl-C and flat memory, enough to hide Python's share
 
@@ -31,7 +33,8 @@ def _no_envs() -> Envs:
 class Trainer:
     """One `learn` call's kernels and arrays. `lanes` is None where the env must be stepped in Python."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Learner) -> None:
+        assert model.env is not None
         self.model = model
         steps, envs, k = model.n_steps, model.n_envs, model.n_objectives
         self._parameters = Parameters(model.policy, min(model.batch_size, steps * envs))
@@ -40,22 +43,20 @@ class Trainer:
         self._most = max(1, STEPS_PER_CALL // (steps * envs))
         self.lanes: Lanes | None = None
         if compilable(model.env, model.reward_key):
-            scale = getattr(model, "reward_scale", np.ones(1))
-            self.lanes = Lanes(model.env, model.reward_key, scale, self._most * steps * envs)
+            self.lanes = Lanes(model.env, model.reward_key, model.reward_scale, self._most * steps * envs)
         self.fuses = self.lanes is not None and model.reward_key is None  # max-min weighs each rollout in Python
         each, longer, actions = (steps, envs), (steps + 1, envs), model.rollout_buffer.action_dim
-        shapes = [
-            (*longer, model.policy.features_dim),
-            longer,
-            (*each, actions),
-            each,
-            (*each, k),
-            (*longer, k),
-            (*each, k),
-            (*each, k),
-            each,
-        ]
-        self._buffer = acting.Buffer(*(np.zeros(shape, dtype=np.float32) for shape in shapes))
+        self._buffer = acting.Buffer(
+            features=np.zeros((*longer, model.policy.features_dim), dtype=np.float32),
+            starts=np.zeros(longer, dtype=np.float32),
+            actions=np.zeros((*each, actions), dtype=np.float32),
+            log_probs=np.zeros(each, dtype=np.float32),
+            rewards=np.zeros((*each, k), dtype=np.float32),
+            values=np.zeros((*longer, k), dtype=np.float32),
+            returns=np.zeros((*each, k), dtype=np.float32),
+            gains=np.zeros((*each, k), dtype=np.float32),
+            advantages=np.zeros(each, dtype=np.float32),
+        )
         self._observations = np.zeros((*each, *model.rollout_buffer.obs_shape), dtype=model.observation_space.dtype)
         self._stats = np.zeros(VALUE_LOSS + k)
 
@@ -89,7 +90,7 @@ class Trainer:
 
     def _run(self, rollouts: int, rates: Sequence[Rates]) -> None:
         model, lanes = self.model, self.lanes if rollouts else None
-        running = getattr(model, "_running", None)
+        running = model.running_returns
         self._parameters.bind()
         envs = lanes.take(running) if lanes else _no_envs()
         status = training.train(
@@ -106,7 +107,7 @@ class Trainer:
         )
         if rates:
             model._n_updates += self._parameters.count_steps()
-        step = model.num_timesteps + (int(envs.counts[1]) * model.n_envs if lanes else 0)
+        step = model.num_timesteps + (int(envs.counts[STEPS]) * model.n_envs if lanes else 0)
         if lanes:
             returns = lanes.give(model, running)
             if running is not None:
@@ -114,7 +115,7 @@ class Trainer:
             self._publish(self._buffer.features[:-1])
         if status != training.FINE:
             model.num_timesteps = step
-            bad_step = rollout.not_finite("a reward or observation", int(envs.counts[2]), step)
+            bad_step = rollout.not_finite("a reward or observation", int(envs.counts[BAD_LANE]), step)
             raise bad_step if status == training.BAD_STEP else bad_gradient(step)
 
     def _publish(self, observations: np.ndarray) -> None:
@@ -154,7 +155,9 @@ class Trainer:
         self._buffer.features[step] = self._encode(observation)
         acting.act(self._parameters.policy, self._buffer, step, self._noise)
         actions = self._buffer.actions[step]
-        return actions[:, 0].astype(np.int64) if self._discrete else actions.reshape(-1, *self.model.action_space.shape)
+        if self._discrete:
+            return actions[:, 0].astype(np.int64)
+        return actions.reshape(-1, *self.model.action_space.shape or ())
 
     def finish(self, rewards: np.ndarray, starts: np.ndarray, cuts: Sequence[rollout.Cut]) -> np.ndarray:
         model, buffer = self.model, self._buffer

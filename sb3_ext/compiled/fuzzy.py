@@ -9,7 +9,7 @@ from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.symbolic.jit import inner, kernel
 from gym_lyapunov.symbolic.machine import run
 from sb3_ext.compiled import plants
-from sb3_ext.compiled.plants import Envs, restart_lane, step_lane
+from sb3_ext.compiled.plants import STEPS, Envs, restart_lane, step_lane
 
 USES = (*plants.USES, plants.__name__)
 GOING, ENDED, NOT_FINITE = range(3)
@@ -100,7 +100,9 @@ def _learn(rules: Rules, trial: Trial, rewards: np.ndarray, observation: np.ndar
         satisfaction = rules.value_offsets[k] + rules.value_slopes[k] * value
         if satisfaction < lowest:  # eq. 7
             lowest, chosen_error = satisfaction, rules.value_slopes[k] * error
-    sign = rules.td_sign if rules.td_sign else 1.0 if trial.uniforms[-1] < 0.5 else -1.0
+    sign = rules.td_sign
+    if sign == 0:
+        sign = 1.0 if trial.uniforms[-1] < 0.5 else -1.0
     for rule in range(len(trial.chosen)):
         trial.traces[rule, trial.chosen[rule]] += trial.fired[rule] / taken
         for candidate in range(len(rules.candidates)):
@@ -126,7 +128,7 @@ def run_trial(rules: Rules, trial: Trial, envs: Envs, steps: int) -> int:
     action, rewards = np.zeros(1, dtype=np.float32), np.zeros(len(trial.rewards))
     for _ in range(steps):
         action[0] = _act(rules, trial, envs.obs[0])
-        envs.counts[1] += 1
+        envs.counts[STEPS] += 1
         finite, ended, cut = step_lane(envs, 0, action, rewards)
         if not finite:
             return NOT_FINITE

@@ -1,4 +1,4 @@
-"""Stepping any traced env inside a kernel. It mirrors `gym_lyapunov.envs.core.Batch`."""
+"""Stepping any traced env inside a kernel. It mirrors `gym_lyapunov.envs.batch.Batch`."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from gym_lyapunov.symbolic.machine import run
 USES = (draws.__name__, machine.__name__, Tape.__module__)
 LANE, LENGTH, TOTALS = range(3)
 """The columns of a finished episode's record."""
+FINISHED, STEPS, BAD_LANE = range(3)
+"""The entries of `Envs.counts`: records written, steps of the batch taken, and the lane of a non-finite value."""
 
 _draw = inner()(draws.draw)
 
@@ -34,7 +36,7 @@ class Envs(NamedTuple):
     streams: np.ndarray
     totals: np.ndarray  # (lanes, tracked)
     episodes: np.ndarray  # a record for each finished episode
-    counts: np.ndarray  # int64: records written, steps of the batch taken, and the lane of a non-finite value
+    counts: np.ndarray  # int64
 
 
 @inner(inline="always")
@@ -67,15 +69,15 @@ def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) ->
         envs.totals[lane, k] += envs.registers[envs.tracked[k]]
     terminated, late = envs.registers[envs.terminated] != 0, envs.elapsed[lane] >= envs.time_limit
     if probe != 0:
-        envs.counts[2] = lane
+        envs.counts[BAD_LANE] = lane
     return probe == 0, terminated or late, late and not terminated
 
 
 @inner()
 def restart_lane(envs: Envs, lane: int) -> None:
     """Record the lane's finished episode, and begin the next."""
-    record = envs.episodes[envs.counts[0]]
-    envs.counts[0] += 1
+    record = envs.episodes[envs.counts[FINISHED]]
+    envs.counts[FINISHED] += 1
     record[LANE], record[LENGTH] = lane, envs.elapsed[lane]
     for k in range(len(envs.tracked)):
         record[TOTALS + k], envs.totals[lane, k] = envs.totals[lane, k], 0.0

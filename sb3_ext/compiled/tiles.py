@@ -3,12 +3,19 @@
 Layers with 2 inputs or 1 output are too thin for BLAS, and their loops too short for the auto-vectoriser.
 """
 
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, register_model
+
+Values = Sequence[ir.Value]
+Definition = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value | None]]
+"""What an intrinsic gives numba: its types, and the function that writes its code."""
 
 WIDTH = 32
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
@@ -21,44 +28,44 @@ class Tile(types.Type):
 
 @register_model(Tile)
 class _TileModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, tile_type: Tile) -> None:
+    def __init__(self, manager: DataModelManager, tile_type: Tile) -> None:
         super().__init__(manager, tile_type, _VECTOR)
 
 
 _TILE = Tile()
 
 
-def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _pointer(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
 
 
-def _lanes(indices: Any) -> Any:
+def _lanes(indices: Iterable[int]) -> ir.Constant:
     indices = list(indices)
     return ir.Constant(ir.VectorType(ir.IntType(32), len(indices)), indices)
 
 
 @intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
+def load(_: Context, array: types.Array, offset: types.Integer) -> Definition:
     """The tile at a flat offset of a contiguous float32 array."""
     return _TILE(array, types.intp), lambda *call: call[1].load(_pointer(*call), align=4, typ=_VECTOR)
 
 
 @intrinsic
-def store(_: Any, array: Any, offset: Any, tile: Any) -> Any:
+def store(_: Context, array: types.Array, offset: types.Integer, tile: Tile) -> Definition:
     """Write a tile at a flat offset."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=4)
 
     return types.none(array, types.intp, _TILE), generate
 
 
 @intrinsic
-def splat(_: Any, value: Any) -> Any:
+def splat(_: Context, value: types.Float) -> Definition:
     """One value in every lane."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         one = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], ir.IntType(32)(0))
         return builder.shuffle_vector(one, one, _lanes([0] * WIDTH))
 
@@ -66,16 +73,16 @@ def splat(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def multiply(_: Any, a: Any, b: Any) -> Any:
+def multiply(_: Context, a: Tile, b: Tile) -> Definition:
     """a * b."""
     return _TILE(_TILE, _TILE), lambda context, builder, signature, arguments: builder.fmul(*arguments)
 
 
 @intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+def multiply_add(_: Context, a: Tile, b: Tile, c: Tile) -> Definition:
     """a * b + c."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
         return builder.call(
             cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f32"), arguments
@@ -85,17 +92,17 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def positive(_: Any, tile: Any) -> Any:
+def positive(_: Context, tile: Tile) -> Definition:
     """1 in the lanes that are above zero, and 0 in the others."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         zeros, ones = (ir.Constant(_VECTOR, [value] * WIDTH) for value in (0.0, 1.0))
         return builder.select(builder.fcmp_ordered(">", arguments[0], zeros), ones, zeros)
 
     return _TILE(_TILE), generate
 
 
-def _halved(builder: Any, vector: Any, width: int) -> Any:
+def _halved(builder: ir.IRBuilder, vector: ir.Value, width: int) -> ir.Value:
     """The vector folded onto itself until it has `width` lanes."""
     while (half := vector.type.count // 2) >= width:
         vector = builder.fadd(
@@ -105,21 +112,21 @@ def _halved(builder: Any, vector: Any, width: int) -> Any:
 
 
 @intrinsic
-def total(_: Any, tile: Any) -> Any:
+def total(_: Context, tile: Tile) -> Definition:
     """The sum of the lanes."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         return builder.extract_element(_halved(builder, arguments[0], 1), ir.IntType(32)(0))
 
     return types.float32(_TILE), generate
 
 
 @intrinsic
-def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+def totals(_: Context, a: Tile, b: Tile, c: Tile, d: Tile) -> Definition:
     """The sums of four tiles, which share their shuffles."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def merge(first: Any, second: Any, *masks: list[int]) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
+        def merge(first: ir.Value, second: ir.Value, *masks: list[int]) -> ir.Value:
             return builder.fadd(*(builder.shuffle_vector(first, second, _lanes(mask)) for mask in masks))
 
         pairs = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]

@@ -3,11 +3,11 @@
 import numpy as np
 
 from gym_lyapunov.symbolic.jit import inner, kernel
-from sb3_ext import aplr_rule
 from sb3_ext.compiled import plants, policy, update
-from sb3_ext.compiled.plants import Envs, restart_lane, step_lane
+from sb3_ext.compiled.plants import STEPS, Envs, restart_lane, step_lane
 from sb3_ext.compiled.policy import Buffer, Policy, act_inside, bootstrap_inside, estimate_inside
 from sb3_ext.compiled.update import Adam, Settings, update_inside
+from sb3_ext.training import aplr_rule
 
 USES = (*plants.USES, *policy.USES, plants.__name__, policy.__name__, update.__name__, aplr_rule.__name__)
 FINE, BAD_STEP, BAD_GRADIENT = range(3)
@@ -41,7 +41,7 @@ def train(
             for step in range(steps):
                 _observe(envs, buffer, step)
                 act_inside(policy, buffer, step, noise[iteration, step])
-                envs.counts[1] += 1
+                envs.counts[STEPS] += 1
                 for lane in range(lanes):
                     rewards = buffer.rewards[step, lane]
                     finite, ended, cut = step_lane(envs, lane, buffer.actions[step, lane], rewards)
@@ -52,7 +52,7 @@ def train(
                     if ended:
                         restart_lane(envs, lane)
             _observe(envs, buffer, steps)
-            estimate_inside(policy, buffer, discounts[0], discounts[1])
+            estimate_inside(policy, buffer, discounts[0], discounts[STEPS])
         if len(rates) and not update_inside(policy, buffer, adam, settings, rates[iteration], orders[iteration], stats):
             return BAD_GRADIENT
     return FINE

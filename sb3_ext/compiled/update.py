@@ -1,4 +1,4 @@
-"""PPO's update: clipped losses, backward pass, gradient clipping and Adam. It mirrors `sb3_ext.update`."""
+"""PPO's update: clipped losses, backward pass, gradient clipping and Adam. It mirrors `sb3_ext.training.update`."""
 
 import math
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.symbolic.jit import inner
-from sb3_ext import aplr_rule
 from sb3_ext.compiled.networks import backward, first_output, forward
 from sb3_ext.compiled.policy import HALF_LOG_TAU, Buffer, Policy, log_normaliser
+from sb3_ext.training import aplr_rule
 
 POLICY_LOSS, ENTROPY_LOSS, KL, CLIPPED, MEAN_ADVANTAGE, FACTOR, MINIBATCHES, VALUE_LOSS = range(8)
 """Places in the statistics, which are sums over an update's minibatches. Value losses follow, one per objective."""

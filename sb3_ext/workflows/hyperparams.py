@@ -12,10 +12,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from gym_lyapunov.errors import InputError, located, require_known
-from sb3_ext.aplr import APLRPPO
-from sb3_ext.durable import keywords_of
-from sb3_ext.fuzzy_ac import MaxMinFuzzyAC
-from sb3_ext.maxmin import MaxMinPPO
+from sb3_ext.algorithms.aplr import APLRPPO
+from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.algorithms.maxmin import MaxMinPPO
+from sb3_ext.checkpoints.durable import keywords_of
 from sb3_ext.settings import Value, typed
 
 ALGORITHMS: dict[str, Any] = {"aplr_ppo": APLRPPO, "maxmin_ppo": MaxMinPPO, "maxmin_fuzzy": MaxMinFuzzyAC}

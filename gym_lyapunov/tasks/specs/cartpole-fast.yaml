@@ -1,12 +1,6 @@
 # The same cart-pole with an objective for each of the paper's two starts, and the automatic learner.
 # No linear gain is fastest from both.
-plant:
-  dynamics: gym_lyapunov.plants.cartpole:dynamics
-  params: {gravity: 9.8, pole_mass: 1.0, cart_mass: 18.0, length: 0.5}
-  dt: 0.05
-  substeps: 1         # as in the envs, where one RK4 step gives the paper's settling times
-  states: {angle: [-90 deg, 90 deg], rate: [-5, 5]}
-  inputs: {force: [-850, 850]}
+plant: gym_lyapunov.plants.cartpole:cartpole
 start: {angle: [-60 deg, 60 deg]}
 horizon: 5
 objectives:

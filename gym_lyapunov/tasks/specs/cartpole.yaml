@@ -1,11 +1,5 @@
 # The cart-pole of Chen, Lam, Shi and Xiao (2020), learned by their method and compared with their PID.
-plant:
-  dynamics: gym_lyapunov.plants.cartpole:dynamics
-  params: {gravity: 9.8, pole_mass: 1.0, cart_mass: 18.0, length: 0.5}
-  dt: 0.05
-  substeps: 1         # as in the envs, where one RK4 step gives the paper's settling times
-  states: {angle: [-90 deg, 90 deg], rate: [-5, 5]}
-  inputs: {force: [-850, 850]}
+plant: gym_lyapunov.plants.cartpole:cartpole
 start: {angle: [-60 deg, 60 deg]}
 horizon: 10
 objectives:

@@ -1,11 +1,5 @@
 # The same crane with deadlines at which the two objectives conflict, and the automatic learner.
-plant:
-  dynamics: gym_lyapunov.plants.crane:dynamics
-  params: {gravity: 9.8, mass: 1.0, length: 1.0}
-  dt: 0.01
-  method: euler
-  states: {x: [-.inf, .inf], x_dot: [-.inf, .inf], theta: [-.inf, .inf], theta_dot: [-.inf, .inf]}
-  inputs: {force: [-2, 2]}
+plant: gym_lyapunov.plants.crane:crane
 start: {x: 1, theta: 0.7}
 horizon: 20
 objectives:

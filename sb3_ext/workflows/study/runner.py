@@ -11,12 +11,14 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from gym_lyapunov.analysis.tuning import UnsuitedError, tune_lqr, tune_pid
 from gym_lyapunov.errors import count, located
 from gym_lyapunov.files import PathLike, file_names, new_folder, read_json, require_room, write_json, write_text
 from gym_lyapunov.report.study import Run, Table, summary_tables, write_report
-from sb3_ext.provenance import versions
-from sb3_ext.workflows.study import trial
+from gym_lyapunov.synthesis.evolution import UnsuitedError
+from gym_lyapunov.synthesis.lqr import tune_lqr
+from gym_lyapunov.synthesis.pid import tune_pid
+from gym_lyapunov.versions import versions
+from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import Plan, load_plan
 from sb3_ext.workflows.study.pools import open_pool
 
@@ -49,7 +51,7 @@ def run_study(
     marks = {}
     for name, arm in plan.arms.items():
         with located(f"{study}: arms.{name}"):
-            marks[name] = trial.fingerprint(arm, plan.written[name])
+            marks[name] = single_run.fingerprint(arm, plan.written[name])
     files = {
         (name, seed): folder / "runs" / f"{marks[name]}-{seed}.json" for name in plan.arms for seed in range(seeds)
     }
@@ -63,7 +65,7 @@ def run_study(
         }
         stage = f"Running {len(jobs)} of {len(files)} runs"
         progress(stage, 0.0)
-        for done, (file, outcome) in enumerate(pool(trial.run, jobs), 1):
+        for done, (file, outcome) in enumerate(pool(single_run.run, jobs), 1):
             if isinstance(outcome, BaseException):
                 errors[file] = f"{type(outcome).__name__}: {outcome}".splitlines()[0]
             else:
@@ -101,11 +103,11 @@ def _references(plan: Plan) -> dict[str, dict[str, Any]]:
         controllers = {**task.fixed, "tuned LQR": tune_lqr(task).controller}
         with contextlib.suppress(UnsuitedError):
             controllers["tuned PID"] = tune_pid(task).controller
-        rows |= {f"{title}: {name}": trial.scored(task, item) for name, item in controllers.items()}
+        rows |= {f"{title}: {name}": single_run.scored(task, item) for name, item in controllers.items()}
     return rows
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     """Text that a spreadsheet would take for a formula stays text."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from rl_zoo3.utils import get_wrapper_class
 
-from sb3_ext.snapshot import Resumable
-from sb3_ext.vector_rewards import MinReturn
+from sb3_ext.checkpoints.snapshot import Resumable
+from sb3_ext.envs.vector_rewards import MinReturn
 
 
 def wrapper_class(hyperparams: dict[str, Any], key: str = "env_wrapper") -> Callable[..., Any] | None:

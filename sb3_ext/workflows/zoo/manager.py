@@ -9,15 +9,16 @@ from typing import Any
 
 import gymnasium as gym
 from rl_zoo3 import ALGOS, exp_manager
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import read_yaml, require_room
-from sb3_ext.durable import Durable, require_whole
-from sb3_ext.evaluation import MaxMinEvalCallback
-from sb3_ext.monitoring import ControlCallback
+from sb3_ext.callbacks.evaluation import MaxMinEvalCallback
+from sb3_ext.callbacks.monitoring import ControlCallback
+from sb3_ext.checkpoints.durable import Durable, require_whole
 from sb3_ext.workflows import hyperparams as settings
 from sb3_ext.workflows.zoo.models import use_own_statistics
 from sb3_ext.workflows.zoo.search import MaxMinTrialCallback
@@ -141,7 +142,7 @@ class Manager(exp_manager.ExperimentManager):
                 raise InputError(f"{shared} is missing, and the model is of no use without those statistics")
         return env
 
-    def learn(self, model: Any) -> None:
+    def learn(self, model: BaseAlgorithm) -> None:
         if not isinstance(model, Durable):
             ending = _Ending()
             self.callbacks = [CallbackList(self.callbacks), ending]
@@ -154,7 +155,7 @@ class Manager(exp_manager.ExperimentManager):
         model.checkpoint_path = False  # `save_trained_model` follows an interruption too
         try:
             if self.resume:
-                model.seed = (model.provenance or {}).get("seed")
+                model.seed = None if model.provenance is None else model.provenance["seed"]
                 model.resume(self.callbacks, **keywords)
             else:
                 model.learn(self.n_timesteps, self.callbacks, **keywords)
@@ -163,7 +164,7 @@ class Manager(exp_manager.ExperimentManager):
         if model._updating:
             raise InputError("interrupted twice, in the middle of an update. Only earlier checkpoints are kept.")
 
-    def save_trained_model(self, model: Any) -> None:
+    def save_trained_model(self, model: BaseAlgorithm) -> None:
         if self.interrupted:  # under the final model's name, it would pass for a finished run
             checkpoint = Path(self.save_path, f"rl_model_{model.num_timesteps}_steps.zip")
             model.save(checkpoint)

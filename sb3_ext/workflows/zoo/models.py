@@ -8,9 +8,9 @@ from rl_zoo3.utils import create_test_env, get_model_path
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from gym_lyapunov.files import PathLike, atomic
-from sb3_ext.convert import statistics_file
-from sb3_ext.durable import Durable, require_whole, save_atomically, zip_path
-from sb3_ext.provenance import install_normaliser, normaliser_record
+from sb3_ext.checkpoints.durable import Durable, require_whole, save_atomically, zip_path
+from sb3_ext.checkpoints.normaliser import install_normaliser, normaliser_record
+from sb3_ext.convert.statistics import statistics_file
 
 
 def safely_saved(algorithm: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import optuna
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
-from sb3_ext.evaluation import MaxMinEvalCallback
+from sb3_ext.callbacks.evaluation import MaxMinEvalCallback
 
 # A tuple is a range, searched on a log scale, and a list holds choices.
 _PPO = {
@@ -33,7 +33,7 @@ SPACES: dict[str, dict[str, Any]] = {
 }
 
 
-def _sample(space: dict[str, Any], trial: optuna.Trial, *_: Any) -> dict[str, Any]:
+def _sample(space: dict[str, Any], trial: optuna.Trial, *_: object) -> dict[str, Any]:
     return {
         name: trial.suggest_categorical(name, values)
         if isinstance(values, list)

@@ -1,0 +1,113 @@
+"""The outcomes of a task's runs, for one controller or a whole population."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gym_lyapunov.analysis.program import Family, RunProgram
+from gym_lyapunov.analysis.staying import watch
+from gym_lyapunov.controllers import Law
+from gym_lyapunov.loop import Disturbance
+from gym_lyapunov.loop.process import UNDISTURBED
+from gym_lyapunov.tasks import Task
+
+NO_PARAMETERS = np.zeros((1, 0))
+
+
+class Outcomes(NamedTuple):
+    """What happened in each run. Every array starts with the axes (candidate, case)."""
+
+    measures: np.ndarray  # by objective; infinite for a run that exceeded a limit
+    tally: np.ndarray  # the scorecard's memory
+    survived: np.ndarray  # the share of the steps within the limits
+    effort: np.ndarray  # the mean over time of a cost on the scaled errors and inputs
+    final: np.ndarray  # the last state
+    lowest: np.ndarray  # of each state, between the samples too
+    highest: np.ndarray
+
+    @property
+    def exceeded(self) -> np.ndarray:
+        """Whether each run exceeded a limit."""
+        return self.survived < 1
+
+    def regrouped(self, groups: int) -> "Outcomes":
+        """One candidate's runs, cut into equal groups that take the place of candidates."""
+        return Outcomes(*(part.reshape(groups, -1, *part.shape[2:]) for part in self))
+
+    def joined(self, other: "Outcomes") -> "Outcomes":
+        """The same candidates' runs from both sets of cases."""
+        return Outcomes(*map(np.hstack, zip(self, other, strict=True)))
+
+
+class Scorer:
+    """Runs a family of controllers on a task.
+
+    `varied` names the plant's parameters whose values end each case; by default they are the uncertain ones.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        family: Family,
+        n_parameters: int,
+        disturbance: Disturbance = UNDISTURBED,
+        varied: Sequence[str] | None = None,
+    ) -> None:
+        self.task = task
+        names = list(task.uncertain) if varied is None else varied
+        self._program = RunProgram(task, family, n_parameters, disturbance, names)
+
+    @classmethod
+    def of(
+        cls, task: Task, controller: Law, disturbance: Disturbance = UNDISTURBED, varied: Sequence[str] | None = None
+    ) -> Self:
+        """For a single controller."""
+        return cls(task, lambda _: controller, 0, disturbance, varied)
+
+    @property
+    def instructions(self) -> int:
+        """The cost of one step of one run."""
+        return self._program.instructions
+
+    def run(
+        self,
+        cases: np.ndarray,
+        parameters: np.ndarray = NO_PARAMETERS,
+        steps: int | None = None,
+        longest: float = np.inf,
+    ) -> Outcomes:
+        """Run every candidate, a row of `parameters`, from every case.
+
+        Without `steps`, each run goes on past the horizon until it is clear whether its settled signals stay so,
+        or it has lasted `longest` samples.
+        """
+        task, card, program = self.task, self.task.scorecard, self._program
+        length = steps or task.scored_steps
+        runs = program.advance(program.start(cases, parameters), min(length, task.steps))
+        at_the_horizon = program.layout.split(runs)
+        runs = program.advance(runs, max(length - task.steps, 0))
+        lengths, leaves = np.full(len(runs), length), np.zeros((len(runs), len(card.objectives)), dtype=bool)
+        if steps is None and card.settles.any():
+            runs, lengths, leaves = watch(program, runs, length, longest)
+
+        end = program.layout.split(runs)
+        counts_to_the_end = np.repeat(card.settles, card.n_memory // len(card.objectives))
+        tally = np.where(counts_to_the_end, end.tally, at_the_horizon.tally)
+        survived = end.kept[:, 0] / lengths
+        failed = leaves | (survived < 1)[:, None]
+        outcomes = Outcomes(
+            measures=np.where(failed, np.inf, card.measures(tally.T, lengths).T),
+            tally=tally,
+            survived=survived,
+            effort=end.effort[:, 0] / lengths,
+            final=program.states(runs),
+            lowest=end.lowest,
+            highest=end.highest,
+        )
+        return Outcomes(*(part.reshape(len(parameters), len(cases), *part.shape[1:]) for part in outcomes))
+
+    def radii(self, parameters: np.ndarray = NO_PARAMETERS) -> np.ndarray:
+        """The spectral radius of each candidate's nominal loop, linearised at rest. Below 1 is stable."""
+        at_rest = self.task.nominal_cases(self.task.rest.x[None])
+        return self._program.radii(self._program.start(at_rest, parameters))

@@ -1,0 +1,91 @@
+"""Settled means that it stays: runs go on past the horizon until that is clear."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.analysis.program import RunProgram
+
+_STILL = 1e-3  # a run is at rest if, at its present speed, it would need 1,000 times its length to reach a band's edge
+_NEUTRAL = 1e-9  # a spectral radius this close to 1 is rounding, not growth
+_LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first run if that is more
+_WATCHED_LENGTHS = 16
+_WATCH_WORK = 1e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
+_FEWEST_WATCHED = 8
+_STEADY = 0.25  # a drift gets at least this share as far as its speed allows, which chatter does not
+_FORETOLD_DOUBLINGS = 30  # a billion samples ahead
+
+
+class Watched(NamedTuple):
+    runs: np.ndarray
+    lengths: np.ndarray
+    leaves: np.ndarray  # for each run and objective: whether the signal cannot be said to stay in its band
+
+
+@np.errstate(all="ignore")
+def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) -> Watched:
+    """Double each run of `length` until it is at rest, exceeds a limit, or has lasted `longest` or very long."""
+    card, first_length = program.task.scorecard, length
+    runs, before = runs.copy(), runs.copy()
+    lengths = np.full(len(runs), length)
+    moving, unstable = np.ones(len(runs), dtype=bool), np.zeros(len(runs), dtype=bool)
+    going = np.arange(len(runs))
+    while len(going):
+        unrest = _unrest(program, runs[going], length)
+        moving[going] = unrest >= _STILL
+        # A run that was found near an unstable rest counts as unstable until it is found at a stable one.
+        unstable[going[unrest == 0]] = False
+        if len(nearly_resting := going[(unrest > 0) & (unrest < _STILL)]):
+            unstable[nearly_resting] = program.radii(runs[nearly_resting]) > 1 + _NEUTRAL
+
+        run = program.layout.split(runs[going])
+        undecided = (moving | unstable)[going] & (run.kept[:, 0] == length) & (length < longest)
+        if length >= _WATCHED_LENGTHS * first_length:
+            could_get_worse = card.reachable(run.tally.T)[card.settles].any(axis=0)
+            undecided &= could_get_worse & (length < _LONGEST_WATCH)
+        affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / length / program.instructions))
+        going = going[undecided][np.argsort(-unrest[undecided], kind="stable")[:affordable]]
+        before[going] = runs[going]
+        runs[going] = program.advance(runs[going], length)
+        length *= 2
+        lengths[going] = length
+
+    last_exits = np.transpose([tally.total for tally in card.tallies(program.layout.split(runs).tally.T)])
+    left_lately = last_exits > lengths[:, None] / 2
+    leaves = unstable[:, None] | (moving[:, None] & left_lately)
+    if len(drifting := np.flatnonzero(moving & ~leaves[:, card.settles].all(axis=1))):
+        leaves[drifting] |= _drifts_out(program, runs[drifting], before[drifting], lengths[drifting] / 2)
+    return Watched(runs, lengths, card.settles & leaves)
+
+
+def _unrest(program: RunProgram, runs: np.ndarray, length: int) -> np.ndarray:
+    """How far each run would move in `length` samples at its present speed, against its room to a band's edge."""
+    task = program.task
+    scale = np.concatenate([task.scaling.x, task.scaling.u])
+    signals = np.concatenate([program.dynamic[: task.plant.n_states], program.layout.places("u")])
+    speed = (np.abs(program.advance(runs, 1) - runs)[:, signals] / scale).max(axis=1)
+    room = np.ones(len(runs))
+    for objective, error in zip(task.objectives.values(), program.errors(runs).T, strict=True):
+        if objective.band is not None:
+            own_scale = scale[task.plant.signals.index(objective.signal)]
+            room = np.minimum(room, np.abs(objective.band - np.abs(error)) / own_scale)
+    return np.asarray(np.nan_to_num(speed * length / room, nan=np.inf))
+
+
+def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """For each run and objective, whether a steady drift leads out of the band, as the linearised loop foretells.
+
+    `before` is where each run was `window` samples ago.
+    """
+    task, following = program.task, program.advance(runs, 1)
+    speed = np.abs(program.states(following - runs) / task.scaling.x).max(axis=1)
+    travel = np.abs(program.states(runs - before) / task.scaling.x).max(axis=1)
+    places = np.concatenate([program.dynamic, program.layout.places("u")])
+    growth, move = np.nan_to_num(program.jacobians(runs, places)), (following - runs)[:, places, None]
+    bands = np.array([objective.band or np.inf for objective in task.objectives.values()])
+    leaves, ahead = np.zeros((len(runs), len(bands)), dtype=bool), runs.copy()
+    for _ in range(_FORETOLD_DOUBLINGS):
+        move, growth = move + growth @ move, growth @ growth
+        ahead[:, places] = runs[:, places] + move[..., 0]
+        leaves |= np.abs(program.errors(ahead)) > bands
+    return leaves & (travel >= _STEADY * speed * window)[:, None]

@@ -1,0 +1,77 @@
+"""The ways to find a controller. `design` is a loop over these."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.design.folder import RunFolder
+from gym_lyapunov.files import JsonObject
+from gym_lyapunov.progress import Progress
+from gym_lyapunov.report.result import Learning
+from gym_lyapunov.synthesis.evolution import Tuned
+from gym_lyapunov.synthesis.lqr import tune_lqr
+from gym_lyapunov.synthesis.pid import tune_pid
+from gym_lyapunov.tasks import Task
+
+
+@dataclass(frozen=True)
+class Run:
+    """What all methods of one design share."""
+
+    seed: int
+    folder: RunFolder | None
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What a method found."""
+
+    controller: Controller
+    merit: float | None = None  # if it was tuned
+    details: JsonObject = field(default_factory=dict)  # for its row of result.json
+    base: str | None = None  # the earlier candidate that it corrects
+    learning: Learning | None = None
+    model: object = None  # that was trained for it
+
+
+class Method(ABC):
+    name: str
+
+    def needs(self, task: Task) -> tuple[str, ...]:
+        """The methods whose candidates it starts from. They run even if they are not to be compared."""
+        return ()
+
+    def check(self, task: Task, seed: int) -> None:  # noqa: B027
+        """Refuse bad settings, before any time is spent."""
+
+    @abstractmethod
+    def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
+        """Raises `UnsuitedError` if its kind of controller cannot work on the plant."""
+
+
+@dataclass
+class Baseline(Method):
+    """A controller that the spec gives."""
+
+    name: str
+
+    def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
+        return Candidate(task.fixed[self.name])
+
+
+@dataclass
+class Tuning(Method):
+    name: str
+    tune: Callable[[Task, int], Tuned]
+
+    def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
+        run.progress(f"Tuning {self.name.upper()}", 0.0)
+        tuned = self.tune(task, run.seed)
+        return Candidate(tuned.controller, tuned.merit, tuned.details)
+
+
+def classical_methods(task: Task) -> list[Method]:
+    """In the order in which they run: the quickest first, so that a stopped run has kept the most."""
+    return [*map(Baseline, task.baselines), Tuning("lqr", tune_lqr), Tuning("pid", tune_pid)]

@@ -1,0 +1,110 @@
+"""The kinds of measure. Each keeps two numbers about a signal's error, and can be traced."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.symbolic import Value
+
+
+class Tally(NamedTuple):
+    """What a measure remembers. Both start at 0."""
+
+    total: Value = 0.0
+    note: Value = 0.0
+
+
+class Reading(NamedTuple):
+    """One sample of a signal."""
+
+    error: Value
+    number: Value  # counted from 0
+    first: Value | bool  # whether no earlier value counts
+
+
+class Kind(ABC):
+    unit = ""  # what follows a figure, where that is not in the signal's own units
+
+    @abstractmethod
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        """The tally after one more sample."""
+
+    def measure(self, total: Value, samples: int, dt: float) -> Value:
+        """The best measure that a run of `samples` can still reach."""
+        return total
+
+
+class Settle(Kind):
+    """The time of the first sample from which the error stays within the band.
+
+    The total counts the samples up to the last one outside it, and the note is the error there.
+    """
+
+    unit = " s"
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        size = np.abs(reading.error)
+        within = size <= band
+        return Tally(np.where(within, tally.total, reading.number + 1.0), np.where(within, tally.note, size))
+
+    def measure(self, total: Value, samples: int, dt: float) -> Value:
+        return total * dt
+
+
+class Overshoot(Kind):
+    """The furthest that the signal passes its target; from a start on the target, the peak.
+
+    The note is the side on which the signal started.
+    """
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        side = _pick(reading.first, np.sign(reading.error), tally.note)
+        beyond = np.where(side == 0, np.abs(reading.error), -side * reading.error)
+        return Tally(np.maximum(tally.total, beyond), side)
+
+
+class Peak(Kind):
+    """The largest error."""
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        return Tally(np.maximum(tally.total, np.abs(reading.error)), tally.note)
+
+
+class RootMeanSquare(Kind):
+    """Of the error, over all samples."""
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        return Tally(tally.total + reading.error**2, tally.note)
+
+    def measure(self, total: Value, samples: int, dt: float) -> Value:
+        return np.sqrt(total / samples)
+
+
+class Rate(Kind):
+    """The largest change between successive samples, per second. The note is the last error."""
+
+    unit = " /s"
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        largest = np.maximum(tally.total, np.abs(reading.error - tally.note))
+        return Tally(_pick(reading.first, tally.total, largest), reading.error)
+
+    def measure(self, total: Value, samples: int, dt: float) -> Value:
+        return total / dt
+
+
+KINDS: dict[str, Kind] = {
+    "settle": Settle(),
+    "overshoot": Overshoot(),
+    "peak": Peak(),
+    "rms": RootMeanSquare(),
+    "rate": Rate(),
+}
+
+
+def _pick(condition: Value | bool, yes: Value, no: Value) -> Value:
+    """`np.where` that traces only one side when the condition is a plain bool."""
+    if isinstance(condition, bool):
+        return yes if condition else no
+    return np.where(condition, yes, no)

@@ -1,0 +1,83 @@
+"""One objective: a measure of a signal, and how well each value of that satisfies."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import model_validator
+
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.objectives.kinds import KINDS, Reading, Tally
+from gym_lyapunov.schema import Number, Positive, Span, Strict
+from gym_lyapunov.symbolic import Value
+
+
+def ramp(measure: Value, good: Value, bad: Value) -> Value:
+    """The line through 1 at `good` and 0 at `bad`."""
+    return (bad - measure) / (bad - good)
+
+
+def satisfaction(measure: Value, good: Value, bad: Value) -> Value:
+    """Kang and Bien's eq. 12: 1 as far as `good`, 0 from `bad` on, and linear between."""
+    return np.clip(ramp(measure, good, bad), 0.0, 1.0)
+
+
+class Objective(Strict):
+    """One measure of one signal's error about its rest value. Exactly one of the `KINDS` names the signal."""
+
+    settle: str | None = None
+    overshoot: str | None = None
+    peak: str | None = None
+    rms: str | None = None
+    rate: str | None = None
+    band: Positive | None = None
+    good: Number
+    bad: Number
+    start: dict[str, Span] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.settles != (self.band is not None):
+            raise InputError("a settle objective needs a band, and no other kind takes one")
+        if not 0 <= self.good < self.bad:
+            raise InputError(f"good ({self.good:g}) must be at least 0 and below bad ({self.bad:g})")
+        return self
+
+    @cached_property
+    def kind(self) -> str:
+        return self.one_of(*KINDS)
+
+    @property
+    def settles(self) -> bool:
+        return self.kind == "settle"
+
+    @property
+    def signal(self) -> str:
+        return str(getattr(self, self.kind))
+
+    @property
+    def unit(self) -> str:
+        return KINDS[self.kind].unit
+
+    def satisfaction(self, measure: Value) -> Value:
+        return satisfaction(measure, self.good, self.bad)
+
+    def track(self, tally: Tally, reading: Reading) -> Tally:
+        return KINDS[self.kind].track(tally, reading, self.band)
+
+    def so_far(self, total: Value, samples: int, dt: float) -> Value:
+        """The best measure that a run of `samples` can still reach."""
+        return KINDS[self.kind].measure(total, samples, dt)
+
+    def final(self, total: Value, samples: int, dt: float, seen: Value) -> Value:
+        """The measure of a run that ends after `seen` samples. One that ends outside its band never settled."""
+        measure = self.so_far(total, samples, dt)
+        return np.where(total >= seen, np.inf, measure) if self.settles else measure
+
+    def measure(self, errors: ArrayLike, dt: float) -> Value:
+        """The measure of recorded errors, with time along the first axis."""
+        recorded, tally = np.asarray(errors, dtype=np.float64), Tally()
+        for number, error in enumerate(recorded):
+            tally = self.track(tally, Reading(error, number, first=number == 0))
+        return np.asarray(self.final(tally.total, len(recorded), dt, len(recorded)))[()]

@@ -1,0 +1,148 @@
+"""What a design found, as records. They write result.json, and the verdict and the report are made from them."""
+
+from dataclasses import asdict, dataclass, field
+
+from gym_lyapunov.analysis.limit import LimitEstimate
+from gym_lyapunov.analysis.replay import Continuous
+from gym_lyapunov.analysis.robustness import Condition
+from gym_lyapunov.analysis.scoring import Measures, Score
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.files import JsonObject
+from gym_lyapunov.tasks import Task
+from gym_lyapunov.verify import Certificate
+from gym_lyapunov.versions import versions
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One of the compared controllers."""
+
+    controller: Controller
+    score: Score
+    file: str  # within the run's folder
+    details: JsonObject = field(default_factory=dict)  # of its tuning
+    certificate: Certificate | None = None
+
+    @property
+    def proof(self) -> str | None:
+        return None if self.certificate is None else self.certificate.outcome
+
+    def as_json(self) -> JsonObject:
+        fields = {"kind": self.controller.kind, **self.score.as_json(), "file": self.file, **self.details}
+        return fields if self.proof is None else {**fields, "proof": self.proof}
+
+
+@dataclass(frozen=True)
+class ShownStart:
+    """A case that the report plots, the objectives that are judged there, and each controller's measures from it."""
+
+    case: list[float]
+    objectives: list[str]
+    controllers: dict[str, Measures]
+
+    def as_json(self) -> JsonObject:
+        measures = {name: each.as_json() for name, each in self.controllers.items()}
+        return {"case": self.case, "objectives": self.objectives, "controllers": measures}
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """An evaluation of a network, or a trial of the fuzzy learner."""
+
+    steps: int
+    satisfaction: list[float]
+    mean_return: float | None = None
+    trial: JsonObject = field(default_factory=dict)  # as `MaxMinFuzzyAC.trials` lists it
+
+    def as_json(self) -> JsonObject:
+        return {"steps": self.steps, "return": self.mean_return, "satisfaction": self.satisfaction, **self.trial}
+
+
+@dataclass(frozen=True)
+class NetworkTraining:
+    chosen_at: int  # the step at which the policy that was kept stood
+    backend: str | None
+    refined: bool = False
+
+
+@dataclass(frozen=True)
+class RuleTraining:
+    failed_trials: int
+    satisfied: bool
+    rules: str
+
+
+@dataclass(frozen=True)
+class Correction:
+    """How a learned correction compares with the controller that it started from."""
+
+    base: str
+    gain: float  # in the score
+    untouched: bool
+
+
+@dataclass(frozen=True)
+class Learning:
+    algorithm: str
+    steps: int
+    curve: list[CurvePoint]
+    training: NetworkTraining | RuleTraining
+    correction: Correction | None = None
+
+    def as_json(self) -> JsonObject:
+        correction = {} if self.correction is None else asdict(self.correction)
+        curve = [point.as_json() for point in self.curve]
+        return {"algorithm": self.algorithm, "steps": self.steps, **asdict(self.training), **correction, "curve": curve}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    task: Task
+    seed: int
+    entries: dict[str, Entry]
+    recommended: str
+    binding: str  # the objective on which the recommended controller has the least room
+    continuous: Continuous | None
+    starts: list[ShownStart]
+    limit: LimitEstimate
+    robustness: list[Condition]
+    omitted: dict[str, str]  # why a kind of controller does not suit the plant
+    learning: Learning | None
+
+    @property
+    def best(self) -> Entry:
+        return self.entries[self.recommended]
+
+
+@dataclass(frozen=True)
+class DesignResult:
+    comparison: Comparison
+    verdict: list[str]
+    seconds: float
+
+    def as_json(self) -> JsonObject:
+        """The content of result.json."""
+        found, task = self.comparison, self.comparison.task
+        return {
+            "format": FORMAT,
+            "task": task.name,
+            "seed": found.seed,
+            "recommended": found.recommended,
+            "binding": found.binding,
+            "objectives": {
+                name: each.model_dump(mode="json", exclude_none=True) for name, each in task.objectives.items()
+            },
+            "controllers": {name: entry.as_json() for name, entry in found.entries.items()},
+            "integrator": task.plant.integrator.description,
+            "continuous": None if found.continuous is None else found.continuous.as_json(),
+            "starts": [start.as_json() for start in found.starts],
+            "limit": asdict(found.limit),
+            "robustness": [asdict(condition) for condition in found.robustness],
+            "omitted": found.omitted,
+            "learning": None if found.learning is None else found.learning.as_json(),
+            "verdict": self.verdict,
+            "versions": versions(),
+            "seconds": round(self.seconds, 1),
+        }

@@ -1,0 +1,66 @@
+"""The one figure that every controller is tuned to: the spec's score, extended to have a slope everywhere.
+
+It ranks in three tiers. Candidates that keep the limits come first, by their score. Below them come those that
+exceed a limit, and last those that are unstable at rest.
+"""
+
+import numpy as np
+
+from gym_lyapunov.analysis.cases import Cases
+from gym_lyapunov.analysis.scorer import Outcomes
+from gym_lyapunov.analysis.scoring import satisfactions
+from gym_lyapunov.objectives import ramp
+from gym_lyapunov.tasks import Task
+
+UNDEFINED, EXCEEDING, UNSTABLE = -9.0, -10.0, -20.0  # where the lower tiers lie
+
+WORST_WEIGHT = 0.5  # of the worst smooth satisfaction, which gives the slope between the score's steps
+MEAN_WEIGHT = 0.02  # of all objectives' mean, so that those that do not bind are not thrown away
+EFFORT_WEIGHT = 0.02  # among equals, the calmer run wins
+FINISH_WEIGHT = 0.004  # for each decade by which the run ends nearer to rest, which favours loops that are provable
+NEAR_ENOUGH = 1e-5  # in scaled units: ending nearer than this earns no more
+MOST_SATISFACTION = 1.2  # room to spare counts up to here
+
+
+def merit(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
+    """For each candidate that is stable at rest."""
+    score = satisfactions(task, cases, outcomes).min(axis=1)
+    smooth = smooth_satisfactions(task, cases, outcomes)
+    distance = np.linalg.norm((outcomes.final - task.rest.x) / task.scaling.x, axis=-1).max(axis=1)
+    reward = score + WORST_WEIGHT * smooth.min(axis=0) + MEAN_WEIGHT * smooth.mean(axis=0)
+    cost = EFFORT_WEIGHT * outcomes.effort.mean(axis=1) + FINISH_WEIGHT * np.log10(distance + NEAR_ENOUGH)
+    within_limits = np.nan_to_num(reward - cost, nan=UNDEFINED)
+
+    share_exceeding = outcomes.exceeded.mean(axis=1)
+    beyond_limits = EXCEEDING - share_exceeding + outcomes.survived.mean(axis=1)  # fewer breaches, and later ones
+    return np.where(share_exceeding > 0, beyond_limits, within_limits)
+
+
+def unstable_merit(radii: np.ndarray) -> np.ndarray:
+    """For candidates with these spectral radii at rest."""
+    return np.asarray(UNSTABLE - np.log(np.maximum(radii, 1.0)))
+
+
+def smooth_satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
+    """Of shape (objectives, candidates). Below 0 the ramp goes on, ever more gently."""
+    tallies, rows = task.scorecard.tallies(np.moveaxis(outcomes.tally, -1, 0)), []
+    for index, (objective, tally) in enumerate(zip(task.objectives.values(), tallies, strict=True)):
+        measure = objective.so_far(tally.total, task.steps, task.plant.dt)
+        if objective.band is not None:
+            never = np.isinf(outcomes.measures[..., index])
+            measure = _smooth_settling_time(
+                np.asarray(measure), np.asarray(tally.note / objective.band), never, task.plant.dt
+            )
+        worst = np.where(task.judged[cases.box, index], measure, 0.0).max(axis=1)
+        degree = ramp(worst, objective.good, objective.bad)
+        rows.append(np.where(degree < 0, -np.log1p(np.abs(degree)), np.minimum(degree, MOST_SATISFACTION)))
+    return np.array(rows)
+
+
+def _smooth_settling_time(time: np.ndarray, last_miss: np.ndarray, never: np.ndarray, dt: float) -> np.ndarray:
+    """A settling time moves in whole samples, so the last error outside the band, in bands, fills in between.
+
+    The narrower that miss, the nearer the time is to one sample less. A run that never settles is stretched by it.
+    """
+    miss = np.maximum(last_miss, 1.0)
+    return np.where(never, time * (1 + np.log(miss)), time - dt / miss)

@@ -1,0 +1,168 @@
+"""The terminal set: an ellipsoid around the equilibrium on which the loop is a contraction.
+
+If every Jacobian on the ellipsoid has a norm of at most rho < 1, and the centre moves by at most (1 - rho) times
+the radius, the ellipsoid maps into itself. By Banach's theorem every run in it converges to one fixed point.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_discrete_lyapunov
+
+from gym_lyapunov.symbolic import Tape
+from gym_lyapunov.verify.certificate import Ellipsoid
+from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, Forms, evaluate, make_forms
+from gym_lyapunov.verify.loop import NominalLoop
+
+MARGIN = 1 + 1e-9
+"""Covers the rounding of matrix products and norms, and the error of the inverse, which `_metrics` checks."""
+_MOST_ORTHANTS = 2**8
+_DECAY_SHARES = (0.15, 0.5, 1.0)  # each metric is made for a rate this far on the way from the loop's own to 1
+_MOST_OF_THE_ROOM, _MOST_SCALES = 0.99, 2  # the first radius that is tried keeps the limits, and is of a useful size
+_SHRINKING = 0.7 ** np.arange(60)  # the radii that are tried, as shares of the first
+_HALF_WITH_OVERLAP = 0.51  # so that rounding leaves no gap between orthants
+_EPSILON = 2.0**-52
+_KEPT_RADIUS = 0.999  # leaves room for the rounding in a certificate's own test of a start
+
+
+class TerminalSet(NamedTuple):
+    """The states with |transform (x - centre)| <= radius. `inverse` is the transform's, to within rounding."""
+
+    centre: np.ndarray
+    transform: np.ndarray
+    inverse: np.ndarray
+    radius: float
+    rate: float
+    error: np.ndarray  # how far each entry of the true fixed point can be from the centre
+
+    @property
+    def extent(self) -> np.ndarray:
+        """The half-widths of a box around the ellipsoid."""
+        return np.asarray(self.radius * np.linalg.norm(self.inverse, axis=1) * MARGIN)
+
+
+def find_terminal_set(loop: NominalLoop) -> TerminalSet | None:
+    """The largest found over a few metrics, each from a Lyapunov equation of the linearised loop."""
+
+    def log_volume(terminal: TerminalSet) -> float:
+        return float(loop.size * np.log(terminal.radius) - np.linalg.slogdet(terminal.transform * loop.scale)[1])
+
+    if loop.radius >= 1:
+        return None
+    for aligned in (False, True):
+        attempts = [_largest(loop, transform, inverse, aligned) for transform, inverse in _metrics(loop)]
+        found = [terminal for terminal in attempts if terminal is not None]
+        if found:
+            return max(found, key=log_volume)
+    return None
+
+
+def distance_from_rest(loop: NominalLoop, terminal: TerminalSet) -> np.ndarray:
+    """A bound on how far from its rest value each state, and then each input, is at the true fixed point."""
+    rest, tape = loop.task.rest, loop.sample.tape
+    states = np.abs(terminal.centre[: loop.n] - rest.x) + terminal.error[: loop.n]
+    input_ranges = _over_box(tape, terminal.centre, terminal.error).ranges[loop.outputs.split(tape.outputs).u]
+    inputs = np.abs(input_ranges - rest.u[:, None]).max(axis=1)
+    return np.asarray(np.concatenate([states, inputs]) * MARGIN)
+
+
+def starts_within(loop: NominalLoop, terminal: TerminalSet) -> Ellipsoid | None:
+    """Plant states from which the loop, with its first memory, starts inside the terminal set.
+
+    The first memory is enclosed by an affine function of the start, and what that may miss is taken off the radius.
+    """
+    n, tape = loop.n, loop.begin.tape
+    centre, extent = terminal.centre[:n], terminal.extent[:n]
+    forms = _over_box(tape, terminal.centre, np.r_[extent, np.zeros(loop.size - n)])
+    if (forms.status[tape.outputs] == UNDEFINED).any():
+        return None
+    first = forms.centres[tape.outputs].mean(axis=1)
+    missed = np.ptp(forms.centres[tape.outputs], axis=1) + forms.radii[tape.outputs].sum(axis=1)
+    radius = _KEPT_RADIUS * terminal.radius - np.linalg.norm(np.abs(terminal.transform) @ missed)
+    if not radius > 0:
+        return None
+    transform = terminal.transform / radius
+    slopes = forms.middles[tape.outputs, :n] / extent
+    return Ellipsoid(centre=centre, matrix=transform @ slopes, offset=transform @ (first - terminal.centre))
+
+
+def _over_box(tape: Tape, centre: np.ndarray, extent: np.ndarray) -> Forms:
+    forms = make_forms(tape.n_registers, len(centre), len(centre))
+    evaluate(tape, forms, centre, np.diag(extent), np.outer([-np.inf, np.inf], np.ones(len(centre))))
+    return forms
+
+
+def _metrics(loop: NominalLoop) -> list[tuple[np.ndarray, np.ndarray]]:
+    metrics, eye = [], np.eye(loop.size)
+    for share in _DECAY_SHARES:
+        try:
+            cost = solve_discrete_lyapunov(loop.linear.T / (loop.radius + share * (1 - loop.radius)), eye)
+            upper = np.linalg.cholesky((cost + cost.T) / 2).T
+        except np.linalg.LinAlgError:
+            continue
+        transform, inverse = upper / loop.scale, loop.scale[:, None] * np.linalg.inv(upper)
+        rounding = loop.size * _EPSILON * np.abs(transform) @ np.abs(inverse)
+        if np.linalg.norm(np.abs(transform @ inverse - eye) + rounding) < (MARGIN - 1) / 10:
+            metrics.append((transform, inverse))
+    return metrics
+
+
+def _largest(loop: NominalLoop, transform: np.ndarray, inverse: np.ndarray, aligned: bool) -> TerminalSet | None:
+    centre, reach = loop.equilibrium, np.linalg.norm(inverse, axis=1)
+    room = np.minimum(centre - loop.limits[0], loop.limits[1] - centre)
+    largest = (np.minimum(_MOST_OF_THE_ROOM * room, _MOST_SCALES * loop.scale) / reach).min()
+    if largest <= 0 or (aligned and 2**loop.size > _MOST_ORTHANTS):
+        return None
+    moved = _displacement(loop, transform)
+    for radius in largest * _SHRINKING:
+        trial = TerminalSet(centre, transform, inverse, float(radius), 1.0, reach)
+        rate = _rate(loop, trial, aligned)
+        if rate < 1 and moved * MARGIN <= (1 - rate) * radius:
+            return trial._replace(rate=rate, error=moved / (1 - rate) * reach * MARGIN**2)
+    return None
+
+
+def _displacement(loop: NominalLoop, transform: np.ndarray) -> float:
+    """A bound on how far one step moves the centre, in the metric."""
+    tape, centre = loop.step.tape, loop.equilibrium
+    forms = make_forms(tape.n_registers, 1, 1)
+    evaluate(tape, forms, centre, np.zeros((loop.size, 1)), np.array([centre, centre]))
+    if (forms.status[tape.outputs] != SMOOTH).any():
+        return np.inf
+    return float(
+        np.linalg.norm(np.abs(transform) @ np.abs(forms.ranges[tape.outputs] - centre[:, None]).max(axis=1)) * MARGIN
+    )
+
+
+def _rate(loop: NominalLoop, terminal: TerminalSet, aligned: bool) -> float:
+    """A bound on the Jacobian's norm over a cover of the ellipsoid.
+
+    The cover is one box along the ellipsoid's own axes or, if `aligned`, the orthants of its bounding box. Those
+    keep apart the linear pieces that meet at the centre of a fuzzy rule table. The bound is infinite if a step from
+    the cover may exceed a limit, between the samples too.
+    """
+    tape, centre, rate = loop.sample.tape, terminal.centre, 0.0
+    following, lowest, highest, _ = loop.outputs.split(tape.outputs)
+    extent = terminal.extent + np.abs(centre) * 4 * _EPSILON
+    cover = [(centre, terminal.inverse * terminal.radius * MARGIN, np.array([centre - extent, centre + extent]))]
+    if aligned:
+        corners = (centre + extent * signs for signs in itertools.product([-1.0, 1.0], repeat=loop.size))
+        cover = [
+            ((centre + corner) / 2, np.diag(_HALF_WITH_OVERLAP * extent), np.sort([centre, corner], axis=0))
+            for corner in corners
+        ]
+    forms = make_forms(tape.n_registers, 2 * loop.size, loop.size)
+    for middle, span, bounds in cover:
+        evaluate(tape, forms, middle, np.hstack([span, terminal.inverse]), bounds)
+        if (forms.status[following] != SMOOTH).any() or (forms.status[tape.outputs] == UNDEFINED).any():
+            return np.inf
+        least, most = loop.limits[:, : loop.n]
+        if (forms.ranges[lowest, 0] < least).any() or (forms.ranges[highest, 1] > most).any():
+            return np.inf
+        slopes, radii = (part[following, loop.size :] for part in (forms.middles, forms.radii))
+        spread = np.abs(terminal.transform) @ (radii + loop.size * _EPSILON * np.abs(slopes))
+        rate = max(rate, (np.linalg.norm(terminal.transform @ slopes, 2) + np.linalg.norm(spread, 2)) * MARGIN)
+        if rate >= 1:
+            break
+    return float(rate)

@@ -1,0 +1,1 @@
+"""The algorithms, as small variations on the shared rollout and update."""

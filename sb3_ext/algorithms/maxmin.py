@@ -1,0 +1,192 @@
+"""PPO that maximises its worst objective, with one critic for each."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+from scipy.special import softmax
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from gym_lyapunov.errors import InputError, finite_array, number, require_known
+from gym_lyapunov.objectives import ramp
+from sb3_ext.algorithms.ppo import SharedPPO
+from sb3_ext.envs.vector_rewards import (
+    SHAPED,
+    UNSHAPED,
+    objective_names,
+    record_objective,
+    satisfaction_ends,
+    vectors_of,
+    with_float_reward,
+)
+from sb3_ext.policies import MultiCriticPolicy, OneHotIntegers
+from sb3_ext.training.learner import Rates
+from sb3_ext.training.rollout import require_finite
+
+DEFAULTS = {"n_steps": 1024, "batch_size": 256, "n_epochs": 4}
+FIRST_RATE, LAST_RATE, HALVING_STEPS = 3e-4, 2e-5, 20_000
+DISCRETE_ENTROPY = 0.03
+_SPREAD_MEMORY = 0.99  # for each rollout: the spread falls slowly, so that a quiet one does not blow the step up
+_LEAST_LOG_WEIGHT = -5.0  # below the largest, so that a neglected objective can come back soon
+_TINY = 1e-12
+
+
+class MaxMinPPO(SharedPPO):
+    """Max-min learning on an env with an array reward or with `info["vector_reward"]`.
+
+    The optimum is often a stochastic policy, so evaluate it with `deterministic=False` too. Other keywords are those
+    of `SharedPPO` and of SB3's PPO, some with the `DEFAULTS` of this module.
+
+    Args:
+        learning_rate: The policy's. None lets it fall from 3e-4 to 2e-5 with the steps taken, because at a
+            constant rate the policy keeps wandering about the balance between the objectives.
+        ent_coef: None means 0.03 for discrete actions, which keeps a mixed optimum within reach, and otherwise 0.
+        rule: "return" weighs the objectives' advantages, and moves the weights by optimistic mirror descent on the
+            undiscounted returns of whole episodes. "state" is Kang and Bien's eq. 7: each state follows its lowest
+            critic. That forgets reward already collected, and so can miss the optimum.
+        satisfaction: For objectives of unlike scale, `{"bad": ..., "good": ...}` for each: the returns that
+            satisfy not at all and fully. The critics then learn in units of `good - bad`.
+        weights: The first weights; equal by default. With `weight_rate=0` they stay, which is a weighted sum.
+        weight_rate: The step of the log weights for each rollout, per unit of the returns' spread.
+        optimism: How many such steps ahead the weights act. It damps the cycles of plain mirror descent.
+        weight_floor: The share of the weight that is always spread evenly, so that no objective is dropped.
+    """
+
+    _resumed = (*SharedPPO._resumed, "_running", "_finished")
+
+    def __init__(
+        self,
+        policy: str | type[MultiCriticPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule | None = None,
+        *,
+        ent_coef: float | None = None,
+        rule: Literal["return", "state"] = "return",
+        satisfaction: Sequence[Mapping[str, float]] | None = None,
+        weights: Sequence[float] | None = None,
+        weight_rate: float = 0.02,
+        optimism: float = 200.0,
+        weight_floor: float = 0.02,
+        **kwargs: Any,
+    ) -> None:
+        self.rule, self.satisfaction, self.weights = rule, satisfaction, weights
+        self.weight_rate, self.optimism, self.weight_floor = weight_rate, optimism, weight_floor
+        self.objectives: list[str] = []
+        super().__init__(policy, env, learning_rate, ent_coef=ent_coef, **{**DEFAULTS, **kwargs})  # type: ignore[arg-type]
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return SharedPPO._wrap_env(with_float_reward(env), verbose, monitor_wrapper)
+
+    def _setup_model(self) -> None:
+        require_known("rule", [self.rule], ["return", "state"])
+        for name, high in (("weight_rate", np.inf), ("optimism", np.inf), ("weight_floor", 1)):
+            setattr(self, name, number(name, getattr(self, name), 0, high))
+        if not issubclass(self.policy_class, MultiCriticPolicy):
+            raise InputError("MaxMinPPO needs one critic for each objective. Derive the policy from MultiCriticPolicy.")
+        if not self.objectives:
+            self._begin()
+        self.reward_key = UNSHAPED if self.rule == "state" else SHAPED
+        self._good, self._bad = satisfaction_ends(self.satisfaction, self.n_objectives)
+        super()._setup_model()
+
+    def _begin(self) -> None:
+        """What a new model, as against a loaded one, learns from its env."""
+        if self.env is None:
+            raise InputError("MaxMinPPO needs an env, to count its objectives")
+        if self.ent_coef is None:
+            self.ent_coef = 0.0 if isinstance(self.action_space, spaces.Box) else DISCRETE_ENTROPY
+        self.objectives = objective_names(self.env)
+        self.policy_kwargs["n_objectives"] = self.n_objectives = k = len(self.objectives)
+        if OneHotIntegers.suits(self.observation_space) and self._vec_normalize_env is None:
+            self.policy_kwargs.setdefault("features_extractor_class", OneHotIntegers)
+        first = np.ones(k) if self.weights is None else finite_array("weights", self.weights, (k,))
+        if (first < 0).any() or not first.any():
+            raise InputError("weights must not be negative, and one must be positive")
+        self.objective_weights = first / first.sum()
+        self._log_weights = np.log(np.maximum(self.objective_weights, _TINY))
+        self.mean_returns, self._spread = np.full(k, np.nan), 0.0
+        self._running, self._finished = np.zeros((0, k)), np.zeros((0, k))
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        if (
+            self.rule == "state"
+            and self.satisfaction
+            and self._vec_normalize_env
+            and self._vec_normalize_env.norm_reward
+        ):
+            raise InputError("normalised rewards would hide the values from `satisfaction`. Pass norm_reward=False.")
+        result = super()._setup_learn(*args, **kwargs)
+        if len(self._running) != self.n_envs:
+            self._running = np.zeros((self.n_envs, self.n_objectives))
+        self._running[self._last_episode_starts] = 0
+        return result
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = FloatSchedule(FIRST_RATE if self.learning_rate is None else self.learning_rate)
+
+    def rates_at(self, steps: int) -> Rates:
+        rates, falling = super().rates_at(steps), max(LAST_RATE, FIRST_RATE / (1 + steps / HALVING_STEPS))
+        return rates._replace(policy=falling) if self.learning_rate is None else rates
+
+    @property
+    def reward_scale(self) -> np.ndarray:
+        return 1 / (self._good - self._bad)
+
+    @property
+    def running_returns(self) -> np.ndarray:
+        return self._running
+
+    def satisfaction_of(self, returns: np.ndarray) -> np.ndarray:
+        """Returns on the common scale on which they are compared. It is not clipped, so it ranks all of them."""
+        return np.asarray(ramp(returns, self._good, self._bad))
+
+    def learning_rewards(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> np.ndarray:
+        plain = vectors_of(infos, UNSHAPED, self.n_objectives)
+        require_finite("a reward", plain, self.num_timesteps)
+        self._running += plain
+        if dones.any():
+            self.note_returns(self._running[dones])
+            self._running[dones] = 0
+        learned = (plain if self.rule == "state" else vectors_of(infos, SHAPED, self.n_objectives)) * self.reward_scale
+        return learned if self._vec_normalize_env is None else self._vec_normalize_env.normalize_reward(learned)
+
+    def note_returns(self, returns: np.ndarray) -> None:
+        self._finished = np.concatenate([self._finished, returns])
+
+    def _actor_advantages(self, gains: np.ndarray) -> np.ndarray:
+        if len(self._finished):
+            self.mean_returns = self._finished.mean(axis=0)
+            if self.rule == "return" and self.weight_rate:
+                self._move_weights(self.satisfaction_of(self._finished))
+            self._finished = self._finished[:0]
+        if self.rule == "return":
+            return np.asarray(gains @ self.objective_weights)
+        values = self.rollout_buffer.values.reshape(gains.shape) / self.reward_scale
+        lowest = self.satisfaction_of(values).argmin(axis=-1)
+        self.objective_weights = np.bincount(lowest.ravel(), minlength=self.n_objectives) / lowest.size
+        return np.take_along_axis(gains, lowest[..., None], axis=-1)[..., 0]
+
+    def _move_weights(self, returns: np.ndarray) -> None:
+        """One step of the minimising player. Gaps count in units of the returns' spread, so reward scale is moot."""
+        gaps = returns - (returns @ self.objective_weights)[:, None]
+        self._spread = max(float(np.sqrt(np.mean(gaps**2))), _SPREAD_MEMORY * self._spread)
+        step = self.weight_rate * gaps.mean(axis=0) / max(self._spread, _TINY)
+        self._log_weights = self._log_weights - step
+        self._log_weights = np.maximum(self._log_weights - self._log_weights.max(), _LEAST_LOG_WEIGHT)
+        ahead = softmax(self._log_weights - self.optimism * step)
+        self.objective_weights = (1 - self.weight_floor) * ahead + self.weight_floor / self.n_objectives
+
+    def _record_update(self) -> None:
+        super()._record_update()
+        rows = zip(
+            self.objectives, self.mean_returns, self._statistics.value_losses, self.objective_weights, strict=True
+        )
+        for name, *values in rows:
+            for group, value in zip(("return", "value_loss", "weight"), values, strict=True):
+                if np.isfinite(value):
+                    record_objective(self.logger, f"objective_{group}/{name}", value)

@@ -1,0 +1,270 @@
+"""Saving, loading and interruption that never lose work. All three algorithms share this."""
+
+import io
+import pickle
+import random
+import signal
+import sys
+import threading
+import time
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+
+from gym_lyapunov.errors import InputError, NonFiniteError, require_known
+from gym_lyapunov.files import PathLike, atomic
+from gym_lyapunov.versions import versions
+from sb3_ext.checkpoints import provenance, snapshot
+from sb3_ext.checkpoints.normaliser import RETURNS, NormaliserRecord, install_normaliser, normaliser_record
+from sb3_ext.checkpoints.provenance import Provenance
+from sb3_ext.settings import parameters_of, typed
+
+FORMAT = 1
+ModelFile = PathLike | io.BufferedIOBase
+_LOADER_KEYWORDS = ("device", "custom_objects", "print_system_info", "force_reset")
+
+
+def zip_path(path: PathLike) -> Path:
+    """`path` with `.zip` at its end, even where the name already has a dot."""
+    return Path(path) if str(path).endswith(".zip") else Path(f"{path}.zip")
+
+
+def keywords_of(algorithm: type) -> list[str]:
+    """Every keyword that an algorithm's constructor takes."""
+    return list(parameters_of(algorithm))
+
+
+def require_whole(path: PathLike) -> None:
+    """Refuse a model file that is cut short or damaged, before SB3 fails on it somewhere inside."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()
+            missing = {"data", "policy.pth"} - set(archive.namelist())
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is not a readable SB3 model: {error}") from None
+    if damaged or missing:
+        raise InputError(
+            f"{path} is not a readable SB3 model: its part {damaged or min(missing)} is damaged or missing"
+        )
+
+
+def save_atomically(model: BaseAlgorithm, path: ModelFile, *exclude_include: Iterable[str] | None) -> None:
+    """SB3's save, to a file that replaces an earlier one only when whole. A model with NaN weights is refused."""
+    if not all(th.isfinite(tensor).all() for tensor in model.policy.state_dict().values()):
+        raise NonFiniteError("the model has weights that are not finite, so it was not saved")
+    if isinstance(path, io.IOBase):
+        return BaseAlgorithm.save(model, path, *exclude_include)
+    with atomic(zip_path(path)) as file:
+        BaseAlgorithm.save(model, file, *exclude_include)  # type: ignore[arg-type]
+
+
+def save(model: BaseAlgorithm, path: PathLike) -> None:
+    """Save any SB3 model atomically."""
+    if isinstance(model, Durable):
+        model.save(zip_path(path))
+    else:
+        save_atomically(model, path)
+
+
+class Durable(BaseAlgorithm):
+    """Atomic saves, a checkpoint on SIGINT and SIGTERM, and an exact resume.
+
+    A saved model holds the state of the generators, the envs and the normaliser. After `load`, a call of
+    `learn(..., reset_num_timesteps=False)` or `resume()` continues as the unbroken run would have.
+    """
+
+    _resumed: ClassVar[tuple[str, ...]] = (
+        "num_timesteps",
+        "_last_obs",
+        "_last_episode_starts",
+        "_last_original_obs",
+        "ep_info_buffer",
+        "ep_success_buffer",
+    )
+
+    backend: str = "auto"
+    checkpoint_path: PathLike | bool = True
+    provenance: Provenance | None = None
+    normaliser: NormaliserRecord | None = None
+    resume_state: bytes | None = None  # from `load` until the next `learn`
+    _safe_point: bytes | None = None  # during a rollout: the state at its start, which fits the current weights
+    _updating = False
+    _signal: int | None = None
+    _reported: str | None = None  # the last logged reason for not compiling
+    backend_in_use: str | None = None
+
+    def _excluded_save_params(self) -> list[str]:
+        passing = ["_safe_point", "_updating", "_signal", "_reported", "backend_in_use", "checkpoint_path"]
+        return [*super()._excluded_save_params(), *passing]
+
+    def save(self, path: ModelFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Write the model and all that a resume needs. An earlier file stays whole until the new one is."""
+        loaded, self.model_format = self.resume_state, FORMAT
+        if loaded is None:
+            if self._vec_normalize_env is not None:
+                self.normaliser = normaliser_record(self._vec_normalize_env)
+            if self.env is not None and self.provenance is None:
+                self._record_provenance()
+            if self.env is not None and self._last_obs is not None:
+                self.resume_state = self._safe_point or self._capture()
+        try:
+            save_atomically(self, path, exclude, include)
+        finally:
+            self.resume_state = loaded
+
+    @classmethod
+    def load(cls, path: ModelFile, env: GymEnv | None = None, device: th.device | str = "auto", **kwargs: Any) -> Self:  # type: ignore[override]
+        """Load a model. The file can run code, so trust it first. Keywords replace the saved settings."""
+        require_known("keyword", kwargs, [*_LOADER_KEYWORDS, *keywords_of(cls)])
+        if not isinstance(path, io.IOBase) and zip_path(path).is_file():
+            path = zip_path(path)
+            require_whole(path)
+        model = super().load(
+            path,  # type: ignore[arg-type]
+            env,
+            device,
+            **{**kwargs, **typed({key: kwargs[key] for key in kwargs.keys() - _LOADER_KEYWORDS}, cls)},
+        )
+        if getattr(model, "model_format", FORMAT) > FORMAT:
+            raise InputError(f"{path}: the model is newer than this release reads. Upgrade gym-lyapunov.")
+        if model.env is not None:
+            model._adopt_env(check=True)
+        if kwargs.get("seed") is not None:  # a new seed asks for new randomness, not for the saved generators
+            model.resume_state = None
+        return model
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        if self._vec_normalize_env is not None and self.resume_state is None:
+            self.normaliser = normaliser_record(self._vec_normalize_env)
+        super().set_env(env, force_reset)
+        self._safe_point = None
+        self._adopt_env(check=self.resume_state is not None)
+
+    def _adopt_env(self, check: bool) -> None:
+        """Give a fresh VecNormalize the model's statistics. With `check`, warn if the env is not that of training."""
+        assert self.env is not None
+        if (
+            check
+            and self.provenance
+            and (change := provenance.difference(self.provenance["env"], provenance.describe(self.env)))
+        ):
+            warnings.warn(change, stacklevel=3)
+        env = self._vec_normalize_env
+        if self.normaliser is not None and env is not None and env.ret_rms.count < 1:
+            install_normaliser(env, self.normaliser)
+
+    def resume(self, callback: MaybeCallback = None, **kwargs: Any) -> Self:
+        """Finish the `learn` call during which this model was saved."""
+        remaining = max(self._total_timesteps - self.num_timesteps, 0)
+        return self.learn(remaining, callback, reset_num_timesteps=False, **kwargs)
+
+    def _record_provenance(self) -> None:
+        assert self.env is not None
+        self.provenance = Provenance(
+            algorithm=type(self).__name__,
+            seed=self.seed,
+            versions=versions(),
+            env=provenance.describe(self.env),
+            structure=snapshot.structure(self.env),
+            altered_by=provenance.altering_layers(self.env),
+        )
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise InputError("this model has no env. Pass one to load(), or call set_env().")
+        normalises = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+        if self.normaliser and set(self.normaliser["statistics"]) != {RETURNS} and not normalises:
+            raise InputError("this model learned from normalised observations. Wrap the env in VecNormalize.")
+        earlier, state, steps = self.provenance, self.resume_state, self.num_timesteps
+        self._record_provenance()
+        self.resume_state = self._safe_point = None
+        if state is not None and earlier is not None and not reset_num_timesteps:
+            self._restore(pickle.loads(state), earlier)
+            total_timesteps += steps - self.num_timesteps
+        return super()._setup_learn(int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def _capture(self) -> bytes:
+        assert self.env is not None
+        try:
+            envs: object = snapshot.capture(self.env)
+        except snapshot.OpaqueError as error:
+            envs = str(error)
+        generators = random.getstate(), np.random.get_state(), th.get_rng_state().numpy()
+        cuda = th.cuda.get_rng_state(self.device).numpy() if self.device.type == "cuda" else None
+        attributes = {name: getattr(self, name) for name in self._resumed}
+        return pickle.dumps({"envs": envs, "generators": generators, "cuda": cuda, "attributes": attributes})
+
+    def _restore(self, state: dict[str, Any], earlier: Provenance) -> None:
+        assert self.env is not None
+        assert self.provenance is not None
+        obstacle = state["envs"] if isinstance(state["envs"], str) else None
+        obstacle = obstacle or provenance.difference(earlier["env"], self.provenance["env"])
+        if earlier["structure"] != self.provenance["structure"]:
+            obstacle = obstacle or f"the env was {earlier['structure']}, and is now {self.provenance['structure']}"
+        vars(self).update(state["attributes"])
+        if obstacle:
+            warnings.warn(f"training goes on with new episodes, so the resume is not exact: {obstacle}", stacklevel=4)
+            self._last_obs = None
+        else:
+            self.env.reset()
+            snapshot.restore(self.env, state["envs"])
+        python, numpy, torch = state["generators"]
+        random.setstate(python)
+        np.random.set_state(numpy)
+        th.set_rng_state(th.from_numpy(torch))
+        if state["cuda"] is not None and self.device.type == "cuda":
+            th.cuda.set_rng_state(th.from_numpy(state["cuda"]), self.device)
+
+    @contextmanager
+    def _checkpoint_on_signals(self) -> Iterator[None]:
+        """Hold SIGINT and SIGTERM back until the loop sees `_signal` and ends; then save, and pass the signal on."""
+        main = threading.current_thread() is threading.main_thread()
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if main}
+        handlers = {number: handler for number, handler in handlers.items() if handler not in (None, signal.SIG_IGN)}
+
+        def note(number: int, _: FrameType | None) -> None:
+            impatient, self._signal = self._signal == number == signal.SIGINT, number
+            if impatient:
+                raise KeyboardInterrupt
+
+        self._signal, self._updating = None, False
+        for number in handlers:
+            signal.signal(number, note)
+        try:
+            yield
+        finally:
+            try:
+                if self._signal is not None and not self._updating and self.checkpoint_path is not False:
+                    path = zip_path(self._checkpoint_file())
+                    self.save(path)
+                    print(f"Stopped at step {self.num_timesteps:,}. The checkpoint is {path}", file=sys.stderr)
+            finally:
+                for number, handler in handlers.items():
+                    signal.signal(number, handler)
+                received, self._signal = self._signal, None
+                if received is not None:
+                    signal.raise_signal(received)
+
+    def _checkpoint_file(self) -> PathLike:
+        if not isinstance(self.checkpoint_path, bool):
+            return self.checkpoint_path
+        folder = self.logger.get_dir() if self.tensorboard_log else None
+        return Path(folder or ".", f"{type(self).__name__}_{time.strftime('%Y%m%d_%H%M%S')}_{self.num_timesteps}_steps")

@@ -1,0 +1,40 @@
+"""A VecNormalize's statistics as plain data, which a model keeps."""
+
+from typing import TypedDict
+
+import numpy as np
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecNormalize
+
+RETURNS, WHOLE_OBSERVATION = "/return", ""
+"""Keys of the statistics. Any other is a key of a dict observation."""
+
+
+class NormaliserRecord(TypedDict):
+    statistics: dict[str, list[list[float] | float]]  # (mean, variance, count)
+    clip: float
+    epsilon: float
+
+
+def normaliser_record(env: VecNormalize) -> NormaliserRecord:
+    statistics = {
+        key: [np.asarray(running.mean).tolist(), np.asarray(running.var).tolist(), running.count]
+        for key, running in _statistics(env).items()
+    }
+    return {"statistics": statistics, "clip": env.clip_obs, "epsilon": env.epsilon}
+
+
+def install_normaliser(env: VecNormalize, record: NormaliserRecord) -> None:
+    """Give a VecNormalize the recorded statistics and limits."""
+    env.clip_obs, env.epsilon = record["clip"], record["epsilon"]
+    for key, running in _statistics(env).items():
+        if key in record["statistics"]:
+            mean, variance, count = map(np.array, record["statistics"][key])
+            running.mean, running.var, running.count = mean, variance, float(count)
+
+
+def _statistics(env: VecNormalize) -> dict[str, RunningMeanStd]:
+    if not env.norm_obs:
+        return {RETURNS: env.ret_rms}
+    observed = env.obs_rms if isinstance(env.obs_rms, dict) else {WHOLE_OBSERVATION: env.obs_rms}
+    return {**observed, RETURNS: env.ret_rms}

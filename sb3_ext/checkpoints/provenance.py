@@ -1,0 +1,118 @@
+"""What a model records about how it was made. All of it is plain data."""
+
+import json
+from typing import NotRequired, TypedDict
+
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.envs import PlantEnv
+from gym_lyapunov.envs.model import EnvModel, Wiring
+from gym_lyapunov.tasks import Task
+from sb3_ext.checkpoints.snapshot import structure
+from sb3_ext.envs.vector_rewards import layers
+
+_WIRED_METHODS = ("step", "reset", "_observe")
+_TRUSTED = ("gymnasium", "stable_baselines3", "rl_zoo3", "mo_gymnasium", "gym_lyapunov", "sb3_ext")
+_HARMLESS = {
+    "Monitor",
+    "VecMonitor",
+    "EpisodeLog",
+    "MinReturn",
+    "Resumable",
+    "VecNormalize",
+    "VecCheckNan",
+    "ClipAction",
+    "TimeLimit",
+    "PatchedTimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordVideo",
+    "LyapunovReward",
+    "FuzzyReward",
+    "LyapunovFuzzyReward",
+    "TransformReward",
+    "NormalizeReward",
+    "ClipReward",
+    "RecordEpisodeStatistics",
+    "LinearReward",
+    "MORecordEpisodeStatistics",
+}
+
+
+class EnvRecord(TypedDict):
+    id: str | None
+    kwargs: dict[str, object]
+    max_episode_steps: NotRequired[int | None]
+    plant: NotRequired[str]  # from here on, only for our envs
+    model: NotRequired[str]
+    wiring: NotRequired[Wiring]
+
+
+class Provenance(TypedDict):
+    algorithm: str
+    seed: int | None
+    versions: dict[str, str]
+    env: EnvRecord
+    structure: list[str]
+    altered_by: NotRequired[list[str]]  # older models lack it
+
+
+def env_model(env: VecEnv) -> EnvModel | None:
+    """The traced model under one of our envs."""
+    return env.get_attr("model", 0)[0] if env.has_attr("objective_names") and env.has_attr("batch") else None
+
+
+def altering_layers(env: VecEnv) -> list[str]:
+    """The names of the layers of `env` that may change observations or actions, so that no controller could match."""
+    outer, bare = layers(env)[:-1], env.unwrapped
+    if isinstance(bare, DummyVecEnv):
+        *inner, core = layers(bare.envs[0])
+        kinds = [type(layer) for layer in (*outer, *inner)]
+        own_methods = all(getattr(type(core), name, None) is getattr(PlantEnv, name) for name in _WIRED_METHODS)
+        names = [] if own_methods or not isinstance(core, PlantEnv) else [type(core).__name__]
+    else:  # the envs are ours, or in other processes, from where only names reach us
+        kinds = [type(layer) for layer in outer]
+        names = altering_names(structure(bare)[1:], ends_with_the_env=bare.has_attr("layer_names"))
+    known = [kind for kind in kinds if kind.__module__.partition(".")[0] in _TRUSTED and kind.__name__ in _HARMLESS]
+    return [kind.__name__ for kind in kinds if kind not in known] + names
+
+
+def altering_names(names: list[str], ends_with_the_env: bool) -> list[str]:
+    """The same where only the names of the layers are known, outermost first."""
+    return [name for name in (names[:-1] if ends_with_the_env else names) if name not in _HARMLESS]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Task):
+        return value.name
+    if isinstance(value, Controller):
+        return f"{value.kind} {value.digest[:12]}"
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return getattr(value, "__name__", None) or str(value).split(" at 0x")[0]
+
+
+def describe(env: VecEnv) -> EnvRecord:
+    """The env's id and keywords. For our envs also digests of its physics and reward, and how a policy is wired."""
+    bare = env.unwrapped
+    spec = bare.get_attr("spec", 0)[0] if bare.has_attr("spec") else None
+    record: dict[str, object] = {"id": None, "kwargs": {}}
+    if spec is not None:
+        keywords = {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
+        record = {"id": spec.id, "kwargs": keywords, "max_episode_steps": spec.max_episode_steps}
+    if (model := env_model(bare)) is not None:
+        record |= {"plant": model.plant.digest, "model": model.digest, "wiring": model.wiring}
+    described: EnvRecord = json.loads(json.dumps(record, default=_plain, skipkeys=True))
+    return described
+
+
+def difference(saved: EnvRecord, now: EnvRecord) -> str | None:
+    """How the env that a model was trained on differs from this one, if it does."""
+    keys = ("plant", "model") if "plant" in saved and "plant" in now else ("id", "kwargs")
+    if all(saved.get(key) == now.get(key) for key in keys):
+        return None
+    if (saved["id"], saved["kwargs"]) == (now["id"], now["kwargs"]):
+        return f"the physics or the reward of {saved['id']} has changed since the model was trained"
+    return f"the model was trained on {saved['id']} {saved['kwargs']}, but this env is {now['id']} {now['kwargs']}"

@@ -1,0 +1,41 @@
+"""Opening a model's file without being told its algorithm."""
+
+import json
+import zipfile
+from pathlib import Path
+
+from stable_baselines3 import PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.files import PathLike
+from sb3_ext.algorithms.aplr import APLRPPO
+from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.algorithms.maxmin import MaxMinPPO
+from sb3_ext.checkpoints.durable import require_whole
+
+# A file does not name its algorithm, but each stores a setting that none of those after it has.
+_OWN_SETTINGS: dict[str, type[BaseAlgorithm]] = {
+    "trials": MaxMinFuzzyAC,
+    "rule": MaxMinPPO,
+    "etas": APLRPPO,
+    "n_epochs": PPO,
+    "target_entropy": SAC,
+    "policy_delay": TD3,
+}
+RECURRENT = "a recurrent policy's LSTM cannot be built into a controller. Train PPO, SAC or TD3 with MlpPolicy."
+
+
+def load_model(path: PathLike) -> BaseAlgorithm:
+    """Any of our models, or a stock PPO, SAC or TD3. The file can run code, so trust it first."""
+    require_whole(path)
+    with zipfile.ZipFile(path) as archive:
+        data = json.loads(archive.read("data"))
+    if "Recurrent" in str(data.get("policy_class", {}).get("__init__")):
+        raise InputError(RECURRENT)
+    for setting, algorithm in _OWN_SETTINGS.items():
+        if setting in data and algorithm in (SAC, TD3):
+            return algorithm.load(Path(path), device="cpu", buffer_size=1)  # a replay buffer can take gigabytes
+        if setting in data:
+            return algorithm.load(Path(path), device="cpu")
+    raise InputError("only our models and PPO, SAC and TD3 can become controllers")

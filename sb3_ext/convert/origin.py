@@ -1,0 +1,134 @@
+"""Finding out how a model's policy was wired to its plant."""
+
+from pathlib import Path
+from typing import Any, cast
+
+import gymnasium as gym
+import numpy as np
+import yaml
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecEnv
+
+from gym_lyapunov.controllers import ActionMap, Features
+from gym_lyapunov.envs import is_ours
+from gym_lyapunov.envs.batch import SCALED_BOUND, wiring_of
+from gym_lyapunov.envs.model import Wiring, wiring_for
+from gym_lyapunov.envs.task import TASK_ID
+from gym_lyapunov.errors import InputError, require_known
+from gym_lyapunov.files import PathLike
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.tasks import BUILT_IN, Task, load_task
+from sb3_ext.checkpoints import provenance
+from sb3_ext.envs.vector_rewards import as_vec_env
+
+TrainedOn = GymEnv | Plant | Task | PathLike | None
+"""An env, its id, a spec or a plant."""
+
+
+def _require_plain(altering: list[str]) -> None:
+    if altering:
+        raise InputError(
+            f"the policy was trained under {altering[0]}, which may change observations or actions and cannot be built "
+            "into a controller. If it changes neither, pass the bare env: to_controller(model, env)."
+        )
+
+
+def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None) -> Wiring:
+    """The fields of a `Network` that say how it meets the plant.
+
+    An env that is passed decides. Otherwise what the model knows comes first, and an id, a task or a plant last.
+    """
+    if isinstance(env, VecEnv | gym.Env):
+        return _of_env(env)
+    own, recorded = model.get_env(), getattr(model, "provenance", None)
+    carried = wiring_of(model.observation_space)
+    if isinstance(env, str) and env not in BUILT_IN and not Path(env).is_file():
+        require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
+        return carried or _of_env(gym.make(env))
+    if recorded and "wiring" in recorded["env"]:
+        _require_plain(_recorded_alterations(recorded))
+        return cast(Wiring, recorded["env"]["wiring"])
+    if own is not None and provenance.env_model(own.unwrapped) is not None:
+        wiring = _of_env(own)
+        if carried is not None and _action_of(carried) != _action_of(wiring):
+            raise InputError(
+                "the model was made on an env with another `base`, `hold` or scaling than the env that it has now. "
+                "Pass the one that it was trained on: to_controller(model, env)."
+            )
+        return wiring
+    if file is not None and (trained_on := _zoo_env(file)) is not None:
+        return _of_env(trained_on)
+    if env is None:
+        raise _unknown()
+    return _of_plant(model, env if isinstance(env, Plant) else load_task(env), carried)
+
+
+def _recorded_alterations(recorded: provenance.Provenance) -> list[str]:
+    """Models of format 1 may hold only the names of the layers."""
+    names = recorded["structure"][1:]
+    by_name = provenance.altering_names(names, ends_with_the_env=bool(names) and names[-1].endswith("Env"))
+    return list(recorded.get("altered_by", by_name))
+
+
+def _action_of(wiring: Wiring) -> list[object]:
+    return [wiring.get(name) for name in ("observer", "drive", "hold", "input_limits")]
+
+
+def _unknown() -> InputError:
+    return InputError(
+        "the model does not say which plant it controls, or how. Give the id of the env that it was trained on "
+        "(--env) or its spec; from Python also the env itself, or a Plant whose raw state it observed."
+    )
+
+
+def _of_env(env: GymEnv) -> Wiring:
+    vec_env = as_vec_env(env)
+    if (traced := provenance.env_model(vec_env.unwrapped)) is None:
+        raise _unknown()
+    _require_plain(provenance.altering_layers(vec_env))
+    return traced.wiring
+
+
+def _of_plant(model: BaseAlgorithm, plant: Plant | Task, carried: Wiring | None) -> Wiring:
+    """For a policy that observed the plant's raw state, or was trained on a task's env."""
+    plant, rest = (plant.plant, plant.rest) if isinstance(plant, Task) else (plant, None)
+    space = model.observation_space
+    on_a_task = isinstance(space, gym.spaces.Box) and (space.high == np.float32(SCALED_BOUND)).all()
+    if on_a_task and carried is None:
+        raise InputError(
+            "the file does not say whether its env had `base` or `hold`. Pass that env to to_controller or, "
+            f"if it had neither, --env {TASK_ID} to the command."
+        )
+    if not on_a_task and space.shape != (plant.n_states,):
+        raise _unknown()
+    return carried or wiring_for(plant, rest, Features.raw(plant.n_states), ActionMap(), hold=1)
+
+
+def zoo_settings_folder(file: Path) -> Path | None:
+    """If a model lies in an rl-zoo run, such as Env-v0_3/, that run's folder Env-v0/ of settings."""
+    run = file.resolve().parent
+    for folder in (arguments.parent for arguments in run.glob("*/args.yml")):
+        if (folder / "config.yml").is_file() and run.name.startswith(f"{folder.name}_"):
+            return folder
+    return None
+
+
+def zoo_normalises(folder: Path) -> bool:
+    """Whether the rl-zoo run with this folder of settings was under VecNormalize."""
+    return bool(yaml.unsafe_load((folder / "config.yml").read_text()).get("normalize"))
+
+
+def _zoo_env(file: Path) -> gym.Env[Any, Any] | None:
+    """The env of the model's rl-zoo run, if it is one of ours. Like the model, the run's files can run code."""
+    if (folder := zoo_settings_folder(file)) is None:
+        return None
+    settings, flags = (yaml.unsafe_load((folder / name).read_text()) for name in ("config.yml", "args.yml"))
+    if not is_ours(flags["env"]):
+        return None
+    entries = np.hstack([settings.get(key) or [] for key in ("env_wrapper", "vec_env_wrapper")])
+    names = [str(next(iter(entry)) if isinstance(entry, dict) else entry).rpartition(".")[2] for entry in entries]
+    if settings.get("frame_stack"):
+        names.append("VecFrameStack")
+    _require_plain(provenance.altering_names(names, ends_with_the_env=False))
+    return gym.make(flags["env"], **(flags["env_kwargs"] or settings.get("env_kwargs") or {}))

@@ -1,0 +1,96 @@
+"""Finding the VecNormalize under which a model was trained."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+
+from gym_lyapunov.controllers.network import Normaliser
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.files import PathLike
+from sb3_ext.checkpoints.durable import Durable, zip_path
+from sb3_ext.checkpoints.normaliser import WHOLE_OBSERVATION, NormaliserRecord, normaliser_record
+from sb3_ext.convert.origin import zoo_normalises, zoo_settings_folder
+
+_REMEDY = "Pass it, or its .pkl file, as `normaliser` (--normaliser)"
+
+
+def statistics_file(model_file: PathLike) -> Path:
+    """Where the zoo launcher keeps the VecNormalize that belongs to a model file."""
+    return zip_path(model_file).with_name(f"{zip_path(model_file).stem}_vecnormalize.pkl")
+
+
+def find_statistics(
+    model: BaseAlgorithm, env: object, given: VecNormalize | PathLike | bool | None, file: Path | None
+) -> NormaliserRecord | None:
+    """None if there was no VecNormalize. The sources are tried from the surest down, and a guess is refused."""
+    # What the caller says.
+    if given is False:
+        return None
+    if isinstance(given, VecNormalize):
+        return normaliser_record(given)
+    if given is True:
+        raise InputError(f"normaliser=True does not say which VecNormalize. {_REMEDY}.")
+    if given is not None:
+        return normaliser_record(_read_normaliser(given))
+
+    # One that is still around the env.
+    passed = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
+    for candidate in (passed, model.get_vec_normalize_env()):
+        if candidate is not None and (_has_learned(candidate) or not model.num_timesteps):
+            return normaliser_record(candidate)
+
+    # Our models keep their own, and rl-zoo saves it beside the model.
+    if isinstance(model, Durable):
+        return model.normaliser
+    if file is not None and (run := zoo_settings_folder(file)):
+        for path in (statistics_file(file), run / "vecnormalize.pkl"):
+            if path.is_file():
+                return normaliser_record(_read_normaliser(path))
+        if not zoo_normalises(run):
+            return None
+
+    _require_known_to_be_raw(model)
+    return None
+
+
+def _require_known_to_be_raw(model: BaseAlgorithm) -> None:
+    """On-policy algorithms keep the original observation only under VecNormalize. SAC and TD3 always keep it."""
+    if model._last_original_obs is None:
+        return
+    if isinstance(model.policy, ActorCriticPolicy):
+        raise InputError(f"the model was trained under VecNormalize. {_REMEDY}.")
+    trained_on_its_env = model.get_env() is not None and model._last_obs is not None and hasattr(model, "_logger")
+    if not trained_on_its_env:
+        raise InputError(
+            f"a SAC or TD3 file does not say whether it was trained under VecNormalize. {_REMEDY}, or False "
+            "(--normaliser none) if there was none."
+        )
+
+
+def _has_learned(normaliser: VecNormalize) -> bool:
+    """A new one has seen no observation, so it cannot be that of training."""
+    return not normaliser.norm_obs or getattr(normaliser.obs_rms, "count", 1) >= 1
+
+
+def _read_normaliser(file: PathLike) -> VecNormalize:
+    try:
+        normaliser = pickle.loads(Path(file).read_bytes())
+    except (OSError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(f"{file} is not a readable VecNormalize file: {error}") from None
+    if not isinstance(normaliser, VecNormalize):
+        raise InputError(f"{file} holds a {type(normaliser).__name__}, not a VecNormalize")
+    return normaliser
+
+
+def frozen_normaliser(record: NormaliserRecord | None, size: int) -> Normaliser | None:
+    """For a policy that reads the first `size` observations."""
+    if record is None or WHOLE_OBSERVATION not in record["statistics"]:
+        return None
+    mean, variance, _ = (np.array(part) for part in record["statistics"][WHOLE_OBSERVATION])
+    if len(mean) < size:
+        raise InputError(f"the normaliser has {len(mean)} observations, but the policy reads {size}")
+    return Normaliser(mean=mean[:size], std=np.sqrt(variance[:size] + record["epsilon"]), clip=record["clip"])

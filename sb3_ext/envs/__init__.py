@@ -1,0 +1,1 @@
+"""Our envs, and vector rewards, as SB3 takes them."""

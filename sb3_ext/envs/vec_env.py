@@ -1,0 +1,108 @@
+"""The batched core as an SB3 VecEnv."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
+
+from gym_lyapunov.envs import PlantEnv
+from gym_lyapunov.envs.batch import Batch, lane_of
+from gym_lyapunov.envs.rendering import Display
+from gym_lyapunov.errors import InputError, count, finite_array
+
+
+class PlantVecEnv(VecEnv):
+    """`n_envs` copies of one of our envs in a single call. It gives the same numbers as a `DummyVecEnv`.
+
+    SB3 takes only float rewards, so a vector id is built in its float form; `info["vector_reward"]` stays.
+    """
+
+    def __init__(self, env_id: str, n_envs: int = 1, **keywords: Any) -> None:
+        if keywords.get("vector", gym.spec(env_id).kwargs.get("vector")):
+            keywords["vector"] = False
+        made = gym.make(env_id, **keywords)
+        if not isinstance(made.unwrapped, PlantEnv):
+            raise InputError(f"{env_id} is not built on a Plant. Use stable_baselines3's make_vec_env for it.")
+        self.prototype, self.spec = made.unwrapped, made.spec
+        self.time_limit = min(self.prototype.time_limit, (made.spec and made.spec.max_episode_steps) or np.inf)
+        self.batch = Batch(self.prototype.model, count("n_envs", n_envs))
+        super().__init__(n_envs, self.prototype.observation_space, self.prototype.action_space)
+        self.metadata = self.prototype.metadata
+
+    def reset(self) -> np.ndarray:
+        starts = [self.batch.chosen_start(options) for options in self._options]
+        for lane, (seed, start) in enumerate(zip(self._seeds, starts, strict=True)):
+            if seed is not None:
+                self.batch.seed(lane, seed)
+            self.batch.reset([lane], start)
+        self.reset_infos = [{"state": state} for state in self.batch.states]
+        self._reset_seeds()
+        self._reset_options()
+        return self.batch.obs.copy()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = finite_array("the actions", actions, (self.num_envs, self.batch.model.n_actions))
+
+    def step_wait(self) -> VecEnvStepReturn:
+        result = self.batch.step(self._actions)
+        rewards, terminated = result.pop("reward"), result.pop("terminated")
+        dones = terminated | (self.batch.elapsed >= self.time_limit)
+        result["TimeLimit.truncated"] = dones & ~terminated
+        infos = [lane_of(result, lane) for lane in range(self.num_envs)]
+        if len(ended := np.flatnonzero(dones)):
+            final = self.batch.obs.copy()
+            self.batch.reset(ended)
+            for lane, state in zip(ended, self.batch.states[ended], strict=True):
+                infos[lane]["terminal_observation"], self.reset_infos[lane] = final[lane], {"state": state}
+        return self.batch.obs.copy(), rewards.astype(np.float32), dones, infos
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        display = Display(self.prototype.model, self.prototype.scene, "rgb_array")
+        return list(map(display.show, self.batch.states, self.batch.elapsed.tolist()))
+
+    def close(self) -> None:
+        self.prototype.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        value = self.spec if attr_name == "spec" else getattr(self.prototype, attr_name)
+        return [value for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
+        raise InputError("the envs of a PlantVecEnv share one traced model. Pass keywords when you build it.")
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        raise InputError("a PlantVecEnv holds no single envs to call. Use a DummyVecEnv for that.")
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+
+class EpisodeLog(VecEnvWrapper):
+    """Lists (length, sum of `info[key]`) for every finished episode. Without a key the sum is the return."""
+
+    def __init__(self, venv: VecEnv, key: str | None = None) -> None:
+        super().__init__(venv)
+        self.key, self.running = key, np.zeros((self.num_envs, 2))
+        self.episodes: list[list[float]] = []
+
+    def reset(self) -> VecEnvObs:
+        self.running[:] = 0
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        _, rewards, dones, infos = result = self.venv.step_wait()
+        self.running += np.c_[np.ones(len(dones)), rewards if self.key is None else [info[self.key] for info in infos]]
+        self.episodes += self.running[dones].tolist()
+        self.running[dones] = 0
+        return result
+
+
+def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **keywords: Any) -> VecEnv:
+    """A `PlantVecEnv` that records episode statistics. The keywords go to the env."""
+    env = VecMonitor(PlantVecEnv(env_id, n_envs, **keywords))
+    if seed is not None:
+        env.seed(seed)
+    return env

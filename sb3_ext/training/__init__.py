@@ -1,0 +1,1 @@
+"""One rollout and one update in torch. They are the reference for the kernels."""

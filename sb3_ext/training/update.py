@@ -1,0 +1,98 @@
+"""The actor-critic update that APLR and max-min learning share, in torch."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+
+from gym_lyapunov.errors import NonFiniteError
+from sb3_ext.policies import critic_parameters
+from sb3_ext.training import aplr_rule
+from sb3_ext.training.learner import Learner, Rates
+
+KL_MARGIN, LEAST_SPREAD = 1.5, 1e-8  # as in SB3's PPO
+
+
+class Statistics(NamedTuple):
+    """Means over an update's minibatches."""
+
+    policy_gradient_loss: float
+    entropy_loss: float
+    approx_kl: float
+    clip_fraction: float
+    mean_advantage: float
+    aplr_factor: float
+    value_losses: np.ndarray
+
+
+def bad_gradient(step: int) -> NonFiniteError:
+    return NonFiniteError(
+        f"a gradient was not finite in the update at step {step}. Training stopped before it reached the weights. "
+        "Scale the rewards and observations down, or lower the learning rate."
+    )
+
+
+def update(model: Learner, rates: Rates) -> Statistics:
+    """PPO's epochs over the rollout buffer, with a rate and a gradient clip each for the actor and the critics."""
+    policy, rows = model.policy, []
+    policy.set_training_mode(True)
+    critic = critic_parameters(policy)
+    actor = [parameter for parameter in policy.parameters() if not any(parameter is other for other in critic)]
+    stopped = False
+    for _ in range(model.n_epochs):
+        model._n_updates += 1
+        for batch in model.rollout_buffer.get(model.batch_size):
+            discrete = isinstance(model.action_space, spaces.Discrete)
+            actions = batch.actions.long().flatten() if discrete else batch.actions
+            values, log_prob, entropy = policy.evaluate_actions(batch.observations, actions)
+
+            advantages = batch.advantages
+            mean_advantage = advantages.mean().item()  # before normalising, which would make it zero
+            if model.normalize_advantage and len(advantages) > 1:
+                advantages = (advantages - advantages.mean()) / (advantages.std() + LEAST_SPREAD)
+            log_ratio = log_prob - batch.old_log_prob
+            ratio = th.exp(log_ratio)
+            policy_loss = -th.min(advantages * ratio, advantages * ratio.clamp(1 - rates.clip, 1 + rates.clip)).mean()
+            entropy_loss = log_prob.mean() if entropy is None else -entropy.mean()
+
+            if math.isfinite(rates.value_clip):
+                old = batch.old_values.view_as(values)
+                values = old + (values - old).clamp(-rates.value_clip, rates.value_clip)
+            value_losses = (batch.returns.view_as(values) - values).square().mean(dim=0)
+
+            factor = aplr_rule.factor(mean_advantage, model.active_etas) if model.active_etas else 1.0
+            kl, clipped = (ratio - 1 - log_ratio).mean().item(), ((ratio - 1).abs() > rates.clip).float().mean().item()
+            rows.append(
+                [policy_loss.item(), entropy_loss.item(), kl, clipped, mean_advantage, factor, *value_losses.tolist()]
+            )
+            if stopped := model.target_kl is not None and kl > KL_MARGIN * model.target_kl:
+                break
+
+            policy.optimizer.zero_grad()
+            (policy_loss + model.ent_coef * entropy_loss + model.vf_coef * value_losses.mean()).backward()
+            for group in [actor, critic] if model.separate_clipping else [list(policy.parameters())]:
+                if not th.isfinite(th.nn.utils.clip_grad_norm_(group, model.max_grad_norm)):
+                    raise bad_gradient(model.num_timesteps)
+            _step(policy.optimizer, [(critic, rates.value), (actor, rates.policy * factor)])
+        if stopped:
+            break
+    return summarise(np.mean(rows, axis=0))
+
+
+def summarise(means: np.ndarray) -> Statistics:
+    """The statistics from a row in their own order, with the value losses last."""
+    return Statistics._make([*means[:6].tolist(), means[6:]])
+
+
+def _step(optimizer: th.optim.Optimizer, groups: list[tuple[list[th.nn.Parameter], float]]) -> None:
+    """Step one stock optimiser once for each group. With two parameter groups, `PPO.load` could not read the file."""
+    gradients = {parameter: parameter.grad for group, _ in groups for parameter in group}
+    for group, rate in groups:
+        optimizer.zero_grad()
+        for parameter in group:
+            parameter.grad = gradients[parameter]
+        for settings in optimizer.param_groups:
+            settings["lr"] = float(rate)
+        optimizer.step()

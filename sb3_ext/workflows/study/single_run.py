@@ -1,0 +1,233 @@
+"""One run of one arm. It takes plain settings and gives plain data, so it can run on any worker."""
+
+import ast
+import pydoc
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+from gym_lyapunov.analysis.replay import confirmed_score
+from gym_lyapunov.analysis.scoring import measures_from
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.envs import is_ours
+from gym_lyapunov.errors import InputError, located, require_known
+from gym_lyapunov.files import digest
+from gym_lyapunov.report.wording import point
+from gym_lyapunov.tasks import Task
+from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.algorithms.maxmin import MaxMinPPO
+from sb3_ext.backend.callbacks import PeriodicCallback
+from sb3_ext.callbacks.evaluation import evaluate_objectives, run_episodes
+from sb3_ext.checkpoints import provenance
+from sb3_ext.checkpoints.durable import Durable
+from sb3_ext.checkpoints.normaliser import install_normaliser, normaliser_record
+from sb3_ext.convert import to_controller
+from sb3_ext.envs.vec_env import EpisodeLog, make_vec_env
+from sb3_ext.envs.vector_rewards import MinReturn, layers
+from sb3_ext.settings import typed
+from sb3_ext.workflows import hyperparams
+from sb3_ext.workflows.study.plan import ALGORITHMS, Arm
+from sb3_ext.workflows.study.sources import source_digests
+
+_Wrapping = tuple[Callable[..., gym.Env[np.ndarray, np.ndarray]], dict[str, object]]
+
+CURVE_POINTS = 500
+_SCORING = 2  # raise it when the same controller would get another score, so that stored runs are scored again
+_EVALUATION_SEEDS = 1_000_000
+_GLOBAL_GENERATORS = threading.Lock()  # runs in the threads of one worker would draw from each other's
+
+
+def _wrappers(arm: Arm) -> list[_Wrapping]:
+    """Each of the arm's wrappers, with its keywords."""
+    entries = arm.env_wrapper if isinstance(arm.env_wrapper, list) else list(filter(None, [arm.env_wrapper]))
+    wrappers: list[_Wrapping] = []
+    for entry in entries:
+        name, settings = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, None)
+        if not callable(wrapper := pydoc.locate(str(name))):
+            raise InputError(f"env_wrapper: {name} cannot be imported. Give its full dotted name.")
+        with located(f"env_wrapper: {name}"):
+            wrappers.append((wrapper, typed(settings or {}, wrapper)))
+    return wrappers
+
+
+def _single_env(arm: Arm, keywords: dict[str, Any]) -> gym.Env[Any, Any]:
+    env = gym.make(arm.env, disable_env_checker=True, **keywords)
+    for wrapper, settings in _wrappers(arm):
+        env = wrapper(env, **settings)
+    return Monitor(MinReturn(env) if hasattr(env.unwrapped, "reward_space") else env)
+
+
+def _vec_env(arm: Arm, n_envs: int, changes: dict[str, Any]) -> VecEnv:
+    keywords = hyperparams.env_keywords(arm.env, {**arm.env_kwargs, **changes})
+    if is_ours(arm.env) and arm.env_wrapper is None:
+        return make_vec_env(arm.env, n_envs, **keywords)
+    return DummyVecEnv([partial(_single_env, arm, keywords)] * n_envs)
+
+
+def _training_env(arm: Arm, changes: dict[str, Any]) -> VecEnv:
+    env = EpisodeLog(_vec_env(arm, arm.n_envs, changes), None if arm.measure == "return" else arm.measure)
+    if arm.normalize is False:
+        return env
+    gamma = {"gamma": arm.settings["gamma"]} if "gamma" in arm.settings else {}
+    return VecNormalize(env, **{**gamma, **(arm.normalize if isinstance(arm.normalize, dict) else {})})
+
+
+def _policy_kwargs(text: str) -> dict[str, Any]:
+    """The zoo's `dict(net_arch=[64], activation_fn=nn.ReLU)` form, read without running it."""
+
+    def value(node: ast.expr) -> Any:
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "dict":
+            return {keyword.arg: value(keyword.value) for keyword in node.keywords}
+        return ast.unparse(node) if isinstance(node, ast.Attribute) else ast.literal_eval(node)
+
+    try:
+        return dict(value(ast.parse(text.strip(), mode="eval").body))
+    except (SyntaxError, ValueError, TypeError):
+        raise InputError(f"policy_kwargs: write a mapping, or dict(...) of plain values, not {text!r}") from None
+
+
+def build(arm: Arm, seed: int) -> Any:
+    settings = dict(arm.settings)
+    if isinstance(settings.get("policy_kwargs"), str):
+        settings["policy_kwargs"] = _policy_kwargs(settings["policy_kwargs"])
+    algorithm = ALGORITHMS[arm.algo]
+    if issubclass(algorithm, Durable):
+        settings["checkpoint_path"] = False
+    return algorithm(arm.policy, _training_env(arm, {}), seed=seed, device="cpu", **hyperparams.resolved(settings))
+
+
+def fingerprint(arm: Arm, written: dict[str, Any]) -> str:
+    """Changes with anything that changes the arm's runs, such as an edited plant or wrapper. It also checks the arm."""
+    try:
+        env = build(arm, 0).get_env()
+        if arm.then:
+            _vec_env(arm, 1, arm.then.env_kwargs)
+    except InputError:
+        raise
+    except (ValueError, TypeError, AssertionError, ImportError, gym.error.Error) as error:
+        raise InputError(f"cannot be built: {error}") from None
+    if arm.measure != "return":
+        env.reset()
+        info = env.unwrapped.step(np.stack([env.action_space.sample()] * env.num_envs))[3][0]
+        require_known(
+            "measure", [arm.measure], ["return", *(key for key, value in info.items() if np.ndim(value) == 0)]
+        )
+    task = arm.score and [
+        arm.score.plant.digest,
+        arm.score.boxes.tolist(),
+        arm.score.scorecard.model_dump(mode="json"),
+        arm.score.shown,
+        _SCORING,
+    ]
+    settings = hyperparams.checked(
+        {key: value for key, value in written.items() if key != "group"}, ALGORITHMS[arm.algo]
+    )
+    if "env_kwargs" in settings:
+        settings["env_kwargs"] = hyperparams.env_keywords(arm.env, written["env_kwargs"] or {})
+    marks: list[object] = [repr(sorted(settings.items())), provenance.describe(env).get("model"), task]
+    if code := source_digests(_code_of(arm, env)):
+        marks.append(code)
+    return digest(marks)[:16]
+
+
+def _code_of(arm: Arm, env: VecEnv) -> list[object]:
+    """The classes, functions and modules that make the arm's env."""
+    singles = getattr(env.unwrapped, "envs", [])[:1]
+    classes = [parent for single in singles for layer in layers(single) for parent in type(layer).__mro__]
+    module, _, name = arm.env.rpartition(":")
+    creator = gym.registry[name].entry_point if name in gym.registry else None
+    modules = [sys.modules.get(source) for source in (module, str(creator).partition(":")[0])]
+    return [*classes, *filter(None, [creator, *modules]), *(wrapper for wrapper, _ in _wrappers(arm))]
+
+
+class _EpisodeLimit(PeriodicCallback):
+    def __init__(self, log: EpisodeLog, most: int | None) -> None:
+        super().__init__(2000)
+        self._log, self._most = log, most
+
+    def on_period(self) -> bool:
+        return self._most is None or len(self._log.episodes) < self._most
+
+
+def _train(arm: Arm, model: BaseAlgorithm, fresh: bool) -> np.ndarray:
+    """Rows of (steps so far, measure) for each episode."""
+    assert model.env is not None
+    log = next(layer for layer in layers(model.env) if isinstance(layer, EpisodeLog))
+    model.learn(arm.n_timesteps, _EpisodeLimit(log, arm.max_episodes), reset_num_timesteps=fresh)
+    episodes = np.array(log.episodes[: arm.max_episodes]).reshape(-1, 2)
+    return np.c_[episodes[:, 0].cumsum(), episodes[:, 1]]
+
+
+def run(arm: Arm, seed: int) -> dict[str, Any]:
+    """`values` are the run's columns in the table, and `curve` its measure by episode."""
+    with _GLOBAL_GENERATORS:
+        th.set_num_threads(1)
+        model, earlier = build(arm, seed), 0
+        episodes, changes = _train(arm, model, True), arm.then.env_kwargs if arm.then else {}
+        if arm.then:
+            earlier, statistics = getattr(model, "failed_trials", 0), model.get_vec_normalize_env()
+            model.set_env(_training_env(arm, changes))
+            model.get_env().seed(seed)
+            if statistics is not None:  # stock algorithms do not carry these over
+                install_normaliser(model.get_vec_normalize_env(), normaliser_record(statistics))
+            episodes = _train(arm, model, False)
+        values = {"steps": int(episodes[-1, 0]) if len(episodes) else 0, "episodes": len(episodes)}
+        values |= _convergence(arm, model, episodes, earlier) | _evaluation(arm, model, changes, seed)
+        if arm.score is not None:
+            values |= scored(arm.score, to_controller(model, arm.score))
+    bins = np.array_split(np.c_[np.arange(1, len(episodes) + 1), episodes], min(len(episodes), CURVE_POINTS) or 1)
+    return {
+        "values": values,
+        "curve": [[*part[-1, :2].tolist(), float(part[:, 2].mean())] for part in bins if len(part)],
+    }
+
+
+def _convergence(arm: Arm, model: BaseAlgorithm, episodes: np.ndarray, earlier: int) -> dict[str, Any]:
+    if arm.success is None:
+        if not isinstance(model, MaxMinFuzzyAC):
+            return {}
+        return {
+            "converged": model.satisfied,
+            "failed_trials": model.failed_trials - earlier if model.satisfied else None,
+        }
+    sums, window = np.r_[0, episodes[:, 1].cumsum()], arm.success.window
+    reached = np.flatnonzero((sums[window:] - sums[:-window]) / window >= arm.success.at_least - 1e-9)
+    at = int(reached[0]) + window if len(reached) else None
+    return {"converged": bool(at), "episodes_to_converge": at, "steps_to_converge": at and int(episodes[at - 1, 0])}
+
+
+def _evaluation(arm: Arm, model: BaseAlgorithm, changes: dict[str, Any], seed: int) -> dict[str, Any]:
+    env, first = _vec_env(arm, min(arm.eval_episodes, 16), changes), _EVALUATION_SEEDS + 16 * seed
+    if not isinstance(model, MaxMinPPO | MaxMinFuzzyAC):
+        runs = run_episodes(model, env, arm.eval_episodes, True, first)
+        return {"final_return": _rounded(np.mean([sum(float(step["reward"]) for step in steps) for steps in runs]))}
+    result = evaluate_objectives(model, env, arm.eval_episodes, seed=first)
+    each = {f"final_{name}": mean for name, mean in zip(model.objectives, result.means.tolist(), strict=True)}
+    values = {"final_return": result.min_of_means, "final_mean_of_mins": result.mean_of_mins, **each}
+    return {name: round(value, 6) + 0.0 if is_ours(arm.env) else _rounded(value) for name, value in values.items()}
+
+
+def _rounded(value: float | np.floating) -> float:
+    """To the digits of the float32 in which SB3 passes rewards, whatever their units."""
+    return float(f"{value:.7g}")
+
+
+def scored(task: Task, controller: Controller) -> dict[str, Any]:
+    """A controller's score on a task, and its measures from the starts that the task shows. Null is "never"."""
+    values: dict[str, Any] = {"score": confirmed_score(task, controller).score.min_satisfaction}
+    for start in task.shown_starts:
+        where = point(list(task.plant.states), start.tolist(), task.rest.x.tolist())
+        measures = measures_from(task, controller, np.r_[start, task.nominal][None])[0].measures
+        values |= {
+            f"{name} from {where}": measure if np.isfinite(measure) else None for name, measure in measures.items()
+        }
+    return values

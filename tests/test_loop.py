@@ -1,0 +1,130 @@
+"""The contract: all that run a closed loop run the same one."""
+
+from collections import deque
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support import network
+
+from gym_lyapunov import Plant, Task, make_env, simulate
+from gym_lyapunov.analysis.scorer import Scorer
+from gym_lyapunov.controllers import LQR, PID, ActionMap, Controller, Features, Fuzzy, Loop, Supervisory, frame
+from gym_lyapunov.envs import PlantEnv
+from gym_lyapunov.loop import Disturbance
+from gym_lyapunov.symbolic import Layout
+from gym_lyapunov.verify.loop import NominalLoop
+
+DT, STEPS, START = 0.05, 30, np.array([1.4, -0.5])
+
+
+def arm(x, u):
+    return np.array([x[1], -4 * np.sin(x[0]) - 0.3 * x[1] + u[0]])
+
+
+PLANT = Plant(arm, dt=DT, method="euler", states={"angle": (-9, 9), "rate": (-30, 30)}, inputs={"torque": (-3, 5)})
+TASK = Task(
+    PLANT,
+    horizon=2,
+    target={"angle": 0.5},
+    start={"angle": 1.4, "rate": -0.5},
+    objectives={"fast": {"settle": "angle", "band": 0.05, "good": 1, "bad": 2}},
+)
+
+
+def controllers():
+    rest, rng = TASK.rest, np.random.default_rng(0)
+    pid = PID(**frame(PLANT, rest), loops=(Loop(state="angle", input="torque", kp=9, ki=4, kd=2, filter=0.1),))
+    fuzzy = Fuzzy.pd(PLANT, {"angle": 1, "rate": 3}, [-4], rest)
+
+    def net(inputs, **fields):
+        layers = (rng.normal(size=(4, inputs)), np.zeros(4), "tanh"), (0.3 * rng.normal(size=(1, 4)), [0], "none")
+        return network(PLANT, *layers, **{**frame(PLANT, rest), **fields})
+
+    return {
+        "pid": pid,
+        "lqr": LQR.design(PLANT, [100, 1], 1, rest),
+        "fuzzy": fuzzy,
+        "supervisory": Supervisory.over([pid, fuzzy], [[1, 0.2], [0.3, 1]], {"angle": (-1, 1)}),
+        "network": net(2),
+        "timed correction": net(
+            4, features=Features.raw(2, TASK.scorecard), hold=3, action_map=ActionMap(mode="correct", parts=(pid,))
+        ),
+    }
+
+
+CONTROLLERS = controllers()
+
+
+def by_hand(controller, delay):
+    controller.reset()
+    states, on_the_way = [START], deque([TASK.rest.u] * delay)
+    for _ in range(STEPS):
+        on_the_way.append(controller(states[-1]))
+        states.append(states[-1] + DT * arm(states[-1], on_the_way.popleft()))
+    return np.array(states)
+
+
+def in_the_env(controller, delay):
+    env = PlantEnv(replace(make_env(TASK).unwrapped.model, disturbance=Disturbance(delay=delay)))
+    controller.reset()
+    states = [env.reset(options={"state": START})[1]["state"]]
+    for _ in range(STEPS):
+        action = (controller(states[-1]) - 1) / 4  # the limits are 1 +- 4
+        states.append(env.step(action)[4]["state"])
+    return np.array(states)
+
+
+def in_simulate(controller, delay):
+    return simulate(TASK, controller, START, STEPS * DT, delay=delay).x
+
+
+def in_the_scorer(controller, delay):
+    scorer = Scorer.of(TASK, controller, Disturbance(delay=delay))
+    return np.array([START, *(scorer.run(START[None], steps=steps).final[0, 0] for steps in range(1, STEPS + 1))])
+
+
+def in_the_verifier(controller, delay):
+    loop = NominalLoop(TASK, controller, Disturbance(delay=delay))
+    states = [loop.starts(START)]
+    for _ in range(STEPS):
+        states.append(loop.step(states[-1]))
+    return np.array(states)[:, :2]
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+@pytest.mark.parametrize("name", CONTROLLERS)
+def test_env_simulation_scorer_and_verifier_give_the_trajectory_of_a_loop_written_by_hand(name, delay):
+    expected = by_hand(CONTROLLERS[name], delay)
+    assert np.abs(expected - by_hand(CONTROLLERS[name], delay + 1)).max() > 0.01
+    for run in (in_the_env, in_simulate, in_the_scorer, in_the_verifier):
+        np.testing.assert_allclose(run(CONTROLLERS[name], delay), expected, rtol=0, atol=1e-11, err_msg=run.__name__)
+
+
+def test_the_contract_covers_every_kind_of_controller():
+    assert {type(controller) for controller in CONTROLLERS.values()} == set(Controller.__subclasses__())
+
+
+@pytest.mark.parametrize("delay", [0, 1, 4])
+def test_the_radius_of_a_delayed_loop_is_the_root_of_its_polynomial(delay):
+    """x' = x + u with u = -k x, delayed by d samples, has z^(d+1) - z^d + k = 0."""
+    plant = Plant(lambda x, u: x + u, dt=1, method="discrete", states={"x": (-9, 9)}, inputs={"u": (-9, 9)})
+    task = Task(plant, horizon=9, start={"x": 1}, objectives={"small": {"peak": "x", "good": 1, "bad": 2}})
+    controller, late = LQR(**frame(plant), gain=[[0.4]]), Disturbance(delay=delay)
+    expected = np.abs(np.roots(np.polyadd([1, -1, *[0] * delay], [0.4]))).max()
+    assert Scorer.of(task, controller, late).radii() == pytest.approx([expected])
+    assert NominalLoop(task, controller, late).radius == pytest.approx(expected)
+
+
+def test_a_layout_names_the_parts_of_a_vector():
+    class Parts(NamedTuple):
+        a: np.ndarray
+        empty: np.ndarray
+        b: np.ndarray
+
+    layout, rows = Layout(Parts, a=2, empty=0, b=1), np.arange(6).reshape(2, 3)
+    parts = layout.split(rows)
+    assert [part.tolist() for part in parts] == [[[0, 1], [3, 4]], [[], []], [[2], [5]]]
+    assert layout.join(parts).tolist() == rows.tolist()
+    assert layout.places("b", "a").tolist() == [2, 0, 1]
