@@ -52,7 +52,7 @@ def train(
                     if ended:
                         restart_lane(envs, lane)
             _observe(envs, buffer, steps)
-            estimate_inside(policy, buffer, discounts[0], discounts[STEPS])
+            estimate_inside(policy, buffer, discounts[0], discounts[1])
         if len(rates) and not update_inside(policy, buffer, adam, settings, rates[iteration], orders[iteration], stats):
             return BAD_GRADIENT
     return FINE
