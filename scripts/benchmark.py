@@ -76,6 +76,7 @@ def run(python: str, runner: str, name: str, steps: int, cache: str) -> dict[str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rejax", metavar="PYTHON")
+    parser.add_argument("--against", metavar="CHECKOUT", help="another commit's files, whose scoring is timed too")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -101,7 +102,9 @@ def main() -> None:
         seconds, first, megabytes = (median(each[key] for each in results) for key in ("seconds", "first", "megabytes"))
         speed = steps / seconds
         cells = f"{speed:,.0f} | {speed / stock.setdefault(name, speed):.1f} | {first:.1f} | {megabytes:.0f}"
-        print(f"| {name} | {runner} | {steps:,} | {cells} |")
+        print(f"| {name} | {runner} | {steps:,} | {cells} |", flush=True)
+    loops = [sys.executable, str(Path(__file__).with_name("benchmark_loops.py"))]
+    subprocess.run([*loops, options.against] if options.against else loops, check=True)
 
 
 if __name__ == "__main__":

@@ -128,3 +128,9 @@ def test_a_layout_names_the_parts_of_a_vector():
     assert [part.tolist() for part in parts] == [[[0, 1], [3, 4]], [[], []], [[2], [5]]]
     assert layout.join(parts).tolist() == rows.tolist()
     assert layout.places("b", "a").tolist() == [2, 0, 1]
+
+
+def test_the_beginning_of_several_runs_keeps_them_all():
+    runs = simulate(TASK, CONTROLLERS["lqr"], [START, -START])
+    np.testing.assert_array_equal(runs.first(5).x, runs.x[:, :6])
+    assert runs.first(5).u.shape == (2, 5, 1)

@@ -270,3 +270,16 @@ def test_an_offset_in_a_state_without_a_band_is_no_proof_either():
         certify(task, network(plant, (np.zeros((2, 2)), [0, bias], "none")), region=False).outcome for bias in (0, 0.7)
     ]
     assert outcomes == ["proved", "refuted"]
+
+
+def test_a_loop_whose_rest_input_is_on_its_limit_is_not_refuted():
+    def pole(x, u):
+        return np.array([x[1], u[0] - 0.2 * x[1] + np.sin(x[0])])
+
+    plant = Plant(pole, dt=0.1, method="euler", states={"y": (-3, 3), "v": (-4, 4)}, inputs={"q": (-3, 3)})
+    task, loop = (
+        settle_task(plant, "y", start={"y": (-0.5, 0.5)}),
+        Loop(state="y", input="q", rate="v", kp=20, ki=2, kd=5),
+    )
+    controller = PID(**{**frame(plant), "rest_input": [-3.0]}, loops=(loop,))
+    assert certify(task, controller, region=False).proved

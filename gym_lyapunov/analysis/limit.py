@@ -5,6 +5,7 @@ highest level that IPOPT can meet. The search is local and knows the start and t
 a better trajectory may exist, and no one feedback law need reach it from every start.
 """
 
+import math
 from dataclasses import dataclass
 
 import casadi as ca
@@ -14,6 +15,7 @@ from gym_lyapunov.analysis.responses import response
 from gym_lyapunov.analysis.scoring import Score
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective
+from gym_lyapunov.progress import Share, part_of, unwatched
 from gym_lyapunov.tasks import Task
 
 _MOST_KNOTS, _MOST_CASES = 150, 3
@@ -33,20 +35,26 @@ class LimitEstimate:
     local_estimate: bool = True
 
 
-def estimate_limit(task: Task, controller: Controller, score: Score) -> LimitEstimate:
+def estimate_limit(task: Task, controller: Controller, score: Score, progress: Share = unwatched) -> LimitEstimate:
     """The best reachable smallest satisfaction, from the starts that are hardest for this controller."""
     worst_first = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
     hardest = list({tuple(score.hardest[name]): task.judged_with(name) for name in worst_first}.items())[:_MOST_CASES]
     level = 1.0
-    for case, names in hardest:
+    for index, (case, names) in enumerate(hardest):
         reached = min(score.satisfaction[name] for name in names)
         if reached < level:
             problem = _Problem(task, [task.objectives[name] for name in names], np.array(case))
-            level = _highest(problem, problem.guess_from(controller), reached, level)
+            level = _highest(
+                problem,
+                problem.guess_from(controller),
+                reached,
+                level,
+                part_of(progress, index / len(hardest), (index + 1) / len(hardest)),
+            )
     return LimitEstimate(level, [list(case) for case, _ in hardest])
 
 
-def _highest(problem: "_Problem", guess: np.ndarray, low: float, high: float) -> float:
+def _highest(problem: "_Problem", guess: np.ndarray, low: float, high: float, progress: Share) -> float:
     """The highest level up to `high` for which a trajectory is found, given that `low` has been reached."""
     if low == 0:  # a controller that fails is a poor guide, so also try a straight path to the target
         first = problem.solve(0.0, guess)
@@ -57,6 +65,7 @@ def _highest(problem: "_Problem", guess: np.ndarray, low: float, high: float) ->
         guess = first
     level = high
     while high - low > _RESOLUTION:
+        progress(np.log(high - low) / np.log(_RESOLUTION))
         found = problem.solve(level, guess)
         if found is None:
             high = level
@@ -76,8 +85,8 @@ class _Problem:
         plant, n = task.plant, task.plant.n_states
         self._task, self._objectives, self._case = task, objectives, case
         steps = round(task.time_to_see(_DEADLINES, _LEAST_STEPS, objectives) / plant.dt)
-        self._hold = -(-steps // _MOST_KNOTS)
-        self._knots, self._period = -(-steps // self._hold), self._hold * plant.dt
+        self._hold = math.ceil(steps / _MOST_KNOTS)
+        self._knots, self._period = math.ceil(steps / self._hold), self._hold * plant.dt
         self._rest, self._scale = task.rest_of(case), np.concatenate([task.scaling.x, task.scaling.u])
         self._start = (case[:n] - self._rest[:n]) / task.scaling.x
 
@@ -154,12 +163,14 @@ class _Problem:
             return -np.sign(self._start[place]) * error
         if objective.kind == "rate":  # an input's first move is from rest
             error = ca.diff(error if on_a_state else ca.vertcat(0, error)) / self._period
+        elif objective.kind not in ("settle", "overshoot", "peak"):
+            raise NotImplementedError(f"the objective kind {objective.kind} has no constraint here")
         return ca.vertcat(error, -error)
 
     def _ceiling(self, objective: Objective, size: int, level: float) -> np.ndarray:
         allowed = objective.bad - level * (objective.bad - objective.good)
         if objective.settles:  # both sides of the band hold from the deadline on, and at the last knot in any case
-            knots = size // 2
+            knots = size // 2  # the row holds the errors, and then their negatives
             first_due = min(int(allowed / self._period + 1e-9), knots - 1)
             return np.tile(np.where(np.arange(knots) >= first_due, 1.0, np.inf), 2)
         share = allowed / objective.bad

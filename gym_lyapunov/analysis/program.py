@@ -9,6 +9,7 @@ from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
 from gym_lyapunov.symbolic import HUGE, Layout, Value, Vector, array, trace
 from gym_lyapunov.symbolic.repetition import repeat
+from gym_lyapunov.symbolic.scalars import symbols
 from gym_lyapunov.tasks import Task
 
 Family = Callable[[Vector], Law]
@@ -32,13 +33,16 @@ class Run(NamedTuple):
     parameters: Vector  # the controller's
 
 
+_FIXED_PARTS = 2
+
+
 class RunProgram:
     """Traced once for a whole family of controllers. `varied` names the plant's parameters that end each case."""
 
     def __init__(self, task: Task, family: Family, n_parameters: int, disturbance: Disturbance, varied: Sequence[str]):
         self.task, self._family = task, family
         self._process, self._shift = Process(task.plant, varied, disturbance), task.rest_shift(varied)
-        self._open = trace(self._opening, self._process.case_size, n_parameters)
+        self._shape = ClosedLoop(self._process, family(symbols(n_parameters)))  # all of the family are laid out alike
         n = task.plant.n_states
         self.layout = Layout(
             Run,
@@ -52,6 +56,7 @@ class RunProgram:
             shift=0 if self._shift is None else self._shift.n_out,
             parameters=n_parameters,
         )
+        self._open = trace(self._opening, self._process.case_size, n_parameters)
         self._step = trace(self._sample, self.layout.size)
 
     @property
@@ -94,7 +99,7 @@ class RunProgram:
 
     def _opening(self, case: Vector, parameters: Vector) -> Run:
         task = self.task
-        self._shape = loop = ClosedLoop(self._process, self._family(parameters))  # all of the family are laid out alike
+        loop = ClosedLoop(self._process, self._family(parameters))
         state = loop.initial(case)
         x = loop.true_state(state)
         shift = np.zeros(0) if self._shift is None else self._shift(case[len(x) :])
@@ -112,7 +117,10 @@ class RunProgram:
         x, u = self._about_nominal_rest(sample.x, sample.u, run.shift)
         tally = task.scorecard.update(run.tally, run.kept[0], u, x)
         effort = run.effort + self._effort(loop.true_state(run.loop), sample.u)
-        return state, sample.u, tally, lowest, highest, run.kept + inside, array(effort)
+        after = Run(
+            state, sample.u, tally, lowest, highest, run.kept + inside, array(effort), run.shift, run.parameters
+        )
+        return after[:-_FIXED_PARTS]
 
     def _effort(self, x: Vector, u: Vector) -> Value:
         rest, scaling = self.task.rest, self.task.scaling

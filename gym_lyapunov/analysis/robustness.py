@@ -12,6 +12,7 @@ from gym_lyapunov.analysis.scoring import satisfactions
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.loop import Disturbance
+from gym_lyapunov.progress import Share, unwatched
 from gym_lyapunov.tasks import Task
 
 PARAMETER_CHANGE = 0.2
@@ -36,7 +37,9 @@ class Condition:
     controllers: dict[str, Performance]
 
 
-def sweep(task: Task, controllers: Mapping[str, Controller], cases: Cases) -> list[Condition]:
+def sweep(
+    task: Task, controllers: Mapping[str, Controller], cases: Cases, progress: Share = unwatched
+) -> list[Condition]:
     """The spec itself, each parameter moved beyond its range, and then each disturbance."""
     names = _varied_parameters(task)
     further = [float(task.plant.params[name]) for name in names[len(task.uncertain) :]]
@@ -45,7 +48,8 @@ def sweep(task: Task, controllers: Mapping[str, Controller], cases: Cases) -> li
     groups += [(disturbance, {label: as_specified}) for label, disturbance in _disturbances(task).items()]
 
     conditions = []
-    for disturbance, labelled_cases in groups:  # each group shares one traced loop
+    for done, (disturbance, labelled_cases) in enumerate(groups):  # each group shares one traced loop
+        progress(done / len(groups))
         runs = np.vstack(list(labelled_cases.values()))
         performances = {}
         for name, controller in controllers.items():

@@ -31,20 +31,13 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
     moving, unstable = np.ones(len(runs), dtype=bool), np.zeros(len(runs), dtype=bool)
     going = np.arange(len(runs))
     while len(going):
-        unrest = _unrest(program, runs[going], length)
-        moving[going] = unrest >= _STILL
-        # A run that was found near an unstable rest counts as unstable until it is found at a stable one.
-        unstable[going[unrest == 0]] = False
-        if len(nearly_resting := going[(unrest > 0) & (unrest < _STILL)]):
-            unstable[nearly_resting] = program.radii(runs[nearly_resting]) > 1 + _NEUTRAL
-
-        run = program.layout.split(runs[going])
-        undecided = (moving | unstable)[going] & (run.kept[:, 0] == length) & (length < longest)
-        if length >= _WATCHED_LENGTHS * first_length:
-            could_get_worse = card.reachable(run.tally.T)[card.settles].any(axis=0)
-            undecided &= could_get_worse & (length < _LONGEST_WATCH)
+        watched = runs[going]
+        unrest = _unrest(program, watched, length)
+        moving[going], unstable[going] = unrest >= _STILL, _unstable(program, watched, unrest, unstable[going])
+        undecided = (moving | unstable)[going] & _may_go_on(program, watched, length, first_length, longest)
         affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / length / program.instructions))
-        going = going[undecided][np.argsort(-unrest[undecided], kind="stable")[:affordable]]
+        fastest_first = np.argsort(-unrest[undecided], kind="stable")
+        going = going[undecided][fastest_first[:affordable]]
         before[going] = runs[going]
         runs[going] = program.advance(runs[going], length)
         length *= 2
@@ -56,6 +49,24 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
     if len(drifting := np.flatnonzero(moving & ~leaves[:, card.settles].all(axis=1))):
         leaves[drifting] |= _drifts_out(program, runs[drifting], before[drifting], lengths[drifting] / 2)
     return Watched(runs, lengths, card.settles & leaves)
+
+
+def _unstable(program: RunProgram, runs: np.ndarray, unrest: np.ndarray, so_far: np.ndarray) -> np.ndarray:
+    """A run that was near an unstable rest counts as unstable until it is near a stable one, or stands still."""
+    unstable = so_far & (unrest != 0)
+    nearly_resting = (unrest > 0) & (unrest < _STILL)
+    if nearly_resting.any():
+        unstable[nearly_resting] = program.radii(runs[nearly_resting]) > 1 + _NEUTRAL
+    return unstable
+
+
+def _may_go_on(program: RunProgram, runs: np.ndarray, length: int, first_length: int, longest: float) -> np.ndarray:
+    """Not once it has exceeded a limit. A long run goes on only while it has a settling time left to lose."""
+    card, run = program.task.scorecard, program.layout.split(runs)
+    may = (run.kept[:, 0] == length) & (length < longest)
+    if length >= _WATCHED_LENGTHS * first_length:
+        may &= card.reachable(run.tally.T)[card.settles].any(axis=0) & (length < _LONGEST_WATCH)
+    return np.asarray(may)
 
 
 def _unrest(program: RunProgram, runs: np.ndarray, length: int) -> np.ndarray:

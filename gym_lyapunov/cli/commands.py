@@ -16,6 +16,7 @@ from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.design.folder import RunFolder
 from gym_lyapunov.design.job import PROOF_BUDGET, chosen_names
 from gym_lyapunov.design.job import design as run_design
+from gym_lyapunov.design.methods import classical_methods
 from gym_lyapunov.envs.task import TASK_ID, make_env
 from gym_lyapunov.errors import located
 from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
@@ -70,7 +71,8 @@ def design(
     task = load_task(spec)
     folder = RunFolder(out)
     learner = None
-    if only is None or not set(chosen_names(only)) <= {"pid", "lqr", *task.baselines}:
+    classical = {method.name for method in classical_methods(task)}
+    if only is None or not set(chosen_names(only)) <= classical:  # a misspelt name may mean "learned"
         from sb3_ext.workflows.learning import Learned  # torch is slow to load, and large
 
         learner = Learned()

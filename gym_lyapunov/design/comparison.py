@@ -10,6 +10,7 @@ from gym_lyapunov.analysis.replay import on_the_continuous_plant
 from gym_lyapunov.analysis.robustness import sweep
 from gym_lyapunov.analysis.scoring import Score, measures_from
 from gym_lyapunov.objectives import ramp
+from gym_lyapunov.progress import Share, part_of
 from gym_lyapunov.report.result import Comparison, Entry, Learning, ShownStart
 from gym_lyapunov.tasks import Task
 
@@ -29,7 +30,12 @@ def recommend(entries: Mapping[str, Entry]) -> str:
 
 
 def compare(
-    task: Task, seed: int, entries: dict[str, Entry], omitted: dict[str, str], learning: Learning | None
+    task: Task,
+    seed: int,
+    entries: dict[str, Entry],
+    omitted: dict[str, str],
+    learning: Learning | None,
+    progress: Share,
 ) -> Comparison:
     recommended = recommend(entries)
     best, controllers = entries[recommended], {name: entry.controller for name, entry in entries.items()}
@@ -42,8 +48,8 @@ def compare(
         binding=tightest_first[0],
         continuous=on_the_continuous_plant(task, best.controller, seed),
         starts=_shown_starts(task, entries, best.score, tightest_first),
-        limit=estimate_limit(task, best.controller, best.score),
-        robustness=sweep(task, controllers, tuning_cases(task, seed + 1)),
+        limit=estimate_limit(task, best.controller, best.score, part_of(progress, 0.2, 0.6)),
+        robustness=sweep(task, controllers, tuning_cases(task, seed + 1), part_of(progress, 0.6, 1)),
         omitted=omitted,
         learning=learning,
     )

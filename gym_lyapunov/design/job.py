@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -16,6 +16,7 @@ from gym_lyapunov.design.methods import Candidate, Method, Run, classical_method
 from gym_lyapunov.errors import InputError, count, located, number, require_known
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.progress import Progress, silent
+from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Correction, DesignResult, Entry, Learning
 from gym_lyapunov.report.verdict import verdict
 from gym_lyapunov.synthesis.evolution import UnsuitedError
@@ -117,12 +118,13 @@ def design(
             found = _find(task, methods, names, run)
         entries = {name: found.entries[name] for name in names if name in found.entries}
         if not entries:
-            raise InputError(f"PID does not suit this plant: {found.omitted['pid']} Include lqr or learned.")
+            reasons = [wording.unsuited(name, why) for name, why in found.omitted.items()]
+            raise InputError(f"{' '.join(reasons)} Include lqr or learned.")
         if proof_budget:
             entries = {name: _proved(found.task, name, entry, proof_budget, run) for name, entry in entries.items()}
 
-        progress("Reporting", 0.0)
-        comparison = compare(found.task, seed, entries, found.omitted, _learning(found))
+        progress("Comparing", 0.0)
+        comparison = compare(found.task, seed, entries, found.omitted, _learning(found), partial(progress, "Comparing"))
         lines = verdict(comparison)
         if folder is not None:
             lines += folder.remarks.values()
@@ -130,6 +132,7 @@ def design(
             lines.append(task.note)
         result = DesignResult(comparison, lines, time.monotonic() - begun)
         if folder is not None:
+            progress("Reporting", 0.0)
             folder.keep_result(result)
     learned = found.candidates.get("learned")
     return Design(result, None if learned is None else learned.model)

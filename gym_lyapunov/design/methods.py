@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.design.folder import RunFolder
 from gym_lyapunov.files import JsonObject
-from gym_lyapunov.progress import Progress
+from gym_lyapunov.progress import Progress, Share
 from gym_lyapunov.report.result import Learning
 from gym_lyapunov.synthesis.evolution import Tuned
 from gym_lyapunov.synthesis.lqr import tune_lqr
@@ -64,11 +65,10 @@ class Baseline(Method):
 @dataclass
 class Tuning(Method):
     name: str
-    tune: Callable[[Task, int], Tuned]
+    tune: Callable[[Task, int, Share], Tuned]
 
     def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
-        run.progress(f"Tuning {self.name.upper()}", 0.0)
-        tuned = self.tune(task, run.seed)
+        tuned = self.tune(task, run.seed, partial(run.progress, f"Tuning {self.name.upper()}"))
         return Candidate(tuned.controller, tuned.merit, tuned.details)
 
 

@@ -33,5 +33,5 @@ _register(TASK_ID, TaskEnv, "task")
 
 
 def is_ours(env_id: str) -> bool:
-    """Whether an id is registered, and built on this package's core."""
+    """Whether an id is registered, and is one of this package's."""
     return env_id in gym.registry and str(gym.spec(env_id).entry_point).startswith(f"{__name__}.")

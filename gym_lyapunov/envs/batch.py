@@ -1,4 +1,4 @@
-"""The batched core under every env."""
+"""The batch of episodes under every env."""
 
 import json
 from collections.abc import Iterable, Mapping

@@ -176,8 +176,10 @@ class EnvModel:
 
     def _begin(self, uniforms: Vector, state: Vector, given: Vector) -> dict[str, Vector]:
         n, blank = self.plant.n_states, self._layout.split(np.zeros(self._layout.size))
+        # A traced function cannot index, so a row of one 1 among 0s picks the box, and `given` picks the start.
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
         low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
+        # Each draw is stretched beyond its range and clipped, so that the share `corners` lands on the ends.
         case = low + (high - low) * np.clip((uniforms[1:] - self.corners / 2) / (1 - self.corners), 0.0, 1.0)
         x, parameters = np.where(given[0], state, case[:n]), case[n:]
         judged = np.ones(len(blank.judged))
@@ -242,6 +244,7 @@ class EnvModel:
         if reward.discount is None:
             shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
         else:
+            # The shaping paid so far stays, and each step adds the running cost (1 - discount) potential.
             plain, shaped = np.split(episode.levels, 2)
             shaping = shaped - plain + np.where(ended, potentials - violated, (1 - reward.discount) * potentials)
         return payments(episode.levels, levels, shaping, reward.scalar)

@@ -1,4 +1,4 @@
-"""The Gymnasium env over one lane of the core."""
+"""The Gymnasium env over one lane of a batch."""
 
 from typing import Any
 

@@ -49,11 +49,9 @@ class Trajectory:
         return replace(self, x=self.x[index], u=self.u[index], applied=self.applied[index], inside=self.inside[index])
 
     def first(self, steps: int) -> "Trajectory":
-        """The beginning of a single run."""
-        states, inputs = slice(steps + 1), slice(steps)
-        return replace(
-            self, x=self.x[states], u=self.u[inputs], applied=self.applied[inputs], inside=self.inside[states]
-        )
+        """The beginning of each run."""
+        x, inside = self.x[..., : steps + 1, :], self.inside[..., : steps + 1]
+        return replace(self, x=x, u=self.u[..., :steps, :], applied=self.applied[..., :steps, :], inside=inside)
 
     def points(self, parameters: ArrayLike = ()) -> np.ndarray:
         """Where each sample begins: rows of (x, the applied input, these parameters)."""

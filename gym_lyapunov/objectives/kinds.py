@@ -25,6 +25,7 @@ class Reading(NamedTuple):
 
 class Kind(ABC):
     unit = ""  # what follows a figure, where that is not in the signal's own units
+    tells_size = False  # whether its band, or else its `bad`, is a size of the signal, and so a guide to its scale
 
     @abstractmethod
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
@@ -41,7 +42,7 @@ class Settle(Kind):
     The total counts the samples up to the last one outside it, and the note is the error there.
     """
 
-    unit = " s"
+    unit, tells_size = " s", True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         size = np.abs(reading.error)
@@ -58,6 +59,8 @@ class Overshoot(Kind):
     The note is the side on which the signal started.
     """
 
+    tells_size = True
+
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         side = _pick(reading.first, np.sign(reading.error), tally.note)
         beyond = np.where(side == 0, np.abs(reading.error), -side * reading.error)
@@ -67,12 +70,16 @@ class Overshoot(Kind):
 class Peak(Kind):
     """The largest error."""
 
+    tells_size = True
+
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         return Tally(np.maximum(tally.total, np.abs(reading.error)), tally.note)
 
 
 class RootMeanSquare(Kind):
     """Of the error, over all samples."""
+
+    tells_size = True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         return Tally(tally.total + reading.error**2, tally.note)

@@ -23,7 +23,7 @@ def verdict(found: Comparison) -> list[str]:
         *_fragility(found),
         *_passed_over(found),
         *_learning(found),
-        *(f"{name.upper()} does not suit this plant: {why}" for name, why in found.omitted.items()),
+        *(wording.unsuited(name, why) for name, why in found.omitted.items()),
         *_outlook(found),
         *_proofs(found),
     ]

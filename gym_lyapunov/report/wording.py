@@ -17,6 +17,10 @@ def title(name: str) -> str:
     return _NAMES.get(name, name)
 
 
+def unsuited(name: str, why: str) -> str:
+    return f"{name.upper()} does not suit this plant: {why}"
+
+
 def describe(objective: Objective) -> str:
     """Such as "settle angle within 0.1: good 0.3 s, bad 1 s"."""
     band = f" within {objective.band:.4g}" if objective.band else ""

@@ -1,37 +1,37 @@
-"""Feeding a traced function its own outputs, in compiled batches."""
+"""Feeding a traced function its own outputs, in machine code."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 
 import numpy as np
 
+from gym_lyapunov.symbolic.native.plan import Roles
 from gym_lyapunov.symbolic.tracing import Traced
 
-_POINTS_PER_THREAD, _WORK_PER_THREAD = 16, 2_000_000  # with less than either, a thread costs more than it saves
 
-
-def repeat(step: Traced, points: np.ndarray, steps: int) -> np.ndarray:
+def repeat(step: Traced, points: np.ndarray, steps: int, bits: int = 64) -> np.ndarray:
     """Where each row of `points` is after `steps`. The outputs replace the first inputs, and any others stay fixed."""
-    return _iterate(step, points, steps, 0)[0]
+    return _iterate(step, points, steps, 0, bits)[0]
 
 
-def record(step: Traced, points: np.ndarray, steps: int, recorded: int) -> np.ndarray:
+def record(step: Traced, points: np.ndarray, steps: int, recorded: int, bits: int = 64) -> np.ndarray:
     """The last `recorded` outputs, of shape (points, steps, recorded). The others are fed back as in `repeat`."""
-    return _iterate(step, points, steps, recorded)[1]
+    return _iterate(step, points, steps, recorded, bits)[1]
 
 
-def _iterate(step: Traced, points: np.ndarray, steps: int, recorded: int) -> tuple[np.ndarray, np.ndarray]:
-    from joblib import cpu_count
+def _iterate(step: Traced, points: np.ndarray, steps: int, recorded: int, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    from gym_lyapunov.symbolic.native import batch  # LLVM is slow to load
 
-    from gym_lyapunov.symbolic.machine import iterate  # numba is slow to load
-
-    points = np.array(points, dtype=np.float64, order="C")
-    history = np.zeros((len(points), steps if recorded else 0, recorded))
+    points = np.array(points, dtype=f"float{bits}")
     if not len(points) or not steps:
-        return points, history
-    tape, carried = step.tape, step.n_out - recorded
-    work = len(points) * steps * len(tape.code)
-    threads = max(1, min(cpu_count(), len(points) // _POINTS_PER_THREAD, work // _WORK_PER_THREAD))
-    with ThreadPoolExecutor(threads) as pool:  # the kernel releases the interpreter lock
-        shares = np.array_split(points, threads), np.array_split(history, threads)
-        list(pool.map(lambda part, kept: iterate(tape, part, steps, carried, kept), *shares))
-    return points, history
+        return points, np.zeros((len(points), steps, recorded), dtype=points.dtype)
+    kernel = step.compiled(Roles(carried=step.n_out - recorded), bits).kernel_for(len(points) * steps)
+    blocks = batch.to_blocks(kernel, points)
+    history, unfed = kernel.zeros(len(blocks), steps, recorded), kernel.zeros(len(blocks), steps, 0)
+
+    def advance(share: slice) -> Iterator[None]:
+        for stretch in batch.stretches(kernel, steps):
+            kernel.run(blocks[share], unfed[share, stretch], history[share, stretch])
+            yield
+
+    batch.share_out(kernel, len(blocks), steps, advance)
+    return batch.to_rows(blocks, len(points)), batch.to_rows(history, len(points))

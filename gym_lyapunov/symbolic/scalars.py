@@ -229,6 +229,11 @@ def from_sx(column: ca.SX) -> Array:
     return _plain([Scalar(item) for item in ca.vertsplit(ca.densify(column))]).view(Array)
 
 
+def symbols(size: int) -> Array:
+    """A vector of new unknowns."""
+    return from_sx(ca.SX.sym("unknown", size))
+
+
 def to_sx(values: object) -> ca.SX:
     """Numbers and symbols as one CasADi column."""
     return ca.vertcat(ca.SX(0, 1), *map(_sx, _plain(values).flat))

@@ -1,10 +1,8 @@
-"""A traced function as plain arrays: the form that the kernels, the verifier and the C export read."""
+"""A traced function as plain arrays: the form that the compiler, the verifier and the C export read."""
 
 from collections.abc import Collection
 from enum import IntEnum
 from hashlib import sha256
-from heapq import heappush
-from operator import itemgetter
 from typing import NamedTuple
 
 import casadi as ca
@@ -77,7 +75,6 @@ class Tape(NamedTuple):
 
     code: np.ndarray  # (instructions, 4) uint32: op, result, a, b; the result differs from both operands
     constants: np.ndarray  # (instructions,) float64
-    runs: np.ndarray  # (runs + 1,) uint32: where each run of instructions with the same operation starts
     outputs: np.ndarray  # (n_out,) uint32: the registers that hold the result
     n_in: int
     n_registers: int
@@ -180,35 +177,18 @@ def _folded(op: Op, a: int, b: int, nodes: list[_Node]) -> _Node:
     return op, a, b, 0.0
 
 
-def _schedule(nodes: list[_Node], outputs: list[int], n_in: int) -> list[int]:
-    """The nodes that the outputs need, in long runs of one operation, which an interpreter dispatches once."""
-    users: dict[int, list[int]] = {node: [] for node in outputs}
-    waiting: dict[int, int] = {}
-    ready: dict[Op, list[int]] = {op: [] for op in Op}
+def _needed(nodes: list[_Node], outputs: list[int], n_in: int) -> list[int]:
+    """The nodes that the outputs depend on, in CasADi's order, which keeps few values waiting at a time."""
+    needed = set(outputs)
     for index in range(len(nodes) - 1, n_in - 1, -1):
-        if index in users:
-            operands = {operand for operand in nodes[index][1:3] if operand >= n_in}
-            for operand in operands:
-                users.setdefault(operand, []).append(index)
-            waiting[index] = len(operands)
-            if not operands:
-                heappush(ready[nodes[index][0]], index)
-    order: list[int] = []
-    while queue := min(filter(None, ready.values()), key=itemgetter(0), default=None):
-        while queue:
-            wave = sorted(queue)  # independent nodes side by side, so that the processor can overlap them
-            queue.clear()
-            order += wave
-            for user in (user for index in wave for user in users[index]):
-                waiting[user] -= 1
-                if not waiting[user]:
-                    heappush(ready[nodes[user][0]], user)
-    return order
+        if index in needed:
+            needed.update(nodes[index][1:3])
+    return sorted(index for index in needed if index >= n_in)
 
 
 def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
-    """Share registers between values, so that a batch of lanes stays in the cache."""
-    order = _schedule(nodes, outputs, n_in)
+    """Share registers between values, so that the verifier's working space stays in the cache."""
+    order = _needed(nodes, outputs, n_in)
     last_use = {operand: index for index in order for operand in nodes[index][1:3]}
     last_use |= dict.fromkeys([-1, *range(n_in), *outputs], -1)
     register = {-1: 0} | {i: i for i in range(n_in)}
@@ -226,7 +206,6 @@ def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
     return Tape(
         code,
         np.array([nodes[index][3] for index in order], dtype=np.float64),
-        np.flatnonzero(np.diff(code[:, 0].astype(np.int64), prepend=-1, append=-2)).astype(np.uint32),
         np.array([register[node] for node in outputs], dtype=np.uint32),
         n_in,
         size,

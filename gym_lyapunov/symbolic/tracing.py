@@ -3,14 +3,22 @@
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import casadi as ca
 import numpy as np
 
+from gym_lyapunov.symbolic.native.plan import Roles
+from gym_lyapunov.symbolic.native.writer import Lanes
 from gym_lyapunov.symbolic.rewriting import with_flat_roots
 from gym_lyapunov.symbolic.scalars import Vector, from_sx, is_symbolic, to_sx
 from gym_lyapunov.symbolic.tape import Tape
+
+if TYPE_CHECKING:
+    from gym_lyapunov.symbolic.native.batch import Compiled
+    from gym_lyapunov.symbolic.native.engine import Kernel
+
+_QUICK_TO_OPTIMISE = 5000  # instructions
 
 
 class Traced:
@@ -26,6 +34,7 @@ class Traced:
         self.n_out: int = function.nnz_out(0)
         self._jacobians: dict[int, Traced] = {}
         self._square_jacobians: dict[tuple[int, ...], Traced] = {}
+        self._compiled: dict[tuple[Roles, int], Compiled] = {}
         self._local = threading.local()
 
     @classmethod
@@ -94,6 +103,21 @@ class Traced:
     def differentiable(self) -> ca.Function:
         """The same function, in the form to take derivatives of."""
         return with_flat_roots(self.function)
+
+    def compiled(self, roles: Roles, bits: int = 64) -> "Compiled":
+        """The same function as machine code, for batches of points."""
+        from gym_lyapunov.symbolic.native.batch import Compiled  # LLVM is slow to load
+
+        if (roles, bits) not in self._compiled:
+            self._compiled[roles, bits] = Compiled(self.tape, roles, bits)
+        return self._compiled[roles, bits]
+
+    @cached_property
+    def scalar_kernel(self) -> "Kernel":
+        """The same function as machine code, for one point at a time. Its results are CasADi's, bit for bit."""
+        from gym_lyapunov.symbolic.native.engine import Kernel
+
+        return Kernel(self.tape, Roles(carried=0), Lanes(1, 64), optimise=len(self.tape.code) < _QUICK_TO_OPTIMISE)
 
     @cached_property
     def tape(self) -> Tape:

@@ -1,5 +1,6 @@
 """Differential evolution over the unit cube, which tunes both PID and LQR."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.files import JsonObject
+from gym_lyapunov.progress import Share, unwatched
 from gym_lyapunov.synthesis.search import Search
 
 _BUDGET = 8e9  # instructions
@@ -29,7 +31,11 @@ class UnsuitedError(Exception):
 
 
 def evolve(
-    search: Search, parameters_of: Callable[[np.ndarray], np.ndarray], guess: np.ndarray, seed: int
+    search: Search,
+    parameters_of: Callable[[np.ndarray], np.ndarray],
+    guess: np.ndarray,
+    seed: int,
+    progress: Share = unwatched,
 ) -> tuple[np.ndarray, float]:
     """The best point of the unit cube, and its merit. The first population is half near `guess`, half everywhere."""
     rng, half = np.random.default_rng([seed, 2]), _POPULATION // 2
@@ -38,9 +44,15 @@ def evolve(
     most = min(_GENERATIONS_PER_UNKNOWN * len(guess), _MOST_GENERATIONS)
     generations = search.affordable(_BUDGET, _FEWEST_GENERATIONS * _POPULATION, most * _POPULATION) // _POPULATION
     champions = [guess]
+    evaluations, expected = itertools.count(), generations + _ROUNDS  # each round first rates its population
+
+    def costs(points: np.ndarray) -> np.ndarray:
+        progress(next(evaluations) / expected)
+        return -search.merits(parameters_of(points.T))
+
     for _ in range(_ROUNDS):
         result = scipy.optimize.differential_evolution(
-            lambda points: -search.merits(parameters_of(points.T)),
+            costs,
             [(0, 1)] * len(guess),
             strategy="randtobest1bin",
             maxiter=generations // _ROUNDS,

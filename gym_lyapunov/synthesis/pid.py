@@ -6,6 +6,7 @@ import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.controllers import PID, Loop, frame
+from gym_lyapunov.progress import Share, part_of, unwatched
 from gym_lyapunov.symbolic import Layout, Vector
 from gym_lyapunov.synthesis.evolution import Tuned, UnsuitedError, evolve
 from gym_lyapunov.synthesis.merit import UNSTABLE
@@ -31,12 +32,12 @@ class Pair(NamedTuple):
     input: str
 
 
-def tune_pid(task: Task, seed: int = 0) -> Tuned:
+def tune_pid(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
     """Search each loop's gain, derivative time and integral time, with and without the integrators."""
     pairs = pid_pairs(task)
     integrators = min(task.plant.n_inputs, len(pairs))
-    without = _Loops(task, pairs, 0).tune(seed)
-    integrating = _Loops(task, pairs, integrators).tune(seed)
+    without = _Loops(task, pairs, 0).tune(seed, part_of(progress, 0, 0.5))
+    integrating = _Loops(task, pairs, integrators).tune(seed, part_of(progress, 0.5, 1))
     best = integrating if integrating.merit - _INTEGRATOR_COST * integrators > without.merit else without
     if best.merit <= UNSTABLE:
         loops = ", ".join(f"{pair.state} to {pair.input}" for pair in pairs)
@@ -105,9 +106,9 @@ class _Loops:
         self._log_integral_times = np.log([plant.dt, _LONGEST_INTEGRAL_TIME * self._run_time])
         self._template = PID(**frame(plant, task.rest), loops=(Loop(**pairs[0]._asdict()),))
 
-    def tune(self, seed: int) -> Tuned:
+    def tune(self, seed: int, progress: Share) -> Tuned:
         search = Search(self._task, seed, self._controller, self._gains.size)
-        point, merit = evolve(search, self._gains_at, self._guess(), seed)
+        point, merit = evolve(search, self._gains_at, self._guess(), seed, progress)
         controller = self._controller(self._gains_at(point[None])[0])
         checked = tuple(Loop.model_validate(dict(loop)) for loop in controller.loops)
         return Tuned(self._template.model_copy(update={"loops": checked}), merit, {"integrators": self._integrators})

@@ -1,12 +1,13 @@
 """Choosing among networks, and refining one, on the very score that the classical controllers are tuned to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from cmaes import CMA
 
 from gym_lyapunov.analysis.scoring import satisfactions
 from gym_lyapunov.controllers import Layer, Network
+from gym_lyapunov.progress import Share
 from gym_lyapunov.symbolic import Vector
 from gym_lyapunov.synthesis.search import Search
 from gym_lyapunov.tasks import Task
@@ -41,7 +42,7 @@ class NetworkJudge:
         return self._search.best(np.array([_flat(network.layers) for network in networks])).row
 
 
-def refine(task: Task, network: Network, seed: int, progress: Callable[[float], None]) -> Network:
+def refine(task: Task, network: Network, seed: int, progress: Share) -> Network:
     """Search the output weights with CMA-ES, keeping the rest input at the target.
 
     Policy gradients optimise a smooth, noisy stand-in for the spec. The last few samples of a settling time are

@@ -7,6 +7,7 @@ import numpy as np
 
 from gym_lyapunov.controllers.lqr import riccati
 from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.plants.integrators import RK4
 
@@ -31,7 +32,7 @@ class Scaling:
         room = np.abs(plant.state_limits - rest.x).max(axis=0)
         asked = np.zeros(plant.n_states)
         for item in card.objectives.values():
-            if item.signal in card.states and item.kind != "rate":
+            if item.signal in card.states and KINDS[item.kind].tells_size:
                 place = card.states.index(item.signal)
                 asked[place] = max(asked[place], item.band or item.bad)
         known = np.maximum(away, asked)

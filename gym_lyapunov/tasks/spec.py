@@ -56,7 +56,7 @@ def load_task(spec: PathLike | Task) -> Task:
 
 def _plant(given: object, folder: Path) -> Plant:
     """From its keys, or from a reference to a function that makes it."""
-    if isinstance(given, str) and ":" in given:
+    if isinstance(given, str):
         make = _find(given, folder)
         try:
             plant = make()

@@ -2,11 +2,11 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.progress import Share
 from gym_lyapunov.verify.flow import Grid, make_pipe, prove_boxes
 from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.terminal import TerminalSet
@@ -50,7 +50,7 @@ class Prover:
     def _steps(self, x: np.ndarray, deadline: float) -> np.ndarray:
         return self.loop.arrivals(x, self.terminal.transform, self.terminal.radius / 2, deadline)
 
-    def start_set(self, boxes: np.ndarray, deadline: float, progress: Callable[[float], None]) -> Cover:
+    def start_set(self, boxes: np.ndarray, deadline: float, progress: Share) -> Cover:
         """Split the boxes until each part is proved."""
         queue = deque((box, 1 / len(boxes)) for box in boxes)
         proved: list[np.ndarray] = []
@@ -96,9 +96,7 @@ class Prover:
         starts = task.rest.x + offsets
         return np.asarray(starts[self._steps(starts, deadline) >= 0])
 
-    def region(
-        self, converging: np.ndarray, deadline: float, progress: Callable[[float], None]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def region(self, converging: np.ndarray, deadline: float, progress: Share) -> tuple[np.ndarray, np.ndarray]:
         """The edges of a grid around the `converging` starts, and which cells are proved.
 
         Cells are taken in the order in which simulation reaches the terminal set, so most end in proved cells within a

@@ -1,7 +1,6 @@
 """The course of a proof: a terminal set, a search for a failing start, the start set, and then a region."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -11,9 +10,8 @@ from gym_lyapunov.analysis.cases import final_cases
 from gym_lyapunov.analysis.responses import responses
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.progress import Progress
+from gym_lyapunov.progress import Progress, Share
 from gym_lyapunov.symbolic import Op
-from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.certificate import Cells
 from gym_lyapunov.verify.cover import Prover
@@ -50,7 +48,6 @@ def inquire(
         prover = Prover(loop, _terminal_set(loop))
     except _ObstacleError as error:
         obstacle = str(error)
-    repeat(loop.step, loop.equilibrium[None], 1)  # like the prover, it compiles before the clock starts
     begun = time.monotonic()
 
     work = _INSTRUCTIONS_PER_SECOND * _SIMULATION * budget
@@ -100,6 +97,8 @@ def _terminal_set(loop: NominalLoop) -> TerminalSet:
     if unknown := UNKNOWN.intersection(loop.sample.tape.code[:, 0].tolist()):
         names = ", ".join(sorted(Op(op).name.lower() for op in unknown))
         raise _ObstacleError(f"The verifier has no bounds for {names}. Write the dynamics without that.")
+    if loop.radius >= 1 and loop.fixed_point is None:
+        raise _ObstacleError("No equilibrium was found near the target. Check the controller's rest input.")
     if loop.radius >= 1:
         raise _ObstacleError(
             f"The loop is not stable at rest (spectral radius {loop.radius:.6g}). Retune the controller."
@@ -120,7 +119,7 @@ def _terminal_set(loop: NominalLoop) -> TerminalSet:
     return terminal
 
 
-def _region(prover: Prover, deadline: float, progress: Callable[[float], None]) -> tuple[Cells | None, str]:
+def _region(prover: Prover, deadline: float, progress: Share) -> tuple[Cells | None, str]:
     """The proved cells, and what to add to the assumptions.
 
     The integrator was chosen for the spec's starts. A region reaches far beyond those, and may need a finer one.
@@ -136,7 +135,12 @@ def _region(prover: Prover, deadline: float, progress: Callable[[float], None]) 
             task = task.with_plant(task.plant.refined_along(points))
             loop = NominalLoop(task, controller)
             prover = Prover(loop, _terminal_set(loop))
-        except (InputError, _ObstacleError):
+        except _ObstacleError:
+            return (
+                None,
+                "No region is grown, because no terminal set was found with the finer integrator that it needs.",
+            )
+        except InputError:
             return None, "No region is grown, because far from the starts no affordable integrator is accurate."
         sampling = f"{task.plant.integrator.description} and a grid of {len(task.plant.grid)} points"
         note = f"The region beyond the starts is proved with {sampling}."

@@ -10,7 +10,7 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
 from gym_lyapunov.loop.process import UNDISTURBED
 from gym_lyapunov.plants.newton import find_zero
-from gym_lyapunov.symbolic import HUGE, Layout, Vector, trace
+from gym_lyapunov.symbolic import HUGE, Layout, Traced, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
 
@@ -51,6 +51,7 @@ class NominalLoop:
         self.sample = trace(self._sample, self.size)
         self.step = trace(lambda state: self.outputs.split(self.sample(state)).state, self.size)
         self.begin = trace(lambda x, _: self._closed.initial(x), self.n, self.size - self.n)
+        self._counters: dict[tuple[bytes, float], Traced] = {}
         self.limits = np.outer([-np.inf, np.inf], np.ones(self.size))
         self.limits[:, : self.n] = np.clip(plant.state_limits, -HUGE, HUGE)
 
@@ -59,14 +60,22 @@ class NominalLoop:
         return self.begin(x, np.zeros((*x.shape[:-1], self.size - self.n)))
 
     @cached_property
-    def equilibrium(self) -> np.ndarray:
-        """The fixed point that Newton's method finds from the target, or else the target."""
+    def fixed_point(self) -> np.ndarray | None:
+        """By Newton's method from the target or, where a saturation stalls that, from where a run has got to."""
         target = self.starts(self.task.rest.x)
         move, scale = trace(lambda state: self.step(state) - state, self.size), self._scale_at(target)
         if np.abs(move(target) / scale).max() < _EXACT:
             return target
-        found = find_zero(move, target, np.ones(self.size, dtype=bool), scale)
-        return target if found is None else found
+        everything = np.ones(self.size, dtype=bool)
+        found = find_zero(move, target, everything, scale)
+        if found is None:
+            found = find_zero(move, repeat(self.step, target[None], self.task.steps)[0], everything, scale)
+        return found
+
+    @cached_property
+    def equilibrium(self) -> np.ndarray:
+        """The fixed point or, if none was found, the target."""
+        return self.starts(self.task.rest.x) if self.fixed_point is None else self.fixed_point
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -104,12 +113,7 @@ class NominalLoop:
 
     def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, deadline: float) -> np.ndarray:
         """The steps that simulation takes from each start into an ellipsoid about the equilibrium, or -1."""
-
-        def count(state: Vector, steps: Vector) -> tuple[Vector, Vector]:
-            there = np.sum(((state - self.equilibrium) @ transform.T) ** 2) <= radius**2
-            return np.where(there, state, self.guarded(state)[0]), steps + np.logical_not(there)
-
-        counter, result = trace(count, self.size, 1), np.full(len(x), -1)
+        counter, result = self._counter(transform, radius), np.full(len(x), -1)
         points, rows, taken = np.hstack([self.starts(x), np.zeros((len(x), 1))]), np.arange(len(x)), 0
         while len(rows) and taken < self.patience and (not taken or time.monotonic() < deadline):
             affordable = _CHUNK_WORK / len(rows) / len(counter.tape.code)
@@ -122,6 +126,18 @@ class NominalLoop:
             going = ~arrived & moving & self.task.plant.inside(points[:, : self.n])
             points, rows = points[going], rows[going]
         return result
+
+    def _counter(self, transform: np.ndarray, radius: float) -> Traced:
+        """`(state, steps) -> the next of both`, which stand still inside the ellipsoid."""
+
+        def count(state: Vector, steps: Vector) -> tuple[Vector, Vector]:
+            there = np.sum(((state - self.equilibrium) @ transform.T) ** 2) <= radius**2
+            return np.where(there, state, self.guarded(state)[0]), steps + np.logical_not(there)
+
+        key = transform.tobytes(), radius
+        if key not in self._counters:
+            self._counters[key] = trace(count, self.size, 1)
+        return self._counters[key]
 
     def _sample(self, state: Vector) -> Step:
         following, sample = self._closed.step(state)

@@ -44,10 +44,11 @@ def counterexample(loop: NominalLoop, starts: np.ndarray) -> Failure | None:
     longest = max(steps, min(_LONGEST_WINDOW, _FOLLOWING_WORK / _MOST_FOLLOWED / watcher.instructions))
     now = watcher.window(loop.starts(starts), (_FIRST_WINDOWS - 2) * steps)
     now = watcher.window(now.state, steps)
+    unstable = loop.fixed_point is not None and loop.radius > _UNSTABLE
     while len(starts) and steps <= longest:
         before, now = now, watcher.window(now.state, steps)
         moving, stuck, outside = watcher.motion(now) > _MOVING, watcher.repeats(now, before), watcher.outside(now)
-        repelled = (loop.radius > _UNSTABLE) & (watcher.motion(now) >= watcher.motion(before))  # it cannot rest there
+        repelled = unstable & (watcher.motion(now) >= watcher.motion(before))  # it cannot rest there
         failures = {
             "it exceeds a state limit": ~loop.task.plant.inside(now.state[:, : loop.n]),
             "it keeps moving and never comes to rest": moving & (stuck | repelled),

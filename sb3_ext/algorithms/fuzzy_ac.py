@@ -153,7 +153,7 @@ class MaxMinFuzzyAC(Durable):
         axes = [axis[1:] for axis in self._axes]
         shape = axes, self.sets, self.candidates, len(self.objectives), expert
         self.policy = FuzzyPolicy(self.observation_space, self.action_space, *shape)  # type: ignore[arg-type]
-        self._tape = trace(self.policy.strengths, self.observation_space.shape[0]).tape
+        self._strengths = trace(self.policy.strengths, self.observation_space.shape[0])
         self._trial = self._new_trial(np.random.randint(2**63, size=1).astype(np.uint64))
 
     def _new_trial(self, stream: np.ndarray) -> dict[str, np.ndarray]:
@@ -166,7 +166,7 @@ class MaxMinFuzzyAC(Durable):
         return ["policy"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_tape", "_trial"]
+        return [*super()._excluded_save_params(), "_strengths", "_trial"]
 
     def satisfaction_of(self, returns: Value) -> np.ndarray:
         """Returns on the common scale on which they are compared, not clipped."""
@@ -238,13 +238,14 @@ class MaxMinFuzzyAC(Durable):
 
     def _arrays(self, opening: bool) -> tuple["Rules", "Trial"]:
         from sb3_ext.compiled.fuzzy import Rules, Trial
+        from sb3_ext.compiled.programs import program_of
 
-        mode = self.mode
+        mode, strengths = self.mode, program_of(self._strengths)
         started = self.num_timesteps - int(self._trial["steps"][0])  # the rate holds for a whole trial
         rate = self.lr_schedule(max(0.0, 1 - started / self._total_timesteps))
         rules = Rules(
-            tape=self._tape,
-            registers=np.zeros(self._tape.n_registers),
+            strengths=strengths,
+            registers=np.zeros(strengths.n_registers),
             candidates=self.policy.actions,
             preferences=self.policy.preferences.numpy(),
             critics=self.policy.critics.numpy(),

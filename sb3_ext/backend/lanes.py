@@ -5,6 +5,7 @@ the wrappers are brought to where their own `step` would have left them.
 """
 
 import time
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 from gym_lyapunov.symbolic import Layout
 from sb3_ext.backend.mirroring import chains
 from sb3_ext.compiled.plants import FINISHED, LANE, LENGTH, STEPS, TOTALS, Envs
+from sb3_ext.compiled.programs import program_of, registers_of
 from sb3_ext.envs.vec_env import EpisodeLog
 from sb3_ext.envs.vector_rewards import UNSHAPED, MinReturn, layers
 
@@ -41,11 +43,12 @@ class Lanes:
         self._vec_monitors = [layer for layer in layers(env) if isinstance(layer, VecMonitor)]
         self._logs = [layer for layer in layers(env) if isinstance(layer, EpisodeLog)]
         self._vector_valued = self._batches[0].model.vector_valued
-        advance, begin = self._batches[0].model.advance, self._batches[0].model.begin
-
-        def registers(name: str) -> np.ndarray:
-            return np.atleast_1d(advance.tape.outputs[advance.layout[name]]).astype(np.int64)
-
+        model = self._batches[0].model
+        advance, begin, registers = (
+            program_of(model.advance),
+            program_of(model.begin),
+            partial(registers_of, model.advance),
+        )
         tracked = _Sums(
             paid=registers("reward"),
             unshaped=registers(UNSHAPED) if key else np.zeros(0, dtype=np.int64),
@@ -53,10 +56,10 @@ class Lanes:
         )
         self._sums = Layout(_Sums, paid=len(tracked.paid), unshaped=len(tracked.unshaped), logged=len(tracked.logged))
         self.arrays = Envs(
-            begin=begin.tape,
-            advance=advance.tape,
-            registers=np.zeros(max(begin.tape.n_registers, advance.tape.n_registers)),
-            n_draws=self._batches[0].model.n_draws,
+            begin=begin,
+            advance=advance,
+            registers=np.zeros(max(begin.n_registers, advance.n_registers)),
+            n_draws=model.n_draws,
             time_limit=self._chains[0].time_limit,
             terminated=int(registers("terminated")[0]),
             rewards=registers(key or "reward"),

@@ -26,7 +26,7 @@ STEPS_PER_CALL = 16_384  # few enough for a prompt Ctrl-C and flat memory, enoug
 
 @cache
 def _no_envs() -> Envs:
-    """Arrays of the right types, for calls that only update."""
+    """Arrays of the right types, for calls that only update. Their programs are never run."""
     return Lanes(PlantVecEnv("CartPoleThreshold-v0"), None, np.ones(1), 0).arrays
 
 

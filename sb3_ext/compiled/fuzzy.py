@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.envs import draws
-from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.symbolic.jit import inner, kernel
-from gym_lyapunov.symbolic.machine import run
 from sb3_ext.compiled import plants
 from sb3_ext.compiled.plants import STEPS, Envs, restart_lane, step_lane
+from sb3_ext.compiled.programs import Program, run
 
 USES = (*plants.USES, plants.__name__)
 GOING, ENDED, NOT_FINITE = range(3)
@@ -19,7 +18,7 @@ _draw = inner()(draws.draw)
 class Rules(NamedTuple):
     """What is learned, and how."""
 
-    tape: Tape  # observation -> each rule's strength
+    strengths: Program  # observation -> each rule's strength
     registers: np.ndarray
     candidates: np.ndarray  # the actions that a rule can propose
     preferences: np.ndarray  # (rules, candidates)
@@ -54,7 +53,7 @@ class Trial(NamedTuple):
 def _fire(rules: Rules, observation: np.ndarray) -> None:
     for i in range(len(observation)):
         rules.registers[i] = observation[i]
-    run(rules.tape, rules.registers)
+    run(rules.strengths.address, rules.registers)
 
 
 @inner()
@@ -64,7 +63,7 @@ def _act(rules: Rules, trial: Trial, observation: np.ndarray) -> float:
     if deciding:
         _draw(trial.stream, 0, trial.uniforms)
     for rule in range(len(trial.chosen)):
-        strength = rules.registers[rules.tape.outputs[rule]]
+        strength = rules.registers[rules.strengths.n_in + rule]
         if deciding:
             trial.before[rule], trial.fired[rule], best = strength, 0.0, 0
             for candidate in range(len(rules.candidates)):
@@ -93,7 +92,7 @@ def _learn(rules: Rules, trial: Trial, rewards: np.ndarray, observation: np.ndar
         value = following = 0.0
         for rule in range(len(trial.chosen)):
             value += rules.critics[k, rule] * trial.before[rule]
-            following += rules.critics[k, rule] * rules.registers[rules.tape.outputs[rule]]
+            following += rules.critics[k, rule] * rules.registers[rules.strengths.n_in + rule]
         error, trial.rewards[k] = trial.rewards[k] + onward * following - value, 0.0  # eq. 6
         for rule in range(len(trial.chosen)):
             rules.critics[k, rule] += rules.critic_rate * error * trial.before[rule]

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.envs import draws
-from gym_lyapunov.symbolic import Tape, machine
 from gym_lyapunov.symbolic.jit import inner
-from gym_lyapunov.symbolic.machine import run
+from sb3_ext.compiled import programs
+from sb3_ext.compiled.programs import Program, run
 
-USES = (draws.__name__, machine.__name__, Tape.__module__)
+USES = (draws.__name__, programs.__name__)
 LANE, LENGTH, TOTALS = range(3)
 """The columns of a finished episode's record."""
 FINISHED, STEPS, BAD_LANE = range(3)
@@ -19,10 +19,10 @@ _draw = inner()(draws.draw)
 
 
 class Envs(NamedTuple):
-    """The programs and the running episodes of a batch. Both tapes output the memory first, then the observation."""
+    """The programs and the running episodes of a batch. Both output the memory first, then the observation."""
 
-    begin: Tape
-    advance: Tape
+    begin: Program
+    advance: Program
     registers: np.ndarray
     n_draws: int
     time_limit: int
@@ -40,12 +40,12 @@ class Envs(NamedTuple):
 
 
 @inner(inline="always")
-def _read(envs: Envs, tape: Tape, lane: int) -> None:
+def _read(envs: Envs, program: Program, lane: int) -> None:
     size = envs.memory.shape[1]
     for i in range(size):
-        envs.memory[lane, i] = envs.registers[tape.outputs[i]]
+        envs.memory[lane, i] = envs.registers[program.n_in + i]
     for i in range(envs.obs.shape[1]):
-        envs.obs[lane, i] = envs.registers[tape.outputs[size + i]]
+        envs.obs[lane, i] = envs.registers[program.n_in + size + i]
 
 
 @inner()
@@ -57,7 +57,7 @@ def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) ->
     for j in range(len(action)):
         envs.registers[size + j] = action[j]
         probe += 0 * action[j]
-    run(envs.advance, envs.registers)
+    run(envs.advance.address, envs.registers)
     _read(envs, envs.advance, lane)
     envs.elapsed[lane] += 1
     for k in range(len(rewards)):
@@ -85,5 +85,5 @@ def restart_lane(envs: Envs, lane: int) -> None:
     for i in range(envs.begin.n_in):
         envs.registers[i] = 0.0
     _draw(envs.streams, lane, envs.registers[: envs.n_draws])
-    run(envs.begin, envs.registers)
+    run(envs.begin.address, envs.registers)
     _read(envs, envs.begin, lane)

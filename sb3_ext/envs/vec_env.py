@@ -1,4 +1,4 @@
-"""The batched core as an SB3 VecEnv."""
+"""A batch of episodes as an SB3 VecEnv."""
 
 from collections.abc import Sequence
 from typing import Any

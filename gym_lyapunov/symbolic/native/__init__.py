@@ -1,0 +1,1 @@
+"""A compiler from a tape to machine code, through LLVM. It needs no C compiler."""

@@ -1,0 +1,88 @@
+"""Compiling a tape for a processor, and calling the result."""
+
+import ctypes
+from functools import cache
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from gym_lyapunov.symbolic.native.plan import Roles, plan
+from gym_lyapunov.symbolic.native.source import module_text
+from gym_lyapunov.symbolic.native.writer import Lanes
+from gym_lyapunov.symbolic.tape import Tape
+
+_CACHE_LINE = 64
+_RUN = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 2)  # it releases the interpreter lock
+
+
+class Processor(NamedTuple):
+    """In LLVM's terms."""
+
+    triple: str
+    name: str
+    features: str
+
+    def lanes(self, bits: int, registers: int) -> Lanes:
+        """As many as fill this number of its vector registers."""
+        features, register = self.features.split(","), 128  # SSE2 and NEON; LLVM splits vectors for any other
+        if "+avx512f" in features:
+            register = 512
+        elif "+avx" in features:
+            register = 256
+        return Lanes(registers * register // bits, bits)
+
+    def target_machine(self, optimise: bool) -> llvm.TargetMachine:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(cpu=self.name, features=self.features, opt=int(optimise), jit=True)
+
+
+@cache
+def host() -> Processor:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+class Kernel:
+    """The machine code of a tape, which lives as long as this object.
+
+    `optimise` takes about twice as long to compile, for code that is a quarter faster. The results are the same.
+
+    Attributes:
+        space: The size of its working space, in values.
+        once: The address of the function that takes one step, for other machine code to call.
+    """
+
+    def __init__(
+        self, tape: Tape, roles: Roles, lanes: Lanes, optimise: bool, processor: Processor | None = None
+    ) -> None:
+        planned, processor = plan(tape, roles), processor or host()
+        self.lanes, self.space, self.instructions = lanes, len(planned.slots), len(tape.code)
+        self._shapes = tape.n_in - roles.fed, roles.fed, len(tape.outputs) - roles.carried
+        text = module_text(tape, roles, planned, lanes)
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.triple = processor.triple
+            self._engine = llvm.create_mcjit_compiler(module, processor.target_machine(optimise))
+            self._engine.finalize_object()
+            self._run = _RUN(self._engine.get_function_address("run"))
+            self.once: int = self._engine.get_function_address("once")
+            # Only the machine code stays. The garbage collector could free the context before its module, and crash.
+            self._engine.remove_module(module)
+
+    def zeros(self, *shape: int) -> np.ndarray:
+        """An array of this many values for each lane. It starts on a cache line, so that no vector straddles two."""
+        size = int(np.prod(shape)) * self.lanes.width * self.lanes.dtype.itemsize
+        raw = np.zeros(size + _CACHE_LINE, dtype=np.uint8)
+        start = -raw.ctypes.data % _CACHE_LINE
+        return raw[start : start + size].view(self.lanes.dtype).reshape(*shape, self.lanes.width)
+
+    def run(self, inputs: np.ndarray, fed: np.ndarray, recorded: np.ndarray) -> None:
+        """Advance `inputs` (block, value, lane) in place. The others are (block, step, value, lane)."""
+        (blocks, steps, _, width), (n_inputs, n_fed, n_recorded) = recorded.shape, self._shapes
+        assert (inputs.shape, fed.shape) == ((blocks, n_inputs, width), (blocks, steps, n_fed, width))
+        assert recorded.shape[2:] == (n_recorded, self.lanes.width)
+        arrays = inputs, self.zeros(self.space), fed, recorded
+        assert all(array.flags.c_contiguous and array.dtype == self.lanes.dtype for array in arrays)
+        if blocks and steps:
+            self._run(*(array.ctypes.data for array in arrays), blocks, steps)

@@ -1,0 +1,176 @@
+"""A tape as an LLVM module.
+
+Arithmetic is rounded just as the tape states it, so it agrees bit for bit with CasADi on every processor.
+"""
+
+from string import Template
+
+from gym_lyapunov.symbolic.native.elementary import Elementary
+from gym_lyapunov.symbolic.native.plan import Plan, Roles
+from gym_lyapunov.symbolic.native.writer import Lanes, Operand, Writer
+from gym_lyapunov.symbolic.tape import Op, Tape
+
+_ARITHMETIC = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
+_COMPARISONS = {Op.LT: "olt", Op.LE: "ole", Op.EQ: "oeq", Op.NE: "une"}
+_INTRINSICS = {Op.FABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.CEIL: "ceil"}
+_INTRINSICS_OF_TWO = {Op.FMIN: "minnum", Op.FMAX: "maxnum", Op.COPYSIGN: "copysign"}
+_LIBRARY_OF_TWO = (Op.POW, Op.ATAN2, Op.FMOD, Op.HYPOT)
+_ARRAYS = "ptr noalias %inputs, ptr noalias %space, ptr noalias %fed, ptr noalias %recorded"
+
+# `run` takes blocks of lanes one after another. The inputs are laid out as (block, value, lane), and what is fed and
+# recorded as (block, step, value, lane). The feed is read from its last step backwards, as an adjoint needs.
+# `once` takes one step on one array, which holds the inputs, then room for the outputs, then the working space.
+_ENTRIES = Template("""
+define void @run(ptr %all.inputs, ptr %space, ptr %all.fed, ptr %all.recorded, i64 %blocks, i64 %steps) nounwind {
+entry:
+  br label %begin
+begin:
+  %block = phi i64 [0, %entry], [%next.block, %end]
+  %inputs = getelementptr [$n_inputs x $real], ptr %all.inputs, i64 %block
+  %first = mul i64 %block, %steps
+  $before
+  br label %advance
+advance:
+  %step = phi i64 [0, %begin], [%next.step, %advance]
+  %next.step = add i64 %step, 1
+  %forward = add i64 %first, %step
+  %left = sub i64 %steps, %next.step
+  %backward = add i64 %first, %left
+  %fed = getelementptr [$n_fed x $real], ptr %all.fed, i64 %backward
+  %recorded = getelementptr [$n_recorded x $real], ptr %all.recorded, i64 %forward
+  $each_step
+  %more.steps = icmp slt i64 %next.step, %steps
+  br i1 %more.steps, label %advance, label %end
+end:
+  %next.block = add i64 %block, 1
+  %more.blocks = icmp slt i64 %next.block, %blocks
+  br i1 %more.blocks, label %begin, label %done
+done:
+  ret void
+}
+
+define void @once(ptr %inputs) nounwind {
+  %recorded = getelementptr $real, ptr %inputs, i64 $n_inputs
+  %space = getelementptr $real, ptr %recorded, i64 $n_recorded
+  call void @run(ptr %inputs, ptr %space, ptr null, ptr %recorded, i64 1, i64 1)
+  ret void
+}
+""")
+
+
+def module_text(tape: Tape, roles: Roles, planned: Plan, lanes: Lanes) -> str:
+    declarations: set[str] = set()
+    library: set[Elementary] = set()
+    functions, parts = [], [*planned.before, *planned.each_step]
+    for index, numbers in enumerate(parts):
+        part = _Part(Writer(lanes, declarations), tape.n_in - roles.fed, planned, library)
+        part.compute(numbers)
+        if index == len(parts) - 1:
+            part.deliver(roles.carried)
+        functions += [f"define internal void @part{index}({_ARRAYS}) nounwind {{", *part.out.lines, "ret void", "}"]
+    functions += [function.definition(lanes, declarations) for function in sorted(library)]
+
+    def calls(indices: range, arrays: str) -> str:
+        return "\n".join(f"call void @part{index}(ptr %inputs, ptr %space, {arrays})" for index in indices)
+
+    entries = _ENTRIES.substitute(
+        real=lanes.real,
+        n_inputs=tape.n_in - roles.fed,
+        n_fed=roles.fed,
+        n_recorded=len(planned.outputs) - roles.carried,
+        before=calls(range(len(planned.before)), "ptr null, ptr null"),
+        each_step=calls(range(len(planned.before), len(parts)), "ptr %fed, ptr %recorded"),
+    )
+    return "\n".join([*sorted(declarations), *functions, entries])
+
+
+class _Part:
+    """One function of the module. `library` gathers the elementary functions that it calls."""
+
+    def __init__(self, out: Writer, first_fed: int, planned: Plan, library: set[Elementary]) -> None:
+        self.out, self._first_fed, self._plan, self._library = out, first_fed, planned, library
+        self._values: dict[int, Operand] = {}
+        self._masks: dict[int, str] = {}
+        self._calls: dict[tuple[object, ...], str] = {}
+
+    def compute(self, numbers: list[int]) -> None:
+        for number in numbers:
+            mask = self._test(number)
+            if mask is None:
+                self._values[number] = self._calculate(number)
+            else:
+                self._masks[number], self._values[number] = mask, self.out.select(mask, 1.0, 0.0)
+            if number in self._plan.slots:
+                self.out.store(self._values[number], "%space", self._plan.slots[number])
+
+    def deliver(self, carried: int) -> None:
+        """All outputs are read before any is written, since one may be another's input."""
+        values = [self._value(number) for number in self._plan.outputs]
+        for index, value in enumerate(values[:carried]):
+            self.out.store(value, "%inputs", index)
+        for index, value in enumerate(values[carried:]):
+            self.out.store(value, "%recorded", index)
+
+    def _value(self, number: int) -> Operand:
+        if number not in self._values:
+            self._values[number] = self._fetch(number)
+        return self._values[number]
+
+    def _fetch(self, number: int) -> Operand:
+        if number in self._plan.slots:
+            return self.out.load("%space", self._plan.slots[number])
+        if number in self._plan.nodes:
+            return self._plan.nodes[number].constant
+        if number < self._first_fed:
+            return self.out.load("%inputs", number)
+        return self.out.load("%fed", number - self._first_fed)
+
+    def _truth(self, number: int) -> str:
+        if number not in self._masks:
+            self._masks[number] = self.out.compare("une", self._value(number), 0.0)
+        return self._masks[number]
+
+    def _test(self, number: int) -> str | None:
+        """The mask of an operation that gives 1 or 0."""
+        out, node = self.out, self._plan.nodes[number]
+        op = Op(node.op)
+        if op in _COMPARISONS:
+            return out.compare(_COMPARISONS[op], self._value(node.a), self._value(node.b))
+        if op in (Op.AND, Op.OR):
+            return out.emit(f"{op.name.lower()} {out.lanes.mask} {self._truth(node.a)}, {self._truth(node.b)}")
+        if op == Op.NOT:
+            return out.emit(f"xor {out.lanes.mask} {self._truth(node.a)}, splat (i1 true)")
+        return None
+
+    def _calculate(self, number: int) -> str:
+        out, node = self.out, self._plan.nodes[number]
+        op, a, b = Op(node.op), self._value(node.a), self._value(node.b)
+        if op in _ARITHMETIC:
+            return out.arithmetic(_ARITHMETIC[op], a, b)
+        if op == Op.SHIFT:
+            return out.add(a, node.constant)
+        if op == Op.SCALE:
+            return out.multiply(a, node.constant)
+        if op == Op.ADD_SCALED:
+            return out.add(out.multiply(a, node.constant), b)
+        if op == Op.SQ:
+            return out.multiply(a, a)
+        if op == Op.INV:
+            return out.divide(1.0, a)
+        if op == Op.IF_ELSE_ZERO:
+            return out.select(self._truth(node.a), b, 0.0)
+        if op == Op.SIGN:  # zero and NaN stay
+            return out.select(out.compare("one", a, 0.0), out.intrinsic("copysign", 1.0, a), a)
+        if op in _INTRINSICS:
+            return out.intrinsic(_INTRINSICS[op], a)
+        if op in _INTRINSICS_OF_TWO:
+            return out.intrinsic(_INTRINSICS_OF_TWO[op], a, b)
+        return self._elementary(op.name.lower(), (a, b) if op in _LIBRARY_OF_TWO else (a,))
+
+    def _elementary(self, name: str, operands: tuple[Operand, ...]) -> str:
+        out, function = self.out, Elementary.giving(name, len(operands), self.out.lanes)
+        kind, key = function.result_type(out.lanes), (function, *map(out.text, operands))
+        if key not in self._calls:
+            self._library.add(function)
+            self._calls[key] = out.call(kind, function.symbol, *operands)
+        return out.emit(f"extractvalue {kind} {self._calls[key]}, {function.names.index(name)}")

@@ -1,0 +1,127 @@
+"""The speed of traced loops on one core: scoring, gradients, and how the cost grows. benchmark.py runs this.
+
+Scoring uses only names that release 0.1.0 has too, so that both can be timed by the same code.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from gym_lyapunov import Task, load_task
+from gym_lyapunov.analysis.cases import Cases
+from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.controllers import LQR, Controller, Network, frame
+from gym_lyapunov.symbolic import Traced, trace
+
+SCORED_STEPS = 100_000_000
+UNITS = 24
+REPEATS = 3
+
+
+def seconds(job: Callable[[], object]) -> float:
+    times = []
+    for _ in range(REPEATS):
+        begun = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - begun)
+    return float(np.median(times))
+
+
+def controllers(task: Task) -> dict[str, Controller]:
+    n, rng = task.plant.n_states, np.random.default_rng(0)
+    lqr = LQR.design(task.plant, 1 / task.scaling.x**2, 1 / task.scaling.u**2, task.rest)
+    fields = {
+        "observer": {"center": task.rest.x, "scale": task.scaling.x},
+        "drive": {"mode": "correct", "parts": [lqr]},
+        "layers": [
+            {"weight": rng.normal(size=(UNITS, n)), "bias": np.zeros(UNITS), "activation": "tanh"},
+            {"weight": 1e-3 * rng.normal(size=(1, UNITS)), "bias": [0]},
+        ],
+    }
+    return {"LQR": lqr, "network": Network.model_validate({**frame(task.plant, task.rest), **fields})}
+
+
+def scoring() -> dict[str, float]:
+    """Nanoseconds for each step of the horizon, with tracing, compiling and any watch beyond the horizon included."""
+    results = {}
+    for name in ("cartpole", "crane-tight"):
+        task = load_task(name).changed(horizon=2000 * load_task(name).plant.dt)
+        count = SCORED_STEPS // task.steps // REPEATS
+        starts = task.boxes[0, 1] * np.random.default_rng(0).uniform(0.2, 0.8, (count, 1))
+        cases = Cases(starts, np.zeros(count, dtype=int))
+        for kind, controller in controllers(task).items():
+            results[f"{name}, {kind}"] = 1e9 * seconds(partial(score, task, controller, cases)) / count / task.steps
+    return results
+
+
+def costed_step(task: Task, controller: Controller) -> Traced:
+    """One step of (x, a running cost), with a factor on the input as its parameter."""
+
+    def step(x: np.ndarray, cost: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        u, _ = controller.law(x, np.zeros(0))
+        return task.plant.step(x, factor * u), cost + x @ x
+
+    return trace(step, task.plant.n_states, 1, 1)
+
+
+def gradients() -> None:
+    from gym_lyapunov.symbolic.adjoint import Adjoint
+    from gym_lyapunov.symbolic.repetition import repeat
+
+    print("\n| Gradient of 200 steps | Forward runs |\n|---|--:|")
+    for name in ("cartpole", "crane-tight"):
+        task = load_task(name)
+        points = np.tile([*task.boxes[0, 1] / 2, 0, 1], (20_000, 1))
+        for kind, controller in controllers(task).items():
+            step = costed_step(task, controller)
+            forward = seconds(partial(repeat, step, points, 200))
+            both = seconds(partial(Adjoint(step), points, 200, np.eye(step.n_out)[-1]))
+            print(f"| {name}, {kind} | {both / forward:.1f} |")
+
+
+def growth() -> None:
+    from gym_lyapunov.symbolic.repetition import repeat
+
+    def cost(links: int, steps: int, cases: int) -> float:
+        def chain(x: np.ndarray) -> np.ndarray:
+            for link in range(links):
+                x = np.array([0.9 * x[0] + 0.1 * np.sin(x[1]), 0.9 * x[1] - x[0] / (link + 2) + 0.1])
+            return x
+
+        function = trace(chain, 2).function
+        return seconds(lambda: repeat(Traced(function, {}), np.ones((cases, 2)), steps))
+
+    sizes = {"links": 300, "steps": 300, "cases": 1000}
+    base = cost(**sizes)
+    print(f"\n| Ten times the | Times the {base:.2f} s, compiling included |\n|---|--:|")
+    for size, label in (("links", "tape"), ("steps", "steps"), ("cases", "cases")):
+        print(f"| {label} | {cost(**{**sizes, size: 10 * sizes[size]}) / base:.1f} |")
+
+
+def main() -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    if sys.argv[1:] == ["--scoring"]:
+        print(json.dumps(scoring()))
+        return
+    now, before = scoring(), {}
+    if sys.argv[1:]:
+        environment = {**os.environ, "PYTHONPATH": str(Path(sys.argv[1]).resolve())}
+        command = [sys.executable, __file__, "--scoring"]
+        before = json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+    print("\n| Scoring | ns a step | Times the other checkout |\n|---|--:|--:|")
+    for name, cost in now.items():
+        print(f"| {name} | {cost:.1f} | {f'{before[name] / cost:.1f}' if before else ''} |")
+    gradients()
+    growth()
+
+
+if __name__ == "__main__":
+    main()
