@@ -1,9 +1,10 @@
 """Training speed of our backends, stock SB3 and rejax, on the same plant and settings.
 
-    .venv/bin/python scripts/benchmark.py [--rejax PYTHON]
+    .venv/bin/python scripts/benchmark.py [--rejax PYTHON] [--against CHECKOUT]
 
 Each measurement runs in its own process, pinned to one core where the system allows. PYTHON belongs to a separate
-environment with `rejax==0.1.3 gymnax==0.0.9`, because JAX is no dependency of ours.
+environment with `rejax==0.1.3 gymnax==0.0.9`, because JAX is no dependency of ours. The tables of
+benchmark_loops.py follow, with scoring compared to the source tree CHECKOUT.
 """
 
 import argparse

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -48,8 +49,19 @@ def controllers(task: Task) -> dict[str, Controller]:
     return {"LQR": lqr, "network": Network.model_validate({**frame(task.plant, task.rest), **fields})}
 
 
-def scoring() -> dict[str, float]:
-    """Nanoseconds for each step of the horizon, with tracing, compiling and any watch beyond the horizon included."""
+def whole_score(task: Task, controller: Controller, cases: Cases) -> object:
+    return score(task, controller, cases)
+
+
+def horizon_alone(task: Task, controller: Controller, cases: Cases) -> object:
+    """All that a score of release 0.1.0 covers. Today's also follows each run until it is clear that it stays."""
+    from gym_lyapunov.analysis.scorer import Scorer
+
+    return Scorer.of(task, controller).run(cases.values, steps=task.steps)
+
+
+def scoring(job: Callable[[Task, Controller, Cases], object]) -> dict[str, float]:
+    """Nanoseconds for each step of the horizon, with tracing and compiling included."""
     results = {}
     for name in ("cartpole", "crane-tight"):
         task = load_task(name).changed(horizon=2000 * load_task(name).plant.dt)
@@ -57,8 +69,29 @@ def scoring() -> dict[str, float]:
         starts = task.boxes[0, 1] * np.random.default_rng(0).uniform(0.2, 0.8, (count, 1))
         cases = Cases(starts, np.zeros(count, dtype=int))
         for kind, controller in controllers(task).items():
-            results[f"{name}, {kind}"] = 1e9 * seconds(partial(score, task, controller, cases)) / count / task.steps
+            results[f"{name}, {kind}"] = 1e9 * seconds(partial(job, task, controller, cases)) / count / task.steps
     return results
+
+
+def scoring_table(checkout: str | None) -> None:
+    from gym_lyapunov.symbolic.native import batch, engine
+
+    columns = {"The horizon": scoring(horizon_alone)}
+    if "+avx512f" in engine.host().features:
+        avx2 = engine.host()._replace(name="haswell", features="+avx,+avx2,+fma")
+        with mock.patch.object(engine, "host", lambda: avx2), mock.patch.object(batch, "host", lambda: avx2):
+            columns["With AVX2 alone"] = scoring(horizon_alone)
+    columns["A whole score"] = scoring(whole_score)
+    before = {}
+    if checkout is not None:
+        environment = {**os.environ, "PYTHONPATH": str(Path(checkout).resolve())}
+        command = [sys.executable, __file__, "--scoring"]
+        before = json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+    print(f"\n| ns a step (times as fast) | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for row in columns["The horizon"]:
+        costs = [column[row] for column in columns.values()]
+        cells = [f"{cost:.1f} ({before[row] / cost:.1f})" if before else f"{cost:.1f}" for cost in costs]
+        print(f"| {row} | {' | '.join(cells)} |", flush=True)
 
 
 def costed_step(task: Task, controller: Controller) -> Traced:
@@ -98,7 +131,7 @@ def growth() -> None:
         function = trace(chain, 2).function
         return seconds(lambda: repeat(Traced(function, {}), np.ones((cases, 2)), steps))
 
-    sizes = {"links": 300, "steps": 300, "cases": 1000}
+    sizes = {"links": 200, "steps": 300, "cases": 1000}
     base = cost(**sizes)
     print(f"\n| Ten times the | Times the {base:.2f} s, compiling included |\n|---|--:|")
     for size, label in (("links", "tape"), ("steps", "steps"), ("cases", "cases")):
@@ -109,16 +142,9 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     if sys.argv[1:] == ["--scoring"]:
-        print(json.dumps(scoring()))
+        print(json.dumps(scoring(whole_score)))
         return
-    now, before = scoring(), {}
-    if sys.argv[1:]:
-        environment = {**os.environ, "PYTHONPATH": str(Path(sys.argv[1]).resolve())}
-        command = [sys.executable, __file__, "--scoring"]
-        before = json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
-    print("\n| Scoring | ns a step | Times the other checkout |\n|---|--:|--:|")
-    for name, cost in now.items():
-        print(f"| {name} | {cost:.1f} | {f'{before[name] / cost:.1f}' if before else ''} |")
+    scoring_table(sys.argv[1] if sys.argv[1:] else None)
     gradients()
     growth()
 

@@ -40,8 +40,8 @@ class Adjoint:
         if not count or not steps:
             return Sensitivity(points.copy(), seeds)
         # Both get the same work, so they have the same lanes.
-        forward = self._forward.compiled(Roles(carried)).kernel_for(count * steps)
-        backward = self._backward.compiled(Roles(size, fed=carried)).kernel_for(count * steps)
+        forward = self._forward.compiled(Roles(carried)).kernel_for(count, steps)
+        backward = self._backward.compiled(Roles(size, fed=carried)).kernel_for(count, steps)
         runs, costates = (
             batch.to_blocks(forward, points),
             batch.to_blocks(backward, np.hstack([seeds, points[:, carried:]])),

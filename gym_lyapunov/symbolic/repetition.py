@@ -24,7 +24,7 @@ def _iterate(step: Traced, points: np.ndarray, steps: int, recorded: int, bits: 
     points = np.array(points, dtype=f"float{bits}")
     if not len(points) or not steps:
         return points, np.zeros((len(points), steps, recorded), dtype=points.dtype)
-    kernel = step.compiled(Roles(carried=step.n_out - recorded), bits).kernel_for(len(points) * steps)
+    kernel = step.compiled(Roles(carried=step.n_out - recorded), bits).kernel_for(len(points), steps)
     blocks = batch.to_blocks(kernel, points)
     history, unfed = kernel.zeros(len(blocks), steps, recorded), kernel.zeros(len(blocks), steps, 0)
 

@@ -12,6 +12,7 @@ from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.plants.integrators import RK4
 
 _SPREADING_STEPS = 2000
+_NEXT_TO_NOTHING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +38,11 @@ class Scaling:
                 asked[place] = max(asked[place], item.band or item.bad)
         known = np.maximum(away, asked)
         sizes = _spread(a, b * u, known, room)
-        if plant.fixed_integrator is None and plant.integrator != RK4():
-            # Substeps couple every state within a sample, but the far end of a chain by next to nothing.
-            sizes = np.where(known > 0, known, _reach(a, b * u, sizes, card.steps))
+        # One sample moves the far end of a chain by next to nothing, above all where substeps couple every state.
+        reach = _reach(a, b * u, sizes, card.steps)
+        substepped = plant.fixed_integrator is None and plant.integrator != RK4()
+        if substepped or (sizes < _NEXT_TO_NOTHING * reach).any():
+            sizes = np.where(known > 0, known, reach)
         first = cls._in_units(a, b, sizes, u)
         gain, _ = first.regulator(np.where(known > 0, 1.0, 1e-8), np.ones(len(u)))
         loop, response, peak = first.a - first.b @ gain, np.diag(known / first.x), known / first.x

@@ -84,7 +84,7 @@ def _logged(model: SharedPPO | MaxMinFuzzyAC, folder: RunFolder | None) -> Itera
 
 
 def _learn_rules(task: Task, model: MaxMinFuzzyAC, run: Run) -> tuple[Controller, Learning]:
-    model.learn(task.learner.steps or _MOST_TRIALS * task.steps)
+    model.learn(task.learner.steps or _MOST_TRIALS * task.steps, _ShowProgress(task.steps, run.progress))
     controller = to_controller(model)
     _keep(controller, model, run.folder)
     curve = [CurvePoint(trial["step"], trial["satisfaction"], trial=dict(trial)) for trial in model.trials]
@@ -131,12 +131,21 @@ def _take_last_layer(model: BaseAlgorithm, network: Network) -> None:
     model.policy.load_state_dict(weights, strict=False)
 
 
-class _KeepBest(PeriodicCallback):
+class _ShowProgress(PeriodicCallback):
+    def __init__(self, period: int, progress: Progress) -> None:
+        super().__init__(period)
+        self.progress = progress
+
+    def on_period(self) -> None:
+        self.progress("Training", self.model.num_timesteps / self.model._total_timesteps)
+
+
+class _KeepBest(_ShowProgress):
     """Scores the deployed form of the policy now and then. PPO often collapses late, so the last is not the best."""
 
     def __init__(self, task: Task, seed: int, model: SharedPPO, period: int, progress: Progress) -> None:
-        super().__init__(period)
-        self.model, self.task, self.progress = model, task, progress
+        super().__init__(period, progress)
+        self.model, self.task = model, task
         self.judge = NetworkJudge(task, seed, self.deployed())
         self.networks: list[Network] = []
         self.weights: list[dict[str, th.Tensor]] = []
@@ -164,4 +173,4 @@ class _KeepBest(PeriodicCallback):
         for name, degree in zip(self.task.objectives, degrees, strict=True):
             record_objective(self.logger, f"satisfaction/{name}", degree)
         self.logger.dump(model.num_timesteps)
-        self.progress("Training", model.num_timesteps / model._total_timesteps)
+        super().on_period()

@@ -25,13 +25,14 @@ class Compiled:
         self._kernels: dict[bool, Kernel] = {}
         self._steps = 0
 
-    def kernel_for(self, steps: int) -> Kernel:
-        """For this many more steps of single points."""
-        self._steps += steps
-        optimise = self._steps >= _WORTH_OPTIMISING
+    def kernel_for(self, points: int, steps: int) -> Kernel:
+        """For this much more work. A few points stay with the quick kernel, which has fewer lanes to fill."""
+        self._steps += points * steps
+        wide = host().lanes(self._bits, host().chains)
+        optimise = self._steps >= _WORTH_OPTIMISING and points >= wide.width
         if optimise not in self._kernels:
-            registers = 2 if optimise else 1  # two independent chains hide each other's latency
-            self._kernels[optimise] = Kernel(self._tape, self._roles, host().lanes(self._bits, registers), optimise)
+            lanes = wide if optimise else host().lanes(self._bits, 1)
+            self._kernels[optimise] = Kernel(self._tape, self._roles, lanes, optimise)
         return self._kernels[optimise]
 
 

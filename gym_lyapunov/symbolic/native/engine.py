@@ -23,6 +23,11 @@ class Processor(NamedTuple):
     name: str
     features: str
 
+    @property
+    def chains(self) -> int:
+        """How many registers a value should fill. Independent chains hide each other's latency, while there is room."""
+        return 4 if "+avx512f" in self.features.split(",") else 2
+
     def lanes(self, bits: int, registers: int) -> Lanes:
         """As many as fill this number of its vector registers."""
         features, register = self.features.split(","), 128  # SSE2 and NEON; LLVM splits vectors for any other
