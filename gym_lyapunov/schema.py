@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +25,32 @@ from pydantic import (
 from gym_lyapunov.errors import InputError, require_known
 
 _QUANTITY = re.compile(r"(?P<value>.+?)\s*(?:(?P<degrees>deg|degs|degrees?|°)|rad|radians?)(?:/s)?", re.IGNORECASE)
+_WITH_UNIT = re.compile(r"(?P<value>[-+\d.eE]+)\s*(?P<unit>[^\d\s.]+)")
+_TIME_UNITS = {
+    "ns": "1e-9",
+    **dict.fromkeys(["us", "\N{GREEK SMALL LETTER MU}s"], "1e-6"),
+    **dict.fromkeys(["ms", "msec"], "1e-3"),
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], "1"),
+    **dict.fromkeys(["min", "mins", "minute", "minutes"], "60"),
+    **dict.fromkeys(["h", "hr", "hour", "hours"], "3600"),
+}
+
+
+def with_unit(value: object, units: Mapping[str, str]) -> float | None:
+    """Text such as "5 ms" as a number, if it ends in one of these units. Their factors are exact decimals."""
+    match = _WITH_UNIT.fullmatch(value.strip().replace("\N{MINUS SIGN}", "-")) if isinstance(value, str) else None
+    if match is None or (unit := match["unit"].casefold()) not in units:
+        return None
+    try:
+        return float(Decimal(match["value"]) * Decimal(units[unit]))
+    except ArithmeticError:
+        return None
+
+
+def seconds(value: object) -> object:
+    """A time with its unit, in seconds. Anything else is left to be read as a plain number."""
+    found = with_unit(value, _TIME_UNITS)
+    return value if found is None else found
 
 
 def _number(value: Any) -> float:
@@ -65,6 +92,9 @@ def _array(value: ArrayLike) -> np.ndarray:
 Bound = Annotated[float, BeforeValidator(_number)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+NotNegative = Annotated[Number, Field(ge=0)]
+Seconds = Annotated[Positive, BeforeValidator(seconds)]
+SecondsOrZero = Annotated[NotNegative, BeforeValidator(seconds)]
 Limits = Annotated[tuple[Bound, Bound], BeforeValidator(_pair)]
 Range = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_rising)]
 Span = Annotated[Range, BeforeValidator(lambda value: value if np.ndim(np.array(value, object)) else (value, value))]

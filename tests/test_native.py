@@ -17,7 +17,7 @@ from gym_lyapunov.symbolic.adjoint import Adjoint
 from gym_lyapunov.symbolic.native import batch
 from gym_lyapunov.symbolic.native.engine import Kernel, Processor, host
 from gym_lyapunov.symbolic.native.plan import Roles, plan
-from gym_lyapunov.symbolic.native.source import module_text
+from gym_lyapunov.symbolic.native.source import module_texts
 from gym_lyapunov.symbolic.repetition import record, repeat
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, 2, np.inf, -np.inf, np.nan, 1e308, -1e308, 5e-324, 1e-310, 709.7, -745, 1e22, np.pi]
@@ -138,7 +138,7 @@ def test_it_compiles_for_other_processors(processor):
     except RuntimeError:
         pytest.skip("this build of LLVM lacks the target")
     tape = every_operation().tape
-    module = llvm.parse_assembly(module_text(tape, Roles(0), plan(tape, Roles(0)), processor.lanes(64, 2)))
+    module = llvm.parse_assembly(*module_texts(tape, Roles(0), plan(tape, Roles(0)), processor.lanes(64, 2)))
     module.verify()
     assert "atan2" in machine.emit_assembly(module)
 
@@ -205,3 +205,27 @@ for count in range(1, 30):
     gc.collect()
 """,
     )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: repeat(trace(lambda x: x[0] + np.arange(3.0), 1), np.ones((4, 1)), 1),
+        lambda: record(trace(np.sin, 1), np.ones((4, 1)), 2, 2),
+        lambda: repeat(trace(np.sin, 1), np.ones((4, 2)), 1),
+        lambda: repeat(trace(np.sin, 1), np.ones((4, 1)), 1, bits=16),
+    ],
+)
+def test_shapes_that_do_not_fit_never_reach_the_machine_code(call):
+    with pytest.raises(ValueError, match=r"does not fit|expected 1 values"):
+        call()
+
+
+def test_a_tape_of_several_modules_and_an_interrupt_while_it_compiles(monkeypatch):
+    weights = np.random.default_rng(0).normal(size=(60, 60)) / 8
+    step, points = trace(lambda x: np.tanh(x @ weights), 60), np.ones((3, 60))
+    with monkeypatch.context() as patch:
+        patch.setattr(llvm.ExecutionEngine, "finalize_object", lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            repeat(step, points, 2)
+    np.testing.assert_allclose(repeat(step, points, 2), np.tanh(np.tanh(points @ weights) @ weights), atol=1e-14)

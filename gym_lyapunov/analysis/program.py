@@ -1,13 +1,15 @@
 """A task's closed loop and its scorekeeping, traced as one step of a flat vector."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
-from gym_lyapunov.symbolic import HUGE, Layout, Value, Vector, array, trace
+from gym_lyapunov.loop.equilibrium import NOT_A_SLOPE
+from gym_lyapunov.symbolic import HUGE, Layout, Traced, Value, Vector, array, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.symbolic.scalars import symbols
 from gym_lyapunov.tasks import Task
@@ -16,7 +18,6 @@ Family = Callable[[Vector], Law]
 """Makes a controller from a vector of parameters, which may be symbols."""
 
 _QUADRATIC_REACH = 0.25  # the effort grows with the square of smaller scaled errors, and in step with larger ones
-_NOT_A_SLOPE = 1e9  # stands for NaN in a Jacobian, and so makes the loop count as unstable
 
 
 class Run(NamedTuple):
@@ -41,7 +42,7 @@ class RunProgram:
 
     def __init__(self, task: Task, family: Family, n_parameters: int, disturbance: Disturbance, varied: Sequence[str]):
         self.task, self._family = task, family
-        self._process, self._shift = Process(task.plant, varied, disturbance), task.rest_shift(varied)
+        self._process, self._shift = Process(task.plant, varied, disturbance, scaled=True), task.rest_shift(varied)
         self._shape = ClosedLoop(self._process, family(symbols(n_parameters)))  # all of the family are laid out alike
         n = task.plant.n_states
         self.layout = Layout(
@@ -56,7 +57,7 @@ class RunProgram:
             shift=0 if self._shift is None else self._shift.n_out,
             parameters=n_parameters,
         )
-        self._open = trace(self._opening, self._process.case_size, n_parameters)
+        self._open = trace(self._opening, self._process.case_size, 1, n_parameters)
         self._step = trace(self._sample, self.layout.size)
 
     @property
@@ -69,8 +70,12 @@ class RunProgram:
         """The places in a run's vector of what feedback acts on. The plant's states come first."""
         return self._shape.dynamic
 
-    def start(self, cases: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        """A run for each row of `parameters` from each case, with the cases changing fastest."""
+    def start(self, cases: np.ndarray, parameters: np.ndarray, gains: Value = 1.0) -> np.ndarray:
+        """A run for each row of `parameters` from each case, with the cases changing fastest.
+
+        `gains` scales the inputs that reach the plant, in all cases or in each.
+        """
+        cases = np.column_stack([cases, np.broadcast_to(gains, len(cases))])
         return self._open(np.tile(cases, (len(parameters), 1)), np.repeat(parameters, len(cases), axis=0))
 
     def advance(self, runs: np.ndarray, steps: int) -> np.ndarray:
@@ -79,6 +84,23 @@ class RunProgram:
     def states(self, runs: np.ndarray) -> np.ndarray:
         """The plant's x in each run."""
         return self._shape.true_state(self.layout.split(runs).loop)
+
+    def swings(self, runs: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The runs after `steps`, and the widest range that any state or input filled meanwhile, in its own scale."""
+        scale = np.concatenate([self.task.scaling.x, self.task.scaling.u])
+        unfilled = np.full((len(runs), len(scale)), np.inf)
+        ends = repeat(self._step_with_range, np.hstack([unfilled, -unfilled, runs]), steps)
+        low, high, runs = np.split(ends, [len(scale), 2 * len(scale)], axis=1)
+        return runs, ((high - low) / scale).max(axis=1)
+
+    @cached_property
+    def _step_with_range(self) -> Traced:
+        def step(low: Vector, high: Vector, flat: Vector) -> tuple[Vector, ...]:
+            signals = np.concatenate([self.states(flat), self.layout.split(flat).u])
+            return np.minimum(low, signals), np.maximum(high, signals), self._step(flat)
+
+        size = self.task.plant.n_states + self.task.plant.n_inputs
+        return trace(step, size, size, self.layout.size)
 
     def errors(self, runs: np.ndarray) -> np.ndarray:
         """Each objective's present error in each run."""
@@ -95,12 +117,12 @@ class RunProgram:
         scale = np.ones(len(self.dynamic))
         scale[: self.task.plant.n_states] = self.task.scaling.x
         balanced = self.jacobians(runs, self.dynamic) * scale / scale[:, None]
-        return np.asarray(np.abs(np.linalg.eigvals(np.nan_to_num(balanced, nan=_NOT_A_SLOPE))).max(axis=-1))
+        return np.asarray(np.abs(np.linalg.eigvals(np.nan_to_num(balanced, nan=NOT_A_SLOPE))).max(axis=-1))
 
-    def _opening(self, case: Vector, parameters: Vector) -> Run:
+    def _opening(self, case: Vector, gain: Vector, parameters: Vector) -> Run:
         task = self.task
         loop = ClosedLoop(self._process, self._family(parameters))
-        state = loop.initial(case)
+        state = loop.initial(case, gain[0])
         x = loop.true_state(state)
         shift = np.zeros(0) if self._shift is None else self._shift(case[len(x) :])
         tally = task.scorecard.open(self._about_nominal_rest(x, task.rest.u, shift)[0])

@@ -18,3 +18,11 @@ def responses(task: Task, controller: Law, cases: np.ndarray, steps: int) -> Tra
 def response(task: Task, controller: Law, case: np.ndarray, steps: int) -> Trajectory:
     """The run from one case, to be measured about that case's own rest point."""
     return replace(responses(task, controller, case[None], steps).run(0), rest=task.rest_of(case))
+
+
+@np.errstate(all="ignore")
+def activity(task: Task, controller: Law, cases: np.ndarray) -> float:
+    """How far the inputs travel up and down over the horizon, in their ranges, as a mean over the cases."""
+    u = responses(task, controller, cases, task.steps).u
+    moves = np.abs(np.diff(u, axis=1, prepend=np.tile(task.rest.u, (len(u), 1, 1))))
+    return float(np.nansum(moves / np.ptp(task.plant.input_limits, axis=0)) / len(u))

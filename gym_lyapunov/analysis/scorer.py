@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gym_lyapunov.analysis.program import Family, RunProgram
-from gym_lyapunov.analysis.staying import watch
+from gym_lyapunov.analysis.staying import oscillating, watch
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import Disturbance
 from gym_lyapunov.loop.process import UNDISTURBED
+from gym_lyapunov.symbolic import Value
 from gym_lyapunov.tasks import Task
 
 NO_PARAMETERS = np.zeros((1, 0))
@@ -25,6 +26,7 @@ class Outcomes(NamedTuple):
     final: np.ndarray  # the last state
     lowest: np.ndarray  # of each state, between the samples too
     highest: np.ndarray
+    oscillates: np.ndarray  # for ever; known only of runs that were followed `to_rest`
 
     @property
     def exceeded(self) -> np.ndarray:
@@ -76,19 +78,22 @@ class Scorer:
         parameters: np.ndarray = NO_PARAMETERS,
         steps: int | None = None,
         longest: float = np.inf,
+        gains: Value = 1.0,
+        to_rest: bool = False,
     ) -> Outcomes:
         """Run every candidate, a row of `parameters`, from every case.
 
         Without `steps`, each run goes on past the horizon until it is clear whether its settled signals stay so,
-        or it has lasted `longest` samples.
+        or it has lasted `longest` samples. With `to_rest`, it also goes on until it is clear whether it oscillates.
+        `gains` scales the inputs that reach the plant.
         """
         task, card, program = self.task, self.task.scorecard, self._program
         length = steps or task.scored_steps
-        runs = program.advance(program.start(cases, parameters), min(length, task.steps))
+        runs = program.advance(program.start(cases, parameters, gains), min(length, task.steps))
         at_the_horizon = program.layout.split(runs)
         runs = program.advance(runs, max(length - task.steps, 0))
         lengths, leaves = np.full(len(runs), length), np.zeros((len(runs), len(card.objectives)), dtype=bool)
-        if steps is None and card.settles.any():
+        if steps is None and (card.settles.any() or to_rest):
             runs, lengths, leaves = watch(program, runs, length, longest)
 
         end = program.layout.split(runs)
@@ -104,10 +109,6 @@ class Scorer:
             final=program.states(runs),
             lowest=end.lowest,
             highest=end.highest,
+            oscillates=oscillating(program, runs, lengths) if to_rest else np.zeros(len(runs), dtype=bool),
         )
         return Outcomes(*(part.reshape(len(parameters), len(cases), *part.shape[1:]) for part in outcomes))
-
-    def radii(self, parameters: np.ndarray = NO_PARAMETERS) -> np.ndarray:
-        """The spectral radius of each candidate's nominal loop, linearised at rest. Below 1 is stable."""
-        at_rest = self.task.nominal_cases(self.task.rest.x[None])
-        return self._program.radii(self._program.start(at_rest, parameters))

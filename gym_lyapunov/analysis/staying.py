@@ -10,10 +10,12 @@ _STILL = 1e-3  # a run is at rest if, at its present speed, it would need 1,000 
 _NEUTRAL = 1e-9  # a spectral radius this close to 1 is rounding, not growth
 _LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first run if that is more
 _WATCHED_LENGTHS = 16
-_WATCH_WORK = 1e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
+_WATCH_WORK = 3e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
 _FEWEST_WATCHED = 8
 _STEADY = 0.25  # a drift gets at least this share as far as its speed allows, which chatter does not
 _FORETOLD_DOUBLINGS = 30  # a billion samples ahead
+_NOTICEABLE = 0.02  # of a signal's scale: a smaller swing is no oscillation, such as the chatter of dry friction
+_NOT_DYING = 0.9  # a swing that keeps this share from one run's length to the next is lasting
 
 
 class Watched(NamedTuple):
@@ -49,6 +51,20 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
     if len(drifting := np.flatnonzero(moving & ~leaves[:, card.settles].all(axis=1))):
         leaves[drifting] |= _drifts_out(program, runs[drifting], before[drifting], lengths[drifting] / 2)
     return Watched(runs, lengths, card.settles & leaves)
+
+
+@np.errstate(all="ignore")
+def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Which of these watched runs keep swinging, even if that is within their bands."""
+    window, lasting = program.task.scored_steps, np.zeros(len(runs), dtype=bool)
+    unrest = np.where(program.layout.split(runs).kept[:, 0] == lengths, _unrest(program, runs, window), 0.0)
+    affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / window / program.instructions))
+    fastest = np.argsort(-unrest, kind="stable")[: min(affordable, int((unrest >= _STILL).sum()))]
+    if len(fastest):
+        later, first = program.swings(runs[fastest], window)
+        _, second = program.swings(later, window)
+        lasting[fastest] = (second > _NOTICEABLE) & (second > _NOT_DYING * first)
+    return lasting
 
 
 def _unstable(program: RunProgram, runs: np.ndarray, unrest: np.ndarray, so_far: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import gymnasium as gym
 import typer
 from typer import Argument, Option
 
+from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.replay import confirmed_score, on_the_continuous_plant
 from gym_lyapunov.cli import display
 from gym_lyapunov.controllers import Controller, load_controller
@@ -106,16 +107,30 @@ def evaluate(
     seed: Annotated[int, Option(min=0, help="Picks the points inside the ranges, as in design.")] = 0,
     env: TrainedOn = None,
     normaliser: Normaliser = None,
+    plot: Annotated[Path | None, Option(help="An HTML file for the margins, with Bode and Nyquist curves.")] = None,
 ) -> None:
-    """Score saved controllers or SB3 models on the same starts."""
+    """Score saved controllers or SB3 models on the same starts, and give their margins."""
     task = load_task(spec)
+    if plot is not None:
+        require_replaceable(plot)
+        require_room(plot)
     loaded = {str(path): _controller(path, task, env, normaliser) for path in controllers}
-    rows = {name: confirmed_score(task, item, seed).score for name, item in loaded.items()}
+    confirmed = {name: confirmed_score(task, item, seed) for name, item in loaded.items()}
+    rows = {name: each.score for name, each in confirmed.items()}
+    checks = {name: check_margins(confirmed[name].task, item, seed) for name, item in loaded.items()}
     display.scores(task, rows)
+    display.margins(checks)
     for name, controller in loaded.items():
         continuous = wording.continuous(task, name, on_the_continuous_plant(task, controller, seed))
-        for line in wording.breach(task, name, rows[name].breach) + continuous:
+        for line in (
+            wording.breach(task, name, rows[name].breach) + wording.lacks(task, name, checks[name]) + continuous
+        ):
             print(line)
+    if plot is not None:
+        from gym_lyapunov.report.design import write_loop_page  # matplotlib is slow to load
+
+        write_loop_page(plot, task, checks)
+        print(f"Bode and Nyquist curves: {plot}")
 
 
 @app.command()

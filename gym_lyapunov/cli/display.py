@@ -8,6 +8,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
+from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.scoring import Score
 from gym_lyapunov.cli.signals import stop_if_signalled
 from gym_lyapunov.report import wording
@@ -43,6 +44,11 @@ def scores(task: Task, found: Mapping[str, Score], proofs: Mapping[str, str] | N
 def entries(task: Task, found: Mapping[str, Entry]) -> None:
     proofs = {name: entry.proof for name, entry in found.items() if entry.proof is not None}
     scores(task, {name: entry.score for name, entry in found.items()}, proofs)
+    margins({name: entry.margins for name, entry in found.items()})
+
+
+def margins(found: Mapping[str, MarginCheck]) -> None:
+    table(["controller", *wording.MARGIN_HEADS], [[name, *wording.margin_cells(each)] for name, each in found.items()])
 
 
 @contextmanager

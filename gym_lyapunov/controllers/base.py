@@ -15,7 +15,7 @@ from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Numbers, Positive, Strict
 from gym_lyapunov.symbolic import HUGE, Vector
 
-FORMAT = 1
+FORMAT = 2  # it adds optional fields to format 1
 NO_MEMORY = np.zeros(0)
 
 

@@ -5,10 +5,10 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_lyapunov.controllers.base import Controller, frame
-from gym_lyapunov.errors import InputError, finite_array
+from gym_lyapunov.controllers.base import NO_MEMORY, Controller, frame
+from gym_lyapunov.errors import InputError, finite_array, require_known
 from gym_lyapunov.plants import Plant, Rest
-from gym_lyapunov.schema import Numbers
+from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.symbolic import Vector
 
 _MOST_DOUBLINGS = 50
@@ -58,11 +58,28 @@ def _gain(a: np.ndarray, b: np.ndarray, r: np.ndarray, cost: np.ndarray) -> np.n
     return np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a)
 
 
+class Integral(Strict):
+    """The integrals of some states' errors, and what they add to the input.
+
+    Attributes:
+        gain: From the integrals to the inputs.
+        unwinding: From the inputs' excess over their limits to the integrals' rates. This is the anti-windup.
+        start: From the first x - rest_state to the first integrals. It spares a run that starts away from the target
+            the overshoot which would bring its integral back to zero.
+    """
+
+    states: tuple[str, ...]
+    gain: Numbers
+    unwinding: Numbers
+    start: Numbers
+
+
 class LQR(Controller):
-    """u = rest_input - gain (x - rest_state), within the input limits."""
+    """u = rest_input - gain (x - rest_state), with any integral action, within the input limits."""
 
     kind: Literal["lqr"] = "lqr"
     gain: Numbers
+    integral: Integral | None = None
 
     @classmethod
     def design(cls, plant: Plant, Q: ArrayLike, R: ArrayLike, rest: Rest | None = None) -> Self:
@@ -83,9 +100,22 @@ class LQR(Controller):
 
     def _check(self) -> None:
         self._require_shapes(gain=(len(self.inputs), len(self.states)))
+        if (integral := self.integral) is not None:
+            require_known("state", integral.states, self.states)
+            size, n, m = len(integral.states), len(self.states), len(self.inputs)
+            for name, shape in {"gain": (m, size), "unwinding": (size, m), "start": (size, n)}.items():
+                finite_array(f"integral.{name}", getattr(integral, name), shape)
+
+    def _initial(self, x: Vector) -> Vector:
+        return NO_MEMORY if self.integral is None else (x - self.rest_state) @ self.integral.start.T
 
     def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        return self.rest_input - (x - self.rest_state) @ self.gain.T, memory
+        u, integral = self.rest_input - (x - self.rest_state) @ self.gain.T, self.integral
+        if integral is None:
+            return u, memory
+        u = u + memory @ integral.gain.T
+        errors = (self.rest_state - x)[[self.states.index(name) for name in integral.states]]
+        return u, memory + self.dt * (errors - (u - self.limit(u)) @ integral.unwinding.T)
 
 
 def _weights(name: str, value: ArrayLike, size: int) -> np.ndarray:

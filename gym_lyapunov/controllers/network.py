@@ -73,6 +73,8 @@ class Network(Controller):
             size = len(layer.bias)
         if size != self.action_map.n_actions(len(self.inputs)):
             raise InputError(f"the last layer gives {size} actions, which does not fit {len(self.inputs)} inputs")
+        if (gate := self.action_map.gate) is not None and len(gate) != len(self.features.center):
+            raise InputError("the gate needs one weight for each center")
         if any((part.states, part.inputs) != (self.states, self.inputs) for part in self.action_map.parts):
             raise InputError("the driven controllers must have the same states and inputs")
 
@@ -103,7 +105,7 @@ class Network(Controller):
         now, card = self._layout.split(memory), self.features.scorecard
         if self.hold > 1:
             action = np.where(np.fmod(now.step[0], self.hold) == 0, action, now.held)
-        u, parts = self.action_map(self.input_limits, action, x, now.parts)
+        u, parts = self.action_map(self.input_limits, action, x, now.parts, self.features)
         if not self.timed:
             return u, parts
         end = self.hold if card is None else self.hold + card.steps + 1
@@ -129,6 +131,8 @@ class Network(Controller):
 
     def centred(self) -> Self:
         """The same network with its last bias moved, so that it gives the rest input at the target."""
+        if self.action_map.gate is not None:
+            return self
         low, high = self.input_limits
         wanted = (2 * self.rest_input - high - low) / (high - low) if self.action_map.mode == "direct" else 0.0
         features, _ = self.sense(self.rest_state, self.initial(self.rest_state))

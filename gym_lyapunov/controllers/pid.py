@@ -7,7 +7,7 @@ from pydantic import Field
 
 from gym_lyapunov.controllers.base import Controller
 from gym_lyapunov.errors import require_known
-from gym_lyapunov.schema import Number, Strict
+from gym_lyapunov.schema import NotNegative, Number, SecondsOrZero, Strict
 from gym_lyapunov.symbolic import Value, Vector, array
 
 _TINY = 1e-30  # float32 can hold it too
@@ -22,6 +22,10 @@ class Loop(Strict):
 
     The derivative comes from the state named by `rate`. Without one it is a backward difference through a
     first-order filter whose time constant is `filter` seconds.
+
+    A loop with an integrator has two more settings. Its first error after a reset acts through kp only by the share
+    `weight`, as a step of the set-point does. While the input is at a limit, the integral unwinds with the time
+    constant `tracking`, or if that is 0 with the integral time.
     """
 
     state: str
@@ -30,7 +34,9 @@ class Loop(Strict):
     kp: Number = 0.0
     ki: Number = 0.0
     kd: Number = 0.0
-    filter: Annotated[Number, Field(ge=0)] = 0.0
+    filter: SecondsOrZero = 0.0
+    weight: NotNegative = 1.0
+    tracking: SecondsOrZero = 0.0
 
     @property
     def integrates(self) -> bool:
@@ -40,9 +46,16 @@ class Loop(Strict):
     def differences(self) -> bool:
         return self.rate is None and _used(self.kd)
 
+    def unwinding(self, dt: float) -> Value:
+        """The share of the input's excess over its limit that is taken off the integral in each sample."""
+        if _used(self.tracking):
+            return dt / np.maximum(self.tracking, dt)
+        step = np.abs(self.ki) * dt
+        return step / np.maximum(np.maximum(np.abs(self.kp), step), _TINY)
+
 
 class PID(Controller):
-    """The rest input plus the sum of its loops. Integrators unwind by back-calculation, over their integral time."""
+    """The rest input plus the sum of its loops. Integrators unwind by back-calculation."""
 
     kind: Literal["pid"] = "pid"
     loops: Annotated[tuple[Loop, ...], Field(min_length=1)]
@@ -58,7 +71,8 @@ class PID(Controller):
     def _initial(self, x: Vector) -> Vector:
         errors = self._errors(x)  # the filters start on the first error, so there is no derivative kick
         filters = [errors[loop.state] for loop in self.loops if loop.differences]
-        return array(filters + [0.0 for loop in self.loops if loop.integrates])
+        integrals = [(loop.weight - 1) * loop.kp * errors[loop.state] for loop in self.loops if loop.integrates]
+        return array(filters + integrals)
 
     def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
         errors, stored, following = self._errors(x), iter(memory), []
@@ -76,7 +90,6 @@ class PID(Controller):
         u = array(list(demand.values()))
         excess = dict(zip(self.inputs, u - self.limit(u), strict=True))
         for loop, integral in integrals:
-            step = np.abs(loop.ki) * self.dt
-            unwinding = step / np.maximum(np.maximum(np.abs(loop.kp), step), _TINY)
+            unwinding = loop.unwinding(self.dt)
             following.append(integral + loop.ki * self.dt * errors[loop.state] - unwinding * excess[loop.input])
         return u, array(following)

@@ -12,7 +12,7 @@ from gym_lyapunov.controllers.base import NO_MEMORY, Part, run_parts
 from gym_lyapunov.controllers.fuzzy import blend
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives import Scorecard
-from gym_lyapunov.schema import Numbers, Strict
+from gym_lyapunov.schema import Number, Numbers, Strict
 from gym_lyapunov.symbolic import Value, Vector, array
 
 
@@ -37,9 +37,12 @@ class Features(Strict):
     def size(self) -> int:
         return len(self.center) + (0 if self.scorecard is None else 1 + len(self.scorecard.objectives))
 
+    def scaled(self, x: Vector) -> Vector:
+        return (x - self.center) / self.scale
+
     def __call__(self, x: Vector, step: Value = 0, tally: Vector = NO_MEMORY) -> Vector:
         """The observation after `step` steps, where `tally` is the scorecard's memory."""
-        scaled = (x - self.center) / self.scale
+        scaled = self.scaled(x)
         if self.scorecard is None:
             return scaled
         return array([*scaled, np.minimum(step / self.scorecard.steps, 1.0), *self.scorecard.reachable(tally)])
@@ -51,10 +54,14 @@ class ActionMap(Strict):
     direct: it spans the input range.
     correct: it adds up to the whole input range to the input of one controller, so it can overrule that.
     blend: it weighs two controllers, with w = (a + 1) / 2 on the first.
+
+    With a `gate`, a correction is scaled by s / (1 + s), where s is the sum of the squares of the features times
+    these weights. It then has neither value nor slope at rest, so the loop there is the corrected controller's.
     """
 
     mode: Literal["direct", "correct", "blend"] = "direct"
     parts: tuple[Part, ...] = ()
+    gate: tuple[Number, ...] | None = None
 
     @model_validator(mode="after")
     def _enough_parts(self) -> Self:
@@ -65,12 +72,16 @@ class ActionMap(Strict):
     def n_actions(self, n_inputs: int) -> int:
         return 1 if self.mode == "blend" else n_inputs
 
-    def __call__(self, limits: np.ndarray, action: Vector, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
+    def __call__(
+        self, limits: np.ndarray, action: Vector, x: Vector, memory: Vector, features: Features
+    ) -> tuple[Vector, Vector]:
         """The input, within `limits`, and the parts' next memory."""
         (low, high), action = limits, np.clip(action, -1.0, 1.0)
         if self.mode == "direct":
             return (high + low) / 2 + (high - low) / 2 * action, memory
         inputs, memory = run_parts(self.parts, x, memory)
+        if self.gate is not None:
+            action = action * (1 - 1 / (1 + np.sum((features.scaled(x) * self.gate) ** 2)))
         if self.mode == "correct":
             return np.clip(inputs[0] + (high - low) * action, low, high), memory
         return np.clip(blend(blend_weights(action[0]), inputs), low, high), memory

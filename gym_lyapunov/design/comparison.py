@@ -1,5 +1,6 @@
 """Which controller to recommend, and the further figures of the report."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +10,7 @@ from gym_lyapunov.analysis.limit import estimate_limit
 from gym_lyapunov.analysis.replay import on_the_continuous_plant
 from gym_lyapunov.analysis.robustness import sweep
 from gym_lyapunov.analysis.scoring import Score, measures_from
+from gym_lyapunov.analysis.tolerance import Tolerance, tolerances
 from gym_lyapunov.objectives import ramp
 from gym_lyapunov.progress import Share, part_of
 from gym_lyapunov.report.result import Comparison, Entry, Learning, ShownStart
@@ -16,17 +18,33 @@ from gym_lyapunov.tasks import Task
 
 SIMPLEST_FIRST = ("pid", "lqr", "fuzzy", "supervisory", "network")
 _MOST_SHOWN = 3
+_ALIKE = 1.05
+_SHORTFALL_DIGITS = 1  # controllers that miss their margins by about as much are ranked by their scores
 
 
 def recommend(entries: Mapping[str, Entry]) -> str:
-    """The best of those that keep the limits and are not refuted, and the simplest on a tie."""
+    """The best of those that have their margins and are not refuted or, if there is none, the nearest to that.
 
-    def rank(name: str) -> tuple[bool, bool, float, int]:
+    Among equal scores it is the one with more margin and a quieter input and, where those are alike, the simplest.
+    """
+
+    def rank(name: str) -> tuple[bool, bool, float, float]:
         entry = entries[name]
-        complexity = SIMPLEST_FIRST.index(entry.controller.kind)
-        return not entry.score.within_limits, entry.proof == "refuted", -entry.score.min_satisfaction, complexity
+        refuted, shortfall = entry.proof == "refuted", round(entry.margins.shortfall, _SHORTFALL_DIGITS)
+        if not entry.margins.met:
+            shortfall += 1
+        return not entry.score.within_limits, refuted, shortfall, -entry.score.min_satisfaction
 
-    return min(entries, key=rank)
+    first = min(map(rank, entries))
+    strains = {name: _strain(entry) for name, entry in entries.items() if rank(name) == first}
+    alike = [name for name, strain in strains.items() if strain <= _ALIKE * min(strains.values())]
+    return min(alike, key=lambda name: SIMPLEST_FIRST.index(entries[name].controller.kind))
+
+
+def _strain(entry: Entry) -> float:
+    """Lower for more margin, and for a quieter input, which counts half as much."""
+    linear = entry.margins.linear
+    return math.inf if linear is None or not linear.stable else linear.disk_peak * math.sqrt(entry.activity)
 
 
 def compare(
@@ -49,10 +67,19 @@ def compare(
         continuous=on_the_continuous_plant(task, best.controller, seed),
         starts=_shown_starts(task, entries, best.score, tightest_first),
         limit=estimate_limit(task, best.controller, best.score, part_of(progress, 0.2, 0.6)),
-        robustness=sweep(task, controllers, tuning_cases(task, seed + 1), part_of(progress, 0.6, 1)),
+        robustness=sweep(task, controllers, tuning_cases(task, seed + 1), part_of(progress, 0.6, 0.8)),
+        tolerances=_tolerances(task, entries, part_of(progress, 0.8, 1)),
         omitted=omitted,
         learning=learning,
     )
+
+
+def _tolerances(task: Task, entries: Mapping[str, Entry], progress: Share) -> dict[str, dict[str, Tolerance]]:
+    found: dict[str, dict[str, Tolerance]] = {}
+    for name, entry in entries.items():
+        progress(len(found) / len(entries))
+        found[name] = tolerances(task, entry.controller, entry.score.hardest_cases)
+    return found
 
 
 def _tightest_first(task: Task, score: Score) -> list[str]:

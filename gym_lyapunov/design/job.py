@@ -1,6 +1,5 @@
 """`design`: find a controller by each method, score and prove them all, and recommend one."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -8,18 +7,21 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from gym_lyapunov.analysis.cases import tuning_cases
+from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.replay import confirmed_score
+from gym_lyapunov.analysis.responses import activity
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.design.comparison import compare
 from gym_lyapunov.design.folder import RunFolder, controller_file
 from gym_lyapunov.design.methods import Candidate, Method, Run, classical_methods
 from gym_lyapunov.errors import InputError, count, located, number, require_known
 from gym_lyapunov.files import PathLike
-from gym_lyapunov.progress import Progress, silent
+from gym_lyapunov.progress import Progress, Stopwatch, silent
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Correction, DesignResult, Entry, Learning
 from gym_lyapunov.report.verdict import verdict
-from gym_lyapunov.synthesis.evolution import UnsuitedError
+from gym_lyapunov.synthesis.tuning import UnsuitedError
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.tasks.task import TUNED
 from gym_lyapunov.verify import Certificate
@@ -95,7 +97,7 @@ def design(
         progress: Called with the stage and how much of it is done.
         learner: The method for the learned controller, which `sb3_ext.design` brings.
     """
-    begun = time.monotonic()
+    progress = stopwatch = Stopwatch(progress, "Loading")
     spec_file = "" if isinstance(task, Task) else task
     task, seed = load_task(task), count("seed", seed, 0, 2**32 - 1)
     number("proof_budget", proof_budget, 0)
@@ -130,7 +132,8 @@ def design(
             lines += folder.remarks.values()
         if task.note:
             lines.append(task.note)
-        result = DesignResult(comparison, lines, time.monotonic() - begun)
+        progress("Comparing", 1.0)
+        result = DesignResult(comparison, lines, stopwatch.seconds, dict(stopwatch.stages))
         if folder is not None:
             progress("Reporting", 0.0)
             folder.keep_result(result)
@@ -180,14 +183,22 @@ def _find(task: Task, methods: Sequence[Method], names: Sequence[str], run: Run)
         except UnsuitedError as error:
             found.omitted[name] = str(error)
             continue
+        run.progress(f"Scoring {name}", 0.0)
         confirmed = confirmed_score(task, candidate.controller, run.seed)
         if confirmed.task is not task:
             if run.folder is not None:
                 run.folder.withdraw_scores()
             return _find(confirmed.task, methods, names, run)
         found.candidates[name] = candidate
+        run.progress(f"Scoring {name}", 0.5)
         found.entries[name] = Entry(
-            candidate.controller, confirmed.score, controller_file(task, name), candidate.details
+            controller=candidate.controller,
+            score=confirmed.score,
+            margins=check_margins(task, candidate.controller, run.seed),
+            activity=activity(task, candidate.controller, tuning_cases(task, run.seed + 1).values),
+            file=controller_file(task, name),
+            details=candidate.details,
+            margins_cost=candidate.margins_cost,
         )
         if run.folder is not None and name in names:
             run.folder.keep_scored(name, found.entries[name], task)

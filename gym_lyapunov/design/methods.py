@@ -10,9 +10,9 @@ from gym_lyapunov.design.folder import RunFolder
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.progress import Progress, Share
 from gym_lyapunov.report.result import Learning
-from gym_lyapunov.synthesis.evolution import Tuned
 from gym_lyapunov.synthesis.lqr import tune_lqr
 from gym_lyapunov.synthesis.pid import tune_pid
+from gym_lyapunov.synthesis.tuning import Tuned
 from gym_lyapunov.tasks import Task
 
 
@@ -32,6 +32,7 @@ class Candidate:
     controller: Controller
     merit: float | None = None  # if it was tuned
     details: JsonObject = field(default_factory=dict)  # for its row of result.json
+    margins_cost: float = 0.0  # how much higher its kind scores without the margins, at least
     base: str | None = None  # the earlier candidate that it corrects
     learning: Learning | None = None
     model: object = None  # that was trained for it
@@ -69,7 +70,7 @@ class Tuning(Method):
 
     def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
         tuned = self.tune(task, run.seed, partial(run.progress, f"Tuning {self.name.upper()}"))
-        return Candidate(tuned.controller, tuned.merit, tuned.details)
+        return Candidate(tuned.controller, tuned.merit, tuned.details, tuned.margins_cost)
 
 
 def classical_methods(task: Task) -> list[Method]:

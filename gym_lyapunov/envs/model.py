@@ -86,6 +86,7 @@ class EnvModel:
         hold: The plant steps for which one action is held.
         corners: The share of draws, for each range, that land on one of its ends.
         rest_shift: From the uncertain parameters to how far the signals rest from the scorecard's values.
+        input_error: Each episode draws a gain on its inputs, within this share of 1.
     """
 
     plant: Plant
@@ -100,6 +101,7 @@ class EnvModel:
     corners: float = 0.0
     rest_shift: Traced | None = None
     disturbance: Disturbance = UNDISTURBED
+    input_error: float = 0.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hold", count("hold", self.hold, 1, MAX_HOLD))
@@ -124,7 +126,7 @@ class EnvModel:
     @property
     def n_draws(self) -> int:
         """How many uniform numbers one start takes."""
-        return int(self.boxes.shape[2]) + 1
+        return int(self.boxes.shape[2]) + 1 + bool(self.input_error)
 
     @property
     def vector_valued(self) -> bool:
@@ -151,7 +153,7 @@ class EnvModel:
 
     @cached_property
     def process(self) -> Process:
-        return Process(self.plant, self.uncertain, self.disturbance, peaks=False)
+        return Process(self.plant, self.uncertain, self.disturbance, peaks=False, scaled=bool(self.input_error))
 
     @cached_property
     def _layout(self) -> Layout[_Episode]:
@@ -180,12 +182,13 @@ class EnvModel:
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
         low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
         # Each draw is stretched beyond its range and clipped, so that the share `corners` lands on the ends.
-        case = low + (high - low) * np.clip((uniforms[1:] - self.corners / 2) / (1 - self.corners), 0.0, 1.0)
+        shares = np.clip((uniforms[1:] - self.corners / 2) / (1 - self.corners), 0.0, 1.0)
+        case, gain = low + (high - low) * shares[: len(low)], 1 + self.input_error * (2 * shares[-1] - 1)
         x, parameters = np.where(given[0], state, case[:n]), case[n:]
         judged = np.ones(len(blank.judged))
         if self.judged is not None:
             judged = np.where(given[0], 1.0, chosen @ self.judged)[: len(judged)]
-        process = self.process.initial(np.concatenate([x, parameters]), self.rest.u)
+        process = self.process.initial(np.concatenate([x, parameters]), self.rest.u, gain)
         episode = blank._replace(process=process, parts=initial_of(self.action_map.parts, x), judged=judged)
         if self.rest_shift is not None:
             episode = episode._replace(shift=self.rest_shift(parameters), observed_tally=self.card.open(x))
@@ -222,7 +225,8 @@ class EnvModel:
     def _sample(self, flat: Vector, action: Vector) -> dict[str, Value]:
         """One plant step. Physics that gives NaN or overflows counts as exceeding a limit, and leaves x as it was."""
         before, card = self._layout.split(flat), self.card
-        u, parts = self.action_map(self.plant.input_limits, action, self.process.measure(before.process), before.parts)
+        reading = self.process.measure(before.process)
+        u, parts = self.action_map(self.plant.input_limits, action, reading, before.parts, self.features)
         process, sample = self.process.advance(before.process, u)
         x = np.where(np.sum(np.abs(sample.x)) < _OVERFLOW, sample.x, self._x(before))
         shifted_x, shifted_u = np.split(self._shifted(before, np.concatenate([x, u])), [self.plant.n_states])

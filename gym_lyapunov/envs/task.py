@@ -23,6 +23,7 @@ from gym_lyapunov.tasks.options import build
 TASK_ID = "LyapunovTask-v0"
 _WANDERING_ROOM = 0.8  # of the way to each limit
 _SHARED_WEIGHT, _SHARPNESS = 0.25, 400  # the shared potential is quadratic within a twentieth of a full-size error
+_GATE_SIZE, _UNMOVED = 0.05, 1e-6  # scaled errors: at the first, half of a correction acts
 _UNLIMITED_TABLE = 1.5  # scales, over which the fuzzy table stretches where a state has no limit
 
 
@@ -39,6 +40,7 @@ class TaskEnv(PlantEnv):
         default reward and truncated under the Lyapunov ones.
     Aids to learning: `shaping` weighs the dense term, and `discount` turns it into a running cost. `corners` is the
         share of draws that land on an end of their range. `wander` adds unjudged starts all around the target.
+    Aids to margins: with `gate`, a correction fades out at rest. `input_error` draws a gain on each episode's inputs.
     """
 
     def __init__(
@@ -52,6 +54,8 @@ class TaskEnv(PlantEnv):
         discount: float | None = None,
         corners: float = 0.0,
         wander: bool = False,
+        gate: bool = False,
+        input_error: float = 0.0,
         progress: bool = True,
         vector: bool = False,
         render_mode: str | None = None,
@@ -79,12 +83,13 @@ class TaskEnv(PlantEnv):
             boxes,
             Features(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed and progress else None),
             reward,
-            _action_map(task, base),
+            _action_map(task, base, flag("gate", gate)),
             tuple(task.uncertain),
             judged,
             hold,
             number("corners", corners, 0, 0.99),
             task.rest_shift(list(task.uncertain)),
+            input_error=number("input_error", input_error, 0, 0.99),
         )
         super().__init__(model, render_mode)
         if not timed:
@@ -137,9 +142,21 @@ def _potentials(task: Task, weight: float) -> Callable[[Vector], Vector]:
     )
 
 
-def _action_map(task: Task, base: Controller | PathLike | None) -> ActionMap:
+def _gate(task: Task) -> tuple[float, ...]:
+    """A state that rests elsewhere for other parameters cannot tell that the loop is at rest."""
+    moves, shift = np.zeros(task.plant.n_states, dtype=bool), task.moving_rest(list(task.uncertain))
+    if shift is not None:
+        shifts = shift(task.spread_of_cases[:, task.plant.n_states :])[:, : task.plant.n_states]
+        moves = np.abs(shifts).max(axis=0) > _UNMOVED * task.scaling.x
+    return tuple(np.where(moves, 0.0, 1 / _GATE_SIZE))
+
+
+def _action_map(task: Task, base: Controller | PathLike | None, gate: bool) -> ActionMap:
     if base is not None:
-        return ActionMap(mode="correct", parts=(base if isinstance(base, Controller) else load_controller(base),))
+        part = base if isinstance(base, Controller) else load_controller(base)
+        return ActionMap(mode="correct", parts=(part,), gate=_gate(task) if gate else None)
+    if gate:
+        raise InputError("gate fades out a correction, so it needs a base")
     with located("learner.subcontrollers"):
         parts = tuple(build(given, task.plant, task.rest) for given in task.learner.subcontrollers)
     return ActionMap(mode="blend", parts=parts) if parts else ActionMap()

@@ -6,7 +6,7 @@ import numpy as np
 
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop.process import Process, Sample
-from gym_lyapunov.symbolic import Layout, Vector
+from gym_lyapunov.symbolic import Layout, Value, Vector
 
 
 class LoopState(NamedTuple):
@@ -24,10 +24,10 @@ class ClosedLoop:
     @property
     def dynamic(self) -> np.ndarray:
         """The places in the state of what feedback acts on, without the case's constants and the noise."""
-        return np.concatenate([self.process.layout.places("x", "queue"), self.layout.places("memory")])
+        return np.concatenate([self.process.dynamic, self.layout.places("memory")])
 
-    def initial(self, case: Vector) -> Vector:
-        process = self.process.initial(case, self.controller.rest_input)
+    def initial(self, case: Vector, gain: Value = 1.0) -> Vector:
+        process = self.process.initial(case, self.controller.rest_input, gain)
         return self.layout.join(LoopState(process, self.controller.initial(self.process.true_state(process))))
 
     def true_state(self, state: Vector) -> Vector:

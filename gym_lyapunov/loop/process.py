@@ -36,6 +36,7 @@ class ProcessState(NamedTuple):
     constants: Vector  # what the plant works out once from the case's parameters
     queue: Vector  # the inputs that are on their way, the next to arrive first
     generator: Vector  # of the noise, if there is any
+    gain: Vector  # on the inputs that reach the plant, if they are scaled
 
 
 class Sample(NamedTuple):
@@ -54,10 +55,16 @@ class Process:
     Args:
         varied: The parameters that differ between cases. A case is a start state, then a value for each of these.
         peaks: Whether to look between the samples. Without that, a sample's lowest and highest states are its last.
+        scaled: Whether each run has its own gain on the inputs, as under an input error.
     """
 
     def __init__(
-        self, plant: Plant, varied: Sequence[str] = (), disturbance: Disturbance = UNDISTURBED, peaks: bool = True
+        self,
+        plant: Plant,
+        varied: Sequence[str] = (),
+        disturbance: Disturbance = UNDISTURBED,
+        peaks: bool = True,
+        scaled: bool = False,
     ) -> None:
         self.plant, self.varied, self._disturbance, self._peaks = plant, tuple(varied), disturbance, peaks
         self._sampled = plant.sampled(varied, peaks)
@@ -68,17 +75,25 @@ class Process:
             constants=self._sampled.constants.n_out,
             queue=disturbance.delay * plant.n_inputs,
             generator=int(self._noisy),
+            gain=int(scaled),
         )
+        self._scaled = scaled
+
+    @property
+    def dynamic(self) -> np.ndarray:
+        """The places in the state of what feedback acts on, without the case's constants and the noise."""
+        return self.layout.places("x", "queue")
 
     @property
     def case_size(self) -> int:
         return self.plant.n_states + len(self.varied)
 
-    def initial(self, case: Vector, rest_input: Vector) -> Vector:
+    def initial(self, case: Vector, rest_input: Vector, gain: Value = 1.0) -> Vector:
         x, parameters = case[: self.plant.n_states], case[self.plant.n_states :]
         seed = np.random.default_rng(self._disturbance.seed).integers(1, int(_MODULUS), size=int(self._noisy))
         queue = np.tile(rest_input, self._disturbance.delay)
-        return self.layout.join(ProcessState(x, self._sampled.constants(parameters), queue, seed.astype(np.float64)))
+        constants, gains = self._sampled.constants(parameters), array([gain] if self._scaled else [])
+        return self.layout.join(ProcessState(x, constants, queue, seed.astype(np.float64), gains))
 
     def true_state(self, state: Vector) -> Vector:
         """The plant's x."""
@@ -101,12 +116,13 @@ class Process:
         now, m = self.layout.split(state), self.plant.n_inputs
         waiting = np.concatenate([now.queue, u])
         applied, queue = waiting[:m] + self._disturbance.bias, waiting[m:]
+        if self._scaled:
+            applied = applied * now.gain
         result = self._sampled.advance(now.x, applied, now.constants)
         x, lowest, highest = np.split(result, 3) if self._peaks else (result, result, result)
         generator = self._draws(now.generator)[-1] if self._noisy else now.generator
-        return self.layout.join(ProcessState(x, now.constants, queue, generator)), Sample(
-            u, applied, x, lowest, highest
-        )
+        following = now._replace(x=x, queue=queue, generator=generator)
+        return self.layout.join(following), Sample(u, applied, x, lowest, highest)
 
     def keeps_limits(self, sample: Sample) -> Value:
         """The extremes pass over NaN, so the last state is checked too."""

@@ -1,5 +1,6 @@
 """One objective: a measure of a signal, and how well each value of that satisfies."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +10,7 @@ from pydantic import model_validator
 
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives.kinds import KINDS, Reading, Tally
-from gym_lyapunov.schema import Number, Positive, Span, Strict
+from gym_lyapunov.schema import Number, Positive, Span, Strict, seconds
 from gym_lyapunov.symbolic import Value
 
 
@@ -35,6 +36,13 @@ class Objective(Strict):
     good: Number
     bad: Number
     start: dict[str, Span] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _deadlines_in_seconds(cls, data: object) -> object:
+        if not isinstance(data, Mapping) or data.get("settle") is None:
+            return data
+        return {key: seconds(value) if key in ("good", "bad") else value for key, value in data.items()}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

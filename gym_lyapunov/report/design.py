@@ -1,19 +1,22 @@
 """The report of a design run."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from gym_lyapunov.analysis.cases import has_every_corner, tuning_cases
+from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.responses import response, responses
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import Supervisory
 from gym_lyapunov.envs.task import fuzzy_rules
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.report import plots, wording
+from gym_lyapunov.report.loop_plots import bode_and_nyquist
 from gym_lyapunov.report.pages import write_page
 from gym_lyapunov.report.result import Comparison, DesignResult, Learning, NetworkTraining
-from gym_lyapunov.report.style import Picture, picture, styled
+from gym_lyapunov.report.style import Picture, colours, picture, styled
 from gym_lyapunov.tasks import Task
 
 _SHOWN_TIME = 1.6  # times the slowest settling
@@ -23,12 +26,14 @@ _BLEND_WEIGHTS = np.arange(1, 10) / 10
 
 def write_report(path: PathLike, result: DesignResult) -> None:
     found, task = result.comparison, result.comparison.task
+    checks = {name: entry.margins for name, entry in found.entries.items()}
     with styled():
         pictures = [_responses(found)]
         if task.plant.n_states > 1:
             pictures.append(_portraits(found))
         if len(task.objectives) > 1:
             pictures.append(_trade_off(found))
+        loops = _loops(task, checks)
         training = [] if found.learning is None else _training(task, found.learning)
     write_page(
         path,
@@ -37,6 +42,9 @@ def write_report(path: PathLike, result: DesignResult) -> None:
         found=found,
         verdict=result.verdict,
         pictures=pictures,
+        checks=checks,
+        recommended=found.recommended,
+        loops=loops,
         training=training,
         every_corner=has_every_corner(task),
     )
@@ -52,6 +60,25 @@ def _responses(found: Comparison) -> Picture:
         judged[title] = start.objectives
     caption = "Green: the bands. Dotted: each objective's good and bad. Dashed red: limits."
     return picture("Responses", caption, plots.responses(task, runs, judged, _shown_time(found)))
+
+
+def write_loop_page(path: PathLike, task: Task, checks: Mapping[str, MarginCheck]) -> None:
+    """The report's part on margins alone."""
+    with styled():
+        loops = _loops(task, checks)
+    write_page(path, "margins", task=task, checks=checks, recommended=None, loops=loops)
+
+
+def _loops(task: Task, checks: Mapping[str, MarginCheck]) -> list[Picture]:
+    loops = {name: check.linear for name, check in checks.items() if check.linear is not None}
+    if not loops:
+        return []
+    caption = "The loop gain at the input and corner with the least disk margin."
+    if task.uncertain:
+        caption += " Thin lines are the nominal plant."
+    if task.asked_margins is not None:
+        caption += " A Nyquist curve must stay out of the shaded disk."
+    return [picture("Bode and Nyquist curves", caption, bode_and_nyquist(loops, colours(checks), task.asked_margins))]
 
 
 def _shown_time(found: Comparison) -> float:

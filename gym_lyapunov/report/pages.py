@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gym_lyapunov.files import PathLike, write_text
+from gym_lyapunov.files import MARK, PathLike, write_text
 from gym_lyapunov.report import wording
 
 
@@ -14,4 +14,4 @@ def write_page(path: PathLike, template: str, **values: object) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    write_text(path, environment.get_template(f"{template}.html").render(wording=wording, **values))
+    write_text(path, environment.get_template(f"{template}.html").render(wording=wording, mark=MARK, **values))

@@ -3,9 +3,11 @@
 from dataclasses import asdict, dataclass, field
 
 from gym_lyapunov.analysis.limit import LimitEstimate
+from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.replay import Continuous
 from gym_lyapunov.analysis.robustness import Condition
 from gym_lyapunov.analysis.scoring import Measures, Score
+from gym_lyapunov.analysis.tolerance import Tolerance
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.tasks import Task
@@ -21,8 +23,11 @@ class Entry:
 
     controller: Controller
     score: Score
+    margins: MarginCheck
+    activity: float  # how far its inputs travel in a run, in their ranges
     file: str  # within the run's folder
     details: JsonObject = field(default_factory=dict)  # of its tuning
+    margins_cost: float = 0.0  # how much higher its kind scores without the margins, at least
     certificate: Certificate | None = None
 
     @property
@@ -30,7 +35,8 @@ class Entry:
         return None if self.certificate is None else self.certificate.outcome
 
     def as_json(self) -> JsonObject:
-        fields = {"kind": self.controller.kind, **self.score.as_json(), "file": self.file, **self.details}
+        figures = {**self.score.as_json(), **self.margins.as_json(), "activity": self.activity}
+        fields = {"kind": self.controller.kind, **figures, "file": self.file, **self.details}
         return fields if self.proof is None else {**fields, "proof": self.proof}
 
 
@@ -108,6 +114,7 @@ class Comparison:
     starts: list[ShownStart]
     limit: LimitEstimate
     robustness: list[Condition]
+    tolerances: dict[str, dict[str, Tolerance]]  # by controller, and then by parameter
     omitted: dict[str, str]  # why a kind of controller does not suit the plant
     learning: Learning | None
 
@@ -121,6 +128,7 @@ class DesignResult:
     comparison: Comparison
     verdict: list[str]
     seconds: float
+    stages: dict[str, float]  # the seconds of each
 
     def as_json(self) -> JsonObject:
         """The content of result.json."""
@@ -140,9 +148,14 @@ class DesignResult:
             "starts": [start.as_json() for start in found.starts],
             "limit": asdict(found.limit),
             "robustness": [asdict(condition) for condition in found.robustness],
+            "tolerances": {
+                name: {parameter: asdict(each) for parameter, each in own.items()}
+                for name, own in found.tolerances.items()
+            },
             "omitted": found.omitted,
             "learning": None if found.learning is None else found.learning.as_json(),
             "verdict": self.verdict,
             "versions": versions(),
             "seconds": round(self.seconds, 1),
+            "stages": {stage: round(seconds, 2) for stage, seconds in self.stages.items()},
         }

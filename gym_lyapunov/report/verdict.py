@@ -2,12 +2,15 @@
 
 import math
 
+from gym_lyapunov.analysis.tolerance import specified_range
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison, RuleTraining
 from gym_lyapunov.report.wording import amount, title
 from gym_lyapunov.tasks import Task
 
 _MOST_OTHER_RESTS = 3
+_MOST_PARAMETERS = 3
+_WORTH_SAYING = 0.01  # in the score
 _LITTLE_TO_GAIN = 0.03  # twice the resolution of the limit's estimate
 
 
@@ -15,12 +18,13 @@ def verdict(found: Comparison) -> list[str]:
     task = found.task
     return [
         *_choice(found),
+        *_margins(found),
         *_doubts(found),
         *_binding(found),
         *wording.continuous(task, found.recommended, found.continuous),
         *(line for name, entry in found.entries.items() for line in wording.breach(task, name, entry.score.breach)),
         *_other_rests(task),
-        *_fragility(found),
+        *_tolerances(found),
         *_passed_over(found),
         *_learning(found),
         *(wording.unsuited(name, why) for name, why in found.omitted.items()),
@@ -31,12 +35,44 @@ def verdict(found: Comparison) -> list[str]:
 
 def _choice(found: Comparison) -> list[str]:
     name, degree = found.recommended, found.best.score.min_satisfaction
+    if not found.best.margins.met:
+        return _nearest(found)
     if degree == 0 or found.best.proof == "refuted":
         return [f"No controller can be trusted with this spec. The least bad is {title(name)}, at {degree:.3f}."]
     lines = [f"Use {title(name)}: its worst objective scores {degree:.3f} of 1."]
-    tied = [other for other, entry in found.entries.items() if other != name and entry.score.min_satisfaction == degree]
+    rivals = {other: entry for other, entry in found.entries.items() if other != name and entry.margins.met}
+    tied = [other for other, entry in rivals.items() if entry.score.min_satisfaction == degree]
     if tied:
-        lines.append(f"It ties with {', '.join(map(title, tied))}. A tie goes to the simpler controller.")
+        rule = "A tie goes to more margin and a quieter input, and then to the simpler controller."
+        lines.append(f"It ties with {', '.join(map(title, tied))}. {rule}")
+    return lines
+
+
+def _nearest(found: Comparison) -> list[str]:
+    check, degree = found.best.margins, found.best.score.min_satisfaction
+    others = "No controller has its margins"
+    if any(entry.margins.met for entry in found.entries.values()):
+        others = "No controller has its margins without being refuted or exceeding a limit"
+    nearest = f"The nearest is {title(found.recommended)}, which scores {degree:.3f}"
+    lines = [f"{others}. {nearest}: {'; '.join(wording.lacking(found.task, check))}."]
+    if changes := wording.relaxations(check):
+        return [*lines, f"To accept it, relax {' and '.join(changes)}."]
+    return [*lines, "Do not use it. No smaller margin would mend that: relax start, uncertain, a band or a limit."]
+
+
+def _margins(found: Comparison) -> list[str]:
+    """Those of the recommended controller, and whether they hold its score back."""
+    best = found.best
+    if not best.margins.met:
+        return []
+    gain, phase, delay, sensitivity, *_ = wording.margin_cells(best.margins)
+    figures = f"gain {gain}, phase {phase}, delay {delay}, and a peak sensitivity of {sensitivity}"
+    if best.margins.asked is None:
+        return [f"The spec asks for no margins. Its worst are: {figures}."]
+    lines = [f"It has its margins. The worst are: {figures}."]
+    free = max(entry.score.min_satisfaction + entry.margins_cost for entry in found.entries.values())
+    if min(free, 1) > best.score.min_satisfaction + _WORTH_SAYING:
+        lines.append(f"The margins hold the score back: without them, a controller reaches about {min(free, 1):.2f}.")
     return lines
 
 
@@ -80,19 +116,31 @@ def _other_rests(task: Task) -> list[str]:
     ]
 
 
-def _fragility(found: Comparison) -> list[str]:
-    fatal = [row.condition for row in found.robustness if row.controllers[found.recommended].min_satisfaction == 0]
-    if not fatal or found.best.score.min_satisfaction == 0:
+def _tolerances(found: Comparison) -> list[str]:
+    """The parameters that can move least."""
+
+    def room(name: str) -> float:
+        (low, high), edges = specified_range(found.task, name), ranges[name]
+        moves = [abs(edge.value - end) for edge, end in ((edges.low, low), (edges.high, high)) if edge.fault]
+        return min(moves, default=math.inf) / max(abs(low), abs(high))
+
+    ranges = found.tolerances[found.recommended]
+    tightest = sorted(ranges, key=room)[:_MOST_PARAMETERS]
+    if not tightest:
         return []
-    return [f"Beyond the spec it is fragile, scoring 0 with: {'; '.join(fatal)}. See Robustness."]
+    spans = "; ".join(f"{name} from {wording.tolerated(ranges[name])}" for name in tightest)
+    return [f"With one parameter changed at a time, it keeps its limits and bands for {spans}."]
 
 
 def _passed_over(found: Comparison) -> list[str]:
-    degree = found.best.score.min_satisfaction
-    higher = [title(name) for name, entry in found.entries.items() if entry.score.min_satisfaction > degree]
-    if not higher:
-        return []
-    return [f"Not recommended, though scoring higher, because stability is refuted: {', '.join(higher)}."]
+    lines = []
+    for name, entry in found.entries.items():
+        if entry.score.min_satisfaction > found.best.score.min_satisfaction:
+            why = "its stability is refuted"
+            if entry.proof != "refuted":
+                why = "; ".join(wording.lacking(found.task, entry.margins))
+            lines.append(f"{wording.subject(name)} scores higher, but is not recommended: {why}.")
+    return lines
 
 
 def _learning(found: Comparison) -> list[str]:
@@ -126,6 +174,8 @@ def _outlook(found: Comparison) -> list[str]:
     if degree == 1:
         return []
     advice = "A better controller may exist; try another seed."
+    if found.task.asked_margins is not None:
+        advice = "That estimate ignores the margins."
     if limit < degree + _LITTLE_TO_GAIN:
         advice = "Little is left to gain; to score higher, relax the spec."
     return [f"Trajectory optimisation reaches {limit:.2f} from the hardest starts (a local estimate). {advice}"]

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 
 from gym_lyapunov.analysis.breach import Breach
+from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.replay import Continuous
 from gym_lyapunov.analysis.scoring import Measures
+from gym_lyapunov.analysis.tolerance import Tolerance
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task
 
@@ -15,6 +17,11 @@ _FEWEST_DIGITS, _ALL_DIGITS = 3, 17
 
 def title(name: str) -> str:
     return _NAMES.get(name, name)
+
+
+def subject(name: str) -> str:
+    """The title at the start of a sentence. A user's own name stays as it is."""
+    return title(name)[0].upper() + title(name)[1:] if name in _NAMES else name
 
 
 def unsuited(name: str, why: str) -> str:
@@ -60,10 +67,7 @@ def breach(task: Task, name: str, found: Breach | None) -> list[str]:
         what = f"{found.state} runs away beyond {found.limit:g}"
     else:
         what = f"{found.state} reaches {_told_apart(found.reaches, found.limit)} against {found.limit:g}"
-    subject = title(name)
-    if name in _NAMES:  # a user's own name stays as it is
-        subject = subject[0].upper() + subject[1:]
-    return [f"{subject} exceeds a limit by {found.time:.4g} s: {what}, from {case(task, found.case)}."]
+    return [f"{subject(name)} exceeds a limit by {found.time:.4g} s: {what}, from {case(task, found.case)}."]
 
 
 def continuous(task: Task, name: str, found: Continuous | None) -> list[str]:
@@ -76,6 +80,88 @@ def continuous(task: Task, name: str, found: Continuous | None) -> list[str]:
     measures = ", ".join(f"{key} {measure(task, key, found.score)}" for key in task.objectives)
     figure = f"On the continuous plant, {title(name)} scores {found.score.min_satisfaction:.3f} ({measures})."
     return [f"{fixed} {figure}", *breach(task, name, found.score.breach)]
+
+
+MARGIN_HEADS = ("gain margin", "phase margin", "delay margin", "peak sensitivity", "disk margin", "has its margins")
+
+
+def asked(task: Task) -> str:
+    margins = task.asked_margins
+    if margins is None:
+        return "The spec asks for no margins, so a controller has them if it is stable at every corner."
+    peak = "" if margins.sensitivity is None else f", a peak sensitivity of at most {margins.sensitivity:g}"
+    disk = f"a disk margin of {margins.gain:g} dB and {math.degrees(margins.phase):g} deg"
+    runs = f"runs that keep their limits and bands under an input error of {100 * margins.input_error:g}%"
+    return f"The spec asks for {disk}{peak}, and {runs}."
+
+
+def margin_cells(check: MarginCheck) -> list[str]:
+    """One for each of `MARGIN_HEADS`."""
+    linear, has = check.linear, "yes" if check.met else "no"
+    if linear is None or not linear.stable:
+        return [*["undefined" if linear is None else "unstable"] * (len(MARGIN_HEADS) - 1), has]
+    disk = f"{_margin(linear.disk_gain_db, 'dB')}, {_margin(linear.disk_phase_deg, 'deg')}"
+    classical = _margin(linear.gain_db, "dB"), _margin(linear.phase_deg, "deg"), _margin(linear.delay_s, "s")
+    return [*classical, f"{linear.sensitivity:.3g}", disk, has]
+
+
+def _margin(value: float, unit: str) -> str:
+    """Rounded down, so that a margin which just falls short never reads as met."""
+    if math.isinf(value):
+        return "unlimited"
+    step = 10.0 ** (math.floor(math.log10(value)) + 1 - _FEWEST_DIGITS) if value else 1.0
+    return f"{math.floor(value / step + 1e-9) * step:.{_FEWEST_DIGITS}g} {unit}"
+
+
+def lacking(task: Task, check: MarginCheck) -> list[str]:
+    """A clause for each way in which a controller lacks its margins."""
+    linear, asked, run, clauses = check.linear, check.asked, check.failed_run, []
+    if linear is None:
+        return ["it counts time or holds its actions, so it has no rest point at which margins are defined"]
+    where = operating_point(task, linear.case)
+    if not linear.stable or asked is None:
+        return [] if linear.stable else [f"it is unstable at rest{where}"]
+    if {"gain", "phase"} & set(check.lacking):
+        has = f"{_margin(linear.disk_gain_db, 'dB')} and {_margin(linear.disk_phase_deg, 'deg')}"
+        wanted = f"{asked.gain:g} dB and {math.degrees(asked.phase):g} deg"
+        clauses.append(f"its disk margin at {linear.input} is {has}{where}, against {wanted}")
+    if "sensitivity" in check.lacking:
+        clauses.append(f"its peak sensitivity is {linear.sensitivity:.4g}, against {asked.sensitivity:g}")
+    if run is not None:
+        error = "even with no input error"
+        if run.gain != 1:
+            error = f"with its inputs {100 * abs(run.gain - 1):.3g}% {'high' if run.gain > 1 else 'low'}"
+        clauses.append(f"{error} it {run.fault.words}, from {case(task, run.case)}")
+    return clauses
+
+
+def lacks(task: Task, name: str, check: MarginCheck) -> list[str]:
+    """The same as a sentence, or nothing."""
+    return [] if check.met else [f"{subject(name)} lacks its margins: {'; '.join(lacking(task, check))}."]
+
+
+def relaxations(check: MarginCheck) -> list[str]:
+    """The changes to the spec with which this controller would have its margins, if any would do."""
+    if check.linear is None or not check.linear.stable or (check.failed_run is not None and check.failed_run.gain == 1):
+        return []
+    changes = {
+        "gain": f"margins.gain to {_margin(check.linear.disk_gain_db, 'dB')}",
+        "phase": f"margins.phase to {_margin(check.linear.disk_phase_deg, 'deg')}",
+        "sensitivity": f"margins.sensitivity to {math.ceil(100 * check.linear.sensitivity) / 100:g}",
+        "input_error": "margins.input_error",
+    }
+    return [changes[key] for key in check.lacking]
+
+
+def operating_point(task: Task, values: Sequence[float]) -> str:
+    """Such as " with mass = 2", or nothing where there is only the nominal one."""
+    return f" with {point(list(task.uncertain), values[task.plant.n_states :])}" if task.uncertain else ""
+
+
+def tolerated(found: Tolerance) -> str:
+    """Such as "0.31 to over 2.4"."""
+    low, high = found.low, found.high
+    return f"{'' if low.fault else 'under '}{low.value:.4g} to {'' if high.fault else 'over '}{high.value:.4g}"
 
 
 def _told_apart(value: float, other: float) -> str:

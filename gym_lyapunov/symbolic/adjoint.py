@@ -37,11 +37,10 @@ class Adjoint:
         """The gradient of `weights @ the last outputs`. There is one row of weights for all points, or one for each."""
         carried, (count, size) = self._carried, points.shape
         seeds = np.hstack([np.broadcast_to(weights, (count, carried)), np.zeros((count, size - carried))])
-        if not count or not steps:
+        if not (count and steps and carried):
             return Sensitivity(points.copy(), seeds)
-        # Both get the same work, so they have the same lanes.
         forward = self._forward.compiled(Roles(carried)).kernel_for(count, steps)
-        backward = self._backward.compiled(Roles(size, fed=carried)).kernel_for(count, steps)
+        backward = self._backward.compiled(Roles(size, fed=carried)).kernel(forward.optimised)  # with the same lanes
         runs, costates = (
             batch.to_blocks(forward, points),
             batch.to_blocks(backward, np.hstack([seeds, points[:, carried:]])),
@@ -54,7 +53,7 @@ class Adjoint:
             for stretch in stretches:
                 forward.run(runs[share], nothing[:, stretch], states[:, stretch])
                 yield
-            for stretch in reversed(stretches):
+            for stretch in reversed(stretches):  # within each, the kernel reads the states from the last backwards
                 backward.run(costates[share], states[:, stretch], nothing[:, stretch])
                 yield
 

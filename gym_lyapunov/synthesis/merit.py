@@ -1,7 +1,7 @@
 """The one figure that every controller is tuned to: the spec's score, extended to have a slope everywhere.
 
-It ranks in three tiers. Candidates that keep the limits come first, by their score. Below them come those that
-exceed a limit, and last those that are unstable at rest.
+It ranks in four tiers. Candidates that have their margins come first, by their score. Below them come those that
+lack margins, then those that exceed a limit, and last those that are unstable at an operating point.
 """
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from gym_lyapunov.analysis.cases import Cases
 from gym_lyapunov.analysis.scorer import Outcomes
 from gym_lyapunov.analysis.scoring import satisfactions
+from gym_lyapunov.analysis.stress import banded
 from gym_lyapunov.objectives import ramp
 from gym_lyapunov.tasks import Task
 
-UNDEFINED, EXCEEDING, UNSTABLE = -9.0, -10.0, -20.0  # where the lower tiers lie
+LACKING, UNDEFINED, EXCEEDING, UNSTABLE = -4.0, -9.0, -10.0, -20.0  # where the lower tiers lie
 
 WORST_WEIGHT = 0.5  # of the worst smooth satisfaction, which gives the slope between the score's steps
 MEAN_WEIGHT = 0.02  # of all objectives' mean, so that those that do not bind are not thrown away
@@ -20,6 +21,9 @@ EFFORT_WEIGHT = 0.02  # among equals, the calmer run wins
 FINISH_WEIGHT = 0.004  # for each decade by which the run ends nearer to rest, which favours loops that are provable
 NEAR_ENOUGH = 1e-5  # in scaled units: ending nearer than this earns no more
 MOST_SATISFACTION = 1.2  # room to spare counts up to here
+ROOM_WEIGHT, MOST_ROOM = 0.02, 0.5  # among equals, more margin wins, up to this logarithm of the peak's room
+SHORTFALL_WEIGHT, LACKING_WEIGHT = 3.0, 0.2  # where margins are lacking, they count for far more than the merit
+SETTLED_BY = 0.85  # of a brief run: a signal that leaves its band later may only be passing through
 
 
 def merit(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
@@ -34,6 +38,32 @@ def merit(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     share_exceeding = outcomes.exceeded.mean(axis=1)
     beyond_limits = EXCEEDING - share_exceeding + outcomes.survived.mean(axis=1)  # fewer breaches, and later ones
     return np.where(share_exceeding > 0, beyond_limits, within_limits)
+
+
+def with_margins(merits: np.ndarray, excess: np.ndarray, failing: np.ndarray) -> np.ndarray:
+    """The merits where margins are asked for.
+
+    Args:
+        excess: The logarithm of the factor by which each candidate's peaks are too high.
+        failing: How badly its runs fail under the input error, or 0.
+    """
+    shortfall = np.maximum(excess, 0.0) + failing
+    lacking = LACKING + LACKING_WEIGHT * np.maximum(merits, LACKING) - SHORTFALL_WEIGHT * shortfall / (1 + shortfall)
+    having = merits + ROOM_WEIGHT * np.minimum(-excess, MOST_ROOM)
+    return np.select([merits <= UNDEFINED, shortfall > 0], [merits, lacking], having)
+
+
+def failing(task: Task, cases: Cases, outcomes: Outcomes, steps: int | None) -> np.ndarray:
+    """How badly each candidate's runs fail, or 0. Runs that last only `steps` must settle well before their end."""
+    card, misses = task.scorecard, []
+    tallies, counts = card.tallies(np.moveaxis(outcomes.tally, -1, 0)), banded(task, cases).T
+    for index, (objective, tally) in enumerate(zip(task.objectives.values(), tallies, strict=True)):
+        late = np.isinf(outcomes.measures[..., index])
+        lateness = np.where(late, 1 - SETTLED_BY, 0.0) if steps is None else tally.total / steps - SETTLED_BY
+        width = np.log(np.maximum(tally.note / (objective.band or np.inf), 1.0))
+        misses.append(np.where(counts[index] & (lateness > 0), lateness + np.where(late, width / (1 + width), 0), 0))
+    each = np.where(outcomes.exceeded, 3 - outcomes.survived, np.max(misses, axis=0) + outcomes.oscillates)
+    return np.asarray((each.max(axis=1) + each.mean(axis=1)) / 6)  # which is at most 1
 
 
 def unstable_merit(radii: np.ndarray) -> np.ndarray:

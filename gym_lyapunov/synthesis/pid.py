@@ -1,4 +1,4 @@
-"""PID, tuned to the same score, limits and starts as every other controller."""
+"""PID, tuned to the same score, limits, starts and margins as every other controller."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.controllers import PID, Loop, frame
-from gym_lyapunov.progress import Share, part_of, unwatched
+from gym_lyapunov.files import JsonObject
+from gym_lyapunov.progress import Share, unwatched
 from gym_lyapunov.symbolic import Layout, Vector
-from gym_lyapunov.synthesis.evolution import Tuned, UnsuitedError, evolve
 from gym_lyapunov.synthesis.merit import UNSTABLE
-from gym_lyapunov.synthesis.search import Search
+from gym_lyapunov.synthesis.rules import Tuning, fit_lag, rule_tunings
+from gym_lyapunov.synthesis.tuning import Structure, Tuned, UnsuitedError, tune
 from gym_lyapunov.tasks import Task
 
-_INTEGRATOR_COST = 0.002  # in merit: an integrator must earn its place
 _PAIRING_SHARE = 20  # pairing looks at the first twentieth of a run
 _DIVERGED = 1e6
 _TINY = 1e-300
@@ -22,9 +22,13 @@ _TINY = 1e-300
 _GAIN_UNIT, _GAIN_REACH = 0.02, 10  # in scaled units, the gain runs to _GAIN_UNIT sinh(_GAIN_REACH), which is 220
 _SHORTEST_DERIVATIVE_TIME = 30  # a thirtieth of a sample; the longest is the run
 _LONGEST_INTEGRAL_TIME = 3  # runs; the shortest is a sample
-_FILTER_RATIO = 20  # the derivative time over its filter's time constant
+_FILTER_RATIOS = (100, 1)  # the derivative time over its filter's time constant
+_TRACKING_RATIOS = (0.1, 10)  # the time constant of the anti-windup over the integral time
+_LARGEST_WEIGHT = 1.25
 _GUESSED_DERIVATIVE_TIME = 100  # a hundredth of the run, where no state gives the rate
-_GUESSED_INTEGRAL_TIME = 0.8  # of the way through its range, which is weak action
+_GUESSED_INTEGRAL_TIME = 0.5  # runs, which is weak action
+_STEP_RUNS, _LONGEST_STEP = 10, 20_000  # the length of the step response for the rules, in runs and at most in samples
+_SLOWEST_RULE = 0.1  # of a run
 
 
 class Pair(NamedTuple):
@@ -33,12 +37,10 @@ class Pair(NamedTuple):
 
 
 def tune_pid(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
-    """Search each loop's gain, derivative time and integral time, with and without the integrators."""
+    """Search each loop's gains, filter, set-point weight and anti-windup, with and without the integrators."""
     pairs = pid_pairs(task)
     integrators = min(task.plant.n_inputs, len(pairs))
-    without = _Loops(task, pairs, 0).tune(seed, part_of(progress, 0, 0.5))
-    integrating = _Loops(task, pairs, integrators).tune(seed, part_of(progress, 0.5, 1))
-    best = integrating if integrating.merit - _INTEGRATOR_COST * integrators > without.merit else without
+    best = tune(task, [_Loops(task, pairs, 0), _Loops(task, pairs, integrators)], seed, progress)
     if best.merit <= UNSTABLE:
         loops = ", ".join(f"{pair.state} to {pair.input}" for pair in pairs)
         raise UnsuitedError(
@@ -80,7 +82,10 @@ class _Point(NamedTuple):
 
     gain: Vector
     derivative_time: Vector
+    filter: Vector
     integral_time: Vector
+    weight: Vector
+    tracking: Vector
 
 
 class _Gains(NamedTuple):
@@ -88,68 +93,110 @@ class _Gains(NamedTuple):
     kd: Vector
     filter: Vector
     ki: Vector
+    weight: Vector
+    tracking: Vector
 
 
-class _Loops:
+def _between(shares: Vector, ends: tuple[float, float]) -> Vector:
+    """On a logarithmic scale."""
+    return np.asarray(ends[0] * (ends[1] / ends[0]) ** shares)
+
+
+def _share_of(values: Vector, ends: tuple[float, float]) -> Vector:
+    return np.asarray(np.log(np.maximum(values, _TINY) / ends[0]) / np.log(ends[1] / ends[0]))
+
+
+class _Loops(Structure):
     """The PID controllers on these pairs, of which the first `integrators` integrate."""
 
     def __init__(self, task: Task, pairs: list[Pair], integrators: int) -> None:
-        plant, size = task.plant, len(pairs)
-        self._task, self._pairs, self._integrators = task, pairs, integrators
-        self._point = Layout(_Point, gain=size, derivative_time=size, integral_time=integrators)
-        self._gains = Layout(_Gains, kp=size, kd=size, filter=size, ki=integrators)
+        plant, size, count = task.plant, len(pairs), integrators
+        self._task, self._pairs, self.complexity = task, pairs, integrators
+        self._filtered = [index for index, pair in enumerate(pairs) if pair.state not in plant.rates]
+        filters = len(self._filtered)
+        self._point = Layout(
+            _Point, gain=size, derivative_time=size, filter=filters, integral_time=count, weight=count, tracking=count
+        )
+        self._gains = Layout(_Gains, kp=size, kd=size, filter=filters, ki=count, weight=count, tracking=count)
+        self.n_parameters = self._gains.size
         self._states = [list(plant.states).index(pair.state) for pair in pairs]
         self._inputs = [list(plant.inputs).index(pair.input) for pair in pairs]
         self._unit = _GAIN_UNIT * task.scaling.u[self._inputs] / task.scaling.x[self._states]
         self._run_time = task.working_steps * plant.dt
-        self._log_derivative_times = np.log([plant.dt / _SHORTEST_DERIVATIVE_TIME, self._run_time])
-        self._log_integral_times = np.log([plant.dt, _LONGEST_INTEGRAL_TIME * self._run_time])
+        self._derivative_times = plant.dt / _SHORTEST_DERIVATIVE_TIME, self._run_time
+        self._integral_times = plant.dt, _LONGEST_INTEGRAL_TIME * self._run_time
         self._template = PID(**frame(plant, task.rest), loops=(Loop(**pairs[0]._asdict()),))
 
-    def tune(self, seed: int, progress: Share) -> Tuned:
-        search = Search(self._task, seed, self._controller, self._gains.size)
-        point, merit = evolve(search, self._gains_at, self._guess(), seed, progress)
-        controller = self._controller(self._gains_at(point[None])[0])
-        checked = tuple(Loop.model_validate(dict(loop)) for loop in controller.loops)
-        return Tuned(self._template.model_copy(update={"loops": checked}), merit, {"integrators": self._integrators})
-
-    def _gains_at(self, points: np.ndarray) -> np.ndarray:
+    def parameters(self, points: np.ndarray) -> np.ndarray:
         point = self._point.split(points)
         kp = self._unit * np.sinh(2 * _GAIN_REACH * point.gain - _GAIN_REACH)
-        derivative_time = np.exp(np.interp(point.derivative_time, [0, 1], self._log_derivative_times))
-        integral_time = np.exp(np.interp(point.integral_time, [0, 1], self._log_integral_times))
-        ki = kp[:, : self._integrators] / integral_time
-        return self._gains.join(_Gains(kp, kp * derivative_time, derivative_time / _FILTER_RATIO, ki))
+        derivative_time = _between(point.derivative_time, self._derivative_times)
+        integral_time = _between(point.integral_time, self._integral_times)
+        gains = _Gains(
+            kp=kp,
+            kd=kp * derivative_time,
+            filter=derivative_time[:, self._filtered] / _between(point.filter, _FILTER_RATIOS),
+            ki=kp[:, : self.complexity] / integral_time,
+            weight=_LARGEST_WEIGHT * point.weight,
+            tracking=integral_time * _between(point.tracking, _TRACKING_RATIOS),
+        )
+        return self._gains.join(gains)
 
-    def _controller(self, parameters: Vector) -> PID:
-        """The gains may be symbols, so nothing is validated."""
-        gains, rates, loops = self._gains.split(parameters), self._task.plant.rates, []
+    def controller(self, parameters: Vector) -> PID:
+        gains, loops = self._gains.split(parameters), []
         for index, pair in enumerate(self._pairs):
-            loop = Loop.model_construct(
-                state=pair.state,
-                input=pair.input,
-                rate=rates.get(pair.state),
-                kp=gains.kp[index],
-                kd=gains.kd[index],
-                ki=gains.ki[index] if index < self._integrators else 0.0,
-                filter=0.0 if pair.state in rates else gains.filter[index],
-            )
-            loops.append(loop)
+            settings = {"kp": gains.kp[index], "kd": gains.kd[index]}
+            if index in self._filtered:
+                settings["filter"] = gains.filter[self._filtered.index(index)]
+            if index < self.complexity:
+                settings |= {"ki": gains.ki[index], "weight": gains.weight[index], "tracking": gains.tracking[index]}
+            rate = self._task.plant.rates.get(pair.state)
+            loops.append(Loop.model_construct(state=pair.state, input=pair.input, rate=rate, **settings))
         return self._template.model_copy(update={"loops": tuple(loops)})
 
-    def _guess(self) -> np.ndarray:
-        """The gains that a regulator with unit weights puts on each state and on its rate."""
-        plant, scaling = self._task.plant, self._task.scaling
-        regulator = scaling.physical(scaling.regulator(np.ones(plant.n_states), np.ones(plant.n_inputs))[0])
-        kp = regulator[self._inputs, self._states]
-        derivative_time = np.full(len(self._pairs), self._run_time / _GUESSED_DERIVATIVE_TIME)
-        for index, pair in enumerate(self._pairs):
-            if pair.state in plant.rates:
-                kd = regulator[self._inputs[index], list(plant.states).index(plant.rates[pair.state])]
-                derivative_time[index] = abs(kd) / (abs(kp[index]) + _TINY)
+    def details(self, point: np.ndarray) -> JsonObject:
+        return {"integrators": self.complexity}
+
+    def guesses(self) -> np.ndarray:
+        """The regulator's gains, and then each rule's on the loops that it applies to."""
+        regulator = self._like_the_regulator()
+        by_rule = [self._by_the_rules(index) for index in range(len(self._pairs))]
+        rows = [regulator]
+        for rule in range(max(map(len, by_rule))):
+            rows.append([own[rule] if own else other for own, other in zip(by_rule, regulator, strict=True)])
+        return np.array([self._point_of(row) for row in rows])
+
+    def _point_of(self, tunings: list[Tuning]) -> np.ndarray:
+        """With a light filter, a set-point weight of 1, and anti-windup over the integral time."""
+        kp, integral_time, derivative_time = np.transpose(tunings)
         point = _Point(
             gain=(np.arcsinh(kp / self._unit) + _GAIN_REACH) / (2 * _GAIN_REACH),
-            derivative_time=np.interp(np.log(derivative_time + _TINY), self._log_derivative_times, [0, 1]),
-            integral_time=np.full(self._integrators, _GUESSED_INTEGRAL_TIME),
+            derivative_time=_share_of(derivative_time, self._derivative_times),
+            filter=np.full(len(self._filtered), 0.5),
+            integral_time=_share_of(integral_time[: self.complexity], self._integral_times),
+            weight=np.full(self.complexity, 1 / _LARGEST_WEIGHT),
+            tracking=_share_of(np.ones(self.complexity), _TRACKING_RATIOS),
         )
         return self._point.join(point).clip(0, 1)
+
+    def _like_the_regulator(self) -> list[Tuning]:
+        """The gains that a regulator with unit weights puts on each state and on its rate."""
+        plant, scaling, tunings = self._task.plant, self._task.scaling, []
+        regulator = scaling.physical(scaling.regulator(np.ones(plant.n_states), np.ones(plant.n_inputs))[0])
+        for pair, gains, place in zip(self._pairs, regulator[self._inputs], self._states, strict=True):
+            derivative_time = self._run_time / _GUESSED_DERIVATIVE_TIME
+            if pair.state in plant.rates:
+                kd = gains[list(plant.states).index(plant.rates[pair.state])]
+                derivative_time = abs(kd) / (abs(gains[place]) + _TINY)
+            tunings.append(Tuning(gains[place], _GUESSED_INTEGRAL_TIME * self._run_time, derivative_time))
+        return tunings
+
+    @np.errstate(all="ignore")
+    def _by_the_rules(self, index: int) -> list[Tuning]:
+        scaling, place, column = self._task.scaling, self._states[index], self._inputs[index]
+        x, response = np.zeros(len(scaling.x)), []
+        for _ in range(min(_STEP_RUNS * self._task.working_steps, _LONGEST_STEP)):
+            response.append(x[place])
+            x = scaling.a @ x + scaling.b[:, column]
+        lag = fit_lag(np.array(response) * scaling.x[place] / scaling.u[column], self._task.plant.dt)
+        return [] if lag is None else rule_tunings(lag, _SLOWEST_RULE * self._run_time)

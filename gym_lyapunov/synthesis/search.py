@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.analysis.breach import excess
 from gym_lyapunov.analysis.cases import Cases, checking_cases, tuning_cases
 from gym_lyapunov.analysis.corners import run_with_worst_corners
+from gym_lyapunov.analysis.margins import STABLE
 from gym_lyapunov.analysis.program import Family
 from gym_lyapunov.analysis.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring import counted_measures, satisfactions
-from gym_lyapunov.synthesis.merit import merit, unstable_merit
+from gym_lyapunov.analysis.stress import Stressed, banded
+from gym_lyapunov.synthesis.gauge import Gauge
+from gym_lyapunov.synthesis.merit import UNSTABLE, failing, merit, unstable_merit, with_margins
 from gym_lyapunov.tasks import Task
 
 # An optimum lies on the edge of some band or limit, so the search aims at these shares of them.
@@ -18,8 +22,9 @@ _BAND_SHARE, _LIMIT_SHARE = 0.97, 0.99  # with ranges: room for the cases betwee
 _INTEGRATED_SHARE = 0.997  # without: room for the integrator's error
 _EXACT_SHARE = 0.9999  # or, where the model is the plant by definition, for rounding
 
-_STABLE = 1 - 1e-9
-_FINALISTS = 8
+_FEWEST_FINALISTS, _MOST_FINALISTS = 2, 8
+_FEWEST_CASES = 2  # of each box
+_CASES_WORK, _CHECKS_WORK, _FINALISTS_WORK = 1e8, 5e9, 2e10  # instructions; a vast spec gets fewer of each
 _MOST_COUNTEREXAMPLES = 24
 _LONGEST_SEARCHED = 4  # times the working steps
 
@@ -32,6 +37,7 @@ class Evaluation(NamedTuple):
 class Choice(NamedTuple):
     row: int
     merit: float
+    score: float  # on the checking cases
 
 
 def tightened(task: Task) -> Task:
@@ -53,30 +59,42 @@ def tightened(task: Task) -> Task:
     return task.with_plant(replace(task.plant, states=limits), objectives)
 
 
+def _thinned(cases: Cases, most: float) -> Cases:
+    """Up to so many of each box. The corners come first."""
+    places = np.arange(len(cases.box)) - np.searchsorted(cases.box, cases.box)
+    return cases.rows(np.flatnonzero(places < max(most, _FEWEST_CASES)))
+
+
 class Search:
-    """Rates rows of `parameters`, each of which stands for the controller `family(parameters)`."""
+    """Rates rows of `parameters`, each of which stands for the controller `family(parameters)`.
+
+    Attributes:
+        margins: Those that count in the merit.
+    """
 
     def __init__(self, task: Task, seed: int, family: Family, n_parameters: int) -> None:
-        self.task = tightened(task)
-        self.cases, self._checks = tuning_cases(task, seed), checking_cases(task, seed)
-        self.steps = task.working_steps
-        self._scorer = Scorer(self.task, family, n_parameters)
+        self.task, self.margins, self.steps = tightened(task), task.asked_margins, task.working_steps
+        self._scorer, self._gauge = Scorer(self.task, family, n_parameters), Gauge(task, seed, family, n_parameters)
+        self._run_work = self._scorer.instructions * task.working_steps
+        self.cases = _thinned(tuning_cases(task, seed), _CASES_WORK / self._run_work / len(task.boxes))
+        self._checks = _thinned(checking_cases(task, seed), _CHECKS_WORK / self._run_work / len(task.boxes))
+        self._stressed = self._under_input_error(_thinned(self.cases, _FEWEST_CASES))
         self._most_cases = len(self.cases.values) + _MOST_COUNTEREXAMPLES
 
     def affordable(self, budget: float, low: int, high: int) -> int:
         """How many candidates fit in `budget` instructions. Counting work, not time, keeps runs repeatable."""
-        each = self._scorer.instructions * self.task.working_steps * len(self.cases.values)
-        return int(np.clip(budget / each, low, high))
+        return int(np.clip(budget / self._run_work / (len(self.cases.box) + len(self._stressed.gains)), low, high))
 
     def merits(self, parameters: np.ndarray) -> np.ndarray:
         return self.evaluate(parameters).merits
 
     def evaluate(self, parameters: np.ndarray) -> Evaluation:
         """On the search's own cases, for its own length of run."""
-        return self._evaluate(parameters, self.cases, self.steps)
+        return self._evaluate(parameters, self.cases, self._stressed, self.steps)
 
     def add_counterexamples(self, parameters: np.ndarray) -> None:
-        """Close the gaps that one candidate exploits: in the length of the runs, and in the cases."""
+        """Close the gaps that one candidate exploits: in the operating points, the length of runs, and the cases."""
+        self._gauge.add_worst_point(parameters)
         brief = self.evaluate(parameters[None]).outcomes
         if brief is None:
             return
@@ -89,22 +107,53 @@ class Search:
             measures = counted_measures(self.task, cases, outcomes)[0]
             worst = np.unique(measures.argmax(axis=0))  # a tie goes to the known case, which comes first
             self.cases = self.cases.joined(cases.rows(worst[worst >= known]))
+        if self.margins is not None:
+            self._add_stressed_counterexamples(parameters)
 
     def best(self, parameters: np.ndarray) -> Choice:
         """The best few, and the first, run every checking case for as long as a score does."""
-        finalists = np.union1d([0], np.argsort(-self.merits(parameters), kind="stable")[:_FINALISTS])
-        merits = self._evaluate(parameters[finalists], self.cases.joined(self._checks), None).merits
-        return Choice(int(finalists[merits.argmax()]), float(merits.max()))
+        cases = self.cases.joined(self._checks)
+        stressed = self._stressed.joined(self._under_input_error(cases))
+        affordable = _FINALISTS_WORK / self._run_work / (len(cases.box) + len(stressed.gains))
+        count = int(np.clip(affordable, _FEWEST_FINALISTS, _MOST_FINALISTS))
+        finalists = np.union1d([0], np.argsort(-self.merits(parameters), kind="stable")[:count])
+        merits, outcomes = self._evaluate(parameters[finalists], cases, stressed, None)
+        scores = np.zeros(len(finalists))
+        if outcomes is not None:
+            scores[merits > UNSTABLE] = satisfactions(self.task, cases, outcomes).min(axis=1)
+        best = merits.argmax()
+        return Choice(int(finalists[best]), float(merits[best]), float(scores[best]))
 
-    def _evaluate(self, parameters: np.ndarray, cases: Cases, steps: int | None) -> Evaluation:
-        radii = self._scorer.radii(parameters)
-        merits, stable = unstable_merit(radii), radii < _STABLE
+    @np.errstate(all="ignore")
+    def _evaluate(self, parameters: np.ndarray, cases: Cases, stressed: Stressed, steps: int | None) -> Evaluation:
+        radii, too_high = (each.max(axis=1) for each in self._gauge(parameters, everywhere=steps is None))
+        merits, stable = unstable_merit(radii), radii < STABLE
         if not stable.any():
             return Evaluation(merits, None)
-        with np.errstate(all="ignore"):
-            outcomes = self._scorer.run(cases.values, parameters[stable], steps)
-            merits[stable] = merit(self.task, cases, outcomes)
+        outcomes = self._scorer.run(cases.values, parameters[stable], steps)
+        merits[stable] = merit(self.task, cases, outcomes)
+        if self.margins is not None:
+            strained = self._run_stressed(parameters[stable], stressed, steps)
+            faulty = failing(self.task, stressed.cases, strained, steps)
+            merits[stable] = with_margins(merits[stable], too_high[stable], faulty)
         return Evaluation(merits, outcomes)
+
+    def _under_input_error(self, cases: Cases) -> Stressed:
+        if self.margins is None:
+            return Stressed(cases.rows(np.arange(0)), np.zeros(0))
+        return Stressed.of(cases, *{1 - self.margins.input_error, 1 + self.margins.input_error})
+
+    def _run_stressed(self, parameters: np.ndarray, stressed: Stressed, steps: int | None) -> Outcomes:
+        return self._scorer.run(stressed.cases.values, parameters, steps, gains=stressed.gains, to_rest=steps is None)
+
+    def _add_stressed_counterexamples(self, parameters: np.ndarray) -> None:
+        """The run that comes nearest to a limit, and the one that settles last."""
+        checks = self._stressed.joined(self._under_input_error(self._checks))
+        outcomes, known = self._run_stressed(parameters[None], checks, self.steps), len(self._stressed.gains)
+        nearness = excess(self.task, outcomes.lowest[0], outcomes.highest[0]).max(axis=1)
+        slowness = np.where(banded(self.task, checks.cases), outcomes.measures[0], 0.0).max(axis=1)
+        worst = np.unique([nearness.argmax(), slowness.argmax()])
+        self._stressed = self._stressed.joined(checks.rows(worst[worst >= known]))
 
     def _fails_later(self, parameters: np.ndarray, brief: Outcomes) -> bool:
         """Whether it leaves a band or a limit after the search has stopped looking."""

@@ -23,17 +23,16 @@ def rest_shift(
     targeted: Collection[str],
     measured: Collection[str],
 ) -> Traced | None:
-    """`the named parameters -> (x, u) at rest, less the nominal rest`, or None if no measured signal moves.
+    """`the named parameters -> (x, u) at rest, less the nominal rest`, or None if it never moves.
 
-    Only the `measured` signals that are not `targeted` move. A case that cannot rest at all keeps the nominal point.
+    A signal that is both `targeted` and `measured` stays. A case that cannot rest at all keeps the nominal point.
 
     Args:
         scale: A size for each state and input.
         samples: Rows of parameter values that stand for all cases.
     """
     signals, nominal = [*plant.states, *plant.inputs], np.concatenate(rest)
-    moves = np.array([name in measured and name not in targeted for name in signals])
-    if not names or not moves.any():
+    if not names:
         return None
     drift, nominal_params = plant.drift(names), np.array([plant.params[name] for name in names], dtype=np.float64)
     sizes = np.abs(np.nan_to_num(drift.jacobian(nominal, nominal_params, columns=len(nominal))) * scale).max(axis=1)
@@ -56,7 +55,7 @@ def rest_shift(
 
     def shift(params: np.ndarray) -> np.ndarray:
         *point, converged = solver(params, 1.0 * ~held)
-        return np.where(converged, moves * (np.array(point) - nominal), 0.0)
+        return np.where(converged, np.array(point) - nominal, 0.0)
 
     return trace(shift, len(names))
 

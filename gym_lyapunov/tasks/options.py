@@ -9,7 +9,7 @@ from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, Loop, Supervis
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.rewards.lyapunov import TOLERANCE
-from gym_lyapunov.schema import Number, Numbers, Positive, Strict
+from gym_lyapunov.schema import Number, Numbers, Positive, Seconds, Strict
 
 
 class Weights(Strict):
@@ -84,7 +84,7 @@ class Learner(Strict):
     refine: bool | None = None
     steps: PositiveInt | None = None
     envs: Annotated[int, Field(ge=1, le=4096)] | None = None
-    episode: Positive | None = None
+    episode: Seconds | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")

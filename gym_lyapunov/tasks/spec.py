@@ -14,7 +14,7 @@ from gym_lyapunov.errors import InputError, located, require_known, unknown
 from gym_lyapunov.files import PathLike, read_yaml
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.source import failing_frame
-from gym_lyapunov.schema import Limits, Number, Positive, Strict
+from gym_lyapunov.schema import Limits, Number, Positive, Seconds, Strict
 from gym_lyapunov.tasks.task import Task
 
 SPECS = Path(__file__).parent / "specs"
@@ -32,7 +32,7 @@ def _parameter(value: object) -> np.ndarray | float:
 class _PlantSpec(Strict):
     dynamics: str
     params: dict[str, Annotated[Any, BeforeValidator(_parameter)]] = Field(default_factory=dict)
-    dt: Positive
+    dt: Seconds
     method: str = "rk4"
     substeps: Positive | None = None
     states: dict[str, Limits]

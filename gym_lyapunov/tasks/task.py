@@ -15,8 +15,9 @@ from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.plants import Duty, Plant, Rest
 from gym_lyapunov.plants.fidelity import require_same_values
 from gym_lyapunov.plants.signature import require_parameters
-from gym_lyapunov.schema import Number, Positive, Range, Span, Strict
+from gym_lyapunov.schema import Number, Range, Seconds, Span, Strict
 from gym_lyapunov.symbolic import Traced
+from gym_lyapunov.tasks.margins import AskedMargins, Margins
 from gym_lyapunov.tasks.moving_rest import rest_shift
 from gym_lyapunov.tasks.options import Given, Learner, build
 from gym_lyapunov.tasks.scaling import Scaling
@@ -36,11 +37,12 @@ class Task(Strict):
     """
 
     plant: Plant
-    horizon: Positive
+    horizon: Seconds
     objectives: Annotated[dict[str, Objective], Field(min_length=1, max_length=MAX_OBJECTIVES)]
     start: dict[str, Span] = Field(default_factory=dict)
     target: dict[str, Number] = Field(default_factory=dict)
     uncertain: Annotated[dict[str, Range], Field(max_length=12)] = Field(default_factory=dict)
+    margins: AskedMargins = Margins()
     learner: Learner = Learner()
     baselines: Annotated[dict[str, Given], Field(max_length=12)] = Field(default_factory=dict)
     shown: Annotated[list[dict[str, Number]], Field(max_length=4)] = Field(default_factory=list)
@@ -109,13 +111,13 @@ class Task(Strict):
     def _sampled_plant(self) -> Plant:
         """The plant with an integrator that is accurate for this task, and with what the task asks of it."""
         plant, names, n = self.plant, list(self.uncertain), self.plant.n_states
-        cases = self._spread_of_cases
+        cases = self.spread_of_cases
         require_same_values(plant.physics, np.insert(cases, [n] * plant.n_inputs, self.rest.u, axis=1), names)
         duty = Duty(self.starts, self.rest.x, self.bands)
         return replace(plant.sampled_for(cases, names, self.rest.u, self.scored_steps), duty=duty)
 
     @cached_property
-    def _spread_of_cases(self) -> np.ndarray:
+    def spread_of_cases(self) -> np.ndarray:
         """The rest point, corners of the boxes, and points on the way from those to rest, in a shuffled order."""
         rng, n = np.random.default_rng(0), self.plant.n_states
         low, high = self.boxes[np.arange(_SPREAD) % len(self.boxes)].swapaxes(0, 1)
@@ -126,8 +128,13 @@ class Task(Strict):
 
     def with_plant(self, plant: Plant, objectives: Mapping[str, Objective] | None = None) -> "Task":
         """A copy for a variant of its own plant, such as one with a finer integrator. Nothing is solved anew."""
-        fields = {name: getattr(self, name) for name in Task.model_fields}
-        copy = Task.model_construct(**{**fields, "plant": plant, "objectives": objectives or self.objectives})
+        return self._copy(plant=plant, objectives=objectives or self.objectives)
+
+    def with_margins(self, margins: AskedMargins) -> "Task":
+        return self._copy(margins=margins)
+
+    def _copy(self, **changes: object) -> "Task":
+        copy = Task.model_construct(None, **{**{name: getattr(self, name) for name in Task.model_fields}, **changes})
         for solved in ("rests", "scaling", "fixed", "_shifts"):
             object.__setattr__(copy, solved, getattr(self, solved))
         return copy
@@ -135,6 +142,10 @@ class Task(Strict):
     def changed(self, **fields: object) -> "Task":
         """The same task with some fields replaced."""
         return Task(**{**{name: getattr(self, name) for name in Task.model_fields}, **fields})
+
+    @property
+    def asked_margins(self) -> Margins | None:
+        return self.margins if isinstance(self.margins, Margins) else None
 
     @property
     def steps(self) -> int:
@@ -203,10 +214,15 @@ class Task(Strict):
         return self.rests[0]
 
     def rest_shift(self, names: Sequence[str]) -> Traced | None:
-        """`the named parameters -> how far the objectives' signals rest from their nominal values`, if they move."""
+        """`the named parameters -> how far each signal rests from its nominal value`, if an objective's does."""
+        measured = {item.signal for item in self.objectives.values()}
+        return self.moving_rest(names) if measured - set(self.target or self.plant.states) else None
+
+    def moving_rest(self, names: Sequence[str]) -> Traced | None:
+        """The same, if any signal's does."""
         if tuple(names) not in self._shifts:
-            values = dict(zip(self.uncertain, self._spread_of_cases[:, self.plant.n_states :].T, strict=True))
-            nearby = np.linspace(0.9, 1.1, len(self._spread_of_cases))
+            values = dict(zip(self.uncertain, self.spread_of_cases[:, self.plant.n_states :].T, strict=True))
+            nearby = np.linspace(0.9, 1.1, len(self.spread_of_cases))
             samples = np.transpose([values.get(name, self.plant.params[name] * nearby) for name in names])
             scale = np.r_[self.scaling.x, self.scaling.u]
             targeted, measured = self.target or self.plant.states, {item.signal for item in self.objectives.values()}

@@ -8,8 +8,8 @@ import numpy as np
 
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
+from gym_lyapunov.loop.equilibrium import HAIR, NOT_A_SLOPE, Equilibria
 from gym_lyapunov.loop.process import UNDISTURBED
-from gym_lyapunov.plants.newton import find_zero
 from gym_lyapunov.symbolic import HUGE, Layout, Traced, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
@@ -17,9 +17,6 @@ from gym_lyapunov.tasks import Task
 _LONGEST = 100_000  # steps that a run gets to converge
 _TIME_CONSTANTS = 12  # of the slowest mode, which it gets beyond two horizons
 _REST_SHARE = 0.02  # of its scale: how far from the target a state that the spec names may rest, if it has no band
-_EXACT = 1e-14  # a scaled move below this is rounding
-_HAIR = 1e-9  # of the scale
-_NOT_A_SLOPE = 1e9  # stands for NaN in a Jacobian, and so makes the loop count as unstable
 _MEMORY_SHARE = 10  # memory that does not decay is scaled as if it did over a tenth of the horizon
 _FIRST_CHUNK, _CHUNK_WORK = 8, 2e9  # steps and instructions between looks at the clock
 
@@ -61,16 +58,9 @@ class NominalLoop:
 
     @cached_property
     def fixed_point(self) -> np.ndarray | None:
-        """By Newton's method from the target or, where a saturation stalls that, from where a run has got to."""
+        """The one near the target, if any is found."""
         target = self.starts(self.task.rest.x)
-        move, scale = trace(lambda state: self.step(state) - state, self.size), self._scale_at(target)
-        if np.abs(move(target) / scale).max() < _EXACT:
-            return target
-        everything = np.ones(self.size, dtype=bool)
-        found = find_zero(move, target, everything, scale)
-        if found is None:
-            found = find_zero(move, repeat(self.step, target[None], self.task.steps)[0], everything, scale)
-        return found
+        return Equilibria(self.step, np.arange(self.size)).near(target, self._scale_at(target), self.task.steps)
 
     @cached_property
     def equilibrium(self) -> np.ndarray:
@@ -84,8 +74,8 @@ class NominalLoop:
     @cached_property
     def linear(self) -> np.ndarray:
         """The Jacobian at the equilibrium, in scaled units. It is taken a hair aside, in case of a kink."""
-        jacobian = self.step.jacobian(self.equilibrium + _HAIR * self.scale)
-        return np.asarray(np.nan_to_num(jacobian * self.scale / self.scale[:, None], nan=_NOT_A_SLOPE))
+        jacobian = self.step.jacobian(self.equilibrium + HAIR * self.scale)
+        return np.asarray(np.nan_to_num(jacobian * self.scale / self.scale[:, None], nan=NOT_A_SLOPE))
 
     @cached_property
     def radius(self) -> float:
@@ -122,7 +112,7 @@ class NominalLoop:
             taken += chunk
             arrived = points[:, -1] < taken
             result[rows[arrived]] = points[arrived, -1]
-            moving = (np.abs(points - before)[:, :-1] > _HAIR * self.scale).any(axis=1)
+            moving = (np.abs(points - before)[:, :-1] > HAIR * self.scale).any(axis=1)
             going = ~arrived & moving & self.task.plant.inside(points[:, : self.n])
             points, rows = points[going], rows[going]
         return result

@@ -48,8 +48,10 @@ class Learned(Method):
     def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
         merits = {name: earlier[name].merit or 0.0 for name in self.needs(task) if name in earlier}
         base = max(merits, key=merits.__getitem__, default=None)
+        if task.learner.algorithm != "maxmin_ppo":  # the papers' own learners are judged by the margins, and no more
+            task = task.with_margins("none")
         with _one_torch_thread():
-            model = build_model(task, None if base is None else earlier[base], run.seed)
+            model = build_model(task, None if base is None else earlier[base].controller, run.seed)
             with _logged(model, run.folder):
                 if isinstance(model, MaxMinFuzzyAC):
                     controller, learning = _learn_rules(task, model, run)

@@ -8,7 +8,9 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_lyapunov.design.methods import Candidate
+from gym_lyapunov.analysis.cases import tuning_cases
+from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs.model import MAX_HOLD
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, located
@@ -42,7 +44,7 @@ _WIDELY = _Exploration(2e-3, [32, 32], -0.7)  # where there is nothing that work
 _CRITIC = [64, 64]
 
 
-def build_model(task: Task, base: Candidate | None, seed: int) -> SharedPPO | MaxMinFuzzyAC:
+def build_model(task: Task, base: Controller | None, seed: int) -> SharedPPO | MaxMinFuzzyAC:
     """The untrained model. It also checks the spec's learner settings, before any time is spent."""
     learner = task.learner
     algorithm = ALGORITHMS[learner.algorithm]
@@ -78,19 +80,21 @@ def _start_from_base(policy: ActorCriticPolicy) -> None:
         th.nn.init.uniform_(first.bias, -_FIRST_BIASES, _FIRST_BIASES)
 
 
-def _ppo_setup(task: Task, base: Candidate | None) -> tuple[VecEnv, dict[str, Any]]:
+def _ppo_setup(task: Task, base: Controller | None) -> tuple[VecEnv, dict[str, Any]]:
     learner, dt = task.learner, task.plant.dt
     with located("learner.settings"):
         given = checked(learner.settings, ALGORITHMS[learner.algorithm])
     seconds = learner.episode or task.time_to_see(_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS)
     hold = int(np.clip(round(seconds / dt / _DECISIONS), 1, _longest_hold(task, base)))
     gamma = learner.settings.get("gamma", float(np.clip(1 - 2 * hold * dt / seconds, *_DISCOUNTS)))
-    base_works = base is not None and base.merit is not None and base.merit >= 0
+    base_works = base is not None and score(task, base, tuning_cases(task)).min_satisfaction > 0
     exploration = _NEAR_THE_BASE if base_works else _WIDELY
 
-    envs, controller = learner.envs or _ENVS, None if base is None else base.controller
+    envs = learner.envs or _ENVS
     aids = {"discount": gamma, "wander": not base_works} if learner.reward == "objectives" else {}
-    env = make_vec_env(TASK_ID, envs, task=task, base=controller, hold=hold, episode=seconds, corners=_CORNERS, **aids)
+    if (margins := task.asked_margins) is not None:
+        aids |= {"gate": base is not None, "input_error": margins.input_error}
+    env = make_vec_env(TASK_ID, envs, task=task, base=base, hold=hold, episode=seconds, corners=_CORNERS, **aids)
 
     policy: dict[str, object] = {"log_std_init": exploration.log_std, "actor_inputs": task.plant.n_states}
     if not given.get("paper_networks"):
@@ -107,7 +111,7 @@ def _ppo_setup(task: Task, base: Candidate | None) -> tuple[VecEnv, dict[str, An
     return env, settings
 
 
-def _longest_hold(task: Task, base: Candidate | None) -> int:
+def _longest_hold(task: Task, base: Controller | None) -> int:
     """Without a base that acts on every sample, an action must not outlast the plant's fastest mode."""
     instructions = len(task.plant.sampled(list(task.uncertain)).advance.tape.code)
     longest = int(np.clip(_MOST_HELD_INSTRUCTIONS // instructions, 1, MAX_HOLD))

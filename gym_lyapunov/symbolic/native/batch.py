@@ -13,7 +13,7 @@ from gym_lyapunov.symbolic.tape import Tape
 
 _WORTH_OPTIMISING = 3_000_000  # steps of single points, by which the faster code has paid for its compilation
 _WORK_PER_THREAD = 5_000_000  # instructions: with less, a thread costs more than it saves
-_WORK_PER_CALL = 100_000_000  # instructions, which is some hundredths of a second
+_WORK_PER_CALL = 30_000_000  # instructions: some milliseconds, and under a second if all go to the C library
 _WAKE_SECONDS = 0.1  # on Windows, a wait without a timeout does not see Ctrl-C
 
 
@@ -28,10 +28,12 @@ class Compiled:
     def kernel_for(self, points: int, steps: int) -> Kernel:
         """For this much more work. A few points stay with the quick kernel, which has fewer lanes to fill."""
         self._steps += points * steps
-        wide = host().lanes(self._bits, host().chains)
-        optimise = self._steps >= _WORTH_OPTIMISING and points >= wide.width
+        fills = points >= host().lanes(self._bits, host().chains).width
+        return self.kernel(optimise=fills and self._steps >= _WORTH_OPTIMISING)
+
+    def kernel(self, optimise: bool) -> Kernel:
         if optimise not in self._kernels:
-            lanes = wide if optimise else host().lanes(self._bits, 1)
+            lanes = host().lanes(self._bits, host().chains if optimise else 1)
             self._kernels[optimise] = Kernel(self._tape, self._roles, lanes, optimise)
         return self._kernels[optimise]
 
@@ -88,4 +90,4 @@ def share_out(
 
 
 def _work_per_step(kernel: Kernel) -> int:
-    return max(kernel.instructions, 1) * kernel.lanes.width
+    return kernel.work * kernel.lanes.width

@@ -1,6 +1,8 @@
 """Compiling a tape for a processor, and calling the result."""
 
 import ctypes
+import os
+import threading
 from functools import cache
 from typing import NamedTuple
 
@@ -8,12 +10,20 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from gym_lyapunov.symbolic.native.plan import Roles, plan
-from gym_lyapunov.symbolic.native.source import module_text
+from gym_lyapunov.symbolic.native.source import module_texts
 from gym_lyapunov.symbolic.native.writer import Lanes
-from gym_lyapunov.symbolic.tape import Tape
+from gym_lyapunov.symbolic.tape import Op, Tape
 
 _CACHE_LINE = 64
 _RUN = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 2)  # it releases the interpreter lock
+_LIBRARY_CALL = 10  # instructions, roughly
+_MAY_CALL_THE_LIBRARY = [Op.SIN, Op.COS, Op.TAN, Op.EXP, Op.LOG, Op.POW, Op.ATAN, Op.ATAN2, Op.FMOD]
+
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM's own lock while another thread holds it
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 class Processor(NamedTuple):
@@ -55,6 +65,7 @@ class Kernel:
     `optimise` takes about twice as long to compile, for code that is a quarter faster. The results are the same.
 
     Attributes:
+        work: About how many instructions one step of one lane takes.
         space: The size of its working space, in values.
         once: The address of the function that takes one step, for other machine code to call.
     """
@@ -62,18 +73,31 @@ class Kernel:
     def __init__(
         self, tape: Tape, roles: Roles, lanes: Lanes, optimise: bool, processor: Processor | None = None
     ) -> None:
-        planned, processor = plan(tape, roles), processor or host()
-        self.lanes, self.space, self.instructions = lanes, len(planned.slots), len(tape.code)
         self._shapes = tape.n_in - roles.fed, roles.fed, len(tape.outputs) - roles.carried
-        text = module_text(tape, roles, planned, lanes)
-        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-            module.triple = processor.triple
-            self._engine = llvm.create_mcjit_compiler(module, processor.target_machine(optimise))
-            self._engine.finalize_object()
+        if not 0 <= roles.carried <= min(tape.n_in - roles.fed, len(tape.outputs)) or lanes.bits not in (32, 64):
+            raise ValueError(
+                f"{roles} in {lanes.bits} bits does not fit {tape.n_in} inputs and {len(tape.outputs)} outputs"
+            )
+        planned, processor = plan(tape, roles), processor or host()
+        self.lanes, self.optimised, self.space = lanes, optimise, len(planned.slots)
+        self.work = len(tape.code) + _LIBRARY_CALL * int(np.isin(tape.code[:, 0], _MAY_CALL_THE_LIBRARY).sum()) + 1
+        with _compiling:
+            blank = llvm.parse_assembly(f'target triple = "{processor.triple}"')
+            self._engine = llvm.create_mcjit_compiler(blank, processor.target_machine(optimise))
+            for text in module_texts(tape, roles, planned, lanes):
+                self._compile(text, processor)
             self._run = _RUN(self._engine.get_function_address("run"))
             self.once: int = self._engine.get_function_address("once")
-            # Only the machine code stays. The garbage collector could free the context before its module, and crash.
-            self._engine.remove_module(module)
+
+    def _compile(self, text: str, processor: Processor) -> None:
+        """Only the machine code stays. The garbage collector could free a context before its module, and crash."""
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.triple = processor.triple
+            try:
+                self._engine.add_module(module)
+                self._engine.finalize_object()
+            finally:
+                self._engine.remove_module(module)
 
     def zeros(self, *shape: int) -> np.ndarray:
         """An array of this many values for each lane. It starts on a cache line, so that no vector straddles two."""
@@ -85,7 +109,8 @@ class Kernel:
     def run(self, inputs: np.ndarray, fed: np.ndarray, recorded: np.ndarray) -> None:
         """Advance `inputs` (block, value, lane) in place. The others are (block, step, value, lane)."""
         (blocks, steps, _, width), (n_inputs, n_fed, n_recorded) = recorded.shape, self._shapes
-        assert (inputs.shape, fed.shape) == ((blocks, n_inputs, width), (blocks, steps, n_fed, width))
+        if (inputs.shape, fed.shape) != ((blocks, n_inputs, width), (blocks, steps, n_fed, width)):
+            raise ValueError(f"expected {n_inputs} values for each point, got {inputs.shape[1]}")
         assert recorded.shape[2:] == (n_recorded, self.lanes.width)
         arrays = inputs, self.zeros(self.space), fed, recorded
         assert all(array.flags.c_contiguous and array.dtype == self.lanes.dtype for array in arrays)

@@ -3,6 +3,7 @@
 Arithmetic is rounded just as the tape states it, so it agrees bit for bit with CasADi on every processor.
 """
 
+from collections.abc import Iterator
 from string import Template
 
 from gym_lyapunov.symbolic.native.elementary import Elementary
@@ -15,6 +16,7 @@ _COMPARISONS = {Op.LT: "olt", Op.LE: "ole", Op.EQ: "oeq", Op.NE: "une"}
 _INTRINSICS = {Op.FABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.CEIL: "ceil"}
 _INTRINSICS_OF_TWO = {Op.FMIN: "minnum", Op.FMAX: "maxnum", Op.COPYSIGN: "copysign"}
 _LIBRARY_OF_TWO = (Op.POW, Op.ATAN2, Op.FMOD, Op.HYPOT)
+_PARTS_PER_MODULE = 3
 _ARRAYS = "ptr noalias %inputs, ptr noalias %space, ptr noalias %fed, ptr noalias %recorded"
 
 # `run` takes blocks of lanes one after another. The inputs are laid out as (block, value, lane), and what is fed and
@@ -58,30 +60,40 @@ define void @once(ptr %inputs) nounwind {
 """)
 
 
-def module_text(tape: Tape, roles: Roles, planned: Plan, lanes: Lanes) -> str:
-    declarations: set[str] = set()
-    library: set[Elementary] = set()
-    functions, parts = [], [*planned.before, *planned.each_step]
-    for index, numbers in enumerate(parts):
-        part = _Part(Writer(lanes, declarations), tape.n_in - roles.fed, planned, library)
-        part.compute(numbers)
+def module_texts(tape: Tape, roles: Roles, planned: Plan, lanes: Lanes) -> Iterator[str]:
+    """Modules to compile in turn. Each takes a fraction of a second, which is how long Ctrl-C must wait."""
+    parts = [*planned.before, *planned.each_step]
+    for first in range(0, len(parts), _PARTS_PER_MODULE):
+        declarations: set[str] = set()
+        library: set[Elementary] = set()
+        functions = []
+        for index, numbers in enumerate(parts[first : first + _PARTS_PER_MODULE], first):
+            part = _Part(Writer(lanes, declarations), tape.n_in - roles.fed, planned, library)
+            part.compute(numbers)
+            if index == len(parts) - 1:
+                part.deliver(roles.carried)
+            functions += [f"define void @part{index}({_ARRAYS}) nounwind {{", *part.out.lines, "ret void", "}"]
+        functions += [function.definition(lanes, declarations) for function in sorted(library)]
         if index == len(parts) - 1:
-            part.deliver(roles.carried)
-        functions += [f"define internal void @part{index}({_ARRAYS}) nounwind {{", *part.out.lines, "ret void", "}"]
-    functions += [function.definition(lanes, declarations) for function in sorted(library)]
+            declarations |= {f"declare void @part{earlier}({_ARRAYS})" for earlier in range(first)}
+            functions.append(_entries(tape, roles, planned, lanes))
+        yield "\n".join([*sorted(declarations), *functions])
 
+
+def _entries(tape: Tape, roles: Roles, planned: Plan, lanes: Lanes) -> str:
     def calls(indices: range, arrays: str) -> str:
         return "\n".join(f"call void @part{index}(ptr %inputs, ptr %space, {arrays})" for index in indices)
 
-    entries = _ENTRIES.substitute(
+    return _ENTRIES.substitute(
         real=lanes.real,
         n_inputs=tape.n_in - roles.fed,
         n_fed=roles.fed,
         n_recorded=len(planned.outputs) - roles.carried,
         before=calls(range(len(planned.before)), "ptr null, ptr null"),
-        each_step=calls(range(len(planned.before), len(parts)), "ptr %fed, ptr %recorded"),
+        each_step=calls(
+            range(len(planned.before), len(planned.before) + len(planned.each_step)), "ptr %fed, ptr %recorded"
+        ),
     )
-    return "\n".join([*sorted(declarations), *functions, entries])
 
 
 class _Part:

@@ -12,6 +12,7 @@ from gym_lyapunov.errors import InputError, located, require_known, unknown
 from gym_lyapunov.files import PathLike, read_yaml
 from gym_lyapunov.schema import Number, Strict
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
+from gym_lyapunov.tasks.margins import AskedMargins
 from sb3_ext.workflows import hyperparams
 
 STUDIES = Path(__file__).parent / "studies"
@@ -56,6 +57,7 @@ class _File(Strict):
     title: str = ""
     note: str = ""
     seeds: Annotated[int, Field(ge=1, le=10_000)] = 10
+    margins: AskedMargins | None = None  # in place of those of the specs, for the tuned PID and LQR
     defaults: dict[str, Any] = Field(default_factory=dict)
     arms: Annotated[dict[str, dict[str, Any] | None], Field(min_length=1, max_length=200)]
 
@@ -91,13 +93,13 @@ def load_plan(study: PathLike) -> Plan:
         arms = {}
         for name, arm in written.items():
             with located(f"arms.{name}"):
-                arms[name] = _arm(arm, path.parent)
+                arms[name] = _arm(arm, path.parent, file.margins)
     return Plan(
         source=str(study), title=file.title or path.stem, note=file.note, seeds=file.seeds, arms=arms, written=written
     )
 
 
-def _arm(written: dict[str, Any], folder: Path) -> Arm:
+def _arm(written: dict[str, Any], folder: Path, margins: AskedMargins | None) -> Arm:
     """Tasks are loaded here and travel with the arm, so workers need none of the files."""
     if "algo" not in written:
         raise InputError(f"give an algo: one of {', '.join(ALGORITHMS)}")
@@ -111,7 +113,8 @@ def _arm(written: dict[str, Any], folder: Path) -> Arm:
         return load_task(spec if spec in BUILT_IN else folder / str(spec))
 
     if fields.get("score") is not None:
-        fields["score"] = task(fields["score"])
+        scored = task(fields["score"])
+        fields["score"] = scored if margins is None else scored.with_margins(margins)
     arm = Arm.model_validate({**fields, "settings": {key: value for key, value in written.items() if key not in own}})
     if ":" not in arm.env:  # `module:Id` registers itself
         require_known("env", [arm.env], gym.registry)

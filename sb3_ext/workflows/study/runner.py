@@ -14,9 +14,9 @@ from torch.utils.tensorboard import SummaryWriter
 from gym_lyapunov.errors import count, located
 from gym_lyapunov.files import PathLike, file_names, new_folder, read_json, require_room, write_json, write_text
 from gym_lyapunov.report.study import Run, Table, summary_tables, write_report
-from gym_lyapunov.synthesis.evolution import UnsuitedError
 from gym_lyapunov.synthesis.lqr import tune_lqr
 from gym_lyapunov.synthesis.pid import tune_pid
+from gym_lyapunov.synthesis.tuning import UnsuitedError
 from gym_lyapunov.versions import versions
 from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import Plan, load_plan

@@ -4,6 +4,7 @@ note: >-
   converged once ten episodes in a row spend, on average, 90% of 2,400 steps within 6 degrees. The two arms with
   two rates and no APLR are ours; they isolate its effect. The score is that of the last policy on the cartpole spec.
 seeds: 20
+margins: none       # the paper compares on settling alone
 defaults:
   algo: aplr_ppo
   n_timesteps: 1200000

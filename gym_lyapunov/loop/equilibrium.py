@@ -1,0 +1,31 @@
+"""Where a closed loop comes to rest."""
+
+import numpy as np
+
+from gym_lyapunov.plants.newton import find_zero
+from gym_lyapunov.symbolic import Traced, trace
+from gym_lyapunov.symbolic.repetition import repeat
+
+HAIR = 1e-9
+"""Of each state's scale: a loop is linearised this far aside from its rest point, in case that lies on a kink."""
+NOT_A_SLOPE = 1e9
+"""Stands for NaN in a Jacobian, and so makes the loop count as unstable."""
+_EXACT = 1e-14  # a scaled move below this is rounding
+
+
+class Equilibria:
+    """The fixed points of `step` in the entries at `places`. The other entries keep their values."""
+
+    def __init__(self, step: Traced, places: np.ndarray) -> None:
+        self._step, self._places = step, places
+        self._move = trace(lambda state: (step(state) - state)[places], step.n_in)
+
+    def near(self, start: np.ndarray, scale: np.ndarray, patience: int) -> np.ndarray | None:
+        """By Newton's method from `start` or, where a saturation stalls that, from `patience` steps later."""
+        if np.abs(self._move(start) / scale[self._places]).max() < _EXACT:
+            return start
+        free = np.isin(np.arange(len(start)), self._places)
+        found = find_zero(self._move, start, free, scale)
+        if found is None:
+            found = find_zero(self._move, repeat(self._step, start[None], patience)[0], free, scale)
+        return found

@@ -1,0 +1,67 @@
+"""The Bode and Nyquist curves of each controller's loop."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+
+from gym_lyapunov.analysis.margins import LinearMargins, LoopGain
+from gym_lyapunov.report.style import BAD, legend
+from gym_lyapunov.tasks.margins import Margins
+
+_GAIN_RANGE = 45  # dB either way
+_DECADES_BELOW = 1.5  # the lowest crossover
+_NYQUIST_WINDOW = {"xlim": (-3.2, 1.2), "ylim": (-2.2, 2.2)}
+
+
+@np.errstate(all="ignore")
+def bode_and_nyquist(loops: Mapping[str, LinearMargins], colours: Mapping[str, str], asked: Margins | None) -> Figure:
+    figure = Figure(figsize=(9.5, 4.8), layout="constrained")
+    axes = figure.subplot_mosaic([["gain", "nyquist"], ["phase", "nyquist"]])
+    axes["phase"].sharex(axes["gain"])
+    lowest = min(_lowest_shown(margins.worst) for margins in loops.values())
+    entries: dict[str, Artist] = {}
+    for name, margins in loops.items():
+        if not np.array_equal(margins.nominal.values, margins.worst.values):
+            _draw(axes, margins.nominal, lowest, colours[name], width=0.6)
+        entries[name] = _draw(axes, margins.worst, lowest, colours[name], width=1.5)
+    highest = max(margins.worst.frequencies[-1] for margins in loops.values())
+    low, high = np.clip(axes["gain"].get_ylim(), -_GAIN_RANGE, _GAIN_RANGE)
+    axes["gain"].set(xlim=(lowest, highest), ylim=(low, high), ylabel="gain (dB)")
+    axes["gain"].tick_params(labelbottom=False)
+    axes["gain"].xaxis.set_major_formatter("{x:g}")  # the default is TeX, which is off
+    axes["gain"].xaxis.set_minor_formatter("")
+    low, high = axes["phase"].get_ylim()
+    axes["phase"].set(xlabel="frequency (rad/s)", ylabel="phase (deg)", ylim=(max(low, -450), min(high, 270)))
+    axes["gain"].axhline(0, color=BAD, lw=0.8, ls="--")
+    axes["phase"].axhline(-180, color=BAD, lw=0.8, ls="--")
+    axes["nyquist"].set(xlabel="real part", ylabel="imaginary part", aspect="equal", **_NYQUIST_WINDOW)
+    axes["nyquist"].plot(-1, 0, "+", color=BAD, ms=9)
+    if asked is not None and np.isfinite(peak := min(asked.disk_peaks.values())):
+        ends = np.array([1 / (0.5 + peak) - 1, 1 / (0.5 - peak) - 1])  # of L where S is real
+        disk = Circle((ends.mean(), 0), np.ptp(ends) / 2, color=BAD, alpha=0.12, lw=0)
+        entries["disk margin"] = axes["nyquist"].add_patch(disk)
+    legend(figure, entries)
+    return figure
+
+
+def _crossover(loop: LoopGain) -> int:
+    """The last place where the gain passes 1, or else where it is highest."""
+    crossings = np.flatnonzero(np.diff(np.abs(loop.values) > 1))
+    return int(crossings[-1] if len(crossings) else np.nanargmax(np.abs(loop.values)))
+
+
+def _lowest_shown(loop: LoopGain) -> float:
+    return float(max(loop.frequencies[_crossover(loop)] / 10**_DECADES_BELOW, loop.frequencies[0]))
+
+
+def _draw(axes: Mapping[str, Axes], loop: LoopGain, lowest: float, colour: str, width: float) -> Artist:
+    phase = np.degrees(np.unwrap(np.nan_to_num(np.angle(loop.values))))
+    phase -= 360 * np.ceil(phase[_crossover(loop)] / 360)  # so that the margin is read from -180
+    shown = loop.frequencies >= lowest
+    axes["gain"].semilogx(loop.frequencies[shown], 20 * np.log10(np.abs(loop.values[shown])), color=colour, lw=width)
+    axes["phase"].semilogx(loop.frequencies[shown], phase[shown], color=colour, lw=width)
+    return axes["nyquist"].plot(loop.values.real, loop.values.imag, color=colour, lw=width)[0]

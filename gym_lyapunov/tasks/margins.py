@@ -1,0 +1,102 @@
+"""The margins that a spec asks for."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, TypeAdapter, field_validator
+
+from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.schema import NotNegative, Number, Strict, with_unit
+
+_MOST_GAIN_DB = 40
+_NO_MARGINS = ("none", "off", "no", "false")
+
+
+def decibels(factor: float) -> float:
+    return 20 * math.log10(factor)
+
+
+def disk_gain(peak: float) -> float:
+    """The change of gain either way, in dB, that a loop with this peak of |S - 1/2| is sure to stand."""
+    return decibels((2 * peak + 1) / (2 * peak - 1)) if peak > 0.5 else math.inf
+
+
+def disk_phase(peak: float) -> float:
+    """The same for a change of phase, in radians."""
+    return 2 * math.atan2(1, 2 * peak)
+
+
+class Margins(Strict):
+    """What a loop must stand at each input of the plant.
+
+    Attributes:
+        gain: In dB, either way. The disk margin must cover it.
+        phase: In radians, likewise.
+        input_error: The share by which the inputs that reach the plant may be off.
+        sensitivity: The most for the peak of |S|.
+    """
+
+    gain: NotNegative = 6.0
+    phase: NotNegative = math.radians(35)
+    input_error: NotNegative = 0.1
+    sensitivity: Number | None = None
+
+    @field_validator("gain", mode="before")
+    @classmethod
+    def _in_decibels(cls, value: object) -> float:
+        gain = 0.0 if value == 0 else with_unit(value, {"db": "1"})
+        if gain is None:
+            raise InputError(f"write it in decibels, such as 6 dB for a factor of 2, not {value!r}")
+        if not 0 <= gain <= _MOST_GAIN_DB:
+            raise InputError(f"must be between 0 and {_MOST_GAIN_DB} dB, not {value}. It holds up and down alike.")
+        return gain
+
+    @field_validator("phase")
+    @classmethod
+    def _below_a_right_angle(cls, phase: float) -> float:
+        if phase >= math.pi / 2:
+            raise InputError(
+                f"no sampled loop has a disk margin of {math.degrees(phase):.4g} deg. Ask for less than 90 deg, "
+                "and write the unit, as in 35 deg: a bare number is in radians."
+            )
+        return phase
+
+    @field_validator("input_error", mode="before")
+    @classmethod
+    def _as_a_share(cls, value: object) -> float:
+        share = with_unit(value, {"%": "0.01", "percent": "0.01"})
+        if share is None:
+            share = TypeAdapter(Number).validate_python(value)
+        if not 0 <= share < 1:
+            raise InputError(f"must be at least 0 and below 100%, not {value}. Write 10% or 0.1.")
+        return share
+
+    @field_validator("sensitivity", mode="before")
+    @classmethod
+    def _above_one(cls, value: object) -> float:
+        level = with_unit(value, {"db": "1"})
+        peak = TypeAdapter(Number).validate_python(value) if level is None else 10 ** (min(level, _MOST_GAIN_DB) / 20)
+        if peak <= 1:
+            raise InputError(f"must be above 1, which no feedback can stay below at all frequencies, not {value}")
+        return float(peak)
+
+    @property
+    def disk_peaks(self) -> dict[str, float]:
+        """For `gain` and for `phase`, the highest peak of |S - 1/2| whose disk covers it."""
+        factor = 10 ** (self.gain / 20)
+        return {
+            "gain": (factor + 1) / (factor - 1) / 2 if factor > 1 else math.inf,
+            "phase": 1 / math.tan(self.phase / 2) / 2 if self.phase else math.inf,
+        }
+
+
+def _margins_or_none(value: object) -> Margins | Literal["none"]:
+    if isinstance(value, str | bool):
+        if str(value).strip().casefold() not in _NO_MARGINS:
+            raise InputError(f"write none, or keys such as {{gain: 6 dB, phase: 35 deg}}, not {value!r}")
+        return "none"
+    with located(""):
+        return Margins.model_validate(value)
+
+
+AskedMargins = Annotated[Margins | Literal["none"], BeforeValidator(_margins_or_none)]
