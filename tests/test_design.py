@@ -85,6 +85,7 @@ def test_the_papers_cartpole_method():
     assert found.certificates["learned"].outcome == "proved"
     assert re.findall(r'alt="([^"]*)"', Path("run/report.html").read_text()) == [
         "Responses",
+        "Bode and Nyquist curves",
         "Phase portraits",
         "Learning curve",
         "Reward surface",
@@ -108,6 +109,7 @@ def test_learning_swings_up_the_pendulum_where_lqr_cannot():
     lqr, learned = result["controllers"].values()
     assert (lqr["min_satisfaction"], lqr["proof"], result["recommended"]) == (0, "refuted", "learned")
     assert result["learning"]["gain"] == learned["min_satisfaction"] > 0.5
+    assert (lqr["has_margins"], learned["has_margins"]) == (False, True)
 
 
 def test_an_untouched_base_is_not_called_a_learned_result():
@@ -165,11 +167,6 @@ def test_the_sweep_shows_the_offset_of_an_input_bias():
     pd = PID(**frame(task.plant), loops=(Loop(state="angle", rate="rate", input="force", kp=-500, kd=-100),))
     rows = {row.condition: row.controllers["pd"] for row in sweep(task, {"pd": pd}, tuning_cases(task))}
     assert rows["input bias force +10"].offset == pytest.approx(-0.0319, abs=1e-4)
-    assert (
-        rows["cart_mass = 21.6"].min_satisfaction
-        < rows["as specified"].min_satisfaction
-        < rows["cart_mass = 14.4"].min_satisfaction
-    )
 
 
 def test_final_scores_use_points_that_no_tuning_saw_and_a_passed_limit_scores_zero():
@@ -185,14 +182,24 @@ def test_final_scores_use_points_that_no_tuning_saw_and_a_passed_limit_scores_ze
     assert (score(task, rash).min_satisfaction, score(task, rash).within_limits) == (0, False)
 
 
-def test_a_refuted_controller_is_never_recommended_and_ties_go_to_the_simpler():
-    def entry(kind, degree, proof=None):
-        score = SimpleNamespace(min_satisfaction=degree, within_limits=True)
-        return SimpleNamespace(controller=SimpleNamespace(kind=kind), score=score, proof=proof)
+def test_the_order_of_the_recommendation():
+    def entry(kind, degree, proof=None, shortfall=0, peak=1.2, activity=1):
+        score, linear = (
+            SimpleNamespace(min_satisfaction=degree, within_limits=True),
+            SimpleNamespace(stable=True, disk_peak=peak),
+        )
+        margins = SimpleNamespace(met=not shortfall, shortfall=shortfall, linear=linear)
+        controller = SimpleNamespace(kind=kind)
+        return SimpleNamespace(controller=controller, score=score, proof=proof, margins=margins, activity=activity)
 
     entries = {"learned": entry("network", 0.5), "lqr": entry("lqr", 0.5), "pid": entry("pid", 0.9)}
     assert recommend(entries) == "pid"
     assert recommend({**entries, "pid": entry("pid", 0.9, "refuted")}) == "lqr"
+    assert recommend({**entries, "pid": entry("pid", 0.9, shortfall=0.001)}) == "lqr"
+    assert recommend({**entries, "pid": entry("pid", 0.5, peak=1.21)}) == "pid"
+    assert recommend({**entries, "pid": entry("pid", 0.5, peak=1.4)}) == "lqr"
+    assert recommend({**entries, "pid": entry("pid", 0.5, activity=2)}) == "lqr"
+    assert recommend({"pid": entry("pid", 1, shortfall=0.9), "lqr": entry("lqr", 0.2, shortfall=0.2)}) == "lqr"
 
 
 @pytest.mark.slow

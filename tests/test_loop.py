@@ -9,6 +9,7 @@ import pytest
 from support import network
 
 from gym_lyapunov import Plant, Task, make_env, simulate
+from gym_lyapunov.analysis.program import RunProgram
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.controllers import LQR, PID, ActionMap, Controller, Features, Fuzzy, Loop, Supervisory, frame
 from gym_lyapunov.envs import PlantEnv
@@ -113,7 +114,8 @@ def test_the_radius_of_a_delayed_loop_is_the_root_of_its_polynomial(delay):
     task = Task(plant, horizon=9, start={"x": 1}, objectives={"small": {"peak": "x", "good": 1, "bad": 2}})
     controller, late = LQR(**frame(plant), gain=[[0.4]]), Disturbance(delay=delay)
     expected = np.abs(np.roots(np.polyadd([1, -1, *[0] * delay], [0.4]))).max()
-    assert Scorer.of(task, controller, late).radii() == pytest.approx([expected])
+    program = RunProgram(task, lambda _: controller, 0, late, [])
+    assert program.radii(program.start(np.zeros((1, 1)), np.zeros((1, 0)))) == pytest.approx([expected])
     assert NominalLoop(task, controller, late).radius == pytest.approx(expected)
 
 

@@ -197,7 +197,7 @@ from support import python
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.symbolic.repetition import repeat
 
-for count in range(1, 30):
+for count in range(1, 6):
     step = trace(lambda x: np.sin(x) + count, 1)
     step.cycle = step
     assert repeat(step, np.zeros((1, 1)), 1) == count

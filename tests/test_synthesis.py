@@ -19,9 +19,9 @@ GENTLE = {"peak": "u", "good": 0.2, "bad": 1.2}
 ONE_CASE = Cases(np.array([[1.0]]), np.array([0]))
 
 
-def task_of(dynamics=lambda x, u: x + u, start=1, **objectives):
+def task_of(dynamics=lambda x, u: x + u, start=1, margins="none", **objectives):
     plant = Plant(dynamics, dt=1, method="discrete", states={"x": (-4, 4)}, inputs={"u": (-3, 3)})
-    return Task(plant, horizon=40, start={"x": start}, objectives=objectives)
+    return Task(plant, horizon=40, start={"x": start}, objectives=objectives, margins=margins)
 
 
 def search_of(task):
@@ -32,7 +32,7 @@ def search_of(task):
 def outcome(settle=5.0, last_miss=0.2, peak=0.7, effort=0.0, final=1.0, survived=1.0):
     """One run of the task with the objectives FAST and GENTLE."""
     measures = [settle, peak] if survived == 1 else [np.inf, np.inf]
-    parts = measures, [min(settle, 41), last_miss, peak, 0], survived, effort, [final], [0], [1]
+    parts = measures, [min(settle, 41), last_miss, peak, 0], survived, effort, [final], [0], [1], 0
     return Outcomes(*(np.array([[part]], dtype=float) for part in parts))
 
 
@@ -77,7 +77,7 @@ def test_the_search_ranks_unstable_gains_by_their_radius_and_finds_the_deadbeat_
 def test_evolution_finds_the_known_balance_of_two_objectives():
     """The peak input is k, which scores 0.7 at 0.5. So does settling in 4 samples, from k = 1 - 0.1^(1/4)."""
     task = task_of(fast=FAST, gentle=GENTLE)
-    (point,), _ = evolve(search_of(task), lambda points: 2 * points, np.array([0.9]), seed=0)
+    (point,), _ = evolve(search_of(task), lambda points: 2 * points, np.array([[0.9]]), seed=0)
     assert 0.4377 < 2 * point <= 0.5
     assert score(task, LQR(**frame(task.plant), gain=[[2 * point]])).min_satisfaction == 0.7
 

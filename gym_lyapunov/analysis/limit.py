@@ -19,6 +19,7 @@ from gym_lyapunov.progress import Share, part_of, unwatched
 from gym_lyapunov.tasks import Task
 
 _MOST_KNOTS, _MOST_CASES = 150, 3
+_MOST_WORK = 5e7  # instructions for the second derivatives of one trajectory
 _RESOLUTION = 0.015  # in satisfaction
 _DEADLINES, _LEAST_STEPS = 1.5, 10  # how long a trajectory is; see `Task.time_to_see`
 _SMALLNESS = 1e-4  # the weight on the size of the trajectory, which makes the optimum unique
@@ -35,8 +36,17 @@ class LimitEstimate:
     local_estimate: bool = True
 
 
-def estimate_limit(task: Task, controller: Controller, score: Score, progress: Share = unwatched) -> LimitEstimate:
-    """The best reachable smallest satisfaction, from the starts that are hardest for this controller."""
+def estimate_limit(
+    task: Task, controller: Controller, score: Score, progress: Share = unwatched
+) -> LimitEstimate | None:
+    """The best reachable smallest satisfaction, from the starts that are hardest for this controller.
+
+    None where the problem is so large that it would take minutes.
+    """
+    plant = task.plant
+    steps = task.time_to_see(_DEADLINES, _LEAST_STEPS) / plant.dt
+    if steps * len(plant.step.tape.code) * len(plant.signals) > _MOST_WORK:
+        return None
     worst_first = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
     hardest = list({tuple(score.hardest[name]): task.judged_with(name) for name in worst_first}.items())[:_MOST_CASES]
     level = 1.0

@@ -149,5 +149,6 @@ class Feedback(NamedTuple):
     def _return_difference(self, frequencies: np.ndarray) -> np.ndarray:
         """I + L at the plant's inputs. The minus sign of the feedback is the controller's own."""
         controller, plant = self.controller.response(frequencies), self.plant.response(frequencies)
-        loop = np.einsum("...ij,...jk->...ik", controller, plant)
+        single = plant.shape[-1] == 1  # for one input, einsum is several times as fast
+        loop = np.einsum("...ij,...jk->...ik", controller, plant) if single else controller @ plant
         return np.asarray(np.eye(loop.shape[-1]) - loop)

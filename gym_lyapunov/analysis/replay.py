@@ -20,6 +20,7 @@ from gym_lyapunov.tasks import Task
 _AGREEMENT = 0.005  # in satisfaction
 _RUN_ERROR = 1e-3  # of a state's scale: runs further apart than this have their integrator checked
 _AT_REST = 1e-3  # of a state's scale: once the model moves less than this, there is nothing more to compare
+_MOST_CALLS = 150_000  # of the user's function in one run, which is some seconds
 _MOST_CHECKED = 256  # points of a run at which the trace is compared with direct calls
 
 
@@ -88,6 +89,10 @@ def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disa
         true = _true_run(task, controller, case, len(model.u))
     except StalledError:
         return _Disagreement("a run stalls", points)
+    if true.within_limits and len(true.u) < len(model.u):  # of so long a run, the rest is checked sample by sample
+        if not plant.is_accurate_along(points, list(task.uncertain)):
+            return _Disagreement("a run takes another course", points)
+        model = model.first(len(true.u))
     how = _difference(task, params, model, true)
     return None if how is None else _Disagreement(how, true.points(params))
 
@@ -112,7 +117,7 @@ def _true_run(task: Task, controller: Controller, case: np.ndarray, steps: int) 
     law, memory = trace(controller.law, plant.n_states, controller.n_memory), controller.initial(start)
     states, inside = [start], [True]
     inputs: list[np.ndarray] = []
-    while len(inputs) < steps and inside[-1]:
+    while len(inputs) < steps and inside[-1] and reference.calls < _MOST_CALLS:
         result = law(states[-1], memory)
         u, memory = result[: plant.n_inputs], result[plant.n_inputs :]
         motion = reference.solve(states[-1], u, values)

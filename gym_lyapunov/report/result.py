@@ -112,7 +112,7 @@ class Comparison:
     binding: str  # the objective on which the recommended controller has the least room
     continuous: Continuous | None
     starts: list[ShownStart]
-    limit: LimitEstimate
+    limit: LimitEstimate | None
     robustness: list[Condition]
     tolerances: dict[str, dict[str, Tolerance]]  # by controller, and then by parameter
     omitted: dict[str, str]  # why a kind of controller does not suit the plant
@@ -146,7 +146,7 @@ class DesignResult:
             "integrator": task.plant.integrator.description,
             "continuous": None if found.continuous is None else found.continuous.as_json(),
             "starts": [start.as_json() for start in found.starts],
-            "limit": asdict(found.limit),
+            "limit": None if found.limit is None else asdict(found.limit),
             "robustness": [asdict(condition) for condition in found.robustness],
             "tolerances": {
                 name: {parameter: asdict(each) for parameter, each in own.items()}

@@ -170,9 +170,9 @@ def _learning(found: Comparison) -> list[str]:
 
 
 def _outlook(found: Comparison) -> list[str]:
-    degree, limit = found.best.score.min_satisfaction, found.limit.min_satisfaction
-    if degree == 1:
+    if found.limit is None or found.best.score.min_satisfaction == 1:
         return []
+    degree, limit = found.best.score.min_satisfaction, found.limit.min_satisfaction
     advice = "A better controller may exist; try another seed."
     if found.task.asked_margins is not None:
         advice = "That estimate ignores the margins."
