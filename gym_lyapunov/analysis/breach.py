@@ -9,6 +9,7 @@ from gym_lyapunov.controllers import Law
 from gym_lyapunov.symbolic import HUGE
 from gym_lyapunov.tasks import Task
 
+_LONGEST_RUN = 1_000_000
 DIGITS = 12  # enough to be exact, and few enough that 7 samples of 0.05 s read 0.35
 
 
@@ -42,9 +43,10 @@ def find_breach(task: Task, controller: Law, case: np.ndarray) -> Breach:
     plant, steps = task.plant, task.scored_steps
     while (run := response(task, controller, case, steps)).within_limits:
         steps *= 2
+        if steps > _LONGEST_RUN:  # the score watched it without its noise
+            return Breach(task.watched_state, None, None, significant(steps * plant.dt), case.tolist())
     sample = int(run.inside.argmin())
-    points = run.points(case[plant.n_states :])[sample - 1 :]
-    ends, lowest, highest = np.split(plant.sampled(list(task.uncertain), peaks=True).step(points), 3, axis=1)
+    ends, (lowest, highest) = run.x[sample:], np.split(run.extremes[sample - 1 :], 2, axis=1)
     beyond = np.where(np.isnan(ends), 0.0, excess(task, lowest, highest))
     place = int(beyond[0].argmax())
     name, time = list(plant.states)[place], significant(sample * plant.dt)

@@ -13,7 +13,7 @@ MOST_CORNERS = 1024
 
 
 class Cases(NamedTuple):
-    """Rows of (start state, uncertain parameters), and the box of the task that each came from."""
+    """Rows of cases, and the box of the task that each came from."""
 
     values: np.ndarray
     box: np.ndarray
@@ -51,10 +51,10 @@ def every_corner(task: Task) -> Cases:
 
 
 def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> Cases:
-    groups = []
+    groups, noise = [], task.agenda.layout.places("noise")
     for low, high in task.boxes:
-        free = np.flatnonzero(high > low)
-        shares = np.zeros((1, 0))
+        free = np.setdiff1d(np.flatnonzero(high > low), noise)
+        shares = np.zeros((inside if len(noise) else 1, 0))
         if len(free):
             sobol = scipy.stats.qmc.Sobol(len(free), rng=rng)
             few = 2 ** len(free) <= corners
@@ -62,6 +62,7 @@ def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> C
             shares = np.vstack([ends, sobol.reset().random(inside)])
         values = np.tile(low, (len(shares), 1))
         values[:, free] = np.where(shares == 1, high[free], low[free] + shares * (high - low)[free])
+        values[:, noise] = rng.random((len(values), len(noise)))  # its range has no ends that are harder
         groups.append(values)
     return _from_groups(groups)
 

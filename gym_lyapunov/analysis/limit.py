@@ -17,6 +17,7 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.progress import Share, part_of, unwatched
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.steady import points_at
 
 _MOST_KNOTS, _MOST_CASES = 150, 3
 _MOST_WORK = 5e7  # instructions for the second derivatives of one trajectory
@@ -25,6 +26,7 @@ _DEADLINES, _LEAST_STEPS = 1.5, 10  # how long a trajectory is; see `Task.time_t
 _SMALLNESS = 1e-4  # the weight on the size of the trajectory, which makes the optimum unique
 _ENOUGH = -0.02  # an excess this far below zero ends the solve: the level is met
 _GAP_TOLERANCE, _EXCESS_TOLERANCE = 1e-5, 1e-4
+_ROUNDED = 1e-3  # the corner of an absolute value, which IPOPT needs smooth
 _WILDEST_GUESS = 10.0  # scales, to which a run that diverges is cut
 _IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 80, "tol": 1e-5, "mu_strategy": "adaptive"}
 
@@ -41,11 +43,11 @@ def estimate_limit(
 ) -> LimitEstimate | None:
     """The best reachable smallest satisfaction, from the starts that are hardest for this controller.
 
-    None where the problem is so large that it would take minutes.
+    None for a loop that is not ideal, and where the problem is so large that it would take minutes.
     """
     plant = task.plant
     steps = task.time_to_see(_DEADLINES, _LEAST_STEPS) / plant.dt
-    if steps * len(plant.step.tape.code) * len(plant.signals) > _MOST_WORK:
+    if not task.ideal or steps * len(plant.step.tape.code) * len(plant.signals) > _MOST_WORK:
         return None
     worst_first = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
     hardest = list({tuple(score.hardest[name]): task.judged_with(name) for name in worst_first}.items())[:_MOST_CASES]
@@ -97,7 +99,7 @@ class _Problem:
         steps = round(task.time_to_see(_DEADLINES, _LEAST_STEPS, objectives) / plant.dt)
         self._hold = math.ceil(steps / _MOST_KNOTS)
         self._knots, self._period = math.ceil(steps / self._hold), self._hold * plant.dt
-        self._rest, self._scale = task.rest_of(case), np.concatenate([task.scaling.x, task.scaling.u])
+        self._rest, self._scale = self._rest_of(case), np.concatenate([task.scaling.x, task.scaling.u])
         self._start = (case[:n] - self._rest[:n]) / task.scaling.x
 
         path, excess = ca.MX.sym("path", len(self._scale), self._knots + 1), ca.MX.sym("excess")
@@ -118,6 +120,10 @@ class _Problem:
         bounds[:, 0, :n] = self._start
         self._bounds = {"lbx": np.append(bounds[0], _ENOUGH), "ubx": np.append(bounds[1], np.inf)}
 
+    def _rest_of(self, case: np.ndarray) -> np.ndarray:
+        point = points_at(self._task, case[None, self._task.plant.n_states :])
+        return np.concatenate([point.x[0], point.u[0]])
+
     def solve(self, level: float, guess: np.ndarray) -> np.ndarray | None:
         """A trajectory that satisfies every objective to `level`, if one is found."""
         pairs = zip(self._objectives, self._sizes, strict=True)
@@ -137,7 +143,7 @@ class _Problem:
 
     def guess_from(self, controller: Controller) -> np.ndarray:
         run = response(self._task, controller, self._case, (self._knots + 1) * self._hold)
-        path = (run.points()[:: self._hold] - self._rest) / self._scale
+        path = (run.points()[:: self._hold, : len(self._rest)] - self._rest) / self._scale
         return np.append(np.clip(np.nan_to_num(path), -_WILDEST_GUESS, _WILDEST_GUESS), 1.0)
 
     def _between_knots(self) -> tuple[ca.Function, ca.Function]:
@@ -167,12 +173,16 @@ class _Problem:
         error = scaled.T * self._scale[place] / (objective.band or objective.bad)
         if objective.kind == "rms":
             return ca.sumsqr(error) * self._hold / self._task.steps  # its root would make the Hessian dense
+        if objective.kind == "iae":
+            return ca.sum1(ca.sqrt(error**2 + _ROUNDED**2) - _ROUNDED) * self._period
         if objective.kind == "overshoot" and not on_a_state:  # an input picks its own side, so this leaves it free
             return 0 * error
         if objective.kind == "overshoot" and self._start[place] != 0:
             return -np.sign(self._start[place]) * error
         if objective.kind == "rate":  # an input's first move is from rest
             error = ca.diff(error if on_a_state else ca.vertcat(0, error)) / self._period
+        elif objective.kind == "offset":
+            error = ca.sum1(error[-max(error.numel() // 10, 1) :]) / max(error.numel() // 10, 1)
         elif objective.kind not in ("settle", "overshoot", "peak"):
             raise NotImplementedError(f"the objective kind {objective.kind} has no constraint here")
         return ca.vertcat(error, -error)

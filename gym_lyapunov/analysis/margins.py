@@ -10,7 +10,7 @@ from gym_lyapunov.analysis.breach import significant
 from gym_lyapunov.analysis.cases import final_cases
 from gym_lyapunov.analysis.frequency import Figures, coarse_grid, disk_peak, figures, fine_response
 from gym_lyapunov.analysis.linear import Feedback
-from gym_lyapunov.analysis.operating import OpenedLoop, OperatingPoints, operating_points
+from gym_lyapunov.analysis.operating import OpenedLoop
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.stress import Fault, Stressed, faults
 from gym_lyapunov.controllers import Controller, Network
@@ -20,6 +20,7 @@ from gym_lyapunov.loop.equilibrium import Equilibria
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.margins import Margins, decibels, disk_gain, disk_phase
+from gym_lyapunov.tasks.steady import OperatingPoints, operating_points
 
 STABLE = 1 - 1e-9  # the largest spectral radius that counts as stable
 _MOST_POLES = 200  # finding them is cubic in their number, so beyond this Nyquist's criterion decides
@@ -40,7 +41,7 @@ class LinearMargins:
 
     Attributes:
         disk_peak: Of |S - 1/2|.
-        input, case: Where that is highest, or the loop is unstable.
+        input, point: Where that is highest, or the loop is unstable: by the parameters and targets that vary.
         worst, nominal: The loop gain there, and at the same input of the nominal plant.
     """
 
@@ -52,7 +53,7 @@ class LinearMargins:
     sensitivity: float
     disk_peak: float
     input: str
-    case: list[float]
+    point: dict[str, float]
     worst: LoopGain = field(repr=False)
     nominal: LoopGain = field(repr=False)
 
@@ -71,7 +72,7 @@ class LinearMargins:
     def as_json(self) -> JsonObject:
         names = "gain_db gain_up_db gain_down_db phase_deg delay_s sensitivity disk_gain_db disk_phase_deg".split()  # noqa: SIM905
         values = {name: significant(value) if math.isfinite(value := getattr(self, name)) else None for name in names}
-        return {**values, "stable": self.stable, "input": self.input, "case": self.case}
+        return {**values, "stable": self.stable, "input": self.input, "point": self.point}
 
 
 class FailedRun(NamedTuple):
@@ -133,7 +134,7 @@ def peak_excess(asked: Margins, disk: np.ndarray, sensitivity: np.ndarray) -> np
 
 def check_margins(task: Task, controller: Controller, seed: int = 0) -> MarginCheck:
     """A controller's margins on a task, against those that the task asks for."""
-    controller.require_one_law(task.plant)
+    task.require_fit(controller)
     asked, timed = task.asked_margins, isinstance(controller, Network) and controller.timed
     return MarginCheck(
         asked,
@@ -174,6 +175,7 @@ def linear_margins(task: Task, controller: Controller) -> LinearMargins:
     each = Figures(*np.array([item.figures for item in found]).swapaxes(0, 1))  # by point and input
     unstable = np.array([[not item.stable] for item in found])
     point, place = np.unravel_index(np.where(unstable, np.inf, each.disk).argmax(), each.disk.shape)
+    causes = np.concatenate([points.params[rows[point]], points.targets[rows[point]]])
     if unstable.any():
         each = Figures(*np.array([1, 1, 0, 0, np.inf, np.inf]))
     return LinearMargins(
@@ -185,7 +187,7 @@ def linear_margins(task: Task, controller: Controller) -> LinearMargins:
         sensitivity=float(each.sensitivity.max()),
         disk_peak=float(each.disk.max()),
         input=list(task.plant.inputs)[place],
-        case=points.cases[rows[point]].tolist(),
+        point=dict(zip([*task.varied, *task.agenda.moved], causes.tolist(), strict=True)),
         worst=found[point].loop_gain(int(place), dt),
         nominal=found[0].loop_gain(int(place), dt),
     )
@@ -193,12 +195,12 @@ def linear_margins(task: Task, controller: Controller) -> LinearMargins:
 
 def _linearised(task: Task, controller: Controller, points: OperatingPoints) -> Feedback:
     """A loop without an integrator rests beside its target. One that rests nowhere is linearised on the target."""
-    opened, no_parameters = OpenedLoop(task, lambda _: controller, 0), np.zeros((len(points.cases), 0))
+    opened, no_parameters = OpenedLoop(task, lambda _: controller, 0), np.zeros((len(points.x), 0))
     loop = ClosedLoop(opened.process, controller)
     equilibria = Equilibria(trace(lambda state: loop.step(state)[0], loop.layout.size), loop.dynamic)
     scale = np.ones(loop.layout.size)
     scale[: task.plant.n_states] = task.scaling.x
-    states = opened.first_states(points, no_parameters)
+    states = opened.resting(points, no_parameters)
     for state in states:
         if (found := equilibria.near(state, scale, task.scored_steps)) is not None:
             state[:] = found
@@ -211,7 +213,7 @@ def _hardest_points(task: Task, loops: Feedback) -> list[int]:
     count = len(loops.plant.slopes)
     if count <= _MOST_EXAMINED:
         return list(range(count))
-    frequencies = coarse_grid(task.scored_steps, np.linalg.eigvals(loops.plant[0].state_space().a))
+    frequencies = coarse_grid(task.scored_steps, np.linalg.eigvals(task.scaling.a))
     peaks = []
     for start in range(0, count, _MOST_EXAMINED):
         some = Feedback(*(systems[start : start + _MOST_EXAMINED] for systems in loops))

@@ -9,6 +9,7 @@ import numpy as np
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
 from gym_lyapunov.loop.equilibrium import NOT_A_SLOPE
+from gym_lyapunov.loop.process import Beginning
 from gym_lyapunov.symbolic import HUGE, Layout, Traced, Value, Vector, array, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.symbolic.scalars import symbols
@@ -17,11 +18,13 @@ from gym_lyapunov.tasks import Task
 Family = Callable[[Vector], Law]
 """Makes a controller from a vector of parameters, which may be symbols."""
 
+_KEPT_BEGINNINGS = 3
+_ON_TARGET = 1e-9  # of its scale: a signal that starts this near its rest value starts on it
 _QUADRATIC_REACH = 0.25  # the effort grows with the square of smaller scaled errors, and in step with larger ones
 
 
 class Run(NamedTuple):
-    """The parts of a run's vector. The last two never change."""
+    """The parts of a run's vector. The last never changes."""
 
     loop: Vector
     u: Vector  # the last input
@@ -30,19 +33,15 @@ class Run(NamedTuple):
     highest: Vector
     kept: Vector  # the number of steps within the limits
     effort: Vector  # the sum of a cost on the scaled errors and inputs
-    shift: Vector  # of this case's rest point from the nominal one
     parameters: Vector  # the controller's
 
 
-_FIXED_PARTS = 2
-
-
 class RunProgram:
-    """Traced once for a whole family of controllers. `varied` names the plant's parameters that end each case."""
+    """Traced once for a whole family of controllers. A case has the `further` parameters after its uncertain ones."""
 
-    def __init__(self, task: Task, family: Family, n_parameters: int, disturbance: Disturbance, varied: Sequence[str]):
+    def __init__(self, task: Task, family: Family, n_parameters: int, disturbance: Disturbance, further: Sequence[str]):
         self.task, self._family = task, family
-        self._process, self._shift = Process(task.plant, varied, disturbance, scaled=True), task.rest_shift(varied)
+        self._process = Process(task.plant, task.rig_with(further), disturbance, scaled=True)
         self._shape = ClosedLoop(self._process, family(symbols(n_parameters)))  # all of the family are laid out alike
         n = task.plant.n_states
         self.layout = Layout(
@@ -54,11 +53,13 @@ class RunProgram:
             highest=n,
             kept=1,
             effort=1,
-            shift=0 if self._shift is None else self._shift.n_out,
             parameters=n_parameters,
         )
-        self._open = trace(self._opening, self._process.case_size, 1, n_parameters)
+        self._begin = trace(self._beginning, self._process.agenda.layout.size, 1)
+        self._open = trace(self._opening, self._process.beginning.size, n_parameters)
         self._step = trace(self._sample, self.layout.size)
+        self._signals = trace(lambda flat: self._about_nominal_rest(self.layout.split(flat)), self.layout.size)
+        self._beginnings: dict[bytes, np.ndarray] = {}
 
     @property
     def instructions(self) -> int:
@@ -76,7 +77,19 @@ class RunProgram:
         `gains` scales the inputs that reach the plant, in all cases or in each.
         """
         cases = np.column_stack([cases, np.broadcast_to(gains, len(cases))])
-        return self._open(np.tile(cases, (len(parameters), 1)), np.repeat(parameters, len(cases), axis=0))
+        if (key := cases.tobytes()) not in self._beginnings:  # finding the rest points is slow, and a search repeats it
+            self._beginnings = {**dict(list(self._beginnings.items())[-_KEPT_BEGINNINGS:]), key: self._begin(cases)}
+        beginnings = np.tile(self._beginnings[key], (len(parameters), 1))
+        return self._open(beginnings, np.repeat(parameters, len(cases), axis=0))
+
+    def without(self, runs: np.ndarray, *switches: str) -> np.ndarray:
+        """The same runs with these switches of a `SensorState` off."""
+        runs = runs.copy()
+        runs[:, self._process.sensor_places(*switches)] = 0.0
+        return runs
+
+    def smooth(self, runs: np.ndarray) -> np.ndarray:
+        return self.without(runs, "noise_on", "resolution_on")
 
     def advance(self, runs: np.ndarray, steps: int) -> np.ndarray:
         return repeat(self._step, runs, steps)
@@ -102,15 +115,17 @@ class RunProgram:
         size = self.task.plant.n_states + self.task.plant.n_inputs
         return trace(step, size, size, self.layout.size)
 
+    def signals(self, runs: np.ndarray) -> np.ndarray:
+        """The states, outputs and inputs, moved so that each run's own rest point lies on the nominal one."""
+        return self._signals(runs)
+
     def errors(self, runs: np.ndarray) -> np.ndarray:
         """Each objective's present error in each run."""
-        run = self.layout.split(runs)
-        x, u = self._about_nominal_rest(self.states(runs), run.u, run.shift)
-        return np.array(self.task.scorecard.errors(x.T, u.T)).T
+        return np.array(self.task.scorecard.errors(self.signals(runs).T)).T
 
     def jacobians(self, runs: np.ndarray, places: np.ndarray) -> np.ndarray:
         """One step, linearised in these entries of each run."""
-        return self._step.jacobian_among(places, runs)
+        return self._step.jacobian_among(places, self.smooth(runs))
 
     def radii(self, runs: np.ndarray) -> np.ndarray:
         """The spectral radius of each loop, linearised where its run is. Below 1 is stable."""
@@ -119,14 +134,23 @@ class RunProgram:
         balanced = self.jacobians(runs, self.dynamic) * scale / scale[:, None]
         return np.asarray(np.abs(np.linalg.eigvals(np.nan_to_num(balanced, nan=NOT_A_SLOPE))).max(axis=-1))
 
-    def _opening(self, case: Vector, gain: Vector, parameters: Vector) -> Run:
-        task = self.task
+    def _beginning(self, case: Vector, gain: Vector) -> Beginning:
+        return self._process.begin(self._process.agenda.setting(case), self._shape.controller.rest_input, gain[0])
+
+    def _opening(self, flat: Vector, parameters: Vector) -> Run:
+        task, beginning = self.task, self._process.beginning.split(flat)
         loop = ClosedLoop(self._process, self._family(parameters))
-        state = loop.initial(case, gain[0])
-        x = loop.true_state(state)
-        shift = np.zeros(0) if self._shift is None else self._shift(case[len(x) :])
-        tally = task.scorecard.open(self._about_nominal_rest(x, task.rest.u, shift)[0])
-        return Run(state, task.rest.u, tally, x, x, np.zeros(1), np.zeros(1), shift, parameters)
+        x, (levels, _) = (
+            self._process.true_state(beginning.state),
+            self._process.about_nominal_rest(beginning.state, task.rest.u),
+        )
+        if (
+            self._process.shift(beginning.state) is not None or task.outputs
+        ):  # rounding must not pick an overshoot's side
+            rest, scale = task.rest_signals[: len(levels)], task.scaling.signals[: len(levels)]
+            levels = np.where(np.abs(levels - rest) < _ON_TARGET * scale, rest, levels)
+        tally = task.scorecard.open(levels)
+        return Run(loop.start(beginning), task.rest.u, tally, x, x, np.zeros(1), np.zeros(1), parameters)
 
     def _sample(self, flat: Vector) -> tuple[Vector, ...]:
         task, run = self.task, self.layout.split(flat)
@@ -136,22 +160,16 @@ class RunProgram:
         least, most = np.clip(task.plant.state_limits, -HUGE, HUGE)
         defined = np.abs(np.sum(sample.x)) < np.inf  # the extremes pass over NaN
         inside = np.logical_and.reduce((lowest >= least) & (highest <= most)) & defined
-        x, u = self._about_nominal_rest(sample.x, sample.u, run.shift)
-        tally = task.scorecard.update(run.tally, run.kept[0], u, x)
-        effort = run.effort + self._effort(loop.true_state(run.loop), sample.u)
-        after = Run(
-            state, sample.u, tally, lowest, highest, run.kept + inside, array(effort), run.shift, run.parameters
-        )
-        return after[:-_FIXED_PARTS]
+        after = run._replace(loop=state, u=sample.u, lowest=lowest, highest=highest, kept=run.kept + inside)
+        levels, u = self._about_nominal_rest(after)
+        tally = task.scorecard.update(run.tally, run.kept[0], u, levels)
+        effort = run.effort + self._effort(self._about_nominal_rest(run)[0][: task.plant.n_states], u)
+        return after._replace(tally=tally, effort=array(effort))[:-1]
 
     def _effort(self, x: Vector, u: Vector) -> Value:
         rest, scaling = self.task.rest, self.task.scaling
         square = np.sum(((x - rest.x) / scaling.x) ** 2) + np.sum(((u - rest.u) / scaling.u) ** 2)
         return square / (_QUADRATIC_REACH + np.sqrt(square))
 
-    def _about_nominal_rest(self, x: Vector, u: Vector, shift: Vector) -> tuple[Vector, Vector]:
-        """The signals, moved so that the case's own rest point lies on the nominal one."""
-        if self._shift is None:
-            return x, u
-        n = self.task.plant.n_states
-        return x - shift[..., :n], u - shift[..., n:]
+    def _about_nominal_rest(self, run: Run) -> tuple[Vector, Vector]:
+        return self._process.about_nominal_rest(self._shape.layout.split(run.loop).process, run.u)

@@ -1,6 +1,7 @@
 """No score is reported until its hardest runs have been repeated on the user's own function."""
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,10 @@ from gym_lyapunov.analysis.scoring import Score, score
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import JsonObject
-from gym_lyapunov.loop import Trajectory
+from gym_lyapunov.loop import ClosedLoop, Process, Trajectory
 from gym_lyapunov.plants.fidelity import require_same_values
 from gym_lyapunov.plants.reference import Reference, StalledError
-from gym_lyapunov.symbolic import trace
+from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.tasks import Task
 
 _AGREEMENT = 0.005  # in satisfaction
@@ -43,7 +44,7 @@ class Continuous(NamedTuple):
 
 class _Disagreement(NamedTuple):
     how: str
-    points: np.ndarray  # the run, as rows of (x, u, uncertain parameters)
+    points: np.ndarray  # the run, as rows of (x, u, varied parameters)
 
 
 def confirmed_score(task: Task, controller: Controller, seed: int = 0) -> Confirmed:
@@ -61,7 +62,7 @@ def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Task:
     for case in cases:
         while found := _disagreement(task, controller, case):
             with located(f"plant: under SciPy's solver, {found.how}"):
-                task = task.with_plant(task.plant.refined_along(found.points, list(task.uncertain)))
+                task = task.with_plant(task.plant.refined_along(found.points, task.varied))
     return task
 
 
@@ -78,23 +79,23 @@ def on_the_continuous_plant(task: Task, controller: Controller, seed: int = 0) -
 
 
 def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disagreement | None:
-    plant, params = task.plant, case[task.plant.n_states :]
+    plant = task.plant
     model = _until_rest(task, response(task, controller, case, task.scored_steps))
-    points = model.points(params)
+    points = model.points()
     with located("plant: dynamics"):
-        require_same_values(plant.physics, points[:: -(-len(points) // _MOST_CHECKED)], list(task.uncertain))
+        require_same_values(plant.physics, points[:: -(-len(points) // _MOST_CHECKED)], task.varied)
     if plant.fixed_integrator is not None:
         return None
     try:
-        true = _true_run(task, controller, case, len(model.u))
+        true = _true_run(task, controller, case, model)
     except StalledError:
         return _Disagreement("a run stalls", points)
     if true.within_limits and len(true.u) < len(model.u):  # of so long a run, the rest is checked sample by sample
-        if not plant.is_accurate_along(points, list(task.uncertain)):
+        if not plant.is_accurate_along(points, task.varied):
             return _Disagreement("a run takes another course", points)
         model = model.first(len(true.u))
-    how = _difference(task, params, model, true)
-    return None if how is None else _Disagreement(how, true.points(params))
+    how = _difference(task, model, true)
+    return None if how is None else _Disagreement(how, true.points())
 
 
 def _until_rest(task: Task, run: Trajectory) -> Trajectory:
@@ -102,6 +103,7 @@ def _until_rest(task: Task, run: Trajectory) -> Trajectory:
     if not run.within_limits:
         return run.first(int(run.inside.argmin()))
     active = (np.abs(run.x - run.x[-1]) > _AT_REST * task.scaling.x).any(axis=1)
+    active |= (run.rest != run.rest[-1]).any(axis=1)
     last = np.flatnonzero(active).max(initial=0)
     for item, measure in zip(task.objectives.values(), _measures(task, run), strict=True):
         if item.settles and np.isfinite(measure):
@@ -109,22 +111,46 @@ def _until_rest(task: Task, run: Trajectory) -> Trajectory:
     return run.first(min(last + 2, len(run.u)))
 
 
-def _true_run(task: Task, controller: Controller, case: np.ndarray, steps: int) -> Trajectory:
-    """This loop is written out by hand on purpose: it is the independent check on `ClosedLoop`."""
-    plant = task.plant
-    start, values = np.split(case, [plant.n_states])
-    reference = Reference(plant.physics, list(task.uncertain), plant.dt, plant.state_limits, task.scaling.x)
-    law, memory = trace(controller.law, plant.n_states, controller.n_memory), controller.initial(start)
-    states, inside = [start], [True]
-    inputs: list[np.ndarray] = []
-    while len(inputs) < steps and inside[-1] and reference.calls < _MOST_CALLS:
-        result = law(states[-1], memory)
-        u, memory = result[: plant.n_inputs], result[plant.n_inputs :]
-        motion = reference.solve(states[-1], u, values)
-        states.append(motion.path[-1])
-        inputs.append(u)
-        inside.append(bool(plant.inside(motion.extremes).all()))
-    return Trajectory(plant, np.array(states), np.array(inputs), np.array(inputs), np.array(inside), task.rest_of(case))
+def _true_run(task: Task, controller: Controller, case: np.ndarray, model: Trajectory) -> Trajectory:
+    """The model's run again, with SciPy's solver on the user's functions in place of the traced plant.
+
+    A sensor errs just as it did in the model's run. Otherwise one count of its resolution would set the two apart.
+    """
+    plant, loop = task.plant, ClosedLoop(Process(task.plant, task.rig), controller)
+    process, first = loop.process, loop.layout.split(trace(loop.initial, len(case))(case))
+    params = plant.physics.params_at(task.varied, model.parameters)
+    calls = 0
+
+    @cache
+    def reference(share: float) -> Reference:
+        return Reference(plant.physics, task.varied, share * plant.dt, plant.state_limits, task.scaling.x)
+
+    def advance(share: float, x: Vector, u: Vector) -> tuple[Vector, ...]:
+        nonlocal calls
+        calls -= reference(share).calls
+        motion = reference(share).solve(x, u, model.parameters)
+        calls += reference(share).calls
+        return motion.path[-1], *motion.extremes
+
+    lags = dict(zip(task.sensed, process.sensors.lengths, strict=True))
+    read = [(place, name) for place, name in enumerate(controller.sensors or plant.states) if name in task.signals]
+    law, memory = trace(controller.law, model.reading.shape[1], controller.n_memory), first.memory
+    queue, levels, inside = process.layout.split(first.process).queue, [model.levels[0]], [True]
+    inputs: list[tuple[Vector, Vector]] = []
+    while (step := len(inputs)) < len(model.u) and inside[-1] and calls < _MOST_CALLS:
+        reading = model.reading[step].copy()
+        for place, name in read:
+            then = max(step - lags[name], 0)
+            reading[place] += (levels[then] - model.levels[then])[task.signals.index(name)]
+        u, memory = np.split(law(reading, memory), [plant.n_inputs])
+        lines, queue = process.motion.commanded(queue, u)
+        moved = process.motion.move(levels[-1][: plant.n_states], lines, advance)
+        outputs = plant.readout(task.outputs, moved.x, params)
+        levels.append(np.concatenate([moved.x, outputs]))
+        inputs.append((u, moved.applied))
+        inside.append(bool(plant.inside(np.array([moved.lowest, moved.highest])).all()))
+    u, applied = np.swapaxes(inputs, 0, 1)
+    return replace(model.first(len(u)), levels=np.array(levels), inside=np.array(inside), u=u, applied=applied)
 
 
 def _measures(task: Task, run: Trajectory) -> np.ndarray:
@@ -137,11 +163,11 @@ def _measures(task: Task, run: Trajectory) -> np.ndarray:
             errors = np.pad(errors[:samples], (0, max(samples - len(errors), 0)), mode="edge")
         if item.rate in card.inputs:
             errors = np.r_[0.0, errors]
-        measures.append(item.measure(errors, card.dt))
+        measures.append(item.measure(errors, card.dt, held=item.signal in card.inputs))
     return np.array(measures)
 
 
-def _difference(task: Task, params: np.ndarray, model: Trajectory, true: Trajectory) -> str | None:
+def _difference(task: Task, model: Trajectory, true: Trajectory) -> str | None:
     """How the true run differs from the model's, in a way that matters."""
     if model.within_limits != true.within_limits:
         return "a run keeps the limits" if true.within_limits else "a run exceeds a limit"
@@ -153,6 +179,6 @@ def _difference(task: Task, params: np.ndarray, model: Trajectory, true: Traject
             return f"the objective {name} scores {replayed:.3f} and not {simulated:.3f}"
     # An unstable or chaotic loop drifts apart whatever the integrator, so the error of single samples decides.
     apart = (np.abs(model.x - true.x) > _RUN_ERROR * task.scaling.x).any()
-    if apart and not task.plant.is_accurate_along(true.points(params), list(task.uncertain)):
+    if apart and not task.plant.is_accurate_along(true.points(), task.varied):
         return "a run takes another course"
     return None

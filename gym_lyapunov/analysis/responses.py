@@ -1,7 +1,5 @@
 """Recorded runs of a task's cases, just as they are scored."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gym_lyapunov.controllers import Law
@@ -10,14 +8,13 @@ from gym_lyapunov.tasks import Task
 
 
 def responses(task: Task, controller: Law, cases: np.ndarray, steps: int) -> Trajectory:
-    """The run from each case: a start state, then the uncertain parameters."""
-    loop = ClosedLoop(Process(task.plant, list(task.uncertain)), controller)
-    return run_loop(loop, cases, steps, np.concatenate(task.rest))
+    """The run from each case."""
+    loop = ClosedLoop(Process(task.plant, task.rig), controller)
+    return run_loop(loop, cases, steps, task.rest)
 
 
 def response(task: Task, controller: Law, case: np.ndarray, steps: int) -> Trajectory:
-    """The run from one case, to be measured about that case's own rest point."""
-    return replace(responses(task, controller, case[None], steps).run(0), rest=task.rest_of(case))
+    return responses(task, controller, case[None], steps).run(0)
 
 
 @np.errstate(all="ignore")

@@ -50,11 +50,12 @@ def sweep(
 def _disturbances(task: Task) -> dict[str, Disturbance]:
     bias = np.array([_round(BIAS_SHARE * size) for size in task.scaling.u])
     biases = ", ".join(f"{name} +{size:g}" for name, size in zip(task.plant.inputs, bias, strict=True))
-    return {
-        f"input bias {biases}": Disturbance(bias=bias),
-        f"sensor noise, {NOISE_SHARE:.0%} of each state's scale": Disturbance(noise=NOISE_SHARE * task.scaling.x),
-        "one sample of delay": Disturbance(delay=1),
-    }
+    disturbances = {f"input bias {biases}": Disturbance(bias=bias)}
+    if not task.agenda.noisy:
+        scales = dict(zip(task.signals, task.scaling.signals, strict=True))
+        noise = NOISE_SHARE * np.array([scales.get(name, 0.0) for name in task.sensed])
+        disturbances[f"sensor noise, {NOISE_SHARE:.0%} of each signal's scale"] = Disturbance(noise=noise)
+    return {**disturbances, "one more sample of delay": Disturbance(delay=1)}
 
 
 def _performance(task: Task, controller: Controller, disturbance: Disturbance, cases: Cases) -> Performance:

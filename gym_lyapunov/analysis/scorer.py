@@ -14,6 +14,7 @@ from gym_lyapunov.symbolic import Value
 from gym_lyapunov.tasks import Task
 
 NO_PARAMETERS = np.zeros((1, 0))
+_QUANTISED_LENGTHS = 4  # a loop hunts between the steps of its sensor for ever, so it is watched only this long
 
 
 class Outcomes(NamedTuple):
@@ -23,7 +24,7 @@ class Outcomes(NamedTuple):
     tally: np.ndarray  # the scorecard's memory
     survived: np.ndarray  # the share of the steps within the limits
     effort: np.ndarray  # the mean over time of a cost on the scaled errors and inputs
-    final: np.ndarray  # the last state
+    final: np.ndarray  # the last state, moved so that the case's own rest point lies on the nominal one
     lowest: np.ndarray  # of each state, between the samples too
     highest: np.ndarray
     oscillates: np.ndarray  # for ever; known only of runs that were followed `to_rest`
@@ -45,7 +46,7 @@ class Outcomes(NamedTuple):
 class Scorer:
     """Runs a family of controllers on a task.
 
-    `varied` names the plant's parameters whose values end each case; by default they are the uncertain ones.
+    Each case has values for the plant's `further` parameters, after those of the uncertain ones.
     """
 
     def __init__(
@@ -54,18 +55,17 @@ class Scorer:
         family: Family,
         n_parameters: int,
         disturbance: Disturbance = UNDISTURBED,
-        varied: Sequence[str] | None = None,
+        further: Sequence[str] = (),
     ) -> None:
         self.task = task
-        names = list(task.uncertain) if varied is None else varied
-        self._program = RunProgram(task, family, n_parameters, disturbance, names)
+        self._program = RunProgram(task, family, n_parameters, disturbance, further)
 
     @classmethod
     def of(
-        cls, task: Task, controller: Law, disturbance: Disturbance = UNDISTURBED, varied: Sequence[str] | None = None
+        cls, task: Task, controller: Law, disturbance: Disturbance = UNDISTURBED, further: Sequence[str] = ()
     ) -> Self:
         """For a single controller."""
-        return cls(task, lambda _: controller, 0, disturbance, varied)
+        return cls(task, lambda _: controller, 0, disturbance, further)
 
     @property
     def instructions(self) -> int:
@@ -84,7 +84,8 @@ class Scorer:
         """Run every candidate, a row of `parameters`, from every case.
 
         Without `steps`, each run goes on past the horizon until it is clear whether its settled signals stay so,
-        or it has lasted `longest` samples. With `to_rest`, it also goes on until it is clear whether it oscillates.
+        or it has lasted `longest` samples; the sensors' noise ends before that.
+        With `to_rest`, it also goes on until it is clear whether it oscillates.
         `gains` scales the inputs that reach the plant.
         """
         task, card, program = self.task, self.task.scorecard, self._program
@@ -94,7 +95,9 @@ class Scorer:
         runs = program.advance(runs, max(length - task.steps, 0))
         lengths, leaves = np.full(len(runs), length), np.zeros((len(runs), len(card.objectives)), dtype=bool)
         if steps is None and (card.settles.any() or to_rest):
-            runs, lengths, leaves = watch(program, runs, length, longest)
+            if any(sensor.resolution for sensor in task.sensed.values()):
+                longest = min(longest, _QUANTISED_LENGTHS * length)
+            runs, lengths, leaves = watch(program, program.without(runs, "noise_on"), length, longest)
 
         end = program.layout.split(runs)
         counts_to_the_end = np.repeat(card.settles, card.n_memory // len(card.objectives))
@@ -106,7 +109,7 @@ class Scorer:
             tally=tally,
             survived=survived,
             effort=end.effort[:, 0] / lengths,
-            final=program.states(runs),
+            final=program.signals(runs)[:, : task.plant.n_states],
             lowest=end.lowest,
             highest=end.highest,
             oscillates=oscillating(program, runs, lengths) if to_rest else np.zeros(len(runs), dtype=bool),

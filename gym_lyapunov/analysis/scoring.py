@@ -72,7 +72,7 @@ def satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
 
 def score(task: Task, controller: Controller, cases: Cases | None = None) -> Score:
     """A controller's worst over `cases`, by default the corners of the task's ranges and 256 points inside."""
-    controller.require_one_law(task.plant)
+    task.require_fit(controller)
     cases = final_cases(task) if cases is None else cases
     cases, outcomes = run_with_worst_corners(Scorer.of(task, controller), cases, exhaustive=True)
     measures, exceeded = counted_measures(task, cases, outcomes, otherwise=-1.0)[0], outcomes.exceeded[0]

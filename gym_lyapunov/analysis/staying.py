@@ -14,6 +14,7 @@ _WATCH_WORK = 3e9  # instructions for each doubling of the run; beyond that only
 _FEWEST_WATCHED = 8
 _STEADY = 0.25  # a drift gets at least this share as far as its speed allows, which chatter does not
 _FORETOLD_DOUBLINGS = 30  # a billion samples ahead
+_MOST_LINEARISED = 64  # states; with a longer dead time, the runs alone decide
 _NOTICEABLE = 0.02  # of a signal's scale: a smaller swing is no oscillation, such as the chatter of dry friction
 _NOT_DYING = 0.9  # a swing that keeps this share from one run's length to the next is lasting
 
@@ -48,7 +49,8 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
     last_exits = np.transpose([tally.total for tally in card.tallies(program.layout.split(runs).tally.T)])
     left_lately = last_exits > lengths[:, None] / 2
     leaves = unstable[:, None] | (moving[:, None] & left_lately)
-    if len(drifting := np.flatnonzero(moving & ~leaves[:, card.settles].all(axis=1))):
+    drifting = np.flatnonzero(moving & ~leaves[:, card.settles].all(axis=1))
+    if len(drifting) and len(program.dynamic) <= _MOST_LINEARISED:
         leaves[drifting] |= _drifts_out(program, runs[drifting], before[drifting], lengths[drifting] / 2)
     return Watched(runs, lengths, card.settles & leaves)
 
@@ -61,7 +63,7 @@ def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> n
     affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / window / program.instructions))
     fastest = np.argsort(-unrest, kind="stable")[: min(affordable, int((unrest >= _STILL).sum()))]
     if len(fastest):
-        later, first = program.swings(runs[fastest], window)
+        later, first = program.swings(program.smooth(runs[fastest]), window)
         _, second = program.swings(later, window)
         lasting[fastest] = (second > _NOTICEABLE) & (second > _NOT_DYING * first)
     return lasting
@@ -71,7 +73,7 @@ def _unstable(program: RunProgram, runs: np.ndarray, unrest: np.ndarray, so_far:
     """A run that was near an unstable rest counts as unstable until it is near a stable one, or stands still."""
     unstable = so_far & (unrest != 0)
     nearly_resting = (unrest > 0) & (unrest < _STILL)
-    if nearly_resting.any():
+    if nearly_resting.any() and len(program.dynamic) <= _MOST_LINEARISED:
         unstable[nearly_resting] = program.radii(runs[nearly_resting]) > 1 + _NEUTRAL
     return unstable
 
@@ -94,7 +96,7 @@ def _unrest(program: RunProgram, runs: np.ndarray, length: int) -> np.ndarray:
     room = np.ones(len(runs))
     for objective, error in zip(task.objectives.values(), program.errors(runs).T, strict=True):
         if objective.band is not None:
-            own_scale = scale[task.plant.signals.index(objective.signal)]
+            own_scale = task.scaling.signals[task.signals.index(objective.signal)]
             room = np.minimum(room, np.abs(objective.band - np.abs(error)) / own_scale)
     return np.asarray(np.nan_to_num(speed * length / room, nan=np.inf))
 
@@ -104,9 +106,13 @@ def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, windo
 
     `before` is where each run was `window` samples ago.
     """
-    task, following = program.task, program.advance(runs, 1)
+    task, following = program.task, program.advance(program.smooth(runs), 1)
     speed = np.abs(program.states(following - runs) / task.scaling.x).max(axis=1)
     travel = np.abs(program.states(runs - before) / task.scaling.x).max(axis=1)
+    drifts = np.zeros((len(runs), len(task.objectives)), dtype=bool)
+    if not (steady := travel >= _STEADY * speed * window).any():
+        return drifts
+    runs, following = runs[steady], following[steady]
     places = np.concatenate([program.dynamic, program.layout.places("u")])
     growth, move = np.nan_to_num(program.jacobians(runs, places)), (following - runs)[:, places, None]
     bands = np.array([objective.band or np.inf for objective in task.objectives.values()])
@@ -115,4 +121,5 @@ def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, windo
         move, growth = move + growth @ move, growth @ growth
         ahead[:, places] = runs[:, places] + move[..., 0]
         leaves |= np.abs(program.errors(ahead)) > bands
-    return leaves & (travel >= _STEADY * speed * window)[:, None]
+    drifts[steady] = leaves
+    return drifts

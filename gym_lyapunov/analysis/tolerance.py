@@ -35,12 +35,12 @@ class Tolerance:
 
 
 def varied_parameters(task: Task) -> list[str]:
-    """The uncertain parameters, then the other non-zero numbers that can be traced as symbols."""
+    """The uncertain parameters, then the other non-zero numbers that can be traced and that no scenario sets."""
     names = list(task.uncertain)
     for name, value in task.plant.params.items():
-        if name not in names and type(value) in (int, float) and value and len(names) < MOST_PARAMETERS:
+        if name not in task.varied and type(value) in (int, float) and value and len(names) < MOST_PARAMETERS:
             try:
-                task.plant.physics.traced([name])
+                task.plant.drift([name], task.outputs)
             except InputError:  # such as a count of loop passes
                 continue
             names.append(name)
@@ -60,9 +60,9 @@ def tolerances(task: Task, controller: Controller, hardest: np.ndarray) -> dict[
     inside = (task.boxes[:, 0] <= hardest[:, None]) & (hardest[:, None] <= task.boxes[:, 1])
     rows, boxes = np.nonzero(inside.all(axis=2))
     cases = Cases(hardest[rows], boxes)
-    scorer = Scorer.of(task, controller, varied=names)
+    scorer = Scorer.of(task, controller, further=names[len(task.uncertain) :])
     further = [specified_range(task, name)[0] for name in names[len(task.uncertain) :]]
-    specified = np.hstack([cases.values, np.tile(further, (len(cases.box), 1))])
+    specified = np.insert(cases.values, [task.plant.n_states + len(task.uncertain)] * len(further), further, axis=1)
     sides = [(name, outward) for name in names[:MOST_PARAMETERS] for outward in (-1, 1)]
 
     def faults_at(chosen: np.ndarray, factors: np.ndarray) -> np.ndarray:

@@ -56,7 +56,7 @@ def _controller(path: Path, task: Task | None, env: str | None, normaliser: str 
         controller = load_controller(path)
     if task is not None:
         with located(path):
-            controller.require_one_law(task.plant)
+            task.require_fit(controller)
     return controller
 
 

@@ -2,6 +2,7 @@
 
 from gym_lyapunov.controllers.base import Controller, Law, frame, load_controller
 from gym_lyapunov.controllers.fuzzy import Fuzzy, Supervisory
+from gym_lyapunov.controllers.fuzzy_system import FuzzySystem
 from gym_lyapunov.controllers.lqr import LQR
 from gym_lyapunov.controllers.network import Layer, Network
 from gym_lyapunov.controllers.pid import PID, Loop
@@ -14,6 +15,7 @@ __all__ = [
     "Controller",
     "Features",
     "Fuzzy",
+    "FuzzySystem",
     "Law",
     "Layer",
     "Loop",

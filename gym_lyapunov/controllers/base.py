@@ -3,24 +3,33 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Protocol, Self
+from typing import Annotated, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, PrivateAttr, SerializeAsAny, model_validator
 
-from gym_lyapunov.errors import InputError, finite_array, located, require_known
+from gym_lyapunov.controllers.feedforward import ONE_POINT, Feedforward, Steady
+from gym_lyapunov.errors import InputError, finite_array, located, number, require_known
 from gym_lyapunov.files import PathLike, digest, read_json, write_json
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Numbers, Positive, Strict
-from gym_lyapunov.symbolic import HUGE, Vector
+from gym_lyapunov.symbolic import HUGE, Vector, array
 
 FORMAT = 2  # it adds optional fields to format 1
 NO_MEMORY = np.zeros(0)
+FADE = 0.95
+"""In each sample after a take-over, what is left of the offset that the controller's own memory could not hold."""
 
 
 class Law(Protocol):
-    """What a closed loop needs of its controller."""
+    """What a closed loop needs of its controller. A reading is its measurements, and then its targets."""
+
+    @property
+    def sensors(self) -> tuple[str, ...] | None: ...
+
+    @property
+    def nominal_targets(self) -> Mapping[str, float]: ...
 
     @property
     def rest_input(self) -> np.ndarray: ...
@@ -28,13 +37,24 @@ class Law(Protocol):
     @property
     def n_memory(self) -> int: ...
 
-    def initial(self, x: Vector) -> Vector: ...
+    def initial(self, reading: Vector) -> Vector: ...
 
-    def law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]: ...
+    def take_over(self, reading: Vector, u: Vector) -> Vector: ...
+
+    def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]: ...
+
+
+class _Operation(NamedTuple):
+    """What a controller keeps between calls."""
+
+    target: np.ndarray
+    memory: np.ndarray | None = None  # None until the first call
+    taking_over: tuple[np.ndarray, np.ndarray] | None = None  # the input, and the targets at that time
+    offset: np.ndarray | float = 0.0  # what the memory could not hold of the input that was taken over
 
 
 class Controller(Strict):
-    """A sampled control law in physical units. Call `reset()`, then `controller(x)` once per sample."""
+    """A sampled control law in physical units. Call `reset()`, then `controller(y)` once per sample."""
 
     kind: str
     states: tuple[str, ...]
@@ -43,8 +63,10 @@ class Controller(Strict):
     input_limits: Numbers  # the rows (low, high)
     rest_state: Numbers
     rest_input: Numbers
+    sensors: tuple[str, ...] | None = None  # None stands for every state
+    feedforward: Feedforward | None = None
 
-    _memory: np.ndarray | None = PrivateAttr(None)
+    _operation: _Operation | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _validate(self) -> Self:
@@ -52,6 +74,10 @@ class Controller(Strict):
         self._require_shapes(input_limits=(2, m), rest_state=(n,), rest_input=(m,))
         if not (self.input_limits[0] < self.input_limits[1]).all():
             raise InputError("input_limits must be the rows (low, high)")
+        if self.feedforward is not None:
+            self.feedforward.check(n, self.measured, m)
+        elif self.sensors is not None:
+            raise InputError("a controller with sensors needs the feedforward that gives their rest values")
         self._check()
         return self
 
@@ -59,46 +85,154 @@ class Controller(Strict):
         for name, shape in shapes.items():
             finite_array(name, getattr(self, name), shape)
 
+    def _require_parts(self, parts: Sequence["Controller"]) -> None:
+        for part in parts:
+            same_targets = not (part.targets and self.targets) or part.targets == self.targets
+            if (part.states, part.measured, part.inputs) != (
+                self.states,
+                self.measured,
+                self.inputs,
+            ) or not same_targets:
+                raise InputError(
+                    "controllers that work together must have the same states and inputs, sensors and targets"
+                )
+
     @abstractmethod
     def _check(self) -> None:
         """Refuse fields that do not fit together."""
 
     @abstractmethod
-    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
+    def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """The input before its limits, and the next memory."""
 
-    def _initial(self, x: Vector) -> Vector:
+    def _initial(self, reading: Vector) -> Vector:
         return NO_MEMORY
 
-    def initial(self, x: Vector) -> Vector:
-        """The memory with which a run from x starts."""
-        return self._initial(self.cap(x))
+    def _take_over(self, reading: Vector, u: Vector) -> Vector:
+        return self._initial(reading)
 
-    def law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
+    def _estimate(self, reading: Vector, memory: Vector) -> Vector:
+        """What it knows of how far the plant is from rest."""
+        return (reading[: len(self.measured)] - self.steady(reading).y)[self.signal_places]
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The names that it reads, in the order of y."""
+        return self.sensors or self.states
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The names that `set_target` takes."""
+        return () if self.feedforward is None else self.feedforward.targets
+
+    @property
+    def nominal_targets(self) -> dict[str, float]:
+        return (
+            {} if self.feedforward is None else dict(zip(self.targets, self.feedforward.nominal.tolist(), strict=False))
+        )
+
+    @property
+    def signal_places(self) -> list[int]:
+        """The places in y of the states and outputs, without the parameters."""
+        parameters = () if self.feedforward is None else self.feedforward.parameters
+        return [place for place, name in enumerate(self.measured) if name not in parameters]
+
+    @property
+    def n_points(self) -> int:
+        """Of its schedule."""
+        return 1 if self.feedforward is None else self.feedforward.n_points
+
+    @property
+    def rest_reading(self) -> np.ndarray:
+        """At rest on the nominal targets, with the nominal parameters."""
+        if self.feedforward is None:
+            return self.rest_state
+        values = dict(zip(self.feedforward.parameters, self.feedforward.nominal[len(self.targets) :], strict=True))
+        reading = self.whole(np.array([values.get(name, 0.0) for name in self.measured]))
+        return self.whole(self.steady(reading).y)
+
+    def steady(self, reading: Vector) -> Steady:
+        if self.feedforward is None:
+            return Steady(self.rest_state, self.rest_state, self.rest_input, ONE_POINT)
+        return self.feedforward.steady(len(self.states), self.measured, reading)
+
+    def whole(self, reading: Vector) -> Vector:
+        """With the nominal targets if it has none, and within +-1e15, so that nothing finite can overflow into NaN."""
+        own = np.clip(reading[..., : len(self.measured) + len(self.targets)], -HUGE, HUGE)
+        if self.targets and len(own) == len(self.measured):
+            return array([*own, *self.nominal_targets.values()])
+        return own
+
+    def initial(self, reading: Vector) -> Vector:
+        """The memory with which a run starts after a reset."""
+        return self._initial(self.whole(reading))
+
+    def take_over(self, reading: Vector, u: Vector) -> Vector:
+        """The memory with which it would give u, as nearly as it can."""
+        return self._take_over(self.whole(reading), u)
+
+    def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """The limited input and the next memory. Pure and traceable."""
-        u, memory = self._law(self.cap(x), memory)
+        u, memory = self._law(self.whole(reading), memory)
         return self.limit(u), memory
 
-    def cap(self, x: Vector) -> Vector:
-        """x within +-1e15, so that no finite state can overflow into NaN."""
-        return np.clip(x, -HUGE, HUGE)
+    def corrected(self, reading: Vector, memory: Vector, change: Vector) -> tuple[Vector, Vector]:
+        """The same where a `change` is added to its input."""
+        u, memory = self.law(reading, memory)
+        return u + change, memory
+
+    def estimate(self, reading: Vector, memory: Vector) -> Vector:
+        """What a learned correction sees: the errors as this controller knows them, its targets and parameters."""
+        reading = self.whole(reading)
+        causes = NO_MEMORY if self.feedforward is None else self.feedforward.causes(self.measured, reading)
+        return array([*self._estimate(reading, memory), *causes])
 
     def limit(self, u: Vector) -> Vector:
         return np.clip(u, *self.input_limits)
 
     @property
     def n_memory(self) -> int:
-        return len(self.initial(self.rest_state))
+        return len(self.initial(self.rest_reading))
 
-    def reset(self) -> None:
-        """Forget the past, before a new run."""
-        self._memory = None
+    def reset(self, u: ArrayLike | None = None) -> None:
+        """Forget the past, and go back to the nominal targets.
 
-    def __call__(self, x: ArrayLike) -> np.ndarray:
+        With u, take over from that input without a bump, and keep the present targets.
+        """
+        if u is None:
+            self._operation = None
+            return
+        target, given = self._running.target, finite_array("u", np.atleast_1d(u), (len(self.inputs),))
+        self._operation = _Operation(target, taking_over=(self.limit(given), target))
+
+    def set_target(self, **targets: float) -> None:
+        """Move the named set-points, at any time."""
+        require_known("target", targets, self.targets)
+        values = dict(zip(self.targets, self._running.target, strict=True))
+        values |= {name: number(name, value) for name, value in targets.items()}
+        self._operation = self._running._replace(target=np.array(list(values.values())))
+
+    def __call__(self, y: ArrayLike) -> np.ndarray:
         """The input for this sample, of shape (n_inputs,)."""
-        state = finite_array("the state", x, (len(self.states),))
-        u, self._memory = self.law(state, self.initial(state) if self._memory is None else self._memory)
-        return np.array(u, dtype=np.float64)
+        now, y = self._running, finite_array("the state" if self.sensors is None else "y", y, (len(self.measured),))
+        reading, memory, offset = np.concatenate([y, now.target]), now.memory, now.offset
+        if now.taking_over is not None:
+            memory, offset = self._taken_over(y, now.target, *now.taking_over)
+        u, memory = self.law(reading, self.initial(reading) if memory is None else memory)
+        self._operation = _Operation(now.target, memory, None, FADE * offset)
+        return np.array(self.limit(u + offset), dtype=np.float64)
+
+    @property
+    def _running(self) -> _Operation:
+        return self._operation or _Operation(np.array(list(self.nominal_targets.values())))
+
+    def _taken_over(self, y: Vector, target: Vector, u: Vector, earlier: Vector) -> tuple[Vector, Vector]:
+        """A target that was moved since the take-over acts as a step from where the plant is."""
+        measured = dict(zip(self.measured, y, strict=True))
+        here = [measured.get(name, value) for name, value in zip(self.targets, earlier, strict=True)]
+        reading = np.concatenate([y, np.where(target == earlier, target, here)])
+        memory = self.take_over(reading, u)
+        return memory, u - self.law(reading, memory)[0]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Controller) and self.digest == other.digest
@@ -109,7 +243,7 @@ class Controller(Strict):
     @property
     def digest(self) -> str:
         """Identifies the stored controller. Fields at their defaults do not count, so later releases can add some."""
-        fields = self.model_dump(mode="json", exclude_defaults=True, context={"usual order": self.states})
+        fields = self.model_dump(mode="json", exclude_defaults=True, context={"usual order": self.measured})
         return digest([self.kind, fields])
 
     def require_fit(self, plant: Plant) -> None:
@@ -166,6 +300,18 @@ Part = Annotated[SerializeAsAny[Controller], BeforeValidator(_as_part)]
 def initial_of(parts: Sequence[Controller], x: Vector) -> Vector:
     """The joined starting memory of several controllers."""
     return np.concatenate([NO_MEMORY, *(part.initial(x) for part in parts)])
+
+
+def taken_over(parts: Sequence[Controller], reading: Vector, u: Vector) -> Vector:
+    """The same after each has taken over from u."""
+    return np.concatenate([NO_MEMORY, *(part.take_over(reading, u) for part in parts)])
+
+
+def shared_frame(parts: Sequence[Controller]) -> dict[str, Any]:
+    """The fields that tie the first of these to its plant, with the targets of the first that has any."""
+    names = ("states", "inputs", "dt", "input_limits", "rest_state", "rest_input", "sensors", "feedforward")
+    with_targets = next((part for part in parts if part.targets), parts[0])
+    return {**{name: getattr(parts[0], name) for name in names}, "feedforward": with_targets.feedforward}
 
 
 def run_parts(parts: Sequence[Controller], x: Vector, memory: Vector) -> tuple[list[Vector], Vector]:

@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from gym_lyapunov.controllers.base import Controller, Part, frame, initial_of, run_parts
+from gym_lyapunov.controllers.base import Controller, Part, frame, initial_of, run_parts, shared_frame, taken_over
 from gym_lyapunov.errors import InputError, positive, require_known
 from gym_lyapunov.fuzzy import Partition, RuleTable
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Numbers, Ordered, Range
 from gym_lyapunov.symbolic import Vector
-
-FRAME = ("states", "inputs", "dt", "input_limits", "rest_state", "rest_input")
 
 
 def blend(weights: Vector, inputs: Sequence[Vector]) -> Vector:
@@ -50,6 +48,15 @@ class Rules(Ordered):
         return self.table(error[[states.index(name) for name in self.ranges]]) if self.ranges else self.consequents
 
 
+def diagonal_rules(reach: Mapping[str, float], output: ArrayLike) -> Rules:
+    """Rule (i, j), with both from -3 to 3, gives `output * clip(i + j, -3, 3) / 3`."""
+    if not 1 <= len(reach) <= 4:
+        raise InputError("a diagonal fuzzy table takes between 1 and 4 states")
+    levels = np.clip((np.indices((7,) * len(reach)) - 3).sum(axis=0), -3, 3) / 3
+    ranges = {name: (-positive(name, width), width) for name, width in reach.items()}
+    return Rules(ranges=ranges, consequents=levels[..., None] * output)
+
+
 class Fuzzy(Controller):
     """The rest input plus the output of a rule grid."""
 
@@ -58,21 +65,15 @@ class Fuzzy(Controller):
 
     @classmethod
     def pd(cls, plant: Plant, reach: Mapping[str, float], output: ArrayLike, rest: Rest | None = None) -> Self:
-        """The classic diagonal table, with 7 sets on each of the errors named in `reach`, over +-reach.
-
-        Rule (i, j), with both from -3 to 3, gives `output * clip(i + j, -3, 3) / 3`.
-        """
-        if not 1 <= len(reach) <= 4:
-            raise InputError("a diagonal fuzzy table takes between 1 and 4 states")
-        levels = np.clip((np.indices((7,) * len(reach)) - 3).sum(axis=0), -3, 3) / 3
-        ranges = {name: (-positive(name, width), width) for name, width in reach.items()}
-        return cls(**frame(plant, rest), rules=Rules(ranges=ranges, consequents=levels[..., None] * output))
+        """The classic diagonal table, with 7 sets on each of the errors named in `reach`, over +-reach."""
+        return cls(**frame(plant, rest), rules=diagonal_rules(reach, output))
 
     def _check(self) -> None:
-        self.rules.check(self.states, len(self.inputs))
+        self.rules.check(self.measured, len(self.inputs))
 
-    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        return self.rest_input + self.rules(self.states, x - self.rest_state), memory
+    def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        steady = self.steady(reading)
+        return steady.u + self.rules(self.measured, reading[: len(steady.y)] - steady.y), memory
 
 
 class Supervisory(Controller):
@@ -90,20 +91,22 @@ class Supervisory(Controller):
         ranges: Mapping[str, tuple[float, float] | np.ndarray] | None = None,
     ) -> Self:
         """A supervisor with this grid of weights. Without `ranges` the weights are one fixed blend."""
-        shared = {name: getattr(subcontrollers[0], name) for name in FRAME}
         rules = Rules.model_validate({"ranges": dict(ranges or {}), "consequents": weights})
-        return cls(**shared, subcontrollers=tuple(subcontrollers), rules=rules)
+        return cls(**shared_frame(subcontrollers), subcontrollers=tuple(subcontrollers), rules=rules)
 
     def _check(self) -> None:
-        self.rules.check(self.states, len(self.subcontrollers))
+        self.rules.check(self.measured, len(self.subcontrollers))
         if (self.rules.consequents < 0).any() or (self.rules.consequents.sum(axis=-1) <= 0).any():
             raise InputError("weights must not be negative, and each rule needs a positive one")
-        if any((part.states, part.inputs) != (self.states, self.inputs) for part in self.subcontrollers):
-            raise InputError("all subcontrollers must have the same states and inputs")
+        self._require_parts(self.subcontrollers)
 
-    def _initial(self, x: Vector) -> Vector:
-        return initial_of(self.subcontrollers, x)
+    def _initial(self, reading: Vector) -> Vector:
+        return initial_of(self.subcontrollers, reading)
 
-    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        inputs, memory = run_parts(self.subcontrollers, x, memory)
-        return blend(self.rules(self.states, x - self.rest_state), inputs), memory
+    def _take_over(self, reading: Vector, u: Vector) -> Vector:
+        return taken_over(self.subcontrollers, reading, u)
+
+    def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        inputs, memory = run_parts(self.subcontrollers, reading, memory)
+        errors = reading[: len(self.measured)] - self.steady(reading).y
+        return blend(self.rules(self.measured, errors), inputs), memory

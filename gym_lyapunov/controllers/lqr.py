@@ -1,61 +1,18 @@
-"""Saturated linear state feedback."""
+"""Saturated linear feedback of the state, or of its estimate."""
 
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_lyapunov.controllers.base import NO_MEMORY, Controller, frame
+from gym_lyapunov.controllers.estimator import Estimate, Estimator, Shaping
+from gym_lyapunov.controllers.feedforward import Steady
+from gym_lyapunov.controllers.riccati import riccati
 from gym_lyapunov.errors import InputError, finite_array, require_known
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Numbers, Strict
-from gym_lyapunov.symbolic import Vector
-
-_MOST_DOUBLINGS = 50
-_CONVERGED = 1e-14
-
-
-def riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The gain K and the cost matrix P of the discrete regulator."""
-    from scipy.linalg import solve_discrete_are
-
-    try:
-        p = solve_discrete_are(a, b, q, r)
-        gain = _gain(a, b, r, p)
-        if np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1:
-            return gain, p
-    except ValueError:  # LinAlgError is one
-        pass
-    raise InputError(
-        "the plant cannot be stabilised at its rest point: the inputs do not reach an unstable or drifting mode. "
-        "Check that u enters the dynamics, add an input, or choose another target."
-    )
-
-
-@np.errstate(all="ignore")
-def riccati_gains(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> np.ndarray:
-    """The gain for each of a stack of weights, all at once. It is zero where weights are too extreme to solve for.
-
-    This is the structure-preserving doubling algorithm: each pass doubles the horizon of the regulator.
-    """
-    eye = np.eye(len(a))
-    growth, reach, cost = np.tile(a, (len(q), 1, 1)), b @ np.linalg.solve(r, b.T[None]), q.copy()
-    going = np.arange(len(q))
-    for _ in range(_MOST_DOUBLINGS):
-        m, g, h = growth[going], reach[going], cost[going]
-        coupling = eye + g @ h
-        coupling[np.linalg.slogdet(coupling).sign == 0] = np.nan  # singular by rounding, which would fail the stack
-        damped, spread = np.split(np.linalg.solve(coupling, np.concatenate([m, g], axis=2)), 2, axis=2)
-        added = m.mT @ h @ damped
-        growth[going], reach[going], cost[going] = m @ damped, g + m @ spread @ m.mT, h + added
-        going = going[(np.diagonal(added, 0, 1, 2) > _CONVERGED * np.diagonal(h, 0, 1, 2)).any(axis=1)]
-        if not len(going):
-            break
-    return np.nan_to_num(_gain(a, b, r, cost), nan=0.0, posinf=0.0, neginf=0.0)
-
-
-def _gain(a: np.ndarray, b: np.ndarray, r: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a)
+from gym_lyapunov.symbolic import Vector, array
 
 
 class Integral(Strict):
@@ -74,12 +31,26 @@ class Integral(Strict):
     start: Numbers
 
 
+class _Memory(NamedTuple):
+    """Of a regulator with an estimator."""
+
+    z: Vector
+    past: Vector  # the inputs, the newest first
+    shaped: Vector  # the targets
+
+
 class LQR(Controller):
-    """u = rest_input - gain (x - rest_state), with any integral action, within the input limits."""
+    """u = the input at rest - gain (x - the state at rest), within the input limits.
+
+    It reads every state, and may have `integral` action. Or it has an `estimator`, whose loads then give the integral
+    action; and it follows its targets through any `shaping`. With a schedule, `gain` may have a matrix for each point.
+    """
 
     kind: Literal["lqr"] = "lqr"
     gain: Numbers
     integral: Integral | None = None
+    estimator: Estimator | None = None
+    shaping: Shaping | None = None
 
     @classmethod
     def design(cls, plant: Plant, Q: ArrayLike, R: ArrayLike, rest: Rest | None = None) -> Self:
@@ -98,24 +69,110 @@ class LQR(Controller):
             ) from None
         return cls(**frame(plant, rest), gain=gain)
 
+    @property
+    def gains(self) -> Vector:
+        """With a first axis for the points of the schedule."""
+        return self.gain if self.gain.ndim == 3 else self.gain[None]
+
     def _check(self) -> None:
-        self._require_shapes(gain=(len(self.inputs), len(self.states)))
+        n, m = len(self.states), len(self.inputs)
+        self._require_shapes(gain=(self.n_points, m, n) if self.gain.ndim == 3 else (m, n))
+        if self.estimator is not None:
+            self.estimator.check(self.n_points, n, len(self.signal_places), len(self.measured), m)
+        elif unmeasured := [name for name in self.states if name not in self.measured]:
+            raise InputError(f"state feedback without an estimator needs a sensor on {', '.join(unmeasured)}")
         if (integral := self.integral) is not None:
             require_known("state", integral.states, self.states)
-            size, n, m = len(integral.states), len(self.states), len(self.inputs)
+            size = len(integral.states)
             for name, shape in {"gain": (m, size), "unwinding": (size, m), "start": (size, n)}.items():
                 finite_array(f"integral.{name}", getattr(integral, name), shape)
+        if (self.estimator is None and self.shaping is not None) or (self.estimator and self.integral):
+            raise InputError("shaping needs an estimator, and integral action must not have one")
+        if self.shaping is not None and not len(self.shaping.time) == len(self.shaping.rate) == len(self.targets):
+            raise InputError("shaping needs a time and a rate for each target")
 
-    def _initial(self, x: Vector) -> Vector:
-        return NO_MEMORY if self.integral is None else (x - self.rest_state) @ self.integral.start.T
+    def _initial(self, reading: Vector) -> Vector:
+        if self.estimator is None:
+            return NO_MEMORY if self.integral is None else (self._x(reading) - self.rest_state) @ self.integral.start.T
+        y, target = np.split(reading, [len(self.measured)])
+        if self.shaping is not None:  # it sets off from where the plant is
+            measured = dict(zip(self.measured, y, strict=True))
+            target = array([measured.get(name, value) for name, value in zip(self.targets, target, strict=True)])
+        steady = self.steady(np.concatenate([y, target]))
+        z = self.estimator.at_rest(steady) + self._errors(y, steady) @ steady.at(self.estimator.start).T
+        return self._memory(self.estimator, z, self.rest_input, target)
 
-    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        u, integral = self.rest_input - (x - self.rest_state) @ self.gain.T, self.integral
+    def _take_over(self, reading: Vector, u: Vector) -> Vector:
+        steady, (y, target) = self.steady(reading), np.split(reading, [len(self.measured)])
+        if self.estimator is not None:
+            known = np.concatenate([self._errors(y, steady), u - steady.u])
+            z = self.estimator.at_rest(steady) + known @ steady.at(self.estimator.take_over).T
+            return self._memory(self.estimator, z, u, target)
+        if self.integral is None:
+            return NO_MEMORY
+        missing, gain = u - self._demand(reading, np.zeros(len(self.integral.states))), self.integral.gain
+        return np.linalg.solve(gain.T @ gain, missing @ gain)
+
+    def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        if self.estimator is not None:
+            return self._estimated_law(self.estimator, reading, memory, None)
+        u, integral = self._demand(reading, memory), self.integral
         if integral is None:
             return u, memory
-        u = u + memory @ integral.gain.T
-        errors = (self.rest_state - x)[[self.states.index(name) for name in integral.states]]
+        errors = (self.steady(reading).x - self._x(reading))[[self.states.index(name) for name in integral.states]]
         return u, memory + self.dt * (errors - (u - self.limit(u)) @ integral.unwinding.T)
+
+    def corrected(self, reading: Vector, memory: Vector, change: Vector) -> tuple[Vector, Vector]:
+        """An estimator must know the whole input, or it would take the change for a load."""
+        if self.estimator is None:
+            return super().corrected(reading, memory, change)
+        return self._estimated_law(self.estimator, self.whole(reading), memory, change)
+
+    def _estimate(self, reading: Vector, memory: Vector) -> Vector:
+        if self.estimator is None:
+            return super()._estimate(reading, memory)
+        now, steady, estimate = self._observed(self.estimator, reading, memory)
+        left_to_go = reading[len(self.measured) :][: len(now.shaped)] - now.shaped
+        return array([*self.estimator.predicted(steady, estimate, now.past), *left_to_go, *estimate.load_input])
+
+    def _x(self, reading: Vector) -> Vector:
+        return reading[..., [self.measured.index(name) for name in self.states]]
+
+    def _demand(self, reading: Vector, integrals: Vector) -> Vector:
+        steady = self.steady(reading)
+        u = steady.u - (self._x(reading) - steady.x) @ steady.at(self.gains).T
+        if self.integral is None:
+            return u
+        return u + (integrals - (steady.x - self.rest_state) @ self.integral.start.T) @ self.integral.gain.T
+
+    def _errors(self, y: Vector, steady: Steady) -> Vector:
+        return (y - steady.y)[self.signal_places]
+
+    def _memory(self, estimator: Estimator, z: Vector, u: Vector, target: Vector) -> Vector:
+        return array([*z, *np.tile(u, estimator.n_past), *(() if self.shaping is None else target)])
+
+    def _observed(self, estimator: Estimator, reading: Vector, memory: Vector) -> tuple[_Memory, Steady, Estimate]:
+        z, past, shaped = np.split(memory, np.cumsum([estimator.size, estimator.n_past * len(self.inputs)]))
+        y, target = np.split(reading, [len(self.measured)])
+        if self.shaping is not None:
+            target = shaped = self.shaping(shaped, target, self.dt)
+        steady = self.steady(np.concatenate([y, target]))
+        now = _Memory(z, past.reshape(estimator.n_past, len(self.inputs)), shaped)
+        return now, steady, estimator.corrected(steady, z, self._errors(y, steady))
+
+    def _estimated_law(
+        self, estimator: Estimator, reading: Vector, memory: Vector, change: Vector | None
+    ) -> tuple[Vector, Vector]:
+        now, steady, estimate = self._observed(estimator, reading, memory)
+        predicted = estimator.predicted(steady, estimate, now.past)
+        u = self.limit(steady.u + estimate.load_input - predicted @ steady.at(self.gains).T)
+        if change is not None:
+            u = self.limit(u + change)
+        if estimator.largest_moves.any():
+            moves = estimator.largest_moves
+            u = np.where(moves > 0, np.clip(u, now.past[0] - moves, now.past[0] + moves), u)
+        inputs = np.concatenate([u[None], now.past])
+        return u, np.concatenate([estimator.advanced(steady, estimate, inputs), inputs[:-1].ravel(), now.shaped])
 
 
 def _weights(name: str, value: ArrayLike, size: int) -> np.ndarray:

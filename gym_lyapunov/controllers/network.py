@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import ConfigDict, Field, PositiveInt
 
-from gym_lyapunov.controllers.base import NO_MEMORY, Controller, initial_of
+from gym_lyapunov.controllers.base import NO_MEMORY, Controller, initial_of, taken_over
 from gym_lyapunov.controllers.wiring import ActionMap, Features
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.schema import Numbers, Positive, Strict
@@ -63,8 +63,11 @@ class Network(Controller):
 
     def _check(self) -> None:
         size = self.features.size
-        if len(self.features.center) != len(self.states):
-            raise InputError("the observer needs one center for each state")
+        self._require_parts(self.action_map.parts)
+        if len(self.features.center) != self._n_seen:
+            raise InputError("the observer needs one center for each state, or each other value that it sees")
+        if self.features.sees is not None and self.features.scorecard is not None:
+            raise InputError("the policy observes its own progress, which no sensor gives. Train with progress=False.")
         if (norm := self.normaliser) and not (norm.mean.shape == norm.std.shape == (size,) and norm.std.min() > 0):
             raise InputError(f"the normaliser needs {size} means and positive deviations")
         for index, layer in enumerate(self.layers):
@@ -75,8 +78,15 @@ class Network(Controller):
             raise InputError(f"the last layer gives {size} actions, which does not fit {len(self.inputs)} inputs")
         if (gate := self.action_map.gate) is not None and len(gate) != len(self.features.center):
             raise InputError("the gate needs one weight for each center")
-        if any((part.states, part.inputs) != (self.states, self.inputs) for part in self.action_map.parts):
-            raise InputError("the driven controllers must have the same states and inputs")
+
+    @property
+    def _n_seen(self) -> int:
+        if self.features.sees != "estimate":
+            return len(self.states if self.features.sees is None else self.rest_reading)
+        if self.action_map.mode != "correct":
+            raise InputError("only a correction can see an estimate")
+        base = self.action_map.parts[0]
+        return len(base.estimate(base.rest_reading, base.initial(base.rest_reading)))
 
     @property
     def timed(self) -> bool:
@@ -88,38 +98,44 @@ class Network(Controller):
             features = layer(features)
         return features
 
-    def sense(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        """The first layer's input, and the memory with the scorecard brought up to x."""
-        now, card = self._layout.split(memory), self.features.scorecard
+    def sense(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        """The first layer's input, and the memory with the scorecard brought up to date."""
+        now, card, x = self._layout.split(memory), self.features.scorecard, reading[: len(self.states)]
         step = now.step[0] if self.timed else 0
         if card is not None:
             running = (step > 0) & (step <= card.steps)
             now = now._replace(tally=np.where(running, card.update(now.tally, step - 1, now.u, x), now.tally))
-        features = self.features(x, step, now.tally)
+        features = self.features(self.features.scaled(reading, self.action_map.parts, now.parts), step, now.tally)
         if self.normaliser is not None:
             features = self.normaliser(features)
         return np.clip(features, -HUGE, HUGE), self._layout.join(now)
 
-    def act(self, x: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
+    def act(self, reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
         """The input for the last layer's output, and the next memory."""
         now, card = self._layout.split(memory), self.features.scorecard
         if self.hold > 1:
             action = np.where(np.fmod(now.step[0], self.hold) == 0, action, now.held)
-        u, parts = self.action_map(self.input_limits, action, x, now.parts, self.features)
+        u, parts = self.action_map(self.input_limits, action, reading, now.parts, self.features)
         if not self.timed:
             return u, parts
         end = self.hold if card is None else self.hold + card.steps + 1
         step = np.where(now.step + 1 < end, now.step + 1, now.step + 1 - self.hold)  # so float32 can count for ever
         return u, self._layout.join(_Memory(step, u, action, now.tally, parts))
 
-    def _law(self, x: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        features, memory = self.sense(x, memory)
-        return self.act(x, memory, self.action(features))
+    def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        features, memory = self.sense(reading, memory)
+        return self.act(reading, memory, self.action(features))
 
-    def _initial(self, x: Vector) -> Vector:
+    def _initial(self, reading: Vector) -> Vector:
+        return self._first_memory(reading, initial_of(self.action_map.parts, reading))
+
+    def _take_over(self, reading: Vector, u: Vector) -> Vector:
+        return self._first_memory(reading, taken_over(self.action_map.parts, reading, u))
+
+    def _first_memory(self, reading: Vector, parts: Vector) -> Vector:
         card, zeros = self.features.scorecard, self._layout.split(np.zeros(self._layout.size))
-        tally = NO_MEMORY if card is None else card.open(x)
-        return array(self._layout.join(zeros._replace(tally=tally, parts=initial_of(self.action_map.parts, x))))
+        tally = NO_MEMORY if card is None else card.open(reading[: len(self.states)])
+        return array(self._layout.join(zeros._replace(tally=tally, parts=parts)))
 
     @property
     def _layout(self) -> Layout[_Memory]:
@@ -135,7 +151,7 @@ class Network(Controller):
             return self
         low, high = self.input_limits
         wanted = (2 * self.rest_input - high - low) / (high - low) if self.action_map.mode == "direct" else 0.0
-        features, _ = self.sense(self.rest_state, self.initial(self.rest_state))
+        features, _ = self.sense(self.rest_reading, self.initial(self.rest_reading))
         last = self.layers[-1]
         if last.activation != "none" or self.action_map.mode == "blend":
             raise InputError("only a network with a linear last layer that drives the inputs can be centred")

@@ -3,12 +3,13 @@
 An env and the controller made from a policy trained on it share these records, so the two cannot differ.
 """
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from gym_lyapunov.controllers.base import NO_MEMORY, Part, run_parts
+from gym_lyapunov.controllers.base import NO_MEMORY, Controller, Part, run_parts
 from gym_lyapunov.controllers.fuzzy import blend
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives import Scorecard
@@ -17,11 +18,15 @@ from gym_lyapunov.symbolic import Value, Vector, array
 
 
 class Features(Strict):
-    """(x - center) / scale. With a scorecard, then the elapsed share of the run and each reachable satisfaction."""
+    """(what it sees - center) / scale. With a scorecard, then the elapsed share and each reachable satisfaction.
+
+    It sees the state, the whole reading of sensors and targets, or the estimate of the controller that it corrects.
+    """
 
     center: Numbers
     scale: Numbers
     scorecard: Scorecard | None = None
+    sees: Literal["sensors", "estimate"] | None = None
 
     @model_validator(mode="after")
     def _positive(self) -> Self:
@@ -37,12 +42,17 @@ class Features(Strict):
     def size(self) -> int:
         return len(self.center) + (0 if self.scorecard is None else 1 + len(self.scorecard.objectives))
 
-    def scaled(self, x: Vector) -> Vector:
-        return (x - self.center) / self.scale
+    def scaled(self, reading: Vector, parts: Sequence[Controller], memory: Vector) -> Vector:
+        """`memory` is that of the `parts`, which the policy corrects or blends."""
+        seen = reading[..., : len(self.center)]
+        if self.sees == "estimate":
+            seen = parts[0].estimate(reading, memory)
+        elif self.sees is None and parts and parts[0].targets:  # the state, as if the target had not moved
+            seen = seen - (parts[0].steady(parts[0].whole(reading)).x - parts[0].rest_state)
+        return (seen - self.center) / self.scale
 
-    def __call__(self, x: Vector, step: Value = 0, tally: Vector = NO_MEMORY) -> Vector:
+    def __call__(self, scaled: Vector, step: Value = 0, tally: Vector = NO_MEMORY) -> Vector:
         """The observation after `step` steps, where `tally` is the scorecard's memory."""
-        scaled = self.scaled(x)
         if self.scorecard is None:
             return scaled
         return array([*scaled, np.minimum(step / self.scorecard.steps, 1.0), *self.scorecard.reachable(tally)])
@@ -73,17 +83,18 @@ class ActionMap(Strict):
         return 1 if self.mode == "blend" else n_inputs
 
     def __call__(
-        self, limits: np.ndarray, action: Vector, x: Vector, memory: Vector, features: Features
+        self, limits: np.ndarray, action: Vector, reading: Vector, memory: Vector, features: Features
     ) -> tuple[Vector, Vector]:
         """The input, within `limits`, and the parts' next memory."""
         (low, high), action = limits, np.clip(action, -1.0, 1.0)
         if self.mode == "direct":
             return (high + low) / 2 + (high - low) / 2 * action, memory
-        inputs, memory = run_parts(self.parts, x, memory)
         if self.gate is not None:
-            action = action * (1 - 1 / (1 + np.sum((features.scaled(x) * self.gate) ** 2)))
+            action = action * (1 - 1 / (1 + np.sum((features.scaled(reading, self.parts, memory) * self.gate) ** 2)))
         if self.mode == "correct":
-            return np.clip(inputs[0] + (high - low) * action, low, high), memory
+            u, memory = self.parts[0].corrected(reading, memory, (high - low) * action)
+            return np.clip(u, low, high), memory
+        inputs, memory = run_parts(self.parts, reading, memory)
         return np.clip(blend(blend_weights(action[0]), inputs), low, high), memory
 
 

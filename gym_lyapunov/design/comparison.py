@@ -9,14 +9,16 @@ from gym_lyapunov.analysis.cases import tuning_cases
 from gym_lyapunov.analysis.limit import estimate_limit
 from gym_lyapunov.analysis.replay import on_the_continuous_plant
 from gym_lyapunov.analysis.robustness import sweep
-from gym_lyapunov.analysis.scoring import Score, measures_from
+from gym_lyapunov.analysis.scorer import Scorer
+from gym_lyapunov.analysis.scoring import Score, counted_measures, measures_from
 from gym_lyapunov.analysis.tolerance import Tolerance, tolerances
+from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import ramp
 from gym_lyapunov.progress import Share, part_of
 from gym_lyapunov.report.result import Comparison, Entry, Learning, ShownStart
 from gym_lyapunov.tasks import Task
 
-SIMPLEST_FIRST = ("pid", "lqr", "fuzzy", "supervisory", "network")
+SIMPLEST_FIRST = ("pid", "lqr", "fuzzy", "fuzzy_system", "supervisory", "network")
 _MOST_SHOWN = 3
 _ALIKE = 1.05
 _SHORTFALL_DIGITS = 1  # controllers that miss their margins by about as much are ranked by their scores
@@ -65,7 +67,7 @@ def compare(
         recommended=recommended,
         binding=tightest_first[0],
         continuous=on_the_continuous_plant(task, best.controller, seed),
-        starts=_shown_starts(task, entries, best.score, tightest_first),
+        starts=_shown_starts(task, entries, recommended, tightest_first),
         limit=estimate_limit(task, best.controller, best.score, part_of(progress, 0.2, 0.6)),
         robustness=sweep(task, controllers, tuning_cases(task, seed + 1), part_of(progress, 0.6, 0.8)),
         tolerances=_tolerances(task, entries, part_of(progress, 0.8, 1)),
@@ -91,15 +93,28 @@ def _tightest_first(task: Task, score: Score) -> list[str]:
     return sorted(task.objectives, key=room)
 
 
-def _shown_starts(task: Task, entries: Mapping[str, Entry], best: Score, tightest_first: list[str]) -> list[ShownStart]:
-    """The starts that the spec asks to plot, or else the hardest."""
-    judged: dict[tuple[float, ...], list[str]] = {}
+def _hardest_of_each_group(task: Task, controller: Controller) -> dict[tuple[float, ...], list[str]]:
+    cases = tuning_cases(task)
+    measures = counted_measures(task, cases, Scorer.of(task, controller).run(cases.values))[0]
+    good, bad = np.transpose([(each.good, each.bad) for each in task.objectives.values()])
+    rooms = np.min(ramp(measures, good, bad), axis=1)
+    hardest = [np.flatnonzero(cases.box == box)[rooms[cases.box == box].argmin()] for box in range(len(task.groups))]
+    return {
+        tuple(cases.values[row].tolist()): group.objectives for row, group in zip(hardest, task.groups, strict=True)
+    }
+
+
+def _shown_starts(
+    task: Task, entries: Mapping[str, Entry], recommended: str, tightest_first: list[str]
+) -> list[ShownStart]:
+    """The hardest case of each scenario, and the starts that the spec asks to plot; or else the hardest starts."""
+    judged = _hardest_of_each_group(task, entries[recommended].controller) if task.scenarios else {}
     if task.shown_starts:
         for case in task.nominal_cases(np.array(task.shown_starts)).tolist():
             judged[tuple(case)] = list(task.objectives)
-    else:
+    if not judged:
         for name in tightest_first:
-            judged.setdefault(tuple(best.hardest[name]), task.judged_with(name))
+            judged.setdefault(tuple(entries[recommended].score.hardest[name]), task.judged_with(name))
         judged = dict(list(judged.items())[:_MOST_SHOWN])
     measures = {name: measures_from(task, entry.controller, np.array(list(judged))) for name, entry in entries.items()}
     return [

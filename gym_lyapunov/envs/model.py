@@ -1,24 +1,27 @@
 """An env as two traced functions. The single env, the vector envs and the compiled rollout all run these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypedDict, cast
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 import cloudpickle
 import numpy as np
 
-from gym_lyapunov.controllers import ActionMap, Features, Network, frame
-from gym_lyapunov.controllers.base import initial_of
+from gym_lyapunov.controllers import ActionMap, Controller, Features, Network, frame
+from gym_lyapunov.controllers.base import initial_of, shared_frame, taken_over
 from gym_lyapunov.errors import count
 from gym_lyapunov.files import JsonObject, digest
-from gym_lyapunov.loop import Disturbance, Process
+from gym_lyapunov.loop import Disturbance, Process, Rig
+from gym_lyapunov.loop.agenda import NO_SCENARIO, Case
+from gym_lyapunov.loop.closed import first_memory
 from gym_lyapunov.loop.process import UNDISTURBED
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.rewards.lyapunov import StepTerms, Terms
 from gym_lyapunov.rewards.satisfaction import earned, payments
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
+from gym_lyapunov.tasks.options import Frame
 
 MAX_HOLD = 200
 _OVERFLOW = 1e30  # an observation of such a state would not fit float32
@@ -33,14 +36,30 @@ class Wiring(TypedDict):
     input_limits: list[list[float]]
     rest_state: list[float]
     rest_input: list[float]
+    sensors: NotRequired[list[str]]
+    feedforward: NotRequired[JsonObject]
     observer: JsonObject  # its `Features`
     drive: JsonObject  # its `ActionMap`
     hold: int
 
 
-def wiring_for(plant: Plant, rest: Rest | None, features: Features, action_map: ActionMap, hold: int) -> Wiring:
-    shell = Network.model_construct(**frame(plant, rest), features=features, action_map=action_map, hold=hold)
+def wiring_for(frame: Frame, features: Features, action_map: ActionMap, hold: int) -> Wiring:
+    shell = Network.model_construct(**frame, features=features, action_map=action_map, hold=hold)
     return cast(Wiring, shell.model_dump(mode="json", exclude_none=True, exclude={"layers", "kind"}))
+
+
+class _Parts(NamedTuple):
+    """The controllers that an action corrects or blends, as one reader of the process."""
+
+    sensors: tuple[str, ...] | None
+    nominal_targets: Mapping[str, float]
+    parts: Sequence[Controller]
+
+    def initial(self, reading: Vector) -> Vector:
+        return initial_of(self.parts, reading)
+
+    def take_over(self, reading: Vector, u: Vector) -> Vector:
+        return taken_over(self.parts, reading, u)
 
 
 class _Episode(NamedTuple):
@@ -52,8 +71,7 @@ class _Episode(NamedTuple):
     tally: Vector  # the scorecard's memory
     judged: Vector  # 1 for each objective that counts from this start
     levels: Vector  # what each objective has paid so far: plain, and then shaped
-    shift: Vector  # of this episode's rest point from the nominal one
-    observed_tally: Vector
+    observed_tally: Vector  # about the nominal rest point, since a controller does not know the parameters
 
 
 @dataclass(frozen=True)
@@ -81,11 +99,13 @@ class EnvModel:
     """A `Process`, with a policy's features and action map, and a reward.
 
     Attributes:
-        boxes: Where episodes start, (boxes, 2, n_states + n_uncertain). Each box is equally likely.
+        boxes: Where episodes start, (boxes, 2, the size of a case). Each box is equally likely.
         judged: Which objectives count on which box. One that does not count is paid in full.
         hold: The plant steps for which one action is held.
         corners: The share of draws, for each range, that land on one of its ends.
-        rest_shift: From the uncertain parameters to how far the signals rest from the scorecard's values.
+        rig: By default, every state is measured and a case is its start.
+        frame: That of the controller which the policy becomes, if it reads more than the state.
+        state_scale: For drawing; by default that of the features.
         input_error: Each episode draws a gain on its inputs, within this share of 1.
     """
 
@@ -95,11 +115,12 @@ class EnvModel:
     features: Features
     reward: StepReward | ObjectiveReward
     action_map: ActionMap = field(default_factory=ActionMap)
-    uncertain: tuple[str, ...] = ()
+    rig: Rig | None = None
     judged: np.ndarray | None = None
     hold: int = 1
     corners: float = 0.0
-    rest_shift: Traced | None = None
+    frame: Frame | None = None
+    state_scale: np.ndarray | None = None
     disturbance: Disturbance = UNDISTURBED
     input_error: float = 0.0
 
@@ -117,7 +138,7 @@ class EnvModel:
 
     @property
     def rest(self) -> Rest:
-        return Rest(*np.split(self.card.rest, [self.plant.n_states]))
+        return Rest(self.card.rest[: self.plant.n_states], self.card.rest[-self.plant.n_inputs :])
 
     @property
     def n_actions(self) -> int:
@@ -139,7 +160,7 @@ class EnvModel:
 
     @cached_property
     def wiring(self) -> Wiring:
-        return wiring_for(self.plant, self.rest, self.features, self.action_map, self.hold)
+        return wiring_for(self._frame, self.features, self.action_map, self.hold)
 
     @cached_property
     def begin(self) -> Traced:
@@ -153,7 +174,7 @@ class EnvModel:
 
     @cached_property
     def process(self) -> Process:
-        return Process(self.plant, self.uncertain, self.disturbance, peaks=False, scaled=bool(self.input_error))
+        return Process(self.plant, self.rig, self.disturbance, peaks=False, scaled=bool(self.input_error))
 
     @cached_property
     def _layout(self) -> Layout[_Episode]:
@@ -166,37 +187,68 @@ class EnvModel:
             tally=self.card.n_memory,
             judged=paid,
             levels=2 * paid,
-            shift=0 if self.rest_shift is None else self.rest_shift.n_out,
-            observed_tally=0 if self.rest_shift is None else self.card.n_memory,
+            observed_tally=self.card.n_memory if self._observes_another_tally else 0,
         )
 
+    @cached_property
+    def _frame(self) -> Frame:
+        own = self.frame or frame(self.plant, self.rest)
+        if not self.action_map.parts:
+            return own
+        shared = shared_frame(self.action_map.parts)
+        return {**own, "sensors": shared["sensors"], "feedforward": shared["feedforward"]}
+
+    @cached_property
+    def _parts(self) -> _Parts:
+        shell = Network.model_construct(**self._frame)
+        return _Parts(shell.sensors, shell.nominal_targets, self.action_map.parts)
+
+    @property
+    def _observes_another_tally(self) -> bool:
+        agenda = self.process.agenda
+        return agenda.shifts and agenda.rests is not None and self.features.sees is None
+
     def _outputs(self, episode: _Episode) -> dict[str, Vector]:
-        """A controller does not know the parameters, so it observes a tally about the nominal rest point."""
-        tally = episode.tally if self.rest_shift is None else episode.observed_tally
-        obs = self.features(self.process.measure(episode.process), episode.step[0], tally)
-        return {"memory": self._layout.join(episode), "obs": obs}
+        tally = episode.observed_tally if self._observes_another_tally else episode.tally
+        scaled = self.features.scaled(self._reading(episode), self.action_map.parts, episode.parts)
+        return {"memory": self._layout.join(episode), "obs": self.features(scaled, episode.step[0], tally)}
+
+    def _reading(self, episode: _Episode) -> Vector:
+        return self.process.reading(episode.process, self._parts)
 
     def _begin(self, uniforms: Vector, state: Vector, given: Vector) -> dict[str, Vector]:
-        n, blank = self.plant.n_states, self._layout.split(np.zeros(self._layout.size))
+        process, blank = self.process, self._layout.split(np.zeros(self._layout.size))
         # A traced function cannot index, so a row of one 1 among 0s picks the box, and `given` picks the start.
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
         low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
         # Each draw is stretched beyond its range and clipped, so that the share `corners` lands on the ends.
         shares = np.clip((uniforms[1:] - self.corners / 2) / (1 - self.corners), 0.0, 1.0)
         case, gain = low + (high - low) * shares[: len(low)], 1 + self.input_error * (2 * shares[-1] - 1)
-        x, parameters = np.where(given[0], state, case[:n]), case[n:]
+        case = self._unless_given(process.agenda.layout.split(case), state, given[0])
         judged = np.ones(len(blank.judged))
         if self.judged is not None:
             judged = np.where(given[0], 1.0, chosen @ self.judged)[: len(judged)]
-        process = self.process.initial(np.concatenate([x, parameters]), self.rest.u, gain)
-        episode = blank._replace(process=process, parts=initial_of(self.action_map.parts, x), judged=judged)
-        if self.rest_shift is not None:
-            episode = episode._replace(shift=self.rest_shift(parameters), observed_tally=self.card.open(x))
-        return self._outputs(episode._replace(tally=self.card.open(self._shifted(episode, x))))
+        beginning = process.begin(process.agenda.setting(case), self.rest.u, gain)
+        episode = blank._replace(
+            process=beginning.state, parts=first_memory(process, beginning, self._parts), judged=judged
+        )
+        if self._observes_another_tally:
+            episode = episode._replace(observed_tally=self.card.open(self._x(episode)))
+        return self._outputs(episode._replace(tally=self.card.open(self._levels(episode))))
 
-    def _shifted(self, episode: _Episode, signals: Vector) -> Vector:
-        """x, or x and u, moved so that this episode's rest point lies on the nominal one."""
-        return signals if self.rest_shift is None else signals - episode.shift[: len(signals)]
+    def _unless_given(self, drawn: Case, state: Vector, given: Value) -> Vector:
+        """A start that is given belongs to no scenario."""
+        agenda, case = self.process.agenda, drawn._replace(x=np.where(given, state, drawn.x))
+        if agenda.scenarios:
+            nominal = np.repeat(agenda.nominal_targets, agenda.n_knots)
+            case = case._replace(
+                knots=np.where(given, nominal, case.knots), scenario=np.where(given, NO_SCENARIO, case.scenario)
+            )
+        return agenda.layout.join(case)
+
+    def _levels(self, episode: _Episode) -> Vector:
+        """The states and outputs, moved so that this episode's rest point lies on the nominal one."""
+        return self.process.about_nominal_rest(episode.process, self.rest.u)[0]
 
     def _advance(self, flat: Vector, action: Vector) -> dict[str, Value]:
         sample = trace(self._sample, len(flat), len(action))
@@ -208,12 +260,16 @@ class EnvModel:
         episode, violated = self._layout.split(after["memory"]), after["violated"]
         ended = np.logical_or(violated, self._over(episode))
         if isinstance(self.reward, StepReward):
-            paid = self.reward.terms(self._x(self._layout.split(flat)), self._x(episode), violated)
+            states = self._levels if self.process.agenda.scenarios else self._x
+            before, now = (states(each)[: self.plant.n_states] for each in (self._layout.split(flat), episode))
+            paid = self.reward.terms(before, now, violated)
         else:
             levels, paid = self._pay(self.reward, episode, ended, violated)
             episode = episode._replace(levels=levels)
         measures = np.where(violated, np.inf, self.card.measures(episode.tally, episode.step[0]))
         info = {"input": after["input"], "limit_violation": violated, "measures": measures}
+        if self.process.rig.outputs:
+            info["outputs"] = self.process.levels(episode.process)[self.plant.n_states :]
         return {**self._outputs(episode), "terminated": ended, **paid, **info}
 
     def _x(self, episode: _Episode) -> Vector:
@@ -225,18 +281,15 @@ class EnvModel:
     def _sample(self, flat: Vector, action: Vector) -> dict[str, Value]:
         """One plant step. Physics that gives NaN or overflows counts as exceeding a limit, and leaves x as it was."""
         before, card = self._layout.split(flat), self.card
-        reading = self.process.measure(before.process)
+        reading = self._reading(before)
         u, parts = self.action_map(self.plant.input_limits, action, reading, before.parts, self.features)
         process, sample = self.process.advance(before.process, u)
         x = np.where(np.sum(np.abs(sample.x)) < _OVERFLOW, sample.x, self._x(before))
-        shifted_x, shifted_u = np.split(self._shifted(before, np.concatenate([x, u])), [self.plant.n_states])
-        after = before._replace(
-            process=self.process.with_state(process, x),
-            step=before.step + 1,
-            parts=parts,
-            tally=card.update(before.tally, before.step[0], shifted_u, shifted_x),
-        )
-        if self.rest_shift is not None:
+        process = self.process.with_state(process, x)
+        levels, shifted_u = self.process.about_nominal_rest(process, u)
+        tally = card.update(before.tally, before.step[0], shifted_u, levels)
+        after = before._replace(process=process, step=before.step + 1, parts=parts, tally=tally)
+        if self._observes_another_tally:
             after = after._replace(observed_tally=card.update(before.observed_tally, before.step[0], u, x))
         return {"memory": self._layout.join(after), "input": u, "violated": np.logical_not(self.plant.inside(sample.x))}
 
@@ -244,7 +297,7 @@ class EnvModel:
         """Exceeding a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash."""
         levels = earned(self.card, episode.tally, episode.step[0], ended, violated)
         levels = np.where(np.logical_or(episode.judged, violated), levels, 1.0)
-        potentials = array(reward.potentials(self._shifted(episode, self._x(episode))))
+        potentials = array(reward.potentials(self._levels(episode)))
         if reward.discount is None:
             shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
         else:

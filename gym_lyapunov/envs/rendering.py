@@ -46,7 +46,8 @@ def crane_scene(pen: "ImageDraw", model: EnvModel, state: np.ndarray) -> None:
 def gauges(pen: "ImageDraw", model: EnvModel, state: np.ndarray) -> None:
     """For any plant: a bar for each state, from its rest value."""
     pitch = min(60, (HEIGHT - 70) / len(state))
-    shares = np.clip((state - model.rest.x) / model.features.scale / 1.5, -1, 1)
+    scale = model.features.scale if model.state_scale is None else model.state_scale
+    shares = np.clip((state - model.rest.x) / scale / 1.5, -1, 1)
     for row, (name, share) in enumerate(zip(model.plant.states, shares, strict=True)):
         top, middle = 60 + row * pitch, 380
         pen.text((16, top + pitch * 0.3), name, fill=INK, font_size=min(16, pitch * 0.8), anchor="lm")

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_lyapunov.controllers import ActionMap, Controller, Features, load_controller
+from gym_lyapunov.envs.features import features_of, gate_of
 from gym_lyapunov.envs.model import EnvModel, ObjectiveReward, StepReward
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, flag, located, number
@@ -18,20 +19,20 @@ from gym_lyapunov.rewards.lyapunov import StateFunction, StepTerms
 from gym_lyapunov.rewards.satisfaction import band_potentials, log_potential
 from gym_lyapunov.symbolic import Vector
 from gym_lyapunov.tasks import Task, load_task
-from gym_lyapunov.tasks.options import build
 
 TASK_ID = "LyapunovTask-v0"
 _WANDERING_ROOM = 0.8  # of the way to each limit
 _SHARED_WEIGHT, _SHARPNESS = 0.25, 400  # the shared potential is quadratic within a twentieth of a full-size error
-_GATE_SIZE, _UNMOVED = 0.05, 1e-6  # scaled errors: at the first, half of a correction acts
 _UNLIMITED_TABLE = 1.5  # scales, over which the fuzzy table stretches where a state has no limit
 
 
 class TaskEnv(PlantEnv):
-    """A task, given as a `Task`, a spec file or a built-in name. Each episode draws a start and the parameters.
+    """A task, given as a `Task`, a spec file or a built-in name. Each episode draws one of its cases.
 
     Observation: the scaled error of each state. Under the default reward, also t / horizon and the satisfaction
         that each objective can still reach, unless `progress=False`. Only a policy without those can be proved.
+        A task with sensors, scenarios or dead time gives the scaled sensors and targets instead, or with `base` that
+        controller's estimate; and no progress unless it is asked for, since no sensor gives that.
     Action: the inputs, spanning their limits, held for `hold` steps. With `base`, a controller or its file, the
         action is a correction to that. If the spec's learner has subcontrollers, it is the weight between them.
     Reward: the one that the spec's learner names. By default its return is the smallest satisfaction, or with
@@ -56,12 +57,16 @@ class TaskEnv(PlantEnv):
         wander: bool = False,
         gate: bool = False,
         input_error: float = 0.0,
-        progress: bool = True,
+        progress: bool | None = None,
         vector: bool = False,
         render_mode: str | None = None,
     ) -> None:
         self.task = task = load_task(task)
-        wander, progress, vector = flag("wander", wander), flag("progress", progress), flag("vector", vector)
+        wander, progress, vector = (
+            flag("wander", wander),
+            flag("progress", task.ideal if progress is None else progress),
+            flag("vector", vector),
+        )
         card = task.scorecard
         if episode is not None:
             steps = round(number("episode", episode, task.plant.dt) / task.plant.dt)
@@ -77,18 +82,24 @@ class TaskEnv(PlantEnv):
             reward = ObjectiveReward(_potentials(task, weight), not vector, discount)
         else:
             reward = StepReward(paper_reward(task))
+        if base is not None:
+            base = base if isinstance(base, Controller) else load_controller(base)
+            base.require_fit(task.plant)
+            task.require_readings(base)
+        features = features_of(task, base, card if timed and progress else None)
         model = EnvModel(
-            task.plant,
-            card,
-            boxes,
-            Features(center=task.rest.x, scale=task.scaling.x, scorecard=card if timed and progress else None),
-            reward,
-            _action_map(task, base, flag("gate", gate)),
-            tuple(task.uncertain),
-            judged,
-            hold,
-            number("corners", corners, 0, 0.99),
-            task.rest_shift(list(task.uncertain)),
+            plant=task.plant,
+            card=card,
+            boxes=boxes,
+            features=features,
+            reward=reward,
+            action_map=_action_map(task, base, features, flag("gate", gate)),
+            rig=task.rig,
+            judged=judged,
+            hold=hold,
+            corners=number("corners", corners, 0, 0.99),
+            frame=None if task.ideal else task.frame,
+            state_scale=task.scaling.x,
             input_error=number("input_error", input_error, 0, 0.99),
         )
         super().__init__(model, render_mode)
@@ -127,7 +138,7 @@ def paper_reward(task: Task) -> StepTerms:
 
 def _wandering(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """The task's boxes and one more, in which every state ranges over its own scale and no objective is judged."""
-    box = task.boxes[0].copy()
+    box = task.agenda.box(np.zeros((2, task.plant.n_states)), task.agenda.layout.split(task.boxes[0]).uncertain)
     room = task.rest.x + _WANDERING_ROOM * (task.plant.state_limits - task.rest.x)
     box[:, : task.plant.n_states] = np.clip(task.rest.x + [[-1], [1]] * task.scaling.x, *room)
     return np.concatenate([task.boxes, box[None]]), np.vstack([task.judged, np.zeros(len(task.objectives), dtype=bool)])
@@ -136,29 +147,21 @@ def _wandering(task: Task) -> tuple[np.ndarray, np.ndarray]:
 def _potentials(task: Task, weight: float) -> Callable[[Vector], Vector]:
     """Each objective's own potential, plus a shared one that pays for any fall in the Lyapunov function."""
     value = riccati_function(task)
-    return lambda x: (
-        weight
-        * (band_potentials(task.scorecard, x) + _SHARED_WEIGHT * log_potential(_SHARPNESS * value(x - task.rest.x)))
-    )
+
+    def potentials(levels: Vector) -> Vector:
+        shared = log_potential(_SHARPNESS * value(levels[: task.plant.n_states] - task.rest.x))
+        return weight * (band_potentials(task.scorecard, levels) + _SHARED_WEIGHT * shared)
+
+    return potentials
 
 
-def _gate(task: Task) -> tuple[float, ...]:
-    """A state that rests elsewhere for other parameters cannot tell that the loop is at rest."""
-    moves, shift = np.zeros(task.plant.n_states, dtype=bool), task.moving_rest(list(task.uncertain))
-    if shift is not None:
-        shifts = shift(task.spread_of_cases[:, task.plant.n_states :])[:, : task.plant.n_states]
-        moves = np.abs(shifts).max(axis=0) > _UNMOVED * task.scaling.x
-    return tuple(np.where(moves, 0.0, 1 / _GATE_SIZE))
-
-
-def _action_map(task: Task, base: Controller | PathLike | None, gate: bool) -> ActionMap:
+def _action_map(task: Task, base: Controller | None, features: Features, gate: bool) -> ActionMap:
     if base is not None:
-        part = base if isinstance(base, Controller) else load_controller(base)
-        return ActionMap(mode="correct", parts=(part,), gate=_gate(task) if gate else None)
+        return ActionMap(mode="correct", parts=(base,), gate=gate_of(task, base, features) if gate else None)
     if gate:
         raise InputError("gate fades out a correction, so it needs a base")
     with located("learner.subcontrollers"):
-        parts = tuple(build(given, task.plant, task.rest) for given in task.learner.subcontrollers)
+        parts = tuple(map(task.built, task.learner.subcontrollers))
     return ActionMap(mode="blend", parts=parts) if parts else ActionMap()
 
 

@@ -4,17 +4,18 @@ import json
 import math
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from gym_lyapunov.controllers import Controller
+from gym_lyapunov.controllers import LQR, PID, Controller
+from gym_lyapunov.controllers.base import FADE
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.export.precision import require_precision
-from gym_lyapunov.export.stages import stages
+from gym_lyapunov.export.stages import safe_input, stages
 from gym_lyapunov.files import MARK, PathLike, require_replaceable, write_text
-from gym_lyapunov.symbolic import Op, Tape
+from gym_lyapunov.symbolic import HUGE, Op, Tape
 from gym_lyapunov.tasks import Task
 
 _EXPRESSIONS = {
@@ -65,6 +66,12 @@ class _Writer:
             break_on_hyphens=False,
         )
 
+    def rows(self, matrix: np.ndarray) -> str:
+        """A line for each row, and a blank one between the points of a schedule. C has no empty arrays."""
+        if not matrix.size:
+            return self.table([0.0])
+        return ",\n\n".join(",\n".join(map(self.table, each)) for each in matrix.reshape(-1, *matrix.shape[-2:]))
+
     def program(self, tape: Tape) -> str:
         def register(index: int) -> str:
             return f"in[{index}]" if index < tape.n_in else f"w[{index - tape.n_in}]"
@@ -81,6 +88,25 @@ class _Writer:
 def _comment(name: str) -> str:
     """A user's name as ASCII text that cannot end a comment, splice a line or form a trigraph."""
     return re.sub(r"[*/?]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(name))
+
+
+def _identifiers(prefix: str, names: Sequence[str]) -> dict[str, str]:
+    """A C name for each of a user's, which gets its number too if it had to be changed."""
+    plain = [re.sub(r"[^A-Za-z0-9]+", "_", name) for name in names]
+    pairs = enumerate(zip(names, plain, strict=True))
+    return {name: f"{prefix}_{own}" if own == name else f"{prefix}{place}_{own}" for place, (name, own) in pairs}
+
+
+def _body(controller: Controller) -> dict[str, object]:
+    """The template of the law, with what that needs. PID and LQR are written out with named gains."""
+    if isinstance(controller, PID):
+        return {"body": "pid", "n_memory": 2 * len(controller.loops)}
+    if isinstance(controller, LQR):
+        gain = None if controller.integral is None else np.linalg.pinv(controller.integral.gain)
+        return {"body": "lqr", "n_memory": controller.n_memory, "inverse_integral_gain": gain}
+    parts = stages(controller)
+    widest = max((max(layer.weight.shape) for layer in parts.layers), default=0)
+    return {"body": "program", "n_memory": controller.n_memory, **parts._asdict(), "widest": widest}
 
 
 def to_c(
@@ -102,12 +128,16 @@ def to_c(
         require_replaceable(file)
     if single:
         require_precision(controller, True, task)
-    parts = stages(controller)
     environment = Environment(
         loader=PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
     values = {
-        **parts._asdict(),
+        **_body(controller),
+        "safe_input": safe_input(controller),
+        "fade": FADE,
+        "huge": HUGE,
+        "y": _identifiers("Y", controller.measured),
+        "u": _identifiers("U", controller.inputs),
         "mark": MARK,
         "controller": controller,
         "header": files[1].name,
@@ -115,7 +145,6 @@ def to_c(
         "real": "float" if single else "double",
         "write": _Writer(single),
         "comment": _comment,
-        "widest": max((max(layer.weight.shape) for layer in parts.layers), default=0),
     }
     for file in files:
         write_text(file, environment.get_template(f"controller{file.suffix}.jinja").render(values))

@@ -1,5 +1,6 @@
 """An ONNX model with the controller's scaling, normalisation and limits built in."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from gym_lyapunov.controllers import Controller, Layer
+from gym_lyapunov.controllers.base import FADE
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.export.precision import require_precision
-from gym_lyapunov.export.stages import stages
+from gym_lyapunov.export.stages import Stages, safe_input, stages
 from gym_lyapunov.files import MARK, PathLike, atomic, require_replaceable
 from gym_lyapunov.symbolic import Op, Tape
 from gym_lyapunov.tasks import Task
@@ -30,6 +32,7 @@ class _Graph:
         self.kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+        self.optionals: list[Any] = []
 
     def node(self, kind: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
         """Add a node. An input is a value's name, or a constant."""
@@ -84,56 +87,96 @@ class _Graph:
         total = self.node("Gemm", values, layer.weight, layer.bias, transB=1)
         return total if layer.activation == "none" else self.node(layer.activation.title(), total)
 
+    def all_finite(self, matrix: str) -> str:
+        """A flag for each row."""
+        finite = self.number(self.node("Less", self.node("Abs", matrix), np.inf))
+        return self.flag(self.node("ReduceMin", finite, axes=[1]))
+
+    def optional(self, name: str, default: Sequence[float], zero: str) -> str:
+        """An input that need not be fed, with a row for each of the batch."""
+        self.constants.append(self.onnx.numpy_helper.from_array(np.array([default], dtype=np.float32), name))
+        self.optionals.append(
+            self.onnx.helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, [None, len(default)])
+        )
+        return self.node("Add", self.node("Cast", name, to=self.kind), zero)
+
+    def chosen(self, flag: str, yes: Sequence[str], no: Sequence[str]) -> list[str]:
+        return [self.node("Where", flag, first, second) for first, second in zip(yes, no, strict=True)]
+
 
 def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: Task | None = None) -> list[Path]:
-    """Write PATH.onnx, which maps a float32 batch `state` to `input`. It computes in float64 unless `single`.
+    """Write PATH.onnx, which maps a float32 batch of measurements, `state`, to `input`.
 
-    A state that is not finite gives the rest input. A controller with memory also maps `memory` to `next_memory`;
-    start each run with zeros. It is refused if float32 spoils the controller, as judged on `task` if one is given.
+    It computes in float64 unless `single`, and is refused if float32 spoils the controller, as judged on `task` if one
+    is given. A controller with set-points has the optional input `target`. One with memory also maps `memory` to
+    `next_memory`, and has the optional input `take_over`.
     """
     file = Path(path if str(path).endswith(".onnx") else f"{path}.onnx")
     require_replaceable(file)
     require_precision(controller, single, task)
-    graph, parts = _Graph(single), stages(controller)
-    onnx, n, m, stored = graph.onnx, len(controller.states), len(controller.inputs), controller.n_memory
-    raw = graph.node("Cast", "state", to=graph.kind)
-    finite = graph.number(graph.node("Less", graph.node("Abs", raw), np.inf))
-    usable = graph.flag(graph.node("ReduceMin", finite, axes=[1]))
-    x = graph.columns(graph.node("Where", usable, raw, 0.0), n)
-    zero, memory = graph.node("Mul", x[0], 0.0), []
-    if stored:
-        started, *given = graph.columns("memory", stored + 1)
-        pairs = zip(given, graph.program(parts.initial, x, zero), strict=True)
-        memory = [graph.node("Where", graph.flag(started), kept, first) for kept, first in pairs]
-    action = []
-    if parts.sense is not None:
-        sensed = graph.program(parts.sense, x + memory, zero)
-        values, memory = graph.joined(sensed[: len(sensed) - stored]), sensed[len(sensed) - stored :]
-        for layer in parts.layers:
-            values = graph.layer(layer, values)
-        action = graph.columns(values, len(parts.layers[-1].bias))
-    result = graph.program(parts.act, x + memory + action, zero)
-    graph.node(
-        "Cast",
-        graph.node("Where", usable, graph.joined(result[:m]), parts.safe_input),
-        name="input",
-        to=onnx.TensorProto.FLOAT,
-    )
-    ports = [("state", onnx.TensorProto.FLOAT, n), ("input", onnx.TensorProto.FLOAT, m)]
-    if stored:
-        graph.node(
-            "Where", usable, graph.joined([graph.node("Add", zero, 1.0), *result[m:]]), "memory", name="next_memory"
-        )
-        ports += [("memory", graph.kind, stored + 1), ("next_memory", graph.kind, stored + 1)]
+    graph, m = _Graph(single), len(controller.inputs)
+    onnx, usable, reading, zero = graph.onnx, *_reading(graph, controller)
+    ports = [("state", onnx.TensorProto.FLOAT, len(controller.measured)), ("input", onnx.TensorProto.FLOAT, m)]
+    if controller.n_memory:
+        u, memory = _with_memory(graph, controller, reading, zero)
+        graph.node("Where", usable, memory, "memory", name="next_memory")
+        ports += [(name, graph.kind, 1 + controller.n_memory + m) for name in ("memory", "next_memory")]
+    else:
+        u = graph.joined(_law(graph, stages(controller), reading, [], zero))
+    graph.node("Cast", graph.node("Where", usable, u, safe_input(controller)), name="input", to=onnx.TensorProto.FLOAT)
+
     infos = [onnx.helper.make_tensor_value_info(name, kind, ["batch", width]) for name, kind, width in ports]
     model = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "controller", infos[::2], infos[1::2], graph.constants),
+        onnx.helper.make_graph(graph.nodes, "controller", infos[::2] + graph.optionals, infos[1::2], graph.constants),
         producer_name=MARK,
         ir_version=IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
     )
-    onnx.helper.set_model_props(model, {"digest": controller.digest, "dt": str(controller.dt)})
+    names = {"measured": json.dumps(controller.measured), "targets": json.dumps(controller.targets)}
+    onnx.helper.set_model_props(model, {"digest": controller.digest, "dt": str(controller.dt), **names})
     onnx.checker.check_model(model, full_check=True)
     with atomic(file) as output:
         output.write(model.SerializeToString())
     return [file]
+
+
+def _reading(graph: _Graph, controller: Controller) -> tuple[str, list[str], str]:
+    """Whether each row is finite, the measurements and targets with zeros in any other row, and a column of zeros."""
+    raw = graph.node("Cast", "state", to=graph.kind)
+    zero = graph.node("Mul", graph.number(graph.all_finite(raw)), 0.0)
+    if controller.targets:
+        raw = graph.joined([raw, graph.optional("target", list(controller.nominal_targets.values()), zero)])
+    usable = graph.all_finite(raw)
+    return usable, graph.columns(graph.node("Where", usable, raw, 0.0), len(controller.rest_reading)), zero
+
+
+def _with_memory(graph: _Graph, controller: Controller, reading: list[str], zero: str) -> tuple[str, str]:
+    """The input, and the next memory: 1, the law's own, and the fading offset from a take-over."""
+    parts, stored, m = stages(controller), controller.n_memory, len(controller.inputs)
+
+    def limited(u: str) -> str:
+        return graph.node("Min", graph.node("Max", u, controller.input_limits[0]), controller.input_limits[1])
+
+    started, *given = graph.columns("memory", 1 + stored + m)
+    wanted = graph.optional("take_over", [np.nan] * m, zero)
+    taking_over, wanted = graph.all_finite(wanted), limited(wanted)
+    memory = graph.chosen(graph.flag(started), given[:stored], graph.program(parts.initial, reading, zero))
+    memory = graph.chosen(taking_over, graph.program(parts.take_over, reading + graph.columns(wanted, m), zero), memory)
+    result = _law(graph, parts, reading, memory, zero)
+    own = graph.joined(result[:m])
+    offset = graph.node("Where", taking_over, graph.node("Sub", wanted, own), graph.joined(given[stored:]))
+    following = graph.joined([graph.node("Add", zero, 1.0), *result[m:], graph.node("Mul", offset, FADE)])
+    return limited(graph.node("Add", own, offset)), following
+
+
+def _law(graph: _Graph, parts: Stages, reading: list[str], memory: list[str], zero: str) -> list[str]:
+    """The inputs, and then the next memory."""
+    action = []
+    if parts.sense is not None:
+        sensed = graph.program(parts.sense, reading + memory, zero)
+        n_features = len(sensed) - len(memory)
+        values, memory = graph.joined(sensed[:n_features]), sensed[n_features:]
+        for layer in parts.layers:
+            values = graph.layer(layer, values)
+        action = graph.columns(values, len(parts.layers[-1].bias))
+    return graph.program(parts.act, reading + memory + action, zero)

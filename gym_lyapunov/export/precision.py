@@ -27,18 +27,26 @@ class RoundedLaw:
 
     def __init__(self, controller: Controller, throughout: bool) -> None:
         self.rest_input, self.n_memory = controller.rest_input, controller.n_memory
-        n, self._n_inputs = len(controller.states), len(controller.inputs)
-        self._initial, self._law = trace(controller.initial, n), trace(controller.law, n, self.n_memory)
-        if throughout:
-            self._initial, self._law = (Traced(in_single_precision(f.function), {}) for f in (self._initial, self._law))
-        x = ca.SX.sym("x", n)
-        self._read = Traced.of(x, ca.vertcat(*map(to_single, ca.vertsplit(x))))
+        self.sensors, self.nominal_targets = controller.sensors, controller.nominal_targets
+        n, self._n_inputs = len(controller.rest_reading), len(controller.inputs)
+        functions = (
+            trace(controller.initial, n),
+            trace(controller.take_over, n, self._n_inputs),
+            trace(controller.law, n, self.n_memory),
+        )
+        rounded = [Traced(in_single_precision(each.function), {}) if throughout else each for each in functions]
+        self._initial, self._take_over, self._law = rounded
+        reading = ca.SX.sym("reading", n)
+        self._read = Traced.of(reading, ca.vertcat(*map(to_single, ca.vertsplit(reading))))
 
-    def initial(self, x: np.ndarray) -> np.ndarray:
-        return self._initial(self._read(x))
+    def initial(self, reading: np.ndarray) -> np.ndarray:
+        return self._initial(self._read(reading))
 
-    def law(self, x: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        result = self._law(self._read(x), memory)
+    def take_over(self, reading: np.ndarray, u: np.ndarray) -> np.ndarray:
+        return self._take_over(self._read(reading), u)
+
+    def law(self, reading: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        result = self._law(self._read(reading), memory)
         return result[..., : self._n_inputs], result[..., self._n_inputs :]
 
 
@@ -61,7 +69,7 @@ def require_precision(controller: Controller, throughout: bool, task: Task | Non
 
 
 def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | None:
-    controller.require_one_law(task.plant)
+    task.require_fit(controller)
     cases = final_cases(task)
     exact = Scorer.of(task, controller).run(cases.values)
     coarse = Scorer.of(task, rounded).run(cases.values)
@@ -75,9 +83,9 @@ def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | N
 
 
 def _change_near_rest(controller: Controller, rounded: RoundedLaw) -> str | None:
-    shares = np.random.default_rng(0).uniform(-1, 1, (_PROBES, 2, len(controller.states)))
+    shares = np.random.default_rng(0).uniform(-1, 1, (_PROBES, 2, len(controller.rest_reading)))
     errors = []
-    for first, second in controller.rest_state * (1 + _PROBE_REACH * shares):  # two samples, for a derivative
+    for first, second in controller.rest_reading * (1 + _PROBE_REACH * shares):  # two samples, for a derivative
         exact, coarse = (law.law(second, law.initial(first))[0] for law in (controller, rounded))
         errors.append(np.abs(coarse - exact))
     shares_of_range = np.max(errors, axis=0) / np.ptp(controller.input_limits, axis=0)

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from gym_lyapunov.errors import InputError, require_known
+from gym_lyapunov.fuzzy.inference import Condition, Inference, Rule, Variable, moment_and_area
 
+_CONJUNCTIONS: dict[object, Literal["min", "product"]] = {np.fmin: "min", np.minimum: "min", np.multiply: "product"}
 _CHUNK = 2048
 _MAX_GAP_PROBES = 2_000_000
 
@@ -16,13 +18,16 @@ class Mamdani:
     """A `skfuzzy.control.ControlSystem` with one output and centroid defuzzification.
 
     `inputs` lists the antecedents' labels in the order of x; the default is the order in which the rules name them.
+    Of a system with several outputs, `output` picks one.
     Values outside a universe are clipped to it, as scikit-fuzzy does.
     """
 
-    def __init__(self, system: Any, inputs: Sequence[str] | None = None) -> None:
-        self._rules = list(system.rules)
+    def __init__(self, system: Any, inputs: Sequence[str] | None = None, output: str | None = None) -> None:
+        self._rules = [rule for rule in system.rules if _consequents(rule, output)]
         variables = {term.parent.label: term.parent for rule in self._rules for term in _terms(rule.antecedent)}
-        outputs = {item.term.parent.label: item.term.parent for rule in self._rules for item in rule.consequent}
+        outputs = {
+            item.term.parent.label: item.term.parent for rule in self._rules for item in _consequents(rule, output)
+        }
         if len(outputs) != 1 or outputs.keys() & variables.keys():
             raise InputError(f"the fuzzy system must have exactly one output, but has {sorted(outputs)}")
         (self._output,) = outputs.values()
@@ -54,7 +59,7 @@ class Mamdani:
         cuts: dict[str, np.ndarray] = {}
         for rule in self._rules:
             firing = _firing(rule.antecedent, grades, {"and": rule.and_func, "or": rule.or_func})
-            for item in rule.consequent:
+            for item in _consequents(rule, self._output.label):
                 level, label = firing * item.weight, item.term.label
                 cuts[label] = self._output.accumulation_method(level, cuts[label]) if label in cuts else level
         return cuts
@@ -73,9 +78,25 @@ class Mamdani:
         heights = np.zeros_like(points)
         for label, curve in curves.items():
             heights = np.maximum(heights, np.minimum(cuts[label][:, None], np.interp(points, universe, curve)))
-        x0, x1, y0, y1 = points[:, :-1], points[:, 1:], heights[:, :-1], heights[:, 1:]
-        moment = (x1 - x0) * (x0 * (2 * y0 + y1) + x1 * (y0 + 2 * y1)) / 6
-        return moment.sum(axis=1) / ((x1 - x0) * (y0 + y1) / 2).sum(axis=1)
+        moment, area = moment_and_area(points, heights)
+        return np.asarray(moment / area)
+
+    def stored(self) -> Inference:
+        """The same system as plain data that can be traced."""
+        rules = []
+        for rule in self._rules:
+            joins = (rule.and_func, rule.or_func, self._output.accumulation_method)
+            if joins[0] not in _CONJUNCTIONS or not all(join(0.25, 0.5) == 0.5 for join in joins[1:]):
+                raise InputError(
+                    "a controller's rules must use min or the product for AND, and max for OR and to combine"
+                )
+            weights = {item.term.label: item.weight for item in _consequents(rule, self._output.label)}
+            rules.append(Rule(condition=_condition(rule.antecedent), conjunction=_CONJUNCTIONS[joins[0]], then=weights))
+        *inputs, output = (
+            Variable(label=each.label, universe=each.universe, sets={key: term.mf for key, term in each.terms.items()})
+            for each in (*self._variables, self._output)
+        )
+        return Inference(inputs=tuple(inputs), output=output, rules=tuple(rules))
 
     def _refuse_gaps(self) -> None:
         """Whether a rule fires depends only on which sets are at 0 or 1, so one probe for each pattern is enough."""
@@ -90,6 +111,22 @@ class Mamdani:
                 point = zip(self.inputs, chunk[int(np.argmin(fired))], strict=True)
                 where = ", ".join(f"{label} = {value:g}" for label, value in point)
                 raise InputError(f"the rules leave a gap: no rule fires at {where}. Overlap the sets or add a rule.")
+
+
+def output_labels(system: Any) -> list[str]:
+    return list(dict.fromkeys(item.term.parent.label for rule in system.rules for item in rule.consequent))
+
+
+def _consequents(rule: Any, output: str | None) -> list[Any]:
+    return [item for item in rule.consequent if output in (None, item.term.parent.label)]
+
+
+def _condition(node: Any) -> Condition:
+    if not hasattr(node, "kind"):
+        return Condition(variable=node.parent.label, set=node.label)
+    return Condition(
+        join=node.kind, of=tuple(_condition(term) for term in (node.term1, node.term2) if term is not None)
+    )
 
 
 def _terms(node: Any) -> list[Any]:

@@ -1,17 +1,32 @@
 """A process under a controller."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gym_lyapunov.controllers import Law
-from gym_lyapunov.loop.process import Process, Sample
+from gym_lyapunov.loop.process import Beginning, Process, Reader, Sample
 from gym_lyapunov.symbolic import Layout, Value, Vector
 
 
 class LoopState(NamedTuple):
     process: Vector  # it begins with the plant's x
     memory: Vector  # the controller's
+
+
+class Starting(Reader, Protocol):
+    def initial(self, reading: Vector) -> Vector: ...
+
+    def take_over(self, reading: Vector, u: Vector) -> Vector: ...
+
+
+def first_memory(process: Process, beginning: Beginning, controller: Starting) -> Vector:
+    """In steady operation the controller has taken over before time 0. Otherwise it begins from a reset."""
+    memory = controller.initial(process.reading(beginning.state, controller))
+    if not process.agenda.scenarios:
+        return memory
+    running = controller.take_over(process.earlier_reading(beginning, controller), beginning.u)
+    return np.where(beginning.steady[0], running, memory)
 
 
 class ClosedLoop:
@@ -27,8 +42,18 @@ class ClosedLoop:
         return np.concatenate([self.process.dynamic, self.layout.places("memory")])
 
     def initial(self, case: Vector, gain: Value = 1.0) -> Vector:
-        process = self.process.initial(case, self.controller.rest_input, gain)
-        return self.layout.join(LoopState(process, self.controller.initial(self.process.true_state(process))))
+        return self.start(self.process.begin(self.process.agenda.setting(case), self.controller.rest_input, gain))
+
+    def start(self, beginning: Beginning) -> Vector:
+        return self.layout.join(LoopState(beginning.state, first_memory(self.process, beginning, self.controller)))
+
+    def resting(self, x: Vector, u: Vector, params: Vector, targets: Vector) -> Vector:
+        """Steady operation at this rest point, without the sensors' noise and resolution."""
+        process, controller = self.process, self.controller
+        beginning = process.begin(process.agenda.resting(x, u, params, targets), u)
+        beginning.state[process.sensor_places("noise_on", "resolution_on")] = 0.0
+        memory = controller.take_over(process.earlier_reading(beginning, controller), u)
+        return self.layout.join(LoopState(beginning.state, memory))
 
     def true_state(self, state: Vector) -> Vector:
         """The plant's x."""
@@ -36,7 +61,7 @@ class ClosedLoop:
 
     def step(self, state: Vector) -> tuple[Vector, Sample]:
         now = self.layout.split(state)
-        u, memory = self.controller.law(self.process.measure(now.process), now.memory)
+        u, memory = self.controller.law(self.process.reading(now.process, self.controller), now.memory)
         u = np.clip(u, *self.process.plant.input_limits)  # `simulate` also takes a weaker actuator than designed for
         process, sample = self.process.advance(now.process, u)
         return self.layout.join(LoopState(process, memory)), sample

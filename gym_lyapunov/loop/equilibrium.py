@@ -10,6 +10,7 @@ HAIR = 1e-9
 """Of each state's scale: a loop is linearised this far aside from its rest point, in case that lies on a kink."""
 NOT_A_SLOPE = 1e9
 """Stands for NaN in a Jacobian, and so makes the loop count as unstable."""
+_MOST_SOLVED = 200  # states; a loop with a longer dead time is only left to run
 _EXACT = 1e-14  # a scaled move below this is rounding
 
 
@@ -24,6 +25,8 @@ class Equilibria:
         """By Newton's method from `start` or, where a saturation stalls that, from `patience` steps later."""
         if np.abs(self._move(start) / scale[self._places]).max() < _EXACT:
             return start
+        if len(self._places) > _MOST_SOLVED:
+            return np.asarray(repeat(self._step, start[None], patience)[0])
         free = np.isin(np.arange(len(start)), self._places)
         found = find_zero(self._move, start, free, scale)
         if found is None:

@@ -1,24 +1,27 @@
 """All of a loop but its controller: the plant, and what stands between the two."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gym_lyapunov.loop import noise
+from gym_lyapunov.loop.agenda import Agenda, Setting
+from gym_lyapunov.loop.motion import Motion
+from gym_lyapunov.loop.sensors import Sensor, Sensors
+from gym_lyapunov.loop.setpoints import SetPoints
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.symbolic import Layout, Value, Vector, array
-
-_MODULUS, _MULTIPLIER = 2147483647.0, 48271.0  # Park and Miller's generator, whose products are exact in float64
 
 
 @dataclass(frozen=True)
 class Disturbance:
-    """What stands between a controller and its plant.
+    """What a loop meets beyond its spec.
 
     Attributes:
         bias: Added to each input after its limits.
-        noise: The half-width of uniform noise on each measured state.
+        noise: The half-width of uniform noise on each measurement.
         delay: The samples by which inputs arrive late. Until then the rest input acts.
     """
 
@@ -31,12 +34,49 @@ class Disturbance:
 UNDISTURBED = Disturbance()
 
 
+class Rig(NamedTuple):
+    """How a plant is run and measured."""
+
+    agenda: Agenda
+    sensors: Mapping[str, Sensor]  # on states, outputs and parameters
+    outputs: tuple[str, ...] = ()  # those that anything names
+
+    @classmethod
+    def bare(cls, plant: Plant, measured: Sequence[str] | None = None) -> "Rig":
+        """Runs from a start state, with perfect sensors on the named signals or else on every state."""
+        names = list(plant.states) if measured is None else measured
+        return cls(Agenda(plant), dict.fromkeys(names, Sensor()), tuple(plant.outputs_among(names)))
+
+
+class Reader(Protocol):
+    """What a controller reads: its sensors, or else every state; and then its targets."""
+
+    @property
+    def sensors(self) -> tuple[str, ...] | None: ...
+
+    @property
+    def nominal_targets(self) -> Mapping[str, float]: ...
+
+
 class ProcessState(NamedTuple):
     x: Vector
     constants: Vector  # what the plant works out once from the case's parameters
-    queue: Vector  # the inputs that are on their way, the next to arrive first
-    generator: Vector  # of the noise, if there is any
+    parameters: Vector  # if an output or a sensor may need them
+    queue: Vector  # the inputs that are on their way
+    generator: Vector  # of a disturbance's noise
     gain: Vector  # on the inputs that reach the plant, if they are scaled
+    sensors: Vector
+    set_points: Vector
+
+
+class Beginning(NamedTuple):
+    """A run at time 0, and what a controller that was already running has seen."""
+
+    state: Vector
+    steady: Vector  # 1 if it was
+    u: Vector
+    y: Vector
+    targets: Vector  # the moved ones
 
 
 class Sample(NamedTuple):
@@ -50,10 +90,9 @@ class Sample(NamedTuple):
 
 
 class Process:
-    """A plant and its disturbances, as pure functions of one flat state that can be traced.
+    """A plant with its actuators, sensors and set-points, as pure functions of one flat state that can be traced.
 
     Args:
-        varied: The parameters that differ between cases. A case is a start state, then a value for each of these.
         peaks: Whether to look between the samples. Without that, a sample's lowest and highest states are its last.
         scaled: Whether each run has its own gain on the inputs, as under an input error.
     """
@@ -61,39 +100,55 @@ class Process:
     def __init__(
         self,
         plant: Plant,
-        varied: Sequence[str] = (),
+        rig: Rig | None = None,
         disturbance: Disturbance = UNDISTURBED,
         peaks: bool = True,
         scaled: bool = False,
     ) -> None:
-        self.plant, self.varied, self._disturbance, self._peaks = plant, tuple(varied), disturbance, peaks
-        self._sampled = plant.sampled(varied, peaks)
-        self._noisy = bool(np.any(disturbance.noise))
+        self.plant, self.rig, self._disturbance = plant, rig or Rig.bare(plant), disturbance
+        self.agenda, self._scaled, self._noisy = self.rig.agenda, scaled, bool(np.any(disturbance.noise))
+        self.sensors, self._set_points = Sensors(list(self.rig.sensors.values()), plant.dt), SetPoints(self.agenda)
+        self.motion = Motion(plant, self.agenda.varied, disturbance.delay, self.sensors.looks, peaks)
+        self._kept = self.agenda.varied if self.rig.outputs or set(self.rig.sensors) - set(plant.states) else []
         self.layout = Layout(
             ProcessState,
             x=plant.n_states,
-            constants=self._sampled.constants.n_out,
-            queue=disturbance.delay * plant.n_inputs,
+            constants=self.motion.n_constants,
+            parameters=len(self._kept),
+            queue=int(self.motion.lengths.sum()),
             generator=int(self._noisy),
             gain=int(scaled),
+            sensors=self.sensors.layout.size,
+            set_points=self._set_points.layout.size,
         )
-        self._scaled = scaled
+        sizes = {"u": plant.n_inputs, "y": len(self.rig.sensors), "targets": len(self.agenda.moved)}
+        self.beginning = Layout(Beginning, state=self.layout.size, steady=1, **sizes)
 
     @property
     def dynamic(self) -> np.ndarray:
         """The places in the state of what feedback acts on, without the case's constants and the noise."""
-        return self.layout.places("x", "queue")
+        return np.concatenate([self.layout.places("x", "queue"), self.sensor_places("lines")])
 
-    @property
-    def case_size(self) -> int:
-        return self.plant.n_states + len(self.varied)
+    def sensor_places(self, *names: str) -> np.ndarray:
+        """The places in the state of these parts of a `SensorState`."""
+        return np.asarray(self.layout.places("sensors")[self.sensors.layout.places(*names)])
 
-    def initial(self, case: Vector, rest_input: Vector, gain: Value = 1.0) -> Vector:
-        x, parameters = case[: self.plant.n_states], case[self.plant.n_states :]
-        seed = np.random.default_rng(self._disturbance.seed).integers(1, int(_MODULUS), size=int(self._noisy))
-        queue = np.tile(rest_input, self._disturbance.delay)
-        constants, gains = self._sampled.constants(parameters), array([gain] if self._scaled else [])
-        return self.layout.join(ProcessState(x, constants, queue, seed.astype(np.float64), gains))
+    def begin(self, setting: Setting, rest_input: Vector, gain: Value = 1.0) -> Beginning:
+        """Until time 0 the plant has had the input that holds it steady, or else `rest_input`."""
+        u = np.where(setting.steady[0], setting.u / gain, rest_input)
+        y = self._sensed(setting.x, np.where(setting.steady[0], setting.before, setting.after)[: len(self._kept)])
+        seed = np.random.default_rng(self._disturbance.seed).integers(1, int(noise.MODULUS), size=int(self._noisy))
+        state = ProcessState(
+            x=setting.x,
+            constants=self.motion.constants(setting.after),
+            parameters=setting.after[: len(self._kept)],
+            queue=self.motion.queue(u),
+            generator=seed.astype(np.float64),
+            gain=array([gain] if self._scaled else []),
+            sensors=self.sensors.initial(y, setting.noise),
+            set_points=self._set_points.initial(setting),
+        )
+        return Beginning(array(self.layout.join(state)), setting.steady, u, y, setting.held)
 
     def true_state(self, state: Vector) -> Vector:
         """The plant's x."""
@@ -103,35 +158,68 @@ class Process:
         """The same, but for the plant's x."""
         return self.layout.join(self.layout.split(state)._replace(x=x))
 
-    def measure(self, state: Vector) -> Vector:
-        """What a controller reads."""
+    def levels(self, state: Vector) -> Vector:
+        """The true states, and then the outputs."""
         now = self.layout.split(state)
-        if not self._noisy:
-            return now.x
-        shares = [2 * draw[0] / _MODULUS - 1 for draw in self._draws(now.generator)]
-        return now.x + array(shares) * self._disturbance.noise
+        return self._levels(now.x, now.parameters)
+
+    def shift(self, state: Vector) -> Vector | None:
+        """How far the states, outputs and inputs would now rest from their nominal values, if that counts."""
+        return self._set_points.shift(self.layout.split(state).set_points)
+
+    def about_nominal_rest(self, state: Vector, u: Vector) -> tuple[Vector, Vector]:
+        """The `levels` and the inputs u, moved so that the case's own rest point lies on the nominal one."""
+        levels, shift = self.levels(state), self.shift(state)
+        return (levels, u) if shift is None else (levels - shift[: len(levels)], u - shift[len(levels) :])
+
+    def measure(self, state: Vector) -> Vector:
+        """What the sensors give."""
+        now = self.layout.split(state)
+        y = self.sensors.read(now.sensors, self._sensed(now.x, now.parameters))
+        return y + (2 * noise.uniform(now.generator, len(y))[0] - 1) * self._disturbance.noise if self._noisy else y
+
+    def reading(self, state: Vector, reader: Reader) -> Vector:
+        return self._routed(self.measure(state), self._set_points.targets(self.layout.split(state).set_points), reader)
+
+    def earlier_reading(self, beginning: Beginning, reader: Reader) -> Vector:
+        """Before time 0."""
+        return self._routed(beginning.y, self._set_points.named(beginning.targets), reader)
 
     def advance(self, state: Vector, u: Vector) -> tuple[Vector, Sample]:
         """One sample under the commanded input u."""
-        now, m = self.layout.split(state), self.plant.n_inputs
-        waiting = np.concatenate([now.queue, u])
-        applied, queue = waiting[:m] + self._disturbance.bias, waiting[m:]
-        if self._scaled:
-            applied = applied * now.gain
-        result = self._sampled.advance(now.x, applied, now.constants)
-        x, lowest, highest = np.split(result, 3) if self._peaks else (result, result, result)
-        generator = self._draws(now.generator)[-1] if self._noisy else now.generator
-        following = now._replace(x=x, queue=queue, generator=generator)
-        return self.layout.join(following), Sample(u, applied, x, lowest, highest)
+        now = self.layout.split(state)
+        integrate, (lines, queue) = self.motion.integrator(now.constants), self.motion.commanded(now.queue, u)
+
+        def reaching(given: Vector) -> Vector:
+            return (given * now.gain if self._scaled else given) + self._disturbance.bias
+
+        moved = self.motion.move(now.x, lines, lambda share, x, given: integrate(share, x, reaching(given)))
+        following = now._replace(
+            x=moved.x,
+            queue=queue,
+            generator=noise.uniform(now.generator, len(self.rig.sensors) * self._noisy)[1],
+            sensors=self.sensors.advance(now.sensors, lambda share: self._sensed(moved.states[share], now.parameters)),
+            set_points=self._set_points.advance(now.set_points),
+        )
+        return self.layout.join(following), Sample(u, reaching(moved.applied), moved.x, moved.lowest, moved.highest)
 
     def keeps_limits(self, sample: Sample) -> Value:
         """The extremes pass over NaN, so the last state is checked too."""
         return self.plant.inside(sample.x) & self.plant.inside(sample.lowest) & self.plant.inside(sample.highest)
 
-    def _draws(self, generator: Vector) -> list[Vector]:
-        """The generator's next states, one for each measurement."""
-        draws = []
-        for _ in range(self.plant.n_states):
-            generator = np.fmod(generator * _MULTIPLIER, _MODULUS)
-            draws.append(generator)
-        return draws
+    def _levels(self, x: Vector, parameters: Vector) -> Vector:
+        if not self.rig.outputs:
+            return x
+        return np.concatenate([x, self.plant.readout.traced(self.rig.outputs, self._kept)(x, parameters)], axis=-1)
+
+    def _sensed(self, x: Vector, parameters: Vector) -> Vector:
+        """The true value of what each sensor measures."""
+        values = {**self.plant.params, **dict(zip(self._kept, parameters, strict=True))}
+        values.update(zip([*self.plant.states, *self.rig.outputs], self._levels(x, parameters), strict=True))
+        return array([values[name] for name in self.rig.sensors])
+
+    def _routed(self, y: Vector, targets: Mapping[str, Value], reader: Reader) -> Vector:
+        """A target that the process does not have keeps the controller's own value."""
+        measured = dict(zip(self.rig.sensors, y, strict=True))
+        own_targets = [targets.get(name, nominal) for name, nominal in reader.nominal_targets.items()]
+        return array([*(measured[name] for name in reader.sensors or self.plant.states), *own_targets])

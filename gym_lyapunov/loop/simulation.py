@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.errors import InputError, count, finite_array, located, number
+from gym_lyapunov.errors import InputError, count, finite_array, located, number, require_known
 from gym_lyapunov.loop.closed import ClosedLoop
-from gym_lyapunov.loop.process import Disturbance, Process
+from gym_lyapunov.loop.process import Disturbance, Process, Rig
 from gym_lyapunov.loop.trajectory import Trajectory
-from gym_lyapunov.plants import Plant
+from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.plants.integrators import Exact
 from gym_lyapunov.symbolic import Layout, Vector, array, trace
 from gym_lyapunov.symbolic.repetition import record
@@ -19,7 +19,7 @@ MAX_DELAY = 1000
 
 
 class Timed(Protocol):
-    """A plant with a horizon, such as a `Task`."""
+    """A plant with its sensors, scenarios and horizon, such as a `Task`."""
 
     @property
     def plant(self) -> Plant: ...
@@ -27,73 +27,127 @@ class Timed(Protocol):
     @property
     def horizon(self) -> float: ...
 
+    @property
+    def rest(self) -> Rest: ...
+
+    @property
+    def rig(self) -> Rig: ...
+
+    def nominal_cases(self, starts: np.ndarray) -> np.ndarray: ...
+
+    def typical_case(self, scenario: str) -> np.ndarray: ...
+
+    def require_readings(self, controller: Controller) -> None: ...
+
 
 class _Recorded(NamedTuple):
-    x: Vector
+    levels: Vector
+    shift: Vector
+    inside: Vector
     u: Vector
     applied: Vector
-    inside: Vector
+    reading: Vector
+    extremes: Vector
 
 
 def simulate(
     plant: Plant | Timed,
     controller: Controller,
-    start: ArrayLike,
+    start: ArrayLike | None = None,
     horizon: float | None = None,
     *,
+    scenario: str | None = None,
     bias: ArrayLike = 0.0,
     noise: ArrayLike = 0.0,
     delay: int = 0,
     seed: int = 0,
 ) -> Trajectory:
-    """Run a controller for `horizon` seconds from one start, or from each row of several.
+    """Run a controller for `horizon` seconds: from one start, from each row of several, or through a `scenario`.
 
-    `plant` is a `Plant`, or a `Task`, which also gives the default horizon. The keywords are a `Disturbance`'s.
-    The run goes on past a state limit; `within_limits` tells.
+    `plant` is a `Plant`, or a `Task`, which also gives its sensors and the default horizon. The parameters are nominal,
+    and a scenario takes the middle of its ranges. The other keywords are a `Disturbance`'s, and `seed` picks the
+    sensors' noise too. The run goes on past a state limit; `within_limits` tells.
     """
-    if not isinstance(plant, Plant):
-        horizon = plant.horizon if horizon is None else horizon
-        plant = plant.plant
     if not isinstance(controller, Controller):
         raise InputError("simulate needs a controller. Use load_controller for a file and to_controller for a model.")
+    task, plant = (None, plant) if isinstance(plant, Plant) else (plant, plant.plant)
     controller.require_fit(plant)
+    if (start is None) == (scenario is None) or (task is None and start is None):
+        raise InputError("give either a start or, with a task, the name of one of its scenarios")
     several = np.array(start, dtype=object).shape[:-1][:1]
-    starts = finite_array("the start", start, (*several, plant.n_states)).reshape(-1, plant.n_states)
+    if start is not None:
+        cases = finite_array("the start", start, (*several, plant.n_states)).reshape(-1, plant.n_states)
+    if task is None:
+        rig = Rig.bare(plant, controller.sensors)
+        require_known("sensor", rig.sensors, [*plant.states, *rig.outputs, *plant.params])
+    else:
+        task.require_readings(controller)
+        rig, horizon = task.rig, task.horizon if horizon is None else horizon
+        cases = task.nominal_cases(cases) if scenario is None else task.typical_case(scenario)[None]
+        rig.agenda.layout.split(cases).noise[:] = np.random.default_rng(seed).random((len(cases), 1))
     steps = round(number("horizon", horizon, plant.dt) / plant.dt)
     disturbance = Disturbance(
         bias=_one_for_each("bias", bias, plant.n_inputs),
-        noise=_one_for_each("noise", noise, plant.n_states),
+        noise=_one_for_each("noise", noise, len(rig.sensors)),
         delay=count("delay", delay, 0, MAX_DELAY),
         seed=seed,
     )
     if plant.sampling is None:
-        plant = plant.sampled_for(starts, rest_input=controller.rest_input, steps=steps)
-    rest = np.concatenate([controller.rest_state, controller.rest_input])
+        plant = plant.sampled_for(cases, rest_input=controller.rest_input, steps=steps)
+    rest = task.rest if task is not None and controller.targets else Rest(controller.rest_state, controller.rest_input)
     while True:
-        runs = run_loop(ClosedLoop(Process(plant, disturbance=disturbance), controller), starts, steps, rest)
-        visited = runs.points()[np.logical_and.accumulate(runs.inside, axis=1)[:, 1:]]
+        runs = run_loop(ClosedLoop(Process(plant, rig, disturbance), controller), cases, steps, rest)
+        visited, varied = runs.points()[np.logical_and.accumulate(runs.inside, axis=1)[:, 1:]], rig.agenda.varied
         nothing_to_refine = plant.fixed_integrator is not None or isinstance(plant.integrator, Exact)
-        if nothing_to_refine or not len(visited) or plant.is_accurate_along(visited):
+        if nothing_to_refine or not len(visited) or plant.is_accurate_along(visited, varied):
             return runs if several else runs.run(0)
         with located("the run differs from SciPy's solution"):
-            plant = plant.refined_along(visited)
+            plant = plant.refined_along(visited, varied)
 
 
-def run_loop(loop: ClosedLoop, cases: np.ndarray, steps: int, rest: np.ndarray) -> Trajectory:
-    """The run from each row of `cases`."""
-    process, plant = loop.process, loop.process.plant
-    recorded = Layout(_Recorded, x=plant.n_states, u=plant.n_inputs, applied=plant.n_inputs, inside=1)
+def run_loop(loop: ClosedLoop, cases: np.ndarray, steps: int, rest: Rest) -> Trajectory:
+    """The run from each row of `cases`. Signals are measured about `rest`, unless each case has its own."""
+    process, plant, agenda = loop.process, loop.process.plant, loop.process.agenda
+    outputs = plant.readout(process.rig.outputs, rest.x, plant.params)
+    nominal = np.concatenate([rest.x, outputs, rest.u])
+    if agenda.shifts and agenda.rests is not None:
+        nominal = agenda.rests.nominal
 
-    def step(state: Vector) -> tuple[Vector, ...]:
+    def seen(state: Vector) -> tuple[Vector, Vector]:
+        own = loop.layout.split(state).process
+        shift = process.shift(own)
+        return process.levels(own), np.zeros(0) if shift is None else shift
+
+    def step(state: Vector) -> dict[str, Vector]:
         following, sample = loop.step(state)
-        return following, *_Recorded(sample.x, sample.u, sample.applied, array([process.keeps_limits(sample)]))
+        reading = process.reading(loop.layout.split(state).process, loop.controller)
+        inside, extremes = array([process.keeps_limits(sample)]), np.concatenate([sample.lowest, sample.highest])
+        return {
+            "state": following,
+            **_Recorded(*seen(following), inside, sample.u, sample.applied, reading, extremes)._asdict(),
+        }
 
-    states = trace(loop.initial, process.case_size)(cases)
-    history = recorded.split(record(trace(step, loop.layout.size), states, steps, recorded.size))
-    starts = loop.true_state(states)
-    x = np.concatenate([starts[:, None], history.x], axis=1)
-    inside = np.column_stack([plant.inside(starts), history.inside[..., 0] != 0])
-    return Trajectory(plant, x, history.u, history.applied, inside, rest)
+    traced, states = trace(step, loop.layout.size), trace(loop.initial, agenda.layout.size)(cases)
+    recorded = Layout(
+        _Recorded, **{name: len(np.arange(traced.n_out)[traced.layout[name]]) for name in _Recorded._fields}
+    )
+    history = recorded.split(record(traced, states, steps, recorded.size))
+    first_levels, first_shift = np.split(
+        trace(seen, loop.layout.size)(states)[:, None], [len(nominal) - plant.n_inputs], -1
+    )
+    shift = np.concatenate([first_shift, history.shift], axis=1)
+    return Trajectory(
+        plant=plant,
+        outputs=process.rig.outputs,
+        levels=np.concatenate([first_levels, history.levels], axis=1),
+        rest=np.broadcast_to(nominal + shift if shift.size else nominal, (len(cases), steps + 1, len(nominal))),
+        inside=np.column_stack([plant.inside(loop.true_state(states)), history.inside[..., 0] != 0]),
+        u=history.u,
+        applied=history.applied,
+        reading=history.reading,
+        extremes=history.extremes,
+        parameters=agenda.settings(cases).after,
+    )
 
 
 def _one_for_each(name: str, value: ArrayLike, size: int) -> np.ndarray:

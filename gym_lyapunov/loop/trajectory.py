@@ -11,17 +11,27 @@ from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.symbolic import Value
 
+_BY_SAMPLE, _BY_STEP = ("levels", "rest", "inside"), ("u", "applied", "reading", "extremes")
+
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """A run. With several starts, all but `t` and `rest`, and the results, gain a leading axis."""
+    """A run. With several, all arrays but `t`, and the results, gain a leading axis."""
 
     plant: Plant
-    x: np.ndarray  # (steps + 1, n_states)
+    outputs: tuple[str, ...]
+    levels: np.ndarray  # (steps + 1, states and outputs)
+    rest: np.ndarray  # (steps + 1, states, outputs and inputs): the values about which they are measured
+    inside: np.ndarray  # (steps + 1,): whether the limits held at each sample, and on the way to it
     u: np.ndarray  # (steps, n_inputs), as commanded
     applied: np.ndarray  # the inputs that reached the plant
-    inside: np.ndarray  # (steps + 1,): whether the limits held at each sample, and on the way to it
-    rest: np.ndarray  # the state and then the input about which it is measured
+    reading: np.ndarray  # (steps, ...): what the controller read, which is its sensors and then its targets
+    extremes: np.ndarray  # (steps, 2 n_states): the lowest and then the highest states within each sample
+    parameters: np.ndarray  # those that vary, from time 0 on
+
+    @property
+    def x(self) -> np.ndarray:
+        return self.levels[..., : self.plant.n_states]
 
     @property
     def t(self) -> np.ndarray:
@@ -33,12 +43,17 @@ class Trajectory:
         return self.inside.all(axis=-1)
 
     def __getitem__(self, signal: str) -> np.ndarray:
-        """One state or input by name."""
-        place, n = self._place(signal), self.plant.n_states
-        return self.x[..., place] if place < n else self.u[..., place - n]
+        """One state, output or input by name."""
+        place, count = self._place(signal), self.levels.shape[-1]
+        return self.levels[..., place] if place < count else self.u[..., place - count]
+
+    def target(self, signal: str) -> np.ndarray:
+        """The value at which the signal should be, at each sample."""
+        return self.rest[..., self._place(signal)]
 
     def errors(self, signal: str) -> np.ndarray:
-        return np.asarray(self[signal] - self.rest[self._place(signal)])
+        values = self[signal]
+        return np.asarray(values - self.target(signal)[..., -values.shape[-1] :])
 
     def metrics(self, signal: str, band: float) -> dict[str, Value]:
         """The `step_metrics` of one signal about its rest value."""
@@ -46,21 +61,23 @@ class Trajectory:
 
     def run(self, index: int) -> "Trajectory":
         """One of several runs."""
-        return replace(self, x=self.x[index], u=self.u[index], applied=self.applied[index], inside=self.inside[index])
+        return replace(self, **{name: getattr(self, name)[index] for name in (*_BY_SAMPLE, *_BY_STEP, "parameters")})
 
     def first(self, steps: int) -> "Trajectory":
         """The beginning of each run."""
-        x, inside = self.x[..., : steps + 1, :], self.inside[..., : steps + 1]
-        return replace(self, x=x, u=self.u[..., :steps, :], applied=self.applied[..., :steps, :], inside=inside)
+        runs = (slice(None),) * (self.inside.ndim - 1)
+        ends = {**dict.fromkeys(_BY_SAMPLE, steps + 1), **dict.fromkeys(_BY_STEP, steps)}
+        return replace(self, **{name: getattr(self, name)[(*runs, slice(end))] for name, end in ends.items()})
 
-    def points(self, parameters: ArrayLike = ()) -> np.ndarray:
-        """Where each sample begins: rows of (x, the applied input, these parameters)."""
-        each = np.broadcast_to(parameters, (*self.u.shape[:-1], np.size(parameters)))
+    def points(self) -> np.ndarray:
+        """Where each sample begins: rows of (x, the applied input, the parameters that vary)."""
+        each = np.broadcast_to(self.parameters[..., None, :], (*self.u.shape[:-1], self.parameters.shape[-1]))
         return np.concatenate([self.x[..., :-1, :], self.applied, each], axis=-1)
 
     def _place(self, signal: str) -> int:
-        require_known("state or input", [signal], self.plant.signals)
-        return self.plant.signals.index(signal)
+        signals = [*self.plant.states, *self.outputs, *self.plant.inputs]
+        require_known("state or input", [signal], signals)
+        return signals.index(signal)
 
 
 def step_metrics(y: ArrayLike, dt: float, band: float, target: float = 0.0) -> dict[str, Value]:

@@ -21,6 +21,8 @@ class Reading(NamedTuple):
     error: Value
     number: Value  # counted from 0
     first: Value | bool  # whether no earlier value counts
+    samples: int  # in the horizon
+    held: bool = False  # whether the signal keeps its value until the next sample, as an input does
 
 
 class Kind(ABC):
@@ -101,12 +103,37 @@ class Rate(Kind):
         return total / dt
 
 
+class Offset(Kind):
+    """The size of the mean error over the last tenth of the horizon. The note is the sum so far."""
+
+    tells_size = True
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        tenth = max(reading.samples // 10, 1)
+        mean = tally.note + np.where(reading.number >= reading.samples - tenth, reading.error / tenth, 0.0)
+        return Tally(np.where(reading.number == reading.samples - 1, np.abs(mean), tally.total), mean)
+
+
+class IntegralOfAbsoluteError(Kind):
+    """By the trapezoidal rule, or exactly for a held signal. The note is the last error's size."""
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        size = np.abs(reading.error)
+        area = size if reading.held else _pick(reading.first, 0.0, (size + tally.note) / 2)
+        return Tally(tally.total + area, size)
+
+    def measure(self, total: Value, samples: int, dt: float) -> Value:
+        return total * dt
+
+
 KINDS: dict[str, Kind] = {
     "settle": Settle(),
     "overshoot": Overshoot(),
     "peak": Peak(),
     "rms": RootMeanSquare(),
     "rate": Rate(),
+    "offset": Offset(),
+    "iae": IntegralOfAbsoluteError(),
 }
 
 

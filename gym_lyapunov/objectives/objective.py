@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives.kinds import KINDS, Reading, Tally
 from gym_lyapunov.schema import Number, Positive, Span, Strict, seconds
 from gym_lyapunov.symbolic import Value
+
+_Names = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(lambda names: names if np.ndim(names) else [names])
+]
 
 
 def ramp(measure: Value, good: Value, bad: Value) -> Value:
@@ -27,15 +31,20 @@ def satisfaction(measure: Value, good: Value, bad: Value) -> Value:
 class Objective(Strict):
     """One measure of one signal's error about its rest value. Exactly one of the `KINDS` names the signal."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     settle: str | None = None
     overshoot: str | None = None
     peak: str | None = None
     rms: str | None = None
     rate: str | None = None
+    offset: str | None = None
+    iae: str | None = None
     band: Positive | None = None
     good: Number
     bad: Number
     start: dict[str, Span] | None = None
+    scenarios: _Names | None = Field(default=None, alias="in")
 
     @model_validator(mode="before")
     @classmethod
@@ -48,6 +57,8 @@ class Objective(Strict):
     def _consistent(self) -> Self:
         if self.settles != (self.band is not None):
             raise InputError("a settle objective needs a band, and no other kind takes one")
+        if self.start is not None and self.scenarios is not None:
+            raise InputError("give either start or in. To have both, make the start a scenario.")
         if not 0 <= self.good < self.bad:
             raise InputError(f"good ({self.good:g}) must be at least 0 and below bad ({self.bad:g})")
         return self
@@ -83,9 +94,9 @@ class Objective(Strict):
         measure = self.so_far(total, samples, dt)
         return np.where(total >= seen, np.inf, measure) if self.settles else measure
 
-    def measure(self, errors: ArrayLike, dt: float) -> Value:
+    def measure(self, errors: ArrayLike, dt: float, held: bool = False) -> Value:
         """The measure of recorded errors, with time along the first axis."""
         recorded, tally = np.asarray(errors, dtype=np.float64), Tally()
         for number, error in enumerate(recorded):
-            tally = self.track(tally, Reading(error, number, first=number == 0))
+            tally = self.track(tally, Reading(error, number, number == 0, len(recorded), held))
         return np.asarray(self.final(tally.total, len(recorded), dt, len(recorded)))[()]

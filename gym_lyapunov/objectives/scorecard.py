@@ -26,7 +26,7 @@ class Scorecard(Ordered):
     ordered = "objectives"
 
     objectives: dict[str, Objective]
-    states: tuple[str, ...]
+    states: tuple[str, ...]  # and any outputs
     inputs: tuple[str, ...] = ()
     rest: Numbers  # the states' rest values, then the inputs'
     dt: Positive
@@ -67,7 +67,8 @@ class Scorecard(Ordered):
         """The memory at the start."""
         memory: list[Value] = []
         for row, error in zip(self._rows, self.errors(x), strict=True):
-            memory += row.objective.track(Tally(), Reading(error, 0, first=True)) if row.on_a_state else Tally()
+            first = Reading(error, 0, True, self.steps + 1)
+            memory += row.objective.track(Tally(), first) if row.on_a_state else Tally()
         return array(memory)
 
     def update(self, memory: Vector, step: Value, u: Iterable[Value], following: Vector) -> Vector:
@@ -76,7 +77,8 @@ class Scorecard(Ordered):
         for row, tally, error in zip(self._rows, self.tallies(memory), self.errors(following, u), strict=True):
             has_predecessor = row.on_a_state or (self.first_move and row.objective.kind == "rate")
             first = False if has_predecessor else step == 0
-            updated += row.objective.track(tally, Reading(error, step + int(row.on_a_state), first))
+            extra = int(row.on_a_state)
+            updated += row.objective.track(tally, Reading(error, step + extra, first, self.steps + extra, not extra))
         return array(updated)
 
     def reachable(self, memory: Vector) -> Vector:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.plants.outputs import parameters_of
 from gym_lyapunov.plants.signature import Parameters, Signature, read_signature
 from gym_lyapunov.plants.source import definition, explained
 from gym_lyapunov.plants.systems import WatchedParameters, is_system, update_of
@@ -15,16 +16,29 @@ _CONTROL_SIGNATURE = Signature(("t", "x", "u", "params"), state="x", inputs=("u"
 
 
 class Physics:
-    """dx/dt, or a discrete plant's next state, from the state, the input and any parameters that vary."""
+    """dx/dt, or a discrete plant's next state, from the state, the input and any parameters that vary.
 
-    def __init__(self, dynamics: object, states: Sequence[str], inputs: Sequence[str], params: Parameters) -> None:
+    The parameters named in `elsewhere` serve the outputs too, so the function need not take them.
+    """
+
+    def __init__(
+        self,
+        dynamics: object,
+        states: Sequence[str],
+        inputs: Sequence[str],
+        params: Parameters,
+        elsewhere: Sequence[str] = (),
+    ) -> None:
         dynamics = getattr(dynamics, "py_func", dynamics)  # numba keeps the function that it compiled
         self.states, self.inputs, self.params = tuple(states), tuple(inputs), params
+        self._untaken: set[str] = set()
         if is_system(dynamics):
             with located("dynamics"):
                 self._function, self._signature = update_of(dynamics, states, inputs), _CONTROL_SIGNATURE
         else:
-            self._signature = read_signature(dynamics, states, inputs, params)
+            if elsewhere and callable(dynamics) and (taken := parameters_of(dynamics)) is not None:
+                self._untaken = set(elsewhere) - set(taken)
+            self._signature = read_signature(dynamics, states, inputs, self._taken(params))
             self._function = dynamics  # type: ignore[assignment]  # read_signature found it callable
         self.place = definition(self._function)
         self._scalar_input = False
@@ -80,10 +94,13 @@ class Physics:
         return traced
 
     def _call(self, t: float | Scalar, x: np.ndarray, u: np.ndarray, params: Parameters) -> object:
-        result = self._signature.call(self._function, t, x, u[0] if self._scalar_input else u, params)
+        result = self._signature.call(self._function, t, x, u[0] if self._scalar_input else u, self._taken(params))
         if result is None:
             raise InputError(f"nothing came back from {self.place}. Return one value for each state.")
         return result
+
+    def _taken(self, params: Parameters) -> Parameters:
+        return {name: value for name, value in params.items() if name not in self._untaken} if self._untaken else params
 
     def _find_form_of_input(self, params: Parameters) -> None:
         """A single input is passed as an array, or as a number if the function needs that."""

@@ -1,6 +1,6 @@
 """A plant: its physics, limits, integrator, rest point and linearisation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,13 +10,16 @@ import numpy as np
 from gym_lyapunov.errors import InputError, count, located, number, positive, require_known
 from gym_lyapunov.files import digest
 from gym_lyapunov.plants.accuracy import GRIDS, MAX_SUBSTEPS, Survey
+from gym_lyapunov.plants.actuators import Actuator, require_dead_time
 from gym_lyapunov.plants.fidelity import check_within, window
 from gym_lyapunov.plants.integrators import RK4, Discrete, Euler, Integrator, halved
+from gym_lyapunov.plants.outputs import OutputFunction, Outputs, parameters_of
 from gym_lyapunov.plants.physics import Physics
 from gym_lyapunov.plants.rest import solve_rests
 from gym_lyapunov.plants.sampling import AT_SAMPLES, Grid, SampledPlant, Sampling
-from gym_lyapunov.plants.systems import is_system, method_of
-from gym_lyapunov.symbolic import HUGE, Traced, trace
+from gym_lyapunov.plants.systems import SystemOutputs, is_system, method_of
+from gym_lyapunov.plants.transfer import Transfer
+from gym_lyapunov.symbolic import HUGE, Traced, Vector, trace
 
 MAX_STATES = 24
 MAX_INPUTS = 8
@@ -41,7 +44,8 @@ class Duty(NamedTuple):
 
     starts: np.ndarray  # boxes of states, of shape (boxes, 2, n_states)
     target: np.ndarray
-    bands: dict[str, float]  # the narrowest settle band on each state or input that has one
+    bands: dict[str, float]  # the narrowest settle band on each signal that has one
+    sensing: str | None = None  # a digest of the outputs and the sensors' delays, if there are any
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +57,14 @@ class Plant:
             A function written for odeint or solve_ivp, a callable object or a python-control system serves too.
         dt: The sampling time in seconds.
         states: Each state's (low, high) limits by name, in the order of x. They may be infinite.
-        inputs: Each input's finite (low, high) limits by name, in the order of u.
+        inputs: Each input's finite (low, high) limits by name, in the order of u. In place of the limits, a mapping
+            may give `limits`, a dead time `delay` in seconds, and `slew`, the largest change per second.
+        outputs: `h(x, **params)`, giving further signals by name. A python-control system brings its own.
         params: Keyword arguments for `dynamics`.
         method: "rk4" integrates accurately: with as many substeps as that takes, a stiff method, or exactly.
             "euler" takes one Euler step a sample.
         substeps: A fixed number of RK4 or Euler steps a sample, whether that is accurate or not.
+        actuators: Set from `inputs`, for those that have a delay or a slew.
         sampling, duty: Set by a `Task` on its own copy of the plant.
     """
 
@@ -66,9 +73,11 @@ class Plant:
     dt: float
     states: Mapping[str, Sequence[float]]
     inputs: Mapping[str, Sequence[float]]
+    outputs: OutputFunction | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     method: str = "rk4"
     substeps: int | None = None
+    actuators: Mapping[str, Actuator] = field(default_factory=dict, repr=False)
     sampling: Sampling | None = field(default=None, repr=False)
     duty: Duty | None = field(default=None, repr=False)
 
@@ -76,7 +85,7 @@ class Plant:
         require_known("method", [self.method], METHODS)
         object.__setattr__(self, "dt", positive("dt", self.dt))
         object.__setattr__(self, "states", _limits("states", self.states, MAX_STATES))
-        object.__setattr__(self, "inputs", _limits("inputs", self.inputs, MAX_INPUTS))
+        self._read_inputs()
         object.__setattr__(self, "params", dict(self.params))
         for name, limits in self.inputs.items():
             if name in self.states:
@@ -93,10 +102,32 @@ class Plant:
             object.__setattr__(self, "substeps", count("substeps", self.substeps, 1, MAX_SUBSTEPS))
             if self.method == "discrete":
                 raise InputError("substeps: a discrete plant is not integrated. Leave substeps out.")
+        for name, actuator in self.actuators.items():
+            with located(f"inputs.{name}.delay"):
+                require_dead_time(actuator.delay, self.dt, self.method == "discrete")
+        with located("transfer"):
+            require_dead_time(self.dead_times.max(), self.dt, discrete=False)
         if self.sampling is None:  # otherwise it is a copy of a plant that has been checked
             physics = self.physics
             with located("dynamics"):
                 check_within(physics, np.hstack([self.state_limits, self.input_limits]))
+            if self.outputs is not None and (taken := set(self.signals).intersection(self.readout.names)):
+                raise InputError(f"outputs: a state or input is called {min(taken)} too. Rename one of them.")
+
+    def _read_inputs(self) -> None:
+        inputs, actuators = self.inputs, dict(self.actuators)
+        if isinstance(inputs, Mapping):
+            inputs = dict(inputs)
+            for name, given in inputs.items():
+                if isinstance(given, Mapping | Actuator):
+                    with located(f"inputs.{name}"):
+                        actuator = Actuator.model_validate(given)
+                    inputs[name], actuators[str(name)] = actuator.limits, actuator
+        object.__setattr__(self, "inputs", _limits("inputs", inputs, MAX_INPUTS))
+        imperfect = {
+            name: each for name, each in actuators.items() if name in self.inputs and (each.delay or each.slew)
+        }
+        object.__setattr__(self, "actuators", imperfect)
 
     @property
     def n_states(self) -> int:
@@ -123,7 +154,46 @@ class Plant:
 
     @cached_property
     def physics(self) -> Physics:
-        return Physics(self.dynamics, list(self.states), list(self.inputs), self.params)
+        elsewhere = parameters_of(self.outputs) if callable(self.outputs) else None
+        return Physics(self.dynamics, list(self.states), list(self.inputs), self.params, elsewhere or ())
+
+    @cached_property
+    def readout(self) -> Outputs:
+        with located("outputs"):
+            return Outputs(self.outputs or self._own_outputs, self.n_states, self.params)
+
+    @property
+    def direct_outputs(self) -> list[str]:
+        """Those of a python-control system that an input reaches directly."""
+        return self._own_outputs.direct if isinstance(self._own_outputs, SystemOutputs) else []
+
+    @cached_property
+    def _own_outputs(self) -> OutputFunction | None:
+        if isinstance(self.dynamics, Transfer):
+            return self.dynamics.outputs
+        return SystemOutputs(self.dynamics, list(self.states), self.params) if is_system(self.dynamics) else None
+
+    @property
+    def measurable(self) -> list[str]:
+        """What a controller reads unless a spec names sensors. A transfer function's inner states are not."""
+        return list(self.dynamics.measured if isinstance(self.dynamics, Transfer) else self.states)
+
+    @cached_property
+    def dead_times(self) -> np.ndarray:
+        """The seconds after which each input enters each state's equation, of shape (n_states, n_inputs)."""
+        delays = [self.actuators[name].delay if name in self.actuators else 0.0 for name in self.inputs]
+        lags = self.dynamics.lags if isinstance(self.dynamics, Transfer) else np.zeros(self.n_states)
+        return np.add.outer(lags, delays)
+
+    @cached_property
+    def largest_moves(self) -> np.ndarray:
+        """How far each input can change in one sample, or 0 if it is free."""
+        slews = [self.actuators[name].slew if name in self.actuators else None for name in self.inputs]
+        return self.dt * np.array([slew or 0.0 for slew in slews])
+
+    @property
+    def acts_at_once(self) -> bool:
+        return not (self.dead_times.any() or self.largest_moves.any())
 
     @property
     def fixed_integrator(self) -> Integrator | None:
@@ -151,12 +221,13 @@ class Plant:
         """`step(x, u)` is the next state, for single points or batches. It does not limit u."""
         return self.sampled().step
 
-    def sampled(self, names: Sequence[str] = (), peaks: bool = False) -> SampledPlant:
-        """One sample, as a function of the named parameters too. With `peaks`, it gives the extremes on the way."""
-        key = tuple(names), peaks
+    def sampled(self, names: Sequence[str] = (), peaks: bool = False, share: float = 1.0) -> SampledPlant:
+        """A `share` of a sample, as a function of the named parameters too. `peaks` adds the extremes on the way."""
+        key = tuple(names), peaks, share
         if key not in self._sampled:
             grid = self.grid if peaks else None
-            self._sampled[key] = SampledPlant(self.physics.traced(names), self.n_inputs, self.dt, self.integrator, grid)
+            physics = self.physics.traced(names)
+            self._sampled[key] = SampledPlant(physics, self.n_inputs, share * self.dt, self.integrator, grid)
         return self._sampled[key]
 
     @cached_property
@@ -166,7 +237,10 @@ class Plant:
         An integrator of our choice is no part of the plant, so one RK4 step stands for all of them.
         """
         step = SampledPlant(self.physics.traced(), self.n_inputs, self.dt, self.fixed_integrator or RK4()).step
-        return digest([self.dt, step.tape.digest(), self.state_limits.tolist(), self.input_limits.tolist()])
+        parts = [self.dt, step.tape.digest(), self.state_limits.tolist(), self.input_limits.tolist()]
+        if not self.acts_at_once:
+            parts += [self.dead_times.tolist(), self.largest_moves.tolist()]
+        return digest(parts)
 
     @cached_property
     def rates(self) -> dict[str, str]:
@@ -214,19 +288,34 @@ class Plant:
         low, high = np.clip(self.state_limits, -HUGE, HUGE)
         return np.logical_and.reduce((x >= low) & (x <= high), axis=-1)
 
-    def drift(self, names: Sequence[str] = ()) -> Traced:
-        """`(x, u, the named parameters) -> values` that vanish where the plant is at rest."""
+    def drift(self, names: Sequence[str] = (), outputs: Sequence[str] = ()) -> Traced:
+        """`(x, these outputs, u, the named parameters) -> values` that vanish where the plant is at rest."""
         physics = self.physics.traced(names)
-        if self.method != "discrete":
-            return physics
-        return trace(lambda x, others: physics(x, others) - x, self.n_states, self.n_inputs + len(names))
+
+        def drift(x: Vector, w: Vector, u: Vector, p: Vector) -> tuple[Vector, ...]:
+            moves = physics(x, u, p) - x if self.method == "discrete" else physics(x, u, p)
+            return (moves, self.readout.traced(outputs, names)(x, p) - w) if outputs else (moves,)
+
+        return trace(drift, self.n_states, len(outputs), self.n_inputs, len(names))
+
+    def outputs_among(self, names: Iterable[str]) -> list[str]:
+        """Those of the names that are outputs. The outputs are only looked at if some name is nothing else."""
+        others = [name for name in dict.fromkeys(names) if name not in self.signals]
+        if direct := [name for name in others if self.outputs is None and name in self.direct_outputs]:
+            raise InputError(f"an input reaches the output {direct[0]} directly. Add the sensor's lag to the system.")
+        return [name for name in others if name in self.readout.names]
 
     def rests(self, target: Mapping[str, float] | None = None) -> list[Rest]:
-        """The rest points within the limits at which the named states have these values, the easiest to hold first."""
+        """The rest points within the limits at which the named signals have these values, the easiest to hold first."""
         fixed = dict(target or dict.fromkeys(self.states, 0.0))
-        require_known("state", fixed, self.states)
-        points = solve_rests(self.drift(), {**self.states, **self.inputs}, fixed)
-        rests = [Rest(point[: self.n_states], point[self.n_states :]) for point in points]
+        outputs = self.outputs_among(fixed)
+        if not set(fixed) <= set(self.states):
+            require_known(
+                "state or output" if self.readout.names else "state", fixed, [*self.states, *self.readout.names]
+            )
+        limits = {**self.states, **dict.fromkeys(outputs, (-np.inf, np.inf)), **self.inputs}
+        points = solve_rests(self.drift((), outputs), limits, fixed)
+        rests = [Rest(point[: self.n_states], point[-self.n_inputs :]) for point in points]
         return rests if len(rests) == 1 else sorted(rests, key=self._difficulty)
 
     def rest(self, target: Mapping[str, float] | None = None) -> Rest:
@@ -252,7 +341,7 @@ class Plant:
         return int((growth.round(9) > 0).sum()), round(float(effort), 9), float(distance)  # rounding leaves ties tied
 
     @cached_property
-    def _sampled(self) -> dict[tuple[tuple[str, ...], bool], SampledPlant]:
+    def _sampled(self) -> dict[tuple[tuple[str, ...], bool, float], SampledPlant]:
         return {}
 
     @property

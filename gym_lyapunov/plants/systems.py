@@ -7,7 +7,9 @@ from typing import Protocol, TypeGuard
 import numpy as np
 
 from gym_lyapunov.errors import InputError, require_known
+from gym_lyapunov.plants.rational import realisation
 from gym_lyapunov.plants.signature import Parameters
+from gym_lyapunov.symbolic import Vector, array, trace
 
 Update = Callable[[float, np.ndarray, np.ndarray, Parameters], object]
 """python-control's f(t, x, u, params)."""
@@ -22,6 +24,7 @@ class System(Protocol):
     nstates: int
     input_labels: list[str]
     state_labels: list[str]
+    output_labels: list[str]
     params: dict[str, object]
     updfcn: Update
     num: list[list[np.ndarray]]
@@ -84,10 +87,7 @@ class WatchedParameters(dict[str, object]):
 
 
 def _transfer_function(system: System, states: Sequence[str], inputs: Sequence[str]) -> Update:
-    """The realisation whose first state is the output. Without zeros, the others are its derivatives in order.
-
-    With zeros, each state is the derivative of the one before, less the input's direct share of that derivative.
-    """
+    """The realisation whose first state is the output."""
     if (system.ninputs, system.noutputs, len(inputs)) != (1, 1, 1):
         raise InputError("a transfer function serves only with one input and one output. Pass control.ss(system).")
     numerator, denominator = (np.asarray(part[0][0], dtype=np.float64) for part in (system.num, system.den))
@@ -96,9 +96,31 @@ def _transfer_function(system: System, states: Sequence[str], inputs: Sequence[s
         raise InputError("the input reaches the output directly, so that is no state. Pass control.ss(system).")
     if order != len(states):
         raise InputError(f"the transfer function has order {order}. Name that many states, the output first.")
-    a = np.eye(order, k=1)
-    a[-1] = -denominator[:0:-1] / denominator[0]
-    # The quotient of s^order N(s) / D(s) holds the first Markov parameters, which are the entries of B.
-    markov, _ = np.polydiv(np.r_[numerator, np.zeros(order)], denominator)
-    b = np.r_[np.zeros(order), markov][-order:, None]
-    return lambda t, x, u, params: a @ x + b @ u
+    a, b = realisation(list(numerator[::-1]), list(denominator[::-1]))
+    return lambda t, x, u, params: a @ x + b * u[0]
+
+
+class SystemOutputs:
+    """A system's outputs by their labels, as `h(x, **params)`. One that is named like a state is that state.
+
+    Attributes:
+        direct: Those that an input reaches directly. No sampled loop can read them, so they are left out.
+    """
+
+    def __init__(self, system: System, states: Sequence[str], params: Parameters) -> None:
+        self._system, self.direct = system, list[str]()
+        sizes = len(states), system.ninputs
+        for place, label in enumerate(system.output_labels):
+            tape = trace(lambda x, u, place=place: self._values(x, u, params)[place], *sizes).tape
+            if any(map(tape.uses, range(len(states), sum(sizes)))):
+                self.direct.append(label)
+        self._left_out = {*states, *self.direct}
+
+    def __call__(self, x: Vector, **params: object) -> dict[str, object]:
+        values = self._values(x, np.zeros(self._system.ninputs), params)
+        pairs = zip(self._system.output_labels, values, strict=False)
+        return {label: value for label, value in pairs if label not in self._left_out}
+
+    def _values(self, x: Vector, u: Vector, params: Parameters) -> Vector:
+        function = getattr(self._system, "outfcn", None)  # without one, the outputs are the first states
+        return x if function is None else np.ravel(array(function(0.0, x, u, params)))

@@ -1,7 +1,7 @@
 """The report of a design run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,12 +15,12 @@ from gym_lyapunov.files import PathLike
 from gym_lyapunov.report import plots, wording
 from gym_lyapunov.report.loop_plots import bode_and_nyquist
 from gym_lyapunov.report.pages import write_page
-from gym_lyapunov.report.result import Comparison, DesignResult, Learning, NetworkTraining
+from gym_lyapunov.report.result import Comparison, DesignResult, Learning, NetworkTraining, ShownStart
 from gym_lyapunov.report.style import Picture, colours, picture, styled
 from gym_lyapunov.tasks import Task
 
 _SHOWN_TIME = 1.6  # times the slowest settling
-_MOST_PORTRAIT_RUNS = 24
+_MOST_PORTRAIT_RUNS, _MOST_COLUMNS = 24, 4
 _BLEND_WEIGHTS = np.arange(1, 10) / 10
 
 
@@ -28,8 +28,11 @@ def write_report(path: PathLike, result: DesignResult) -> None:
     found, task = result.comparison, result.comparison.task
     checks = {name: entry.margins for name, entry in found.entries.items()}
     with styled():
-        pictures = [_responses(found)]
-        if task.plant.n_states > 1:
+        starts, pictures = found.starts, []
+        shown = [
+            _responses(found, starts[first : first + _MOST_COLUMNS]) for first in range(0, len(starts), _MOST_COLUMNS)
+        ]
+        if task.plant.n_states > 1 and not task.scenarios:
             pictures.append(_portraits(found))
         if len(task.objectives) > 1:
             pictures.append(_trade_off(found))
@@ -41,6 +44,7 @@ def write_report(path: PathLike, result: DesignResult) -> None:
         task=task,
         found=found,
         verdict=result.verdict,
+        responses=shown,
         pictures=pictures,
         checks=checks,
         recommended=found.recommended,
@@ -50,15 +54,17 @@ def write_report(path: PathLike, result: DesignResult) -> None:
     )
 
 
-def _responses(found: Comparison) -> Picture:
+def _responses(found: Comparison, starts: Sequence[ShownStart]) -> Picture:
     task, runs, judged = found.task, {}, {}
-    for start in found.starts:
-        title, case = f"from {wording.case(task, start.case)}", np.array(start.case)
+    for start in starts:
+        title, case = wording.case(task, start.case), np.array(start.case)
         runs[title] = {
             name: response(task, each.controller, case, task.scored_steps) for name, each in found.entries.items()
         }
         judged[title] = start.objectives
     caption = "Green: the bands. Dotted: each objective's good and bad. Dashed red: limits."
+    if task.scenarios:
+        caption += " Black: the set-points and the loads. Each scenario is shown in its hardest case."
     return picture("Responses", caption, plots.responses(task, runs, judged, _shown_time(found)))
 
 
@@ -84,6 +90,8 @@ def _loops(task: Task, checks: Mapping[str, MarginCheck]) -> list[Picture]:
 def _shown_time(found: Comparison) -> float:
     """Until a while after every controller has settled, or missed its deadline."""
     task, times = found.task, []
+    if task.agenda.n_knots > 1:
+        return task.horizon
     for name, objective in task.objectives.items():
         if objective.settles:
             measures = [entry.score.measures[name] for entry in found.entries.values()]

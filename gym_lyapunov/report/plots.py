@@ -1,6 +1,7 @@
 """The plots of a design run, and of training episodes."""
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,29 +13,30 @@ from matplotlib.patches import Patch
 from gym_lyapunov.analysis.pareto import pareto_front
 from gym_lyapunov.fuzzy import RuleTable
 from gym_lyapunov.loop import Trajectory
-from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.report.result import Learning, NetworkTraining, RuleTraining
 from gym_lyapunov.report.style import BAD, GOOD, PROVED, colours, legend, panels, styled
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify import Certificate
 
 _MOST_STATES = 6
+_TITLE_WIDTH = 110  # characters, across the figure
 
 
 def _until_violation(x: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return x if inside.all() else x[: inside.argmin() + 1]
 
 
-def _mark_objectives(axes: Axes, card: Scorecard, signal: str, names: Sequence[str], rests: np.ndarray) -> None:
-    rest = rests[(card.states + card.inputs).index(signal)]
-    for item in (card.objectives[name] for name in names if card.objectives[name].signal == signal):
+def _mark_objectives(axes: Axes, objectives: Iterable[Objective], times: np.ndarray, rest: np.ndarray) -> None:
+    """For the objectives of one signal, which should be at `rest` at these times."""
+    for item in objectives:
         if item.band:
-            axes.axhspan(rest - item.band, rest + item.band, color=GOOD, lw=0, zorder=0)
+            axes.fill_between(times, rest - item.band, rest + item.band, color=GOOD, lw=0, zorder=0)
             for moment in (item.good, item.bad):
                 axes.axvline(moment, color="#999999", lw=0.8, ls=":")
         elif item.kind == "peak":
             for level in (rest - item.good, rest + item.good):
-                axes.axhline(level, color="#999999", lw=0.8, ls=":")
+                axes.plot(times, level, color="#999999", lw=0.8, ls=":")
 
 
 def _mark_limits(axes: Axes, limits: Sequence[float]) -> None:
@@ -48,26 +50,35 @@ def _mark_limits(axes: Axes, limits: Sequence[float]) -> None:
 def responses(
     task: Task, runs: Mapping[str, Mapping[str, Trajectory]], judged: Mapping[str, Sequence[str]], end: float
 ) -> Figure:
-    """A column for each start in `runs`, with a row for each state and input."""
-    plant, named = task.plant, {item.signal for item in task.objectives.values()}
-    spare = [name for name in plant.states if name not in named][: max(0, _MOST_STATES - len(named))]
-    signals = [name for name in plant.states if name in named or name in spare] + list(plant.inputs)
-    figure, grid = panels(len(signals), len(runs), 1.55, sharex=True)
-    lines = {}
+    """A column for each case in `runs`, with a row for each signal and for each parameter that a scenario sets."""
+    plant, named = task.plant, {*task.set_points, *(item.signal for item in task.objectives.values())}
+    hidden = set() if plant.measurable == list(plant.states) else set(plant.states)  # a transfer function's own
+    spare = [name for name in plant.states if name not in {*named, *hidden}][: max(0, _MOST_STATES - len(named))]
+    signals = [name for name in task.signals if name in (*named, *spare, *task.outputs, *plant.inputs)]
+    figure, grid = panels(len(signals) + len(task.agenda.stepped), len(runs), 1.55, sharex=True)
+    lines, last = {}, round(end / plant.dt) + 2
     for column, (title, by_name) in zip(grid.T, runs.items(), strict=True):
-        column[0].set_title(title)
+        column[0].set_title(textwrap.fill(title, _TITLE_WIDTH // len(runs)))
         column[-1].set(xlabel="time (s)", xlim=(0, end))
-        for axes, signal in zip(column, signals, strict=True):
+        for axes, signal in zip(column, signals, strict=False):
             for (name, run), colour in zip(by_name.items(), colours(by_name).values(), strict=True):
-                y = run[signal][: min(len(_until_violation(run.x, run.inside)), round(end / plant.dt) + 2)]
+                y = run[signal][: min(len(_until_violation(run.x, run.inside)), last)]
                 style = {
                     "drawstyle": "steps-post" if signal in plant.inputs else "default",
                     "ls": "--" if name == "learned" else "-",
                 }
                 (lines[name],) = axes.plot(run.t[: len(y)], y, color=colour, zorder=2 + (name == "learned"), **style)
-            _mark_objectives(axes, task.scorecard, signal, judged[title], run.rest)
-            _mark_limits(axes, {**plant.states, **plant.inputs}[signal])
-    for axes, signal in zip(grid[:, 0], signals, strict=True):
+            times, rest = run.t[:last], run.target(signal)[:last]
+            if task.scenarios and signal in task.set_points:
+                axes.plot(times, rest, color="black", lw=0.8, zorder=1.5)
+            own = [task.objectives[name] for name in judged[title] if task.objectives[name].signal == signal]
+            _mark_objectives(axes, own, times, rest)
+            _mark_limits(axes, {**plant.states, **plant.inputs}.get(signal, ()))
+        for axes, name in zip(column[len(signals) :], task.agenda.stepped, strict=True):
+            after = run.parameters[task.varied.index(name)]
+            axes.plot([0, end], [after, after], color="black", lw=1.2)
+            axes.axhline(plant.params[name], color="#999999", lw=0.8, ls=":")
+    for axes, signal in zip(grid[:, 0], [*signals, *task.agenda.stepped], strict=True):
         axes.set_ylabel(signal)
     legend(figure, lines)
     return figure
@@ -177,7 +188,8 @@ def episode_figures(card: Scorecard, episodes: Sequence[np.ndarray], period: flo
         for axes, row in zip(grid[:, 0], rows, strict=True):
             for episode in episodes:
                 axes.plot(period * np.arange(1, len(episode) + 1), episode[:, row])
-            _mark_objectives(axes, card, names[row], list(card.objectives), card.rest)
+            own = [item for item in card.objectives.values() if item.signal == names[row]]
+            _mark_objectives(axes, own, np.array([0, period * max(map(len, episodes))]), np.full(2, card.rest[row]))
             axes.set_ylabel(names[row])
         axes.set(xlabel="time (s)", xlim=(0, min(deadline, period * max(map(len, episodes)))))
         phase, ((axes,),) = panels(1, 1, 3.5, width=4.5)

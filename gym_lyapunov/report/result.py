@@ -143,6 +143,7 @@ class DesignResult:
                 name: each.model_dump(mode="json", exclude_none=True) for name, each in task.objectives.items()
             },
             "controllers": {name: entry.as_json() for name, entry in found.entries.items()},
+            "case_columns": task.agenda.columns,
             "integrator": task.plant.integrator.description,
             "continuous": None if found.continuous is None else found.continuous.as_json(),
             "starts": [start.as_json() for start in found.starts],

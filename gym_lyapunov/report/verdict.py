@@ -7,6 +7,7 @@ from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison, RuleTraining
 from gym_lyapunov.report.wording import amount, title
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.verify.statement import scope
 
 _MOST_OTHER_RESTS = 3
 _MOST_PARAMETERS = 3
@@ -183,4 +184,4 @@ def _outlook(found: Comparison) -> list[str]:
 
 def _proofs(found: Comparison) -> list[str]:
     outcomes = [f"{title(name)} {entry.proof}" for name, entry in found.entries.items() if entry.proof is not None]
-    return [f"Stability at nominal parameters: {'; '.join(outcomes)}."] if outcomes else []
+    return [f"Stability {scope(found.task)}: {'; '.join(outcomes)}."] if outcomes else []

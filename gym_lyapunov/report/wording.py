@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from gym_lyapunov.analysis.breach import Breach
 from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.replay import Continuous
 from gym_lyapunov.analysis.scoring import Measures
 from gym_lyapunov.analysis.tolerance import Tolerance
+from gym_lyapunov.loop.agenda import NO_SCENARIO
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task
 
@@ -32,7 +35,8 @@ def describe(objective: Objective) -> str:
     """Such as "settle angle within 0.1: good 0.3 s, bad 1 s"."""
     band = f" within {objective.band:.4g}" if objective.band else ""
     good, bad = amount(objective, objective.good), amount(objective, objective.bad)
-    return f"{objective.kind} {objective.signal}{band}: good {good}, bad {bad}"
+    where = f" in {', '.join(objective.scenarios)}" if objective.scenarios else ""
+    return f"{objective.kind} {objective.signal}{band}{where}: good {good}, bad {bad}"
 
 
 def amount(objective: Objective, value: float) -> str:
@@ -54,7 +58,17 @@ def point(names: Sequence[str], values: Sequence[float], rest: Sequence[float] =
 
 
 def case(task: Task, values: Sequence[float]) -> str:
-    return point([*task.plant.states, *task.uncertain], values, task.rest.x.tolist())
+    """Such as "from angle = 1, mass = 2", or "in move with angle = 1, mass = 2"."""
+    agenda, parts = task.agenda, task.agenda.layout.split(np.array(values))
+    start = point([*task.plant.states, *task.uncertain], [*parts.x, *parts.uncertain], task.rest.x.tolist())
+    if not len(parts.scenario) or parts.scenario[0] == NO_SCENARIO:
+        return f"from {start}"
+    name, scenario = list(task.scenarios.items())[int(parts.scenario[0])]
+    changes = dict(zip(agenda.stepped, parts.params, strict=True))
+    changes |= dict(zip(agenda.moved, parts.knots[:: agenda.n_knots], strict=True))
+    stepped = [*scenario.params, *(key for key, profile in scenario.target.items() if len(profile.times) == 1)]
+    details = [f"{key} to {changes[key]:.4g}" for key in stepped] + ([] if start == "rest" else [start])
+    return f"in {name} ({', '.join(details)})" if details else f"in {name}"
 
 
 def breach(task: Task, name: str, found: Breach | None) -> list[str]:
@@ -67,7 +81,7 @@ def breach(task: Task, name: str, found: Breach | None) -> list[str]:
         what = f"{found.state} runs away beyond {found.limit:g}"
     else:
         what = f"{found.state} reaches {_told_apart(found.reaches, found.limit)} against {found.limit:g}"
-    return [f"{subject(name)} exceeds a limit by {found.time:.4g} s: {what}, from {case(task, found.case)}."]
+    return [f"{subject(name)} exceeds a limit by {found.time:.4g} s: {what}, {case(task, found.case)}."]
 
 
 def continuous(task: Task, name: str, found: Continuous | None) -> list[str]:
@@ -118,7 +132,7 @@ def lacking(task: Task, check: MarginCheck) -> list[str]:
     linear, asked, run, clauses = check.linear, check.asked, check.failed_run, []
     if linear is None:
         return ["it counts time or holds its actions, so it has no rest point at which margins are defined"]
-    where = operating_point(task, linear.case)
+    where = f" with {point(list(linear.point), list(linear.point.values()))}" if linear.point else ""
     if not linear.stable or asked is None:
         return [] if linear.stable else [f"it is unstable at rest{where}"]
     if {"gain", "phase"} & set(check.lacking):
@@ -131,7 +145,7 @@ def lacking(task: Task, check: MarginCheck) -> list[str]:
         error = "even with no input error"
         if run.gain != 1:
             error = f"with its inputs {100 * abs(run.gain - 1):.3g}% {'high' if run.gain > 1 else 'low'}"
-        clauses.append(f"{error} it {run.fault.words}, from {case(task, run.case)}")
+        clauses.append(f"{error} it {run.fault.words}, {case(task, run.case)}")
     return clauses
 
 
@@ -151,11 +165,6 @@ def relaxations(check: MarginCheck) -> list[str]:
         "input_error": "margins.input_error",
     }
     return [changes[key] for key in check.lacking]
-
-
-def operating_point(task: Task, values: Sequence[float]) -> str:
-    """Such as " with mass = 2", or nothing where there is only the nominal one."""
-    return f" with {point(list(task.uncertain), values[task.plant.n_states :])}" if task.uncertain else ""
 
 
 def tolerated(found: Tolerance) -> str:

@@ -13,7 +13,7 @@ from gym_lyapunov.synthesis.search import Choice, Search
 _BUDGET = 4e10  # instructions
 _POPULATION = 48
 _ROUNDS = 6  # after each, the best candidate's counterexamples join the cases
-_FEWEST_GENERATIONS, _MOST_GENERATIONS, _GENERATIONS_PER_UNKNOWN = 30, 120, 30
+_FEWEST_GENERATIONS, _MOST_GENERATIONS, _GENERATIONS_PER_UNKNOWN = 30, 180, 30
 _NEAR = 0.15  # the widest scatter about a guess
 _CONVERGED = 1e-5  # the spread of the population's merits
 

@@ -7,9 +7,10 @@ import numpy as np
 from gym_lyapunov.analysis.frequency import coarse_grid, disk_peak, sensitivity_peak
 from gym_lyapunov.analysis.linear import Feedback, Systems
 from gym_lyapunov.analysis.margins import peak_excess, radii
-from gym_lyapunov.analysis.operating import OpenedLoop, operating_points
+from gym_lyapunov.analysis.operating import OpenedLoop
 from gym_lyapunov.analysis.program import Family
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.steady import operating_points, points_at, with_parameters
 
 _SPARE = 0.005  # of a peak: room for what the coarse grid misses
 _FIRST_POINTS, _MOST_POINTS = 3, 129  # operating points: those that a search starts on, and those that it checks
@@ -24,24 +25,33 @@ class Gauged(NamedTuple):
 
 
 class Gauge:
-    """The plant is linearised at rest at each operating point, and the controllers at the nominal one.
+    """The plant is linearised at rest at each operating point, and the controllers at the nominal one of each schedule.
 
     It starts on a few of the points, and takes on those at which a candidate turns out to be worst.
     """
 
     def __init__(self, task: Task, seed: int, family: Family, n_parameters: int) -> None:
         points = operating_points(task)
-        shuffled = 1 + np.random.default_rng([seed, 5]).permutation(len(points.cases) - 1)
-        self._asked, self._points = task.asked_margins, points.rows(np.r_[0, shuffled][:_MOST_POINTS])
-        self._opened = OpenedLoop(task, family, n_parameters)
-        self._every_plant = self._opened.plants_at_rest(self._points)
-        self._rows = np.arange(min(_FIRST_POINTS, len(self._points.cases)))
+        shuffled = 1 + np.random.default_rng([seed, 5]).permutation(len(points.x) - 1)
+        points = points.rows(np.r_[0, shuffled][:_MOST_POINTS])
+        self._asked, self._opened = task.asked_margins, OpenedLoop(task, family, n_parameters)
+        self._every_plant = self._opened.plants(
+            self._opened.resting(points, np.zeros((len(points.x), n_parameters))), points.u
+        )
+        self._rows = np.arange(min(_FIRST_POINTS, len(points.x)))
         self._plants = self._every_plant[self._rows]
-        poles = np.linalg.eigvals(task.scaling.a)
-        self._frequencies = coarse_grid(task.scored_steps, poles)
+        self._frequencies = coarse_grid(task.scored_steps, np.linalg.eigvals(task.scaling.a))
+
+        scheduled = [] if task.feedforward is None else [axis.parameter for axis in task.feedforward.schedule]
+        values = [tuple(row) for row in points.params[:, [task.varied.index(name) for name in scheduled]]]
+        distinct = list(dict.fromkeys(values))
+        self._settings = points_at(task, with_parameters(task, scheduled, np.array(distinct)))
+        self._setting_of = np.array([distinct.index(row) for row in values])
 
     def __call__(self, parameters: np.ndarray, everywhere: bool = False) -> Gauged:
-        return self._gauge(self._every_plant if everywhere else self._plants, parameters)
+        if everywhere:
+            return self._gauge(self._every_plant, self._setting_of, parameters)
+        return self._gauge(self._plants, self._setting_of[self._rows], parameters)
 
     def add_worst_point(self, parameters: np.ndarray) -> None:
         """For one candidate."""
@@ -52,10 +62,12 @@ class Gauge:
             self._plants = self._every_plant[self._rows]
 
     @np.errstate(all="ignore")
-    def _gauge(self, plants: Systems, parameters: np.ndarray) -> Gauged:
-        nominal = self._points.rows(np.zeros(len(parameters), dtype=int))
-        controllers = self._opened.controllers(self._opened.first_states(nominal, parameters), parameters)
-        loops = Feedback(plants, Systems(controllers.structure, controllers.slopes[:, None]))
+    def _gauge(self, plants: Systems, settings: np.ndarray, parameters: np.ndarray) -> Gauged:
+        settings = settings if settings.any() else settings[:1]  # one controller then serves for all the plants
+        points, each = self._settings.rows(np.tile(settings, len(parameters))), parameters.repeat(len(settings), axis=0)
+        controllers = self._opened.controllers(self._opened.resting(points, each), each)
+        slopes = controllers.slopes.reshape(len(parameters), len(settings), controllers.slopes.shape[-1])
+        loops = Feedback(plants, Systems(controllers.structure, slopes))
         found = radii(loops, self._frequencies, by_poles=loops.n_delays <= _MOST_DELAYS)
         if self._asked is None:
             return Gauged(found, np.zeros_like(found))

@@ -4,41 +4,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.controllers import LQR, frame
-from gym_lyapunov.controllers.lqr import Integral, riccati_gains
+from gym_lyapunov.controllers import LQR
+from gym_lyapunov.controllers.lqr import Integral
+from gym_lyapunov.controllers.riccati import riccati_gains
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.progress import Share, unwatched
 from gym_lyapunov.symbolic import Layout, Vector
-from gym_lyapunov.synthesis.tuning import Structure, Tuned, tune
+from gym_lyapunov.synthesis.loads import load_directions
+from gym_lyapunov.synthesis.lqg import Observers
+from gym_lyapunov.synthesis.merit import UNSTABLE
+from gym_lyapunov.synthesis.model import models
+from gym_lyapunov.synthesis.tuning import Structure, Tuned, UnsuitedError, tune, weights_at
 from gym_lyapunov.tasks import Task
 
-_DECADES = 12  # over which each weight is searched, in scaled units and centred on 1
 _SLOWEST_INTEGRAL = 3  # runs; the fastest takes a sample
-_INDEPENDENT = 1e-8
 
 
 def tune_lqr(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
-    """Search the diagonals of Q and R and, where the loop could rest off its target, integral action too."""
-    structures = [_Regulators(task, [])]
-    input_error_shifts = task.asked_margins is not None and task.rest.u.any()
-    if input_error_shifts or task.moving_rest(list(task.uncertain)) is not None:
-        structures.append(_Regulators(task, held_states(task)))
-    return tune(task, structures, seed, progress)
+    """Search the weights and, where the loop could rest off its target, try integral action too.
 
-
-def held_states(task: Task) -> list[int]:
-    """Those that the inputs can hold at any values, of the states that the spec names. Its targets come first."""
-    states, (n, m) = list(task.plant.states), task.scaling.b.shape
-    settled = [objective.signal for objective in task.objectives.values() if objective.settles]
-    equations = np.hstack([task.scaling.a - np.eye(n), task.scaling.b])
-    held: list[int] = []
-    equations /= np.abs(equations).max(axis=1, keepdims=True)
-    for name in dict.fromkeys([*task.target, *settled, *task.named_states]):
-        if name in states:
-            with_this = np.vstack([equations, np.eye(n + m)[states.index(name)]])
-            if np.linalg.matrix_rank(with_this, _INDEPENDENT) == len(with_this):
-                equations, held = with_this, [*held, states.index(name)]
-    return held
+    A loop that is not ideal gets an estimator, whose noise levels are searched along with the weights.
+    """
+    structures: list[Structure]
+    if task.ideal:
+        structures = [_Regulators(task, [])]
+        input_error_shifts = task.asked_margins is not None and task.rest.u.any()
+        if task.held and (input_error_shifts or task.rig.agenda.rests is not None):
+            structures.append(_Regulators(task, [task.signals.index(name) for name in task.held]))
+    else:
+        linear = models(task)
+        loads = load_directions(task, linear[len(linear) // 2])
+        structures = [Observers(task, linear, each) for each in ([loads[:, :0], loads] if loads.size else [loads])]
+    best = tune(task, structures, seed, progress)
+    if best.merit <= UNSTABLE:
+        raise UnsuitedError("no weights make it stable at every corner. Narrow the uncertain ranges, or shorten dt.")
+    return best
 
 
 class _Point(NamedTuple):
@@ -66,7 +66,7 @@ class _Regulators(Structure):
         self._task, self._held, self.complexity = task, held, size
         self._point = Layout(_Point, q=n, r=m - 1, integral_time=size)
         self._gains = Layout(_Gains, gain=m * n, integral_gain=m * size, unwinding=size * m, start=size * n)
-        self._template, self.n_parameters = LQR(**frame(task.plant, task.rest), gain=np.zeros((m, n))), self._gains.size
+        self._template, self.n_parameters = LQR(**task.frame, gain=np.zeros((m, n))), self._gains.size
 
     def guesses(self) -> np.ndarray:
         return np.full((1, self._point.size), 0.5)
@@ -106,5 +106,5 @@ class _Regulators(Structure):
         return {"Q": (q / scaling.x**2).tolist(), "R": (r / scaling.u**2).tolist(), "integrators": len(self._held)}
 
     def _weights(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = self._point.split(10.0 ** (_DECADES * points - _DECADES / 2))
+        weights = self._point.split(weights_at(points))
         return weights.q, np.column_stack([np.ones(len(points)), weights.r])

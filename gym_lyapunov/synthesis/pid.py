@@ -1,21 +1,21 @@
 """PID, tuned to the same score, limits, starts and margins as every other controller."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # its modules are slow to load, and load on first use
 
-from gym_lyapunov.controllers import PID, Loop, frame
+from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.progress import Share, unwatched
-from gym_lyapunov.symbolic import Layout, Vector
+from gym_lyapunov.symbolic import HUGE, Layout, Vector
 from gym_lyapunov.synthesis.merit import UNSTABLE
+from gym_lyapunov.synthesis.model import Model, models, step_response
+from gym_lyapunov.synthesis.pairing import Pair, cascaded, measured_rates, pid_pairs
 from gym_lyapunov.synthesis.rules import Tuning, fit_lag, rule_tunings
-from gym_lyapunov.synthesis.tuning import Structure, Tuned, UnsuitedError, tune
+from gym_lyapunov.synthesis.tuning import Structure, Tuned, UnsuitedError, between, tune
 from gym_lyapunov.tasks import Task
 
-_PAIRING_SHARE = 20  # pairing looks at the first twentieth of a run
-_DIVERGED = 1e6
 _TINY = 1e-300
 
 # The searched ranges. A gain is a sinh, which is linear through zero and spans decades of either sign.
@@ -25,22 +25,24 @@ _LONGEST_INTEGRAL_TIME = 3  # runs; the shortest is a sample
 _FILTER_RATIOS = (100, 1)  # the derivative time over its filter's time constant
 _TRACKING_RATIOS = (0.1, 10)  # the time constant of the anti-windup over the integral time
 _LARGEST_WEIGHT = 1.25
+_CLAMPS = (0.4, 1.2)  # of the way from rest to the inner state's limits
+_STEEPEST_SCHEDULE = 4.0  # the factor on a gain at either end of a parameter's range
+
 _GUESSED_DERIVATIVE_TIME = 100  # a hundredth of the run, where no state gives the rate
 _GUESSED_INTEGRAL_TIME = 0.5  # runs, which is weak action
+_GUESSED_CLAMP = 0.7  # of the way through its range
 _STEP_RUNS, _LONGEST_STEP = 10, 20_000  # the length of the step response for the rules, in runs and at most in samples
 _SLOWEST_RULE = 0.1  # of a run
 
 
-class Pair(NamedTuple):
-    state: str
-    input: str
-
-
 def tune_pid(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
-    """Search each loop's gains, filter, set-point weight and anti-windup, with and without the integrators."""
-    pairs = pid_pairs(task)
-    integrators = min(task.plant.n_inputs, len(pairs))
-    best = tune(task, [_Loops(task, pairs, 0), _Loops(task, pairs, integrators)], seed, progress)
+    """Search each loop's gains and other settings, with and without integrators and cascades."""
+    pairs, linear = pid_pairs(task), models(task)
+    integrators, model = min(task.plant.n_inputs, len(pairs)), linear[len(linear) // 2]
+    structures = [_Loops(task, model, pairs, 0), _Loops(task, model, pairs, integrators)]
+    if (cascade := cascaded(task, pairs)) is not None:
+        structures += [_Loops(task, model, cascade, 0), _Loops(task, model, cascade, integrators)]
+    best = tune(task, structures, seed, progress)
     if best.merit <= UNSTABLE:
         loops = ", ".join(f"{pair.state} to {pair.input}" for pair in pairs)
         raise UnsuitedError(
@@ -50,56 +52,18 @@ def tune_pid(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
     return best
 
 
-def pid_pairs(task: Task) -> list[Pair]:
-    """The states that the spec names, each with the input that moves it most.
+class _Settings(NamedTuple):
+    """Each has a value for each loop that it applies to. In a point of the search, that lies between 0 and 1."""
 
-    While inputs are free, each loop gets its own. Further loops share one, and get no integrator.
-    """
-    plant, states, inputs = task.plant, list(task.plant.states), list(task.plant.inputs)
-    settled = [objective.signal for objective in task.objectives.values() if objective.settles]
-    signals = [*task.target, *settled, *(objective.signal for objective in task.objectives.values())]
-    named = [name for name in dict.fromkeys(signals) if name in states] or states
-    rates = {plant.rates.get(name) for name in named}  # these serve as derivatives, and get no loop
-    controlled = [name for name in named if name not in rates] or named[:1]
-    effect = _pulse_effect(task)[[states.index(name) for name in controlled]]
-    _, own = scipy.optimize.linear_sum_assignment(np.log(effect[: plant.n_inputs] + _TINY), maximize=True)
-    shared = effect[plant.n_inputs :].argmax(axis=1)
-    return [Pair(state, inputs[column]) for state, column in zip(controlled, [*own, *shared], strict=True)]
-
-
-def _pulse_effect(task: Task) -> np.ndarray:
-    """How far a pulse of each input moves each state early in a run, in scaled units."""
-    effect, pulse = np.zeros_like(task.scaling.b), task.scaling.b
-    for _ in range(max(task.plant.n_states, task.working_steps // _PAIRING_SHARE)):
-        effect, pulse = effect + np.abs(pulse), task.scaling.a @ pulse
-        if np.abs(pulse).max() > _DIVERGED:
-            break
-    return effect
-
-
-class _Point(NamedTuple):
-    """A point of the search: each entry lies between 0 and 1."""
-
-    gain: Vector
-    derivative_time: Vector
-    filter: Vector
-    integral_time: Vector
-    weight: Vector
-    tracking: Vector
-
-
-class _Gains(NamedTuple):
     kp: Vector
-    kd: Vector
+    kd: Vector  # searched as the derivative time
+    ki: Vector  # and as the integral time
     filter: Vector
-    ki: Vector
     weight: Vector
+    derivative_weight: Vector
     tracking: Vector
-
-
-def _between(shares: Vector, ends: tuple[float, float]) -> Vector:
-    """On a logarithmic scale."""
-    return np.asarray(ends[0] * (ends[1] / ends[0]) ** shares)
+    clamp: Vector  # the share of the room
+    schedule: Vector  # on each axis, the logarithm of the factor on kp and ki, and then on kd, at its upper end
 
 
 def _share_of(values: Vector, ends: tuple[float, float]) -> Vector:
@@ -107,96 +71,137 @@ def _share_of(values: Vector, ends: tuple[float, float]) -> Vector:
 
 
 class _Loops(Structure):
-    """The PID controllers on these pairs, of which the first `integrators` integrate."""
+    """The PID controllers on these pairs, of which the first `integrators` integrate. An inner loop is proportional."""
 
-    def __init__(self, task: Task, pairs: list[Pair], integrators: int) -> None:
-        plant, size, count = task.plant, len(pairs), integrators
-        self._task, self._pairs, self.complexity = task, pairs, integrators
-        self._filtered = [index for index, pair in enumerate(pairs) if pair.state not in plant.rates]
-        filters = len(self._filtered)
-        self._point = Layout(
-            _Point, gain=size, derivative_time=size, filter=filters, integral_time=count, weight=count, tracking=count
-        )
-        self._gains = Layout(_Gains, kp=size, kd=size, filter=filters, ki=count, weight=count, tracking=count)
-        self.n_parameters = self._gains.size
-        self._states = [list(plant.states).index(pair.state) for pair in pairs]
-        self._inputs = [list(plant.inputs).index(pair.input) for pair in pairs]
-        self._unit = _GAIN_UNIT * task.scaling.u[self._inputs] / task.scaling.x[self._states]
-        self._run_time = task.working_steps * plant.dt
-        self._derivative_times = plant.dt / _SHORTEST_DERIVATIVE_TIME, self._run_time
-        self._integral_times = plant.dt, _LONGEST_INTEGRAL_TIME * self._run_time
-        self._template = PID(**frame(plant, task.rest), loops=(Loop(**pairs[0]._asdict()),))
+    def __init__(self, task: Task, model: Model, pairs: list[Pair], integrators: int) -> None:
+        self._task, self._model, self._pairs, self._rates = task, model, pairs, measured_rates(task)
+        driven = {pair.input for pair in pairs}
+        inner = [number for number, pair in enumerate(pairs) if pair.state in driven]
+        # An inner loop on a signal's rate does the work of its derivative.
+        derivative = [n for n, pair in enumerate(pairs) if n not in inner and self._rates.get(pair.state) != pair.input]
+        filtered = [number for number in derivative if pairs[number].state not in self._rates]
+        integrating = list(range(integrators))
+        self._axes = () if task.feedforward is None else task.feedforward.schedule
+        self._loops_of = {
+            "kp": list(range(len(pairs))),
+            "kd": derivative,
+            "ki": integrating,
+            "filter": filtered,
+            "weight": integrating,
+            "derivative_weight": [number for number in filtered if pairs[number].state in task.agenda.moved],
+            "tracking": integrating,
+            "clamp": inner,
+            "schedule": np.repeat(np.arange(len(pairs)), 2 * len(self._axes)).tolist(),
+        }
+        self._layout = Layout(_Settings, **{name: len(numbers) for name, numbers in self._loops_of.items()})
+        self.n_parameters, self.complexity = self._layout.size, integrators + len(inner)
+
+        scales = dict(zip(task.signals, task.scaling.signals, strict=True))
+        self._unit = np.array([_GAIN_UNIT * scales[pair.input] / scales[pair.state] for pair in pairs])
+        self._run_time = task.working_steps * task.plant.dt
+        self._derivative_times = task.plant.dt / _SHORTEST_DERIVATIVE_TIME, self._run_time
+        self._integral_times = task.plant.dt, _LONGEST_INTEGRAL_TIME * self._run_time
+        self._template = PID.model_construct(**task.frame)
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
-        point = self._point.split(points)
-        kp = self._unit * np.sinh(2 * _GAIN_REACH * point.gain - _GAIN_REACH)
-        derivative_time = _between(point.derivative_time, self._derivative_times)
-        integral_time = _between(point.integral_time, self._integral_times)
-        gains = _Gains(
-            kp=kp,
-            kd=kp * derivative_time,
-            filter=derivative_time[:, self._filtered] / _between(point.filter, _FILTER_RATIOS),
-            ki=kp[:, : self.complexity] / integral_time,
-            weight=_LARGEST_WEIGHT * point.weight,
-            tracking=integral_time * _between(point.tracking, _TRACKING_RATIOS),
+        point, loops = self._layout.split(points), self._loops_of
+        kp = self._unit * np.sinh(2 * _GAIN_REACH * point.kp - _GAIN_REACH)
+        derivative_time, integral_time = (
+            between(point.kd, self._derivative_times),
+            between(point.ki, self._integral_times),
         )
-        return self._gains.join(gains)
+        filtered_times = derivative_time[:, [loops["kd"].index(number) for number in loops["filter"]]]
+        settings = _Settings(
+            kp=kp,
+            kd=kp[:, loops["kd"]] * derivative_time,
+            ki=kp[:, loops["ki"]] / integral_time,
+            filter=filtered_times / between(point.filter, _FILTER_RATIOS),
+            weight=_LARGEST_WEIGHT * point.weight,
+            derivative_weight=point.derivative_weight,
+            tracking=integral_time * between(point.tracking, _TRACKING_RATIOS),
+            clamp=between(point.clamp, _CLAMPS),
+            schedule=np.log(_STEEPEST_SCHEDULE) * (2 * point.schedule - 1),
+        )
+        return self._layout.join(settings)
 
     def controller(self, parameters: Vector) -> PID:
-        gains, loops = self._gains.split(parameters), []
-        for index, pair in enumerate(self._pairs):
-            settings = {"kp": gains.kp[index], "kd": gains.kd[index]}
-            if index in self._filtered:
-                settings["filter"] = gains.filter[self._filtered.index(index)]
-            if index < self.complexity:
-                settings |= {"ki": gains.ki[index], "weight": gains.weight[index], "tracking": gains.tracking[index]}
-            rate = self._task.plant.rates.get(pair.state)
-            loops.append(Loop.model_construct(state=pair.state, input=pair.input, rate=rate, **settings))
+        settings, loops = self._layout.split(parameters)._asdict(), []
+        for number, pair in enumerate(self._pairs):
+            own = {
+                name: settings[name][np.equal(numbers, number)]
+                for name, numbers in self._loops_of.items()
+                if number in numbers
+            }
+            fields = {name: values[0] for name, values in own.items()}
+            if "clamp" in own:
+                place = self._task.signals.index(pair.state)
+                rest, limits = self._task.rest.x[place], np.clip(self._task.plant.state_limits[:, place], -HUGE, HUGE)
+                fields["clamp"] = tuple(rest + (limit - rest) * own["clamp"][0] for limit in limits)
+            if "schedule" in own:
+                fields["schedule"] = self._factors(own["schedule"].reshape(len(self._axes), 2))
+            rate = self._rates.get(pair.state) if "kd" in own else None
+            loops.append(Loop.model_construct(state=pair.state, input=pair.input, rate=rate, **fields))
         return self._template.model_copy(update={"loops": tuple(loops)})
 
     def details(self, point: np.ndarray) -> JsonObject:
-        return {"integrators": self.complexity}
+        return {"integrators": len(self._loops_of["ki"])}
 
     def guesses(self) -> np.ndarray:
         """The regulator's gains, and then each rule's on the loops that it applies to."""
         regulator = self._like_the_regulator()
-        by_rule = [self._by_the_rules(index) for index in range(len(self._pairs))]
+        by_rule = [self._by_the_rules(pair) for pair in self._pairs]
         rows = [regulator]
         for rule in range(max(map(len, by_rule))):
             rows.append([own[rule] if own else other for own, other in zip(by_rule, regulator, strict=True)])
         return np.array([self._point_of(row) for row in rows])
 
+    def _factors(self, slopes: Vector) -> tuple[tuple[Vector, ...], ...]:
+        """On (kp, ki, kd) at each point of the schedule."""
+        places = itertools.product(*(np.linspace(-1, 1, len(axis.points)) for axis in self._axes))
+        return tuple(tuple(np.exp(np.array(place) @ slopes)[[0, 0, 1]]) for place in places)
+
     def _point_of(self, tunings: list[Tuning]) -> np.ndarray:
-        """With a light filter, a set-point weight of 1, and anti-windup over the integral time."""
+        """With a light filter, a set-point weight of 1 on kp alone, and anti-windup over the integral time."""
         kp, integral_time, derivative_time = np.transpose(tunings)
-        point = _Point(
-            gain=(np.arcsinh(kp / self._unit) + _GAIN_REACH) / (2 * _GAIN_REACH),
-            derivative_time=_share_of(derivative_time, self._derivative_times),
-            filter=np.full(len(self._filtered), 0.5),
-            integral_time=_share_of(integral_time[: self.complexity], self._integral_times),
-            weight=np.full(self.complexity, 1 / _LARGEST_WEIGHT),
-            tracking=_share_of(np.ones(self.complexity), _TRACKING_RATIOS),
+        middle = self._layout.split(np.full(self._layout.size, 0.5))
+        point = middle._replace(
+            kp=(np.arcsinh(kp / self._unit) + _GAIN_REACH) / (2 * _GAIN_REACH),
+            kd=_share_of(derivative_time[self._loops_of["kd"]], self._derivative_times),
+            ki=_share_of(integral_time[self._loops_of["ki"]], self._integral_times),
+            weight=np.full_like(middle.weight, 1 / _LARGEST_WEIGHT),
+            derivative_weight=np.zeros_like(middle.derivative_weight),
+            clamp=np.full_like(middle.clamp, _GUESSED_CLAMP),
         )
-        return self._point.join(point).clip(0, 1)
+        return self._layout.join(point).clip(0, 1)
 
     def _like_the_regulator(self) -> list[Tuning]:
-        """The gains that a regulator with unit weights puts on each state and on its rate."""
-        plant, scaling, tunings = self._task.plant, self._task.scaling, []
+        """The gains that a regulator with unit weights puts on each signal and on its rate."""
+        task, plant, scaling, tunings = self._task, self._task.plant, self._task.scaling, []
         regulator = scaling.physical(scaling.regulator(np.ones(plant.n_states), np.ones(plant.n_inputs))[0])
-        for pair, gains, place in zip(self._pairs, regulator[self._inputs], self._states, strict=True):
-            derivative_time = self._run_time / _GUESSED_DERIVATIVE_TIME
+        directions = np.vstack([np.eye(plant.n_states), np.linalg.pinv(scaling.slopes).T])
+        drives = {pair.state: pair.input for pair in self._pairs}
+
+        def gain(signal: str, input_name: str) -> float:
+            return float(regulator[list(plant.inputs).index(input_name)] @ directions[task.signals.index(signal)])
+
+        for pair in self._pairs:
+            input_name = pair.input if pair.input in plant.inputs else drives[pair.input]
+            kp, derivative_time = gain(pair.state, input_name), self._run_time / _GUESSED_DERIVATIVE_TIME
             if pair.state in plant.rates:
-                kd = gains[list(plant.states).index(plant.rates[pair.state])]
-                derivative_time = abs(kd) / (abs(gains[place]) + _TINY)
-            tunings.append(Tuning(gains[place], _GUESSED_INTEGRAL_TIME * self._run_time, derivative_time))
+                derivative_time = abs(gain(plant.rates[pair.state], input_name)) / (abs(kp) + _TINY)
+            if pair.input not in plant.inputs:
+                kp /= gain(pair.input, input_name) + _TINY
+            tunings.append(Tuning(kp, _GUESSED_INTEGRAL_TIME * self._run_time, derivative_time))
         return tunings
 
     @np.errstate(all="ignore")
-    def _by_the_rules(self, index: int) -> list[Tuning]:
-        scaling, place, column = self._task.scaling, self._states[index], self._inputs[index]
-        x, response = np.zeros(len(scaling.x)), []
-        for _ in range(min(_STEP_RUNS * self._task.working_steps, _LONGEST_STEP)):
-            response.append(x[place])
-            x = scaling.a @ x + scaling.b[:, column]
-        lag = fit_lag(np.array(response) * scaling.x[place] / scaling.u[column], self._task.plant.dt)
+    def _by_the_rules(self, pair: Pair) -> list[Tuning]:
+        task, place = self._task, self._task.signals.index(pair.state)
+        if self._loops_of["clamp"]:
+            return []
+        column, steps = list(task.plant.inputs).index(pair.input), min(_STEP_RUNS * task.working_steps, _LONGEST_STEP)
+        response = (
+            step_response(self._model, place, column, steps) * task.scaling.signals[place] / task.scaling.u[column]
+        )
+        lag = fit_lag(response, task.plant.dt)
         return [] if lag is None else rule_tunings(lag, _SLOWEST_RULE * self._run_time)

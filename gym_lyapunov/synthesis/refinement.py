@@ -78,10 +78,10 @@ class _OutputMoves:
 
     def __init__(self, network: Network, seed: int) -> None:
         self._last, hidden = network.layers[-1], network.model_copy(update={"layers": network.layers[:-1]})
-        features, _ = network.sense(network.rest_state, network.initial(network.rest_state))
+        features, _ = network.sense(network.rest_reading, network.initial(network.rest_reading))
         self._at_rest = hidden.action(features)
         rng = np.random.default_rng([seed, 3])
-        probes = rng.normal(size=(_PROBES, len(network.states))) * np.geomspace(*_PROBE_SIZES, _PROBES)[:, None]
+        probes = rng.normal(size=(_PROBES, len(features))) * np.geomspace(*_PROBE_SIZES, _PROBES)[:, None]
         spread = (hidden.action(probes) - self._at_rest) / np.sqrt(_PROBES)
         _, strengths, directions = np.linalg.svd(spread, full_matrices=False)
         strong = int((strengths > _WEAKEST_DIRECTION * strengths[0]).sum())

@@ -15,6 +15,7 @@ from gym_lyapunov.synthesis.merit import UNSTABLE
 from gym_lyapunov.synthesis.search import Search
 from gym_lyapunov.tasks import Task
 
+_DECADES = 12  # over which a weight is searched, in scaled units
 _COMPLEXITY_COST = 0.002  # in merit: an integrator must earn its place
 _WITHOUT_MARGINS_ROUNDS = 1
 
@@ -55,6 +56,16 @@ class Structure(ABC):
     @abstractmethod
     def details(self, point: np.ndarray) -> JsonObject:
         """What result.json says of the tuning."""
+
+
+def between(shares: Vector, ends: tuple[float, float]) -> Vector:
+    """From the unit cube to values on a logarithmic scale."""
+    return np.asarray(ends[0] * (ends[1] / ends[0]) ** shares)
+
+
+def weights_at(shares: Vector, decades: float = _DECADES) -> Vector:
+    """The same, centred on 1."""
+    return between(shares, (10 ** (-decades / 2), 10 ** (decades / 2)))
 
 
 def tune(task: Task, structures: Sequence[Structure], seed: int, progress: Share) -> Tuned:

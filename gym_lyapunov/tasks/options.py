@@ -1,15 +1,22 @@
 """The optional parts of a spec: fixed controllers to compare, and the choice of learner."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, Loop, Supervisory, frame, load_controller
+from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, FuzzySystem, Loop, Supervisory, load_controller
+from gym_lyapunov.controllers.fuzzy import diagonal_rules
+from gym_lyapunov.controllers.fuzzy_system import Port
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.rewards.lyapunov import TOLERANCE
 from gym_lyapunov.schema import Number, Numbers, Positive, Seconds, Strict
+from gym_lyapunov.tasks.references import find
+
+Frame = Mapping[str, Any]
+"""The fields that tie a controller to its plant."""
 
 
 class Weights(Strict):
@@ -20,6 +27,20 @@ class Weights(Strict):
 class Diagonal(Strict):
     reach: dict[str, Positive]
     output: Numbers
+
+
+class Declared(Strict):
+    """A scikit-fuzzy `ControlSystem`, or where to find one or a function that returns it."""
+
+    system: object
+    ports: dict[str, Port] = Field(default_factory=dict)
+
+    @field_validator("system")
+    @classmethod
+    def _found(cls, system: object, info: ValidationInfo) -> object:
+        if isinstance(system, str):
+            system = find(system, Path((info.context or {}).get("folder", ".")), any_object=True)
+        return system() if callable(system) else system
 
 
 class Blend(Strict):
@@ -34,6 +55,7 @@ class Fixed(Strict):
     pid: list[Loop] | None = None
     lqr: Weights | None = None
     fuzzy: Diagonal | None = None
+    skfuzzy: Declared | None = None
     blend: Blend | None = None
 
     @field_validator("file")
@@ -46,28 +68,33 @@ class Fixed(Strict):
         self.one_of(*Fixed.model_fields)
         return self
 
-    def build(self, plant: Plant, rest: Rest) -> Controller:
+    def build(self, plant: Plant, frame: Frame) -> Controller:
         if self.pid is not None:
-            return PID(**frame(plant, rest), loops=tuple(self.pid))
+            return PID(**frame, loops=tuple(self.pid))
         if self.lqr is not None:
-            return LQR.design(plant, self.lqr.Q, self.lqr.R, rest)
+            rest = Rest(frame["rest_state"], frame["rest_input"])
+            return LQR(**frame, gain=LQR.design(plant, self.lqr.Q, self.lqr.R, rest).gain)
         if self.fuzzy is not None:
-            return Fuzzy.pd(plant, self.fuzzy.reach, self.fuzzy.output, rest)
+            return Fuzzy(**frame, rules=diagonal_rules(self.fuzzy.reach, self.fuzzy.output))
+        if self.skfuzzy is not None:
+            return FuzzySystem.of(self.skfuzzy.system, frame, self.skfuzzy.ports)
         if self.blend is not None:
-            return Supervisory.over([part.build(plant, rest) for part in self.blend.of], self.blend.weights)
+            return Supervisory.over([part.build(plant, frame) for part in self.blend.of], self.blend.weights)
         return load_controller(str(self.file))
 
 
 Given = Annotated[Any, BeforeValidator(lambda value, info: _given(value, info))]
-"""A `Fixed` recipe or, from Python, a controller."""
+"""A `Fixed` recipe or, from Python, a controller or a scikit-fuzzy `ControlSystem`."""
 
 
 def _given(value: object, info: ValidationInfo) -> Fixed | Controller:
+    if hasattr(getattr(value, "ctrl", value), "rules") and not isinstance(value, Controller):
+        value = {"skfuzzy": {"system": value}}
     return value if isinstance(value, Controller) else Fixed.model_validate(value, context=info.context)
 
 
-def build(given: Fixed | Controller, plant: Plant, rest: Rest) -> Controller:
-    controller = given if isinstance(given, Controller) else given.build(plant, rest)
+def build(given: Fixed | Controller, plant: Plant, frame: Frame) -> Controller:
+    controller = given if isinstance(given, Controller) else given.build(plant, frame)
     controller.require_fit(plant)
     return controller
 

@@ -1,11 +1,12 @@
 """The natural size of each state and input, so that nothing downstream depends on units or on the sampling rate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from gym_lyapunov.controllers.lqr import riccati
+from gym_lyapunov.controllers.riccati import riccati
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.plants import Plant, Rest
@@ -23,17 +24,30 @@ class Scaling:
     u: np.ndarray
     a: np.ndarray
     b: np.ndarray
+    slopes: np.ndarray  # of the outputs by the states, in their own units
+
+    @property
+    def signals(self) -> np.ndarray:
+        """The sizes of the states, the outputs and the inputs."""
+        outputs = np.abs(self.slopes) @ self.x
+        return np.concatenate([self.x, np.where(outputs > 0, outputs, 1.0), self.u])
+
+    def rows(self, signals: Sequence[str], names: Sequence[str]) -> np.ndarray:
+        """From the scaled states to the named ones among the states and outputs, which begin `signals`."""
+        levels = np.vstack([np.eye(len(self.x)), self.slopes]) * self.x / self.signals[: -len(self.u), None]
+        return np.asarray(levels[[signals.index(name) for name in names]])
 
     @classmethod
-    def of(cls, plant: Plant, rest: Rest, starts: np.ndarray, card: Scorecard) -> Self:
+    def of(cls, plant: Plant, rest: Rest, starts: np.ndarray, card: Scorecard, outputs: Sequence[str]) -> Self:
         """A state's size is how far it strays from the starts under a gentle regulator, within its limits."""
         a, b = plant.linearise(rest)
+        slopes = plant.readout.traced(outputs).jacobian(rest.x) if outputs else np.zeros((0, plant.n_states))
         u = np.diff(plant.input_limits, axis=0)[0] / 2
         away = np.abs(starts - rest.x).max(axis=(0, 1))
         room = np.abs(plant.state_limits - rest.x).max(axis=0)
         asked = np.zeros(plant.n_states)
         for item in card.objectives.values():
-            if item.signal in card.states and KINDS[item.kind].tells_size:
+            if item.signal in plant.states and KINDS[item.kind].tells_size:
                 place = card.states.index(item.signal)
                 asked[place] = max(asked[place], item.band or item.bad)
         known = np.maximum(away, asked)
@@ -43,17 +57,17 @@ class Scaling:
         substepped = plant.fixed_integrator is None and plant.integrator != RK4()
         if substepped or (sizes < _NEXT_TO_NOTHING * reach).any():
             sizes = np.where(known > 0, known, reach)
-        first = cls._in_units(a, b, sizes, u)
+        first = cls._in_units(a, b, slopes, sizes, u)
         gain, _ = first.regulator(np.where(known > 0, 1.0, 1e-8), np.ones(len(u)))
         loop, response, peak = first.a - first.b @ gain, np.diag(known / first.x), known / first.x
         for _ in range(card.steps):
             response = loop @ response
             peak = np.maximum(peak, np.abs(response).max(axis=1))
-        return cls._in_units(a, b, np.where(peak > 1e-9, np.minimum(peak * first.x, room), first.x), u)
+        return cls._in_units(a, b, slopes, np.where(peak > 1e-9, np.minimum(peak * first.x, room), first.x), u)
 
     @classmethod
-    def _in_units(cls, a: np.ndarray, b: np.ndarray, x: np.ndarray, u: np.ndarray) -> Self:
-        return cls(x, u, a * x / x[:, None], b * u / x[:, None])
+    def _in_units(cls, a: np.ndarray, b: np.ndarray, slopes: np.ndarray, x: np.ndarray, u: np.ndarray) -> Self:
+        return cls(x, u, a * x / x[:, None], b * u / x[:, None], slopes)
 
     def regulator(self, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gain and the Riccati solution for diagonal weights, all in scaled units."""

@@ -1,9 +1,5 @@
 """Spec files."""
 
-import importlib
-import runpy
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +9,10 @@ from pydantic import BeforeValidator, Field, TypeAdapter
 from gym_lyapunov.errors import InputError, located, require_known, unknown
 from gym_lyapunov.files import PathLike, read_yaml
 from gym_lyapunov.plants import Plant
-from gym_lyapunov.plants.source import failing_frame
+from gym_lyapunov.plants.actuators import Actuator
+from gym_lyapunov.plants.transfer import Transfer
 from gym_lyapunov.schema import Limits, Number, Positive, Seconds, Strict
+from gym_lyapunov.tasks.references import find
 from gym_lyapunov.tasks.task import Task
 
 SPECS = Path(__file__).parent / "specs"
@@ -29,14 +27,21 @@ def _parameter(value: object) -> np.ndarray | float:
     return value if isinstance(value, int) else TypeAdapter(Number).validate_python(value)
 
 
+def _input(value: object) -> object:
+    with located(""):
+        return TypeAdapter(Actuator if isinstance(value, dict) else Limits).validate_python(value)
+
+
 class _PlantSpec(Strict):
-    dynamics: str
+    dynamics: str | None = None
+    transfer: str | dict[str, str | dict[str, str]] | None = None
+    outputs: str | None = None
     params: dict[str, Annotated[Any, BeforeValidator(_parameter)]] = Field(default_factory=dict)
     dt: Seconds
     method: str = "rk4"
     substeps: Positive | None = None
-    states: dict[str, Limits]
-    inputs: dict[str, Limits]
+    states: dict[str, Limits] = Field(default_factory=dict)
+    inputs: dict[str, Annotated[Any, BeforeValidator(_input)]]
 
 
 def load_task(spec: PathLike | Task) -> Task:
@@ -57,7 +62,7 @@ def load_task(spec: PathLike | Task) -> Task:
 def _plant(given: object, folder: Path) -> Plant:
     """From its keys, or from a reference to a function that makes it."""
     if isinstance(given, str):
-        make = _find(given, folder)
+        make = find(given, folder)
         try:
             plant = make()
         except InputError:
@@ -69,47 +74,19 @@ def _plant(given: object, folder: Path) -> Plant:
         return plant
     if not isinstance(given, dict):
         raise InputError(f"missing. {_PLANT_FORMS}")
-    fields = dict(_PlantSpec.model_validate(given))
-    with located("dynamics"):
-        dynamics = _find(fields.pop("dynamics"), folder)
-    return Plant(dynamics, **fields)
-
-
-def _find(reference: str, folder: Path) -> Callable[..., object]:
-    """The function that `file.py:name`, `file.py:object.method` or `package.module:name` refers to."""
-    source, _, name = (part.strip() for part in reference.rpartition(":"))
-    if not source:
-        raise InputError(f"write file.py:function, not {reference!r}")
-    file = folder / source.replace("\\", "/")
-    if source.endswith(".py") and not file.is_file():
-        raise InputError(f"{file} does not exist. The path is relative to the spec.")
-    try:
-        namespace = _run(file.resolve()) if source.endswith(".py") else vars(importlib.import_module(source))
-    except Exception as error:
-        frame = failing_frame(error)
-        place = f" at {frame.filename}, line {frame.lineno}" if frame else ""
-        raise InputError(f"{source} failed to load with {type(error).__name__}: {error}{place}") from error
-    owner, _, method = name.partition(".")
-    require_known("function", [owner], [key for key, value in namespace.items() if method or callable(value)])
-    if method:
-        require_known("method", [method], dir(namespace[owner]))
-    function: Callable[..., object] = getattr(namespace[owner], method) if method else namespace[owner]
-    return function
-
-
-def _run(file: Path) -> dict[str, Any]:
-    """Run a plant file afresh, with any modules that it imports from beside it, so that edits always count."""
-    before, writing = set(sys.modules), sys.dont_write_bytecode
-    sys.path.insert(0, str(file.parent))
-    sys.dont_write_bytecode = True
-    importlib.invalidate_caches()
-    try:
-        return runpy.run_path(str(file))
-    finally:
-        sys.path.remove(str(file.parent))
-        sys.dont_write_bytecode = writing
-        for name in set(sys.modules) - before:
-            top = file.parent / name.partition(".")[0]
-            origin = Path(getattr(sys.modules[name], "__file__", None) or "/")
-            if origin == top.with_suffix(".py") or origin.is_relative_to(top):
-                del sys.modules[name]
+    spec = _PlantSpec.model_validate(given)
+    fields = {name: value for name, value in spec if name not in ("dynamics", "transfer")}
+    if spec.outputs is not None:
+        with located("outputs"):
+            fields["outputs"] = find(spec.outputs, folder)
+    if spec.one_of("dynamics", "transfer") == "dynamics":
+        with located("dynamics"):
+            dynamics = find(str(spec.dynamics), folder)
+        return Plant(dynamics, **fields)
+    if spec.outputs is not None or spec.method == "discrete" or not spec.inputs:
+        raise InputError("transfer: it needs inputs, is in continuous time, and names its own outputs")
+    with located("transfer"):
+        transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params)
+    with located("states"):
+        require_known("state", spec.states, transfer.states)
+    return Plant(transfer, **{**fields, "states": {**dict.fromkeys(transfer.states, (-np.inf, np.inf)), **spec.states}})

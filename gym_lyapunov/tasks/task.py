@@ -1,46 +1,68 @@
 """What a controller is asked to do."""
 
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from gym_lyapunov.controllers import Controller, Supervisory
+from gym_lyapunov.controllers import Controller, Supervisory, frame
+from gym_lyapunov.controllers.feedforward import Feedforward
 from gym_lyapunov.errors import InputError, located, require_known
+from gym_lyapunov.files import digest
+from gym_lyapunov.loop import Rig
+from gym_lyapunov.loop.agenda import Agenda, RestMap
+from gym_lyapunov.loop.scenario import Scenario
+from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.plants import Duty, Plant, Rest
 from gym_lyapunov.plants.fidelity import require_same_values
-from gym_lyapunov.plants.signature import require_parameters
 from gym_lyapunov.schema import Number, Range, Seconds, Span, Strict
-from gym_lyapunov.symbolic import Traced
+from gym_lyapunov.tasks import checks, steady
+from gym_lyapunov.tasks.boxes import Group, box_of, groups_of
 from gym_lyapunov.tasks.margins import AskedMargins, Margins
-from gym_lyapunov.tasks.moving_rest import rest_shift
+from gym_lyapunov.tasks.moving_rest import Signals, rest_map
 from gym_lyapunov.tasks.options import Given, Learner, build
 from gym_lyapunov.tasks.scaling import Scaling
 
 MAX_STEPS = 20_000
-MAX_OBJECTIVES = 16
+MAX_OBJECTIVES, MAX_SCENARIOS, MAX_SENSORS = 16, 12, 32
 TUNED = ("pid", "lqr", "learned")
 _WORKING_DEADLINES, _LEAST_WORKING_STEPS = 3, 30  # long enough to see a signal leave its band again
 _SPREAD = 45  # cases that stand for all, in choosing the integrator
+_SOLVED = ("rests", "scaling", "fixed", "held", "feedforward", "_rest_maps")  # what a copy need not work out again
+
+
+def _by_name(given: object) -> object:
+    """Entries may be left empty, and sensors may be a list of names, or one."""
+    if isinstance(given, str | list | tuple):
+        names = [given] if isinstance(given, str) else given
+        if not all(isinstance(name, str) for name in names):
+            raise InputError("write a list of names, or a mapping such as {angle: {noise: 0.01}}")
+        given = dict.fromkeys(names)
+    return (
+        {name: {} if entry is None else entry for name, entry in given.items()} if isinstance(given, Mapping) else given
+    )
 
 
 class Task(Strict):
-    """A plant, where it starts, and the objectives that it must meet within `horizon` seconds.
+    """A plant, what happens to it, and the objectives that it must meet within `horizon` seconds.
 
-    The keywords are those of a spec file. A *case* is one start state followed by one value for each uncertain
-    parameter, and a box of cases is the rows (low, high).
+    The keywords are those of a spec file. A *case* is one run's start, parameters and targets as a row, which the
+    `agenda` lays out. A box of cases is the rows (low, high).
     """
 
     plant: Plant
     horizon: Seconds
     objectives: Annotated[dict[str, Objective], Field(min_length=1, max_length=MAX_OBJECTIVES)]
+    sensors: Annotated[dict[str, Sensor], Field(max_length=MAX_SENSORS), BeforeValidator(_by_name)] | None = None
     start: dict[str, Span] = Field(default_factory=dict)
     target: dict[str, Number] = Field(default_factory=dict)
+    scenarios: Annotated[dict[str, Scenario], Field(max_length=MAX_SCENARIOS), BeforeValidator(_by_name)] = Field(
+        default_factory=dict
+    )
     uncertain: Annotated[dict[str, Range], Field(max_length=12)] = Field(default_factory=dict)
     margins: AskedMargins = Margins()
     learner: Learner = Learner()
@@ -63,68 +85,55 @@ class Task(Strict):
             _ = self.rest
         with located(""):
             _ = self.scorecard
+        with located("sensors"):
+            checks.check_sensors(self)
         with located("uncertain"):
-            self._check_uncertain()
-        if all((box[:, : self.plant.n_states] == self.rest.x).all() for box in self.boxes) and not self.uncertain:
-            raise InputError("start: every state starts at its rest value, so there is nothing to do. Give a start.")
+            checks.check_uncertain(self)
+        checks.check_scenarios(self)
+        if (self.starts == self.rest.x).all() and not (self.uncertain or self.scenarios):
+            raise InputError(
+                "start: every state starts at its rest value, so there is nothing to do. Give a start or a scenario."
+            )
         with located("plant"):
-            self._check_inputs()
+            checks.check_inputs(self)
             object.__setattr__(self, "plant", self._sampled_plant())
+            _ = self.scaling
+        with located("sensors"):
+            checks.check_detectable(self)
+        checks.check_holdable(self)
+        if self.learner.algorithm == "maxmin_fuzzy" and not self.ideal:
+            raise InputError("learner: maxmin_fuzzy reads the exact state and holds one target. Use maxmin_ppo.")
         for name in self.baselines:
             if name.casefold() in TUNED:
                 raise InputError(f"baselines.{name}: this name is taken by a tuned controller. Choose another.")
         _ = self.fixed, self.shown_starts
-        with located("plant"):
-            _ = self.scaling
         return self
-
-    def _check_uncertain(self) -> None:
-        plant = self.plant
-        require_parameters(plant.dynamics, self.uncertain, list(plant.params))
-        for name, (low, high) in self.uncertain.items():
-            nominal = plant.params[name]
-            if not isinstance(nominal, numbers.Real):
-                raise InputError(f"{name}: only a parameter that is a single number can be uncertain")
-            if not low <= float(nominal) <= high:
-                raise InputError(
-                    f"{name}: its nominal value {nominal:g} under params lies outside [{low:g}, {high:g}]. "
-                    "Correct one of them, so that tuning, scores and proofs concern the same plant."
-                )
-        tape = plant.physics.traced(list(self.uncertain)).tape
-        for place, name in enumerate(self.uncertain, plant.n_states + plant.n_inputs):
-            if not tape.uses(place):
-                raise InputError(
-                    f"{name}: it has no effect on the dynamics ({plant.physics.place}), so its range would test "
-                    "nothing. Use it there, or leave it out of uncertain."
-                )
-
-    def _check_inputs(self) -> None:
-        plant = self.plant
-        tape = plant.physics.traced(list(self.uncertain)).tape
-        for place, name in enumerate(plant.inputs, plant.n_states):
-            if not tape.uses(place):
-                raise InputError(
-                    f"inputs.{name}: it has no effect on the dynamics ({plant.physics.place}). "
-                    "Use it there, or leave it out of inputs."
-                )
 
     def _sampled_plant(self) -> Plant:
         """The plant with an integrator that is accurate for this task, and with what the task asks of it."""
-        plant, names, n = self.plant, list(self.uncertain), self.plant.n_states
-        cases = self.spread_of_cases
-        require_same_values(plant.physics, np.insert(cases, [n] * plant.n_inputs, self.rest.u, axis=1), names)
-        duty = Duty(self.starts, self.rest.x, self.bands)
-        return replace(plant.sampled_for(cases, names, self.rest.u, self.scored_steps), duty=duty)
+        plant, settings = self.plant, self.agenda.settings(self._spread_of_cases)
+        points = np.vstack([self._visited, np.hstack([settings.x, settings.after])])
+        with_inputs = np.insert(points, [plant.n_states] * plant.n_inputs, self.rest.u, axis=1)
+        require_same_values(plant.physics, with_inputs, self.varied)
+        sensing, delays = None, {name: sensor.delay for name, sensor in self.sensed.items() if sensor.delay}
+        if delays or self.outputs:
+            sensing = digest([sorted(delays.items()), self.outputs, plant.readout.traced(self.outputs).tape.digest()])
+        duty = Duty(self.starts, self.rest.x, self.bands, sensing)
+        return replace(plant.sampled_for(points, self.varied, self.rest.u, self.scored_steps), duty=duty)
 
     @cached_property
-    def spread_of_cases(self) -> np.ndarray:
+    def _visited(self) -> np.ndarray:
+        return steady.visited(self)
+
+    @cached_property
+    def _spread_of_cases(self) -> np.ndarray:
         """The rest point, corners of the boxes, and points on the way from those to rest, in a shuffled order."""
         rng, n = np.random.default_rng(0), self.plant.n_states
         low, high = self.boxes[np.arange(_SPREAD) % len(self.boxes)].swapaxes(0, 1)
         cases = np.asarray(np.where(rng.random(low.shape) < 0.5, high, low))
         on_the_way = np.arange(_SPREAD) >= _SPREAD * 2 // 3
         cases[on_the_way, :n] += (self.rest.x - cases[on_the_way, :n]) * rng.random((on_the_way.sum(), 1))
-        return np.vstack([np.r_[self.rest.x, self.nominal], *self.boxes, rng.permutation(cases)])
+        return np.vstack([self.nominal_cases(self.rest.x[None]), *self.boxes, rng.permutation(cases)])
 
     def with_plant(self, plant: Plant, objectives: Mapping[str, Objective] | None = None) -> "Task":
         """A copy for a variant of its own plant, such as one with a finer integrator. Nothing is solved anew."""
@@ -135,13 +144,15 @@ class Task(Strict):
 
     def _copy(self, **changes: object) -> "Task":
         copy = Task.model_construct(None, **{**{name: getattr(self, name) for name in Task.model_fields}, **changes})
-        for solved in ("rests", "scaling", "fixed", "_shifts"):
+        for solved in _SOLVED:
             object.__setattr__(copy, solved, getattr(self, solved))
         return copy
 
     def changed(self, **fields: object) -> "Task":
         """The same task with some fields replaced."""
         return Task(**{**{name: getattr(self, name) for name in Task.model_fields}, **fields})
+
+    # What is asked, and for how long.
 
     @property
     def asked_margins(self) -> Margins | None:
@@ -169,12 +180,15 @@ class Task(Strict):
     def time_to_see(self, deadlines: float, least_steps: int, objectives: Iterable[Objective] | None = None) -> float:
         """How long a run must last, in seconds, for a job that need not simulate the whole horizon.
 
-        That is `deadlines` times the last settle deadline, at least `least_steps`, and at most a scored run.
+        That is `deadlines` times the last settle deadline, at least `least_steps`, and at most a scored run. A profile
+        or an offset needs the horizon.
         """
-        deadline = _last_deadline(self.objectives.values() if objectives is None else objectives)
+        objectives = list(self.objectives.values() if objectives is None else objectives)
+        deadline, whole = _last_deadline(objectives), max(self.horizon, self.scored_steps * self.plant.dt)
         if deadline is None:
             return self.horizon
-        whole = max(self.horizon, self.scored_steps * self.plant.dt)
+        if self.agenda.n_knots > 1 or any(objective.offset for objective in objectives):
+            return whole
         return min(whole, max(deadlines * deadline, least_steps * self.plant.dt))
 
     @property
@@ -182,26 +196,86 @@ class Task(Strict):
         """The part of a run that tuning simulates."""
         return round(self.time_to_see(_WORKING_DEADLINES, _LEAST_WORKING_STEPS) / self.plant.dt)
 
+    @cached_property
+    def scorecard(self) -> Scorecard:
+        input_rate = any(item.rate in self.plant.inputs for item in self.objectives.values())
+        return Scorecard(
+            objectives=self.objectives,
+            states=(*self.plant.states, *self.outputs),
+            inputs=tuple(self.plant.inputs),
+            rest=self.rest_signals,
+            dt=self.plant.dt,
+            steps=self.steps,
+            first_move=input_rate or None,
+        )
+
+    # The signals, and what a controller reads.
+
+    @cached_property
+    def sensed(self) -> dict[str, Sensor]:
+        """The sensors, or their default."""
+        return dict.fromkeys(self.plant.measurable, Sensor()) if self.sensors is None else self.sensors
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        """Those of the plant's that the spec names."""
+        moved = [name for scenario in self.scenarios.values() for name in scenario.target]
+        sensed = [name for name in self.sensed if name not in self.plant.params]
+        return tuple(self.plant.outputs_among([*self.target, *moved, *sensed, *self._measured_signals]))
+
+    @property
+    def signals(self) -> list[str]:
+        return [*self.plant.states, *self.outputs, *self.plant.inputs]
+
+    @property
+    def measured_parameters(self) -> list[str]:
+        return [name for name in self.sensed if name not in self.signals]
+
+    @property
+    def ideal(self) -> bool:
+        """Whether the controller reads the exact state, acts at once, and holds one target."""
+        exact = list(self.sensed.items()) == [(name, Sensor()) for name in self.plant.states]
+        return exact and self.plant.acts_at_once and not (self.scenarios or self.outputs)
+
+    @property
+    def _measured_signals(self) -> list[str]:
+        return [objective.signal for objective in self.objectives.values()]
+
     @property
     def named_states(self) -> list[str]:
         """Those that the target or an objective names."""
-        named = {*self.target, *(objective.signal for objective in self.objectives.values())}
-        return [name for name in self.plant.states if name in named]
+        return [name for name in self.plant.states if name in (*self.set_points, *self._measured_signals)]
 
     @property
     def watched_state(self) -> str:
         """The one that stands for all in a plot or a table: the first objective's, or else the first."""
-        signals = [objective.signal for objective in self.objectives.values()]
-        return next(name for name in (*signals, *self.plant.states) if name in self.plant.states)
+        return next(name for name in (*self._measured_signals, *self.plant.states) if name in self.plant.states)
 
     @cached_property
-    def starts(self) -> np.ndarray:
-        """The distinct boxes of start states, of shape (boxes, 2, n_states)."""
-        return np.unique(self.boxes[..., : self.plant.n_states], axis=0)
+    def scaling(self) -> Scaling:
+        ends = self._visited[:, None, : self.plant.n_states].repeat(2, axis=1)
+        return Scaling.of(self.plant, self.rest, np.concatenate([self.starts, ends]), self.scorecard, self.outputs)
 
-    def nominal_cases(self, starts: np.ndarray) -> np.ndarray:
-        """Each row of `starts`, followed by the nominal values of the uncertain parameters."""
-        return np.hstack([starts, np.tile(self.nominal, (len(starts), 1))])
+    @property
+    def frame(self) -> dict[str, Any]:
+        """The fields that tie a controller to this task's plant, sensors and targets."""
+        sensors = None if list(self.sensed) == list(self.plant.states) else tuple(self.sensed)
+        return {**frame(self.plant, self.rest), "sensors": sensors, "feedforward": self.feedforward}
+
+    def require_readings(self, controller: Controller) -> None:
+        """Refuse a controller that reads what no sensor gives."""
+        needed = controller.sensors or self.plant.states
+        if missing := [name for name in needed if name not in self.sensed]:
+            raise InputError(f"the controller reads {', '.join(missing)}, but the sensors are {', '.join(self.sensed)}")
+
+    def require_fit(self, controller: Controller) -> None:
+        """Refuse a controller that cannot be judged on this task as it would be exported."""
+        controller.require_one_law(self.plant)
+        self.require_readings(controller)
+        if fixed := [name for name in self.agenda.moved if name in self.held and name not in controller.targets]:
+            raise InputError(f"a scenario moves the target of {fixed[0]}, but this controller has no such set-point")
+
+    # The rest points.
 
     @cached_property
     def rests(self) -> list[Rest]:
@@ -213,91 +287,110 @@ class Task(Strict):
         """The one that controllers hold."""
         return self.rests[0]
 
-    def rest_shift(self, names: Sequence[str]) -> Traced | None:
-        """`the named parameters -> how far each signal rests from its nominal value`, if an objective's does."""
-        measured = {item.signal for item in self.objectives.values()}
-        return self.moving_rest(names) if measured - set(self.target or self.plant.states) else None
-
-    def moving_rest(self, names: Sequence[str]) -> Traced | None:
-        """The same, if any signal's does."""
-        if tuple(names) not in self._shifts:
-            values = dict(zip(self.uncertain, self.spread_of_cases[:, self.plant.n_states :].T, strict=True))
-            nearby = np.linspace(0.9, 1.1, len(self.spread_of_cases))
-            samples = np.transpose([values.get(name, self.plant.params[name] * nearby) for name in names])
-            scale = np.r_[self.scaling.x, self.scaling.u]
-            targeted, measured = self.target or self.plant.states, {item.signal for item in self.objectives.values()}
-            self._shifts[tuple(names)] = rest_shift(self.plant, self.rest, scale, names, samples, targeted, measured)
-        return self._shifts[tuple(names)]
+    @cached_property
+    def rest_signals(self) -> np.ndarray:
+        """The states, outputs and inputs there."""
+        values = self.plant.readout(self.outputs, self.rest.x, self.plant.params)
+        outputs = [self.target.get(name, value) for name, value in zip(self.outputs, values, strict=True)]
+        return np.concatenate([self.rest.x, outputs, self.rest.u])
 
     @cached_property
-    def _shifts(self) -> dict[tuple[str, ...], Traced | None]:
+    def set_points(self) -> dict[str, float]:
+        """The target or, in a spec that has none, the rest values of the signals that its scenarios move."""
+        moved = {name for scenario in self.scenarios.values() for name in scenario.target}
+        rests = zip(self.signals, self.rest_signals.tolist(), strict=True)
+        return self.target or {name: value for name, value in rests if name in moved}
+
+    @cached_property
+    def held(self) -> list[str]:
+        return steady.held_signals(self)
+
+    @cached_property
+    def feedforward(self) -> Feedforward | None:
+        return steady.feedforward_of(self)
+
+    # The cases.
+
+    @cached_property
+    def agenda(self) -> Agenda:
+        """The format of its cases. The `rig`'s agenda also knows where each of them rests."""
+        noisy = any(sensor.noise for sensor in self.sensed.values())
+        return Agenda(self.plant, tuple(self.uncertain), tuple(self.scenarios.values()), self.set_points, noisy)
+
+    @property
+    def varied(self) -> list[str]:
+        """The parameters that differ between cases."""
+        return self.agenda.varied
+
+    @cached_property
+    def rig(self) -> Rig:
+        return self.rig_with(())
+
+    def rig_with(self, further: Sequence[str]) -> Rig:
+        """For cases that have these parameters too, after the uncertain ones."""
+        agenda = replace(self.agenda, uncertain=(*self.uncertain, *further))
+        if tuple(further) not in self._rest_maps:
+            self._rest_maps[tuple(further)] = self._rest_map(agenda, further)
+        shifts = bool(self.scenarios) or not set(self._measured_signals) <= set(self.target or self.plant.states)
+        return Rig(replace(agenda, rests=self._rest_maps[tuple(further)], shifts=shifts), self.sensed, self.outputs)
+
+    @cached_property
+    def _rest_maps(self) -> dict[tuple[str, ...], RestMap | None]:
         return {}
 
-    def rest_of(self, case: np.ndarray) -> np.ndarray:
-        """The states and inputs about which this case's signals are measured."""
-        shift = self.rest_shift(list(self.uncertain))
-        return np.asarray(np.concatenate(self.rest) + (0 if shift is None else shift(case[self.plant.n_states :])))
+    def _rest_map(self, agenda: Agenda, further: Sequence[str]) -> RestMap | None:
+        nearby = np.outer(np.linspace(0.9, 1.1, len(self._spread_of_cases)), agenda.nominal(further))
+        before, after = np.split(self._spread_of_cases, [self.plant.n_states + len(self.uncertain)], axis=1)
+        settings = agenda.settings(np.hstack([before, nearby, after]))
+        samples = np.hstack([settings.after, agenda.last_values(settings.values)])
+        targeted = [name for name in self.signals if name in (self.target or self.plant.states)]
+        measured = [name for name in targeted if name in self._measured_signals]
+        required = list(self.set_points) if self.scenarios and self.set_points else measured
+        signals = Signals(self.signals, self.outputs, self.rest_signals, self.scaling.signals)
+        return rest_map(agenda, signals, samples, required, list(dict.fromkeys([*measured, *targeted])))
 
     @cached_property
-    def nominal(self) -> np.ndarray:
-        """The nominal values of the uncertain parameters."""
-        return np.array([self.plant.params[name] for name in self.uncertain], dtype=np.float64)
-
-    @cached_property
-    def scorecard(self) -> Scorecard:
-        input_rate = any(item.rate in self.plant.inputs for item in self.objectives.values())
-        return Scorecard(
-            objectives=self.objectives,
-            states=tuple(self.plant.states),
-            inputs=tuple(self.plant.inputs),
-            rest=np.concatenate(self.rest),
-            dt=self.plant.dt,
-            steps=self.steps,
-            first_move=input_rate or None,
-        )
+    def groups(self) -> list[Group]:
+        return groups_of(self)
 
     @cached_property
     def boxes(self) -> np.ndarray:
-        """The distinct boxes of cases, of shape (boxes, 2, n_states + n_uncertain)."""
-        return np.array(list(self._groups))
+        """The distinct boxes of cases, of shape (boxes, 2, the size of a case)."""
+        return np.array([group.box for group in self.groups])
 
     @cached_property
     def judged(self) -> np.ndarray:
         """Whether each objective is judged on each box, of shape (boxes, objectives)."""
-        return np.array([[name in names for name in self.objectives] for names in self._groups.values()])
+        return np.array([[name in group.objectives for name in self.objectives] for group in self.groups])
 
     def judged_with(self, name: str) -> list[str]:
         """The objectives that have the same starts as this one, itself included."""
-        return next(names for names in self._groups.values() if name in names)
+        return next(group.objectives for group in self.groups if name in group.objectives)
 
     @cached_property
-    def _groups(self) -> dict[tuple[tuple[float, ...], ...], list[str]]:
-        with located("start"):
-            shared = self._box(self.start)
-        groups: dict[tuple[tuple[float, ...], ...], list[str]] = {shared: []} if self.start else {}
-        for name, objective in self.objectives.items():
-            with located(f"objectives.{name}.start"):
-                groups.setdefault(shared if objective.start is None else self._box(objective.start), []).append(name)
-        return groups
+    def starts(self) -> np.ndarray:
+        """The distinct boxes of start states, of shape (boxes, 2, n_states)."""
+        return np.unique(self.boxes[..., : self.plant.n_states], axis=0)
 
-    def _box(self, start: Mapping[str, tuple[float, float]]) -> tuple[tuple[float, ...], ...]:
-        require_known("state", start, self.plant.states)
-        for name, (low, high) in start.items():
-            limits = self.plant.states[name]
-            if low < limits[0] or high > limits[1]:
-                raise InputError(
-                    f"{name}: [{low:g}, {high:g}] exceeds the limits [{limits[0]:g}, {limits[1]:g}]. "
-                    "Move the start or widen the limits."
-                )
-        spans = [start.get(name, (value, value)) for name, value in zip(self.plant.states, self.rest.x, strict=True)]
-        return tuple(zip(*spans, *self.uncertain.values(), strict=True))
+    def nominal_cases(self, starts: np.ndarray) -> np.ndarray:
+        """A case for each row of `starts`, in which the parameters and the target are nominal."""
+        nominal = self.agenda.box(np.zeros((2, 0)), np.tile(self.agenda.nominal(list(self.uncertain)), (2, 1)))[0]
+        return np.hstack([starts, np.tile(nominal, (len(starts), 1))])
+
+    def typical_case(self, scenario: str) -> np.ndarray:
+        """In the middle of a scenario's ranges, with the uncertain parameters nominal."""
+        boxes = {group.name: group.box for group in reversed(self.groups)}
+        require_known("scenario", [scenario], boxes)
+        case: np.ndarray = boxes[scenario].mean(axis=0)
+        self.agenda.layout.split(case).uncertain[:] = self.agenda.nominal(list(self.uncertain))
+        return case
 
     @cached_property
     def shown_starts(self) -> list[np.ndarray]:
         """The starts that the spec asks the report to plot."""
         with located("shown"):
-            boxes = [self._box({name: (value, value) for name, value in start.items()}) for start in self.shown]
-        return [np.array(box[0][: self.plant.n_states]) for box in boxes]
+            boxes = [box_of(self, {name: (value, value) for name, value in start.items()}) for start in self.shown]
+        return [box[0, : self.plant.n_states] for box in boxes]
 
     @cached_property
     def fixed(self) -> dict[str, Controller]:
@@ -305,12 +398,13 @@ class Task(Strict):
         controllers = {}
         for name, given in self.baselines.items():
             with located(f"baselines.{name}"):
-                controllers[name] = _within_limits(build(given, self.plant, self.rest), self.plant)
+                controllers[name] = _within_limits(self.built(given), self.plant)
+                self.require_fit(controllers[name])
         return controllers
 
-    @cached_property
-    def scaling(self) -> Scaling:
-        return Scaling.of(self.plant, self.rest, self.boxes[..., : self.plant.n_states], self.scorecard)
+    def built(self, given: Given) -> Controller:
+        """A recipe's controller. It has sensors and targets only if the loop needs them."""
+        return build(given, self.plant, frame(self.plant, self.rest) if self.ideal else self.frame)
 
 
 def _last_deadline(objectives: Iterable[Objective]) -> float | None:

@@ -76,6 +76,7 @@ class Certificate(Strict):
         core: The starts that lie in the terminal set.
         bands: The settle bands within which the loop had to rest.
         integrator: How the proof computed a sample. None stands for a single step, whether accurate or not.
+        sensing: A digest of the outputs and the sensors' delays, if there are any.
     """
 
     outcome: Outcome
@@ -92,6 +93,7 @@ class Certificate(Strict):
     start_set: Numbers
     bands: dict[str, float] | None = None
     integrator: str | None = None
+    sensing: str | None = None
     core: Ellipsoid | None = None
     boxes: Numbers | None = None
     cells: Cells | None = None
@@ -155,6 +157,8 @@ class Certificate(Strict):
 
     def _other_duty(self, duty: Duty) -> str | None:
         """A proof also serves for narrower starts and wider bands. Any other outcome is about its own alone."""
+        if duty.sensing != self.sensing:
+            return "other outputs or sensor delays"
         slack = _SAME * np.abs(self.start_set).max(axis=(0, 1))
         if not np.allclose(duty.target, self.target, _SAME, slack):
             return "another target"

@@ -21,7 +21,7 @@ from gym_lyapunov.verify.refutation import counterexample
 from gym_lyapunov.verify.statement import Findings
 from gym_lyapunov.verify.terminal import TerminalSet, distance_from_rest, find_terminal_set, starts_within
 
-REGION_STATES = 3
+REGION_STATES, MOST_STATES = 3, 64
 
 # Shares of the budget.
 _SIMULATION = 0.25
@@ -43,6 +43,10 @@ def inquire(
 ) -> Findings:
     loop = NominalLoop(task, controller)
     progress("Finding the terminal set", 0.0)
+    if loop.size > MOST_STATES:
+        return Findings(
+            0.0, None, f"With its dead time the loop has {loop.size} states, and proofs take {MOST_STATES}."
+        )
     prover, obstacle = None, ""
     try:
         prover = Prover(loop, _terminal_set(loop))
@@ -56,7 +60,7 @@ def inquire(
     if prover is None:
         return Findings(time.monotonic() - begun, failure, obstacle)
 
-    grows_a_region = region and loop.n <= REGION_STATES
+    grows_a_region = region and task.ideal and loop.n <= REGION_STATES
     share_of_budget = _START_SET_BEFORE_A_REGION if grows_a_region else _START_SET
     if failure is not None:
         share_of_budget = _START_SET_IF_REFUTED
@@ -111,7 +115,7 @@ def _terminal_set(loop: NominalLoop) -> TerminalSet:
     if terminal is None:
         raise _ObstacleError("No contraction was found at rest. Smooth any jump there (sign, where), or add damping.")
     distances = distance_from_rest(loop, terminal)
-    for name, distance, tolerance in zip(loop.task.plant.signals, distances, loop.tolerance, strict=True):
+    for name, distance, tolerance in zip(loop.signals, distances, loop.tolerance, strict=True):
         if not distance <= tolerance:
             raise _ObstacleError(
                 f"The loop rests with {name} {distance:.4g} off, outside its band. Add integral action."
@@ -129,10 +133,10 @@ def _region(prover: Prover, deadline: float, progress: Share) -> tuple[Cells | N
         now = time.monotonic()
         starts = np.vstack([prover.converging(now + _SURVEY * (deadline - now)), task.rest.x])
         points = np.vstack(list(responses(task, controller, task.nominal_cases(starts), _SURVEYED_STEPS).points()))
-        if task.plant.is_accurate_along(points):
+        if task.plant.is_accurate_along(points, task.varied):
             return Cells.of(*prover.region(starts, deadline, progress)), note
         try:
-            task = task.with_plant(task.plant.refined_along(points))
+            task = task.with_plant(task.plant.refined_along(points, task.varied))
             loop = NominalLoop(task, controller)
             prover = Prover(loop, _terminal_set(loop))
         except _ObstacleError:

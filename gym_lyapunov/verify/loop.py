@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
+from gym_lyapunov.loop import ClosedLoop, Disturbance, Process, Rig
+from gym_lyapunov.loop.agenda import Agenda
 from gym_lyapunov.loop.equilibrium import HAIR, NOT_A_SLOPE, Equilibria
 from gym_lyapunov.loop.process import UNDISTURBED
+from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.symbolic import HUGE, Layout, Traced, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
@@ -27,13 +29,16 @@ class Step(NamedTuple):
     state: Vector
     lowest: Vector  # of the plant's states on the way
     highest: Vector
-    u: Vector
+    others: Vector  # the inputs, and then the outputs
 
 
 class NominalLoop:
-    """The closed loop at the plant's nominal parameters. Its state begins with the plant's `n` states.
+    """The closed loop at the plant's nominal parameters and target, without noise or resolution.
+
+    Its state begins with the plant's `n` states.
 
     Attributes:
+        signals: The states, the inputs and the outputs, with their `rest` values and `signal_scale`.
         sample: `state -> Step`, laid out as `outputs`.
         step: `state -> next state`.
         begin: `(x, zeros to the state's size) -> first state`.
@@ -42,9 +47,14 @@ class NominalLoop:
     def __init__(self, task: Task, controller: Controller, disturbance: Disturbance = UNDISTURBED) -> None:
         plant = task.plant
         self.task, self.controller, self.n = task, controller, plant.n_states
-        self._closed = ClosedLoop(Process(plant, disturbance=disturbance), controller)
+        sensors = {name: Sensor(delay=sensor.delay) for name, sensor in task.sensed.items()}
+        rig = Rig(Agenda(plant, target=task.set_points), sensors, task.outputs)
+        self._closed = ClosedLoop(Process(plant, rig, disturbance), controller)
+        self.signals = [*plant.signals, *task.outputs]
+        order = [task.signals.index(name) for name in self.signals]
+        self.rest, self.signal_scale = task.rest_signals[order], task.scaling.signals[order]
         self.size = self._closed.layout.size
-        self.outputs = Layout(Step, state=self.size, lowest=self.n, highest=self.n, u=plant.n_inputs)
+        self.outputs = Layout(Step, state=self.size, lowest=self.n, highest=self.n, others=len(self.signals) - self.n)
         self.sample = trace(self._sample, self.size)
         self.step = trace(lambda state: self.outputs.split(self.sample(state)).state, self.size)
         self.begin = trace(lambda x, _: self._closed.initial(x), self.n, self.size - self.n)
@@ -89,17 +99,17 @@ class NominalLoop:
 
     @cached_property
     def tolerance(self) -> np.ndarray:
-        """How far from its rest value each state, and then each input, may end."""
-        task, plant = self.task, self.task.plant
-        scales = dict(zip(plant.states, task.scaling.x, strict=True))
-        unbanded = {name: _REST_SHARE * scales[name] for name in task.named_states or plant.states}
-        return np.array([{**unbanded, **task.bands}.get(name, np.inf) for name in plant.signals])
+        """How far from its rest value each of the `signals` may end."""
+        task, scales = self.task, dict(zip(self.signals, self.signal_scale, strict=True))
+        named = [*task.named_states, *(name for name in task.outputs if name in task.set_points)]
+        unbanded = {name: _REST_SHARE * scales[name] for name in named or task.plant.states}
+        return np.array([{**unbanded, **task.bands}.get(name, np.inf) for name in self.signals])
 
     def guarded(self, state: Vector) -> tuple[Vector, Vector]:
-        """The next state and the input. Once a limit is exceeded, the state is NaN."""
+        """The next state and the other signals. Once a limit is exceeded, the state is NaN."""
         inside, step = self.task.plant.inside, self.outputs.split(self.sample(state))
         kept = inside(step.lowest) & inside(step.highest) & inside(state[: self.n])
-        return np.where(kept, step.state, np.nan), step.u
+        return np.where(kept, step.state, np.nan), step.others
 
     def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, deadline: float) -> np.ndarray:
         """The steps that simulation takes from each start into an ellipsoid about the equilibrium, or -1."""
@@ -131,7 +141,8 @@ class NominalLoop:
 
     def _sample(self, state: Vector) -> Step:
         following, sample = self._closed.step(state)
-        return Step(following, sample.lowest, sample.highest, sample.u)
+        outputs = self._closed.process.levels(self._closed.layout.split(state).process)[self.n :]
+        return Step(following, sample.lowest, sample.highest, np.concatenate([sample.u, outputs]))
 
     def _scale_at(self, point: np.ndarray) -> np.ndarray:
         """The task's scales and, for the rest of the state, how far a full-size plant error moves it over a run."""
@@ -139,4 +150,9 @@ class NominalLoop:
         least_decay = min(_MEMORY_SHARE / self.task.steps, 1.0)
         decay = np.maximum(1 - np.abs(np.diag(rows[:, self.n :])), least_decay)
         driven = np.abs(rows[:, : self.n]) @ own / decay
+        coupling = np.abs(rows[:, self.n :])
+        while (reached := np.where(driven > 0, driven, coupling @ driven / decay)).astype(bool).sum() > driven.astype(
+            bool
+        ).sum():
+            driven = reached  # a dead time passes its scale down the line
         return np.concatenate([own, np.where(driven > 0, driven, 1.0)])

@@ -32,7 +32,7 @@ def certify(
     task, budget = load_task(task), positive("budget", budget)
     if not isinstance(controller, Controller):
         controller = load_controller(controller)
-    controller.require_one_law(task.plant)
+    task.require_fit(controller)
     task = replayed(task, controller, task.nominal_cases(_furthest_starts(task)))
     return prove(task, controller, budget, region, progress)
 

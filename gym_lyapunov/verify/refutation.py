@@ -65,7 +65,7 @@ def counterexample(loop: NominalLoop, starts: np.ndarray) -> Failure | None:
 
 class _Watcher:
     def __init__(self, loop: NominalLoop) -> None:
-        self._loop, self._scale = loop, np.concatenate([loop.scale, loop.task.scaling.u])
+        self._loop, self._scale = loop, np.concatenate([loop.scale, loop.signal_scale[loop.n :]])
         self._layout = Layout(_Window, state=loop.size, low=len(self._scale), high=len(self._scale))
         self._step = trace(self._watch, self._layout.size)
         self.instructions = len(self._step.tape.code)
@@ -87,13 +87,13 @@ class _Watcher:
 
     def outside(self, window: _Window) -> np.ndarray:
         """Whether both ends of some signal's range lie outside its tolerance."""
-        loop, rest = self._loop, np.concatenate(self._loop.task.rest)
+        loop, rest = self._loop, self._loop.rest
         signals = np.r_[: loop.n, loop.size : len(self._scale)]
         nearer_end = np.minimum(np.abs(window.low[:, signals] - rest), np.abs(window.high[:, signals] - rest))
         return np.asarray((nearer_end > loop.tolerance).any(axis=1))
 
     def _watch(self, flat: Vector) -> _Window:
         window = self._layout.split(flat)
-        following, u = self._loop.guarded(window.state)
-        seen = np.concatenate([following, u])
+        following, others = self._loop.guarded(window.state)
+        seen = np.concatenate([following, others])
         return _Window(following, np.minimum(window.low, seen), np.maximum(window.high, seen))

@@ -57,15 +57,29 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
         start_set=task.starts,
         bands=task.bands,
         integrator=task.plant.integrator.description,
+        sensing=None if task.plant.duty is None else task.plant.duty.sensing,
         core=findings.terminal_starts,
         boxes=boxes,
         cells=findings.cells,
     )
 
 
+def scope(task: Task) -> str:
+    """Such as "at nominal parameters, without the sensors' noise"."""
+    left_out = _left_out(task)
+    return "at nominal parameters" + (f", without {' or '.join(left_out)}" if left_out else "")
+
+
+def _left_out(task: Task) -> list[str]:
+    parts = ["the scenarios' steps"] if task.agenda.moved or task.agenda.stepped else []
+    if any(sensor.noise or sensor.resolution for sensor in task.sensed.values()):
+        parts.append("the sensors' noise and resolution")
+    return parts
+
+
 def _summary(task: Task, findings: Findings) -> str:
     if findings.outcome == "proved" and findings.distance is not None:
-        proved = "Proved at nominal parameters" if task.uncertain else "Proved"
+        proved = f"Proved {scope(task)}" if task.uncertain or _left_out(task) else "Proved"
         near = _ROUNDED_UP * findings.distance.max()
         return f"{proved}: every start keeps the limits and converges to within {near:.1e} of the target."
     if findings.failure is not None:
@@ -93,6 +107,10 @@ def _assumptions(task: Task, controller: Controller, findings: Findings) -> tupl
         parameters += " The uncertain ranges are not covered."
 
     sensing = "The controller sees the exact state, with no noise, delay, bias or model error."
+    if not task.ideal:
+        sensing = "The controller reads its sensors with their delays, but with no noise, resolution or bias."
+    if task.scenarios:
+        sensing += " The target stays nominal, and a scenario without a start counts only as a start at rest."
     if controller.n_memory:
         sensing += " It starts from reset."
 

@@ -59,12 +59,12 @@ def find_terminal_set(loop: NominalLoop) -> TerminalSet | None:
 
 
 def distance_from_rest(loop: NominalLoop, terminal: TerminalSet) -> np.ndarray:
-    """A bound on how far from its rest value each state, and then each input, is at the true fixed point."""
-    rest, tape = loop.task.rest, loop.sample.tape
-    states = np.abs(terminal.centre[: loop.n] - rest.x) + terminal.error[: loop.n]
-    input_ranges = _over_box(tape, terminal.centre, terminal.error).ranges[loop.outputs.split(tape.outputs).u]
-    inputs = np.abs(input_ranges - rest.u[:, None]).max(axis=1)
-    return np.asarray(np.concatenate([states, inputs]) * MARGIN)
+    """A bound on how far from its rest value each of the loop's signals is at the true fixed point."""
+    rest, tape = loop.rest, loop.sample.tape
+    states = np.abs(terminal.centre[: loop.n] - rest[: loop.n]) + terminal.error[: loop.n]
+    ranges = _over_box(tape, terminal.centre, terminal.error).ranges[loop.outputs.split(tape.outputs).others]
+    others = np.abs(ranges - rest[loop.n :, None]).max(axis=1)
+    return np.asarray(np.concatenate([states, others]) * MARGIN)
 
 
 def starts_within(loop: NominalLoop, terminal: TerminalSet) -> Ellipsoid | None:

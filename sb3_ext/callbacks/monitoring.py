@@ -75,7 +75,9 @@ class ControlCallback(PeriodicCallback):
                 record_objective(self.logger, f"settling_time/{name}", min(measure, model.card.steps * model.card.dt))
             elif np.isfinite(measure):
                 record_objective(self.logger, f"{objective.kind}/{name}", measure)
-        signals = [np.array([[*step["state"], *step["input"]] for step in run]) for run in runs]
+        signals = [
+            np.array([[*step["state"], *step.get("outputs", ()), *step["input"]] for step in run]) for run in runs
+        ]
         for name, figure in episode_figures(model.card, signals, model.plant.dt * model.hold).items():
             self.logger.record(f"plots/{name}", Figure(figure, close=False), _ONLY_TENSORBOARD)
 

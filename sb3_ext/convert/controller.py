@@ -46,8 +46,8 @@ def to_controller(
             return supervisor
         stack = actor_layers(model, wiring["input_limits"])
         size = stack[0].weight.shape[1]
-        if size == len(features.center):  # an actor that reads only the state
-            features = Features(center=features.center, scale=features.scale)
+        if size == len(features.center):  # an actor that does not read the progress
+            features = features.model_copy(update={"scorecard": None})
         frozen = frozen_normaliser(find_statistics(model, env, normaliser, path), size)
         hold = getattr(model, "deployed_hold", wiring.get("hold", 1))  # `design` judges its policies on every sample
         network = Network.model_validate(

@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_lyapunov.controllers import ActionMap, Features
+from gym_lyapunov.controllers import ActionMap, Features, frame
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.envs.batch import SCALED_BOUND, wiring_of
 from gym_lyapunov.envs.model import Wiring, wiring_for
@@ -102,7 +102,7 @@ def _of_plant(model: BaseAlgorithm, plant: Plant | Task, carried: Wiring | None)
         )
     if not on_a_task and space.shape != (plant.n_states,):
         raise _unknown()
-    return carried or wiring_for(plant, rest, Features.raw(plant.n_states), ActionMap(), hold=1)
+    return carried or wiring_for(frame(plant, rest), Features.raw(plant.n_states), ActionMap(), hold=1)
 
 
 def zoo_settings_folder(file: Path) -> Path | None:

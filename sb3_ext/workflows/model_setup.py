@@ -17,6 +17,7 @@ from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.ppo import SharedPPO
+from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.envs.vec_env import make_vec_env
 from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, checked, resolved
 
@@ -24,6 +25,7 @@ from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, checked, resol
 _DECISIONS = 150  # in an episode
 _EPISODE_DEADLINES, _LEAST_EPISODE_STEPS = 1.5, 20  # see `Task.time_to_see`
 _MOST_HELD_INSTRUCTIONS = 150_000  # the env's step is unrolled over the samples for which an action is held
+_PER_MEMORY = 100  # instructions that each value of an estimator or a predictor counts for
 _HELD_SHARE = 0.3  # of the fastest mode's time constant
 _DISCOUNTS = (0.85, 0.995)  # within these, the discount's horizon is half an episode
 _ENVS, _ROLLOUT, _LEAST_ROLLOUT_STEPS = 32, 2048, 8
@@ -91,12 +93,14 @@ def _ppo_setup(task: Task, base: Controller | None) -> tuple[VecEnv, dict[str, A
     exploration = _NEAR_THE_BASE if base_works else _WIDELY
 
     envs = learner.envs or _ENVS
-    aids = {"discount": gamma, "wander": not base_works} if learner.reward == "objectives" else {}
+    aids = {"discount": gamma, "wander": not base_works, "progress": True} if learner.reward == "objectives" else {}
     if (margins := task.asked_margins) is not None:
         aids |= {"gate": base is not None, "input_error": margins.input_error}
     env = make_vec_env(TASK_ID, envs, task=task, base=base, hold=hold, episode=seconds, corners=_CORNERS, **aids)
 
-    policy: dict[str, object] = {"log_std_init": exploration.log_std, "actor_inputs": task.plant.n_states}
+    traced = env_model(env.unwrapped)
+    assert traced is not None
+    policy: dict[str, object] = {"log_std_init": exploration.log_std, "actor_inputs": len(traced.features.center)}
     if not given.get("paper_networks"):
         policy["net_arch"] = {"pi": list(exploration.actor), "vf": list(_CRITIC)}
     settings = {
@@ -113,7 +117,9 @@ def _ppo_setup(task: Task, base: Controller | None) -> tuple[VecEnv, dict[str, A
 
 def _longest_hold(task: Task, base: Controller | None) -> int:
     """Without a base that acts on every sample, an action must not outlast the plant's fastest mode."""
-    instructions = len(task.plant.sampled(list(task.uncertain)).advance.tape.code)
+    instructions = len(task.plant.sampled(task.varied).advance.tape.code)
+    if base is not None and not task.ideal:
+        instructions += _PER_MEMORY * base.n_memory
     longest = int(np.clip(_MOST_HELD_INSTRUCTIONS // instructions, 1, MAX_HOLD))
     if base is not None:
         return longest

@@ -127,6 +127,7 @@ def fingerprint(arm: Arm, written: dict[str, Any]) -> str:
         arm.score.scorecard.model_dump(mode="json"),
         arm.score.shown,
         _SCORING,
+        *([] if arm.score.ideal else [arm.score.model_dump(mode="json", include={"sensors", "scenarios"})]),
     ]
     settings = hyperparams.checked(
         {key: value for key, value in written.items() if key != "group"}, ALGORITHMS[arm.algo]
@@ -226,7 +227,7 @@ def scored(task: Task, controller: Controller) -> dict[str, Any]:
     values: dict[str, Any] = {"score": confirmed_score(task, controller).score.min_satisfaction}
     for start in task.shown_starts:
         where = point(list(task.plant.states), start.tolist(), task.rest.x.tolist())
-        measures = measures_from(task, controller, np.r_[start, task.nominal][None])[0].measures
+        measures = measures_from(task, controller, task.nominal_cases(start[None]))[0].measures
         values |= {
             f"{name} from {where}": measure if np.isfinite(measure) else None for name, measure in measures.items()
         }

@@ -1,0 +1,85 @@
+"""Where a controller expects its plant to rest, for the present targets and measured parameters."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gym_lyapunov.errors import InputError, finite_array, require_known
+from gym_lyapunov.schema import Numbers, Strict
+from gym_lyapunov.symbolic import Vector, array
+
+ONE_POINT = np.ones(1)
+
+
+class Steady(NamedTuple):
+    x: Vector
+    y: Vector
+    u: Vector
+    weights: Vector  # of the schedule's points
+
+    def at(self, table: Vector) -> Vector:
+        """From a table with an entry for each point of the schedule, the entry here."""
+        if len(table) == 1:
+            return table[0]
+        return (self.weights @ table.reshape(len(table), table[0].size)).reshape(table.shape[1:])
+
+
+class Axis(Strict):
+    """A measured parameter on which gains are scheduled. They are linear between its points, and constant beyond."""
+
+    parameter: str
+    points: Numbers
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.points.ndim != 1 or len(self.points) < 2 or (np.diff(self.points) <= 0).any():
+            raise InputError("a schedule needs at least two rising points")
+        return self
+
+    def weights(self, value: Vector) -> Vector:
+        passed = np.clip((value - self.points[:-1]) / np.diff(self.points), 0.0, 1.0)
+        return array([1.0, *passed]) - array([*passed, 0.0])
+
+
+class Feedforward(Strict):
+    """(x, y, u) at rest = rest + slopes ((targets, parameters) - nominal).
+
+    `rest` and `slopes` have an entry for each point of the schedule, with the last axis changing fastest.
+    """
+
+    targets: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()  # those among the sensors
+    nominal: Numbers
+    schedule: tuple[Axis, ...] = ()
+    rest: Numbers
+    slopes: Numbers
+
+    @property
+    def n_points(self) -> int:
+        return int(np.prod([len(axis.points) for axis in self.schedule]))
+
+    def check(self, n_states: int, measured: Sequence[str], n_inputs: int) -> None:
+        require_known("sensor", self.parameters, measured)
+        require_known("parameter", [axis.parameter for axis in self.schedule], self.parameters)
+        causes, signals = len(self.targets) + len(self.parameters), n_states + len(measured) + n_inputs
+        finite_array("feedforward.nominal", self.nominal, (causes,))
+        finite_array("feedforward.rest", self.rest, (self.n_points, signals))
+        finite_array("feedforward.slopes", self.slopes, (self.n_points, signals, causes))
+
+    def causes(self, measured: Sequence[str], reading: Vector) -> Vector:
+        """The targets and then the measured parameters, less their nominal values."""
+        places = [*range(len(measured), len(reading)), *map(measured.index, self.parameters)]
+        return reading[places] - self.nominal
+
+    def steady(self, n_states: int, measured: Sequence[str], reading: Vector) -> Steady:
+        each = [axis.weights(reading[measured.index(axis.parameter)]) for axis in self.schedule]
+        weights = reduce(lambda first, second: (first[:, None] * second).ravel(), each, ONE_POINT)
+        here = Steady(ONE_POINT, ONE_POINT, ONE_POINT, weights)
+        signals = here.at(self.rest)
+        if len(self.nominal):
+            signals = signals + self.causes(measured, reading) @ here.at(self.slopes).T
+        x, y, u = np.split(signals, [n_states, n_states + len(measured)])
+        return Steady(x, y, u, weights)

@@ -1,0 +1,27 @@
+"""What stands between a commanded input and the plant."""
+
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.schema import Limits, Positive, SecondsOrZero, Strict
+
+MAX_DEAD_TIME = 500  # samples
+SHARE_DIGITS = 6  # of a sample: finer differences between times are rounding
+
+
+class Actuator(Strict):
+    """An input's limits, its dead time in seconds, and its largest change per second."""
+
+    limits: Limits
+    delay: SecondsOrZero = 0.0
+    slew: Positive | None = None
+
+
+def in_samples(seconds: float, dt: float) -> float:
+    return round(seconds / dt, SHARE_DIGITS)
+
+
+def require_dead_time(seconds: float, dt: float, discrete: bool) -> None:
+    samples = in_samples(seconds, dt)
+    if samples > MAX_DEAD_TIME:
+        raise InputError(f"{seconds:g} s is {samples:g} samples, and the limit is {MAX_DEAD_TIME}. Lengthen dt.")
+    if discrete and not samples.is_integer():
+        raise InputError(f"{seconds:g} s is {samples:g} samples, but a discrete plant has no time between samples")

@@ -1,0 +1,66 @@
+"""The constant loads that an estimator must follow, so that the loop rests on its targets."""
+
+import numpy as np
+import scipy  # its modules are slow to load, and load on first use
+
+from gym_lyapunov.controllers import PID
+from gym_lyapunov.synthesis.model import Model, sensed_signals
+from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.steady import operating_points
+
+_NEGLIGIBLE = 1e-7  # in scaled units
+_INDEPENDENT = 1e-8
+_MOST_POINTS = 256
+
+
+def load_directions(task: Task, model: Model) -> np.ndarray:
+    """Columns along which loads act on the scaled states. None are needed if the model rests where the plant does.
+
+    If what the model misses at the operating points lies in fewer directions than there are sensors, those serve.
+    Otherwise there is one for each sensor, which leaves no offset whatever its cause (Pannocchia and Rawlings, 2003).
+    """
+    n, change = len(model.a), np.eye(len(model.a)) - model.a
+    c = model.levels[[task.signals.index(name) for name in sensed_signals(task)]]
+    missed, misread = _missed(task, model)
+    missed = missed[:, np.abs(missed).max(axis=0) > _NEGLIGIBLE * max(np.abs(model.b).max(), _INDEPENDENT)]
+    if not (missed.size or misread):
+        return np.zeros((n, 0))
+    physical = scipy.linalg.orth(missed / np.linalg.norm(missed, axis=0), _NEGLIGIBLE)
+
+    def can_be_told(directions: np.ndarray) -> bool:
+        sizes = np.abs(np.hstack([change, model.b.sum(axis=0)])).max(axis=1, keepdims=True) + _INDEPENDENT
+        steady = np.block([[change / sizes, directions / sizes], [c, np.zeros((len(c), directions.shape[1]))]])
+        return bool(
+            np.linalg.matrix_rank(steady / (np.abs(steady).max(axis=0) + 1e-300), _INDEPENDENT) == steady.shape[1]
+        )
+
+    scheduled = task.feedforward is not None and task.feedforward.schedule
+    if not (misread or scheduled) and can_be_told(physical):
+        return np.asarray(physical)
+    chosen = np.zeros((n, 0))
+    for direction in [*model.b.sum(axis=0).T, *physical.T, *np.eye(n)]:
+        with_this = np.column_stack([chosen, direction / (np.linalg.norm(direction) + 1e-300)])
+        chosen = with_this if can_be_told(with_this) else chosen
+    return chosen
+
+
+def _missed(task: Task, model: Model) -> tuple[np.ndarray, bool]:
+    """How far the model would drift in a sample from each true rest point, and whether it misreads any output there."""
+    points, scaling, shell = operating_points(task), task.scaling, PID.model_construct(**task.frame)
+    points = points.rows(np.arange(len(points.x))[:: -(-len(points.x) // _MOST_POINTS)])
+    error = 0.0 if task.asked_margins is None else task.asked_margins.input_error
+    drifts, misread = [], False
+    for params, targets, x, outputs, u, _ in zip(*points, strict=True):
+        values = {**task.plant.params, **task.set_points}
+        values |= dict(zip([*task.varied, *task.agenda.moved], [*params, *targets], strict=True))
+        y = {**values, **dict(zip(task.signals, [*x, *outputs], strict=False))}
+        reading = np.array([*(y[name] for name in shell.measured), *(values[name] for name in shell.targets)])
+        expected = shell.steady(reading)
+        away = (x - expected.x) / scaling.x
+        for commanded in (u, u / (1 + error)):
+            drifts.append(away - model.a @ away - model.b.sum(axis=0) @ ((commanded - expected.u) / scaling.u))
+        for name, value, at_rest in zip(shell.measured, reading, expected.y, strict=False):
+            if name in task.outputs:
+                place = task.signals.index(name)
+                misread |= abs((value - at_rest) / scaling.signals[place] - model.levels[place] @ away) > _NEGLIGIBLE
+    return np.transpose(drifts), bool(misread)
