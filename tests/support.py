@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import torch
 from scipy.integrate import solve_ivp
+from skfuzzy import control as skfuzzy_control
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gym_lyapunov import Plant, Task
@@ -91,7 +92,8 @@ def benchmark_pendulum():
 
 def network(plant, *layers, **fields):
     stack = tuple(Layer(weight=weight, bias=bias, activation=activation) for weight, bias, activation in layers)
-    return Network(**{**frame(plant), "features": Features.raw(plant.n_states), "layers": stack, **fields})
+    own = {} if "rest_state" in fields else frame(plant)
+    return Network(**{**own, "features": Features.raw(plant.n_states), "layers": stack, **fields})
 
 
 def plain_run(plant, controller, start, steps, **params):
@@ -139,10 +141,26 @@ def write_spec(folder, plant, spec):
 
 
 def starter(folder="tank", *replacements):
-    """The spec that `init` writes, with pairs of (old, new) text replaced."""
+    """The plant that `init` writes in an ideal loop, with pairs of (old, new) text replaced in its spec."""
     command("init", folder)
     spec = Path(folder, "spec.yaml")
+    spec.write_text((ROOT / "tests/ideal_tank.yaml").read_text())
     for old, new in replacements:
         assert old in spec.read_text()
         spec.write_text(spec.read_text().replace(old, new))
     return spec
+
+
+def fuzzy_pd(points=9, most=4):
+    """A scikit-fuzzy system from the error `e` and its rate `de` to `push`."""
+    e, de = (skfuzzy_control.Antecedent(np.linspace(-size, size, points), name) for name, size in (("e", 1), ("de", 4)))
+    push = skfuzzy_control.Consequent(np.linspace(-most, most, points + 2), "push")
+    for variable in (e, de, push):
+        variable.automf(names=["low", "zero", "high"])
+    rules = [
+        skfuzzy_control.Rule(e["low"] | de["low"], push["low"]),
+        skfuzzy_control.Rule(e["zero"] & de["zero"], push["zero"]),
+        skfuzzy_control.Rule(e["high"] | de["high"], push["high"]),
+        skfuzzy_control.Rule(~e["zero"] & de["zero"], push["zero"] % 0.3),
+    ]
+    return skfuzzy_control.ControlSystem(rules)

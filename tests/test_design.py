@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import ROOT, command, double_integrator, events, plain_run, python, settle_task, settling_time
+from support import ROOT, command, double_integrator, events, plain_run, python, settle_task, settling_time, starter
 
 from gym_lyapunov import Plant, load_certificate, load_controller, load_task, simulate
 from gym_lyapunov.analysis.cases import checking_cases, final_cases, tuning_cases
@@ -15,13 +15,14 @@ from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
 from gym_lyapunov.design.comparison import recommend
 from gym_lyapunov.synthesis.lqr import tune_lqr
-from gym_lyapunov.synthesis.pid import pid_pairs, tune_pid
+from gym_lyapunov.synthesis.pairing import pid_pairs
+from gym_lyapunov.synthesis.pid import tune_pid
 from sb3_ext import design, to_controller
 
 
 @pytest.mark.slow
-def test_from_init_to_a_run_folder_whose_scores_an_independent_simulation_confirms():
-    command("init", "tank")
+def test_from_a_spec_to_a_run_folder_whose_scores_an_independent_simulation_confirms():
+    starter()
     name = "<b>高さ</b> $x^$ [red]"
     text = Path("tank/spec.yaml").read_text().replace("fast:", f'"{name}":').replace("horizon: 30", "horizon: 15")
     Path("tank/spec.yaml").write_text(
@@ -204,7 +205,7 @@ def test_the_order_of_the_recommendation():
 
 @pytest.mark.slow
 def test_tuning_alone_loads_no_torch():
-    command("init", "tank")
+    starter()
     script = """
 import sys
 from gym_lyapunov.cli.commands import app

@@ -6,12 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import network
+from support import fuzzy_pd, network
 
 from gym_lyapunov import Plant, Task, make_env, simulate
 from gym_lyapunov.analysis.program import RunProgram
 from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.controllers import LQR, PID, ActionMap, Controller, Features, Fuzzy, Loop, Supervisory, frame
+from gym_lyapunov.controllers import (
+    LQR,
+    PID,
+    ActionMap,
+    Controller,
+    Features,
+    Fuzzy,
+    FuzzySystem,
+    Loop,
+    Supervisory,
+    frame,
+)
 from gym_lyapunov.envs import PlantEnv
 from gym_lyapunov.loop import Disturbance
 from gym_lyapunov.symbolic import Layout
@@ -49,6 +60,11 @@ def controllers():
         "fuzzy": fuzzy,
         "supervisory": Supervisory.over([pid, fuzzy], [[1, 0.2], [0.3, 1]], {"angle": (-1, 1)}),
         "network": net(2),
+        "scikit-fuzzy": FuzzySystem.of(
+            fuzzy_pd(),
+            frame(PLANT, rest),
+            {"e": {"error": "angle"}, "de": {"rate": "angle"}, "push": {"error": "torque"}},
+        ),
         "timed correction": net(
             4, features=Features.raw(2, TASK.scorecard), hold=3, action_map=ActionMap(mode="correct", parts=(pid,))
         ),

@@ -116,7 +116,7 @@ def proportional(task, k):
 def test_the_worst_corner_counts_and_an_unstable_one_is_named():
     task = lag_task(uncertain={"gain": (0.5, 2)})
     found = check_margins(task, proportional(task, 0.3))
-    assert (found.met, found.linear.case) == (True, [0, 2])
+    assert (found.met, found.linear.point) == (True, {"gain": 2})
     assert found.linear.gain_db == pytest.approx(20 * np.log10(2 / 0.6))
     assert check_margins(task, proportional(task, 0.6)).lacking == ["gain", "phase"]
     assert check_margins(task.with_margins("none"), proportional(task, 0.6)).met

@@ -105,7 +105,7 @@ def test_under_a_load_the_measured_state_holds_the_origin_and_the_input_moves():
     )
     objectives = {"near": {"peak": "x", "good": 1, "bad": 2}, "easy": {"peak": "u", "good": 1, "bad": 2}}
     task = Task(plant, horizon=5, objectives=objectives, uncertain={"load": (-0.5, 0.5)})
-    assert task.rest_of(np.array([0, 0, 0.4]))[[0, 2]] == pytest.approx([0, 0.8])
+    assert task.rig.agenda.rests.solve(np.array([0.4]))[[0, 2]] == pytest.approx([0, 0.8])
 
 
 def test_a_nominal_value_outside_its_range_is_refused():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import command, double_integrator
+from support import command, double_integrator, starter
 
 from gym_lyapunov import InputError, Task, load_task
 from gym_lyapunov.plants.cartpole import cartpole
@@ -13,8 +13,7 @@ from gym_lyapunov.plants.crane import crane
 
 @pytest.fixture
 def spec():
-    assert command("init", "my plant")[0] == 0
-    return Path("my plant/spec.yaml")
+    return starter("my plant")
 
 
 def essence(task):
@@ -71,7 +70,7 @@ def test_a_spec_as_people_save_it_means_the_same(spec, resave):
         ("settle: level", "settle: levle", "objectives.fast.settle: unknown state or input 'levle'"),
         ("good: 4, bad: 12", "good: 12, bad: 4", "objectives.fast: good (12) must be"),
         ("band: 0.02, ", "", "needs a band"),
-        ("dt: 0.1", "dt: 100 ms", "plant: dt: expected a number"),
+        ("dt: 0.1", "dt: 100 furlongs", "plant: dt: expected a number"),
         ("dt: 0.1", "dt: .nan", "plant: dt"),
         ("{area: [0.4, 0.6]}", "{aera: [0.4, 0.6]}", "uncertain: unknown parameter 'aera'"),
         ("plant.py:dynamics", "plant.py:dynamic", "Did you mean 'dynamics'?"),

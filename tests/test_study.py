@@ -109,7 +109,7 @@ def test_one_worker_two_workers_and_a_cluster_that_loses_one_agree():
 def test_a_study_resumes_and_runs_only_what_is_missing_or_changed():
     arm = "{algo: maxmin_ppo, env: LyapunovTask-v0, env_kwargs: {task: tank/spec.yaml, episode: 1}, n_timesteps: 1}"
     text = f"seeds: 2\narms:\n  a: &a {arm}\n  b: {{<<: *a, gamma: 0.9}}\n"
-    command("init", "tank"), Path("study.yaml").write_text(text)
+    starter(), Path("study.yaml").write_text(text)
 
     def interrupt(_, share):
         if share:

@@ -9,7 +9,7 @@ from gym_lyapunov.analysis.cases import Cases
 from gym_lyapunov.analysis.scorer import Outcomes
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR, frame
-from gym_lyapunov.synthesis.evolution import evolve
+from gym_lyapunov.synthesis.evolution import ROUNDS, Evolution
 from gym_lyapunov.synthesis.merit import merit, smooth_satisfactions
 from gym_lyapunov.synthesis.refinement import NetworkJudge, refine
 from gym_lyapunov.synthesis.search import Search, tightened
@@ -77,7 +77,10 @@ def test_the_search_ranks_unstable_gains_by_their_radius_and_finds_the_deadbeat_
 def test_evolution_finds_the_known_balance_of_two_objectives():
     """The peak input is k, which scores 0.7 at 0.5. So does settling in 4 samples, from k = 1 - 0.1^(1/4)."""
     task = task_of(fast=FAST, gentle=GENTLE)
-    (point,), _ = evolve(search_of(task), lambda points: 2 * points, np.array([[0.9]]), seed=0)
+    evolution = Evolution(search_of(task), lambda points: 2 * points, np.array([[0.9]]), seed=0)
+    for _ in range(ROUNDS):
+        evolution.advance()
+    (point,) = evolution.best().point
     assert 0.4377 < 2 * point <= 0.5
     assert score(task, LQR(**frame(task.plant), gain=[[2 * point]])).min_satisfaction == 0.7
 

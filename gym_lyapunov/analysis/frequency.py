@@ -17,6 +17,7 @@ _RINGING = 0.1  # a pole with less damping than this gets points of its own
 _MOST_RINGING, _AROUND_A_POLE = 8, (0.96, 0.99, 1.0001, 1.01, 1.04)
 _LARGEST_MOVE, _PARTS, _REFINEMENTS = 0.01, 8, 3  # of S between neighbours, as a share of its size if that is above 1
 _MOST_REFINED = 1000  # gaps at a time
+_FLAT = 1e-300
 _NO_GAIN_LIMIT = 1e4  # a gain margin beyond this is rounding
 
 
@@ -33,11 +34,22 @@ class Figures(NamedTuple):
 
 def disk_peak(sensitivity: np.ndarray) -> np.ndarray:
     """The inverse of the balanced disk margin (Seiler, Packard and Gahinet, 2020)."""
-    return np.asarray(np.abs(sensitivity - 0.5).max(axis=-1))
+    return _peak(np.abs(sensitivity - 0.5))
 
 
 def sensitivity_peak(sensitivity: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(sensitivity).max(axis=-1))
+    return _peak(np.abs(sensitivity))
+
+
+def _peak(curve: np.ndarray) -> np.ndarray:
+    """The top of the parabola through the highest point and its neighbours, which a coarse grid would miss."""
+    top = curve.argmax(axis=-1)[..., None]
+    before, highest, after = (
+        np.take_along_axis(curve, top.clip(1, curve.shape[-1] - 2) + side, -1) for side in (-1, 0, 1)
+    )
+    inner, bend = (top > 0) & (top < curve.shape[-1] - 1), 2 * highest - before - after
+    above = np.where(inner & (bend > 0), (after - before) ** 2 / 8 / np.maximum(bend, _FLAT), 0.0)
+    return np.asarray(curve.max(axis=-1) + above[..., 0])
 
 
 @np.errstate(all="ignore")

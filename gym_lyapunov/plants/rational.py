@@ -10,7 +10,7 @@ import numpy as np
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.symbolic import Value, Vector, array
 
-MAX_LENGTH, MAX_ORDER = 300, 24
+MAX_LENGTH, MAX_ORDER, MAX_BRACKETS = 300, 24, 40
 _TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 _SPELLINGS = {"**": "^", "\N{MINUS SIGN}": "-", "\N{MIDDLE DOT}": "*", "\N{SUPERSCRIPT TWO}": "^2", "[": "(", "]": ")"}
 
@@ -77,6 +77,8 @@ def parse(text: str, params: Mapping[str, Value]) -> Rational:
         raise InputError(f"longer than the limit of {MAX_LENGTH} characters")
     for spelling, plain in _SPELLINGS.items():
         text = text.replace(spelling, plain)
+    if text.count("(") + text.count("^") + text.count("exp") > MAX_BRACKETS:
+        raise InputError(f"more brackets and powers than the limit of {MAX_BRACKETS}")
     parser = _Parser(_TOKEN.findall(text), params)
     result = parser.sum()
     parser.expect("")

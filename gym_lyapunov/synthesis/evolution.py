@@ -12,7 +12,7 @@ from gym_lyapunov.synthesis.search import Choice, Search
 
 _BUDGET = 4e10  # instructions
 _POPULATION = 48
-_ROUNDS = 6  # after each, the best candidate's counterexamples join the cases
+ROUNDS = 6
 _FEWEST_GENERATIONS, _MOST_GENERATIONS, _GENERATIONS_PER_UNKNOWN = 30, 180, 30
 _NEAR = 0.15  # the widest scatter about a guess
 _CONVERGED = 1e-5  # the spread of the population's merits
@@ -23,47 +23,56 @@ class Evolved(NamedTuple):
     choice: Choice
 
 
-def evolve(
-    search: Search,
-    parameters_of: Callable[[np.ndarray], np.ndarray],
-    guesses: np.ndarray,
-    seed: int,
-    progress: Share = unwatched,
-    rounds: int = _ROUNDS,
-) -> Evolved:
-    """The best point of the unit cube. The first population is half at and near the best guesses, half everywhere."""
-    rng, half, size = np.random.default_rng([seed, 2]), _POPULATION // 2, guesses.shape[1]
-    guesses = guesses[np.argsort(-search.merits(parameters_of(guesses)), kind="stable")][: half // 4]
-    near = guesses[0] + rng.normal(size=(half, size)) * np.linspace(0, _NEAR, half)[:, None]
-    near[: len(guesses)] = guesses
-    population = np.vstack([near.clip(0, 1), scipy.stats.qmc.LatinHypercube(size, rng=rng).random(half)])
-    most = min(_GENERATIONS_PER_UNKNOWN * size, _MOST_GENERATIONS)
-    generations = search.affordable(_BUDGET, _FEWEST_GENERATIONS * _POPULATION, most * _POPULATION) // _POPULATION
-    champions = [guesses[0]]
-    evaluations, expected = itertools.count(), (generations // _ROUNDS + 1) * rounds  # each first rates its population
+class Evolution:
+    """A population that starts half at and near the best guesses, and half everywhere.
 
-    def costs(points: np.ndarray) -> np.ndarray:
-        progress(next(evaluations) / expected)
-        return -search.merits(parameters_of(points.T))
+    Attributes:
+        merit: The best so far, on the search's own cases.
+    """
 
-    for _ in range(rounds):
+    def __init__(
+        self, search: Search, parameters_of: Callable[[np.ndarray], np.ndarray], guesses: np.ndarray, seed: int
+    ) -> None:
+        self.search, self._parameters_of, self._rng = search, parameters_of, np.random.default_rng([seed, 2])
+        half, size = _POPULATION // 2, guesses.shape[1]
+        merits = search.merits(parameters_of(guesses))
+        guesses, self.merit = guesses[np.argsort(-merits, kind="stable")][: half // 4], float(merits.max())
+        near = guesses[0] + self._rng.normal(size=(half, size)) * np.linspace(0, _NEAR, half)[:, None]
+        near[: len(guesses)] = guesses
+        everywhere = scipy.stats.qmc.LatinHypercube(size, rng=self._rng).random(half)
+        self._population, self._champions = np.vstack([near.clip(0, 1), everywhere]), [guesses[0]]
+        most = min(_GENERATIONS_PER_UNKNOWN * size, _MOST_GENERATIONS)
+        candidates = search.affordable(_BUDGET, _FEWEST_GENERATIONS * _POPULATION, most * _POPULATION)
+        self._generations = candidates // _POPULATION // ROUNDS
+
+    def advance(self, progress: Share = unwatched) -> None:
+        """One round, after which the best candidate's counterexamples join the cases."""
+        evaluations = itertools.count()
+
+        def costs(points: np.ndarray) -> np.ndarray:
+            progress(next(evaluations) / (self._generations + 1))  # it first rates its population
+            return -self.search.merits(self._parameters_of(points.T))
+
         result = scipy.optimize.differential_evolution(
             costs,
-            [(0, 1)] * size,
+            [(0, 1)] * self._population.shape[1],
             strategy="randtobest1bin",
-            maxiter=generations // _ROUNDS,
+            maxiter=self._generations,
             tol=0,
             atol=_CONVERGED,
             recombination=0.9,
-            init=population,
-            rng=rng,
+            init=self._population,
+            rng=self._rng,
             polish=False,
             updating="deferred",
             vectorized=True,
         )
-        population = result.population
-        champions.append(result.x)
-        search.add_counterexamples(parameters_of(result.x[None])[0])
-    candidates = np.vstack([champions, population])
-    best = search.best(parameters_of(candidates))
-    return Evolved(candidates[best.row], best)
+        self._population, self.merit = result.population, -result.fun
+        self._champions.append(result.x)
+        self.search.add_counterexamples(self._parameters_of(result.x[None])[0])
+
+    def best(self) -> Evolved:
+        """Judged in full."""
+        candidates = np.vstack([self._champions, self._population])
+        best = self.search.best(self._parameters_of(candidates))
+        return Evolved(candidates[best.row], best)

@@ -12,7 +12,7 @@ from gym_lyapunov.analysis.program import Family
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.steady import operating_points, points_at, with_parameters
 
-_SPARE = 0.005  # of a peak: room for what the coarse grid misses
+_SPARE = 0.0015  # of a peak: room for what the coarse grid misses
 _FIRST_POINTS, _MOST_POINTS = 3, 129  # operating points: those that a search starts on, and those that it checks
 _MOST_DELAYS = 8  # with more samples of delay in the loop, Nyquist's criterion is cheaper than the poles
 

@@ -23,6 +23,7 @@ NEAR_ENOUGH = 1e-5  # in scaled units: ending nearer than this earns no more
 MOST_SATISFACTION = 1.2  # room to spare counts up to here
 ROOM_WEIGHT, MOST_ROOM = 0.02, 0.5  # among equals, more margin wins, up to this logarithm of the peak's room
 SHORTFALL_WEIGHT, LACKING_WEIGHT = 3.0, 0.2  # where margins are lacking, they count for far more than the merit
+EDGE_WEIGHT, VISIBLE_DECAY = 0.1, 0.2  # the share of the slowest mode that is gone within a run
 SETTLED_BY = 0.85  # of a brief run: a signal that leaves its band later may only be passing through
 
 
@@ -51,6 +52,12 @@ def with_margins(merits: np.ndarray, excess: np.ndarray, failing: np.ndarray) ->
     lacking = LACKING + LACKING_WEIGHT * np.maximum(merits, LACKING) - SHORTFALL_WEIGHT * shortfall / (1 + shortfall)
     having = merits + ROOM_WEIGHT * np.minimum(-excess, MOST_ROOM)
     return np.select([merits <= UNDEFINED, shortfall > 0], [merits, lacking], having)
+
+
+def without_margins(merits: np.ndarray, radii: np.ndarray, steps: int) -> np.ndarray:
+    """The merits where only stability is asked for. A loop on its very edge gives way to one that visibly decays."""
+    decay = np.clip((1 - radii) * steps / VISIBLE_DECAY, 0.0, 1.0)
+    return np.asarray(merits - EDGE_WEIGHT * (1 - decay))
 
 
 def failing(task: Task, cases: Cases, outcomes: Outcomes, steps: int | None) -> np.ndarray:

@@ -44,7 +44,8 @@ def pid_pairs(task: Task) -> list[Pair]:
 def cascaded(task: Task, pairs: list[Pair]) -> list[Pair] | None:
     """The same loops, where one that has its input to itself drives a measured, limited state on the way to its signal.
 
-    The outer loops keep their places, and the inner ones follow. None if there is no such state.
+    The outer loops keep their places, and the inner ones follow. Where the outer signal acts back on the inner one, as
+    a motor's speed does on its current, a further loop on the input takes that out. None if there is no such state.
     """
     plant, n = task.plant, task.plant.n_states
     aside = np.r_[task.rest.x + task.scaling.x / 7, task.rest.u + task.scaling.u / 7]
@@ -65,6 +66,8 @@ def cascaded(task: Task, pairs: list[Pair]) -> list[Pair] | None:
             name = list(plant.states)[nearness.argmax()]
             outer[number] = Pair(pair.state, name)
             inner.append(Pair(name, pair.input))
+            if drives[nearness.argmax(), :n][own].any():
+                inner.append(pair)
     return outer + inner if inner else None
 
 

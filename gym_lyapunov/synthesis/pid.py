@@ -71,14 +71,20 @@ def _share_of(values: Vector, ends: tuple[float, float]) -> Vector:
 
 
 class _Loops(Structure):
-    """The PID controllers on these pairs, of which the first `integrators` integrate. An inner loop is proportional."""
+    """The PID controllers on these pairs, of which the first `integrators` integrate. Inner ones are proportional."""
 
     def __init__(self, task: Task, model: Model, pairs: list[Pair], integrators: int) -> None:
         self._task, self._model, self._pairs, self._rates = task, model, pairs, measured_rates(task)
         driven = {pair.input for pair in pairs}
         inner = [number for number, pair in enumerate(pairs) if pair.state in driven]
+        cascade_inputs = {pairs[number].input for number in inner}
+        self._decoupling = [n for n, pair in enumerate(pairs) if n not in inner and pair.input in cascade_inputs]
         # An inner loop on a signal's rate does the work of its derivative.
-        derivative = [n for n, pair in enumerate(pairs) if n not in inner and self._rates.get(pair.state) != pair.input]
+        derivative = [
+            n
+            for n, pair in enumerate(pairs)
+            if pair.input not in cascade_inputs and self._rates.get(pair.state) != pair.input
+        ]
         filtered = [number for number in derivative if pairs[number].state not in self._rates]
         integrating = list(range(integrators))
         self._axes = () if task.feedforward is None else task.feedforward.schedule
@@ -180,17 +186,22 @@ class _Loops(Structure):
         regulator = scaling.physical(scaling.regulator(np.ones(plant.n_states), np.ones(plant.n_inputs))[0])
         directions = np.vstack([np.eye(plant.n_states), np.linalg.pinv(scaling.slopes).T])
         drives = {pair.state: pair.input for pair in self._pairs}
+        slopes = np.nan_to_num(plant.physics.traced().jacobian(*task.rest))
 
         def gain(signal: str, input_name: str) -> float:
             return float(regulator[list(plant.inputs).index(input_name)] @ directions[task.signals.index(signal)])
 
-        for pair in self._pairs:
+        for number, pair in enumerate(self._pairs):
             input_name = pair.input if pair.input in plant.inputs else drives[pair.input]
             kp, derivative_time = gain(pair.state, input_name), self._run_time / _GUESSED_DERIVATIVE_TIME
             if pair.state in plant.rates:
                 derivative_time = abs(gain(plant.rates[pair.state], input_name)) / (abs(kp) + _TINY)
             if pair.input not in plant.inputs:
                 kp /= gain(pair.input, input_name) + _TINY
+            if number in self._decoupling:
+                inner = slopes[task.signals.index(self._pairs[number - 1].state)]
+                by_signal = inner[: plant.n_states] @ directions[task.signals.index(pair.state)]
+                kp = by_signal / (inner[plant.signals.index(pair.input)] + _TINY)
             tunings.append(Tuning(kp, _GUESSED_INTEGRAL_TIME * self._run_time, derivative_time))
         return tunings
 

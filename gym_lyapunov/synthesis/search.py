@@ -14,7 +14,7 @@ from gym_lyapunov.analysis.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring import counted_measures, satisfactions
 from gym_lyapunov.analysis.stress import Stressed, banded
 from gym_lyapunov.synthesis.gauge import Gauge
-from gym_lyapunov.synthesis.merit import UNSTABLE, failing, merit, unstable_merit, with_margins
+from gym_lyapunov.synthesis.merit import UNSTABLE, failing, merit, unstable_merit, with_margins, without_margins
 from gym_lyapunov.tasks import Task
 
 # An optimum lies on the edge of some band or limit, so the search aims at these shares of them.
@@ -136,6 +136,8 @@ class Search:
             strained = self._run_stressed(parameters[stable], stressed, steps)
             faulty = failing(self.task, stressed.cases, strained, steps)
             merits[stable] = with_margins(merits[stable], too_high[stable], faulty)
+        elif self.task.uncertain:
+            merits[stable] = without_margins(merits[stable], radii[stable], self.task.scored_steps)
         return Evaluation(merits, outcomes)
 
     def _under_input_error(self, cases: Cases) -> Stressed:

@@ -1,4 +1,4 @@
-"""Tuning one kind of controller: each of its structures in turn, of which the best is kept."""
+"""Tuning one kind of controller: the best of its structures."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.progress import Share, part_of
 from gym_lyapunov.symbolic import Vector
-from gym_lyapunov.synthesis.evolution import evolve
+from gym_lyapunov.synthesis.evolution import ROUNDS, Evolution
 from gym_lyapunov.synthesis.merit import UNSTABLE
 from gym_lyapunov.synthesis.search import Search
 from gym_lyapunov.tasks import Task
 
 _DECADES = 12  # over which a weight is searched, in scaled units
 _COMPLEXITY_COST = 0.002  # in merit: an integrator must earn its place
-_WITHOUT_MARGINS_ROUNDS = 1
+_FAR_BEHIND = 0.8 * 0.55 ** np.arange(ROUNDS)  # in merit, after each round
 
 
 class Tuned(NamedTuple):
@@ -69,21 +69,32 @@ def weights_at(shares: Vector, decades: float = _DECADES) -> Vector:
 
 
 def tune(task: Task, structures: Sequence[Structure], seed: int, progress: Share) -> Tuned:
-    ends, found = np.linspace(0, 0.9, len(structures) + 1), []
-    for structure, begin, end in zip(structures, ends, ends[1:], strict=False):
-        search = Search(task, seed, structure.controller, structure.n_parameters)
-        evolved = evolve(search, structure.parameters, structure.guesses(), seed, part_of(progress, begin, end))
-        found.append((evolved.choice.merit - _COMPLEXITY_COST * structure.complexity, structure, search, evolved))
-    _, structure, search, (point, choice) = max(found, key=lambda each: each[0])
+    """The structures race. One that falls far behind a leader which has its margins is given up."""
+    racing = {
+        structure: Evolution(
+            Search(task, seed, structure.controller, structure.n_parameters),
+            structure.parameters,
+            structure.guesses(),
+            seed,
+        )
+        for structure in structures
+    }
+    for number, behind in enumerate(_FAR_BEHIND):
+        for place, evolution in enumerate(racing.values()):
+            ends = (number + np.array([place, place + 1]) / len(racing)) / (ROUNDS + 1)
+            evolution.advance(part_of(progress, *ends))
+        if (leading := max(evolution.merit for evolution in racing.values())) > 0:
+            racing = {structure: each for structure, each in racing.items() if each.merit >= leading - behind}
+    found = {structure: evolution.best() for structure, evolution in racing.items()}
+    winner = max(found, key=lambda structure: found[structure].choice.merit - _COMPLEXITY_COST * structure.complexity)
+    (point, choice), search, margins_cost = found[winner], racing[winner].search, 0.0
 
-    margins_cost = 0.0
     if search.margins is not None and choice.score < 1 and choice.merit > UNSTABLE:
         search.margins = None
-        free = evolve(
-            search, structure.parameters, point[None], seed, part_of(progress, 0.9, 1), _WITHOUT_MARGINS_ROUNDS
-        )
-        margins_cost = max(free.choice.score - choice.score, 0.0)
-    controller = structure.controller(structure.parameters(point[None])[0])
+        free = Evolution(search, winner.parameters, point[None], seed)
+        free.advance(part_of(progress, ROUNDS / (ROUNDS + 1), 1))
+        margins_cost = max(free.best().choice.score - choice.score, 0.0)
+    controller = winner.controller(winner.parameters(point[None])[0])
     return Tuned(
-        type(controller).model_validate(controller.model_dump()), choice.merit, structure.details(point), margins_cost
+        type(controller).model_validate(controller.model_dump()), choice.merit, winner.details(point), margins_cost
     )
