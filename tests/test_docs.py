@@ -45,13 +45,22 @@ def test_shell_examples_name_real_commands_and_options():
 
 def test_yaml_examples_load():
     command("init", "tank")
-    starter, (spec, baselines) = load_task("tank/spec.yaml"), blocks(ROOT / "docs/your-plant.md", "yaml")
+    starter = load_task("tank/spec.yaml")
+    first, uncertain, sensors, scenarios, objectives, baselines = blocks(ROOT / "docs/your-plant.md", "yaml")
     LQR.design(starter.plant, [1, 1], 1, starter.rest).save("tank/old/controllers/lqr.json")
     Path("tank/plant.py").write_text(blocks(ROOT / "docs/your-plant.md", "python")[0])
-    Path("tank/spec.yaml").write_text(spec + baselines)
+    Path("tank/spec.yaml").write_text(first + objectives + uncertain + sensors + scenarios)
     task = load_task("tank/spec.yaml")
-    assert task.plant.digest == starter.plant.digest
-    assert len(task.fixed) == 5
+    assert (task.plant.digest, task.sensed, task.objectives) == (
+        starter.plant.digest,
+        starter.sensed,
+        starter.objectives,
+    )
+    Path("tank/spec.yaml").write_text(first + baselines)
+    assert len(load_task("tank/spec.yaml").fixed) == 5
+    (column,) = (block for block in blocks(ROOT / "docs/real-loops.md", "yaml") if "transfer" in block)
+    Path("column.yaml").write_text(column)
+    assert load_task("column.yaml").outputs == ("top", "bottom")
     Path("study.yaml").write_text(blocks(ROOT / "docs/studies.md", "yaml")[0])
     plan = load_plan("study.yaml")
     assert len({single_run.fingerprint(arm, plan.written[name]) for name, arm in plan.arms.items()}) == 2

@@ -1,5 +1,6 @@
 """Set-points and take-over, the same in Python, C and ONNX; and scikit-fuzzy systems as controllers."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import onnxruntime
 import pytest
 from real_loops import KINDS, InC, briefly, by_hand, controller_of, vessel_task
 from skfuzzy.control import ControlSystemSimulation
-from support import double_integrator, fuzzy_pd, settle_task, starter
+from support import ROOT, double_integrator, fuzzy_pd, settle_task, starter
 
 from gym_lyapunov import InputError, Plant, load_controller, load_task, simulate
 from gym_lyapunov.analysis.scoring import score
@@ -149,7 +150,7 @@ def test_a_scikit_fuzzy_controller_gives_what_scikit_fuzzy_does(points):
 
 def test_a_scikit_fuzzy_system_is_a_baseline_in_a_spec():
     spec = starter()
-    Path("tank/rules.py").write_text("from support import fuzzy_pd\nsystem = fuzzy_pd()\n")
+    Path("tank/rules.py").write_text("from support import ROOT, fuzzy_pd\nsystem = fuzzy_pd()\n")
     ports = "{e: {error: level}, de: {rate: level}, push: motor}"
     spec.write_text(
         f"{spec.read_text()}\nbaselines: {{mine: {{skfuzzy: {{system: 'rules.py:system', ports: {ports}}}}}}}\n"
@@ -160,3 +161,16 @@ def test_a_scikit_fuzzy_system_is_a_baseline_in_a_spec():
     assert score(task, task.fixed["mine"]).n_cases == 260
     with pytest.raises(InputError, match=r"baselines.mine: ports.e: unknown sensor 'e'"):
         vessel_task().changed(baselines={"mine": fuzzy_pd()})
+
+
+STORED = ROOT / "tests/stored/format2"
+
+
+@pytest.mark.parametrize(("file", "inputs"), json.loads((STORED / "inputs.json").read_text()).items())
+def test_stored_controllers_of_format_2_act_the_same(file, inputs):
+    controller = load_controller(STORED / file)
+    controller.set_target(**{controller.targets[0]: 1.1})
+    controller.reset(u=[0.4])
+    places = np.arange(len(controller.measured))
+    found = [controller(controller.rest_reading[places] + 0.05 * np.sin(step + places))[0] for step in range(8)]
+    assert found == pytest.approx(inputs, abs=1e-12)

@@ -59,6 +59,8 @@ def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> C
             sobol = scipy.stats.qmc.Sobol(len(free), rng=rng)
             few = 2 ** len(free) <= corners
             ends = np.array(list(itertools.product([0, 1], repeat=len(free)))) if few else sobol.random(corners).round()
+            if len(noise):  # the worst run is at a corner, and with some sequence of the noise
+                ends = np.tile(ends, (max(1, inside // len(ends) // 2), 1))
             shares = np.vstack([ends, sobol.reset().random(inside)])
         values = np.tile(low, (len(shares), 1))
         values[:, free] = np.where(shares == 1, high[free], low[free] + shares * (high - low)[free])

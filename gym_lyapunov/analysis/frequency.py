@@ -11,7 +11,7 @@ from gym_lyapunov.analysis.linear import Feedback
 
 LOWEST = 1e-6  # stands for 0, where an integrator has its pole
 _BELOW_THE_RUN, _SLOW_POINTS = 0.1, 10  # a coarse grid has few points where a cycle lasts 60 runs or more
-_COARSE_POINTS, _FINE_POINTS = 90, 1000
+_COARSE_POINTS, _FINE_POINTS = 75, 1000
 _POINTS_PER_DELAY = 4  # each sample of delay turns the phase by pi over the whole range
 _RINGING = 0.1  # a pole with less damping than this gets points of its own
 _MOST_RINGING, _AROUND_A_POLE = 8, (0.96, 0.99, 1.0001, 1.01, 1.04)

@@ -56,8 +56,11 @@ def _costs(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> np.nda
 
 def _solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
     """NaN for a matrix that is singular by rounding, which would otherwise fail the whole stack."""
-    singular = np.linalg.slogdet(matrices).sign == 0
-    return np.linalg.solve(np.where(singular[..., None, None], np.nan, matrices), right)
+    try:
+        return np.linalg.solve(matrices, right)
+    except np.linalg.LinAlgError:
+        singular = np.linalg.slogdet(matrices).sign == 0
+        return np.linalg.solve(np.where(singular[..., None, None], np.nan, matrices), right)
 
 
 def _finite(gains: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gym_lyapunov.analysis.cases import tuning_cases
+from gym_lyapunov.analysis.cases import final_cases, tuning_cases
 from gym_lyapunov.analysis.limit import estimate_limit
 from gym_lyapunov.analysis.replay import on_the_continuous_plant
 from gym_lyapunov.analysis.robustness import sweep
@@ -67,7 +67,7 @@ def compare(
         recommended=recommended,
         binding=tightest_first[0],
         continuous=on_the_continuous_plant(task, best.controller, seed),
-        starts=_shown_starts(task, entries, recommended, tightest_first),
+        starts=_shown_starts(task, seed, entries, recommended, tightest_first),
         limit=estimate_limit(task, best.controller, best.score, part_of(progress, 0.2, 0.6)),
         robustness=sweep(task, controllers, tuning_cases(task, seed + 1), part_of(progress, 0.6, 0.8)),
         tolerances=_tolerances(task, entries, part_of(progress, 0.8, 1)),
@@ -93,8 +93,8 @@ def _tightest_first(task: Task, score: Score) -> list[str]:
     return sorted(task.objectives, key=room)
 
 
-def _hardest_of_each_group(task: Task, controller: Controller) -> dict[tuple[float, ...], list[str]]:
-    cases = tuning_cases(task)
+def _hardest_of_each_group(task: Task, controller: Controller, seed: int) -> dict[tuple[float, ...], list[str]]:
+    cases = final_cases(task, seed)
     measures = counted_measures(task, cases, Scorer.of(task, controller).run(cases.values))[0]
     good, bad = np.transpose([(each.good, each.bad) for each in task.objectives.values()])
     rooms = np.min(ramp(measures, good, bad), axis=1)
@@ -105,10 +105,10 @@ def _hardest_of_each_group(task: Task, controller: Controller) -> dict[tuple[flo
 
 
 def _shown_starts(
-    task: Task, entries: Mapping[str, Entry], recommended: str, tightest_first: list[str]
+    task: Task, seed: int, entries: Mapping[str, Entry], recommended: str, tightest_first: list[str]
 ) -> list[ShownStart]:
     """The hardest case of each scenario, and the starts that the spec asks to plot; or else the hardest starts."""
-    judged = _hardest_of_each_group(task, entries[recommended].controller) if task.scenarios else {}
+    judged = _hardest_of_each_group(task, entries[recommended].controller, seed) if task.scenarios else {}
     if task.shown_starts:
         for case in task.nominal_cases(np.array(task.shown_starts)).tolist():
             judged[tuple(case)] = list(task.objectives)

@@ -1,5 +1,6 @@
 """Trace a NumPy function once, then evaluate it on single points, batches or further symbols."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from gym_lyapunov.symbolic.native.batch import Compiled
     from gym_lyapunov.symbolic.native.engine import Kernel
 
+_MOST_ROWS = 64  # in one call of CasADi. Setting up a call is slow, so there are only a few sizes, all powers of two
 _QUICK_TO_OPTIMISE = 5000  # instructions
 
 
@@ -54,26 +56,32 @@ class Traced:
             return from_sx(self.function(to_sx(joined)))
         if not self.n_out:
             return np.zeros((*joined.shape[:-1], 0))
-        source, result, evaluate, _ = self._buffers(joined.shape[:-1])
-        source[...] = joined
-        evaluate()
-        return result.copy()
+        if joined.ndim == 1:
+            source, result, evaluate, _ = self._buffers(1)
+            source[0] = joined
+            evaluate()
+            return np.array(result[0])
+        rows = joined.reshape(math.prod(joined.shape[:-1]), self.n_in)
+        results = np.empty((len(rows), self.n_out))
+        source, result, evaluate, _ = self._buffers(min(1 << (len(rows) - 1).bit_length(), _MOST_ROWS))
+        for first in range(0, len(rows), len(source)):
+            count = min(len(source), len(rows) - first)
+            source[:count] = rows[first : first + count]
+            evaluate()
+            results[first : first + count] = result[:count]
+        return results.reshape(*joined.shape[:-1], self.n_out)
 
-    def _buffers(self, batch: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, Callable[[], None], object]:
+    def _buffers(self, rows: int) -> tuple[np.ndarray, np.ndarray, Callable[[], None], object]:
         """Calling through a buffer costs under a microsecond, where a plain CasADi call costs about forty."""
-        cache = vars(self._local)
-        if batch not in cache:
-            if len(cache) >= 8:
-                cache.clear()
-            size = int(np.prod(batch))
-            source, result = np.zeros((*batch, self.n_in)), np.zeros((*batch, self.n_out))
-            buffer, evaluate = (self.function.map(size) if size > 1 else self.function).buffer()
-            if size and self.n_in:
+        cache = vars(self._local).setdefault("buffers", {})
+        if rows not in cache:
+            source, result = np.zeros((rows, self.n_in)), np.zeros((rows, self.n_out))
+            buffer, evaluate = (self.function.map(rows) if rows > 1 else self.function).buffer()
+            if self.n_in:
                 buffer.set_arg(0, source.data)
-            if size:
-                buffer.set_res(0, result.data)
-            cache[batch] = source, result, evaluate, buffer  # type: ignore[index]
-        return cache[batch]  # type: ignore[index]
+            buffer.set_res(0, result.data)
+            cache[rows] = source, result, evaluate, buffer
+        return cache[rows]
 
     def named(self, *arguments: Vector) -> dict[str, Vector]:
         """The result, split into the entries of the mapping that was traced."""

@@ -63,11 +63,11 @@ class Gauge:
 
     @np.errstate(all="ignore")
     def _gauge(self, plants: Systems, settings: np.ndarray, parameters: np.ndarray) -> Gauged:
-        settings = settings if settings.any() else settings[:1]  # one controller then serves for all the plants
-        points, each = self._settings.rows(np.tile(settings, len(parameters))), parameters.repeat(len(settings), axis=0)
+        distinct, places = np.unique(settings, return_inverse=True)
+        points, each = self._settings.rows(np.tile(distinct, len(parameters))), parameters.repeat(len(distinct), axis=0)
         controllers = self._opened.controllers(self._opened.resting(points, each), each)
-        slopes = controllers.slopes.reshape(len(parameters), len(settings), controllers.slopes.shape[-1])
-        loops = Feedback(plants, Systems(controllers.structure, slopes))
+        slopes = controllers.slopes.reshape(len(parameters), len(distinct), controllers.slopes.shape[-1])
+        loops = Feedback(plants, Systems(controllers.structure, slopes[:, places] if len(distinct) > 1 else slopes))
         found = radii(loops, self._frequencies, by_poles=loops.n_delays <= _MOST_DELAYS)
         if self._asked is None:
             return Gauged(found, np.zeros_like(found))

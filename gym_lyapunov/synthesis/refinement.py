@@ -12,7 +12,7 @@ from gym_lyapunov.symbolic import Vector
 from gym_lyapunov.synthesis.search import Search
 from gym_lyapunov.tasks import Task
 
-_BUDGET = 6e10  # instructions
+_BUDGET = 4e10  # instructions
 _POPULATION, _FEWEST_GENERATIONS, _MOST_GENERATIONS = 32, 10, 200
 _FIRST_STEP = 0.02  # of the action's half-range
 _CHECK_EVERY = 5  # generations

@@ -14,7 +14,7 @@ from gym_lyapunov.analysis.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring import counted_measures, satisfactions
 from gym_lyapunov.analysis.stress import Stressed, banded
 from gym_lyapunov.synthesis.gauge import Gauge
-from gym_lyapunov.synthesis.merit import UNSTABLE, failing, merit, unstable_merit, with_margins, without_margins
+from gym_lyapunov.synthesis.merit import failing, merit, unstable_merit, with_margins, without_margins
 from gym_lyapunov.tasks import Task
 
 # An optimum lies on the edge of some band or limit, so the search aims at these shares of them.
@@ -25,6 +25,7 @@ _EXACT_SHARE = 0.9999  # or, where the model is the plant by definition, for rou
 _FEWEST_FINALISTS, _MOST_FINALISTS = 2, 8
 _FEWEST_CASES = 2  # of each box
 _CASES_WORK, _CHECKS_WORK, _FINALISTS_WORK = 1e8, 5e9, 2e10  # instructions; a vast spec gets fewer of each
+_NO_FLAW = 0.01  # in merit
 _MOST_COUNTEREXAMPLES = 24
 _LONGEST_SEARCHED = 4  # times the working steps
 
@@ -111,22 +112,32 @@ class Search:
             self._add_stressed_counterexamples(parameters)
 
     def best(self, parameters: np.ndarray) -> Choice:
-        """The best few, and the first, run every checking case for as long as a score does."""
+        """The best few, and the first, run every checking case. The best of those runs for as long as a score does.
+
+        If that shows a flaw, the next has its turn.
+        """
         cases = self.cases.joined(self._checks)
         stressed = self._stressed.joined(self._under_input_error(cases))
         affordable = _FINALISTS_WORK / self._run_work / (len(cases.box) + len(stressed.gains))
         count = int(np.clip(affordable, _FEWEST_FINALISTS, _MOST_FINALISTS))
-        finalists = np.union1d([0], np.argsort(-self.merits(parameters), kind="stable")[:count])
-        merits, outcomes = self._evaluate(parameters[finalists], cases, stressed, None)
-        scores = np.zeros(len(finalists))
-        if outcomes is not None:
-            scores[merits > UNSTABLE] = satisfactions(self.task, cases, outcomes).min(axis=1)
-        best = merits.argmax()
-        return Choice(int(finalists[best]), float(merits[best]), float(scores[best]))
+        finalists = np.union1d([0], np.argsort(-self.merits(parameters), kind="stable")[:count]).tolist()
+        brief = {
+            row: self._evaluate(parameters[[row]], cases, stressed, self.steps, True).merits[0] for row in finalists
+        }
+        choices = []
+        for row in sorted(finalists, key=lambda row: -brief[row]):
+            (in_full,), outcomes = self._evaluate(parameters[[row]], cases, stressed, None, True)
+            score = 0.0 if outcomes is None else satisfactions(self.task, cases, outcomes).min()
+            choices.append(Choice(row, float(in_full), float(score)))
+            if in_full > brief[row] - _NO_FLAW:
+                break
+        return max(choices, key=lambda choice: choice.merit)
 
     @np.errstate(all="ignore")
-    def _evaluate(self, parameters: np.ndarray, cases: Cases, stressed: Stressed, steps: int | None) -> Evaluation:
-        radii, too_high = (each.max(axis=1) for each in self._gauge(parameters, everywhere=steps is None))
+    def _evaluate(
+        self, parameters: np.ndarray, cases: Cases, stressed: Stressed, steps: int | None, everywhere: bool = False
+    ) -> Evaluation:
+        radii, too_high = (each.max(axis=1) for each in self._gauge(parameters, everywhere))
         merits, stable = unstable_merit(radii), radii < STABLE
         if not stable.any():
             return Evaluation(merits, None)
