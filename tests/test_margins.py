@@ -290,3 +290,46 @@ def test_times_may_have_units_and_other_numbers_may_not():
     assert (task.plant.dt, task.horizon, task.objectives["fast"].good) == (0.1, 30, 4)
     with pytest.raises(InputError, match=r"good: expected a number"):
         lag_task(objectives={"calm": {"overshoot": "x", "good": "5 ms", "bad": 1}})
+
+
+def first_order(dynamics, limits=(-50, 50), **fields):
+    plant = Plant(dynamics, dt=DT, states={"x": (-9, 9)}, inputs={"u": limits}, params=fields.pop("params", {}))
+    return settle_task(plant, "x", start={"x": 1}, **fields)
+
+
+def gain_margin(task, gain):
+    return linear_margins(task, LQR(**frame(task.plant), gain=[[gain]])).gain_db
+
+
+HIGHEST_GAIN = (1 + np.exp(-DT)) / (1 - np.exp(-DT))  # of x' = u - x, sampled
+
+
+@pytest.mark.parametrize("limits", [(0, 5), (-5, 0)])
+def test_an_input_that_rests_on_its_limit_keeps_its_slope(limits):
+    assert gain_margin(first_order(lambda x, u: u - x, limits), HIGHEST_GAIN / 2) == pytest.approx(6.02, abs=0.01)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_the_worse_side_of_a_kink_counts(side):
+    task = first_order(lambda x, u: np.where(side * u > 0, 8 * u, u) - x)
+    assert gain_margin(task, HIGHEST_GAIN / 16) == pytest.approx(6.02, abs=0.01)
+
+
+def test_friction_does_not_pass_for_damping():
+    def phase_margin(friction):
+        plant = Plant(
+            lambda x, u: np.array([x[1], u[0] - friction * np.tanh(x[1] / 0.001)]),
+            dt=0.05,
+            states={"x": (-9, 9), "v": (-9, 9)},
+            inputs={"u": (-5, 5)},
+        )
+        return linear_margins(settle_task(plant, "x", start={"x": 0.1}), LQR(**frame(plant), gain=[[30, 2]])).phase_deg
+
+    assert phase_margin(0.1) == pytest.approx(phase_margin(0), abs=1)
+
+
+def test_a_parameters_tolerance_holds_at_the_corners_of_the_others():
+    task = first_order(lambda x, u, g, tau: (g * u - x) / tau, params={"g": 1.0, "tau": 1.0}, uncertain={"g": (0.5, 2)})
+    controller = LQR(**frame(task.plant), gain=[[5]])
+    edge = tolerances(task, controller, score(task, controller).hardest_cases)["tau"].low
+    assert edge.value == pytest.approx(DT / np.log(11 / 9), rel=0.05)  # where g = 2 puts the pole at -1

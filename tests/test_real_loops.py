@@ -7,7 +7,7 @@ import control
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from real_loops import DT, STEPS, briefly, by_hand, controller_of, level_at, vessel_task
+from real_loops import DT, STEPS, InC, briefly, by_hand, controller_of, level_at, vessel_task
 from support import command, settling_time, write_spec
 
 from gym_lyapunov import InputError, Plant, Task, certify, load_task, make_env, simulate
@@ -219,6 +219,8 @@ def held(task, u):
         "K (1 - s) exp(-1.2 s) / (5 s + 1)^2",
         "(2-2*s)*exp(-1.2*s)/(25*s**2+10*s+1)",
         "e^-1.2s * K(1\N{MINUS SIGN}s)/(5s+1)(5s+1)",
+        "K (1 - s) / (5 s + 1)^2 exp(-1.2 s)",
+        "(2.4 / (5 s + 1)^2 - 0.4 / (1 + 5 s)) e^-1.2s",
         "e^(-s 1.2) * (0.08 - .08s) / (s\N{SUPERSCRIPT TWO} + 4e-1 s + 0.04)",
     ],
 )
@@ -248,6 +250,52 @@ def test_each_element_of_a_transfer_matrix_has_its_own_dead_time():
     assert (tuned["top"][-1], tuned["bottom"][-1]) == pytest.approx((1, 0), abs=0.01)
 
 
+def test_inputs_and_a_load_can_fill_one_integrator():
+    row = "{y: {a: exp(-1.2 s) / s, b: 1 / s (2 s + 1), K: -0.1 / s}}"
+    task = transfer_task(row, "{a: [-1, 1], b: [-1, 1]}")
+    run = simulate(task, held(task, [0.1, 0.3]), np.zeros(2))
+    by_a = np.where(run.t < 1.2, task.rest.u[0] * run.t, task.rest.u[0] * 1.2 + 0.1 * (run.t - 1.2))
+    np.testing.assert_allclose(run["y"], by_a + 0.3 * (run.t - 2 + 2 * np.exp(-run.t / 2)) - 0.2 * run.t, atol=1e-6)
+
+
+def test_poles_that_cannot_be_shared_or_would_vanish_are_named():
+    with pytest.raises(InputError, match="the pole at s = 0 is typed more often than the plant has it"):
+        transfer_task("{y: 1 / s, z: 1 / s (s + 1)}")
+    with pytest.raises(InputError, match=r"uncertain: K: in '1 / \(K s \+ 1\)' it makes the coefficient"):
+        transfer_task("1 / (K s + 1)", more="uncertain: {K: [0, 3]}")
+
+
+@pytest.mark.parametrize("target", [1, {"times": [0, 1, 1], "values": [0, 0, 1]}], ids=["at once", "late"])
+def test_rate_and_overshoot_are_the_signals_own_when_the_target_moves(target):
+    limits = {"good": 0, "bad": 99}
+    objectives = {"y": {"rate": "y", **limits}, "u": {"rate": "u", **limits}, "past": {"overshoot": "y", **limits}}
+    task = lag(scenarios={"step": {"target": {"y": target}}}, objectives=objectives)
+    controller = pi(task, 0.5, 1)
+    run = simulate(task, controller, scenario="step")
+    expected = {
+        "y": np.abs(np.diff(run["y"])).max() / run.t[1],
+        "u": np.abs(np.diff(run["u"], prepend=0)).max() / run.t[1],
+    }
+    assert score(task, controller).measures == pytest.approx({**expected, "past": run["y"].max() - 1})
+
+
+def test_feedforward_reaches_a_nonlinear_target_that_has_no_sensor():
+    task = vessel_task().changed(
+        sensors=["level"],
+        uncertain={},
+        scenarios={"step": {"target": {"pressure": 6}}},
+        objectives={"exact": {"offset": "pressure", "good": 0.01, "bad": 1}},
+        horizon=100,
+    )
+    controller = PID(**task.frame, loops=(Loop(state="level", input="drive", kp=0.3, ki=0.05),))
+    assert simulate(task, controller, scenario="step")["pressure"][-1] == pytest.approx(6, abs=1e-3)
+    in_c = InC(controller)
+    for each in (controller, in_c):
+        each.reset()
+        each.set_target(pressure=4.321)
+    assert in_c([1.9]) == pytest.approx(controller([1.9]), abs=1e-12)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -259,11 +307,13 @@ def test_each_element_of_a_transfer_matrix_has_its_own_dead_time():
         ("exp(-K s) / (s + 1)", "a dead time cannot vary"),
         ("exp(-300 s) / (s + 1)", "the limit is 500"),
         ("1 / (s + 1)^20 (s + 2)^20", "order is above the limit"),
-        ("1 / 0 s", "needs a finite coefficient"),
+        ("1 / (0 s)", "needs a finite coefficient"),
+        ("1/2 (s + 1) / (s^2 + s + 1)", "not clear how much is below the line"),
+        ("2 000 / (s + 1)", "2 and 000 stand side by side"),
         ("(" * 299, "more brackets"),
         ("__import__('os')", "unknown parameter"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_bad_transfer_function_is_refused_with_its_cause(text, message):
     with pytest.raises(InputError, match=message):
@@ -289,6 +339,7 @@ def test_a_bad_transfer_function_is_refused_with_its_cause(text, message):
         ),
         ({"scenarios": {"step": {"target": {"pressure": 14}}}}, "scenarios.step: the inputs cannot hold pressure = 14"),
         ({"scenarios": {"step": {"target": {"pressure": {"times": [1, 0], "values": [1, 2]}}}}}, "times must not fall"),
+        ({"start": {"level": 1}, "scenarios": {"start": {}}}, "scenarios.start: this is the name of the spec's own"),
         ({"baselines": {"mine": {"lqr": {"Q": [1, 1], "R": 1}}}}, "needs a sensor on level"),
     ],
 )

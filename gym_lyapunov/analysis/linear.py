@@ -4,6 +4,7 @@ A dead time is a long shift register. Its states are folded into powers of 1/z, 
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import casadi as ca
@@ -11,6 +12,8 @@ import numpy as np
 
 from gym_lyapunov.loop.equilibrium import NOT_A_SLOPE
 from gym_lyapunov.symbolic import Traced
+
+_LEAST_TURN = 0.25  # of a half turn: more counts as a pole, since one at exactly 1 gives only half of one
 
 
 class StateSpace(NamedTuple):
@@ -56,7 +59,10 @@ class Lineariser:
 
 
 def _origins(states: list[ca.SX], following: list[ca.SX]) -> dict[int, tuple[int, int]]:
-    """For each state, the state whose past it holds and by how many samples it lags; or itself and 0."""
+    """For each state, the state whose past it holds and by how many samples it lags; or itself and 0.
+
+    With a' = f(a), b' = a and c' = b, that is {a: (a, 0), b: (a, 1), c: (a, 2)}.
+    """
     numbers = {state.element_hash(): number for number, state in enumerate(states)}
     copied = [numbers.get(value.element_hash()) for value in following]
     origins: dict[int, tuple[int, int]] = {}
@@ -81,6 +87,10 @@ class Systems:
 
     def __getitem__(self, index: int | slice | np.ndarray | tuple[slice, np.ndarray]) -> "Systems":
         return Systems(self.structure, self.slopes[index])
+
+    @classmethod
+    def stacked(cls, batches: Sequence["Systems"]) -> "Systems":
+        return cls(batches[0].structure, np.concatenate([batch.slopes for batch in batches]))
 
     def state_space(self) -> StateSpace:
         form, n = self.structure, self.structure.n_states
@@ -144,7 +154,7 @@ class Feedback(NamedTuple):
         open_loop = self.plant.characteristic(frequencies) * self.controller.characteristic(frequencies)
         phase = np.unwrap(np.angle(open_loop * np.linalg.det(self._return_difference(frequencies))))
         half_turns = np.abs(phase[..., -1] - phase[..., 0]) / np.pi
-        return np.asarray(np.floor(np.nan_to_num(half_turns, nan=1.0) + 0.75))  # a pole at 1 gives half of one
+        return np.asarray(np.floor(np.nan_to_num(half_turns, nan=1.0) + 1 - _LEAST_TURN))
 
     def _return_difference(self, frequencies: np.ndarray) -> np.ndarray:
         """I + L at the plant's inputs. The minus sign of the feedback is the controller's own."""

@@ -1,5 +1,6 @@
 """Whether a controller has its margins, and what they are."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,14 +10,14 @@ import numpy as np
 from gym_lyapunov.analysis.breach import significant
 from gym_lyapunov.analysis.cases import final_cases
 from gym_lyapunov.analysis.frequency import Figures, coarse_grid, disk_peak, figures, fine_response
-from gym_lyapunov.analysis.linear import Feedback
-from gym_lyapunov.analysis.operating import OpenedLoop
+from gym_lyapunov.analysis.linear import Feedback, Systems
+from gym_lyapunov.analysis.operating import OpenedLoop, sides_of
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.stress import Fault, Stressed, faults
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.loop import ClosedLoop
-from gym_lyapunov.loop.equilibrium import Equilibria
+from gym_lyapunov.loop.equilibrium import HAIR, Equilibria
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.margins import Margins, decibels, disk_gain, disk_phase
@@ -25,6 +26,9 @@ from gym_lyapunov.tasks.steady import OperatingPoints, operating_points
 STABLE = 1 - 1e-9  # the largest spectral radius that counts as stable
 _MOST_POLES = 200  # finding them is cubic in their number, so beyond this Nyquist's criterion decides
 _MOST_EXAMINED = 33  # operating points; of more, a coarse grid picks the worst for the fine one
+_SAME_SLOPE = 1e-5
+_ONE, _ZERO, _ENDLESS = np.ones(1), np.zeros(1), np.full(1, np.inf)
+_NO_MARGINS = Figures(gain_up=_ONE, gain_down=_ONE, phase=_ZERO, delay=_ZERO, sensitivity=_ENDLESS, disk=_ENDLESS)
 _NO_POLES = np.zeros(0, dtype=complex)
 
 
@@ -91,7 +95,7 @@ class MarginCheck:
 
     @property
     def lacking(self) -> list[str]:
-        """The keys of `margins` that are not met, or "stability"."""
+        """The keys of `margins` that are not met, "stability", or "runs" if one fails with no input error."""
         if self.linear is None or not self.linear.stable:
             return ["stability"]
         if self.asked is None:
@@ -100,7 +104,7 @@ class MarginCheck:
         if self.linear.sensitivity > (self.asked.sensitivity or math.inf):
             keys.append("sensitivity")
         if self.failed_run is not None:
-            keys.append("input_error")
+            keys.append("runs" if self.failed_run.gain == 1 else "input_error")
         return keys
 
     @property
@@ -150,7 +154,7 @@ def _failed_run(task: Task, controller: Controller, error: float, seed: int) -> 
     (found,) = faults(task, stressed.cases, outcomes)
     if not found.any():
         return None
-    row = np.lexsort([-found, stressed.gains != 1, found == Fault.NONE])[0]
+    row = min(np.flatnonzero(found), key=lambda row: (stressed.gains[row] != 1, -found[row]))  # then the gravest
     return FailedRun(significant(stressed.gains[row]), Fault(found[row]), stressed.cases.values[row].tolist())
 
 
@@ -175,9 +179,9 @@ def linear_margins(task: Task, controller: Controller) -> LinearMargins:
     each = Figures(*np.array([item.figures for item in found]).swapaxes(0, 1))  # by point and input
     unstable = np.array([[not item.stable] for item in found])
     point, place = np.unravel_index(np.where(unstable, np.inf, each.disk).argmax(), each.disk.shape)
-    causes = np.concatenate([points.params[rows[point]], points.targets[rows[point]]])
+    causes = np.hstack([points.params, points.targets])[rows[point] % len(points.x)]
     if unstable.any():
-        each = Figures(*np.array([1, 1, 0, 0, np.inf, np.inf]))
+        each = _NO_MARGINS
     return LinearMargins(
         stable=not unstable.any(),
         gain_up_db=decibels(each.gain_up.min()),
@@ -194,7 +198,10 @@ def linear_margins(task: Task, controller: Controller) -> LinearMargins:
 
 
 def _linearised(task: Task, controller: Controller, points: OperatingPoints) -> Feedback:
-    """A loop without an integrator rests beside its target. One that rests nowhere is linearised on the target."""
+    """A loop without an integrator rests beside its target. One that rests nowhere is linearised on the target.
+
+    Where the plant or the controller has a kink, all points come again for each side.
+    """
     opened, no_parameters = OpenedLoop(task, lambda _: controller, 0), np.zeros((len(points.x), 0))
     loop = ClosedLoop(opened.process, controller)
     equilibria = Equilibria(trace(lambda state: loop.step(state)[0], loop.layout.size), loop.dynamic)
@@ -205,7 +212,13 @@ def _linearised(task: Task, controller: Controller, points: OperatingPoints) -> 
         if (found := equilibria.near(state, scale, task.scored_steps)) is not None:
             state[:] = found
     u = trace(lambda state: loop.step(state)[1].u, loop.layout.size)(states)
-    return Feedback(opened.plants(states, u), opened.controllers(states, no_parameters))
+    above, below = (opened.controllers(states, no_parameters, distance) for distance in (HAIR, -HAIR))
+    smooth = np.allclose(
+        above.slopes, below.slopes, rtol=_SAME_SLOPE, atol=_SAME_SLOPE * np.abs(above.slopes).max(initial=0)
+    )
+    plants = [opened.plants(states, u, side) for side in sides_of(task)]
+    pairs = itertools.product(plants, [above] if smooth else [above, below])
+    return Feedback(*map(Systems.stacked, zip(*pairs, strict=True)))
 
 
 def _hardest_points(task: Task, loops: Feedback) -> list[int]:
@@ -217,14 +230,17 @@ def _hardest_points(task: Task, loops: Feedback) -> list[int]:
     peaks = []
     for start in range(0, count, _MOST_EXAMINED):
         some = Feedback(*(systems[start : start + _MOST_EXAMINED] for systems in loops))
-        stable = radii(some, frequencies, by_poles=loops.n_states <= _MOST_POLES) < STABLE
+        stable = instability(some, frequencies, by_poles=loops.n_states <= _MOST_POLES) < STABLE
         peaks.append(np.where(stable, disk_peak(some.sensitivities(frequencies)).max(axis=-1), np.inf))
     worst_first = np.argsort(-np.concatenate(peaks), kind="stable").tolist()
     return list(dict.fromkeys([0, *worst_first[:_MOST_EXAMINED]]))
 
 
-def radii(loops: Feedback, frequencies: np.ndarray, by_poles: bool) -> np.ndarray:
-    """Each loop's spectral radius. Without its poles, that is 0 if it is stable, and else grows with their number."""
+def instability(loops: Feedback, frequencies: np.ndarray, by_poles: bool) -> np.ndarray:
+    """Below 1 for each loop that is stable, and the higher the further it is from that.
+
+    `by_poles`, it is the spectral radius. Otherwise it is 0, or 1 plus the number of unstable poles.
+    """
     if by_poles:
         return np.asarray(np.abs(loops.poles()).max(axis=-1))
     unstable = loops.unstable_poles(frequencies)

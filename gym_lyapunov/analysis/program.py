@@ -15,8 +15,8 @@ from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.symbolic.scalars import symbols
 from gym_lyapunov.tasks import Task
 
-Family = Callable[[Vector], Law]
-"""Makes a controller from a vector of parameters, which may be symbols."""
+Laws = Callable[[Vector], Law]
+"""Makes a law from a vector of parameters, which may be symbols."""
 
 _KEPT_BEGINNINGS = 3
 _ON_TARGET = 1e-9  # of its scale: a signal that starts this near its rest value starts on it
@@ -39,7 +39,7 @@ class Run(NamedTuple):
 class RunProgram:
     """Traced once for a whole family of controllers. A case has the `further` parameters after its uncertain ones."""
 
-    def __init__(self, task: Task, family: Family, n_parameters: int, disturbance: Disturbance, further: Sequence[str]):
+    def __init__(self, task: Task, family: Laws, n_parameters: int, disturbance: Disturbance, further: Sequence[str]):
         self.task, self._family = task, family
         self._process = Process(task.plant, task.rig_with(further), disturbance, scaled=True)
         self._shape = ClosedLoop(self._process, family(symbols(n_parameters)))  # all of the family are laid out alike
@@ -140,16 +140,13 @@ class RunProgram:
     def _opening(self, flat: Vector, parameters: Vector) -> Run:
         task, beginning = self.task, self._process.beginning.split(flat)
         loop = ClosedLoop(self._process, self._family(parameters))
-        x, (levels, _) = (
-            self._process.true_state(beginning.state),
-            self._process.about_nominal_rest(beginning.state, task.rest.u),
-        )
-        if (
-            self._process.shift(beginning.state) is not None or task.outputs
-        ):  # rounding must not pick an overshoot's side
+        x = self._process.true_state(beginning.state)
+        levels, earlier_u = self._process.about_nominal_rest(beginning.state, beginning.u)
+        if self._process.shift(beginning.state) is not None or task.outputs:
+            # Rounding must not pick an overshoot's side.
             rest, scale = task.rest_signals[: len(levels)], task.scaling.signals[: len(levels)]
             levels = np.where(np.abs(levels - rest) < _ON_TARGET * scale, rest, levels)
-        tally = task.scorecard.open(levels)
+        tally = task.scorecard.open(levels, earlier_u)
         return Run(loop.start(beginning), task.rest.u, tally, x, x, np.zeros(1), np.zeros(1), parameters)
 
     def _sample(self, flat: Vector) -> tuple[Vector, ...]:
@@ -162,7 +159,8 @@ class RunProgram:
         inside = np.logical_and.reduce((lowest >= least) & (highest <= most)) & defined
         after = run._replace(loop=state, u=sample.u, lowest=lowest, highest=highest, kept=run.kept + inside)
         levels, u = self._about_nominal_rest(after)
-        tally = task.scorecard.update(run.tally, run.kept[0], u, levels)
+        drifts = self._process.drifts(*(loop.layout.split(each).process for each in (run.loop, state)))
+        tally = task.scorecard.update(run.tally, run.kept[0], u, levels, drifts)
         effort = run.effort + self._effort(self._about_nominal_rest(run)[0][: task.plant.n_states], u)
         return after._replace(tally=tally, effort=array(effort))[:-1]
 

@@ -163,7 +163,7 @@ def _measures(task: Task, run: Trajectory) -> np.ndarray:
             errors = np.pad(errors[:samples], (0, max(samples - len(errors), 0)), mode="edge")
         if item.rate in card.inputs:
             errors = np.r_[0.0, errors]
-        measures.append(item.measure(errors, card.dt, held=item.signal in card.inputs))
+        measures.append(item.measure(errors, card.dt, stepwise=item.signal in card.inputs))
     return np.array(measures)
 
 

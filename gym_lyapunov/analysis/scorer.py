@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gym_lyapunov.analysis.program import Family, RunProgram
+from gym_lyapunov.analysis.program import Laws, RunProgram
 from gym_lyapunov.analysis.staying import oscillating, watch
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import Disturbance
@@ -52,7 +52,7 @@ class Scorer:
     def __init__(
         self,
         task: Task,
-        family: Family,
+        family: Laws,
         n_parameters: int,
         disturbance: Disturbance = UNDISTURBED,
         further: Sequence[str] = (),

@@ -1,5 +1,7 @@
 """How far each parameter can move before the loop fails."""
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +14,7 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.tasks import Task
 
 MOST_PARAMETERS = 8
+_MOST_CORNERS = 8
 FURTHEST = 4.0  # the factor up to which a parameter is moved
 _RUNGS = np.array([1, 1.01, 1.03, 1.1, 1.2, 1.4, 1.7, 2.2, 3, FURTHEST])
 _REFINEMENTS, _PARTS = 2, 5  # so a limit is found to a twenty-fifth of the gap between two rungs
@@ -52,11 +55,18 @@ def specified_range(task: Task, name: str) -> tuple[float, float]:
 
 
 @np.errstate(all="ignore")
-def tolerances(task: Task, controller: Controller, hardest: np.ndarray) -> dict[str, Tolerance]:
-    """Each parameter moves outwards until one of the `hardest` cases fails. Empty if one fails as specified."""
+def tolerances(
+    task: Task, controller: Controller, hardest: np.ndarray, weakest: Mapping[str, float] | None = None
+) -> dict[str, Tolerance]:
+    """Each parameter moves outwards until a case fails. Empty if one fails as specified.
+
+    The cases are the `hardest`, and the first of those at the corners of the uncertain parameters. Of many corners,
+    the one with the `weakest` margins is among them.
+    """
     names = varied_parameters(task)
     if not names:
         return {}
+    hardest = np.unique(np.vstack([hardest, _at_corners(task, hardest[0], weakest or {})]), axis=0)
     inside = (task.boxes[:, 0] <= hardest[:, None]) & (hardest[:, None] <= task.boxes[:, 1])
     rows, boxes = np.nonzero(inside.all(axis=2))
     cases = Cases(hardest[rows], boxes)
@@ -95,6 +105,17 @@ def tolerances(task: Task, controller: Controller, hardest: np.ndarray) -> dict[
         for (name, outward), factor, how in zip(sides, works, fault, strict=True)
     ]
     return {name: Tolerance(low, high) for name, low, high in zip(names, edges[::2], edges[1::2], strict=False)}
+
+
+def _at_corners(task: Task, case: np.ndarray, weakest: Mapping[str, float]) -> np.ndarray:
+    """The case that is hardest for the score is often the slow corner, and the one that fails first the fast one."""
+    corners = np.array(list(itertools.product(*task.uncertain.values())))
+    if len(corners) > _MOST_CORNERS:
+        corners = corners[np.random.default_rng(0).choice(len(corners), _MOST_CORNERS, replace=False)]
+        corners[0] = [np.clip(weakest.get(name, high), low, high) for name, (low, high) in task.uncertain.items()]
+    cases = np.tile(case, (len(corners), 1))
+    task.agenda.layout.split(cases).uncertain[:] = corners
+    return cases
 
 
 def _moved(task: Task, name: str, outward: int, factor: np.ndarray) -> np.ndarray:

@@ -187,6 +187,11 @@ class Controller(Strict):
         causes = NO_MEMORY if self.feedforward is None else self.feedforward.causes(self.measured, reading)
         return array([*self._estimate(reading, memory), *causes])
 
+    def widened(self, share: float) -> Self:
+        """With input limits that are wider by this share of their range, in any controllers inside it too."""
+        room = share * np.ptp(self.input_limits, axis=0)
+        return self.model_copy(update={"input_limits": self.input_limits + np.outer([-1, 1], room)})
+
     def limit(self, u: Vector) -> Vector:
         return np.clip(u, *self.input_limits)
 
@@ -197,7 +202,8 @@ class Controller(Strict):
     def reset(self, u: ArrayLike | None = None) -> None:
         """Forget the past, and go back to the nominal targets.
 
-        With u, take over from that input without a bump, and keep the present targets.
+        With u, take over from that input without a bump, and keep the present targets. A target that is moved
+        after this, even before the first call, acts as a step.
         """
         if u is None:
             self._operation = None

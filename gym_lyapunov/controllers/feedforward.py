@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import AfterValidator
 
 from gym_lyapunov.errors import InputError, finite_array, require_known
 from gym_lyapunov.schema import Numbers, Strict
@@ -27,25 +27,38 @@ class Steady(NamedTuple):
         return (self.weights @ table.reshape(len(table), table[0].size)).reshape(table.shape[1:])
 
 
+def _rising(points: np.ndarray) -> np.ndarray:
+    if points.ndim != 1 or len(points) < 2 or (np.diff(points) <= 0).any():
+        raise InputError("a schedule needs at least two rising points")
+    return points
+
+
+_Points = Annotated[Numbers, AfterValidator(_rising)]
+
+
+def _weights(points: np.ndarray, value: Vector) -> Vector:
+    """With these, a table is linear between its points, and constant beyond."""
+    passed = np.clip((value - points[:-1]) / np.diff(points), 0.0, 1.0)
+    return array([1.0, *passed]) - array([*passed, 0.0])
+
+
 class Axis(Strict):
-    """A measured parameter on which gains are scheduled. They are linear between its points, and constant beyond."""
+    """A measured parameter on which gains are scheduled."""
 
     parameter: str
-    points: Numbers
+    points: _Points
 
-    @model_validator(mode="after")
-    def _rising(self) -> Self:
-        if self.points.ndim != 1 or len(self.points) < 2 or (np.diff(self.points) <= 0).any():
-            raise InputError("a schedule needs at least two rising points")
-        return self
 
-    def weights(self, value: Vector) -> Vector:
-        passed = np.clip((value - self.points[:-1]) / np.diff(self.points), 0.0, 1.0)
-        return array([1.0, *passed]) - array([*passed, 0.0])
+class Bend(Strict):
+    """How far (x, y, u) rest from their straight lines, at some values of one target."""
+
+    target: str
+    points: _Points
+    excess: Numbers
 
 
 class Feedforward(Strict):
-    """(x, y, u) at rest = rest + slopes ((targets, parameters) - nominal).
+    """(x, y, u) at rest = rest + slopes ((targets, parameters) - nominal) + any bends.
 
     `rest` and `slopes` have an entry for each point of the schedule, with the last axis changing fastest.
     """
@@ -56,6 +69,7 @@ class Feedforward(Strict):
     schedule: tuple[Axis, ...] = ()
     rest: Numbers
     slopes: Numbers
+    bends: tuple[Bend, ...] = ()
 
     @property
     def n_points(self) -> int:
@@ -68,6 +82,9 @@ class Feedforward(Strict):
         finite_array("feedforward.nominal", self.nominal, (causes,))
         finite_array("feedforward.rest", self.rest, (self.n_points, signals))
         finite_array("feedforward.slopes", self.slopes, (self.n_points, signals, causes))
+        for bend in self.bends:
+            require_known("target", [bend.target], self.targets)
+            finite_array("feedforward.bends.excess", bend.excess, (len(bend.points), signals))
 
     def causes(self, measured: Sequence[str], reading: Vector) -> Vector:
         """The targets and then the measured parameters, less their nominal values."""
@@ -75,11 +92,14 @@ class Feedforward(Strict):
         return reading[places] - self.nominal
 
     def steady(self, n_states: int, measured: Sequence[str], reading: Vector) -> Steady:
-        each = [axis.weights(reading[measured.index(axis.parameter)]) for axis in self.schedule]
+        each = [_weights(axis.points, reading[measured.index(axis.parameter)]) for axis in self.schedule]
         weights = reduce(lambda first, second: (first[:, None] * second).ravel(), each, ONE_POINT)
         here = Steady(ONE_POINT, ONE_POINT, ONE_POINT, weights)
         signals = here.at(self.rest)
         if len(self.nominal):
             signals = signals + self.causes(measured, reading) @ here.at(self.slopes).T
+        for bend in self.bends:
+            target = reading[len(measured) + self.targets.index(bend.target)]
+            signals = signals + _weights(bend.points, target) @ bend.excess
         x, y, u = np.split(signals, [n_states, n_states + len(measured)])
         return Steady(x, y, u, weights)

@@ -100,6 +100,10 @@ class Supervisory(Controller):
             raise InputError("weights must not be negative, and each rule needs a positive one")
         self._require_parts(self.subcontrollers)
 
+    def widened(self, share: float) -> Self:
+        parts = tuple(part.widened(share) for part in self.subcontrollers)
+        return super().widened(share).model_copy(update={"subcontrollers": parts})
+
     def _initial(self, reading: Vector) -> Vector:
         return initial_of(self.subcontrollers, reading)
 

@@ -145,6 +145,12 @@ class Network(Controller):
         tally = 0 if card is None else card.n_memory
         return Layout(_Memory, step=1, u=len(self.inputs), held=len(self.layers[-1].bias), tally=tally, parts=parts)
 
+    def widened(self, share: float) -> Self:
+        if not (parts := self.action_map.parts):  # the action spans the limits, so they are part of the law
+            return self
+        action_map = self.action_map.model_copy(update={"parts": tuple(part.widened(share) for part in parts)})
+        return super().widened(share).model_copy(update={"action_map": action_map})
+
     def centred(self) -> Self:
         """The same network with its last bias moved, so that it gives the rest input at the target."""
         if self.action_map.gate is not None:

@@ -76,7 +76,10 @@ class Loop(Strict):
 
 
 class _Pass(NamedTuple):
-    """One pass through the loops. Those are known by their number."""
+    """One pass through the loops, the outer ones first. Those are known by their number.
+
+    An outer loop adds to the inner set-point just as an inner loop adds to its input, so both are demands.
+    """
 
     demands: dict[str, Value]  # for each input and each inner set-point, before its limits
     excess: dict[str, Value]  # over those
@@ -124,7 +127,10 @@ class PID(Controller):
         return self._memory(self._pass(reading, None, integrals).filters, integrals)
 
     def _take_over(self, reading: Vector, u: Vector) -> Vector:
-        """An inner set-point starts on its signal, and the first integrator on the way to an input does the rest."""
+        """An inner set-point starts on its signal, and the first integrator on the way to an input does the rest.
+
+        Each of those two steps changes the demands, so a fresh pass follows each.
+        """
         y, integrals = dict(zip(self.measured, reading, strict=False)), self._recalled(self._initial(reading))[1]
         first = {self.loops[number].input: number for number in reversed(integrals)}
         demands = self._pass(reading, None, integrals).demands
@@ -179,9 +185,8 @@ class PID(Controller):
                 found.demands[loop.input] = found.demands[loop.input] + gains.kp * weighted + gains.kd * slope
             for number in numbers:
                 if number in integrals:
-                    found.demands[self.loops[number].input] = (
-                        found.demands[self.loops[number].input] + integrals[number]
-                    )
+                    driven = self.loops[number].input
+                    found.demands[driven] = found.demands[driven] + integrals[number]
         u = array([found.demands[name] for name in self.inputs])
         found.excess.update(zip(self.inputs, u - self.limit(u), strict=True))
         return found

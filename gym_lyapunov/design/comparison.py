@@ -80,7 +80,8 @@ def _tolerances(task: Task, entries: Mapping[str, Entry], progress: Share) -> di
     found: dict[str, dict[str, Tolerance]] = {}
     for name, entry in entries.items():
         progress(len(found) / len(entries))
-        found[name] = tolerances(task, entry.controller, entry.score.hardest_cases)
+        weakest = None if entry.margins.linear is None else entry.margins.linear.point
+        found[name] = tolerances(task, entry.controller, entry.score.hardest_cases, weakest)
     return found
 
 

@@ -234,7 +234,8 @@ class EnvModel:
         )
         if self._observes_another_tally:
             episode = episode._replace(observed_tally=self.card.open(self._x(episode)))
-        return self._outputs(episode._replace(tally=self.card.open(self._levels(episode))))
+        tally = self.card.open(*process.about_nominal_rest(beginning.state, beginning.u))
+        return self._outputs(episode._replace(tally=tally))
 
     def _unless_given(self, drawn: Case, state: Vector, given: Value) -> Vector:
         """A start that is given belongs to no scenario."""
@@ -287,7 +288,9 @@ class EnvModel:
         x = np.where(np.sum(np.abs(sample.x)) < _OVERFLOW, sample.x, self._x(before))
         process = self.process.with_state(process, x)
         levels, shifted_u = self.process.about_nominal_rest(process, u)
-        tally = card.update(before.tally, before.step[0], shifted_u, levels)
+        tally = card.update(
+            before.tally, before.step[0], shifted_u, levels, self.process.drifts(before.process, process)
+        )
         after = before._replace(process=process, step=before.step + 1, parts=parts, tally=tally)
         if self._observes_another_tally:
             after = after._replace(observed_tally=card.update(before.observed_tally, before.step[0], u, x))

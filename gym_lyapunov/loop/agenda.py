@@ -35,7 +35,7 @@ class Setting(NamedTuple):
     steady: Vector  # 1 if the run begins in steady operation
     before: Vector  # the varied parameters before time 0
     after: Vector
-    held: Vector  # the moved targets before time 0
+    earlier_targets: Vector  # the moved ones, before time 0
     times: Vector  # of each one's knots in turn, in samples
     values: Vector
     noise: Vector

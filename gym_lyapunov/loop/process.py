@@ -148,7 +148,7 @@ class Process:
             sensors=self.sensors.initial(y, setting.noise),
             set_points=self._set_points.initial(setting),
         )
-        return Beginning(array(self.layout.join(state)), setting.steady, u, y, setting.held)
+        return Beginning(array(self.layout.join(state)), setting.steady, u, y, setting.earlier_targets)
 
     def true_state(self, state: Vector) -> Vector:
         """The plant's x."""
@@ -166,6 +166,13 @@ class Process:
     def shift(self, state: Vector) -> Vector | None:
         """How far the states, outputs and inputs would now rest from their nominal values, if that counts."""
         return self._set_points.shift(self.layout.split(state).set_points)
+
+    def drifts(self, state: Vector, following: Vector) -> Vector | None:
+        """How far those rest values move in a sample, if they follow a profile."""
+        before, after = self.shift(state), self.shift(following)
+        if before is None or after is None or self.agenda.n_knots == 1:
+            return None
+        return after - before
 
     def about_nominal_rest(self, state: Vector, u: Vector) -> tuple[Vector, Vector]:
         """The `levels` and the inputs u, moved so that the case's own rest point lies on the nominal one."""

@@ -22,7 +22,8 @@ class Reading(NamedTuple):
     number: Value  # counted from 0
     first: Value | bool  # whether no earlier value counts
     samples: int  # in the horizon
-    held: bool = False  # whether the signal keeps its value until the next sample, as an input does
+    stepwise: bool = False  # whether the signal keeps its value until the next sample, as an input does
+    drift: Value | None = None  # how far its target has moved since the last sample, if that follows a profile
 
 
 class Kind(ABC):
@@ -58,7 +59,8 @@ class Settle(Kind):
 class Overshoot(Kind):
     """The furthest that the signal passes its target; from a start on the target, the peak.
 
-    The note is the side on which the signal started.
+    The note is the side on which the signal started. Along a profile it is the side from which the target last came,
+    and nothing counts while the target moves.
     """
 
     tells_size = True
@@ -66,6 +68,9 @@ class Overshoot(Kind):
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         side = _pick(reading.first, np.sign(reading.error), tally.note)
         beyond = np.where(side == 0, np.abs(reading.error), -side * reading.error)
+        if reading.drift is not None:
+            moving = reading.drift != 0
+            side, beyond = np.where(moving, -np.sign(reading.drift), side), np.where(moving, 0.0, beyond)
         return Tally(np.maximum(tally.total, beyond), side)
 
 
@@ -91,12 +96,15 @@ class RootMeanSquare(Kind):
 
 
 class Rate(Kind):
-    """The largest change between successive samples, per second. The note is the last error."""
+    """The signal's own largest change between successive samples, per second. The note is the last error."""
 
     unit = " /s"
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
-        largest = np.maximum(tally.total, np.abs(reading.error - tally.note))
+        change = reading.error - tally.note
+        if reading.drift is not None:
+            change = change + reading.drift
+        largest = np.maximum(tally.total, np.abs(change))
         return Tally(_pick(reading.first, tally.total, largest), reading.error)
 
     def measure(self, total: Value, samples: int, dt: float) -> Value:
@@ -119,7 +127,7 @@ class IntegralOfAbsoluteError(Kind):
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         size = np.abs(reading.error)
-        area = size if reading.held else _pick(reading.first, 0.0, (size + tally.note) / 2)
+        area = size if reading.stepwise else _pick(reading.first, 0.0, (size + tally.note) / 2)
         return Tally(tally.total + area, size)
 
     def measure(self, total: Value, samples: int, dt: float) -> Value:

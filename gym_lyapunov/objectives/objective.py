@@ -94,9 +94,9 @@ class Objective(Strict):
         measure = self.so_far(total, samples, dt)
         return np.where(total >= seen, np.inf, measure) if self.settles else measure
 
-    def measure(self, errors: ArrayLike, dt: float, held: bool = False) -> Value:
+    def measure(self, errors: ArrayLike, dt: float, stepwise: bool = False) -> Value:
         """The measure of recorded errors, with time along the first axis."""
         recorded, tally = np.asarray(errors, dtype=np.float64), Tally()
         for number, error in enumerate(recorded):
-            tally = self.track(tally, Reading(error, number, number == 0, len(recorded), held))
+            tally = self.track(tally, Reading(error, number, number == 0, len(recorded), stepwise))
         return np.asarray(self.final(tally.total, len(recorded), dt, len(recorded)))[()]

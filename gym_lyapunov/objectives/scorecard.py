@@ -13,6 +13,8 @@ from gym_lyapunov.objectives.objective import Objective
 from gym_lyapunov.schema import Numbers, Ordered, Positive
 from gym_lyapunov.symbolic import Value, Vector, array
 
+_ROUNDING = 1e-9  # of an objective's `bad`: a target that moves by less stands still
+
 
 class _Row(NamedTuple):
     objective: Objective
@@ -63,22 +65,32 @@ class Scorecard(Ordered):
         values = [*x, *u]
         return [values[row.place] - self.rest[row.place] if row.place < len(values) else 0.0 for row in self._rows]
 
-    def open(self, x: Vector) -> Vector:
-        """The memory at the start."""
+    def open(self, x: Vector, u: Iterable[Value] = ()) -> Vector:
+        """The memory at the start. An input's first move counts from u, by default from rest."""
         memory: list[Value] = []
-        for row, error in zip(self._rows, self.errors(x), strict=True):
-            first = Reading(error, 0, True, self.steps + 1)
-            memory += row.objective.track(Tally(), first) if row.on_a_state else Tally()
+        for row, error in zip(self._rows, self.errors(x, u), strict=True):
+            if row.on_a_state:
+                memory += row.objective.track(Tally(), Reading(error, 0, True, self.steps + 1))
+            else:
+                memory += Tally(note=error if row.objective.kind == "rate" else 0.0)
         return array(memory)
 
-    def update(self, memory: Vector, step: Value, u: Iterable[Value], following: Vector) -> Vector:
-        """The memory after the input u of step `step`, counted from 0, has led to the state `following`."""
+    def update(
+        self, memory: Vector, step: Value, u: Iterable[Value], following: Vector, drifts: Vector | None = None
+    ) -> Vector:
+        """The memory after the input u of step `step`, counted from 0, has led to the state `following`.
+
+        `drifts` gives how far each signal's target has moved in this step, if the targets follow a profile.
+        """
         updated: list[Value] = []
         for row, tally, error in zip(self._rows, self.tallies(memory), self.errors(following, u), strict=True):
             has_predecessor = row.on_a_state or (self.first_move and row.objective.kind == "rate")
             first = False if has_predecessor else step == 0
-            extra = int(row.on_a_state)
-            updated += row.objective.track(tally, Reading(error, step + extra, first, self.steps + extra, not extra))
+            extra, drift = int(row.on_a_state), None
+            if drifts is not None:
+                drift = np.where(np.abs(drifts[row.place]) > _ROUNDING * row.objective.bad, drifts[row.place], 0.0)
+            reading = Reading(error, step + extra, first, self.steps + extra, not row.on_a_state, drift)
+            updated += row.objective.track(tally, reading)
         return array(updated)
 
     def reachable(self, memory: Vector) -> Vector:

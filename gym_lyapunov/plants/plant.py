@@ -182,8 +182,8 @@ class Plant:
     def dead_times(self) -> np.ndarray:
         """The seconds after which each input enters each state's equation, of shape (n_states, n_inputs)."""
         delays = [self.actuators[name].delay if name in self.actuators else 0.0 for name in self.inputs]
-        lags = self.dynamics.lags if isinstance(self.dynamics, Transfer) else np.zeros(self.n_states)
-        return np.add.outer(lags, delays)
+        lags = self.dynamics.lags if isinstance(self.dynamics, Transfer) else np.zeros((self.n_states, 1))
+        return np.asarray(np.add(lags, delays))
 
     @cached_property
     def largest_moves(self) -> np.ndarray:

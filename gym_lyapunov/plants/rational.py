@@ -2,7 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,45 +14,102 @@ from gym_lyapunov.symbolic import Value, Vector, array
 
 MAX_LENGTH, MAX_ORDER, MAX_BRACKETS = 300, 24, 40
 _TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
+_NUMBER, _FACTOR = re.compile(r"\.?[0-9]"), re.compile(r"[\w(]|\.\d")  # how each begins
 _SPELLINGS = {"**": "^", "\N{MINUS SIGN}": "-", "\N{MIDDLE DOT}": "*", "\N{SUPERSCRIPT TWO}": "^2", "[": "(", "]": ")"}
 
 Polynomial = list[Value]
 """The coefficients, that of the constant first."""
 
 
-class Rational(NamedTuple):
-    """numerator(s) e^(-delay s) / denominator(s)."""
+class Factor(NamedTuple):
+    """Factors are told apart by how they were typed, which does not depend on the parameters' values."""
 
-    numerator: Polynomial
-    denominator: Polynomial
+    text: str
+    polynomial: Polynomial
+
+
+class Rational(NamedTuple):
+    """The product of the factors above the line, times e^(-delay s), over the product of those below."""
+
+    above: tuple[Factor, ...] = ()
+    below: tuple[Factor, ...] = ()
     delay: float = 0.0
 
-    def times(self, other: "Rational") -> "Rational":
-        numerator, denominator = (
-            _product(self.numerator, other.numerator),
-            _product(self.denominator, other.denominator),
-        )
-        return Rational(numerator, denominator, self.delay + other.delay)
+    @property
+    def numerator(self) -> Polynomial:
+        return expanded(self.above)
 
-    def plus(self, other: "Rational") -> "Rational":
-        if self.delay != other.delay:
-            raise InputError("the terms of a sum must have the same dead time")
-        first, second = _product(self.numerator, other.denominator), _product(other.numerator, self.denominator)
-        numerator = [a + b for a, b in itertools.zip_longest(first, second, fillvalue=0.0)]
-        return Rational(numerator, _product(self.denominator, other.denominator), self.delay)
+    @property
+    def denominator(self) -> Polynomial:
+        return expanded(self.below)
 
     @property
     def inverse(self) -> "Rational":
-        return Rational(self.denominator, self.numerator, -self.delay)
+        return Rational(self.below, self.above, -self.delay)
+
+    def times(self, other: "Rational") -> "Rational":
+        product = Rational(self.above + other.above, self.below + other.below, self.delay + other.delay)
+        _require_order(max(order_of(product.above), order_of(product.below)))
+        if len(product.above + product.below) > MAX_LENGTH:
+            raise InputError(f"more factors than the limit of {MAX_LENGTH}")
+        return product
+
+    def numerator_over(self, common: Sequence[Factor]) -> Polynomial:
+        """Where `common` holds all that is below its own line."""
+        return expanded([*self.above, *_without(common, self.below)])
 
 
-def _constant(value: Value) -> Rational:
-    return Rational([value], [1.0])
+def order_of(factors: Iterable[Factor]) -> int:
+    return sum(len(factor.polynomial) - 1 for factor in factors)
+
+
+def expanded(factors: Iterable[Factor]) -> Polynomial:
+    return reduce(_product, (factor.polynomial for factor in factors), [1.0])
+
+
+def common_denominator(terms: Iterable[Rational]) -> tuple[Factor, ...]:
+    """The least one, so that a pole which several terms have counts once."""
+    common: list[Factor] = []
+    for term in terms:
+        common += _without(term.below, common)
+    return tuple(common)
+
+
+def _without(factors: Iterable[Factor], others: Iterable[Factor]) -> list[Factor]:
+    unmatched, left = Counter(other.text for other in others), []
+    for factor in factors:
+        unmatched[factor.text] -= 1
+        if unmatched[factor.text] < 0:
+            left.append(factor)
+    return left
+
+
+def _sum(terms: Sequence[Rational]) -> Rational:
+    if len({term.delay for term in terms}) > 1:
+        raise InputError("the terms of a sum must have the same dead time")
+    common = common_denominator(terms)
+    powers = itertools.zip_longest(*(term.numerator_over(common) for term in terms), fillvalue=0.0)
+    texts = [_spelling(term) for term in terms]
+    return Rational((Factor(f"({'+'.join(sorted(texts))})", [sum(each) for each in powers]),), common, terms[0].delay)
+
+
+def _spelling(term: Rational) -> str:
+    """The same for any order of the factors. A power is spelt once, so that nested ones cannot blow it up."""
+    sides = (sorted(Counter(factor.text for factor in side).items()) for side in (term.above, term.below))
+    return "/".join("*".join(f"{text}^{power}" for text, power in side) for side in sides)
+
+
+def _single(text: str, *coefficients: Value) -> Rational:
+    return Rational((Factor(text, list(coefficients)),))
+
+
+def _require_order(order: int) -> None:
+    if order > MAX_ORDER:
+        raise InputError(f"the order is above the limit of {MAX_ORDER}")
 
 
 def _product(first: Polynomial, second: Polynomial) -> Polynomial:
-    if len(first) + len(second) - 2 > MAX_ORDER:
-        raise InputError(f"the order is above the limit of {MAX_ORDER}")
+    _require_order(len(first) + len(second) - 2)
     result: Polynomial = [0.0] * (len(first) + len(second) - 1)
     for (i, a), (j, b) in itertools.product(enumerate(first), enumerate(second)):
         result[i + j] = result[i + j] + a * b
@@ -72,7 +131,10 @@ def realisation(numerator: Sequence[Value], denominator: Sequence[Value]) -> tup
 
 
 def parse(text: str, params: Mapping[str, Value]) -> Rational:
-    """Factors side by side bind more tightly than * and /, so 1 / s (s + 1) has both below the line."""
+    """Factors side by side bind more tightly than * and /, so 1 / s (s + 1) has both below the line.
+
+    A dead time that follows them is above it again.
+    """
     if len(text) > MAX_LENGTH:
         raise InputError(f"longer than the limit of {MAX_LENGTH} characters")
     for spelling, plain in _SPELLINGS.items():
@@ -95,10 +157,10 @@ class _Parser:
             raise self._unexpected()
 
     def sum(self) -> Rational:
-        result = self._term()
+        terms = [self._term()]
         while self._left[-1] in ("+", "-"):
-            result = result.plus(self._term())
-        return result
+            terms.append(self._term())
+        return terms[0] if len(terms) == 1 else _sum(terms)
 
     def _take(self, token: str) -> bool:
         return self._left[-1] == token and self._left.pop() == token
@@ -108,18 +170,27 @@ class _Parser:
         return InputError(f"cannot be read {place}. Write it like 2 exp(-3 s) / (5 s + 1).")
 
     def _term(self) -> Rational:
-        result = self._factors()
-        while (operator := self._left[-1]) in ("*", "/"):
-            self._left.pop()
-            result = result.times(self._factors() if operator == "*" else self._factors().inverse)
-        return result
+        factors = self._factors()
+        while self._left[-1] in ("*", "/"):
+            factors += self._factors() if self._left.pop() == "*" else self._divisors()
+        return reduce(Rational.times, factors)
 
-    def _factors(self) -> Rational:
+    def _divisors(self) -> list[Rational]:
+        begins_with_a_number = _NUMBER.match(self._left[-1])
+        first, *others = self._factors()
+        if any(not other.delay for other in others) and (begins_with_a_number or self._left[-1] == "/"):
+            raise InputError("it is not clear how much is below the line. Put that in brackets, as in 1 / (2 (s + 1)).")
+        return [first.inverse, *(other if other.delay else other.inverse for other in others)]
+
+    def _factors(self) -> list[Rational]:
+        """Those that stand side by side. The first has their sign."""
         self._take("+")
-        result = _constant(-1.0 if self._take("-") else 1.0).times(self._power())
-        while re.match(r"[\w(]|\.\d", self._left[-1]):
-            result = result.times(self._power())
-        return result
+        negative, factors = self._take("-"), [self._power()]
+        while _FACTOR.match(self._left[-1]):
+            factors.append(self._power())
+        if negative:
+            factors[0] = factors[0].times(_single("-1", -1.0))
+        return factors
 
     def _power(self) -> Rational:
         base = result = self._atom()
@@ -132,7 +203,7 @@ class _Parser:
 
     def _atom(self) -> Rational:
         token = self._left[-1]
-        if not re.match(r"[\w(]|\.\d", token):
+        if not _FACTOR.match(token):
             raise self._unexpected()
         self._left.pop()
         if token == "(":
@@ -142,18 +213,20 @@ class _Parser:
         if token == "exp" or (token == "e" and self._take("^")):
             return self._dead_time()
         if token == "s":
-            return Rational([0.0, 1.0], [1.0])
-        if re.match(r"[0-9.]", token):
-            return _constant(float(token))
+            return _single("s", 0.0, 1.0)
+        if _NUMBER.match(token):
+            if _NUMBER.match(self._left[-1]):
+                raise InputError(f"the numbers {token} and {self._left[-1]} stand side by side. Write one, or use *.")
+            return _single(repr(float(token)), float(token))
         require_known("parameter", [token], self._params)
         if self._in_dead_time:
             raise InputError(f"a dead time cannot vary, so write its number in place of {token}")
-        return _constant(self._params[token])
+        return _single(token, self._params[token])
 
     def _dead_time(self) -> Rational:
         self._in_dead_time = True
-        exponent = self._atom() if self._left[-1] == "(" else self._factors()
+        exponent = self._atom() if self._left[-1] == "(" else reduce(Rational.times, self._factors())
         self._in_dead_time = False
         if len(exponent.numerator) != 2 or exponent.numerator[0] or len(exponent.denominator) != 1 or exponent.delay:
             raise InputError("write a dead time as exp(-3 s)")
-        return Rational([1.0], [1.0], -float(np.divide(exponent.numerator[1], exponent.denominator[0])))
+        return Rational(delay=-float(np.divide(exponent.numerator[1], exponent.denominator[0])))

@@ -4,82 +4,150 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.plants.rational import parse, realisation
+from gym_lyapunov.plants.rational import Rational, common_denominator, expanded, order_of, parse, realisation
 from gym_lyapunov.symbolic import Value, Vector, array
 from gym_lyapunov.symbolic.scalars import is_symbolic
 
 Typed = str | Mapping[str, str | Mapping[str, str]]
-"""{output: {input: text}}. With one input, {output: text} will do, or the text alone for an output called y."""
+"""{output: {input or load: text}}. With one input, {output: text} will do, or the text alone for an output called y."""
+
+_ON_THE_AXIS, _SAME_POLE = 1e-9, 1e-7  # relative to the fastest pole
 
 
-class _Element(NamedTuple):
+class _Block(NamedTuple):
+    """Elements of one output that have their states in common."""
+
     output: str
-    input: int
-    text: str
+    texts: dict[str, str]  # by input or load
     places: slice  # of its states
 
 
+class _Equations(NamedTuple):
+    """dx/dt = a x + the sum of each source times its column."""
+
+    a: Vector
+    columns: dict[str, Vector]
+
+
 class Transfer:
-    """Dynamics in which each element of the matrix has its own states. All signals are deviations from rest.
+    """Dynamics from typed elements. All signals are deviations from rest, and a load is a parameter.
+
+    Each element has its own states, unless it has a pole in common with another element of its output.
 
     Attributes:
-        states: An output with a single element is that element's first state. Otherwise it is their sum.
-        lags: The dead time, in seconds, with which the input enters each state's equation.
+        states: An output with a single block of states is that block's first state. Otherwise it is their sum.
+        lags: The dead time, in seconds, with which each input enters each state's equation.
     """
 
     def __init__(self, typed: Typed, inputs: Sequence[str], params: Mapping[str, Value]) -> None:
         rows = {"y": typed} if isinstance(typed, str) else typed
-        self.measured, self._elements = list(rows), list[_Element]()
-        self.states, self.lags = list[str](), list[float]()
-        self._last: tuple[bytes, list[tuple[Vector, Vector]]] | None = None
+        self.measured, self._inputs, self._blocks = list(rows), list(inputs), list[_Block]()
+        self.states, self.lags = list[str](), list[list[float]]()
+        self._last: tuple[bytes, list[_Equations]] | None = None
         for output, row in rows.items():
             with located(output):
                 if isinstance(row, str) and len(inputs) > 1:
                     raise InputError(f"give a transfer function for each input, as in {{{inputs[0]}: {row}}}")
-                entries = {inputs[0]: row} if isinstance(row, str) else row
-                require_known("input", entries, inputs)
-                entries = {name: text for name, text in entries.items() if text.strip() != "0"}
-                if not entries:
-                    raise InputError("no input reaches it")
-                for name, text in entries.items():
-                    with located(f"{text!r}"):
-                        first = output if len(entries) == 1 else f"{output} by {name}"
-                        self._add(_Element(output, inputs.index(name), text, slice(0)), first, params)
+                texts = {inputs[0]: row} if isinstance(row, str) else row
+                require_known("input or parameter", texts, [*inputs, *params])
+                self._add(output, {name: text for name, text in texts.items() if text.strip() != "0"}, params)
+        self._require_single_poles(params)
 
     def __call__(self, x: Vector, u: Vector, **params: Value) -> Vector:
-        pairs = zip(self._elements, self._matrices(params), strict=True)
-        return np.concatenate([a @ x[element.places] + b * u[element.input] for element, (a, b) in pairs])
+        sources, slopes = {**params, **dict(zip(self._inputs, u, strict=True))}, []
+        for block, (a, columns) in zip(self._blocks, self._equations(params), strict=True):
+            slopes.append(a @ x[block.places] + sum(column * sources[name] for name, column in columns.items()))
+        return np.concatenate(slopes)
 
     def outputs(self, x: Vector) -> dict[str, Value]:
         """Those that are not states."""
         sums = (name for name in self.measured if name not in self.states)
-        return {name: sum(x[each.places.start] for each in self._elements if each.output == name) for name in sums}
+        return {name: sum(x[each.places.start] for each in self._blocks if each.output == name) for name in sums}
 
     @np.errstate(all="ignore")
-    def _add(self, element: _Element, first_state: str, params: Mapping[str, Value]) -> None:
-        found = parse(element.text, params)
-        order = len(found.denominator) - 1
-        if len(found.numerator) > order:
-            raise InputError("the input would reach the output directly. Add the lag of the sensor or the actuator.")
-        if not (
-            found.denominator[-1] and np.isfinite(array([*found.numerator, *found.denominator, found.delay])).all()
-        ):
-            raise InputError("the highest power of s below the line needs a finite coefficient that is not zero")
-        if found.delay < 0:
-            raise InputError("the dead time is negative. Write exp(-3 s), above the line.")
-        self._elements.append(element._replace(places=slice(len(self.states), len(self.states) + order)))
-        self.states += [first_state + "'" * derivative for derivative in range(order)]
-        self.lags += [found.delay] * order
+    def require_same_order(self, params: Mapping[str, Value], name: str, values: Sequence[float]) -> None:
+        """Refuse values of a parameter on the way to which a pole would vanish."""
+        for text in (text for block in self._blocks for text in block.texts.values()):
+            leading = [parse(text, {**params, name: value}).denominator[-1] for value in (params[name], *values)]
+            if len(set(np.sign(array(leading)))) > 1:
+                raise InputError(
+                    f"{name}: in {text!r} it makes the coefficient of the highest power of s zero, or changes its "
+                    "sign. Keep it away from zero."
+                )
 
-    def _matrices(self, params: Mapping[str, Value]) -> list[tuple[Vector, Vector]]:
+    def _add(self, output: str, texts: dict[str, str], params: Mapping[str, Value]) -> None:
+        if not set(texts) & set(self._inputs):
+            raise InputError("no input reaches it")
+        elements = {}
+        for name, text in texts.items():
+            with located(f"{text!r}"):
+                elements[name] = _checked(parse(text, params), is_load=name not in self._inputs)
+        separate_order = sum(order_of(element.below) for element in elements.values())
+        share_a_pole = order_of(common_denominator(elements.values())) < separate_order
+        groups = [list(texts)] if share_a_pole else [[name] for name in texts]
+        for names in groups:
+            order = len(expanded(common_denominator(elements[name] for name in names))) - 1
+            places = slice(len(self.states), len(self.states) + order)
+            self._blocks.append(_Block(output, {name: texts[name] for name in names}, places))
+            first = output if len(groups) == 1 else f"{output} by {names[0]}"
+            self.states += [first + "'" * derivative for derivative in range(order)]
+            # An input that does not enter takes the first one's dead time, so that it does not cut the sample.
+            self.lags += [[elements[name if name in names else names[0]].delay for name in self._inputs]] * order
+
+    def _require_single_poles(self, params: Mapping[str, Value]) -> None:
+        """Two copies of an integrator or an unstable pole may differ in a way that no input moves or no output sees."""
+        each = self._equations(params)
+        a = scipy.linalg.block_diag(*(own.a for own in each))
+        b, c = np.zeros((len(a), len(self._inputs))), np.zeros((len(self.measured), len(a)))
+        for block, own in zip(self._blocks, each, strict=True):
+            c[self.measured.index(block.output), block.places.start] = 1.0
+            for name in own.columns.keys() & set(self._inputs):
+                b[block.places, self._inputs.index(name)] = own.columns[name]
+        poles = np.linalg.eigvals(a)
+        size = max(np.abs(poles).max(), _ON_THE_AXIS)
+        for pole in poles[poles.real > -_ON_THE_AXIS * size]:
+            if (np.abs(poles - pole) < _SAME_POLE * size).sum() < 2:
+                continue
+            shifted = a - pole * np.eye(len(a))
+            if min(map(np.linalg.matrix_rank, (np.hstack([shifted, b]), np.vstack([shifted, c])))) < len(a):
+                raise InputError(
+                    f"the pole at s = {np.real_if_close(pole) + 0:.4g} is typed more often than the plant has it, and "
+                    "the copies would drift apart. Within one output, write it as the same factor each time. If "
+                    "several outputs share it, give the state equations under dynamics."
+                )
+
+    def _equations(self, params: Mapping[str, Value]) -> list[_Equations]:
         """A solver calls with the same parameters many thousand times, so the last ones are kept."""
         values = array(list(params.values()))
         key = None if is_symbolic(values) else values.tobytes()
         if self._last is not None and self._last[0] == key:
             return self._last[1]
-        matrices = [realisation(*parse(element.text, params)[:2]) for element in self._elements]
+        equations = [_realised(block, params) for block in self._blocks]
         if key is not None:
-            self._last = key, matrices
-        return matrices
+            self._last = key, equations
+        return equations
+
+
+def _realised(block: _Block, params: Mapping[str, Value]) -> _Equations:
+    elements = {name: parse(text, params) for name, text in block.texts.items()}
+    common = common_denominator(elements.values())
+    each = {name: realisation(element.numerator_over(common), expanded(common)) for name, element in elements.items()}
+    a, _ = next(iter(each.values()))  # it depends only on the denominator
+    return _Equations(a, {name: column for name, (_, column) in each.items()})
+
+
+@np.errstate(all="ignore")
+def _checked(element: Rational, is_load: bool) -> Rational:
+    numerator, denominator = element.numerator, element.denominator
+    if len(numerator) >= len(denominator):
+        raise InputError("the input would reach the output directly. Add the lag of the sensor or the actuator.")
+    if not (denominator[-1] and np.isfinite(array([*numerator, *denominator, element.delay])).all()):
+        raise InputError("the highest power of s below the line needs a finite coefficient that is not zero")
+    if element.delay < 0:
+        raise InputError("the dead time is negative. Write exp(-3 s), above the line.")
+    if is_load and element.delay:
+        raise InputError("a load cannot have a dead time. Leave it out: it would only postpone the whole response.")
+    return element

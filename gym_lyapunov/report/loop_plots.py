@@ -29,7 +29,9 @@ def bode_and_nyquist(loops: Mapping[str, LinearMargins], colours: Mapping[str, s
             _draw(axes, margins.nominal, lowest, colours[name], width=0.6)
         entries[name] = _draw(axes, margins.worst, lowest, colours[name], width=1.5)
     highest = max(margins.worst.frequencies[-1] for margins in loops.values())
-    low, high = np.clip(axes["gain"].get_ylim(), -_GAIN_RANGE, _GAIN_RANGE)
+    low, high = axes["gain"].get_ylim()
+    if low < _GAIN_RANGE and high > -_GAIN_RANGE:
+        low, high = max(low, -_GAIN_RANGE), min(high, _GAIN_RANGE)
     axes["gain"].set(xlim=(lowest, highest), ylim=(low, high), ylabel="gain (dB)")
     axes["gain"].tick_params(labelbottom=False)
     axes["gain"].xaxis.set_major_formatter("{x:g}")  # the default is TeX, which is off

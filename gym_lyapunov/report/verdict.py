@@ -2,6 +2,7 @@
 
 import math
 
+from gym_lyapunov.analysis.stress import Fault
 from gym_lyapunov.analysis.tolerance import specified_range
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison, RuleTraining
@@ -58,6 +59,9 @@ def _nearest(found: Comparison) -> list[str]:
     lines = [f"{others}. {nearest}: {'; '.join(wording.lacking(found.task, check))}."]
     if changes := wording.relaxations(check):
         return [*lines, f"To accept it, relax {' and '.join(changes)}."]
+    stable, run = check.linear is not None and check.linear.stable, check.failed_run
+    if stable and run is not None and run.fault == Fault.OSCILLATES:
+        return [*lines, "To accept a loop that need not come to rest, write margins: none."]
     return [*lines, "Do not use it. No smaller margin would mend that: relax start, uncertain, a band or a limit."]
 
 

@@ -156,7 +156,7 @@ def lacks(task: Task, name: str, check: MarginCheck) -> list[str]:
 
 def relaxations(check: MarginCheck) -> list[str]:
     """The changes to the spec with which this controller would have its margins, if any would do."""
-    if check.linear is None or not check.linear.stable or (check.failed_run is not None and check.failed_run.gain == 1):
+    if check.linear is None or {"stability", "runs"} & set(check.lacking):
         return []
     changes = {
         "gain": f"margins.gain to {_margin(check.linear.disk_gain_db, 'dB')}",

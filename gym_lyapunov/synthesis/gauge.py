@@ -6,9 +6,8 @@ import numpy as np
 
 from gym_lyapunov.analysis.frequency import coarse_grid, disk_peak, sensitivity_peak
 from gym_lyapunov.analysis.linear import Feedback, Systems
-from gym_lyapunov.analysis.margins import peak_excess, radii
-from gym_lyapunov.analysis.operating import OpenedLoop
-from gym_lyapunov.analysis.program import Family
+from gym_lyapunov.analysis.margins import instability, peak_excess
+from gym_lyapunov.analysis.operating import Family, OpenedLoop, sides_of
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.steady import operating_points, points_at, with_parameters
 
@@ -20,7 +19,7 @@ _MOST_DELAYS = 8  # with more samples of delay in the loop, Nyquist's criterion 
 class Gauged(NamedTuple):
     """For each candidate and operating point."""
 
-    radii: np.ndarray
+    radii: np.ndarray  # see `instability`
     excess: np.ndarray  # see `peak_excess`
 
 
@@ -35,10 +34,10 @@ class Gauge:
         shuffled = 1 + np.random.default_rng([seed, 5]).permutation(len(points.x) - 1)
         points = points.rows(np.r_[0, shuffled][:_MOST_POINTS])
         self._asked, self._opened = task.asked_margins, OpenedLoop(task, family, n_parameters)
-        self._every_plant = self._opened.plants(
-            self._opened.resting(points, np.zeros((len(points.x), n_parameters))), points.u
-        )
-        self._rows = np.arange(min(_FIRST_POINTS, len(points.x)))
+        states, sides = self._opened.resting(points, np.zeros((len(points.x), n_parameters))), sides_of(task)
+        self._every_plant = Systems.stacked([self._opened.plants(states, points.u, side) for side in sides])
+        nominal_on_each_side = len(states) * np.arange(len(sides))
+        self._rows = np.union1d(np.arange(min(_FIRST_POINTS, len(states))), nominal_on_each_side)
         self._plants = self._every_plant[self._rows]
         self._frequencies = coarse_grid(task.scored_steps, np.linalg.eigvals(task.scaling.a))
 
@@ -46,7 +45,7 @@ class Gauge:
         values = [tuple(row) for row in points.params[:, [task.varied.index(name) for name in scheduled]]]
         distinct = list(dict.fromkeys(values))
         self._settings = points_at(task, with_parameters(task, scheduled, np.array(distinct)))
-        self._setting_of = np.array([distinct.index(row) for row in values])
+        self._setting_of = np.tile([distinct.index(row) for row in values], len(sides))
 
     def __call__(self, parameters: np.ndarray, everywhere: bool = False) -> Gauged:
         if everywhere:
@@ -68,7 +67,7 @@ class Gauge:
         controllers = self._opened.controllers(self._opened.resting(points, each), each)
         slopes = controllers.slopes.reshape(len(parameters), len(distinct), controllers.slopes.shape[-1])
         loops = Feedback(plants, Systems(controllers.structure, slopes[:, places] if len(distinct) > 1 else slopes))
-        found = radii(loops, self._frequencies, by_poles=loops.n_delays <= _MOST_DELAYS)
+        found = instability(loops, self._frequencies, by_poles=loops.n_delays <= _MOST_DELAYS)
         if self._asked is None:
             return Gauged(found, np.zeros_like(found))
         sensitivities = loops.sensitivities(self._frequencies)

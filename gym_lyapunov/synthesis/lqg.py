@@ -190,6 +190,31 @@ class Observers(Structure):
 
 
 def _design(task: Task, model: Model, loads: np.ndarray, delays: list[int]) -> _Design:
+    extended = _extended(task, model, loads, delays)
+    steady, prediction = _steady_maps(task, model, loads, extended.at_rest), _prediction(model, delays)
+    return _Design(
+        model.a,
+        prediction.lumped,
+        model.levels,
+        extended.a,
+        extended.b,
+        extended.c,
+        *steady,
+        prediction.ahead,
+        prediction.pending,
+    )
+
+
+class _Extended(NamedTuple):
+    """The plant with the lags of its slower sensors, and with its loads as states."""
+
+    a: np.ndarray
+    b: np.ndarray
+    c: np.ndarray
+    at_rest: np.ndarray  # from a steady plant's states to those and the lags
+
+
+def _extended(task: Task, model: Model, loads: np.ndarray, delays: list[int]) -> _Extended:
     (n, n_loads), m, lags = loads.shape, model.b.shape[2], sensor_lags(task)
     known = n + sum(sections for sections, _ in lags.values())
     a, c, at_rest = np.eye(known + n_loads), [], [np.eye(n)]
@@ -203,37 +228,48 @@ def _design(task: Task, model: Model, loads: np.ndarray, delays: list[int]) -> _
             at_rest.append(level[None])
         c.append(source)
     b = np.vstack([np.hstack(list(model.b[delays])), np.zeros((len(a) - n, len(delays) * m))])
+    return _Extended(a, b, np.array(c), np.vstack(at_rest))
 
-    # A steady plant has (I - a) x = b u + loads d. Each row is balanced, since a short sample makes all of them small.
-    total, sensed = model.b.sum(axis=0), model.levels[[task.signals.index(name) for name in sensed_signals(task)]]
+
+def _steady_maps(
+    task: Task, model: Model, loads: np.ndarray, with_lags: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`start`, `take_over` and `holding`. A steady plant has (I - a) x = b u + loads d."""
+    (n, n_loads), m, total = loads.shape, model.b.shape[2], model.b.sum(axis=0)
+    sensed, held = (
+        model.levels[[task.signals.index(name) for name in names]] for names in (sensed_signals(task), task.held)
+    )
+    # Each row is balanced, since a short sample makes all of them small.
     sizes = np.abs(np.hstack([np.eye(n) - model.a, total])).max(axis=1, keepdims=True) + _INDEPENDENT
     change, by_input, by_load = (part / sizes for part in (np.eye(n) - model.a, total, loads))
-    held = model.levels[[task.signals.index(name) for name in task.held]]
     on_target = np.block([[change, -by_input], [held, np.zeros((len(held), m))]])
     holding = np.linalg.pinv(on_target, _INDEPENDENT)[:, :n] @ by_load
 
-    with_lags = np.vstack(at_rest)
     start = np.vstack([with_lags @ np.linalg.pinv(sensed), np.zeros((n_loads, len(sensed)))])
-    take_over = np.hstack([start, np.zeros((len(a), m))])
-    if n_loads:
-        solved = np.linalg.pinv(
-            np.block([[change, -by_load], [sensed, np.zeros((len(sensed), n_loads))]]), _INDEPENDENT
-        )
-        steady = np.hstack([solved[:, n:], solved[:, :n] @ by_input])
-        take_over = np.vstack([with_lags @ steady[:n], steady[n:]])
+    if not n_loads:
+        return start, np.hstack([start, np.zeros((len(start), m))]), holding
+    as_measured = np.block([[change, -by_load], [sensed, np.zeros((len(sensed), n_loads))]])
+    solved = np.linalg.pinv(as_measured, _INDEPENDENT)
+    steady = np.hstack([solved[:, n:], solved[:, :n] @ by_input])
+    return start, np.vstack([with_lags @ steady[:n], steady[n:]]), holding
 
-    # Ahead by the longest delay D, an input of age j has had its effect b[k] for D - 1 - (k - j) samples.
-    longest, powers = max(delays), [np.eye(n)]
+
+class _Prediction(NamedTuple):
+    lumped: np.ndarray
+    ahead: np.ndarray
+    pending: np.ndarray
+
+
+def _prediction(model: Model, delays: list[int]) -> _Prediction:
+    """Ahead by the longest delay D, an input of age j has had its effect b[k] for D - 1 - (k - j) samples."""
+    longest, powers = max(delays), [np.eye(len(model.a))]
     for _ in range(longest):
         powers.append(model.a @ powers[-1])
     pending = [
         sum(powers[longest - 1 - k + age] @ model.b[k] for k in delays if k >= age) for age in range(1, longest + 1)
     ]
     lumped = np.sum([powers[longest - k] @ model.b[k] for k in delays], axis=0)
-    on_their_way = np.hstack([np.zeros((n, 0)), *pending])
-    return _Design(
-        model.a, lumped, model.levels, a, b, np.array(c), start, take_over, holding, powers[-1], on_their_way
-    )
+    return _Prediction(lumped, powers[-1], np.hstack([np.zeros((len(model.a), 0)), *pending]))
 
 
 def _uncertainty(task: Task) -> tuple[np.ndarray, np.ndarray]:

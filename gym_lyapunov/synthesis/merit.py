@@ -25,6 +25,7 @@ ROOM_WEIGHT, MOST_ROOM = 0.02, 0.5  # among equals, more margin wins, up to this
 SHORTFALL_WEIGHT, LACKING_WEIGHT = 3.0, 0.2  # where margins are lacking, they count for far more than the merit
 EDGE_WEIGHT, VISIBLE_DECAY = 0.1, 0.2  # the share of the slowest mode that is gone within a run
 SETTLED_BY = 0.85  # of a brief run: a signal that leaves its band later may only be passing through
+_WORST_FAILURE = 3  # a run that exceeds a limit at once; one that keeps the limits fails by about 2 at most
 
 
 def merit(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
@@ -69,8 +70,8 @@ def failing(task: Task, cases: Cases, outcomes: Outcomes, steps: int | None) -> 
         lateness = np.where(late, 1 - SETTLED_BY, 0.0) if steps is None else tally.total / steps - SETTLED_BY
         width = np.log(np.maximum(tally.note / (objective.band or np.inf), 1.0))
         misses.append(np.where(counts[index] & (lateness > 0), lateness + np.where(late, width / (1 + width), 0), 0))
-    each = np.where(outcomes.exceeded, 3 - outcomes.survived, np.max(misses, axis=0) + outcomes.oscillates)
-    return np.asarray((each.max(axis=1) + each.mean(axis=1)) / 6)  # which is at most 1
+    each = np.where(outcomes.exceeded, _WORST_FAILURE - outcomes.survived, np.max(misses, axis=0) + outcomes.oscillates)
+    return np.asarray((each.max(axis=1) + each.mean(axis=1)) / (2 * _WORST_FAILURE))  # which is at most 1
 
 
 def unstable_merit(radii: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from gym_lyapunov.analysis.breach import excess
 from gym_lyapunov.analysis.cases import Cases, checking_cases, tuning_cases
 from gym_lyapunov.analysis.corners import run_with_worst_corners
 from gym_lyapunov.analysis.margins import STABLE
-from gym_lyapunov.analysis.program import Family
+from gym_lyapunov.analysis.operating import Family
 from gym_lyapunov.analysis.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring import counted_measures, satisfactions
 from gym_lyapunov.analysis.stress import Stressed, banded

@@ -1,6 +1,7 @@
 """What makes a task impossible or meaningless, each with its remedy."""
 
 import numbers
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,8 @@ from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import require_dead_time
 from gym_lyapunov.plants.signature import require_parameters
+from gym_lyapunov.plants.transfer import Transfer
+from gym_lyapunov.tasks.boxes import START
 from gym_lyapunov.tasks.steady import ends_of, points_at
 
 if TYPE_CHECKING:
@@ -32,14 +35,18 @@ def check_uncertain(task: "Task") -> None:
                 f"{name}: its nominal value {nominal:g} under params lies outside [{low:g}, {high:g}]. "
                 "Correct one of them, so that tuning, scores and proofs concern the same plant."
             )
+    _require_same_order(plant, task.uncertain)
     _require_effects(task, list(task.uncertain), "its range would test nothing", "uncertain")
 
 
 def check_scenarios(task: "Task") -> None:
     plant = task.plant
+    if task.start and START in task.scenarios:
+        raise InputError(f"scenarios.{START}: this is the name of the spec's own start. Choose another.")
     for name, scenario in task.scenarios.items():
         with located(f"scenarios.{name}.params"):
             require_parameters(plant.dynamics, scenario.params, _single_numbers(plant))
+            _require_same_order(plant, scenario.params)
             _require_effects(task, list(scenario.params), "its change would test nothing", "the scenario")
         with located(f"scenarios.{name}.target"):
             for signal, profile in scenario.target.items():
@@ -48,6 +55,9 @@ def check_scenarios(task: "Task") -> None:
                 require_known("target", [signal], task.target or [*plant.states, *plant.readout.names])
                 if profile.times[-1] > task.horizon:
                     raise InputError(f"{signal}: its last time, {profile.times[-1]:g} s, lies beyond the horizon")
+                low, high = plant.states.get(signal, (-np.inf, np.inf))
+                if on_the_way := [value for value in np.ravel(profile.values[:-1]) if not low <= value <= high]:
+                    raise InputError(f"{signal}: it passes {on_the_way[0]:g}, outside the limits [{low:g}, {high:g}]")
 
 
 def check_sensors(task: "Task") -> None:
@@ -131,6 +141,12 @@ def check_holdable(task: "Task") -> None:
 
 def _single_numbers(plant: Plant) -> list[str]:
     return [name for name, value in plant.params.items() if isinstance(value, numbers.Real)]
+
+
+def _require_same_order(plant: Plant, ranges: Mapping[str, tuple[float, float]]) -> None:
+    if isinstance(plant.dynamics, Transfer):
+        for name, ends in ranges.items():
+            plant.dynamics.require_same_order(plant.params, name, ends)
 
 
 def _require_effects(task: "Task", names: list[str], consequence: str, place: str) -> None:

@@ -3,12 +3,13 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, TypeAdapter, field_validator
+from pydantic import BeforeValidator, FiniteFloat, TypeAdapter, field_validator
 
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.schema import NotNegative, Number, Strict, with_unit
 
 _MOST_GAIN_DB = 40
+_PLAIN = TypeAdapter(FiniteFloat)  # without the units of an angle
 _NO_MARGINS = ("none", "off", "no", "false")
 
 
@@ -66,7 +67,7 @@ class Margins(Strict):
     def _as_a_share(cls, value: object) -> float:
         share = with_unit(value, {"%": "0.01", "percent": "0.01"})
         if share is None:
-            share = TypeAdapter(Number).validate_python(value)
+            share = _PLAIN.validate_python(value)
         if not 0 <= share < 1:
             raise InputError(f"must be at least 0 and below 100%, not {value}. Write 10% or 0.1.")
         return share
@@ -75,7 +76,7 @@ class Margins(Strict):
     @classmethod
     def _above_one(cls, value: object) -> float:
         level = with_unit(value, {"db": "1"})
-        peak = TypeAdapter(Number).validate_python(value) if level is None else 10 ** (min(level, _MOST_GAIN_DB) / 20)
+        peak = _PLAIN.validate_python(value) if level is None else 10 ** (min(level, _MOST_GAIN_DB) / 20)
         if peak <= 1:
             raise InputError(f"must be above 1, which no feedback can stay below at all frequencies, not {value}")
         return float(peak)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.controllers.feedforward import Axis, Feedforward
+from gym_lyapunov.controllers.feedforward import Axis, Bend, Feedforward
 from gym_lyapunov.plants.fidelity import window
 from gym_lyapunov.plants.newton import find_zero
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MOST_ENDS = 4096  # of the scenarios' corners; of more, a sample stands for all
 _INDEPENDENT, _ROUNDING = 1e-8, 1e-12  # in scaled units
 _WORTH_SCHEDULING = 0.05  # the relative change of any of the linearisation's slopes
+_BEND_POINTS, _STRAIGHT = 17, 1e-6  # the second in scaled units
 _SCHEDULE_POINTS = {1: 5, 2: 3}  # on each axis, by the number of axes
 
 
@@ -168,7 +169,7 @@ def feedforward_of(task: "Task") -> Feedforward | None:
         moves[picks.argmax(axis=1)] = right[len(equations) :]  # exactly
         rests.append(np.r_[signals, nominal][wanted])
         slopes.append(np.vstack([moves, np.eye(len(parameters), right.shape[1], len(targets))])[wanted])
-    return Feedforward(
+    straight = Feedforward(
         targets=tuple(targets),
         parameters=tuple(parameters),
         nominal=np.r_[[task.set_points[name] for name in targets], nominal],
@@ -176,6 +177,32 @@ def feedforward_of(task: "Task") -> Feedforward | None:
         rest=np.array(rests),
         slopes=np.array(slopes),
     )
+    unmeasured = [name for name in targets if name in task.agenda.moved and name not in task.sensed]
+    bends = (_bend(task, name, straight, wanted) for name in unmeasured)
+    return straight.model_copy(update={"bends": tuple(filter(None, bends))})
+
+
+def _bend(task: "Task", target: str, straight: Feedforward, wanted: list[int]) -> Bend | None:
+    """No integrator can make up for a straight line to a target that has no sensor. None if that line is right.
+
+    `wanted` gives the places of (x, y, u) among the signals and the measured parameters.
+    """
+    profiles = [scenario.target[target] for scenario in task.scenarios.values() if target in scenario.target]
+    asked = np.concatenate([[task.set_points[target]], *(np.ravel(profile.values) for profile in profiles)])
+    values = np.union1d(asked, np.linspace(asked.min(), asked.max(), _BEND_POINTS))
+    values = values[np.r_[True, np.diff(values) > _INDEPENDENT * np.ptp(values)]]
+    causes = np.tile(nominal_causes(task), (len(values), 1))
+    causes[:, len(task.varied) + task.agenda.moved.index(target)] = values
+    points, parameters = points_at(task, causes), task.agenda.nominal(task.measured_parameters)
+    moves = np.pad(_signals(points) - task.rest_signals, [(0, 0), (0, len(parameters))])[:, wanted]
+    reading = [*(task.plant.params.get(name, 0.0) for name in task.sensed), *straight.nominal[: len(straight.targets)]]
+    here = straight.steady(task.plant.n_states, list(task.sensed), np.array(reading, dtype=np.float64))
+    slopes = here.at(straight.slopes)[:, straight.targets.index(target)]
+    excess = (moves - np.outer(values - task.set_points[target], slopes))[points.at_rest]
+    scale = np.r_[task.scaling.signals, np.ones(len(parameters))][wanted]
+    if len(excess) < 2 or np.abs(excess / scale).max() < _STRAIGHT:
+        return None
+    return Bend(target=target, points=values[points.at_rest], excess=excess)
 
 
 def _signals(points: OperatingPoints) -> np.ndarray:
