@@ -18,9 +18,13 @@ from gym_lyapunov.synthesis.merit import failing, merit, unstable_merit, with_ma
 from gym_lyapunov.tasks import Task
 
 # An optimum lies on the edge of some band or limit, so the search aims at these shares of them.
-_BAND_SHARE, _LIMIT_SHARE = 0.97, 0.99  # with ranges: room for the cases between the tuned ones
+_BAND_SHARE, _LIMIT_SHARE = 0.97, 0.98  # with ranges: room for the cases between the tuned ones
 _INTEGRATED_SHARE = 0.997  # without: room for the integrator's error
 _EXACT_SHARE = 0.9999  # or, where the model is the plant by definition, for rounding
+
+# It may also lie on a cliff, as where a slew limit sets off a swing, and then a rare case falls. So with ranges the
+# search aims at a larger input error than is asked for, until its best candidate has twice failed under that.
+LARGER_ERROR, _MOST_FAILURES = 1.3, 2
 
 _FEWEST_FINALISTS, _MOST_FINALISTS = 2, 8
 _FEWEST_CASES = 2  # of each box
@@ -79,7 +83,9 @@ class Search:
         self._run_work = self._scorer.instructions * task.working_steps
         self.cases = _thinned(tuning_cases(task, seed), _CASES_WORK / self._run_work / len(task.boxes))
         self._checks = _thinned(checking_cases(task, seed), _CHECKS_WORK / self._run_work / len(task.boxes))
-        self._stressed = self._under_input_error(_thinned(self.cases, _FEWEST_CASES))
+        self._exaggeration = LARGER_ERROR if (task.boxes[:, 0] != task.boxes[:, 1]).any() else 1.0
+        self._stressed = self._under_input_error(_thinned(self.cases, _FEWEST_CASES), self._exaggeration)
+        self._failures = 0
         self._most_cases = len(self.cases.values) + _MOST_COUNTEREXAMPLES
 
     def affordable(self, budget: float, low: int, high: int) -> int:
@@ -117,7 +123,7 @@ class Search:
         If that shows a flaw, the next has its turn.
         """
         cases = self.cases.joined(self._checks)
-        stressed = self._stressed.joined(self._under_input_error(cases))
+        stressed = self._under_input_error(cases)
         affordable = _FINALISTS_WORK / self._run_work / (len(cases.box) + len(stressed.gains))
         count = int(np.clip(affordable, _FEWEST_FINALISTS, _MOST_FINALISTS))
         finalists = np.union1d([0], np.argsort(-self.merits(parameters), kind="stable")[:count]).tolist()
@@ -151,17 +157,23 @@ class Search:
             merits[stable] = without_margins(merits[stable], radii[stable], self.task.scored_steps)
         return Evaluation(merits, outcomes)
 
-    def _under_input_error(self, cases: Cases) -> Stressed:
+    def _under_input_error(self, cases: Cases, exaggeration: float = 1.0) -> Stressed:
         if self.margins is None:
             return Stressed(cases.rows(np.arange(0)), np.zeros(0))
-        return Stressed.of(cases, *{1 - self.margins.input_error, 1 + self.margins.input_error})
+        error = exaggeration * self.margins.input_error
+        return Stressed.of(cases, *{max(1 - error, 0.0), 1 + error})
 
     def _run_stressed(self, parameters: np.ndarray, stressed: Stressed, steps: int | None) -> Outcomes:
         return self._scorer.run(stressed.cases.values, parameters, steps, gains=stressed.gains, to_rest=steps is None)
 
     def _add_stressed_counterexamples(self, parameters: np.ndarray) -> None:
         """The run that comes nearest to a limit, and the one that settles last."""
-        checks = self._stressed.joined(self._under_input_error(self._checks))
+        known_runs = self._run_stressed(parameters[None], self._stressed, self.steps)
+        self._failures += bool(failing(self.task, self._stressed.cases, known_runs, self.steps).any())
+        if self._failures == _MOST_FAILURES:
+            gains = 1 + (self._stressed.gains - 1) / self._exaggeration
+            self._stressed, self._exaggeration = self._stressed._replace(gains=gains), 1.0
+        checks = self._stressed.joined(self._under_input_error(self._checks, self._exaggeration))
         outcomes, known = self._run_stressed(parameters[None], checks, self.steps), len(self._stressed.gains)
         nearness = excess(self.task, outcomes.lowest[0], outcomes.highest[0]).max(axis=1)
         slowness = np.where(banded(self.task, checks.cases), outcomes.measures[0], 0.0).max(axis=1)
