@@ -1,5 +1,6 @@
-"""Stable-Baselines3 extensions: the two papers' algorithms, and the workflows built on them."""
+"""Stable-Baselines3 extensions: the two papers' algorithms, a learner that differentiates the plant, and workflows."""
 
+from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.aplr import APLRPPO
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.maxmin import MaxMinPPO
@@ -16,6 +17,7 @@ from sb3_ext.workflows.design import design
 __all__ = [
     "APLRPPO",
     "ControlCallback",
+    "MaxMinAPG",
     "MaxMinEvalCallback",
     "MaxMinFuzzyAC",
     "MaxMinPPO",

@@ -7,10 +7,11 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, MlpExtractor
-from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 MAX_CATEGORIES = 1024
+_FIRST_WEIGHTS, _FIRST_BIASES = 2.5, 1.2  # their spreads, in a single hidden layer
 
 
 class OneHotIntegers(BaseFeaturesExtractor):
@@ -96,6 +97,28 @@ class MultiCriticCnnPolicy(MultiCriticPolicy, ActorCriticCnnPolicy):
 
 class MultiCriticMultiInputPolicy(MultiCriticPolicy, MultiInputActorCriticPolicy):
     """The same for Dict observations."""
+
+
+class DeterministicPolicy(MultiCriticPolicy):
+    """An actor that never explores. Its critic is left unused."""
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
+        return super()._predict(observation, deterministic=True)
+
+
+def start_flat(policy: ActorCriticPolicy, action: np.ndarray) -> None:
+    """Give this action everywhere. A single hidden layer also gets units that bend within the range of the starts.
+
+    SB3's own first units are all nearly linear there. Any bend would then need large weights that cancel, and
+    interval bounds cannot see such cancellation.
+    """
+    assert isinstance(policy.action_net, nn.Linear)
+    nn.init.zeros_(policy.action_net.weight)
+    policy.action_net.bias.data.copy_(th.as_tensor(action))
+    hidden = policy.mlp_extractor.policy_net
+    if len(hidden) == 2 and isinstance(first := hidden[0], nn.Linear):
+        nn.init.normal_(first.weight, std=_FIRST_WEIGHTS / np.sqrt(first.in_features))
+        nn.init.uniform_(first.bias, -_FIRST_BIASES, _FIRST_BIASES)
 
 
 def critic_parameters(policy: ActorCriticPolicy) -> list[nn.Parameter]:

@@ -1,10 +1,11 @@
 """Training speed of our backends, stock SB3 and rejax, on the same plant and settings.
 
-    .venv/bin/python scripts/benchmark.py [--rejax PYTHON] [--against CHECKOUT]
+    .venv/bin/python scripts/benchmark.py [--rejax PYTHON] [--against CHECKOUT] [--do-mpc]
 
 Each measurement runs in its own process, pinned to one core where the system allows. PYTHON belongs to a separate
 environment with `rejax==0.1.3 gymnax==0.0.9`, because JAX is no dependency of ours. The tables of
-benchmark_loops.py follow, with scoring compared to the source tree CHECKOUT.
+benchmark_loops.py follow, with scoring compared to the source tree CHECKOUT, and with --do-mpc that of
+benchmark_mpc.py.
 """
 
 import argparse
@@ -78,6 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rejax", metavar="PYTHON")
     parser.add_argument("--against", metavar="CHECKOUT", help="another commit's files, whose scoring is timed too")
+    parser.add_argument("--do-mpc", action="store_true", help="compare with nonlinear MPC; it needs that package")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -106,6 +108,8 @@ def main() -> None:
         print(f"| {name} | {runner} | {steps:,} | {cells} |", flush=True)
     loops = [sys.executable, str(Path(__file__).with_name("benchmark_loops.py"))]
     subprocess.run([*loops, options.against] if options.against else loops, check=True)
+    if options.do_mpc:
+        subprocess.run([sys.executable, str(Path(__file__).with_name("benchmark_mpc.py"))], check=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Measures the figures in docs/results.md. Seeds count from 0; the defaults were tuned on seeds from 100.
 
-.venv/bin/python scripts/figures.py design|maxmin|crane|backends|zoo|proofs|export [NAME...] [--seeds N]
+.venv/bin/python scripts/figures.py design|tuned|maxmin|crane|backends|zoo|proofs|export [NAME...] [--seeds N]
 """
 
 import argparse
@@ -21,6 +21,7 @@ import sb3_ext
 from gym_lyapunov import Plant, Task, certify, load_controller, load_task, simulate
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR
+from gym_lyapunov.envs.suite import JOBS, tuned_file
 from gym_lyapunov.export import to_c
 from gym_lyapunov.files import read_yaml
 from gym_lyapunov.plants import pendulum
@@ -62,6 +63,14 @@ def design(names: list[str], seeds: range) -> None:
                 times = simulate(task, learned, task.shown_starts).metrics("angle", 0.1)["settle"]
                 held = run.within_limits.all() and np.abs(run["angle"][:, 40:]).max() < 0.1
                 print(f"  from 60 and -20 degrees {np.round(times, 2)}; holds 1,201 starts for 2,400 steps: {held}")
+
+
+def tuned(names: list[str], seeds: range) -> None:
+    """Write the controllers that `base="tuned"` names: what `design --only pid,lqr` recommends for each job."""
+    for name in names or JOBS:
+        found = sb3_ext.design(name, only="pid,lqr", proof_budget=0)
+        found.controller.save(tuned_file(name))
+        print(name, found.recommended, found.record.comparison.best.score.min_satisfaction, flush=True)
 
 
 def maxmin(names: list[str], seeds: range) -> None:
@@ -195,7 +204,7 @@ def export(names: list[str], seeds: range) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (design, maxmin, crane, backends, zoo, proofs, export)}
+    jobs = {job.__name__: job for job in (design, tuned, maxmin, crane, backends, zoo, proofs, export)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("names", nargs="*")

@@ -26,7 +26,8 @@ def test_from_a_spec_to_a_run_folder_whose_scores_an_independent_simulation_conf
     name = "<b>高さ</b> $x^$ [red]"
     text = Path("tank/spec.yaml").read_text().replace("fast:", f'"{name}":').replace("horizon: 30", "horizon: 15")
     Path("tank/spec.yaml").write_text(
-        text + "learner: {steps: 20000, refine: false}\nbaselines: {../old: {lqr: {Q: [9, 1], R: 1}}}\n"
+        text + "learner: {algorithm: maxmin_ppo, steps: 20000, refine: false}\n"
+        "baselines: {../old: {lqr: {Q: [9, 1], R: 1}}}\n"
     )
     code, output = command("design", "tank/spec.yaml", "--out", "run", "--proof-budget", 1.5, "--seed", 3)
     assert code == 0, output

@@ -233,7 +233,7 @@ def test_two_specs_of_one_name_get_their_own_reference_rows():
     arm = "{{algo: ppo, env: LyapunovTask-v0, n_timesteps: 8, n_steps: 8, batch_size: 8, eval_episodes: 1,"
     arm += " score: {0}, env_kwargs: {{task: {0}}}}}"
     Path("study.yaml").write_text(f"seeds: 1\narms: {{a: {arm.format('a/spec.yaml')}, b: {arm.format('b/spec.yaml')}}}")
-    references = dict(run_study("study.yaml", "out", workers=1).tables["Classical controllers"][1:])
+    references = dict(row[:2] for row in run_study("study.yaml", "out", workers=1).tables["Classical controllers"])
     assert float(references["a/spec.yaml: tuned LQR"]) < float(references["b/spec.yaml: tuned LQR"])
 
 

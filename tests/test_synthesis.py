@@ -1,4 +1,4 @@
-"""The merit, the search and the refinement, on a plant whose runs are known: x' = x + u with u = -k x."""
+"""The merit, the search and the judge, on a plant whose runs are known: x' = x + u with u = -k x."""
 
 import numpy as np
 import pytest
@@ -10,8 +10,8 @@ from gym_lyapunov.analysis.scorer import Outcomes
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR, frame
 from gym_lyapunov.synthesis.evolution import ROUNDS, Evolution
+from gym_lyapunov.synthesis.judge import NetworkJudge
 from gym_lyapunov.synthesis.merit import merit, smooth_satisfactions
-from gym_lyapunov.synthesis.refinement import NetworkJudge, refine
 from gym_lyapunov.synthesis.search import Search, tightened
 
 FAST = {"settle": "x", "band": 0.1, "good": 1, "bad": 11}
@@ -104,7 +104,7 @@ def test_a_counterexample_between_the_tuning_cases_joins_them():
 def test_the_search_aims_inside_the_bands_and_limits_but_keeps_the_starts():
     narrower = tightened(task_of(start=(1, 4), fast=FAST))
     assert narrower.objectives["fast"].band == pytest.approx(0.097)
-    assert narrower.plant.states["x"] == pytest.approx((-3.96, 4))
+    assert narrower.plant.states["x"] == pytest.approx((-3.92, 4))
 
 
 def gain_network(task, gain):
@@ -118,13 +118,3 @@ def test_the_judge_scores_networks_and_picks_the_best():
     judge = NetworkJudge(task, 0, networks[0])
     assert [judge.satisfactions(each)[0] for each in networks] == pytest.approx([0.4, 0.8, 0])  # 7 and 3 samples
     assert judge.best(networks) == 1
-
-
-def test_refinement_reaches_the_known_optimum_and_keeps_the_rest_input():
-    task = task_of(fast=FAST, gentle=GENTLE)
-    sluggish = gain_network(task, 0.25)
-    refined = refine(task, sluggish, 0, lambda share: None)
-    assert score(task, sluggish).min_satisfaction < 0.4
-    assert score(task, refined).min_satisfaction == 0.7
-    assert refined([0.0]) == pytest.approx([0], abs=1e-12)
-    assert refined.layers[0].weight.tolist() == [[0.1]]

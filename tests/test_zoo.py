@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import yaml
@@ -41,13 +42,15 @@ def test_every_shipped_config_trains():
     for config in CONFIGS:
         algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem
         for env in yaml.safe_load(config.read_text()):
+            if "job" in gym.spec(env).kwargs and not env.startswith("Heater"):  # the jobs share one entry
+                continue
             flags = f"--algo {algo} --env {env} -conf {config} -f logs/{len(lines)} --eval-freq -1"
             flags += f" -n {1010 if algo == 'sac' else 64}"
             stock = algo in ("ppo", "sac")
             lines.append(f"plain --gym-packages gym_lyapunov {flags} -params n_envs:2" if stock else f"train {flags}")
     zoo(*lines)
     models = [load_model(path) for path in Path("logs").glob("*/*/*/*.zip")]
-    assert [to_controller(path).kind for path in Path("logs").glob("*/ppo/*/*.zip")] == ["network"] * 4
+    assert [to_controller(path).kind for path in Path("logs").glob("*/ppo/[CO]*/*.zip")] == ["network"] * 4
     assert len(models) == len(lines) >= 19
     assert all(model.num_timesteps >= 64 for model in models)
 

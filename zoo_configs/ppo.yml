@@ -26,3 +26,23 @@ OverheadCrane-v0: &crane
 OverheadCraneSupervisor-v0:
   <<: *crane
   n_timesteps: 50000
+
+# The suite. One sample of the sensors rarely tells the state, so the policy sees the last few.
+MotorPosition-v0: &job
+  <<: *cartpole
+  n_timesteps: 400000
+  gamma: 0.98
+  gae_lambda: 0.95
+  learning_rate: lin_1e-3
+  policy_kwargs: {log_std_init: -1.5}
+  frame_stack: 4
+  env_kwargs: {discount: 0.98}
+DeadTime-v0: *job
+Heater-v0: *job
+TwoMasses-v0: *job
+BuckConverter-v0: *job
+StirredReactor-v0: *job
+FourTanks-v0: *job
+CartPendulum-v0: *job
+LaneKeeping-v0: *job
+PlanarQuadrotor-v0: *job

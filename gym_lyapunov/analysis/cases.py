@@ -31,8 +31,13 @@ def tuning_cases(task: Task, seed: int = 0) -> Cases:
 
 
 def checking_cases(task: Task, seed: int = 0) -> Cases:
-    """Like the final cases, but other points. A search checks its best on these, and adopts those that it fails."""
-    return _cases(task, MOST_CORNERS, FRESH, np.random.default_rng([seed, 4]))
+    """The corners, and 512 points of their own. A search checks its best on these, and adopts those that it fails."""
+    return _cases(task, MOST_CORNERS, 2 * FRESH, np.random.default_rng([seed, 4]))
+
+
+def trial_cases(task: Task, seed: int, inside: int) -> Cases:
+    """Yet other points, for a last look at what a search has chosen."""
+    return _cases(task, MOST_CORNERS, inside, np.random.default_rng([seed, 6]))
 
 
 def final_cases(task: Task, seed: int = 0) -> Cases:

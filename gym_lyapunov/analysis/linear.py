@@ -78,6 +78,17 @@ def _origins(states: list[ca.SX], following: list[ca.SX]) -> dict[int, tuple[int
     return origins
 
 
+def _solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """NaN for a singular matrix, as a wild candidate of a search may have. NumPy would refuse the whole batch."""
+    try:
+        return np.linalg.solve(matrices, right)
+    except np.linalg.LinAlgError:
+        singular = (np.linalg.slogdet(matrices).sign == 0)[..., None, None]
+        return np.where(
+            singular, np.nan, np.linalg.solve(np.where(singular, np.eye(matrices.shape[-1]), matrices), right)
+        )
+
+
 class Systems:
     """Systems of one structure. The last axis of `slopes` holds the Jacobian's entries."""
 
@@ -103,7 +114,7 @@ class Systems:
         if self._last_response is None or self._last_response[0] is not frequencies:
             a, b, c, d = self._folded(frequencies)
             resolvent = np.exp(1j * frequencies)[:, None, None] * np.eye(a.shape[-1]) - a
-            self._last_response = frequencies, d + c @ np.linalg.solve(resolvent, b) if a.size else d
+            self._last_response = frequencies, d + c @ _solved(resolvent, b) if a.size else d
         return self._last_response[1]
 
     def characteristic(self, frequencies: np.ndarray) -> np.ndarray:
@@ -146,7 +157,7 @@ class Feedback(NamedTuple):
     def sensitivities(self, frequencies: np.ndarray) -> np.ndarray:
         """S at each input of the plant, with the other loops closed. Its shape is (..., inputs, frequencies)."""
         difference = self._return_difference(frequencies)
-        inverse = 1 / difference if difference.shape[-1] == 1 else np.linalg.inv(difference)
+        inverse = 1 / difference if difference.shape[-1] == 1 else _solved(difference, np.eye(difference.shape[-1]))
         return np.diagonal(inverse, axis1=-2, axis2=-1).swapaxes(-1, -2)
 
     def unstable_poles(self, frequencies: np.ndarray) -> np.ndarray:

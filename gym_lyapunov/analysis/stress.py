@@ -38,6 +38,9 @@ class Stressed(NamedTuple):
     def rows(self, indices: np.ndarray) -> "Stressed":
         return Stressed(self.cases.rows(indices), self.gains[indices])
 
+    def exaggerated(self, factor: float) -> "Stressed":
+        return self if factor == 1 else self._replace(gains=np.maximum(1 + factor * (self.gains - 1), 0.0))
+
     def joined(self, other: "Stressed") -> "Stressed":
         return Stressed(self.cases.joined(other.cases), np.r_[self.gains, other.gains])
 

@@ -192,7 +192,7 @@ def zoo(context: typer.Context) -> None:
 
 @app.command()
 def study(
-    study: Annotated[str, Argument(help="A study file, or chen2020 or kang-bien.")],
+    study: Annotated[str, Argument(help="A study file, or chen2020, kang-bien or suite.")],
     out: Annotated[
         Path | None, Option(help="The study's folder. Finished runs in it are kept.", show_default="runs/NAME")
     ] = None,

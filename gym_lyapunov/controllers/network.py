@@ -1,5 +1,6 @@
 """A trained policy as a controller, with its scaling and limits built in."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +27,20 @@ class Layer(Strict):
         if self.activation == "relu":
             return np.maximum(total, 0)
         return total
+
+
+def flat_weights(layers: Sequence[Layer]) -> np.ndarray:
+    """Each layer's weights and then its bias."""
+    return np.concatenate([part.ravel() for layer in layers for part in (layer.weight, layer.bias)])
+
+
+def with_weights(layers: Sequence[Layer], flat: Vector) -> tuple[Layer, ...]:
+    """Layers of the same shapes, from `flat_weights`. Those may be symbols."""
+    filled = []
+    for layer in layers:
+        weight, bias, flat = np.split(flat, np.cumsum([layer.weight.size, layer.bias.size]))
+        filled.append(layer.model_copy(update={"weight": weight.reshape(layer.weight.shape), "bias": bias}))
+    return tuple(filled)
 
 
 class Normaliser(Strict):
@@ -155,8 +170,7 @@ class Network(Controller):
         """The same network with its last bias moved, so that it gives the rest input at the target."""
         if self.action_map.gate is not None:
             return self
-        low, high = self.input_limits
-        wanted = (2 * self.rest_input - high - low) / (high - low) if self.action_map.mode == "direct" else 0.0
+        wanted = self.action_map.at_rest(self.input_limits, self.rest_input)
         features, _ = self.sense(self.rest_reading, self.initial(self.rest_reading))
         last = self.layers[-1]
         if last.activation != "none" or self.action_map.mode == "blend":

@@ -82,6 +82,15 @@ class ActionMap(Strict):
     def n_actions(self, n_inputs: int) -> int:
         return 1 if self.mode == "blend" else n_inputs
 
+    def at_rest(self, limits: np.ndarray, rest_input: np.ndarray) -> np.ndarray:
+        """The action that holds the plant at rest: no correction, an even blend, or else the rest input."""
+        low, high = limits
+        return (
+            (2 * rest_input - high - low) / (high - low)
+            if self.mode == "direct"
+            else np.zeros(self.n_actions(len(low)))
+        )
+
     def __call__(
         self, limits: np.ndarray, action: Vector, reading: Vector, memory: Vector, features: Features
     ) -> tuple[Vector, Vector]:

@@ -189,9 +189,8 @@ def _find(task: Task, methods: Sequence[Method], names: Sequence[str], run: Run)
             if run.folder is not None:
                 run.folder.withdraw_scores()
             return _find(confirmed.task, methods, names, run)
-        found.candidates[name] = candidate
         run.progress(f"Scoring {name}", 0.5)
-        found.entries[name] = Entry(
+        found.entries[name] = entry = Entry(
             controller=candidate.controller,
             score=confirmed.score,
             margins=check_margins(task, candidate.controller, run.seed),
@@ -200,8 +199,9 @@ def _find(task: Task, methods: Sequence[Method], names: Sequence[str], run: Run)
             details=candidate.details,
             margins_cost=candidate.margins_cost,
         )
+        found.candidates[name] = replace(candidate, score=entry.score.min_satisfaction, has_margins=entry.margins.met)
         if run.folder is not None and name in names:
-            run.folder.keep_scored(name, found.entries[name], task)
+            run.folder.keep_scored(name, entry, task)
     return found
 
 

@@ -36,6 +36,8 @@ class Candidate:
     base: str | None = None  # the earlier candidate that it corrects
     learning: Learning | None = None
     model: object = None  # that was trained for it
+    score: float = 0.0  # these two are filled in once it is scored, for the methods that come after
+    has_margins: bool = False
 
 
 class Method(ABC):

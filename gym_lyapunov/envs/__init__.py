@@ -8,6 +8,7 @@ import gymnasium as gym
 from gym_lyapunov.envs.cartpole import EPISODE_STEPS, CartPoleLyapunovEnv, CartPoleThresholdEnv
 from gym_lyapunov.envs.crane import OverheadCraneEnv, crane_subcontrollers
 from gym_lyapunov.envs.single import PlantEnv
+from gym_lyapunov.envs.suite import JOBS, JobEnv
 from gym_lyapunov.envs.task import TASK_ID, TaskEnv, make_env
 from gym_lyapunov.envs.vector import PlantVectorEnv
 
@@ -17,6 +18,7 @@ cartpole_lyapunov_vector = partial(PlantVectorEnv, CartPoleLyapunovEnv)
 cartpole_threshold_vector = partial(PlantVectorEnv, CartPoleThresholdEnv)
 crane_vector = partial(PlantVectorEnv, OverheadCraneEnv)
 task_vector = partial(PlantVectorEnv, TaskEnv)
+job_vector = partial(PlantVectorEnv, JobEnv)
 
 
 def _register(env_id: str, env: type[PlantEnv], vector: str, **settings: Any) -> None:
@@ -30,6 +32,9 @@ _register("OverheadCrane-v0", OverheadCraneEnv, "crane")
 _register("OverheadCraneMO-v0", OverheadCraneEnv, "crane", kwargs={"vector": True}, disable_env_checker=True)
 _register("OverheadCraneSupervisor-v0", OverheadCraneEnv, "crane", kwargs={"control": "supervisor"})
 _register(TASK_ID, TaskEnv, "task")
+for _name, _job in JOBS.items():
+    _register(f"{_job.env}-v0", JobEnv, "job", kwargs={"job": _name})
+    _register(f"{_job.env}MO-v0", JobEnv, "job", kwargs={"job": _name, "vector": True}, disable_env_checker=True)
 
 
 def is_ours(env_id: str) -> bool:

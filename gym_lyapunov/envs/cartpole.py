@@ -4,14 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_lyapunov.controllers import Features
-from gym_lyapunov.envs.keywords import Starts, build_plant, start_box
+from gym_lyapunov.envs import scenes
+from gym_lyapunov.envs.keywords import Noise, Setup, Starts, set_up
 from gym_lyapunov.envs.model import EnvModel, StepReward
 from gym_lyapunov.envs.papers import CARTPOLE
-from gym_lyapunov.envs.rendering import cartpole_scene
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import number, positive
 from gym_lyapunov.objectives import Scorecard
-from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.cartpole import cartpole
 from gym_lyapunov.rewards import LyapunovFuzzy, cartpole_rules, lyapunov_function
 from gym_lyapunov.rewards import lyapunov as paper
@@ -21,10 +20,11 @@ EPISODE_STEPS = 2400
 UPRIGHT = np.pi / 30  # 6 degrees
 
 
-def _model(plant: Plant, start: Starts | None, reward: paper.StepTerms) -> EnvModel:
+def _model(setup: Setup, start: Starts | None, reward: paper.StepTerms) -> EnvModel:
     def terms(x: Vector, following: Vector, violated: Value) -> paper.Terms:
         return {**reward(x, following, violated), "upright": np.abs(following[0]) < UPRIGHT}
 
+    plant = setup.plant
     card = Scorecard(
         objectives=CARTPOLE.objectives,
         states=tuple(plant.states),
@@ -33,7 +33,7 @@ def _model(plant: Plant, start: Starts | None, reward: paper.StepTerms) -> EnvMo
         dt=plant.dt,
         steps=EPISODE_STEPS,
     )
-    return EnvModel(plant, card, start_box(plant, CARTPOLE.start, start), Features.raw(2), StepReward(terms))
+    return EnvModel(plant, card, setup.boxes(CARTPOLE.start, start), Features.raw(2), StepReward(terms), rig=setup.rig)
 
 
 class CartPoleLyapunovEnv(PlantEnv):
@@ -44,10 +44,11 @@ class CartPoleLyapunovEnv(PlantEnv):
     Reward: `lyapunov_weight` R_L + `fuzzy_weight` R_F, or `penalty` past a limit, which also ends the episode.
         R_L is 5 where V = x' P x is within `tolerance`, 1 where V fell, and otherwise 0. R_F is the rule table.
     Start: at rest, anywhere within 60 degrees. `start` gives other values or ranges, by state.
-    Physical keywords: those of `gym_lyapunov.plants.cartpole.cartpole`.
+    Physical keywords: those of `gym_lyapunov.plants.cartpole.cartpole`. A parameter may be a range to draw from.
+    `noise` is the standard deviation on the observation, and `delay` the dead time of the force in seconds.
     """
 
-    scene = staticmethod(cartpole_scene)
+    scene = staticmethod(scenes.cartpole)
 
     def __init__(
         self,
@@ -58,19 +59,21 @@ class CartPoleLyapunovEnv(PlantEnv):
         tolerance: float = paper.TOLERANCE,
         penalty: float = paper.PENALTY,
         start: Starts | None = None,
+        noise: Noise = 0.0,
+        delay: float | str = 0.0,
         render_mode: str | None = None,
         **physics: object,
     ) -> None:
-        plant = build_plant(cartpole, physics, CartPoleLyapunovEnv.__init__)
-        rules = cartpole_rules(*plant.state_limits[1])
+        setup = set_up(cartpole, physics, noise, delay, CartPoleLyapunovEnv.__init__)
+        rules = cartpole_rules(*setup.plant.state_limits[1])
         reward = LyapunovFuzzy(lyapunov_function(P), rules, lyapunov_weight, fuzzy_weight, tolerance, penalty)
-        super().__init__(_model(plant, start, reward), render_mode)
+        super().__init__(_model(setup, start, reward), render_mode)
 
 
 class CartPoleThresholdEnv(PlantEnv):
     """The same plant under the paper's baseline reward: 1 within `threshold` (rad), `penalty` past a limit, else 0."""
 
-    scene = staticmethod(cartpole_scene)
+    scene = staticmethod(scenes.cartpole)
 
     def __init__(
         self,
@@ -78,11 +81,13 @@ class CartPoleThresholdEnv(PlantEnv):
         threshold: float = UPRIGHT,
         penalty: float = paper.PENALTY,
         start: Starts | None = None,
+        noise: Noise = 0.0,
+        delay: float | str = 0.0,
         render_mode: str | None = None,
         **physics: object,
     ) -> None:
-        plant = build_plant(cartpole, physics, CartPoleThresholdEnv.__init__)
+        setup = set_up(cartpole, physics, noise, delay, CartPoleThresholdEnv.__init__)
         settings = positive("threshold", threshold), number("penalty", penalty)
         super().__init__(
-            _model(plant, start, lambda _, x, violated: paper.threshold_reward(x[0], violated, *settings)), render_mode
+            _model(setup, start, lambda _, x, violated: paper.threshold_reward(x[0], violated, *settings)), render_mode
         )

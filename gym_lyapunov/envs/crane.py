@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gym_lyapunov.controllers import ActionMap, Controller, Features, Fuzzy, load_controller
-from gym_lyapunov.envs.keywords import Starts, build_plant, start_box
+from gym_lyapunov.envs import scenes
+from gym_lyapunov.envs.keywords import Noise, Starts, set_up
 from gym_lyapunov.envs.model import EnvModel, ObjectiveReward
 from gym_lyapunov.envs.papers import CRANE
-from gym_lyapunov.envs.rendering import crane_scene
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, flag, number, positive, require_known
 from gym_lyapunov.files import PathLike
@@ -38,10 +38,11 @@ class OverheadCraneEnv(PlantEnv):
         `shaping` weighs a dense term that cancels over the episode.
     Start: x = 1 m and theta = 0.7 rad, at rest. `start` gives other values or ranges, by state.
     End: terminated after `horizon` seconds, and never earlier.
-    Physical keywords: those of `gym_lyapunov.plants.crane.crane`.
+    Physical keywords: those of `gym_lyapunov.plants.crane.crane`. A parameter may be a range to draw from.
+    `noise` is the standard deviation on the observed states, and `delay` the dead time of the force in seconds.
     """
 
-    scene = staticmethod(crane_scene)
+    scene = staticmethod(scenes.crane)
 
     def __init__(
         self,
@@ -54,13 +55,16 @@ class OverheadCraneEnv(PlantEnv):
         shaping: float = 1.0,
         hold: int = 1,
         start: Starts | None = None,
+        noise: Noise = 0.0,
+        delay: float | str = 0.0,
         vector: bool = False,
         control: str = "force",
         subcontrollers: Sequence[Controller | PathLike] | None = None,
         render_mode: str | None = None,
         **physics: object,
     ) -> None:
-        plant = build_plant(crane, physics, OverheadCraneEnv.__init__)
+        setup = set_up(crane, physics, noise, delay, OverheadCraneEnv.__init__)
+        plant = setup.plant
         if number("t_min", t_min, 0) >= number("t_max", t_max):
             raise InputError(f"t_min ({t_min}) must be below t_max ({t_max})")
         objectives = {
@@ -77,9 +81,9 @@ class OverheadCraneEnv(PlantEnv):
         )
         weight = number("shaping", shaping, 0)
         reward = ObjectiveReward(lambda x: weight * band_potentials(card, x), scalar=not flag("vector", vector))
-        boxes, action_map = start_box(plant, CRANE.start, start), _action_map(plant, control, subcontrollers)
+        boxes, action_map = setup.boxes(CRANE.start, start), _action_map(plant, control, subcontrollers)
         super().__init__(
-            EnvModel(plant, card, boxes, Features.raw(4, card), reward, action_map, hold=hold), render_mode
+            EnvModel(plant, card, boxes, Features.raw(4, card), reward, action_map, setup.rig, hold=hold), render_mode
         )
 
 

@@ -48,6 +48,11 @@ def wiring_for(frame: Frame, features: Features, action_map: ActionMap, hold: in
     return cast(Wiring, shell.model_dump(mode="json", exclude_none=True, exclude={"layers", "kind"}))
 
 
+def _stretched(uniforms: Vector, corners: float) -> Vector:
+    """Beyond the range from 0 to 1 and clipped, so that the share `corners` lands on its ends."""
+    return np.clip((uniforms - corners / 2) / (1 - corners), 0.0, 1.0)
+
+
 class _Parts(NamedTuple):
     """The controllers that an action corrects or blends, as one reader of the process."""
 
@@ -62,7 +67,7 @@ class _Parts(NamedTuple):
         return taken_over(self.parts, reading, u)
 
 
-class _Episode(NamedTuple):
+class Episode(NamedTuple):
     """An episode's memory: everything that the next step depends on."""
 
     process: Vector  # it begins with the plant's x
@@ -105,7 +110,7 @@ class EnvModel:
         corners: The share of draws, for each range, that land on one of its ends.
         rig: By default, every state is measured and a case is its start.
         frame: That of the controller which the policy becomes, if it reads more than the state.
-        state_scale: For drawing; by default that of the features.
+        state_scale: By default that of the features.
         input_error: Each episode draws a gain on its inputs, within this share of 1.
     """
 
@@ -141,8 +146,17 @@ class EnvModel:
         return Rest(self.card.rest[: self.plant.n_states], self.card.rest[-self.plant.n_inputs :])
 
     @property
+    def scale(self) -> np.ndarray:
+        """The size of each state."""
+        return self.features.scale if self.state_scale is None else self.state_scale
+
+    @property
     def n_actions(self) -> int:
         return self.action_map.n_actions(self.plant.n_inputs)
+
+    @property
+    def action_at_rest(self) -> np.ndarray:
+        return self.action_map.at_rest(self.plant.input_limits, self.rest.u)
 
     @property
     def n_draws(self) -> int:
@@ -162,6 +176,19 @@ class EnvModel:
     def wiring(self) -> Wiring:
         return wiring_for(self._frame, self.features, self.action_map, self.hold)
 
+    def draws(self, rng: np.random.Generator, corners: float, gains: np.ndarray) -> np.ndarray:
+        """Rows of uniform numbers for `begin`, with more of them on the ends of their ranges.
+
+        `gains` places each row's gain on the inputs: -1 and 1 are the ends of the `input_error`.
+        """
+        uniforms = rng.random((len(gains), self.n_draws))
+        uniforms[:, 1:] = _stretched(uniforms[:, 1:], corners)
+        noise = 1 + self.process.agenda.layout.places("noise")
+        uniforms[:, noise] = rng.random((len(gains), len(noise)))  # its range has no ends that are harder
+        if self.input_error:
+            uniforms[:, -1] = (gains + 1) / 2
+        return uniforms
+
     @cached_property
     def begin(self) -> Traced:
         """`(uniform numbers, state, 1 to start at that state) -> memory, obs`."""
@@ -170,17 +197,17 @@ class EnvModel:
     @cached_property
     def advance(self) -> Traced:
         """`(memory, action) -> memory, obs, reward, terminated`, and the entries of `info`."""
-        return trace(self._advance, self._layout.size, self.n_actions)
+        return trace(self._advance, self.layout.size, self.n_actions)
 
     @cached_property
     def process(self) -> Process:
         return Process(self.plant, self.rig, self.disturbance, peaks=False, scaled=bool(self.input_error))
 
     @cached_property
-    def _layout(self) -> Layout[_Episode]:
+    def layout(self) -> Layout[Episode]:
         paid = len(self.card.objectives) if isinstance(self.reward, ObjectiveReward) else 0
         return Layout(
-            _Episode,
+            Episode,
             process=self.process.layout.size,
             step=1,
             parts=sum(part.n_memory for part in self.action_map.parts),
@@ -208,21 +235,30 @@ class EnvModel:
         agenda = self.process.agenda
         return agenda.shifts and agenda.rests is not None and self.features.sees is None
 
-    def _outputs(self, episode: _Episode) -> dict[str, Vector]:
+    def goal(self, memory: np.ndarray) -> np.ndarray:
+        """Where the states of an episode should now rest."""
+        shift = self.process.shift(self.layout.split(memory).process)
+        return (
+            self.rest.x if shift is None else np.asarray(self.rest.x + shift[: self.plant.n_states], dtype=np.float64)
+        )
+
+    def observation(self, episode: Episode) -> Vector:
         tally = episode.observed_tally if self._observes_another_tally else episode.tally
         scaled = self.features.scaled(self._reading(episode), self.action_map.parts, episode.parts)
-        return {"memory": self._layout.join(episode), "obs": self.features(scaled, episode.step[0], tally)}
+        return self.features(scaled, episode.step[0], tally)
 
-    def _reading(self, episode: _Episode) -> Vector:
+    def _outputs(self, episode: Episode) -> dict[str, Vector]:
+        return {"memory": self.layout.join(episode), "obs": self.observation(episode)}
+
+    def _reading(self, episode: Episode) -> Vector:
         return self.process.reading(episode.process, self._parts)
 
     def _begin(self, uniforms: Vector, state: Vector, given: Vector) -> dict[str, Vector]:
-        process, blank = self.process, self._layout.split(np.zeros(self._layout.size))
+        process, blank = self.process, self.layout.split(np.zeros(self.layout.size))
         # A traced function cannot index, so a row of one 1 among 0s picks the box, and `given` picks the start.
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
         low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
-        # Each draw is stretched beyond its range and clipped, so that the share `corners` lands on the ends.
-        shares = np.clip((uniforms[1:] - self.corners / 2) / (1 - self.corners), 0.0, 1.0)
+        shares = _stretched(uniforms[1:], self.corners)
         case, gain = low + (high - low) * shares[: len(low)], 1 + self.input_error * (2 * shares[-1] - 1)
         case = self._unless_given(process.agenda.layout.split(case), state, given[0])
         judged = np.ones(len(blank.judged))
@@ -247,22 +283,22 @@ class EnvModel:
             )
         return agenda.layout.join(case)
 
-    def _levels(self, episode: _Episode) -> Vector:
+    def levels(self, episode: Episode) -> Vector:
         """The states and outputs, moved so that this episode's rest point lies on the nominal one."""
         return self.process.about_nominal_rest(episode.process, self.rest.u)[0]
 
     def _advance(self, flat: Vector, action: Vector) -> dict[str, Value]:
-        sample = trace(self._sample, len(flat), len(action))
+        sample = trace(self.sample, len(flat), len(action))
         after = sample.named(flat, action)
         for _ in range(self.hold - 1):
-            stopped = np.logical_or(after["violated"], self._over(self._layout.split(after["memory"])))
+            stopped = np.logical_or(after["violated"], self._over(self.layout.split(after["memory"])))
             following = sample.named(after["memory"], action)
             after = {name: np.where(stopped, value, following[name]) for name, value in after.items()}
-        episode, violated = self._layout.split(after["memory"]), after["violated"]
+        episode, violated = self.layout.split(after["memory"]), after["violated"]
         ended = np.logical_or(violated, self._over(episode))
         if isinstance(self.reward, StepReward):
-            states = self._levels if self.process.agenda.scenarios else self._x
-            before, now = (states(each)[: self.plant.n_states] for each in (self._layout.split(flat), episode))
+            states = self.levels if self.process.agenda.scenarios else self._x
+            before, now = (states(each)[: self.plant.n_states] for each in (self.layout.split(flat), episode))
             paid = self.reward.terms(before, now, violated)
         else:
             levels, paid = self._pay(self.reward, episode, ended, violated)
@@ -273,15 +309,15 @@ class EnvModel:
             info["outputs"] = self.process.levels(episode.process)[self.plant.n_states :]
         return {**self._outputs(episode), "terminated": ended, **paid, **info}
 
-    def _x(self, episode: _Episode) -> Vector:
+    def _x(self, episode: Episode) -> Vector:
         return self.process.true_state(episode.process)
 
-    def _over(self, episode: _Episode) -> Value:
+    def _over(self, episode: Episode) -> Value:
         return isinstance(self.reward, ObjectiveReward) and episode.step[0] >= self.card.steps
 
-    def _sample(self, flat: Vector, action: Vector) -> dict[str, Value]:
+    def sample(self, flat: Vector, action: Vector) -> dict[str, Value]:
         """One plant step. Physics that gives NaN or overflows counts as exceeding a limit, and leaves x as it was."""
-        before, card = self._layout.split(flat), self.card
+        before, card = self.layout.split(flat), self.card
         reading = self._reading(before)
         u, parts = self.action_map(self.plant.input_limits, action, reading, before.parts, self.features)
         process, sample = self.process.advance(before.process, u)
@@ -294,13 +330,13 @@ class EnvModel:
         after = before._replace(process=process, step=before.step + 1, parts=parts, tally=tally)
         if self._observes_another_tally:
             after = after._replace(observed_tally=card.update(before.observed_tally, before.step[0], u, x))
-        return {"memory": self._layout.join(after), "input": u, "violated": np.logical_not(self.plant.inside(sample.x))}
+        return {"memory": self.layout.join(after), "input": u, "violated": np.logical_not(self.plant.inside(sample.x))}
 
-    def _pay(self, reward: ObjectiveReward, episode: _Episode, ended: Value, violated: Value) -> tuple[Vector, Terms]:
+    def _pay(self, reward: ObjectiveReward, episode: Episode, ended: Value, violated: Value) -> tuple[Vector, Terms]:
         """Exceeding a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash."""
         levels = earned(self.card, episode.tally, episode.step[0], ended, violated)
         levels = np.where(np.logical_or(episode.judged, violated), levels, 1.0)
-        potentials = array(reward.potentials(self._levels(episode)))
+        potentials = array(reward.potentials(self.levels(episode)))
         if reward.discount is None:
             shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
         else:

@@ -7,7 +7,8 @@ import numpy as np
 
 from gym_lyapunov.envs.batch import NO_LIMIT, Batch, lane_of
 from gym_lyapunov.envs.model import EnvModel
-from gym_lyapunov.envs.rendering import MODES, Display, Scene, gauges
+from gym_lyapunov.envs.rendering import MODES, Display
+from gym_lyapunov.envs.scenes import Scene, gauges
 from gym_lyapunov.errors import finite_array
 
 
@@ -67,7 +68,7 @@ class PlantEnv(gym.Env[np.ndarray, np.ndarray]):
         return observation
 
     def render(self) -> Any:
-        return self._display.show(self.batch.states[0], int(self.batch.elapsed[0]))
+        return self._display.show(self.batch)
 
     def close(self) -> None:
         self._display.close()

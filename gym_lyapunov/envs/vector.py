@@ -93,13 +93,13 @@ class PlantVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
 
     def _observe(self) -> np.ndarray:
         if self.render_mode == "human":
-            self._display.show(self.batch.states[0], int(self.batch.elapsed[0]))
+            self._display.show(self.batch)
         return self.batch.obs.copy()
 
     def render(self) -> Any:
         if self.render_mode != "rgb_array":
             return None
-        return tuple(map(self._display.show, self.batch.states, self.batch.elapsed.tolist()))
+        return tuple(self._display.show(self.batch, lane) for lane in range(self.num_envs))
 
     def close_extras(self, **kwargs: Any) -> None:
         self._display.close()

@@ -55,6 +55,11 @@ class Motion:
         self._sizes = [sampled.constants.n_out for sampled in self._sampled.values()]
         self.n_constants = sum(self._sizes)
 
+    @property
+    def ages(self) -> np.ndarray:
+        """How many samples ago the inputs that act in a sample were given."""
+        return np.unique([piece.ages for _, pieces in self._groups for piece in pieces])
+
     def constants(self, parameters: Vector) -> Vector:
         """What a run works out once from its parameters."""
         return np.concatenate([sampled.constants(parameters) for sampled in self._sampled.values()])

@@ -82,6 +82,10 @@ class Objective(Strict):
     def satisfaction(self, measure: Value) -> Value:
         return satisfaction(measure, self.good, self.bad)
 
+    def allowed(self, level: float) -> float:
+        """The measure that satisfies to this level."""
+        return self.bad - level * (self.bad - self.good)
+
     def track(self, tally: Tally, reading: Reading) -> Tally:
         return KINDS[self.kind].track(tally, reading, self.band)
 

@@ -93,12 +93,16 @@ class Scorecard(Ordered):
             updated += row.objective.track(tally, reading)
         return array(updated)
 
-    def reachable(self, memory: Vector) -> Vector:
-        """Each objective's satisfaction if nothing goes wrong from here on. It never rises."""
+    def so_far(self, memory: Vector) -> list[Value]:
+        """Each objective's measure if nothing goes wrong from here on."""
         measures = []
         for row, tally in zip(self._rows, self.tallies(memory), strict=True):
             measures.append(row.objective.so_far(tally.total, self.steps + row.on_a_state, self.dt))
-        return self.satisfaction(measures)
+        return measures
+
+    def reachable(self, memory: Vector) -> Vector:
+        """Their satisfactions, which never rise."""
+        return self.satisfaction(self.so_far(memory))
 
     def measures(self, memory: Vector, steps: Value) -> Vector:
         """Each objective's measure for a run that ends after `steps`."""

@@ -135,7 +135,7 @@ def _training(task: Task, learning: Learning) -> list[Picture]:
     if learning.curve:
         caption = "Satisfaction of each trial."
         if isinstance(learning.training, NetworkTraining):
-            caption = "The deterministic policy on the tuning cases, before any refinement."
+            caption = "The deterministic policy on the tuning cases, with slightly narrower bands and limits."
         pictures.append(picture("Learning curve", caption, plots.learning_curve(task, learning)))
     if (rules := fuzzy_rules(task)) is not None:
         caption = "The fuzzy term of the training reward."

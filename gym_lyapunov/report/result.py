@@ -70,7 +70,8 @@ class CurvePoint:
 class NetworkTraining:
     chosen_at: int  # the step at which the policy that was kept stood
     backend: str | None
-    refined: bool = False
+    refined: bool = False  # whether PPO's best policy was then improved by the plant's gradient
+    explored: int = 0  # the steps of PPO, if the gradient took over after them
 
 
 @dataclass(frozen=True)

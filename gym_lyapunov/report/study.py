@@ -16,6 +16,8 @@ Table = list[list[str]]
 Groups = Mapping[str, tuple[str, str]]
 """Each arm's group and measure."""
 
+HAS_MARGINS = "has margins"
+OVERVIEW = "Scores"
 _NOT_SUMMARISED = ("steps", "episodes", "converged")
 
 
@@ -33,6 +35,10 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
+def _cell(value: float | None) -> str:
+    return ("no", "yes")[value] if isinstance(value, bool) else _number(value)
+
+
 def _interval(estimate: Estimate) -> str:
     return f"{_number(estimate.value)} [{_number(estimate.low)}, {_number(estimate.high)}]"
 
@@ -44,11 +50,31 @@ def _by_group(runs: Sequence[Run], groups: Groups) -> dict[str, dict[str, list[R
     return result
 
 
+def _overview(by_group: Mapping[str, Mapping[str, Sequence[Run]]]) -> Table:
+    """A row for each group that has scores. An arm named "GROUP: NAME" goes into the column NAME."""
+    rows: dict[str, dict[str, str]] = {}
+    for group, arms in by_group.items():
+        for arm, own in arms.items():
+            finished = [run.values for run in own if not run.error]
+            for key in (key for key in (finished[0] if finished else ()) if key.endswith("score") or key == "bound"):
+                column = key.removesuffix(" score") if key != "score" else arm.removeprefix(f"{group}: ")
+                estimate = median([values[key] for values in finished if key in values])
+                cell = _number(estimate.value) if estimate.low == estimate.high else _interval(estimate)
+                lacking = sum(values.get(key.removesuffix("score") + HAS_MARGINS) is False for values in finished)
+                rows.setdefault(group, {})[column] = (
+                    f"{cell}, {lacking} without margins" if lacking and estimate.high else cell
+                )
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    return [["", *columns], *([group, *(row.get(column, "") for column in columns)] for group, row in rows.items())]
+
+
 def summary_tables(
     runs: Sequence[Run], groups: Groups, references: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, Table]:
     """For each group, a row for each figure of each arm. Crashed runs count as not converged."""
     tables: dict[str, Table] = {}
+    if len(overview := _overview(_by_group(runs, groups))) > 2:
+        tables[OVERVIEW] = overview
     for group, arms in _by_group(runs, groups).items():
         rows = []
         for arm, own in arms.items():
@@ -59,14 +85,19 @@ def summary_tables(
                 _, low, high = success_rate(wins := sum(values["converged"] for values in finished), len(own))
                 figures.append(["converged", f"{wins} of {len(own)} [{low:.0%}, {high:.0%}]", ""])
             for key in (key for key in (finished[0] if finished else ()) if key not in _NOT_SUMMARISED):
-                data = [np.inf if values[key] is None else values[key] for values in finished]
-                figures.append([key.replace("_", " "), _interval(median(data)), _interval(interquartile_mean(data))])
+                data = [np.inf if values[key] is None else values[key] for values in finished if key in values]
+                if key.endswith(HAS_MARGINS):
+                    figures.append([key, f"{sum(data)} of {len(own)}", ""])
+                else:
+                    figures.append(
+                        [key.replace("_", " "), _interval(median(data)), _interval(interquartile_mean(data))]
+                    )
             rows += [["" if i else arm, *figure] for i, figure in enumerate(figures)]
         tables[group] = [["arm", "figure", "median", "interquartile mean"], *rows]
     if references:
         columns = list(dict.fromkeys(key for values in references.values() for key in values))
         rows = [
-            [name, *(_number(values[key]) if key in values else "" for key in columns)]
+            [name, *(_cell(values[key]) if key in values else "" for key in columns)]
             for name, values in references.items()
         ]
         tables["Classical controllers"] = [["controller", *columns], *rows]
@@ -103,5 +134,9 @@ def write_report(
     path: PathLike, title: str, note: str, runs: Sequence[Run], groups: Groups, tables: Mapping[str, Table]
 ) -> None:
     with styled():
-        pictures = {group: _curves(arms, groups) for group, arms in _by_group(runs, groups).items()}
+        pictures = {
+            group: _curves(arms, groups)
+            for group, arms in _by_group(runs, groups).items()
+            if any(run.curve for own in arms.values() for run in own)
+        }
     write_page(path, "study", name=title, note=note, runs=runs, tables=tables, pictures=pictures)

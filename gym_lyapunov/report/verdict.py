@@ -13,7 +13,6 @@ from gym_lyapunov.verify.statement import scope
 _MOST_OTHER_RESTS = 3
 _MOST_PARAMETERS = 3
 _WORTH_SAYING = 0.01  # in the score
-_LITTLE_TO_GAIN = 0.03  # twice the resolution of the limit's estimate
 
 
 def verdict(found: Comparison) -> list[str]:
@@ -159,6 +158,8 @@ def _learning(found: Comparison) -> list[str]:
         degree = found.entries["learned"].score.min_satisfaction
         return [f"The learned controller, trained from scratch, scores {degree:.3f}."]
     base = title(correction.base)
+    if not found.learning.steps:
+        return [f"There was nothing to learn, since {base} scores 1: the learned controller is that one, untouched."]
     if correction.untouched:
         return [
             f"Learning gained nothing over {base}, where it started: the learned controller is that one, untouched."
@@ -168,10 +169,7 @@ def _learning(found: Comparison) -> list[str]:
         change = f"gained {correction.gain:.3g} over"
     elif correction.gain < 0:
         change = f"lost {-correction.gain:.3g} against"
-    line = f"Learning {change} {base}, where it started."
-    if training.chosen_at == 0:
-        line += " The change is the output layer's refinement alone; no PPO checkpoint beat the start."
-    return [line]
+    return [f"Learning {change} {base}, where it started."]
 
 
 def _outlook(found: Comparison) -> list[str]:
@@ -179,11 +177,16 @@ def _outlook(found: Comparison) -> list[str]:
         return []
     degree, limit = found.best.score.min_satisfaction, found.limit.min_satisfaction
     advice = "A better controller may exist; try another seed."
-    if found.task.asked_margins is not None:
-        advice = "That estimate ignores the margins."
-    if limit < degree + _LITTLE_TO_GAIN:
+    if limit < degree + _WORTH_SAYING:
+        advice = "At that resolution it cannot tell whether a better controller exists."
+    elif found.task.asked_margins is not None or not found.task.ideal:
+        advice = "It knows the state and needs no margins, so no controller may reach that."
+    if limit + found.limit.resolution < degree + _WORTH_SAYING:
         advice = "Little is left to gain; to score higher, relax the spec."
-    return [f"Trajectory optimisation reaches {limit:.2f} from the hardest starts (a local estimate). {advice}"]
+    estimate = (
+        "a local estimate" if limit == 1 else f"a local estimate, with a resolution of {found.limit.resolution:.2g}"
+    )
+    return [f"Trajectory optimisation reaches {limit:.3f} in the hardest cases ({estimate}). {advice}"]
 
 
 def _proofs(found: Comparison) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gym_lyapunov.symbolic.native import batch
 from gym_lyapunov.symbolic.native.plan import Roles
+from gym_lyapunov.symbolic.rewriting import through_rounding
 from gym_lyapunov.symbolic.tracing import Traced
 
 _HISTORY_BYTES = 2**20  # for each thread at a time, so that the backward pass finds the states in the cache
@@ -19,9 +20,12 @@ class Sensitivity(NamedTuple):
 
 
 class Adjoint:
-    """For a step whose outputs replace its first inputs, as in `repeat`. The other inputs are its parameters."""
+    """For a step whose outputs replace its first inputs, as in `repeat`. The other inputs are its parameters.
 
-    def __init__(self, step: Traced) -> None:
+    With `straight_through`, the gradient takes rounding for the identity.
+    """
+
+    def __init__(self, step: Traced, straight_through: bool = False) -> None:
         self._carried = carried = step.n_out
         state, parameters = ca.SX.sym("state", carried), ca.SX.sym("parameters", step.n_in - carried)
         point = ca.vertcat(state, parameters)
@@ -29,7 +33,8 @@ class Adjoint:
 
         # Going backwards, the costate is carried, and the slopes by the parameters add up.
         costate, slopes = ca.SX.sym("costate", carried), ca.SX.sym("slopes", parameters.numel())
-        pulled = ca.jtimes(step.differentiable(point), point, costate, True)
+        smooth = through_rounding(step.differentiable) if straight_through else step.differentiable
+        pulled = ca.jtimes(smooth(point), point, costate, True)
         earlier = pulled + ca.vertcat(ca.SX(carried, 1), slopes)
         self._backward = Traced.of(ca.vertcat(costate, slopes, parameters, state), earlier)
 

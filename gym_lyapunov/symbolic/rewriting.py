@@ -9,6 +9,7 @@ Rule = Callable[[int, Sequence[ca.SX]], ca.SX]
 """Gives the value of an operation, from its CasADi code and its operands."""
 
 _ROOTS = (ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW)
+_NO_FRACTION = 2.0**120  # times this, any number that matters is whole
 _SPLITTER = 2.0**29 + 1  # Veltkamp's factor, which splits off the leading 24 of a float64's 53 bits
 
 
@@ -28,6 +29,19 @@ def with_flat_roots(function: ca.Function) -> ca.Function:
 
     has_roots = any(function.instruction_id(k) in _ROOTS for k in range(function.n_instructions()))
     return _rewritten(function, guarded) if has_roots else function
+
+
+def through_rounding(function: ca.Function) -> ca.Function:
+    """The same values, but rounding down has a slope of 1, so that a gradient passes a sensor's resolution."""
+
+    def passed(code: int, operands: Sequence[ca.SX]) -> ca.SX:
+        if code != ca.OP_FLOOR:
+            return _operation(code, operands)
+        (value,) = operands
+        same_but_flat = ca.floor(value * _NO_FRACTION) / _NO_FRACTION
+        return ca.floor(value) + (value - same_but_flat)
+
+    return _rewritten(function, passed)
 
 
 def in_single_precision(function: ca.Function) -> ca.Function:

@@ -1,12 +1,15 @@
 """The constant loads that an estimator must follow, so that the loop rests on its targets."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.controllers import PID
+from gym_lyapunov.controllers.feedforward import Steady
 from gym_lyapunov.synthesis.model import Model, sensed_signals
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.steady import operating_points
+from gym_lyapunov.tasks.steady import OperatingPoints, ends_of, operating_points, points_at
 
 _NEGLIGIBLE = 1e-7  # in scaled units
 _INDEPENDENT = 1e-8
@@ -44,22 +47,40 @@ def load_directions(task: Task, model: Model) -> np.ndarray:
     return chosen
 
 
-def _missed(task: Task, model: Model) -> tuple[np.ndarray, bool]:
-    """How far the model would drift in a sample from each true rest point, and whether it misreads any output there."""
-    points, scaling, shell = operating_points(task), task.scaling, PID.model_construct(**task.frame)
-    points = points.rows(np.arange(len(points.x))[:: -(-len(points.x) // _MOST_POINTS)])
-    error = 0.0 if task.asked_margins is None else task.asked_margins.input_error
-    drifts, misread = [], False
-    for params, targets, x, outputs, u, _ in zip(*points, strict=True):
+def needs_an_integrator(task: Task) -> bool:
+    """Whether a scenario begins in steady operation at a point where feedforward alone would not hold the plant."""
+    if all(scenario.start is not None for scenario in task.scenarios.values()):
+        return False
+    points = _some(points_at(task, ends_of(task)))
+    expected = [steady.u for _, steady in _expectations(task, points)]
+    return bool(np.abs((points.u - expected) / task.scaling.u).max() > _NEGLIGIBLE)
+
+
+def _some(points: OperatingPoints) -> OperatingPoints:
+    return points.rows(np.arange(len(points.x))[:: -(-len(points.x) // _MOST_POINTS)])
+
+
+def _expectations(task: Task, points: OperatingPoints) -> Iterator[tuple[np.ndarray, Steady]]:
+    """At each point, a controller's reading, and where its feedforward then expects the plant to rest."""
+    shell = PID.model_construct(**task.frame)
+    for params, targets, x, outputs, _, _ in zip(*points, strict=True):
         values = {**task.plant.params, **task.set_points}
         values |= dict(zip([*task.varied, *task.agenda.moved], [*params, *targets], strict=True))
         y = {**values, **dict(zip(task.signals, [*x, *outputs], strict=False))}
         reading = np.array([*(y[name] for name in shell.measured), *(values[name] for name in shell.targets)])
-        expected = shell.steady(reading)
+        yield reading, shell.steady(reading)
+
+
+def _missed(task: Task, model: Model) -> tuple[np.ndarray, bool]:
+    """How far the model would drift in a sample from each true rest point, and whether it misreads any output there."""
+    points, scaling = _some(operating_points(task)), task.scaling
+    error = 0.0 if task.asked_margins is None else task.asked_margins.input_error
+    drifts, misread = [], False
+    for x, u, (reading, expected) in zip(points.x, points.u, _expectations(task, points), strict=True):
         away = (x - expected.x) / scaling.x
         for commanded in (u, u / (1 + error)):
             drifts.append(away - model.a @ away - model.b.sum(axis=0) @ ((commanded - expected.u) / scaling.u))
-        for name, value, at_rest in zip(shell.measured, reading, expected.y, strict=False):
+        for name, value, at_rest in zip(task.sensed, reading, expected.y, strict=False):
             if name in task.outputs:
                 place = task.signals.index(name)
                 misread |= abs((value - at_rest) / scaling.signals[place] - model.levels[place] @ away) > _NEGLIGIBLE

@@ -10,7 +10,7 @@ from gym_lyapunov.controllers.riccati import riccati_gains
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.progress import Share, unwatched
 from gym_lyapunov.symbolic import Layout, Vector
-from gym_lyapunov.synthesis.loads import load_directions
+from gym_lyapunov.synthesis.loads import load_directions, needs_an_integrator
 from gym_lyapunov.synthesis.lqg import Observers
 from gym_lyapunov.synthesis.merit import UNSTABLE
 from gym_lyapunov.synthesis.model import models
@@ -34,7 +34,9 @@ def tune_lqr(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
     else:
         linear = models(task)
         loads = load_directions(task, linear[len(linear) // 2])
-        structures = [Observers(task, linear, each) for each in ([loads[:, :0], loads] if loads.size else [loads])]
+        structures = [Observers(task, linear, loads)]
+        if loads.size and not needs_an_integrator(task):
+            structures.insert(0, Observers(task, linear, loads[:, :0]))
     best = tune(task, structures, seed, progress)
     if best.merit <= UNSTABLE:
         raise UnsuitedError("no weights make it stable at every corner. Narrow the uncertain ranges, or shorten dt.")

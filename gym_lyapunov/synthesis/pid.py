@@ -9,6 +9,7 @@ from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.progress import Share, unwatched
 from gym_lyapunov.symbolic import HUGE, Layout, Vector
+from gym_lyapunov.synthesis.loads import needs_an_integrator
 from gym_lyapunov.synthesis.merit import UNSTABLE
 from gym_lyapunov.synthesis.model import Model, models, step_response
 from gym_lyapunov.synthesis.pairing import Pair, cascaded, measured_rates, pid_pairs
@@ -39,9 +40,10 @@ def tune_pid(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
     """Search each loop's gains and other settings, with and without integrators and cascades."""
     pairs, linear = pid_pairs(task), models(task)
     integrators, model = min(task.plant.n_inputs, len(pairs)), linear[len(linear) // 2]
-    structures = [_Loops(task, model, pairs, 0), _Loops(task, model, pairs, integrators)]
-    if (cascade := cascaded(task, pairs)) is not None:
-        structures += [_Loops(task, model, cascade, 0), _Loops(task, model, cascade, integrators)]
+    counts = [integrators] if needs_an_integrator(task) else [0, integrators]
+    structures = [
+        _Loops(task, model, loops, count) for loops in (pairs, cascaded(task, pairs)) if loops for count in counts
+    ]
     best = tune(task, structures, seed, progress)
     if best.merit <= UNSTABLE:
         loops = ", ".join(f"{pair.state} to {pair.input}" for pair in pairs)

@@ -14,17 +14,18 @@ from gym_lyapunov.analysis.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring import counted_measures, satisfactions
 from gym_lyapunov.analysis.stress import Stressed, banded
 from gym_lyapunov.synthesis.gauge import Gauge
-from gym_lyapunov.synthesis.merit import failing, merit, unstable_merit, with_margins, without_margins
+from gym_lyapunov.synthesis.merit import UNDEFINED, failing, merit, unstable_merit, with_margins, without_margins
 from gym_lyapunov.tasks import Task
 
 # An optimum lies on the edge of some band or limit, so the search aims at these shares of them.
 _BAND_SHARE, _LIMIT_SHARE = 0.97, 0.98  # with ranges: room for the cases between the tuned ones
+_MANY_RANGES, _SPARSE_BAND_SHARE = 3, 0.9  # with so many, the tuned cases lie far apart
 _INTEGRATED_SHARE = 0.997  # without: room for the integrator's error
 _EXACT_SHARE = 0.9999  # or, where the model is the plant by definition, for rounding
 
-# It may also lie on a cliff, as where a slew limit sets off a swing, and then a rare case falls. So with ranges the
-# search aims at a larger input error than is asked for, until its best candidate has twice failed under that.
-LARGER_ERROR, _MOST_FAILURES = 1.3, 2
+# It may also lie on a cliff, as where a slew limit sets off a swing, and then a rare case falls. So with ranges, a
+# candidate that stands a larger input error than is asked for is worth this much more merit.
+_LARGER_ERROR, _CLIFF_COST = 1.3, 0.1
 
 _FEWEST_FINALISTS, _MOST_FINALISTS = 2, 8
 _FEWEST_CASES = 2  # of each box
@@ -47,14 +48,15 @@ class Choice(NamedTuple):
 
 def tightened(task: Task) -> Task:
     """The task with slightly narrower bands and limits. The limits still hold every start."""
-    box_has_ranges = (task.boxes[:, 0] != task.boxes[:, 1]).any(axis=1)
-    objective_has_ranges = box_has_ranges @ task.judged
+    n_ranges = np.delete(task.boxes[:, 0] != task.boxes[:, 1], task.agenda.layout.places("noise"), axis=1).sum(axis=1)
+    box_has_ranges = (n_ranges > 0) | task.agenda.noisy
+    shares = np.select([n_ranges >= _MANY_RANGES, box_has_ranges], [_SPARSE_BAND_SHARE, _BAND_SHARE], 1.0)
     share_without_ranges = _INTEGRATED_SHARE if task.plant.method == "rk4" else _EXACT_SHARE
 
     objectives = dict(task.objectives)
-    for (name, objective), has_ranges in zip(task.objectives.items(), objective_has_ranges, strict=True):
+    for (name, objective), judged in zip(task.objectives.items(), task.judged.T, strict=True):
         if objective.band is not None:
-            share = _BAND_SHARE if has_ranges else share_without_ranges
+            share = shares[judged].min(initial=share_without_ranges)
             objectives[name] = objective.model_copy(update={"band": objective.band * share})
 
     share = _LIMIT_SHARE if box_has_ranges.any() else share_without_ranges
@@ -83,9 +85,8 @@ class Search:
         self._run_work = self._scorer.instructions * task.working_steps
         self.cases = _thinned(tuning_cases(task, seed), _CASES_WORK / self._run_work / len(task.boxes))
         self._checks = _thinned(checking_cases(task, seed), _CHECKS_WORK / self._run_work / len(task.boxes))
-        self._exaggeration = LARGER_ERROR if (task.boxes[:, 0] != task.boxes[:, 1]).any() else 1.0
-        self._stressed = self._under_input_error(_thinned(self.cases, _FEWEST_CASES), self._exaggeration)
-        self._failures = 0
+        self._exaggeration = _LARGER_ERROR if (task.boxes[:, 0] != task.boxes[:, 1]).any() else 1.0
+        self._stressed = self._under_input_error(_thinned(self.cases, _FEWEST_CASES))
         self._most_cases = len(self.cases.values) + _MOST_COUNTEREXAMPLES
 
     def affordable(self, budget: float, low: int, high: int) -> int:
@@ -150,31 +151,37 @@ class Search:
         outcomes = self._scorer.run(cases.values, parameters[stable], steps)
         merits[stable] = merit(self.task, cases, outcomes)
         if self.margins is not None:
-            strained = self._run_stressed(parameters[stable], stressed, steps)
-            faulty = failing(self.task, stressed.cases, strained, steps)
+            exaggeration = 1.0 if everywhere else self._exaggeration
+            faulty = self._failing(parameters[stable], stressed.exaggerated(exaggeration), steps)
+            near_a_cliff = (faulty > 0) & (merits[stable] > UNDEFINED)
+            if exaggeration > 1 and near_a_cliff.any():
+                faulty[near_a_cliff] = self._failing(parameters[stable][near_a_cliff], stressed, steps)
+                merits[stable] -= _CLIFF_COST * near_a_cliff
             merits[stable] = with_margins(merits[stable], too_high[stable], faulty)
         elif self.task.uncertain:
             merits[stable] = without_margins(merits[stable], radii[stable], self.task.scored_steps)
         return Evaluation(merits, outcomes)
 
-    def _under_input_error(self, cases: Cases, exaggeration: float = 1.0) -> Stressed:
+    def _under_input_error(self, cases: Cases) -> Stressed:
         if self.margins is None:
             return Stressed(cases.rows(np.arange(0)), np.zeros(0))
-        error = exaggeration * self.margins.input_error
-        return Stressed.of(cases, *{max(1 - error, 0.0), 1 + error})
+        return Stressed.of(cases, *{1 - self.margins.input_error, 1 + self.margins.input_error})
+
+    def _failing(self, parameters: np.ndarray, stressed: Stressed, steps: int | None) -> np.ndarray:
+        return failing(self.task, stressed.cases, self._run_stressed(parameters, stressed, steps), steps)
 
     def _run_stressed(self, parameters: np.ndarray, stressed: Stressed, steps: int | None) -> Outcomes:
         return self._scorer.run(stressed.cases.values, parameters, steps, gains=stressed.gains, to_rest=steps is None)
 
     def _add_stressed_counterexamples(self, parameters: np.ndarray) -> None:
         """The run that comes nearest to a limit, and the one that settles last."""
-        known_runs = self._run_stressed(parameters[None], self._stressed, self.steps)
-        self._failures += bool(failing(self.task, self._stressed.cases, known_runs, self.steps).any())
-        if self._failures == _MOST_FAILURES:
-            gains = 1 + (self._stressed.gains - 1) / self._exaggeration
-            self._stressed, self._exaggeration = self._stressed._replace(gains=gains), 1.0
-        checks = self._stressed.joined(self._under_input_error(self._checks, self._exaggeration))
-        outcomes, known = self._run_stressed(parameters[None], checks, self.steps), len(self._stressed.gains)
+        checks, known = self._stressed.joined(self._under_input_error(self._checks)), len(self._stressed.gains)
+        stands_more = not self._failing(
+            parameters[None], self._stressed.exaggerated(self._exaggeration), self.steps
+        ).any()
+        outcomes = self._run_stressed(
+            parameters[None], checks.exaggerated(self._exaggeration if stands_more else 1), self.steps
+        )
         nearness = excess(self.task, outcomes.lowest[0], outcomes.highest[0]).max(axis=1)
         slowness = np.where(banded(self.task, checks.cases), outcomes.measures[0], 0.0).max(axis=1)
         worst = np.unique([nearness.argmax(), slowness.argmax()])

@@ -102,7 +102,7 @@ def build(given: Fixed | Controller, plant: Plant, frame: Frame) -> Controller:
 class Learner(Strict):
     """How the learned controller is trained. The defaults need no tuning."""
 
-    algorithm: Literal["maxmin_ppo", "aplr_ppo", "maxmin_fuzzy"] = "maxmin_ppo"
+    algorithm: Literal["maxmin_apg", "maxmin_ppo", "aplr_ppo", "maxmin_fuzzy"] = "maxmin_apg"
     reward: Literal["objectives", "lyapunov", "lyapunov_fuzzy"] = "objectives"
     P: Numbers | None = None
     tolerance: Positive = TOLERANCE
@@ -114,8 +114,23 @@ class Learner(Strict):
     episode: Seconds | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _settings_are_ppos(cls, data: object) -> object:
+        """Unless the spec names another algorithm."""
+        if isinstance(data, Mapping) and not data.get("algorithm") and (data.get("settings") or data.get("envs")):
+            return {**data, "algorithm": "maxmin_ppo"}
+        return data
+
+    @property
+    def max_min(self) -> bool:
+        """Whether it is one of our own, which by default correct a tuned controller and keep its margins."""
+        return self.algorithm in ("maxmin_apg", "maxmin_ppo")
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.algorithm == "maxmin_apg" and self.envs is not None:
+            raise InputError("maxmin_apg steps no envs. Write settings: {n_runs: ...} for the runs of each update.")
         if self.algorithm != "aplr_ppo" and self.reward != "objectives":
             raise InputError(f"{self.algorithm} learns from the objectives. For reward {self.reward}, use aplr_ppo.")
         if len(self.subcontrollers) != (2 if self.algorithm == "maxmin_fuzzy" else 0):

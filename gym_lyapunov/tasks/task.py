@@ -102,7 +102,7 @@ class Task(Strict):
             checks.check_detectable(self)
         checks.check_holdable(self)
         if self.learner.algorithm == "maxmin_fuzzy" and not self.ideal:
-            raise InputError("learner: maxmin_fuzzy reads the exact state and holds one target. Use maxmin_ppo.")
+            raise InputError("learner: maxmin_fuzzy reads the exact state and holds one target. Use maxmin_apg.")
         for name in self.baselines:
             if name.casefold() in TUNED:
                 raise InputError(f"baselines.{name}: this name is taken by a tuned controller. Choose another.")
@@ -362,6 +362,13 @@ class Task(Strict):
     def judged(self) -> np.ndarray:
         """Whether each objective is judged on each box, of shape (boxes, objectives)."""
         return np.array([[name in group.objectives for name in self.objectives] for group in self.groups])
+
+    def judged_in(self, case: np.ndarray) -> list[str]:
+        """The objectives that count for a case. For one that only has to keep the limits, all."""
+        groups = [group for group in self.groups if ((group.box[0] <= case) & (case <= group.box[1])).all()]
+        return [name for name in self.objectives if any(name in group.objectives for group in groups)] or list(
+            self.objectives
+        )
 
     def judged_with(self, name: str) -> list[str]:
         """The objectives that have the same starts as this one, itself included."""

@@ -1,5 +1,6 @@
 """PPO that maximises its worst objective, with one critic for each."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -14,9 +15,11 @@ from stable_baselines3.common.vec_env import VecEnv
 from gym_lyapunov.errors import InputError, finite_array, number, require_known
 from gym_lyapunov.objectives import ramp
 from sb3_ext.algorithms.ppo import SharedPPO
+from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.envs.vector_rewards import (
     SHAPED,
     UNSHAPED,
+    is_shaped,
     objective_names,
     record_objective,
     satisfaction_ends,
@@ -30,6 +33,14 @@ from sb3_ext.training.rollout import require_finite
 DEFAULTS = {"n_steps": 1024, "batch_size": 256, "n_epochs": 4}
 FIRST_RATE, LAST_RATE, HALVING_STEPS = 3e-4, 2e-5, 20_000
 DISCRETE_ENTROPY = 0.03
+_WEIGHT_FLOOR, _SHAPED_WEIGHT_FLOOR = 0.02, 0.5
+
+# With continuous actions, long episodes come from a short sampling time, so these count in episodes.
+_DISCOUNT_HORIZON, _TRACE_HORIZON, _ROLLOUT_EPISODES = 1 / 6, 1 / 20, 4
+_LONGEST_ROLLOUT = 32_768
+_CONTINUOUS_RATE, _HALVING_ROLLOUTS = 1e-3, 20
+_FIRST_SPREAD = 0.37  # of half the actions' range: at SB3's 1, a third of them would be clipped
+
 _SPREAD_MEMORY = 0.99  # for each rollout: the spread falls slowly, so that a quiet one does not blow the step up
 _LEAST_LOG_WEIGHT = -5.0  # below the largest, so that a neglected objective can come back soon
 _TINY = 1e-12
@@ -39,11 +50,13 @@ class MaxMinPPO(SharedPPO):
     """Max-min learning on an env with an array reward or with `info["vector_reward"]`.
 
     The optimum is often a stochastic policy, so evaluate it with `deterministic=False` too. Other keywords are those
-    of `SharedPPO` and of SB3's PPO, some with the `DEFAULTS` of this module.
+    of `SharedPPO` and of SB3's PPO, some with the `DEFAULTS` of this module. With continuous actions, the defaults of
+    `gamma`, `gae_lambda` and `n_steps` grow with a long episode, and that of the first spread follows their range.
 
     Args:
-        learning_rate: The policy's. None lets it fall from 3e-4 to 2e-5 with the steps taken, because at a
-            constant rate the policy keeps wandering about the balance between the objectives.
+        learning_rate: The policy's. None lets it fall to 2e-5 with the steps taken, because at a constant rate the
+            policy keeps wandering about the balance between the objectives. It begins at 3e-4, or with continuous
+            actions at 1e-3.
         ent_coef: None means 0.03 for discrete actions, which keeps a mixed optimum within reach, and otherwise 0.
         rule: "return" weighs the objectives' advantages, and moves the weights by optimistic mirror descent on the
             undiscounted returns of whole episodes. "state" is Kang and Bien's eq. 7: each state follows its lowest
@@ -53,10 +66,12 @@ class MaxMinPPO(SharedPPO):
         weights: The first weights; equal by default. With `weight_rate=0` they stay, which is a weighted sum.
         weight_rate: The step of the log weights for each rollout, per unit of the returns' spread.
         optimism: How many such steps ahead the weights act. It damps the cycles of plain mirror descent.
-        weight_floor: The share of the weight that is always spread evenly, so that no objective is dropped.
+        weight_floor: The share of the weight that is always spread evenly, so that no objective is dropped. None
+            means 0.02, or 0.5 for a shaped reward, in which one objective's dense term can drown the others.
     """
 
     _resumed = (*SharedPPO._resumed, "_running", "_finished")
+    _first_rate, _halving_steps = FIRST_RATE, HALVING_STEPS
 
     def __init__(
         self,
@@ -70,12 +85,13 @@ class MaxMinPPO(SharedPPO):
         weights: Sequence[float] | None = None,
         weight_rate: float = 0.02,
         optimism: float = 200.0,
-        weight_floor: float = 0.02,
+        weight_floor: float | None = None,
         **kwargs: Any,
     ) -> None:
         self.rule, self.satisfaction, self.weights = rule, satisfaction, weights
         self.weight_rate, self.optimism, self.weight_floor = weight_rate, optimism, weight_floor
         self.objectives: list[str] = []
+        self._given = list(kwargs)
         super().__init__(policy, env, learning_rate, ent_coef=ent_coef, **{**DEFAULTS, **kwargs})  # type: ignore[arg-type]
 
     @staticmethod
@@ -84,12 +100,12 @@ class MaxMinPPO(SharedPPO):
 
     def _setup_model(self) -> None:
         require_known("rule", [self.rule], ["return", "state"])
-        for name, high in (("weight_rate", np.inf), ("optimism", np.inf), ("weight_floor", 1)):
-            setattr(self, name, number(name, getattr(self, name), 0, high))
         if not issubclass(self.policy_class, MultiCriticPolicy):
             raise InputError("MaxMinPPO needs one critic for each objective. Derive the policy from MultiCriticPolicy.")
         if not self.objectives:
             self._begin()
+        for name, high in (("weight_rate", np.inf), ("optimism", np.inf), ("weight_floor", 1)):
+            setattr(self, name, number(name, getattr(self, name), 0, high))
         self.reward_key = UNSHAPED if self.rule == "state" else SHAPED
         self._good, self._bad = satisfaction_ends(self.satisfaction, self.n_objectives)
         super()._setup_model()
@@ -101,6 +117,10 @@ class MaxMinPPO(SharedPPO):
         if self.ent_coef is None:
             self.ent_coef = 0.0 if isinstance(self.action_space, spaces.Box) else DISCRETE_ENTROPY
         self.objectives = objective_names(self.env)
+        if self.weight_floor is None:
+            self.weight_floor = _SHAPED_WEIGHT_FLOOR if is_shaped(self.env) else _WEIGHT_FLOOR
+        if isinstance(self.action_space, spaces.Box):
+            self._scale_to_the_problem(self.action_space, _episode_length(self.env))
         self.policy_kwargs["n_objectives"] = self.n_objectives = k = len(self.objectives)
         if OneHotIntegers.suits(self.observation_space) and self._vec_normalize_env is None:
             self.policy_kwargs.setdefault("features_extractor_class", OneHotIntegers)
@@ -111,6 +131,20 @@ class MaxMinPPO(SharedPPO):
         self._log_weights = np.log(np.maximum(self.objective_weights, _TINY))
         self.mean_returns, self._spread = np.full(k, np.nan), 0.0
         self._running, self._finished = np.zeros((0, k)), np.zeros((0, k))
+
+    def _scale_to_the_problem(self, actions: spaces.Box, episode: int) -> None:
+        if actions.is_bounded() and not self.use_sde:
+            spread = _FIRST_SPREAD * float(np.min(actions.high - actions.low)) / 2
+            self.policy_kwargs.setdefault("log_std_init", math.log(spread))
+        minibatches = math.ceil(min(_ROLLOUT_EPISODES * episode, _LONGEST_ROLLOUT) / self.n_envs / self.batch_size)
+        scaled = {
+            "gamma": 1 - 1 / (_DISCOUNT_HORIZON * episode),
+            "gae_lambda": 1 - 1 / (_TRACE_HORIZON * episode),
+            "n_steps": minibatches * self.batch_size,
+        }
+        for name in scaled.keys() - self._given:
+            setattr(self, name, max(getattr(self, name), scaled[name]))
+        self._first_rate, self._halving_steps = _CONTINUOUS_RATE, _HALVING_ROLLOUTS * self.n_steps * self.n_envs
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if (
@@ -127,10 +161,10 @@ class MaxMinPPO(SharedPPO):
         return result
 
     def _setup_lr_schedule(self) -> None:
-        self.lr_schedule = FloatSchedule(FIRST_RATE if self.learning_rate is None else self.learning_rate)
+        self.lr_schedule = FloatSchedule(self._first_rate if self.learning_rate is None else self.learning_rate)
 
     def rates_at(self, steps: int) -> Rates:
-        rates, falling = super().rates_at(steps), max(LAST_RATE, FIRST_RATE / (1 + steps / HALVING_STEPS))
+        rates, falling = super().rates_at(steps), max(LAST_RATE, self._first_rate / (1 + steps / self._halving_steps))
         return rates._replace(policy=falling) if self.learning_rate is None else rates
 
     @property
@@ -179,7 +213,8 @@ class MaxMinPPO(SharedPPO):
         self._log_weights = self._log_weights - step
         self._log_weights = np.maximum(self._log_weights - self._log_weights.max(), _LEAST_LOG_WEIGHT)
         ahead = softmax(self._log_weights - self.optimism * step)
-        self.objective_weights = (1 - self.weight_floor) * ahead + self.weight_floor / self.n_objectives
+        floor = self.weight_floor or 0.0
+        self.objective_weights = (1 - floor) * ahead + floor / self.n_objectives
 
     def _record_update(self) -> None:
         super()._record_update()
@@ -190,3 +225,14 @@ class MaxMinPPO(SharedPPO):
             for group, value in zip(("return", "value_loss", "weight"), values, strict=True):
                 if np.isfinite(value):
                     record_objective(self.logger, f"objective_{group}/{name}", value)
+
+
+def _episode_length(env: VecEnv) -> int:
+    """The most decisions in an episode, or 1 if the env does not say."""
+    bare, lengths = env.unwrapped, []
+    spec = bare.get_attr("spec", 0)[0] if bare.has_attr("spec") else None
+    if spec is not None and spec.max_episode_steps:
+        lengths.append(spec.max_episode_steps)
+    if (model := env_model(bare)) is not None:
+        lengths.append(math.ceil(model.card.steps / model.hold))
+    return int(min(lengths, default=1))

@@ -45,6 +45,12 @@ def _members(callback: BaseCallback) -> Iterator[BaseCallback]:
             yield from _members(member)
 
 
+def _period_of(callback: BaseCallback) -> int | None:
+    kind = _behaves_as(callback)
+    attribute = "period" if kind is PeriodicCallback else _PERIODS.get(f"{kind.__module__}.{kind.__name__}")
+    return None if attribute is None else int(getattr(callback, attribute))
+
+
 def _turn_in(callback: Any, model: BaseAlgorithm) -> int | None:
     """In how many steps a callback next acts, or None if it may act on any."""
     kind = _behaves_as(callback)
@@ -54,10 +60,8 @@ def _turn_in(callback: Any, model: BaseAlgorithm) -> int | None:
         return NEVER
     if kind is sb3.EveryNTimesteps:
         return max(1, -(-(callback.last_time_trigger + callback.n_steps - model.num_timesteps) // model.n_envs))
-    attribute = "period" if kind is PeriodicCallback else _PERIODS.get(f"{kind.__module__}.{kind.__name__}")
-    if attribute is None:
+    if (period := _period_of(callback)) is None:
         return None
-    period = getattr(callback, attribute)
     return int(period - callback.n_calls % period) if period > 0 else NEVER
 
 
@@ -95,3 +99,19 @@ def pass_steps(callback: BaseCallback, model: BaseAlgorithm, steps: int) -> bool
             if not callback.on_step():
                 return False
     return True
+
+
+def pass_at_once(callback: BaseCallback, model: BaseAlgorithm, steps: int) -> bool:
+    """The same where the steps were one piece of work: a callback whose turn fell among them has one turn now."""
+    model.num_timesteps += steps * model.n_envs
+    members = [(member, member.n_calls + steps) for member in _members(callback)]
+    for member, calls in members:
+        period = _period_of(member) or NEVER
+        due = calls // period > member.n_calls // period
+        member.n_calls = (calls - calls % period if due else calls) - 1
+        if isinstance(member, sb3.ProgressBarCallback):
+            member.pbar.update((steps - 1) * model.n_envs)
+    going = callback.on_step()
+    for member, calls in members:
+        member.n_calls = calls
+    return going

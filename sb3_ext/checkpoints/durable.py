@@ -1,4 +1,4 @@
-"""Saving, loading and interruption that never lose work. All three algorithms share this."""
+"""Saving, loading and interruption that never lose work. All our algorithms share this."""
 
 import io
 import pickle

@@ -9,6 +9,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.files import PathLike
+from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.aplr import APLRPPO
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.maxmin import MaxMinPPO
@@ -17,6 +18,7 @@ from sb3_ext.checkpoints.durable import require_whole
 # A file does not name its algorithm, but each stores a setting that none of those after it has.
 _OWN_SETTINGS: dict[str, type[BaseAlgorithm]] = {
     "trials": MaxMinFuzzyAC,
+    "level_step": MaxMinAPG,
     "rule": MaxMinPPO,
     "etas": APLRPPO,
     "n_epochs": PPO,

@@ -61,7 +61,7 @@ class PlantVecEnv(VecEnv):
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         display = Display(self.prototype.model, self.prototype.scene, "rgb_array")
-        return list(map(display.show, self.batch.states, self.batch.elapsed.tolist()))
+        return [display.show(self.batch, lane) for lane in range(self.num_envs)]
 
     def close(self) -> None:
         self.prototype.close()

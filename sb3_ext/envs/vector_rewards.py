@@ -96,14 +96,24 @@ def objective_names(env: VecEnv) -> list[str]:
     bare = env.unwrapped
     if bare.has_attr("reward_dim") and not bare.has_attr("objective_names"):
         return [str(index) for index in range(bare.get_attr("reward_dim", 0)[0])]
+    size = vectors_of([_first_info(bare)], SHAPED, None).shape[1]
+    names = bare.get_attr("objective_names", 0)[0] if bare.has_attr("objective_names") else []
+    return list(names) if len(names) == size else [str(index) for index in range(size)]
+
+
+def is_shaped(env: VecEnv) -> bool:
+    """Whether its reward has a dense term beside the objectives' own. Only an env that names its objectives can."""
+    return env.unwrapped.has_attr("objective_names") and UNSHAPED in _first_info(env.unwrapped)
+
+
+def _first_info(bare: VecEnv) -> Mapping[str, object]:
     seeds, options = list(bare._seeds), list(bare._options)
     bare.reset()
     space = bare.action_space
     action = np.clip(0, space.low, space.high) if isinstance(space, gym.spaces.Box) else space.sample() * 0
-    size = vectors_of(bare.step(np.stack([action] * bare.num_envs))[3][:1], SHAPED, None).shape[1]
+    infos = bare.step(np.stack([action] * bare.num_envs))[3]
     bare._seeds, bare._options = seeds, options
-    names = bare.get_attr("objective_names", 0)[0] if bare.has_attr("objective_names") else []
-    return list(names) if len(names) == size else [str(index) for index in range(size)]
+    return infos[0]
 
 
 def record_objective(logger: Logger, key: str, value: float | np.ndarray) -> None:

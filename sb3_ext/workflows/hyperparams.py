@@ -12,13 +12,19 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from gym_lyapunov.errors import InputError, located, require_known
+from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.aplr import APLRPPO
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.checkpoints.durable import keywords_of
 from sb3_ext.settings import Value, typed
 
-ALGORITHMS: dict[str, Any] = {"aplr_ppo": APLRPPO, "maxmin_ppo": MaxMinPPO, "maxmin_fuzzy": MaxMinFuzzyAC}
+ALGORITHMS: dict[str, Any] = {
+    "aplr_ppo": APLRPPO,
+    "maxmin_ppo": MaxMinPPO,
+    "maxmin_apg": MaxMinAPG,
+    "maxmin_fuzzy": MaxMinFuzzyAC,
+}
 SCHEDULED = ("learning_rate", "value_learning_rate", "clip_range", "clip_range_vf", "delta_std")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _COUNTS = ("n_timesteps", "n_envs", "n_steps", "batch_size", "n_epochs", "buffer_size", "learning_starts")

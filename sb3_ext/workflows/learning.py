@@ -2,62 +2,71 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.logger import configure
+from stable_baselines3.common.logger import Logger, configure
 
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.design.folder import RunFolder
 from gym_lyapunov.design.methods import Candidate, Method, Run
-from gym_lyapunov.progress import Progress
+from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.report.result import CurvePoint, Learning, NetworkTraining, RuleTraining
-from gym_lyapunov.synthesis.refinement import NetworkJudge, refine
+from gym_lyapunov.synthesis.shortfall import steps_for
 from gym_lyapunov.tasks import Task
-from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.ppo import SharedPPO
-from sb3_ext.backend.callbacks import PeriodicCallback
+from sb3_ext.checkpoints.durable import Durable
 from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.convert import to_controller
-from sb3_ext.envs.vector_rewards import record_objective
-from sb3_ext.workflows.model_setup import build_model
+from sb3_ext.workflows.keeping import ShowProgress, Trained, train_and_keep_the_best
+from sb3_ext.workflows.model_setup import apg_model, fuzzy_model, ppo_model
 
-_EVALUATIONS = 60
 _MOST_TRIALS = 60  # of the fuzzy learner
-_BUDGET, _STEP_OVERHEAD = 3e9, 2000  # instructions: for all training, and for the networks in each step
-_FEWEST_STEPS, _MOST_STEPS = 150_000, 1_200_000
 _BASES = ("lqr", "pid")
+
+# Budgets count instructions, so that a seed repeats.
+_PPO_BUDGET, _PPO_OVERHEAD = 3e9, 2000  # for all training, and for the networks in each step
+_FEWEST_STEPS, _MOST_STEPS = 150_000, 1_200_000
+_APG_BUDGET, _PER_WEIGHT = 4e10, 6
+_FEWEST_UPDATES, _MOST_UPDATES = 300, 2000
+_PPO_EVALUATIONS, _APG_EVALUATIONS = 60, 20
 
 
 class Learned(Method):
-    """Trains, keeps the best policy by evaluation, and unless the spec says otherwise refines its output layer."""
+    """Follows the plant's gradient from the better tuned controller. Where that does not work, PPO explores first."""
 
     name = "learned"
 
     def needs(self, task: Task) -> tuple[str, ...]:
         """The learner may add a correction to the better of the tuned controllers."""
         learner = task.learner
-        corrects = learner.algorithm == "maxmin_ppo" if learner.correct is None else learner.correct
+        corrects = learner.max_min if learner.correct is None else learner.correct
         return _BASES if corrects and not learner.subcontrollers else ()
 
     def check(self, task: Task, seed: int) -> None:
         with _one_torch_thread():
-            build_model(task, None, seed)
+            if task.learner.algorithm == "maxmin_fuzzy":
+                fuzzy_model(task, seed)
+            elif task.learner.algorithm != "maxmin_apg":
+                ppo_model(task, None, False, seed)
+            elif task.learner.settings or task.learner.episode:
+                apg_model(task, None, seed)
 
     def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
-        merits = {name: earlier[name].merit or 0.0 for name in self.needs(task) if name in earlier}
-        base = max(merits, key=merits.__getitem__, default=None)
-        if task.learner.algorithm != "maxmin_ppo":  # the papers' own learners are judged by the margins, and no more
+        tuned = {name: earlier[name] for name in self.needs(task) if name in earlier}
+        base = max(
+            tuned, key=lambda name: (tuned[name].has_margins, tuned[name].score, tuned[name].merit), default=None
+        )
+        if not task.learner.max_min:  # the papers' own learners are judged by the margins, and no more
             task = task.with_margins("none")
-        with _one_torch_thread():
-            model = build_model(task, None if base is None else earlier[base].controller, run.seed)
-            with _logged(model, run.folder):
-                if isinstance(model, MaxMinFuzzyAC):
-                    controller, learning = _learn_rules(task, model, run)
-                else:
-                    controller, learning = _learn_network(task, model, run)
-        return Candidate(controller, base=base, learning=learning, model=model)
+        with _one_torch_thread(), _logger(run.folder) as logger:
+            if task.learner.algorithm == "maxmin_fuzzy":
+                return _learn_rules(task, run, logger)
+            return replace(_learn_network(task, None if base is None else tuned[base], run, logger), base=base)
 
 
 @contextmanager
@@ -72,53 +81,17 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 @contextmanager
-def _logged(model: SharedPPO | MaxMinFuzzyAC, folder: RunFolder | None) -> Iterator[None]:
-    if folder is None:
-        model.checkpoint_path = False
-        yield
-        return
-    model.checkpoint_path = folder.path / "interrupted.zip"
-    model.set_logger(configure(str(folder.path / "tensorboard"), ["tensorboard"]))
+def _logger(folder: RunFolder | None) -> Iterator[Logger]:
+    logger = Logger(None, []) if folder is None else configure(str(folder.path / "tensorboard"), ["tensorboard"])
     try:
-        yield
+        yield logger
     finally:
-        model.logger.close()
+        logger.close()
 
 
-def _learn_rules(task: Task, model: MaxMinFuzzyAC, run: Run) -> tuple[Controller, Learning]:
-    model.learn(task.learner.steps or _MOST_TRIALS * task.steps, _ShowProgress(task.steps, run.progress))
-    controller = to_controller(model)
-    _keep(controller, model, run.folder)
-    curve = [CurvePoint(trial["step"], trial["satisfaction"], trial=dict(trial)) for trial in model.trials]
-    training = RuleTraining(model.failed_trials, model.satisfied, model.rule_table())
-    return controller, Learning(task.learner.algorithm, model.num_timesteps, curve, training)
-
-
-def _learn_network(task: Task, model: SharedPPO, run: Run) -> tuple[Controller, Learning]:
-    learner, model.deployed_hold = task.learner, 1
-    total = learner.steps or _affordable_steps(model)
-    keeper = _KeepBest(task, run.seed, model, total // _EVALUATIONS // model.n_envs, run.progress)
-    model.learn(total, keeper)
-    best = keeper.judge.best(keeper.networks)
-    network = trained = keeper.networks[best]
-    model.policy.load_state_dict(keeper.weights[best])
-    _take_last_layer(model, trained)
-    _keep(trained, model, run.folder)
-
-    refines = learner.algorithm == "maxmin_ppo" if learner.refine is None else learner.refine
-    if refines:
-        network = refine(task, trained, run.seed, lambda share: run.progress("Refining", share))
-        _take_last_layer(model, network)
-        _keep(network, model, run.folder)
-    training = NetworkTraining(keeper.curve[best].steps, model.backend_in_use, refined=network != trained)
-    return network, Learning(learner.algorithm, model.num_timesteps, keeper.curve, training)
-
-
-def _affordable_steps(model: SharedPPO) -> int:
-    assert model.env is not None
-    traced = env_model(model.env.unwrapped)
-    assert traced is not None
-    return int(np.clip(_BUDGET / (_STEP_OVERHEAD + len(traced.advance.tape.code)), _FEWEST_STEPS, _MOST_STEPS))
+def _attach(model: Durable, run: Run, logger: Logger) -> None:
+    model.checkpoint_path = False if run.folder is None else run.folder.path / "interrupted.zip"
+    model.set_logger(logger)
 
 
 def _keep(controller: Controller, model: BaseAlgorithm, folder: RunFolder | None) -> None:
@@ -127,52 +100,73 @@ def _keep(controller: Controller, model: BaseAlgorithm, folder: RunFolder | None
         model.save(folder.path / "model.zip")
 
 
-def _take_last_layer(model: BaseAlgorithm, network: Network) -> None:
-    last = network.layers[-1]
-    weights = {"action_net.weight": th.tensor(last.weight), "action_net.bias": th.tensor(last.bias)}
-    model.policy.load_state_dict(weights, strict=False)
+def _learn_rules(task: Task, run: Run, logger: Logger) -> Candidate:
+    _attach(model := fuzzy_model(task, run.seed), run, logger)
+    model.learn(
+        task.learner.steps or _MOST_TRIALS * task.steps, ShowProgress(task.steps, partial(run.progress, "Training"))
+    )
+    controller = to_controller(model)
+    _keep(controller, model, run.folder)
+    curve = [CurvePoint(trial["step"], trial["satisfaction"], trial=dict(trial)) for trial in model.trials]
+    training = RuleTraining(model.failed_trials, model.satisfied, model.rule_table())
+    return Candidate(
+        controller, learning=Learning(task.learner.algorithm, model.num_timesteps, curve, training), model=model
+    )
 
 
-class _ShowProgress(PeriodicCallback):
-    def __init__(self, period: int, progress: Progress) -> None:
-        super().__init__(period)
-        self.progress = progress
+def _learn_network(task: Task, start: Candidate | None, run: Run, logger: Logger) -> Candidate:
+    learner, base = task.learner, None if start is None else start.controller
+    base_works = start is not None and start.score > 0
 
-    def on_period(self) -> None:
-        self.progress("Training", self.model.num_timesteps / self.model._total_timesteps)
+    def train(model: SharedPPO | MaxMinAPG, stage: str, steps: int, evaluations: int) -> Trained:
+        _attach(model, run, logger)
+        trained = train_and_keep_the_best(task, run.seed, model, steps, evaluations, partial(run.progress, stage))
+        _keep(trained.network, model, run.folder)
+        return trained
+
+    def candidate(
+        model: BaseAlgorithm, network: Network, curve: list[CurvePoint], training: NetworkTraining
+    ) -> Candidate:
+        return Candidate(
+            network, learning=Learning(learner.algorithm, model.num_timesteps, curve, training), model=model
+        )
+
+    if start is not None and base_works and learner.algorithm == "maxmin_apg":
+        model = apg_model(task, base, run.seed)
+        nothing_to_gain = start.score == 1 and start.has_margins
+        steps = 0 if nothing_to_gain else learner.steps or _affordable_apg_steps(model, start.score)
+        found = train(model, "Training", steps, _APG_EVALUATIONS)
+        return candidate(model, found.network, found.curve, NetworkTraining(found.chosen_at, None))
+
+    explorer = ppo_model(task, base, base_works, run.seed)
+    first = train(explorer, "Training", learner.steps or _affordable_ppo_steps(explorer), _PPO_EVALUATIONS)
+    training = NetworkTraining(first.chosen_at, explorer.backend_in_use)
+    if first.perfect or not (learner.max_min if learner.refine is None else learner.refine):
+        return candidate(explorer, first.network, first.curve, training)
+
+    model = apg_model(task, base, run.seed, explorer)
+    model.num_timesteps = explorer.num_timesteps  # so that the curve goes on
+    second = train(model, "Refining", _affordable_apg_steps(model, first.score), _APG_EVALUATIONS)
+    training = replace(training, explored=explorer.num_timesteps)
+    if second.chosen_at > explorer.num_timesteps:
+        training = replace(training, chosen_at=second.chosen_at, refined=True)
+    return candidate(model, second.network, first.curve + second.curve, training)
 
 
-class _KeepBest(_ShowProgress):
-    """Scores the deployed form of the policy now and then. PPO often collapses late, so the last is not the best."""
+def _traced(model: BaseAlgorithm) -> EnvModel:
+    assert model.env is not None
+    traced = env_model(model.env.unwrapped)
+    assert traced is not None
+    return traced
 
-    def __init__(self, task: Task, seed: int, model: SharedPPO, period: int, progress: Progress) -> None:
-        super().__init__(period, progress)
-        self.model, self.task = model, task
-        self.judge = NetworkJudge(task, seed, self.deployed())
-        self.networks: list[Network] = []
-        self.weights: list[dict[str, th.Tensor]] = []
-        self.curve: list[CurvePoint] = []
 
-    def deployed(self) -> Network:
-        network = to_controller(self.model)
-        assert isinstance(network, Network)
-        return network.centred()
+def _affordable_ppo_steps(model: SharedPPO) -> int:
+    each = _PPO_OVERHEAD + len(_traced(model).advance.tape.code)
+    return int(np.clip(_PPO_BUDGET / each, _FEWEST_STEPS, _MOST_STEPS))
 
-    def _on_training_start(self) -> None:
-        self.on_period()
 
-    def _on_training_end(self) -> None:
-        self.on_period()
-
-    def on_period(self) -> None:
-        model = self.model
-        self.networks.append(self.deployed())
-        self.weights.append({name: tensor.clone() for name, tensor in model.policy.state_dict().items()})
-        degrees = self.judge.satisfactions(self.networks[-1])
-        episodes = [episode["r"] for episode in model.ep_info_buffer or ()]
-        mean_return = float(np.mean(episodes)) if episodes else None
-        self.curve.append(CurvePoint(model.num_timesteps, degrees.tolist(), mean_return))
-        for name, degree in zip(self.task.objectives, degrees, strict=True):
-            record_objective(self.logger, f"satisfaction/{name}", degree)
-        self.logger.dump(model.num_timesteps)
-        super().on_period()
+def _affordable_apg_steps(model: MaxMinAPG, level: float) -> int:
+    weights = sum(part.numel() for group in model.policy.optimizer.param_groups for part in group["params"])
+    each = len(_traced(model).advance.tape.code) + _PER_WEIGHT * weights
+    update = steps_for(_traced(model), level) * model.n_runs
+    return update * int(np.clip(_APG_BUDGET / each / update, _FEWEST_UPDATES, _MOST_UPDATES))

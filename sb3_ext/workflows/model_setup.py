@@ -1,25 +1,30 @@
 """The untrained model for a task. Its settings follow from the task, so users have nothing to tune."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_lyapunov.analysis.cases import tuning_cases
-from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs.model import MAX_HOLD
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.tasks import Task
+from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
+from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.algorithms.ppo import SharedPPO
 from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.envs.vec_env import make_vec_env
+from sb3_ext.policies import start_flat
 from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, checked, resolved
+
+Model = TypeVar("Model", bound=BaseAlgorithm)
+
+_REFINING_RATE = 0.003  # of the gradient, after PPO: a larger one would lose what that has found
 
 # Time is counted in decisions, so the sampling rate does not matter.
 _DECISIONS = 150  # in an episode
@@ -32,7 +37,6 @@ _ENVS, _ROLLOUT, _LEAST_ROLLOUT_STEPS = 32, 2048, 8
 _CORNERS = 0.2  # of the draws, since the score is a worst case
 _PPO_SETTINGS = {"value_learning_rate": 2e-3, "batch_size": 256, "n_epochs": 4, "gae_lambda": 0.9, "device": "cpu"}
 _WEIGHT_FLOOR = 0.5  # so that no objective is given up while another is learned
-_FIRST_WEIGHTS, _FIRST_BIASES = 2.5, 1.2  # their spreads, in a single hidden layer
 
 
 class _Exploration(NamedTuple):
@@ -46,50 +50,72 @@ _WIDELY = _Exploration(2e-3, [32, 32], -0.7)  # where there is nothing that work
 _CRITIC = [64, 64]
 
 
-def build_model(task: Task, base: Controller | None, seed: int) -> SharedPPO | MaxMinFuzzyAC:
-    """The untrained model. It also checks the spec's learner settings, before any time is spent."""
-    learner = task.learner
-    algorithm = ALGORITHMS[learner.algorithm]
-    if algorithm is MaxMinFuzzyAC:
-        env, settings = make_vec_env(TASK_ID, task=task), {"stop_when_satisfied": True}
-    else:
-        env, settings = _ppo_setup(task, base)
-    with located("learner.settings"):
-        check_keys(learner.settings, algorithm)
-        given = resolved(checked(learner.settings, algorithm))
-        if "policy_kwargs" in given:
-            given["policy_kwargs"] = {**settings["policy_kwargs"], **dict(given["policy_kwargs"])}  # type: ignore[dict-item]
-        try:
-            model = algorithm(**{"policy": "MlpPolicy", **settings, **given}, env=env, seed=seed)
-        except TypeError as error:  # from an unknown key of policy_kwargs
-            raise InputError(str(error)) from None
+def fuzzy_model(task: Task, seed: int) -> MaxMinFuzzyAC:
+    return _built(
+        MaxMinFuzzyAC, make_vec_env(TASK_ID, task=task), {"stop_when_satisfied": True}, task.learner.settings, seed
+    )
+
+
+def ppo_model(task: Task, base: Controller | None, base_works: bool, seed: int) -> SharedPPO:
+    """The one that the spec names, or else the one that explores before `MaxMinAPG`."""
+    named = task.learner.algorithm != "maxmin_apg"
+    algorithm, given = (ALGORITHMS[task.learner.algorithm], task.learner.settings) if named else (MaxMinPPO, {})
+    model: SharedPPO = _built(algorithm, *_ppo_setup(task, base, base_works, algorithm, given), given, seed)
     if base is not None:
-        _start_from_base(model.policy)
+        start_flat(model.policy, np.zeros(task.plant.n_inputs))
+    model.deployed_hold = 1
     return model
 
 
-def _start_from_base(policy: ActorCriticPolicy) -> None:
-    """A correction of zero. A single hidden layer also gets units that bend within the range of the starts.
+def apg_model(task: Task, base: Controller | None, seed: int, start: SharedPPO | None = None) -> MaxMinAPG:
+    """With `start`, it goes on from that model's actor, and at a lower rate."""
+    learner, margins = task.learner, task.asked_margins
+    env = make_vec_env(
+        TASK_ID,
+        task=task.changed(learner={}) if learner.reward != "objectives" else task,
+        base=base,
+        episode=learner.episode if start is None else None,
+        gate=base is not None and (start is None or margins is not None),
+        input_error=0.0 if margins is None else margins.input_error,
+        progress=False,
+    )
+    given = dict(learner.settings) if learner.algorithm == "maxmin_apg" else {}
+    if start is None:
+        return _built(MaxMinAPG, env, {"policy_kwargs": {}}, given, seed)
+    given.pop("policy_kwargs", None)
+    hidden = start.policy.mlp_extractor.policy_net
+    widths = [layer.out_features for layer in hidden if isinstance(layer, th.nn.Linear)]
+    shape = {"net_arch": widths, "activation_fn": start.policy.activation_fn}
+    model = _built(
+        MaxMinAPG, env, {"policy_kwargs": shape, "learning_rate": LinearSchedule(_REFINING_RATE, 0, 1)}, given, seed
+    )
+    model.policy.mlp_extractor.policy_net.load_state_dict(hidden.state_dict())
+    model.policy.action_net.load_state_dict(start.policy.action_net.state_dict())
+    return model
 
-    SB3's own first units are all nearly linear there. Any bend would then need large weights that cancel, and
-    interval bounds cannot see such cancellation.
-    """
-    assert isinstance(policy.action_net, th.nn.Linear)
-    th.nn.init.zeros_(policy.action_net.weight)
-    hidden = policy.mlp_extractor.policy_net
-    if len(hidden) == 2 and isinstance(first := hidden[0], th.nn.Linear):
-        th.nn.init.normal_(first.weight, std=_FIRST_WEIGHTS / np.sqrt(first.in_features))
-        th.nn.init.uniform_(first.bias, -_FIRST_BIASES, _FIRST_BIASES)
+
+def _built(algorithm: type[Model], env: VecEnv, settings: dict[str, Any], written: dict[str, Any], seed: int) -> Model:
+    """The spec's own settings are checked, and go over ours."""
+    with located("learner.settings"):
+        check_keys(written, algorithm)
+        given = resolved(checked(written, algorithm))
+        if "policy_kwargs" in given:
+            given["policy_kwargs"] = {**settings["policy_kwargs"], **dict(given["policy_kwargs"])}
+        try:
+            return algorithm(**{"policy": "MlpPolicy", **settings, **given}, env=env, seed=seed)
+        except TypeError as error:  # from an unknown key of policy_kwargs
+            raise InputError(str(error)) from None
 
 
-def _ppo_setup(task: Task, base: Controller | None) -> tuple[VecEnv, dict[str, Any]]:
+def _ppo_setup(
+    task: Task, base: Controller | None, base_works: bool, algorithm: type, written: dict[str, Any]
+) -> tuple[VecEnv, dict[str, Any]]:
     learner, dt = task.learner, task.plant.dt
     with located("learner.settings"):
-        given = checked(learner.settings, ALGORITHMS[learner.algorithm])
+        given = checked(written, algorithm)
     seconds = learner.episode or task.time_to_see(_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS)
     hold = int(np.clip(round(seconds / dt / _DECISIONS), 1, _longest_hold(task, base)))
-    gamma = learner.settings.get("gamma", float(np.clip(1 - 2 * hold * dt / seconds, *_DISCOUNTS)))
-    base_works = base is not None and score(task, base, tuning_cases(task)).min_satisfaction > 0
+    gamma = written.get("gamma", float(np.clip(1 - 2 * hold * dt / seconds, *_DISCOUNTS)))
     exploration = _NEAR_THE_BASE if base_works else _WIDELY
 
     envs = learner.envs or _ENVS
@@ -110,7 +136,7 @@ def _ppo_setup(task: Task, base: Controller | None) -> tuple[VecEnv, dict[str, A
         "gamma": gamma,
         "policy_kwargs": policy,
     }
-    if learner.algorithm == "maxmin_ppo":
+    if algorithm is MaxMinPPO:
         settings["weight_floor"] = _WEIGHT_FLOOR
     return env, settings
 

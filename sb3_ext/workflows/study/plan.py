@@ -1,5 +1,7 @@
 """Study files."""
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,6 +55,17 @@ class Arm(Strict):
     settings: dict[str, Any] = Field(default_factory=dict)
 
 
+class DesignArm(Strict):
+    """A whole design without its proofs: tuned PID and LQR, the learned controller, and the estimate of the limit."""
+
+    design: Task
+    group: str = ""
+
+    @property
+    def measure(self) -> str:
+        return "score"
+
+
 class _File(Strict):
     title: str = ""
     note: str = ""
@@ -69,13 +82,19 @@ class Plan(Strict):
     title: str
     note: str
     seeds: int
-    arms: dict[str, Arm]
+    arms: dict[str, Arm | DesignArm]
     written: dict[str, dict[str, Any]]
 
     @property
     def scored_tasks(self) -> dict[str, Task]:
-        """Each spec on which an arm is scored: by its own name, or by its path as written where two share a name."""
-        tasks = {str(self.written[name]["score"]): arm.score for name, arm in self.arms.items() if arm.score}
+        """Each spec on which an arm is scored and none is designed: by its name, or by its path where two share one."""
+        designed = {str(written.get("design")) for written in self.written.values()}
+        scored = {
+            str(self.written[name]["score"]): arm.score
+            for name, arm in self.arms.items()
+            if isinstance(arm, Arm) and arm.score
+        }
+        tasks = {path: task for path, task in scored.items() if path not in designed}
         names = [task.name for task in tasks.values()]
         return {task.name if names.count(task.name) == 1 else path: task for path, task in tasks.items()}
 
@@ -89,18 +108,30 @@ def load_plan(study: PathLike) -> Plan:
     data = read_yaml(path)
     with located(study):
         file = _File.model_validate(data)
-        written = {name: hyperparams.numeric({**file.defaults, **(arm or {})}) for name, arm in file.arms.items()}
-        arms = {}
-        for name, arm in written.items():
+
+        @cache
+        def task(spec: str) -> Task:
+            """Tasks are loaded here and travel with the arm, so workers need none of the files."""
+            return load_task(spec if spec in BUILT_IN else path.parent / spec)
+
+        def judged_on(spec: str) -> Task:
+            return task(spec) if file.margins is None else task(spec).with_margins(file.margins)
+
+        written, arms = {}, dict[str, Arm | DesignArm]()
+        for name, own in file.arms.items():
             with located(f"arms.{name}"):
-                arms[name] = _arm(arm, path.parent, file.margins)
+                if own and "design" in own:
+                    written[name] = own
+                    arms[name] = DesignArm.model_validate({**own, "design": judged_on(str(own["design"]))})
+                else:
+                    written[name] = hyperparams.numeric({**file.defaults, **(own or {})})
+                    arms[name] = _arm(written[name], task, judged_on)
     return Plan(
         source=str(study), title=file.title or path.stem, note=file.note, seeds=file.seeds, arms=arms, written=written
     )
 
 
-def _arm(written: dict[str, Any], folder: Path, margins: AskedMargins | None) -> Arm:
-    """Tasks are loaded here and travel with the arm, so workers need none of the files."""
+def _arm(written: dict[str, Any], task: Callable[[str], Task], judged_on: Callable[[str], Task]) -> Arm:
     if "algo" not in written:
         raise InputError(f"give an algo: one of {', '.join(ALGORITHMS)}")
     require_known("algo", [written["algo"]], ALGORITHMS)
@@ -108,16 +139,13 @@ def _arm(written: dict[str, Any], folder: Path, margins: AskedMargins | None) ->
     hyperparams.check_keys(written, ALGORITHMS[written["algo"]], sorted(own))
     written = hyperparams.checked(written, ALGORITHMS[written["algo"]])
     fields = {key: value for key, value in written.items() if key in own}
-
-    def task(spec: Any) -> Task:
-        return load_task(spec if spec in BUILT_IN else folder / str(spec))
-
     if fields.get("score") is not None:
-        scored = task(fields["score"])
-        fields["score"] = scored if margins is None else scored.with_margins(margins)
+        fields["score"] = judged_on(str(fields["score"]))
     arm = Arm.model_validate({**fields, "settings": {key: value for key, value in written.items() if key not in own}})
+    if arm.algo == "maxmin_apg" and (arm.success or arm.max_episodes):
+        raise InputError("maxmin_apg steps no episodes, so it takes neither success nor max_episodes")
     if ":" not in arm.env:  # `module:Id` registers itself
         require_known("env", [arm.env], gym.registry)
     if arm.env == TASK_ID and "task" in arm.env_kwargs:
-        arm.env_kwargs["task"] = task(arm.env_kwargs["task"])
+        arm.env_kwargs["task"] = task(str(arm.env_kwargs["task"]))
     return arm

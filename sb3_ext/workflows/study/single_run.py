@@ -15,12 +15,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.replay import confirmed_score
 from gym_lyapunov.analysis.scoring import measures_from
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.files import digest
+from gym_lyapunov.report.study import HAS_MARGINS
 from gym_lyapunov.report.wording import point
 from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
@@ -35,7 +37,8 @@ from sb3_ext.envs.vec_env import EpisodeLog, make_vec_env
 from sb3_ext.envs.vector_rewards import MinReturn, layers
 from sb3_ext.settings import typed
 from sb3_ext.workflows import hyperparams
-from sb3_ext.workflows.study.plan import ALGORITHMS, Arm
+from sb3_ext.workflows.study import design_run
+from sb3_ext.workflows.study.plan import ALGORITHMS, Arm, DesignArm
 from sb3_ext.workflows.study.sources import source_digests
 
 _Wrapping = tuple[Callable[..., gym.Env[np.ndarray, np.ndarray]], dict[str, object]]
@@ -105,8 +108,10 @@ def build(arm: Arm, seed: int) -> Any:
     return algorithm(arm.policy, _training_env(arm, {}), seed=seed, device="cpu", **hyperparams.resolved(settings))
 
 
-def fingerprint(arm: Arm, written: dict[str, Any]) -> str:
+def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
     """Changes with anything that changes the arm's runs, such as an edited plant or wrapper. It also checks the arm."""
+    if isinstance(arm, DesignArm):
+        return design_run.fingerprint(arm)
     try:
         env = build(arm, 0).get_env()
         if arm.then:
@@ -127,6 +132,7 @@ def fingerprint(arm: Arm, written: dict[str, Any]) -> str:
         arm.score.scorecard.model_dump(mode="json"),
         arm.score.shown,
         _SCORING,
+        arm.score.model_dump(mode="json", include={"margins"}),
         *([] if arm.score.ideal else [arm.score.model_dump(mode="json", include={"sensors", "scenarios"})]),
     ]
     settings = hyperparams.checked(
@@ -168,10 +174,12 @@ def _train(arm: Arm, model: BaseAlgorithm, fresh: bool) -> np.ndarray:
     return np.c_[episodes[:, 0].cumsum(), episodes[:, 1]]
 
 
-def run(arm: Arm, seed: int) -> dict[str, Any]:
+def run(arm: Arm | DesignArm, seed: int) -> dict[str, Any]:
     """`values` are the run's columns in the table, and `curve` its measure by episode."""
     with _GLOBAL_GENERATORS:
         th.set_num_threads(1)
+        if isinstance(arm, DesignArm):
+            return design_run.run(arm, seed)
         model, earlier = build(arm, seed), 0
         episodes, changes = _train(arm, model, True), arm.then.env_kwargs if arm.then else {}
         if arm.then:
@@ -181,7 +189,7 @@ def run(arm: Arm, seed: int) -> dict[str, Any]:
             if statistics is not None:  # stock algorithms do not carry these over
                 install_normaliser(model.get_vec_normalize_env(), normaliser_record(statistics))
             episodes = _train(arm, model, False)
-        values = {"steps": int(episodes[-1, 0]) if len(episodes) else 0, "episodes": len(episodes)}
+        values = {"steps": int(episodes[-1, 0]) if len(episodes) else model.num_timesteps, "episodes": len(episodes)}
         values |= _convergence(arm, model, episodes, earlier) | _evaluation(arm, model, changes, seed)
         if arm.score is not None:
             values |= scored(arm.score, to_controller(model, arm.score))
@@ -225,6 +233,8 @@ def _rounded(value: float | np.floating) -> float:
 def scored(task: Task, controller: Controller) -> dict[str, Any]:
     """A controller's score on a task, and its measures from the starts that the task shows. Null is "never"."""
     values: dict[str, Any] = {"score": confirmed_score(task, controller).score.min_satisfaction}
+    if task.asked_margins is not None:
+        values[HAS_MARGINS] = check_margins(task, controller).met
     for start in task.shown_starts:
         where = point(list(task.plant.states), start.tolist(), task.rest.x.tolist())
         measures = measures_from(task, controller, task.nominal_cases(start[None]))[0].measures

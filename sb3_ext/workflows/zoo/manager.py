@@ -37,6 +37,7 @@ ZOO_KEYS = (
     "noise_std",
 )
 _EVALUATIONS = 10
+_BY_OBJECTIVE = ("maxmin_ppo", "maxmin_fuzzy")  # their envs pay each objective, so evaluation keeps those apart
 
 
 class _Ending(BaseCallback):
@@ -57,7 +58,7 @@ class Manager(exp_manager.ExperimentManager):
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self._ours, self._max_min = self.algo in settings.ALGORITHMS, self.algo.startswith("maxmin")
+        self._ours, self._max_min = self.algo in settings.ALGORITHMS, self.algo in _BY_OBJECTIVE
         shipped = Path(str(files("zoo_configs") / f"{self.algo}.yml"))
         if (
             keywords["config"] is None

@@ -22,6 +22,7 @@ _PPO = {
 SPACES: dict[str, dict[str, Any]] = {
     "aplr_ppo": {**_PPO, "normalize_advantage": [False, True]},
     "maxmin_ppo": {**_PPO, "weight_rate": (3e-3, 0.1), "optimism": (10.0, 400.0), "weight_floor": (0.01, 0.7)},
+    "maxmin_apg": {"learning_rate": (3e-3, 0.1), "n_runs": [16, 32, 64, 128], "level_step": (0.005, 0.1)},
     "maxmin_fuzzy": {
         "learning_rate": (0.3, 6.0),
         "critic_learning_rate": (0.005, 0.1),

@@ -1,0 +1,230 @@
+"""Max-min learning by analytic policy gradients, through the traced plant of one of our envs."""
+
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from gym_lyapunov.controllers import Layer
+from gym_lyapunov.envs.model import EnvModel
+from gym_lyapunov.errors import InputError, count, number, positive, require_known
+from gym_lyapunov.files import PathLike
+from gym_lyapunov.synthesis.runs import Draws, Runs
+from gym_lyapunov.synthesis.shortfall import Assessed, Shortfall, steps_for
+from sb3_ext.algorithms.ppo import LOG_POINTS
+from sb3_ext.backend.callbacks import pass_at_once
+from sb3_ext.checkpoints.durable import Durable
+from sb3_ext.checkpoints.provenance import altering_layers, env_model
+from sb3_ext.envs.vector_rewards import record_objective, with_float_reward
+from sb3_ext.policies import DeterministicPolicy, linear_layers, start_flat
+
+FIRST_RATE, HIDDEN_UNITS, RUNS = 0.03, 24, 32
+MOST_WEIGHTS = 20_000  # each is an instruction of the compiled run, and several of its gradient
+_OUTPUT_SHARE = 0.1  # of the rate: every weight of the last layer moves the action directly
+_WARM_UP = 50  # updates, over which the rate rises. Adam's first steps are as long as the rate, whatever the slope
+_BETAS = (0.9, 0.99)  # the slopes jump whenever the level moves, so Adam's memory of their size is short
+_PATIENCE = 100  # failed updates, over which the level falls by one step
+_HIGHEST_LEVEL = 1.02  # a little room to spare
+_LAST_SHARE = 0.15  # of the steps, in which it aims no higher than it has been: a level out of reach spoils the balance
+_ROUNDING = 1e-9
+_SIGNS = {"plain": 1.0, "negated": -1.0}
+
+
+class MaxMinAPG(Durable):
+    """Raises the worst objective of the worst run, by the exact gradient of whole runs.
+
+    It learns from the env's objectives and limits, not from its reward, and never steps the env itself. It aims at a
+    `level` of satisfaction: a step above what its runs have reached, which sinks slowly while they fail.
+
+    Args:
+        learning_rate: None lets it fall from 0.03 to 0 over each call of `learn`. The last layer takes a tenth.
+        n_runs: In each update. A quarter are the hardest of the update before.
+        level_step: How far above what it has reached it aims.
+        gradient: "negated" spoils the gradient, for control experiments.
+        policy_kwargs: As for PPO. The default is one hidden layer of 24 tanh units that does not read the progress.
+    """
+
+    policy: DeterministicPolicy
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": DeterministicPolicy}
+    _resumed = (*Durable._resumed, "_hardest")
+
+    def __init__(
+        self,
+        policy: str | type[DeterministicPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule | None = None,
+        *,
+        n_runs: int = RUNS,
+        level_step: float = 0.02,
+        gradient: Literal["plain", "negated"] = "plain",
+        policy_kwargs: dict[str, object] | None = None,
+        checkpoint_path: PathLike | bool = True,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            learning_rate,  # type: ignore[arg-type]
+            policy_kwargs=dict(policy_kwargs or {}),
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            seed=seed,
+            device="cpu",  # the runs are machine code for the processor
+            support_multi_env=True,
+        )
+        self.n_runs, self.level_step, self.gradient = n_runs, level_step, gradient
+        self.checkpoint_path = checkpoint_path
+        self.objectives: list[str] = []
+        self.level = self._best = 0.0
+        self._hardest: Runs | None = None
+        if _init_setup_model:
+            self._setup_model()
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return Durable._wrap_env(with_float_reward(env), verbose, monitor_wrapper)
+
+    def _setup_model(self) -> None:
+        require_known("gradient", [self.gradient], _SIGNS)
+        self.n_runs, self.level_step = count("n_runs", self.n_runs, 1, 4096), positive("level_step", self.level_step)
+        falling = LinearSchedule(FIRST_RATE, 0.0, 1.0)
+        self.lr_schedule = FloatSchedule(falling if self.learning_rate is None else self.learning_rate)
+        number("learning_rate", self.lr_schedule(1.0), 0)
+        self.set_random_seed(self.seed)
+        self.device, model = th.device("cpu"), None if self.objectives else self._traced()  # a loaded one needs no env
+        if model is not None:
+            self.objectives = list(model.card.objectives)
+            self.policy_kwargs = {
+                "net_arch": [HIDDEN_UNITS],
+                "actor_inputs": len(model.features.center),
+                **self.policy_kwargs,
+            }
+        self.policy = self.policy_class(  # type: ignore[assignment]
+            self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs
+        )
+        *hidden, last = self._actor()[0]
+        groups = [{"params": [part for layer in own for part in layer.parameters()]} for own in (hidden, [last])]
+        self.policy.optimizer = th.optim.Adam(groups, betas=_BETAS, fused=True)
+        if model is not None:
+            start_flat(self.policy, model.action_at_rest)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None or not hasattr(self, "_entropy"):
+            self._entropy = int(np.random.randint(2**31)) if seed is None else seed
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_hardest"]
+
+    def _traced(self) -> EnvModel:
+        if self.env is None:
+            raise InputError("MaxMinAPG needs an env, whose plant it differentiates")
+        if (model := env_model(self.env.unwrapped)) is None:
+            raise InputError(
+                "MaxMinAPG differentiates the plant, and this env has no traced model. Use MaxMinPPO, which learns "
+                "from any env's steps, or build the env with make_env."
+            )
+        if altering := altering_layers(self.env) + ["VecNormalize"] * (self._vec_normalize_env is not None):
+            raise InputError(f"MaxMinAPG cannot differentiate through {altering[0]}. Leave it out, or use MaxMinPPO.")
+        return model
+
+    def _actor(self) -> tuple[list[th.nn.Linear], list[str]]:
+        found = linear_layers(self.policy.mlp_extractor.policy_net, self.policy.action_net)
+        if found is None or self.policy.squash_output:
+            raise InputError("MaxMinAPG needs a plain MLP of tanh or ReLU units")
+        if (size := sum(part.numel() for layer in found[0] for part in layer.parameters())) > MOST_WEIGHTS:
+            raise InputError(f"the actor has {size:,} weights, and the limit of MaxMinAPG is {MOST_WEIGHTS:,}")
+        return found
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int | Literal["auto"] | None = "auto",
+        tb_log_name: str = "MaxMinAPG",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """The timesteps are those of all runs, and callbacks have their turn between updates."""
+        model, earlier = self._traced(), self.provenance
+        total_timesteps, callback = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        if reset_num_timesteps or earlier is None or earlier["env"].get("model") != model.digest:
+            self._hardest, self.level, self._best = None, 0.0, 0.0
+        linear, activations = self._actor()
+        shapes = [
+            Layer(weight=layer.weight.numpy(force=True), bias=layer.bias.numpy(force=True), activation=activation)  # type: ignore[arg-type]
+            for layer, activation in zip(linear, activations, strict=True)
+        ]
+        shortfall, draws = Shortfall(model, shapes), Draws(model, self._entropy)
+        going, logged = True, self.num_timesteps
+        with self._checkpoint_on_signals():
+            callback.on_training_start(locals(), globals())
+            while going and self.num_timesteps < total_timesteps and self._signal is None:
+                steps = -(-steps_for(model, self.level) // model.hold) * self.n_runs
+                self._updating = True
+                found = self._update(shortfall, draws(self._n_updates, self.n_runs, self._hardest))
+                self._updating = False
+                going = pass_at_once(callback, self, -(-steps // self.n_envs))
+                self._current_progress_remaining = max(0.0, 1 - self.num_timesteps / total_timesteps)
+                if log_interval == "auto":
+                    due = self.num_timesteps >= min(logged + total_timesteps / LOG_POINTS, total_timesteps)
+                else:
+                    due = bool(log_interval and self._n_updates % log_interval == 0)
+                if due and self.logger.output_formats:
+                    self._log(found)
+                    logged = self.num_timesteps
+            callback.on_training_end()
+        return self
+
+    def _update(self, shortfall: Shortfall, runs: Runs) -> Assessed:
+        hidden, last = self.policy.optimizer.param_groups
+        parameters = [*hidden["params"], *last["params"]]
+        found = shortfall(runs, np.concatenate([part.numpy(force=True).ravel() for part in parameters]), self.level)
+        direction = th.from_numpy(_SIGNS[self.gradient] * found.direction).float()
+        for part, own in zip(parameters, direction.split([part.numel() for part in parameters]), strict=True):
+            part.grad = own.view_as(part)
+
+        remaining = 1 - self.num_timesteps / self._total_timesteps
+        rate = number("the scheduled learning rate", self.lr_schedule(remaining), 0)
+        self._n_updates += 1
+        hidden["lr"] = rate * min(1.0, self._n_updates / _WARM_UP)
+        last["lr"] = _OUTPUT_SHARE * hidden["lr"]
+        self.policy.optimizer.step()
+
+        self._hardest = runs.hardest(found.shortfall)
+        self._move_level(found.reached, remaining)
+        return found
+
+    def _move_level(self, reached: float, remaining: float) -> None:
+        if reached >= self.level - _ROUNDING:
+            self.level = min(reached + self.level_step, _HIGHEST_LEVEL)
+        else:
+            self.level = max(self.level - self.level_step / _PATIENCE, 0.0)
+        self._best = float(np.fmax(self._best, reached))
+        if remaining < _LAST_SHARE:
+            self.level = min(self.level, self._best)
+
+    def _log(self, found: Assessed) -> None:
+        for name, degree in zip(self.objectives, found.degrees.min(axis=0), strict=True):
+            if np.isfinite(degree):
+                record_objective(self.logger, f"objective_satisfaction/{name}", np.clip(degree, 0, 1))
+        self.logger.record("train/level", self.level)
+        self.logger.record("train/loss", float(np.log1p(found.shortfall).mean()))
+        self.logger.record("train/limit_violations", float(found.exceeded.mean()))
+        self.logger.record("train/learning_rate", self.policy.optimizer.param_groups[0]["lr"])
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        self.logger.dump(self.num_timesteps)

@@ -1,0 +1,94 @@
+"""Training a network on a task, and keeping its best policy. That is often not the last."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from gym_lyapunov.controllers import Network
+from gym_lyapunov.progress import Share
+from gym_lyapunov.report.result import CurvePoint
+from gym_lyapunov.synthesis.judge import NetworkJudge
+from gym_lyapunov.tasks import Task
+from sb3_ext.algorithms.apg import MaxMinAPG
+from sb3_ext.backend.callbacks import PeriodicCallback
+from sb3_ext.convert import to_controller
+from sb3_ext.envs.vector_rewards import record_objective
+
+
+class Trained(NamedTuple):
+    network: Network
+    curve: list[CurvePoint]
+    chosen_at: int  # the step at which that network stood
+    score: float  # its, on the tuning cases
+    perfect: bool  # whether there is nothing left to gain
+
+
+def train_and_keep_the_best(
+    task: Task, seed: int, model: BaseAlgorithm, steps: int, evaluations: int, progress: Share
+) -> Trained:
+    """The model is left with the weights of the network that it gives."""
+    if not steps:
+        return Trained(_deployed(model), [], model.num_timesteps, 1.0, True)
+    progress(0.0)
+    keeper = _KeepBest(task, seed, model, steps // evaluations // model.n_envs, progress)
+    model.learn(steps, keeper, reset_num_timesteps=not model.num_timesteps)
+    best = keeper.judge.best(keeper.networks)
+    network, point = keeper.networks[best], keeper.curve[best]
+    model.policy.load_state_dict({**keeper.weights[best], "action_net.bias": th.tensor(network.layers[-1].bias)})
+    score = min(point.satisfaction)
+    return Trained(network, keeper.curve, point.steps, score, score == 1 and keeper.judge.is_perfect(network))
+
+
+def _deployed(model: BaseAlgorithm) -> Network:
+    network = to_controller(model)
+    assert isinstance(network, Network)
+    return network.centred()
+
+
+class ShowProgress(PeriodicCallback):
+    def __init__(self, period: int, progress: Share) -> None:
+        super().__init__(period)
+        self.progress, self._first = progress, 0
+
+    def _on_training_start(self) -> None:
+        self._first = self.model.num_timesteps
+
+    def on_period(self) -> bool | None:
+        self.progress(min((self.model.num_timesteps - self._first) / (self.model._total_timesteps - self._first), 1.0))
+        return None
+
+
+class _KeepBest(ShowProgress):
+    """Scores the deployed form of the policy now and then."""
+
+    def __init__(self, task: Task, seed: int, model: BaseAlgorithm, period: int, progress: Share) -> None:
+        super().__init__(period, progress)
+        self.task, self.judge = task, NetworkJudge(task, seed, _deployed(model))
+        self.networks: list[Network] = []
+        self.weights: list[dict[str, th.Tensor]] = []
+        self.curve: list[CurvePoint] = []
+
+    def _on_training_start(self) -> None:
+        super()._on_training_start()
+        self.on_period()
+
+    def _on_training_end(self) -> None:
+        if self.curve[-1].steps != self.model.num_timesteps:
+            self.on_period()
+
+    def on_period(self) -> bool:
+        """The gradient stops once there is nothing left to gain. PPO's budget is part of a paper's method."""
+        model, network = self.model, _deployed(self.model)
+        self.networks.append(network)
+        self.weights.append({name: tensor.clone() for name, tensor in model.policy.state_dict().items()})
+        degrees = self.judge.satisfactions(network)
+        episodes = [episode["r"] for episode in model.ep_info_buffer or ()]
+        mean_return = float(np.mean(episodes)) if episodes else None
+        self.curve.append(CurvePoint(model.num_timesteps, degrees.tolist(), mean_return))
+        for name, degree in zip(self.task.objectives, degrees, strict=True):
+            record_objective(self.logger, f"satisfaction/{name}", degree)
+        self.logger.dump(model.num_timesteps)
+        super().on_period()
+        return not (isinstance(model, MaxMinAPG) and degrees.min() == 1 and self.judge.is_perfect(network))

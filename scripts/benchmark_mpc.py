@@ -1,0 +1,175 @@
+"""Nonlinear MPC from do-mpc on two of the jobs: its score and its time per step, beside ours on the same cases.
+
+It needs `pip install do-mpc`, which is no dependency of ours. The MPC has the true equations and the limits. An
+extended Kalman filter gives it the state and the varied parameters, and it predicts over the dead time. Its weights,
+horizon and filter are searched on the tuning cases. It is not asked for any margins.
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+import sb3_ext
+from gym_lyapunov import Task, load_task
+from gym_lyapunov.analysis.cases import Cases, final_cases, tuning_cases
+from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.loop import Process
+from gym_lyapunov.objectives import ramp
+from gym_lyapunov.symbolic import trace
+from gym_lyapunov.tasks.steady import operating_points, points_at
+
+with warnings.catch_warnings(action="ignore"):  # of its optional parts
+    import do_mpc
+
+JOBS = ("reactor", "quadrotor")
+_CORNERS, _INSIDE = 8, 4  # cases of each scenario
+_ROUNDS, _TUNING_SHARE = 2, 0.3  # of the search; and of the horizon, in its runs
+_LIMIT_SHARE, _EXACT = 0.95, 1e-4  # the second is the noise of an exact sensor, in its scale
+
+
+class Settings(NamedTuple):
+    """The weights are relative to the targets' scaled errors."""
+
+    horizon: float = 24  # samples
+    others: float = 1e-3  # on the other states
+    effort: float = 1e-3
+    moves: float = 1e-3
+    drift: float = 1e-2  # of each parameter in a sample, as a share of its range
+
+
+_FACTORS = Settings(horizon=1.5, others=8, effort=8, moves=8, drift=4)
+
+
+class Peer:
+    def __init__(self, task: Task, settings: Settings) -> None:
+        self._task, self._settings, plant = task, settings, task.plant
+        self._step = plant.sampled(task.varied).step
+        model = do_mpc.model.Model("discrete")
+        x, u = (
+            model.set_variable(kind, kind[1], (size, 1))
+            for kind, size in (("_x", plant.n_states), ("_u", plant.n_inputs))
+        )
+        known = model.set_variable("_tvp", "known", (self._step.n_in, 1))  # the rest point, and the parameters
+        model.set_rhs("x", self._step.function(ca.vertcat(x, u, known[len(plant.signals) :])))
+        model.setup()
+
+        self._mpc = mpc = do_mpc.controller.MPC(model)
+        mpc.settings.n_horizon, mpc.settings.t_step = round(settings.horizon), plant.dt
+        mpc.settings.supress_ipopt_output()
+        away = (ca.vertcat(x, u) - known[: len(plant.signals)]) / np.r_[task.scaling.x, task.scaling.u]
+        weights = np.array([1.0 if name in task.target else settings.others for name in plant.states])
+        _, to_go = task.scaling.regulator(weights, np.full(plant.n_inputs, settings.effort))
+        running = ca.dot(np.r_[weights, [settings.effort] * plant.n_inputs], away**2)
+        mpc.set_objective(mterm=ca.bilin(to_go, away[: plant.n_states]), lterm=running)
+        mpc.set_rterm(u=settings.moves / task.scaling.u**2)
+        mpc.bounds["lower", "_u", "u"], mpc.bounds["upper", "_u", "u"] = plant.input_limits
+        low, high = task.rest.x + _LIMIT_SHARE * (plant.state_limits - task.rest.x)
+        beyond = ca.vertcat(low - x, x - high) / np.tile(task.scaling.x, 2)
+        mpc.set_nl_cons("limits", beyond, ub=0, soft_constraint=True, penalty_term_cons=1e3)
+        self._known = mpc.get_tvp_template()
+        mpc.set_tvp_fun(lambda _: self._known)
+        mpc.setup()
+
+    def take_over(
+        self, x: np.ndarray, u: np.ndarray, params: np.ndarray
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """In steady operation its filter has converged. Gives `(y, moved targets) -> u`."""
+        task, mpc, n = self._task, self._mpc, len(x)
+        read = np.eye(n + len(params))[[task.signals.index(name) for name in task.sensed]]
+        noise = np.diag(
+            np.maximum([each.noise for each in task.sensed.values()], _EXACT * read[:, :n] @ task.scaling.x) ** 2
+        )
+        drift = np.diag(
+            np.r_[_EXACT * task.scaling.x, self._settings.drift * np.ptp(operating_points(task).params, axis=0)] ** 2
+        )
+        estimate, spread, on_its_way = np.r_[x, params], drift, u
+        mpc.reset_history()
+        mpc.x0, mpc.u0 = x, u
+        mpc.set_initial_guess()
+
+        def control(y: np.ndarray, targets: np.ndarray) -> np.ndarray:
+            nonlocal estimate, spread, on_its_way
+            gain = spread @ read.T @ np.linalg.inv(read @ spread @ read.T + noise)
+            x, params = np.split(estimate + gain @ (y - read @ estimate), [n])
+            slopes = np.eye(len(estimate))
+            slopes[:n] = np.delete(self._step.jacobian(x, on_its_way, params), n + np.arange(len(u)), axis=1)
+            estimate = np.r_[self._step(x, on_its_way, params), params]  # both jobs have one sample of dead time
+            spread = slopes @ (spread - gain @ read @ spread) @ slopes.T + drift
+            rest = points_at(task, np.r_[params, targets][None])
+            self._known["_tvp", :, "known"] = ca.DM(np.r_[rest.x[0], rest.u[0], params])
+            on_its_way = np.clip(mpc.make_step(estimate[:n, None]).ravel(), *task.plant.input_limits)
+            return on_its_way
+
+        return control
+
+
+def judged(task: Task, settings: Settings, cases: Cases, steps: int) -> tuple[float, float]:
+    """The worst satisfaction, not cut off at 0 and 1, and the seconds of a step."""
+    process, peer, card = Process(task.plant, task.rig), Peer(task, settings), task.scorecard
+    advance = trace(lambda state, u: process.advance(state, u)[0], process.layout.size, task.plant.n_inputs)
+    measure, seconds, worst = trace(process.measure, process.layout.size), [], np.inf
+    good, bad = np.transpose([(each.good, each.bad) for each in task.objectives.values()])
+    for case, box in zip(*cases, strict=True):
+        setting = task.rig.agenda.settings(case)
+        state, control = process.begin(setting, task.rest.u).state, peer.take_over(setting.x, setting.u, setting.before)
+        tally = card.open(process.about_nominal_rest(state, setting.u)[0])
+        for step in range(steps):
+            begun = time.perf_counter()
+            u = control(measure(state), setting.values)
+            seconds.append(time.perf_counter() - begun)
+            state = advance(state, u)
+            if not task.plant.inside(process.true_state(state)):
+                return -np.inf, float(np.median(seconds))
+            tally = card.update(tally, step, *process.about_nominal_rest(state, u)[::-1])
+        worst = min(worst, np.min(np.asarray(ramp(card.measures(tally, steps), good, bad))[task.judged[box]]))
+    return float(worst), float(np.median(seconds))
+
+
+def some(cases: Cases, corners: int, inside: int) -> Cases:
+    """Of each scenario's cases, in which the corners come first."""
+    groups = [np.flatnonzero(cases.box == box) for box in np.unique(cases.box)]
+    return cases.rows(np.concatenate([np.r_[rows[:corners], rows[len(rows) - inside :]] for rows in groups]))
+
+
+def tuned(task: Task) -> Settings:
+    """Each setting in turn moves up or down, for as long as that helps."""
+    cases, steps = tuning_cases(task, 100), round(_TUNING_SHARE * task.steps)
+    cases = cases.rows(np.concatenate([np.flatnonzero(cases.box == box)[:4] for box in range(len(task.boxes))]))
+    best = Settings()
+    value, _ = judged(task, best, cases, steps)
+    for name in Settings._fields * _ROUNDS:
+        for factor in (getattr(_FACTORS, name), 1 / getattr(_FACTORS, name)):
+            start = best
+            while value < 1:
+                trial = best._replace(**{name: getattr(best, name) * factor})
+                if (found := judged(task, trial, cases, steps)[0]) <= value:
+                    break
+                best, value = trial, found
+            if best is not start:
+                break
+    return best
+
+
+def main() -> None:
+    print("| Job | Controller | Score | Step in Python |\n|---|---|--:|--:|")
+    for job in JOBS:
+        task = load_task(job)
+        cases, settings = some(final_cases(task), _CORNERS, _INSIDE), tuned(task)
+        worst, seconds = judged(task, settings, cases, task.steps)
+        print(
+            f"| `{job}` | do-mpc, horizon {round(settings.horizon)} | {np.clip(worst, 0, 1):.3f} | {1e3 * seconds:.2g} ms |"
+        )
+        for name, controller in sb3_ext.design(task, only="lqr,learned", proof_budget=0).controllers.items():
+            y, begun = controller.rest_reading[: len(controller.measured)], time.perf_counter()
+            for _ in range(task.steps):
+                controller(y)
+            each = 1e3 * (time.perf_counter() - begun) / task.steps
+            print(f"| | {name} | {score(task, controller, cases).min_satisfaction:.3f} | {each:.2g} ms |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""MaxMinAPG: its gradient, what it learns against known optima and a control, and its life as an SB3 model."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from real_loops import controller_of, vessel_task
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.vec_env import VecNormalize
+from support import command, events, weights
+
+from gym_lyapunov import InputError, Plant, Task, load_task, make_env
+from gym_lyapunov.analysis.margins import check_margins
+from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.controllers import LQR, Layer, frame
+from gym_lyapunov.design.methods import Candidate, Run
+from gym_lyapunov.progress import silent
+from gym_lyapunov.symbolic import trace
+from gym_lyapunov.symbolic.adjoint import Adjoint
+from gym_lyapunov.synthesis.lqr import tune_lqr
+from gym_lyapunov.synthesis.runs import Draws
+from gym_lyapunov.synthesis.shortfall import Shortfall
+from sb3_ext import MaxMinAPG, load_model, make_vec_env, to_controller
+from sb3_ext.workflows.learning import Learned
+
+
+def integrator_task(**changes):
+    """x' = x + u from 1. Settling in n samples needs a peak of 0.9 / n, so the best is 0.8: n = 3, and 0.3."""
+    plant = Plant(lambda x, u: x + u, dt=1, method="discrete", states={"x": (-4, 4)}, inputs={"u": (-3, 3)})
+    objectives = {
+        "fast": {"settle": "x", "band": 0.1, "good": 1, "bad": 11},
+        "gentle": {"peak": "u", "good": 0.2, "bad": 1.2},
+    }
+    return Task(plant, horizon=40, start={"x": 1}, objectives=objectives, **changes)
+
+
+def corrected(task, gain=0.25):
+    base = LQR(**frame(task.plant), gain=[[gain]])
+    return base, make_env(task, base=base, gate=True)
+
+
+def test_the_gradient_matches_finite_differences_through_delays_slew_and_an_estimator():
+    task = vessel_task().changed(sensors={"pressure": {"delay": 0.14, "noise": 0.002}, "pump": {}, "flow": {}})
+    model = make_env(task, base=controller_of("lqr"), gate=True, input_error=0.1).unwrapped.model
+    layers = [
+        Layer(weight=np.zeros((3, model.features.size)), bias=np.zeros(3), activation="tanh"),
+        Layer(weight=np.zeros((1, 3)), bias=[0]),
+    ]
+    shortfall, runs, rng = Shortfall(model, layers), Draws(model, 0)(0, 12, None), np.random.default_rng(0)
+    point, direction = rng.normal(size=(2, 3 * model.features.size + 7)) / 20
+    above, below = (shortfall(runs, point + step * direction, 0.99).shortfall for step in (1e-7, -1e-7))
+    slopes = shortfall(runs, point, 0.99).gradient @ direction
+    assert np.abs(slopes).max() > 1
+    np.testing.assert_allclose(slopes, (above - below) / 2e-7, rtol=1e-3, atol=1e-5)
+
+
+def test_a_gradient_passes_straight_through_a_sensors_resolution():
+    step, start = trace(lambda x: 0.5 * 0.01 * np.floor(x / 0.01 + 0.5), 1), np.array([[0.8]])
+    plain, through = (Adjoint(step, straight_through)(start, 3, np.ones(1)) for straight_through in (False, True))
+    assert plain.final == through.final == pytest.approx(0.1)
+    assert (plain.gradient[0, 0], through.gradient[0, 0]) == pytest.approx((0, 0.125))
+
+
+@pytest.mark.parametrize(("gradient", "gains"), [("plain", True), ("negated", False)])
+def test_it_finds_the_known_balance_and_its_negated_gradient_does_not(gradient, gains):
+    task = integrator_task()
+    base, env = corrected(task)
+    learned = to_controller(MaxMinAPG("MlpPolicy", env, gradient=gradient, n_runs=4, seed=0).learn(60_000))
+    assert score(task, base).min_satisfaction == 0.2
+    assert score(task, learned).min_satisfaction == 0.8 if gains else score(task, learned).min_satisfaction <= 0.2
+    assert check_margins(task, learned).linear.disk_peak == pytest.approx(check_margins(task, base).linear.disk_peak)
+
+
+def test_a_checkpoint_resumes_exactly_and_the_logs_reach_tensorboard():
+    def env():
+        return make_vec_env("LyapunovTask-v0", 2, task="cartpole-fast", input_error=0.1)
+
+    whole = MaxMinAPG("MlpPolicy", env(), n_runs=8, seed=1, tensorboard_log="logs")
+    whole.learn(40_000, CheckpointCallback(7_000, "saved", "model"))
+    (first, second) = sorted(Path("saved").iterdir())
+    resumed = MaxMinAPG.load(first, env(), tensorboard_log=None).resume()
+    assert (resumed.num_timesteps, resumed.level) == (whole.num_timesteps, whole.level)
+    np.testing.assert_array_equal(weights(resumed), weights(whole))
+    assert not np.array_equal(weights(load_model(second)), weights(whole))
+    observation = np.full(5, 0.1, dtype=np.float32)
+    assert whole.predict(observation)[0] == resumed.predict(observation, deterministic=True)[0]
+    assert {"train/level", "train/loss", "objective_satisfaction/far"} <= set(
+        events("logs/MaxMinAPG_1").Tags()["scalars"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "keywords", "message"),
+    [
+        (lambda: gym.make("Pendulum-v1"), {}, "no traced model. Use MaxMinPPO"),
+        (lambda: gym.make("CartPole-v1"), {}, "no traced model. Use MaxMinPPO"),
+        (lambda: VecNormalize(make_vec_env("OverheadCrane-v0")), {}, "cannot differentiate through VecNormalize"),
+        (lambda: gym.wrappers.RescaleAction(gym.make("OverheadCrane-v0"), 0, 1), {}, "through RescaleAction"),
+        (lambda: "OverheadCrane-v0", {"policy_kwargs": {"net_arch": [256, 256]}}, "the limit of MaxMinAPG is 20,000"),
+        (lambda: "OverheadCrane-v0", {"n_runs": 0}, "n_runs"),
+    ],
+)
+def test_what_it_cannot_differentiate_is_refused(env, keywords, message):
+    with pytest.raises(InputError, match=message):
+        MaxMinAPG("MlpPolicy", env(), **keywords)
+
+
+@pytest.mark.slow
+def test_from_lqr_it_reaches_the_cart_poles_physical_limit():
+    task = load_task("cartpole-fast").changed(margins="none")
+    base = tune_lqr(task)
+    start = Candidate(base.controller, base.merit, score=score(task, base.controller).min_satisfaction)
+    learned = Learned().fit(task, Run(0, None, silent), {"lqr": start})
+    assert start.score < 0.9
+    assert score(task, learned.controller).measures == {"far": 0.3, "near": 0.1}
+
+
+def test_a_spec_that_gives_ppos_settings_keeps_ppo():
+    assert integrator_task().learner.algorithm == "maxmin_apg"
+    assert integrator_task(learner={"settings": {"gamma": 0.9}}).learner.algorithm == "maxmin_ppo"
+
+
+@pytest.mark.slow
+def test_it_runs_in_a_study():
+    arm = "{algo: maxmin_apg, env: LyapunovTask-v0, env_kwargs: {task: cartpole}, n_timesteps: 3e5, eval_episodes: 2}"
+    Path("study.yaml").write_text(f"seeds: 1\narms: {{gradient: {arm}}}")
+    code, output = command("study", "study.yaml", "--out", "study", "--workers", 1)
+    assert code == 0, output
+    assert "final return" in output
