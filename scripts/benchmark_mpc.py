@@ -27,7 +27,7 @@ with warnings.catch_warnings(action="ignore"):  # of its optional parts
 
 JOBS = ("reactor", "quadrotor")
 _CORNERS, _INSIDE = 8, 4  # cases of each scenario
-_ROUNDS, _TUNING_SHARE = 2, 0.3  # of the search; and of the horizon, in its runs
+_ROUNDS, _TUNING_SHARE = 1, 0.3  # of the search; and of the horizon, in its runs
 _LIMIT_SHARE, _EXACT = 0.95, 1e-4  # the second is the noise of an exact sensor, in its scale
 
 
@@ -155,14 +155,14 @@ def tuned(task: Task) -> Settings:
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", FutureWarning)  # from CasADi, on how do-mpc uses NumPy
     print("| Job | Controller | Score | Step in Python |\n|---|---|--:|--:|")
     for job in JOBS:
         task = load_task(job)
         cases, settings = some(final_cases(task), _CORNERS, _INSIDE), tuned(task)
+        peer = f"do-mpc, horizon {round(settings.horizon)}"
         worst, seconds = judged(task, settings, cases, task.steps)
-        print(
-            f"| `{job}` | do-mpc, horizon {round(settings.horizon)} | {np.clip(worst, 0, 1):.3f} | {1e3 * seconds:.2g} ms |"
-        )
+        print(f"| `{job}` | {peer} | {np.clip(worst, 0, 1):.3f} | {1e3 * seconds:.2g} ms |")
         for name, controller in sb3_ext.design(task, only="lqr,learned", proof_budget=0).controllers.items():
             y, begun = controller.rest_reading[: len(controller.measured)], time.perf_counter()
             for _ in range(task.steps):

@@ -12,6 +12,7 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.steady import operating_points, points_at, with_parameters
 
 _SPARE = 0.0015  # of a peak: room for what the coarse grid misses
+_UNDEFINED = 1e3  # stands for the excess of a loop with a pole on the grid. Infinity would make its merit NaN
 _FIRST_POINTS, _MOST_POINTS = 3, 129  # operating points: those that a search starts on, and those that it checks
 _MOST_DELAYS = 8  # with more samples of delay in the loop, Nyquist's criterion is cheaper than the poles
 
@@ -72,4 +73,4 @@ class Gauge:
             return Gauged(found, np.zeros_like(found))
         sensitivities = loops.sensitivities(self._frequencies)
         excess = peak_excess(self._asked, disk_peak(sensitivities), sensitivity_peak(sensitivities)).max(axis=-1)
-        return Gauged(found, np.nan_to_num(excess + _SPARE, nan=np.inf))
+        return Gauged(found, np.nan_to_num(excess + _SPARE, nan=_UNDEFINED, posinf=_UNDEFINED))

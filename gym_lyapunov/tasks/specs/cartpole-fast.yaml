@@ -1,5 +1,5 @@
 # The same cart-pole with an objective for each of the paper's two starts, and the automatic learner.
-# No linear gain is fastest from both.
+# No fixed gain on the state is fastest from both.
 plant: gym_lyapunov.plants.cartpole:cartpole
 start: {angle: [-60 deg, 60 deg]}
 horizon: 5
