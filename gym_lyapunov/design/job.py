@@ -12,6 +12,7 @@ from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.replay import confirmed_score
 from gym_lyapunov.analysis.responses import activity
 from gym_lyapunov.controllers import Controller, Network
+from gym_lyapunov.controllers.network import flat_weights
 from gym_lyapunov.design.comparison import compare
 from gym_lyapunov.design.folder import RunFolder, controller_file
 from gym_lyapunov.design.methods import Candidate, Method, Run, classical_methods
@@ -184,17 +185,21 @@ def _find(task: Task, methods: Sequence[Method], names: Sequence[str], run: Run)
             found.omitted[name] = str(error)
             continue
         run.progress(f"Scoring {name}", 0.0)
-        confirmed = confirmed_score(task, candidate.controller, run.seed)
-        if confirmed.task is not task:
-            if run.folder is not None:
-                run.folder.withdraw_scores()
-            return _find(confirmed.task, methods, names, run)
-        run.progress(f"Scoring {name}", 0.5)
-        found.entries[name] = entry = Entry(
+        if candidate.base is not None and _is_untouched(candidate.controller):  # so it is its base's very law
+            entry = found.entries[candidate.base]
+        else:
+            confirmed = confirmed_score(task, candidate.controller, run.seed)
+            if confirmed.task is not task:
+                if run.folder is not None:
+                    run.folder.withdraw_scores()
+                return _find(confirmed.task, methods, names, run)
+            run.progress(f"Scoring {name}", 0.5)
+            margins = check_margins(task, candidate.controller, run.seed)
+            travel = activity(task, candidate.controller, tuning_cases(task, run.seed + 1).values)
+            entry = Entry(candidate.controller, confirmed.score, margins, travel, file="")
+        found.entries[name] = entry = replace(
+            entry,
             controller=candidate.controller,
-            score=confirmed.score,
-            margins=check_margins(task, candidate.controller, run.seed),
-            activity=activity(task, candidate.controller, tuning_cases(task, run.seed + 1).values),
             file=controller_file(task, name),
             details=candidate.details,
             margins_cost=candidate.margins_cost,
@@ -220,11 +225,14 @@ def _learning(found: _Found) -> Learning | None:
     learned = found.candidates.get("learned")
     if learned is None or learned.learning is None:
         return None
-    if learned.base is None or not isinstance(learned.controller, Network):
+    if learned.base is None:
         return learned.learning
     gain = _gain(found.entries, "learned", over=learned.base)
-    untouched = not learned.controller.layers[-1].weight.any()
-    return replace(learned.learning, correction=Correction(learned.base, gain, untouched))
+    return replace(learned.learning, correction=Correction(learned.base, gain, _is_untouched(learned.controller)))
+
+
+def _is_untouched(correction: Controller) -> bool:
+    return isinstance(correction, Network) and not flat_weights(correction.layers[-1:]).any()
 
 
 def _gain(entries: Mapping[str, Entry], name: str, over: str) -> float:

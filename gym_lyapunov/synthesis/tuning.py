@@ -17,7 +17,8 @@ from gym_lyapunov.tasks import Task
 
 _DECADES = 12  # over which a weight is searched, in scaled units
 _COMPLEXITY_COST = 0.002  # in merit: an integrator must earn its place
-_FAR_BEHIND = 0.8 * 0.55 ** np.arange(ROUNDS)  # in merit, after each round
+_FAR_BEHIND = (0.8, 0.4, 0.15, 0.02, 0.02, 0.02)  # in merit, after each of the ROUNDS
+_LITTLE_LEFT = 0.98  # above this score, it is not worth asking what the margins cost
 
 
 class Tuned(NamedTuple):
@@ -89,7 +90,7 @@ def tune(task: Task, structures: Sequence[Structure], seed: int, progress: Share
     winner = max(found, key=lambda structure: found[structure].choice.merit - _COMPLEXITY_COST * structure.complexity)
     (point, choice), search, margins_cost = found[winner], racing[winner].search, 0.0
 
-    if search.margins is not None and choice.score < 1 and choice.merit > UNSTABLE:
+    if search.margins is not None and choice.score < _LITTLE_LEFT and choice.merit > UNSTABLE:
         search.margins = None
         free = Evolution(search, winner.parameters, point[None], seed)
         free.advance(part_of(progress, ROUNDS / (ROUNDS + 1), 1))
