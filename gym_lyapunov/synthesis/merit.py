@@ -55,8 +55,8 @@ def with_margins(merits: np.ndarray, excess: np.ndarray, failing: np.ndarray) ->
     return np.select([merits <= UNDEFINED, shortfall > 0], [merits, lacking], having)
 
 
-def without_margins(merits: np.ndarray, radii: np.ndarray, steps: int) -> np.ndarray:
-    """The merits where only stability is asked for. A loop on its very edge gives way to one that visibly decays."""
+def with_decay(merits: np.ndarray, radii: np.ndarray, steps: int) -> np.ndarray:
+    """A loop that visibly decays beats one on the very edge of stability, or with an integrator that only creeps."""
     decay = np.clip((1 - radii) * steps / VISIBLE_DECAY, 0.0, 1.0)
     return np.asarray(merits - EDGE_WEIGHT * (1 - decay))
 

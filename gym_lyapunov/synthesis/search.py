@@ -14,7 +14,7 @@ from gym_lyapunov.analysis.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring import counted_measures, satisfactions
 from gym_lyapunov.analysis.stress import Stressed, banded
 from gym_lyapunov.synthesis.gauge import Gauge
-from gym_lyapunov.synthesis.merit import UNDEFINED, failing, merit, unstable_merit, with_margins, without_margins
+from gym_lyapunov.synthesis.merit import UNDEFINED, failing, merit, unstable_merit, with_decay, with_margins
 from gym_lyapunov.tasks import Task
 
 # An optimum lies on the edge of some band or limit, so the search aims at these shares of them.
@@ -150,6 +150,8 @@ class Search:
             return Evaluation(merits, None)
         outcomes = self._scorer.run(cases.values, parameters[stable], steps)
         merits[stable] = merit(self.task, cases, outcomes)
+        if self.task.uncertain:
+            merits[stable] = with_decay(merits[stable], radii[stable], self.task.scored_steps)
         if self.margins is not None:
             exaggeration = 1.0 if everywhere else self._exaggeration
             faulty = self._failing(parameters[stable], stressed.exaggerated(exaggeration), steps)
@@ -158,8 +160,6 @@ class Search:
                 faulty[near_a_cliff] = self._failing(parameters[stable][near_a_cliff], stressed, steps)
                 merits[stable] -= _CLIFF_COST * near_a_cliff
             merits[stable] = with_margins(merits[stable], too_high[stable], faulty)
-        elif self.task.uncertain:
-            merits[stable] = without_margins(merits[stable], radii[stable], self.task.scored_steps)
         return Evaluation(merits, outcomes)
 
     def _under_input_error(self, cases: Cases) -> Stressed:
