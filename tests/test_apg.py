@@ -6,7 +6,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from real_loops import controller_of, vessel_task
-from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CheckpointCallback,
+    LogEveryNTimesteps,
+    StopTrainingOnMaxEpisodes,
+)
 from stable_baselines3.common.vec_env import VecNormalize
 from support import command, events, weights
 
@@ -21,7 +26,7 @@ from gym_lyapunov.symbolic.adjoint import Adjoint
 from gym_lyapunov.synthesis.lqr import tune_lqr
 from gym_lyapunov.synthesis.runs import Draws
 from gym_lyapunov.synthesis.shortfall import Shortfall
-from sb3_ext import MaxMinAPG, load_model, make_vec_env, to_controller
+from sb3_ext import MaxMinAPG, MaxMinPPO, load_model, make_vec_env, to_controller
 from sb3_ext.workflows.learning import Learned
 
 
@@ -128,3 +133,32 @@ def test_it_runs_in_a_study():
     code, output = command("study", "study.yaml", "--out", "study", "--workers", 1)
     assert code == 0, output
     assert "final return" in output
+
+
+def test_stock_callbacks_have_their_turns_or_are_refused(capsys):
+    class Rollouts(BaseCallback):
+        ended = 0
+
+        def _on_step(self):
+            return True
+
+        def _on_rollout_end(self):
+            self.ended += 1
+
+    model, rollouts = MaxMinAPG("MlpPolicy", "CartPoleLyapunov-v0", verbose=1), Rollouts()
+    model.learn(5000, [LogEveryNTimesteps(2000), rollouts], log_interval=None)
+    assert rollouts.ended == model._n_updates > 1
+    assert "limit_violations" in capsys.readouterr().out
+    with pytest.raises(InputError, match="no episodes"):
+        model.learn(5000, StopTrainingOnMaxEpisodes(3))
+
+
+def test_a_model_goes_on_with_other_objectives_and_opens_only_as_its_own_class(capsys):
+    task = load_task("cartpole-fast")
+    MaxMinAPG("MlpPolicy", make_env(task, progress=False)).learn(1000).save("apg.zip")
+    first, objective = next(iter(task.objectives.items()))
+    fewer = make_env(task.with_plant(task.plant, {first: objective}), progress=False)
+    with pytest.warns(UserWarning, match="has changed"):
+        assert MaxMinAPG.load("apg.zip", fewer, verbose=1).learn(1000).objectives == [first]
+    with pytest.raises(InputError, match="no model of MaxMinPPO"):
+        MaxMinPPO.load("apg.zip")

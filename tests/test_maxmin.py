@@ -197,3 +197,10 @@ def test_satisfaction_scaling_decides_which_critic_leads(bad, share):
     }
     model = MaxMinFuzzyAC("FuzzyPolicy", Split([1, 100]), satisfaction=satisfaction, seed=0, **settings).learn(1500)
     assert model.weights[1] == pytest.approx(share, abs=0.25)
+
+
+def test_each_action_first_spreads_over_a_share_of_its_own_range():
+    wide = gym.spaces.Box(np.float32([0, -100]), np.float32([0.01, 100]))
+    env = gym.wrappers.TransformAction(gym.make("OverheadCraneMO-v0"), lambda action: action[:1], wide)
+    spreads = MaxMinPPO("MlpPolicy", env).policy.log_std.exp().detach().numpy()
+    np.testing.assert_allclose(spreads, [0.37 * 0.005, 37], rtol=1e-5)

@@ -28,3 +28,13 @@ FourTanksMO-v0: *job
 CartPendulumMO-v0: *job
 LaneKeepingMO-v0: *job
 PlanarQuadrotorMO-v0: *job
+MotorPosition-v0: *job
+DeadTime-v0: *job
+Heater-v0: *job
+TwoMasses-v0: *job
+BuckConverter-v0: *job
+StirredReactor-v0: *job
+FourTanks-v0: *job
+CartPendulum-v0: *job
+LaneKeeping-v0: *job
+PlanarQuadrotor-v0: *job

@@ -50,7 +50,7 @@ def set_up(
     plant = factory(**{**physics, **{name: sum(ends) / 2 for name, ends in ranges.items() if name in factory().params}})
     for name, end in ((name, end) for name, ends in ranges.items() for end in ends):
         factory(**{name: end})  # it refuses an impossible end
-    if delay:
+    if np.ndim(delay) or delay:
         with located(""):
             late = {
                 name: Actuator.model_validate({"limits": ends, "delay": delay}) for name, ends in plant.inputs.items()
@@ -59,6 +59,7 @@ def set_up(
     with located("noise"):
         deviations = noise if isinstance(noise, Mapping) else dict.fromkeys(plant.states, noise)
         require_known("state", deviations, plant.states)
+    with located(""):
         sensors = {name: Sensor.model_validate({"noise": deviations.get(name)}) for name in plant.states}
     agenda = Agenda(plant, tuple(ranges), noisy=any(sensor.noise for sensor in sensors.values()))
     return Setup(plant, Rig(agenda, sensors), np.reshape(list(ranges.values()), (-1, 2)).T)

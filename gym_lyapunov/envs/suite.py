@@ -1,5 +1,6 @@
 """The ten built-in jobs as envs."""
 
+import inspect
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,5 +53,6 @@ class JobEnv(TaskEnv):
 
     def __init__(self, *, job: str, base: Controller | PathLike | None = None, **keywords: Any) -> None:
         require_known("job", [job], JOBS)
+        require_known("keyword", keywords, inspect.signature(TaskEnv).parameters.keys() - {"task"})
         self.scene = JOBS[job].scene
         super().__init__(task=_task(job), base=tuned_file(job) if base == TUNED else base, **keywords)

@@ -61,9 +61,9 @@ def _overview(by_group: Mapping[str, Mapping[str, Sequence[Run]]]) -> Table:
                 estimate = median([values[key] for values in finished if key in values])
                 cell = _number(estimate.value) if estimate.low == estimate.high else _interval(estimate)
                 lacking = sum(values.get(key.removesuffix("score") + HAS_MARGINS) is False for values in finished)
-                rows.setdefault(group, {})[column] = (
-                    f"{cell}, {lacking} without margins" if lacking and estimate.high else cell
-                )
+                remarks = {"without margins": lacking if estimate.high else 0, "crashed": len(own) - len(finished)}
+                counted = (f"{count} {remark}" for remark, count in remarks.items() if count)
+                rows.setdefault(group, {})[column] = ", ".join([cell, *counted])
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     return [["", *columns], *([group, *(row.get(column, "") for column in columns)] for group, row in rows.items())]
 

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
@@ -16,7 +17,7 @@ from gym_lyapunov.files import PathLike
 from gym_lyapunov.synthesis.runs import Draws, Runs
 from gym_lyapunov.synthesis.shortfall import Assessed, Shortfall, steps_for
 from sb3_ext.algorithms.ppo import LOG_POINTS
-from sb3_ext.backend.callbacks import pass_at_once
+from sb3_ext.backend.callbacks import members, pass_at_once
 from sb3_ext.checkpoints.durable import Durable
 from sb3_ext.checkpoints.provenance import altering_layers, env_model
 from sb3_ext.envs.vector_rewards import record_objective, with_float_reward
@@ -45,12 +46,13 @@ class MaxMinAPG(Durable):
         n_runs: In each update. A quarter are the hardest of the update before.
         level_step: How far above what it has reached it aims.
         gradient: "negated" spoils the gradient, for control experiments.
-        policy_kwargs: As for PPO. The default is one hidden layer of 24 tanh units that does not read the progress.
+        policy_kwargs: As for PPO, without the optimiser. The default is 24 tanh units that do not read the progress.
     """
 
     policy: DeterministicPolicy
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": DeterministicPolicy}
     _resumed = (*Durable._resumed, "_hardest")
+    own_setting = "level_step"
 
     def __init__(
         self,
@@ -85,6 +87,7 @@ class MaxMinAPG(Durable):
         self.objectives: list[str] = []
         self.level = self._best = 0.0
         self._hardest: Runs | None = None
+        self._assessed: Assessed | None = None  # in the last update
         if _init_setup_model:
             self._setup_model()
 
@@ -95,6 +98,8 @@ class MaxMinAPG(Durable):
     def _setup_model(self) -> None:
         require_known("gradient", [self.gradient], _SIGNS)
         self.n_runs, self.level_step = count("n_runs", self.n_runs, 1, 4096), positive("level_step", self.level_step)
+        if fixed := sorted(self.policy_kwargs.keys() & {"optimizer_class", "optimizer_kwargs"}):
+            raise InputError(f"MaxMinAPG always uses its own Adam, so policy_kwargs cannot have {fixed[0]}")
         falling = LinearSchedule(FIRST_RATE, 0.0, 1.0)
         self.lr_schedule = FloatSchedule(falling if self.learning_rate is None else self.learning_rate)
         number("learning_rate", self.lr_schedule(1.0), 0)
@@ -125,7 +130,7 @@ class MaxMinAPG(Durable):
         return ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_hardest"]
+        return [*super()._excluded_save_params(), "_hardest", "_assessed"]
 
     def _traced(self) -> EnvModel:
         if self.env is None:
@@ -161,6 +166,9 @@ class MaxMinAPG(Durable):
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
+        if any(isinstance(member, StopTrainingOnMaxEpisodes) for member in members(callback)):
+            raise InputError("MaxMinAPG steps through no episodes. Give total_timesteps in place of that callback.")
+        self.objectives = list(model.card.objectives)
         if reset_num_timesteps or earlier is None or earlier["env"].get("model") != model.digest:
             self._hardest, self.level, self._best = None, 0.0, 0.0
         linear, activations = self._actor()
@@ -174,17 +182,19 @@ class MaxMinAPG(Durable):
             callback.on_training_start(locals(), globals())
             while going and self.num_timesteps < total_timesteps and self._signal is None:
                 steps = -(-steps_for(model, self.level) // model.hold) * self.n_runs
+                callback.on_rollout_start()
                 self._updating = True
-                found = self._update(shortfall, draws(self._n_updates, self.n_runs, self._hardest))
+                self._assessed = self._update(shortfall, draws(self._n_updates, self.n_runs, self._hardest))
                 self._updating = False
                 going = pass_at_once(callback, self, -(-steps // self.n_envs))
+                callback.on_rollout_end()
                 self._current_progress_remaining = max(0.0, 1 - self.num_timesteps / total_timesteps)
                 if log_interval == "auto":
                     due = self.num_timesteps >= min(logged + total_timesteps / LOG_POINTS, total_timesteps)
                 else:
                     due = bool(log_interval and self._n_updates % log_interval == 0)
                 if due and self.logger.output_formats:
-                    self._log(found)
+                    self.dump_logs()
                     logged = self.num_timesteps
             callback.on_training_end()
         return self
@@ -217,7 +227,9 @@ class MaxMinAPG(Durable):
         if remaining < _LAST_SHARE:
             self.level = min(self.level, self._best)
 
-    def _log(self, found: Assessed) -> None:
+    def dump_logs(self) -> None:
+        if (found := self._assessed) is None:
+            return
         for name, degree in zip(self.objectives, found.degrees.min(axis=0), strict=True):
             if np.isfinite(degree):
                 record_objective(self.logger, f"objective_satisfaction/{name}", np.clip(degree, 0, 1))

@@ -73,6 +73,7 @@ class MaxMinFuzzyAC(Durable):
     policy: FuzzyPolicy
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"FuzzyPolicy": FuzzyPolicy, "MlpPolicy": FuzzyPolicy}
     _resumed = (*Durable._resumed, "_trial")
+    own_setting = "trials"
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from scipy.special import softmax
 from stable_baselines3.common.callbacks import BaseCallback
@@ -72,6 +73,7 @@ class MaxMinPPO(SharedPPO):
 
     _resumed = (*SharedPPO._resumed, "_running", "_finished")
     _first_rate, _halving_steps = FIRST_RATE, HALVING_STEPS
+    own_setting = "rule"
 
     def __init__(
         self,
@@ -102,13 +104,17 @@ class MaxMinPPO(SharedPPO):
         require_known("rule", [self.rule], ["return", "state"])
         if not issubclass(self.policy_class, MultiCriticPolicy):
             raise InputError("MaxMinPPO needs one critic for each objective. Derive the policy from MultiCriticPolicy.")
-        if not self.objectives:
+        if new := not self.objectives:
             self._begin()
         for name, high in (("weight_rate", np.inf), ("optimism", np.inf), ("weight_floor", 1)):
             setattr(self, name, number(name, getattr(self, name), 0, high))
         self.reward_key = UNSHAPED if self.rule == "state" else SHAPED
         self._good, self._bad = satisfaction_ends(self.satisfaction, self.n_objectives)
         super()._setup_model()
+        actions, as_given = self.action_space, self.use_sde or "log_std_init" in self.policy_kwargs
+        if new and not as_given and isinstance(actions, spaces.Box) and actions.is_bounded():
+            half_ranges = (actions.high.astype(float) - actions.low).ravel() / 2
+            self.policy.log_std.data[:] = th.as_tensor(np.log(_FIRST_SPREAD * np.maximum(half_ranges, _TINY)))
 
     def _begin(self) -> None:
         """What a new model, as against a loaded one, learns from its env."""
@@ -120,7 +126,7 @@ class MaxMinPPO(SharedPPO):
         if self.weight_floor is None:
             self.weight_floor = _SHAPED_WEIGHT_FLOOR if is_shaped(self.env) else _WEIGHT_FLOOR
         if isinstance(self.action_space, spaces.Box):
-            self._scale_to_the_problem(self.action_space, _episode_length(self.env))
+            self._scale_to_the_episode(_episode_length(self.env))
         self.policy_kwargs["n_objectives"] = self.n_objectives = k = len(self.objectives)
         if OneHotIntegers.suits(self.observation_space) and self._vec_normalize_env is None:
             self.policy_kwargs.setdefault("features_extractor_class", OneHotIntegers)
@@ -132,10 +138,7 @@ class MaxMinPPO(SharedPPO):
         self.mean_returns, self._spread = np.full(k, np.nan), 0.0
         self._running, self._finished = np.zeros((0, k)), np.zeros((0, k))
 
-    def _scale_to_the_problem(self, actions: spaces.Box, episode: int) -> None:
-        if actions.is_bounded() and not self.use_sde:
-            spread = _FIRST_SPREAD * float(np.min(actions.high - actions.low)) / 2
-            self.policy_kwargs.setdefault("log_std_init", math.log(spread))
+    def _scale_to_the_episode(self, episode: int) -> None:
         minibatches = math.ceil(min(_ROLLOUT_EPISODES * episode, _LONGEST_ROLLOUT) / self.n_envs / self.batch_size)
         scaled = {
             "gamma": 1 - 1 / (_DISCOUNT_HORIZON * episode),

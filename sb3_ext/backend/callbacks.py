@@ -38,11 +38,11 @@ def _behaves_as(callback: BaseCallback) -> type:
     return next(kind for kind in type(callback).__mro__ if any(hook in vars(kind) for hook in _HOOKS))
 
 
-def _members(callback: BaseCallback) -> Iterator[BaseCallback]:
+def members(callback: BaseCallback) -> Iterator[BaseCallback]:
     yield callback
     if _behaves_as(callback) is sb3.CallbackList:
         for member in callback.callbacks:  # type: ignore[attr-defined]
-            yield from _members(member)
+            yield from members(member)
 
 
 def _period_of(callback: BaseCallback) -> int | None:
@@ -67,7 +67,7 @@ def _turn_in(callback: Any, model: BaseAlgorithm) -> int | None:
 
 def per_step(callback: BaseCallback, model: BaseAlgorithm) -> str | None:
     """The name of a callback that needs to see every step, if there is one."""
-    for member in _members(callback):
+    for member in members(callback):
         if _turn_in(member, model) is None:
             return type(member).__name__
         child = getattr(member, "callback", None)
@@ -80,7 +80,7 @@ def per_step(callback: BaseCallback, model: BaseAlgorithm) -> str | None:
 
 def quiet_steps(callback: BaseCallback, model: BaseAlgorithm) -> int:
     """How many steps can pass before any callback acts."""
-    return min((_turn_in(member, model) or 1) - 1 for member in _members(callback))
+    return min((_turn_in(member, model) or 1) - 1 for member in members(callback))
 
 
 def pass_steps(callback: BaseCallback, model: BaseAlgorithm, steps: int) -> bool:
@@ -88,7 +88,7 @@ def pass_steps(callback: BaseCallback, model: BaseAlgorithm, steps: int) -> bool
     while steps:
         quiet = min(steps, quiet_steps(callback, model))
         model.num_timesteps += quiet * model.n_envs
-        for member in _members(callback):
+        for member in members(callback):
             member.n_calls += quiet
             member.num_timesteps = model.num_timesteps
             if isinstance(member, sb3.ProgressBarCallback):
@@ -104,14 +104,14 @@ def pass_steps(callback: BaseCallback, model: BaseAlgorithm, steps: int) -> bool
 def pass_at_once(callback: BaseCallback, model: BaseAlgorithm, steps: int) -> bool:
     """The same where the steps were one piece of work: a callback whose turn fell among them has one turn now."""
     model.num_timesteps += steps * model.n_envs
-    members = [(member, member.n_calls + steps) for member in _members(callback)]
-    for member, calls in members:
+    counts = [(member, member.n_calls + steps) for member in members(callback)]
+    for member, calls in counts:
         period = _period_of(member) or NEVER
         due = calls // period > member.n_calls // period
         member.n_calls = (calls - calls % period if due else calls) - 1
         if isinstance(member, sb3.ProgressBarCallback):
             member.pbar.update((steps - 1) * model.n_envs)
     going = callback.on_step()
-    for member, calls in members:
+    for member, calls in counts:
         member.n_calls = calls
     return going

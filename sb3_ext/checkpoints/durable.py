@@ -1,6 +1,7 @@
 """Saving, loading and interruption that never lose work. All our algorithms share this."""
 
 import io
+import json
 import pickle
 import random
 import signal
@@ -59,6 +60,13 @@ def require_whole(path: PathLike) -> None:
         )
 
 
+def saved_settings(path: PathLike) -> dict[str, dict[str, object]]:
+    """As they stand in the file, so that no code in it is run."""
+    require_whole(path)
+    with zipfile.ZipFile(path) as archive:
+        return dict(json.loads(archive.read("data")))
+
+
 def save_atomically(model: BaseAlgorithm, path: ModelFile, *exclude_include: Iterable[str] | None) -> None:
     """SB3's save, to a file that replaces an earlier one only when whole. A model with NaN weights is refused."""
     if not all(th.isfinite(tensor).all() for tensor in model.policy.state_dict().values()):
@@ -93,6 +101,7 @@ class Durable(BaseAlgorithm):
         "ep_success_buffer",
     )
 
+    own_setting: ClassVar[str] = "policy_class"  # a file does not name its algorithm, but it must hold this setting
     backend: str = "auto"
     checkpoint_path: PathLike | bool = True
     provenance: Provenance | None = None
@@ -129,7 +138,8 @@ class Durable(BaseAlgorithm):
         require_known("keyword", kwargs, [*_LOADER_KEYWORDS, *keywords_of(cls)])
         if not isinstance(path, io.IOBase) and zip_path(path).is_file():
             path = zip_path(path)
-            require_whole(path)
+            if cls.own_setting not in saved_settings(path):
+                raise InputError(f"{path} is no model of {cls.__name__}. load_model opens one of any algorithm.")
         model = super().load(
             path,  # type: ignore[arg-type]
             env,

@@ -1,7 +1,5 @@
 """Opening a model's file without being told its algorithm."""
 
-import json
-import zipfile
 from pathlib import Path
 
 from stable_baselines3 import PPO, SAC, TD3
@@ -13,13 +11,11 @@ from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.aplr import APLRPPO
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.maxmin import MaxMinPPO
-from sb3_ext.checkpoints.durable import require_whole
+from sb3_ext.checkpoints.durable import saved_settings
 
 # A file does not name its algorithm, but each stores a setting that none of those after it has.
 _OWN_SETTINGS: dict[str, type[BaseAlgorithm]] = {
-    "trials": MaxMinFuzzyAC,
-    "level_step": MaxMinAPG,
-    "rule": MaxMinPPO,
+    **{algorithm.own_setting: algorithm for algorithm in (MaxMinFuzzyAC, MaxMinAPG, MaxMinPPO)},
     "etas": APLRPPO,
     "n_epochs": PPO,
     "target_entropy": SAC,
@@ -30,9 +26,7 @@ RECURRENT = "a recurrent policy's LSTM cannot be built into a controller. Train 
 
 def load_model(path: PathLike) -> BaseAlgorithm:
     """Any of our models, or a stock PPO, SAC or TD3. The file can run code, so trust it first."""
-    require_whole(path)
-    with zipfile.ZipFile(path) as archive:
-        data = json.loads(archive.read("data"))
+    data = saved_settings(path)
     if "Recurrent" in str(data.get("policy_class", {}).get("__init__")):
         raise InputError(RECURRENT)
     for setting, algorithm in _OWN_SETTINGS.items():

@@ -45,6 +45,7 @@ _Wrapping = tuple[Callable[..., gym.Env[np.ndarray, np.ndarray]], dict[str, obje
 
 CURVE_POINTS = 500
 _SCORING = 2  # raise it when the same controller would get another score, so that stored runs are scored again
+_DEFAULTS = {"maxmin_ppo": 2}  # likewise, when an algorithm's defaults change
 _EVALUATION_SEEDS = 1_000_000
 _GLOBAL_GENERATORS = threading.Lock()  # runs in the threads of one worker would draw from each other's
 
@@ -141,6 +142,8 @@ def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
     if "env_kwargs" in settings:
         settings["env_kwargs"] = hyperparams.env_keywords(arm.env, written["env_kwargs"] or {})
     marks: list[object] = [repr(sorted(settings.items())), provenance.describe(env).get("model"), task]
+    if arm.algo in _DEFAULTS:
+        marks.append(_DEFAULTS[arm.algo])
     if code := source_digests(_code_of(arm, env)):
         marks.append(code)
     return digest(marks)[:16]
