@@ -185,7 +185,7 @@ def proofs(names: list[str], seeds: range) -> None:
     box = {"x": (0.99, 1.01), "x_dot": (-0.01, 0.01), "theta": (0.69, 0.71), "theta_dot": (-0.01, 0.01)}
     for spec, only in (("crane", "lqr,learned"), ("crane-tight", "lqr,learned")):
         for name, controller in sb3_ext.design(spec, only=only, proof_budget=0).controllers.items():
-            proof = certify(load_task(spec).changed(start=box), controller, 30)
+            proof = certify(load_task(spec).changed(start=box), controller, 25)
             print(f"{spec}, {name}: {proof.outcome}, {proof.share:.0%} in {proof.seconds} s", flush=True)
 
 

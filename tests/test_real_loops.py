@@ -372,7 +372,7 @@ def test_a_proof_includes_the_delays_and_says_what_it_leaves_out():
 
     controller = pi(loop(0), 6, 3)
     proof = certify(loop(0), controller, budget=20)
-    assert proof.summary.startswith("Proved at nominal parameters, without the scenarios' steps or the sensors' noise")
+    assert proof.summary.startswith("Proved without the sensors' noise")
     assert not proof.matches(loop(0.3), controller)
     assert certify(loop(0.3), controller).outcome == "refuted"
 

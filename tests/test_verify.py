@@ -35,6 +35,8 @@ EXACT = {
             "sinh",
             "cosh",
             "asinh",
+            "acosh",
+            "atanh",
             "floor",
             "ceil",
             "fabs",
@@ -50,6 +52,10 @@ EXACT = {
 EXACT = {op: lambda a, b, f=f: f(a) for op, f in EXACT.items()} | {
     **{Op[name.upper()]: getattr(operator, name) for name in ["add", "sub", "mul", "lt", "le", "eq", "ne", "pow"]},
     Op.DIV: operator.truediv,
+    Op.ATAN2: mp.atan2,
+    Op.HYPOT: mp.hypot,
+    Op.FMOD: lambda a, b: mp.sign(a) * mp.fmod(abs(a), abs(b)),
+    Op.COPYSIGN: lambda a, b: -abs(a) if b < 0 else abs(a),
     Op.FMIN: min,
     Op.FMAX: max,
     Op.ADD_SCALED: lambda a, b: a * C + b,
@@ -72,13 +78,13 @@ spans = st.tuples(ends, st.sampled_from([0, 1e-12, 1e-3, 0.4, 7])).map(lambda pa
 @given(spans, spans, st.floats(0, 1))
 @pytest.mark.slow
 def test_every_interval_operation_and_slope_encloses_mpmath(a, b, share):
-    assert set(EXACT) | intervals.UNKNOWN == set(Op)
+    assert set(EXACT) == set(Op)
     with mp.workprec(2500):
         xs, ys = ([mp.mpf(low), low + (mp.mpf(high) - low) * share, mp.mpf(high)] for low, high in (a, b))
         for op, exact in EXACT.items():
             (low, high), slopes = bounds(int(op), a, b)
             if not np.isfinite([low, high]).all():
-                assert op in (Op.DIV, Op.INV, Op.POW, Op.LOG, Op.LOG1P, Op.SQRT, Op.TAN, Op.ASIN, Op.ACOS)
+                assert op.name in "DIV INV POW LOG LOG1P SQRT TAN ASIN ACOS ACOSH ATANH FMOD"
                 continue
             values = [mp.mpf(exact(x, y) * 1) for x, y in zip(xs, ys[::-1], strict=True)]
             assert all(low <= value <= high for value in values), op
@@ -223,19 +229,20 @@ def test_a_narrow_spike_that_sampling_misses_is_never_proved():
 
 
 @pytest.mark.parametrize(
-    ("extra", "advice"),
+    ("extra", "opening", "words"),
     [
-        (lambda x: 1e-3 * np.arctan2(x[0], 5 + x[1]), "no bounds for atan2"),
-        (lambda x: -1e-12 * np.sign(x[1]), "Smooth any jump"),
+        (lambda x: 1e-3 * np.arctan2(x[0], 5 + x[1]) * np.hypot(1, x[1]), "Proved", "converges to the target"),
+        (lambda x: -1e-12 * np.sign(x[1]), "Undecided", "Smooth any jump"),
     ],
 )
-def test_unknown_operations_and_jumps_at_rest_are_undecided(extra, advice):
+def test_rare_operations_are_proved_and_jumps_at_rest_are_undecided(extra, opening, words):
     plant = Plant(
         lambda x, u: [x[1], u[0] + extra(x)], dt=0.05, states=double_integrator().states, inputs={"u": (-1, 1)}
     )
-    certificate = certify(settle_task(plant, "x", start={"x": 1}), LQR.design(plant, [1, 1], 1), budget=2)
-    assert certificate.outcome == "undecided"
-    assert advice in certificate.summary
+    task = settle_task(plant, "x", start={"x": 1})
+    certificate = certify(task, LQR.design(plant, [1, 1], 1), budget=2, region=False)
+    assert certificate.summary.startswith(opening)
+    assert words in certificate.summary
 
 
 def test_a_spent_budget_is_undecided():
@@ -251,7 +258,7 @@ def test_the_command_exits_by_outcome_and_overwrites_only_its_own_files():
     for name, expected in (("cartpole", 0), ("pendulum", 1)):
         code, output = command("certify", name, f"{name}.json", "--out", "proof.json", "--no-region")
         assert code == expected
-        assert "nominal" in output
+        assert ("Proved: from every start" in output) == (code == 0)
         assert load_certificate("proof.json").proved == (code == 0)
     before = Path("cartpole.json").read_text()
     assert command("certify", "cartpole", "cartpole.json", "--out", "cartpole.json")[0] == 2

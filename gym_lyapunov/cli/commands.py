@@ -19,7 +19,7 @@ from gym_lyapunov.design.job import PROOF_BUDGET, chosen_names
 from gym_lyapunov.design.job import design as run_design
 from gym_lyapunov.design.methods import classical_methods
 from gym_lyapunov.envs.task import TASK_ID, make_env
-from gym_lyapunov.errors import located
+from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
 from gym_lyapunov.report import wording
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
@@ -33,7 +33,7 @@ app = typer.Typer(
 )
 
 Spec = Annotated[str, Argument(help=f"A spec file, or one of: {', '.join(BUILT_IN)}.")]
-ControllerFile = Annotated[Path, Argument(help="A controller's JSON file, or an SB3 model's zip.")]
+ControllerFile = Annotated[Path, Argument(help="A controller's JSON file, an SB3 model's zip, or an ONNX MLP.")]
 TrainedOn = Annotated[str | None, Option(help="For a stock SB3 model: the id of the env that it was trained on.")]
 Normaliser = Annotated[str | None, Option(help="For a stock SB3 model: its VecNormalize's .pkl file, or none.")]
 
@@ -52,6 +52,10 @@ def _controller(path: Path, task: Task | None, env: str | None, normaliser: str 
             trained_on = make_env(task)
         with located(path):
             controller = to_controller(path, trained_on, False if normaliser == "none" else normaliser)
+    elif task is not None:
+        controller = task.read_controller(path)
+    elif path.suffix.lower() == ".onnx":
+        raise InputError(f"{path}: an ONNX network does not say which plant it controls. Give --spec.")
     else:
         controller = load_controller(path)
     if task is not None:
@@ -66,7 +70,12 @@ def design(
     out: Annotated[Path | None, Option(help="A new folder for the results.", show_default="runs/NAME-N")] = None,
     seed: int = 0,
     only: Annotated[str | None, Option(help="Some of pid, lqr, learned and the baselines, with commas.")] = None,
-    proof_budget: Annotated[float, Option(help="Seconds for each controller's proof; 0 skips them.")] = PROOF_BUDGET,
+    proof_budget: Annotated[
+        float, Option(help="About the seconds for the recommended proof; 0 skips all.")
+    ] = PROOF_BUDGET,
+    all_proofs: Annotated[
+        bool, Option("--all-proofs", help="Give every controller that budget, and a region.")
+    ] = False,
 ) -> None:
     """Tune PID and LQR, train a controller, compare and prove them, and write a report."""
     task = load_task(spec)
@@ -79,7 +88,7 @@ def design(
         learner = Learned()
     try:
         with display.stages() as progress:
-            result = run_design(spec, folder, seed, only, proof_budget, progress, learner).record
+            result = run_design(spec, folder, seed, only, proof_budget, progress, learner, all_proofs).record
     except BaseException:
         if folder.entries:
             display.entries(task, folder.entries)
@@ -103,7 +112,7 @@ def init(folder: Annotated[Path, Argument(help="A new or empty folder.")]) -> No
 @app.command()
 def evaluate(
     spec: Spec,
-    controllers: Annotated[list[Path], Argument(help="Controllers' JSON files, or SB3 models' zips.")],
+    controllers: Annotated[list[Path], Argument(help="Controllers' JSON files, SB3 models' zips, or ONNX MLPs.")],
     seed: Annotated[int, Option(min=0, help="Picks the points inside the ranges, as in design.")] = 0,
     env: TrainedOn = None,
     normaliser: Normaliser = None,
@@ -138,12 +147,15 @@ def certify(
     spec: Spec,
     controller: ControllerFile,
     out: Annotated[Path | None, Option(help="Where to write the certificate.")] = None,
-    budget: Annotated[float, Option(help="Seconds for the search.")] = 60.0,
+    budget: Annotated[float, Option(help="About the seconds for the search, on two cores.")] = 60.0,
+    to_horizon: Annotated[
+        bool, Option("--to-horizon", help="Prove the limits and objectives up to the horizon only.")
+    ] = False,
     region: Annotated[bool, Option(help="For up to three states, also prove as large a region as possible.")] = True,
     env: TrainedOn = None,
     normaliser: Normaliser = None,
 ) -> None:
-    """Prove that a controller keeps the limits and converges. Exits 0 if proved, and 1 if refuted or undecided."""
+    """Prove that a controller keeps the limits and its bands in every case. Exits 0 if proved, and otherwise 1."""
     from gym_lyapunov.verify import certify as run
 
     task = load_task(spec)
@@ -152,7 +164,7 @@ def certify(
         require_room(out)
     loaded = _controller(controller, task, env, normaliser)
     with display.stages() as progress:
-        certificate = run(task, loaded, budget, region, progress)
+        certificate = run(task, loaded, budget, region, progress, to_horizon)
     print(certificate.summary)
     if certificate.volume:
         print(f"The proved region has a size of {certificate.volume:.4g}, in the product of the states' units.")

@@ -14,6 +14,7 @@ from gym_lyapunov.cli.signals import stop_if_signalled
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Entry
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.verify import Certificate
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -26,23 +27,28 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     (console if console.is_terminal else Console(width=200)).print(grid)
 
 
-def scores(task: Task, found: Mapping[str, Score], proofs: Mapping[str, str] | None = None) -> None:
-    """Each controller's satisfactions with its worst measures, and the outcome of its proof if any has one."""
+def scores(task: Task, found: Mapping[str, Score], proofs: Mapping[str, Certificate] | None = None) -> None:
+    """Each controller's satisfactions with its worst measures, and what is proved of it if any has a certificate."""
     header = ["controller", *task.objectives, "worst"]
     if proofs:
         header.append("stability")
     rows = []
     for name, score in found.items():
-        cells = [f"{score.satisfaction[key]:.3f} ({wording.measure(task, key, score)})" for key in task.objectives]
+        proof = (proofs or {}).get(name)
+        figures = {
+            key: "; ".join([wording.measure(task, key, score), *wording.bound(task, key, proof)])
+            for key in task.objectives
+        }
+        cells = [f"{score.satisfaction[key]:.3f} ({figure})" for key, figure in figures.items()]
         cells.append(f"{score.min_satisfaction:.3f}")
         if proofs:
-            cells.append(proofs.get(name, ""))
+            cells.append("" if proof is None else proof.label)
         rows.append([name, *cells])
     table(header, rows)
 
 
 def entries(task: Task, found: Mapping[str, Entry]) -> None:
-    proofs = {name: entry.proof for name, entry in found.items() if entry.proof is not None}
+    proofs = {name: entry.certificate for name, entry in found.items() if entry.certificate is not None}
     scores(task, {name: entry.score for name, entry in found.items()}, proofs)
     margins({name: entry.margins for name, entry in found.items()})
 

@@ -177,3 +177,10 @@ class Network(Controller):
             raise InputError("only a network with a linear last layer that drives the inputs can be centred")
         moved = Layer(weight=last.weight, bias=last.bias + (wanted - self.action(features)))
         return self.model_copy(update={"layers": (*self.layers[:-1], moved)})
+
+
+def idle_base(controller: Controller) -> Controller | None:
+    """If this is a correction of zero, the controller that it corrects. The two are then one law."""
+    if not isinstance(controller, Network) or controller.action_map.mode != "correct" or controller.timed:
+        return None
+    return None if flat_weights(controller.layers[-1:]).any() else controller.action_map.parts[0]

@@ -11,11 +11,12 @@ from gym_lyapunov.analysis.cases import tuning_cases
 from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.replay import confirmed_score
 from gym_lyapunov.analysis.responses import activity
-from gym_lyapunov.controllers import Controller, Network
-from gym_lyapunov.controllers.network import flat_weights
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.controllers.network import idle_base
 from gym_lyapunov.design.comparison import compare
 from gym_lyapunov.design.folder import RunFolder, controller_file
 from gym_lyapunov.design.methods import Candidate, Method, Run, classical_methods
+from gym_lyapunov.design.proofs import proved
 from gym_lyapunov.errors import InputError, count, located, number, require_known
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.progress import Progress, Stopwatch, silent
@@ -26,10 +27,8 @@ from gym_lyapunov.synthesis.tuning import UnsuitedError
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.tasks.task import TUNED
 from gym_lyapunov.verify import Certificate
-from gym_lyapunov.verify.proof import prove
 
 PROOF_BUDGET = 10.0
-_REFUTED_SHARE = 0.1  # of the budget: the region of a controller that nobody will use only fills its plot
 _GAIN_DIGITS = 9
 
 
@@ -86,6 +85,7 @@ def design(
     proof_budget: float = PROOF_BUDGET,
     progress: Progress = silent,
     learner: Method | None = None,
+    all_proofs: bool = False,
 ) -> Design:
     """Tune PID and LQR, score and prove them beside the spec's baselines, and recommend one.
 
@@ -94,9 +94,10 @@ def design(
         out: A new folder for the report, and for the controllers, their certificates and exports. Each is saved as
             soon as it is finished.
         only: The controllers to compare, among pid, lqr, learned and the spec's baselines.
-        proof_budget: Seconds for each controller's proof; 0 skips the proofs.
+        proof_budget: About the seconds for the proof of the recommended controller; 0 skips the proofs.
         progress: Called with the stage and how much of it is done.
         learner: The method for the learned controller, which `sb3_ext.design` brings.
+        all_proofs: Give the others that budget too, and not a fifth of it; and a region.
     """
     progress = stopwatch = Stopwatch(progress, "Loading")
     spec_file = "" if isinstance(task, Task) else task
@@ -124,7 +125,7 @@ def design(
             reasons = [wording.unsuited(name, why) for name, why in found.omitted.items()]
             raise InputError(f"{' '.join(reasons)} Include lqr or learned.")
         if proof_budget:
-            entries = {name: _proved(found.task, name, entry, proof_budget, run) for name, entry in entries.items()}
+            entries = proved(found.task, entries, proof_budget, all_proofs, run)
 
         progress("Comparing", 0.0)
         comparison = compare(found.task, seed, entries, found.omitted, _learning(found), partial(progress, "Comparing"))
@@ -185,7 +186,7 @@ def _find(task: Task, methods: Sequence[Method], names: Sequence[str], run: Run)
             found.omitted[name] = str(error)
             continue
         run.progress(f"Scoring {name}", 0.0)
-        if candidate.base is not None and _is_untouched(candidate.controller):  # so it is its base's very law
+        if candidate.base is not None and idle_base(candidate.controller):  # so it is its base's very law
             entry = found.entries[candidate.base]
         else:
             confirmed = confirmed_score(task, candidate.controller, run.seed)
@@ -210,16 +211,6 @@ def _find(task: Task, methods: Sequence[Method], names: Sequence[str], run: Run)
     return found
 
 
-def _proved(task: Task, name: str, entry: Entry, budget: float, run: Run) -> Entry:
-    def progress(stage: str, share: float) -> None:
-        run.progress(f"Proving {name}", share)
-
-    proved = replace(entry, certificate=prove(task, entry.controller, budget, True, progress, _REFUTED_SHARE))
-    if run.folder is not None:
-        run.folder.keep_proved(name, proved)
-    return proved
-
-
 def _learning(found: _Found) -> Learning | None:
     """The learner's own record, with its gain over the controller that it corrects."""
     learned = found.candidates.get("learned")
@@ -228,11 +219,9 @@ def _learning(found: _Found) -> Learning | None:
     if learned.base is None:
         return learned.learning
     gain = _gain(found.entries, "learned", over=learned.base)
-    return replace(learned.learning, correction=Correction(learned.base, gain, _is_untouched(learned.controller)))
-
-
-def _is_untouched(correction: Controller) -> bool:
-    return isinstance(correction, Network) and not flat_weights(correction.layers[-1:]).any()
+    return replace(
+        learned.learning, correction=Correction(learned.base, gain, idle_base(learned.controller) is not None)
+    )
 
 
 def _gain(entries: Mapping[str, Entry], name: str, over: str) -> float:

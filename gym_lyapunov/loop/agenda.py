@@ -1,6 +1,6 @@
 """All that differs between runs, as one flat row of numbers: a case."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -39,6 +39,7 @@ class Setting(NamedTuple):
     times: Vector  # of each one's knots in turn, in samples
     values: Vector
     noise: Vector
+    last_rest: Vector  # the states, outputs and inputs at which the run should end, if signals are measured about that
 
 
 class RestMap(NamedTuple):
@@ -46,6 +47,14 @@ class RestMap(NamedTuple):
 
     nominal: np.ndarray
     solve: Traced  # (varied parameters, moved targets) -> the signals, then 1 if they are at rest
+    free: np.ndarray  # whether each signal moves; the others stay on their targets
+
+    def __call__(self, parameters: Vector, targets: Vector) -> Vector:
+        return self.solve(parameters, targets)[:-1]
+
+
+Resting = Callable[[Vector, Vector], Vector]
+"""`(varied parameters, moved targets) -> the signals at rest`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +131,8 @@ class Agenda:
         spans += [(number, number)] * bool(self.scenarios) + [(0, 1)] * self.noisy
         return np.hstack([starts, ranges, np.reshape(spans, (-1, 2)).T])
 
-    def setting(self, row: Vector) -> Setting:
+    def setting(self, row: Vector, first: Resting | None = None, last: Resting | None = None) -> Setting:
+        """`first` and `last` give the rest points before time 0 and at the end, in place of `rests`."""
         case, nominal = self.layout.split(row), dict(zip(self.stepped, self.nominal(self.stepped), strict=True))
         before = {**nominal, **dict(zip(self.uncertain, case.uncertain, strict=True))}
         after = dict(before)
@@ -134,14 +144,30 @@ class Agenda:
         x, u, steady = case.x, np.zeros(self.plant.n_inputs), np.zeros(1)
         if self.rests is not None and any(scenario.start is None for scenario in self.scenarios):
             steady = array([self._pick(case, [scenario.start is None for scenario in self.scenarios])])
-            signals = self.rests.solve(earlier, self.nominal_targets)[:-1]
+            signals = (first or self.rests)(earlier, self.nominal_targets)
             x, u = np.where(steady[0], signals[: len(x)], x), signals[-len(u) :]
-        return Setting(x, u, steady, earlier, later, self.nominal_targets, *self._knots(case), case.noise)
+        times, values = self._knots(case)
+        last_rest = self._last_rest(later, self.last_values(values), last)
+        return Setting(x, u, steady, earlier, later, self.nominal_targets, times, values, case.noise, last_rest)
+
+    def _last_rest(self, params: Vector, targets: Vector, resting: Resting | None = None) -> Vector:
+        return (resting or self.rests)(params, targets) if self.shifts and self.rests is not None else np.zeros(0)
 
     def resting(self, x: Vector, u: Vector, params: Vector, targets: Vector) -> Setting:
         """Steady operation in which nothing changes."""
         values, noise = np.repeat(targets, self.n_knots), np.zeros(int(self.noisy))
-        return Setting(x, u, np.ones(1), params, params, targets, np.zeros(len(values)), values, noise)
+        return Setting(
+            x,
+            u,
+            np.ones(1),
+            params,
+            params,
+            targets,
+            np.zeros(len(values)),
+            values,
+            noise,
+            self._last_rest(params, targets),
+        )
 
     def settings(self, cases: np.ndarray) -> Setting:
         """For rows of numbers."""

@@ -107,7 +107,7 @@ class Process:
     ) -> None:
         self.plant, self.rig, self._disturbance = plant, rig or Rig.bare(plant), disturbance
         self.agenda, self._scaled, self._noisy = self.rig.agenda, scaled, bool(np.any(disturbance.noise))
-        self.sensors, self._set_points = Sensors(list(self.rig.sensors.values()), plant.dt), SetPoints(self.agenda)
+        self.sensors, self.set_points = Sensors(list(self.rig.sensors.values()), plant.dt), SetPoints(self.agenda)
         self.motion = Motion(plant, self.agenda.varied, disturbance.delay, self.sensors.looks, peaks)
         self._kept = self.agenda.varied if self.rig.outputs or set(self.rig.sensors) - set(plant.states) else []
         self.layout = Layout(
@@ -119,7 +119,7 @@ class Process:
             generator=int(self._noisy),
             gain=int(scaled),
             sensors=self.sensors.layout.size,
-            set_points=self._set_points.layout.size,
+            set_points=self.set_points.layout.size,
         )
         sizes = {"u": plant.n_inputs, "y": len(self.rig.sensors), "targets": len(self.agenda.moved)}
         self.beginning = Layout(Beginning, state=self.layout.size, steady=1, **sizes)
@@ -146,7 +146,7 @@ class Process:
             generator=seed.astype(np.float64),
             gain=array([gain] if self._scaled else []),
             sensors=self.sensors.initial(y, setting.noise),
-            set_points=self._set_points.initial(setting),
+            set_points=self.set_points.initial(setting),
         )
         return Beginning(array(self.layout.join(state)), setting.steady, u, y, setting.earlier_targets)
 
@@ -165,7 +165,7 @@ class Process:
 
     def shift(self, state: Vector) -> Vector | None:
         """How far the states, outputs and inputs would now rest from their nominal values, if that counts."""
-        return self._set_points.shift(self.layout.split(state).set_points)
+        return self.set_points.shift(self.layout.split(state).set_points)
 
     def drifts(self, state: Vector, following: Vector) -> Vector | None:
         """How far those rest values move in a sample, if they follow a profile."""
@@ -186,11 +186,11 @@ class Process:
         return y + (2 * noise.uniform(now.generator, len(y))[0] - 1) * self._disturbance.noise if self._noisy else y
 
     def reading(self, state: Vector, reader: Reader) -> Vector:
-        return self._routed(self.measure(state), self._set_points.targets(self.layout.split(state).set_points), reader)
+        return self._routed(self.measure(state), self.set_points.targets(self.layout.split(state).set_points), reader)
 
     def earlier_reading(self, beginning: Beginning, reader: Reader) -> Vector:
         """Before time 0."""
-        return self._routed(beginning.y, self._set_points.named(beginning.targets), reader)
+        return self._routed(beginning.y, self.set_points.named(beginning.targets), reader)
 
     def advance(self, state: Vector, u: Vector) -> tuple[Vector, Sample]:
         """One sample under the commanded input u."""
@@ -206,7 +206,7 @@ class Process:
             queue=queue,
             generator=noise.uniform(now.generator, len(self.rig.sensors) * self._noisy)[1],
             sensors=self.sensors.advance(now.sensors, lambda share: self._sensed(moved.states[share], now.parameters)),
-            set_points=self._set_points.advance(now.set_points),
+            set_points=self.set_points.advance(now.set_points),
         )
         return self.layout.join(following), Sample(u, reaching(moved.applied), moved.x, moved.lowest, moved.highest)
 

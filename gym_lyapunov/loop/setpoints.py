@@ -1,5 +1,6 @@
 """The targets of a run as time goes on, and the rest point about which its signals are measured."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -38,9 +39,13 @@ class SetPoints:
         if self._timed:
             state = state._replace(times=setting.times)
         if self._rests is not None:
-            signals = self._rests.solve(setting.after, self._agenda.last_values(setting.values))[:-1]
-            state = state._replace(shift=signals - self._rests.nominal)
+            state = state._replace(shift=setting.last_rest - self._rests.nominal)
         return self.layout.join(state)
+
+    @property
+    def last_time(self) -> int:
+        """The sample from which the targets stand still."""
+        return math.ceil(self._end / self._agenda.plant.dt) + 1 if self._timed else 0
 
     def advance(self, state: Vector) -> Vector:
         now = self.layout.split(state)

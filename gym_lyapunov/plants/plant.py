@@ -45,7 +45,10 @@ class Duty(NamedTuple):
     starts: np.ndarray  # boxes of states, of shape (boxes, 2, n_states)
     target: np.ndarray
     bands: dict[str, float]  # the narrowest settle band on each signal that has one
-    sensing: str | None = None  # a digest of the outputs and the sensors' delays, if there are any
+    sensing: str | None  # a digest of the outputs and the sensors' delays, if there are any
+    ranges: dict[str, tuple[float, float]]  # of the uncertain parameters
+    conditions: str | None  # a digest of the scenarios and the sensors' resolutions, if there are any
+    objectives: str  # a digest of those and the horizon
 
 
 @dataclass(frozen=True, eq=False)

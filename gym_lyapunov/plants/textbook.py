@@ -52,11 +52,13 @@ def reactor(x: Vector, u: Vector, transfer: Value, feed: Value) -> Vector:
 
 def four_tanks(x: Vector, u: Vector, k1: Value, k2: Value) -> Vector:
     """In cm and volts. Most of each pump's flow goes to the upper tank of the other side."""
-    holes, areas = np.array([0.071, 0.057, 0.071, 0.057]), np.array([28.0, 32.0, 28.0, 32.0])
+    holes, areas = (0.071, 0.057, 0.071, 0.057), (28.0, 32.0, 28.0, 32.0)
     left_valve, right_valve = 0.43, 0.34  # the shares that go straight to the lower tanks
-    outflow, left, right = holes * np.sqrt(2 * 100 * _GRAVITY * x), k1 * u[0], k2 * u[1]
+    outflow = [hole * np.sqrt(2 * 100 * _GRAVITY * level) for hole, level in zip(holes, x, strict=True)]
+    left, right = k1 * u[0], k2 * u[1]
     lower = [outflow[2] + left_valve * left, outflow[3] + right_valve * right]
-    return (np.array([*lower, (1 - right_valve) * right, (1 - left_valve) * left]) - outflow) / areas
+    inflow = [*lower, (1 - right_valve) * right, (1 - left_valve) * left]
+    return np.array([(inflow[tank] - outflow[tank]) / areas[tank] for tank in range(4)])
 
 
 def cart_pendulum(x: Vector, u: Vector, cart: Value) -> Vector:

@@ -104,7 +104,7 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
             (entries["start"],) = axes.plot(x[0, i], x[0, j], "o", color="#333333", ms=2.5)
         (entries["target"],) = axes.plot(*task.rest.x[[i, j]], "k+", ms=9)
         proof = certificates.get(name)
-        axes.set(title=f"{name}: {proof.outcome}" if proof else name, xlabel=names[i])
+        axes.set(title=f"{name}: {proof.label}" if proof else name, xlabel=names[i])
         if proof and proof.cells and proof.cells.proved.any():
             edges = proof.cells.edges
             points = np.tile(task.rest.x, (edges.shape[1] - 1, edges.shape[1] - 1, 1))

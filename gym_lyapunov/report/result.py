@@ -37,7 +37,9 @@ class Entry:
     def as_json(self) -> JsonObject:
         figures = {**self.score.as_json(), **self.margins.as_json(), "activity": self.activity}
         fields = {"kind": self.controller.kind, **figures, "file": self.file, **self.details}
-        return fields if self.proof is None else {**fields, "proof": self.proof}
+        if (proof := self.certificate) is None:
+            return fields
+        return {**fields, "proof": proof.outcome, "covers_ranges": proof.covers_ranges, "proved_bounds": proof.bounds}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison, RuleTraining
 from gym_lyapunov.report.wording import amount, title
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.verify.statement import scope
 
 _MOST_OTHER_RESTS = 3
 _MOST_PARAMETERS = 3
@@ -20,7 +19,7 @@ def verdict(found: Comparison) -> list[str]:
     return [
         *_choice(found),
         *_margins(found),
-        *_doubts(found),
+        *_proof(found),
         *_binding(found),
         *wording.continuous(task, found.recommended, found.continuous),
         *(line for name, entry in found.entries.items() for line in wording.breach(task, name, entry.score.breach)),
@@ -80,11 +79,13 @@ def _margins(found: Comparison) -> list[str]:
     return lines
 
 
-def _doubts(found: Comparison) -> list[str]:
-    """Where the recommended controller is not proved. A breach that the score saw has its own sentence."""
+def _proof(found: Comparison) -> list[str]:
+    """What is proved of the recommended controller. A breach that the score saw has its own sentence."""
     certificate = found.best.certificate
-    if certificate is None or certificate.proved:
+    if certificate is None:
         return []
+    if certificate.proved:
+        return [certificate.summary]
     if certificate.outcome == "refuted":
         return [certificate.summary] if found.best.score.within_limits else []
     line = f"Its stability is not proved. {certificate.summary}"
@@ -190,5 +191,6 @@ def _outlook(found: Comparison) -> list[str]:
 
 
 def _proofs(found: Comparison) -> list[str]:
-    outcomes = [f"{title(name)} {entry.proof}" for name, entry in found.entries.items() if entry.proof is not None]
-    return [f"Stability {scope(found.task)}: {'; '.join(outcomes)}."] if outcomes else []
+    others = {name: entry.certificate for name, entry in found.entries.items() if name != found.recommended}
+    outcomes = [f"{title(name)} {proof.label}" for name, proof in others.items() if proof is not None]
+    return [f"The others: {'; '.join(outcomes)}."] if outcomes else []

@@ -1,18 +1,16 @@
 """The phrases and cells that the terminal and the page share."""
 
 import math
-from collections.abc import Sequence
-
-import numpy as np
 
 from gym_lyapunov.analysis.breach import Breach
 from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.replay import Continuous
 from gym_lyapunov.analysis.scoring import Measures
 from gym_lyapunov.analysis.tolerance import Tolerance
-from gym_lyapunov.loop.agenda import NO_SCENARIO
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.naming import case, point
+from gym_lyapunov.verify import Certificate
 
 _NAMES = {"pid": "tuned PID", "lqr": "tuned LQR", "learned": "the learned controller"}
 _FEWEST_DIGITS, _ALL_DIGITS = 3, 17
@@ -50,25 +48,10 @@ def measure(task: Task, name: str, found: Measures) -> str:
     return "not settled" if found.within_limits else "exceeds a limit"
 
 
-def point(names: Sequence[str], values: Sequence[float], rest: Sequence[float] = ()) -> str:
-    """The named values, without those at rest."""
-    pairs = enumerate(zip(names, values, strict=True))
-    shown = [f"{name} = {value:.4g}" for place, (name, value) in pairs if place >= len(rest) or value != rest[place]]
-    return ", ".join(shown) or "rest"
-
-
-def case(task: Task, values: Sequence[float]) -> str:
-    """Such as "from angle = 1, mass = 2", or "in move with angle = 1, mass = 2"."""
-    agenda, parts = task.agenda, task.agenda.layout.split(np.array(values))
-    start = point([*task.plant.states, *task.uncertain], [*parts.x, *parts.uncertain], task.rest.x.tolist())
-    if not len(parts.scenario) or parts.scenario[0] == NO_SCENARIO:
-        return f"from {start}"
-    name, scenario = list(task.scenarios.items())[int(parts.scenario[0])]
-    changes = dict(zip(agenda.stepped, parts.params, strict=True))
-    changes |= dict(zip(agenda.moved, parts.knots[:: agenda.n_knots], strict=True))
-    stepped = [*scenario.params, *(key for key, profile in scenario.target.items() if len(profile.times) == 1)]
-    details = [f"{key} to {changes[key]:.4g}" for key in stepped] + ([] if start == "rest" else [start])
-    return f"in {name} ({', '.join(details)})" if details else f"in {name}"
+def bound(task: Task, name: str, proof: Certificate | None) -> list[str]:
+    """An objective's proved bound, or nothing."""
+    bounds = {} if proof is None else proof.bounds or {}
+    return [f"proved <= {amount(task.objectives[name], bounds[name])}"] if name in bounds else []
 
 
 def breach(task: Task, name: str, found: Breach | None) -> list[str]:

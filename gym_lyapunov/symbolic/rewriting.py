@@ -31,6 +31,20 @@ def with_flat_roots(function: ca.Function) -> ca.Function:
     return _rewritten(function, guarded) if has_roots else function
 
 
+def with_switched_kinks(function: ca.Function) -> ca.Function:
+    """The same values, but each kink is a switch, so that its slope is that of one side or the other."""
+
+    def switched(code: int, operands: Sequence[ca.SX]) -> ca.SX:
+        first, last = operands[0], operands[-1]
+        if code == ca.OP_FABS:
+            return ca.if_else(first >= 0, first, -first)
+        if code in (ca.OP_FMIN, ca.OP_FMAX):
+            return ca.if_else(first <= last if code == ca.OP_FMIN else last <= first, first, last)
+        return _operation(code, operands)
+
+    return _rewritten(function, switched)
+
+
 def through_rounding(function: ca.Function) -> ca.Function:
     """The same values, but rounding down has a slope of 1, so that a gradient passes a sensor's resolution."""
 

@@ -65,7 +65,7 @@ def rest_map(
         result = solver(causes, free(held))
         return np.where(result[-1], result[:-1], nominal), result[-1:]
 
-    return RestMap(nominal, trace(solve, samples.shape[1]))
+    return RestMap(nominal, trace(solve, samples.shape[1]), free(held) != 0)
 
 
 def _newton(drift: Traced, signals: Signals, nominal: np.ndarray, moved: np.ndarray, sizes: np.ndarray) -> Traced:

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, FuzzySystem, Loop, Supervisory, load_controller
+from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, FuzzySystem, Loop, Supervisory
 from gym_lyapunov.controllers.fuzzy import diagonal_rules
 from gym_lyapunov.controllers.fuzzy_system import Port
+from gym_lyapunov.controllers.importing import read_controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.rewards.lyapunov import TOLERANCE
@@ -80,7 +81,7 @@ class Fixed(Strict):
             return FuzzySystem.of(self.skfuzzy.system, frame, self.skfuzzy.ports)
         if self.blend is not None:
             return Supervisory.over([part.build(plant, frame) for part in self.blend.of], self.blend.weights)
-        return load_controller(str(self.file))
+        return read_controller(str(self.file), frame)
 
 
 Given = Annotated[Any, BeforeValidator(lambda value, info: _given(value, info))]

@@ -10,8 +10,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from gym_lyapunov.controllers import Controller, Supervisory, frame
 from gym_lyapunov.controllers.feedforward import Feedforward
+from gym_lyapunov.controllers.importing import read_controller
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.files import digest
+from gym_lyapunov.files import PathLike, digest
 from gym_lyapunov.loop import Rig
 from gym_lyapunov.loop.agenda import Agenda, RestMap
 from gym_lyapunov.loop.scenario import Scenario
@@ -118,8 +119,19 @@ class Task(Strict):
         sensing, delays = None, {name: sensor.delay for name, sensor in self.sensed.items() if sensor.delay}
         if delays or self.outputs:
             sensing = digest([sorted(delays.items()), self.outputs, plant.readout.traced(self.outputs).tape.digest()])
-        duty = Duty(self.starts, self.rest.x, self.bands, sensing)
+        duty = Duty(self.starts, self.rest.x, self.bands, sensing, dict(self.uncertain), self._conditions, self._aims)
         return replace(plant.sampled_for(points, self.varied, self.rest.u, self.scored_steps), duty=duty)
+
+    @property
+    def _conditions(self) -> str | None:
+        steps = sorted((name, sensor.resolution) for name, sensor in self.sensed.items() if sensor.resolution)
+        scenarios = [scenario.model_dump(mode="json") for scenario in self.scenarios.values()]
+        banded = [[each.signal, each.scenarios] for each in self.objectives.values() if each.settles and scenarios]
+        return digest([steps, scenarios, banded]) if steps or scenarios else None
+
+    @property
+    def _aims(self) -> str:
+        return digest([self.horizon, [objective.model_dump(mode="json") for objective in self.objectives.values()]])
 
     @cached_property
     def _visited(self) -> np.ndarray:
@@ -261,6 +273,15 @@ class Task(Strict):
         """The fields that tie a controller to this task's plant, sensors and targets."""
         sensors = None if list(self.sensed) == list(self.plant.states) else tuple(self.sensed)
         return {**frame(self.plant, self.rest), "sensors": sensors, "feedforward": self.feedforward}
+
+    def read_controller(self, path: PathLike) -> Controller:
+        """From its JSON file, or from an ONNX network that maps the measurements to the inputs."""
+        return read_controller(path, self._given_frame)
+
+    @property
+    def _given_frame(self) -> dict[str, Any]:
+        """A controller that is not tuned here has sensors and targets only if the loop needs them."""
+        return frame(self.plant, self.rest) if self.ideal else self.frame
 
     def require_readings(self, controller: Controller) -> None:
         """Refuse a controller that reads what no sensor gives."""
@@ -410,8 +431,8 @@ class Task(Strict):
         return controllers
 
     def built(self, given: Given) -> Controller:
-        """A recipe's controller. It has sensors and targets only if the loop needs them."""
-        return build(given, self.plant, frame(self.plant, self.rest) if self.ideal else self.frame)
+        """A recipe's controller."""
+        return build(given, self.plant, self._given_frame)
 
 
 def _last_deadline(objectives: Iterable[Objective]) -> float | None:

@@ -16,8 +16,9 @@ from gym_lyapunov.plants.integrators import RK4
 from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.tasks import Task
 
-FORMAT = 2
+FORMAT = 3
 Outcome = Literal["proved", "refuted", "undecided"]
+_WORTH_TELLING = 0.01
 _SAME = 1e-9  # rest points are solved anew for each task, and may differ by rounding
 
 
@@ -66,13 +67,19 @@ class Cells(Strict):
 class Certificate(Strict):
     """What was proved about one plant under one controller.
 
-    Whatever the outcome, every start that `contains` accepts is proved to stay within the limits and to converge
-    to an equilibrium within `distance` of `target`.
+    Whatever the outcome, from every start that `contains` accepts the loop is proved to keep the limits and to end
+    within its bands: in the spec's own cases, or else at the nominal parameters.
 
     Attributes:
-        outcome: For the spec's start set.
-        share: How much of the start set is proved.
-        counterexample: For "refuted", a start that fails in simulation.
+        outcome: For all of the spec's cases.
+        share: How much of them is proved.
+        counterexample, failing_case: For "refuted", the start and the whole case that fail in simulation.
+        distance, last_errors: How far from its rest value each state can end, and the range of each signal's error.
+        bounds: The highest measure of each objective that has a finite one.
+        ranges: Of the uncertain parameters. None in the files of earlier formats, whose proofs are nominal.
+        conditions: A digest of the scenarios and the sensors' resolutions, if there are any.
+        horizon, objectives: For a proof that ends there, its seconds and a digest of what had to hold.
+        nominal: For "undecided", whether all cases are proved at the nominal parameters.
         core: The starts that lie in the terminal set.
         bands: The settle bands within which the loop had to rest.
         integrator: How the proof computed a sample. None stands for a single step, whether accurate or not.
@@ -83,15 +90,24 @@ class Certificate(Strict):
     summary: str
     share: float
     counterexample: Numbers | None = None
+    failing_case: dict[str, float] | None = None
     assumptions: tuple[str, ...]
     states: tuple[str, ...]
     target: Numbers
     distance: Numbers | None = None
+    last_errors: dict[str, list[float]] | None = None
+    bounds: dict[str, float] | None = None
     plant_digest: str
     controller_digest: str
     seconds: float
     start_set: Numbers
     bands: dict[str, float] | None = None
+    ranges: dict[str, tuple[float, float]] | None = None
+    conditions: str | None = None
+    horizon: float | None = None
+    objectives: str | None = None
+    nominal: bool | None = None
+    noise_left_out: bool | None = None
     integrator: str | None = None
     sensing: str | None = None
     core: Ellipsoid | None = None
@@ -117,6 +133,21 @@ class Certificate(Strict):
     @property
     def proved(self) -> bool:
         return self.outcome == "proved"
+
+    @property
+    def covers_ranges(self) -> bool:
+        """Whether the claim is proved for every value of the uncertain parameters."""
+        return self.proved and self.ranges is not None
+
+    @property
+    def label(self) -> str:
+        """The outcome with what it covers, in a few words."""
+        if self.nominal or (self.proved and not self.covers_ranges):
+            return "proved at nominal parameters only"
+        if self.outcome == "undecided" and self.share >= _WORTH_TELLING:
+            return f"undecided, {int(100 * self.share)}% proved"
+        qualifiers = {"to the horizon": self.horizon, "without noise": self.noise_left_out}
+        return " ".join([self.outcome, *(words for words, holds in qualifiers.items() if holds and self.proved)])
 
     @property
     def volume(self) -> float | None:
@@ -165,12 +196,25 @@ class Certificate(Strict):
         covered = _all_within(duty.starts, self.start_set, slack)
         if not covered or not (self.proved or _all_within(self.start_set, duty.starts, slack)):
             return "other starts"
+        if self.ranges is not None and (other := self._other_cases(self.ranges, duty)):
+            return other
+        if self.horizon is not None:
+            return None if self.objectives == duty.objectives else "other objectives or another horizon"
         if not self.proved:
             return None if self.bands in (None, duty.bands) else "other settle bands"
         assert self.distance is not None
         reached = {**(self.bands or {}), **dict(zip(self.states, self.distance.tolist(), strict=True))}
         within_bands = all(reached.get(name, np.inf) <= band for name, band in duty.bands.items())
         return None if within_bands else "other settle bands"
+
+    def _other_cases(self, ranges: dict[str, tuple[float, float]], duty: Duty) -> str | None:
+        if self.conditions != duty.conditions:
+            return "other scenarios or sensor resolutions"
+        narrower = all(
+            name in ranges and ranges[name][0] <= low and high <= ranges[name][1]
+            for name, (low, high) in duty.ranges.items()
+        )
+        return None if ranges == duty.ranges or (self.proved and narrower) else "other ranges of the parameters"
 
     @property
     def checksum(self) -> str:
@@ -181,7 +225,10 @@ class Certificate(Strict):
         """Write the certificate as JSON. Only an earlier output of ours is replaced."""
         require_replaceable(path)
         fields = self.model_dump(mode="json", exclude_none=True)
-        write_json(path, {"format": FORMAT, "note": MARK, "checksum": self.checksum, **fields})
+        write_json(
+            path,
+            {"format": FORMAT, "note": MARK, "checksum": self.checksum, "covers_ranges": self.covers_ranges, **fields},
+        )
 
 
 def _all_within(boxes: np.ndarray, others: np.ndarray, slack: np.ndarray | float = 0.0) -> bool:
@@ -198,13 +245,20 @@ def load_certificate(
     A task, or a task's own plant, also brings its target, starts and bands, which the certificate must cover.
     """
     version, data = read_versioned(path, "certificate", FORMAT)
-    data.pop("note", None)
+    for derived in ("note", "covers_ranges"):
+        data.pop(derived, None)
     checksum = data.pop("checksum", None)
     with located(path):
         certificate = Certificate.model_validate(data)
-        from_format_1 = version == 1 and certificate.integrator is None  # which had neither that nor a checksum
+        from_format_1 = version == 1 and certificate.integrator is None and certificate.ranges is None  # no checksum
         if not from_format_1 and checksum != certificate.checksum:
             raise InputError("the certificate is damaged: it is not as it was written. Run certify again.")
         if other := certificate.difference(plant, controller):
             raise InputError(f"this certificate is about {other}. Run certify again.")
-    return certificate
+    return certificate if version == FORMAT else _said_to_be_nominal(certificate)
+
+
+def _said_to_be_nominal(certificate: Certificate) -> Certificate:
+    """The migration from formats 1 and 2, whose proofs left out the ranges and the scenarios."""
+    summary = certificate.summary.replace("Proved:", "Proved at nominal parameters:", 1)
+    return certificate.model_copy(update={"summary": summary})

@@ -1,135 +1,165 @@
-"""Covering the start set, and the largest region, with flowpipes."""
+"""Covering the boxes of a task's cases with parts that are proved."""
 
-import time
 from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import NamedTuple
 
 import numpy as np
 
 from gym_lyapunov.progress import Share
-from gym_lyapunov.verify.flow import Grid, make_pipe, prove_boxes
-from gym_lyapunov.verify.loop import NominalLoop
-from gym_lyapunov.verify.terminal import TerminalSet
+from gym_lyapunov.verify.budget import Budget
+from gym_lyapunov.verify.claims import Claim
+from gym_lyapunov.verify.intervals import TINY
+from gym_lyapunov.verify.parts import Bounds, Method, Request, Verdict
+from gym_lyapunov.verify.program import Program
+from gym_lyapunov.verify.recurrence import Recurrence
 
-_NO_CELLS = np.zeros(0, dtype=np.int64)
-_MOST_BOXES, _BATCH = 50_000, 64
-_SMALLEST_SHARE, _SMALLEST_IF_CENTRE_FAILS = 2.0**-40, 1e-3  # of the start set: smaller boxes are not split again
+_MOST_PARTS = 200_000
+_BATCH = 16  # parts that are proved at once. It is fixed, so that the outcome does not depend on the cores
+_SMALLEST_SHARE, _SMALLEST_IF_HOPELESS = 2.0**-40, 2.0**-5  # of a box: smaller parts are not split again
+_OVERDRAFT = 4  # each part of a batch may take this many times its share of what is left, since few need to
 _NEARLY_ALL = 1 - 1e-12
-_SPARE_STEPS = 20  # a box gets twice the steps that its centre needs, and these
-
-_UNLIMITED_REACH = 2.5  # scales: how far a region may go where a state has no limit
-_SURVEYED, _SURVEYED_DECADES = 1024, 2  # starts all over the limits, and as many again up to 100 times nearer to rest
-_SECONDS_PER_INSTRUCTION, _STEP_OVERHEAD = 4e-8, 50  # a rough cost of forms, only to choose the grid
-_STEPS_TO_A_PROVED_CELL = 6  # typically
-_FEWEST_CELLS, _MOST_CELLS = 16, (1024, 256, 48)  # along each axis, for one, two and three states
-_GRID_REACH = 1.25  # times the furthest start that converges
-_PROVING_SHARE = 0.6  # of a region's time; simulation may take the rest
-_FIRST_CHUNK, _LARGEST_CHUNK, _CHUNK_SECONDS = 4, 256, 0.05  # cells between looks at the clock
+_WIDTH_WEIGHT = 0.3  # a parameter widens a pipe even where it does not move its middle
+_TIGHT_ENOUGH = 0.02  # in satisfaction
 
 
-class Cover(NamedTuple):
-    proved: list[np.ndarray]  # boxes
-    share: float  # of the start set; exactly 1 only if nothing is left
-    left: np.ndarray  # the centres of the other boxes
+class Part(NamedTuple):
+    group: int
+    ends: np.ndarray  # the rows (low, high) on its program's axes
+    share: float  # of its box
 
 
-class Prover:
-    """Proves sets of starts for one loop and its terminal set."""
+class Proved(NamedTuple):
+    part: Part
+    bounds: Bounds  # 0 for an objective that does not count in the part
+    influence: np.ndarray | None
 
-    def __init__(self, loop: NominalLoop, terminal: TerminalSet) -> None:
-        self.loop, self.terminal, self._pipe = loop, terminal, make_pipe(loop, terminal)
-        self._no_grid = Grid(np.zeros((0, 2)), np.zeros((1, 1, 1), dtype=bool), False)
-        prove_boxes(self._pipe, self._no_grid, np.zeros((0, 2, loop.n)), _NO_CELLS, _NO_CELLS, 1)  # compile now
+
+class Cover:
+    """Splits the parts that fail, the largest first.
+
+    Attributes:
+        left: The parts that are not proved.
+    """
+
+    def __init__(self, method: Method, programs: Sequence[Program], claims: Sequence[Claim], pool: Executor) -> None:
+        self._method, self._programs, self._claims, self._pool = method, programs, claims, pool
+        self._known: dict[tuple[int, bytes], Recurrence] = {}
+        self._hopeless: dict[int, bool] = {}
+        self.proved: list[Proved] = []
+        self.left: list[Part] = []
 
     @property
-    def _limits(self) -> np.ndarray:
-        task = self.loop.task
-        around = task.rest.x + np.array([[-_UNLIMITED_REACH], [_UNLIMITED_REACH]]) * task.scaling.x
-        return np.where(np.isfinite(task.plant.state_limits), task.plant.state_limits, around)
+    def share(self) -> float:
+        """Exactly 1 only if nothing is left."""
+        share = sum(each.part.share for each in self.proved) / len(self._programs)
+        return min(share, _NEARLY_ALL) if self.left else 1.0
 
-    def _steps(self, x: np.ndarray, deadline: float) -> np.ndarray:
-        return self.loop.arrivals(x, self.terminal.transform, self.terminal.radius / 2, deadline)
+    @property
+    def hopeless(self) -> bool:
+        """Whether some single case could not be proved."""
+        return any(self._hopeless.values())
 
-    def start_set(self, boxes: np.ndarray, deadline: float, progress: Share) -> Cover:
-        """Split the boxes until each part is proved."""
-        queue = deque((box, 1 / len(boxes)) for box in boxes)
-        proved: list[np.ndarray] = []
-        share, left = 0.0, []
-        while queue and time.monotonic() < deadline and len(proved) + len(queue) < _MOST_BOXES:
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.asarray(np.max([each.bounds.highest for each in self.proved], axis=0))
+
+    @property
+    def last_errors(self) -> np.ndarray:
+        """The rows (low, high)."""
+        ends = np.array([each.bounds.last for each in self.proved])
+        return np.array([ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)])
+
+    def grow(self, boxes: Sequence[np.ndarray], budget: Budget, progress: Share) -> None:
+        """Over these parts, one for each program."""
+        queue, done = deque(Part(group, ends, 1.0) for group, ends in enumerate(boxes)), 0.0
+        while queue and budget.left and len(self.proved) + len(queue) < _MOST_PARTS:
             batch = [queue.popleft() for _ in range(min(len(queue), _BATCH))]
-            arrivals = self._steps(np.array([box.mean(axis=0) for box, _ in batch]), deadline)
-            for (box, part), steps in zip(batch, arrivals, strict=True):
-                centre_arrives = steps >= 0
-                smallest = _SMALLEST_SHARE if centre_arrives else _SMALLEST_IF_CENTRE_FAILS
-                if time.monotonic() > deadline:
-                    left.append(box)
-                elif centre_arrives and self._proves(box, steps):
-                    proved.append(box)
-                    share += part
-                elif part > smallest and (halves := self._split(box)):
-                    queue.extend((half, part / 2) for half in halves)
+            for part, verdict in zip(batch, self._verdicts(batch, budget), strict=True):
+                if verdict.bounds is not None:
+                    self.proved.append(self._as_proved(part, verdict.bounds, verdict.influence))
+                    done += part.share / len(boxes)
+                    continue
+                if part.group not in self._hopeless:
+                    self._hopeless[part.group] = self._is_hopeless(part, budget)
+                smallest = _SMALLEST_IF_HOPELESS if self._hopeless[part.group] else _SMALLEST_SHARE
+                if part.share > smallest and (halves := self._halves(part, verdict.influence)):
+                    queue.extend(halves)
                 else:
-                    left.append(box)
-            progress(share)
-        left += [box for box, _ in queue]
-        centres = np.array([box.mean(axis=0) for box in left]).reshape(-1, self.loop.n)
-        return Cover(proved, min(share, _NEARLY_ALL) if left else 1.0, centres)
+                    self.left.append(part)
+            progress(max(done, budget.spent / budget.total))
+        self.left += queue
 
-    def _proves(self, box: np.ndarray, arrival: int) -> bool:
-        steps = _allowed_steps(np.array([arrival]))
-        return bool(prove_boxes(self._pipe, self._no_grid, box[None].copy(), steps, _NO_CELLS, 1)[0])
+    def tighten(self, budget: Budget, progress: Share) -> None:
+        """Split the parts whose bounds lie furthest above what any part's middle reaches."""
+        objectives, dt = self._method.task.objectives.values(), self._method.task.plant.dt
+        close = np.array([_TIGHT_ENOUGH * (each.bad - each.good) + each.settles * dt / 2 for each in objectives])
+        final: list[int] = []
+        while budget.left:
+            highest = np.array([each.bounds.highest for each in self.proved])
+            typical = np.nan_to_num([each.bounds.typical for each in self.proved], posinf=0.0).max(axis=0)
+            looseness = ((highest - typical) / close).max(axis=1)
+            looseness[final] = 0.0
+            rows = [int(row) for row in np.argsort(-looseness, kind="stable")[: _BATCH // 2] if looseness[row] > 1]
+            if not rows:
+                return
+            halves = {row: self._halves(self.proved[row].part, self.proved[row].influence) for row in rows}
+            verdicts = iter(self._verdicts([half for pair in halves.values() for half in pair], budget))
+            for row, pair in halves.items():
+                if not self._replace(row, [(half, next(verdicts)) for half in pair]):
+                    final.append(row)
+            progress(budget.spent / budget.total)
 
-    def _split(self, box: np.ndarray) -> list[np.ndarray]:
-        """Halves across the axis that is widest in the terminal set's metric."""
-        axis = ((box[1] - box[0]) * np.linalg.norm(self.terminal.transform[:, : self.loop.n], axis=0)).argmax()
-        lower, upper = box.copy(), box.copy()
-        lower[1, axis] = upper[0, axis] = middle = box[:, axis].mean()
-        return [lower, upper] if box[0, axis] < middle < box[1, axis] else []
+    def _replace(self, row: int, halves: list[tuple[Part, Verdict]]) -> bool:
+        """By its halves, if both are proved. The bounds on the whole still hold for them."""
+        whole, proved = self.proved[row].bounds.highest, []
+        for part, verdict in halves:
+            if verdict.bounds is not None:
+                bounds = verdict.bounds._replace(highest=np.minimum(verdict.bounds.highest, whole))
+                proved.append(self._as_proved(part, bounds, verdict.influence))
+        if len(proved) == 2:
+            self.proved[row] = proved[0]
+            self.proved.append(proved[1])
+        return len(proved) == 2
 
-    def converging(self, deadline: float) -> np.ndarray:
-        """The starts that converge, in a sample of all sizes within the limits."""
-        task, n = self.loop.task, self.loop.n
-        limits = self._limits
-        rng = np.random.default_rng(0)
-        shrink = np.r_[np.ones((_SURVEYED, n)), 10 ** rng.uniform(-_SURVEYED_DECADES, 0, (_SURVEYED, n))]
-        offsets = (rng.uniform(limits[0], limits[1], (2 * _SURVEYED, n)) - task.rest.x) * shrink
-        starts = task.rest.x + offsets
-        return np.asarray(starts[self._steps(starts, deadline) >= 0])
+    def _as_proved(self, part: Part, bounds: Bounds, influence: np.ndarray | None) -> Proved:
+        highest, typical = np.where(self._claims[part.group].judged, [bounds.highest, bounds.typical], 0.0)
+        return Proved(part, Bounds(highest, typical, bounds.last), influence)
 
-    def region(self, converging: np.ndarray, deadline: float, progress: Share) -> tuple[np.ndarray, np.ndarray]:
-        """The edges of a grid around the `converging` starts, and which cells are proved.
+    def _verdicts(self, parts: Sequence[Part], budget: Budget) -> list[Verdict]:
+        keys = [(part.group, part.ends[:, self._programs[part.group].lasting].tobytes()) for part in parts]
+        most_work = budget.left / max(1, len(parts) // _OVERDRAFT)
+        requests = [
+            Request(self._programs[part.group], self._claims[part.group], part.ends, self._known.get(key), most_work)
+            for part, key in zip(parts, keys, strict=True)
+        ]
+        verdicts = list(self._pool.map(self._method.prove, requests))
+        for key, verdict in zip(keys, verdicts, strict=True):
+            budget.spent += verdict.work
+            if verdict.recurrence is not None:
+                self._known.setdefault(key, verdict.recurrence)
+        return verdicts
 
-        Cells are taken in the order in which simulation reaches the terminal set, so most end in proved cells within a
-        few steps, and a spent budget still leaves a region around the target.
-        """
-        loop, task, n = self.loop, self.loop.task, self.loop.n
-        seconds, usable = max(deadline - time.monotonic(), 0.0), loop.size == n
-        steps = _STEPS_TO_A_PROVED_CELL if usable else 2 * task.working_steps
-        each = _SECONDS_PER_INSTRUCTION * (len(loop.sample.tape.code) + _STEP_OVERHEAD) * steps
-        side = int(np.clip((seconds / each) ** (1 / n), _FEWEST_CELLS, _MOST_CELLS[n - 1]))
-        offsets = np.vstack([converging - task.rest.x, task.scaling.x, -task.scaling.x])
-        low, high = np.clip(
-            task.rest.x + _GRID_REACH * np.array([offsets.min(axis=0), offsets.max(axis=0)]), *self._limits
-        )
-        edges = np.ascontiguousarray(np.linspace(low, high, side + 1).T)
-        corners = np.indices((side,) * n).reshape(n, -1).T
-        boxes = np.stack([edges[np.arange(n), corners], edges[np.arange(n), corners + 1]], axis=1)
-        arrivals = self._steps(boxes.mean(axis=1), deadline - _PROVING_SHARE * seconds)
-        order = np.argsort(arrivals, kind="stable")[(arrivals < 0).sum() :]
-        grid = Grid(edges, np.zeros((side,) * n + (1,) * (3 - n), dtype=bool), usable)
-        for finest in (2, 8 if n < 3 else 4):
-            done, chunk = 0, _FIRST_CHUNK
-            while done < len(order) and (begun := time.monotonic()) < deadline:
-                cells = order[done : done + chunk]
-                prove_boxes(self._pipe, grid, boxes[cells], _allowed_steps(arrivals[cells]), cells, finest)
-                done += chunk
-                chunk = (
-                    min(2 * chunk, _LARGEST_CHUNK) if time.monotonic() - begun < _CHUNK_SECONDS else max(1, chunk // 2)
-                )
-                progress(min(done / len(order), 1.0))
-            order = order[~grid.proved.ravel()[order]]
-        return edges, grid.proved.reshape((side,) * n)
+    def _is_hopeless(self, part: Part, budget: Budget) -> bool:
+        """Whether even one single case in it cannot be proved. That is off the middle, where it might never move."""
+        case = part.ends[0] + np.ptp(part.ends, axis=0) / np.e
+        single = Part(part.group, np.array([case, case]), 0.0)
+        return not part.ends.size or self._verdicts([single], budget)[0].bounds is None
 
-
-def _allowed_steps(arrivals: np.ndarray) -> np.ndarray:
-    return 2 * arrivals + _SPARE_STEPS
+    def _halves(self, part: Part, influence: np.ndarray | None) -> list[Part]:
+        """Without an influence the end of the runs is to blame, and only the lasting axes matter there."""
+        program = self._programs[part.group]
+        widths = np.ptp(part.ends, axis=0) / np.ptp(program.whole, axis=0)
+        if not widths.any():
+            return []
+        if influence is None:
+            urgency = widths * program.lasting if (widths * program.lasting).any() else widths
+        else:
+            urgency = (
+                influence / (influence.max() + TINY) + _WIDTH_WEIGHT * (1 + program.lasting) * widths / widths.max()
+            )
+        axis, lower, upper = int((urgency * (widths > 0)).argmax()), part.ends.copy(), part.ends.copy()
+        lower[1, axis] = upper[0, axis] = middle = part.ends[:, axis].mean()
+        splits = part.ends[0, axis] < middle < part.ends[1, axis]
+        return [Part(part.group, ends, part.share / 2) for ends in (lower, upper) if splits]

@@ -1,9 +1,4 @@
-"""Flowpipes: following a box of starts, step by step, until all of it is inside what is already proved.
-
-The set is a zonotope. Its first directions carry the start box through the linear part of each step. The others
-gather all errors in a frame that turns with the flow (Lohner's QR method), which keeps them from being wrapped
-into ever larger boxes.
-"""
+"""Flowpipes: following a zonotope, step by step, until all of it is inside a goal."""
 
 import math
 from typing import NamedTuple
@@ -12,34 +7,49 @@ import numpy as np
 
 from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.symbolic.jit import inner, kernel
-from gym_lyapunov.verify import forms as forms_module
-from gym_lyapunov.verify import terminal as terminal_module
-from gym_lyapunov.verify.forms import SUMMING, UNDEFINED, Forms, load, make_forms, middle_and_radius, propagate
-from gym_lyapunov.verify.intervals import ROUNDING, TINY
-from gym_lyapunov.verify.loop import NominalLoop
-from gym_lyapunov.verify.terminal import MARGIN, TerminalSet
+from gym_lyapunov.verify import affine, reduction
+from gym_lyapunov.verify.affine import SUMMING, TWINS, USED, WORK, Values, narrowed, run, set_constant, size_of
+from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, middle_and_radius
+from gym_lyapunov.verify.intervals import ROUNDING
+from gym_lyapunov.verify.reduction import Reducer, reduce, times
 
-USES = (*forms_module.USES, forms_module.__name__, terminal_module.__name__)
+USES = (*affine.USES, affine.__name__, reduction.__name__)
+GOING, ARRIVED, LOOSE, EXCEEDS, JUMPS = range(5)
+"""How a pipe ends: its steps are spent, it is in its goal, it is too wide to be of use, it may exceed a limit, or the
+loop may jump where it was to be smooth."""
+_LARGE_SLACK, _LEAST_SLACK = 1e-6, 1e-13  # of a state's reach and of its scale: more becomes a symbol, or it would grow
+_FAINT = 1e-7  # of each state's reach: a new symbol below this goes into the slack
 _MOST_LOOKUPS = 256
 
 
-class Pipe(NamedTuple):
-    """The loop, its terminal set, and working space."""
+class Machine(NamedTuple):
+    """A step, and the set that it acts on.
 
-    begin: Tape
-    step: Tape
-    limits: np.ndarray
+    The tape's first inputs are the state, then come any constants, and perhaps last the time in samples. Its outputs
+    are the next state, the lowest and the highest values of the plant's states on the way, and then any signals.
+    """
+
+    tape: Tape
+    timed: bool
+    twinned: bool  # whether the symbols get twins
+    limits: np.ndarray  # of the plant's states
     scale: np.ndarray
-    terminal: TerminalSet
-    forms: Forms
+    widest: np.ndarray  # for each state, the reach at which the set is given up
+    n_smooth: int  # so many of the first states must not lie behind a jump
+    values: Values
+    following: Values  # working space
+    reducer: Reducer
+    influence: np.ndarray  # for each fixed symbol, the most that it has moved any state, in that one's scale
+
+
+class Goal(NamedTuple):
+    """The points whose transform (x - centre - slopes @ the first symbols) has a norm of at most `radius`."""
+
     centre: np.ndarray
-    slack: np.ndarray
-    directions: np.ndarray  # (size, n + size)
-    bounds: np.ndarray
-    errors: np.ndarray  # (size, 2 size)
-    metric_errors: np.ndarray
-    frame: np.ndarray  # (size, size)
-    weights: np.ndarray  # (size, 2 size)
+    slopes: np.ndarray
+    transform: np.ndarray
+    radius: float  # negative for no goal
+    round: bool  # whether that is the Euclidean norm, or else the largest entry
 
 
 class Grid(NamedTuple):
@@ -50,151 +60,145 @@ class Grid(NamedTuple):
     usable: bool  # whether a run may end in a proved cell; not so if the controller has memory
 
 
-def make_pipe(loop: NominalLoop, terminal: TerminalSet) -> Pipe:
-    size, wide = loop.size, loop.n + loop.size
-    forms = make_forms(max(loop.sample.tape.n_registers, loop.begin.tape.n_registers), wide, wide)
-    return Pipe(
-        begin=loop.begin.tape,
-        step=loop.sample.tape,
-        limits=np.ascontiguousarray(loop.limits),
-        scale=loop.scale,
-        terminal=TerminalSet._make(
-            np.ascontiguousarray(part) if isinstance(part, np.ndarray) else part for part in terminal
-        ),
-        forms=forms,
-        centre=np.zeros(size),
-        slack=np.zeros(size),
-        directions=np.zeros((size, wide)),
-        bounds=np.zeros((2, size)),
-        errors=np.zeros((size, 2 * size)),
-        metric_errors=np.zeros((size, 2 * size)),
-        frame=np.zeros((size, size)),
-        weights=np.zeros((size, 2 * size)),
-    )
-
-
 @inner()
-def _product(a: np.ndarray, b: np.ndarray, result: np.ndarray) -> None:
-    for i in range(result.shape[0]):
-        for j in range(result.shape[1]):
-            total = 0.0
-            for k in range(len(b)):
-                total += a[i, k] * b[k, j]
-            result[i, j] = total
+def _feed_back(machine: Machine, tape: Tape, old: int) -> int:
+    """Make the tape's first outputs the state. Of the symbols from `old` on, only those that matter stay."""
+    values, following, n = machine.values, machine.following, len(machine.scale)
+    used = values.counts[USED]
+    for i in range(n):
+        register = np.int64(tape.outputs[i])
+        following.ranges[i, 0], following.ranges[i, 1] = narrowed(values, register)
+        if values.status[register] == UNDEFINED or not values.reach[register] < machine.widest[i]:
+            return LOOSE
+        if i < machine.n_smooth and values.status[register] != SMOOTH:
+            return JUMPS
+        following.centre[i], following.slack[i] = values.centre[register], values.slack[register]
+        following.reach[i] = values.reach[register]
+        source, copy = values.slopes[register], following.slopes[i]
+        for k in range(used):
+            copy[k] = source[k]
 
-
-@inner()
-def _orthonormal_rows(columns: np.ndarray, frame: np.ndarray) -> None:
-    """Gram-Schmidt on the columns, longest first. The columns are used up. Soundness does not rest on accuracy here."""
-    for row in range(len(frame)):
-        longest, length = 0, 0.0
-        for j in range(columns.shape[1]):
-            square = 0.0
-            for i in range(len(columns)):
-                square += columns[i, j] ** 2
-            if square > length:
-                longest, length = j, square
-        for i in range(len(columns)):
-            frame[row, i] = columns[i, longest] / math.sqrt(length) if length else 0.0
-        for _ in range(2):
-            for j in range(columns.shape[1]):
-                along = 0.0
-                for i in range(len(columns)):
-                    along += frame[row, i] * columns[i, j]
-                for i in range(len(columns)):
-                    columns[i, j] -= along * frame[row, i]
-
-
-@inner()
-def _gather_errors(pipe: Pipe, first: int) -> None:
-    """Replace the columns of `errors` by one direction for each axis of a new frame. What that misses is slack."""
-    size, errors, frame, weights = len(pipe.centre), pipe.errors, pipe.frame, pipe.weights
-    _product(pipe.terminal.transform, errors, pipe.metric_errors)
-    _product(pipe.terminal.transform, errors, weights)
-    _orthonormal_rows(weights, frame)
-    _product(frame, pipe.metric_errors, weights)
-    basis = pipe.directions[:, first:]
-    _product(pipe.terminal.inverse, frame.T, basis)
-    for i in range(size):
-        missed = 0.0
-        for j in range(2 * size):
-            remainder, sizes = errors[i, j], abs(errors[i, j])
-            for k in range(size):
-                remainder -= basis[i, k] * weights[k, j]
-                sizes += abs(basis[i, k] * weights[k, j])
-            missed += abs(remainder) + (size + 2) * ROUNDING * sizes  # this also covers the scaling below
-        pipe.slack[i] = missed * SUMMING + TINY
-    for k in range(size):
-        length = 0.0
-        for j in range(2 * size):
-            length += abs(weights[k, j])
-        for i in range(size):
-            basis[i, k] *= length * SUMMING
-
-
-@inner()
-def _advance(pipe: Pipe, tape: Tape, first: int) -> bool:
-    """Map the set through the tape. False if the result may be undefined, or has grown too loose to be of use."""
-    forms, size = pipe.forms, len(pipe.centre)
-    load(forms, pipe.centre, pipe.slack, pipe.directions, pipe.bounds)
-    propagate(tape, forms)
-    for i in range(size):
-        register = tape.outputs[i]
-        pipe.centre[i], error = middle_and_radius((forms.centres[register, 0], forms.centres[register, 1]))
-        pipe.bounds[0, i], pipe.bounds[1, i] = forms.ranges[register, 0], forms.ranges[register, 1]
-        for j in range(first + size):
-            error += forms.radii[register, j]
-            if j < first:
-                pipe.directions[i, j] = forms.middles[register, j]
+    count = old
+    for k in range(old, used):
+        matters = False
+        for i in range(n):
+            matters |= abs(following.slopes[i, k]) > _FAINT * following.reach[i]
+        for i in range(n):
+            if matters:
+                following.slopes[i, count] = following.slopes[i, k]
             else:
-                pipe.errors[i, j - first] = forms.middles[register, j]
-                pipe.errors[i, size + j - first] = 0.0
-        pipe.errors[i, size + i] = error * SUMMING + TINY
-        if forms.status[register] == UNDEFINED or not error < 2 * pipe.scale[i]:
-            return False
-    _gather_errors(pipe, first)
-    return True
+                following.slack[i] = (following.slack[i] + abs(following.slopes[i, k])) * SUMMING
+        count += matters
+
+    values.counts[USED] = count
+    for i in range(n):
+        row, copy, slack = values.slopes[i], following.slopes[i], following.slack[i]
+        for k in range(count):
+            row[k] = copy[k]
+        for k in range(count, values.length[i]):
+            row[k] = 0.0
+        values.centre[i], values.slack[i], values.length[i] = following.centre[i], slack, count
+        values.ranges[i, 0], values.ranges[i, 1] = following.ranges[i, 0], following.ranges[i, 1]
+        values.tight[i], values.status[i], place = False, SMOOTH, values.counts[USED]
+        if slack > _LARGE_SLACK * following.reach[i] + _LEAST_SLACK * machine.scale[i] and place < len(row):
+            row[place], values.slack[i], values.length[i] = slack, 0.0, place + 1
+            values.counts[USED] += 1
+        for k in range(machine.reducer.fixed):
+            machine.influence[k] = max(machine.influence[k], abs(row[k]) / machine.scale[i])
+    values.counts[WORK] += 3 * n * used
+    if values.counts[USED] > machine.reducer.most:
+        reduce(values, machine.reducer)
+    return GOING
 
 
 @inner()
-def _in_terminal_set(pipe: Pipe) -> bool:
-    terminal, size, total = pipe.terminal, len(pipe.centre), 0.0
-    for j in range(-1, pipe.directions.shape[1]):
-        square = 0.0
-        for i in range(size):
-            value = slack = 0.0
-            for k in range(size):
-                part = pipe.centre[k] - terminal.centre[k] if j < 0 else pipe.directions[k, j]
-                value += terminal.transform[i, k] * part
-                slack += abs(terminal.transform[i, k]) * (
-                    size * ROUNDING * abs(part) + (pipe.slack[k] if j < 0 else 0.0)
-                )
-            square += (abs(value) + slack) ** 2
-        total += math.sqrt(square)
-        if not total * MARGIN <= terminal.radius:
+def _step(machine: Machine, time: int, signals: np.ndarray) -> int:
+    tape, values, n, plant = machine.tape, machine.values, len(machine.scale), machine.limits.shape[1]
+    if machine.timed:
+        set_constant(values, tape.n_in - 1, float(time))
+    for i in range(tape.n_in):
+        narrowed(values, i)
+    old = values.counts[USED]
+    if machine.twinned:
+        values.counts[TWINS], values.counts[USED] = old, 2 * old
+    run(tape, values)
+    for i in range(2 * plant + len(signals)):
+        register = np.int64(tape.outputs[n + i])
+        low, high = narrowed(values, register)
+        if values.status[register] == UNDEFINED:
+            return LOOSE
+        if i >= 2 * plant:
+            signals[i - 2 * plant, 0], signals[i - 2 * plant, 1] = low, high
+        elif not (low >= machine.limits[0, i] if i < plant else high <= machine.limits[1, i - plant]):
+            return EXCEEDS
+    return _feed_back(machine, tape, old)
+
+
+@inner()
+def _in_goal(machine: Machine, goal: Goal) -> bool:
+    """The centre is looked at first, since that alone is seldom inside."""
+    values, spare, n, used = machine.values, machine.following, len(goal.centre), machine.values.counts[USED]
+    square = 0.0
+    for i in range(n):
+        total = 0.0
+        for j in range(n):
+            total += goal.transform[i, j] * (values.centre[j] - goal.centre[j])
+        spare.centre[i], square = abs(total), square + total**2
+        if not (math.sqrt(square) if goal.round else abs(total)) <= goal.radius:
+            return False
+    for j in range(n):
+        for k in range(used):
+            spare.slopes[j, k] = values.slopes[j, k]
+        for k in range(goal.slopes.shape[1]):
+            spare.slopes[j, k] -= goal.slopes[j, k]
+        spare.reach[j] = size_of(spare.slopes[j], used) + abs(values.centre[j] - goal.centre[j])
+    square, row = 0.0, machine.reducer.columns
+    for i in range(n):
+        times(goal.transform[i : i + 1], spare.slopes, row, used)
+        values.counts[WORK] += n * used
+        total = spare.centre[i] + size_of(row[0], used)
+        for j in range(n):
+            total += abs(goal.transform[i, j]) * (values.slack[j] + (n + 2) * ROUNDING * spare.reach[j])
+        square += total**2
+        if not (math.sqrt(square) if goal.round else total) * SUMMING <= goal.radius:
             return False
     return True
 
 
+@kernel(uses=USES)
+def follow(machine: Machine, goal: Goal, time: int, record: np.ndarray) -> tuple[int, int]:
+    """Take at least one step, and at most one for each row of `record`, which gets the signals' ranges.
+
+    Gives how it ends, and the steps that it took.
+    """
+    for step in range(len(record)):
+        ending = _step(machine, time + step, record[step])
+        if ending != GOING:
+            return ending, step
+        if goal.radius >= 0 and _in_goal(machine, goal):
+            return ARRIVED, step + 1
+    return GOING, len(record)
+
+
 @inner()
-def _cells(grid: Grid, bounds: np.ndarray, axis: int) -> tuple[int, int]:
-    """The first and last cell that cover the bounds on one axis; an empty range if they leave the grid."""
+def _cells(grid: Grid, ranges: np.ndarray, axis: int) -> tuple[int, int]:
+    """The first and last cell that cover the range on one axis; an empty range if it leaves the grid."""
     if axis >= len(grid.edges):
         return 0, 0
-    edges, cells = grid.edges[axis], grid.edges.shape[1] - 1
-    if not (edges[0] <= bounds[0, axis] and bounds[1, axis] <= edges[cells]):
+    edges, cells, low, high = grid.edges[axis], grid.edges.shape[1] - 1, ranges[axis, 0], ranges[axis, 1]
+    if not (edges[0] <= low and high <= edges[cells]):
         return 0, -1
-    first = last = min(int((bounds[0, axis] - edges[0]) / (edges[cells] - edges[0]) * cells), cells - 1)
-    while edges[first] > bounds[0, axis]:
+    first = last = min(int((low - edges[0]) / (edges[cells] - edges[0]) * cells), cells - 1)
+    while edges[first] > low:
         first -= 1
-    while edges[last + 1] < bounds[1, axis]:
+    while edges[last + 1] < high:
         last += 1
     return first, last
 
 
 @inner()
-def _in_grid(grid: Grid, bounds: np.ndarray) -> bool:
-    (i0, i1), (j0, j1), (k0, k1) = _cells(grid, bounds, 0), _cells(grid, bounds, 1), _cells(grid, bounds, 2)
+def _in_grid(grid: Grid, ranges: np.ndarray) -> bool:
+    (i0, i1), (j0, j1), (k0, k1) = _cells(grid, ranges, 0), _cells(grid, ranges, 1), _cells(grid, ranges, 2)
     if not 0 < (i1 - i0 + 1) * (j1 - j0 + 1) * (k1 - k0 + 1) <= _MOST_LOOKUPS:
         return False
     for i in range(i0, i1 + 1):
@@ -206,67 +210,62 @@ def _in_grid(grid: Grid, bounds: np.ndarray) -> bool:
 
 
 @inner()
-def _keeps_limits(pipe: Pipe, n: int) -> bool:
-    """Whether the step just taken stayed within the limits. Its lowest and highest states follow the loop's state."""
-    size, ranges, status = len(pipe.centre), pipe.forms.ranges, pipe.forms.status
-    for i in range(n):
-        lowest, highest = pipe.step.outputs[size + i], pipe.step.outputs[size + n + i]
-        if status[lowest] == UNDEFINED or status[highest] == UNDEFINED:
-            return False
-        if not (pipe.limits[0, i] <= ranges[lowest, 0] and ranges[highest, 1] <= pipe.limits[1, i]):
-            return False
-    return True
-
-
-@inner()
-def _arrives(pipe: Pipe, grid: Grid, box: np.ndarray, steps: int) -> bool:
-    n, size = box.shape[1], len(pipe.centre)
-    for i in range(size):
-        low, high = (box[0, i], box[1, i]) if i < n else (0.0, 0.0)
-        pipe.centre[i], radius = middle_and_radius((low, high))
-        pipe.slack[i], pipe.bounds[0, i], pipe.bounds[1, i] = 0.0, low, high
-        for j in range(n + size):
-            pipe.directions[i, j] = radius if i == j and i < n else 0.0
-    if size > n and not _advance(pipe, pipe.begin, n):
+def _arrives(machine: Machine, begin: Tape, goal: Goal, grid: Grid, box: np.ndarray, steps: int) -> bool:
+    values, plant = machine.values, box.shape[1]
+    for i in range(len(machine.scale)):
+        set_constant(values, i, 0.0)
+        if i < plant:
+            values.centre[i], values.slopes[i, i] = middle_and_radius((box[0, i], box[1, i]))
+            values.ranges[i, 0], values.ranges[i, 1] = box[0, i], box[1, i]
+            values.length[i], values.tight[i], values.is_truth[i] = plant, False, False
+            narrowed(values, i)
+        values.is_truth[i] = False
+    values.counts[USED] = plant
+    run(begin, values)
+    if _feed_back(machine, begin, plant) != GOING:
         return False
     for _ in range(steps):
-        if _in_terminal_set(pipe) or (grid.usable and _in_grid(grid, pipe.bounds)):
+        if _in_goal(machine, goal) or (grid.usable and _in_grid(grid, values.ranges)):
             return True
-        if not (_advance(pipe, pipe.step, n) and _keeps_limits(pipe, n)):
+        if _step(machine, 0, values.ranges[:0]) != GOING:
             return False
     return False
 
 
 @inner()
-def _all_parts_arrive(pipe: Pipe, grid: Grid, box: np.ndarray, parts: int, steps: int, piece: np.ndarray) -> bool:
+def _all_parts_arrive(
+    machine: Machine, begin: Tape, goal: Goal, grid: Grid, box: np.ndarray, parts: int, steps: int, piece: np.ndarray
+) -> bool:
     n = box.shape[1]
     for index in range(parts**n):
         for i in range(n):
             at, width = index // parts**i % parts, (box[1, i] - box[0, i]) / parts
-            piece[0, i], piece[1, i] = (
-                box[0, i] + at * width,
-                box[1, i] if at == parts - 1 else box[0, i] + (at + 1) * width,
-            )
-        if not _arrives(pipe, grid, piece, steps):
+            piece[0, i] = box[0, i] + at * width
+            piece[1, i] = box[1, i] if at == parts - 1 else box[0, i] + (at + 1) * width
+        if not _arrives(machine, begin, goal, grid, piece, steps):
             return False
     return True
 
 
 @kernel(uses=USES)
-def prove_boxes(
-    pipe: Pipe, grid: Grid, boxes: np.ndarray, steps: np.ndarray, cells: np.ndarray, finest: int
-) -> np.ndarray:
-    """Whether each box of starts, itself within the limits, stays there and reaches the proved set in its `steps`.
+def prove_cells(
+    machine: Machine,
+    begin: Tape,
+    goal: Goal,
+    grid: Grid,
+    boxes: np.ndarray,
+    steps: np.ndarray,
+    cells: np.ndarray,
+    finest: int,
+) -> None:
+    """Mark each cell whose starts keep the limits and reach the goal, or a marked cell, within its `steps`.
 
-    A box that fails is retried in up to `finest` parts along each axis. If `cells` is not empty, it holds each
-    box's flat index in the grid, which is marked at once so that later boxes can end there.
+    One that fails is retried in up to `finest` parts along each axis. `cells` holds their flat indices in the grid.
     """
-    results, piece = np.zeros(len(boxes), dtype=np.bool_), np.zeros((2, boxes.shape[2]))
+    piece = np.zeros((2, boxes.shape[2]))
     for index in range(len(boxes)):
-        parts = 1
-        while parts <= finest and not results[index]:
-            results[index] = _all_parts_arrive(pipe, grid, boxes[index], parts, steps[index], piece)
+        parts, proved = 1, False
+        while parts <= finest and not proved:
+            proved = _all_parts_arrive(machine, begin, goal, grid, boxes[index], parts, steps[index], piece)
             parts *= 2
-        if len(cells):
-            grid.proved.reshape(-1)[cells[index]] = results[index]
-    return results
+        grid.proved.reshape(-1)[cells[index]] = proved

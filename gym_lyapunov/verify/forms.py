@@ -1,4 +1,4 @@
-"""Running a tape on a whole zonotope at once, in first-order forms.
+"""Bounds on the derivatives of a tape over a whole zonotope, in first-order forms. The terminal set needs those.
 
 Over x = c + G xi with xi in [-1, 1], each value v has a range, an interval for its value at c, and an interval for
 each slope by xi. By the mean value theorem, v lies in (value at c) + slopes . xi. That bound and plain interval

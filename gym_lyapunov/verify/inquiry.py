@@ -1,150 +1,192 @@
-"""The course of a proof: a terminal set, a search for a failing start, the start set, and then a region."""
+"""The course of a proof: a search for a failing case, a cover of all cases, and then tighter bounds."""
 
 import time
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from joblib import cpu_count
 
 from gym_lyapunov.analysis.cases import final_cases
-from gym_lyapunov.analysis.responses import responses
+from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.controllers import Controller, Network
-from gym_lyapunov.errors import InputError
-from gym_lyapunov.progress import Progress, Share
-from gym_lyapunov.symbolic import Op
+from gym_lyapunov.progress import Progress, unwatched
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.verify.certificate import Cells
-from gym_lyapunov.verify.cover import Prover
-from gym_lyapunov.verify.intervals import UNKNOWN
+from gym_lyapunov.verify.budget import SIMULATED, Budget
+from gym_lyapunov.verify.claims import Failure, claims_of, has_one_rest, is_quantised
+from gym_lyapunov.verify.cover import Cover
+from gym_lyapunov.verify.endings import Endings, metric_for
 from gym_lyapunov.verify.loop import NominalLoop
-from gym_lyapunov.verify.refutation import counterexample
+from gym_lyapunov.verify.parts import IntoARecurrence, IntoTheTerminalSet, Method, ToTheHorizon
+from gym_lyapunov.verify.pipe import Metric
+from gym_lyapunov.verify.program import Program, quiet_loop
+from gym_lyapunov.verify.refutation import EXCEEDS, Refuter
+from gym_lyapunov.verify.rests import RestPoints
 from gym_lyapunov.verify.statement import Findings
-from gym_lyapunov.verify.terminal import TerminalSet, distance_from_rest, find_terminal_set, starts_within
+from gym_lyapunov.verify.terminal import (
+    TIMED,
+    ObstacleError,
+    TerminalSet,
+    starts_within,
+    terminal_set,
+)
 
-REGION_STATES, MOST_STATES = 3, 64
+MOST_STATES = 128
 
 # Shares of the budget.
-_SIMULATION = 0.25
-_START_SET, _START_SET_BEFORE_A_REGION, _START_SET_IF_REFUTED = 0.95, 0.8, 0.1
-_SURVEY = 0.1  # of what is left for the region
-
-_INSTRUCTIONS_PER_SECOND = 1e9  # roughly, in plain simulation
-_FEWEST_RUNS = 8
-_SECOND_LOOK = 8  # the unproved parts of the start set get an eighth as many runs again
-_SURVEYED_STEPS = 8  # of the run from each start of a region: the violent ones
+_SIMULATION, _SECOND_LOOK = 0.05, 0.01
+_COVER, _COVER_IF_REFUTED, _NOMINAL, _TIGHTENING = 0.85, 0.03, 0.1, 0.15
+_FEWEST_RUNS, _SPANNING_RUNS = 8, 64
 
 
-class _ObstacleError(Exception):
-    """No terminal set can be found. The message says why, and what to try."""
+class Inquiry:
+    """Into one controller on one task. With `to_horizon`, the loop need not converge."""
 
-
-def inquire(
-    task: Task, controller: Controller, budget: float, region: bool, progress: Progress, if_refuted: float | None
-) -> Findings:
-    loop = NominalLoop(task, controller)
-    progress("Finding the terminal set", 0.0)
-    if loop.size > MOST_STATES:
-        return Findings(
-            0.0, None, f"With its dead time the loop has {loop.size} states, and proofs take {MOST_STATES}."
+    def __init__(self, task: Task, controller: Controller, to_horizon: bool = False) -> None:
+        self._task, self._controller, self._to_horizon = task, controller, to_horizon
+        self._nominal, self._loop, self._claims = (
+            NominalLoop(task, controller),
+            quiet_loop(task, controller),
+            claims_of(task),
         )
-    prover, obstacle = None, ""
-    try:
-        prover = Prover(loop, _terminal_set(loop))
-    except _ObstacleError as error:
-        obstacle = str(error)
-    begun = time.monotonic()
 
-    work = _INSTRUCTIONS_PER_SECOND * _SIMULATION * budget
-    runs = int(max(_FEWEST_RUNS, work / loop.patience / len(loop.sample.tape.code)))
-    failure = counterexample(loop, _sampled_starts(task)[:runs])
-    if prover is None:
-        return Findings(time.monotonic() - begun, failure, obstacle)
+    def findings(self, suspects: np.ndarray, budget: Budget, progress: Progress) -> Findings:
+        """`suspects` are cases that are known to be hard."""
+        begun = time.monotonic()
+        with ThreadPoolExecutor(cpu_count()) as pool:
+            found = self._findings(suspects, budget, progress, pool)
+        return replace(found, seconds=time.monotonic() - begun, to_horizon=self._to_horizon)
 
-    grows_a_region = region and task.ideal and loop.n <= REGION_STATES
-    share_of_budget = _START_SET_BEFORE_A_REGION if grows_a_region else _START_SET
-    if failure is not None:
-        share_of_budget = _START_SET_IF_REFUTED
-    cover = prover.start_set(task.starts, begun + share_of_budget * budget, partial(progress, "Proving the start set"))
-    if failure is None and len(cover.left):
-        stride = -(-len(cover.left) // max(_FEWEST_RUNS, runs // _SECOND_LOOK))
-        failure = counterexample(loop, cover.left[::stride])
-    findings = Findings(
-        seconds=time.monotonic() - begun,
-        failure=failure,
-        share=cover.share,
-        boxes=cover.proved,
-        terminal_starts=starts_within(loop, prover.terminal),
-        distance=distance_from_rest(loop, prover.terminal)[: loop.n],
-    )
-    if not grows_a_region:
-        return findings
+    def _findings(self, suspects: np.ndarray, budget: Budget, progress: Progress, pool: Executor) -> Findings:
+        def part_of_the_budget(share: float) -> Budget:
+            return Budget(min(share * budget.total, budget.left))
 
-    deadline = begun + budget
-    if findings.outcome == "refuted" and if_refuted is not None:
-        deadline = time.monotonic() + if_refuted * budget
-    cells, note = _region(prover, deadline, partial(progress, "Growing the region"))
-    return replace(findings, seconds=time.monotonic() - begun, cells=cells, region_note=note)
-
-
-def _sampled_starts(task: Task) -> np.ndarray:
-    """The distinct starts on which controllers are scored, the corners first."""
-    starts = final_cases(task).values[:, : task.plant.n_states]
-    _, firsts = np.unique(starts, axis=0, return_index=True)
-    return starts[np.sort(firsts)]
-
-
-def _terminal_set(loop: NominalLoop) -> TerminalSet:
-    if isinstance(loop.controller, Network) and loop.controller.timed:
-        raise _ObstacleError(
-            "The controller counts time or holds its actions. Train on the state alone, as design does."
-        )
-    if unknown := UNKNOWN.intersection(loop.sample.tape.code[:, 0].tolist()):
-        names = ", ".join(sorted(Op(op).name.lower() for op in unknown))
-        raise _ObstacleError(f"The verifier has no bounds for {names}. Write the dynamics without that.")
-    if loop.radius >= 1 and loop.fixed_point is None:
-        raise _ObstacleError("No equilibrium was found near the target. Check the controller's rest input.")
-    if loop.radius >= 1:
-        raise _ObstacleError(
-            f"The loop is not stable at rest (spectral radius {loop.radius:.6g}). Retune the controller."
-        )
-    if (loop.equilibrium <= loop.limits[0]).any() or (loop.equilibrium >= loop.limits[1]).any():
-        raise _ObstacleError(
-            "The loop rests on a state limit, or beyond it. Leave room between the target and the limits."
-        )
-    terminal = find_terminal_set(loop)
-    if terminal is None:
-        raise _ObstacleError("No contraction was found at rest. Smooth any jump there (sign, where), or add damping.")
-    distances = distance_from_rest(loop, terminal)
-    for name, distance, tolerance in zip(loop.signals, distances, loop.tolerance, strict=True):
-        if not distance <= tolerance:
-            raise _ObstacleError(
-                f"The loop rests with {name} {distance:.4g} off, outside its band. Add integral action."
-            )
-    return terminal
-
-
-def _region(prover: Prover, deadline: float, progress: Share) -> tuple[Cells | None, str]:
-    """The proved cells, and what to add to the assumptions.
-
-    The integrator was chosen for the spec's starts. A region reaches far beyond those, and may need a finer one.
-    """
-    task, controller, note = prover.loop.task, prover.loop.controller, ""
-    while True:
-        now = time.monotonic()
-        starts = np.vstack([prover.converging(now + _SURVEY * (deadline - now)), task.rest.x])
-        points = np.vstack(list(responses(task, controller, task.nominal_cases(starts), _SURVEYED_STEPS).points()))
-        if task.plant.is_accurate_along(points, task.varied):
-            return Cells.of(*prover.region(starts, deadline, progress)), note
+        progress("Looking for a failing case", 0.0)
+        if (size := self._nominal.size) > MOST_STATES:
+            return Findings(obstacle=f"With its dead time the loop has {size} states, and proofs take {MOST_STATES}.")
+        failure = self._failure(np.vstack([suspects, _corners_first(self._task)]), _SIMULATION * budget.total)
         try:
-            task = task.with_plant(task.plant.refined_along(points, task.varied))
-            loop = NominalLoop(task, controller)
-            prover = Prover(loop, _terminal_set(loop))
-        except _ObstacleError:
-            return (
-                None,
-                "No region is grown, because no terminal set was found with the finer integrator that it needs.",
-            )
-        except InputError:
-            return None, "No region is grown, because far from the starts no affordable integrator is accurate."
-        sampling = f"{task.plant.integrator.description} and a grid of {len(task.plant.grid)} points"
-        note = f"The region beyond the starts is proved with {sampling}."
+            method = self._method()
+        except ObstacleError as error:
+            return Findings(failure=failure, obstacle=str(error))
+
+        cover = Cover(method, self._programs, self._claims, pool)
+        own = part_of_the_budget(_COVER if failure is None else _COVER_IF_REFUTED)
+        cover.grow([program.whole for program in self._programs], own, partial(progress, "Proving"))
+        budget.spent += own.spent
+        found = Findings(failure=failure, share=cover.share, boxes=self._whole_starts(cover))
+        if (terminal := self._terminal) is not None:
+            found = replace(found, terminal_starts=starts_within(self._nominal, terminal))
+        if not cover.left:
+            cover.tighten(own := part_of_the_budget(_TIGHTENING), partial(progress, "Tightening the bounds"))
+            budget.spent += own.spent
+            return replace(found, bounds=cover.bounds, last_errors=cover.last_errors)
+
+        if failure is None:
+            found = replace(found, hopeless=cover.hopeless and bool(own.left))
+            middles = np.array([self._programs[part.group].case(part.ends.mean(axis=0)) for part in cover.left])
+            noise = np.zeros((len(middles), int(self._task.agenda.noisy)))
+            shuffled = np.random.default_rng(0).permutation(np.hstack([middles, noise]))
+            found = replace(found, failure=self._failure(shuffled, _SECOND_LOOK * budget.total))
+        if found.failure is None and self._task.uncertain:
+            nominal = Cover(method, self._programs, self._claims, pool)
+            nominal.grow(list(map(self._at_nominal, self._programs)), own := part_of_the_budget(_NOMINAL), unwatched)
+            budget.spent += own.spent
+            found = replace(found, nominal=not nominal.left)
+        return found
+
+    @cached_property
+    def _programs(self) -> list[Program]:
+        rests = None if self._task.rig.agenda.rests is None else RestPoints(self._task)
+        return [Program(self._task, self._loop, rests, claim.box) for claim in self._claims]
+
+    @cached_property
+    def _terminal(self) -> TerminalSet | None:
+        """Of the nominal loop. With ranges it serves only to tell which starts near rest are proved."""
+        if self._to_horizon or not (has_one_rest(self._task) or self._task.ideal):
+            return None
+        try:
+            return terminal_set(self._nominal)
+        except ObstacleError:
+            return None
+
+    def _method(self) -> Method:
+        task, nominal = self._task, self._nominal
+        if self._to_horizon:
+            return ToTheHorizon(task, self._metric)
+        if isinstance(self._controller, Network) and self._controller.timed:
+            raise ObstacleError(TIMED)
+        if has_one_rest(task):
+            return IntoTheTerminalSet(nominal, self._terminal or terminal_set(nominal), self._spans)
+        if nominal.radius >= 1:
+            terminal_set(nominal)  # it raises, with the reason
+        if not is_quantised(task):
+            for program in self._programs:
+                _ = program.step_with_a_difference  # traced now, since threads share it
+        return IntoARecurrence(
+            task, self._metric, Endings(task, self._loop, self._spans), converges=not is_quantised(task)
+        )
+
+    def _failure(self, cases: np.ndarray, work: float) -> Failure | None:
+        """Among as many of the first cases as the work allows."""
+        if self._to_horizon:
+            scorer = Scorer.of(self._task, self._controller)
+            return self._failure_in_time(scorer, cases[: _affordable(work, scorer.instructions * self._task.steps)])
+        cases = cases[: _affordable(work, self._refuter.instructions)]
+        return self._refuter(cases, np.array([self._claims[group].tolerance for group in self._groups(cases)]))
+
+    @cached_property
+    def _refuter(self) -> Refuter:
+        return Refuter(self._nominal, self._loop)
+
+    @cached_property
+    def _spans(self) -> np.ndarray:
+        return self._refuter.spans(_corners_first(self._task)[:_SPANNING_RUNS])
+
+    @cached_property
+    def _metric(self) -> Metric:
+        stretch = self._nominal.scale / self._spans
+        return metric_for(stretch[:, None] * self._nominal.linear / stretch, self._spans)
+
+    def _groups(self, cases: np.ndarray) -> np.ndarray:
+        boxes = np.array([claim.box for claim in self._claims])
+        return np.asarray(
+            ((boxes[:, 0] <= cases[:, None]) & (cases[:, None] <= boxes[:, 1])).all(axis=2).argmax(axis=1)
+        )
+
+    def _failure_in_time(self, scorer: Scorer, cases: np.ndarray) -> Failure | None:
+        outcomes = scorer.run(cases, steps=self._task.steps)
+        if outcomes.exceeded.any():
+            return Failure(cases[outcomes.exceeded[0].argmax()], EXCEEDS)
+        judged = np.array([self._claims[group].judged for group in self._groups(cases)])
+        for place, (name, objective) in enumerate(self._task.objectives.items()):
+            if (failed := judged[:, place] & (outcomes.measures[0, :, place] >= objective.bad)).any():
+                return Failure(cases[failed.argmax()], f"the objective {name} is bad")
+        return None
+
+    def _whole_starts(self, cover: Cover) -> list[np.ndarray]:
+        """The boxes of starts that are proved for all that else varies in their cases."""
+        n, boxes = self._task.plant.n_states, []
+        for part, _, _ in cover.proved:
+            program = self._programs[part.group]
+            if (part.ends == program.whole)[:, program.axes >= n].all():
+                boxes.append(program.box[:, :n].copy())
+                boxes[-1][:, program.axes[program.axes < n]] = part.ends[:, program.axes < n]
+        return boxes
+
+    def _at_nominal(self, program: Program) -> np.ndarray:
+        box, agenda = program.box.copy(), self._loop.process.agenda
+        agenda.layout.split(box).uncertain[:] = agenda.nominal(agenda.uncertain)
+        return box[:, program.axes]
+
+
+def _affordable(work: float, instructions: int) -> int:
+    return int(max(_FEWEST_RUNS, work / SIMULATED / instructions))
+
+
+def _corners_first(task: Task) -> np.ndarray:
+    """The cases on which controllers are scored, with the boxes taking turns."""
+    cases = final_cases(task)
+    places = np.arange(len(cases.box)) - np.searchsorted(cases.box, cases.box)
+    return np.asarray(cases.values[np.argsort(places, kind="stable")])

@@ -16,7 +16,7 @@ ROUNDING = 2.0**-51  # four times the error of one correctly rounded operation, 
 LIBRARY = 2.0**-46  # 64 units in the last place; C libraries promise a few
 TINY = 1e-100  # covers underflow, and stays far from the slow denormal range
 
-UNKNOWN = frozenset({Op.ATAN2, Op.FMOD, Op.HYPOT, Op.COPYSIGN, Op.ACOSH, Op.ATANH})
+_TANH_BEND = 0.77  # just above its largest second derivative
 UNDEFINED = (math.nan, math.nan)
 
 
@@ -113,6 +113,10 @@ def _rising(op: int, x: float) -> float:
         return math.atan(x)
     if op == Op.SINH:
         return math.sinh(x)
+    if op == Op.ACOSH:
+        return math.acosh(x)
+    if op == Op.ATANH:
+        return math.atanh(x)
     return math.asinh(x) if op == Op.ASINH else math.nan
 
 
@@ -134,6 +138,51 @@ def _power(a: Interval, b: Interval) -> Interval:
         return 0.0, 0.0
     p, q, r, s = math.pow(a[0], b[0]), math.pow(a[0], b[1]), math.pow(a[1], b[0]), math.pow(a[1], b[1])
     return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), LIBRARY)
+
+
+@inner()
+def _length(a: Interval, b: Interval) -> Interval:
+    (a_low, a_high), (b_low, b_high) = _size(a), _size(b)
+    low, high = widen(math.hypot(a_low, b_low), math.hypot(a_high, b_high), LIBRARY)
+    return max(low, 0.0), high
+
+
+@inner()
+def _meets_the_cut(y: Interval, x: Interval) -> bool:
+    """Where the angle of (x, y) jumps by a full turn."""
+    return x[0] <= 0 and y[0] <= 0 <= y[1]
+
+
+@inner()
+def _angle(y: Interval, x: Interval) -> Interval:
+    """Away from the cut, a box is seen between two of its corners."""
+    if _meets_the_cut(y, x):
+        return widen(-math.pi, math.pi, LIBRARY)
+    p, q, r, s = math.atan2(y[0], x[0]), math.atan2(y[0], x[1]), math.atan2(y[1], x[0]), math.atan2(y[1], x[1])
+    return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), LIBRARY)
+
+
+@inner()
+def _quotients(a: Interval, b: Interval) -> Interval:
+    """The whole numbers of times that b may go into a."""
+    low, high = multiply(a, _inverse(b))
+    return np.trunc(low), np.trunc(high)
+
+
+@inner()
+def _remainder(a: Interval, b: Interval) -> Interval:
+    if not (b[0] > 0 or b[1] < 0):
+        return UNDEFINED
+    times, most = _quotients(a, b), _size(b)[1]
+    low, high = add(a, scale(multiply(times, b), -1.0))
+    return max(low, -most if a[0] < 0 else 0.0), min(high, most if a[1] > 0 else 0.0)
+
+
+@inner()
+def _with_sign(a: Interval, b: Interval) -> Interval:
+    """A zero may have either sign."""
+    low, high = _size(a)
+    return low if b[0] > 0 else -high, -low if b[1] < 0 else high
 
 
 @inner()
@@ -203,6 +252,14 @@ def _enclose_rarer(op: int, a: Interval, b: Interval, c: float) -> Interval:
         return _inverse(a)
     if op == Op.POW:
         return _power(a, b)
+    if op == Op.ATAN2:
+        return _angle(a, b)
+    if op == Op.HYPOT:
+        return _length(a, b)
+    if op == Op.FMOD:
+        return _remainder(a, b)
+    if op == Op.COPYSIGN:
+        return _with_sign(a, b)
     if op == Op.SIGN:
         return np.sign(a[0]), np.sign(a[1])
     if op == Op.FLOOR:
@@ -246,7 +303,42 @@ def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tup
         if not a[0] > 0:
             return UNDEFINED, UNDEFINED
         return multiply(multiply(b, result), _inverse(a)), multiply(result, _monotone(Op.LOG.value, a))
+    if op == Op.ATAN2:
+        inverse = UNDEFINED if _meets_the_cut(a, b) else _inverse(add(_square(a), _square(b)))
+        return (multiply(b, inverse), scale(multiply(a, inverse), -1.0)) if inverse[0] > 0 else (UNDEFINED, UNDEFINED)
+    if op == Op.HYPOT:
+        if not result[0] > 0:
+            return (-1.0, 1.0), (-1.0, 1.0)
+        return multiply(a, _inverse(result)), multiply(b, _inverse(result))
+    if op == Op.FMOD:
+        times = _quotients(a, b)
+        return (one, scale(times, -1.0)) if times[0] == times[1] else (UNDEFINED, UNDEFINED)
+    if op == Op.COPYSIGN:
+        if not (b[0] > 0 or b[1] < 0):
+            return UNDEFINED, UNDEFINED
+        return scale(_derivative(Op.FABS.value, a, result), 1.0 if b[0] > 0 else -1.0), zero
     return _derivative(op, a, result), zero
+
+
+@inner()
+def curvature(op: int, a: Interval, result: Interval) -> Interval:
+    """An interval that holds the second derivative, for the commonest functions. It is not finite for any other."""
+    if op == Op.TANH:
+        low, high = scale(multiply(result, _derivative(op, a, result)), -2.0)
+        return max(low, -_TANH_BEND), min(high, _TANH_BEND)
+    if op == Op.SQ:
+        return 2.0, 2.0
+    if op == Op.SIN or op == Op.COS:
+        return -result[1], -result[0]
+    if op == Op.EXP:
+        return result
+    if op == Op.INV:
+        return scale(multiply(result, _square(result)), 2.0)
+    if op == Op.LOG:
+        return scale(_square(_inverse(a)), -1.0)
+    if op == Op.SQRT and result[0] > 0 and a[0] > 0:
+        return scale(multiply(_inverse(result), _inverse(a)), -0.25)
+    return UNDEFINED
 
 
 @inner()
@@ -278,6 +370,9 @@ def _derivative(op: int, a: Interval, result: Interval) -> Interval:
         return _inverse(add(one, _square(a)))
     if op == Op.ASINH:
         return _inverse(_root(add(one, _square(a))))
+    if op == Op.ACOSH or op == Op.ATANH:
+        below = add(one, scale(_square(a), -1.0))
+        return _inverse(below if op == Op.ATANH else _root(scale(below, -1.0)))
     if op == Op.ASIN or op == Op.ACOS:
         root = _root(add(one, scale(_square(a), -1.0)))
         sign = 1.0 if op == Op.ASIN else -1.0

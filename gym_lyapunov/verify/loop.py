@@ -1,6 +1,5 @@
-"""The closed loop that a proof is about: its equilibrium, and its behaviour in plain simulation."""
+"""The nominal closed loop: its equilibrium, and its behaviour in plain simulation."""
 
-import time
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,12 +14,12 @@ from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.symbolic import HUGE, Layout, Traced, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.verify.budget import SIMULATED, Budget
 
 _LONGEST = 100_000  # steps that a run gets to converge
 _TIME_CONSTANTS = 12  # of the slowest mode, which it gets beyond two horizons
-_REST_SHARE = 0.02  # of its scale: how far from the target a state that the spec names may rest, if it has no band
 _MEMORY_SHARE = 10  # memory that does not decay is scaled as if it did over a tenth of the horizon
-_FIRST_CHUNK, _CHUNK_WORK = 8, 2e9  # steps and instructions between looks at the clock
+_FIRST_CHUNK, _CHUNK_WORK = 8, 2e9  # steps and instructions between looks at the budget
 
 
 class Step(NamedTuple):
@@ -29,7 +28,13 @@ class Step(NamedTuple):
     state: Vector
     lowest: Vector  # of the plant's states on the way
     highest: Vector
-    others: Vector  # the inputs, and then the outputs
+    errors: Vector  # of the states and the outputs at its end, and of the inputs
+
+
+def patience_for(task: Task, radius: float) -> int:
+    """How many steps a run gets to converge, in a loop with this spectral radius."""
+    decay = _TIME_CONSTANTS / (1 - radius) if radius < 1 else 0
+    return int(min(2 * task.steps + decay, _LONGEST))
 
 
 class NominalLoop:
@@ -38,7 +43,6 @@ class NominalLoop:
     Its state begins with the plant's `n` states.
 
     Attributes:
-        signals: The states, the inputs and the outputs, with their `rest` values and `signal_scale`.
         sample: `state -> Step`, laid out as `outputs`.
         step: `state -> next state`.
         begin: `(x, zeros to the state's size) -> first state`.
@@ -50,11 +54,8 @@ class NominalLoop:
         sensors = {name: Sensor(delay=sensor.delay) for name, sensor in task.sensed.items()}
         rig = Rig(Agenda(plant, target=task.set_points), sensors, task.outputs)
         self._closed = ClosedLoop(Process(plant, rig, disturbance), controller)
-        self.signals = [*plant.signals, *task.outputs]
-        order = [task.signals.index(name) for name in self.signals]
-        self.rest, self.signal_scale = task.rest_signals[order], task.scaling.signals[order]
         self.size = self._closed.layout.size
-        self.outputs = Layout(Step, state=self.size, lowest=self.n, highest=self.n, others=len(self.signals) - self.n)
+        self.outputs = Layout(Step, state=self.size, lowest=self.n, highest=self.n, errors=len(task.signals))
         self.sample = trace(self._sample, self.size)
         self.step = trace(lambda state: self.outputs.split(self.sample(state)).state, self.size)
         self.begin = trace(lambda x, _: self._closed.initial(x), self.n, self.size - self.n)
@@ -93,33 +94,23 @@ class NominalLoop:
 
     @cached_property
     def patience(self) -> int:
-        """How many steps a run gets to converge."""
-        decay = _TIME_CONSTANTS / (1 - self.radius) if self.radius < 1 else 0
-        return int(min(2 * self.task.steps + decay, _LONGEST))
+        return patience_for(self.task, self.radius)
 
-    @cached_property
-    def tolerance(self) -> np.ndarray:
-        """How far from its rest value each of the `signals` may end."""
-        task, scales = self.task, dict(zip(self.signals, self.signal_scale, strict=True))
-        named = [*task.named_states, *(name for name in task.outputs if name in task.set_points)]
-        unbanded = {name: _REST_SHARE * scales[name] for name in named or task.plant.states}
-        return np.array([{**unbanded, **task.bands}.get(name, np.inf) for name in self.signals])
-
-    def guarded(self, state: Vector) -> tuple[Vector, Vector]:
-        """The next state and the other signals. Once a limit is exceeded, the state is NaN."""
+    def _guarded(self, state: Vector) -> Vector:
+        """The next state. Once a limit is exceeded, that is NaN."""
         inside, step = self.task.plant.inside, self.outputs.split(self.sample(state))
-        kept = inside(step.lowest) & inside(step.highest) & inside(state[: self.n])
-        return np.where(kept, step.state, np.nan), step.others
+        return np.where(inside(step.lowest) & inside(step.highest) & inside(state[: self.n]), step.state, np.nan)
 
-    def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, deadline: float) -> np.ndarray:
+    def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, budget: Budget) -> np.ndarray:
         """The steps that simulation takes from each start into an ellipsoid about the equilibrium, or -1."""
         counter, result = self._counter(transform, radius), np.full(len(x), -1)
         points, rows, taken = np.hstack([self.starts(x), np.zeros((len(x), 1))]), np.arange(len(x)), 0
-        while len(rows) and taken < self.patience and (not taken or time.monotonic() < deadline):
-            affordable = _CHUNK_WORK / len(rows) / len(counter.tape.code)
+        while len(rows) and taken < self.patience and (not taken or budget.left):
+            affordable = min(_CHUNK_WORK, budget.left / SIMULATED) / len(rows) / len(counter.tape.code)
             chunk = int(max(_FIRST_CHUNK, min(taken // 2, affordable)))
             before, points = points, repeat(counter, points, chunk)
             taken += chunk
+            budget.spent += SIMULATED * chunk * len(rows) * len(counter.tape.code)
             arrived = points[:, -1] < taken
             result[rows[arrived]] = points[arrived, -1]
             moving = (np.abs(points - before)[:, :-1] > HAIR * self.scale).any(axis=1)
@@ -132,7 +123,7 @@ class NominalLoop:
 
         def count(state: Vector, steps: Vector) -> tuple[Vector, Vector]:
             there = np.sum(((state - self.equilibrium) @ transform.T) ** 2) <= radius**2
-            return np.where(there, state, self.guarded(state)[0]), steps + np.logical_not(there)
+            return np.where(there, state, self._guarded(state)), steps + np.logical_not(there)
 
         key = transform.tobytes(), radius
         if key not in self._counters:
@@ -141,8 +132,10 @@ class NominalLoop:
 
     def _sample(self, state: Vector) -> Step:
         following, sample = self._closed.step(state)
-        outputs = self._closed.process.levels(self._closed.layout.split(state).process)[self.n :]
-        return Step(following, sample.lowest, sample.highest, np.concatenate([sample.u, outputs]))
+        levels = self._closed.process.levels(self._closed.layout.split(following).process)
+        return Step(
+            following, sample.lowest, sample.highest, np.concatenate([levels, sample.u]) - self.task.rest_signals
+        )
 
     def _scale_at(self, point: np.ndarray) -> np.ndarray:
         """The task's scales and, for the rest of the state, how far a full-size plant error moves it over a run."""
@@ -151,8 +144,6 @@ class NominalLoop:
         decay = np.maximum(1 - np.abs(np.diag(rows[:, self.n :])), least_decay)
         driven = np.abs(rows[:, : self.n]) @ own / decay
         coupling = np.abs(rows[:, self.n :])
-        while (reached := np.where(driven > 0, driven, coupling @ driven / decay)).astype(bool).sum() > driven.astype(
-            bool
-        ).sum():
-            driven = reached  # a dead time passes its scale down the line
+        for _ in rows:  # a dead time passes its scale down the line
+            driven = np.where(driven > 0, driven, coupling @ driven / decay)
         return np.concatenate([own, np.where(driven > 0, driven, 1.0)])

@@ -1,18 +1,24 @@
 """`certify`: from a task and a controller to a certificate."""
 
+import time
+
 import numpy as np
 
-from gym_lyapunov.analysis.cases import tuning_cases
+from gym_lyapunov.analysis.cases import final_cases
+from gym_lyapunov.analysis.corners import run_with_worst_corners
 from gym_lyapunov.analysis.replay import replayed
-from gym_lyapunov.controllers import Controller, load_controller
-from gym_lyapunov.errors import positive
+from gym_lyapunov.analysis.scorer import Scorer
+from gym_lyapunov.analysis.scoring import counted_measures
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import flag, positive
 from gym_lyapunov.files import PathLike
-from gym_lyapunov.progress import Progress, silent
+from gym_lyapunov.progress import Progress, Share, silent
 from gym_lyapunov.tasks import Task, load_task
+from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Certificate
 from gym_lyapunov.verify.statement import certificate_of
 
-_REPLAYED_STARTS = 4
+_LEAST_REGION_SHARE = 0.15  # of the budget
 
 
 def certify(
@@ -21,35 +27,58 @@ def certify(
     budget: float = 60.0,
     region: bool = True,
     progress: Progress = silent,
+    to_horizon: bool = False,
 ) -> Certificate:
-    """Prove that from the task's starts the sampled, saturated loop stays within the limits and converges.
+    """Prove that in all of the task's cases the sampled, saturated loop keeps the limits and ends within its bands.
 
     Args:
-        budget: Seconds for the search, not counting the first compilation.
-        region: For up to three states, also prove as large a region as the rest of the budget allows.
+        controller: Or its JSON file, or an ONNX network from the measurements to the inputs.
+        budget: About so many seconds on two cores. It counts work, so a busy machine gives the same outcome.
+        region: For an ideal loop of up to three states, also prove as large a region as the rest of the budget allows.
         progress: Called with the stage and how much of it is done.
+        to_horizon: Prove only that up to the horizon the loop keeps the limits and no objective becomes bad.
     """
-    task, budget = load_task(task), positive("budget", budget)
-    if not isinstance(controller, Controller):
-        controller = load_controller(controller)
+    task, work, to_horizon = load_task(task), Budget.of(positive("budget", budget)), flag("to_horizon", to_horizon)
+    controller = controller if isinstance(controller, Controller) else task.read_controller(controller)
     task.require_fit(controller)
-    task = replayed(task, controller, task.nominal_cases(_furthest_starts(task)))
-    return prove(task, controller, budget, region, progress)
+    suspects = _hardest_cases(task, controller)
+    task = replayed(task, controller, suspects)
+    certificate = prove(task, controller, suspects, work, progress, to_horizon)
+    if not region or to_horizon:
+        return certificate
+    rest = Budget(max(work.left, _LEAST_REGION_SHARE * work.total))
+    return with_region(task, controller, certificate, rest, lambda share: progress("Growing the region", share))
 
 
 def prove(
-    task: Task, controller: Controller, budget: float, region: bool, progress: Progress, if_refuted: float | None = None
+    task: Task,
+    controller: Controller,
+    suspects: np.ndarray,
+    budget: Budget,
+    progress: Progress,
+    to_horizon: bool = False,
 ) -> Certificate:
-    """`certify`, for a task on which this controller's runs have already been replayed.
+    """Without a region. The `suspects` are the controller's hardest cases, which have already been replayed."""
+    from gym_lyapunov.verify.inquiry import Inquiry  # it loads SciPy and numba
 
-    `if_refuted` is the share of the budget that a refuted controller's region is worth, if not all that is left.
-    """
-    from gym_lyapunov.verify.inquiry import inquire  # it loads SciPy and numba
-
-    return certificate_of(task, controller, inquire(task, controller, budget, region, progress, if_refuted))
+    return certificate_of(task, controller, Inquiry(task, controller, to_horizon).findings(suspects, budget, progress))
 
 
-def _furthest_starts(task: Task) -> np.ndarray:
-    starts = np.unique(tuning_cases(task).values[:, : task.plant.n_states], axis=0)
-    distances = np.linalg.norm((starts - task.rest.x) / task.scaling.x, axis=1)
-    return np.asarray(starts[np.argsort(-distances)[:_REPLAYED_STARTS]])
+def with_region(
+    task: Task, controller: Controller, certificate: Certificate, budget: Budget, progress: Share
+) -> Certificate:
+    from gym_lyapunov.verify.region import can_have_a_region, grow_region
+
+    if not can_have_a_region(task):
+        return certificate
+    begun, (cells, note) = time.monotonic(), grow_region(task, controller, budget, progress)
+    assumptions, seconds = (
+        (*certificate.assumptions, *filter(None, [note])),
+        certificate.seconds + time.monotonic() - begun,
+    )
+    return certificate.model_copy(update={"cells": cells, "assumptions": assumptions, "seconds": round(seconds, 2)})
+
+
+def _hardest_cases(task: Task, controller: Controller) -> np.ndarray:
+    cases, outcomes = run_with_worst_corners(Scorer.of(task, controller), final_cases(task), steps=task.scored_steps)
+    return np.asarray(cases.values[np.unique(counted_measures(task, cases, outcomes)[0].argmax(axis=0))])

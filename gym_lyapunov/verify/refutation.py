@@ -1,99 +1,125 @@
-"""Finding a start from which the loop fails in plain simulation."""
+"""Finding a case in which the loop fails in plain simulation."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.loop import ClosedLoop
 from gym_lyapunov.symbolic import Layout, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
+from gym_lyapunov.verify.claims import Failure, is_quantised
 from gym_lyapunov.verify.loop import NominalLoop
+from gym_lyapunov.verify.program import errors_of
 
-_FIRST_WINDOWS = 4  # all starts run for this many, which is the loop's patience; then a few go on in longer ones
+_FIRST_WINDOWS = 4  # all cases run for this many, which is the loop's patience; then a few go on in longer ones
 _MOST_FOLLOWED = 8
 _FOLLOWING_WORK = 1e9  # instructions, for the longest window
 _LONGEST_WINDOW = 250_000
 _MOVING = 1e-7  # of a state's scale
 _REPEATS = 1e-5  # of the swing: a run that fills the same range this closely in two windows is not closing in
+_HUNTS = 0.99  # a run that hunts between a sensor's steps never repeats, but it keeps this share of its largest error
 _ROUNDING = 1e-11  # of a state's scale
 _UNSTABLE = 1 + 1e-9
-
-
-class Failure(NamedTuple):
-    start: np.ndarray
-    how: str
+EXCEEDS = "it exceeds a state limit"
 
 
 class _Window(NamedTuple):
-    """Where each run is at the end of a window, and the range that its state and inputs filled during that."""
+    """The range that each run's moving state and its errors filled during a window, and where it is at the end."""
 
-    state: Vector
     low: Vector
     high: Vector
+    state: Vector
 
     def rows(self, chosen: np.ndarray) -> "_Window":
         return _Window(*(part[chosen] for part in self))
 
 
-def counterexample(loop: NominalLoop, starts: np.ndarray) -> Failure | None:
-    """One of these starts from which simulation fails. A run that may only be slow has not failed.
+class Refuter:
+    """Runs the loop without its noise. A run that may only be slow has not failed."""
 
-    Each run is watched in windows. It is stuck, at a point or in a cycle, once the loop's whole state fills the same
-    range in two successive windows.
-    """
-    watcher, steps = _Watcher(loop), -(-loop.patience // _FIRST_WINDOWS)
-    longest = max(steps, min(_LONGEST_WINDOW, _FOLLOWING_WORK / _MOST_FOLLOWED / watcher.instructions))
-    now = watcher.window(loop.starts(starts), (_FIRST_WINDOWS - 2) * steps)
-    now = watcher.window(now.state, steps)
-    unstable = loop.fixed_point is not None and loop.radius > _UNSTABLE
-    while len(starts) and steps <= longest:
-        before, now = now, watcher.window(now.state, steps)
-        moving, stuck, outside = watcher.motion(now) > _MOVING, watcher.repeats(now, before), watcher.outside(now)
-        repelled = unstable & (watcher.motion(now) >= watcher.motion(before))  # it cannot rest there
-        failures = {
-            "it exceeds a state limit": ~loop.task.plant.inside(now.state[:, : loop.n]),
-            "it keeps moving and never comes to rest": moving & (stuck | repelled),
-            "it comes to rest outside the band around the target": stuck & outside,
-        }
-        for how, failed in failures.items():
-            if failed.any():
-                return Failure(starts[failed.argmax()], how)
-        doubtful = np.flatnonzero(outside | moving)
-        followed = doubtful[np.lexsort([-watcher.motion(now)[doubtful], ~outside[doubtful]])][:_MOST_FOLLOWED]
-        starts, now, steps = starts[followed], now.rows(followed), 2 * steps
-    return None
-
-
-class _Watcher:
-    def __init__(self, loop: NominalLoop) -> None:
-        self._loop, self._scale = loop, np.concatenate([loop.scale, loop.signal_scale[loop.n :]])
-        self._layout = Layout(_Window, state=loop.size, low=len(self._scale), high=len(self._scale))
+    def __init__(self, nominal: NominalLoop, loop: ClosedLoop) -> None:
+        self._nominal, self._loop, self._task = nominal, loop, nominal.task
+        self._scale = np.concatenate([nominal.scale, self._task.scaling.signals])
+        self._layout = Layout(_Window, low=len(self._scale), high=len(self._scale), state=loop.layout.size)
+        self._begin = trace(loop.initial, loop.process.agenda.layout.size)
         self._step = trace(self._watch, self._layout.size)
-        self.instructions = len(self._step.tape.code)
+        self._instructions = len(self._step.tape.code)
 
-    def window(self, states: np.ndarray, steps: int) -> _Window:
+    @property
+    def instructions(self) -> int:
+        """Of one case."""
+        return self._instructions * self._nominal.patience
+
+    def __call__(self, cases: np.ndarray, tolerances: np.ndarray) -> Failure | None:
+        """One of these cases that fails. `tolerances` has a row for each: how far each signal may end from rest.
+
+        Each run is watched in windows. It is stuck, at a point or in a cycle, once the loop's whole state fills the
+        same range in two successive windows.
+        """
+        nominal, steps = self._nominal, -(-self._nominal.patience // _FIRST_WINDOWS)
+        longest = max(steps, min(_LONGEST_WINDOW, _FOLLOWING_WORK / _MOST_FOLLOWED / self._instructions))
+        now = self._window(self._begin(cases[:, : self._begin.n_in]), (_FIRST_WINDOWS - 2) * steps)
+        now = self._window(now.state, steps)
+        unstable, quantised = nominal.fixed_point is not None and nominal.radius > _UNSTABLE, is_quantised(self._task)
+        while len(cases) and steps <= longest:
+            before, now = now, self._window(now.state, steps)
+            stuck, outside = self._repeats(now, before), self._outside(now, tolerances)
+            failures = {EXCEEDS: ~self._task.plant.inside(self._loop.true_state(now.state))}
+            if quantised:  # it need not come to rest, but it must stay in its bands
+                leaves = self._largest(now) > tolerances
+                moving = np.asarray(leaves.any(axis=1))
+                hunts = (leaves & (self._largest(now) >= _HUNTS * self._largest(before))).any(axis=1)
+                failures["it keeps leaving the band around the target"] = hunts & (stuck | (2 * steps > longest))
+            else:
+                moving = self._motion(now) > _MOVING
+                repelled = unstable & (self._motion(now) >= self._motion(before))  # it cannot rest there
+                failures["it keeps moving and never comes to rest"] = moving & (stuck | repelled)
+                failures["it comes to rest outside the band around the target"] = stuck & outside
+            for how, failed in failures.items():
+                if failed.any():
+                    return Failure(cases[failed.argmax()], how)
+            doubtful = np.flatnonzero(outside | moving)
+            followed = doubtful[np.lexsort([-self._motion(now)[doubtful], ~outside[doubtful]])][:_MOST_FOLLOWED]
+            cases, tolerances, now, steps = cases[followed], tolerances[followed], now.rows(followed), 2 * steps
+        return None
+
+    def spans(self, cases: np.ndarray) -> np.ndarray:
+        """How wide a range each of the loop's moving states fills in these cases; its scale if it stands still."""
+        nominal, first = self._nominal, self._begin(cases[:, : self._begin.n_in])
+        window = self._window(first, self._task.working_steps)
+        seen = np.vstack([first[:, self._loop.dynamic], window.low[:, : nominal.size], window.high[:, : nominal.size]])
+        spans = np.ptp(seen[np.isfinite(seen).all(axis=1)], axis=0)
+        spans[: nominal.n] = np.maximum(spans, nominal.scale)[: nominal.n]
+        return np.where(spans > _MOVING * nominal.scale, spans, nominal.scale)
+
+    def _window(self, states: np.ndarray, steps: int) -> _Window:
         unfilled = np.full((len(states), len(self._scale)), np.inf)
-        return self._layout.split(repeat(self._step, self._layout.join(_Window(states, unfilled, -unfilled)), steps))
+        return self._layout.split(repeat(self._step, self._layout.join(_Window(unfilled, -unfilled, states)), steps))
 
     @np.errstate(invalid="ignore")
-    def motion(self, window: _Window) -> np.ndarray:
+    def _motion(self, window: _Window) -> np.ndarray:
         """The widest swing among the plant's states, in their own scales."""
-        return np.asarray(((window.high - window.low) / self._scale)[:, : self._loop.n].max(axis=1))
+        return np.asarray(((window.high - window.low) / self._scale)[:, : self._nominal.n].max(axis=1))
 
     @np.errstate(invalid="ignore")
-    def repeats(self, window: _Window, before: _Window) -> np.ndarray:
+    def _repeats(self, window: _Window, before: _Window) -> np.ndarray:
         allowed = _REPEATS * (window.high - window.low) + _ROUNDING * self._scale
         change = np.maximum(np.abs(window.low - before.low), np.abs(window.high - before.high))
         return np.asarray((change <= allowed).all(axis=1))
 
-    def outside(self, window: _Window) -> np.ndarray:
+    def _largest(self, window: _Window) -> np.ndarray:
+        """The size of each signal's largest error."""
+        return np.asarray(np.maximum(window.high, -window.low)[:, self._nominal.size :])
+
+    def _outside(self, window: _Window, tolerances: np.ndarray) -> np.ndarray:
         """Whether both ends of some signal's range lie outside its tolerance."""
-        loop, rest = self._loop, self._loop.rest
-        signals = np.r_[: loop.n, loop.size : len(self._scale)]
-        nearer_end = np.minimum(np.abs(window.low[:, signals] - rest), np.abs(window.high[:, signals] - rest))
-        return np.asarray((nearer_end > loop.tolerance).any(axis=1))
+        nearer_end = np.minimum(np.abs(window.low), np.abs(window.high))[:, self._nominal.size :]
+        return np.asarray((nearer_end > tolerances).any(axis=1))
 
     def _watch(self, flat: Vector) -> _Window:
-        window = self._layout.split(flat)
-        following, others = self._loop.guarded(window.state)
-        seen = np.concatenate([following, others])
-        return _Window(following, np.minimum(window.low, seen), np.maximum(window.high, seen))
+        """Once a limit is exceeded, the plant's state is NaN."""
+        window, loop = self._layout.split(flat), self._loop
+        following, sample = loop.step(window.state)
+        following[: self._nominal.n] = np.where(loop.process.keeps_limits(sample), sample.x, np.nan)
+        seen = np.concatenate([following[loop.dynamic], errors_of(self._task, loop, following, sample.u)])
+        return _Window(np.minimum(window.low, seen), np.maximum(window.high, seen), following)

@@ -1,29 +1,35 @@
 """What the verifier found, and the certificate that states it."""
 
+import decimal
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from gym_lyapunov.analysis.breach import significant
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.tasks import Task
-from gym_lyapunov.verify.certificate import Cells, Certificate, Ellipsoid, Outcome
-from gym_lyapunov.verify.refutation import Failure
+from gym_lyapunov.objectives import Objective
+from gym_lyapunov.tasks import Task, naming
+from gym_lyapunov.verify.certificate import Certificate, Ellipsoid, Outcome
+from gym_lyapunov.verify.claims import Failure, is_quantised
 
-_ROUNDED_UP = 1.06  # so that a distance with two digits is still a bound
+_DIGITS = 3
+_ROUNDING = 1e-9  # of a signal's scale
 
 
 @dataclass(frozen=True)
 class Findings:
-    seconds: float
-    failure: Failure | None = None  # a start that fails in simulation
-    obstacle: str = ""  # why no terminal set was found, and what to try
-    share: float = 0.0  # of the start set that is proved; exactly 1 only if nothing is left
+    seconds: float = 0.0
+    to_horizon: bool = False
+    failure: Failure | None = None  # a case that fails in simulation
+    obstacle: str = ""  # why no proof was tried, and what to do
+    hopeless: bool = False  # whether a single case could not be proved, with budget to spare
+    share: float = 0.0  # of the cases that is proved; exactly 1 only if nothing is left
+    nominal: bool = False  # whether all are proved at the nominal parameters, where they are not over the ranges
     boxes: list[np.ndarray] = field(default_factory=list)  # the proved parts of the start set
     terminal_starts: Ellipsoid | None = None
-    distance: np.ndarray | None = None  # how far from the target each state can end
-    cells: Cells | None = None
-    region_note: str = ""
+    bounds: np.ndarray | None = None  # on each objective
+    last_errors: np.ndarray | None = None  # the rows (low, high) of the states', outputs' and inputs', in the end
 
     @property
     def outcome(self) -> Outcome:
@@ -35,60 +41,102 @@ class Findings:
 
 
 def certificate_of(task: Task, controller: Controller, findings: Findings) -> Certificate:
-    boxes, counterexample = None, None
+    n, boxes, case, distance, bounds = task.plant.n_states, None, None, None, None
     if findings.outcome == "proved":
-        boxes = task.starts
+        assert findings.last_errors is not None
+        assert findings.bounds is not None
+        boxes, distance = task.starts, np.abs(findings.last_errors[:, :n]).max(axis=0)
+        pairs = zip(task.objectives, findings.bounds.tolist(), strict=True)
+        bounds = {name: _bound(task.objectives[name], bound) for name, bound in pairs if math.isfinite(bound)}
     elif findings.boxes:
         boxes = np.array(findings.boxes)
     if findings.outcome == "refuted" and findings.failure is not None:
-        counterexample = findings.failure.start
+        case = findings.failure.case
+    duty = task.plant.duty
+    assert duty is not None
     return Certificate(
         outcome=findings.outcome,
-        summary=_summary(task, findings),
+        summary=_summary(task, findings, bounds or {}),
         share=findings.share,
-        counterexample=counterexample,
+        counterexample=None if case is None else task.rig.agenda.settings(case).x,
+        failing_case=None if case is None else dict(zip(task.agenda.columns, case.tolist(), strict=True)),
         assumptions=_assumptions(task, controller, findings),
         states=tuple(task.plant.states),
         target=task.rest.x,
-        distance=findings.distance,
+        distance=distance,
+        last_errors=None
+        if findings.last_errors is None
+        else dict(zip(task.signals, findings.last_errors.T.tolist(), strict=True)),
+        bounds=bounds,
         plant_digest=task.plant.digest,
         controller_digest=controller.digest,
         seconds=round(findings.seconds, 2),
         start_set=task.starts,
         bands=task.bands,
+        ranges=dict(task.uncertain),
+        conditions=duty.conditions,
+        horizon=task.horizon if findings.to_horizon else None,
+        objectives=duty.objectives if findings.to_horizon else None,
+        nominal=findings.nominal or None,
+        noise_left_out=task.agenda.noisy or None,
         integrator=task.plant.integrator.description,
-        sensing=None if task.plant.duty is None else task.plant.duty.sensing,
+        sensing=duty.sensing,
         core=findings.terminal_starts,
         boxes=boxes,
-        cells=findings.cells,
     )
 
 
-def scope(task: Task) -> str:
-    """Such as "at nominal parameters, without the sensors' noise"."""
-    left_out = _left_out(task)
-    return "at nominal parameters" + (f", without {' or '.join(left_out)}" if left_out else "")
+def rounded_up(value: float) -> float:
+    """To three digits, so that it is still a bound."""
+    with decimal.localcontext(prec=_DIGITS, rounding=decimal.ROUND_CEILING):
+        return float(+decimal.Decimal(value))
 
 
-def _left_out(task: Task) -> list[str]:
-    parts = ["the scenarios' steps"] if task.agenda.moved or task.agenda.stepped else []
-    if any(sensor.noise or sensor.resolution for sensor in task.sensed.values()):
-        parts.append("the sensors' noise and resolution")
-    return parts
+def _bound(objective: Objective, value: float) -> float:
+    return significant(value) if objective.settles else rounded_up(value)
 
 
-def _summary(task: Task, findings: Findings) -> str:
-    if findings.outcome == "proved" and findings.distance is not None:
-        proved = f"Proved {scope(task)}" if task.uncertain or _left_out(task) else "Proved"
-        near = _ROUNDED_UP * findings.distance.max()
-        return f"{proved}: every start keeps the limits and converges to within {near:.1e} of the target."
+def _cases(task: Task) -> str:
+    """Such as "in every scenario and for every parameter"."""
+    where = "in every scenario" if task.scenarios else "from every start"
+    return f"{where} and for every value of {', '.join(task.uncertain)}" if task.uncertain else where
+
+
+def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
+    if findings.outcome == "proved" and findings.last_errors is not None:
+        proved = "Proved without the sensors' noise" if task.agenda.noisy else "Proved"
+        at_most = ", ".join(f"{name} {bound:,.5g}{task.objectives[name].unit}" for name, bound in bounds.items())
+        limits = f"{proved}: {_cases(task)}, the loop keeps the limits {_ending(task, findings, findings.last_errors)}."
+        return f"{limits} The objectives are at most: {at_most}." if bounds else limits
     if findings.failure is not None:
-        values = zip(task.plant.states, findings.failure.start, strict=True)
-        start = ", ".join(f"{name} = {value:.6g}" for name, value in values)
-        return f"Refuted: in simulation from {start}, {findings.failure.how}. {findings.obstacle}".strip()
-    advice = findings.obstacle or "Raise the budget, narrow the start ranges, or keep the runs further from the limits."
+        case = naming.case(task, findings.failure.case.tolist())
+        return f"Refuted: in simulation {case}, {findings.failure.how}. {findings.obstacle}".strip()
+    nominal = " At the nominal parameters, all are." if findings.nominal else ""
     percent = math.floor(1000 * findings.share) / 10
-    return f"Undecided: {percent:g}% of the start set is proved, and no failing start was found. {advice}"
+    found = f"{percent:g}% of the cases are proved, and no failing one was found"
+    return f"Undecided: {found}.{nominal} {_advice(task, findings)}"
+
+
+def _advice(task: Task, findings: Findings) -> str:
+    if findings.obstacle:
+        return findings.obstacle
+    if not findings.hopeless:
+        return "Raise the budget, narrow the ranges, or keep the runs further from the limits."
+    if is_quantised(task):
+        return "At its worst, the sensors' rounding may be too much. Widen the band, or use finer sensors."
+    return "Not even one single case could be proved. Smooth any jump (sign, where), or give the loop more room."
+
+
+def _ending(task: Task, findings: Findings, last_errors: np.ndarray) -> str:
+    if findings.to_horizon:
+        return f"for {task.horizon:g} s, and no objective becomes bad. Nothing is claimed after that"
+    names = [name for name in task.signals if name in (task.bands or task.named_states or task.plant.states)]
+    sizes = np.abs(last_errors).max(axis=0)
+    places = [task.signals.index(name) for name in names]
+    if (sizes < _ROUNDING * task.scaling.signals)[places].all():
+        return "and converges to the target"
+    near = ", ".join(f"{task.signals[place]} within {rounded_up(sizes[place]):g}" for place in places)
+    return f"and {'ends' if is_quantised(task) else 'converges'} with {near} of the target"
 
 
 def _assumptions(task: Task, controller: Controller, findings: Findings) -> tuple[str, ...]:
@@ -99,29 +147,28 @@ def _assumptions(task: Task, controller: Controller, findings: Findings) -> tupl
     if len(plant.grid) == 1:
         limits = "Limits hold at the samples. The plant as it is modelled has no peaks that matter between them."
 
-    parameters = "The parameters are nominal."
-    if plant.params:
-        values = ", ".join(f"{name} = {np.asarray(value).tolist()}" for name, value in plant.params.items())
-        parameters = f"The parameters are nominal: {values}."
-    if task.uncertain:
-        parameters += " The uncertain ranges are not covered."
+    values = [
+        f"{name} in {list(task.uncertain[name])}"
+        if name in task.uncertain
+        else f"{name} = {np.asarray(value).tolist()}"
+        for name, value in plant.params.items()
+    ]
+    parameters = f"The parameters are constant, but for a scenario's step: {', '.join(values)}."
 
     sensing = "The controller sees the exact state, with no noise, delay, bias or model error."
     if not task.ideal:
-        sensing = "The controller reads its sensors with their delays, but with no noise, resolution or bias."
-    if task.scenarios:
-        sensing += " The target stays nominal, and a scenario without a start counts only as a start at rest."
+        sensing = "Sensors and inputs have their delays, resolutions and slews. Noise and bias are left out."
     if controller.n_memory:
-        sensing += " It starts from reset."
+        sensing += " The controller starts from reset, or has taken over in a scenario without a start."
 
     assumptions = [
         f"{model}, with the input held and within its limits.",
         limits,
-        parameters,
+        *([parameters] if values else []),
         sensing,
         "The formulas hold in real arithmetic. Rounding in a deployed controller, such as float32, is not covered.",
         "The proof rounds outward, and allows the C library's functions an error of 64 units in the last place.",
     ]
-    if findings.region_note:
-        assumptions.append(findings.region_note)
+    if task.uncertain and findings.terminal_starts is not None:
+        assumptions.append("Starts beyond the spec's own are proved only at the nominal parameters.")
     return tuple(assumptions)

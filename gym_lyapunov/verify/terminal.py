@@ -10,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
+from gym_lyapunov.controllers import Network
 from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.verify.certificate import Ellipsoid
+from gym_lyapunov.verify.claims import nominal_tolerance
 from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, Forms, evaluate, make_forms
 from gym_lyapunov.verify.loop import NominalLoop
 
 MARGIN = 1 + 1e-9
 """Covers the rounding of matrix products and norms, and the error of the inverse, which `_metrics` checks."""
+TIMED = "The controller counts time or holds its actions. Train on the state alone, or prove it to the horizon."
 _MOST_ORTHANTS = 2**8
 _DECAY_SHARES = (0.15, 0.5, 1.0)  # each metric is made for a rate this far on the way from the loop's own to 1
 _MOST_OF_THE_ROOM, _MOST_SCALES = 0.99, 2  # the first radius that is tried keeps the limits, and is of a useful size
@@ -34,7 +37,7 @@ class TerminalSet(NamedTuple):
     inverse: np.ndarray
     radius: float
     rate: float
-    error: np.ndarray  # how far each entry of the true fixed point can be from the centre
+    least_radius: float  # of an ellipsoid that still maps into itself, and so holds the true fixed point
 
     @property
     def extent(self) -> np.ndarray:
@@ -42,14 +45,42 @@ class TerminalSet(NamedTuple):
         return np.asarray(self.radius * np.linalg.norm(self.inverse, axis=1) * MARGIN)
 
 
-def find_terminal_set(loop: NominalLoop) -> TerminalSet | None:
+class ObstacleError(Exception):
+    """No terminal set can be found. The message says why, and what to try."""
+
+
+def terminal_set(loop: NominalLoop) -> TerminalSet:
+    """One in which the loop also rests within its bands."""
+    if isinstance(loop.controller, Network) and loop.controller.timed:
+        raise ObstacleError(TIMED)
+    if loop.radius >= 1 and loop.fixed_point is None:
+        raise ObstacleError("No equilibrium was found near the target. Check the controller's rest input.")
+    if loop.radius >= 1:
+        raise ObstacleError(
+            f"The loop is not stable at rest (spectral radius {loop.radius:.6g}). Retune the controller."
+        )
+    if (loop.equilibrium <= loop.limits[0]).any() or (loop.equilibrium >= loop.limits[1]).any():
+        raise ObstacleError(
+            "The loop rests on a state limit, or beyond it. Leave room between the target and the limits."
+        )
+    terminal = _largest_of_all(loop)
+    if terminal is None:
+        raise ObstacleError("No contraction was found at rest. Smooth any jump there (sign, where), or add damping.")
+    distances = distance_from_rest(loop, terminal)
+    for name, distance, tolerance in zip(loop.task.signals, distances, nominal_tolerance(loop.task), strict=True):
+        if not distance <= tolerance:
+            raise ObstacleError(
+                f"The loop rests with {name} {distance:.4g} off, outside its band. Add integral action."
+            )
+    return terminal
+
+
+def _largest_of_all(loop: NominalLoop) -> TerminalSet | None:
     """The largest found over a few metrics, each from a Lyapunov equation of the linearised loop."""
 
     def log_volume(terminal: TerminalSet) -> float:
         return float(loop.size * np.log(terminal.radius) - np.linalg.slogdet(terminal.transform * loop.scale)[1])
 
-    if loop.radius >= 1:
-        return None
     for aligned in (False, True):
         attempts = [_largest(loop, transform, inverse, aligned) for transform, inverse in _metrics(loop)]
         found = [terminal for terminal in attempts if terminal is not None]
@@ -58,13 +89,23 @@ def find_terminal_set(loop: NominalLoop) -> TerminalSet | None:
     return None
 
 
+def errors_within(loop: NominalLoop, terminal: TerminalSet, radius: float) -> np.ndarray:
+    """The range of each signal's error, in any step from the ellipsoid of this radius. Its shape is (signals, 2)."""
+    tape = loop.sample.tape
+    forms = make_forms(tape.n_registers, loop.size, loop.size)
+    evaluate(
+        tape,
+        forms,
+        terminal.centre,
+        terminal.inverse * radius * MARGIN,
+        np.outer([-np.inf, np.inf], np.ones(loop.size)),
+    )
+    return np.array(forms.ranges[loop.outputs.split(tape.outputs).errors])
+
+
 def distance_from_rest(loop: NominalLoop, terminal: TerminalSet) -> np.ndarray:
-    """A bound on how far from its rest value each of the loop's signals is at the true fixed point."""
-    rest, tape = loop.rest, loop.sample.tape
-    states = np.abs(terminal.centre[: loop.n] - rest[: loop.n]) + terminal.error[: loop.n]
-    ranges = _over_box(tape, terminal.centre, terminal.error).ranges[loop.outputs.split(tape.outputs).others]
-    others = np.abs(ranges - rest[loop.n :, None]).max(axis=1)
-    return np.asarray(np.concatenate([states, others]) * MARGIN)
+    """A bound on the size of each signal's error at the true fixed point."""
+    return np.asarray(np.abs(errors_within(loop, terminal, terminal.least_radius)).max(axis=1))
 
 
 def starts_within(loop: NominalLoop, terminal: TerminalSet) -> Ellipsoid | None:
@@ -116,10 +157,10 @@ def _largest(loop: NominalLoop, transform: np.ndarray, inverse: np.ndarray, alig
         return None
     moved = _displacement(loop, transform)
     for radius in largest * _SHRINKING:
-        trial = TerminalSet(centre, transform, inverse, float(radius), 1.0, reach)
+        trial = TerminalSet(centre, transform, inverse, float(radius), 1.0, 0.0)
         rate = _rate(loop, trial, aligned)
         if rate < 1 and moved * MARGIN <= (1 - rate) * radius:
-            return trial._replace(rate=rate, error=moved / (1 - rate) * reach * MARGIN**2)
+            return trial._replace(rate=rate, least_radius=moved / (1 - rate) * MARGIN**2)
     return None
 
 

@@ -17,6 +17,7 @@ def design(
     only: Iterable[str] | str | None = None,
     proof_budget: float = job.PROOF_BUDGET,
     progress: Progress = silent,
+    all_proofs: bool = False,
 ) -> job.Design:
     """Tune PID and LQR, train a controller, score and prove them all, and recommend one.
 
@@ -25,7 +26,8 @@ def design(
         out: A new folder for the report, the controllers, their certificates and exports, and the model.
             Each is saved as soon as it is finished.
         only: The controllers to compare, among pid, lqr, learned and the spec's baselines.
-        proof_budget: Seconds for each controller's proof; 0 skips the proofs.
+        proof_budget: About the seconds for the proof of the recommended controller; 0 skips the proofs.
         progress: Called with the stage and how much of it is done.
+        all_proofs: Give the others that budget too, and not a fifth of it; and a region.
     """
-    return job.design(task, out, seed, only, proof_budget, progress, Learned())
+    return job.design(task, out, seed, only, proof_budget, progress, Learned(), all_proofs)

@@ -1,0 +1,56 @@
+"""What is to be proved of each group of a task's cases."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.boxes import box_of
+
+_REST_SHARE = 0.02  # of its scale: how far from the target a state that the spec names may rest, if it has no band
+
+
+class Claim(NamedTuple):
+    box: np.ndarray  # of cases
+    judged: np.ndarray  # whether each objective counts
+    tolerance: np.ndarray  # how far from its rest value each state, output and input may end
+
+
+class Failure(NamedTuple):
+    case: np.ndarray
+    how: str
+
+
+def is_quantised(task: Task) -> bool:
+    return any(sensor.resolution for sensor in task.sensed.values())
+
+
+def has_one_rest(task: Task) -> bool:
+    """Whether every run should end at the very same point."""
+    return not (task.varied or task.agenda.moved or is_quantised(task))
+
+
+def nominal_tolerance(task: Task) -> np.ndarray:
+    """With nothing to push the loop off its target, a signal that the spec names must rest near that, band or not."""
+    scales = dict(zip(task.signals, task.scaling.signals, strict=True))
+    named = [*task.named_states, *(name for name in task.outputs if name in task.set_points)]
+    unbanded = {name: _REST_SHARE * scales[name] for name in named or task.plant.states}
+    return np.array([{**unbanded, **task.bands}.get(name, np.inf) for name in task.signals])
+
+
+def claims_of(task: Task) -> list[Claim]:
+    """One for each box of cases. If all of those set an uncertain parameter, the loop must also rest over its range."""
+    claims = []
+    for box, judged in zip(task.boxes, task.judged, strict=True):
+        tolerance = nominal_tolerance(task) if has_one_rest(task) else np.full(len(task.signals), np.inf)
+        for objective in itertools.compress(task.objectives.values(), judged):
+            place = task.signals.index(objective.signal)
+            tolerance[place] = min(tolerance[place], objective.band or np.inf)
+        claims.append(Claim(box, judged, tolerance))
+    only_scenarios = len(task.groups) == len(task.scenarios) and not task.start
+    if only_scenarios and any(all(name in each.params for each in task.scenarios.values()) for name in task.uncertain):
+        claims.append(
+            Claim(box_of(task, {}), np.zeros(len(task.objectives), dtype=bool), np.full(len(task.signals), np.inf))
+        )
+    return claims
