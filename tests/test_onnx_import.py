@@ -65,6 +65,8 @@ def test_an_mlp_acts_as_in_onnxruntime(activation):
         ([("MatMul", [random(2, 1)], {}), ("Softplus", [], {})], "the ONNX operation Softplus"),
         ([("MatMul", [random(2, 3)], {})], "maps 2 values to 3"),
         ([("MatMul", [random(3, 1)], {})], "no dense layer"),
+        ([("Gemm", [random(2, 3), random(2)], {})], "a bias of 2 values"),
+        ([("MatMul", [random(2, 1024)], {}), *[("Relu", [], {})] * 400], "more weights than the limit"),
         ([("MatMul", [np.full((2, 1), np.nan)], {})], "finite"),
         ([("MatMul", [np.zeros((2, MAX_BYTES // 8))], {})], "larger than the limit"),
     ],
@@ -72,6 +74,18 @@ def test_an_mlp_acts_as_in_onnxruntime(activation):
 def test_what_is_no_mlp_for_this_plant_is_refused_by_name(steps, message):
     with pytest.raises(InputError, match=f"net.onnx.*{message}"):
         TASK.read_controller(save(steps))
+
+
+def test_a_copied_constant_is_read_and_a_truncated_one_is_refused():
+    model = onnx.load(save([("MatMul", [[[-1.0], [-0.5]]], {})]))
+    model.graph.node[0].input[1] = "copy"
+    model.graph.node.insert(0, helper.make_node("Identity", ["c0_0"], ["copy"]))
+    onnx.save(model, "net.onnx")
+    assert TASK.read_controller("net.onnx")([1, 1]) == pytest.approx(-1.5)
+    model.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data[:5]
+    onnx.save(model, "net.onnx")
+    with pytest.raises(InputError, match=r"net\.onnx.*not a sound ONNX model"):
+        TASK.read_controller("net.onnx")
 
 
 def test_evaluate_certify_and_baselines_read_it():
@@ -87,7 +101,8 @@ def test_evaluate_certify_and_baselines_read_it():
         """,
     )
     file = save([("MatMul", [[[-1.0], [-1.5]]], {}), ("Tanh", [], {})], file="job/net.onnx")
-    assert "1.000" in command("evaluate", spec, file)[1]
+    _, output = command("evaluate", spec, file)
+    assert ("1.000" in output, "is read as (x, v) -> (u)" in output) == (True, True)
     assert command("certify", spec, file, "--no-region")[0] == 0
     assert command("certify", spec, file, "--to-horizon")[0] == 0
     code, output = command("design", spec, "--only", "theirs", "--proof-budget", 0)

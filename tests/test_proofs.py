@@ -14,6 +14,7 @@ from gym_lyapunov import InputError, Plant, Task, certify, load_certificate, loa
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR, PID, Loop
 from gym_lyapunov.envs.suite import tuned_file
+from gym_lyapunov.report import wording
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.verify.flow import GOING
 from gym_lyapunov.verify.pipe import Metric, Pipe
@@ -160,7 +161,69 @@ def test_a_proof_to_the_horizon_needs_no_convergence_and_says_so():
     assert proof.label == "proved to the horizon"
     assert worst_measures(task, spring, 500)["near"] <= proof.bounds["near"] < 1.2
     assert not proof.matches(task.changed(horizon=50), spring)
-    assert "the objective near is bad" in certify(task_with(1.01), spring, 2, to_horizon=True).summary
+    assert 'the objective "near" is bad' in certify(task_with(1.01), spring, 2, to_horizon=True).summary
+
+
+def test_a_proof_to_the_horizon_leaves_out_noise_and_later_deadlines():
+    plant, near = lag_task().plant, {"near": {"peak": "y", "good": 0.1, "bad": 0.3}}
+    noisy = Task(plant, horizon=10, start={"y": (-0.1, 0.1)}, sensors={"y": {"noise": 0.3}}, objectives=near)
+    assert score(noisy, pi(noisy)).min_satisfaction == 0
+    proof = certify(noisy, pi(noisy), 1, to_horizon=True)
+    assert proof.label == "proved to the horizon without noise"
+    assert wording.bound(noisy, "near", proof)[0].startswith("without noise <= 0.1")
+    late = {"fast": {"settle": "y", "band": 0.05, "good": 6, "bad": 10}}
+    slow = Task(plant, horizon=2, start={"y": (0.5, 1)}, objectives=late)
+    assert certify(slow, pi(slow, 0.1, 0), 1, to_horizon=True).proved
+
+
+@pytest.mark.parametrize("hold", [2, 5])
+def test_a_policy_that_holds_its_actions_is_proved_to_the_horizon(hold):
+    objectives = {"fast": {"settle": "x", "band": 0.2, "good": 5, "bad": 6}}
+    task = Task(double_integrator(), horizon=6, start={"x": (0.99, 1)}, objectives=objectives)
+    policy = network(double_integrator(), ([[-0.5, -0.8]], [0], "none")).model_copy(update={"hold": hold})
+    assert score(task, policy).measures["fast"] <= certify(task, policy, 1, to_horizon=True).bounds["fast"]
+
+
+def test_a_start_from_which_one_scenario_fails_is_not_in_the_region():
+    plant = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-1.2, 1.2)}, inputs={"u": (-5, 5)})
+    steps = {"small": {"target": {"y": 0.2}}, "large": {"target": {"y": 1.1}}}
+    task = settle_task(plant, "y", target={"y": 0}, scenarios=steps)
+    proof = certify(task, pi(task, 1, 8), 2)
+    assert (proof.outcome, proof.share, proof.contains(proof.counterexample)) == ("refuted", 0.5, False)
+
+
+def test_a_loop_too_large_to_prove_is_still_refuted():
+    task = lag_task(delay=13)
+    assert certify(task.changed(horizon=60), pi(task), 1).outcome == "refuted"
+
+
+def test_a_plant_with_a_spare_input_is_proved():
+    inputs = {"u": (-5, 5), "w": (-5, 5)}
+    plant = Plant(lambda x, u: [u[0] + u[1] - x[0]], dt=0.1, states={"y": (-4, 4)}, inputs=inputs)
+    task = settle_task(plant, "y", target={"y": 0}, scenarios={"step": {"target": {"y": 1}}})
+    assert certify(task, pi(task), 1).proved
+
+
+def test_a_profile_in_one_scenario_spoils_no_bound_in_another():
+    objectives = {
+        "calm": {"overshoot": "y", "good": 0.1, "bad": 0.5, "in": "step"},
+        "smooth": {"rate": "y", "good": 1, "bad": 9, "in": "step"},
+    }
+    scenarios = {"step": {"target": {"y": 1}}, "ramp": {"target": {"y": {"times": [0, 2], "values": [0, 1]}}}}
+    task = Task(lag_task().plant, horizon=10, target={"y": 0}, scenarios=scenarios, objectives=objectives)
+    bounds = certify(task, pi(task), 1).bounds
+    assert all(0 <= bounds[name] - value < 0.02 for name, value in score(task, pi(task)).measures.items())
+
+
+def test_a_certificate_loaded_for_other_objectives_or_noise_claims_no_more_than_it_proved():
+    task = lag_task()
+    certify(task, pi(task), 2).save("proof.json")
+    assert load_certificate("proof.json", task, pi(task)).bounds
+    objectives = {name: each.model_copy(update={"band": each.band and each.band / 2}) for name, each in task.objectives.items()}
+    narrower = load_certificate("proof.json", task.changed(objectives=objectives), pi(task))
+    assert (narrower.proved, narrower.bounds, "at most" in narrower.summary) == (True, None, False)
+    noisy = task.changed(sensors={"y": {"noise": 0.3}})
+    assert load_certificate("proof.json", noisy, pi(task)).label == "proved without noise"
 
 
 def test_the_outcome_depends_on_neither_the_cores_nor_the_clock():

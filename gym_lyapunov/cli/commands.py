@@ -14,6 +14,7 @@ from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.replay import confirmed_score, on_the_continuous_plant
 from gym_lyapunov.cli import display
 from gym_lyapunov.controllers import Controller, load_controller
+from gym_lyapunov.controllers.importing import ports_of
 from gym_lyapunov.design.folder import RunFolder
 from gym_lyapunov.design.job import PROOF_BUDGET, chosen_names
 from gym_lyapunov.design.job import design as run_design
@@ -54,6 +55,8 @@ def _controller(path: Path, task: Task | None, env: str | None, normaliser: str 
             controller = to_controller(path, trained_on, False if normaliser == "none" else normaliser)
     elif task is not None:
         controller = task.read_controller(path)
+        if path.suffix.lower() == ".onnx":
+            print(f"{path} is read as {ports_of(controller)}.")
     elif path.suffix.lower() == ".onnx":
         raise InputError(f"{path}: an ONNX network does not say which plant it controls. Give --spec.")
     else:
@@ -165,9 +168,7 @@ def certify(
     loaded = _controller(controller, task, env, normaliser)
     with display.stages() as progress:
         certificate = run(task, loaded, budget, region, progress, to_horizon)
-    print(certificate.summary)
-    if certificate.volume:
-        print(f"The proved region has a size of {certificate.volume:.4g}, in the product of the states' units.")
+    print(certificate.summary, *wording.region(certificate), sep="\n")
     print("Assumptions:", *certificate.assumptions, sep="\n  ")
     if out is not None:
         certificate.save(out)

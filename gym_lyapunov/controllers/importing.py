@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -28,7 +28,21 @@ def read_controller(path: PathLike, frame: Mapping[str, object]) -> Controller:
     if Path(path).suffix.lower() != ".onnx":
         return load_controller(path)
     with located(path):
-        return _as_network(_layers(_graph(Path(path))), frame)
+        try:
+            layers = _layers(_graph(Path(path)))
+        except InputError:
+            raise
+        except (ValueError, IndexError, TypeError) as error:  # from tensors or nodes that are cut short
+            raise InputError(f"it is not a sound ONNX model: {error}") from None
+        return _as_network(layers, frame)
+
+
+def ports_of(network: Controller) -> str:
+    """How an ONNX network's entries were taken, since its file does not name them."""
+    assert isinstance(network, Network)
+    reads_targets = network.layers[0].weight[:, len(network.measured) :].any()
+    reads = [*network.measured, *(f"the target of {name}" for name in network.targets if reads_targets)]
+    return f"({', '.join(reads)}) -> ({', '.join(network.inputs)})"
 
 
 def _graph(path: Path) -> "GraphProto":
@@ -66,6 +80,8 @@ class _Chain:
     def dense(self, weight: np.ndarray, bias: np.ndarray | float = 0.0) -> None:
         if weight.ndim != 2 or weight.shape[1] != len(self.bias) or len(weight) > MAX_WIDTH:
             raise InputError(f"weights of shape {weight.shape} are no dense layer on {len(self.bias)} values")
+        if np.size(bias) not in (1, len(weight)):
+            raise InputError(f"a bias of {np.size(bias)} values does not fit a layer of {len(weight)} units")
         self.weight, self.bias = weight @ self.weight, weight @ self.bias + np.ravel(bias)
 
     def each(self, factor: np.ndarray | float, shift: np.ndarray | float = 0.0) -> None:
@@ -76,10 +92,15 @@ class _Chain:
     def activate(self, name: str) -> None:
         """sigmoid(x) = (1 + tanh(x / 2)) / 2."""
         self.each(0.5 if name == "Sigmoid" else 1.0)
-        self.layers.append(Layer(weight=self.weight, bias=self.bias, activation="relu" if name == "Relu" else "tanh"))
-        self._restart(len(self.bias))
+        self.end_layer("relu" if name == "Relu" else "tanh")
         if name == "Sigmoid":
             self.each(0.5, 0.5)
+
+    def end_layer(self, activation: Literal["relu", "tanh", "none"]) -> None:
+        self.layers.append(Layer(weight=self.weight, bias=self.bias, activation=activation))
+        if sum(layer.weight.size for layer in self.layers) > MAX_WEIGHTS:
+            raise InputError(f"it has more weights than the limit of {MAX_WEIGHTS:,}")
+        self._restart(len(self.bias))
 
 
 def _layers(graph: "GraphProto") -> list[Layer]:
@@ -100,6 +121,9 @@ def _layers(graph: "GraphProto") -> list[Layer]:
                 (value,) = settings.values()
                 constants[node.output[0]] = np.asarray(to_array(value) if "value" in settings else value, np.float64)
                 continue
+            if node.op_type in ("Identity", "Cast") and node.input[0] in constants:  # as torch writes equal tensors
+                constants[node.output[0]] = constants[node.input[0]]
+                continue
             others = [name for name in node.input if name and name != current]
             if list(node.input).count(current) != 1 or not set(others) <= constants.keys():
                 raise InputError(
@@ -109,7 +133,8 @@ def _layers(graph: "GraphProto") -> list[Layer]:
         current = node.output[0]
     if current != graph.output[0].name:
         raise InputError("its output is not its last operation's")
-    return [*chain.layers, Layer(weight=chain.weight, bias=chain.bias)]
+    chain.end_layer("none")
+    return chain.layers
 
 
 def _apply(
@@ -143,8 +168,6 @@ def _as_network(layers: list[Layer], frame: Mapping[str, object]) -> Network:
     """It may read the targets too, after the measurements. The input limits clip its outputs."""
     shell = Network.model_construct(**frame)  # type: ignore[arg-type]
     first, last, size = layers[0], layers[-1], len(shell.rest_reading)
-    if (weights := sum(layer.weight.size for layer in layers)) > MAX_WEIGHTS:
-        raise InputError(f"it has {weights:,} weights, and the limit is {MAX_WEIGHTS:,}")
     if first.weight.shape[1] not in (len(shell.measured), size) or len(last.bias) != len(shell.inputs):
         raise InputError(
             f"it maps {first.weight.shape[1]} values to {len(last.bias)}, but the spec measures "

@@ -48,6 +48,7 @@ class RestMap(NamedTuple):
     nominal: np.ndarray
     solve: Traced  # (varied parameters, moved targets) -> the signals, then 1 if they are at rest
     free: np.ndarray  # whether each signal moves; the others stay on their targets
+    equations: Traced  # (signals, varied parameters) -> values that vanish there
 
     def __call__(self, parameters: Vector, targets: Vector) -> Vector:
         return self.solve(parameters, targets)[:-1]
@@ -172,6 +173,11 @@ class Agenda:
     def settings(self, cases: np.ndarray) -> Setting:
         """For rows of numbers."""
         return Setting(**self._traced.named(cases))
+
+    def follows_a_profile(self, case: np.ndarray) -> bool:
+        """Whether a target still moves after time 0."""
+        numbers = [int(number) for number in self.layout.split(case).scenario if number != NO_SCENARIO]
+        return any(len(each.times) > 1 for number in numbers for each in self.scenarios[number].target.values())
 
     def last_values(self, values: Vector) -> Vector:
         """The moved targets at the end of a run."""

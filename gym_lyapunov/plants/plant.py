@@ -49,6 +49,7 @@ class Duty(NamedTuple):
     ranges: dict[str, tuple[float, float]]  # of the uncertain parameters
     conditions: str | None  # a digest of the scenarios and the sensors' resolutions, if there are any
     objectives: str  # a digest of those and the horizon
+    noisy: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,8 +50,17 @@ def measure(task: Task, name: str, found: Measures) -> str:
 
 def bound(task: Task, name: str, proof: Certificate | None) -> list[str]:
     """An objective's proved bound, or nothing."""
-    bounds = {} if proof is None else proof.bounds or {}
-    return [f"proved <= {amount(task.objectives[name], bounds[name])}"] if name in bounds else []
+    if proof is None or proof.bounds is None or name not in proof.bounds:
+        return []
+    scope = "without noise" if proof.noise_left_out else "proved"
+    return [f"{scope} <= {amount(task.objectives[name], proof.bounds[name])}"]
+
+
+def region(proof: Certificate) -> list[str]:
+    if not proof.volume:
+        return []
+    where = "At the nominal parameters, the" if proof.ranges else "The"
+    return [f"{where} proved region has a size of {proof.volume:.4g}, in the product of the states' units."]
 
 
 def breach(task: Task, name: str, found: Breach | None) -> list[str]:

@@ -35,5 +35,9 @@ def kernel(*, uses: tuple[str, ...] = (), **options: Any) -> Callable[[Callable[
 
 
 def inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit` for a function that only kernels call. It allocates nothing, so it counts no references."""
+    """`numba.njit` for a function that only kernels call. It allocates nothing, so it counts no references.
+
+    numba optimises each function anew with all that it calls. So one with few callers and a large callee should be
+    `inline="always"`, or the first run takes seconds longer.
+    """
     return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **{"_nrt": False, **options})

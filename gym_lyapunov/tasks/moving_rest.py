@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
+import scipy
 
 from gym_lyapunov.loop.agenda import Agenda, RestMap
 from gym_lyapunov.symbolic import Traced, trace
@@ -12,6 +13,7 @@ from gym_lyapunov.symbolic.elimination import Elimination
 
 _STRIDES, _FINAL_STEPS = 8, 5  # Newton steps on the way from the nominal case, and then at the case's own
 _RIDGE = 1e-12  # keeps the steps finite where equations repeat or are empty
+_INDEPENDENT = 1e-9  # the least singular value that counts, against the largest
 _AT_REST = 1e-8  # the scaled drift that counts as none
 
 
@@ -38,10 +40,8 @@ def rest_map(
     if not (agenda.varied or agenda.scenarios):
         return None
     drift, nominal_params = agenda.plant.drift(agenda.varied, signals.outputs), agenda.nominal(agenda.varied)
-    sizes = np.abs(np.nan_to_num(drift.jacobian(nominal, nominal_params, columns=len(nominal))) * signals.scale).max(
-        axis=1
-    )
-    sizes = np.where(sizes > 0, sizes, 1.0)
+    slopes = np.nan_to_num(drift.jacobian(nominal, nominal_params, columns=len(nominal))) * signals.scale
+    sizes = np.where(slopes.any(axis=1), np.abs(slopes).max(axis=1), 1.0)
     stays = (np.abs(drift(np.tile(nominal, (len(samples), 1)), samples[:, :n_varied])) <= _AT_REST * sizes).all()
     if stays and not agenda.scenarios:
         return None
@@ -51,7 +51,7 @@ def rest_map(
     def free(held: Collection[str]) -> np.ndarray:
         return np.array([name not in held for name in signals.names], dtype=np.float64)
 
-    def solvable(held: Collection[str]) -> bool:
+    def solvable(held: Collection[str], solver: Traced = solver) -> bool:
         return bool(solver(samples, np.tile(free(held), (len(samples), 1)))[:, -1].all())
 
     # A load can make the whole target impossible to hold, above all the origin.
@@ -61,11 +61,19 @@ def rest_map(
         for name in wanted:
             held = held | {name} if solvable(held | {name}) else held
 
+    # Where it could rest anywhere along some directions, as with a spare input, it does not move along those.
+    idle = scipy.linalg.null_space(np.vstack([slopes / sizes[:, None], np.diag(1 - free(held))]), _INDEPENDENT).T
+    if len(idle):
+        pinned = trace(lambda z, p: (drift(z, p), idle @ ((z - nominal) / signals.scale)), len(nominal), n_varied)
+        pinned_solver = _newton(pinned, signals, nominal_params, moved, np.r_[sizes, np.ones(len(idle))])
+        if solvable(held, pinned_solver):
+            drift, solver = pinned, pinned_solver
+
     def solve(causes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         result = solver(causes, free(held))
         return np.where(result[-1], result[:-1], nominal), result[-1:]
 
-    return RestMap(nominal, trace(solve, samples.shape[1]), free(held) != 0)
+    return RestMap(nominal, trace(solve, samples.shape[1]), free(held) != 0, drift)
 
 
 def _newton(drift: Traced, signals: Signals, nominal: np.ndarray, moved: np.ndarray, sizes: np.ndarray) -> Traced:

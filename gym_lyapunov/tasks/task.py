@@ -119,7 +119,8 @@ class Task(Strict):
         sensing, delays = None, {name: sensor.delay for name, sensor in self.sensed.items() if sensor.delay}
         if delays or self.outputs:
             sensing = digest([sorted(delays.items()), self.outputs, plant.readout.traced(self.outputs).tape.digest()])
-        duty = Duty(self.starts, self.rest.x, self.bands, sensing, dict(self.uncertain), self._conditions, self._aims)
+        ranges, noisy = dict(self.uncertain), self.agenda.noisy
+        duty = Duty(self.starts, self.rest.x, self.bands, sensing, ranges, self._conditions, self._aims, noisy)
         return replace(plant.sampled_for(points, self.varied, self.rest.u, self.scored_steps), duty=duty)
 
     @property
@@ -159,6 +160,11 @@ class Task(Strict):
         for solved in _SOLVED:
             object.__setattr__(copy, solved, getattr(self, solved))
         return copy
+
+    @property
+    def quiet_sensors(self) -> dict[str, Sensor]:
+        """The sensors without their noise."""
+        return {name: sensor.model_copy(update={"noise": 0.0}) for name, sensor in self.sensed.items()}
 
     def changed(self, **fields: object) -> "Task":
         """The same task with some fields replaced."""

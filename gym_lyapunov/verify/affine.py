@@ -14,7 +14,7 @@ from gym_lyapunov.symbolic import Op, Tape
 from gym_lyapunov.symbolic.jit import inner
 from gym_lyapunov.verify import forms, intervals
 from gym_lyapunov.verify.forms import ROUGH, SMOOTH, UNDEFINED, middle_and_radius
-from gym_lyapunov.verify.intervals import ROUNDING, TINY, Interval, add, curvature, enclose, scale, slopes
+from gym_lyapunov.verify.intervals import ROUNDING, TINY, Interval, add, counted, curvature, enclose, scale, slopes
 
 USES = (*forms.USES, forms.__name__, intervals.__name__)
 MOST_SYMBOLS = 2048
@@ -261,6 +261,10 @@ def run(tape: Tape, values: Values) -> None:
         if state == UNDEFINED or not abs(result[0]) + abs(result[1]) < 1e100:
             status[out] = UNDEFINED
             continue
+        if a[0] == a[1] and (op == Op.SHIFT or b[0] == b[1]):
+            whole = counted(op, a[0], b[0], c)
+            if not math.isnan(whole):
+                result = whole, whole
         if result[0] == result[1]:
             set_constant(values, out, result[0])
             continue

@@ -19,6 +19,7 @@ from gym_lyapunov.tasks import Task
 FORMAT = 3
 Outcome = Literal["proved", "refuted", "undecided"]
 _WORTH_TELLING = 0.01
+BOUNDS_FOLLOW = " The objectives are at most: "  # in a summary
 _SAME = 1e-9  # rest points are solved anew for each task, and may differ by rounding
 
 
@@ -68,7 +69,7 @@ class Certificate(Strict):
     """What was proved about one plant under one controller.
 
     Whatever the outcome, from every start that `contains` accepts the loop is proved to keep the limits and to end
-    within its bands: in the spec's own cases, or else at the nominal parameters.
+    within its bands: in the spec's own cases, or else at the nominal parameters. A proof with a `horizon` ends there.
 
     Attributes:
         outcome: For all of the spec's cases.
@@ -78,7 +79,8 @@ class Certificate(Strict):
         bounds: The highest measure of each objective that has a finite one.
         ranges: Of the uncertain parameters. None in the files of earlier formats, whose proofs are nominal.
         conditions: A digest of the scenarios and the sensors' resolutions, if there are any.
-        horizon, objectives: For a proof that ends there, its seconds and a digest of what had to hold.
+        horizon: For a proof that ends there, its seconds.
+        objectives: A digest of those that the bounds are about.
         nominal: For "undecided", whether all cases are proved at the nominal parameters.
         core: The starts that lie in the terminal set.
         bands: The settle bands within which the loop had to rest.
@@ -142,12 +144,16 @@ class Certificate(Strict):
     @property
     def label(self) -> str:
         """The outcome with what it covers, in a few words."""
-        if self.nominal or (self.proved and not self.covers_ranges):
-            return "proved at nominal parameters only"
+        if self.proved or self.nominal:
+            qualifiers = {
+                "at nominal parameters only": not self.covers_ranges,
+                "to the horizon": self.horizon,
+                "without noise": self.noise_left_out,
+            }
+            return " ".join(["proved", *(words for words, holds in qualifiers.items() if holds)])
         if self.outcome == "undecided" and self.share >= _WORTH_TELLING:
             return f"undecided, {int(100 * self.share)}% proved"
-        qualifiers = {"to the horizon": self.horizon, "without noise": self.noise_left_out}
-        return " ".join([self.outcome, *(words for words, holds in qualifiers.items() if holds and self.proved)])
+        return self.outcome
 
     @property
     def volume(self) -> float | None:
@@ -242,7 +248,8 @@ def load_certificate(
 ) -> Certificate:
     """Read a certificate. One about any other plant or controller than those given is refused.
 
-    A task, or a task's own plant, also brings its target, starts and bands, which the certificate must cover.
+    A task, or a task's own plant, also brings its target, starts and bands, which the certificate must cover. If its
+    objectives are not the proof's, the bounds are left out.
     """
     version, data = read_versioned(path, "certificate", FORMAT)
     for derived in ("note", "covers_ranges"):
@@ -255,7 +262,19 @@ def load_certificate(
             raise InputError("the certificate is damaged: it is not as it was written. Run certify again.")
         if other := certificate.difference(plant, controller):
             raise InputError(f"this certificate is about {other}. Run certify again.")
-    return certificate if version == FORMAT else _said_to_be_nominal(certificate)
+    if version < FORMAT:
+        certificate = _said_to_be_nominal(certificate)
+    plant = plant.plant if isinstance(plant, Task) else plant
+    return certificate if plant is None or plant.duty is None else _as_far_as_it_holds(certificate, plant.duty)
+
+
+def _as_far_as_it_holds(certificate: Certificate, duty: Duty) -> Certificate:
+    """For a task that it matches, but which may have gained noise or other objectives."""
+    if duty.noisy:
+        certificate = certificate.model_copy(update={"noise_left_out": True})
+    if certificate.bounds and certificate.objectives != duty.objectives:
+        return certificate.model_copy(update={"bounds": None, "summary": certificate.summary.split(BOUNDS_FOLLOW)[0]})
+    return certificate
 
 
 def _said_to_be_nominal(certificate: Certificate) -> Certificate:

@@ -15,6 +15,7 @@ class Claim(NamedTuple):
     box: np.ndarray  # of cases
     judged: np.ndarray  # whether each objective counts
     tolerance: np.ndarray  # how far from its rest value each state, output and input may end
+    along_a_profile: bool = False
 
 
 class Failure(NamedTuple):
@@ -29,6 +30,13 @@ def is_quantised(task: Task) -> bool:
 def has_one_rest(task: Task) -> bool:
     """Whether every run should end at the very same point."""
     return not (task.varied or task.agenda.moved or is_quantised(task))
+
+
+def bad_in_time(task: Task, measures: np.ndarray) -> np.ndarray:
+    """Which of these measures are `bad` by the horizon. A settling time whose deadline is later cannot be."""
+    objectives = task.objectives.values()
+    decided = np.array([not (each.settles and each.bad > task.horizon) for each in objectives])
+    return np.asarray(decided & (measures >= np.array([each.bad for each in objectives])))
 
 
 def nominal_tolerance(task: Task) -> np.ndarray:
@@ -47,7 +55,7 @@ def claims_of(task: Task) -> list[Claim]:
         for objective in itertools.compress(task.objectives.values(), judged):
             place = task.signals.index(objective.signal)
             tolerance[place] = min(tolerance[place], objective.band or np.inf)
-        claims.append(Claim(box, judged, tolerance))
+        claims.append(Claim(box, judged, tolerance, task.agenda.follows_a_profile(box[0])))
     only_scenarios = len(task.groups) == len(task.scenarios) and not task.start
     if only_scenarios and any(all(name in each.params for each in task.scenarios.values()) for name in task.uncertain):
         claims.append(

@@ -111,7 +111,7 @@ def _feed_back(machine: Machine, tape: Tape, old: int) -> int:
     return GOING
 
 
-@inner()
+@inner(inline="always")
 def _step(machine: Machine, time: int, signals: np.ndarray) -> int:
     tape, values, n, plant = machine.tape, machine.values, len(machine.scale), machine.limits.shape[1]
     if machine.timed:
@@ -209,7 +209,7 @@ def _in_grid(grid: Grid, ranges: np.ndarray) -> bool:
     return True
 
 
-@inner()
+@inner(inline="always")
 def _arrives(machine: Machine, begin: Tape, goal: Goal, grid: Grid, box: np.ndarray, steps: int) -> bool:
     values, plant = machine.values, box.shape[1]
     for i in range(len(machine.scale)):
@@ -232,7 +232,7 @@ def _arrives(machine: Machine, begin: Tape, goal: Goal, grid: Grid, box: np.ndar
     return False
 
 
-@inner()
+@inner(inline="always")
 def _all_parts_arrive(
     machine: Machine, begin: Tape, goal: Goal, grid: Grid, box: np.ndarray, parts: int, steps: int, piece: np.ndarray
 ) -> bool:

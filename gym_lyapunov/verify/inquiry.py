@@ -14,7 +14,7 @@ from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.progress import Progress, unwatched
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import SIMULATED, Budget
-from gym_lyapunov.verify.claims import Failure, claims_of, has_one_rest, is_quantised
+from gym_lyapunov.verify.claims import Failure, bad_in_time, claims_of, has_one_rest, is_quantised
 from gym_lyapunov.verify.cover import Cover
 from gym_lyapunov.verify.endings import Endings, metric_for
 from gym_lyapunov.verify.loop import NominalLoop
@@ -63,8 +63,6 @@ class Inquiry:
             return Budget(min(share * budget.total, budget.left))
 
         progress("Looking for a failing case", 0.0)
-        if (size := self._nominal.size) > MOST_STATES:
-            return Findings(obstacle=f"With its dead time the loop has {size} states, and proofs take {MOST_STATES}.")
         failure = self._failure(np.vstack([suspects, _corners_first(self._task)]), _SIMULATION * budget.total)
         try:
             method = self._method()
@@ -75,6 +73,8 @@ class Inquiry:
         own = part_of_the_budget(_COVER if failure is None else _COVER_IF_REFUTED)
         cover.grow([program.whole for program in self._programs], own, partial(progress, "Proving"))
         budget.spent += own.spent
+        if failure is not None and not cover.left:  # the run and the proof differ by rounding, on the edge of a bound
+            return Findings(failure=failure)
         found = Findings(failure=failure, share=cover.share, boxes=self._whole_starts(cover))
         if (terminal := self._terminal) is not None:
             found = replace(found, terminal_starts=starts_within(self._nominal, terminal))
@@ -113,6 +113,10 @@ class Inquiry:
 
     def _method(self) -> Method:
         task, nominal = self._task, self._nominal
+        if nominal.size > MOST_STATES:
+            raise ObstacleError(
+                f"With its dead time the loop has {nominal.size} states, and proofs take {MOST_STATES}."
+            )
         if self._to_horizon:
             return ToTheHorizon(task, self._metric)
         if isinstance(self._controller, Network) and self._controller.timed:
@@ -131,10 +135,14 @@ class Inquiry:
     def _failure(self, cases: np.ndarray, work: float) -> Failure | None:
         """Among as many of the first cases as the work allows."""
         if self._to_horizon:
-            scorer = Scorer.of(self._task, self._controller)
-            return self._failure_in_time(scorer, cases[: _affordable(work, scorer.instructions * self._task.steps)])
+            return self._failure_in_time(cases[: _affordable(work, self._quiet_scorer.instructions * self._task.steps)])
         cases = cases[: _affordable(work, self._refuter.instructions)]
         return self._refuter(cases, np.array([self._claims[group].tolerance for group in self._groups(cases)]))
+
+    @cached_property
+    def _quiet_scorer(self) -> Scorer:
+        task = self._task.changed(sensors=self._task.quiet_sensors) if self._task.agenda.noisy else self._task
+        return Scorer.of(task, self._controller)
 
     @cached_property
     def _refuter(self) -> Refuter:
@@ -155,24 +163,30 @@ class Inquiry:
             ((boxes[:, 0] <= cases[:, None]) & (cases[:, None] <= boxes[:, 1])).all(axis=2).argmax(axis=1)
         )
 
-    def _failure_in_time(self, scorer: Scorer, cases: np.ndarray) -> Failure | None:
-        outcomes = scorer.run(cases, steps=self._task.steps)
+    def _failure_in_time(self, cases: np.ndarray) -> Failure | None:
+        outcomes = self._quiet_scorer.run(cases[:, : self._loop.process.agenda.layout.size], steps=self._task.steps)
         if outcomes.exceeded.any():
             return Failure(cases[outcomes.exceeded[0].argmax()], EXCEEDS)
         judged = np.array([self._claims[group].judged for group in self._groups(cases)])
-        for place, (name, objective) in enumerate(self._task.objectives.items()):
-            if (failed := judged[:, place] & (outcomes.measures[0, :, place] >= objective.bad)).any():
-                return Failure(cases[failed.argmax()], f"the objective {name} is bad")
+        for name, failed in zip(
+            self._task.objectives, (judged & bad_in_time(self._task, outcomes.measures[0])).T, strict=True
+        ):
+            if failed.any():
+                return Failure(cases[failed.argmax()], f'the objective "{name}" is bad')
         return None
 
     def _whole_starts(self, cover: Cover) -> list[np.ndarray]:
-        """The boxes of starts that are proved for all that else varies in their cases."""
+        """The boxes of starts that are proved for all that else varies in their cases, and in every other scenario."""
         n, boxes = self._task.plant.n_states, []
+        unfinished = {part.group: self._programs[part.group].box[:, :n] for part in cover.left}
         for part, _, _ in cover.proved:
             program = self._programs[part.group]
             if (part.ends == program.whole)[:, program.axes >= n].all():
-                boxes.append(program.box[:, :n].copy())
-                boxes[-1][:, program.axes[program.axes < n]] = part.ends[:, program.axes < n]
+                box = program.box[:, :n].copy()
+                box[:, program.axes[program.axes < n]] = part.ends[:, program.axes < n]
+                others = [starts for group, starts in unfinished.items() if group != part.group]
+                if not any(((low <= box[1]) & (box[0] <= high)).all() for low, high in others):
+                    boxes.append(box)
         return boxes
 
     def _at_nominal(self, program: Program) -> np.ndarray:

@@ -16,6 +16,7 @@ ROUNDING = 2.0**-51  # four times the error of one correctly rounded operation, 
 LIBRARY = 2.0**-46  # 64 units in the last place; C libraries promise a few
 TINY = 1e-100  # covers underflow, and stays far from the slow denormal range
 
+_SMALL = 2.0**26  # products and sums of whole numbers up to this are exact
 _TANH_BEND = 0.77  # just above its largest second derivative
 UNDEFINED = (math.nan, math.nan)
 
@@ -203,6 +204,22 @@ def _logic(op: int, a: Interval, b: Interval) -> Interval:
     if op == Op.NOT:
         return 1 - p[1], 1 - p[0]
     return (min(p[0], q[0]), min(p[1], q[1])) if op == Op.AND else (max(p[0], q[0]), max(p[1], q[1]))
+
+
+@inner()
+def counted(op: int, a: float, b: float, c: float) -> float:
+    """The exact result of an operation on small whole numbers, such as a policy's count of samples; or else NaN."""
+    if op == Op.SHIFT:
+        b, c = c, 1.0
+    elif op == Op.ADD or op == Op.SUB or op == Op.FMOD:
+        c = 1.0
+    elif op != Op.ADD_SCALED:
+        return math.nan
+    if a != np.floor(a) or b != np.floor(b) or c != np.floor(c) or max(abs(a), abs(b), abs(c)) > _SMALL:
+        return math.nan
+    if op == Op.FMOD:
+        return a % b if a >= 0 and b > 0 else math.nan
+    return a - b if op == Op.SUB else c * a + b
 
 
 @inner(forceinline=True)

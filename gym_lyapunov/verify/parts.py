@@ -8,7 +8,7 @@ import numpy as np
 
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.bounds import objective_bounds
-from gym_lyapunov.verify.claims import Claim, nominal_tolerance
+from gym_lyapunov.verify.claims import Claim, bad_in_time, nominal_tolerance
 from gym_lyapunov.verify.endings import Ending, Endings
 from gym_lyapunov.verify.flow import ARRIVED, GOING, Goal
 from gym_lyapunov.verify.loop import NominalLoop, patience_for
@@ -68,13 +68,14 @@ class Method(ABC):
     @abstractmethod
     def _prove(self, request: Request, beginning: Beginning, pipe: Pipe) -> Verdict: ...
 
-    def _bounds(self, beginning: Beginning, record: np.ndarray, tail: np.ndarray | None) -> Bounds:
+    def _bounds(self, claim: Claim, beginning: Beginning, record: np.ndarray, tail: np.ndarray | None) -> Bounds:
         """The `tail` holds the errors for ever after the record. Without one, the record ends the run."""
         errors = np.concatenate([beginning.errors[None], record])
         if tail is not None:
             errors = np.concatenate([errors, np.tile(tail, (max(self.task.steps - len(record), 1), 1, 1))])
         middles = errors.mean(axis=-1, keepdims=True).repeat(2, axis=-1)
-        return Bounds(objective_bounds(self.task, errors), objective_bounds(self.task, middles), errors[-1])
+        highest, typical = (objective_bounds(self.task, each, claim.along_a_profile) for each in (errors, middles))
+        return Bounds(highest, typical, errors[-1])
 
     def _least_steps(self, request: Request) -> int:
         """A measure that adds up over the horizon would suffer from the width of a tail."""
@@ -92,8 +93,8 @@ class ToTheHorizon(Method):
     def _prove(self, request: Request, beginning: Beginning, pipe: Pipe) -> Verdict:
         if pipe.advance(self.task.steps) != GOING:
             return _failed(pipe)
-        bounds = self._bounds(beginning, pipe.record, None)
-        bad = bounds.highest >= np.array([objective.bad for objective in self.task.objectives.values()])
+        bounds = self._bounds(request.claim, beginning, pipe.record, None)
+        bad = bad_in_time(self.task, bounds.highest)
         return _failed(pipe) if (bad & request.claim.judged).any() else Verdict(pipe.work, pipe.influence, bounds)
 
 
@@ -128,9 +129,9 @@ class IntoTheTerminalSet(Method):
         arrival = pipe.steps
         if pipe.advance(self._patience, self._inner) == ARRIVED:
             pipe.advance(self._least_steps(request) - pipe.steps)
-            bounds = self._bounds(beginning, pipe.record, self._inner_tail)
+            bounds = self._bounds(request.claim, beginning, pipe.record, self._inner_tail)
         else:
-            bounds = self._bounds(beginning, pipe.record[:arrival], self._outer_tail)
+            bounds = self._bounds(request.claim, beginning, pipe.record[:arrival], self._outer_tail)
         return Verdict(pipe.work, pipe.influence, bounds._replace(last=self._last))
 
 
@@ -158,7 +159,7 @@ class IntoARecurrence(Method):
         arrived = pipe.advance(found.patience, found.goal) == ARRIVED
         if not arrived or pipe.advance(max(found.wait, self._least_steps(request) - pipe.steps)) != GOING:
             return _failed(pipe)._replace(recurrence=found)
-        bounds = self._bounds(beginning, pipe.record, found.tail)._replace(last=found.last)
+        bounds = self._bounds(request.claim, beginning, pipe.record, found.tail)._replace(last=found.last)
         return Verdict(pipe.work, pipe.influence, bounds, found)
 
     def _recurrence(self, request: Request, beginning: Beginning, pipe: Pipe, ending: Ending) -> Recurrence | None:

@@ -21,8 +21,7 @@ _ROOM = 256  # symbols, in working out where a box begins
 
 def quiet_loop(task: Task, controller: Controller) -> ClosedLoop:
     """The task's loop without the sensors' noise. Its cases lack their last entry, which picks that."""
-    sensors = {name: sensor.model_copy(update={"noise": 0.0}) for name, sensor in task.sensed.items()}
-    rig = Rig(replace(task.rig.agenda, noisy=False), sensors, task.outputs)
+    rig = Rig(replace(task.rig.agenda, noisy=False), task.quiet_sensors, task.outputs)
     return ClosedLoop(Process(task.plant, rig), controller)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gym_lyapunov.symbolic import Traced, Vector, trace
+from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.affine import SUMMING
 from gym_lyapunov.verify.zonotope import Zonotope, image
@@ -22,7 +22,7 @@ class RestPoints:
         assert agenda.rests is not None
         self._rests, self._scale, self._n_varied = agenda.rests, task.scaling.signals, len(task.varied)
         self._moved = [task.signals.index(name) for name in agenda.moved]
-        self._drift: Traced = task.plant.drift(task.varied, task.outputs)
+        self._drift = agenda.rests.equations
 
         def newton(signals: Vector, params: Vector, offsets: Vector, inverse: Vector) -> Vector:
             return offsets - inverse.reshape(len(signals), -1) @ self._drift(signals + offsets, params)
@@ -52,7 +52,6 @@ class RestPoints:
             )
             if mapped is None:
                 return None
-            # Along a direction in which the plant can rest anywhere, the map stands still, within the room.
             reached = np.abs(mapped.ranges).max(axis=0) * free
             if (reached <= room).all():
                 padded = Zonotope.stacked(line, offsets).slopes

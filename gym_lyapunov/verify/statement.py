@@ -10,7 +10,7 @@ from gym_lyapunov.analysis.breach import significant
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task, naming
-from gym_lyapunov.verify.certificate import Certificate, Ellipsoid, Outcome
+from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Ellipsoid, Outcome
 from gym_lyapunov.verify.claims import Failure, is_quantised
 
 _DIGITS = 3
@@ -33,10 +33,10 @@ class Findings:
 
     @property
     def outcome(self) -> Outcome:
-        if self.share == 1:
-            return "proved"
         if self.failure is not None:
             return "refuted"
+        if self.share == 1:
+            return "proved"
         return "undecided"
 
 
@@ -76,7 +76,7 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
         ranges=dict(task.uncertain),
         conditions=duty.conditions,
         horizon=task.horizon if findings.to_horizon else None,
-        objectives=duty.objectives if findings.to_horizon else None,
+        objectives=duty.objectives,
         nominal=findings.nominal or None,
         noise_left_out=task.agenda.noisy or None,
         integrator=task.plant.integrator.description,
@@ -107,7 +107,7 @@ def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
         proved = "Proved without the sensors' noise" if task.agenda.noisy else "Proved"
         at_most = ", ".join(f"{name} {bound:,.5g}{task.objectives[name].unit}" for name, bound in bounds.items())
         limits = f"{proved}: {_cases(task)}, the loop keeps the limits {_ending(task, findings, findings.last_errors)}."
-        return f"{limits} The objectives are at most: {at_most}." if bounds else limits
+        return f"{limits}{BOUNDS_FOLLOW}{at_most}." if bounds else limits
     if findings.failure is not None:
         case = naming.case(task, findings.failure.case.tolist())
         return f"Refuted: in simulation {case}, {findings.failure.how}. {findings.obstacle}".strip()
