@@ -1,7 +1,7 @@
 """How long jobs tell what they are doing."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 Progress = Callable[[str, float], None]
 """Called with the stage, and the share of it that is done."""
@@ -27,17 +27,28 @@ def part_of(whole: Share, begin: float, end: float) -> Share:
 class Stopwatch:
     """A `Progress` that passes each call on, and adds up the seconds of each stage."""
 
-    def __init__(self, progress: Progress, first_stage: str) -> None:
-        self._progress, self._stage = progress, first_stage
+    def __init__(self, show: Progress) -> None:
+        self.show, self._stage = show, ""
         self._begun = self._last = time.monotonic()
-        self.stages = {first_stage: 0.0}
+        self.stages: dict[str, float] = {}
 
     def __call__(self, stage: str, share: float) -> None:
+        self.begin(stage)
+        self.show(stage, share)
+
+    def begin(self, stage: str) -> None:
+        """Without showing it."""
         now = time.monotonic()
-        self.stages[self._stage] += now - self._last
+        if self._stage:
+            self.add({self._stage: now - self._last})
         self._stage, self._last = stage, now
-        self.stages.setdefault(stage, 0.0)
-        self._progress(stage, share)
+
+    def pause(self) -> None:
+        self.begin("")
+
+    def add(self, stages: Mapping[str, float]) -> None:
+        for stage, seconds in stages.items():
+            self.stages[stage] = self.stages.get(stage, 0.0) + seconds
 
     @property
     def seconds(self) -> float:

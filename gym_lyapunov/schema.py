@@ -24,7 +24,9 @@ from pydantic import (
 
 from gym_lyapunov.errors import InputError, require_known
 
-_QUANTITY = re.compile(r"(?P<value>.+?)\s*(?:(?P<degrees>deg|degs|degrees?|°)|rad|radians?)(?:/s)?", re.IGNORECASE)
+_QUANTITY = re.compile(
+    r"(?P<value>.+?)\s*(?:(?P<degrees>deg|degs|degrees?|°)|rad|radians?)(?P<rate>/s)?", re.IGNORECASE
+)
 _WITH_UNIT = re.compile(r"(?P<value>[-+\d.eE]+)\s*(?P<unit>[^\d\s.]+)")
 _TIME_UNITS = {
     "ns": "1e-9",
@@ -51,6 +53,12 @@ def seconds(value: object) -> object:
     """A time with its unit, in seconds. Anything else is left to be read as a plain number."""
     found = with_unit(value, _TIME_UNITS)
     return value if found is None else found
+
+
+def angle_unit(value: object) -> str | None:
+    """For text such as "90 deg" or "5°/s", the unit as it is shown."""
+    match = _QUANTITY.fullmatch(value.strip()) if isinstance(value, str) else None
+    return f"deg{match['rate'] or ''}".lower() if match and match["degrees"] else None
 
 
 def _number(value: Any) -> float:

@@ -1,5 +1,6 @@
 """Actor-critic policies with one critic for each objective. Stored models name these classes, so they stay put."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,16 @@ class OneHotIntegers(BaseFeaturesExtractor):
     def forward(self, observations: th.Tensor) -> th.Tensor:
         places = observations.long() + th.as_tensor(self.offsets, device=observations.device)
         return th.zeros(len(places), self.features_dim, device=places.device).scatter_(1, places, 1.0)
+
+
+class EagerAdam(th.optim.Adam):
+    """torch's Adam, without the wrappers that hide its methods from `torch.compile`. Those take seconds to load."""
+
+    add_param_group = inspect.unwrap(th.optim.Adam.add_param_group)
+    state_dict = inspect.unwrap(th.optim.Adam.state_dict)
+    load_state_dict = inspect.unwrap(th.optim.Adam.load_state_dict)
+    zero_grad = inspect.unwrap(th.optim.Adam.zero_grad)
+    step = th.no_grad()(inspect.unwrap(th.optim.Adam.step))
 
 
 class _Towers(MlpExtractor):
@@ -79,6 +90,8 @@ class MultiCriticPolicy(ActorCriticPolicy):
                 towers.value_net[place] = self.critic_activation_fn()
 
     def _build(self, lr_schedule: Schedule) -> None:
+        if self.optimizer_class is th.optim.Adam:
+            self.optimizer_class = EagerAdam
         super()._build(lr_schedule)
         if self.n_objectives > 1:
             self.value_net = nn.Linear(self.mlp_extractor.latent_dim_vf, self.n_objectives)

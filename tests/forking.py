@@ -7,7 +7,7 @@ import runpy
 import sys
 import traceback
 
-import torch._dynamo  # noqa: F401  (Adam imports it)
+import torch._dynamo  # noqa: F401  (stock SB3's Adam imports it)
 
 import sb3_ext.backend.trainer
 import sb3_ext.workflows.zoo  # noqa: F401

@@ -10,7 +10,7 @@ from support import ROOT, command, double_integrator, events, plain_run, python,
 from gym_lyapunov import Plant, load_certificate, load_controller, load_task, simulate
 from gym_lyapunov.analysis.cases import checking_cases, final_cases, tuning_cases
 from gym_lyapunov.analysis.limit import estimate_limit
-from gym_lyapunov.analysis.robustness import sweep
+from gym_lyapunov.analysis.robustness import performances
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
 from gym_lyapunov.design.comparison import recommend
@@ -167,8 +167,7 @@ def test_the_limit_of_a_double_integrator_is_its_minimum_time(good, bad):
 def test_the_sweep_shows_the_offset_of_an_input_bias():
     task = load_task("cartpole")
     pd = PID(**frame(task.plant), loops=(Loop(state="angle", rate="rate", input="force", kp=-500, kd=-100),))
-    rows = {row.condition: row.controllers["pd"] for row in sweep(task, {"pd": pd}, tuning_cases(task))}
-    assert rows["input bias force +10"].offset == pytest.approx(-0.0319, abs=1e-4)
+    assert performances(task, pd)["input bias force +10"].offset == pytest.approx(-0.0319, abs=1e-4)
 
 
 def test_final_scores_use_points_that_no_tuning_saw_and_a_passed_limit_scores_zero():

@@ -219,7 +219,9 @@ def test_a_certificate_loaded_for_other_objectives_or_noise_claims_no_more_than_
     task = lag_task()
     certify(task, pi(task), 2).save("proof.json")
     assert load_certificate("proof.json", task, pi(task)).bounds
-    objectives = {name: each.model_copy(update={"band": each.band and each.band / 2}) for name, each in task.objectives.items()}
+    objectives = {
+        name: each.model_copy(update={"band": each.band and each.band / 2}) for name, each in task.objectives.items()
+    }
     narrower = load_certificate("proof.json", task.changed(objectives=objectives), pi(task))
     assert (narrower.proved, narrower.bounds, "at most" in narrower.summary) == (True, None, False)
     noisy = task.changed(sensors={"y": {"noise": 0.3}})
@@ -229,7 +231,7 @@ def test_a_certificate_loaded_for_other_objectives_or_noise_claims_no_more_than_
 def test_the_outcome_depends_on_neither_the_cores_nor_the_clock():
     task, found = lag_task(delay=0.3, gains=(0.5, 1.6)), []
     for cores in (1, 3):
-        with mock.patch("gym_lyapunov.verify.inquiry.cpu_count", return_value=cores):
+        with mock.patch("gym_lyapunov.verify.inquiry.cores", return_value=cores):
             found.append([certify(task, pi(task), budget).model_dump_json(exclude={"seconds"}) for budget in (0.02, 2)])
     assert found[0] == found[1]
     assert [json.loads(each)["outcome"] for each in found[0]] == ["undecided", "proved"]

@@ -17,6 +17,7 @@ from gym_lyapunov.tasks import Task
 
 _MOST_CASES = 3
 _MOST_WORK = 5e7  # instructions for the second derivatives of one trajectory
+_WORTH_HAVING = 0.01  # in the score
 _RESOLUTION = 0.002  # of the bisection, in satisfaction
 
 
@@ -27,7 +28,11 @@ class LimitEstimate:
     min_satisfaction: float
     resolution: float
     cases: list[list[float]]
+    converged: bool  # whether the solver showed, at least locally, that no higher level can be met
     local_estimate: bool = True
+
+    def leaves_nothing_over(self, score: float) -> bool:
+        return self.converged and self.min_satisfaction + self.resolution < score + _WORTH_HAVING
 
 
 def estimate_limit(
@@ -39,7 +44,7 @@ def estimate_limit(
     """
     worst_first = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
     hardest = list(dict.fromkeys(tuple(score.hardest[name]) for name in worst_first))[:_MOST_CASES]
-    level, resolution = 1.0, 0.0
+    level, resolution, converged = 1.0, 0.0, True
     for index, case in enumerate(map(np.array, hardest)):
         names = task.judged_in(case)
         reached = min(score.satisfaction[name] for name in names)
@@ -51,7 +56,8 @@ def estimate_limit(
         highest = _highest(problem, reached, level, part_of(progress, index / len(hardest), (index + 1) / len(hardest)))
         if highest < level:
             level, resolution = highest, min(max(_RESOLUTION, problem.resolution), 1 - highest)
-    return LimitEstimate(level, resolution, list(map(list, hardest)))
+            converged = problem.converged
+    return LimitEstimate(level, resolution, list(map(list, hardest)), converged)
 
 
 def _highest(problem: TrajectoryProblem, low: float, high: float, progress: Share) -> float:

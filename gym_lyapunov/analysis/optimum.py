@@ -55,6 +55,7 @@ class TrajectoryProblem:
         self._blind = _blind_samples(task, case)
         self._n_sizes = sum(each.kind == "iae" for each in self._objectives) * (self._knots + 1)
         self._solved: dict[bytes, np.ndarray | None] = {}
+        self.converged = True  # in the last solve that missed its level, and so not merely gave up
 
     @property
     def resolution(self) -> float:
@@ -93,6 +94,8 @@ class TrajectoryProblem:
         found, values = result["x"].full().ravel(), result["g"].full().ravel()
         gaps, rows = values[:n_gaps], values[n_gaps:] + found[-1]
         met = np.abs(gaps).max() < _GAP_TOLERANCE and (rows - ceilings).max() < _EXCESS_TOLERANCE
+        if not met:
+            self.converged = bool(solver.stats()["success"])
         self._solved[key] = found if met else None
         return self._solved[key]
 

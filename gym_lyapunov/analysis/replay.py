@@ -176,7 +176,7 @@ def _difference(task: Task, model: Trajectory, true: Trajectory) -> str | None:
     degrees = [task.scorecard.satisfaction(_measures(task, run)) for run in (model, true)]
     for name, simulated, replayed in zip(task.objectives, *degrees, strict=True):
         if abs(simulated - replayed) > _AGREEMENT:
-            return f"the objective {name} scores {replayed:.3f} and not {simulated:.3f}"
+            return f'the objective "{name}" scores {replayed:.3f} and not {simulated:.3f}'
     # An unstable or chaotic loop drifts apart whatever the integrator, so the error of single samples decides.
     apart = (np.abs(model.x - true.x) > _RUN_ERROR * task.scaling.x).any()
     if apart and not task.plant.is_accurate_along(true.points(), task.varied):

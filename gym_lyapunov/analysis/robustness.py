@@ -1,12 +1,11 @@
 """How a controller's score holds up under disturbances that the spec does not state."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from gym_lyapunov.analysis.cases import Cases
+from gym_lyapunov.analysis.cases import Cases, tuning_cases
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import satisfactions
 from gym_lyapunov.controllers import Controller
@@ -35,21 +34,23 @@ class Condition:
     controllers: dict[str, Performance]
 
 
-def sweep(
-    task: Task, controllers: Mapping[str, Controller], cases: Cases, progress: Share = unwatched
-) -> list[Condition]:
-    """The spec itself, and then each disturbance."""
-    disturbances, conditions = {"as specified": Disturbance(), **_disturbances(task)}, []
-    for done, (label, disturbance) in enumerate(disturbances.items()):
-        progress(done / len(disturbances))
-        row = {name: _performance(task, controller, disturbance, cases) for name, controller in controllers.items()}
-        conditions.append(Condition(label, task.watched_state, row))
-    return conditions
+def performances(
+    task: Task, controller: Controller, seed: int = 0, progress: Share = unwatched
+) -> dict[str, Performance]:
+    """On the spec itself, and then under each disturbance."""
+    disturbances, cases = {"as specified": Disturbance(), **_disturbances(task)}, tuning_cases(task, seed + 1)
+    found: dict[str, Performance] = {}
+    for label, disturbance in disturbances.items():
+        progress(len(found) / len(disturbances))
+        found[label] = _performance(task, controller, disturbance, cases)
+    return found
 
 
 def _disturbances(task: Task) -> dict[str, Disturbance]:
     bias = np.array([_round(BIAS_SHARE * size) for size in task.scaling.u])
-    biases = ", ".join(f"{name} +{size:g}" for name, size in zip(task.plant.inputs, bias, strict=True))
+    biases = ", ".join(
+        f"{name} {task.unit(name).text(size, '+.3g')}" for name, size in zip(task.plant.inputs, bias, strict=True)
+    )
     disturbances = {f"input bias {biases}": Disturbance(bias=bias)}
     if not task.agenda.noisy:
         scales = dict(zip(task.signals, task.scaling.signals, strict=True))

@@ -8,8 +8,11 @@ from gym_lyapunov.cli.commands import app
 from gym_lyapunov.cli.signals import exit_by_signal
 from gym_lyapunov.errors import InputError, NonFiniteError
 
+_OBJECTS_PER_COLLECTION = 100_000  # at Python's 700, looking for garbage takes a third of the time of our imports
+
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         with exit_by_signal():
             app(prog_name="gym-lyapunov")

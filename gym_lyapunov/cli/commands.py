@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -16,13 +17,14 @@ from gym_lyapunov.cli import display
 from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.controllers.importing import ports_of
 from gym_lyapunov.design.folder import RunFolder
-from gym_lyapunov.design.job import PROOF_BUDGET, chosen_names
+from gym_lyapunov.design.job import PROOF_BUDGET
 from gym_lyapunov.design.job import design as run_design
-from gym_lyapunov.design.methods import classical_methods
+from gym_lyapunov.design.methods import Candidate, LearningMethod, Run
 from gym_lyapunov.envs.task import TASK_ID, make_env
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
 from gym_lyapunov.report import wording
+from gym_lyapunov.report.pages import write_loop_page
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from gym_lyapunov.tasks.spec import STARTER
 
@@ -42,6 +44,20 @@ Normaliser = Annotated[str | None, Option(help="For a stock SB3 model: its VecNo
 class Target(StrEnum):
     c = "c"
     onnx = "onnx"
+
+
+class _Learned(LearningMethod):
+    """Loads torch only once it is needed, since that is slow and large."""
+
+    def check(self, task: Task, seed: int) -> None:
+        from sb3_ext.workflows.learning import Learned
+
+        Learned().check(task, seed)
+
+    def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
+        from sb3_ext.workflows.learning import Learned
+
+        return Learned().fit(task, run, earlier)
 
 
 def _controller(path: Path, task: Task | None, env: str | None, normaliser: str | None) -> Controller:
@@ -83,15 +99,9 @@ def design(
     """Tune PID and LQR, train a controller, compare and prove them, and write a report."""
     task = load_task(spec)
     folder = RunFolder(out)
-    learner = None
-    classical = {method.name for method in classical_methods(task)}
-    if only is None or not set(chosen_names(only)) <= classical:  # a misspelt name may mean "learned"
-        from sb3_ext.workflows.learning import Learned  # torch is slow to load, and large
-
-        learner = Learned()
     try:
-        with display.stages() as progress:
-            result = run_design(spec, folder, seed, only, proof_budget, progress, learner, all_proofs).record
+        with display.stages(side_by_side=True) as progress:
+            result = run_design(task, folder, seed, only, proof_budget, progress, _Learned(), all_proofs, spec).record
     except BaseException:
         if folder.entries:
             display.entries(task, folder.entries)
@@ -99,7 +109,7 @@ def design(
             print(left, file=sys.stderr)
         raise
     display.entries(task, result.comparison.entries)
-    print(*result.verdict, f"Report: {folder.path / 'report.html'}", sep="\n")
+    print(*result.notes, "", *result.verdict, f"Report: {folder.path / 'report.html'}", sep="\n")
 
 
 @app.command()
@@ -139,9 +149,9 @@ def evaluate(
         ):
             print(line)
     if plot is not None:
-        from gym_lyapunov.report.design import write_loop_page  # matplotlib is slow to load
+        from gym_lyapunov.report.pictures import Painter  # matplotlib is slow to load
 
-        write_loop_page(plot, task, checks)
+        write_loop_page(plot, task, checks, Painter(task).loops(checks))
         print(f"Bode and Nyquist curves: {plot}")
 
 

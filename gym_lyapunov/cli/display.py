@@ -58,8 +58,11 @@ def margins(found: Mapping[str, MarginCheck]) -> None:
 
 
 @contextmanager
-def stages() -> Iterator[Callable[[str, float], None]]:
-    """A progress bar for each stage on a terminal, and otherwise one line as each begins."""
+def stages(side_by_side: bool = False) -> Iterator[Callable[[str, float], None]]:
+    """A progress bar for each stage on a terminal, and otherwise one line as each begins.
+
+    Stages that run `side_by_side` report their own ends. Any other ends as the next begins.
+    """
     console = Console(stderr=True)
     bars: dict[str, TaskID] = {}
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
@@ -68,13 +71,13 @@ def stages() -> Iterator[Callable[[str, float], None]]:
         def report(stage: str, share: float) -> None:
             stop_if_signalled()
             if stage not in bars:
-                for bar in bars.values():
+                for bar in () if side_by_side else bars.values():
                     progress.update(bar, total=1, completed=1)
                 bars[stage] = progress.add_task(stage, total=None)
                 if not console.is_terminal:
                     console.print(Text(f"{stage}..."))
             if share:
-                progress.update(bars[stage], total=1, completed=min(share, 0.999))
+                progress.update(bars[stage], total=1, completed=share if side_by_side else min(share, 0.999))
 
         yield report
         for bar in bars.values():

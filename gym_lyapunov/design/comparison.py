@@ -1,21 +1,16 @@
-"""Which controller to recommend, and the further figures of the report."""
+"""Which controller to recommend, and in which cases to show them all."""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from gym_lyapunov.analysis.cases import final_cases, tuning_cases
-from gym_lyapunov.analysis.limit import estimate_limit
-from gym_lyapunov.analysis.replay import on_the_continuous_plant
-from gym_lyapunov.analysis.robustness import sweep
+from gym_lyapunov.analysis.cases import final_cases
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import Score, counted_measures, measures_from
-from gym_lyapunov.analysis.tolerance import Tolerance, tolerances
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import ramp
-from gym_lyapunov.progress import Share, part_of
-from gym_lyapunov.report.result import Comparison, Entry, Learning, ShownStart
+from gym_lyapunov.report.result import Entry, ShownStart
 from gym_lyapunov.tasks import Task
 
 SIMPLEST_FIRST = ("pid", "lqr", "fuzzy", "fuzzy_system", "supervisory", "network")
@@ -49,43 +44,7 @@ def _strain(entry: Entry) -> float:
     return math.inf if linear is None or not linear.stable else linear.disk_peak * math.sqrt(entry.activity)
 
 
-def compare(
-    task: Task,
-    seed: int,
-    entries: dict[str, Entry],
-    omitted: dict[str, str],
-    learning: Learning | None,
-    progress: Share,
-) -> Comparison:
-    recommended = recommend(entries)
-    best, controllers = entries[recommended], {name: entry.controller for name, entry in entries.items()}
-    tightest_first = _tightest_first(task, best.score)
-    return Comparison(
-        task=task,
-        seed=seed,
-        entries=entries,
-        recommended=recommended,
-        binding=tightest_first[0],
-        continuous=on_the_continuous_plant(task, best.controller, seed),
-        starts=_shown_starts(task, seed, entries, recommended, tightest_first),
-        limit=estimate_limit(task, best.controller, best.score, part_of(progress, 0.2, 0.6)),
-        robustness=sweep(task, controllers, tuning_cases(task, seed + 1), part_of(progress, 0.6, 0.8)),
-        tolerances=_tolerances(task, entries, part_of(progress, 0.8, 1)),
-        omitted=omitted,
-        learning=learning,
-    )
-
-
-def _tolerances(task: Task, entries: Mapping[str, Entry], progress: Share) -> dict[str, dict[str, Tolerance]]:
-    found: dict[str, dict[str, Tolerance]] = {}
-    for name, entry in entries.items():
-        progress(len(found) / len(entries))
-        weakest = None if entry.margins.linear is None else entry.margins.linear.point
-        found[name] = tolerances(task, entry.controller, entry.score.hardest_cases, weakest)
-    return found
-
-
-def _tightest_first(task: Task, score: Score) -> list[str]:
+def tightest_first(task: Task, score: Score) -> list[str]:
     """The objectives, by their satisfaction before it is cut off at 0 and 1."""
 
     def room(name: str) -> float:
@@ -105,19 +64,17 @@ def _hardest_of_each_group(task: Task, controller: Controller, seed: int) -> dic
     }
 
 
-def _shown_starts(
-    task: Task, seed: int, entries: Mapping[str, Entry], recommended: str, tightest_first: list[str]
-) -> list[ShownStart]:
+def shown_starts(task: Task, seed: int, entries: Mapping[str, Entry], recommended: str) -> list[ShownStart]:
     """The hardest case of each scenario, and the starts that the spec asks to plot; or else the hardest starts."""
-    judged = _hardest_of_each_group(task, entries[recommended].controller, seed) if task.scenarios else {}
+    judged = _hardest_of_each_group(task, entries[recommended].law, seed) if task.scenarios else {}
     if task.shown_starts:
         for case in task.nominal_cases(np.array(task.shown_starts)).tolist():
             judged[tuple(case)] = list(task.objectives)
     if not judged:
-        for name in tightest_first:
+        for name in tightest_first(task, entries[recommended].score):
             judged.setdefault(tuple(entries[recommended].score.hardest[name]), task.judged_with(name))
         judged = dict(list(judged.items())[:_MOST_SHOWN])
-    measures = {name: measures_from(task, entry.controller, np.array(list(judged))) for name, entry in entries.items()}
+    measures = {name: measures_from(task, entry.law, np.array(list(judged))) for name, entry in entries.items()}
     return [
         ShownStart(list(case), objectives, {name: rows[index] for name, rows in measures.items()})
         for index, (case, objectives) in enumerate(judged.items())

@@ -9,6 +9,7 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.export import to_c, to_onnx
 from gym_lyapunov.export.precision import PrecisionError
 from gym_lyapunov.files import PathLike, file_names, new_folder, require_room, write_json
+from gym_lyapunov.report.pages import write_report
 from gym_lyapunov.report.result import DesignResult, Entry
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.task import TUNED
@@ -53,6 +54,7 @@ class RunFolder:
     def keep_scored(self, name: str, entry: Entry, task: Task) -> None:
         """Save a controller, its score and its exports."""
         self.entries[name] = entry
+        self.entries = {name: self.entries[name] for name in self._stems if name in self.entries}  # as in the report
         self.keep_controller(name, entry.controller)
         self._write_scores()
         stem = self.path / "export" / self._stems[name]
@@ -70,8 +72,6 @@ class RunFolder:
         self._write_scores()
 
     def keep_result(self, result: DesignResult) -> None:
-        from gym_lyapunov.report.design import write_report  # matplotlib is slow to load
-
         write_json(self.path / "result.json", result.as_json())
         write_report(self.path / "report.html", result)
 

@@ -23,6 +23,7 @@ class Run:
     seed: int
     folder: RunFolder | None
     progress: Progress
+    at_the_limit: Callable[[str], bool] = lambda _: False  # whether no trajectory beats this earlier candidate
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,18 @@ class Method(ABC):
     @abstractmethod
     def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
         """Raises `UnsuitedError` if its kind of controller cannot work on the plant."""
+
+
+class LearningMethod(Method):
+    """The learned controller, as far as that can be said without torch."""
+
+    name = "learned"
+
+    def needs(self, task: Task) -> tuple[str, ...]:
+        """The learner may add a correction to the better of the tuned controllers."""
+        learner = task.learner
+        corrects = learner.max_min if learner.correct is None else learner.correct
+        return ("lqr", "pid") if corrects and not learner.subcontrollers else ()
 
 
 @dataclass

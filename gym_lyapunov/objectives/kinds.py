@@ -27,8 +27,12 @@ class Reading(NamedTuple):
 
 
 class Kind(ABC):
-    unit = ""  # what follows a figure, where that is not in the signal's own units
+    title: str  # of its measure, in a sentence
     tells_size = False  # whether its band, or else its `bad`, is a size of the signal, and so a guide to its scale
+
+    def unit(self, of_the_signal: str) -> str:
+        """Of its measure. The signal may have none."""
+        return of_the_signal
 
     @abstractmethod
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
@@ -45,7 +49,10 @@ class Settle(Kind):
     The total counts the samples up to the last one outside it, and the note is the error there.
     """
 
-    unit, tells_size = " s", True
+    title, tells_size = "settling time", True
+
+    def unit(self, of_the_signal: str) -> str:
+        return "s"
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         size = np.abs(reading.error)
@@ -63,7 +70,7 @@ class Overshoot(Kind):
     and nothing counts while the target moves.
     """
 
-    tells_size = True
+    title, tells_size = "overshoot", True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         side = _pick(reading.first, np.sign(reading.error), tally.note)
@@ -77,7 +84,7 @@ class Overshoot(Kind):
 class Peak(Kind):
     """The largest error."""
 
-    tells_size = True
+    title, tells_size = "peak error", True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         return Tally(np.maximum(tally.total, np.abs(reading.error)), tally.note)
@@ -86,7 +93,7 @@ class Peak(Kind):
 class RootMeanSquare(Kind):
     """Of the error, over all samples."""
 
-    tells_size = True
+    title, tells_size = "RMS error", True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         return Tally(tally.total + reading.error**2, tally.note)
@@ -98,7 +105,10 @@ class RootMeanSquare(Kind):
 class Rate(Kind):
     """The signal's own largest change between successive samples, per second. The note is the last error."""
 
-    unit = " /s"
+    title = "fastest change"
+
+    def unit(self, of_the_signal: str) -> str:
+        return f"{of_the_signal} per s" if "/" in of_the_signal else f"{of_the_signal}/s"
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         change = reading.error - tally.note
@@ -114,7 +124,7 @@ class Rate(Kind):
 class Offset(Kind):
     """The size of the mean error over the last tenth of the horizon. The note is the sum so far."""
 
-    tells_size = True
+    title, tells_size = "offset", True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         tenth = max(reading.samples // 10, 1)
@@ -124,6 +134,11 @@ class Offset(Kind):
 
 class IntegralOfAbsoluteError(Kind):
     """By the trapezoidal rule, or exactly for a held signal. The note is the last error's size."""
+
+    title = "integrated error"
+
+    def unit(self, of_the_signal: str) -> str:
+        return of_the_signal and f"{of_the_signal} s"
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         size = np.abs(reading.error)

@@ -76,8 +76,9 @@ class Objective(Strict):
         return str(getattr(self, self.kind))
 
     @property
-    def unit(self) -> str:
-        return KINDS[self.kind].unit
+    def title(self) -> str:
+        """Such as "settling time of angle"."""
+        return f"{KINDS[self.kind].title} of {self.signal}"
 
     def satisfaction(self, measure: Value) -> Value:
         return satisfaction(measure, self.good, self.bad)

@@ -1,12 +1,18 @@
 """Self-contained HTML pages. Users' text is escaped, and pictures are embedded."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from collections.abc import Mapping, Sequence
 
+from gym_lyapunov.analysis.cases import has_every_corner
+from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.files import MARK, PathLike, write_text
 from gym_lyapunov.report import wording
+from gym_lyapunov.report.result import DesignResult, Picture
+from gym_lyapunov.tasks import Task
 
 
 def write_page(path: PathLike, template: str, **values: object) -> None:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -15,3 +21,23 @@ def write_page(path: PathLike, template: str, **values: object) -> None:
         lstrip_blocks=True,
     )
     write_text(path, environment.get_template(f"{template}.html").render(wording=wording, mark=MARK, **values))
+
+
+def write_report(path: PathLike, result: DesignResult) -> None:
+    found = result.comparison
+    write_page(
+        path,
+        "design",
+        task=found.task,
+        found=found,
+        verdict=result.verdict,
+        notes=result.notes,
+        checks={name: entry.margins for name, entry in found.entries.items()},
+        recommended=found.recommended,
+        every_corner=has_every_corner(found.task),
+    )
+
+
+def write_loop_page(path: PathLike, task: Task, checks: Mapping[str, MarginCheck], loops: Sequence[Picture]) -> None:
+    """The report's part on margins alone."""
+    write_page(path, "margins", task=task, checks=checks, recommended=None, loops=loops)

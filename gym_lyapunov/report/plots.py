@@ -17,6 +17,8 @@ from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.report.result import Learning, NetworkTraining, RuleTraining
 from gym_lyapunov.report.style import BAD, GOOD, PROVED, colours, legend, panels, styled
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.naming import unit_of
+from gym_lyapunov.tasks.units import Unit
 from gym_lyapunov.verify import Certificate
 
 _MOST_STATES = 6
@@ -27,16 +29,20 @@ def _until_violation(x: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return x if inside.all() else x[: inside.argmin() + 1]
 
 
-def _mark_objectives(axes: Axes, objectives: Iterable[Objective], times: np.ndarray, rest: np.ndarray) -> None:
-    """For the objectives of one signal, which should be at `rest` at these times."""
+def _mark_objectives(
+    axes: Axes, objectives: Iterable[Objective], times: np.ndarray, rest: np.ndarray, factor: float = 1.0
+) -> None:
+    """For the objectives of one signal, which should be at `rest` at these times. `factor` is that of its unit."""
     for item in objectives:
         if item.band:
-            axes.fill_between(times, rest - item.band, rest + item.band, color=GOOD, lw=0, zorder=0)
+            axes.fill_between(
+                times, factor * (rest - item.band), factor * (rest + item.band), color=GOOD, lw=0, zorder=0
+            )
             for moment in (item.good, item.bad):
                 axes.axvline(moment, color="#999999", lw=0.8, ls=":")
         elif item.kind == "peak":
             for level in (rest - item.good, rest + item.good):
-                axes.plot(times, level, color="#999999", lw=0.8, ls=":")
+                axes.plot(times, factor * level, color="#999999", lw=0.8, ls=":")
 
 
 def _mark_limits(axes: Axes, limits: Sequence[float]) -> None:
@@ -61,8 +67,9 @@ def responses(
         column[0].set_title(textwrap.fill(title, _TITLE_WIDTH // len(runs)))
         column[-1].set(xlabel="time (s)", xlim=(0, end))
         for axes, signal in zip(column, signals, strict=False):
+            factor = task.unit(signal).factor
             for (name, run), colour in zip(by_name.items(), colours(by_name).values(), strict=True):
-                y = run[signal][: min(len(_until_violation(run.x, run.inside)), last)]
+                y = factor * run[signal][: min(len(_until_violation(run.x, run.inside)), last)]
                 style = {
                     "drawstyle": "steps-post" if signal in plant.inputs else "default",
                     "ls": "--" if name == "learned" else "-",
@@ -70,16 +77,16 @@ def responses(
                 (lines[name],) = axes.plot(run.t[: len(y)], y, color=colour, zorder=2 + (name == "learned"), **style)
             times, rest = run.t[:last], run.target(signal)[:last]
             if task.scenarios and signal in task.set_points:
-                axes.plot(times, rest, color="black", lw=0.8, zorder=1.5)
+                axes.plot(times, factor * rest, color="black", lw=0.8, zorder=1.5)
             own = [task.objectives[name] for name in judged[title] if task.objectives[name].signal == signal]
-            _mark_objectives(axes, own, times, rest)
-            _mark_limits(axes, {**plant.states, **plant.inputs}.get(signal, ()))
+            _mark_objectives(axes, own, times, rest, factor)
+            _mark_limits(axes, [factor * limit for limit in {**plant.states, **plant.inputs}.get(signal, ())])
         for axes, name in zip(column[len(signals) :], task.agenda.stepped, strict=True):
-            after = run.parameters[task.varied.index(name)]
+            after = task.unit(name).factor * run.parameters[task.varied.index(name)]
             axes.plot([0, end], [after, after], color="black", lw=1.2)
-            axes.axhline(plant.params[name], color="#999999", lw=0.8, ls=":")
+            axes.axhline(task.unit(name).factor * plant.params[name], color="#999999", lw=0.8, ls=":")
     for axes, signal in zip(grid[:, 0], [*signals, *task.agenda.stepped], strict=True):
-        axes.set_ylabel(signal)
+        axes.set_ylabel(task.unit(signal).label(signal))
     legend(figure, lines)
     return figure
 
@@ -97,25 +104,28 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
     figure, grid = panels(
         -(-len(runs) // columns), columns, 3.0, width=min(9.5, 4.5 * columns), sharex=True, sharey=True
     )
-    entries = {}
+    entries, factors = {}, np.array([task.unit(name).factor for name in names])
+    labels = [task.unit(name).label(name) for name in names]
     for axes, (name, run), colour in zip(grid.flat, runs.items(), colours(runs).values(), strict=False):
-        for x in map(_until_violation, run.x, run.inside):
+        for x in map(_until_violation, factors * run.x, run.inside):
             axes.plot(x[:, i], x[:, j], color=colour, lw=0.9)
             (entries["start"],) = axes.plot(x[0, i], x[0, j], "o", color="#333333", ms=2.5)
-        (entries["target"],) = axes.plot(*task.rest.x[[i, j]], "k+", ms=9)
+        (entries["target"],) = axes.plot(*(factors * task.rest.x)[[i, j]], "k+", ms=9)
         proof = certificates.get(name)
-        axes.set(title=f"{name}: {proof.label}" if proof else name, xlabel=names[i])
+        axes.set(title=f"{name}: {proof.label}" if proof else name, xlabel=labels[i])
         if proof and proof.cells and proof.cells.proved.any():
             edges = proof.cells.edges
             points = np.tile(task.rest.x, (edges.shape[1] - 1, edges.shape[1] - 1, 1))
             points[..., i], points[..., j] = np.meshgrid(*((edges[k, 1:] + edges[k, :-1]) / 2 for k in (i, j)))
             shown = np.ma.masked_equal(proof.contains(points), False)
-            axes.pcolormesh(edges[i], edges[j], shown, cmap=ListedColormap([PROVED]), rasterized=True, zorder=0.6)
+            axes.pcolormesh(
+                *(factors[:, None] * edges)[[i, j]], shown, cmap=ListedColormap([PROVED]), rasterized=True, zorder=0.6
+            )
             entries["proved region"] = Patch(color=PROVED)
     for axes in grid.flat[len(runs) :]:
         axes.set_visible(False)
     for axes in grid[:, 0]:
-        axes.set_ylabel(names[j])
+        axes.set_ylabel(labels[j])
     legend(figure, entries)
     return figure
 
@@ -145,7 +155,9 @@ def learning_curve(task: Task, learning: Learning) -> Figure:
 def reward_surface(task: Task, rules: RuleTable) -> Figure:
     figure = Figure(figsize=(9.5, 4), layout="constrained")
     x, y = np.meshgrid(*(np.linspace(*partition.span, 61) for partition in rules.inputs))
-    z, (first, second) = rules(np.stack([x, y], axis=-1)), task.plant.states
+    z, units = rules(np.stack([x, y], axis=-1)), [task.unit(name) for name in task.plant.states]
+    x, y = units[0].factor * x, units[1].factor * y
+    first, second = map(Unit.label, units, task.plant.states)
     solid: Any = figure.add_subplot(1, 2, 1, projection="3d")
     solid.plot_surface(x, y, z, cmap="viridis", rasterized=True, rcount=61, ccount=61)
     solid.set(xlabel=first, ylabel=second)
@@ -158,12 +170,15 @@ def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mappi
     """The first two objectives' measures against each other. What never settles is drawn on the far edge."""
     figure, ((axes,),) = panels(1, 1, 3.8, width=6.5)
     items = list(task.objectives.items())[:2]
-    points = np.array([*measures.values(), *blends.values()])[:, :2]
-    edge = 1.1 * np.max([*np.where(np.isfinite(points), points, 0), [item.bad for _, item in items]], axis=0)
+    units = [unit_of(task, item) for _, item in items]
+    factors = np.array([unit.factor for unit in units])
+    good, bad = factors * np.transpose([(item.good, item.bad) for _, item in items])
+    points = factors * np.array([*measures.values(), *blends.values()])[:, :2]
+    edge = 1.1 * np.max([*np.where(np.isfinite(points), points, 0), bad], axis=0)
     points = np.minimum(points, edge)
     front = points[pareto_front(-points)]
     entries = {"Pareto front": axes.step(*front[front[:, 0].argsort()].T, where="post", color="#999999", lw=1)[0]}
-    axes.fill_between([0, items[0][1].good], 0, items[1][1].good, color=GOOD, lw=0, zorder=0.6)
+    axes.fill_between([0, good[0]], 0, good[1], color=GOOD, lw=0, zorder=0.6)
     if blends:
         (entries["fixed blends"],) = axes.plot(*points[len(measures) :].T, ".", color="#777777")
         for weight, point in zip(blends, points[len(measures) :], strict=True):
@@ -172,7 +187,7 @@ def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mappi
         (entries[name],) = axes.plot(
             *points[index], "osD^v"[index % 5], color=colour, ms=11 - 1.5 * (index % 5), mfc="none", mew=1.8
         )
-    labels = [f"{name}: {item.kind} of {item.signal}" for name, item in items]
+    labels = [unit.label(f"{name}: {item.title}") for unit, (name, item) in zip(units, items, strict=True)]
     axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(0, 1.05 * edge[0]), ylim=(0, 1.05 * edge[1]))
     legend(figure, entries)
     return figure

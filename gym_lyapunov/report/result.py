@@ -1,7 +1,9 @@
 """What a design found, as records. They write result.json, and the verdict and the report are made from them."""
 
 from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
+from gym_lyapunov.analysis.causes import Causes
 from gym_lyapunov.analysis.limit import LimitEstimate
 from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.replay import Continuous
@@ -9,12 +11,20 @@ from gym_lyapunov.analysis.robustness import Condition
 from gym_lyapunov.analysis.scoring import Measures, Score
 from gym_lyapunov.analysis.tolerance import Tolerance
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.controllers.network import idle_base
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify import Certificate
 from gym_lyapunov.versions import versions
 
 FORMAT = 1
+WORTH_SAYING = 0.01  # in the score
+
+
+class Picture(NamedTuple):
+    title: str
+    caption: str
+    source: str  # a data URI
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,11 @@ class Entry:
     details: JsonObject = field(default_factory=dict)  # of its tuning
     margins_cost: float = 0.0  # how much higher its kind scores without the margins, at least
     certificate: Certificate | None = None
+
+    @property
+    def law(self) -> Controller:
+        """The same control law in its plainest form: a correction of zero is the controller that it corrects."""
+        return idle_base(self.controller) or self.controller
 
     @property
     def proof(self) -> str | None:
@@ -113,6 +128,7 @@ class Comparison:
     entries: dict[str, Entry]
     recommended: str
     binding: str  # the objective on which the recommended controller has the least room
+    causes: Causes  # of that
     continuous: Continuous | None
     starts: list[ShownStart]
     limit: LimitEstimate | None
@@ -120,18 +136,38 @@ class Comparison:
     tolerances: dict[str, dict[str, Tolerance]]  # by controller, and then by parameter
     omitted: dict[str, str]  # why a kind of controller does not suit the plant
     learning: Learning | None
+    pictures: list[Picture]
 
     @property
     def best(self) -> Entry:
         return self.entries[self.recommended]
+
+    @property
+    def at_the_limit(self) -> bool:
+        """Whether no trajectory does better than the recommended controller."""
+        return self.limit is not None and self.limit.leaves_nothing_over(self.best.score.min_satisfaction)
+
+    @property
+    def without_margins(self) -> float:
+        """The highest score that any controller was seen to reach, whatever its margins."""
+        return min(max(entry.score.min_satisfaction + entry.margins_cost for entry in self.entries.values()), 1.0)
+
+    @property
+    def continuous_differs(self) -> bool:
+        """Whether the recommended controller does worse on the continuous plant than under a fixed integrator."""
+        if self.continuous is None:
+            return False
+        score = self.continuous.score
+        return score is None or score.min_satisfaction < self.best.score.min_satisfaction - WORTH_SAYING
 
 
 @dataclass(frozen=True)
 class DesignResult:
     comparison: Comparison
     verdict: list[str]
+    notes: list[str]
     seconds: float
-    stages: dict[str, float]  # the seconds of each
+    stages: dict[str, float]  # the seconds of each; they overlap
 
     def as_json(self) -> JsonObject:
         """The content of result.json."""
@@ -146,6 +182,7 @@ class DesignResult:
                 name: each.model_dump(mode="json", exclude_none=True) for name, each in task.objectives.items()
             },
             "controllers": {name: entry.as_json() for name, entry in found.entries.items()},
+            "units": {name: unit.model_dump() for name, unit in task.units.items()},
             "case_columns": task.agenda.columns,
             "integrator": task.plant.integrator.description,
             "continuous": None if found.continuous is None else found.continuous.as_json(),
@@ -159,6 +196,7 @@ class DesignResult:
             "omitted": found.omitted,
             "learning": None if found.learning is None else found.learning.as_json(),
             "verdict": self.verdict,
+            "notes": self.notes,
             "versions": versions(),
             "seconds": round(self.seconds, 1),
             "stages": {stage: round(seconds, 2) for stage, seconds in self.stages.items()},

@@ -5,10 +5,12 @@ import io
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+
+from gym_lyapunov.report.result import Picture
 
 _TUNED = {"pid": "#d9822b", "lqr": "#2a6fb0", "learned": "#1b9168"}
 _OTHERS = ["#8c5fb3", "#c2455c", "#7a6a4f", "#3aa6b9", "#9a9a23", "#d070b0", "#555555"]
@@ -28,12 +30,6 @@ _SETTINGS = {
     "legend.frameon": False,
     "lines.linewidth": 1.5,
 }
-
-
-class Picture(NamedTuple):
-    title: str
-    caption: str
-    source: str  # a data URI
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The phrases and cells that the terminal and the page share."""
 
 import math
+from collections.abc import Sequence
 
 from gym_lyapunov.analysis.breach import Breach
 from gym_lyapunov.analysis.margins import MarginCheck
@@ -9,7 +10,7 @@ from gym_lyapunov.analysis.scoring import Measures
 from gym_lyapunov.analysis.tolerance import Tolerance
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.naming import case, point
+from gym_lyapunov.tasks.naming import amount, at_most, case, point, unit_of
 from gym_lyapunov.verify import Certificate
 
 _NAMES = {"pid": "tuned PID", "lqr": "tuned LQR", "learned": "the learned controller"}
@@ -29,22 +30,18 @@ def unsuited(name: str, why: str) -> str:
     return f"{name.upper()} does not suit this plant: {why}"
 
 
-def describe(objective: Objective) -> str:
-    """Such as "settle angle within 0.1: good 0.3 s, bad 1 s"."""
-    band = f" within {objective.band:.4g}" if objective.band else ""
-    good, bad = amount(objective, objective.good), amount(objective, objective.bad)
+def describe(task: Task, objective: Objective) -> str:
+    """Such as "settling time of angle within 0.1 rad: good 0.3 s, bad 1 s"."""
+    band = f" within {task.unit(objective.signal).text(objective.band)}" if objective.band else ""
+    good, bad = amount(task, objective, objective.good), amount(task, objective, objective.bad)
     where = f" in {', '.join(objective.scenarios)}" if objective.scenarios else ""
-    return f"{objective.kind} {objective.signal}{band}{where}: good {good}, bad {bad}"
-
-
-def amount(objective: Objective, value: float) -> str:
-    return f"{value:,.5g}{objective.unit}"
+    return f"{objective.title}{band}{where}: good {good}, bad {bad}"
 
 
 def measure(task: Task, name: str, found: Measures) -> str:
     """One objective's measure, or why it has none."""
     if math.isfinite(found.measures[name]):
-        return amount(task.objectives[name], found.measures[name])
+        return amount(task, task.objectives[name], found.measures[name])
     return "not settled" if found.within_limits else "exceeds a limit"
 
 
@@ -53,26 +50,28 @@ def bound(task: Task, name: str, proof: Certificate | None) -> list[str]:
     if proof is None or proof.bounds is None or name not in proof.bounds:
         return []
     scope = "without noise" if proof.noise_left_out else "proved"
-    return [f"{scope} <= {amount(task.objectives[name], proof.bounds[name])}"]
+    return [f"{scope} <= {at_most(unit_of(task, task.objectives[name]), proof.bounds[name])}"]
 
 
 def region(proof: Certificate) -> list[str]:
     if not proof.volume:
         return []
     where = "At the nominal parameters, the" if proof.ranges else "The"
-    return [f"{where} proved region has a size of {proof.volume:.4g}, in the product of the states' units."]
+    return [f"{where} proved region has a size of {proof.volume:.4g}, in the product of the function's own units."]
 
 
 def breach(task: Task, name: str, found: Breach | None) -> list[str]:
     """Which state exceeds its limit, how far, and in which case; nothing if none does."""
     if found is None:
         return []
+    unit = task.unit(found.state)
     if found.limit is None:
         what = f"{found.state} overflows or becomes NaN"
     elif found.reaches is None:
-        what = f"{found.state} runs away beyond {found.limit:g}"
+        what = f"{found.state} runs away beyond {unit.text(found.limit, 'g')}"
     else:
-        what = f"{found.state} reaches {_told_apart(found.reaches, found.limit)} against {found.limit:g}"
+        reaches = _told_apart(found.reaches * unit.factor, found.limit * unit.factor)
+        what = f"{found.state} reaches {reaches} against {unit.text(found.limit, 'g')}"
     return [f"{subject(name)} exceeds a limit by {found.time:.4g} s: {what}, {case(task, found.case)}."]
 
 
@@ -83,7 +82,7 @@ def continuous(task: Task, name: str, found: Continuous | None) -> list[str]:
     fixed = f"These figures are for {task.plant.integrator.description} a sample, as the spec asks."
     if found.score is None:
         return [f"{fixed} The continuous plant could not be simulated: {found.refusal}"]
-    measures = ", ".join(f"{key} {measure(task, key, found.score)}" for key in task.objectives)
+    measures = ", ".join(f'"{key}" {measure(task, key, found.score)}' for key in task.objectives)
     figure = f"On the continuous plant, {title(name)} scores {found.score.min_satisfaction:.3f} ({measures})."
     return [f"{fixed} {figure}", *breach(task, name, found.score.breach)]
 
@@ -124,7 +123,7 @@ def lacking(task: Task, check: MarginCheck) -> list[str]:
     linear, asked, run, clauses = check.linear, check.asked, check.failed_run, []
     if linear is None:
         return ["it counts time or holds its actions, so it has no rest point at which margins are defined"]
-    where = f" with {point(list(linear.point), list(linear.point.values()))}" if linear.point else ""
+    where = f" with {point(task, list(linear.point), list(linear.point.values()))}" if linear.point else ""
     if not linear.stable or asked is None:
         return [] if linear.stable else [f"it is unstable at rest{where}"]
     if {"gain", "phase"} & set(check.lacking):
@@ -159,10 +158,15 @@ def relaxations(check: MarginCheck) -> list[str]:
     return [changes[key] for key in check.lacking]
 
 
-def tolerated(found: Tolerance) -> str:
+def tolerated(task: Task, name: str, found: Tolerance) -> str:
     """Such as "0.31 to over 2.4"."""
-    low, high = found.low, found.high
-    return f"{'' if low.fault else 'under '}{low.value:.4g} to {'' if high.fault else 'over '}{high.value:.4g}"
+    low, high, unit = found.low, found.high, task.unit(name)
+    lowest = f"{'' if low.fault else 'under '}{low.value * unit.factor:.4g}"
+    return f"{lowest} to {'' if high.fault else 'over '}{unit.text(high.value)}"
+
+
+def gains(names: Sequence[str], values: Sequence[float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in zip(names, values, strict=True))
 
 
 def _told_apart(value: float, other: float) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 
 
 @cache
@@ -41,3 +42,25 @@ def inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     `inline="always"`, or the first run takes seconds longer.
     """
     return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **{"_nrt": False, **options})
+
+
+class _NotCachedError(Exception):
+    pass
+
+
+class _Refusal(event.Listener):
+    def on_start(self, _: event.Event) -> None:
+        raise _NotCachedError
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def without_compiling(call: Callable[[], None]) -> bool:
+    """Make the call, unless it needs a kernel that is not in the cache. Gives whether it was made."""
+    try:
+        with event.install_listener("numba:compile", _Refusal()):
+            call()
+    except _NotCachedError:
+        return False
+    return True

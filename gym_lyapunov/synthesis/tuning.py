@@ -95,6 +95,7 @@ def tune(task: Task, structures: Sequence[Structure], seed: int, progress: Share
         free = Evolution(search, winner.parameters, point[None], seed)
         free.advance(part_of(progress, ROUNDS / (ROUNDS + 1), 1))
         margins_cost = max(free.best().choice.score - choice.score, 0.0)
+    progress(1.0)
     controller = winner.controller(winner.parameters(point[None])[0])
     return Tuned(
         type(controller).model_validate(controller.model_dump()), choice.merit, winner.details(point), margins_cost

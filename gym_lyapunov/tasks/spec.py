@@ -14,10 +14,12 @@ from gym_lyapunov.plants.transfer import Transfer
 from gym_lyapunov.schema import Limits, Number, Positive, Seconds, Strict
 from gym_lyapunov.tasks.references import find
 from gym_lyapunov.tasks.task import Task
+from gym_lyapunov.tasks.units import with_typed_degrees
 
 SPECS = Path(__file__).parent / "specs"
 STARTER = Path(__file__).parent / "starter"
 BUILT_IN = tuple(sorted(path.stem for path in SPECS.glob("*.yaml")))
+_NO_NAMES = ("spec", "specs", "specification", "task", "config")
 _PLANT_FORMS = "Give its dynamics, dt, states and inputs, or name a function without arguments that returns a Plant."
 
 
@@ -56,7 +58,13 @@ def load_task(spec: PathLike | Task) -> Task:
         require_known("key", data, Task.model_fields)
         with located("plant"):
             plant = _plant(data.get("plant"), path.parent)
-        return Task.model_validate({"name": path.stem, **data, "plant": plant}, context={"folder": path.parent})
+        fields = {"name": _name(path), **data, "plant": plant, "units": with_typed_degrees(data)}
+        return Task.model_validate(fields, context={"folder": path.parent})
+
+
+def _name(path: Path) -> str:
+    """A file that is called no more than "spec" takes its folder's name."""
+    return (path.stem.casefold() in _NO_NAMES and path.resolve().parent.name) or path.stem
 
 
 def _plant(given: object, folder: Path) -> Plant:

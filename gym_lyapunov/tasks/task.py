@@ -27,6 +27,7 @@ from gym_lyapunov.tasks.margins import AskedMargins, Margins
 from gym_lyapunov.tasks.moving_rest import Signals, rest_map
 from gym_lyapunov.tasks.options import Given, Learner, build
 from gym_lyapunov.tasks.scaling import Scaling
+from gym_lyapunov.tasks.units import NO_UNIT, Unit, with_typed_degrees
 
 MAX_STEPS = 20_000
 MAX_OBJECTIVES, MAX_SCENARIOS, MAX_SENSORS = 16, 12, 32
@@ -69,12 +70,13 @@ class Task(Strict):
     learner: Learner = Learner()
     baselines: Annotated[dict[str, Given], Field(max_length=12)] = Field(default_factory=dict)
     shown: Annotated[list[dict[str, Number]], Field(max_length=4)] = Field(default_factory=list)
+    units: dict[str, Unit] = Field(default_factory=dict)
     name: str = "task"
     note: str = ""
 
     def __init__(self, plant: Plant | None = None, **fields: object) -> None:
         with located(""):
-            super().__init__(**{"plant": plant, **fields})
+            super().__init__(**{"plant": plant, **fields, "units": with_typed_degrees(fields)})
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # so model_validate keeps its context
 
@@ -108,6 +110,10 @@ class Task(Strict):
             if name.casefold() in TUNED:
                 raise InputError(f"baselines.{name}: this name is taken by a tuned controller. Choose another.")
         _ = self.fixed, self.shown_starts
+        with located("units"):
+            others = [name for name in self.units if name not in (*self.signals, *self.plant.params)]
+            outputs = self.plant.readout.names if others else ()
+            require_known("name", others, [*self.signals, *self.plant.params, *outputs])
         return self
 
     def _sampled_plant(self) -> Plant:
@@ -244,6 +250,10 @@ class Task(Strict):
     @property
     def signals(self) -> list[str]:
         return [*self.plant.states, *self.outputs, *self.plant.inputs]
+
+    def unit(self, name: str) -> Unit:
+        """In which a signal or a parameter is shown."""
+        return self.units.get(name, NO_UNIT)
 
     @property
     def measured_parameters(self) -> list[str]:

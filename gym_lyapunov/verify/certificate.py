@@ -2,7 +2,7 @@
 
 import base64
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,6 +63,12 @@ class Cells(Strict):
     def contains(self, x: np.ndarray) -> np.ndarray:
         places = tuple(np.searchsorted(row[1:-1], x[..., i], side="right") for i, row in enumerate(self.edges))
         return np.asarray(((x >= self.edges[:, 0]) & (x <= self.edges[:, -1])).all(axis=-1) & self.proved[places])
+
+
+class Region(NamedTuple):
+    cells: Cells | None
+    note: str  # for the assumptions
+    seconds: float = 0.0
 
 
 class Certificate(Strict):
@@ -159,6 +165,10 @@ class Certificate(Strict):
     def volume(self) -> float | None:
         """The area or volume of the proved cells, for plants of up to three states."""
         return None if self.cells is None else self.cells.volume
+
+    def with_region(self, region: Region) -> Self:
+        assumptions, seconds = (*self.assumptions, *filter(None, [region.note])), self.seconds + region.seconds
+        return self.model_copy(update={"cells": region.cells, "assumptions": assumptions, "seconds": round(seconds, 2)})
 
     def contains(self, x: ArrayLike) -> np.ndarray | bool:
         """Whether a start, or each row of several, is in the proved region."""

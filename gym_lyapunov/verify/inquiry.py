@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from joblib import cpu_count
 
 from gym_lyapunov.analysis.cases import final_cases
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.controllers import Controller, Network
+from gym_lyapunov.cores import cores
 from gym_lyapunov.progress import Progress, unwatched
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import SIMULATED, Budget
@@ -54,14 +54,11 @@ class Inquiry:
     def findings(self, suspects: np.ndarray, budget: Budget, progress: Progress) -> Findings:
         """`suspects` are cases that are known to be hard."""
         begun = time.monotonic()
-        with ThreadPoolExecutor(cpu_count()) as pool:
+        with ThreadPoolExecutor(cores()) as pool:
             found = self._findings(suspects, budget, progress, pool)
         return replace(found, seconds=time.monotonic() - begun, to_horizon=self._to_horizon)
 
     def _findings(self, suspects: np.ndarray, budget: Budget, progress: Progress, pool: Executor) -> Findings:
-        def part_of_the_budget(share: float) -> Budget:
-            return Budget(min(share * budget.total, budget.left))
-
         progress("Looking for a failing case", 0.0)
         failure = self._failure(np.vstack([suspects, _corners_first(self._task)]), _SIMULATION * budget.total)
         try:
@@ -70,29 +67,28 @@ class Inquiry:
             return Findings(failure=failure, obstacle=str(error))
 
         cover = Cover(method, self._programs, self._claims, pool)
-        own = part_of_the_budget(_COVER if failure is None else _COVER_IF_REFUTED)
-        cover.grow([program.whole for program in self._programs], own, partial(progress, "Proving"))
-        budget.spent += own.spent
+        with budget.part(_COVER if failure is None else _COVER_IF_REFUTED) as own:
+            cover.grow([program.whole for program in self._programs], own, partial(progress, "Proving"))
         if failure is not None and not cover.left:  # the run and the proof differ by rounding, on the edge of a bound
             return Findings(failure=failure)
         found = Findings(failure=failure, share=cover.share, boxes=self._whole_starts(cover))
         if (terminal := self._terminal) is not None:
             found = replace(found, terminal_starts=starts_within(self._nominal, terminal))
         if not cover.left:
-            cover.tighten(own := part_of_the_budget(_TIGHTENING), partial(progress, "Tightening the bounds"))
-            budget.spent += own.spent
+            with budget.part(_TIGHTENING) as own:
+                cover.tighten(own, partial(progress, "Tightening the bounds"))
             return replace(found, bounds=cover.bounds, last_errors=cover.last_errors)
 
         if failure is None:
-            found = replace(found, hopeless=cover.hopeless and bool(own.left))
+            found = replace(found, hopeless=cover.hopeless and not budget.ran_out)
             middles = np.array([self._programs[part.group].case(part.ends.mean(axis=0)) for part in cover.left])
             noise = np.zeros((len(middles), int(self._task.agenda.noisy)))
             shuffled = np.random.default_rng(0).permutation(np.hstack([middles, noise]))
             found = replace(found, failure=self._failure(shuffled, _SECOND_LOOK * budget.total))
         if found.failure is None and self._task.uncertain:
             nominal = Cover(method, self._programs, self._claims, pool)
-            nominal.grow(list(map(self._at_nominal, self._programs)), own := part_of_the_budget(_NOMINAL), unwatched)
-            budget.spent += own.spent
+            with budget.part(_NOMINAL) as own:
+                nominal.grow(list(map(self._at_nominal, self._programs)), own, unwatched)
             found = replace(found, nominal=not nominal.left)
         return found
 

@@ -1,6 +1,7 @@
 """`certify`: from a task and a controller to a certificate."""
 
 import time
+from functools import partial
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from gym_lyapunov.files import PathLike
 from gym_lyapunov.progress import Progress, Share, silent
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.verify.budget import Budget
-from gym_lyapunov.verify.certificate import Certificate
+from gym_lyapunov.verify.certificate import Certificate, Region
 from gym_lyapunov.verify.statement import certificate_of
 
+_MOST_REGION_STATES = 3
 _LEAST_REGION_SHARE = 0.15  # of the budget
 
 
@@ -44,10 +46,10 @@ def certify(
     suspects = _hardest_cases(task, controller)
     task = replayed(task, controller, suspects)
     certificate = prove(task, controller, suspects, work, progress, to_horizon)
-    if not region or to_horizon:
+    if not region or to_horizon or not can_have_a_region(task):
         return certificate
     rest = Budget(max(work.left, _LEAST_REGION_SHARE * work.total))
-    return with_region(task, controller, certificate, rest, lambda share: progress("Growing the region", share))
+    return certificate.with_region(region_of(task, controller, rest, partial(progress, "Growing the region")))
 
 
 def prove(
@@ -64,19 +66,15 @@ def prove(
     return certificate_of(task, controller, Inquiry(task, controller, to_horizon).findings(suspects, budget, progress))
 
 
-def with_region(
-    task: Task, controller: Controller, certificate: Certificate, budget: Budget, progress: Share
-) -> Certificate:
-    from gym_lyapunov.verify.region import can_have_a_region, grow_region
+def can_have_a_region(task: Task) -> bool:
+    return task.ideal and task.plant.n_states <= _MOST_REGION_STATES
 
-    if not can_have_a_region(task):
-        return certificate
-    begun, (cells, note) = time.monotonic(), grow_region(task, controller, budget, progress)
-    assumptions, seconds = (
-        (*certificate.assumptions, *filter(None, [note])),
-        certificate.seconds + time.monotonic() - begun,
-    )
-    return certificate.model_copy(update={"cells": cells, "assumptions": assumptions, "seconds": round(seconds, 2)})
+
+def region_of(task: Task, controller: Controller, budget: Budget, progress: Share) -> Region:
+    from gym_lyapunov.verify.region import grow_region
+
+    begun, region = time.monotonic(), grow_region(task, controller, budget, progress)
+    return region._replace(seconds=time.monotonic() - begun)
 
 
 def _hardest_cases(task: Task, controller: Controller) -> np.ndarray:

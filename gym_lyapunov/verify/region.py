@@ -1,7 +1,5 @@
 """The largest region of starts that can be proved, at the nominal parameters of an ideal loop."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from gym_lyapunov.analysis.responses import responses
@@ -11,14 +9,13 @@ from gym_lyapunov.progress import Share
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.affine import WORK
 from gym_lyapunov.verify.budget import Budget
-from gym_lyapunov.verify.certificate import Cells
+from gym_lyapunov.verify.certificate import Cells, Region
 from gym_lyapunov.verify.flow import Grid, prove_cells
 from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.parts import goal_of, metric_of
 from gym_lyapunov.verify.pipe import make_machine
 from gym_lyapunov.verify.terminal import ObstacleError, TerminalSet, terminal_set
 
-MOST_STATES = 3
 _UNLIMITED_REACH = 2.5  # scales: how far a region may go where a state has no limit
 _SURVEYED, _SURVEYED_DECADES = 1024, 2  # starts all over the limits, and as many again up to 100 times nearer to rest
 _SURVEYED_STEPS = 8  # of the run from each of those, on which the integrator is checked: the violent ones
@@ -30,15 +27,6 @@ _SURVEY_SHARE, _SIMULATION_SHARE = 0.1, 0.4  # of the budget
 _ONE_CORE = 2  # each cell builds on those before it, so its work counts twice
 _SPARE_STEPS = 20  # a cell gets twice the steps that its centre needs, and these
 _FIRST_CHUNK, _LARGEST_CHUNK, _CHUNK_WORK = 4, 256, 1e8  # cells between looks at the budget
-
-
-class Region(NamedTuple):
-    cells: Cells | None
-    note: str  # for the assumptions
-
-
-def can_have_a_region(task: Task) -> bool:
-    return task.ideal and task.plant.n_states <= MOST_STATES
 
 
 def grow_region(task: Task, controller: Controller, budget: Budget, progress: Share) -> Region:

@@ -1,6 +1,5 @@
 """What the verifier found, and the certificate that states it."""
 
-import decimal
 import math
 from dataclasses import dataclass, field
 
@@ -13,7 +12,6 @@ from gym_lyapunov.tasks import Task, naming
 from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Ellipsoid, Outcome
 from gym_lyapunov.verify.claims import Failure, is_quantised
 
-_DIGITS = 3
 _ROUNDING = 1e-9  # of a signal's scale
 
 
@@ -86,14 +84,8 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
     )
 
 
-def rounded_up(value: float) -> float:
-    """To three digits, so that it is still a bound."""
-    with decimal.localcontext(prec=_DIGITS, rounding=decimal.ROUND_CEILING):
-        return float(+decimal.Decimal(value))
-
-
 def _bound(objective: Objective, value: float) -> float:
-    return significant(value) if objective.settles else rounded_up(value)
+    return significant(value) if objective.settles else naming.rounded_up(value)
 
 
 def _cases(task: Task) -> str:
@@ -105,7 +97,8 @@ def _cases(task: Task) -> str:
 def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
     if findings.outcome == "proved" and findings.last_errors is not None:
         proved = "Proved without the sensors' noise" if task.agenda.noisy else "Proved"
-        at_most = ", ".join(f"{name} {bound:,.5g}{task.objectives[name].unit}" for name, bound in bounds.items())
+        units = {name: naming.unit_of(task, task.objectives[name]) for name in bounds}
+        at_most = ", ".join(f'"{name}" {naming.at_most(units[name], bound)}' for name, bound in bounds.items())
         limits = f"{proved}: {_cases(task)}, the loop keeps the limits {_ending(task, findings, findings.last_errors)}."
         return f"{limits}{BOUNDS_FOLLOW}{at_most}." if bounds else limits
     if findings.failure is not None:
@@ -135,7 +128,8 @@ def _ending(task: Task, findings: Findings, last_errors: np.ndarray) -> str:
     places = [task.signals.index(name) for name in names]
     if (sizes < _ROUNDING * task.scaling.signals)[places].all():
         return "and converges to the target"
-    near = ", ".join(f"{task.signals[place]} within {rounded_up(sizes[place]):g}" for place in places)
+    bounds = {task.signals[place]: naming.rounded_up(sizes[place]) for place in places}
+    near = ", ".join(f"{name} within {naming.at_most(task.unit(name), bound)}" for name, bound in bounds.items())
     return f"and {'ends' if is_quantised(task) else 'converges'} with {near} of the target"
 
 

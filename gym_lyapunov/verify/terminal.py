@@ -69,9 +69,8 @@ def terminal_set(loop: NominalLoop) -> TerminalSet:
     distances = distance_from_rest(loop, terminal)
     for name, distance, tolerance in zip(loop.task.signals, distances, nominal_tolerance(loop.task), strict=True):
         if not distance <= tolerance:
-            raise ObstacleError(
-                f"The loop rests with {name} {distance:.4g} off, outside its band. Add integral action."
-            )
+            error = loop.task.unit(name).text(distance)
+            raise ObstacleError(f"The loop rests with {name} {error} off, outside its band. Add integral action.")
     return terminal
 
 

@@ -21,7 +21,7 @@ from sb3_ext.backend.callbacks import members, pass_at_once
 from sb3_ext.checkpoints.durable import Durable
 from sb3_ext.checkpoints.provenance import altering_layers, env_model
 from sb3_ext.envs.vector_rewards import record_objective, with_float_reward
-from sb3_ext.policies import DeterministicPolicy, linear_layers, start_flat
+from sb3_ext.policies import DeterministicPolicy, EagerAdam, linear_layers, start_flat
 
 FIRST_RATE, HIDDEN_UNITS, RUNS = 0.03, 24, 32
 MOST_WEIGHTS = 20_000  # each is an instruction of the compiled run, and several of its gradient
@@ -117,7 +117,7 @@ class MaxMinAPG(Durable):
         )
         *hidden, last = self._actor()[0]
         groups = [{"params": [part for layer in own for part in layer.parameters()]} for own in (hidden, [last])]
-        self.policy.optimizer = th.optim.Adam(groups, betas=_BETAS, fused=True)
+        self.policy.optimizer = EagerAdam(groups, betas=_BETAS, fused=True)
         if model is not None:
             start_flat(self.policy, model.action_at_rest)
 

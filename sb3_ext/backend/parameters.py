@@ -14,7 +14,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from sb3_ext.compiled.networks import make_net
 from sb3_ext.compiled.policy import Policy
 from sb3_ext.compiled.update import Adam
-from sb3_ext.policies import MultiCriticPolicy, OneHotIntegers, linear_layers
+from sb3_ext.policies import EagerAdam, MultiCriticPolicy, OneHotIntegers, linear_layers
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -56,7 +56,7 @@ def policy_obstacle(policy: ActorCriticPolicy) -> str | None:
         return "some parameters are frozen, or not float32"
     groups = policy.optimizer.param_groups
     if (
-        type(policy.optimizer) is not th.optim.Adam
+        type(policy.optimizer) not in (th.optim.Adam, EagerAdam)
         or len(groups) > 1
         or any(groups[0][k] for k in ("weight_decay", "amsgrad", "maximize"))
     ):

@@ -12,6 +12,7 @@ from gym_lyapunov.report.result import CurvePoint
 from gym_lyapunov.synthesis.judge import NetworkJudge
 from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.apg import MaxMinAPG
+from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.convert import to_controller
 from sb3_ext.envs.vector_rewards import record_objective
@@ -34,6 +35,7 @@ def train_and_keep_the_best(
     progress(0.0)
     keeper = _KeepBest(task, seed, model, steps // evaluations // model.n_envs, progress)
     model.learn(steps, keeper, reset_num_timesteps=not model.num_timesteps)
+    progress(1.0)
     best = keeper.judge.best(keeper.networks)
     network, point = keeper.networks[best], keeper.curve[best]
     model.policy.load_state_dict({**keeper.weights[best], "action_net.bias": th.tensor(network.layers[-1].bias)})
@@ -79,7 +81,7 @@ class _KeepBest(ShowProgress):
             self.on_period()
 
     def on_period(self) -> bool:
-        """The gradient stops once there is nothing left to gain. PPO's budget is part of a paper's method."""
+        """Our own learners stop once there is nothing left to gain. A paper's budget is part of its method."""
         model, network = self.model, _deployed(self.model)
         self.networks.append(network)
         self.weights.append({name: tensor.clone() for name, tensor in model.policy.state_dict().items()})
@@ -91,4 +93,5 @@ class _KeepBest(ShowProgress):
             record_objective(self.logger, f"satisfaction/{name}", degree)
         self.logger.dump(model.num_timesteps)
         super().on_period()
-        return not (isinstance(model, MaxMinAPG) and degrees.min() == 1 and self.judge.is_perfect(network))
+        ours = isinstance(model, MaxMinAPG | MaxMinPPO)
+        return not (ours and degrees.min() == 1 and self.judge.is_perfect(network))

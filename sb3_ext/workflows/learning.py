@@ -12,7 +12,7 @@ from stable_baselines3.common.logger import Logger, configure
 
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.design.folder import RunFolder
-from gym_lyapunov.design.methods import Candidate, Method, Run
+from gym_lyapunov.design.methods import Candidate, LearningMethod, Run
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.report.result import CurvePoint, Learning, NetworkTraining, RuleTraining
 from gym_lyapunov.synthesis.shortfall import steps_for
@@ -26,7 +26,6 @@ from sb3_ext.workflows.keeping import ShowProgress, Trained, train_and_keep_the_
 from sb3_ext.workflows.model_setup import apg_model, fuzzy_model, ppo_model
 
 _MOST_TRIALS = 60  # of the fuzzy learner
-_BASES = ("lqr", "pid")
 
 # Budgets count instructions, so that a seed repeats.
 _PPO_BUDGET, _PPO_OVERHEAD = 3e9, 2000  # for all training, and for the networks in each step
@@ -36,16 +35,8 @@ _FEWEST_UPDATES, _MOST_UPDATES = 300, 2000
 _PPO_EVALUATIONS, _APG_EVALUATIONS = 60, 20
 
 
-class Learned(Method):
+class Learned(LearningMethod):
     """Follows the plant's gradient from the better tuned controller. Where that does not work, PPO explores first."""
-
-    name = "learned"
-
-    def needs(self, task: Task) -> tuple[str, ...]:
-        """The learner may add a correction to the better of the tuned controllers."""
-        learner = task.learner
-        corrects = learner.max_min if learner.correct is None else learner.correct
-        return _BASES if corrects and not learner.subcontrollers else ()
 
     def check(self, task: Task, seed: int) -> None:
         with _one_torch_thread():
@@ -66,7 +57,7 @@ class Learned(Method):
         with _one_torch_thread(), _logger(run.folder) as logger:
             if task.learner.algorithm == "maxmin_fuzzy":
                 return _learn_rules(task, run, logger)
-            return replace(_learn_network(task, None if base is None else tuned[base], run, logger), base=base)
+            return replace(_learn_network(task, tuned, base, run, logger), base=base)
 
 
 @contextmanager
@@ -114,7 +105,9 @@ def _learn_rules(task: Task, run: Run, logger: Logger) -> Candidate:
     )
 
 
-def _learn_network(task: Task, start: Candidate | None, run: Run, logger: Logger) -> Candidate:
+def _learn_network(task: Task, tuned: Mapping[str, Candidate], name: str | None, run: Run, logger: Logger) -> Candidate:
+    """It starts from the tuned controller of this name, or from scratch."""
+    start = None if name is None else tuned[name]
     learner, base = task.learner, None if start is None else start.controller
     base_works = start is not None and start.score > 0
 
@@ -133,7 +126,8 @@ def _learn_network(task: Task, start: Candidate | None, run: Run, logger: Logger
 
     if start is not None and base_works and learner.algorithm == "maxmin_apg":
         model = apg_model(task, base, run.seed)
-        nothing_to_gain = start.score == 1 and start.has_margins
+        unbeatable = start.score == 1 or (not learner.steps and run.at_the_limit(str(name)))
+        nothing_to_gain = unbeatable and start.has_margins
         steps = 0 if nothing_to_gain else learner.steps or _affordable_apg_steps(model, start.score)
         found = train(model, "Training", steps, _APG_EVALUATIONS)
         return candidate(model, found.network, found.curve, NetworkTraining(found.chosen_at, None))

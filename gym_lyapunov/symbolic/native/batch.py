@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
-from joblib import cpu_count
 
+from gym_lyapunov.cores import cores
 from gym_lyapunov.symbolic.native.engine import Kernel, host
 from gym_lyapunov.symbolic.native.plan import Roles
 from gym_lyapunov.symbolic.tape import Tape
@@ -64,7 +64,7 @@ def share_out(
 ) -> None:
     """Do `job` for slices of the blocks, of at most `most` each. It yields between its calls of the kernel."""
     work = _work_per_step(kernel) * steps
-    threads = max(1, min(cpu_count(), blocks, blocks * work // _WORK_PER_THREAD))
+    threads = max(1, min(cores(), blocks, blocks * work // _WORK_PER_THREAD))
     size = max(1, min(-(-blocks // threads), _WORK_PER_CALL // work, most or blocks))
     shares, stopped = [slice(start, start + size) for start in range(0, blocks, size)], threading.Event()
 

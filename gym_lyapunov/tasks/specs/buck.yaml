@@ -7,6 +7,7 @@ plant:
   inputs: {duty: {limits: [0, 0.95], delay: 1.0e-5}}
 target: {volts: 15}
 uncertain: {supply: [25, 31]}
+units: {amps: A, volts: V, supply: V, resistance: Ω}
 horizon: 0.005
 scenarios:
   power_on: {start: {amps: 0, volts: 0}}

@@ -8,6 +8,7 @@ plant:
 sensors: {position: {resolution: 2.3e-5}, angle: {resolution: 0.088 deg}}
 target: {position: 0}
 uncertain: {cart: [0.45, 0.55]}
+units: {position: m, speed: m/s, rate: deg/s, force: N, cart: kg}
 horizon: 6
 scenarios:
   release: {start: {angle: [-5 deg, 5 deg]}}

@@ -2,6 +2,7 @@
 # No fixed gain on the state is fastest from both.
 plant: gym_lyapunov.plants.cartpole:cartpole
 start: {angle: [-60 deg, 60 deg]}
+units: {rate: deg/s, force: N, gravity: m/s², pole_mass: kg, cart_mass: kg, length: m}
 horizon: 5
 objectives:
   far: {settle: angle, band: 0.1, good: 0.3, bad: 1, start: {angle: 60 deg}}

@@ -1,6 +1,7 @@
 # The cart-pole of Chen, Lam, Shi and Xiao (2020), learned by their method and compared with their PID.
 plant: gym_lyapunov.plants.cartpole:cartpole
 start: {angle: [-60 deg, 60 deg]}
+units: {rate: deg/s, force: N, gravity: m/s², pole_mass: kg, cart_mass: kg, length: m}
 horizon: 10
 objectives:
   upright: {settle: angle, band: 0.1, good: 0.3, bad: 1}

@@ -1,6 +1,7 @@
 # The same crane with deadlines at which the two objectives conflict, and the automatic learner.
 plant: gym_lyapunov.plants.crane:crane
 start: {x: 1, theta: 0.7}
+units: {x: m, x_dot: m/s, theta_dot: deg/s, force: N, gravity: m/s², mass: kg, length: m}
 horizon: 20
 objectives:
   position: {settle: x, band: 0.05, good: 1.5, bad: 4}

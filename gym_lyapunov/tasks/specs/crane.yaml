@@ -4,6 +4,7 @@ note: >-
   methods apart. The built-in crane-tight has deadlines at which the objectives conflict.
 plant: gym_lyapunov.plants.crane:crane
 start: {x: 1, theta: 0.7}
+units: {x: m, x_dot: m/s, theta_dot: deg/s, force: N, gravity: m/s², mass: kg, length: m}
 horizon: 20
 objectives:
   position: {settle: x, band: 0.05, good: 10, bad: 20}

@@ -8,6 +8,7 @@ plant:
 sensors: {h1: {noise: 0.01}, h2: {noise: 0.01}}
 target: {h1: 12.6, h2: 13.0}
 uncertain: {k1: [2.98, 3.3], k2: [3.13, 3.45]}
+units: {h1: cm, h2: cm, h3: cm, h4: cm, v1: V, v2: V}
 horizon: 3000
 scenarios:
   step: {target: {h1: 13.6}}

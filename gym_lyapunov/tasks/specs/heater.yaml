@@ -8,6 +8,7 @@ plant:
 sensors: {temperature: {resolution: 0.32, noise: 0.05}}
 target: {temperature: 40}
 uncertain: {gain: [0.8, 1.0]}
+units: {temperature: °C, power: "%", gain: K/%, room: °C}
 horizon: 900
 scenarios:
   warm: {target: {temperature: 55}}

@@ -8,6 +8,7 @@ plant:
 sensors: {offset: {noise: 0.002}, heading: {noise: 0.0005}, speed: {}, curvature: {}}   # the last two are parameters
 target: {offset: 0}
 uncertain: {speed: [10, 30]}
+units: {offset: m, drift: m/s, heading: rad, turn: rad/s, steer: rad, speed: m/s, curvature: 1/m}
 horizon: 10
 scenarios:
   displaced: {start: {offset: [-0.5, 0.5]}}

@@ -8,6 +8,7 @@ plant:
 sensors: {angle: {resolution: 0.0015}}
 target: {angle: 0}
 uncertain: {inertia: [2.6e-6, 3.9e-6]}
+units: {angle: rad, speed: rad/s, current: A, volts: V, inertia: kg m², load: N m}
 horizon: 0.3
 scenarios:
   move: {target: {angle: 1}}

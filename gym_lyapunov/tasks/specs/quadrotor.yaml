@@ -7,6 +7,7 @@ plant:
   inputs: {left: {limits: [0, 6], delay: 0.02}, right: {limits: [0, 6], delay: 0.02}}
 target: {x: 0, z: 0}
 uncertain: {mass: [0.44, 0.535]}
+units: {x: m, z: m, vx: m/s, vz: m/s, rate: deg/s, left: N, right: N, mass: kg}
 horizon: 6
 scenarios:
   go: {target: {x: [-1, 1], z: [-1, 1]}}

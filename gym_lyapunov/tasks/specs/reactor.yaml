@@ -8,6 +8,7 @@ plant:
 sensors: {temperature: {noise: 0.02}}
 target: {temperature: 350}          # the unstable middle state
 uncertain: {transfer: [45000, 55000]}
+units: {concentration: mol/L, temperature: K, coolant: K, transfer: J/(min K), feed: K}
 horizon: 600
 scenarios:
   step: {target: {temperature: [345, 355]}}

@@ -9,6 +9,7 @@ plant:
     valve: [0, 90 deg]
   inputs:                           # in the order of u, with their limits
     motor: [-1, 1]                  # or {limits: [-1, 1], delay: 0.2, slew: 5}
+units: {level: m, area: m²}         # optional, for the report; what you type in degrees comes back in degrees
 
 sensors:                            # all that the controller reads; leave this out for every state, exactly
   level: {resolution: 0.001}        # also noise, a standard deviation, and delay

@@ -5,14 +5,15 @@ from gym_lyapunov.report.study import HAS_MARGINS
 from sb3_ext.workflows.design import design
 from sb3_ext.workflows.study.plan import DesignArm
 
-_TUNING = 2  # raise it when the same seed would give other controllers, so that stored runs are made again
+_TUNING = 3  # raise it when the same seed would give other controllers, so that stored runs are made again
 
 
 def fingerprint(arm: DesignArm) -> str:
     task = arm.design
     baselines = {name: controller.digest for name, controller in task.fixed.items()}
     parts = [task.built(given).digest for given in task.learner.subcontrollers]
-    fields = task.model_dump(mode="json", exclude={"plant": True, "baselines": True, "learner": {"subcontrollers"}})
+    left_out = {"plant": True, "baselines": True, "units": True, "learner": {"subcontrollers"}}
+    fields = task.model_dump(mode="json", exclude=left_out)  # type: ignore[arg-type]
     return digest([task.plant.digest, fields, baselines, parts, _TUNING])[:16]
 
 

@@ -239,7 +239,7 @@ def scored(task: Task, controller: Controller) -> dict[str, Any]:
     if task.asked_margins is not None:
         values[HAS_MARGINS] = check_margins(task, controller).met
     for start in task.shown_starts:
-        where = point(list(task.plant.states), start.tolist(), task.rest.x.tolist())
+        where = point(task, list(task.plant.states), start.tolist(), task.rest.x.tolist())
         measures = measures_from(task, controller, task.nominal_cases(start[None]))[0].measures
         values |= {
             f"{name} from {where}": measure if np.isfinite(measure) else None for name, measure in measures.items()

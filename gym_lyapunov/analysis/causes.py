@@ -1,0 +1,70 @@
+"""What in the loop's structure holds a controller's tightest objective back. Retuning would mend none of these."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gym_lyapunov.analysis.responses import response
+from gym_lyapunov.analysis.scorer import Scorer
+from gym_lyapunov.analysis.scoring import Score
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.tasks import Task
+
+_ON_A_LIMIT = 1e-3  # of an input's range, or of its slew
+_OFTEN = 0.2  # of the time that the response takes
+_NOISE_PEAK = 3  # standard deviations
+_COARSE = 0.5  # of what the objective allows
+_WORTH_NARROWING = 0.1  # in satisfaction
+
+
+@dataclass(frozen=True)
+class Causes:
+    """Each is empty or 0 unless it matters in the objective's hardest case."""
+
+    saturated: dict[str, float]  # inputs, with the share of the response that they spend on a limit
+    slewing: dict[str, float]  # the same for their slew
+    dead_time: float  # with the sampling, in seconds
+    coarse_sensor: str
+    ranges: dict[str, float]  # uncertain parameters, with the satisfaction if that one were nominal
+    unmeasured: list[str]
+
+
+def causes_of(task: Task, controller: Controller, score: Score, name: str) -> Causes:
+    """For the objective of this name."""
+    plant, objective, case = task.plant, task.objectives[name], np.array(score.hardest[name])
+    duration = task.time_to_see(1, 1, [objective])
+    if objective.settles:
+        duration = min(score.measures[name], objective.bad)
+    run = response(task, controller, case, max(round(duration / plant.dt), 2))
+    near = _ON_A_LIMIT * np.ptp(plant.input_limits, axis=0)
+    on_a_limit = (run.u <= plant.input_limits[0] + near) | (run.u >= plant.input_limits[1] - near)
+    moves, most = np.abs(np.diff(run.applied, axis=0)), plant.largest_moves
+    lag = plant.dead_times.max() + max(sensor.delay for sensor in task.sensed.values()) + plant.dt
+    sensor = task.sensed.get(objective.signal)
+    error = 0.0 if sensor is None else sensor.resolution / 2 + _NOISE_PEAK * sensor.noise
+    in_its_own_units = objective.kind not in ("rate", "iae")
+    return Causes(
+        saturated=_often(task, on_a_limit),
+        slewing=_often(task, (most > 0) & (moves >= (1 - _ON_A_LIMIT) * most)),
+        dead_time=float(lag) if objective.settles and lag > _OFTEN * objective.good else 0.0,
+        coarse_sensor=objective.signal
+        if in_its_own_units and error > _COARSE * (objective.band or objective.good)
+        else "",
+        ranges=_costly_ranges(task, controller, case, name, score.satisfaction[name]),
+        unmeasured=[state for state in plant.measurable if state not in task.sensed],
+    )
+
+
+def _often(task: Task, happens: np.ndarray) -> dict[str, float]:
+    shares = zip(task.plant.inputs, happens.mean(axis=0).tolist(), strict=True)
+    return {name: share for name, share in shares if share >= _OFTEN}
+
+
+def _costly_ranges(task: Task, controller: Controller, case: np.ndarray, name: str, reached: float) -> dict[str, float]:
+    if not task.uncertain or reached == 1:
+        return {}
+    cases = np.tile(case, (len(task.uncertain), 1))
+    np.fill_diagonal(task.agenda.layout.split(cases).uncertain, task.agenda.nominal(list(task.uncertain)))
+    measures = Scorer.of(task, controller).run(cases).measures[0, :, list(task.objectives).index(name)]
+    degrees = zip(task.uncertain, np.asarray(task.objectives[name].satisfaction(measures)).tolist(), strict=True)
+    return {parameter: degree for parameter, degree in degrees if degree >= reached + _WORTH_NARROWING}

@@ -1,0 +1,149 @@
+"""The second half of a design: the proofs, the further figures and the pictures.
+
+Most of these are jobs that depend on one controller alone. They start while the learner still trains, in case they
+are needed, and give the same whether they did or not.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
+
+from gym_lyapunov.analysis.causes import Causes, causes_of
+from gym_lyapunov.analysis.limit import LimitEstimate, estimate_limit
+from gym_lyapunov.analysis.replay import Continuous, on_the_continuous_plant
+from gym_lyapunov.analysis.robustness import Condition, Performance, performances
+from gym_lyapunov.analysis.tolerance import Tolerance, tolerances
+from gym_lyapunov.design.comparison import recommend, shown_starts, tightest_first
+from gym_lyapunov.design.crew import Crew, Job
+from gym_lyapunov.design.methods import Run
+from gym_lyapunov.design.proofs import Proofs
+from gym_lyapunov.progress import Progress, Share, part_of
+from gym_lyapunov.report.result import Comparison, Entry, Learning, Picture, ShownStart
+from gym_lyapunov.tasks import Task
+
+if TYPE_CHECKING:
+    from gym_lyapunov.report.pictures import Painter
+
+Result = TypeVar("Result")
+Entries = Mapping[str, Entry]
+
+
+class Workup:
+    """`proofs` is None if there are to be none. Pictures are drawn only for a run that has a folder."""
+
+    def __init__(self, task: Task, run: Run, crew: Crew, proofs: Proofs | None) -> None:
+        self._task, self._seed, self._draws = task, run.seed, run.folder is not None
+        self._crew, self._proofs = crew, proofs
+        self._jobs: dict[Hashable, Job] = {}
+
+    def anticipate(self, entries: Entries, all_tuned: bool) -> None:
+        """Start what these controllers will need and, once all are tuned, what the best needs if it stays the best."""
+        if entries and all_tuned:
+            self._for_the_best(entries, recommend(entries))
+        for name, entry in entries.items():
+            self._stressed(name, entry)
+            if self._proofs is not None:
+                self._proofs.anticipate(name, entry)
+        if all_tuned:
+            self._picture("reward_surface")
+
+    def limit(self, entry: Entry) -> LimitEstimate | None:
+        return self._crew.result(self._limit(entry))
+
+    def comparison(self, entries: Entries, omitted: dict[str, str], learning: Learning | None) -> Comparison:
+        task, crew = self._task, self._crew
+        crew.hurry()
+        if self._proofs is not None:
+            self._proofs.begin(entries)
+        self._for_the_best(entries, recommend(entries))
+        self._responses(entries, recommend(entries))
+        stressed = {name: self._stressed(name, entry) for name, entry in entries.items()}
+        checks = {name: entry.margins for name, entry in entries.items()}
+        pictures = [self._picture("loops", checks), self._picture("trade_off", entries)]
+        pictures += [self._picture("learning_curve", learning), self._picture("reward_surface")]
+
+        proved = dict(entries) if self._proofs is None else self._proofs.finish(entries)
+        name = recommend(proved)  # a refutation may have changed that
+        pictures.insert(1, self._picture("portraits", proved))
+        limit, plain = self._for_the_best(proved, name)
+        starts, responses = crew.result(self._responses(proved, name))
+        continuous, causes = crew.result(plain)
+        stresses = {name: crew.result(job) for name, job in stressed.items()}
+        labels = stresses[name][0]
+        return Comparison(
+            task=task,
+            seed=self._seed,
+            entries=proved,
+            recommended=name,
+            binding=tightest_first(task, proved[name].score)[0],
+            continuous=continuous,
+            causes=causes,
+            starts=starts,
+            limit=crew.result(limit),
+            robustness=[
+                Condition(label, task.watched_state, {name: own[label] for name, (own, _) in stresses.items()})
+                for label in labels
+            ],
+            tolerances={name: own for name, (_, own) in stresses.items()},
+            omitted=omitted,
+            learning=learning,
+            pictures=[*responses, *(each for job in pictures if job is not None for each in crew.result(job))],
+        )
+
+    def _job(self, key: Hashable, stage: str, work: Callable[[Share], Result]) -> Job[Result]:
+        def staged(progress: Progress) -> Result:
+            progress(stage, 0.0)
+            result = work(partial(progress, stage))
+            progress(stage, 1.0)
+            return result
+
+        if key not in self._jobs:
+            self._jobs[key] = self._crew.start(staged, at_leisure=True)
+        return self._jobs[key]
+
+    def _for_the_best(
+        self, entries: Entries, name: str
+    ) -> tuple[Job[LimitEstimate | None], Job[tuple[Continuous | None, Causes]]]:
+        task, entry = self._task, entries[name]
+
+        def examined(_: Share) -> tuple[Continuous | None, Causes]:
+            continuous = on_the_continuous_plant(task, entry.law, self._seed)
+            return continuous, causes_of(task, entry.law, entry.score, tightest_first(task, entry.score)[0])
+
+        limit = self._limit(entry)
+        if self._proofs is not None:
+            self._proofs.region(name, entry)
+        return limit, self._job(("examined", entry.law.digest), f"Examining {name}", examined)
+
+    def _limit(self, entry: Entry) -> Job[LimitEstimate | None]:
+        work = partial(estimate_limit, self._task, entry.law, entry.score)
+        return self._job(("limit", entry.law.digest), "Estimating the limit", work)
+
+    def _stressed(self, name: str, entry: Entry) -> Job[tuple[dict[str, Performance], dict[str, Tolerance]]]:
+        def work(progress: Share) -> tuple[dict[str, Performance], dict[str, Tolerance]]:
+            weakest = None if entry.margins.linear is None else entry.margins.linear.point
+            disturbed = performances(self._task, entry.law, self._seed, part_of(progress, 0, 0.5))
+            return disturbed, tolerances(self._task, entry.law, entry.score.hardest_cases, weakest)
+
+        return self._job(("stressed", entry.law.digest), f"Stressing {name}", work)
+
+    def _responses(self, entries: Entries, recommended: str) -> Job[tuple[list[ShownStart], list[Picture]]]:
+        draw = self._painter.responses if self._draws else None
+
+        def work(_: Share) -> tuple[list[ShownStart], list[Picture]]:
+            starts = shown_starts(self._task, self._seed, entries, recommended)
+            return starts, [] if draw is None else draw(entries, starts)
+
+        return self._job(("responses", recommended), "Drawing", work)
+
+    def _picture(self, name: str, *subjects: object) -> Job[list[Picture]] | None:
+        if not self._draws:
+            return None
+        draw = getattr(self._painter, name)
+        return self._job(name, "Drawing", lambda _: draw(*subjects))
+
+    @cached_property
+    def _painter(self) -> "Painter":
+        from gym_lyapunov.report.pictures import Painter  # matplotlib is slow to load
+
+        return Painter(self._task)

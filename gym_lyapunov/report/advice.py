@@ -1,0 +1,83 @@
+"""The last line of a verdict: what to do next."""
+
+from gym_lyapunov.analysis.stress import Fault
+from gym_lyapunov.report import wording
+from gym_lyapunov.report.result import WORTH_SAYING, Comparison
+
+_MOST_REMEDIES = 2
+
+
+def next_step(found: Comparison) -> str:
+    """It deals with the gravest problem alone."""
+    best = found.best
+    if not best.margins.met and (change := _to_accept(found)):
+        return f"Next: to accept it, {change}."
+    if not best.margins.met or best.proof == "refuted" or best.score.min_satisfaction == 0:
+        ask_for_less = "narrow start or uncertain, or widen a band or a limit"
+        return f"Next: do not use it. {_either([*_remedies(found), ask_for_less])}"
+    if best.score.min_satisfaction < 1:
+        return f"Next: {_to_score_higher(found)}"
+    if best.proof == "undecided":
+        return "Next: for a proof, raise --proof-budget, or see the report's section on stability."
+    if found.task.ideal:
+        return "Next: add your sensors, dead time and loads to the spec, which has none, before you use the C code."
+    return "Next: try its C code on your hardware."
+
+
+def _to_accept(found: Comparison) -> str:
+    """The change to the margins with which the recommended controller would have them, if any would do."""
+    check = found.best.margins
+    if changes := wording.relaxations(check):
+        return f"relax {' and '.join(changes)}"
+    stable, run = check.linear is not None and check.linear.stable, check.failed_run
+    if stable and run is not None and run.fault == Fault.OSCILLATES:
+        return "as a loop that need not come to rest, write margins: none"
+    return ""
+
+
+def _to_score_higher(found: Comparison) -> str:
+    remedies, relax = _remedies(found), f'relax "{found.binding}"'
+    if found.at_the_limit:
+        return f"no trajectory does better within these limits. {_either([*remedies, relax])}"
+    if remedies:
+        return f"use it if that will do. {_either([*remedies, relax], 'To score higher, ')}"
+    return "use it if that will do. Nothing in the loop's structure stands out, so another --seed may score higher."
+
+
+def _either(remedies: list[str], opening: str = "") -> str:
+    sentence = f"{opening}{'; or '.join(remedies)}."
+    return sentence[0].upper() + sentence[1:]
+
+
+def _remedies(found: Comparison) -> list[str]:
+    """The likeliest first. Where no trajectory does better, only the actuators and the dead time can be the cause."""
+    causes = found.causes
+    physical = [
+        *(
+            f"widen the limits of {name}, on which it sits for {share:.0%} of the response"
+            for name, share in causes.saturated.items()
+        ),
+        *(
+            f"raise the slew of {name}, which holds it back for {share:.0%} of the response"
+            for name, share in causes.slewing.items()
+        ),
+    ]
+    if causes.dead_time:
+        physical.append(f"shorten dt or the dead time, which add up to {causes.dead_time:.3g} s")
+    if found.at_the_limit and found.best.score.min_satisfaction > 0:
+        return physical[:_MOST_REMEDIES]
+
+    remedies = []
+    if causes.coarse_sensor:
+        remedies.append(f"measure {causes.coarse_sensor} more finely, since its sensor errs by much of what is allowed")
+    if found.learning is None:
+        remedies.append("include the learned controller")
+    if found.without_margins > found.best.score.min_satisfaction + WORTH_SAYING and found.best.margins.met:
+        remedies.append("ask for smaller margins")
+    for name in sorted(causes.ranges, key=causes.ranges.__getitem__, reverse=True)[:1]:
+        act = "narrow the range of" if name in found.task.sensed else "measure or narrow"
+        remedies.append(f"{act} {name}, at whose nominal value that case scores {causes.ranges[name]:.2f}")
+    remedies += physical
+    if causes.unmeasured:
+        remedies.append(f"add a sensor on {' or '.join(causes.unmeasured)}")
+    return remedies[:_MOST_REMEDIES]

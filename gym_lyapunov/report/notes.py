@@ -1,0 +1,76 @@
+"""What is worth knowing of a design beyond its verdict. Each function gives the sentences on one subject, or none."""
+
+import math
+
+from gym_lyapunov.analysis.tolerance import specified_range
+from gym_lyapunov.report import wording
+from gym_lyapunov.report.result import Comparison
+from gym_lyapunov.report.wording import title
+
+_MOST_PARAMETERS = 3
+
+
+def notes(found: Comparison) -> list[str]:
+    task, others = found.task, {name: entry for name, entry in found.entries.items() if name != found.recommended}
+    continuous = [] if found.continuous_differs else wording.continuous(task, found.recommended, found.continuous)
+    return [
+        *_ties(found),
+        *_passed_over(found),
+        *(line for name, entry in others.items() for line in wording.breach(task, name, entry.score.breach)),
+        *continuous,
+        *_tolerances(found),
+        *_limit(found),
+    ]
+
+
+def _ties(found: Comparison) -> list[str]:
+    degree = found.best.score.min_satisfaction
+    rivals = {
+        name: entry
+        for name, entry in found.entries.items()
+        if entry.law.digest != found.best.law.digest and entry.margins.met
+    }
+    tied = [name for name, entry in rivals.items() if entry.score.min_satisfaction == degree]
+    if not (tied and degree and found.best.margins.met):
+        return []
+    rule = "A tie goes to more margin and a quieter input, and then to the simpler controller."
+    return [f"{wording.subject(found.recommended)} ties with {' and '.join(map(title, tied))}. {rule}"]
+
+
+def _passed_over(found: Comparison) -> list[str]:
+    lines = []
+    for name, entry in found.entries.items():
+        if entry.score.min_satisfaction > found.best.score.min_satisfaction:
+            why = "its stability is refuted"
+            if entry.proof != "refuted":
+                why = "; ".join(wording.lacking(found.task, entry.margins))
+            lines.append(f"{wording.subject(name)} scores higher, but is not recommended: {why}.")
+    return lines
+
+
+def _tolerances(found: Comparison) -> list[str]:
+    """The parameters that can move least."""
+
+    def room(name: str) -> float:
+        (low, high), edges = specified_range(found.task, name), ranges[name]
+        moves = [abs(edge.value - end) for edge, end in ((edges.low, low), (edges.high, high)) if edge.fault]
+        return min(moves, default=math.inf) / max(abs(low), abs(high))
+
+    ranges = found.tolerances[found.recommended]
+    tightest = sorted(ranges, key=room)[:_MOST_PARAMETERS]
+    if not tightest:
+        return []
+    spans = "; ".join(f"{name} from {wording.tolerated(found.task, name, ranges[name])}" for name in tightest)
+    return [f"With one parameter changed at a time, {title(found.recommended)} keeps its limits and bands for {spans}."]
+
+
+def _limit(found: Comparison) -> list[str]:
+    limit, degree = found.limit, found.best.score.min_satisfaction
+    if limit is None or degree == 1:
+        return []
+    resolution = f", with a resolution of {limit.resolution:.2g}" if limit.resolution else ""
+    caveat = f"a local estimate{resolution}"
+    line = f"Trajectory optimisation reaches {limit.min_satisfaction:.3f} in the hardest cases ({caveat})."
+    if limit.min_satisfaction > degree and (found.task.asked_margins is not None or not found.task.ideal):
+        line += " It knows the state and needs no margins, so no controller may reach that."
+    return [line]

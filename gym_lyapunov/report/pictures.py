@@ -1,0 +1,132 @@
+"""The pictures of a design's report."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gym_lyapunov.analysis.cases import tuning_cases
+from gym_lyapunov.analysis.margins import MarginCheck
+from gym_lyapunov.analysis.responses import responses
+from gym_lyapunov.analysis.scorer import Scorer
+from gym_lyapunov.analysis.scoring import counted_measures
+from gym_lyapunov.controllers import Supervisory
+from gym_lyapunov.envs.task import fuzzy_rules
+from gym_lyapunov.report import plots, wording
+from gym_lyapunov.report.loop_plots import bode_and_nyquist
+from gym_lyapunov.report.result import Entry, Learning, NetworkTraining, Picture, ShownStart
+from gym_lyapunov.report.style import colours, picture, styled
+from gym_lyapunov.symbolic import Vector, array
+from gym_lyapunov.tasks import Task
+
+_SHOWN_TIME = 1.6  # times the slowest settling
+_MOST_PORTRAIT_RUNS, _MOST_COLUMNS = 24, 4
+_BLEND_WEIGHTS = np.arange(1, 10) / 10
+
+Entries = Mapping[str, Entry]
+
+
+class Painter:
+    """Each method gives the pictures on one subject, or none where that does not apply."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    @styled()
+    def responses(self, entries: Entries, starts: Sequence[ShownStart]) -> list[Picture]:
+        task, cases = self._task, np.array([start.case for start in starts])
+        every = {name: responses(task, entry.law, cases, task.scored_steps) for name, entry in entries.items()}
+        caption = "Green: the bands. Dotted: each objective's good and bad. Dashed red: limits."
+        if task.scenarios:
+            caption += " Black: the set-points and the loads. Each scenario is shown in its hardest case."
+        pictures = []
+        for first in range(0, len(starts), _MOST_COLUMNS):
+            rows = {wording.case(task, starts[row].case): row for row in range(len(starts))[first:][:_MOST_COLUMNS]}
+            runs = {title: {name: own.run(row) for name, own in every.items()} for title, row in rows.items()}
+            judged = {title: starts[row].objectives for title, row in rows.items()}
+            figure = plots.responses(task, runs, judged, _shown_time(task, entries))
+            pictures.append(picture("Responses", caption, figure))
+        return pictures
+
+    @styled()
+    def loops(self, checks: Mapping[str, MarginCheck]) -> list[Picture]:
+        task, loops = self._task, {name: check.linear for name, check in checks.items() if check.linear is not None}
+        if not loops:
+            return []
+        caption = "The loop gain at the input and corner with the least disk margin."
+        if task.uncertain:
+            caption += " Thin lines are the nominal plant."
+        if task.asked_margins is not None:
+            caption += " A Nyquist curve must stay out of the shaded disk."
+        return [
+            picture("Bode and Nyquist curves", caption, bode_and_nyquist(loops, colours(checks), task.asked_margins))
+        ]
+
+    @styled()
+    def portraits(self, entries: Entries) -> list[Picture]:
+        task = self._task
+        if task.plant.n_states == 1 or task.scenarios:
+            return []
+        starts = np.unique(tuning_cases(task).values[:, : task.plant.n_states], axis=0)
+        cases = task.nominal_cases(starts[:: -(-len(starts) // _MOST_PORTRAIT_RUNS)])
+        runs = {name: responses(task, entry.law, cases, task.steps) for name, entry in entries.items()}
+        proofs = {name: entry.certificate for name, entry in entries.items() if entry.certificate is not None}
+        caption = "Runs of the nominal plant from the start set."
+        if task.plant.n_states == 3:
+            caption += " The region is a slice, with the other state at its target."
+        return [picture("Phase portraits", caption, plots.phase_portraits(task, runs, proofs))]
+
+    @styled()
+    def trade_off(self, entries: Entries) -> list[Picture]:
+        if len(self._task.objectives) == 1:
+            return []
+        measures = {name: list(entry.score.measures.values()) for name, entry in entries.items()}
+        blends = _fixed_blends(self._task, entries)
+        caption = "Lower is better, and green meets both objectives. Points on the far edges never settle."
+        if blends:
+            caption += " Numbers give the weight on the first subcontroller."
+        return [picture("Trade-off", caption, plots.trade_off(self._task, measures, blends))]
+
+    @styled()
+    def learning_curve(self, learning: Learning | None) -> list[Picture]:
+        if learning is None or not learning.curve:
+            return []
+        caption = "Satisfaction of each trial."
+        if isinstance(learning.training, NetworkTraining):
+            caption = "The deterministic policy on the tuning cases, with slightly narrower bands and limits."
+        return [picture("Learning curve", caption, plots.learning_curve(self._task, learning))]
+
+    @styled()
+    def reward_surface(self) -> list[Picture]:
+        if (rules := fuzzy_rules(self._task)) is None:
+            return []
+        caption = "The fuzzy term of the training reward."
+        return [picture("Reward surface", caption, plots.reward_surface(self._task, rules))]
+
+
+def _shown_time(task: Task, entries: Entries) -> float:
+    """Until a while after every controller has settled, or missed its deadline."""
+    times = []
+    if task.agenda.n_knots > 1:
+        return task.horizon
+    for name, objective in task.objectives.items():
+        if objective.settles:
+            measures = [entry.score.measures[name] for entry in entries.values()]
+            times += [objective.good, *(time if 0 < time < math.inf else objective.bad for time in measures)]
+    return min(task.scored_steps * task.plant.dt, _SHOWN_TIME * max(times, default=math.inf))
+
+
+def _fixed_blends(task: Task, entries: Entries) -> dict[float, list[float]]:
+    """The measures of fixed weights on the first supervisor's two subcontrollers, if there is one."""
+    supervisors = [entry.controller for entry in entries.values() if isinstance(entry.controller, Supervisory)]
+    pairs = [each.subcontrollers for each in supervisors if len(each.subcontrollers) == 2]
+    if not pairs:
+        return {}
+    even, cases = Supervisory.over(pairs[0], [0.5, 0.5]), tuning_cases(task)
+
+    def blend(weight: Vector) -> Supervisory:
+        rules = even.rules.model_copy(update={"consequents": array([weight[0], 1 - weight[0]])})
+        return even.model_copy(update={"rules": rules})
+
+    outcomes = Scorer(task, blend, 1).run(cases.values, _BLEND_WEIGHTS[:, None])
+    return dict(zip(_BLEND_WEIGHTS, counted_measures(task, cases, outcomes).max(axis=1).tolist(), strict=True))

@@ -1,0 +1,87 @@
+"""The units in which figures are shown. Plants, controllers and stored numbers keep those of the user's function."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated
+
+from pydantic import Field, model_validator
+
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.objectives.kinds import KINDS
+from gym_lyapunov.schema import Positive, Strict, angle_unit
+
+_BY_NAME = ("states", "inputs", "params", "sensors", "start", "target", "uncertain")
+
+
+class Unit(Strict):
+    """A figure is the function's own number times `factor`. Plain text names a unit that needs none."""
+
+    name: Annotated[str, Field(max_length=30)] = ""
+    factor: Positive = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: object) -> object:
+        return given if isinstance(given, Mapping | Unit) else {"name": given}
+
+    def text(self, value: float, style: str = ".4g") -> str:
+        return f"{value * self.factor:{style}} {self.name}".rstrip()
+
+    def label(self, signal: str) -> str:
+        """For an axis."""
+        return f"{signal} ({self.name})" if self.name else signal
+
+
+NO_UNIT = Unit()
+
+
+def with_typed_degrees(spec: Mapping[str, object]) -> object:
+    """A raw spec's `units`, such that whatever it gives in degrees comes back in degrees, unless it names radians.
+
+    Values typed in degrees reach the function in radians, so any other unit that is named in degrees converts too.
+    """
+    named = spec.get("units") or {}
+    if not isinstance(named, Mapping):
+        return named
+    typed = dict(_typed_degrees(spec))
+    units = {**typed, **{name: unit for name, unit in named.items() if unit is not None}}
+    for name, unit in units.items():
+        if isinstance(unit, str) and angle_unit(f"1 {unit}"):
+            if not typed:
+                raise InputError(
+                    f"units.{name}: does the function take it in radians? Then type one of its values as 90 deg. "
+                    f"If it takes degrees, write {{name: {unit}, factor: 1}}."
+                )
+            units[name] = Unit(name=unit, factor=math.degrees(1))
+    return units
+
+
+def _typed_degrees(part: object) -> Iterator[tuple[str, str]]:
+    """Each name that has a value in degrees, and the unit of that name."""
+    if not isinstance(part, Mapping):
+        return
+    yield from _typed_degrees(part.get("plant"))
+    shown = part.get("shown")
+    for values in [*(part.get(key) for key in _BY_NAME), *(shown if isinstance(shown, list) else [])]:
+        for name, value in _entries(values):
+            yield from ((name, unit) for unit in _angle_units(value))
+    for _, scenario in _entries(part.get("scenarios")):
+        yield from _typed_degrees(scenario)
+    for _, objective in _entries(part.get("objectives")):
+        yield from _typed_degrees(objective)
+        fields = dict(_entries(objective))
+        for kind in fields.keys() & KINDS.keys() - {"rate", "iae"}:  # those two are not in the signal's own unit
+            sizes = [fields.get(key) for key in ("band", "good", "bad")]
+            yield from ((str(fields[kind]), unit) for unit in _angle_units(sizes))
+
+
+def _entries(part: object) -> list[tuple[str, object]]:
+    return [(str(key), value) for key, value in part.items()] if isinstance(part, Mapping) else []
+
+
+def _angle_units(value: object) -> list[str]:
+    if isinstance(value, Mapping):
+        value = [own for key, own in value.items() if key != "slew"]
+    if isinstance(value, list | tuple):
+        return [unit for own in value for unit in _angle_units(own)]
+    return list(filter(None, [angle_unit(value)]))
