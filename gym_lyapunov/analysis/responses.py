@@ -3,14 +3,19 @@
 import numpy as np
 
 from gym_lyapunov.controllers import Law
-from gym_lyapunov.loop import ClosedLoop, Process, Trajectory, run_loop
+from gym_lyapunov.loop import ClosedLoop, Process, Recorder, Trajectory
+from gym_lyapunov.memo import kept_for_the_last_pairs
 from gym_lyapunov.tasks import Task
 
 
 def responses(task: Task, controller: Law, cases: np.ndarray, steps: int) -> Trajectory:
     """The run from each case."""
-    loop = ClosedLoop(Process(task.plant, task.rig), controller)
-    return run_loop(loop, cases, steps, task.rest)
+    return _recorder(task, controller).run(cases, steps)
+
+
+@kept_for_the_last_pairs
+def _recorder(task: Task, controller: Law) -> Recorder:
+    return Recorder(ClosedLoop(Process(task.plant, task.rig), controller), task.rest)
 
 
 def response(task: Task, controller: Law, case: np.ndarray, steps: int) -> Trajectory:

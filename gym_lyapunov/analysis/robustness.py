@@ -10,6 +10,7 @@ from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import satisfactions
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.loop import Disturbance
+from gym_lyapunov.loop.process import UNDISTURBED
 from gym_lyapunov.progress import Share, unwatched
 from gym_lyapunov.tasks import Task
 
@@ -38,7 +39,7 @@ def performances(
     task: Task, controller: Controller, seed: int = 0, progress: Share = unwatched
 ) -> dict[str, Performance]:
     """On the spec itself, and then under each disturbance."""
-    disturbances, cases = {"as specified": Disturbance(), **_disturbances(task)}, tuning_cases(task, seed + 1)
+    disturbances, cases = {"as specified": UNDISTURBED, **_disturbances(task)}, tuning_cases(task, seed + 1)
     found: dict[str, Performance] = {}
     for label, disturbance in disturbances.items():
         progress(len(found) / len(disturbances))

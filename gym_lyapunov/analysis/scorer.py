@@ -1,7 +1,7 @@
 """The outcomes of a task's runs, for one controller or a whole population."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gym_lyapunov.analysis.staying import oscillating, watch
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import Disturbance
 from gym_lyapunov.loop.process import UNDISTURBED
+from gym_lyapunov.memo import kept_for_the_last_pairs
 from gym_lyapunov.symbolic import Value
 from gym_lyapunov.tasks import Task
 
@@ -60,12 +61,14 @@ class Scorer:
         self.task = task
         self._program = RunProgram(task, family, n_parameters, disturbance, further)
 
-    @classmethod
+    @staticmethod
     def of(
-        cls, task: Task, controller: Law, disturbance: Disturbance = UNDISTURBED, further: Sequence[str] = ()
-    ) -> Self:
+        task: Task, controller: Law, disturbance: Disturbance = UNDISTURBED, further: Sequence[str] = ()
+    ) -> "Scorer":
         """For a single controller."""
-        return cls(task, lambda _: controller, 0, disturbance, further)
+        if disturbance is UNDISTURBED and not further:
+            return _as_specified(task, controller)
+        return Scorer(task, lambda _: controller, 0, disturbance, further)
 
     @property
     def instructions(self) -> int:
@@ -115,3 +118,8 @@ class Scorer:
             oscillates=oscillating(program, runs, lengths) if to_rest else np.zeros(len(runs), dtype=bool),
         )
         return Outcomes(*(part.reshape(len(parameters), len(cases), *part.shape[1:]) for part in outcomes))
+
+
+@kept_for_the_last_pairs
+def _as_specified(task: Task, controller: Law) -> Scorer:
+    return Scorer(task, lambda _: controller, 0)

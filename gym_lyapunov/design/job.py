@@ -86,7 +86,7 @@ def design(
         proof_budget: About the seconds for the proof of the recommended controller; 0 skips the proofs.
         progress: Called with the stage and how much of it is done.
         learner: The method for the learned controller, which `sb3_ext.design` brings.
-        all_proofs: Give the others that budget too, and not a fifth of it; and a region.
+        all_proofs: Give the others that budget too, and not a tenth of it; and a region.
         spec_file: Where a `Task` came from, for errors.
     """
     stopwatch = Stopwatch(progress)

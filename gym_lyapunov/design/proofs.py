@@ -16,7 +16,7 @@ from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Region
 from gym_lyapunov.verify.proof import can_have_a_region, prove, region_of
 
-_BRIEF_SHARE, _REGION_SHARE = 0.2, 0.1  # of the budget
+_BRIEF_SHARE, _REGION_SHARE = 0.1, 0.05  # of the budget
 
 
 class _Attempt(NamedTuple):

@@ -5,9 +5,11 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from jinja2 import Environment, PackageLoader
 
 from gym_lyapunov.controllers import LQR, PID, Controller
 from gym_lyapunov.controllers.base import FADE
@@ -109,6 +111,13 @@ def _body(controller: Controller) -> dict[str, object]:
     return {"body": "program", "n_memory": controller.n_memory, **parts._asdict(), "widest": widest}
 
 
+@cache
+def _templates() -> Environment:
+    return Environment(
+        loader=PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+
+
 def to_c(
     controller: Controller, path: PathLike, single: bool = False, prefix: str = "controller", task: Task | None = None
 ) -> list[Path]:
@@ -116,8 +125,6 @@ def to_c(
 
     `single` uses float throughout. That is refused if it spoils the controller, as judged on `task` if one is given.
     """
-    from jinja2 import Environment, PackageLoader
-
     stem = Path(re.sub(r"\.[ch]$", "", str(path)))
     if not re.fullmatch(r"\w[\w .+-]*", stem.name):
         raise InputError(f"{path}: the name goes into an #include line, so use only letters, digits, spaces and _.+-")
@@ -128,9 +135,6 @@ def to_c(
         require_replaceable(file)
     if single:
         require_precision(controller, True, task)
-    environment = Environment(
-        loader=PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
-    )
     values = {
         **_body(controller),
         "safe_input": safe_input(controller),
@@ -147,5 +151,5 @@ def to_c(
         "comment": _comment,
     }
     for file in files:
-        write_text(file, environment.get_template(f"controller{file.suffix}.jinja").render(values))
+        write_text(file, _templates().get_template(f"controller{file.suffix}.jinja").render(values))
     return files

@@ -2,17 +2,17 @@
 
 from gym_lyapunov.loop.closed import ClosedLoop
 from gym_lyapunov.loop.process import Disturbance, Process, Rig, Sample
-from gym_lyapunov.loop.simulation import run_loop, simulate
+from gym_lyapunov.loop.simulation import Recorder, simulate
 from gym_lyapunov.loop.trajectory import Trajectory, step_metrics
 
 __all__ = [
     "ClosedLoop",
     "Disturbance",
     "Process",
+    "Recorder",
     "Rig",
     "Sample",
     "Trajectory",
-    "run_loop",
     "simulate",
     "step_metrics",
 ]

@@ -96,7 +96,7 @@ def simulate(
         plant = plant.sampled_for(cases, rest_input=controller.rest_input, steps=steps)
     rest = task.rest if task is not None and controller.targets else Rest(controller.rest_state, controller.rest_input)
     while True:
-        runs = run_loop(ClosedLoop(Process(plant, rig, disturbance), controller), cases, steps, rest)
+        runs = Recorder(ClosedLoop(Process(plant, rig, disturbance), controller), rest).run(cases, steps)
         visited, varied = runs.points()[np.logical_and.accumulate(runs.inside, axis=1)[:, 1:]], rig.agenda.varied
         nothing_to_refine = plant.fixed_integrator is not None or isinstance(plant.integrator, Exact)
         if nothing_to_refine or not len(visited) or plant.is_accurate_along(visited, varied):
@@ -105,49 +105,53 @@ def simulate(
             plant = plant.refined_along(visited, varied)
 
 
-def run_loop(loop: ClosedLoop, cases: np.ndarray, steps: int, rest: Rest) -> Trajectory:
-    """The run from each row of `cases`. Signals are measured about `rest`, unless each case has its own."""
-    process, plant, agenda = loop.process, loop.process.plant, loop.process.agenda
-    outputs = plant.readout(process.rig.outputs, rest.x, plant.params)
-    nominal = np.concatenate([rest.x, outputs, rest.u])
-    if agenda.shifts and agenda.rests is not None:
-        nominal = agenda.rests.nominal
+class Recorder:
+    """A loop, traced to record its runs. Signals are measured about `rest`, unless each case has its own."""
 
-    def seen(state: Vector) -> tuple[Vector, Vector]:
-        own = loop.layout.split(state).process
-        shift = process.shift(own)
-        return process.levels(own), np.zeros(0) if shift is None else shift
+    def __init__(self, loop: ClosedLoop, rest: Rest) -> None:
+        self._loop, process, agenda = loop, loop.process, loop.process.agenda
+        outputs = process.plant.readout(process.rig.outputs, rest.x, process.plant.params)
+        self._nominal = np.concatenate([rest.x, outputs, rest.u])
+        if agenda.shifts and agenda.rests is not None:
+            self._nominal = agenda.rests.nominal
+        self._initial, self._seen = trace(loop.initial, agenda.layout.size), trace(self._levels, loop.layout.size)
+        self._step = trace(self._sample, loop.layout.size)
+        places = np.arange(self._step.n_out)
+        self._layout = Layout(_Recorded, **{name: len(places[self._step.layout[name]]) for name in _Recorded._fields})
 
-    def step(state: Vector) -> dict[str, Vector]:
+    def run(self, cases: np.ndarray, steps: int) -> Trajectory:
+        """The run from each row of `cases`."""
+        process, plant, nominal = self._loop.process, self._loop.process.plant, self._nominal
+        states = self._initial(cases)
+        history = self._layout.split(record(self._step, states, steps, self._layout.size))
+        first_levels, first_shift = np.split(self._seen(states)[:, None], [len(nominal) - plant.n_inputs], -1)
+        shift = np.concatenate([first_shift, history.shift], axis=1)
+        return Trajectory(
+            plant=plant,
+            outputs=process.rig.outputs,
+            levels=np.concatenate([first_levels, history.levels], axis=1),
+            rest=np.broadcast_to(nominal + shift if shift.size else nominal, (len(cases), steps + 1, len(nominal))),
+            inside=np.column_stack([plant.inside(self._loop.true_state(states)), history.inside[..., 0] != 0]),
+            u=history.u,
+            applied=history.applied,
+            reading=history.reading,
+            extremes=history.extremes,
+            parameters=process.agenda.settings(cases).after,
+        )
+
+    def _levels(self, state: Vector) -> tuple[Vector, Vector]:
+        """The states and outputs, and how far the case's own rest point lies from the nominal one."""
+        own = self._loop.layout.split(state).process
+        shift = self._loop.process.shift(own)
+        return self._loop.process.levels(own), np.zeros(0) if shift is None else shift
+
+    def _sample(self, state: Vector) -> dict[str, Vector]:
+        loop, process = self._loop, self._loop.process
         following, sample = loop.step(state)
         reading = process.reading(loop.layout.split(state).process, loop.controller)
         inside, extremes = array([process.keeps_limits(sample)]), np.concatenate([sample.lowest, sample.highest])
-        return {
-            "state": following,
-            **_Recorded(*seen(following), inside, sample.u, sample.applied, reading, extremes)._asdict(),
-        }
-
-    traced, states = trace(step, loop.layout.size), trace(loop.initial, agenda.layout.size)(cases)
-    recorded = Layout(
-        _Recorded, **{name: len(np.arange(traced.n_out)[traced.layout[name]]) for name in _Recorded._fields}
-    )
-    history = recorded.split(record(traced, states, steps, recorded.size))
-    first_levels, first_shift = np.split(
-        trace(seen, loop.layout.size)(states)[:, None], [len(nominal) - plant.n_inputs], -1
-    )
-    shift = np.concatenate([first_shift, history.shift], axis=1)
-    return Trajectory(
-        plant=plant,
-        outputs=process.rig.outputs,
-        levels=np.concatenate([first_levels, history.levels], axis=1),
-        rest=np.broadcast_to(nominal + shift if shift.size else nominal, (len(cases), steps + 1, len(nominal))),
-        inside=np.column_stack([plant.inside(loop.true_state(states)), history.inside[..., 0] != 0]),
-        u=history.u,
-        applied=history.applied,
-        reading=history.reading,
-        extremes=history.extremes,
-        parameters=agenda.settings(cases).after,
-    )
+        recorded = _Recorded(*self._levels(following), inside, sample.u, sample.applied, reading, extremes)
+        return {"state": following, **recorded._asdict()}
 
 
 def _one_for_each(name: str, value: ArrayLike, size: int) -> np.ndarray:

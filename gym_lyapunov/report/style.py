@@ -57,5 +57,8 @@ def legend(figure: Figure, entries: dict[str, Any], columns: int = 6) -> None:
 
 def picture(title: str, caption: str, figure: Figure) -> Picture:
     content = io.BytesIO()
+    if (layout := figure.get_layout_engine()) is not None:  # left to savefig, this costs a second drawing
+        layout.execute(figure)
+        figure.set_layout_engine(None)
     figure.savefig(content, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
     return Picture(title, caption, "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode())

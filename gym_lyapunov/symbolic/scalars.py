@@ -7,7 +7,7 @@ These stand-ins raise an error that names the remedy instead, and touch no globa
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, partial, reduce
 from typing import Any, NoReturn, TypeAlias
 
 import casadi as ca
@@ -21,9 +21,14 @@ Vector: TypeAlias = np.ndarray
 Value: TypeAlias = np.ndarray | float
 """One such number, or one for each of a batch."""
 
-_SAME_NAME = "sin cos tan sinh cosh tanh exp expm1 log log1p sqrt fabs sign floor ceil fmod fmin fmax hypot copysign"
+# CasADi's `a + b` and `sin(a)` first try each of its matrix types, which takes eight times as long as these.
+_UNARY = "sin cos tan sinh cosh tanh exp expm1 log log1p sqrt fabs sign floor ceil"
+_BINARY = {"add": ca.OP_ADD, "subtract": ca.OP_SUB, "multiply": ca.OP_MUL, "divide": ca.OP_DIV}
+_BINARY |= {"minimum": ca.OP_FMIN, "maximum": ca.OP_FMAX, "less": ca.OP_LT, "less_equal": ca.OP_LE}
 _UFUNCS: dict[str, Callable[..., ca.SX]] = {
-    **{name: getattr(ca, name) for name in _SAME_NAME.split()},
+    **{name: partial(ca.SX.unary, getattr(ca, f"OP_{name.upper()}")) for name in _UNARY.split()},
+    **{name: partial(ca.SX.binary, code) for name, code in _BINARY.items()},
+    **{name: getattr(ca, name) for name in ("fmod", "fmin", "fmax", "hypot", "copysign")},
     **{f"arc{name}": getattr(ca, f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **dict.fromkeys(["logical_and", "bitwise_and"], ca.logic_and),
     **dict.fromkeys(["logical_or", "bitwise_or"], ca.logic_or),
@@ -32,20 +37,12 @@ _UFUNCS: dict[str, Callable[..., ca.SX]] = {
     **dict.fromkeys(["positive", "conjugate"], lambda a: a),
     **dict.fromkeys(["deg2rad", "radians"], lambda a: a * (math.pi / 180)),
     **dict.fromkeys(["rad2deg", "degrees"], lambda a: a * (180 / math.pi)),
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
     "negative": operator.neg,
-    "less": operator.lt,
-    "less_equal": operator.le,
     "greater": operator.gt,
     "greater_equal": operator.ge,
     "equal": operator.eq,
     "not_equal": operator.ne,
     "absolute": ca.fabs,
-    "minimum": ca.fmin,
-    "maximum": ca.fmax,
     "square": lambda a: a * a,
     "reciprocal": lambda a: 1 / a,
     "log10": lambda a: ca.log(a) / math.log(10),
@@ -87,7 +84,12 @@ def _is_truth(value: object) -> bool:
     return value.truth if isinstance(value, Scalar) else isinstance(value, bool | np.bool_)
 
 
-def _elementwise(name: str, arity: int, counting: bool) -> np.ufunc:
+def _are_single(values: tuple[object, ...]) -> bool:
+    return all(isinstance(value, Scalar | float | int) for value in values)
+
+
+@cache
+def _scalar_function(name: str, counting: bool) -> Callable[..., "Scalar"]:
     """NumPy's function of this name on symbols. `counting` takes truth values for 0 and 1, as a sum over them does."""
 
     def apply(*values: Scalar | float) -> Scalar:
@@ -95,7 +97,7 @@ def _elementwise(name: str, arity: int, counting: bool) -> np.ufunc:
         function = ca.logic_or if truths and name == "add" else _UFUNCS[name]
         return Scalar(function(*map(_sx, values)), truth=name in _TESTS or (truths and name in _KEEP_TRUTHS))
 
-    return np.frompyfunc(apply, arity, 1)
+    return apply
 
 
 def _where(condition: ArrayLike, yes: ArrayLike, no: ArrayLike) -> np.ndarray:
@@ -106,6 +108,8 @@ def _where(condition: ArrayLike, yes: ArrayLike, no: ArrayLike) -> np.ndarray:
 
 
 def _ufunc(_: object, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
+    if method == "__call__" and out is None and not kwargs and _are_single(inputs) and ufunc.__name__ in _UFUNCS:
+        return _scalar_function(ufunc.__name__, False)(*inputs)  # the commonest case, without NumPy's overhead
     if method == "reduce" and not np.size(inputs[0]):
         return ufunc.reduce(np.zeros(np.shape(inputs[0])), **kwargs)
     mask = kwargs.pop("where", True) if method == "__call__" else True
@@ -113,7 +117,8 @@ def _ufunc(_: object, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = Non
         result = _matmul(*map(_plain, inputs))
     elif ufunc.__name__ in _UFUNCS:
         counting = kwargs.pop("dtype", None) is not None or method in ("reduce", "accumulate")
-        result = getattr(_elementwise(ufunc.__name__, ufunc.nin, counting), method)(*map(_plain, inputs), **kwargs)
+        elementwise = np.frompyfunc(_scalar_function(ufunc.__name__, counting), ufunc.nin, 1)
+        result = getattr(elementwise, method)(*map(_plain, inputs), **kwargs)
     elif ufunc.__name__ == "clip":
         result = _clip(*inputs)
     else:

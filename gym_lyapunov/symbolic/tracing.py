@@ -103,7 +103,8 @@ class Traced:
         key = tuple(places.tolist())
         if key not in self._square_jacobians:
             point = ca.SX.sym("point", self.n_in)
-            slopes = ca.jacobian(self.differentiable(point)[list(key)], point[list(key)])
+            among = with_flat_roots(ca.Function("among", [point], [self.function(point)[list(key)]]))
+            slopes = ca.jacobian(among(point), point[list(key)])
             self._square_jacobians[key] = Traced.of(point, ca.vec(slopes.T))
         return self._square_jacobians[key](points).reshape(*points.shape[:-1], len(key), len(key))
 

@@ -16,6 +16,7 @@ ROUNDS = 6
 _FEWEST_GENERATIONS, _MOST_GENERATIONS, _GENERATIONS_PER_UNKNOWN = 30, 180, 30
 _NEAR = 0.15  # the widest scatter about a guess
 _CONVERGED = 1e-5  # the spread of the population's merits
+_STALLED = 2e-4  # a round's gain in merit. A sample of settling time is worth at least ten times that in most specs
 
 
 class Evolved(NamedTuple):
@@ -43,11 +44,16 @@ class Evolution:
         self._population, self._champions = np.vstack([near.clip(0, 1), everywhere]), [guesses[0]]
         most = min(_GENERATIONS_PER_UNKNOWN * size, _MOST_GENERATIONS)
         candidates = search.affordable(_BUDGET, _FEWEST_GENERATIONS * _POPULATION, most * _POPULATION)
-        self._generations = candidates // _POPULATION // ROUNDS
+        self._generations, self._finished = candidates // _POPULATION // ROUNDS, False
 
     def advance(self, progress: Share = unwatched) -> None:
-        """One round, after which the best candidate's counterexamples join the cases."""
-        evaluations = itertools.count()
+        """One round, after which the best candidate's counterexamples join the cases.
+
+        The last is one that gains nothing on an earlier round that worked, and finds no counterexample.
+        """
+        if self._finished:
+            return
+        evaluations, before, extent = itertools.count(), self.merit, self.search.extent
 
         def costs(points: np.ndarray) -> np.ndarray:
             progress(next(evaluations) / (self._generations + 1))  # it first rates its population
@@ -70,6 +76,8 @@ class Evolution:
         self._population, self.merit = result.population, -result.fun
         self._champions.append(result.x)
         self.search.add_counterexamples(self._parameters_of(result.x[None])[0])
+        stalled = len(self._champions) > 2 and before > 0 and abs(self.merit - before) < _STALLED
+        self._finished = stalled and self.search.extent == extent
 
     def best(self) -> Evolved:
         """Judged in full."""

@@ -53,6 +53,10 @@ class Gauge:
             return self._gauge(self._every_plant, self._setting_of, parameters)
         return self._gauge(self._plants, self._setting_of[self._rows], parameters)
 
+    @property
+    def n_points(self) -> int:
+        return len(self._rows)
+
     def add_worst_point(self, parameters: np.ndarray) -> None:
         """For one candidate."""
         found = self(parameters[None], everywhere=True)

@@ -89,6 +89,11 @@ class Search:
         self._stressed = self._under_input_error(_thinned(self.cases, _FEWEST_CASES))
         self._most_cases = len(self.cases.values) + _MOST_COUNTEREXAMPLES
 
+    @property
+    def extent(self) -> tuple[int, ...]:
+        """Grows with each counterexample."""
+        return len(self.cases.box), len(self._stressed.gains), self.steps, self._gauge.n_points
+
     def affordable(self, budget: float, low: int, high: int) -> int:
         """How many candidates fit in `budget` instructions. Counting work, not time, keeps runs repeatable."""
         return int(np.clip(budget / self._run_work / (len(self.cases.box) + len(self._stressed.gains)), low, high))

@@ -89,7 +89,7 @@ def _cells(loop: NominalLoop, terminal: TerminalSet, converging: np.ndarray, bud
     )
     edges = np.ascontiguousarray(np.linspace(low, high, side + 1).T)
     corners = np.indices((side,) * n).reshape(n, -1).T
-    boxes = np.stack([edges[np.arange(n), corners], edges[np.arange(n), corners + 1]], axis=1)
+    boxes = np.ascontiguousarray(np.stack([edges[np.arange(n), corners + end] for end in (0, 1)], axis=1))
     arrivals = _arrivals(loop, terminal, boxes.mean(axis=1), budget, _SIMULATION_SHARE)
     order = np.argsort(arrivals, kind="stable")[(arrivals < 0).sum() :]
 

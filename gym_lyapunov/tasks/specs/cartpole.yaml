@@ -11,7 +11,7 @@ learner:
   P: [[11, 0], [0, 1]]
   tolerance: 0.1      # V counts as zero about as far out as the band; at 1e-3 an exploring policy rarely finds the bonus
   episode: 1.5
-  steps: 800000
+  steps: 250000
   settings: {gamma: 0.9, policy_kwargs: {log_std_init: -1}}
 baselines:
   paper_pid:
