@@ -214,4 +214,4 @@ print("torch" in sys.modules)
 """
     output = python("-c", script).splitlines()
     assert "False" in output
-    assert list(json.loads(Path("runs/spec-1/result.json").read_text())["controllers"]) == ["pid", "lqr"]
+    assert list(json.loads(Path("runs/tank-1/result.json").read_text())["controllers"]) == ["pid", "lqr"]

@@ -50,7 +50,7 @@ def test_runs_that_start_together_get_a_folder_each():
         return folder.path.name
 
     with ThreadPoolExecutor(8) as pool:
-        assert sorted(pool.map(claim, [None] * 8)) == [f"spec-{number}" for number in range(1, 9)]
+        assert sorted(pool.map(claim, [None] * 8)) == [f"tank-{number}" for number in range(1, 9)]
         assert list(filter(None, pool.map(claim, ["same"] * 8))) == ["same"]
 
 

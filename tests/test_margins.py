@@ -233,7 +233,7 @@ def test_where_none_has_its_margins_the_verdict_opens_with_that_and_names_the_ke
     plant = Plant(lambda x, u: 2 * x + u, dt=1, method="discrete", states={"x": (-9, 9)}, inputs={"u": (-9, 9)})
     result = design(settle_task(plant, "x", start={"x": 1}, horizon=30), only="lqr", proof_budget=0).result
     assert result["verdict"][0].startswith("No controller has its margins. The nearest is tuned LQR")
-    assert "relax margins.gain to 4.7" in result["verdict"][1]
+    assert "relax margins.gain to 4.7" in result["verdict"][-1]
     assert not result["controllers"]["lqr"]["has_margins"]
     json.dumps(result, allow_nan=False)
 

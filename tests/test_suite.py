@@ -44,25 +44,26 @@ def test_each_env_passes_the_checkers_and_its_forms_agree(job):
 
 
 def run_in_c(task, controller, case):
-    """The states and inputs of a case, from the exported C and SciPy's solver. Only the noise is the product's own."""
+    """The states and inputs of a case, from the exported C and SciPy's solver.
+
+    The sensors err as in the product's run. A loop hunts between two counts, so one flip would set the runs apart.
+    """
     plant, setting, law = task.plant, task.rig.agenda.settings(case), InC(controller)
     before, after = (
         {**plant.params, **dict(zip(task.varied, each, strict=True))} for each in (setting.before, setting.after)
     )
-    errors = np.zeros((task.steps, len(task.sensed)))
-    if task.agenda.noisy:
-        exact = task.changed(sensors={name: {"noise": sensor.noise} for name, sensor in task.sensed.items()})
-        noisy = response(exact, controller, case, task.steps)
-        for place, name in enumerate(task.sensed):
-            errors[:, place] = noisy.reading[:, place] - noisy[name][:-1] if name in plant.states else 0
+    own, errors = response(task, controller, case, task.steps), np.zeros((task.steps, len(task.sensed)))
+    for place, (name, sensor) in enumerate(task.sensed.items()):
+        if name in plant.states:
+            errors[:, place] = own.reading[:, place] - own[name][:-1]
+            assert np.abs(errors[:, place]).max() <= 0.501 * sensor.resolution + 6 * sensor.noise
+        if sensor.resolution:
+            counts = own.reading[:, place] / sensor.resolution
+            np.testing.assert_allclose(counts, counts.round(), atol=1e-6)
 
     def read(x, params, error):
-        values, steps = (
-            {**params, **dict(zip(plant.states, x, strict=True))},
-            [s.resolution for s in task.sensed.values()],
-        )
-        y = np.array([values[name] for name in task.sensed]) + error
-        return [np.round(value / step) * step if step else value for value, step in zip(y, steps, strict=True)]
+        values = {**params, **dict(zip(plant.states, x, strict=True))}
+        return np.array([values[name] for name in task.sensed]) + error
 
     law.reset()
     earlier = setting.u if setting.steady[0] else task.rest.u

@@ -1,0 +1,118 @@
+"""Stages that run side by side: the same results as on one core, and nothing left running."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from support import python, starter
+
+from gym_lyapunov import InputError
+from gym_lyapunov.design import crew
+from gym_lyapunov.progress import Stopwatch, silent
+from sb3_ext.policies import EagerAdam
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="jobs are forked only on Linux")
+
+
+@pytest.fixture(params=[False, pytest.param(True, marks=needs_fork)], ids=["in turn", "forked"])
+def forked(request, monkeypatch):
+    monkeypatch.setattr(crew, "can_fork", lambda: request.param)
+    return request.param
+
+
+def test_results_progress_and_errors_come_back(forked):
+    shown, received = [], []
+
+    def work(progress):
+        progress("Working", 1.0)
+        return os.getpid()
+
+    def refuse(_):
+        raise InputError("no good")
+
+    with crew.Crew(stopwatch := Stopwatch(lambda *report: shown.append(report))) as team:
+        failing, working = team.start(refuse), team.start(work, then=received.append)
+        assert (team.result(working) != os.getpid()) == forked
+        assert received == [team.result(working)]
+        with pytest.raises(InputError, match="no good"):
+            team.result(failing)
+    stopwatch.pause()
+    assert shown == [("Working", 1.0)]
+    assert list(stopwatch.stages) == ["Working"]
+
+
+@needs_fork
+def test_a_killed_job_is_an_error_and_one_that_is_not_needed_is_ended(monkeypatch):
+    monkeypatch.setattr(crew, "can_fork", lambda: True)
+    before = set(psutil.Process().children())
+    with crew.Crew(Stopwatch(silent)) as team:
+        team.start(lambda _: time.sleep(600))
+        with pytest.raises(ChildProcessError, match="enough memory"):
+            team.result(team.start(lambda _: os.kill(os.getpid(), signal.SIGKILL)))
+    assert set(psutil.Process().children()) <= before
+
+
+ON_CORES = """
+import os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+from gym_lyapunov.cli.commands import app
+app(["design", "tank/spec.yaml", "--out", sys.argv[1], "--proof-budget", "1"], standalone_mode=False)
+print("torch._dynamo" in sys.modules)
+"""
+
+
+def untimed(part):
+    if isinstance(part, dict):
+        return {key: untimed(value) for key, value in part.items() if key not in ("seconds", "stages")}
+    return part
+
+
+@needs_fork
+@pytest.mark.slow
+def test_one_core_gives_the_same_design_as_two():
+    spec = starter("tank", ("horizon: 30", "horizon: 12"), ("good: 4, bad: 12", "good: 2, bad: 10"))
+    spec.write_text(spec.read_text() + "learner: {steps: 50000}\n")
+    for count in "12":
+        assert "False" in python("-c", ON_CORES, count).splitlines()
+    files = sorted(path.relative_to("1") for path in Path("1").rglob("*.json"))
+    assert len(files) == 8
+    for file in files:
+        one, two = (untimed(json.loads(Path(count, file).read_text())) for count in "12")
+        assert one == two, file
+    assert json.loads(Path("1/result.json").read_text())["learning"]["steps"] > 0
+
+
+@pytest.mark.slow
+def test_loading_the_verifier_leaves_a_proof_nothing_to_compile():
+    script = """
+from support import benchmark_pendulum
+from gym_lyapunov import certify
+from gym_lyapunov.controllers import LQR
+from gym_lyapunov.verify import flow, forms, zonotope
+from gym_lyapunov.verify.kernels import load_kernels
+load_kernels()
+task = benchmark_pendulum()
+assert certify(task, LQR.design(task.plant, [1, 1], 1), 0.2).volume > 0
+print([len(each.signatures) for each in (flow.follow, flow.prove_cells, forms.evaluate, zonotope._evaluate)])
+"""
+    assert python("-c", script).strip() == "[1, 1, 1, 1]"
+
+
+def test_the_adam_that_loads_quickly_takes_torchs_own_steps():
+    def path(kind):
+        weights = torch.nn.Parameter(torch.tensor([1.0, -2.0]))
+        optimiser = kind([weights], lr=0.1)
+        for _ in range(5):
+            optimiser.zero_grad()
+            (weights**4).sum().backward()
+            optimiser.step()
+            optimiser.load_state_dict(optimiser.state_dict())
+        return weights.detach().numpy()
+
+    np.testing.assert_array_equal(path(EagerAdam), path(torch.optim.Adam))
