@@ -47,6 +47,23 @@ def test_results_progress_and_errors_come_back(forked):
     assert list(stopwatch.stages) == ["Working"]
 
 
+def test_a_job_that_fails_runs_once_and_an_error_that_cannot_be_pickled_keeps_its_text(forked):
+    class OwnError(Exception):
+        pass
+
+    def fail(_):
+        with Path("calls").open("a") as file:
+            file.write("x")
+        raise OwnError("the table ends here")
+
+    with crew.Crew(Stopwatch(silent)) as team:
+        job = team.start(fail)
+        for _ in range(2):
+            with pytest.raises(RuntimeError if forked else OwnError, match="the table ends here"):
+                team.result(job)
+    assert Path("calls").read_text() == "x"
+
+
 @needs_fork
 def test_a_killed_job_is_an_error_and_one_that_is_not_needed_is_ended(monkeypatch):
     monkeypatch.setattr(crew, "can_fork", lambda: True)
@@ -69,7 +86,7 @@ print("torch._dynamo" in sys.modules)
 
 def untimed(part):
     if isinstance(part, dict):
-        return {key: untimed(value) for key, value in part.items() if key not in ("seconds", "stages")}
+        return {key: untimed(value) for key, value in part.items() if key not in ("seconds", "stages", "checksum")}
     return part
 
 

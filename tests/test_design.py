@@ -167,7 +167,7 @@ def test_the_limit_of_a_double_integrator_is_its_minimum_time(good, bad):
 def test_the_sweep_shows_the_offset_of_an_input_bias():
     task = load_task("cartpole")
     pd = PID(**frame(task.plant), loops=(Loop(state="angle", rate="rate", input="force", kp=-500, kd=-100),))
-    assert performances(task, pd)["input bias force +10"].offset == pytest.approx(-0.0319, abs=1e-4)
+    assert performances(task, pd)["input bias force +10 N"].offset == pytest.approx(-0.0319, abs=1e-4)
 
 
 def test_final_scores_use_points_that_no_tuning_saw_and_a_passed_limit_scores_zero():

@@ -1,14 +1,26 @@
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 import typer
 from support import ROOT, command
 
-from gym_lyapunov import load_task
+import gym_lyapunov
+import sb3_ext
+from gym_lyapunov import Task, load_task
 from gym_lyapunov.cli import app
 from gym_lyapunov.controllers import LQR
+from gym_lyapunov.loop.scenario import Scenario
+from gym_lyapunov.loop.sensors import Sensor
+from gym_lyapunov.objectives import Objective
+from gym_lyapunov.plants.actuators import Actuator
+from gym_lyapunov.tasks.baselines import Fixed
+from gym_lyapunov.tasks.learner import Learner
+from gym_lyapunov.tasks.margins import Margins
+from gym_lyapunov.tasks.spec import _PlantSpec
+from gym_lyapunov.tasks.units import Unit
 from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import load_plan
 
@@ -43,10 +55,56 @@ def test_shell_examples_name_real_commands_and_options():
         commands[name].make_context(name, arguments)
 
 
+BOARD = """
+#include <math.h>
+#include <stdio.h>
+static double level = 1.2, valve = 0.45357, motor;
+float board_level(void) { return (float)level; }
+float board_set_point(void) { return 1.5f; }
+void board_motor(float command) { motor = command; }
+void board_alarm(void) { level = NAN; }
+int main(void) {
+    control_start();
+    for (int i = 0; i < 30000; ++i) {
+        if (i % 100 == 0) control_tick();
+        level += 0.001 * (0.25 * sin(valve) - 0.1 * sqrt(level)) / 0.5;
+        valve += 0.001 * 0.5 * motor;
+    }
+    printf("%f", level);
+}
+"""
+
+
+@pytest.mark.slow
+def test_the_tutorials_firmware_fills_the_tank():
+    page = ROOT / "docs/your-plant.md"
+    init, design, _, export, _ = (shlex.split(line, comments=True) for line in "".join(blocks(page, "sh")).splitlines())
+    for words in (init, [*design, "--only", "pid", "--proof-budget", "0"], export):
+        code, output = command(*words[1:])
+        assert code == 0, output
+    Path("firmware/main.c").write_text(blocks(page, "c")[0] + BOARD)
+    subprocess.run(["cc", "-std=c99", "-Wall", "-Werror", "firmware/main.c", "firmware/tank.c", "-lm"], check=True)
+    assert float(subprocess.check_output("./a.out")) == pytest.approx(1.5, abs=0.005)
+
+
+def test_the_references_have_every_key_name_and_option():
+    def missing(page, names):
+        text = (ROOT / "docs" / page).read_text()
+        return [name for name in names if not re.search(rf"[`{{ .\[]{name}\b", text)]
+
+    parts = (Task, _PlantSpec, Actuator, Sensor, Scenario, Objective, Margins, Learner, Fixed, Unit)
+    assert not missing("spec.md", [field.alias or name for part in parts for name, field in part.model_fields.items()])
+    assert not missing("reference.md", [*gym_lyapunov.__all__, *gym_lyapunov.controllers.__all__, *sb3_ext.__all__])
+    commands = typer.main.get_command(app).commands
+    options = [name for each in commands.values() for param in each.params for name in param.opts if name[0] == "-"]
+    assert not missing("reference.md", [*commands, *options])
+
+
 def test_yaml_examples_load():
     command("init", "tank")
     starter = load_task("tank/spec.yaml")
-    first, uncertain, sensors, scenarios, objectives, baselines = blocks(ROOT / "docs/your-plant.md", "yaml")
+    first, uncertain, sensors, scenarios, objectives = blocks(ROOT / "docs/your-plant.md", "yaml")
+    units, baselines = blocks(ROOT / "docs/spec.md", "yaml")
     LQR.design(starter.plant, [1, 1], 1, starter.rest).save("tank/old/controllers/lqr.json")
     Path("tank/plant.py").write_text(blocks(ROOT / "docs/your-plant.md", "python")[0])
     Path("tank/spec.yaml").write_text(first + objectives + uncertain + sensors + scenarios)
@@ -56,7 +114,7 @@ def test_yaml_examples_load():
         starter.sensed,
         starter.objectives,
     )
-    Path("tank/spec.yaml").write_text(first + baselines)
+    Path("tank/spec.yaml").write_text(re.sub("units:.*\n", units, first) + baselines)
     assert len(load_task("tank/spec.yaml").fixed) == 5
     (column,) = (block for block in blocks(ROOT / "docs/real-loops.md", "yaml") if "transfer" in block)
     Path("column.yaml").write_text(column)

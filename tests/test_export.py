@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from real_loops import InC
 from stable_baselines3 import PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
@@ -17,10 +18,11 @@ from support import command, plain_run
 from test_controllers import KINDS, each_kind
 
 from gym_lyapunov import InputError, make_env
-from gym_lyapunov.controllers import LQR
+from gym_lyapunov.controllers import LQR, Controller, frame
 from gym_lyapunov.export import to_c, to_onnx
 from gym_lyapunov.plants.cartpole import cartpole
 from gym_lyapunov.plants.crane import crane
+from gym_lyapunov.symbolic import array
 from sb3_ext import APLRPPO, to_controller
 
 needs_c = pytest.mark.skipif(shutil.which("cc") is None, reason="no C compiler")
@@ -216,3 +218,19 @@ def test_only_the_models_own_normaliser_and_wrappers_count():
     )
     with closing(env), pytest.raises(InputError, match="TransformObservation"):
         to_controller(PPO("MlpPolicy", env))
+
+
+def test_a_new_kind_of_controller_with_functions_of_two_values_exports():
+    class Curved(Controller):
+        kind: str = "curved"
+
+        def _check(self):
+            pass
+
+        def _law(self, reading, memory):
+            a, b = reading
+            return array([np.copysign(np.abs(a) ** 0.7, b) + np.hypot(a, b) + np.arctan2(a, b)]), memory
+
+    law = InC(Curved(**frame(cartpole())))
+    law.reset()
+    assert law([0.3, -0.4]) == pytest.approx([-(0.3**0.7) + 0.5 + np.arctan2(0.3, -0.4)])

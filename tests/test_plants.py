@@ -81,6 +81,11 @@ def test_integrators_converge_at_their_order(method, order):
     assert np.log2(error(0.01) / error(0.005)) == pytest.approx(order, abs=0.15)
 
 
+def test_a_rest_point_is_found_beyond_a_dead_band():
+    valve = Plant(lambda x, u: np.clip(u - 1, 0, 2) - x, dt=0.1, states={"y": (-3, 3)}, inputs={"u": (0, 10)})
+    assert valve.rest({"y": 1}).u == pytest.approx([2])
+
+
 def test_rest_point_of_a_badly_scaled_plant():
     def maglev(x, u):  # millimetres
         return [x[1], 9810 - 0.48 * (x[2] / (x[0] * 1e-3)) ** 2, (u[0] - 11 * x[2]) / 0.4]

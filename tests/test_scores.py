@@ -116,7 +116,7 @@ def test_a_nominal_value_outside_its_range_is_refused():
 def test_of_two_rest_points_the_easier_is_held_and_the_other_is_named():
     found = design(starter("tank", ("90 deg]", "200 deg]"), ("horizon: 30", "horizon: 12")), only="lqr", proof_budget=0)
     assert np.degrees(found.task.rest.x[1]) == pytest.approx(26, abs=0.05)
-    assert any("could also rest at level = 1.2, valve = 2.688" in line for line in found.result["verdict"])
+    assert any("could also rest at level = 1.2, valve = 154 deg" in line for line in found.result["verdict"])
 
 
 def test_a_stable_rest_point_is_easier_to_hold_than_a_nearer_unstable_one():

@@ -229,7 +229,7 @@ def test_no_is_false_and_a_setting_of_the_wrong_type_is_refused():
 @pytest.mark.slow
 def test_two_specs_of_one_name_get_their_own_reference_rows():
     for folder, good in (("a", 2), ("b", 4)):
-        starter(folder, ("good: 4", f"good: {good}"), ("uncertain:", "#"), ("[0.5, 1.5]", "0.5"))
+        starter(folder, ("good: 4", f"good: {good}"), ("uncertain:", "name: tank #"), ("[0.5, 1.5]", "0.5"))
     arm = "{{algo: ppo, env: LyapunovTask-v0, n_timesteps: 8, n_steps: 8, batch_size: 8, eval_episodes: 1,"
     arm += " score: {0}, env_kwargs: {{task: {0}}}}}"
     Path("study.yaml").write_text(f"seeds: 1\narms: {{a: {arm.format('a/spec.yaml')}, b: {arm.format('b/spec.yaml')}}}")

@@ -38,7 +38,7 @@ def test_a_report_has_its_folders_name_and_gives_degrees_back():
     assert code == 0, output
     page, result = Path("runs/arm-1/report.html").read_text(), json.loads(Path("runs/arm-1/result.json").read_text())
     peak = math.degrees(result["controllers"]["lqr"]["measures"]["gentle"])
-    assert "<title>arm</title>" in page
+    assert "<h1>arm</h1>" in page
     assert "angle = 30 deg" in page
     assert f"{peak:.5g} deg/s" in page
     assert f"{peak:.5g} deg/s" in output
@@ -52,11 +52,39 @@ def test_a_report_has_its_folders_name_and_gives_degrees_back():
     [
         ("rate: deg/s,", "rtae: deg/s,", "Did you mean 'rate'"),
         ("rate: deg/s,", "rate: {name: rpm, factor: 0},", "units.rate.factor"),
+        ("rate: deg/s,", "rate: rpm,", "units.rate: it is typed in degrees"),
     ],
 )
 def test_bad_units_are_refused(old, new, message):
     with pytest.raises(InputError, match=message):
         load_task(write_spec("arm", ARM, SPEC.replace(old, new)))
+
+
+@pytest.mark.parametrize("unit", ["deg/sec", "degrees per second", "°/s", "{name: deg/s}"])
+def test_degrees_convert_however_they_are_spelt_but_not_those_of_a_temperature(unit):
+    task = load_task(write_spec("arm", ARM, SPEC.replace("deg/s, torque: <N m>", f"{unit}, torque: deg C")))
+    assert task.unit("rate").factor == pytest.approx(57.29578)
+    assert task.unit("torque").factor == 1
+
+
+def test_an_error_gives_degrees_back():
+    with pytest.raises(InputError, match=r"angle: \[400, 400\] deg exceeds"):
+        load_task(write_spec("arm", ARM, SPEC.replace("30 deg", "400 deg")))
+
+
+def lag_verdict(kp, objective, method="rk4", **fields):
+    states, inputs = {"a": (-9, 9)}, {"u": (-fields.pop("limit", 99), 99)}
+    plant = Plant(lambda x, u, c: (c - 1) * x + u, dt=0.1, states=states, inputs=inputs, params={"c": 0}, method=method)
+    mine = {"pid": [{"state": "a", "input": "u", "kp": kp}]}
+    task = settle_task(plant, "a", start={"a": 1}, objectives={"aim": objective}, baselines={"mine": mine}, **fields)
+    return design(task, only="mine", proof_budget=0).result["verdict"]
+
+
+def test_the_advice_never_leads_to_a_controller_that_fails_or_away_from_the_objective():
+    strict = {"settle": "a", "band": 0.001, "good": 0.1, "bad": 0.2}
+    assert lag_verdict(14, strict, uncertain={"c": (0, 0)})[-1].startswith("Next: do not use it.")
+    assert "leave out method" in lag_verdict(9, {**strict, "band": 0.01}, "euler", margins="none")[-1]
+    assert "widen the limits" not in lag_verdict(3, {"rms": "u", "good": 0.1, "bad": 1}, limit=0.5, horizon=2)[-1]
 
 
 def test_degrees_are_not_guessed_and_a_factor_only_changes_what_is_shown():

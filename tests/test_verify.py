@@ -12,7 +12,7 @@ from support import benchmark_pendulum, command, double_integrator, network, set
 from gym_lyapunov import InputError, Plant, certify, load_certificate, load_task, simulate
 from gym_lyapunov.controllers import LQR, PID, ActionMap, Loop, frame
 from gym_lyapunov.symbolic import Op, trace
-from gym_lyapunov.verify import forms, intervals
+from gym_lyapunov.verify import derivatives, forms, intervals
 
 C = 0.3
 EXACT = {
@@ -68,7 +68,7 @@ EXACT = {op: lambda a, b, f=f: f(a) for op, f in EXACT.items()} | {
 @numba.njit
 def bounds(op, a, b):
     result = intervals.enclose(op, a, b, C)
-    return result, intervals.slopes(op, a, b, C, result)
+    return result, derivatives.slopes(op, a, b, C, result)
 
 
 ends = st.one_of(st.floats(-1, 1), st.floats(-40, 40), st.sampled_from([0.0, 1.0, np.pi / 2, np.pi, 1e-200]))

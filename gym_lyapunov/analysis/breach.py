@@ -33,7 +33,7 @@ def significant(value: float) -> float:
 
 def excess(task: Task, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
     """How far beyond its limits each state goes, in its own scale. It is negative within them."""
-    least, most = np.clip(task.plant.state_limits, -HUGE, HUGE)
+    least, most = task.plant.finite_limits
     return np.asarray(np.maximum(least - lowest, highest - most) / task.scaling.x)
 
 

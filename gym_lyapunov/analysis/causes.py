@@ -8,6 +8,7 @@ from gym_lyapunov.analysis.responses import response
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import Score
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.tasks import Task
 
 _ON_A_LIMIT = 1e-3  # of an input's range, or of its slew
@@ -42,14 +43,13 @@ def causes_of(task: Task, controller: Controller, score: Score, name: str) -> Ca
     lag = plant.dead_times.max() + max(sensor.delay for sensor in task.sensed.values()) + plant.dt
     sensor = task.sensed.get(objective.signal)
     error = 0.0 if sensor is None else sensor.resolution / 2 + _NOISE_PEAK * sensor.noise
-    in_its_own_units = objective.kind not in ("rate", "iae")
+    coarse = KINDS[objective.kind].tells_size and error > _COARSE * (objective.band or objective.good)
+    wants_more = [objective.settles or each != objective.signal for each in plant.inputs]  # not what it would spare
     return Causes(
-        saturated=_often(task, on_a_limit),
-        slewing=_often(task, (most > 0) & (moves >= (1 - _ON_A_LIMIT) * most)),
+        saturated=_often(task, on_a_limit & wants_more),
+        slewing=_often(task, (most > 0) & (moves >= (1 - _ON_A_LIMIT) * most) & wants_more),
         dead_time=float(lag) if objective.settles and lag > _OFTEN * objective.good else 0.0,
-        coarse_sensor=objective.signal
-        if in_its_own_units and error > _COARSE * (objective.band or objective.good)
-        else "",
+        coarse_sensor=objective.signal if coarse else "",
         ranges=_costly_ranges(task, controller, case, name, score.satisfaction[name]),
         unmeasured=[state for state in plant.measurable if state not in task.sensed],
     )

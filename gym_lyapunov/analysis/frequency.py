@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.analysis.linear import Feedback
+from gym_lyapunov.symbolic import TINY
 
 LOWEST = 1e-6  # stands for 0, where an integrator has its pole
 _BELOW_THE_RUN, _SLOW_POINTS = 0.1, 10  # a coarse grid has few points where a cycle lasts 60 runs or more
@@ -17,7 +18,6 @@ _RINGING = 0.1  # a pole with less damping than this gets points of its own
 _MOST_RINGING, _AROUND_A_POLE = 8, (0.96, 0.99, 1.0001, 1.01, 1.04)
 _LARGEST_MOVE, _PARTS, _REFINEMENTS = 0.01, 8, 3  # of S between neighbours, as a share of its size if that is above 1
 _MOST_REFINED = 1000  # gaps at a time
-_FLAT = 1e-300
 _NO_GAIN_LIMIT = 1e4  # a gain margin beyond this is rounding
 
 
@@ -48,7 +48,7 @@ def _peak(curve: np.ndarray) -> np.ndarray:
         np.take_along_axis(curve, top.clip(1, curve.shape[-1] - 2) + side, -1) for side in (-1, 0, 1)
     )
     inner, bend = (top > 0) & (top < curve.shape[-1] - 1), 2 * highest - before - after
-    above = np.where(inner & (bend > 0), (after - before) ** 2 / 8 / np.maximum(bend, _FLAT), 0.0)
+    above = np.where(inner & (bend > 0), (after - before) ** 2 / 8 / np.maximum(bend, TINY), 0.0)
     return np.asarray(curve.max(axis=-1) + above[..., 0])
 
 

@@ -17,7 +17,7 @@ from gym_lyapunov.tasks import Task
 
 _MOST_CASES = 3
 _MOST_WORK = 5e7  # instructions for the second derivatives of one trajectory
-_WORTH_HAVING = 0.01  # in the score
+WORTH_HAVING = 0.01  # in the score
 _RESOLUTION = 0.002  # of the bisection, in satisfaction
 
 
@@ -29,10 +29,10 @@ class LimitEstimate:
     resolution: float
     cases: list[list[float]]
     converged: bool  # whether the solver showed, at least locally, that no higher level can be met
-    local_estimate: bool = True
+    local_estimate: bool = True  # tells a reader of result.json that this is no proof
 
     def leaves_nothing_over(self, score: float) -> bool:
-        return self.converged and self.min_satisfaction + self.resolution < score + _WORTH_HAVING
+        return self.converged and self.min_satisfaction + self.resolution < score + WORTH_HAVING
 
 
 def estimate_limit(

@@ -6,10 +6,12 @@ from functools import cached_property
 import casadi as ca
 import numpy as np
 
+from gym_lyapunov.analysis.program import ON_TARGET
 from gym_lyapunov.analysis.responses import response
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.loop.motion import Motion
 from gym_lyapunov.objectives import Objective, ramp
+from gym_lyapunov.objectives.kinds import last_tenth
 from gym_lyapunov.plants.actuators import in_samples
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.tasks import Task
@@ -19,7 +21,6 @@ _DEADLINES, _LEAST_STEPS = 1.5, 10  # how long a trajectory is
 _SMALLNESS = 1e-4  # the weight on the size of the trajectory, which makes the optimum unique
 _ENOUGH = -0.02  # an excess this far below zero ends the solve: the level is met
 _GAP_TOLERANCE, _EXCESS_TOLERANCE = 1e-5, 1e-4
-_ON_TARGET = 1e-9  # of its scale: a signal that starts this near its target has no side
 _WILDEST_GUESS = 10.0  # scales, to which a run that diverges is cut
 _IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 80, "tol": 1e-8, "mu_strategy": "adaptive"}
 
@@ -200,12 +201,13 @@ class TrajectoryProblem:
             if on_an_input or self._task.agenda.n_knots > 1:  # its side is not known beforehand, so it is left free
                 return 0 * error
             first = self._run.errors(objective.signal)[0]
-            if abs(first) > _ON_TARGET * self._task.scaling.signals[place]:
+            if abs(first) > ON_TARGET * self._task.scaling.signals[place]:
                 return -np.sign(first) * error
         elif objective.kind == "rate":
             error = ca.diff(values) / self._period
         elif objective.kind == "offset":
-            error = ca.sum1(error[-max(error.numel() // 10, 1) :]) / max(error.numel() // 10, 1)
+            tenth = last_tenth(error.numel())
+            error = ca.sum1(error[-tenth:]) / tenth
         elif objective.kind not in ("settle", "peak"):
             raise NotImplementedError(f"the objective kind {objective.kind} has no constraint here")
         return ca.vertcat(error, -error)

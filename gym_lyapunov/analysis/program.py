@@ -10,7 +10,7 @@ from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
 from gym_lyapunov.loop.equilibrium import NOT_A_SLOPE
 from gym_lyapunov.loop.process import Beginning
-from gym_lyapunov.symbolic import HUGE, Layout, Traced, Value, Vector, array, trace
+from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.symbolic.scalars import symbols
 from gym_lyapunov.tasks import Task
@@ -19,7 +19,7 @@ Laws = Callable[[Vector], Law]
 """Makes a law from a vector of parameters, which may be symbols."""
 
 _KEPT_BEGINNINGS = 3
-_ON_TARGET = 1e-9  # of its scale: a signal that starts this near its rest value starts on it
+ON_TARGET = 1e-9  # of its scale: a signal that starts this near its rest value starts on it
 _QUADRATIC_REACH = 0.25  # the effort grows with the square of smaller scaled errors, and in step with larger ones
 
 
@@ -145,7 +145,7 @@ class RunProgram:
         if self._process.shift(beginning.state) is not None or task.outputs:
             # Rounding must not pick an overshoot's side.
             rest, scale = task.rest_signals[: len(levels)], task.scaling.signals[: len(levels)]
-            levels = np.where(np.abs(levels - rest) < _ON_TARGET * scale, rest, levels)
+            levels = np.where(np.abs(levels - rest) < ON_TARGET * scale, rest, levels)
         tally = task.scorecard.open(levels, earlier_u)
         return Run(loop.start(beginning), task.rest.u, tally, x, x, np.zeros(1), np.zeros(1), parameters)
 
@@ -154,7 +154,7 @@ class RunProgram:
         loop = ClosedLoop(self._process, self._family(run.parameters))
         state, sample = loop.step(run.loop)
         lowest, highest = np.minimum(run.lowest, sample.lowest), np.maximum(run.highest, sample.highest)
-        least, most = np.clip(task.plant.state_limits, -HUGE, HUGE)
+        least, most = task.plant.finite_limits
         defined = np.abs(np.sum(sample.x)) < np.inf  # the extremes pass over NaN
         inside = np.logical_and.reduce((lowest >= least) & (highest <= most)) & defined
         after = run._replace(loop=state, u=sample.u, lowest=lowest, highest=highest, kept=run.kept + inside)

@@ -9,6 +9,7 @@ import numpy as np
 from gym_lyapunov.analysis.cases import final_cases
 from gym_lyapunov.analysis.responses import response
 from gym_lyapunov.analysis.scoring import Score, score
+from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import JsonObject
@@ -83,7 +84,7 @@ def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disa
     model = _until_rest(task, response(task, controller, case, task.scored_steps))
     points = model.points()
     with located("plant: dynamics"):
-        require_same_values(plant.physics, points[:: -(-len(points) // _MOST_CHECKED)], task.varied)
+        require_same_values(plant.physics, thinned(points, _MOST_CHECKED), task.varied)
     if plant.fixed_integrator is not None:
         return None
     try:

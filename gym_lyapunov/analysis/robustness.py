@@ -54,7 +54,7 @@ def _disturbances(task: Task) -> dict[str, Disturbance]:
     )
     disturbances = {f"input bias {biases}": Disturbance(bias=bias)}
     if not task.agenda.noisy:
-        scales = dict(zip(task.signals, task.scaling.signals, strict=True))
+        scales = task.scales
         noise = NOISE_SHARE * np.array([scales.get(name, 0.0) for name in task.sensed])
         disturbances[f"sensor noise, {NOISE_SHARE:.0%} of each signal's scale"] = Disturbance(noise=noise)
     return {**disturbances, "one more sample of delay": Disturbance(delay=1)}

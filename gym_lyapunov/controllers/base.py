@@ -88,11 +88,8 @@ class Controller(Strict):
     def _require_parts(self, parts: Sequence["Controller"]) -> None:
         for part in parts:
             same_targets = not (part.targets and self.targets) or part.targets == self.targets
-            if (part.states, part.measured, part.inputs) != (
-                self.states,
-                self.measured,
-                self.inputs,
-            ) or not same_targets:
+            same_signals = (part.states, part.measured, part.inputs) == (self.states, self.measured, self.inputs)
+            if not (same_signals and same_targets):
                 raise InputError(
                     "controllers that work together must have the same states and inputs, sensors and targets"
                 )

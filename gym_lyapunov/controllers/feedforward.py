@@ -22,9 +22,13 @@ class Steady(NamedTuple):
 
     def at(self, table: Vector) -> Vector:
         """From a table with an entry for each point of the schedule, the entry here."""
-        if len(table) == 1:
-            return table[0]
-        return (self.weights @ table.reshape(len(table), table[0].size)).reshape(table.shape[1:])
+        return _interpolated(self.weights, table)
+
+
+def _interpolated(weights: Vector, table: Vector) -> Vector:
+    if len(table) == 1:
+        return table[0]
+    return (weights @ table.reshape(len(table), table[0].size)).reshape(table.shape[1:])
 
 
 def _rising(points: np.ndarray) -> np.ndarray:
@@ -94,10 +98,9 @@ class Feedforward(Strict):
     def steady(self, n_states: int, measured: Sequence[str], reading: Vector) -> Steady:
         each = [_weights(axis.points, reading[measured.index(axis.parameter)]) for axis in self.schedule]
         weights = reduce(lambda first, second: (first[:, None] * second).ravel(), each, ONE_POINT)
-        here = Steady(ONE_POINT, ONE_POINT, ONE_POINT, weights)
-        signals = here.at(self.rest)
+        signals = _interpolated(weights, self.rest)
         if len(self.nominal):
-            signals = signals + self.causes(measured, reading) @ here.at(self.slopes).T
+            signals = signals + self.causes(measured, reading) @ _interpolated(weights, self.slopes).T
         for bend in self.bends:
             target = reading[len(measured) + self.targets.index(bend.target)]
             signals = signals + _weights(bend.points, target) @ bend.excess

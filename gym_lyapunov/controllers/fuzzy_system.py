@@ -98,10 +98,8 @@ class FuzzySystem(Controller):
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         y, errors = dict(zip(self.measured, reading, strict=False)), self._errors(reading)
-        last, u = (
-            dict(zip(self._rates, memory, strict=True)),
-            dict(zip(self.inputs, self.steady(reading).u, strict=True)),
-        )
+        last = dict(zip(self._rates, memory, strict=True))
+        u = dict(zip(self.inputs, self.steady(reading).u, strict=True))
 
         def read(port: Port) -> Value:
             if port.rate is not None:

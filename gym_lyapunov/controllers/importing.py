@@ -147,12 +147,16 @@ def _apply(
         raise InputError("it lacks its constant")
     if name in _ACTIVATIONS:
         chain.activate(name)
-    elif name == "Add" or (name == "Sub" and comes_first):
-        chain.each(1.0, given[0] if name == "Add" else -given[0])
+    elif name == "Add":
+        chain.each(1.0, given[0])
+    elif name == "Sub" and comes_first:
+        chain.each(1.0, -given[0])
     elif name == "Sub":
         chain.each(-1.0, given[0])
-    elif name == "Mul" or (name == "Div" and comes_first and given[0].all()):
-        chain.each(given[0] if name == "Mul" else 1 / given[0])
+    elif name == "Mul":
+        chain.each(given[0])
+    elif name == "Div" and comes_first and given[0].all():
+        chain.each(1 / given[0])
     elif name == "Conv" and comes_first and settings.get("group", 1) == 1 and not np.any(settings.get("pads", 0)):  # type: ignore[call-overload]
         chain.dense(given[0].reshape(len(given[0]), -1), *given[1:])  # its kernel covers all of its input
     elif name in ("Gemm", "MatMul"):

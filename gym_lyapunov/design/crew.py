@@ -7,6 +7,7 @@ one core, a job runs in this process once its result is needed. A job computes t
 
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import time
@@ -47,6 +48,10 @@ class Job(Generic[Result]):
     at_leisure: bool
     ending: _Ending | None = field(default=None, repr=False)
 
+    @property
+    def error(self) -> Exception | None:
+        return None if self.ending is None else self.ending.error
+
 
 def can_fork() -> bool:
     """Windows cannot, and macOS's own libraries do not survive it. In a study's worker, the other cores are taken."""
@@ -82,7 +87,7 @@ class Crew:
     ) -> Job[Result]:
         """`then` is called in this process, with the result. An error is raised only when that is asked for.
 
-        A job `at_leisure` gives way to the others and to this process, which trains, until all must `hurry`.
+        A job `at_leisure` gives way to the others and to this process, which trains, unless it starts after `hurry`.
         """
         job = Job(work, then, after, at_leisure)
         if self.parallel:
@@ -95,7 +100,11 @@ class Crew:
 
     def result(self, job: Job[Result]) -> Result:
         if job.ending is None and not self.parallel:
-            self._end(job, _Ending(job.work(self._stopwatch), None, {}))
+            try:
+                ending = _Ending(job.work(self._stopwatch), None, {})
+            except Exception as error:
+                ending = _Ending(None, error, {})
+            self._end(job, ending)
         if job in self._waiting:  # it goes before those that may never be needed
             self._waiting.sort(key=lambda each: each is not job)
         while job.ending is None:
@@ -116,9 +125,11 @@ class Crew:
         job, process = self._running[pipe]
         try:
             message = pipe.recv()
-        except EOFError:
+        except (EOFError, OSError):  # the second if it ended while it was sending
             process.join()
-            lost = f"a process of this design ended with the code {process.exitcode}. Is there enough memory?"
+            lost = f"a process of this design ended with the code {process.exitcode}."
+            if process.exitcode == -signal.SIGKILL:
+                lost += " Is there enough memory?"
             message = _Ending(None, ChildProcessError(lost), {})
         if isinstance(message, _Report):
             self._stopwatch.show(*message)
@@ -142,7 +153,10 @@ class Crew:
         ready = [job for job in self._waiting if all(each.ending is not None for each in job.after)]
         for job in ready[: min(cores() + 1, _MOST_AT_ONCE) - len(self._running)]:
             self._waiting.remove(job)
-            job.at_leisure &= not self._hurried
+            if self._hurried:
+                job.at_leisure = False
+            if sys.__stdout__ is not None:
+                sys.__stdout__.flush()  # or each child would print what is waiting there
             ours, theirs = multiprocessing.Pipe(duplex=False)
             process = multiprocessing.get_context("fork").Process(
                 target=_serve, args=(job, theirs, [ours, *self._running])
@@ -166,10 +180,9 @@ def _serve(job: Job, pipe: Connection, inherited: Sequence[Connection]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-    sys.stdout, sys.stderr = (
-        sys.__stdout__ or sys.stdout,
-        sys.__stderr__ or sys.stderr,
-    )  # the progress bars' lock may have been held at the fork
+    # The progress bars redirect these, and their lock may have been held at the fork.
+    sys.stdout = sys.__stdout__ or sys.stdout
+    sys.stderr = sys.__stderr__ or sys.stderr
     os.nice(_NICENESS if job.at_leisure else 0)
     last_stage, last_time = "", 0.0
 
@@ -186,5 +199,15 @@ def _serve(job: Job, pipe: Connection, inherited: Sequence[Connection]) -> None:
         sys.stdout.flush()
         pipe.send(_Ending(result, None, stopwatch.stages))
     except Exception as error:
-        error.add_note(f"In a process of the design:\n{traceback.format_exc()}")
-        pipe.send(_Ending(None, error, {}))
+        sent = _sendable(error)
+        sent.add_note(f"In a process of the design:\n{traceback.format_exc()}")
+        pipe.send(_Ending(None, sent, {}))
+
+
+def _sendable(error: Exception) -> Exception:
+    """An error from the user's own code may not survive pickling."""
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
+    return error

@@ -97,6 +97,8 @@ class Finding:
     def _learn(self, learner: Method) -> None:
         def progress(stage: str, share: float) -> None:
             self._crew.attend()
+            if any(not isinstance(job.error, UnsuitedError | None) for job in self._jobs.values()):
+                self._collect()  # which raises it, so that no more training is wasted
             self._run.progress(stage, share)
 
         earlier = {name: self._scored[name].candidate for name in learner.needs(self._task) if name in self._scored}

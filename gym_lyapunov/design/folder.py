@@ -76,7 +76,10 @@ class RunFolder:
         write_report(self.path / "report.html", result)
 
     def withdraw_scores(self) -> None:
-        """For when the integrator has been refined, so that they no longer hold."""
+        """For when the integrator has been refined, so that they no longer hold. Their proofs and exports go too."""
+        for stem in (self._stems[name] for name in self.entries):
+            for file in (f"certificates/{stem}.json", f"export/{stem}.c", f"export/{stem}.h", f"export/{stem}.onnx"):
+                (self.path / file).unlink(missing_ok=True)
         self.entries.clear()
         self.remarks.clear()
         self._write_scores()

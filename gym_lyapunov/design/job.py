@@ -1,7 +1,6 @@
 """`design`: find a controller by each method, score and prove them all, and recommend one."""
 
 import importlib
-import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -65,6 +64,19 @@ class Design:
         return {name: entry.certificate for name, entry in entries.items() if entry.certificate is not None}
 
 
+@dataclass(frozen=True)
+class _Order:
+    """The arguments of `design`, checked."""
+
+    methods: Sequence[Method]  # the classical ones that are compared, or that the learner starts from
+    learner: Method | None
+    names: Sequence[str]  # of the controllers to compare
+    run: Run
+    proof_budget: float
+    all_proofs: bool
+    spec_file: PathLike
+
+
 def design(
     task: Task | PathLike,
     out: PathLike | RunFolder | None = None,
@@ -103,35 +115,12 @@ def design(
     folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
     run = Run(seed, folder, stopwatch)
 
-    def compared(task: Task, first_try: bool) -> tuple[Comparison, object]:
-        with Crew(stopwatch) as crew:
-            proofs = Proofs(task, proof_budget, all_proofs, crew, folder) if proof_budget else None
-            workup = Workup(task, run, crew, proofs)
-            finding = Finding(task, methods, names, run, crew, workup)
-            if first_try and learner is not None:
-                with located(spec_file):
-                    learner.check(task, seed)  # it may load torch, and the other jobs do not wait for that
-            if first_try and folder is not None:
-                folder.claim(task)
-            with located(spec_file):
-                finding.finish(learner)
-            if not finding.entries:
-                reasons = [wording.unsuited(name, why) for name, why in finding.omitted.items()]
-                raise InputError(f"{' '.join(reasons)} Include lqr or learned.")
-            return workup.comparison(finding.entries, finding.omitted, finding.learning), finding.model
-
     with located(spec_file):
         _require_room_at_the_target(task)
     _load_for_every_job()
+    order = _Order(methods, learner, names, run, proof_budget, all_proofs, spec_file)
     with threadpool_limits(1, user_api="blas"):  # the matrices are tiny, so more threads only wait on each other
-        for attempt in itertools.count():
-            try:
-                comparison, model = compared(task, first_try=not attempt)
-                break
-            except TooCoarseError as error:
-                task = task.with_plant(replace(task.plant, sampling=error.sampling))
-                if folder is not None:
-                    folder.withdraw_scores()
+        comparison, model = _compare_until_accurate(task, order, stopwatch)
     stopwatch.pause()
     remarks = [] if folder is None else list(folder.remarks.values())
     result = DesignResult(
@@ -140,6 +129,38 @@ def design(
     if folder is not None:
         folder.keep_result(result)
     return Design(result, model)
+
+
+def _compare_until_accurate(task: Task, order: _Order, stopwatch: Stopwatch) -> tuple[Comparison, object]:
+    """The comparison and the SB3 model. A replay may show the integrator too coarse, and all is then done again."""
+    first_try = True
+    while True:
+        try:
+            return _compare(task, order, stopwatch, first_try)
+        except TooCoarseError as error:
+            task, first_try = task.with_plant(replace(task.plant, sampling=error.sampling)), False
+            if order.run.folder is not None:
+                order.run.folder.withdraw_scores()
+
+
+def _compare(task: Task, order: _Order, stopwatch: Stopwatch, first_try: bool) -> tuple[Comparison, object]:
+    run, learner = order.run, order.learner
+    with Crew(stopwatch) as crew:
+        proofs = Proofs(task, order.proof_budget, order.all_proofs, crew, run.folder) if order.proof_budget else None
+        workup = Workup(task, run, crew, proofs, learns=learner is not None)
+        finding = Finding(task, order.methods, order.names, run, crew, workup)
+        if first_try and learner is not None:
+            with located(order.spec_file):
+                learner.check(task, run.seed)  # it may load torch, and the other jobs do not wait for that
+        if first_try and run.folder is not None:
+            run.folder.claim(task)
+        with located(order.spec_file):
+            finding.finish(learner)
+        if not finding.entries:
+            reasons = [wording.unsuited(name, why) for name, why in finding.omitted.items()]
+            untried = [name for name in TUNED if name not in finding.omitted]
+            raise InputError(f"{' '.join(reasons)} Include {' or '.join(untried)}.")
+        return workup.comparison(finding.entries, finding.omitted, finding.learning), finding.model
 
 
 def _load_for_every_job() -> None:
@@ -164,6 +185,6 @@ def _require_room_at_the_target(task: Task) -> None:
     for (name, limits), value in zip(task.plant.states.items(), task.rest.x, strict=True):
         if name in task.named_states and value in limits:
             raise InputError(
-                f"target: {name} = {value:g} lies on its own limit, so the least overshoot exceeds that, and no "
-                "controller can be proved. Move the target, or widen the limit."
+                f"target: {name} = {task.unit(name).text(value, 'g')} lies on its own limit, so the least overshoot "
+                "exceeds that, and no controller can be proved. Move the target, or widen the limit."
             )

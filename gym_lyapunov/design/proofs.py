@@ -80,9 +80,8 @@ class Proofs:
         return self._regions.get(entry.law.digest)
 
     def _first(self, name: str, entry: Entry, leads: bool) -> Job[_Attempt]:
-        return self._attempt(
-            name, entry, whole=self._in_full or (leads and entry.law.kind == "network" and name == "learned")
-        )
+        was_trained = name == "learned" and entry.law.kind == "network"  # an untouched one has its base's attempt
+        return self._attempt(name, entry, whole=self._in_full or (leads and was_trained))
 
     def _attempt(self, name: str, entry: Entry, whole: bool) -> Job[_Attempt]:
         def work(progress: Progress) -> _Attempt:

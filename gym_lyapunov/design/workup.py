@@ -6,7 +6,7 @@ are needed, and give the same whether they did or not.
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gym_lyapunov.analysis.causes import Causes, causes_of
 from gym_lyapunov.analysis.limit import LimitEstimate, estimate_limit
@@ -28,12 +28,22 @@ Result = TypeVar("Result")
 Entries = Mapping[str, Entry]
 
 
+class _Examined(NamedTuple):
+    continuous: Continuous | None
+    causes: Causes
+
+
+class _Stresses(NamedTuple):
+    performances: dict[str, Performance]
+    tolerances: dict[str, Tolerance]
+
+
 class Workup:
     """`proofs` is None if there are to be none. Pictures are drawn only for a run that has a folder."""
 
-    def __init__(self, task: Task, run: Run, crew: Crew, proofs: Proofs | None) -> None:
+    def __init__(self, task: Task, run: Run, crew: Crew, proofs: Proofs | None, learns: bool) -> None:
         self._task, self._seed, self._draws = task, run.seed, run.folder is not None
-        self._crew, self._proofs = crew, proofs
+        self._crew, self._proofs, self._learns = crew, proofs, learns
         self._jobs: dict[Hashable, Job] = {}
 
     def anticipate(self, entries: Entries, all_tuned: bool) -> None:
@@ -45,7 +55,7 @@ class Workup:
             if self._proofs is not None:
                 self._proofs.anticipate(name, entry)
         if all_tuned:
-            self._picture("reward_surface")
+            self._reward_surface()
 
     def limit(self, entry: Entry) -> LimitEstimate | None:
         return self._crew.result(self._limit(entry))
@@ -59,17 +69,24 @@ class Workup:
         self._responses(entries, recommend(entries))
         stressed = {name: self._stressed(name, entry) for name, entry in entries.items()}
         checks = {name: entry.margins for name, entry in entries.items()}
-        pictures = [self._picture("loops", checks), self._picture("trade_off", entries)]
-        pictures += [self._picture("learning_curve", learning), self._picture("reward_surface")]
+        pictures = [
+            self._picture("loops", lambda painter: painter.loops(checks)),
+            self._picture("trade-off", lambda painter: painter.trade_off(entries)),
+            self._picture("learning", lambda painter: painter.learning_curve(learning)),
+            self._reward_surface(),
+        ]
 
         proved = dict(entries) if self._proofs is None else self._proofs.finish(entries)
         name = recommend(proved)  # a refutation may have changed that
-        pictures.insert(1, self._picture("portraits", proved))
-        limit, plain = self._for_the_best(proved, name)
+        pictures.insert(1, self._picture("portraits", lambda painter: painter.portraits(proved)))
+        limit, examined = self._for_the_best(proved, name)
         starts, responses = crew.result(self._responses(proved, name))
-        continuous, causes = crew.result(plain)
+        continuous, causes = crew.result(examined)
         stresses = {name: crew.result(job) for name, job in stressed.items()}
-        labels = stresses[name][0]
+        robustness = [
+            Condition(label, task.watched_state, {name: own.performances[label] for name, own in stresses.items()})
+            for label in stresses[name].performances
+        ]
         return Comparison(
             task=task,
             seed=self._seed,
@@ -80,11 +97,8 @@ class Workup:
             causes=causes,
             starts=starts,
             limit=crew.result(limit),
-            robustness=[
-                Condition(label, task.watched_state, {name: own[label] for name, (own, _) in stresses.items()})
-                for label in labels
-            ],
-            tolerances={name: own for name, (_, own) in stresses.items()},
+            robustness=robustness,
+            tolerances={name: own.tolerances for name, own in stresses.items()},
             omitted=omitted,
             learning=learning,
             pictures=[*responses, *(each for job in pictures if job is not None for each in crew.result(job))],
@@ -101,14 +115,12 @@ class Workup:
             self._jobs[key] = self._crew.start(staged, at_leisure=True)
         return self._jobs[key]
 
-    def _for_the_best(
-        self, entries: Entries, name: str
-    ) -> tuple[Job[LimitEstimate | None], Job[tuple[Continuous | None, Causes]]]:
+    def _for_the_best(self, entries: Entries, name: str) -> tuple[Job[LimitEstimate | None], Job[_Examined]]:
         task, entry = self._task, entries[name]
 
-        def examined(_: Share) -> tuple[Continuous | None, Causes]:
+        def examined(_: Share) -> _Examined:
             continuous = on_the_continuous_plant(task, entry.law, self._seed)
-            return continuous, causes_of(task, entry.law, entry.score, tightest_first(task, entry.score)[0])
+            return _Examined(continuous, causes_of(task, entry.law, entry.score, tightest_first(task, entry.score)[0]))
 
         limit = self._limit(entry)
         if self._proofs is not None:
@@ -119,11 +131,11 @@ class Workup:
         work = partial(estimate_limit, self._task, entry.law, entry.score)
         return self._job(("limit", entry.law.digest), "Estimating the limit", work)
 
-    def _stressed(self, name: str, entry: Entry) -> Job[tuple[dict[str, Performance], dict[str, Tolerance]]]:
-        def work(progress: Share) -> tuple[dict[str, Performance], dict[str, Tolerance]]:
+    def _stressed(self, name: str, entry: Entry) -> Job[_Stresses]:
+        def work(progress: Share) -> _Stresses:
             weakest = None if entry.margins.linear is None else entry.margins.linear.point
             disturbed = performances(self._task, entry.law, self._seed, part_of(progress, 0, 0.5))
-            return disturbed, tolerances(self._task, entry.law, entry.score.hardest_cases, weakest)
+            return _Stresses(disturbed, tolerances(self._task, entry.law, entry.score.hardest_cases, weakest))
 
         return self._job(("stressed", entry.law.digest), f"Stressing {name}", work)
 
@@ -136,11 +148,14 @@ class Workup:
 
         return self._job(("responses", recommended), "Drawing", work)
 
-    def _picture(self, name: str, *subjects: object) -> Job[list[Picture]] | None:
+    def _reward_surface(self) -> Job[list[Picture]] | None:
+        return self._picture("reward", lambda painter: painter.reward_surface()) if self._learns else None
+
+    def _picture(self, key: str, draw: Callable[["Painter"], list[Picture]]) -> Job[list[Picture]] | None:
         if not self._draws:
             return None
-        draw = getattr(self._painter, name)
-        return self._job(name, "Drawing", lambda _: draw(*subjects))
+        painter = self._painter  # loaded here, for every job to inherit
+        return self._job(key, "Drawing", lambda _: draw(painter))
 
     @cached_property
     def _painter(self) -> "Painter":

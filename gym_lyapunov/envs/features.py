@@ -21,7 +21,7 @@ def features_of(task: Task, base: Controller | None, card: Scorecard | None) -> 
         sizes = _sizes_of_the_estimate(task, base)
         return Features(center=np.zeros(len(sizes)), scale=sizes, scorecard=card, sees="estimate")
     shell = PID.model_construct(**task.frame)
-    scales = dict(zip(task.signals, task.scaling.signals, strict=True))
+    scales = task.scales
     spans = np.abs(operating_points(task).params - task.agenda.nominal(task.varied)).max(axis=0)
     scales |= {name: span for name, span in zip(task.varied, spans, strict=True) if span}
     scale = [scales.get(name, 1.0) for name in (*shell.measured, *shell.targets)]
@@ -53,10 +53,8 @@ def _sizes_of_the_estimate(task: Task, base: Controller) -> np.ndarray:
             inside, base.estimate(loop.process.reading(now.process, base), now.memory), 0
         )
 
-    traced, starts = (
-        trace(step, loop.layout.size),
-        trace(loop.initial, task.boxes.shape[2])(np.vstack(list(task.boxes))),
-    )
+    traced = trace(step, loop.layout.size)
+    starts = trace(loop.initial, task.boxes.shape[2])(np.vstack(list(task.boxes)))
     seen = record(traced, starts, task.working_steps, traced.n_out - traced.n_in)
     sizes = np.abs(np.nan_to_num(seen, posinf=0, neginf=0)).max(axis=(0, 1))
     return np.where(sizes > _NOTHING, sizes, 1.0)

@@ -21,7 +21,7 @@ from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.rewards.lyapunov import StepTerms, Terms
 from gym_lyapunov.rewards.satisfaction import earned, payments
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
-from gym_lyapunov.tasks.options import Frame
+from gym_lyapunov.tasks.baselines import Frame
 
 MAX_HOLD = 200
 _OVERFLOW = 1e30  # an observation of such a state would not fit float32

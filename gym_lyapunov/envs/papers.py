@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from gym_lyapunov.files import read_yaml
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.schema import Span
-from gym_lyapunov.tasks.options import Learner
+from gym_lyapunov.tasks.learner import Learner
 from gym_lyapunov.tasks.spec import SPECS
 
 

@@ -1,6 +1,6 @@
 """Frames drawn with Pillow, which needs no display, and a pygame window for `human` mode."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
@@ -9,6 +9,10 @@ from gym_lyapunov.envs.batch import Batch
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.envs.scenes import HEIGHT, INK, WIDTH, Scene
 from gym_lyapunov.errors import require_known
+
+if TYPE_CHECKING:
+    import pygame
+    from PIL.Image import Image
 
 MODES = ["rgb_array", "human"]
 _PER_LINE = 5  # values of the caption
@@ -23,7 +27,7 @@ class Display:
         self._model, self._scene, self._mode = model, scene, mode
         self._period = model.plant.dt * model.hold
         self.fps = int(np.clip(round(1 / self._period), 1, _MOST_FPS))
-        self._window: Any = None
+        self._window: tuple[pygame.Surface, pygame.time.Clock] | None = None
 
     def show(self, batch: Batch, lane: int = 0) -> np.ndarray | None:
         if self._mode is None:
@@ -44,7 +48,7 @@ class Display:
         self._present(image)
         return None
 
-    def _present(self, image: Any) -> None:
+    def _present(self, image: "Image") -> None:
         import pygame
 
         if self._window is None:

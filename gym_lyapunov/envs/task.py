@@ -62,11 +62,9 @@ class TaskEnv(PlantEnv):
         render_mode: str | None = None,
     ) -> None:
         self.task = task = load_task(task)
-        wander, progress, vector = (
-            flag("wander", wander),
-            flag("progress", task.ideal if progress is None else progress),
-            flag("vector", vector),
-        )
+        wander = flag("wander", wander)
+        progress = flag("progress", task.ideal if progress is None else progress)
+        vector = flag("vector", vector)
         card = task.scorecard
         if episode is not None:
             steps = round(number("episode", episode, task.plant.dt) / task.plant.dt)

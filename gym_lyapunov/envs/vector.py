@@ -53,9 +53,8 @@ class PlantVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         if len(seeds) != self.num_envs:
             raise InputError(f"give one seed, or one for each of the {self.num_envs} envs")
         super().reset(seed=seeds[0])
-        if (
-            self.np_random is not self._seeded_from and seed is None
-        ):  # the first generator, or one that the user has set
+        new_generator = self.np_random is not self._seeded_from  # the first, or one that the user has set
+        if new_generator and seed is None:
             known = self.np_random_seed  # -1 for a generator that was set
             for lane in range(self.num_envs):
                 self.batch.seed(lane, self.np_random if known is None or known == -1 else known + lane)

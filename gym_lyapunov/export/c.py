@@ -33,6 +33,10 @@ _EXPRESSIONS = {
     Op.FMIN: "fmin{f}({a}, {b})",
     Op.FMAX: "fmax{f}({a}, {b})",
     Op.FMOD: "fmod{f}({a}, {b})",
+    Op.POW: "pow{f}({a}, {b})",
+    Op.ATAN2: "atan2{f}({a}, {b})",
+    Op.HYPOT: "hypot{f}({a}, {b})",
+    Op.COPYSIGN: "copysign{f}({a}, {b})",
     Op.LT: "{a} < {b}",
     Op.LE: "{a} <= {b}",
     Op.EQ: "{a} == {b}",
@@ -78,7 +82,8 @@ class _Writer:
         def register(index: int) -> str:
             return f"in[{index}]" if index < tape.n_in else f"w[{index - tape.n_in}]"
 
-        lines = [f"real w[{tape.n_registers - tape.n_in}];"] * bool(len(tape.code)) + ["(void)in;", "(void)out;"]
+        lines = [f"real w[{tape.n_registers - tape.n_in}];"] if len(tape.code) else []
+        lines += ["(void)in;", "(void)out;"]
         for (op, result, a, b), c in zip(tape.code.tolist(), tape.constants.tolist(), strict=True):
             expression = _EXPRESSIONS.get(op, Op(op).name.lower() + "{f}({a})")
             value = expression.format(a=register(a), b=register(b), c=self.number(c), f=self.suffix)

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gym_lyapunov.controllers import Controller, Layer
 from gym_lyapunov.controllers.base import FADE
@@ -15,6 +16,9 @@ from gym_lyapunov.export.stages import Stages, safe_input, stages
 from gym_lyapunov.files import MARK, PathLike, atomic, require_replaceable
 from gym_lyapunov.symbolic import Op, Tape
 from gym_lyapunov.tasks import Task
+
+if TYPE_CHECKING:
+    from onnx import NodeProto, TensorProto, ValueInfoProto
 
 OPSET, IR_VERSION = 17, 8
 _BINARY = {Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.DIV: "Div", Op.FMIN: "Min", Op.FMAX: "Max"}
@@ -30,17 +34,17 @@ class _Graph:
 
         self.onnx, self.dtype = onnx, np.float32 if single else np.float64
         self.kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.optionals: list[Any] = []
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self.optionals: list[ValueInfoProto] = []
 
-    def node(self, kind: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
+    def node(self, kind: str, *inputs: str | ArrayLike, name: str | None = None, **attributes: Any) -> str:
         """Add a node. An input is a value's name, or a constant."""
         names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         self.nodes.append(self.onnx.helper.make_node(kind, names, [name or f"v{len(self.nodes)}"], **attributes))
         return str(self.nodes[-1].output[0])
 
-    def constant(self, value: Any, dtype: Any = None) -> str:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
         with np.errstate(over="ignore"):
             array = np.array(value, dtype=dtype or self.dtype)
         self.constants.append(self.onnx.numpy_helper.from_array(array, f"c{len(self.constants)}"))
@@ -116,18 +120,23 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: 
     require_precision(controller, single, task)
     graph, m = _Graph(single), len(controller.inputs)
     onnx, usable, reading, zero = graph.onnx, *_reading(graph, controller)
-    ports = [("state", onnx.TensorProto.FLOAT, len(controller.measured)), ("input", onnx.TensorProto.FLOAT, m)]
+
+    def port(name: str, kind: int, width: int) -> "ValueInfoProto":
+        return onnx.helper.make_tensor_value_info(name, kind, ["batch", width])
+
+    inputs = [port("state", onnx.TensorProto.FLOAT, len(controller.measured))]
+    outputs = [port("input", onnx.TensorProto.FLOAT, m)]
     if controller.n_memory:
         u, memory = _with_memory(graph, controller, reading, zero)
         graph.node("Where", usable, memory, "memory", name="next_memory")
-        ports += [(name, graph.kind, 1 + controller.n_memory + m) for name in ("memory", "next_memory")]
+        inputs.append(port("memory", graph.kind, 1 + controller.n_memory + m))
+        outputs.append(port("next_memory", graph.kind, 1 + controller.n_memory + m))
     else:
         u = graph.joined(_law(graph, stages(controller), reading, [], zero))
     graph.node("Cast", graph.node("Where", usable, u, safe_input(controller)), name="input", to=onnx.TensorProto.FLOAT)
 
-    infos = [onnx.helper.make_tensor_value_info(name, kind, ["batch", width]) for name, kind, width in ports]
     model = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "controller", infos[::2] + graph.optionals, infos[1::2], graph.constants),
+        onnx.helper.make_graph(graph.nodes, "controller", inputs + graph.optionals, outputs, graph.constants),
         producer_name=MARK,
         ir_version=IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],

@@ -112,7 +112,9 @@ class Agenda:
         """A name for each entry of a case."""
         knots = [f"target.{name}[{knot}]" for name in self.moved for knot in range(self.n_knots)]
         names = [*self.plant.states, *self.uncertain, *(f"params.{name}" for name in self.stepped), *knots]
-        return names + ["scenario"] * bool(self.scenarios) + ["noise"] * self.noisy
+        if self.scenarios:
+            names.append("scenario")
+        return [*names, "noise"] if self.noisy else names
 
     def nominal(self, names: Sequence[str]) -> np.ndarray:
         return np.array([self.plant.params[name] for name in names], dtype=np.float64)
@@ -129,7 +131,10 @@ class Agenda:
         for name in self.moved:
             values = self._profile(scenario, name).values
             spans += [*values, *[(0.0, 0.0)] * (self.n_knots - len(values))]
-        spans += [(number, number)] * bool(self.scenarios) + [(0, 1)] * self.noisy
+        if self.scenarios:
+            spans.append((number, number))
+        if self.noisy:
+            spans.append((0, 1))
         return np.hstack([starts, ranges, np.reshape(spans, (-1, 2)).T])
 
     def setting(self, row: Vector, first: Resting | None = None, last: Resting | None = None) -> Setting:

@@ -68,7 +68,7 @@ class Sensors:
         for place, line in enumerate(self._lines(now)):
             if len(line):
                 lines += [*line[1:], values_at(self.looks[place])[place]]
-        generator = noise.uniform(now.generator, 2 * len(self._noisy))[1]
+        generator = noise.normal(now.generator, len(self._noisy))[1]
         return self.layout.join(now._replace(lines=array(lines), generator=generator))
 
     def _lines(self, now: SensorState) -> list[Vector]:

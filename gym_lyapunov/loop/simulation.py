@@ -11,7 +11,7 @@ from gym_lyapunov.loop.closed import ClosedLoop
 from gym_lyapunov.loop.process import Disturbance, Process, Rig
 from gym_lyapunov.loop.trajectory import Trajectory
 from gym_lyapunov.plants import Plant, Rest
-from gym_lyapunov.plants.integrators import Exact
+from gym_lyapunov.plants.accuracy import can_be_refined
 from gym_lyapunov.symbolic import Layout, Vector, array, trace
 from gym_lyapunov.symbolic.repetition import record
 
@@ -74,9 +74,9 @@ def simulate(
     controller.require_fit(plant)
     if (start is None) == (scenario is None) or (task is None and start is None):
         raise InputError("give either a start or, with a task, the name of one of its scenarios")
-    several = np.array(start, dtype=object).shape[:-1][:1]
+    batch = np.array(start, dtype=object).shape[:-1][:1]  # the shape () for one start
     if start is not None:
-        cases = finite_array("the start", start, (*several, plant.n_states)).reshape(-1, plant.n_states)
+        cases = finite_array("the start", start, (*batch, plant.n_states)).reshape(-1, plant.n_states)
     if task is None:
         rig = Rig.bare(plant, controller.sensors)
         require_known("sensor", rig.sensors, [*plant.states, *rig.outputs, *plant.params])
@@ -98,9 +98,8 @@ def simulate(
     while True:
         runs = Recorder(ClosedLoop(Process(plant, rig, disturbance), controller), rest).run(cases, steps)
         visited, varied = runs.points()[np.logical_and.accumulate(runs.inside, axis=1)[:, 1:]], rig.agenda.varied
-        nothing_to_refine = plant.fixed_integrator is not None or isinstance(plant.integrator, Exact)
-        if nothing_to_refine or not len(visited) or plant.is_accurate_along(visited, varied):
-            return runs if several else runs.run(0)
+        if not (can_be_refined(plant, plant.integrator) and len(visited)) or plant.is_accurate_along(visited, varied):
+            return runs if batch else runs.run(0)
         with located("the run differs from SciPy's solution"):
             plant = plant.refined_along(visited, varied)
 

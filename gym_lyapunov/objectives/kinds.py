@@ -28,6 +28,7 @@ class Reading(NamedTuple):
 
 class Kind(ABC):
     title: str  # of its measure, in a sentence
+    adds_up = False  # whether it gathers over the run, so that a small error that lasts matters to it
     tells_size = False  # whether its band, or else its `bad`, is a size of the signal, and so a guide to its scale
 
     def unit(self, of_the_signal: str) -> str:
@@ -94,6 +95,7 @@ class RootMeanSquare(Kind):
     """Of the error, over all samples."""
 
     title, tells_size = "RMS error", True
+    adds_up = True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         return Tally(tally.total + reading.error**2, tally.note)
@@ -125,9 +127,10 @@ class Offset(Kind):
     """The size of the mean error over the last tenth of the horizon. The note is the sum so far."""
 
     title, tells_size = "offset", True
+    adds_up = True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
-        tenth = max(reading.samples // 10, 1)
+        tenth = last_tenth(reading.samples)
         mean = tally.note + np.where(reading.number >= reading.samples - tenth, reading.error / tenth, 0.0)
         return Tally(np.where(reading.number == reading.samples - 1, np.abs(mean), tally.total), mean)
 
@@ -136,9 +139,10 @@ class IntegralOfAbsoluteError(Kind):
     """By the trapezoidal rule, or exactly for a held signal. The note is the last error's size."""
 
     title = "integrated error"
+    adds_up = True
 
     def unit(self, of_the_signal: str) -> str:
-        return of_the_signal and f"{of_the_signal} s"
+        return f"{of_the_signal} s" if of_the_signal else ""
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         size = np.abs(reading.error)
@@ -158,6 +162,11 @@ KINDS: dict[str, Kind] = {
     "offset": Offset(),
     "iae": IntegralOfAbsoluteError(),
 }
+
+
+def last_tenth(samples: int) -> int:
+    """How many samples an offset is the mean of."""
+    return max(samples // 10, 1)
 
 
 def _pick(condition: Value | bool, yes: Value, no: Value) -> Value:

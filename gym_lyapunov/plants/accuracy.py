@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gym_lyapunov.arrays import thinned
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants.integrators import RK4, Exact, Integrator, Rosenbrock
 from gym_lyapunov.plants.probes import Prober, Probes
 from gym_lyapunov.plants.reference import TIMES
 from gym_lyapunov.plants.sampling import AT_SAMPLES, Grid, SampledPlant, Sampling, growth_per_sample
+from gym_lyapunov.symbolic import TINY
 
 if TYPE_CHECKING:
     from gym_lyapunov.plants.plant import Plant
@@ -34,6 +36,11 @@ _LARGEST_GROWTH = 50.0  # in one sample, as an exponent; no controller can act o
 _LEAST_MOTION = 1e-3  # of a state's size; the reference solver's own error would count against a smaller range
 
 
+def can_be_refined(plant: "Plant", integrator: Integrator) -> bool:
+    """Whether an integrator is of our choice, and not exact already."""
+    return plant.fixed_integrator is None and not isinstance(integrator, Exact)
+
+
 class Survey:
     """The motion of a plant from some cases, which are rows of (x, the parameters called `names`).
 
@@ -54,7 +61,7 @@ class Survey:
     ) -> None:
         self._plant, self._names, self._rest_input, self._points = plant, names, rest_input, points
         self._physics, n = plant.physics.traced(names), plant.n_states
-        self._cases = cases[:: -(-len(cases) // _MOST_CASES)]
+        self._cases = thinned(cases, _MOST_CASES)
         self._states = cases[:, :n] if points is None else np.vstack([cases[:, :n], points[:, :n]])
         self._still = np.hstack([cases[:, :n], np.tile(rest_input, (len(cases), 1)), cases[:, n:]])
         self._linear = plant.physics.is_linear(names)
@@ -85,8 +92,7 @@ class Survey:
     def accepts(self, sampling: Sampling) -> bool:
         """Whether an integrator and a grid that were chosen elsewhere are good enough here."""
         plant, probes, integrator = self._plant, self.probes, sampling.integrator
-        ours = plant.fixed_integrator is None and not isinstance(integrator, Exact)
-        if ours and not self.is_accurate(integrator, ROUGH_ERROR):
+        if can_be_refined(plant, integrator) and not self.is_accurate(integrator, ROUGH_ERROR):
             return False
         if not len(probes.points):
             return True
@@ -133,7 +139,7 @@ class Survey:
         """How far each probe's true (lowest, highest) lie beyond its start and those `seen`, as shares of the scale."""
         starts, outward = self.probes.points[:, None, : self._plant.n_states], np.array([[-1], [1]])
         beyond = outward * self.probes.extremes - np.maximum(outward * seen, outward * starts)
-        return np.asarray(beyond / (self._scale_near_limits + 1e-300))
+        return np.asarray(beyond / (self._scale_near_limits + TINY))
 
     @cached_property
     def probes(self) -> Probes:
@@ -173,7 +179,7 @@ class Survey:
         """Probes see one sample. A lightly damped mode gathers that sample's error for as long as it rings."""
         growth = np.exp(self._modes)
         error = np.abs(growth_per_sample(integrator, self._modes) - growth) / np.maximum(np.abs(growth), 1)
-        samples = np.minimum(1 / -np.expm1(-np.abs(self._modes.real)).clip(max=-1e-300), self._steps)
+        samples = np.minimum(1 / -np.expm1(-np.abs(self._modes.real)).clip(max=-TINY), self._steps)
         if self._linear:  # an unstable mode then grows for ever, and being exact costs nothing
             samples = np.where(self._modes.real >= 0, _LONGEST_RUN, 1 / (1 - np.abs(growth) + 1 / _LONGEST_RUN))
         return bool((error * samples <= MODE_ERROR).all())

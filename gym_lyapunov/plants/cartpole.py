@@ -3,7 +3,8 @@
 import numpy as np
 
 from gym_lyapunov.errors import number, positive
-from gym_lyapunov.plants.plant import Plant, integrator, symmetric
+from gym_lyapunov.plants.checks import continuous_method, symmetric
+from gym_lyapunov.plants.plant import Plant
 
 
 def dynamics(
@@ -38,6 +39,6 @@ def cartpole(
         states={"angle": symmetric("max_angle", max_angle), "rate": symmetric("max_rate", max_rate)},
         inputs={"force": symmetric("max_force", max_force)},
         params={"gravity": number("gravity", gravity, 0), **{key: positive(key, sizes[key]) for key in sizes}},
-        method=integrator(method),
+        method=continuous_method(method),
         substeps=substeps,
     )

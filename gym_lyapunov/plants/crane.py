@@ -3,7 +3,8 @@
 import numpy as np
 
 from gym_lyapunov.errors import number, positive
-from gym_lyapunov.plants.plant import Plant, integrator, symmetric
+from gym_lyapunov.plants.checks import continuous_method, symmetric
+from gym_lyapunov.plants.plant import Plant
 
 
 def dynamics(x: np.ndarray, u: np.ndarray, gravity: float, mass: float, length: float) -> np.ndarray:
@@ -31,6 +32,6 @@ def crane(
         states=dict.fromkeys(["x", "x_dot", "theta", "theta_dot"], (-np.inf, np.inf)),
         inputs={"force": symmetric("max_force", max_force)},
         params={"gravity": number("gravity", gravity, 0), **sizes},
-        method=integrator(method),
+        method=continuous_method(method),
         substeps=substeps,
     )

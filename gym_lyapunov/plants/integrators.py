@@ -47,7 +47,7 @@ class Euler:
             slope = equation.f(start)
             return lambda share: start + share * h * slope
 
-        return _chained(substep, x, dt, _even(self.substeps))
+        return _chained(substep, x, dt, even_shares(self.substeps))
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class RK4:
             square, cube = k2 + k3 - 1.5 * k1 - 0.5 * k4, k1 - k2 - k3 + k4
             return lambda s: end if s == 1 else start + h * s * k1 + h * s**2 * square + 2 / 3 * h * s**3 * cube
 
-        return _chained(substep, x, dt, _even(self.substeps))
+        return _chained(substep, x, dt, even_shares(self.substeps))
 
 
 # RODAS, from Hairer and Wanner, Solving Ordinary Differential Equations II, section VI.4.
@@ -190,7 +190,7 @@ def _steps_of(substeps: int, name: str) -> str:
     return f"one {name} step of the dynamics" if substeps == 1 else f"{substeps} {name} steps of the dynamics"
 
 
-def _even(substeps: int) -> list[float]:
+def even_shares(substeps: int) -> list[float]:
     return (np.arange(1, substeps + 1) / substeps).tolist()
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gym_lyapunov.symbolic import Traced
+from gym_lyapunov.symbolic import TINY, Traced
 
 _MOST_STEPS, _MOST_HALVINGS = 60, 20
 _SOLVED, _ROUNDING = 1e-9, 1e-17  # scaled residuals: small enough to accept, and too small to improve
 _ZERO = 1e-14  # of an entry's width: anything smaller is rounding about zero
-_TINY, _VAST = 1e-300, 1e100  # keep the scaled residual finite where an equation has no slope
+_VAST = 1e100  # keeps the scaled residual finite where an equation has no slope
 
 
 @np.errstate(all="ignore")
@@ -23,7 +23,7 @@ def find_zero(function: Traced, point: np.ndarray, free: np.ndarray, width: np.n
             return point
         if not (np.isfinite(residual).all() and np.isfinite(jacobian).all()):
             return None
-        size = np.maximum(np.abs(jacobian).max(axis=1), _TINY)
+        size = np.maximum(np.abs(jacobian).max(axis=1), TINY)
         error = np.linalg.norm(np.clip(residual, -_VAST * size, _VAST * size) / size)
         step = np.zeros_like(point)
         step[free] = -np.linalg.lstsq(jacobian[:, free] / size[:, None], residual / size)[0] * width[free]

@@ -11,19 +11,20 @@ from gym_lyapunov.errors import InputError, count, located, number, positive, re
 from gym_lyapunov.files import digest
 from gym_lyapunov.plants.accuracy import GRIDS, MAX_SUBSTEPS, Survey
 from gym_lyapunov.plants.actuators import Actuator, require_dead_time
+from gym_lyapunov.plants.checks import METHODS, checked_limits
+from gym_lyapunov.plants.duty import Duty
 from gym_lyapunov.plants.fidelity import check_within, window
-from gym_lyapunov.plants.integrators import RK4, Discrete, Euler, Integrator, halved
+from gym_lyapunov.plants.integrators import RK4, Discrete, Euler, Integrator, even_shares, halved
 from gym_lyapunov.plants.outputs import OutputFunction, Outputs, parameters_of
 from gym_lyapunov.plants.physics import Physics
 from gym_lyapunov.plants.rest import solve_rests
-from gym_lyapunov.plants.sampling import AT_SAMPLES, Grid, SampledPlant, Sampling
+from gym_lyapunov.plants.sampling import Grid, SampledPlant, Sampling
 from gym_lyapunov.plants.systems import SystemOutputs, is_system, method_of
 from gym_lyapunov.plants.transfer import Transfer
 from gym_lyapunov.symbolic import HUGE, Traced, Vector, trace
 
 MAX_STATES = 24
 MAX_INPUTS = 8
-METHODS = ("rk4", "euler", "discrete")
 
 _USUAL_RUN = 2000  # samples, where no horizon is known
 _INNER_STARTS = 11  # from which a plant without a task is surveyed, besides the middle of its limits
@@ -37,19 +38,6 @@ class Rest(NamedTuple):
 
     x: np.ndarray
     u: np.ndarray
-
-
-class Duty(NamedTuple):
-    """What a task asks of its plant, and so what a certificate for that plant must cover."""
-
-    starts: np.ndarray  # boxes of states, of shape (boxes, 2, n_states)
-    target: np.ndarray
-    bands: dict[str, float]  # the narrowest settle band on each signal that has one
-    sensing: str | None  # a digest of the outputs and the sensors' delays, if there are any
-    ranges: dict[str, tuple[float, float]]  # of the uncertain parameters
-    conditions: str | None  # a digest of the scenarios and the sensors' resolutions, if there are any
-    objectives: str  # a digest of those and the horizon
-    noisy: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +76,7 @@ class Plant:
     def __post_init__(self) -> None:
         require_known("method", [self.method], METHODS)
         object.__setattr__(self, "dt", positive("dt", self.dt))
-        object.__setattr__(self, "states", _limits("states", self.states, MAX_STATES))
+        object.__setattr__(self, "states", checked_limits("states", self.states, MAX_STATES))
         self._read_inputs()
         object.__setattr__(self, "params", dict(self.params))
         for name, limits in self.inputs.items():
@@ -127,7 +115,7 @@ class Plant:
                     with located(f"inputs.{name}"):
                         actuator = Actuator.model_validate(given)
                     inputs[name], actuators[str(name)] = actuator.limits, actuator
-        object.__setattr__(self, "inputs", _limits("inputs", inputs, MAX_INPUTS))
+        object.__setattr__(self, "inputs", checked_limits("inputs", inputs, MAX_INPUTS))
         imperfect = {
             name: each for name, each in actuators.items() if name in self.inputs and (each.delay or each.slew)
         }
@@ -150,6 +138,11 @@ class Plant:
     def state_limits(self) -> np.ndarray:
         """The rows (low, high), of shape (2, n_states)."""
         return np.array(list(self.states.values())).T
+
+    @property
+    def finite_limits(self) -> np.ndarray:
+        """The state limits, with `HUGE` for infinity."""
+        return np.clip(self.state_limits, -HUGE, HUGE)
 
     @cached_property
     def input_limits(self) -> np.ndarray:
@@ -289,7 +282,7 @@ class Plant:
 
     def inside(self, x: np.ndarray) -> np.ndarray:
         """Whether x (..., n_states) is within the limits. NaN and values past 1e15 are not."""
-        low, high = np.clip(self.state_limits, -HUGE, HUGE)
+        low, high = self.finite_limits
         return np.logical_and.reduce((x >= low) & (x <= high), axis=-1)
 
     def drift(self, names: Sequence[str] = (), outputs: Sequence[str] = ()) -> Traced:
@@ -376,31 +369,4 @@ class Plant:
         """Euler steps are straight lines, and a discrete plant has no state between samples."""
         if self.method == "rk4":
             return survey.grid
-        substeps = self.substeps or 1
-        return AT_SAMPLES if substeps == 1 else tuple((np.arange(1, substeps + 1) / substeps).tolist())
-
-
-def _limits(what: str, limits: Mapping[str, Sequence[float]], most: int) -> dict[str, tuple[float, float]]:
-    if not isinstance(limits, Mapping) or not 1 <= len(limits) <= most:
-        raise InputError(f"{what}: give between 1 and {most} names, each with its [low, high] limits")
-    checked = {}
-    for name, pair in limits.items():
-        try:
-            low, high = map(float, pair)
-        except (TypeError, ValueError):
-            raise InputError(f"{what}.{name}: the limits must be [low, high], not {pair!r}") from None
-        if not low < high:
-            raise InputError(f"{what}.{name}: the limits [{low:g}, {high:g}] are reversed or equal. Write [low, high].")
-        checked[str(name)] = (low, high)
-    return checked
-
-
-def symmetric(name: str, limit: float) -> tuple[float, float]:
-    """The limits (-limit, limit) from a keyword called `name`."""
-    return -positive(name, limit), limit
-
-
-def integrator(method: str) -> str:
-    """`method`, which must be one that integrates a differential equation."""
-    require_known("method", [method], METHODS[:2])
-    return method
+        return tuple(even_shares(self.substeps or 1))

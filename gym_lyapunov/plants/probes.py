@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gym_lyapunov.plants.physics import Physics
-from gym_lyapunov.plants.reference import TIMES, Motion, Reference, StalledError
+from gym_lyapunov.plants.reference import TIMES, Reference, StalledError, TrueSample
 
 _ROUNDS = 10  # samples in the run from each case
 _MOST_CALLS = 30_000  # of the user's function; every case still gets its first sample
@@ -21,7 +21,7 @@ class Probes:
     Attributes:
         points: Rows of (x, u, p).
         paths: The true state over the sample from each point, of shape (points, len(TIMES), n_states).
-        extremes, peak_times: As in `Motion`, for each point.
+        extremes, peak_times: As in `TrueSample`, for each point.
         stalled: Whether it failed to get through a sample.
     """
 
@@ -39,7 +39,7 @@ class Prober:
         self._physics, self._names, self._limits = physics, names, limits
         self._reference = Reference(physics, names, dt, limits, rough_scale(states, limits))
         self._points: list[np.ndarray] = []
-        self._motions: list[Motion] = []
+        self._motions: list[TrueSample] = []
         self._stalls = 0
 
     def at(self, points: np.ndarray) -> Probes:

@@ -28,7 +28,7 @@ class StalledError(Exception):
     """The plant moves too fast, or too roughly, for the solver to get through one sample."""
 
 
-class Motion(NamedTuple):
+class TrueSample(NamedTuple):
     """The plant over one sample. It is NaN from where the function is."""
 
     path: np.ndarray  # the state at each of TIMES
@@ -36,7 +36,7 @@ class Motion(NamedTuple):
     peak_times: np.ndarray  # when each of those is reached, as a share of the sample
 
     @classmethod
-    def of(cls, path: np.ndarray, times: np.ndarray, states: np.ndarray) -> "Motion":
+    def of(cls, path: np.ndarray, times: np.ndarray, states: np.ndarray) -> "TrueSample":
         """With the extremes of `states`, which are at `times`."""
         places = np.array([states.argmin(axis=0), states.argmax(axis=0)])
         return cls(path, np.take_along_axis(states, places, axis=0), times[places])
@@ -57,7 +57,7 @@ class Reference:
         self.calls = 0  # the work done so far
 
     @np.errstate(all="ignore")
-    def solve(self, x: np.ndarray, u: np.ndarray, p: np.ndarray) -> Motion:
+    def solve(self, x: np.ndarray, u: np.ndarray, p: np.ndarray) -> TrueSample:
         params = self._physics.params_at(self._names, p)
 
         def slope(state: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ class Reference:
             if not self._jumps:
                 raise
             path = self._sliding(slope, x)
-        return Motion.of(path, TIMES, path)
+        return TrueSample.of(path, TIMES, path)
 
     def _adaptive(self, slope: Slope, x: np.ndarray) -> np.ndarray:
         last_call = self.calls + (_MOST_CALLS_WITH_JUMPS if self._jumps else _MOST_CALLS)
@@ -108,7 +108,7 @@ class Reference:
         knots = np.linspace(0, 1, _SLIDING_STEPS + 1)
         return np.column_stack([np.interp(TIMES, knots, signal) for signal in np.transpose(states)])
 
-    def _exact(self, x: np.ndarray, a: np.ndarray, slope: np.ndarray, ringing: float) -> Motion:
+    def _exact(self, x: np.ndarray, a: np.ndarray, slope: np.ndarray, ringing: float) -> TrueSample:
         """For a linear plant that swings too often for LSODA: SciPy's matrix exponential. Time is in samples."""
         n = len(x)
         if a.tobytes() not in self._integrals:
@@ -116,11 +116,11 @@ class Reference:
             self._integrals[a.tobytes()] = scipy.linalg.expm(TIMES[:, None, None] * augmented)[:, :n, n:]
         path = x + self._integrals[a.tobytes()] @ slope
         if np.isinf(self._limits).all():
-            return Motion.of(path, TIMES, path)
+            return TrueSample.of(path, TIMES, path)
         points = min(2 ** math.ceil(math.log2(ringing * _POINTS_PER_RADIAN)), _MOST_POINTS)
         flow = scipy.linalg.expm(np.block([[a, slope[:, None]], [np.zeros((1, n + 1))]]) / points)
         moves = flow[None, :, n]
         while len(moves) < points:
             moves, flow = np.vstack([moves, moves @ flow.T]), flow @ flow
         self.calls += points // _POINTS_PER_CALL
-        return Motion.of(path, np.r_[TIMES, np.arange(1, points + 1) / points], np.vstack([path, x + moves[:, :n]]))
+        return TrueSample.of(path, np.r_[TIMES, np.arange(1, points + 1) / points], np.vstack([path, x + moves[:, :n]]))

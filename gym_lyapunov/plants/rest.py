@@ -6,9 +6,10 @@ import numpy as np
 
 from gym_lyapunov.errors import InputError, number
 from gym_lyapunov.plants.newton import find_zero
-from gym_lyapunov.symbolic import Traced
+from gym_lyapunov.symbolic import TINY, Traced
 
 _ATTEMPTS = 24
+_DECADES = 4  # over which an entry without limits is scattered
 _SAME_POINT = 1e-5  # of each entry's range; a double root is found only to about the root of rounding
 _SINGULAR = 1e-9
 
@@ -29,7 +30,8 @@ def solve_rests(drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Map
     rng, beyond = np.random.default_rng(0), ""
     found: list[np.ndarray] = []
     for attempt in range(_ATTEMPTS):
-        scatter = rng.uniform(-0.5, 0.5, len(names)) * width * 10.0 ** rng.integers(0, 4) ** np.isinf(high - low)
+        scatter = rng.uniform(-0.5, 0.5, len(names)) * width
+        scatter *= np.where(np.isinf(high - low), 10.0 ** rng.integers(0, _DECADES), 1.0)
         start = np.where(free, np.clip(middle + scatter, low, high), guess) if attempt else guess
         point = find_zero(drift, start, free, width)
         if point is None or any((np.abs(point - known) < _SAME_POINT * width).all() for known in found):
@@ -55,6 +57,6 @@ def solve_rests(drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Map
 def _sliding(drift: Traced, point: np.ndarray, free: np.ndarray, width: np.ndarray) -> np.ndarray:
     """Which of the free entries have a part in the null space of the Jacobian."""
     jacobian = np.nan_to_num(drift.jacobian(point) * width * free)
-    jacobian /= np.maximum(np.abs(jacobian).max(axis=1, keepdims=True), 1e-300)
+    jacobian /= np.maximum(np.abs(jacobian).max(axis=1, keepdims=True), TINY)
     determined = np.diag(np.linalg.pinv(jacobian, _SINGULAR) @ jacobian)
     return np.asarray(determined < 1 - _SINGULAR)

@@ -89,7 +89,7 @@ class Transfer:
         share_a_pole = order_of(common_denominator(elements.values())) < separate_order
         groups = [list(texts)] if share_a_pole else [[name] for name in texts]
         for names in groups:
-            order = len(expanded(common_denominator(elements[name] for name in names))) - 1
+            order = order_of(common_denominator(elements[name] for name in names))
             places = slice(len(self.states), len(self.states) + order)
             self._blocks.append(_Block(output, {name: texts[name] for name in names}, places))
             first = output if len(groups) == 1 else f"{output} by {names[0]}"

@@ -2,7 +2,7 @@
 
 from gym_lyapunov.analysis.stress import Fault
 from gym_lyapunov.report import wording
-from gym_lyapunov.report.result import WORTH_SAYING, Comparison
+from gym_lyapunov.report.result import Comparison
 
 _MOST_REMEDIES = 2
 
@@ -10,9 +10,12 @@ _MOST_REMEDIES = 2
 def next_step(found: Comparison) -> str:
     """It deals with the gravest problem alone."""
     best = found.best
-    if not best.margins.met and (change := _to_accept(found)):
+    fails = best.proof == "refuted" or best.score.min_satisfaction == 0
+    if found.continuous_differs:
+        return "Next: leave out method and substeps, so that the controllers are tuned on the continuous plant."
+    if not (fails or best.margins.met) and (change := _to_accept(found)):
         return f"Next: to accept it, {change}."
-    if not best.margins.met or best.proof == "refuted" or best.score.min_satisfaction == 0:
+    if fails or not best.margins.met:
         ask_for_less = "narrow start or uncertain, or widen a band or a limit"
         return f"Next: do not use it. {_either([*_remedies(found), ask_for_less])}"
     if best.score.min_satisfaction < 1:
@@ -72,7 +75,7 @@ def _remedies(found: Comparison) -> list[str]:
         remedies.append(f"measure {causes.coarse_sensor} more finely, since its sensor errs by much of what is allowed")
     if found.learning is None:
         remedies.append("include the learned controller")
-    if found.without_margins > found.best.score.min_satisfaction + WORTH_SAYING and found.best.margins.met:
+    if found.margins_hold_back:
         remedies.append("ask for smaller margins")
     for name in sorted(causes.ranges, key=causes.ranges.__getitem__, reverse=True)[:1]:
         act = "narrow the range of" if name in found.task.sensed else "measure or narrow"

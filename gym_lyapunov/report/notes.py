@@ -54,7 +54,7 @@ def _tolerances(found: Comparison) -> list[str]:
     def room(name: str) -> float:
         (low, high), edges = specified_range(found.task, name), ranges[name]
         moves = [abs(edge.value - end) for edge, end in ((edges.low, low), (edges.high, high)) if edge.fault]
-        return min(moves, default=math.inf) / max(abs(low), abs(high))
+        return min(moves, default=math.inf) / (max(abs(low), abs(high)) or 1.0)
 
     ranges = found.tolerances[found.recommended]
     tightest = sorted(ranges, key=room)[:_MOST_PARAMETERS]

@@ -10,6 +10,7 @@ from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.responses import responses
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import counted_measures
+from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import Supervisory
 from gym_lyapunov.envs.task import fuzzy_rules
 from gym_lyapunov.report import plots, wording
@@ -68,7 +69,7 @@ class Painter:
         if task.plant.n_states == 1 or task.scenarios:
             return []
         starts = np.unique(tuning_cases(task).values[:, : task.plant.n_states], axis=0)
-        cases = task.nominal_cases(starts[:: -(-len(starts) // _MOST_PORTRAIT_RUNS)])
+        cases = task.nominal_cases(thinned(starts, _MOST_PORTRAIT_RUNS))
         runs = {name: responses(task, entry.law, cases, task.steps) for name, entry in entries.items()}
         proofs = {name: entry.certificate for name, entry in entries.items() if entry.certificate is not None}
         caption = "Runs of the nominal plant from the start set."

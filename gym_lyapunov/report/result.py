@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from gym_lyapunov.analysis.causes import Causes
-from gym_lyapunov.analysis.limit import LimitEstimate
+from gym_lyapunov.analysis.limit import WORTH_HAVING, LimitEstimate
 from gym_lyapunov.analysis.margins import MarginCheck
 from gym_lyapunov.analysis.replay import Continuous
 from gym_lyapunov.analysis.robustness import Condition
@@ -18,7 +18,6 @@ from gym_lyapunov.verify import Certificate
 from gym_lyapunov.versions import versions
 
 FORMAT = 1
-WORTH_SAYING = 0.01  # in the score
 
 
 class Picture(NamedTuple):
@@ -149,8 +148,14 @@ class Comparison:
 
     @property
     def without_margins(self) -> float:
-        """The highest score that any controller was seen to reach, whatever its margins."""
-        return min(max(entry.score.min_satisfaction + entry.margins_cost for entry in self.entries.values()), 1.0)
+        """The highest score that any controller was seen to reach, whatever its margins, unless it is refuted."""
+        standing = [entry for entry in self.entries.values() if entry.proof != "refuted"]
+        return min(max((entry.score.min_satisfaction + entry.margins_cost for entry in standing), default=0.0), 1.0)
+
+    @property
+    def margins_hold_back(self) -> bool:
+        check, score = self.best.margins, self.best.score.min_satisfaction
+        return check.asked is not None and check.met and self.without_margins > score + WORTH_HAVING
 
     @property
     def continuous_differs(self) -> bool:
@@ -158,7 +163,7 @@ class Comparison:
         if self.continuous is None:
             return False
         score = self.continuous.score
-        return score is None or score.min_satisfaction < self.best.score.min_satisfaction - WORTH_SAYING
+        return score is None or score.min_satisfaction < self.best.score.min_satisfaction - WORTH_HAVING
 
 
 @dataclass(frozen=True)

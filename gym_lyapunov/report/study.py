@@ -9,7 +9,8 @@ from scipy.ndimage import uniform_filter1d
 from gym_lyapunov.analysis.statistics import Estimate, interquartile_mean, median, success_rate
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.report.pages import write_page
-from gym_lyapunov.report.style import Picture, legend, panels, picture, styled
+from gym_lyapunov.report.result import Picture
+from gym_lyapunov.report.style import legend, panels, picture, styled
 
 Table = list[list[str]]
 """A header, then rows."""

@@ -7,7 +7,7 @@ import math
 
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
-from gym_lyapunov.report.result import WORTH_SAYING, Comparison, RuleTraining
+from gym_lyapunov.report.result import Comparison, RuleTraining
 from gym_lyapunov.report.wording import title
 from gym_lyapunov.tasks import Task, naming
 
@@ -70,7 +70,7 @@ def _margins(found: Comparison) -> list[str]:
     if check.asked is None:
         return [f"The spec asks for no margins. Its worst are: {figures}."]
     line = f"It has its margins: {figures}."
-    if found.without_margins > found.best.score.min_satisfaction + WORTH_SAYING:
+    if found.margins_hold_back:
         line += (
             f" The margins hold the score back: without them, a controller reaches about {found.without_margins:.2f}."
         )

@@ -8,4 +8,7 @@ from gym_lyapunov.symbolic.tracing import Traced, trace
 HUGE = 1e15
 """Stands for infinity wherever a value must stay finite, in float32 too, after a few multiplications."""
 
-__all__ = ["HUGE", "Layout", "Op", "Tape", "Traced", "Value", "Vector", "array", "trace"]
+TINY = 1e-300
+"""Keeps a quotient or a logarithm defined at zero, and changes no other float64."""
+
+__all__ = ["HUGE", "TINY", "Layout", "Op", "Tape", "Traced", "Value", "Vector", "array", "trace"]

@@ -46,10 +46,8 @@ class Adjoint:
             return Sensitivity(points.copy(), seeds)
         forward = self._forward.compiled(Roles(carried)).kernel_for(count, steps)
         backward = self._backward.compiled(Roles(size, fed=carried)).kernel(forward.optimised)  # with the same lanes
-        runs, costates = (
-            batch.to_blocks(forward, points),
-            batch.to_blocks(backward, np.hstack([seeds, points[:, carried:]])),
-        )
+        runs = batch.to_blocks(forward, points)
+        costates = batch.to_blocks(backward, np.hstack([seeds, points[:, carried:]]))
 
         def there_and_back(share: slice) -> Iterator[None]:
             blocks = len(runs[share])

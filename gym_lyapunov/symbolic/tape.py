@@ -141,11 +141,9 @@ def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:
     nodes: list[_Node] = [(Op.SCALE, i, i, 1.0) for i in range(function.nnz_in(0))]
     outputs, held = [0] * function.nnz_out(0), {}
     for k in range(function.n_instructions()):
-        code, sources, targets = (
-            function.instruction_id(k),
-            function.instruction_input(k),
-            function.instruction_output(k),
-        )
+        code = function.instruction_id(k)
+        sources = function.instruction_input(k)
+        targets = function.instruction_output(k)
         if code == ca.OP_INPUT:
             held[targets[0]] = sources[1]
             continue

@@ -76,7 +76,8 @@ class Evolution:
         self._population, self.merit = result.population, -result.fun
         self._champions.append(result.x)
         self.search.add_counterexamples(self._parameters_of(result.x[None])[0])
-        stalled = len(self._champions) > 2 and before > 0 and abs(self.merit - before) < _STALLED
+        past_the_first_round = len(self._champions) > 2
+        stalled = past_the_first_round and before > 0 and abs(self.merit - before) < _STALLED
         self._finished = stalled and self.search.extent == extent
 
     def best(self) -> Evolved:

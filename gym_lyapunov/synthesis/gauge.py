@@ -42,7 +42,7 @@ class Gauge:
         self._plants = self._every_plant[self._rows]
         self._frequencies = coarse_grid(task.scored_steps, np.linalg.eigvals(task.scaling.a))
 
-        scheduled = [] if task.feedforward is None else [axis.parameter for axis in task.feedforward.schedule]
+        scheduled = [axis.parameter for axis in task.schedule]
         values = [tuple(row) for row in points.params[:, [task.varied.index(name) for name in scheduled]]]
         distinct = list(dict.fromkeys(values))
         self._settings = points_at(task, with_parameters(task, scheduled, np.array(distinct)))

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
+from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import PID
 from gym_lyapunov.controllers.feedforward import Steady
+from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.synthesis.model import Model, sensed_signals
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.steady import OperatingPoints, ends_of, operating_points, points_at
@@ -34,15 +36,14 @@ def load_directions(task: Task, model: Model) -> np.ndarray:
         sizes = np.abs(np.hstack([change, model.b.sum(axis=0)])).max(axis=1, keepdims=True) + _INDEPENDENT
         steady = np.block([[change / sizes, directions / sizes], [c, np.zeros((len(c), directions.shape[1]))]])
         return bool(
-            np.linalg.matrix_rank(steady / (np.abs(steady).max(axis=0) + 1e-300), _INDEPENDENT) == steady.shape[1]
+            np.linalg.matrix_rank(steady / (np.abs(steady).max(axis=0) + TINY), _INDEPENDENT) == steady.shape[1]
         )
 
-    scheduled = task.feedforward is not None and task.feedforward.schedule
-    if not (misread or scheduled) and can_be_told(physical):
+    if not (misread or task.schedule) and can_be_told(physical):
         return np.asarray(physical)
     chosen = np.zeros((n, 0))
     for direction in [*model.b.sum(axis=0).T, *physical.T, *np.eye(n)]:
-        with_this = np.column_stack([chosen, direction / (np.linalg.norm(direction) + 1e-300)])
+        with_this = np.column_stack([chosen, direction / (np.linalg.norm(direction) + TINY)])
         chosen = with_this if can_be_told(with_this) else chosen
     return chosen
 
@@ -57,7 +58,7 @@ def needs_an_integrator(task: Task) -> bool:
 
 
 def _some(points: OperatingPoints) -> OperatingPoints:
-    return points.rows(np.arange(len(points.x))[:: -(-len(points.x) // _MOST_POINTS)])
+    return points.rows(thinned(np.arange(len(points.x)), _MOST_POINTS))
 
 
 def _expectations(task: Task, points: OperatingPoints) -> Iterator[tuple[np.ndarray, Steady]]:

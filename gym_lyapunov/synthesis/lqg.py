@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import LQR
 from gym_lyapunov.controllers.estimator import Estimator, Shaping
 from gym_lyapunov.controllers.riccati import kalman_gains, riccati_gains
@@ -15,6 +16,7 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.steady import operating_points
 
 _MOST_SEPARATE = 3  # loads or sensors; more of them share one weight
+_GUESSED_WEIGHTS, _GUESSED_NOISES = (-0.2, -0.1, 0, 0.1), (-0.25, -0.1, 0.05, 0.2)  # from the middle of the search
 _MOST_CORNERS = 16
 _NOISE_DECADES = 14
 _SHORTEST_SHAPING, _LONGEST_SHAPING = 0.05, 0.25  # in samples, and in runs
@@ -67,7 +69,7 @@ class Observers(Structure):
         self._designs = [_design(task, model, loads, delays) for model in models]
         self._uncertainty = _uncertainty(task)
 
-        scales = dict(zip(task.signals, task.scaling.signals, strict=True))
+        scales = task.scales
         lagged = [name for name, (sections, _) in lags.items() for _ in range(sections)]
         self._y = np.array([scales[name] for name in sensed])
         self._z = np.r_[task.scaling.x, [scales[name] for name in lagged], np.ones(self.complexity)]
@@ -84,7 +86,7 @@ class Observers(Structure):
             state_noise=1,
             load_noise=self.complexity if self.complexity <= _MOST_SEPARATE else 1,
             sensor_noise=len(sensed) - 1 if len(sensed) <= _MOST_SEPARATE else 0,
-            robustness=2 * bool(self._uncertainty[0].any()),
+            robustness=2 if self._uncertainty[0].any() else 0,
             shaping_time=len(targets),
             shaping_rate=len(targets),
         )
@@ -100,8 +102,8 @@ class Observers(Structure):
             shaping_time=0.4 * middle.shaping_time,
             shaping_rate=2 * middle.shaping_rate,
         )
-        for weight in (-0.2, -0.1, 0, 0.1):
-            for noise in (-0.25, -0.1, 0.05, 0.2):
+        for weight in _GUESSED_WEIGHTS:
+            for noise in _GUESSED_NOISES:
                 noises = {name: getattr(middle, name) + noise for name in ("input_noise", "load_noise")}
                 rows.append(
                     self._point.join(
@@ -275,7 +277,7 @@ def _prediction(model: Model, delays: list[int]) -> _Prediction:
 def _uncertainty(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """The directions in which the state feels the parameters that are not measured, and those in which it is moved."""
     points, n, scale = operating_points(task), task.plant.n_states, task.scaling.x
-    points = points.rows(np.arange(len(points.x))[:: -(-len(points.x) // _MOST_CORNERS)])
+    points = points.rows(thinned(np.arange(len(points.x)), _MOST_CORNERS))
     params = np.where([name in task.measured_parameters for name in task.varied], points.params[0], points.params)
     slopes = (
         task.plant.sampled(task.varied).step.jacobian(points.x, points.u, params, columns=n) * scale / scale[:, None]

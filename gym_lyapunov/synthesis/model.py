@@ -38,7 +38,7 @@ def models(task: Task) -> list[Model]:
         following = motion.move(x, lines, motion.integrator(motion.constants(params))).x
         return following, plant.readout.traced(task.outputs, task.varied)(x, params) if task.outputs else x[:0]
 
-    points = schedule_points(task, () if task.feedforward is None else task.feedforward.schedule)
+    points = schedule_points(task, task.schedule)
     traced = trace(step, n, ages * plant.n_inputs, len(task.varied))
     found = []
     for slopes in traced.jacobian(points.x, np.tile(points.u, ages), points.params, columns=n + ages * plant.n_inputs):

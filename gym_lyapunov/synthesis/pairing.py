@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
+from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.synthesis.model import sensed_signals
 from gym_lyapunov.tasks import Task
 
 _PAIRING_SHARE = 20  # pairing looks at the first twentieth of a run
 _DIVERGED = 1e6
-_TINY = 1e-300
 _NEAR_ITS_LIMIT = 0.3  # of the room to a limit: a state whose scale is less than this needs no clamp
+
+_ASIDE = 1 / 7  # of the scales: a point off rest, at which no slope vanishes by chance
 
 
 class Pair(NamedTuple):
@@ -36,7 +38,7 @@ def pid_pairs(task: Task) -> list[Pair]:
     rates = {plant.rates.get(name) for name in named}  # these serve as derivatives, and get no loop
     controlled = [name for name in named if name not in rates] or named[:1]
     effect = _pulse_effect(task, controlled)
-    _, own = scipy.optimize.linear_sum_assignment(np.log(effect[: plant.n_inputs] + _TINY), maximize=True)
+    _, own = scipy.optimize.linear_sum_assignment(np.log(effect[: plant.n_inputs] + TINY), maximize=True)
     shared = effect[plant.n_inputs :].argmax(axis=1)
     return [Pair(state, inputs[column]) for state, column in zip(controlled, [*own, *shared], strict=True)]
 
@@ -48,7 +50,7 @@ def cascaded(task: Task, pairs: list[Pair]) -> list[Pair] | None:
     a motor's speed does on its current, a further loop on the input takes that out. None if there is no such state.
     """
     plant, n = task.plant, task.plant.n_states
-    aside = np.r_[task.rest.x + task.scaling.x / 7, task.rest.u + task.scaling.u / 7]
+    aside = np.r_[task.rest.x + task.scaling.x * _ASIDE, task.rest.u + task.scaling.u * _ASIDE]
     drives = np.nan_to_num(plant.physics.traced().jacobian(aside), nan=1.0) != 0
     room = np.abs(plant.state_limits - task.rest.x).min(axis=0)
     outer, inner = list(pairs), list[Pair]()
@@ -60,7 +62,7 @@ def cascaded(task: Task, pairs: list[Pair]) -> list[Pair] | None:
             leading = leading | drives[leading, :n].any(axis=0)
         taken = [other.state for other in (*pairs, *inner)]
         free = np.array([name in task.sensed and name not in taken for name in plant.states])
-        nearness = np.where(driven & leading & free, task.scaling.x / np.maximum(room, _TINY), 0.0)
+        nearness = np.where(driven & leading & free, task.scaling.x / np.maximum(room, TINY), 0.0)
         alone = [other.input for other in pairs].count(pair.input) == 1
         if alone and not (driven & own).any() and nearness.max() > _NEAR_ITS_LIMIT:
             name = list(plant.states)[nearness.argmax()]

@@ -8,7 +8,7 @@ import numpy as np
 from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.progress import Share, unwatched
-from gym_lyapunov.symbolic import HUGE, Layout, Vector
+from gym_lyapunov.symbolic import TINY, Layout, Vector
 from gym_lyapunov.synthesis.loads import needs_an_integrator
 from gym_lyapunov.synthesis.merit import UNSTABLE
 from gym_lyapunov.synthesis.model import Model, models, step_response
@@ -16,8 +16,6 @@ from gym_lyapunov.synthesis.pairing import Pair, cascaded, measured_rates, pid_p
 from gym_lyapunov.synthesis.rules import Tuning, fit_lag, rule_tunings
 from gym_lyapunov.synthesis.tuning import Structure, Tuned, UnsuitedError, between, tune
 from gym_lyapunov.tasks import Task
-
-_TINY = 1e-300
 
 # The searched ranges. A gain is a sinh, which is linear through zero and spans decades of either sign.
 _GAIN_UNIT, _GAIN_REACH = 0.02, 10  # in scaled units, the gain runs to _GAIN_UNIT sinh(_GAIN_REACH), which is 220
@@ -69,7 +67,7 @@ class _Settings(NamedTuple):
 
 
 def _share_of(values: Vector, ends: tuple[float, float]) -> Vector:
-    return np.asarray(np.log(np.maximum(values, _TINY) / ends[0]) / np.log(ends[1] / ends[0]))
+    return np.asarray(np.log(np.maximum(values, TINY) / ends[0]) / np.log(ends[1] / ends[0]))
 
 
 class _Loops(Structure):
@@ -89,7 +87,7 @@ class _Loops(Structure):
         ]
         filtered = [number for number in derivative if pairs[number].state not in self._rates]
         integrating = list(range(integrators))
-        self._axes = () if task.feedforward is None else task.feedforward.schedule
+        self._axes = task.schedule
         self._loops_of = {
             "kp": list(range(len(pairs))),
             "kd": derivative,
@@ -104,7 +102,7 @@ class _Loops(Structure):
         self._layout = Layout(_Settings, **{name: len(numbers) for name, numbers in self._loops_of.items()})
         self.n_parameters, self.complexity = self._layout.size, integrators + len(inner)
 
-        scales = dict(zip(task.signals, task.scaling.signals, strict=True))
+        scales = task.scales
         self._unit = np.array([_GAIN_UNIT * scales[pair.input] / scales[pair.state] for pair in pairs])
         self._run_time = task.working_steps * task.plant.dt
         self._derivative_times = task.plant.dt / _SHORTEST_DERIVATIVE_TIME, self._run_time
@@ -143,7 +141,7 @@ class _Loops(Structure):
             fields = {name: values[0] for name, values in own.items()}
             if "clamp" in own:
                 place = self._task.signals.index(pair.state)
-                rest, limits = self._task.rest.x[place], np.clip(self._task.plant.state_limits[:, place], -HUGE, HUGE)
+                rest, limits = self._task.rest.x[place], self._task.plant.finite_limits[:, place]
                 fields["clamp"] = tuple(rest + (limit - rest) * own["clamp"][0] for limit in limits)
             if "schedule" in own:
                 fields["schedule"] = self._factors(own["schedule"].reshape(len(self._axes), 2))
@@ -197,13 +195,13 @@ class _Loops(Structure):
             input_name = pair.input if pair.input in plant.inputs else drives[pair.input]
             kp, derivative_time = gain(pair.state, input_name), self._run_time / _GUESSED_DERIVATIVE_TIME
             if pair.state in plant.rates:
-                derivative_time = abs(gain(plant.rates[pair.state], input_name)) / (abs(kp) + _TINY)
+                derivative_time = abs(gain(plant.rates[pair.state], input_name)) / (abs(kp) + TINY)
             if pair.input not in plant.inputs:
-                kp /= gain(pair.input, input_name) + _TINY
+                kp /= gain(pair.input, input_name) + TINY
             if number in self._decoupling:
                 inner = slopes[task.signals.index(self._pairs[number - 1].state)]
                 by_signal = inner[: plant.n_states] @ directions[task.signals.index(pair.state)]
-                kp = by_signal / (inner[plant.signals.index(pair.input)] + _TINY)
+                kp = by_signal / (inner[plant.signals.index(pair.input)] + TINY)
             tunings.append(Tuning(kp, _GUESSED_INTEGRAL_TIME * self._run_time, derivative_time))
         return tunings
 

@@ -148,7 +148,7 @@ class Shortfall:
         shortfall = running + self._beyond_bounds(after, now.bounds) + _END_WEIGHT * away
 
         # A run that diverges would swamp the others, so it is held at the limits.
-        held = model.process.with_state(after.process, np.clip(x, *np.clip(model.plant.state_limits, -HUGE, HUGE)))
+        held = model.process.with_state(after.process, np.clip(x, *model.plant.finite_limits))
         exceeded = np.maximum(now.exceeded, sample["violated"])
         return model.layout.join(after._replace(process=held)), action, exceeded, running, shortfall
 

@@ -80,7 +80,7 @@ def tune(task: Task, structures: Sequence[Structure], seed: int, progress: Share
         )
         for structure in structures
     }
-    for number, behind in enumerate(_FAR_BEHIND):
+    for number, behind in zip(range(ROUNDS), _FAR_BEHIND, strict=True):
         for place, evolution in enumerate(racing.values()):
             ends = (number + np.array([place, place + 1]) / len(racing)) / (ROUNDS + 1)
             evolution.advance(part_of(progress, *ends))

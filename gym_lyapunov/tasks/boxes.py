@@ -52,8 +52,9 @@ def box_of(task: "Task", start: Mapping[str, tuple[float, float]], scenario: int
     for name, (low, high) in start.items():
         limits = task.plant.states[name]
         if low < limits[0] or high > limits[1]:
+            unit = task.unit(name)
             raise InputError(
-                f"{name}: [{low:g}, {high:g}] exceeds the limits [{limits[0]:g}, {limits[1]:g}]. "
+                f"{name}: {unit.span(low, high)} exceeds the limits {unit.span(*limits)}. "
                 "Move the start or widen the limits."
             )
     spans = [start.get(name, (value, value)) for name, value in zip(task.plant.states, task.rest.x, strict=True)]

@@ -31,9 +31,11 @@ def check_uncertain(task: "Task") -> None:
         if not isinstance(nominal, numbers.Real):
             raise InputError(f"{name}: only a parameter that is a single number can be uncertain")
         if not low <= float(nominal) <= high:
+            unit = task.unit(name)
             raise InputError(
-                f"{name}: its nominal value {nominal:g} under params lies outside [{low:g}, {high:g}]. "
-                "Correct one of them, so that tuning, scores and proofs concern the same plant."
+                f"{name}: its nominal value {unit.text(float(nominal), 'g')} under params lies outside "
+                f"{unit.span(low, high)}. Correct one of them, so that tuning, scores and proofs concern the same "
+                "plant."
             )
     _require_same_order(plant, task.uncertain)
     _require_effects(task, list(task.uncertain), "its range would test nothing", "uncertain")
@@ -57,7 +59,21 @@ def check_scenarios(task: "Task") -> None:
                     raise InputError(f"{signal}: its last time, {profile.times[-1]:g} s, lies beyond the horizon")
                 low, high = plant.states.get(signal, (-np.inf, np.inf))
                 if on_the_way := [value for value in np.ravel(profile.values[:-1]) if not low <= value <= high]:
-                    raise InputError(f"{signal}: it passes {on_the_way[0]:g}, outside the limits [{low:g}, {high:g}]")
+                    passed, limits = task.unit(signal).text(on_the_way[0], "g"), task.unit(signal).span(low, high)
+                    raise InputError(f"{signal}: it passes {passed}, outside the limits {limits}")
+
+
+def check_something_to_do(task: "Task") -> None:
+    if (task.starts == task.rest.x).all() and not (task.uncertain or task.scenarios):
+        raise InputError(
+            "start: every state starts at its rest value, so there is nothing to do. Give a start or a scenario."
+        )
+
+
+def check_units(task: "Task") -> None:
+    known = [*task.signals, *task.plant.params]
+    if others := [name for name in task.units if name not in known]:
+        require_known("name", others, [*known, *task.plant.readout.names])
 
 
 def check_sensors(task: "Task") -> None:
@@ -118,8 +134,14 @@ def check_detectable(task: "Task") -> None:
 def check_holdable(task: "Task") -> None:
     """Each scenario must begin and end at a rest point within the limits, at every corner."""
     plant, limits = task.plant, {**task.plant.states, **task.plant.inputs}
-    begins_steady = any(scenario.start is None for scenario in task.scenarios.values())
-    for scenario in [None] * begins_steady + list(task.scenarios):
+    scenarios: list[str | None] = [*task.scenarios]
+    if any(scenario.start is None for scenario in task.scenarios.values()):
+        scenarios.insert(0, None)  # for the steady operation in which they begin
+
+    def listed(values: Mapping[str, float], style: str = "g") -> str:
+        return ", ".join(f"{name} = {task.unit(name).text(value, style)}" for name, value in values.items())
+
+    for scenario in scenarios:
         points = points_at(task, ends_of(task, scenario))
         values = np.hstack([points.x, points.u])
         low, high = np.transpose(list(limits.values()))
@@ -128,11 +150,11 @@ def check_holdable(task: "Task") -> None:
             continue
         row = int(failing.argmax())
         targets = {**task.set_points, **dict(zip(task.agenda.moved, points.targets[row], strict=True))}
-        asked = ", ".join(f"{name} = {value:g}" for name, value in targets.items()) or "the origin"
-        given = ", ".join(f"{name} = {value:g}" for name, value in zip(task.varied, points.params[row], strict=True))
+        asked = listed(targets) or "the origin"
+        given = listed(dict(zip(task.varied, points.params[row], strict=True)))
         need, place = "It has no rest point there", int(outside[row].argmax())
         if points.at_rest[row]:
-            need = f"That needs {plant.signals[place]} = {values[row, place]:.4g}, outside its limits"
+            need = f"That needs {listed({plant.signals[place]: values[row, place]}, '.4g')}, outside its limits"
         raise InputError(
             f"{'target' if scenario is None else f'scenarios.{scenario}'}: the inputs cannot hold {asked}"
             f"{f' with {given}' if given else ''}. {need}. Choose a target that they can hold, or widen the limits."

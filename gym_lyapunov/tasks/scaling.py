@@ -12,6 +12,8 @@ from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.plants.integrators import RK4
 
+_NO_WEIGHT, _UNMOVED = 1e-8, 1e-9  # in scaled units
+_MOST_GROWTH = 10
 _SPREADING_STEPS = 2000
 _NEXT_TO_NOTHING = 1e-6
 
@@ -58,12 +60,12 @@ class Scaling:
         if substepped or (sizes < _NEXT_TO_NOTHING * reach).any():
             sizes = np.where(known > 0, known, reach)
         first = cls._in_units(a, b, slopes, sizes, u)
-        gain, _ = first.regulator(np.where(known > 0, 1.0, 1e-8), np.ones(len(u)))
+        gain, _ = first.regulator(np.where(known > 0, 1.0, _NO_WEIGHT), np.ones(len(u)))
         loop, response, peak = first.a - first.b @ gain, np.diag(known / first.x), known / first.x
         for _ in range(card.steps):
             response = loop @ response
             peak = np.maximum(peak, np.abs(response).max(axis=1))
-        return cls._in_units(a, b, slopes, np.where(peak > 1e-9, np.minimum(peak * first.x, room), first.x), u)
+        return cls._in_units(a, b, slopes, np.where(peak > _UNMOVED, np.minimum(peak * first.x, room), first.x), u)
 
     @classmethod
     def _in_units(cls, a: np.ndarray, b: np.ndarray, slopes: np.ndarray, x: np.ndarray, u: np.ndarray) -> Self:
@@ -87,9 +89,9 @@ def _spread(a: np.ndarray, b: np.ndarray, known: np.ndarray, room: np.ndarray) -
 
 
 def _reach(a: np.ndarray, b: np.ndarray, sizes: np.ndarray, steps: int) -> np.ndarray:
-    """How far each state moves from errors of these sizes, or a pulse of an input, until any has grown tenfold."""
+    """How far each state moves from errors of these sizes, or a pulse of an input, until any has grown by the most."""
     response, reach = np.hstack([np.diag(sizes), b]), sizes
-    largest = 10 * np.abs(response).max()
+    largest = _MOST_GROWTH * np.abs(response).max()
     for _ in range(max(steps, _SPREADING_STEPS)):
         reach, response = np.maximum(reach, np.abs(response).max(axis=1)), a @ response
         if np.abs(response).max() > largest:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.arrays import unbounded
 from gym_lyapunov.controllers.feedforward import Axis, Bend, Feedforward
 from gym_lyapunov.plants.fidelity import window
 from gym_lyapunov.plants.newton import find_zero
@@ -74,9 +75,7 @@ def visited(task: "Task") -> np.ndarray:
     These give the states their scales, so they are found without any.
     """
     plant, agenda, rows = task.plant, task.agenda, []
-    limits = np.hstack(
-        [plant.state_limits, np.outer([-np.inf, np.inf], np.ones(len(task.outputs))), plant.input_limits]
-    )
+    limits = np.hstack([plant.state_limits, unbounded(len(task.outputs)), plant.input_limits])
     width = np.r_[np.ptp(window(limits), axis=0), np.ones(len(task.varied))]
     free = np.array([name not in task.set_points for name in task.signals] + [False] * len(task.varied))
     drift = plant.drift(task.varied, task.outputs) if task.scenarios else None

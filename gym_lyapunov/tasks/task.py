@@ -8,24 +8,25 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from gym_lyapunov.controllers import Controller, Supervisory, frame
-from gym_lyapunov.controllers.feedforward import Feedforward
+from gym_lyapunov.controllers import Controller, frame
+from gym_lyapunov.controllers.feedforward import Axis, Feedforward
 from gym_lyapunov.controllers.importing import read_controller
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.files import PathLike, digest
+from gym_lyapunov.files import PathLike
 from gym_lyapunov.loop import Rig
 from gym_lyapunov.loop.agenda import Agenda, RestMap
 from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.objectives import Objective, Scorecard
-from gym_lyapunov.plants import Duty, Plant, Rest
-from gym_lyapunov.plants.fidelity import require_same_values
+from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Number, Range, Seconds, Span, Strict
 from gym_lyapunov.tasks import checks, steady
+from gym_lyapunov.tasks.baselines import Given, build, within_limits
 from gym_lyapunov.tasks.boxes import Group, box_of, groups_of
+from gym_lyapunov.tasks.duty import sampled_plant, spread_of_cases
+from gym_lyapunov.tasks.learner import Learner
 from gym_lyapunov.tasks.margins import AskedMargins, Margins
 from gym_lyapunov.tasks.moving_rest import Signals, rest_map
-from gym_lyapunov.tasks.options import Given, Learner, build
 from gym_lyapunov.tasks.scaling import Scaling
 from gym_lyapunov.tasks.units import NO_UNIT, Unit, with_typed_degrees
 
@@ -33,7 +34,7 @@ MAX_STEPS = 20_000
 MAX_OBJECTIVES, MAX_SCENARIOS, MAX_SENSORS = 16, 12, 32
 TUNED = ("pid", "lqr", "learned")
 _WORKING_DEADLINES, _LEAST_WORKING_STEPS = 3, 30  # long enough to see a signal leave its band again
-_SPREAD = 45  # cases that stand for all, in choosing the integrator
+_NEARBY = (0.9, 1.1)  # factors on a further parameter, with which to see whether it moves the rest point
 _SOLVED = ("rests", "scaling", "fixed", "held", "feedforward", "_rest_maps")  # what a copy need not work out again
 
 
@@ -93,13 +94,10 @@ class Task(Strict):
         with located("uncertain"):
             checks.check_uncertain(self)
         checks.check_scenarios(self)
-        if (self.starts == self.rest.x).all() and not (self.uncertain or self.scenarios):
-            raise InputError(
-                "start: every state starts at its rest value, so there is nothing to do. Give a start or a scenario."
-            )
+        checks.check_something_to_do(self)
         with located("plant"):
             checks.check_inputs(self)
-            object.__setattr__(self, "plant", self._sampled_plant())
+            object.__setattr__(self, "plant", sampled_plant(self))
             _ = self.scaling
         with located("sensors"):
             checks.check_detectable(self)
@@ -111,48 +109,17 @@ class Task(Strict):
                 raise InputError(f"baselines.{name}: this name is taken by a tuned controller. Choose another.")
         _ = self.fixed, self.shown_starts
         with located("units"):
-            others = [name for name in self.units if name not in (*self.signals, *self.plant.params)]
-            outputs = self.plant.readout.names if others else ()
-            require_known("name", others, [*self.signals, *self.plant.params, *outputs])
+            checks.check_units(self)
         return self
 
-    def _sampled_plant(self) -> Plant:
-        """The plant with an integrator that is accurate for this task, and with what the task asks of it."""
-        plant, settings = self.plant, self.agenda.settings(self._spread_of_cases)
-        points = np.vstack([self._visited, np.hstack([settings.x, settings.after])])
-        with_inputs = np.insert(points, [plant.n_states] * plant.n_inputs, self.rest.u, axis=1)
-        require_same_values(plant.physics, with_inputs, self.varied)
-        sensing, delays = None, {name: sensor.delay for name, sensor in self.sensed.items() if sensor.delay}
-        if delays or self.outputs:
-            sensing = digest([sorted(delays.items()), self.outputs, plant.readout.traced(self.outputs).tape.digest()])
-        ranges, noisy = dict(self.uncertain), self.agenda.noisy
-        duty = Duty(self.starts, self.rest.x, self.bands, sensing, ranges, self._conditions, self._aims, noisy)
-        return replace(plant.sampled_for(points, self.varied, self.rest.u, self.scored_steps), duty=duty)
-
-    @property
-    def _conditions(self) -> str | None:
-        steps = sorted((name, sensor.resolution) for name, sensor in self.sensed.items() if sensor.resolution)
-        scenarios = [scenario.model_dump(mode="json") for scenario in self.scenarios.values()]
-        banded = [[each.signal, each.scenarios] for each in self.objectives.values() if each.settles and scenarios]
-        return digest([steps, scenarios, banded]) if steps or scenarios else None
-
-    @property
-    def _aims(self) -> str:
-        return digest([self.horizon, [objective.model_dump(mode="json") for objective in self.objectives.values()]])
-
     @cached_property
-    def _visited(self) -> np.ndarray:
+    def visited(self) -> np.ndarray:
+        """The rest points on which scenarios begin and end, as rows of (x, the varied parameters)."""
         return steady.visited(self)
 
     @cached_property
-    def _spread_of_cases(self) -> np.ndarray:
-        """The rest point, corners of the boxes, and points on the way from those to rest, in a shuffled order."""
-        rng, n = np.random.default_rng(0), self.plant.n_states
-        low, high = self.boxes[np.arange(_SPREAD) % len(self.boxes)].swapaxes(0, 1)
-        cases = np.asarray(np.where(rng.random(low.shape) < 0.5, high, low))
-        on_the_way = np.arange(_SPREAD) >= _SPREAD * 2 // 3
-        cases[on_the_way, :n] += (self.rest.x - cases[on_the_way, :n]) * rng.random((on_the_way.sum(), 1))
-        return np.vstack([self.nominal_cases(self.rest.x[None]), *self.boxes, rng.permutation(cases)])
+    def spread_of_cases(self) -> np.ndarray:
+        return spread_of_cases(self)
 
     def with_plant(self, plant: Plant, objectives: Mapping[str, Objective] | None = None) -> "Task":
         """A copy for a variant of its own plant, such as one with a finer integrator. Nothing is solved anew."""
@@ -160,6 +127,9 @@ class Task(Strict):
 
     def with_margins(self, margins: AskedMargins) -> "Task":
         return self._copy(margins=margins)
+
+    def without_units(self) -> "Task":
+        return self._copy(units={})
 
     def _copy(self, **changes: object) -> "Task":
         copy = Task.model_construct(None, **{**{name: getattr(self, name) for name in Task.model_fields}, **changes})
@@ -281,8 +251,13 @@ class Task(Strict):
 
     @cached_property
     def scaling(self) -> Scaling:
-        ends = self._visited[:, None, : self.plant.n_states].repeat(2, axis=1)
+        ends = self.visited[:, None, : self.plant.n_states].repeat(2, axis=1)
         return Scaling.of(self.plant, self.rest, np.concatenate([self.starts, ends]), self.scorecard, self.outputs)
+
+    @property
+    def scales(self) -> dict[str, float]:
+        """Of each signal."""
+        return dict(zip(self.signals, self.scaling.signals, strict=True))
 
     @property
     def frame(self) -> dict[str, Any]:
@@ -346,6 +321,11 @@ class Task(Strict):
     def feedforward(self) -> Feedforward | None:
         return steady.feedforward_of(self)
 
+    @property
+    def schedule(self) -> Sequence[Axis]:
+        """The measured parameters on which gains are scheduled."""
+        return () if self.feedforward is None else self.feedforward.schedule
+
     # The cases.
 
     @cached_property
@@ -376,8 +356,8 @@ class Task(Strict):
         return {}
 
     def _rest_map(self, agenda: Agenda, further: Sequence[str]) -> RestMap | None:
-        nearby = np.outer(np.linspace(0.9, 1.1, len(self._spread_of_cases)), agenda.nominal(further))
-        before, after = np.split(self._spread_of_cases, [self.plant.n_states + len(self.uncertain)], axis=1)
+        nearby = np.outer(np.linspace(*_NEARBY, len(self.spread_of_cases)), agenda.nominal(further))
+        before, after = np.split(self.spread_of_cases, [self.plant.n_states + len(self.uncertain)], axis=1)
         settings = agenda.settings(np.hstack([before, nearby, after]))
         samples = np.hstack([settings.after, agenda.last_values(settings.values)])
         targeted = [name for name in self.signals if name in (self.target or self.plant.states)]
@@ -403,9 +383,8 @@ class Task(Strict):
     def judged_in(self, case: np.ndarray) -> list[str]:
         """The objectives that count for a case. For one that only has to keep the limits, all."""
         groups = [group for group in self.groups if ((group.box[0] <= case) & (case <= group.box[1])).all()]
-        return [name for name in self.objectives if any(name in group.objectives for group in groups)] or list(
-            self.objectives
-        )
+        names = [name for name in self.objectives if any(name in group.objectives for group in groups)]
+        return names or list(self.objectives)
 
     def judged_with(self, name: str) -> list[str]:
         """The objectives that have the same starts as this one, itself included."""
@@ -442,7 +421,7 @@ class Task(Strict):
         controllers = {}
         for name, given in self.baselines.items():
             with located(f"baselines.{name}"):
-                controllers[name] = _within_limits(self.built(given), self.plant)
+                controllers[name] = within_limits(self.built(given), self.plant)
                 self.require_fit(controllers[name])
         return controllers
 
@@ -453,10 +432,3 @@ class Task(Strict):
 
 def _last_deadline(objectives: Iterable[Objective]) -> float | None:
     return max((objective.bad for objective in objectives if objective.settles), default=None)
-
-
-def _within_limits(baseline: Controller, plant: Plant) -> Controller:
-    """The baseline with the plant's input limits built in, so that what is scored is also what is exported."""
-    if baseline.keeps_limits_of(plant):
-        return baseline
-    return Supervisory(**{**dict(Supervisory.over([baseline], [1.0])), "input_limits": plant.input_limits})

@@ -1,6 +1,7 @@
 """The units in which figures are shown. Plants, controllers and stored numbers keep those of the user's function."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
@@ -11,6 +12,8 @@ from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.schema import Positive, Strict, angle_unit
 
 _BY_NAME = ("states", "inputs", "params", "sensors", "start", "target", "uncertain")
+_DEGREES = re.compile(r"\s*(deg(ree)?s?|°)\s*($|/|per\b|s\b)", re.IGNORECASE)  # but not deg C
+_RADIANS = re.compile(r"\s*($|rad)", re.IGNORECASE)
 
 
 class Unit(Strict):
@@ -26,6 +29,9 @@ class Unit(Strict):
 
     def text(self, value: float, style: str = ".4g") -> str:
         return f"{value * self.factor:{style}} {self.name}".rstrip()
+
+    def span(self, low: float, high: float) -> str:
+        return f"[{low * self.factor:g}, {high * self.factor:g}] {self.name}".rstrip()
 
     def label(self, signal: str) -> str:
         """For an axis."""
@@ -46,13 +52,21 @@ def with_typed_degrees(spec: Mapping[str, object]) -> object:
     typed = dict(_typed_degrees(spec))
     units = {**typed, **{name: unit for name, unit in named.items() if unit is not None}}
     for name, unit in units.items():
-        if isinstance(unit, str) and angle_unit(f"1 {unit}"):
+        text = unit.get("name") if isinstance(unit, Mapping) and "factor" not in unit else unit
+        if not isinstance(text, str):
+            continue
+        if _DEGREES.match(text):
             if not typed:
                 raise InputError(
                     f"units.{name}: does the function take it in radians? Then type one of its values as 90 deg. "
-                    f"If it takes degrees, write {{name: {unit}, factor: 1}}."
+                    f"If it takes degrees, write {{name: {text}, factor: 1}}."
                 )
-            units[name] = Unit(name=unit, factor=math.degrees(1))
+            units[name] = {**(unit if isinstance(unit, Mapping) else {}), "name": text, "factor": math.degrees(1)}
+        elif name in typed and not _RADIANS.match(text):
+            raise InputError(
+                f"units.{name}: it is typed in degrees, so the function takes it in radians. "
+                "Give the factor from those too, as in {name: rpm, factor: 9.549}."
+            )
     return units
 
 
@@ -70,7 +84,7 @@ def _typed_degrees(part: object) -> Iterator[tuple[str, str]]:
     for _, objective in _entries(part.get("objectives")):
         yield from _typed_degrees(objective)
         fields = dict(_entries(objective))
-        for kind in fields.keys() & KINDS.keys() - {"rate", "iae"}:  # those two are not in the signal's own unit
+        for kind in (name for name in fields if name in KINDS and KINDS[name].tells_size):
             sizes = [fields.get(key) for key in ("band", "good", "bad")]
             yield from ((str(fields[kind]), unit) for unit in _angle_units(sizes))
 

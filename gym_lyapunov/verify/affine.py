@@ -13,8 +13,9 @@ import numpy as np
 from gym_lyapunov.symbolic import Op, Tape
 from gym_lyapunov.symbolic.jit import inner
 from gym_lyapunov.verify import forms, intervals
+from gym_lyapunov.verify.derivatives import curvature, slopes
 from gym_lyapunov.verify.forms import ROUGH, SMOOTH, UNDEFINED, middle_and_radius
-from gym_lyapunov.verify.intervals import ROUNDING, TINY, Interval, add, counted, curvature, enclose, scale, slopes
+from gym_lyapunov.verify.intervals import OVERFLOW, ROUNDING, TINY, Interval, add, counted, enclose, scale
 
 USES = (*forms.USES, forms.__name__, intervals.__name__)
 MOST_SYMBOLS = 2048
@@ -142,6 +143,7 @@ def _product(values: Values, out: int, i: int, j: int) -> None:
     twins, parameter = values.counts[TWINS], values.counts[PARAMETER]
     p, q, twinned = first[parameter], second[parameter], 0.0
     if twins and (p or q):
+        # Each sum counts the parameter's own square as |p q|, but its twin takes only half of that: its swing.
         twinned = abs(p) * size_of(second, twins) + abs(q) * size_of(first, twins) - 1.5 * abs(p * q)
 
     a, b, most = values.centre[i], values.centre[j], values.reach[i] * values.reach[j]
@@ -258,7 +260,7 @@ def run(tape: Tape, values: Values) -> None:
             set_constant(values, out, 0.0)
             continue
         result = enclose(op, a, b, c)
-        if state == UNDEFINED or not abs(result[0]) + abs(result[1]) < 1e100:
+        if state == UNDEFINED or not abs(result[0]) + abs(result[1]) < OVERFLOW:
             status[out] = UNDEFINED
             continue
         if a[0] == a[1] and (op == Op.SHIFT or b[0] == b[1]):

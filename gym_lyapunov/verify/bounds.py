@@ -3,6 +3,7 @@
 import numpy as np
 
 from gym_lyapunov.objectives import Objective
+from gym_lyapunov.objectives.kinds import last_tenth
 from gym_lyapunov.tasks import Task
 
 
@@ -39,6 +40,6 @@ def _bound(task: Task, objective: Objective, ranges: np.ndarray, along_a_profile
     if objective.kind == "iae":
         return float(sizes.sum() * dt if on_an_input else np.trapezoid(sizes, dx=dt))
     if objective.kind == "offset":
-        tenth = max(len(sizes) // 10, 1)
+        tenth = last_tenth(len(sizes))
         return float(max(high[-tenth:].mean(), -low[-tenth:].mean()))
     return np.inf

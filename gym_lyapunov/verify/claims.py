@@ -41,7 +41,7 @@ def bad_in_time(task: Task, measures: np.ndarray) -> np.ndarray:
 
 def nominal_tolerance(task: Task) -> np.ndarray:
     """With nothing to push the loop off its target, a signal that the spec names must rest near that, band or not."""
-    scales = dict(zip(task.signals, task.scaling.signals, strict=True))
+    scales = task.scales
     named = [*task.named_states, *(name for name in task.outputs if name in task.set_points)]
     unbanded = {name: _REST_SHARE * scales[name] for name in named or task.plant.states}
     return np.array([{**unbanded, **task.bands}.get(name, np.inf) for name in task.signals])

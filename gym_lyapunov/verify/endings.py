@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.loop import ClosedLoop
 from gym_lyapunov.loop.equilibrium import HAIR
@@ -12,6 +11,7 @@ from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.pipe import Metric
 from gym_lyapunov.verify.program import Program
+from gym_lyapunov.verify.terminal import lyapunov_factor
 from gym_lyapunov.verify.zonotope import Zonotope
 
 _NEWTON_STEPS, _AT_REST = 12, 1e-10
@@ -22,9 +22,8 @@ def metric_for(linear: np.ndarray, scale: np.ndarray) -> Metric:
     """From a Lyapunov equation of a loop in these scales. For one that is not stable, just the scales."""
     radius, upper = float(np.abs(np.linalg.eigvals(linear)).max()), np.eye(len(scale))
     if radius < 1:
-        cost = scipy.linalg.solve_discrete_lyapunov(linear.T / (radius + _DECAY_SHARE * (1 - radius)), upper)
         with suppress(np.linalg.LinAlgError):
-            upper = np.linalg.cholesky((cost + cost.T) / 2).T
+            upper = lyapunov_factor(linear, radius, _DECAY_SHARE)
     return Metric(upper / scale, scale[:, None] * np.linalg.inv(upper), scale)
 
 

@@ -12,13 +12,14 @@ import numpy as np
 
 from gym_lyapunov.symbolic import Op, Tape
 from gym_lyapunov.symbolic.jit import inner, kernel
-from gym_lyapunov.verify import intervals
-from gym_lyapunov.verify.intervals import ROUNDING, TINY, Interval, add, enclose, slopes
+from gym_lyapunov.verify import derivatives, intervals
+from gym_lyapunov.verify.derivatives import slopes
+from gym_lyapunov.verify.intervals import OVERFLOW, ROUNDING, TINY, Interval, add, enclose
 
-USES = (intervals.__name__, Tape.__module__)
+USES = (intervals.__name__, derivatives.__name__, Tape.__module__)
 SMOOTH, ROUGH, UNDEFINED = range(3)
 """A rough value lies behind a jump: its form still encloses it, but its slopes are not derivatives."""
-SUMMING = 1 + 2.0**-44  # covers the rounding of a sum of up to 200 non-negative terms
+_SHORT_SUM = 1 + 2.0**-44  # covers the rounding of a sum of up to 200 non-negative terms
 
 
 class Forms(NamedTuple):
@@ -48,17 +49,17 @@ def _tighten(forms: Forms, register: int, plain: Interval) -> None:
     reach = 0.0
     for j in range(forms.spanning):
         reach += abs(forms.middles[register, j]) + forms.radii[register, j]
-    low, high = add((forms.centres[register, 0], forms.centres[register, 1]), (-reach * SUMMING, reach * SUMMING))
+    low, high = add((forms.centres[register, 0], forms.centres[register, 1]), (-reach * _SHORT_SUM, reach * _SHORT_SUM))
     forms.ranges[register, 0], forms.ranges[register, 1] = max(low, plain[0]), min(high, plain[1])
     if not math.isfinite(low + high):
         forms.status[register] = UNDEFINED
 
 
 @inner()
-def load(forms: Forms, centre: np.ndarray, slack: np.ndarray, directions: np.ndarray, bounds: np.ndarray) -> None:
-    """Set the inputs to centre +- slack + directions . xi, known to lie within the rows (low, high) of `bounds`."""
+def load(forms: Forms, centre: np.ndarray, directions: np.ndarray, bounds: np.ndarray) -> None:
+    """Set the inputs to centre + directions . xi, known to lie within the rows (low, high) of `bounds`."""
     for i in range(len(centre)):
-        forms.centres[i, 0], forms.centres[i, 1] = add((centre[i], centre[i]), (-slack[i], slack[i]))
+        forms.centres[i, 0], forms.centres[i, 1] = centre[i], centre[i]
         forms.status[i] = SMOOTH
         for j in range(directions.shape[1]):
             forms.middles[i, j], forms.radii[i, j] = directions[i, j], 0.0
@@ -70,20 +71,18 @@ def propagate(tape: Tape, forms: Forms) -> None:
     """Run the tape on the loaded forms."""
     ranges, centres, middles, radii, status = forms.ranges, forms.centres, forms.middles, forms.radii, forms.status
     for k in range(len(tape.code)):
-        op, out, i, j, c = (
-            np.int64(tape.code[k, 0]),
-            tape.code[k, 1],
-            tape.code[k, 2],
-            tape.code[k, 3],
-            tape.constants[k],
-        )
+        op = np.int64(tape.code[k, 0])
+        out = tape.code[k, 1]
+        i = tape.code[k, 2]
+        j = tape.code[k, 3]
+        c = tape.constants[k]
         a, b = (ranges[i, 0], ranges[i, 1]), (ranges[j, 0], ranges[j, 1])
         untaken = op == Op.IF_ELSE_ZERO and status[i] != UNDEFINED and a[0] == 0 and a[1] == 0
         if op == Op.CONST or untaken:
             state, result = SMOOTH, (0.0, 0.0) if untaken else (c, c)
         else:
             state, result = max(status[i], status[j]), enclose(op, a, b, c)
-        if state == UNDEFINED or not abs(result[0]) + abs(result[1]) < 1e100:
+        if state == UNDEFINED or not abs(result[0]) + abs(result[1]) < OVERFLOW:
             status[out] = UNDEFINED
             continue
         by_a, by_b = ((c, c), (1.0, 1.0)) if op == Op.ADD_SCALED else slopes(op, a, b, c, result)
@@ -102,12 +101,12 @@ def propagate(tape: Tape, forms: Forms) -> None:
             p, q = am * middles[i, n], bm * middles[j, n]
             radius = abs(am) * radii[i, n] + ar * (abs(middles[i, n]) + radii[i, n])
             radius += abs(bm) * radii[j, n] + br * (abs(middles[j, n]) + radii[j, n])
-            middles[out, n], radii[out, n] = p + q, (radius + (abs(p) + abs(q)) * ROUNDING) * SUMMING + TINY
+            middles[out, n], radii[out, n] = p + q, (radius + (abs(p) + abs(q)) * ROUNDING) * _SHORT_SUM + TINY
         _tighten(forms, out, result)
 
 
 @kernel(uses=USES)
 def evaluate(tape: Tape, forms: Forms, centre: np.ndarray, directions: np.ndarray, bounds: np.ndarray) -> None:
     """Load a zonotope and run the tape. The results are the forms at `tape.outputs`."""
-    load(forms, centre, np.zeros(len(centre)), directions, bounds)
+    load(forms, centre, directions, bounds)
     propagate(tape, forms)

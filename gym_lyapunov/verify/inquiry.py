@@ -21,13 +21,14 @@ from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.parts import IntoARecurrence, IntoTheTerminalSet, Method, ToTheHorizon
 from gym_lyapunov.verify.pipe import Metric
 from gym_lyapunov.verify.program import Program, quiet_loop
-from gym_lyapunov.verify.refutation import EXCEEDS, Refuter
+from gym_lyapunov.verify.refutation import EXCEEDS_A_LIMIT, Refuter
 from gym_lyapunov.verify.rests import RestPoints
 from gym_lyapunov.verify.statement import Findings
 from gym_lyapunov.verify.terminal import (
     TIMED,
     ObstacleError,
     TerminalSet,
+    require_stable,
     starts_within,
     terminal_set,
 )
@@ -45,11 +46,9 @@ class Inquiry:
 
     def __init__(self, task: Task, controller: Controller, to_horizon: bool = False) -> None:
         self._task, self._controller, self._to_horizon = task, controller, to_horizon
-        self._nominal, self._loop, self._claims = (
-            NominalLoop(task, controller),
-            quiet_loop(task, controller),
-            claims_of(task),
-        )
+        self._nominal = NominalLoop(task, controller)
+        self._loop = quiet_loop(task, controller)
+        self._claims = claims_of(task)
 
     def findings(self, suspects: np.ndarray, budget: Budget, progress: Progress) -> Findings:
         """`suspects` are cases that are known to be hard."""
@@ -118,9 +117,9 @@ class Inquiry:
         if isinstance(self._controller, Network) and self._controller.timed:
             raise ObstacleError(TIMED)
         if has_one_rest(task):
-            return IntoTheTerminalSet(nominal, self._terminal or terminal_set(nominal), self._spans)
-        if nominal.radius >= 1:
-            terminal_set(nominal)  # it raises, with the reason
+            terminal = terminal_set(nominal) if self._terminal is None else self._terminal  # it raises the obstacle
+            return IntoTheTerminalSet(nominal, terminal, self._spans)
+        require_stable(nominal)
         if not is_quantised(task):
             for program in self._programs:
                 _ = program.step_with_a_difference  # traced now, since threads share it
@@ -162,7 +161,7 @@ class Inquiry:
     def _failure_in_time(self, cases: np.ndarray) -> Failure | None:
         outcomes = self._quiet_scorer.run(cases[:, : self._loop.process.agenda.layout.size], steps=self._task.steps)
         if outcomes.exceeded.any():
-            return Failure(cases[outcomes.exceeded[0].argmax()], EXCEEDS)
+            return Failure(cases[outcomes.exceeded[0].argmax()], EXCEEDS_A_LIMIT)
         judged = np.array([self._claims[group].judged for group in self._groups(cases)])
         for name, failed in zip(
             self._task.objectives, (judged & bad_in_time(self._task, outcomes.measures[0])).T, strict=True

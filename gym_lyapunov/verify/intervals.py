@@ -14,11 +14,13 @@ Interval = tuple[float, float]
 
 ROUNDING = 2.0**-51  # four times the error of one correctly rounded operation, which also covers the widening itself
 LIBRARY = 2.0**-46  # 64 units in the last place; C libraries promise a few
+EPSILON = 2.0**-52
+OVERFLOW = 1e100  # a larger value counts as undefined, so that products of a few stay finite
 TINY = 1e-100  # covers underflow, and stays far from the slow denormal range
 
 _SMALL = 2.0**26  # products and sums of whole numbers up to this are exact
-_TANH_BEND = 0.77  # just above its largest second derivative
-UNDEFINED = (math.nan, math.nan)
+_PHASE_SLACK = 1e-12  # covers the rounding of pi, and of the quotient by a period
+NO_INTERVAL = (math.nan, math.nan)
 
 
 @inner(forceinline=True)
@@ -60,21 +62,21 @@ def _size(a: Interval) -> Interval:
 
 
 @inner()
-def _square(a: Interval) -> Interval:
+def square(a: Interval) -> Interval:
     low, high = _size(a)
     low, high = widen(low * low, high * high, ROUNDING)
     return max(low, 0.0), high
 
 
 @inner()
-def _inverse(a: Interval) -> Interval:
-    return widen(1 / a[1], 1 / a[0], ROUNDING) if a[0] > 0 or a[1] < 0 else UNDEFINED
+def reciprocal(a: Interval) -> Interval:
+    return widen(1 / a[1], 1 / a[0], ROUNDING) if a[0] > 0 or a[1] < 0 else NO_INTERVAL
 
 
 @inner()
-def _root(a: Interval) -> Interval:
+def square_root(a: Interval) -> Interval:
     if not a[0] >= 0:
-        return UNDEFINED
+        return NO_INTERVAL
     low, high = widen(math.sqrt(a[0]), math.sqrt(a[1]), ROUNDING)
     return max(low, 0.0), 0.0 if _is_zero(a) else high
 
@@ -82,12 +84,12 @@ def _root(a: Interval) -> Interval:
 @inner()
 def _meets(a: Interval, phase: float, period: float) -> bool:
     """Whether the interval may hold phase + k period for a whole k."""
-    slack = 1e-12 * (1 + abs(a[0]) + abs(a[1]))
+    slack = _PHASE_SLACK * (1 + abs(a[0]) + abs(a[1]))
     return bool(np.floor((a[1] + slack - phase) / period) >= np.ceil((a[0] - slack - phase) / period))
 
 
 @inner()
-def _wave(a: Interval, cosine: bool) -> Interval:
+def wave(a: Interval, cosine: bool) -> Interval:
     p, q = (math.cos(a[0]), math.cos(a[1])) if cosine else (math.sin(a[0]), math.sin(a[1]))
     low, high = widen(min(p, q), max(p, q), LIBRARY)
     crest = 0.0 if cosine else math.pi / 2
@@ -122,19 +124,19 @@ def _rising(op: int, x: float) -> float:
 
 
 @inner()
-def _monotone(op: int, a: Interval) -> Interval:
+def monotone(op: int, a: Interval) -> Interval:
     return widen(_rising(op, a[0]), _rising(op, a[1]), LIBRARY)
 
 
 @inner()
-def _cosh(a: Interval) -> Interval:
+def cosh(a: Interval) -> Interval:
     return widen(math.cosh(_size(a)[0]), math.cosh(_size(a)[1]), LIBRARY)
 
 
 @inner()
 def _power(a: Interval, b: Interval) -> Interval:
     if not (a[0] > 0 or (a[0] == 0 and b[0] > 0)):
-        return UNDEFINED
+        return NO_INTERVAL
     if _is_zero(a):
         return 0.0, 0.0
     p, q, r, s = math.pow(a[0], b[0]), math.pow(a[0], b[1]), math.pow(a[1], b[0]), math.pow(a[1], b[1])
@@ -149,7 +151,7 @@ def _length(a: Interval, b: Interval) -> Interval:
 
 
 @inner()
-def _meets_the_cut(y: Interval, x: Interval) -> bool:
+def meets_the_cut(y: Interval, x: Interval) -> bool:
     """Where the angle of (x, y) jumps by a full turn."""
     return x[0] <= 0 and y[0] <= 0 <= y[1]
 
@@ -157,24 +159,24 @@ def _meets_the_cut(y: Interval, x: Interval) -> bool:
 @inner()
 def _angle(y: Interval, x: Interval) -> Interval:
     """Away from the cut, a box is seen between two of its corners."""
-    if _meets_the_cut(y, x):
+    if meets_the_cut(y, x):
         return widen(-math.pi, math.pi, LIBRARY)
     p, q, r, s = math.atan2(y[0], x[0]), math.atan2(y[0], x[1]), math.atan2(y[1], x[0]), math.atan2(y[1], x[1])
     return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), LIBRARY)
 
 
 @inner()
-def _quotients(a: Interval, b: Interval) -> Interval:
+def quotients(a: Interval, b: Interval) -> Interval:
     """The whole numbers of times that b may go into a."""
-    low, high = multiply(a, _inverse(b))
+    low, high = multiply(a, reciprocal(b))
     return np.trunc(low), np.trunc(high)
 
 
 @inner()
 def _remainder(a: Interval, b: Interval) -> Interval:
     if not (b[0] > 0 or b[1] < 0):
-        return UNDEFINED
-    times, most = _quotients(a, b), _size(b)[1]
+        return NO_INTERVAL
+    times, most = quotients(a, b), _size(b)[1]
     low, high = add(a, scale(multiply(times, b), -1.0))
     return max(low, -most if a[0] < 0 else 0.0), min(high, most if a[1] > 0 else 0.0)
 
@@ -187,7 +189,7 @@ def _with_sign(a: Interval, b: Interval) -> Interval:
 
 
 @inner()
-def _truth(a: Interval) -> Interval:
+def truth_of(a: Interval) -> Interval:
     return 1.0 if a[0] > 0 or a[1] < 0 else 0.0, 0.0 if a[0] == 0 and a[1] == 0 else 1.0
 
 
@@ -200,7 +202,7 @@ def _logic(op: int, a: Interval, b: Interval) -> Interval:
     if op == Op.EQ or op == Op.NE:
         surely, maybe = a[0] == a[1] == b[0] == b[1], a[0] <= b[1] and b[0] <= a[1]
         return (1.0 * surely, 1.0 * maybe) if op == Op.EQ else (1.0 - maybe, 1.0 - surely)
-    p, q = _truth(a), _truth(b)
+    p, q = truth_of(a), truth_of(b)
     if op == Op.NOT:
         return 1 - p[1], 1 - p[0]
     return (min(p[0], q[0]), min(p[1], q[1])) if op == Op.AND else (max(p[0], q[0]), max(p[1], q[1]))
@@ -243,11 +245,11 @@ def _enclose_rarer(op: int, a: Interval, b: Interval, c: float) -> Interval:
     if op == Op.MUL:
         return multiply(a, b)
     if op == Op.DIV:
-        return multiply(a, _inverse(b)) if b[0] > 0 or b[1] < 0 else UNDEFINED
+        return multiply(a, reciprocal(b)) if b[0] > 0 or b[1] < 0 else NO_INTERVAL
     if op == Op.CONST:
         return c, c
     if op == Op.SQ:
-        return _square(a)
+        return square(a)
     if op == Op.FMIN:
         return min(a[0], b[0]), min(a[1], b[1])
     if op == Op.FMAX:
@@ -257,16 +259,16 @@ def _enclose_rarer(op: int, a: Interval, b: Interval, c: float) -> Interval:
     if Op.LT <= op <= Op.OR:
         return _logic(op, a, b)
     if op == Op.IF_ELSE_ZERO:
-        surely, maybe = _truth(a)
+        surely, maybe = truth_of(a)
         if surely:
             return b
         return (min(b[0], 0.0), max(b[1], 0.0)) if maybe else (0.0, 0.0)
     if op == Op.SIN or op == Op.COS:
-        return _wave(a, op == Op.COS)
+        return wave(a, op == Op.COS)
     if op == Op.SQRT:
-        return _root(a)
+        return square_root(a)
     if op == Op.INV:
-        return _inverse(a)
+        return reciprocal(a)
     if op == Op.POW:
         return _power(a, b)
     if op == Op.ATAN2:
@@ -284,118 +286,7 @@ def _enclose_rarer(op: int, a: Interval, b: Interval, c: float) -> Interval:
     if op == Op.CEIL:
         return np.ceil(a[0]), np.ceil(a[1])
     if op == Op.COSH:
-        return _cosh(a)
+        return cosh(a)
     if op == Op.ACOS:
         return widen(math.acos(a[1]), math.acos(a[0]), LIBRARY)
-    return UNDEFINED if op == Op.TAN and _meets(a, math.pi / 2, math.pi) else _monotone(op, a)
-
-
-@inner()
-def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tuple[Interval, Interval]:
-    """Intervals that hold the operation's slopes by a and by b, both sides of a kink included.
-
-    They are not finite across a jump or a vertical tangent, where no mean-value bound holds.
-    """
-    zero, one, either = (0.0, 0.0), (1.0, 1.0), (0.0, 1.0)
-    if op == Op.ADD_SCALED or op == Op.SCALE:
-        return (c, c), one if op == Op.ADD_SCALED else zero
-    if op == Op.ADD:
-        return one, one
-    if op == Op.SUB:
-        return one, (-1.0, -1.0)
-    if op == Op.SHIFT:
-        return one, zero
-    if op == Op.MUL:
-        return b, a
-    if op == Op.DIV:
-        return _inverse(b), scale(multiply(result, _inverse(b)), -1.0)
-    if op == Op.FMIN or op == Op.FMAX:
-        if a[1] <= b[0] or b[1] <= a[0]:
-            return (one, zero) if (a[1] <= b[0]) == (op == Op.FMIN) else (zero, one)
-        return either, either
-    if op == Op.IF_ELSE_ZERO:
-        truth = _truth(a)
-        return zero, truth if truth[0] == truth[1] else UNDEFINED
-    if op == Op.POW:
-        if not a[0] > 0:
-            return UNDEFINED, UNDEFINED
-        return multiply(multiply(b, result), _inverse(a)), multiply(result, _monotone(Op.LOG.value, a))
-    if op == Op.ATAN2:
-        inverse = UNDEFINED if _meets_the_cut(a, b) else _inverse(add(_square(a), _square(b)))
-        return (multiply(b, inverse), scale(multiply(a, inverse), -1.0)) if inverse[0] > 0 else (UNDEFINED, UNDEFINED)
-    if op == Op.HYPOT:
-        if not result[0] > 0:
-            return (-1.0, 1.0), (-1.0, 1.0)
-        return multiply(a, _inverse(result)), multiply(b, _inverse(result))
-    if op == Op.FMOD:
-        times = _quotients(a, b)
-        return (one, scale(times, -1.0)) if times[0] == times[1] else (UNDEFINED, UNDEFINED)
-    if op == Op.COPYSIGN:
-        if not (b[0] > 0 or b[1] < 0):
-            return UNDEFINED, UNDEFINED
-        return scale(_derivative(Op.FABS.value, a, result), 1.0 if b[0] > 0 else -1.0), zero
-    return _derivative(op, a, result), zero
-
-
-@inner()
-def curvature(op: int, a: Interval, result: Interval) -> Interval:
-    """An interval that holds the second derivative, for the commonest functions. It is not finite for any other."""
-    if op == Op.TANH:
-        low, high = scale(multiply(result, _derivative(op, a, result)), -2.0)
-        return max(low, -_TANH_BEND), min(high, _TANH_BEND)
-    if op == Op.SQ:
-        return 2.0, 2.0
-    if op == Op.SIN or op == Op.COS:
-        return -result[1], -result[0]
-    if op == Op.EXP:
-        return result
-    if op == Op.INV:
-        return scale(multiply(result, _square(result)), 2.0)
-    if op == Op.LOG:
-        return scale(_square(_inverse(a)), -1.0)
-    if op == Op.SQRT and result[0] > 0 and a[0] > 0:
-        return scale(multiply(_inverse(result), _inverse(a)), -0.25)
-    return UNDEFINED
-
-
-@inner()
-def _derivative(op: int, a: Interval, result: Interval) -> Interval:
-    one = (1.0, 1.0)
-    if op == Op.TANH:
-        return add(one, scale(_square(result), -1.0))
-    if op == Op.SQ:
-        return scale(a, 2.0)
-    if op == Op.SIN:
-        return _wave(a, True)
-    if op == Op.COS:
-        return scale(_wave(a, False), -1.0)
-    if op == Op.FABS:
-        if a[0] >= 0:
-            return one
-        return (-1.0, -1.0) if a[1] <= 0 else (-1.0, 1.0)
-    if op == Op.EXP or op == Op.EXPM1:
-        return _monotone(Op.EXP.value, a)
-    if op == Op.LOG or op == Op.LOG1P:
-        return _inverse(a if op == Op.LOG else add(a, one))
-    if op == Op.SQRT:
-        return scale(_inverse(result), 0.5) if result[0] > 0 else UNDEFINED
-    if op == Op.INV:
-        return scale(_square(result), -1.0)
-    if op == Op.TAN:
-        return add(one, _square(result))
-    if op == Op.ATAN:
-        return _inverse(add(one, _square(a)))
-    if op == Op.ASINH:
-        return _inverse(_root(add(one, _square(a))))
-    if op == Op.ACOSH or op == Op.ATANH:
-        below = add(one, scale(_square(a), -1.0))
-        return _inverse(below if op == Op.ATANH else _root(scale(below, -1.0)))
-    if op == Op.ASIN or op == Op.ACOS:
-        root = _root(add(one, scale(_square(a), -1.0)))
-        sign = 1.0 if op == Op.ASIN else -1.0
-        return scale(_inverse(root), sign) if root[0] > 0 else UNDEFINED
-    if op == Op.SINH:
-        return _cosh(a)
-    if op == Op.COSH:
-        return _monotone(Op.SINH.value, a)
-    return (0.0, 0.0) if result[0] == result[1] else UNDEFINED  # constants, logic, sign, floor and ceil
+    return NO_INTERVAL if op == Op.TAN and _meets(a, math.pi / 2, math.pi) else monotone(op, a)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.arrays import unbounded
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.loop import ClosedLoop, Disturbance, Process, Rig
 from gym_lyapunov.loop.agenda import Agenda
 from gym_lyapunov.loop.equilibrium import HAIR, NOT_A_SLOPE, Equilibria
 from gym_lyapunov.loop.process import UNDISTURBED
 from gym_lyapunov.loop.sensors import Sensor
-from gym_lyapunov.symbolic import HUGE, Layout, Traced, Vector, trace
+from gym_lyapunov.symbolic import Layout, Traced, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import SIMULATED, Budget
@@ -60,8 +61,8 @@ class NominalLoop:
         self.step = trace(lambda state: self.outputs.split(self.sample(state)).state, self.size)
         self.begin = trace(lambda x, _: self._closed.initial(x), self.n, self.size - self.n)
         self._counters: dict[tuple[bytes, float], Traced] = {}
-        self.limits = np.outer([-np.inf, np.inf], np.ones(self.size))
-        self.limits[:, : self.n] = np.clip(plant.state_limits, -HUGE, HUGE)
+        self.limits = unbounded(self.size)
+        self.limits[:, : self.n] = plant.finite_limits
 
     def starts(self, x: np.ndarray) -> np.ndarray:
         """The loop's states at the start of runs from these plant states."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.bounds import objective_bounds
 from gym_lyapunov.verify.claims import Claim, bad_in_time, nominal_tolerance
@@ -24,7 +25,6 @@ _FIRST_LOOKS = 2  # most parts that fail do so within these
 _CLOSED_IN, _STATIONARY = 0.01, 0.9  # of its largest size and of its last: such a set has nearly come to its end
 _MOST_ATTEMPTS, _NEXT_ATTEMPT = 3, 1.5  # at a recurrence; and the next one's time, against this one's
 _SMALL_TAIL, _SHARE_OF_THE_ROOM = 0.02, 0.1  # of a signal's scale, and in its band: so little spoils no bound
-_SUMMED = frozenset({"rms", "iae", "offset"})
 
 
 class Request(NamedTuple):
@@ -79,7 +79,7 @@ class Method(ABC):
 
     def _least_steps(self, request: Request) -> int:
         """A measure that adds up over the horizon would suffer from the width of a tail."""
-        summed = np.array([objective.kind in _SUMMED for objective in self.task.objectives.values()])
+        summed = np.array([KINDS[objective.kind].adds_up for objective in self.task.objectives.values()])
         return max(request.program.last_time, self.task.steps if (summed & request.claim.judged).any() else 0)
 
 
@@ -151,9 +151,9 @@ class IntoARecurrence(Method):
             pipe.further_work += _ENDING_WORK
             with self._tracing:
                 ending = self._endings(program, request.part)
-            found = ending and self._recurrence(request, beginning, pipe, ending)
+            found = None if ending is None else self._recurrence(request, beginning, pipe, ending)
         if found is None:
-            if pipe.ending != GOING:
+            if pipe.status != GOING:
                 return _failed(pipe)
             return Verdict(pipe.work, None if program.lasting.any() else pipe.influence)
         arrived = pipe.advance(found.patience, found.goal) == ARRIVED

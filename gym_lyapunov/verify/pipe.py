@@ -93,20 +93,20 @@ class Pipe:
         self._records = [np.zeros((0, len(tape.outputs) - self._n - 2 * limits.shape[1], 2))]
         self._chunk = max(1, int(_CALL_WORK / len(tape.code) / self._machine.values.slopes.shape[1]))
         self._most_work, self.further_work = most_work, 0.0
-        self._first_time, self.steps, self.ending = time, 0, GOING
+        self._first_time, self.steps, self.status = time, 0, GOING
 
     def advance(self, steps: int, goal: Goal = NO_GOAL) -> int:
         """Until it ends, or for so many steps."""
-        self.ending, last = GOING, self.steps + steps
-        while self.ending == GOING and self.steps < last:
+        self.status, last = GOING, self.steps + steps
+        while self.status == GOING and self.steps < last:
             if self.work > self._most_work:
-                self.ending = LOOSE
+                self.status = LOOSE
                 break
             record = np.zeros((min(last - self.steps, self._chunk), *self._records[0].shape[1:]))
-            self.ending, taken = follow(self._machine, goal, self._first_time + self.steps, record)
+            self.status, taken = follow(self._machine, goal, self._first_time + self.steps, record)
             self._records.append(record[:taken])
             self.steps += taken
-        return self.ending
+        return self.status
 
     @property
     def now(self) -> Zonotope:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.loop import ClosedLoop, Process, Rig
-from gym_lyapunov.symbolic import HUGE, Tape, Traced, Vector, array
+from gym_lyapunov.symbolic import Tape, Traced, Vector, array
 from gym_lyapunov.symbolic.rewriting import with_switched_kinks
 from gym_lyapunov.symbolic.scalars import from_sx, to_sx
 from gym_lyapunov.tasks import Task
@@ -53,7 +53,7 @@ class Program:
     def __init__(self, task: Task, loop: ClosedLoop, rests: RestPoints | None, box: np.ndarray) -> None:
         self._task, self._loop, self._rests = task, loop, rests
         self.box, self.last_time = box[:, : loop.process.agenda.layout.size], loop.process.set_points.last_time
-        self.limits = np.clip(task.plant.state_limits, -HUGE, HUGE)
+        self.limits = task.plant.finite_limits
         ranged = np.flatnonzero(self.box[0] < self.box[1])
         values = ca.SX.sym("case", len(ranged))
         first, last = ca.SX.sym("first_rest", len(task.signals)), ca.SX.sym("last_rest", len(task.signals))
@@ -101,7 +101,7 @@ class Program:
             if tape is not None:
                 causes = image(tape, parts[0], 0)
                 assert self._rests is not None
-                rest = causes and self._rests(causes, first_symbol=len(self.axes) + number * size)
+                rest = None if causes is None else self._rests(causes, first_symbol=len(self.axes) + number * size)
             if rest is None:
                 return None
             parts.append(rest)

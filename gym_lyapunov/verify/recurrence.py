@@ -14,6 +14,7 @@ from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.verify.affine import SUMMING
 from gym_lyapunov.verify.endings import Ending
 from gym_lyapunov.verify.flow import ARRIVED, GOING, LOOSE, Goal
+from gym_lyapunov.verify.intervals import EPSILON
 from gym_lyapunov.verify.pipe import Metric, Pipe
 from gym_lyapunov.verify.program import Program
 from gym_lyapunov.verify.zonotope import Zonotope
@@ -23,7 +24,6 @@ _LOOKS, _GROWING = 8, 1.3  # in that time; and the factor from one look to the n
 _LONGEST_AFTERMATH = 500  # samples, which only narrow the stated final error
 _INFLATIONS, _FLATTEST = (1.3, 1.6), 0.02  # of a box against the set, and of its thinnest axis against its widest
 _NARROWEST = 1e-7  # in the metric, which keeps a box well clear of rounding
-_EPSILON = 2.0**-52
 _SHRUNK = 0.99  # a difference must end below this share of its start
 
 
@@ -88,7 +88,7 @@ class Search:
                 if sizes[-1] > _GROWING * sizes[-2] > _GROWING**2 * sizes[-3]:
                     return LOOSE
             elif ending != ARRIVED or pipe.advance(1, goal) != GOING:
-                return pipe.ending
+                return pipe.status
         return GOING
 
     def _contracts(self, box: "_Box", period: int) -> bool:
@@ -103,7 +103,7 @@ class Search:
         while not shrunk and pair.steps < 2 * self._steps and pair.advance(period) == GOING:
             left = pair.now.rows(slice(n, None))
             sizes = np.abs(transform @ np.column_stack([left.centre, left.slopes])).sum(axis=1)
-            rounding = (n + 2) * _EPSILON * (np.abs(left.centre) + np.abs(left.slopes).sum(axis=1))
+            rounding = (n + 2) * EPSILON * (np.abs(left.centre) + np.abs(left.slopes).sum(axis=1))
             shrunk = (sizes + np.abs(transform) @ (left.slack + rounding)).max() < _SHRUNK * box.goal.radius
         self._work += pair.work
         return shrunk
@@ -128,7 +128,7 @@ class _Box(NamedTuple):
         widths = inflation * widths + _FLATTEST * widths.max() + _NARROWEST
         axes, transform = metric.inverse @ frame * widths, frame.T @ metric.transform / widths[:, None]
         # The box is defined by its axes. The transform is their inverse only to within this defect.
-        defect = np.abs(transform @ axes - np.eye(n)) + (n + 2) * _EPSILON * np.abs(transform) @ np.abs(axes)
+        defect = np.abs(transform @ axes - np.eye(n)) + (n + 2) * EPSILON * np.abs(transform) @ np.abs(axes)
         radius = (1 - float(defect.sum(axis=1).max()) * SUMMING) / SUMMING
         goal = Goal(ending.centre, ending.slopes, np.ascontiguousarray(transform), radius, False)
         return cls(axes, Zonotope.of(ending.centre, np.hstack([ending.slopes, axes])), goal)

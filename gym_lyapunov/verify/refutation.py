@@ -20,7 +20,7 @@ _REPEATS = 1e-5  # of the swing: a run that fills the same range this closely in
 _HUNTS = 0.99  # a run that hunts between a sensor's steps never repeats, but it keeps this share of its largest error
 _ROUNDING = 1e-11  # of a state's scale
 _UNSTABLE = 1 + 1e-9
-EXCEEDS = "it exceeds a state limit"
+EXCEEDS_A_LIMIT = "it exceeds a state limit"
 
 
 class _Window(NamedTuple):
@@ -64,7 +64,7 @@ class Refuter:
         while len(cases) and steps <= longest:
             before, now = now, self._window(now.state, steps)
             stuck, outside = self._repeats(now, before), self._outside(now, tolerances)
-            failures = {EXCEEDS: ~self._task.plant.inside(self._loop.true_state(now.state))}
+            failures = {EXCEEDS_A_LIMIT: ~self._task.plant.inside(self._loop.true_state(now.state))}
             if quantised:  # it need not come to rest, but it must stay in its bands
                 leaves = self._largest(now) > tolerances
                 moving = np.asarray(leaves.any(axis=1))

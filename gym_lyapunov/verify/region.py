@@ -26,6 +26,7 @@ _GRID_REACH = 1.25  # times the furthest start that converges
 _SURVEY_SHARE, _SIMULATION_SHARE = 0.1, 0.4  # of the budget
 _ONE_CORE = 2  # each cell builds on those before it, so its work counts twice
 _SPARE_STEPS = 20  # a cell gets twice the steps that its centre needs, and these
+_FINEST_PARTS = {1: (2, 8), 2: (2, 8), 3: (2, 4)}  # along each side of a cell, in two passes, by the number of states
 _FIRST_CHUNK, _LARGEST_CHUNK, _CHUNK_WORK = 4, 256, 1e8  # cells between looks at the budget
 
 
@@ -98,7 +99,7 @@ def _cells(loop: NominalLoop, terminal: TerminalSet, converging: np.ndarray, bud
         loop.sample.tape, False, loop.limits[:, :n], metric_of(terminal, loop.scale), n, registers=begin.n_registers
     )
     grid = Grid(edges, np.zeros((side,) * n + (1,) * (3 - n), dtype=bool), usable)
-    for finest in (2, 8 if n < 3 else 4):
+    for finest in _FINEST_PARTS[n]:
         done, chunk = 0, _FIRST_CHUNK
         while done < len(order) and budget.left:
             cells, machine.values.counts[WORK] = order[done : done + chunk], 0

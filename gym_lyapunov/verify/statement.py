@@ -50,6 +50,9 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
         boxes = np.array(findings.boxes)
     if findings.outcome == "refuted" and findings.failure is not None:
         case = findings.failure.case
+    last_errors = None
+    if findings.last_errors is not None:
+        last_errors = dict(zip(task.signals, findings.last_errors.T.tolist(), strict=True))
     duty = task.plant.duty
     assert duty is not None
     return Certificate(
@@ -62,9 +65,7 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
         states=tuple(task.plant.states),
         target=task.rest.x,
         distance=distance,
-        last_errors=None
-        if findings.last_errors is None
-        else dict(zip(task.signals, findings.last_errors.T.tolist(), strict=True)),
+        last_errors=last_errors,
         bounds=bounds,
         plant_digest=task.plant.digest,
         controller_digest=controller.digest,

@@ -8,13 +8,15 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_discrete_lyapunov
+import scipy  # its modules are slow to load, and load on first use
 
+from gym_lyapunov.arrays import unbounded
 from gym_lyapunov.controllers import Network
 from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.verify.certificate import Ellipsoid
 from gym_lyapunov.verify.claims import nominal_tolerance
 from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, Forms, evaluate, make_forms
+from gym_lyapunov.verify.intervals import EPSILON
 from gym_lyapunov.verify.loop import NominalLoop
 
 MARGIN = 1 + 1e-9
@@ -25,7 +27,6 @@ _DECAY_SHARES = (0.15, 0.5, 1.0)  # each metric is made for a rate this far on t
 _MOST_OF_THE_ROOM, _MOST_SCALES = 0.99, 2  # the first radius that is tried keeps the limits, and is of a useful size
 _SHRINKING = 0.7 ** np.arange(60)  # the radii that are tried, as shares of the first
 _HALF_WITH_OVERLAP = 0.51  # so that rounding leaves no gap between orthants
-_EPSILON = 2.0**-52
 _KEPT_RADIUS = 0.999  # leaves room for the rounding in a certificate's own test of a start
 
 
@@ -49,16 +50,20 @@ class ObstacleError(Exception):
     """No terminal set can be found. The message says why, and what to try."""
 
 
-def terminal_set(loop: NominalLoop) -> TerminalSet:
-    """One in which the loop also rests within its bands."""
-    if isinstance(loop.controller, Network) and loop.controller.timed:
-        raise ObstacleError(TIMED)
+def require_stable(loop: NominalLoop) -> None:
     if loop.radius >= 1 and loop.fixed_point is None:
         raise ObstacleError("No equilibrium was found near the target. Check the controller's rest input.")
     if loop.radius >= 1:
         raise ObstacleError(
             f"The loop is not stable at rest (spectral radius {loop.radius:.6g}). Retune the controller."
         )
+
+
+def terminal_set(loop: NominalLoop) -> TerminalSet:
+    """One in which the loop also rests within its bands."""
+    if isinstance(loop.controller, Network) and loop.controller.timed:
+        raise ObstacleError(TIMED)
+    require_stable(loop)
     if (loop.equilibrium <= loop.limits[0]).any() or (loop.equilibrium >= loop.limits[1]).any():
         raise ObstacleError(
             "The loop rests on a state limit, or beyond it. Leave room between the target and the limits."
@@ -97,7 +102,7 @@ def errors_within(loop: NominalLoop, terminal: TerminalSet, radius: float) -> np
         forms,
         terminal.centre,
         terminal.inverse * radius * MARGIN,
-        np.outer([-np.inf, np.inf], np.ones(loop.size)),
+        unbounded(loop.size),
     )
     return np.array(forms.ranges[loop.outputs.split(tape.outputs).errors])
 
@@ -129,20 +134,25 @@ def starts_within(loop: NominalLoop, terminal: TerminalSet) -> Ellipsoid | None:
 
 def _over_box(tape: Tape, centre: np.ndarray, extent: np.ndarray) -> Forms:
     forms = make_forms(tape.n_registers, len(centre), len(centre))
-    evaluate(tape, forms, centre, np.diag(extent), np.outer([-np.inf, np.inf], np.ones(len(centre))))
+    evaluate(tape, forms, centre, np.diag(extent), unbounded(len(centre)))
     return forms
+
+
+def lyapunov_factor(linear: np.ndarray, radius: float, share: float) -> np.ndarray:
+    """U, such that |U x| shrinks by a rate this `share` of the way from the spectral `radius` to 1."""
+    cost = scipy.linalg.solve_discrete_lyapunov(linear.T / (radius + share * (1 - radius)), np.eye(len(linear)))
+    return np.linalg.cholesky((cost + cost.T) / 2).T
 
 
 def _metrics(loop: NominalLoop) -> list[tuple[np.ndarray, np.ndarray]]:
     metrics, eye = [], np.eye(loop.size)
     for share in _DECAY_SHARES:
         try:
-            cost = solve_discrete_lyapunov(loop.linear.T / (loop.radius + share * (1 - loop.radius)), eye)
-            upper = np.linalg.cholesky((cost + cost.T) / 2).T
+            upper = lyapunov_factor(loop.linear, loop.radius, share)
         except np.linalg.LinAlgError:
             continue
         transform, inverse = upper / loop.scale, loop.scale[:, None] * np.linalg.inv(upper)
-        rounding = loop.size * _EPSILON * np.abs(transform) @ np.abs(inverse)
+        rounding = loop.size * EPSILON * np.abs(transform) @ np.abs(inverse)
         if np.linalg.norm(np.abs(transform @ inverse - eye) + rounding) < (MARGIN - 1) / 10:
             metrics.append((transform, inverse))
     return metrics
@@ -184,7 +194,7 @@ def _rate(loop: NominalLoop, terminal: TerminalSet, aligned: bool) -> float:
     """
     tape, centre, rate = loop.sample.tape, terminal.centre, 0.0
     following, lowest, highest, _ = loop.outputs.split(tape.outputs)
-    extent = terminal.extent + np.abs(centre) * 4 * _EPSILON
+    extent = terminal.extent + np.abs(centre) * 4 * EPSILON
     cover = [(centre, terminal.inverse * terminal.radius * MARGIN, np.array([centre - extent, centre + extent]))]
     if aligned:
         corners = (centre + extent * signs for signs in itertools.product([-1.0, 1.0], repeat=loop.size))
@@ -201,7 +211,7 @@ def _rate(loop: NominalLoop, terminal: TerminalSet, aligned: bool) -> float:
         if (forms.ranges[lowest, 0] < least).any() or (forms.ranges[highest, 1] > most).any():
             return np.inf
         slopes, radii = (part[following, loop.size :] for part in (forms.middles, forms.radii))
-        spread = np.abs(terminal.transform) @ (radii + loop.size * _EPSILON * np.abs(slopes))
+        spread = np.abs(terminal.transform) @ (radii + loop.size * EPSILON * np.abs(slopes))
         rate = max(rate, (np.linalg.norm(terminal.transform @ slopes, 2) + np.linalg.norm(spread, 2)) * MARGIN)
         if rate >= 1:
             break

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.arrays import unbounded
 from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.symbolic.jit import kernel
 from gym_lyapunov.verify import affine
@@ -31,7 +32,7 @@ class Zonotope(NamedTuple):
 
     @classmethod
     def of(cls, centre: np.ndarray, slopes: np.ndarray) -> "Zonotope":
-        return cls(centre, slopes, np.zeros(len(centre)), np.outer([-np.inf, np.inf], np.ones(len(centre))))
+        return cls(centre, slopes, np.zeros(len(centre)), unbounded(len(centre)))
 
     @classmethod
     def box(cls, ends: np.ndarray) -> "Zonotope":

@@ -140,7 +140,10 @@ class MaxMinAPG(Durable):
                 "MaxMinAPG differentiates the plant, and this env has no traced model. Use MaxMinPPO, which learns "
                 "from any env's steps, or build the env with make_env."
             )
-        if altering := altering_layers(self.env) + ["VecNormalize"] * (self._vec_normalize_env is not None):
+        altering = altering_layers(self.env)
+        if self._vec_normalize_env is not None:
+            altering = [*altering, "VecNormalize"]
+        if altering:
             raise InputError(f"MaxMinAPG cannot differentiate through {altering[0]}. Leave it out, or use MaxMinPPO.")
         return model
 

@@ -28,6 +28,6 @@ def design(
         only: The controllers to compare, among pid, lqr, learned and the spec's baselines.
         proof_budget: About the seconds for the proof of the recommended controller; 0 skips the proofs.
         progress: Called with the stage and how much of it is done.
-        all_proofs: Give the others that budget too, and not a fifth of it; and a region.
+        all_proofs: Give the others that budget too, and not a tenth of it; and a region.
     """
     return job.design(task, out, seed, only, proof_budget, progress, Learned(), all_proofs)

@@ -234,12 +234,15 @@ def _rounded(value: float | np.floating) -> float:
 
 
 def scored(task: Task, controller: Controller) -> dict[str, Any]:
-    """A controller's score on a task, and its measures from the starts that the task shows. Null is "never"."""
+    """A controller's score on a task, and its measures from the starts that the task shows. Null is "never".
+
+    The columns name a start in the function's units, so that stored runs keep their columns when a spec gains units.
+    """
     values: dict[str, Any] = {"score": confirmed_score(task, controller).score.min_satisfaction}
     if task.asked_margins is not None:
         values[HAS_MARGINS] = check_margins(task, controller).met
     for start in task.shown_starts:
-        where = point(task, list(task.plant.states), start.tolist(), task.rest.x.tolist())
+        where = point(task.without_units(), list(task.plant.states), start.tolist(), task.rest.x.tolist())
         measures = measures_from(task, controller, task.nominal_cases(start[None]))[0].measures
         values |= {
             f"{name} from {where}": measure if np.isfinite(measure) else None for name, measure in measures.items()

@@ -1,19 +1,17 @@
-"""The optional parts of a spec: fixed controllers to compare, and the choice of learner."""
+"""Controllers that a spec gives, to be compared as they are."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, FuzzySystem, Loop, Supervisory
 from gym_lyapunov.controllers.fuzzy import diagonal_rules
 from gym_lyapunov.controllers.fuzzy_system import Port
 from gym_lyapunov.controllers.importing import read_controller
-from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants import Plant, Rest
-from gym_lyapunov.rewards.lyapunov import TOLERANCE
-from gym_lyapunov.schema import Number, Numbers, Positive, Seconds, Strict
+from gym_lyapunov.schema import Number, Numbers, Positive, Strict
 from gym_lyapunov.tasks.references import find
 
 Frame = Mapping[str, Any]
@@ -100,40 +98,8 @@ def build(given: Fixed | Controller, plant: Plant, frame: Frame) -> Controller:
     return controller
 
 
-class Learner(Strict):
-    """How the learned controller is trained. The defaults need no tuning."""
-
-    algorithm: Literal["maxmin_apg", "maxmin_ppo", "aplr_ppo", "maxmin_fuzzy"] = "maxmin_apg"
-    reward: Literal["objectives", "lyapunov", "lyapunov_fuzzy"] = "objectives"
-    P: Numbers | None = None
-    tolerance: Positive = TOLERANCE
-    subcontrollers: list[Given] = Field(default_factory=list)
-    correct: bool | None = None
-    refine: bool | None = None
-    steps: PositiveInt | None = None
-    envs: Annotated[int, Field(ge=1, le=4096)] | None = None
-    episode: Seconds | None = None
-    settings: dict[str, Any] = Field(default_factory=dict)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _settings_are_ppos(cls, data: object) -> object:
-        """Unless the spec names another algorithm."""
-        if isinstance(data, Mapping) and not data.get("algorithm") and (data.get("settings") or data.get("envs")):
-            return {**data, "algorithm": "maxmin_ppo"}
-        return data
-
-    @property
-    def max_min(self) -> bool:
-        """Whether it is one of our own, which by default correct a tuned controller and keep its margins."""
-        return self.algorithm in ("maxmin_apg", "maxmin_ppo")
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.algorithm == "maxmin_apg" and self.envs is not None:
-            raise InputError("maxmin_apg steps no envs. Write settings: {n_runs: ...} for the runs of each update.")
-        if self.algorithm != "aplr_ppo" and self.reward != "objectives":
-            raise InputError(f"{self.algorithm} learns from the objectives. For reward {self.reward}, use aplr_ppo.")
-        if len(self.subcontrollers) != (2 if self.algorithm == "maxmin_fuzzy" else 0):
-            raise InputError("maxmin_fuzzy needs two subcontrollers, and no other algorithm takes any")
-        return self
+def within_limits(baseline: Controller, plant: Plant) -> Controller:
+    """The baseline with the plant's input limits built in, so that what is scored is also what is exported."""
+    if baseline.keeps_limits_of(plant):
+        return baseline
+    return Supervisory(**{**dict(Supervisory.over([baseline], [1.0])), "input_limits": plant.input_limits})

@@ -1,0 +1,15 @@
+"""Small idioms on arrays that several layers need."""
+
+import math
+
+import numpy as np
+
+
+def unbounded(count: int) -> np.ndarray:
+    """The rows (low, high) of so many entries that have no limits."""
+    return np.outer([-np.inf, np.inf], np.ones(count))
+
+
+def thinned(rows: np.ndarray, most: int) -> np.ndarray:
+    """Evenly spaced rows, from the first on, and at most so many."""
+    return rows[:: math.ceil(len(rows) / most)]
