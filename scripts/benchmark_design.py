@@ -2,7 +2,7 @@
 
     .venv/bin/python scripts/benchmark_design.py [SPEC...] [--seeds N] [--against CHECKOUT] [--options "..."]
 
-Another commit's source tree CHECKOUT is timed in turn with ours. Run each once before, so that its kernels are compiled.
+Another commit's source tree CHECKOUT is timed in turn with ours. Run both once before, to compile their kernels.
 """
 
 import argparse

@@ -50,6 +50,8 @@ class NetworkJudge:
     def best(self, networks: Sequence[Network]) -> int:
         """The index of the best, judged in full. It must also beat the first, where learning began, on new cases."""
         weights, left = np.array([flat_weights(network.layers) for network in networks]), list(range(len(networks)))
+        if self._task.asked_margins is None and self.satisfactions(networks[0]).min() == 0:
+            return self._search.best(weights).row  # none can be worse than the first
         start = None
         for _ in range(_MOST_TRIALS):
             if (row := left[self._search.best(weights[left]).row]) == 0:
