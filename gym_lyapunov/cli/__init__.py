@@ -12,6 +12,7 @@ _OBJECTS_PER_COLLECTION = 100_000  # at Python's 700, looking for garbage takes 
 
 
 def main() -> None:
+    gc.freeze()  # what is loaded by now stays for good
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         with exit_by_signal():
