@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -43,7 +44,7 @@ def megabytes_of(process: psutil.Process) -> float:
     return total / 2**20
 
 
-def run(spec: str, seed: int, options: list[str], checkout: str = "") -> Outcome:
+def run(spec: str, seed: int, options: list[str], checkout: str, keep: Path | None) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         line = [sys.executable, "-m", "gym_lyapunov", "design", spec, "--seed", str(seed), "--out", "run", *options]
         begun, peak, looks = time.monotonic(), 0.0, 0
@@ -57,6 +58,8 @@ def run(spec: str, seed: int, options: list[str], checkout: str = "") -> Outcome
         best = result["recommended"]
         file = Path(folder, f"run/certificates/{best}.json")
         proof = json.loads(file.read_text()) if file.exists() else {"outcome": "none", "share": 0}
+        if keep is not None and not checkout:
+            shutil.copytree(Path(folder, "run"), keep / f"{Path(spec).stem}-{seed}")
     scores = {name: round(row["min_satisfaction"], 3) for name, row in result["controllers"].items()}
     return Outcome(seconds, peak, best, scores, f"{proof['outcome']}, {proof['share']:.0%}")
 
@@ -67,13 +70,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--against", metavar="CHECKOUT")
     parser.add_argument("--options", default="", help="further options of design")
+    parser.add_argument("--keep", type=Path, help="a folder for our runs")
     given = parser.parse_args()
     trees = {"ours": "", given.against: given.against} if given.against else {"ours": ""}
     for spec in given.specs:
         times: dict[str, list[float]] = {name: [] for name in trees}
         for seed in range(given.seeds):
             for name, checkout in trees.items():
-                found = run(spec, seed, shlex.split(given.options), checkout)
+                found = run(spec, seed, shlex.split(given.options), checkout, given.keep)
                 times[name].append(found.seconds)
                 cost = f"{found.seconds:.1f} s, {found.megabytes:.0f} MB"
                 print(f"{spec}, seed {seed}, {name}: {cost}; {found.scores}; {found.recommended}: {found.proof}")

@@ -1,6 +1,6 @@
 """Measures the figures in docs/results.md. Seeds count from 0; the defaults were tuned on seeds from 100.
 
-.venv/bin/python scripts/figures.py design|tuned|maxmin|crane|backends|zoo|proofs|export [NAME...] [--seeds N]
+.venv/bin/python scripts/figures.py design|tuned|maxmin|crane|plain|backends|zoo|proofs|export [NAME...] [--seeds N]
 """
 
 import argparse
@@ -13,6 +13,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3.common.utils import LinearSchedule
@@ -40,24 +41,20 @@ int main(void) {
 
 
 def design(names: list[str], seeds: range) -> None:
-    """Built-in designs without their proofs, and then a proof of the learned controller on the start set."""
-    for name in names or ["cartpole", "cartpole-fast", "crane", "crane-tight", "pendulum"]:
+    """Each controller's score, measures and margins in the papers' specs, and a proof of the learned one."""
+    tasks = {name: load_task(name) for name in ("cartpole", "cartpole-fast", "crane", "crane-tight", "pendulum")}
+    tasks["no-margins"] = tasks["cartpole-fast"].changed(margins="none")
+    for name in names or tasks:
         for seed in seeds:
-            with tempfile.TemporaryDirectory() as folder:
-                begun, found = time.monotonic(), sb3_ext.design(name, folder, seed, proof_budget=0)
-                seconds, task, learned = time.monotonic() - begun, found.task, found.controllers["learned"]
-            proof = certify(task, learned, 30, region=False)
-            rows = {
-                key: (row["min_satisfaction"], *row["measures"].values())
-                for key, row in found.result["controllers"].items()
-            }
-            print(
-                name,
-                seed,
-                rows,
-                f"gain {found.result['learning'].get('gain')}, limit {found.result['limit']['min_satisfaction']:.2f}",
-            )
-            print(f"  {seconds:.0f} s without proofs; learned: {proof.outcome} in {proof.seconds} s", flush=True)
+            found = sb3_ext.design(task := tasks[name], seed=seed, proof_budget=0)
+            learned, result = found.controllers["learned"], found.result
+            for key, row in result["controllers"].items():
+                print(
+                    name, seed, key, f"{row['min_satisfaction']:.3f}", row["measures"], "margins:", row["has_margins"]
+                )
+            proof, training = certify(task, learned, 30, region=False), result["stages"].get("Training", 0)
+            print(f"  use {found.recommended}; limit {result['limit']['min_satisfaction']:.3f};", end=" ")
+            print(f"trained for {training:.1f} s; learned: {proof.outcome} in {proof.seconds} s", flush=True)
             if name == "cartpole":
                 run = simulate(task, learned, np.radians(np.c_[-60:60:1201j, np.zeros(1201)]), 120)
                 times = simulate(task, learned, task.shown_starts).metrics("angle", 0.1)["settle"]
@@ -121,6 +118,14 @@ def crane(names: list[str], seeds: range) -> None:
             model = sb3_ext.MaxMinPPO(env=env, seed=seed, **config).learn(steps)
             result = score(load_task(name), sb3_ext.to_controller(model))  # over the whole 20 s
             print(name, seed, result.satisfaction, f"{time.monotonic() - begun:.0f} s", flush=True)
+
+
+def plain(names: list[str], seeds: range) -> None:
+    """MaxMinPPO on the crane with no keyword at all."""
+    for seed in seeds:
+        begun, model = time.monotonic(), sb3_ext.MaxMinPPO("MlpPolicy", gym.make("OverheadCraneMO-v0"), seed=seed)
+        found = sb3_ext.evaluate_objectives(model.learn(1_000_000), gym.make("OverheadCraneMO-v0"), episodes=1)
+        print(seed, np.round(found.means, 3), f"{time.monotonic() - begun:.0f} s", flush=True)
 
 
 def backends(names: list[str], seeds: range) -> None:
@@ -204,7 +209,7 @@ def export(names: list[str], seeds: range) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (design, tuned, maxmin, crane, backends, zoo, proofs, export)}
+    jobs = {job.__name__: job for job in (design, tuned, maxmin, crane, plain, backends, zoo, proofs, export)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("names", nargs="*")

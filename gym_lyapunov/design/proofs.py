@@ -34,6 +34,7 @@ class Proofs:
         self._task, self._seconds, self._in_full, self._crew, self._folder = task, seconds, in_full, crew, folder
         self._attempts: dict[tuple[str, bool], Job[_Attempt]] = {}
         self._regions: dict[str, Job[Region]] = {}
+        self._final: set[str] = set()  # the controllers whose certificate is chosen
 
     def anticipate(self, name: str, entry: Entry) -> None:
         self._attempt(name, entry, self._in_full)
@@ -59,8 +60,13 @@ class Proofs:
                 attempt = self._crew.result(self._attempt(best, entries[best], whole=True))
             proved[best] = self._keep(best, entries[best], attempt.certificate)
             settled.add(best)
+            self._final.add(best)
         for name in [name for name in entries if name not in settled]:
-            proved[name] = self._keep(name, entries[name], first(name).certificate)
+            same = [each for each in settled if entries[each].law.digest == entries[name].law.digest]
+            certificate = proved[same[0]].certificate if same else first(name).certificate
+            assert certificate is not None
+            proved[name] = self._keep(name, entries[name], certificate)
+            self._final.add(name)
         regions = {name: self.region(name, entries[name]) for name in (entries if self._in_full else [best])}
         for name, job in regions.items():
             if job is not None and (certificate := proved[name].certificate) is not None:
@@ -94,7 +100,8 @@ class Proofs:
             return _Attempt(found, whole or found.outcome == "refuted" or (found.proved and not budget.ran_out))
 
         def keep(attempt: _Attempt) -> None:
-            self._keep(name, entry, attempt.certificate)
+            if name not in self._final:  # a job that was not needed may end later
+                self._keep(name, entry, attempt.certificate)
 
         if (key := (entry.law.digest, whole)) not in self._attempts:
             self._attempts[key] = self._crew.start(work, keep, after=self._compiling, at_leisure=True)
