@@ -25,8 +25,10 @@ from pydantic import (
 from gym_lyapunov.errors import InputError, require_known
 
 _QUANTITY = re.compile(
-    r"(?P<value>.+?)\s*(?:(?P<degrees>deg|degs|degrees?|°)|rad|radians?)(?P<rate>/s)?", re.IGNORECASE
+    r"(?P<value>.+?)\s*(?:(?P<degrees>deg|degs|degrees?|°)|rad|radians?)(?P<rate>/s(?:ec)?)?", re.IGNORECASE
 )
+_NOTHING = "nothing. Does a colon lack the space after it?"
+_ON_UNITS = ". Only deg, deg/s and times are converted; write the rest in the function's own units."
 _WITH_UNIT = re.compile(r"(?P<value>[-+\d.eE]+)\s*(?P<unit>[^\d\s.]+)")
 _TIME_UNITS = {
     "ns": "1e-9",
@@ -58,12 +60,12 @@ def seconds(value: object) -> object:
 def angle_unit(value: object) -> str | None:
     """For text such as "90 deg" or "5°/s", the unit as it is shown."""
     match = _QUANTITY.fullmatch(value.strip()) if isinstance(value, str) else None
-    return f"deg{match['rate'] or ''}".lower() if match and match["degrees"] else None
+    return ("deg/s" if match["rate"] else "deg") if match and match["degrees"] else None
 
 
 def _number(value: Any) -> float:
     if isinstance(value, bool) or value is None:
-        raise InputError(f"expected a number, not {'nothing' if value is None else value}")
+        raise InputError(f"expected a number, not {_NOTHING if value is None else value}")
     try:
         if isinstance(value, str):
             value = value.strip().replace("\N{MINUS SIGN}", "-")
@@ -71,7 +73,7 @@ def _number(value: Any) -> float:
                 return math.radians(float(match["value"])) if match["degrees"] else float(match["value"])
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"expected a number such as 0.5, 1e-3 or 90 deg, not {value!r}") from None
+        raise InputError(f"expected a number such as 0.5, 1e-3 or 90 deg, not {value!r}{_ON_UNITS}") from None
 
 
 def _pair(value: object) -> tuple[object, ...]:

@@ -4,10 +4,12 @@ import json
 import math
 from pathlib import Path
 
+import control
+import numpy as np
 import pytest
 from support import command, double_integrator, settle_task, write_spec
 
-from gym_lyapunov import InputError, Plant, load_task
+from gym_lyapunov import InputError, Plant, Task, load_task, simulate
 from gym_lyapunov.analysis.causes import causes_of
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR
@@ -120,3 +122,76 @@ def test_where_no_trajectory_does_better_nothing_is_learned_and_the_actuator_is_
     assert result["verdict"][-1].startswith(
         "Next: no trajectory does better within these limits. Widen the limits of u"
     )
+
+
+EXCHANGER = """
+plant:
+  transfer: {temp: {valve: K exp(-1.5 s) / ((6 s + 1)(1.2 s + 1)), flow: -0.6 / (4 s + 1)}}
+  time_unit: min
+  params: {K: 0.8, flow: 0}
+  dt: 6 s
+  inputs: {valve: {limits: [-40, 60], slew: 2}}
+sensors: {temp: {resolution: 0.1, noise: 0.03}}
+target: {temp: 0}
+horizon: 60 min
+uncertain: {K: [0.65, 1.0]}
+scenarios: {step: {target: {temp: 5}}, demand: {params: {flow: 10}}}
+objectives:
+  fast: {settle: temp, band: 0.25, good: 10 min, bad: 30 min, in: step}
+  stiff: {peak: temp, good: 2, bad: 5, in: demand}
+baselines:
+  plain: {pid: &loops [{state: temp, input: valve, kp: 2.2, ki: 0.00611}]}
+  fed: {pid: *loops, feedforward: true}
+"""
+
+
+@pytest.fixture
+def exchanger():
+    Path("exchanger.yaml").write_text(EXCHANGER)
+    return load_task("exchanger.yaml")
+
+
+def test_a_typed_pid_is_the_textbook_one_on_a_plant_in_minutes(exchanger):
+    task = exchanger.changed(sensors=["temp"])
+    plant = control.c2d(control.tf(0.8, np.polymul([360, 1], [72, 1])), 6) * control.tf(1, [1] + [0] * 15, 6)
+    loop = control.feedback(control.tf([2.2, 6 * 0.00611 - 2.2], [1, -1], 6) * plant)
+    expected = 5 * control.step_response(loop, 6 * np.arange(601)).outputs
+    plain, fed = (simulate(task, task.fixed[name], scenario="step")["temp"] for name in ("plain", "fed"))
+    np.testing.assert_allclose(plain, expected, atol=1e-3)
+    assert fed.max() > plain.max() + 1
+
+
+@pytest.mark.slow
+def test_with_dead_time_tuning_lands_inside_its_margins_and_the_limit_waits_for_the_sensor(exchanger):
+    found = design(exchanger, seed=1, only="pid", proof_budget=0)
+    result = found.result
+    assert result["controllers"]["pid"]["has_margins"]
+    assert found.record.comparison.causes.unmeasured_loads == ["flow"]
+    assert result["robustness"][0]["signal"] == "temp"
+    # The valve opens as fast as it can from the first sample that shows the load, at the lowest gain.
+    time = np.arange(0.0, 600, 6)
+    valve = np.where(time >= 6 + 90, np.minimum(2 * (time - 90), 60), 0)
+    heat = control.forced_response(control.c2d(control.tf(0.65, np.polymul([360, 1], [72, 1])), 6), time, valve)
+    peak = (6 * (1 - np.exp(-time / 240)) - heat.outputs).max()
+    assert result["limit"]["min_satisfaction"] == pytest.approx((5 - peak) / 3, abs=0.015)
+
+
+@pytest.mark.slow
+def test_pid_tries_a_cascade_where_a_single_loop_lacks_the_phase():
+    def levitator(x, u):
+        gap, speed, current = x
+        return np.array([speed, 9.81 - 4.8e-4 * (current / gap) ** 2, (u[0] - 11 * current) / 0.41])
+
+    states = {"gap": (0.001, 0.014), "speed": (-1, 1), "current": (0, 3)}
+    task = Task(
+        Plant(levitator, dt=0.001, states=states, inputs={"volts": (0, 24)}),
+        sensors=["gap", "current"],
+        target={"gap": 0.007},
+        horizon=1,
+        scenarios={"move": {"target": {"gap": 0.008}}},
+        objectives={"fast": {"settle": "gap", "band": 1e-4, "good": 0.2, "bad": 0.6}},
+    )
+    found = design(task, only="pid", proof_budget=0)
+    assert [loop.input for loop in found.controller.loops][:2] == ["current", "volts"]
+    assert found.result["controllers"]["pid"]["has_margins"]
+    assert found.result["controllers"]["pid"]["min_satisfaction"] == 1

@@ -8,13 +8,14 @@ from gym_lyapunov.analysis.responses import response
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import Score
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.objectives.kinds import KINDS
+from gym_lyapunov.objectives.kinds import KINDS, last_tenth
 from gym_lyapunov.tasks import Task
 
 _ON_A_LIMIT = 1e-3  # of an input's range, or of its slew
 _OFTEN = 0.2  # of the time that the response takes
 _NOISE_PEAK = 3  # standard deviations
 _COARSE = 0.5  # of what the objective allows
+_CHATTER, _SWINGS = 0.1, 3  # of an input's range; and how often it must cover that, which a drift does once
 _WORTH_NARROWING = 0.1  # in satisfaction
 
 
@@ -28,6 +29,8 @@ class Causes:
     coarse_sensor: str
     ranges: dict[str, float]  # uncertain parameters, with the satisfaction if that one were nominal
     unmeasured: list[str]
+    unmeasured_loads: list[str]  # that step in that case
+    chatter: dict[str, float]  # inputs that the sensors' errors keep moving at rest, with their swing
 
 
 def causes_of(task: Task, controller: Controller, score: Score, name: str) -> Causes:
@@ -45,14 +48,32 @@ def causes_of(task: Task, controller: Controller, score: Score, name: str) -> Ca
     error = 0.0 if sensor is None else sensor.resolution / 2 + _NOISE_PEAK * sensor.noise
     coarse = KINDS[objective.kind].tells_size and error > _COARSE * (objective.band or objective.good)
     wants_more = [objective.settles or each != objective.signal for each in plant.inputs]  # not what it would spare
+    time_to_act = objective.good if objective.settles else np.inf
+    if objective.kind == "peak":
+        time_to_act = np.abs(run.errors(objective.signal)).argmax() * plant.dt or np.inf
+    setting = task.rig.agenda.settings(case)
+    loads = [each for each, old, new in zip(task.varied, setting.before, setting.after, strict=True) if old != new]
     return Causes(
         saturated=_often(task, on_a_limit & wants_more),
         slewing=_often(task, (most > 0) & (moves >= (1 - _ON_A_LIMIT) * most) & wants_more),
-        dead_time=float(lag) if objective.settles and lag > _OFTEN * objective.good else 0.0,
+        dead_time=float(lag) if lag > _OFTEN * time_to_act else 0.0,
         coarse_sensor=objective.signal if coarse else "",
         ranges=_costly_ranges(task, controller, case, name, score.satisfaction[name]),
         unmeasured=[state for state in plant.measurable if state not in task.sensed],
+        unmeasured_loads=[each for each in loads if setting.steady[0] and each not in task.sensed],
+        chatter=_chatter(task, controller, case) if score.min_satisfaction > 0 else {},
     )
+
+
+def _chatter(task: Task, controller: Controller, case: np.ndarray) -> dict[str, float]:
+    """Over the last tenth of the horizon."""
+    if not any(sensor.noise or sensor.resolution for sensor in task.sensed.values()):
+        return {}
+    u = response(task, controller, case, task.steps).u[-last_tenth(task.steps) :]
+    travel = np.abs(np.diff(u, axis=0)).sum(axis=0)
+    swings = np.where(travel > _SWINGS * np.ptp(u, axis=0), np.ptp(u, axis=0), 0.0)
+    large = swings > _CHATTER * np.ptp(task.plant.input_limits, axis=0)
+    return {name: float(swing) for name, swing, counts in zip(task.plant.inputs, swings, large, strict=True) if counts}
 
 
 def _often(task: Task, happens: np.ndarray) -> dict[str, float]:

@@ -179,6 +179,7 @@ class TrajectoryProblem:
         for place, most in enumerate(self._task.plant.largest_moves * self._hold):
             if most:
                 moves = ca.diff(commands[place, :].T) / most
+                moves[0] /= (self._hold + 1) / (2 * self._hold)  # a held command stands for the mean of a ramp
                 rows += [moves - 1, -moves - 1]
         return ca.vertcat(*rows)
 
@@ -223,6 +224,11 @@ class TrajectoryProblem:
         return np.full(size, share**2 if objective.kind == "rms" else share)
 
 
+def _reads_any(task: Task, output: str, parameters: list[str]) -> bool:
+    tape = task.plant.readout.traced([output], parameters).tape
+    return any(tape.uses(task.plant.n_states + place) for place in range(len(parameters)))
+
+
 def _blind_samples(task: Task, case: np.ndarray) -> int:
     """How long no controller can know that anything has happened: a load shows only in its effect on a sensor."""
     setting = task.rig.agenda.settings(case)
@@ -231,6 +237,7 @@ def _blind_samples(task: Task, case: np.ndarray) -> int:
         return 0
     changed = [name for name, old, new in zip(task.varied, setting.before, setting.after, strict=True) if old != new]
     delays = {name: in_samples(sensor.delay, task.plant.dt) for name, sensor in task.sensed.items()}
-    at_once = [math.ceil(delays[name]) for name in (*changed, *task.outputs) if name in delays]
-    by_its_effect = [math.floor(delays[name]) + 1 for name in task.plant.states if name in delays]
+    direct = [name for name in task.outputs if _reads_any(task, name, changed)]
+    at_once = [math.ceil(delays[name]) for name in (*changed, *direct) if name in delays]
+    by_its_effect = [math.floor(delays[name]) + 1 for name in (*task.plant.states, *task.outputs) if name in delays]
     return min([*at_once, *by_its_effect], default=0)

@@ -22,7 +22,7 @@ _WATCHED_LENGTHS = 2  # many of these runs never come to rest, and to follow eac
 @dataclass(frozen=True)
 class Performance:
     min_satisfaction: float  # 0 for a lasting oscillation
-    offset: float | None  # the worst final error of the watched state, or None if a limit was exceeded
+    offset: float | None  # the worst final error of the watched signal, or None if a limit was exceeded
     oscillates: bool
 
 
@@ -31,7 +31,7 @@ class Condition:
     """One departure from the spec, and how each controller fares under it."""
 
     condition: str
-    signal: str  # the watched state
+    signal: str  # the watched one
     controllers: dict[str, Performance]
 
 
@@ -63,9 +63,10 @@ def _disturbances(task: Task) -> dict[str, Disturbance]:
 def _performance(task: Task, controller: Controller, disturbance: Disturbance, cases: Cases) -> Performance:
     can_rest, longest = not np.any(disturbance.noise), _WATCHED_LENGTHS * task.scored_steps
     outcomes = Scorer.of(task, controller, disturbance).run(cases.values, longest=longest, to_rest=can_rest)
-    place = list(task.plant.states).index(task.watched_state)
-    offset = float(max(outcomes.final[0, :, place] - task.rest.x[place], key=abs))
-    if abs(offset) < _NO_OFFSET * task.scaling.x[place]:
+    errors = (outcomes.final[0] - task.rest.x) / task.scaling.x  # a transfer function's outputs are linear in these
+    scale, (row,) = task.scales[task.watched_signal], task.scaling.rows(task.signals, [task.watched_signal])
+    offset = float(scale * max(errors[:, row != 0] @ row[row != 0], key=abs))
+    if abs(offset) < _NO_OFFSET * scale:
         offset = 0.0
     oscillates = bool(outcomes.oscillates.any())
     degree = 0.0 if oscillates else float(satisfactions(task, cases, outcomes).min())

@@ -90,6 +90,14 @@ class Feedforward(Strict):
             require_known("target", [bend.target], self.targets)
             finite_array("feedforward.bends.excess", bend.excess, (len(bend.points), signals))
 
+    def holding(self, places: Sequence[int], values: np.ndarray) -> "Feedforward":
+        """The same, but with these entries of (x, y, u) constant."""
+        rest, slopes = self.rest.copy(), self.slopes.copy()
+        rest[:, places], slopes[:, places] = values, 0.0
+        moving = np.isin(np.arange(rest.shape[1]), places, invert=True)
+        bends = [{**dict(bend), "excess": bend.excess * moving} for bend in self.bends]
+        return Feedforward.model_validate({**dict(self), "rest": rest, "slopes": slopes, "bends": bends})
+
     def causes(self, measured: Sequence[str], reading: Vector) -> Vector:
         """The targets and then the measured parameters, less their nominal values."""
         places = [*range(len(measured), len(reading)), *map(measured.index, self.parameters)]

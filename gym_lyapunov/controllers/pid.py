@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gym_lyapunov.controllers.base import Controller
 from gym_lyapunov.controllers.feedforward import Steady
@@ -53,6 +53,13 @@ class Loop(Strict):
     tracking: SecondsOrZero = 0.0
     clamp: Range | None = None
     schedule: tuple[tuple[Positive, Positive, Positive], ...] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _parallel_form(cls, data: object) -> object:
+        if isinstance(data, Mapping) and {"ti", "td"} & {str(key).casefold() for key in data}:
+            raise InputError("write ki = kp / Ti and kd = kp Td, with those times in seconds")
+        return data
 
     @property
     def integrates(self) -> bool:
@@ -105,6 +112,21 @@ class PID(Controller):
                 raise InputError(f"{loop.state} has a clamp, but no loop has it for its input")
             if self.outer_loops(loop) and [other.state for other in self.loops].count(loop.state) > 1:
                 raise InputError(f"{loop.state} is the inner signal of a cascade, so it can have only one loop")
+
+    @property
+    def feeds_forward(self) -> bool:
+        return self.feedforward is not None and bool(self.feedforward.slopes[:, -len(self.inputs) :].any())
+
+    def without_feedforward(self) -> "PID":
+        """A textbook PID: its inputs, and the inner set-points of its cascades, move only through its gains."""
+        if self.feedforward is None:
+            return self
+        n, driven = len(self.states), {loop.input for loop in self.loops}
+        names = [*self.measured, *self.inputs]
+        nominal = np.concatenate([self.rest_reading[: len(self.measured)], self.rest_input])
+        places = [place for place, name in enumerate(names) if name in driven or name in self.inputs]
+        held = self.feedforward.holding([n + place for place in places], nominal[places])
+        return PID(**{**{name: getattr(self, name) for name in PID.model_fields}, "feedforward": held})
 
     def outer_loops(self, inner: Loop) -> list[int]:
         return [number for number, loop in enumerate(self.loops) if loop.input == inner.state]

@@ -38,6 +38,13 @@ def recommend(entries: Mapping[str, Entry]) -> str:
     return min(alike, key=lambda name: SIMPLEST_FIRST.index(entries[name].controller.kind))
 
 
+def distinct(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Without a learned controller that is its base untouched, whose curves would hide that one's."""
+    others = {name: entry for name, entry in entries.items() if name != "learned"}
+    repeats = "learned" in entries and any(each.law.digest == entries["learned"].law.digest for each in others.values())
+    return others if repeats else dict(entries)
+
+
 def _strain(entry: Entry) -> float:
     """Lower for more margin, and for a quieter input, which counts half as much."""
     linear = entry.margins.linear
@@ -45,10 +52,13 @@ def _strain(entry: Entry) -> float:
 
 
 def tightest_first(task: Task, score: Score) -> list[str]:
-    """The objectives, by their satisfaction before it is cut off at 0 and 1."""
+    """The objectives by their satisfaction, not cut off at 0; and then those that are met, by their share of `good`."""
 
     def room(name: str) -> float:
-        return float(ramp(score.measures[name], task.objectives[name].good, task.objectives[name].bad))
+        measure, objective = score.measures[name], task.objectives[name]
+        if measure < objective.good:
+            return 2 - measure / objective.good
+        return float(ramp(measure, objective.good, objective.bad))
 
     return sorted(task.objectives, key=room)
 

@@ -13,7 +13,7 @@ from gym_lyapunov.analysis.limit import LimitEstimate, estimate_limit
 from gym_lyapunov.analysis.replay import Continuous, on_the_continuous_plant
 from gym_lyapunov.analysis.robustness import Condition, Performance, performances
 from gym_lyapunov.analysis.tolerance import Tolerance, tolerances
-from gym_lyapunov.design.comparison import recommend, shown_starts, tightest_first
+from gym_lyapunov.design.comparison import distinct, recommend, shown_starts, tightest_first
 from gym_lyapunov.design.crew import Crew, Job
 from gym_lyapunov.design.methods import Run
 from gym_lyapunov.design.proofs import Proofs
@@ -68,7 +68,7 @@ class Workup:
         self._for_the_best(entries, recommend(entries))
         self._responses(entries, recommend(entries))
         stressed = {name: self._stressed(name, entry) for name, entry in entries.items()}
-        checks = {name: entry.margins for name, entry in entries.items()}
+        checks = {name: entry.margins for name, entry in distinct(entries).items()}
         pictures = [
             self._picture("loops", lambda painter: painter.loops(checks)),
             self._picture("trade-off", lambda painter: painter.trade_off(entries)),
@@ -84,7 +84,7 @@ class Workup:
         continuous, causes = crew.result(examined)
         stresses = {name: crew.result(job) for name, job in stressed.items()}
         robustness = [
-            Condition(label, task.watched_state, {name: own.performances[label] for name, own in stresses.items()})
+            Condition(label, task.watched_signal, {name: own.performances[label] for name, own in stresses.items()})
             for label in stresses[name].performances
         ]
         return Comparison(
@@ -144,7 +144,7 @@ class Workup:
 
         def work(_: Share) -> tuple[list[ShownStart], list[Picture]]:
             starts = shown_starts(self._task, self._seed, entries, recommended)
-            return starts, [] if draw is None else draw(entries, starts)
+            return starts, [] if draw is None else draw(distinct(entries), starts)
 
         return self._job(("responses", recommended), "Drawing", work)
 

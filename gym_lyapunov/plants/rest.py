@@ -49,7 +49,8 @@ def solve_rests(drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Map
         where = ", ".join(f"{name} = {value:g}" for name, value in fixed.items())
         raise InputError(
             f"the plant has no rest point with {where}.{beyond} "
-            "Choose a target that it can hold, name fewer states in the target, or widen the limits."
+            "Choose a target that it can hold, name fewer states in the target, or widen the limits. "
+            "Check too that the states are in the function's order."
         )
     return found
 

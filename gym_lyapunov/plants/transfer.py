@@ -36,13 +36,17 @@ class Transfer:
     """Dynamics from typed elements. All signals are deviations from rest, and a load is a parameter.
 
     Each element has its own states, unless it has a pole in common with another element of its output.
+    `time_unit` is that of the typed time constants and dead times, in seconds.
 
     Attributes:
         states: An output with a single block of states is that block's first state. Otherwise it is their sum.
         lags: The dead time, in seconds, with which each input enters each state's equation.
     """
 
-    def __init__(self, typed: Typed, inputs: Sequence[str], params: Mapping[str, Value]) -> None:
+    def __init__(
+        self, typed: Typed, inputs: Sequence[str], params: Mapping[str, Value], time_unit: float = 1.0
+    ) -> None:
+        self._time_unit = time_unit
         rows = {"y": typed} if isinstance(typed, str) else typed
         self.measured, self._inputs, self._blocks = list(rows), list(inputs), list[_Block]()
         self.states, self.lags = list[str](), list[list[float]]()
@@ -60,7 +64,7 @@ class Transfer:
         sources, slopes = {**params, **dict(zip(self._inputs, u, strict=True))}, []
         for block, (a, columns) in zip(self._blocks, self._equations(params), strict=True):
             slopes.append(a @ x[block.places] + sum(column * sources[name] for name, column in columns.items()))
-        return np.concatenate(slopes)
+        return np.concatenate(slopes) / self._time_unit
 
     def outputs(self, x: Vector) -> dict[str, Value]:
         """Those that are not states."""
@@ -95,7 +99,8 @@ class Transfer:
             first = output if len(groups) == 1 else f"{output} by {names[0]}"
             self.states += [first + "'" * derivative for derivative in range(order)]
             # An input that does not enter takes the first one's dead time, so that it does not cut the sample.
-            self.lags += [[elements[name if name in names else names[0]].delay for name in self._inputs]] * order
+            delays = [elements[name if name in names else names[0]].delay for name in self._inputs]
+            self.lags += [[self._time_unit * delay for delay in delays]] * order
 
     def _require_single_poles(self, params: Mapping[str, Value]) -> None:
         """Two copies of an integrator or an unstable pole may differ in a way that no input moves or no output sees."""

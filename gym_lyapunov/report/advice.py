@@ -17,11 +17,11 @@ def next_step(found: Comparison) -> str:
         return f"Next: to accept it, {change}."
     if fails or not best.margins.met:
         ask_for_less = "narrow start or uncertain, or widen a band or a limit"
-        return f"Next: do not use it. {_either([*_remedies(found), ask_for_less])}"
+        return f"Next: do not use it. {_near_miss(found) or _either([*_remedies(found), ask_for_less])}"
     if best.score.min_satisfaction < 1:
         return f"Next: {_to_score_higher(found)}"
-    if best.proof == "undecided":
-        return "Next: for a proof, raise --proof-budget, or see the report's section on stability."
+    if best.certificate is not None and best.proof == "undecided":
+        return f"Next: use it if simulations will do. For a proof: {best.certificate.advice}"
     if found.task.ideal:
         return "Next: add your sensors, dead time and loads to the spec, which has none, before you use the C code."
     return "Next: try its C code on your hardware."
@@ -36,6 +36,20 @@ def _to_accept(found: Comparison) -> str:
     if stable and run is not None and run.fault == Fault.OSCILLATES:
         return "as a loop that need not come to rest, write margins: none"
     return ""
+
+
+def _near_miss(found: Comparison) -> str:
+    """The best of the controllers that work but for their margins, if there is one."""
+    scores = {
+        name: entry.score.min_satisfaction
+        for name, entry in found.entries.items()
+        if entry.score.min_satisfaction > 0 and entry.proof != "refuted" and wording.relaxations(entry.margins)
+    }
+    if not scores:
+        return ""
+    name = max(scores, key=scores.__getitem__)
+    changes = " and ".join(wording.relaxations(found.entries[name].margins))
+    return f"To accept {wording.title(name)}, which scores {scores[name]:.3f}, relax {changes}."
 
 
 def _to_score_higher(found: Comparison) -> str:
@@ -53,7 +67,7 @@ def _either(remedies: list[str], opening: str = "") -> str:
 
 
 def _remedies(found: Comparison) -> list[str]:
-    """The likeliest first. Where no trajectory does better, only the actuators and the dead time can be the cause."""
+    """The likeliest first. Where no trajectory does better, only the actuators, or acting late, can be the cause."""
     causes = found.causes
     physical = [
         *(
@@ -65,6 +79,8 @@ def _remedies(found: Comparison) -> list[str]:
             for name, share in causes.slewing.items()
         ),
     ]
+    if causes.unmeasured_loads:
+        physical.append(f"measure {' and '.join(causes.unmeasured_loads)}, for feedforward")
     if causes.dead_time:
         physical.append(f"shorten dt or the dead time, which add up to {causes.dead_time:.3g} s")
     if found.at_the_limit and found.best.score.min_satisfaction > 0:

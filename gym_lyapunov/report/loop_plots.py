@@ -51,9 +51,10 @@ def bode_and_nyquist(loops: Mapping[str, LinearMargins], colours: Mapping[str, s
 
 
 def _crossover(loop: LoopGain) -> int:
-    """The last place where the gain passes 1, or else where it is highest."""
-    crossings = np.flatnonzero(np.diff(np.abs(loop.values) > 1))
-    return int(crossings[-1] if len(crossings) else np.nanargmax(np.abs(loop.values)))
+    """The first place where the gain falls below 1, or else where it is highest."""
+    above = np.abs(loop.values) > 1
+    crossings = np.flatnonzero(above[:-1] & ~above[1:])
+    return int(crossings[0] if len(crossings) else np.nanargmax(np.abs(loop.values)))
 
 
 def _lowest_shown(loop: LoopGain) -> float:

@@ -13,6 +13,7 @@ from gym_lyapunov.analysis.scoring import counted_measures
 from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import Supervisory
 from gym_lyapunov.envs.task import fuzzy_rules
+from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.report import plots, wording
 from gym_lyapunov.report.loop_plots import bode_and_nyquist
 from gym_lyapunov.report.result import Entry, Learning, NetworkTraining, Picture, ShownStart
@@ -21,6 +22,7 @@ from gym_lyapunov.symbolic import Vector, array
 from gym_lyapunov.tasks import Task
 
 _SHOWN_TIME = 1.6  # times the slowest settling
+_RECOVERED = 0.3  # of its peak
 _MOST_PORTRAIT_RUNS, _MOST_COLUMNS = 24, 4
 _BLEND_WEIGHTS = np.arange(1, 10) / 10
 
@@ -40,12 +42,14 @@ class Painter:
         caption = "Green: the bands. Dotted: each objective's good and bad. Dashed red: limits."
         if task.scenarios:
             caption += " Black: the set-points and the loads. Each scenario is shown in its hardest case."
+        if not task.plant.acts_at_once:
+            caption += " Inputs are as commanded, before their slew and dead time."
         pictures = []
         for first in range(0, len(starts), _MOST_COLUMNS):
             rows = {wording.case(task, starts[row].case): row for row in range(len(starts))[first:][:_MOST_COLUMNS]}
             runs = {title: {name: own.run(row) for name, own in every.items()} for title, row in rows.items()}
             judged = {title: starts[row].objectives for title, row in rows.items()}
-            figure = plots.responses(task, runs, judged, _shown_time(task, entries))
+            figure = plots.responses(task, runs, judged, _shown_time(task, entries, every))
             pictures.append(picture("Responses", caption, figure))
         return pictures
 
@@ -105,8 +109,8 @@ class Painter:
         return [picture("Reward surface", caption, plots.reward_surface(self._task, rules))]
 
 
-def _shown_time(task: Task, entries: Entries) -> float:
-    """Until a while after every controller has settled, or missed its deadline."""
+def _shown_time(task: Task, entries: Entries, runs: Mapping[str, Trajectory]) -> float:
+    """Until a while after every controller has settled, or missed its deadline, and each peak has passed."""
     times = []
     if task.agenda.n_knots > 1:
         return task.horizon
@@ -114,7 +118,16 @@ def _shown_time(task: Task, entries: Entries) -> float:
         if objective.settles:
             measures = [entry.score.measures[name] for entry in entries.values()]
             times += [objective.good, *(time if 0 < time < math.inf else objective.bad for time in measures)]
+    if times and task.scenarios:
+        working = [run for name, run in runs.items() if entries[name].score.min_satisfaction > 0]
+        peaks = [objective.signal for objective in task.objectives.values() if objective.kind == "peak"]
+        times += [_time_of_recovery(run, signal) for run in working for signal in peaks if signal in task.set_points]
     return min(task.scored_steps * task.plant.dt, _SHOWN_TIME * max(times, default=math.inf))
+
+
+def _time_of_recovery(runs: Trajectory, signal: str) -> float:
+    sizes = np.abs(runs.errors(signal))
+    return float(runs.t[(sizes > _RECOVERED * sizes.max(axis=1, keepdims=True)).any(axis=0)].max(initial=0))
 
 
 def _fixed_blends(task: Task, entries: Entries) -> dict[float, list[float]]:

@@ -23,6 +23,7 @@ def verdict(found: Comparison) -> list[str]:
         *(wording.continuous(task, found.recommended, found.continuous) if found.continuous_differs else []),
         *_margins(found),
         *_proof(found),
+        *_chatter(found),
         " ".join(rivals),
         *_other_rests(task),
         task.note,
@@ -87,11 +88,22 @@ def _proof(found: Comparison) -> list[str]:
     if certificate.outcome == "refuted":
         return [certificate.summary] if found.best.score.within_limits else []
     line = f"Its stability is not proved over all cases ({certificate.label}), but no failing one was found."
+    if certificate.nominal:
+        line = "Its stability is proved at the nominal parameters only. Over the ranges, no failing case was found."
     proved = {name: entry.score.min_satisfaction for name, entry in found.entries.items() if entry.proof == "proved"}
     if proved:
         safest = max(proved, key=proved.__getitem__)
         line += f" The best that is proved is {title(safest)}, at {proved[safest]:.3f}."
     return [line]
+
+
+def _chatter(found: Comparison) -> list[str]:
+    swings = [f"{name} by {found.task.unit(name).text(size, '.2g')}" for name, size in found.causes.chatter.items()]
+    if not swings:
+        return []
+    return [
+        f"At rest, the sensors' errors keep swinging {' and '.join(swings)}. If that is too much, add a rate objective."
+    ]
 
 
 def _other_rests(task: Task) -> list[str]:

@@ -158,6 +158,12 @@ def relaxations(check: MarginCheck) -> list[str]:
     return [changes[key] for key in check.lacking]
 
 
+def target(task: Task) -> str:
+    """Where the plant rests, without a transfer function's inner states."""
+    shown = [name for name in task.signals if name in (*task.plant.measurable, *task.outputs)]
+    return point(task, shown, [task.rest_signals[task.signals.index(name)] for name in shown])
+
+
 def tolerated(task: Task, name: str, found: Tolerance) -> str:
     """Such as "0.31 to over 2.4"."""
     low, high, unit = found.low, found.high, task.unit(name)

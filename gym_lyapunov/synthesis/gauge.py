@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.analysis.frequency import coarse_grid, disk_peak, sensitivity_peak
+from gym_lyapunov.analysis.frequency import coarse_grid, disk_peak, fine_response, sensitivity_peak
 from gym_lyapunov.analysis.linear import Feedback, Systems
 from gym_lyapunov.analysis.margins import instability, peak_excess
 from gym_lyapunov.analysis.operating import Family, OpenedLoop, sides_of
@@ -12,6 +12,8 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.steady import operating_points, points_at, with_parameters
 
 _SPARE = 0.0015  # of a peak: room for what the coarse grid misses
+_NEARLY_BINDING = 0.05  # of a peak
+_AROUND_A_PEAK = np.geomspace(0.9, 1.1, 11)  # factors on its frequency, which moves as a search goes on
 _UNDEFINED = 1e3  # stands for the excess of a loop with a pole on the grid. Infinity would make its merit NaN
 _FIRST_POINTS, _MOST_POINTS = 3, 129  # operating points: those that a search starts on, and those that it checks
 _MOST_DELAYS = 8  # with more samples of delay in the loop, Nyquist's criterion is cheaper than the poles
@@ -55,23 +57,40 @@ class Gauge:
 
     @property
     def n_points(self) -> int:
-        return len(self._rows)
+        """Of operation, and of frequency."""
+        return len(self._rows) + len(self._frequencies)
 
     def add_worst_point(self, parameters: np.ndarray) -> None:
-        """For one candidate."""
+        """For one candidate. Where a peak there lies between the frequencies, the grid gets some more."""
         found = self(parameters[None], everywhere=True)
         worst = found.radii[0].argmax() if found.radii.max() >= 1 else found.excess[0].argmax()
         if worst not in self._rows:
             self._rows = np.append(self._rows, worst)
             self._plants = self._every_plant[self._rows]
+        if self._asked is not None and found.radii.max() < 1:
+            loop = self._loops(self._every_plant[worst : worst + 1], self._setting_of[[worst]], parameters[None])
+            self._add_missed_peak(loop, found.excess.max())
 
     @np.errstate(all="ignore")
-    def _gauge(self, plants: Systems, settings: np.ndarray, parameters: np.ndarray) -> Gauged:
+    def _add_missed_peak(self, loop: Feedback, seen: float) -> None:
+        """Dead time makes S ripple faster than a logarithmic grid can follow."""
+        assert self._asked is not None
+        frequencies, sensitivities = fine_response(Feedback(loop.plant[0], loop.controller[0][0]), np.zeros(0, complex))
+        excess = peak_excess(self._asked, np.abs(sensitivities - 0.5), np.abs(sensitivities)).max(axis=0)
+        if excess.max() > max(seen - _SPARE / 2, -_NEARLY_BINDING):
+            around = frequencies[excess.argmax()] * _AROUND_A_PEAK
+            self._frequencies = np.union1d(self._frequencies, around[around < np.pi])
+
+    def _loops(self, plants: Systems, settings: np.ndarray, parameters: np.ndarray) -> Feedback:
         distinct, places = np.unique(settings, return_inverse=True)
         points, each = self._settings.rows(np.tile(distinct, len(parameters))), parameters.repeat(len(distinct), axis=0)
         controllers = self._opened.controllers(self._opened.resting(points, each), each)
         slopes = controllers.slopes.reshape(len(parameters), len(distinct), controllers.slopes.shape[-1])
-        loops = Feedback(plants, Systems(controllers.structure, slopes[:, places] if len(distinct) > 1 else slopes))
+        return Feedback(plants, Systems(controllers.structure, slopes[:, places] if len(distinct) > 1 else slopes))
+
+    @np.errstate(all="ignore")
+    def _gauge(self, plants: Systems, settings: np.ndarray, parameters: np.ndarray) -> Gauged:
+        loops = self._loops(plants, settings, parameters)
         found = instability(loops, self._frequencies, by_poles=loops.n_delays <= _MOST_DELAYS)
         if self._asked is None:
             return Gauged(found, np.zeros_like(found))

@@ -43,11 +43,12 @@ def pid_pairs(task: Task) -> list[Pair]:
     return [Pair(state, inputs[column]) for state, column in zip(controlled, [*own, *shared], strict=True)]
 
 
-def cascaded(task: Task, pairs: list[Pair]) -> list[Pair] | None:
+def cascaded(task: Task, pairs: list[Pair], for_its_lag: bool = False) -> list[Pair] | None:
     """The same loops, where one that has its input to itself drives a measured, limited state on the way to its signal.
 
     The outer loops keep their places, and the inner ones follow. Where the outer signal acts back on the inner one, as
     a motor's speed does on its current, a further loop on the input takes that out. None if there is no such state.
+    `for_its_lag`, a state that is far from its limits serves too, unless it is just the signal's rate.
     """
     plant, n = task.plant, task.plant.n_states
     aside = np.r_[task.rest.x + task.scaling.x * _ASIDE, task.rest.u + task.scaling.u * _ASIDE]
@@ -63,6 +64,9 @@ def cascaded(task: Task, pairs: list[Pair]) -> list[Pair] | None:
         taken = [other.state for other in (*pairs, *inner)]
         free = np.array([name in task.sensed and name not in taken for name in plant.states])
         nearness = np.where(driven & leading & free, task.scaling.x / np.maximum(room, TINY), 0.0)
+        if for_its_lag:
+            is_the_rate = np.array([name == plant.rates.get(pair.state) for name in plant.states])
+            nearness = np.where(driven & leading & free & ~is_the_rate, nearness + 1, 0.0)
         alone = [other.input for other in pairs].count(pair.input) == 1
         if alone and not (driven & own).any() and nearness.max() > _NEAR_ITS_LIMIT:
             name = list(plant.states)[nearness.argmax()]

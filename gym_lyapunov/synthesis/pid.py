@@ -39,10 +39,13 @@ def tune_pid(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
     pairs, linear = pid_pairs(task), models(task)
     integrators, model = min(task.plant.n_inputs, len(pairs)), linear[len(linear) // 2]
     counts = [integrators] if needs_an_integrator(task) else [0, integrators]
-    structures = [
-        _Loops(task, model, loops, count) for loops in (pairs, cascaded(task, pairs)) if loops for count in counts
-    ]
+    cascade = cascaded(task, pairs)
+    structures = [_Loops(task, model, loops, count) for loops in (pairs, cascade) if loops for count in counts]
     best = tune(task, structures, seed, progress)
+    if best.merit < 0 and cascade is None and (cascade := cascaded(task, pairs, for_its_lag=True)):
+        # It scores 0 or lacks its margins, perhaps for a lag that an inner loop would shorten.
+        second = tune(task, [_Loops(task, model, cascade, count) for count in counts], seed, progress)
+        best = max(best, second, key=lambda tuned: tuned.merit)
     if best.merit <= UNSTABLE:
         loops = ", ".join(f"{pair.state} to {pair.input}" for pair in pairs)
         raise UnsuitedError(

@@ -10,6 +10,7 @@ from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, FuzzySystem, L
 from gym_lyapunov.controllers.fuzzy import diagonal_rules
 from gym_lyapunov.controllers.fuzzy_system import Port
 from gym_lyapunov.controllers.importing import read_controller
+from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants import Plant, Rest
 from gym_lyapunov.schema import Number, Numbers, Positive, Strict
 from gym_lyapunov.tasks.references import find
@@ -48,7 +49,7 @@ class Blend(Strict):
 
 
 class Fixed(Strict):
-    """A controller that is given, not tuned. Exactly one key is set."""
+    """A controller that is given, not tuned. Exactly one key is set, besides `feedforward` for a PID."""
 
     file: Path | None = None
     pid: list[Loop] | None = None
@@ -56,6 +57,7 @@ class Fixed(Strict):
     fuzzy: Diagonal | None = None
     skfuzzy: Declared | None = None
     blend: Blend | None = None
+    feedforward: bool = False
 
     @field_validator("file")
     @classmethod
@@ -64,12 +66,15 @@ class Fixed(Strict):
 
     @model_validator(mode="after")
     def _one(self) -> Self:
-        self.one_of(*Fixed.model_fields)
+        kind = self.one_of(*(name for name in Fixed.model_fields if name != "feedforward"))
+        if self.feedforward and kind != "pid":
+            raise InputError("feedforward: only a pid has this choice")
         return self
 
     def build(self, plant: Plant, frame: Frame) -> Controller:
         if self.pid is not None:
-            return PID(**frame, loops=tuple(self.pid))
+            pid = PID(**frame, loops=tuple(self.pid))
+            return pid if self.feedforward else pid.without_feedforward()
         if self.lqr is not None:
             rest = Rest(frame["rest_state"], frame["rest_input"])
             return LQR(**frame, gain=LQR.design(plant, self.lqr.Q, self.lqr.R, rest).gain)

@@ -55,7 +55,7 @@ def box_of(task: "Task", start: Mapping[str, tuple[float, float]], scenario: int
             unit = task.unit(name)
             raise InputError(
                 f"{name}: {unit.span(low, high)} exceeds the limits {unit.span(*limits)}. "
-                "Move the start or widen the limits."
+                f"Move the start or widen the limits.{unit.reminder}"
             )
     spans = [start.get(name, (value, value)) for name, value in zip(task.plant.states, task.rest.x, strict=True)]
     return task.agenda.box(np.transpose(spans), np.reshape(list(task.uncertain.values()), (-1, 2)).T, scenario)

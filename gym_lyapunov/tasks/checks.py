@@ -158,6 +158,7 @@ def check_holdable(task: "Task") -> None:
         raise InputError(
             f"{'target' if scenario is None else f'scenarios.{scenario}'}: the inputs cannot hold {asked}"
             f"{f' with {given}' if given else ''}. {need}. Choose a target that they can hold, or widen the limits."
+            f"{max((task.unit(name).reminder for name in targets), default='')}"
         )
 
 

@@ -34,9 +34,14 @@ def _input(value: object) -> object:
         return TypeAdapter(Actuator if isinstance(value, dict) else Limits).validate_python(value)
 
 
+def _one_of_a_unit(value: object) -> object:
+    return f"1 {value}" if isinstance(value, str) and value.isalpha() else value
+
+
 class _PlantSpec(Strict):
     dynamics: str | None = None
     transfer: str | dict[str, str | dict[str, str]] | None = None
+    time_unit: Annotated[Seconds, BeforeValidator(_one_of_a_unit)] | None = None
     outputs: str | None = None
     params: dict[str, Annotated[Any, BeforeValidator(_parameter)]] = Field(default_factory=dict)
     dt: Seconds
@@ -83,18 +88,20 @@ def _plant(given: object, folder: Path) -> Plant:
     if not isinstance(given, dict):
         raise InputError(f"missing. {_PLANT_FORMS}")
     spec = _PlantSpec.model_validate(given)
-    fields = {name: value for name, value in spec if name not in ("dynamics", "transfer")}
+    fields = {name: value for name, value in spec if name not in ("dynamics", "transfer", "time_unit")}
     if spec.outputs is not None:
         with located("outputs"):
             fields["outputs"] = find(spec.outputs, folder)
     if spec.one_of("dynamics", "transfer") == "dynamics":
+        if spec.time_unit is not None:
+            raise InputError("time_unit: this is for transfer. A function gives dx/dt per second.")
         with located("dynamics"):
             dynamics = find(str(spec.dynamics), folder)
         return Plant(dynamics, **fields)
     if spec.outputs is not None or spec.method == "discrete" or not spec.inputs:
         raise InputError("transfer: it needs inputs, is in continuous time, and names its own outputs")
     with located("transfer"):
-        transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params)
+        transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params, spec.time_unit or 1.0)
     with located("states"):
         require_known("state", spec.states, transfer.states)
     return Plant(transfer, **{**fields, "states": {**dict.fromkeys(transfer.states, (-np.inf, np.inf)), **spec.states}})

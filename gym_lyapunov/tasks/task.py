@@ -249,6 +249,15 @@ class Task(Strict):
         """The one that stands for all in a plot or a table: the first objective's, or else the first."""
         return next(name for name in (*self._measured_signals, *self.plant.states) if name in self.plant.states)
 
+    @property
+    def watched_signal(self) -> str:
+        """That state or, if it is only a transfer function's inner one, an output."""
+        if self.watched_state in self.plant.measurable:
+            return self.watched_state
+        return next(
+            (name for name in (*self._measured_signals, *self.outputs) if name in self.outputs), self.watched_state
+        )
+
     @cached_property
     def scaling(self) -> Scaling:
         ends = self.visited[:, None, : self.plant.n_states].repeat(2, axis=1)

@@ -30,6 +30,11 @@ class Unit(Strict):
     def text(self, value: float, style: str = ".4g") -> str:
         return f"{value * self.factor:{style}} {self.name}".rstrip()
 
+    @property
+    def reminder(self) -> str:
+        """For a message on a value that is out of range."""
+        return " An angle without deg is in radians." if self.factor == math.degrees(1) else ""
+
     def span(self, low: float, high: float) -> str:
         return f"[{low * self.factor:g}, {high * self.factor:g}] {self.name}".rstrip()
 

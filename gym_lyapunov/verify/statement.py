@@ -9,7 +9,7 @@ from gym_lyapunov.analysis.breach import significant
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task, naming
-from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Ellipsoid, Outcome
+from gym_lyapunov.verify.certificate import ADVICE_FOLLOWS, BOUNDS_FOLLOW, NOMINAL_ONLY, Certificate, Ellipsoid, Outcome
 from gym_lyapunov.verify.claims import Failure, is_quantised
 
 _ROUNDING = 1e-9  # of a signal's scale
@@ -105,10 +105,10 @@ def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
     if findings.failure is not None:
         case = naming.case(task, findings.failure.case.tolist())
         return f"Refuted: in simulation {case}, {findings.failure.how}. {findings.obstacle}".strip()
-    nominal = " At the nominal parameters, all are." if findings.nominal else ""
+    nominal = NOMINAL_ONLY if findings.nominal else ""
     percent = math.floor(1000 * findings.share) / 10
-    found = f"{percent:g}% of the cases are proved, and no failing one was found"
-    return f"Undecided: {found}.{nominal} {_advice(task, findings)}"
+    found = f"{percent:g}% of the cases{' over the ranges' if findings.nominal else ''} are proved"
+    return f"Undecided: {found}, and {ADVICE_FOLLOWS}{nominal} {_advice(task, findings)}"
 
 
 def _advice(task: Task, findings: Findings) -> str:
