@@ -17,6 +17,7 @@ from gym_lyapunov.analysis.limit import estimate_limit
 from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.responses import response
 from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.tolerance import tolerances
 from gym_lyapunov.envs.suite import JOBS, tuned_file
 from sb3_ext import MaxMinPPO, evaluate_objectives
 from sb3_ext.workflows.study.plan import load_plan
@@ -191,3 +192,17 @@ def test_the_papers_envs_take_noise_delay_and_ranges():
     ]:
         with pytest.raises(InputError, match=message):
             gym.make("CartPoleLyapunov-v0", **keywords)
+
+
+def test_the_limit_is_no_lower_than_what_another_controller_reaches():
+    """The lane's heading has a tiny scale, so the trajectory is large in scaled units."""
+    task, tuned = load_task("lane"), load_controller(tuned_file("lane"))
+    slower = tuned.model_copy(update={"gain": 0.7 * tuned.gain})
+    reached = score(task, slower)
+    assert reached.min_satisfaction < score(task, tuned).min_satisfaction == 1
+    assert estimate_limit(task, slower, reached).min_satisfaction == 1
+
+
+def test_a_parameter_that_the_scenario_sets_gets_no_tolerance():
+    task, tuned = load_task("two-masses"), load_controller(tuned_file("two-masses"))
+    assert tolerances(task, tuned, score(task, tuned).hardest_cases) == {}

@@ -120,7 +120,7 @@ def test_where_no_trajectory_does_better_nothing_is_learned_and_the_actuator_is_
     assert result["controllers"][result["recommended"]]["measures"]["fast"] == 0.95
     assert result["learning"]["steps"] == 0
     assert result["verdict"][-1].startswith(
-        "Next: no trajectory does better within these limits. Widen the limits of u"
+        "Next: no trajectory does even 0.01 better within these limits. Widen the limits of u"
     )
 
 
@@ -173,7 +173,7 @@ def test_with_dead_time_tuning_lands_inside_its_margins_and_the_limit_waits_for_
     valve = np.where(time >= 6 + 90, np.minimum(2 * (time - 90), 60), 0)
     heat = control.forced_response(control.c2d(control.tf(0.65, np.polymul([360, 1], [72, 1])), 6), time, valve)
     peak = (6 * (1 - np.exp(-time / 240)) - heat.outputs).max()
-    assert result["limit"]["min_satisfaction"] == pytest.approx((5 - peak) / 3, abs=0.015)
+    assert result["limit"]["min_satisfaction"] == pytest.approx((5 - peak) / 3, abs=0.02)  # its knots are 18 s apart
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from gym_lyapunov.analysis.responses import response
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import Score
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.objectives.kinds import KINDS, last_tenth
+from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.tasks import Task
 
 _ON_A_LIMIT = 1e-3  # of an input's range, or of its slew
@@ -66,10 +66,10 @@ def causes_of(task: Task, controller: Controller, score: Score, name: str) -> Ca
 
 
 def _chatter(task: Task, controller: Controller, case: np.ndarray) -> dict[str, float]:
-    """Over the last tenth of the horizon."""
+    """Over the second half of the horizon."""
     if not any(sensor.noise or sensor.resolution for sensor in task.sensed.values()):
         return {}
-    u = response(task, controller, case, task.steps).u[-last_tenth(task.steps) :]
+    u = response(task, controller, case, task.steps).u[task.steps // 2 :]
     travel = np.abs(np.diff(u, axis=0)).sum(axis=0)
     swings = np.where(travel > _SWINGS * np.ptp(u, axis=0), np.ptp(u, axis=0), 0.0)
     large = swings > _CHATTER * np.ptp(task.plant.input_limits, axis=0)

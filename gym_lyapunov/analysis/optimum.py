@@ -136,9 +136,11 @@ class TrajectoryProblem:
                 error = size[: error.numel()]
             rows.append(self._row(objective, values, error))
         rows.append(ca.vertcat(*limits))
+        # In units of the controller's own path, or a signal with a small scale would outweigh the excess.
+        usual = max(float(np.sum(self.controllers_path[: path.numel()] ** 2)), self._knots)
         problem = {
             "x": ca.vertcat(ca.vec(path), *sizes, excess),
-            "f": excess + _SMALLNESS * ca.sumsqr(path) / self._knots,
+            "f": excess + _SMALLNESS * ca.sumsqr(path) / usual,
             "g": ca.vertcat(gaps, *(row - excess for row in rows)),
         }
         options = {"ipopt": _IPOPT, "print_time": False, "show_eval_warnings": False}

@@ -64,7 +64,8 @@ def tolerances(
     the one with the `weakest` margins is among them.
     """
     names = varied_parameters(task)
-    if not names:
+    moved = [name for name in names if name not in task.agenda.stepped][:MOST_PARAMETERS]  # a scenario would undo that
+    if not moved:
         return {}
     hardest = np.unique(np.vstack([hardest, _at_corners(task, hardest[0], weakest or {})]), axis=0)
     inside = (task.boxes[:, 0] <= hardest[:, None]) & (hardest[:, None] <= task.boxes[:, 1])
@@ -73,7 +74,7 @@ def tolerances(
     scorer = Scorer.of(task, controller, further=names[len(task.uncertain) :])
     further = [specified_range(task, name)[0] for name in names[len(task.uncertain) :]]
     specified = np.insert(cases.values, [task.plant.n_states + len(task.uncertain)] * len(further), further, axis=1)
-    sides = [(name, outward) for name in names[:MOST_PARAMETERS] for outward in (-1, 1)]
+    sides = [(name, outward) for name in moved for outward in (-1, 1)]
 
     def faults_at(chosen: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The gravest fault for each of the chosen sides, at each factor in its row."""
@@ -104,7 +105,7 @@ def tolerances(
         Edge(float(_moved(task, name, outward, factor)), Fault(how).words if how else None)
         for (name, outward), factor, how in zip(sides, works, fault, strict=True)
     ]
-    return {name: Tolerance(low, high) for name, low, high in zip(names, edges[::2], edges[1::2], strict=False)}
+    return {name: Tolerance(low, high) for name, low, high in zip(moved, edges[::2], edges[1::2], strict=True)}
 
 
 def _at_corners(task: Task, case: np.ndarray, weakest: Mapping[str, float]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The last line of a verdict: what to do next."""
 
+from gym_lyapunov.analysis.limit import WORTH_HAVING
 from gym_lyapunov.analysis.stress import Fault
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
@@ -21,7 +22,8 @@ def next_step(found: Comparison) -> str:
     if best.score.min_satisfaction < 1:
         return f"Next: {_to_score_higher(found)}"
     if best.certificate is not None and best.proof == "undecided":
-        return f"Next: use it if simulations will do. For a proof: {best.certificate.advice}"
+        advice = best.certificate.advice
+        return f"Next: use it if simulations will do. For a proof: {advice[:1].lower()}{advice[1:]}"
     if found.task.ideal:
         return "Next: add your sensors, dead time and loads to the spec, which has none, before you use the C code."
     return "Next: try its C code on your hardware."
@@ -55,7 +57,7 @@ def _near_miss(found: Comparison) -> str:
 def _to_score_higher(found: Comparison) -> str:
     remedies, relax = _remedies(found), f'relax "{found.binding}"'
     if found.at_the_limit:
-        return f"no trajectory does better within these limits. {_either([*remedies, relax])}"
+        return f"no trajectory does even {WORTH_HAVING} better within these limits. {_either([*remedies, relax])}"
     if remedies:
         return f"use it if that will do. {_either([*remedies, relax], 'To score higher, ')}"
     return "use it if that will do. Nothing in the loop's structure stands out, so another --seed may score higher."

@@ -5,6 +5,7 @@ Each function gives the sentences on one subject, or none.
 
 import math
 
+from gym_lyapunov.analysis.limit import WORTH_HAVING
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
 from gym_lyapunov.report.result import Comparison, RuleTraining
@@ -129,7 +130,7 @@ def _learning(found: Comparison) -> list[str]:
     base = title(correction.base)
     if not found.learning.steps:
         why = (
-            f"no trajectory does better than {base}"
+            f"no trajectory does even {WORTH_HAVING} better than {base}"
             if found.entries["learned"].score.min_satisfaction < 1
             else f"{base} scores 1"
         )
