@@ -147,7 +147,8 @@ def zoo(names: list[str], seeds: range) -> None:
     for config in sorted(CONFIGS.glob("*.yml")):
         algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem
         for env, settings in read_yaml(config).items():
-            if names and not any(f"{config.stem}:{env}".startswith(name) for name in names):
+            wanted = not names or any(f"{config.stem}:{env}".startswith(name) for name in names)
+            if not wanted or env.startswith(tuple(job.env for job in JOBS.values())):  # the suite has its own study
                 continue
             with tempfile.TemporaryDirectory() as folder:
                 episodes = 1 if "Crane" in env else 5  # the crane has one start

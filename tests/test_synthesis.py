@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from support import network
+from support import network, settle_task
 
 from gym_lyapunov import Plant, Task
 from gym_lyapunov.analysis.cases import Cases
 from gym_lyapunov.analysis.scorer import Outcomes
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR, frame
+from gym_lyapunov.symbolic import array
 from gym_lyapunov.synthesis.evolution import ROUNDS, Evolution
 from gym_lyapunov.synthesis.judge import NetworkJudge
 from gym_lyapunov.synthesis.merit import merit, smooth_satisfactions
@@ -118,3 +119,22 @@ def test_the_judge_scores_networks_and_picks_the_best():
     judge = NetworkJudge(task, 0, networks[0])
     assert [judge.satisfactions(each)[0] for each in networks] == pytest.approx([0.4, 0.8, 0])  # 7 and 3 samples
     assert judge.best(networks) == 1
+
+
+def test_a_swing_in_a_sliver_of_the_cases_is_found_and_adopted():
+    """Only starts within 0.0005 of one place exceed the limit. It is none of the search's own cases."""
+
+    def search_with(place):
+        def dynamics(x, u):
+            return np.array([u[0], np.where(np.abs(x[0] - place) < 0.0005, 9.0, 0.0) - x[1]])
+
+        inputs = {"u": {"limits": (-9, 9), "slew": 90}}
+        plant = Plant(dynamics, dt=1, method="euler", states={"x": (-9, 9), "y": (-1, 1)}, inputs=inputs)
+        task = settle_task(plant, "x", start={"x": (0.6, 1)}, horizon=20)
+        return Search(task, 0, lambda gain: LQR.model_construct(**task.frame, gain=array([[gain[0], 0.0]])), 1)
+
+    gain, flawed = np.array([0.5]), search_with(0.7312)
+    assert not search_with(5).add_rare_failures(gain)
+    assert flawed.merits(gain[None])[0] > 0
+    assert flawed.add_rare_failures(gain)
+    assert flawed.merits(gain[None])[0] < 0

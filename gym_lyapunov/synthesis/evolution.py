@@ -14,6 +14,7 @@ _BUDGET = 4e10  # instructions
 _POPULATION = 48
 ROUNDS = 6
 _FEWEST_GENERATIONS, _MOST_GENERATIONS, _GENERATIONS_PER_UNKNOWN = 30, 180, 30
+_MOST_REPAIRS = 3
 _NEAR = 0.15  # the widest scatter about a guess
 _CONVERGED = 1e-5  # the spread of the population's merits
 _STALLED = 2e-4  # a round's gain in merit. A sample of settling time is worth at least ten times that in most specs
@@ -79,6 +80,16 @@ class Evolution:
         past_the_first_round = len(self._champions) > 2
         stalled = past_the_first_round and before > 0 and abs(self.merit - before) < _STALLED
         self._finished = stalled and self.search.extent == extent
+
+    def repaired(self, found: Evolved) -> Evolved:
+        """That candidate, unless it fails in some rare case. The search then goes on with those cases."""
+        for _ in range(_MOST_REPAIRS):
+            if found.choice.merit < 0 or not self.search.add_rare_failures(self._parameters_of(found.point[None])[0]):
+                break
+            self._finished = False
+            self.advance()
+            found = self.best()
+        return found
 
     def best(self) -> Evolved:
         """Judged in full."""

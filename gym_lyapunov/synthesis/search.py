@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.analysis.breach import excess
-from gym_lyapunov.analysis.cases import Cases, checking_cases, tuning_cases
+from gym_lyapunov.analysis.cases import Cases, checking_cases, trial_cases, tuning_cases
 from gym_lyapunov.analysis.corners import run_with_worst_corners
 from gym_lyapunov.analysis.margins import STABLE
 from gym_lyapunov.analysis.operating import Family
@@ -30,6 +30,7 @@ _LARGER_ERROR, _CLIFF_COST = 1.3, 0.1
 _FEWEST_FINALISTS, _MOST_FINALISTS = 2, 8
 _FEWEST_CASES = 2  # of each box
 _CASES_WORK, _CHECKS_WORK, _FINALISTS_WORK = 1e8, 5e9, 2e10  # instructions; a vast spec gets fewer of each
+_RARE_WORK, _MOST_INSIDE, _MOST_RARE = 1e10, 4096, 8  # instructions; points in each box; and failures to adopt
 _NO_FLAW = 0.01  # in merit
 _MOST_COUNTEREXAMPLES = 24
 _LONGEST_SEARCHED = 4  # times the working steps
@@ -82,6 +83,7 @@ class Search:
     def __init__(self, task: Task, seed: int, family: Family, n_parameters: int) -> None:
         self.task, self.margins, self.steps = tightened(task), task.asked_margins, task.working_steps
         self._scorer, self._gauge = Scorer(self.task, family, n_parameters), Gauge(task, seed, family, n_parameters)
+        self._seed = seed
         self._run_work = self._scorer.instructions * task.working_steps
         self.cases = _thinned(tuning_cases(task, seed), _CASES_WORK / self._run_work / len(task.boxes))
         self._checks = _thinned(checking_cases(task, seed), _CHECKS_WORK / self._run_work / len(task.boxes))
@@ -122,6 +124,17 @@ class Search:
             self.cases = self.cases.joined(cases.rows(worst[worst >= known]))
         if self.margins is not None:
             self._add_stressed_counterexamples(parameters)
+
+    def add_rare_failures(self, parameters: np.ndarray) -> bool:
+        """Whether one candidate has any. A slew limit can set off a swing in a sliver that the checking cases miss."""
+        if self.margins is None or not self.task.plant.largest_moves.any():
+            return False
+        inside = np.clip(_RARE_WORK / self._run_work / len(self.task.boxes), _FEWEST_CASES, _MOST_INSIDE)
+        trial = self._under_input_error(trial_cases(self.task, self._seed, 2 ** int(np.log2(inside))))
+        exceeded = self._run_stressed(parameters[None], trial, self.steps).exceeded[0]
+        failures = trial.rows(np.flatnonzero(exceeded)[:_MOST_RARE])
+        self._stressed, self._checks = self._stressed.joined(failures), self._checks.joined(failures.cases)
+        return bool(exceeded.any())
 
     def best(self, parameters: np.ndarray) -> Choice:
         """The best few, and the first, run every checking case. The best of those runs for as long as a score does.

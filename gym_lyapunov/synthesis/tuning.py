@@ -88,7 +88,8 @@ def tune(task: Task, structures: Sequence[Structure], seed: int, progress: Share
             racing = {structure: each for structure, each in racing.items() if each.merit >= leading - behind}
     found = {structure: evolution.best() for structure, evolution in racing.items()}
     winner = max(found, key=lambda structure: found[structure].choice.merit - _COMPLEXITY_COST * structure.complexity)
-    (point, choice), search, margins_cost = found[winner], racing[winner].search, 0.0
+    point, choice = racing[winner].repaired(found[winner])
+    search, margins_cost = racing[winner].search, 0.0
 
     if search.margins is not None and choice.score < _LITTLE_LEFT and choice.merit > UNSTABLE:
         search.margins = None
