@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from support import network, settle_task
 
-from gym_lyapunov import Plant, Task
+from gym_lyapunov import Plant, Task, load_task
 from gym_lyapunov.analysis.cases import Cases
+from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.scorer import Outcomes
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR, frame
 from gym_lyapunov.symbolic import array
 from gym_lyapunov.synthesis.evolution import ROUNDS, Evolution
 from gym_lyapunov.synthesis.judge import NetworkJudge
+from gym_lyapunov.synthesis.lqr import tune_lqr
 from gym_lyapunov.synthesis.merit import merit, smooth_satisfactions
 from gym_lyapunov.synthesis.search import Search, tightened
 
@@ -138,3 +140,11 @@ def test_a_swing_in_a_sliver_of_the_cases_is_found_and_adopted():
     assert flawed.merits(gain[None])[0] > 0
     assert flawed.add_rare_failures(gain)
     assert flawed.merits(gain[None])[0] < 0
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+def test_lqr_is_not_lost_to_a_loop_that_stands_a_larger_input_error_but_not_the_asked_one(seed):
+    task = load_task("cartpole-fast")
+    tuned = tune_lqr(task, seed).controller
+    assert score(task, tuned).min_satisfaction >= 0.75  # the search's first guess scores 0.125
+    assert check_margins(task, tuned).met

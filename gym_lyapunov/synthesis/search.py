@@ -193,10 +193,13 @@ class Search:
 
     def _add_stressed_counterexamples(self, parameters: np.ndarray) -> None:
         """The run that comes nearest to a limit, and the one that settles last."""
+        stands_more = not self._failing(parameters[None], self._stressed.exaggerated(self._exaggeration), self.steps)[0]
+        if stands_more and self._exaggeration > 1:
+            # With saturation, a loop may stand the larger error and yet not the one that is asked for.
+            exceeded = self._run_stressed(parameters[None], self._stressed, self.steps).exceeded[0]
+            missed = self._stressed.rows(np.flatnonzero(exceeded))
+            self._stressed = self._stressed.joined(missed.exaggerated(1 / self._exaggeration))
         checks, known = self._stressed.joined(self._under_input_error(self._checks)), len(self._stressed.gains)
-        stands_more = not self._failing(
-            parameters[None], self._stressed.exaggerated(self._exaggeration), self.steps
-        ).any()
         outcomes = self._run_stressed(
             parameters[None], checks.exaggerated(self._exaggeration if stands_more else 1), self.steps
         )
