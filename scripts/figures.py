@@ -1,9 +1,10 @@
 """Measures the figures in docs/results.md. Seeds count from 0; the defaults were tuned on seeds from 100.
 
-.venv/bin/python scripts/figures.py design|tuned|maxmin|crane|plain|backends|zoo|proofs|export [NAME...] [--seeds N]
+.venv/bin/python scripts/figures.py design|tuned|maxmin|crane|plain|backends|zoo|proofs|jobs|export [NAME...] [--seeds N]
 """
 
 import argparse
+import json
 import resource
 import subprocess
 import sys
@@ -195,6 +196,16 @@ def proofs(names: list[str], seeds: range) -> None:
             print(f"{spec}, {name}: {proof.outcome}, {proof.share:.0%} in {proof.seconds} s", flush=True)
 
 
+def jobs(names: list[str], seeds: range) -> None:
+    """A proof with a budget of 25 s of what each of these run folders recommends. They are named JOB-SEED."""
+    for folder in map(Path, names):
+        best = json.loads((folder / "result.json").read_text())["recommended"]
+        task = load_task(folder.name.rsplit("-", 1)[0])
+        proof = certify(task, folder / "controllers" / f"{best}.json", 25, region=False)
+        print(f"{task.name}, {best}: {proof.label} in {proof.seconds} s", flush=True)
+        proof.save(folder / "certificates" / f"{best}.json")
+
+
 def export(names: list[str], seeds: range) -> None:
     """The time of a C step under `cc -O2`, and the object's code and tables, for controller files."""
     for name in names:
@@ -210,12 +221,12 @@ def export(names: list[str], seeds: range) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (design, tuned, maxmin, crane, plain, backends, zoo, proofs, export)}
+    figures = {job.__name__: job for job in (design, tuned, maxmin, crane, plain, backends, zoo, proofs, jobs, export)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=jobs)
+    parser.add_argument("job", choices=figures)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    jobs[options.job](options.names, range(options.seeds))
+    figures[options.job](options.names, range(options.seeds))
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10:.0f} MB")
