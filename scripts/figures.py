@@ -1,6 +1,6 @@
 """Measures the figures in docs/results.md. Seeds count from 0; the defaults were tuned on seeds from 100.
 
-.venv/bin/python scripts/figures.py design|tuned|maxmin|crane|plain|backends|zoo|proofs|jobs|export [NAME...] [--seeds N]
+.venv/bin/python scripts/figures.py FIGURE [NAME...] [--seeds N]; --help lists the figures.
 """
 
 import argparse

@@ -31,7 +31,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+# The tutorial's only Python is its plant, which test_yaml_examples_load runs.
+WITH_PROGRAMS = [page for page in PAGES if blocks(page, "python") and page.name != "your-plant.md"]
+
+
+@pytest.mark.parametrize("page", WITH_PROGRAMS, ids=lambda page: page.name)
 @pytest.mark.slow
 def test_python_examples_run(page, capsys):
     for block in blocks(page, "python"):
