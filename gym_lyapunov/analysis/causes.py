@@ -52,7 +52,7 @@ def causes_of(task: Task, controller: Controller, score: Score, name: str) -> Ca
     if objective.kind == "peak":
         time_to_act = np.abs(run.errors(objective.signal)).argmax() * plant.dt or np.inf
     setting = task.rig.agenda.settings(case)
-    loads = [each for each, old, new in zip(task.varied, setting.before, setting.after, strict=True) if old != new]
+    loads = task.agenda.changed(setting)
     return Causes(
         saturated=_often(task, on_a_limit & wants_more),
         slewing=_often(task, (most > 0) & (moves >= (1 - _ON_A_LIMIT) * most) & wants_more),

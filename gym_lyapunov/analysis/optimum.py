@@ -237,7 +237,7 @@ def _blind_samples(task: Task, case: np.ndarray) -> int:
     new_target = (setting.values != np.repeat(setting.earlier_targets, task.agenda.n_knots)).any()
     if new_target or not setting.steady[0]:
         return 0
-    changed = [name for name, old, new in zip(task.varied, setting.before, setting.after, strict=True) if old != new]
+    changed = task.agenda.changed(setting)
     delays = {name: in_samples(sensor.delay, task.plant.dt) for name, sensor in task.sensed.items()}
     direct = [name for name in task.outputs if _reads_any(task, name, changed)]
     at_once = [math.ceil(delays[name]) for name in (*changed, *direct) if name in delays]

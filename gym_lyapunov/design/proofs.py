@@ -49,20 +49,19 @@ class Proofs:
 
     def finish(self, entries: Mapping[str, Entry]) -> dict[str, Entry]:
         """The entries with their certificates. If the best is refuted, the next has the whole budget too."""
-        proved, leader, settled = dict(entries), recommend(entries), set[str]()
+        proved, leader = dict(entries), recommend(entries)
 
         def first(name: str) -> _Attempt:
             return self._crew.result(self._first(name, entries[name], leads=name == leader))
 
-        while (best := recommend(proved)) not in settled:
+        while (best := recommend(proved)) not in self._final:
             attempt = first(best)
             if not attempt.final:
                 attempt = self._crew.result(self._attempt(best, entries[best], whole=True))
             proved[best] = self._keep(best, entries[best], attempt.certificate)
-            settled.add(best)
             self._final.add(best)
-        for name in [name for name in entries if name not in settled]:
-            same = [each for each in settled if entries[each].law.digest == entries[name].law.digest]
+        for name in [name for name in entries if name not in self._final]:
+            same = [each for each in self._final if entries[each].law.digest == entries[name].law.digest]
             certificate = proved[same[0]].certificate if same else first(name).certificate
             assert certificate is not None
             proved[name] = self._keep(name, entries[name], certificate)

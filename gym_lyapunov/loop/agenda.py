@@ -116,6 +116,10 @@ class Agenda:
             names.append("scenario")
         return [*names, "noise"] if self.noisy else names
 
+    def changed(self, setting: Setting) -> list[str]:
+        """The parameters that step at time 0 in one case."""
+        return [name for name, old, new in zip(self.varied, setting.before, setting.after, strict=True) if old != new]
+
     def nominal(self, names: Sequence[str]) -> np.ndarray:
         return np.array([self.plant.params[name] for name in names], dtype=np.float64)
 

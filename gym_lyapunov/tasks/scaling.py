@@ -89,7 +89,7 @@ def _spread(a: np.ndarray, b: np.ndarray, known: np.ndarray, room: np.ndarray) -
 
 
 def _reach(a: np.ndarray, b: np.ndarray, sizes: np.ndarray, steps: int) -> np.ndarray:
-    """How far each state moves from errors of these sizes, or a pulse of an input, until any has grown by the most."""
+    """How far each state moves from errors of these sizes, or an input's pulse, until any grows by `_MOST_GROWTH`."""
     response, reach = np.hstack([np.diag(sizes), b]), sizes
     largest = _MOST_GROWTH * np.abs(response).max()
     for _ in range(max(steps, _SPREADING_STEPS)):
