@@ -240,3 +240,29 @@ def test_parameters_that_are_replaced_during_training_are_the_ones_trained():
         "MlpPolicy", "CartPoleLyapunov-v0", n_steps=32, batch_size=32, n_epochs=1, backend="compiled"
     ).learn(96, Rewind(64))
     assert 0 < np.abs(weights(model) - 0.25).max() < 0.01
+
+
+@pytest.fixture
+def with_a_gpu(monkeypatch):
+    """torch reports one. A model that is moved there records that, and stays where it is."""
+    moved, move = [], torch.nn.Module.to
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.nn.Module, "to", lambda module, device: moved.append(str(device)) or move(module, "cpu"))
+    return moved
+
+
+@pytest.mark.slow
+def test_the_automatic_device_takes_the_kernels_on_a_machine_with_a_gpu(with_a_gpu):
+    env = gym.make("CartPoleLyapunov-v0")
+    model = APLRPPO("MlpPolicy", env, n_steps=32, batch_size=32).learn(64)
+    model.save("model")
+    loaded = APLRPPO.load("model", env).learn(64)
+    assert [each.backend_in_use for each in (model, loaded)] == ["compiled", "compiled"]
+    assert "cuda" not in with_a_gpu
+
+
+@pytest.mark.parametrize(
+    "settings", [{"device": "cuda"}, {"backend": "torch"}, {"policy_kwargs": {"activation_fn": torch.nn.GELU}}]
+)
+def test_a_gpu_is_taken_where_it_is_asked_for_or_the_kernels_do_not_apply(with_a_gpu, settings):
+    assert APLRPPO("MlpPolicy", gym.make("CartPoleLyapunov-v0"), **settings).device.type == "cuda"

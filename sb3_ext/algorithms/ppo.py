@@ -8,12 +8,12 @@ from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import FloatSchedule, explained_variance
+from stable_baselines3.common.utils import FloatSchedule, explained_variance, get_device
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.errors import InputError, count, flag, number, positive, require_known
 from gym_lyapunov.files import PathLike
-from sb3_ext.backend import BACKENDS, callbacks, choose_trainer
+from sb3_ext.backend import BACKENDS, callbacks, choose_trainer, suits_the_kernels
 from sb3_ext.checkpoints.durable import Durable, keywords_of
 from sb3_ext.policies import MultiCriticCnnPolicy, MultiCriticMultiInputPolicy, MultiCriticPolicy
 from sb3_ext.settings import typed
@@ -34,6 +34,7 @@ class SharedPPO(Learner):
         value_learning_rate: The critics' rate or schedule. None means the policy's.
         separate_clipping: Clip the actor's and the critics' gradients apart, so value errors cannot mute the actor.
         backend: "compiled", "torch", or "auto", which compiles wherever that is the same algorithm.
+        device: "auto" is the CPU for a policy that the kernels can train, and otherwise a GPU if there is one.
         checkpoint_path: Where SIGINT and SIGTERM save the model. True means the TensorBoard run's folder, or else
             the working directory; False means nowhere.
     """
@@ -69,6 +70,9 @@ class SharedPPO(Learner):
             needs_a_spread = name == "batch_size" and kwargs.get("normalize_advantage", True)
             kwargs[name] = count(name, kwargs[name], 2 if needs_a_spread else 1)
         kwargs["policy_kwargs"] = dict(kwargs.get("policy_kwargs") or {})
+        self._picks_its_device = kwargs.get("device", "auto") == "auto"
+        if self._picks_its_device:
+            kwargs["device"] = "cpu"
         super().__init__(policy, env, learning_rate, **kwargs)  # type: ignore[arg-type]
 
     def _setup_model(self) -> None:
@@ -92,6 +96,9 @@ class SharedPPO(Learner):
         if self.rollout_buffer_class not in (None, RolloutBuffer, DictRolloutBuffer):
             raise InputError(f"{type(self).__name__} fills SB3's own rollout buffer, and takes no other class")
         super()._setup_model()
+        if self._picks_its_device and get_device("auto") != self.device and not suits_the_kernels(self):
+            self.device = get_device("auto")
+            super()._setup_model()
         value_rate = self.value_learning_rate
         self._value_schedule = self.lr_schedule if value_rate is None else FloatSchedule(value_rate)
 

@@ -28,7 +28,7 @@ def compiles(model: Durable, callback: BaseCallback, own_obstacle: Callable[[], 
     if model.backend != "torch":
         assert model.env is not None
         if model.device.type != "cpu":
-            reason = f"the model is on {model.device}, and the kernels run on the CPU (pass device='cpu')"
+            reason = f"the model is on {model.device}, and the kernels run on the CPU (pass device='auto')"
         elif name := callbacks.per_step(callback, model):
             reason = f"the callback {name} needs to see every step"
         elif name := unknown_wrapper(model.env):
@@ -49,6 +49,11 @@ def _thread_pools() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls)
 
     return ThreadpoolController()
+
+
+def suits_the_kernels(model: Learner) -> bool:
+    """Whether its settings and its policy do. They are then hundreds of times as fast as torch on any device."""
+    return model.backend != "torch" and _ppo_obstacle(model) is None
 
 
 def _ppo_obstacle(model: Learner) -> str | None:
