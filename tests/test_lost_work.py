@@ -164,3 +164,31 @@ def test_an_interrupted_stock_zoo_run_leaves_a_checkpoint_and_no_final_model():
     assert process.returncode == 130
     assert load_model(output.split("The checkpoint is ")[1].split()[0]).num_timesteps > 0
     assert not list(Path().glob("logs/*/*/CartPoleLyapunov-v0.zip"))
+
+
+INTERRUPT_A_SAVE = """
+import signal, zipfile
+from gym_lyapunov.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+close, closed = zipfile._ZipWriteFile.close, []
+def interrupted(part):
+    closed.append(part)
+    if len(closed) == 2:
+        signal.raise_signal(signal.SIGINT)
+    close(part)
+zipfile._ZipWriteFile.close = interrupted
+main()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["ppo", "aplr_ppo"])
+@pytest.mark.parametrize("during", ["a checkpoint", "the final save"])
+def test_ctrl_c_in_the_middle_of_a_save_loses_nothing(algorithm, during):
+    final = during == "the final save"
+    flags = f"zoo train --algo {algorithm} --env CartPoleLyapunov-v0 --eval-freq -1 --verbose 0 --save-freq"
+    output = python("-c", INTERRUPT_A_SAVE, *flags.split(), *([-1, "-n", 64] if final else [2048]), code=130)
+    (file,) = (
+        Path().glob("logs/*/*/CartPoleLyapunov-v0.zip") if final else output.split("The checkpoint is ")[1].split()[:1]
+    )
+    assert load_model(file).num_timesteps > 0

@@ -4,17 +4,15 @@ import io
 import json
 import pickle
 import random
-import signal
 import sys
-import threading
 import time
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from types import FrameType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -29,6 +27,7 @@ from gym_lyapunov.versions import versions
 from sb3_ext.checkpoints import provenance, snapshot
 from sb3_ext.checkpoints.normaliser import RETURNS, NormaliserRecord, install_normaliser, normaliser_record
 from sb3_ext.checkpoints.provenance import Provenance
+from sb3_ext.checkpoints.signals import held_signals
 from sb3_ext.settings import parameters_of, typed
 
 FORMAT = 1
@@ -73,7 +72,7 @@ def save_atomically(model: BaseAlgorithm, path: ModelFile, *exclude_include: Ite
         raise NonFiniteError("the model has weights that are not finite, so it was not saved")
     if isinstance(path, io.IOBase):
         return BaseAlgorithm.save(model, path, *exclude_include)
-    with atomic(zip_path(path)) as file:
+    with held_signals(), atomic(zip_path(path)) as file:  # zipfile turns an interrupt into an error of its own
         BaseAlgorithm.save(model, file, *exclude_include)  # type: ignore[arg-type]
 
 
@@ -111,10 +110,19 @@ class Durable(BaseAlgorithm):
     _updating = False
     _signal: int | None = None
     _reported: str | None = None  # the last logged reason for not compiling
+    _picks_its_device = False  # for device="auto", under which it starts on the CPU
     backend_in_use: str | None = None
 
     def _excluded_save_params(self) -> list[str]:
-        passing = ["_safe_point", "_updating", "_signal", "_reported", "backend_in_use", "checkpoint_path"]
+        passing = [
+            "_safe_point",
+            "_updating",
+            "_signal",
+            "_reported",
+            "_picks_its_device",
+            "backend_in_use",
+            "checkpoint_path",
+        ]
         return [*super()._excluded_save_params(), *passing]
 
     def save(self, path: ModelFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
@@ -143,7 +151,8 @@ class Durable(BaseAlgorithm):
         model = super().load(
             path,  # type: ignore[arg-type]
             env,
-            device,
+            "cpu" if device == "auto" else device,
+            _picks_its_device=device == "auto",
             **{**kwargs, **typed({key: kwargs[key] for key in kwargs.keys() - _LOADER_KEYWORDS}, cls)},
         )
         if getattr(model, "model_format", FORMAT) > FORMAT:
@@ -246,32 +255,16 @@ class Durable(BaseAlgorithm):
     @contextmanager
     def _checkpoint_on_signals(self) -> Iterator[None]:
         """Hold SIGINT and SIGTERM back until the loop sees `_signal` and ends; then save, and pass the signal on."""
-        main = threading.current_thread() is threading.main_thread()
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if main}
-        handlers = {number: handler for number, handler in handlers.items() if handler not in (None, signal.SIG_IGN)}
-
-        def note(number: int, _: FrameType | None) -> None:
-            impatient, self._signal = self._signal == number == signal.SIGINT, number
-            if impatient:
-                raise KeyboardInterrupt
-
         self._signal, self._updating = None, False
-        for number in handlers:
-            signal.signal(number, note)
-        try:
-            yield
-        finally:
+        with held_signals(partial(setattr, self, "_signal")):
             try:
-                if self._signal is not None and not self._updating and self.checkpoint_path is not False:
+                yield
+            finally:
+                stopped, self._signal = self._signal is not None, None
+                if stopped and not self._updating and self.checkpoint_path is not False:
                     path = zip_path(self._checkpoint_file())
                     self.save(path)
                     print(f"Stopped at step {self.num_timesteps:,}. The checkpoint is {path}", file=sys.stderr)
-            finally:
-                for number, handler in handlers.items():
-                    signal.signal(number, handler)
-                received, self._signal = self._signal, None
-                if received is not None:
-                    signal.raise_signal(received)
 
     def _checkpoint_file(self) -> PathLike:
         if not isinstance(self.checkpoint_path, bool):

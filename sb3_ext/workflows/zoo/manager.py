@@ -19,6 +19,7 @@ from gym_lyapunov.files import read_yaml, require_room
 from sb3_ext.callbacks.evaluation import MaxMinEvalCallback
 from sb3_ext.callbacks.monitoring import ControlCallback
 from sb3_ext.checkpoints.durable import Durable, require_whole
+from sb3_ext.checkpoints.signals import held_signals
 from sb3_ext.workflows import hyperparams as settings
 from sb3_ext.workflows.zoo.models import use_own_statistics
 from sb3_ext.workflows.zoo.search import MaxMinTrialCallback
@@ -40,21 +41,20 @@ _EVALUATIONS = 10
 _BY_OBJECTIVE = ("maxmin_ppo", "maxmin_fuzzy")  # their envs pay each objective, so evaluation keeps those apart
 
 
-class _Ending(BaseCallback):
-    """Notes whether `learn` came to its own end. The zoo ends only its first callback by hand."""
+class _Stop(BaseCallback):
+    """Ends a stock algorithm's training at its next step, once a signal has come."""
 
-    reached = False
+    signalled = False
+
+    def on_signal(self, number: int) -> None:
+        self.signalled = True
 
     def _on_step(self) -> bool:
-        return True
-
-    def _on_training_end(self) -> None:
-        self.reached = True
+        return not self.signalled
 
 
 class Manager(exp_manager.ExperimentManager):
     resume = False
-    interrupted = False
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -144,16 +144,26 @@ class Manager(exp_manager.ExperimentManager):
         return env
 
     def learn(self, model: BaseAlgorithm) -> None:
-        if not isinstance(model, Durable):
-            ending = _Ending()
-            self.callbacks = [CallbackList(self.callbacks), ending]
-            super().learn(model)  # which swallows an interruption
-            self.interrupted = not ending.reached
-            return
+        """It saves too, so that no signal finds a gap between the two."""
+        stop = _Stop()
+        if isinstance(model, Durable):
+            interrupted = self._learn_durably(model)
+        with held_signals(stop.on_signal):
+            if not isinstance(model, Durable):
+                self.callbacks = [CallbackList([*self.callbacks, stop])]
+                super().learn(model)
+                interrupted = stop.signalled and model.num_timesteps < model._total_timesteps
+            self._save(model, interrupted)
+
+    def save_trained_model(self, model: BaseAlgorithm) -> None:
+        """`learn` has."""
+
+    def _learn_durably(self, model: Durable) -> bool:
+        """Whether it was interrupted."""
         keywords: dict[str, Any] = (
             {} if self.log_interval == -1 else {"log_interval": max(self.log_interval, 0) or None}
         )
-        model.checkpoint_path = False  # `save_trained_model` follows an interruption too
+        model.checkpoint_path = False  # `_save` follows an interruption too
         try:
             if self.resume:
                 model.seed = None if model.provenance is None else model.provenance["seed"]
@@ -161,12 +171,15 @@ class Manager(exp_manager.ExperimentManager):
             else:
                 model.learn(self.n_timesteps, self.callbacks, **keywords)
         except KeyboardInterrupt:
-            self.interrupted = True
-        if model._updating:
-            raise InputError("interrupted twice, in the middle of an update. Only earlier checkpoints are kept.")
+            if model._updating:
+                raise InputError(
+                    "interrupted twice, in the middle of an update. Only earlier checkpoints are kept."
+                ) from None
+            return True
+        return False
 
-    def save_trained_model(self, model: BaseAlgorithm) -> None:
-        if self.interrupted:  # under the final model's name, it would pass for a finished run
+    def _save(self, model: BaseAlgorithm, interrupted: bool) -> None:
+        if interrupted:  # under the final model's name, it would pass for a finished run
             checkpoint = Path(self.save_path, f"rl_model_{model.num_timesteps}_steps.zip")
             model.save(checkpoint)
             if self.save_replay_buffer and hasattr(model, "save_replay_buffer"):
