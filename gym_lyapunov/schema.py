@@ -53,6 +53,8 @@ def with_unit(value: object, units: Mapping[str, str]) -> float | None:
 
 def seconds(value: object) -> object:
     """A time with its unit, in seconds. Anything else is left to be read as a plain number."""
+    if isinstance(value, str) and _QUANTITY.fullmatch(value.strip()):
+        raise InputError(f"expected a time such as 0.5 or 20 ms, not the angle {value!r}")
     found = with_unit(value, _TIME_UNITS)
     return value if found is None else found
 

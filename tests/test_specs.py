@@ -65,7 +65,7 @@ def test_a_spec_as_people_save_it_means_the_same(spec, resave):
         ("level: [0, 2]", "level: [0, 2,5]", "states.level: expected [low, high], with points for decimals"),
         ("motor: [-1, 1]", "motor: [-.inf, 1]", "inputs.motor: the limits must be finite"),
         ("[0.5, 1.5]", "[0.5, 2.5]", "start: level: [0.5, 2.5] exceeds the limits"),
-        ("outflow: 0.1", "outflow: 0.9", "target: the plant has no rest point with level = 1.2"),
+        ("outflow: 0.1", "outflow: 0.9", "target: the search found no rest point with level = 1.2"),
         ("outflow: 0.1", "outflo: 0.1", "unknown parameter 'outflo'. Did you mean 'outflow'?"),
         ("settle: level", "settle: levle", "objectives.fast.settle: unknown state or input 'levle'"),
         ("good: 4, bad: 12", "good: 12, bad: 4", "objectives.fast: good (12) must be"),

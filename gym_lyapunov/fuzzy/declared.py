@@ -57,11 +57,14 @@ class Mamdani:
             for label, term in variable.terms.items()
         }
         cuts: dict[str, np.ndarray] = {}
+        accumulate = _on_arrays(self._output.accumulation_method)
         for rule in self._rules:
-            firing = _firing(rule.antecedent, grades, {"and": rule.and_func, "or": rule.or_func})
+            firing = _firing(
+                rule.antecedent, grades, {"and": _on_arrays(rule.and_func), "or": _on_arrays(rule.or_func)}
+            )
             for item in _consequents(rule, self._output.label):
                 level, label = firing * item.weight, item.term.label
-                cuts[label] = self._output.accumulation_method(level, cuts[label]) if label in cuts else level
+                cuts[label] = accumulate(level, cuts[label]) if label in cuts else level
         return cuts
 
     def _centroid(self, cuts: dict[str, np.ndarray]) -> np.ndarray:
@@ -133,6 +136,13 @@ def _terms(node: Any) -> list[Any]:
     if not hasattr(node, "kind"):
         return [node]
     return _terms(node.term1) + ([] if node.term2 is None else _terms(node.term2))
+
+
+def _on_arrays(join: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """scikit-fuzzy calls a join on two numbers, so one of the user's own need not work on arrays."""
+    if isinstance(join, np.ufunc) or getattr(join, "__module__", "").startswith("skfuzzy."):
+        return join
+    return np.vectorize(join, otypes=[np.float64])
 
 
 def _firing(node: Any, grades: dict[tuple[str, str], np.ndarray], joins: dict[str, Callable[..., Any]]) -> np.ndarray:

@@ -1,18 +1,29 @@
 """What stands between a commanded input and the plant."""
 
+from typing import Self
+
+from pydantic import model_validator
+
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.schema import Limits, Positive, SecondsOrZero, Strict
+from gym_lyapunov.schema import Limits, Number, Positive, SecondsOrZero, Strict
 
 MAX_DEAD_TIME = 500  # samples
 SHARE_DIGITS = 6  # of a sample: finer differences between times are rounding
 
 
 class Actuator(Strict):
-    """An input's limits, its dead time in seconds, and its largest change per second."""
+    """An input's limits, its dead time in seconds, its largest change per second, and its value on a bad reading."""
 
     limits: Limits
     delay: SecondsOrZero = 0.0
     slew: Positive | None = None
+    safe: Number | None = None
+
+    @model_validator(mode="after")
+    def _safe_within_limits(self) -> Self:
+        if self.safe is not None and not min(self.limits) <= self.safe <= max(self.limits):
+            raise InputError(f"safe: {self.safe:g} lies outside the limits [{self.limits[0]:g}, {self.limits[1]:g}]")
+        return self
 
 
 def in_samples(seconds: float, dt: float) -> float:

@@ -31,6 +31,6 @@ def find_zero(function: Traced, point: np.ndarray, free: np.ndarray, width: np.n
         better = (trial for trial in trials if np.linalg.norm(function(trial) / size) < error)
         improved = next(better, None) if error > _ROUNDING else None
         if improved is None:
-            return np.where(free & (np.abs(point) < _ZERO * width), 0.0, point) if error < _SOLVED else None
+            break
         point = improved
-    return None
+    return np.where(free & (np.abs(point) < _ZERO * width), 0.0, point) if error < _SOLVED else None

@@ -23,11 +23,15 @@ def parameters_of(function: OutputFunction) -> list[str] | None:
     return [argument.name for argument in arguments]
 
 
+def _no_outputs(x: Vector) -> dict[str, Vector]:
+    return {}
+
+
 class Outputs:
     """Without a function, there are none."""
 
     def __init__(self, function: OutputFunction | None, n_states: int, params: Parameters) -> None:
-        self._function, self._n_states, self._params = function or (lambda x: {}), n_states, params
+        self._function, self._n_states, self._params = function or _no_outputs, n_states, params
         if not callable(self._function) or not inspect.signature(self._function).parameters:
             raise InputError(f"must be a function h(x, **params) that returns {{name: value}}, not {function!r}")
         self._taken = parameters_of(self._function)

@@ -50,13 +50,14 @@ class Plant:
         dt: The sampling time in seconds.
         states: Each state's (low, high) limits by name, in the order of x. They may be infinite.
         inputs: Each input's finite (low, high) limits by name, in the order of u. In place of the limits, a mapping
-            may give `limits`, a dead time `delay` in seconds, and `slew`, the largest change per second.
+            may give `limits`, a dead time `delay` in seconds, `slew`, the largest change per second,
+            and `safe`, the value that controllers give on a reading that is not finite.
         outputs: `h(x, **params)`, giving further signals by name. A python-control system brings its own.
         params: Keyword arguments for `dynamics`.
         method: "rk4" integrates accurately: with as many substeps as that takes, a stiff method, or exactly.
             "euler" takes one Euler step a sample.
         substeps: A fixed number of RK4 or Euler steps a sample, whether that is accurate or not.
-        actuators: Set from `inputs`, for those that have a delay or a slew.
+        actuators: Set from `inputs`, for those that have more than limits.
         sampling, duty: Set by a `Task` on its own copy of the plant.
     """
 
@@ -116,10 +117,8 @@ class Plant:
                         actuator = Actuator.model_validate(given)
                     inputs[name], actuators[str(name)] = actuator.limits, actuator
         object.__setattr__(self, "inputs", checked_limits("inputs", inputs, MAX_INPUTS))
-        imperfect = {
-            name: each for name, each in actuators.items() if name in self.inputs and (each.delay or each.slew)
-        }
-        object.__setattr__(self, "actuators", imperfect)
+        special = {name for name, each in actuators.items() if each.delay or each.slew or each.safe is not None}
+        object.__setattr__(self, "actuators", {name: actuators[name] for name in self.inputs if name in special})
 
     @property
     def n_states(self) -> int:
@@ -174,6 +173,21 @@ class Plant:
     def measurable(self) -> list[str]:
         """What a controller reads unless a spec names sensors. A transfer function's inner states are not."""
         return list(self.dynamics.measured if isinstance(self.dynamics, Transfer) else self.states)
+
+    def has_signals(self, names: Iterable[str]) -> bool:
+        """Whether a sensor could measure each of these."""
+        others = set(names) - {*self.states, *self.params}
+        return not others or others <= set(self.readout.names)
+
+    def signals_for(self, names: Sequence[str]) -> list[str]:
+        """What a controller that reads these is given. Another model's names for all the states go by position."""
+        return list(self.states if len(names) == self.n_states and not self.has_signals(names) else names)
+
+    @property
+    def safe_input(self) -> tuple[float | None, ...] | None:
+        """Each input's safe value, if any has one."""
+        values = tuple(self.actuators[name].safe if name in self.actuators else None for name in self.inputs)
+        return values if any(value is not None for value in values) else None
 
     @cached_property
     def dead_times(self) -> np.ndarray:
@@ -302,8 +316,11 @@ class Plant:
             raise InputError(f"an input reaches the output {direct[0]} directly. Add the sensor's lag to the system.")
         return [name for name in others if name in self.readout.names]
 
-    def rests(self, target: Mapping[str, float] | None = None) -> list[Rest]:
-        """The rest points within the limits at which the named signals have these values, the easiest to hold first."""
+    def rests(self, target: Mapping[str, float] | None = None, guess: Mapping[str, float] | None = None) -> list[Rest]:
+        """The rest points within the limits at which the named signals have these values, the easiest to hold first.
+
+        `guess` gives states or inputs from which the search should start too.
+        """
         fixed = dict(target or dict.fromkeys(self.states, 0.0))
         outputs = self.outputs_among(fixed)
         if not set(fixed) <= set(self.states):
@@ -311,7 +328,7 @@ class Plant:
                 "state or output" if self.readout.names else "state", fixed, [*self.states, *self.readout.names]
             )
         limits = {**self.states, **dict.fromkeys(outputs, (-np.inf, np.inf)), **self.inputs}
-        points = solve_rests(self.drift((), outputs), limits, fixed)
+        points = solve_rests(self.drift((), outputs), limits, fixed, guess or {})
         rests = [Rest(point[: self.n_states], point[-self.n_inputs :]) for point in points]
         return rests if len(rests) == 1 else sorted(rests, key=self._difficulty)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
@@ -15,7 +16,9 @@ from gym_lyapunov.symbolic import Value, Vector, array
 MAX_LENGTH, MAX_ORDER, MAX_BRACKETS = 300, 24, 40
 _TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 _NUMBER, _FACTOR = re.compile(r"\.?[0-9]"), re.compile(r"[\w(]|\.\d")  # how each begins
-_SPELLINGS = {"**": "^", "\N{MINUS SIGN}": "-", "\N{MIDDLE DOT}": "*", "\N{SUPERSCRIPT TWO}": "^2", "[": "(", "]": ")"}
+_SPELLINGS = {"**": "^", "\N{MINUS SIGN}": "-", "\N{MIDDLE DOT}": "*", "[": "(", "]": ")"}
+_SUPERSCRIPT = re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
+_LIKE_A_DEAD_TIME = re.compile(r"([\d.]+)e(-\d+)")  # before an s, as when 2 e^-3s has lost its layout
 
 Polynomial = list[Value]
 """The coefficients, that of the constant first."""
@@ -139,28 +142,57 @@ def parse(text: str, params: Mapping[str, Value]) -> Rational:
         raise InputError(f"longer than the limit of {MAX_LENGTH} characters")
     for spelling, plain in _SPELLINGS.items():
         text = text.replace(spelling, plain)
+    text = _SUPERSCRIPT.sub(lambda power: f"^{unicodedata.normalize('NFKC', power[0])} ", text)
     if text.count("(") + text.count("^") + text.count("exp") > MAX_BRACKETS:
         raise InputError(f"more brackets and powers than the limit of {MAX_BRACKETS}")
-    parser = _Parser(_TOKEN.findall(text), params)
-    result = parser.sum()
-    parser.expect("")
-    return result
+    return _Parser(_TOKEN.findall(text), params).whole()
+
+
+def as_text(element: Rational) -> str:
+    """With both polynomials multiplied out, so that a reader can see how it was understood."""
+
+    def polynomial(coefficients: Polynomial) -> str:
+        terms = []
+        for power, coefficient in reversed(list(enumerate(coefficients))):
+            variable = ("", "s")[power] if power < 2 else f"s^{power}"
+            if coefficient:
+                terms.append(variable if coefficient == 1 and power else f"{coefficient:.6g} {variable}".strip())
+        text = " + ".join(terms).replace("+ -", "- ") or "0"
+        return f"({text})" if len(coefficients) > 1 else text
+
+    dead_time = f" exp(-{element.delay:.6g} s)" if element.delay else ""
+    return f"{polynomial(element.numerator)}{dead_time} / {polynomial(element.denominator)}"
 
 
 class _Parser:
     def __init__(self, tokens: list[str], params: Mapping[str, Value]) -> None:
         self._left, self._params = ["", *reversed(tokens)], params
-        self._in_dead_time = False
+        self._in_dead_time = self._below_the_line = False
+        self._doubtful: list[str] = []  # numbers that may be dead times, unless they turn out to be part of a sum
+
+    def whole(self) -> Rational:
+        result = self.sum()
+        self.expect("")
+        for match in map(_LIKE_A_DEAD_TIME.fullmatch, self._doubtful):
+            assert match is not None
+            raise InputError(
+                f"{match[0]} s could be a dead time or a coefficient. "
+                f"Write {match[1]} exp({match[2]} s), or {match[0]} * s."
+            )
+        return result
 
     def expect(self, token: str) -> None:
         if not self._take(token):
             raise self._unexpected()
 
     def sum(self) -> Rational:
-        terms = [self._term()]
+        known, terms = len(self._doubtful), [self._term()]
         while self._left[-1] in ("+", "-"):
             terms.append(self._term())
-        return terms[0] if len(terms) == 1 else _sum(terms)
+        if len(terms) == 1:
+            return terms[0]
+        del self._doubtful[known:]
+        return _sum(terms)
 
     def _take(self, token: str) -> bool:
         return self._left[-1] == token and self._left.pop() == token
@@ -177,7 +209,9 @@ class _Parser:
 
     def _divisors(self) -> list[Rational]:
         begins_with_a_number = _NUMBER.match(self._left[-1])
+        was_below, self._below_the_line = self._below_the_line, True
         first, *others = self._factors()
+        self._below_the_line = was_below
         if any(not other.delay for other in others) and (begins_with_a_number or self._left[-1] == "/"):
             raise InputError("it is not clear how much is below the line. Put that in brackets, as in 1 / (2 (s + 1)).")
         return [first.inverse, *(other if other.delay else other.inverse for other in others)]
@@ -187,6 +221,10 @@ class _Parser:
         self._take("+")
         negative, factors = self._take("-"), [self._power()]
         while _FACTOR.match(self._left[-1]):
+            if _NUMBER.match(number := self._left[-1]) and not (factors[-1].delay or self._in_dead_time):
+                raise InputError(
+                    f"the {number} after a factor could be a power or a factor. Write ^{number} or * {number}."
+                )
             factors.append(self._power())
         if negative:
             factors[0] = factors[0].times(_single("-1", -1.0))
@@ -217,15 +255,33 @@ class _Parser:
         if _NUMBER.match(token):
             if _NUMBER.match(self._left[-1]):
                 raise InputError(f"the numbers {token} and {self._left[-1]} stand side by side. Write one, or use *.")
+            if (
+                _LIKE_A_DEAD_TIME.fullmatch(token)
+                and self._left[-1] == "s"
+                and not (self._in_dead_time or self._below_the_line)
+            ):
+                self._doubtful.append(token)
             return _single(repr(float(token)), float(token))
         require_known("parameter", [token], self._params)
         if self._in_dead_time:
             raise InputError(f"a dead time cannot vary, so write its number in place of {token}")
         return _single(token, self._params[token])
 
+    def _bare_exponent(self) -> Rational:
+        """As in e^-3s. It ends with its s, and nothing may follow that could still belong to it."""
+        sign, factors = _single("-1", -1.0) if self._take("-") else Rational(), list[Rational]()
+        while not self._take("s"):
+            if not _FACTOR.match(self._left[-1]):
+                raise InputError("write a dead time as exp(-3 s)")
+            factors.append(self._power())
+        scaled = not factors and self._left[-1] in ("*", "/") and _NUMBER.match(self._left[-2])
+        if scaled or _FACTOR.match(self._left[-1]):
+            raise InputError("it is not clear where the dead time ends. Put it in brackets, as in exp(-3 s).")
+        return reduce(Rational.times, [sign, *factors, _single("s", 0.0, 1.0)])
+
     def _dead_time(self) -> Rational:
         self._in_dead_time = True
-        exponent = self._atom() if self._left[-1] == "(" else reduce(Rational.times, self._factors())
+        exponent = self._atom() if self._left[-1] == "(" else self._bare_exponent()
         self._in_dead_time = False
         if len(exponent.numerator) != 2 or exponent.numerator[0] or len(exponent.denominator) != 1 or exponent.delay:
             raise InputError("write a dead time as exp(-3 s)")

@@ -8,17 +8,21 @@ from gym_lyapunov.errors import InputError, number
 from gym_lyapunov.plants.newton import find_zero
 from gym_lyapunov.symbolic import TINY, Traced
 
+GUESS = "If you know of one, give its states or inputs roughly under guess."
 _ATTEMPTS = 24
 _DECADES = 4  # over which an entry without limits is scattered
 _SAME_POINT = 1e-5  # of each entry's range; a double root is found only to about the root of rounding
 _SINGULAR = 1e-9
 
 
-def solve_rests(drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Mapping[str, float]) -> list[np.ndarray]:
+def solve_rests(
+    drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Mapping[str, float], guessed: Mapping[str, float]
+) -> list[np.ndarray]:
     """The separate points (x, u) within `limits` at which `drift` vanishes and the `fixed` entries have their values.
 
     The search starts at zero, or mid-range where zero is not inside the limits, and takes the shortest Newton
     steps, so an entry that the physics leaves free stays at that start. Further starts are scattered over the limits.
+    The second start has the `guessed` values.
     """
     names, (low, high) = list(limits), np.array(list(limits.values())).T
     width = np.where(np.isfinite(high - low), high - low, 2 * np.maximum(1.0, np.abs(np.clip(0.0, low, high))))
@@ -33,6 +37,8 @@ def solve_rests(drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Map
         scatter = rng.uniform(-0.5, 0.5, len(names)) * width
         scatter *= np.where(np.isinf(high - low), 10.0 ** rng.integers(0, _DECADES), 1.0)
         start = np.where(free, np.clip(middle + scatter, low, high), guess) if attempt else guess
+        if attempt == 1 and guessed:
+            start = np.where(free, [guessed.get(name, value) for name, value in zip(names, guess, strict=True)], guess)
         point = find_zero(drift, start, free, width)
         if point is None or any((np.abs(point - known) < _SAME_POINT * width).all() for known in found):
             continue
@@ -48,9 +54,9 @@ def solve_rests(drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Map
     if not found:
         where = ", ".join(f"{name} = {value:g}" for name, value in fixed.items())
         raise InputError(
-            f"the plant has no rest point with {where}.{beyond} "
+            f"the search found no rest point with {where}.{beyond} "
             "Choose a target that it can hold, name fewer states in the target, or widen the limits. "
-            "Check too that the states are in the function's order."
+            f"Check too that the states are in the function's order. {GUESS}"
         )
     return found
 

@@ -69,12 +69,23 @@ def explained(error: Exception) -> InputError:
         problem, edit = str(cause), _edit(_CONVERSION_EDITS, line)
     elif isinstance(cause, InputError):
         problem, _, edit = str(cause).rstrip(".").partition(". ")
+    elif _raised_in_casadi(error):
+        problem = "the function is written with CasADi, which is not given CasADi's own symbols here"
+        edit = "Write it with NumPy, as np.sin for ca.sin and np.array([...]) for ca.vertcat"
     else:
-        problem = f"the call failed with {type(error).__name__}: {str(error).rstrip('.')}"
+        problem = f"the call failed with {type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}"
         edit = _edit(_OTHER_EDITS, problem)
     place = "" if frame is None else f", at {frame.filename}, line {frame.lineno}"
     quoted = f" (`{line}`)" if line else ""
     return InputError(f"{problem}{place}{quoted}. {edit}.")
+
+
+def _raised_in_casadi(error: Exception) -> bool:
+    """In a call that the user's own line made. Our symbols call CasADi too."""
+    packages = [
+        frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    return "casadi" in packages and packages[packages.index("casadi") - 1] != __name__.partition(".")[0]
 
 
 def _edit(edits: dict[str, str], text: str) -> str:

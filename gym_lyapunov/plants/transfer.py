@@ -7,13 +7,14 @@ import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.plants.rational import Rational, common_denominator, expanded, order_of, parse, realisation
+from gym_lyapunov.plants.rational import Rational, as_text, common_denominator, expanded, order_of, parse, realisation
 from gym_lyapunov.symbolic import Value, Vector, array
 from gym_lyapunov.symbolic.scalars import is_symbolic
 
 Typed = str | Mapping[str, str | Mapping[str, str]]
 """{output: {input or load: text}}. With one input, {output: text} will do, or the text alone for an output called y."""
 
+_LARGEST_DERIVATIVE = 1e10  # of a unit step response. Past 1e15, a state counts as having run away
 _ON_THE_AXIS, _SAME_POLE = 1e-9, 1e-7  # relative to the fastest pole
 
 
@@ -23,6 +24,18 @@ class _Block(NamedTuple):
     output: str
     texts: dict[str, str]  # by input or load
     places: slice  # of its states
+    units: np.ndarray  # in which each of those is counted
+
+
+class Element(NamedTuple):
+    """One transfer function of the matrix."""
+
+    output: str
+    source: str  # an input or a load
+    typed: str
+    read: str  # at the nominal parameters
+    delay: float  # in seconds
+    states: slice
 
 
 class _Equations(NamedTuple):
@@ -50,6 +63,7 @@ class Transfer:
         rows = {"y": typed} if isinstance(typed, str) else typed
         self.measured, self._inputs, self._blocks = list(rows), list(inputs), list[_Block]()
         self.states, self.lags = list[str](), list[list[float]]()
+        self.elements: list[Element] = []
         self._last: tuple[bytes, list[_Equations]] | None = None
         for output, row in rows.items():
             with located(output):
@@ -93,11 +107,15 @@ class Transfer:
         share_a_pole = order_of(common_denominator(elements.values())) < separate_order
         groups = [list(texts)] if share_a_pole else [[name] for name in texts]
         for names in groups:
-            order = order_of(common_denominator(elements[name] for name in names))
+            units = _units([elements[name] for name in names])
+            order = len(units)
             places = slice(len(self.states), len(self.states) + order)
-            self._blocks.append(_Block(output, {name: texts[name] for name in names}, places))
+            self._blocks.append(_Block(output, {name: texts[name] for name in names}, places, units))
+            for name in names:
+                delay = self._time_unit * elements[name].delay
+                self.elements.append(Element(output, name, texts[name], as_text(elements[name]), delay, places))
             first = output if len(groups) == 1 else f"{output} by {names[0]}"
-            self.states += [first + "'" * derivative for derivative in range(order)]
+            self.states += [first + "'" * count + " scaled" * bool(unit != 1) for count, unit in enumerate(units)]
             # An input that does not enter takes the first one's dead time, so that it does not cut the sample.
             delays = [elements[name if name in names else names[0]].delay for name in self._inputs]
             self.lags += [[self._time_unit * delay for delay in delays]] * order
@@ -141,7 +159,25 @@ def _realised(block: _Block, params: Mapping[str, Value]) -> _Equations:
     common = common_denominator(elements.values())
     each = {name: realisation(element.numerator_over(common), expanded(common)) for name, element in elements.items()}
     a, _ = next(iter(each.values()))  # it depends only on the denominator
-    return _Equations(a, {name: column for name, (_, column) in each.items()})
+    columns = {name: column for name, (_, column) in each.items()}
+    if (block.units == 1).all():
+        return _Equations(a, columns)
+    return _Equations(
+        a * block.units / block.units[:, None], {name: own / block.units for name, own in columns.items()}
+    )
+
+
+def _units(elements: Sequence[Rational]) -> np.ndarray:
+    """For an output and each of its derivatives: 1, or the derivative's own size where that is vast.
+
+    The k-th derivative of a step response is about as large as the product of the k slowest poles.
+    """
+    denominator = np.array(expanded(common_denominator(elements)), dtype=np.float64)
+    order, rates = len(denominator) - 1, np.sort(np.abs(np.roots(denominator[::-1])))
+    gain = max(abs(float(each.numerator[0]) / float(each.denominator[-1])) for each in elements)
+    rates[rates == 0] = rates[rates > 0].min() if rates.any() else gain ** (1 / order)
+    sizes = np.cumprod([1.0, *rates[:-1]])
+    return np.where(sizes > _LARGEST_DERIVATIVE, 2.0 ** np.log2(np.maximum(sizes, 1.0)).round(), 1.0)
 
 
 @np.errstate(all="ignore")

@@ -8,16 +8,20 @@ import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.errors import InputError, located, require_known
+from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import require_dead_time
+from gym_lyapunov.plants.rest import GUESS
 from gym_lyapunov.plants.signature import require_parameters
 from gym_lyapunov.plants.transfer import Transfer
+from gym_lyapunov.symbolic import HUGE
 from gym_lyapunov.tasks.boxes import START
 from gym_lyapunov.tasks.steady import ends_of, points_at
 
 if TYPE_CHECKING:
     from gym_lyapunov.tasks.task import Task
 
+_LARGEST_STATE = 0.1 * HUGE
 _UNSEEN = 1e-9  # in scaled units
 _NOT_DECAYING = 1 - 1e-7  # a repeated pole at 1 is found only to the root of rounding
 _PART_OF_A_MODE = 0.1
@@ -46,6 +50,8 @@ def check_scenarios(task: "Task") -> None:
     if task.start and START in task.scenarios:
         raise InputError(f"scenarios.{START}: this is the name of the spec's own start. Choose another.")
     for name, scenario in task.scenarios.items():
+        if scenario == Scenario() and not (task.uncertain or task.agenda.noisy):
+            raise InputError(f"scenarios.{name}: nothing happens in it. Give it a start, a target or params.")
         with located(f"scenarios.{name}.params"):
             require_parameters(plant.dynamics, scenario.params, _single_numbers(plant))
             _require_same_order(plant, scenario.params)
@@ -100,6 +106,15 @@ def check_inputs(task: "Task") -> None:
             )
 
 
+def check_sizes(task: "Task") -> None:
+    sizes = np.abs(task.rest.x) + task.scaling.x
+    if sizes.max() > _LARGEST_STATE:
+        raise InputError(
+            f"{list(task.plant.states)[sizes.argmax()]} reaches about {sizes.max():.1g}, and a state beyond {HUGE:g} "
+            "counts as having run away. Measure it, or the time, in other units."
+        )
+
+
 def check_detectable(task: "Task") -> None:
     """Every mode that does not die away by itself must show in some sensor."""
     if set(task.plant.states) <= set(task.sensed):
@@ -152,12 +167,13 @@ def check_holdable(task: "Task") -> None:
         targets = {**task.set_points, **dict(zip(task.agenda.moved, points.targets[row], strict=True))}
         asked = listed(targets) or "the origin"
         given = listed(dict(zip(task.varied, points.params[row], strict=True)))
-        need, place = "It has no rest point there", int(outside[row].argmax())
+        need, place = "The search found no rest point there", int(outside[row].argmax())
         if points.at_rest[row]:
             need = f"That needs {listed({plant.signals[place]: values[row, place]}, '.4g')}, outside its limits"
         raise InputError(
             f"{'target' if scenario is None else f'scenarios.{scenario}'}: the inputs cannot hold {asked}"
             f"{f' with {given}' if given else ''}. {need}. Choose a target that they can hold, or widen the limits."
+            f"{'' if points.at_rest[row] else f' {GUESS}'}"
             f"{max((task.unit(name).reminder for name in targets), default='')}"
         )
 

@@ -33,13 +33,15 @@ class Margins(Strict):
     Attributes:
         gain: In dB, either way. The disk margin must cover it.
         phase: In radians, likewise.
-        input_error: The share by which the inputs that reach the plant may be off.
+        input_error: The share by which each input may be off as it reaches the plant.
+        delay_error: The share by which each dead time may be too long or too short.
         sensitivity: The most for the peak of |S|.
     """
 
     gain: NotNegative = 6.0
     phase: NotNegative = math.radians(35)
     input_error: NotNegative = 0.1
+    delay_error: NotNegative = 0.2
     sensitivity: Number | None = None
 
     @field_validator("gain", mode="before")
@@ -62,7 +64,7 @@ class Margins(Strict):
             )
         return phase
 
-    @field_validator("input_error", mode="before")
+    @field_validator("input_error", "delay_error", mode="before")
     @classmethod
     def _as_a_share(cls, value: object) -> float:
         share = with_unit(value, {"%": "0.01", "percent": "0.01"})

@@ -1,5 +1,7 @@
 """Spec files."""
 
+import inspect
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +27,8 @@ _PLANT_FORMS = "Give its dynamics, dt, states and inputs, or name a function wit
 
 def _parameter(value: object) -> np.ndarray | float:
     if isinstance(value, list):
+        if any(isinstance(item, bool) for item in value):
+            raise InputError("expected numbers, not true or false")
         return np.array([_parameter(item) for item in value], dtype=np.float64)
     return value if isinstance(value, int) else TypeAdapter(Number).validate_python(value)
 
@@ -61,10 +65,40 @@ def load_task(spec: PathLike | Task) -> Task:
     data = read_yaml(path)
     with located(spec):
         require_known("key", data, Task.model_fields)
+        _refuse_blanks(data)
         with located("plant"):
             plant = _plant(data.get("plant"), path.parent)
         fields = {"name": _name(path), **data, "plant": plant, "units": with_typed_degrees(data)}
         return Task.model_validate(fields, context={"folder": path.parent})
+
+
+def _refuse_blanks(value: object, path: tuple[str, ...] = ()) -> None:
+    """A section may be empty, and a sensor perfect. Any other key without a value is a slip, as of the indentation."""
+    if path[:1] == ("learner",):  # its settings may be null
+        return
+    if value is None and len(path) > 1 and not (len(path) == 2 and path[0] in ("plant", "sensors")):
+        raise InputError(f"{'.'.join(path)}: it has no value. Give one, check the indentation, or take the key out.")
+    if isinstance(value, dict | list):
+        for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(value, dict) or entry is not None:
+                _refuse_blanks(entry, (*path, str(key)))
+
+
+def _require_flags(params: Mapping[str, object], *functions: object) -> None:
+    """True would otherwise pass for 1."""
+    arguments = [
+        each
+        for function in functions
+        if inspect.isfunction(function)
+        for each in inspect.signature(function).parameters.values()
+    ]
+    flags = {each.name for each in arguments if isinstance(each.default, bool) or each.annotation in (bool, "bool")}
+    for name, value in params.items():
+        if isinstance(value, bool) and name not in flags:
+            raise InputError(
+                f"params.{name}: expected a number, not {value}. For a switch, write 1 or 0, or give the function's "
+                "argument a default of True or False."
+            )
 
 
 def _name(path: Path) -> str:
@@ -97,9 +131,11 @@ def _plant(given: object, folder: Path) -> Plant:
             raise InputError("time_unit: this is for transfer. A function gives dx/dt per second.")
         with located("dynamics"):
             dynamics = find(str(spec.dynamics), folder)
+        _require_flags(spec.params, dynamics, fields["outputs"])
         return Plant(dynamics, **fields)
     if spec.outputs is not None or spec.method == "discrete" or not spec.inputs:
         raise InputError("transfer: it needs inputs, is in continuous time, and names its own outputs")
+    _require_flags(spec.params)
     with located("transfer"):
         transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params, spec.time_unit or 1.0)
     with located("states"):

@@ -63,6 +63,7 @@ class Task(Strict):
     sensors: Annotated[dict[str, Sensor], Field(max_length=MAX_SENSORS), BeforeValidator(_by_name)] | None = None
     start: dict[str, Span] = Field(default_factory=dict)
     target: dict[str, Number] = Field(default_factory=dict)
+    guess: dict[str, Number] = Field(default_factory=dict)
     scenarios: Annotated[dict[str, Scenario], Field(max_length=MAX_SCENARIOS), BeforeValidator(_by_name)] = Field(
         default_factory=dict
     )
@@ -85,6 +86,8 @@ class Task(Strict):
     def _consistent(self) -> Self:
         if not 1 <= self.horizon / self.plant.dt * (1 + 1e-9) < MAX_STEPS + 1:
             raise InputError(f"horizon: horizon / dt must be between 1 and the limit of {MAX_STEPS:,} samples")
+        with located("guess"):
+            require_known("state or input", self.guess, self.plant.signals)
         with located("target"):
             _ = self.rest
         with located(""):
@@ -98,7 +101,7 @@ class Task(Strict):
         with located("plant"):
             checks.check_inputs(self)
             object.__setattr__(self, "plant", sampled_plant(self))
-            _ = self.scaling
+            checks.check_sizes(self)
         with located("sensors"):
             checks.check_detectable(self)
         checks.check_holdable(self)
@@ -285,7 +288,7 @@ class Task(Strict):
 
     def require_readings(self, controller: Controller) -> None:
         """Refuse a controller that reads what no sensor gives."""
-        needed = controller.sensors or self.plant.states
+        needed = self.plant.signals_for(controller.measured)
         if missing := [name for name in needed if name not in self.sensed]:
             raise InputError(f"the controller reads {', '.join(missing)}, but the sensors are {', '.join(self.sensed)}")
 
@@ -296,12 +299,27 @@ class Task(Strict):
         if fixed := [name for name in self.agenda.moved if name in self.held and name not in controller.targets]:
             raise InputError(f"a scenario moves the target of {fixed[0]}, but this controller has no such set-point")
 
+    def adapted(self, controller: Controller) -> Controller:
+        """The controller as it is judged here, and so as it must ship: with this task's targets and safe inputs."""
+        changes: dict[str, object] = {}
+        if self.other_targets(controller):
+            own = controller.nominal_targets
+            changes["first_targets"] = tuple(self.set_points.get(name, value) for name, value in own.items())
+        if self.plant.safe_input is not None:
+            changes["safe_input"] = self.plant.safe_input
+        return controller.model_copy(update=changes) if changes else controller
+
+    def other_targets(self, controller: Controller) -> dict[str, float]:
+        """Those of the controller's set-points after a reset that are not this task's."""
+        own = controller.nominal_targets
+        return {name: value for name, value in own.items() if self.set_points.get(name, value) != value}
+
     # The rest points.
 
     @cached_property
     def rests(self) -> list[Rest]:
         """The nominal plant's rest points at the target, the easiest to hold first."""
-        return self.plant.rests(self.target)
+        return self.plant.rests(self.target, self.guess)
 
     @property
     def rest(self) -> Rest:
@@ -348,6 +366,18 @@ class Task(Strict):
         """The parameters that differ between cases."""
         return self.agenda.varied
 
+    def span_of_target(self, name: str, otherwise: float) -> tuple[float, float]:
+        """The lowest and the highest set-point of a signal in any case. `otherwise` is for one that has none."""
+        profiles = [scenario.target[name] for scenario in self.scenarios.values() if name in scenario.target]
+        values = np.concatenate([[self.set_points.get(name, otherwise)], *(np.ravel(each.values) for each in profiles)])
+        return float(values.min()), float(values.max())
+
+    def span_of_parameter(self, name: str) -> tuple[float, float]:
+        """Its lowest and its highest value in any case."""
+        ranges = [self.uncertain, *(scenario.params for scenario in self.scenarios.values())]
+        values = [float(self.plant.params[name]), *(end for each in ranges for end in each.get(name, ()))]
+        return min(values), max(values)
+
     @cached_property
     def rig(self) -> Rig:
         return self.rig_with(())
@@ -372,7 +402,7 @@ class Task(Strict):
         targeted = [name for name in self.signals if name in (self.target or self.plant.states)]
         measured = [name for name in targeted if name in self._measured_signals]
         required = list(self.set_points) if self.scenarios and self.set_points else measured
-        signals = Signals(self.signals, self.outputs, self.rest_signals, self.scaling.signals)
+        signals = Signals(self.signals, self.outputs, self.rest_signals, self.scaling.signals, self.guess)
         return rest_map(agenda, signals, samples, required, list(dict.fromkeys([*measured, *targeted])))
 
     @cached_property
@@ -430,7 +460,7 @@ class Task(Strict):
         controllers = {}
         for name, given in self.baselines.items():
             with located(f"baselines.{name}"):
-                controllers[name] = within_limits(self.built(given), self.plant)
+                controllers[name] = self.adapted(within_limits(self.built(given), self.plant))
                 self.require_fit(controllers[name])
         return controllers
 

@@ -8,7 +8,7 @@ plant:
     level: [0, 2]
     valve: [0, 90 deg]
   inputs:                           # in the order of u, with their limits
-    motor: [-1, 1]                  # or {limits: [-1, 1], delay: 0.2, slew: 5}
+    motor: {limits: [-1, 1], safe: 0}   # `safe` is for a bad reading; also delay: 0.2, slew: 5. Or just [-1, 1]
 units: {level: m, area: m²}         # optional, for the report; what you type in degrees comes back in degrees
 
 sensors:                            # all that the controller reads; leave this out for every state, exactly
