@@ -9,8 +9,9 @@ import pytest
 from support import command, double_integrator, network, settle_task, starter, true_run
 
 from gym_lyapunov import InputError, Plant, Task, load_task, simulate
-from gym_lyapunov.analysis import margins as margins_module
-from gym_lyapunov.analysis.margins import check_margins, linear_margins
+from gym_lyapunov.analysis import linear_margins as margins_module
+from gym_lyapunov.analysis.linear_margins import linear_margins
+from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.analysis.stress import Fault
 from gym_lyapunov.analysis.tolerance import tolerances
@@ -251,9 +252,9 @@ def test_evaluate_gives_the_margins_and_curves_of_a_saved_controller():
 @pytest.mark.parametrize(
     ("typed", "expected"),
     [
-        ("{gain: 8dB, phase: 40°, input_error: 5 %}", (8, np.radians(40), 0.05, None)),
-        ("{gain: 3 DB, phase: 0.5, input_error: 0.2, sensitivity: 1.6}", (3, 0.5, 0.2, 1.6)),
-        ("{sensitivity: 6 dB}", (6, np.radians(35), 0.1, 10**0.3)),
+        ("{gain: 8dB, phase: 40°, input_error: 5 %}", (8, np.radians(40), 0.05, 0.2, None)),
+        ("{gain: 3 DB, phase: 0.5, input_error: 0.2, delay_error: 5%, sensitivity: 1.6}", (3, 0.5, 0.2, 0.05, 1.6)),
+        ("{sensitivity: 6 dB}", (6, np.radians(35), 0.1, 0.2, 10**0.3)),
         *((text, None) for text in ("none", "None", "off", "false")),
     ],
 )

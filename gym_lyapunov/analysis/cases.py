@@ -50,6 +50,15 @@ def has_every_corner(task: Task) -> bool:
     return bool(2.0 ** (task.boxes[:, 0] < task.boxes[:, 1]).sum(axis=1).max() <= MOST_CORNERS)
 
 
+def distinct_corners(task: Task, cases: Cases) -> np.ndarray:
+    """The rows that lie on a corner of their box. Of those that differ only in their noise, it is the first."""
+    at_an_end = (cases.values[:, None] == task.boxes[cases.box]).any(axis=1)
+    noise = task.agenda.layout.places("noise")
+    rows = np.flatnonzero(np.delete(at_an_end, noise, axis=1).all(axis=1))
+    keys = np.column_stack([cases.box, np.delete(cases.values, noise, axis=1)])[rows]
+    return np.sort(rows[np.unique(keys, axis=0, return_index=True)[1]])
+
+
 def every_corner(task: Task) -> Cases:
     groups = [np.array(list(itertools.product(*map(np.unique, box.T)))) for box in task.boxes]
     return _from_groups(groups)

@@ -16,6 +16,7 @@ _OFTEN = 0.2  # of the time that the response takes
 _NOISE_PEAK = 3  # standard deviations
 _COARSE = 0.5  # of what the objective allows
 _CHATTER, _SWINGS = 0.1, 3  # of an input's range; and how often it must cover that, which a drift does once
+_LONG_SETTLED = 3  # settling times
 _WORTH_NARROWING = 0.1  # in satisfaction
 
 
@@ -61,15 +62,17 @@ def causes_of(task: Task, controller: Controller, score: Score, name: str) -> Ca
         ranges=_costly_ranges(task, controller, case, name, score.satisfaction[name]),
         unmeasured=[state for state in plant.measurable if state not in task.sensed],
         unmeasured_loads=[each for each in loads if setting.steady[0] and each not in task.sensed],
-        chatter=_chatter(task, controller, case) if score.min_satisfaction > 0 else {},
+        chatter=_chatter(task, controller, case, score) if score.min_satisfaction > 0 else {},
     )
 
 
-def _chatter(task: Task, controller: Controller, case: np.ndarray) -> dict[str, float]:
-    """Over the second half of the horizon."""
+def _chatter(task: Task, controller: Controller, case: np.ndarray, score: Score) -> dict[str, float]:
+    """Over half a horizon, once the horizon has passed and the slowest signal has long settled."""
     if not any(sensor.noise or sensor.resolution for sensor in task.sensed.values()):
         return {}
-    u = response(task, controller, case, task.steps).u[task.steps // 2 :]
+    settled = [score.measures[name] for name, objective in task.objectives.items() if objective.settles]
+    at_rest = max(task.steps, round(_LONG_SETTLED * max(settled, default=0.0) / task.plant.dt))
+    u = response(task, controller, case, at_rest + max(task.steps // 2, 1)).u[at_rest:]
     travel = np.abs(np.diff(u, axis=0)).sum(axis=0)
     swings = np.where(travel > _SWINGS * np.ptp(u, axis=0), np.ptp(u, axis=0), 0.0)
     large = swings > _CHATTER * np.ptp(task.plant.input_limits, axis=0)

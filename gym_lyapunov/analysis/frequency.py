@@ -13,6 +13,7 @@ from gym_lyapunov.symbolic import TINY
 LOWEST = 1e-6  # stands for 0, where an integrator has its pole
 _BELOW_THE_RUN, _SLOW_POINTS = 0.1, 10  # a coarse grid has few points where a cycle lasts 60 runs or more
 _COARSE_POINTS, _FINE_POINTS = 75, 1000
+_LARGEST_TURN, _CONTROLLER_POLES = 2.0, 2  # radians of phase between two points; and poles beyond the plant's
 _POINTS_PER_DELAY = 4  # each sample of delay turns the phase by pi over the whole range
 _RINGING = 0.1  # a pole with less damping than this gets points of its own
 _MOST_RINGING, _AROUND_A_POLE = 8, (0.96, 0.99, 1.0001, 1.01, 1.04)
@@ -34,14 +35,14 @@ class Figures(NamedTuple):
 
 def disk_peak(sensitivity: np.ndarray) -> np.ndarray:
     """The inverse of the balanced disk margin (Seiler, Packard and Gahinet, 2020)."""
-    return _peak(np.abs(sensitivity - 0.5))
+    return peak(np.abs(sensitivity - 0.5))
 
 
 def sensitivity_peak(sensitivity: np.ndarray) -> np.ndarray:
-    return _peak(np.abs(sensitivity))
+    return peak(np.abs(sensitivity))
 
 
-def _peak(curve: np.ndarray) -> np.ndarray:
+def peak(curve: np.ndarray) -> np.ndarray:
     """The top of the parabola through the highest point and its neighbours, which a coarse grid would miss."""
     top = curve.argmax(axis=-1)[..., None]
     before, highest, after = (
@@ -72,6 +73,10 @@ def coarse_grid(steps: int, poles: np.ndarray) -> np.ndarray:
     """Enough for a search, on runs of so many steps and a plant with these poles."""
     slow = _BELOW_THE_RUN / steps
     regular = np.r_[np.geomspace(LOWEST, slow, _SLOW_POINTS), np.geomspace(slow, np.pi, _COARSE_POINTS)]
+    # With an estimator, the phase turns as fast as the plant has poles, and Nyquist's criterion must follow it.
+    widest = _LARGEST_TURN / (len(poles) + _CONTROLLER_POLES)
+    close = regular[: 1 + np.searchsorted(np.diff(regular[_SLOW_POINTS:]), widest) + _SLOW_POINTS]
+    regular = np.r_[close, np.linspace(close[-1], np.pi, 1 + int(np.ceil((np.pi - close[-1]) / widest)))]
     return np.union1d(regular, _near_ringing(poles, _MOST_RINGING))
 
 

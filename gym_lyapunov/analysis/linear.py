@@ -133,6 +133,11 @@ class Systems:
         return StateSpace(whole[..., :n, :n], whole[..., :n, n:], whole[..., n:, :n], whole[..., n:, n:])
 
 
+def at_each_input(sensitivity: np.ndarray) -> np.ndarray:
+    """S at each input of the plant, with the other loops closed. Its shape is (..., inputs, frequencies)."""
+    return np.diagonal(sensitivity, axis1=-2, axis2=-1).swapaxes(-1, -2)
+
+
 class Feedback(NamedTuple):
     """Plants under controllers, whose batch axes broadcast. A plant's output does not depend on its present input."""
 
@@ -148,17 +153,22 @@ class Feedback(NamedTuple):
         """How many of the states only hold another's past."""
         return self.n_states - len(self.plant.structure.core) - len(self.controller.structure.core)
 
+    def row(self, index: int) -> "Feedback":
+        return Feedback(self.plant[index], self.controller[index])
+
     def poles(self) -> np.ndarray:
         plant, controller = self.plant.state_space(), self.controller.state_space()
         top = plant.a + plant.b @ controller.d @ plant.c, plant.b @ controller.c
         bottom = controller.b @ plant.c, np.broadcast_to(controller.a, (*top[0].shape[:-2], *controller.a.shape[-2:]))
         return np.linalg.eigvals(np.block([list(top), list(bottom)]))
 
-    def sensitivities(self, frequencies: np.ndarray) -> np.ndarray:
-        """S at each input of the plant, with the other loops closed. Its shape is (..., inputs, frequencies)."""
+    def input_sensitivity(self, frequencies: np.ndarray) -> np.ndarray:
+        """The inverse of I + L at the plant's inputs, of shape (..., frequencies, inputs, inputs)."""
         difference = self._return_difference(frequencies)
-        inverse = 1 / difference if difference.shape[-1] == 1 else _solved(difference, np.eye(difference.shape[-1]))
-        return np.diagonal(inverse, axis1=-2, axis2=-1).swapaxes(-1, -2)
+        return 1 / difference if difference.shape[-1] == 1 else _solved(difference, np.eye(difference.shape[-1]))
+
+    def sensitivities(self, frequencies: np.ndarray) -> np.ndarray:
+        return at_each_input(self.input_sensitivity(frequencies))
 
     def unstable_poles(self, frequencies: np.ndarray) -> np.ndarray:
         """Their number, by Nyquist's criterion. The frequencies run from near 0 to pi, closely enough to follow."""

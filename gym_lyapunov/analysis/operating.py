@@ -10,6 +10,7 @@ from gym_lyapunov.analysis.linear import Lineariser, Systems
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.loop.equilibrium import HAIR
+from gym_lyapunov.loop.mismatch import Mismatch
 from gym_lyapunov.symbolic import Value, Vector, trace
 from gym_lyapunov.symbolic.scalars import symbols
 from gym_lyapunov.tasks import Task
@@ -63,10 +64,12 @@ def sides_of(task: Task) -> list[Side]:
 class OpenedLoop:
     """A task's process and a family of controllers, each to be linearised on its own."""
 
-    def __init__(self, task: Task, family: Family, n_parameters: int) -> None:
-        self._task, self.process = task, Process(task.plant, task.rig._replace(agenda=task.agenda), peaks=False)
+    def __init__(self, task: Task, family: Family, n_parameters: int, mismatch: Mismatch | None = None) -> None:
+        self._task = task
+        self.process = Process(task.plant, task.rig._replace(agenda=task.agenda), peaks=False, mismatch=mismatch)
         process, places, shape = self.process, self.process.dynamic, family(symbols(n_parameters))
-        n_memory, n_measured = shape.n_memory, len(shape.sensors or task.plant.states)
+        self.measured = task.plant.signals_for(shape.measured)
+        n_memory, n_measured = shape.n_memory, len(self.measured)
 
         def plant(dynamic: Vector, u: Vector, state: Vector) -> tuple[Vector, Vector]:
             state[places] = dynamic
@@ -91,10 +94,16 @@ class OpenedLoop:
         """The closed loop's state at each point, for one row of `parameters` each."""
         return self._resting(points.x, points.u, points.params, points.targets, parameters)
 
-    def plants(self, states: np.ndarray, u: np.ndarray, side: Side) -> Systems:
-        """The process, linearised beside where each closed loop is."""
+    def plants(self, states: np.ndarray, u: np.ndarray, side: Side, errors: np.ndarray | None = None) -> Systems:
+        """The process, linearised beside where each closed loop is, and under that row of `errors`."""
         process, push = self._aside(states, side.x), side.u * self._task.scaling.u
-        self.process.layout.split(process).queue[:] += self.process.motion.queue(push)
+        parts, lengths = self.process.layout.split(process), self.process.motion.lengths
+        if errors is not None and self.process.mismatch is not None:
+            gains = 1 + self.process.mismatch.layout.split(errors).gains
+            parts.errors[:] = errors
+            parts.queue[:] /= gains.repeat(lengths, axis=1)  # so that the same inputs reach the plant
+            u = u / gains
+        parts.queue[:] += self.process.motion.queue(push)
         return self._plant.at(process[:, self.process.dynamic], u + push, process)
 
     def controllers(self, states: np.ndarray, parameters: np.ndarray, distance: float = HAIR) -> Systems:

@@ -9,6 +9,7 @@ import numpy as np
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import ClosedLoop, Disturbance, Process
 from gym_lyapunov.loop.equilibrium import NOT_A_SLOPE
+from gym_lyapunov.loop.mismatch import Mismatch
 from gym_lyapunov.loop.process import Beginning
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
 from gym_lyapunov.symbolic.repetition import repeat
@@ -39,9 +40,19 @@ class Run(NamedTuple):
 class RunProgram:
     """Traced once for a whole family of controllers. A case has the `further` parameters after its uncertain ones."""
 
-    def __init__(self, task: Task, family: Laws, n_parameters: int, disturbance: Disturbance, further: Sequence[str]):
+    def __init__(
+        self,
+        task: Task,
+        family: Laws,
+        n_parameters: int,
+        disturbance: Disturbance,
+        further: Sequence[str],
+        mismatch: Mismatch | None = None,
+    ) -> None:
+        mismatch = mismatch or Mismatch(task.plant.n_inputs)
         self.task, self._family = task, family
-        self._process = Process(task.plant, task.rig_with(further), disturbance, scaled=True)
+        self._process = Process(task.plant, task.rig_with(further), disturbance, mismatch=mismatch)
+        self._n_errors = mismatch.layout.size
         self._shape = ClosedLoop(self._process, family(symbols(n_parameters)))  # all of the family are laid out alike
         n = task.plant.n_states
         self.layout = Layout(
@@ -55,7 +66,7 @@ class RunProgram:
             effort=1,
             parameters=n_parameters,
         )
-        self._begin = trace(self._beginning, self._process.agenda.layout.size, 1)
+        self._begin = trace(self._beginning, self._process.agenda.layout.size, self._n_errors)
         self._open = trace(self._opening, self._process.beginning.size, n_parameters)
         self._step = trace(self._sample, self.layout.size)
         self._signals = trace(lambda flat: self._about_nominal_rest(self.layout.split(flat)), self.layout.size)
@@ -71,12 +82,12 @@ class RunProgram:
         """The places in a run's vector of what feedback acts on. The plant's states come first."""
         return self._shape.dynamic
 
-    def start(self, cases: np.ndarray, parameters: np.ndarray, gains: Value = 1.0) -> np.ndarray:
+    def start(self, cases: np.ndarray, parameters: np.ndarray, errors: Value = 0.0) -> np.ndarray:
         """A run for each row of `parameters` from each case, with the cases changing fastest.
 
-        `gains` scales the inputs that reach the plant, in all cases or in each.
+        `errors` has a row for each case, laid out by the mismatch.
         """
-        cases = np.column_stack([cases, np.broadcast_to(gains, len(cases))])
+        cases = np.column_stack([cases, np.broadcast_to(errors, (len(cases), self._n_errors))])
         if (key := cases.tobytes()) not in self._beginnings:  # finding the rest points is slow, and a search repeats it
             self._beginnings = {**dict(list(self._beginnings.items())[-_KEPT_BEGINNINGS:]), key: self._begin(cases)}
         beginnings = np.tile(self._beginnings[key], (len(parameters), 1))
@@ -98,18 +109,24 @@ class RunProgram:
         """The plant's x in each run."""
         return self._shape.true_state(self.layout.split(runs).loop)
 
-    def swings(self, runs: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """The runs after `steps`, and the widest range that any state or input filled meanwhile, in its own scale."""
+    def swings(self, runs: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The runs after `steps`; the range that each state and input filled meanwhile; and how far it got in all.
+
+        Those two are in its own scale.
+        """
         scale = np.concatenate([self.task.scaling.x, self.task.scaling.u])
         unfilled = np.full((len(runs), len(scale)), np.inf)
         ends = repeat(self._step_with_range, np.hstack([unfilled, -unfilled, runs]), steps)
-        low, high, runs = np.split(ends, [len(scale), 2 * len(scale)], axis=1)
-        return runs, ((high - low) / scale).max(axis=1)
+        low, high, later = np.split(ends, [len(scale), 2 * len(scale)], axis=1)
+        return later, (high - low) / scale, (self._states_and_inputs(later) - self._states_and_inputs(runs)) / scale
+
+    def _states_and_inputs(self, runs: Vector) -> Vector:
+        return np.concatenate([self.states(runs), self.layout.split(runs).u], axis=-1)
 
     @cached_property
     def _step_with_range(self) -> Traced:
         def step(low: Vector, high: Vector, flat: Vector) -> tuple[Vector, ...]:
-            signals = np.concatenate([self.states(flat), self.layout.split(flat).u])
+            signals = self._states_and_inputs(flat)
             return np.minimum(low, signals), np.maximum(high, signals), self._step(flat)
 
         size = self.task.plant.n_states + self.task.plant.n_inputs
@@ -134,8 +151,8 @@ class RunProgram:
         balanced = self.jacobians(runs, self.dynamic) * scale / scale[:, None]
         return np.asarray(np.abs(np.linalg.eigvals(np.nan_to_num(balanced, nan=NOT_A_SLOPE))).max(axis=-1))
 
-    def _beginning(self, case: Vector, gain: Vector) -> Beginning:
-        return self._process.begin(self._process.agenda.setting(case), self._shape.controller.rest_input, gain[0])
+    def _beginning(self, case: Vector, errors: Vector) -> Beginning:
+        return self._process.begin(self._process.agenda.setting(case), self._shape.controller.rest_input, errors)
 
     def _opening(self, flat: Vector, parameters: Vector) -> Run:
         task, beginning = self.task, self._process.beginning.split(flat)

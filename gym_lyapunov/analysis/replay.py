@@ -134,7 +134,7 @@ def _true_run(task: Task, controller: Controller, case: np.ndarray, model: Traje
         return motion.path[-1], *motion.extremes
 
     lags = dict(zip(task.sensed, process.sensors.lengths, strict=True))
-    read = [(place, name) for place, name in enumerate(controller.sensors or plant.states) if name in task.signals]
+    read = [(place, name) for place, name in enumerate(plant.signals_for(controller.measured)) if name in task.signals]
     law, memory = trace(controller.law, model.reading.shape[1], controller.n_memory), first.memory
     queue, levels, inside = process.layout.split(first.process).queue, [model.levels[0]], [True]
     inputs: list[tuple[Vector, Vector]] = []

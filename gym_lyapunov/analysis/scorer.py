@@ -1,6 +1,7 @@
 """The outcomes of a task's runs, for one controller or a whole population."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from gym_lyapunov.analysis.program import Laws, RunProgram
 from gym_lyapunov.analysis.staying import oscillating, watch
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import Disturbance
+from gym_lyapunov.loop.mismatch import Mismatch
 from gym_lyapunov.loop.process import UNDISTURBED
 from gym_lyapunov.memo import kept_for_the_last_pairs
 from gym_lyapunov.symbolic import Value
@@ -48,6 +50,7 @@ class Scorer:
     """Runs a family of controllers on a task.
 
     Each case has values for the plant's `further` parameters, after those of the uncertain ones.
+    Without a `mismatch`, only the gains of the inputs can be off.
     """
 
     def __init__(
@@ -57,9 +60,20 @@ class Scorer:
         n_parameters: int,
         disturbance: Disturbance = UNDISTURBED,
         further: Sequence[str] = (),
+        mismatch: Mismatch | None = None,
     ) -> None:
         self.task = task
-        self._program = RunProgram(task, family, n_parameters, disturbance, further)
+        self.mismatch = mismatch or Mismatch(task.plant.n_inputs)
+        self._traced = partial(RunProgram, task, family, n_parameters, disturbance, further)
+
+    @cached_property
+    def _program(self) -> RunProgram:
+        return self._traced()
+
+    @cached_property
+    def _delayed_program(self) -> RunProgram:
+        """Room for errors in the dead times makes each step dearer, so only the runs that have any use it."""
+        return self._traced(self.mismatch)
 
     @staticmethod
     def of(
@@ -69,6 +83,13 @@ class Scorer:
         if disturbance is UNDISTURBED and not further:
             return _as_specified(task, controller)
         return Scorer(task, lambda _: controller, 0, disturbance, further)
+
+    @staticmethod
+    def under(task: Task, controller: Law, mismatch: Mismatch) -> "Scorer":
+        """For a single controller, with room for these errors."""
+        scorer = Scorer(task, lambda _: controller, 0, mismatch=mismatch)
+        scorer._program = _as_specified(task, controller)._program
+        return scorer
 
     @property
     def instructions(self) -> int:
@@ -81,7 +102,7 @@ class Scorer:
         parameters: np.ndarray = NO_PARAMETERS,
         steps: int | None = None,
         longest: float = np.inf,
-        gains: Value = 1.0,
+        errors: Value = 0.0,
         to_rest: bool = False,
     ) -> Outcomes:
         """Run every candidate, a row of `parameters`, from every case.
@@ -89,11 +110,35 @@ class Scorer:
         Without `steps`, each run goes on past the horizon until it is clear whether its settled signals stay so,
         or it has lasted `longest` samples; the sensors' noise ends before that.
         With `to_rest`, it also goes on until it is clear whether it oscillates.
-        `gains` scales the inputs that reach the plant.
+        `errors` has a row for each case, laid out by the mismatch.
         """
-        task, card, program = self.task, self.task.scorecard, self._program
+        errors = np.broadcast_to(errors, (len(cases), self.mismatch.layout.size))
+        gains, delays = self.mismatch.layout.split(errors)
+        delayed = np.flatnonzero(delays.any(axis=1))
+        if not len(delayed):
+            return self._run(self._program, cases, gains, parameters, steps, longest, to_rest)
+        outcomes = self._run(
+            self._delayed_program, cases[delayed], errors[delayed], parameters, steps, longest, to_rest
+        )
+        if len(others := np.setdiff1d(np.arange(len(cases)), delayed)):
+            outcomes = outcomes.joined(
+                self._run(self._program, cases[others], gains[others], parameters, steps, longest, to_rest)
+            )
+        return Outcomes(*(part[:, np.argsort(np.r_[delayed, others])] for part in outcomes))
+
+    def _run(
+        self,
+        program: RunProgram,
+        cases: np.ndarray,
+        errors: np.ndarray,
+        parameters: np.ndarray,
+        steps: int | None,
+        longest: float,
+        to_rest: bool,
+    ) -> Outcomes:
+        task, card = self.task, self.task.scorecard
         length = steps or task.scored_steps
-        runs = program.advance(program.start(cases, parameters, gains), min(length, task.steps))
+        runs = program.advance(program.start(cases, parameters, errors), min(length, task.steps))
         at_the_horizon = program.layout.split(runs)
         runs = program.advance(runs, max(length - task.steps, 0))
         lengths, leaves = np.full(len(runs), length), np.zeros((len(runs), len(card.objectives)), dtype=bool)

@@ -10,6 +10,7 @@ from gym_lyapunov.analysis.corners import run_with_worst_corners
 from gym_lyapunov.analysis.scorer import Outcomes, Scorer
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.files import JsonObject
+from gym_lyapunov.objectives import ramp
 from gym_lyapunov.tasks import Task
 
 
@@ -34,6 +35,7 @@ class Score(Measures):
     closest: list[float]  # the case that comes closest to a limit, or goes furthest beyond one
     breach: Breach | None
     n_cases: int
+    misses: dict[str, float]  # how far beyond `good` each measure is, where 1 is as far as `bad`
 
     @property
     def min_satisfaction(self) -> float:
@@ -86,6 +88,10 @@ def score(task: Task, controller: Controller, cases: Cases | None = None) -> Sco
         closest=cases.values[closest].tolist(),
         breach=find_breach(task, controller, cases.values[closest]) if exceeded.any() else None,
         n_cases=len(cases.values),
+        misses={
+            name: max(1 - float(ramp(worst, each.good, each.bad)), 0.0)
+            for (name, each), worst in zip(task.objectives.items(), measures.max(axis=0), strict=True)
+        },
     )
 
 

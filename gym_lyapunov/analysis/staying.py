@@ -12,10 +12,12 @@ _LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first ru
 _WATCHED_LENGTHS = 16
 _WATCH_WORK = 3e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
 _FEWEST_WATCHED = 8
+_FEWEST_LENGTHS, _RUN_WORK = 4, 3e6  # a run that seems to fail goes on this long, or else for so many instructions
 _STEADY = 0.25  # a drift gets at least this share as far as its speed allows, which chatter does not
 _FORETOLD_DOUBLINGS = 30  # a billion samples ahead
 _MOST_LINEARISED = 64  # states; with a longer dead time, the runs alone decide
 _NOTICEABLE = 0.02  # of a signal's scale: a smaller swing is no oscillation, such as the chatter of dry friction
+_ONE_WAY = 0.99  # of the ranges that it fills: a signal that gets this far has not turned back
 _NOT_DYING = 0.9  # a swing that keeps this share from one run's length to the next is lasting
 
 
@@ -27,8 +29,13 @@ class Watched(NamedTuple):
 
 @np.errstate(all="ignore")
 def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) -> Watched:
-    """Double each run of `length` until it is at rest, exceeds a limit, or has lasted `longest` or very long."""
+    """Double each run of `length` until it is at rest, exceeds a limit, or has lasted `longest` or very long.
+
+    A run that seems to fail has an allowance of its own, so that it is never blamed for the size of its batch.
+    The runs that seem to stay share a budget.
+    """
     card, first_length = program.task.scorecard, length
+    allowance = max(_FEWEST_LENGTHS * first_length, _RUN_WORK / program.instructions)
     runs, before = runs.copy(), runs.copy()
     lengths = np.full(len(runs), length)
     moving, unstable = np.ones(len(runs), dtype=bool), np.zeros(len(runs), dtype=bool)
@@ -39,16 +46,17 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
         moving[going], unstable[going] = unrest >= _STILL, _unstable(program, watched, unrest, unstable[going])
         undecided = (moving | unstable)[going] & _may_go_on(program, watched, length, first_length, longest)
         affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / length / program.instructions))
-        fastest_first = np.argsort(-unrest[undecided], kind="stable")
-        going = going[undecided][fastest_first[:affordable]]
+        late = moving[going] & _left_lately(program, watched, lengths[going]).any(axis=1)
+        owed = undecided & (late | unstable[going]) & (length < allowance)
+        others = undecided & ~late & ~owed
+        fastest_first = np.argsort(-unrest[others], kind="stable")
+        going = np.concatenate([going[owed], going[others][fastest_first[:affordable]]])
         before[going] = runs[going]
         runs[going] = program.advance(runs[going], length)
         length *= 2
         lengths[going] = length
 
-    last_exits = np.transpose([tally.total for tally in card.tallies(program.layout.split(runs).tally.T)])
-    left_lately = last_exits > lengths[:, None] / 2
-    leaves = unstable[:, None] | (moving[:, None] & left_lately)
+    leaves = unstable[:, None] | (moving[:, None] & _left_lately(program, runs, lengths))
     drifting = np.flatnonzero(moving & ~leaves[:, card.settles].all(axis=1))
     if len(drifting) and len(program.dynamic) <= _MOST_LINEARISED:
         leaves[drifting] |= _drifts_out(program, runs[drifting], before[drifting], lengths[drifting] / 2)
@@ -63,10 +71,19 @@ def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> n
     affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / window / program.instructions))
     fastest = np.argsort(-unrest, kind="stable")[: min(affordable, int((unrest >= _STILL).sum()))]
     if len(fastest):
-        later, first = program.swings(program.smooth(runs[fastest]), window)
-        _, second = program.swings(later, window)
-        lasting[fastest] = (second > _NOTICEABLE) & (second > _NOT_DYING * first)
+        later, first, first_move = program.swings(program.smooth(runs[fastest]), window)
+        _, second, second_move = program.swings(later, window)
+        one_way = np.abs(first_move + second_move) > _ONE_WAY * (first + second)
+        swings = np.where(one_way & (second < first), 0.0, second).max(axis=1)  # a slow mode that decays is no swing
+        lasting[fastest] = (swings > _NOTICEABLE) & (swings > _NOT_DYING * first.max(axis=1))
     return lasting
+
+
+def _left_lately(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """For each run and objective, whether the signal was outside its band in the second half of the run."""
+    card = program.task.scorecard
+    last_exits = np.transpose([tally.total for tally in card.tallies(program.layout.split(runs).tally.T)])
+    return np.asarray(card.settles & (last_exits > lengths[:, None] / 2))
 
 
 def _unstable(program: RunProgram, runs: np.ndarray, unrest: np.ndarray, so_far: np.ndarray) -> np.ndarray:

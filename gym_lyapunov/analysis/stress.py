@@ -1,48 +1,134 @@
-"""Whether a loop still works under a change: it keeps the limits, and comes to rest within its settle bands."""
+"""Whether a loop still works under a change: it keeps the limits, and comes to rest within its bands and offsets."""
 
+import itertools
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.analysis.cases import Cases
+from gym_lyapunov.analysis.cases import Cases, distinct_corners
 from gym_lyapunov.analysis.scorer import Outcomes
+from gym_lyapunov.loop.mismatch import Mismatch
 from gym_lyapunov.tasks import Task
+
+_MOST_SIGNS = 16  # combinations of high and low errors of one kind; of more, a sample stands for all
+_MOST_CROSSED = 2048  # runs in which a corner of the cases meets a corner of the errors
+_INNER_DELAYS = np.array([-0.75, -0.5, -0.25, 0.25, 0.5, 0.75])  # a predictor may stand the ends, and fail between
 
 
 class Fault(IntEnum):
     """How a run fails, the gravest last."""
 
     NONE = 0
-    OFF_BAND = 1
-    OSCILLATES = 2
-    EXCEEDS = 3
+    OFFSET = 1
+    OFF_BAND = 2
+    OSCILLATES = 3
+    EXCEEDS = 4
 
     @property
     def words(self) -> str:
-        return ("works", "does not settle within its band", "keeps oscillating", "exceeds a limit")[self]
+        return (
+            "works",
+            "ends with an offset that counts as bad",
+            "does not settle within its band",
+            "keeps oscillating",
+            "exceeds a limit",
+        )[self]
 
 
 class Stressed(NamedTuple):
-    """Cases, each with a gain on the inputs that reach the plant."""
+    """Cases, each with a row of errors in the gains and the dead times. A `Mismatch` lays those out."""
 
     cases: Cases
-    gains: np.ndarray
+    errors: np.ndarray
 
     @classmethod
-    def of(cls, cases: Cases, *gains: float) -> "Stressed":
-        """Each case under each gain."""
+    def crossed(cls, cases: Cases, errors: np.ndarray) -> "Stressed":
+        """Each case under each row of errors."""
         count = len(cases.box)
-        return cls(cases.rows(np.tile(np.arange(count), len(gains))), np.repeat(gains, count))
+        return cls(cases.rows(np.tile(np.arange(count), len(errors))), errors.repeat(count, axis=0))
 
     def rows(self, indices: np.ndarray) -> "Stressed":
-        return Stressed(self.cases.rows(indices), self.gains[indices])
-
-    def exaggerated(self, factor: float) -> "Stressed":
-        return self if factor == 1 else self._replace(gains=np.maximum(1 + factor * (self.gains - 1), 0.0))
+        return Stressed(self.cases.rows(indices), self.errors[indices])
 
     def joined(self, other: "Stressed") -> "Stressed":
-        return Stressed(self.cases.joined(other.cases), np.r_[self.gains, other.gains])
+        return Stressed(self.cases.joined(other.cases), np.vstack([self.errors, other.errors]))
+
+
+class Stress:
+    """The errors that a task's margins ask for. A run has input errors or delay errors, and never both."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        asked = task.asked_margins
+        self._task, self._seed = task, seed
+        self.input_error = 0.0 if asked is None else asked.input_error
+        self.mismatch = Mismatch.relative(
+            task.plant, task.sensed, 0.0 if asked is None else asked.delay_error, exact=True
+        )
+        rng = np.random.default_rng([seed, 7])
+        self.gain_corners = self._rows(gains=self.input_error * _signs(task.plant.n_inputs, rng))
+        self.delay_corners = self._rows(
+            delays=np.array(self.mismatch.longest) * _signs(len(self.mismatch.dead_times), rng)
+        )
+
+    def none(self, cases: Cases) -> Stressed:
+        return Stressed.crossed(cases, np.zeros((1, self.mismatch.layout.size)))
+
+    def drawn(self, cases: Cases) -> Stressed:
+        """Each case under one corner of each kind of error, and under the opposite one."""
+        rng = np.random.default_rng([self._seed, 8])
+        stressed = self.none(cases.rows(np.arange(0)))
+        for corners in filter(len, (self.gain_corners, self.delay_corners)):
+            errors = rng.choice(corners, len(cases.box))
+            stressed = stressed.joined(Stressed(cases, errors)).joined(Stressed(cases, -errors))
+        return stressed
+
+    def thorough(self, cases: Cases) -> Stressed:
+        """The corners among the cases under every corner of the errors, and under smaller delay errors.
+
+        The other cases are under the errors that they draw.
+        """
+        inner = self.inner_delays(_INNER_DELAYS)
+        errors = np.vstack([self.gain_corners, self.delay_corners, inner])
+        corners = distinct_corners(self._task, cases)
+        rng = np.random.default_rng([self._seed, 9])
+        corners = rng.permutation(corners)[: _MOST_CROSSED // max(len(errors), 1)]
+        others = self.drawn(cases.rows(np.setdiff1d(np.arange(len(cases.box)), corners)))
+        delayed = np.flatnonzero(self.is_delayed(others.errors))
+        kept = np.setdiff1d(np.arange(len(others.errors)), rng.permutation(delayed)[: len(delayed) // 2])
+        return Stressed.crossed(cases.rows(np.sort(corners)), errors).joined(others.rows(kept))
+
+    def inner_delays(self, fractions: np.ndarray) -> np.ndarray:
+        """Rows of errors, in which each dead time is off by each of these fractions of its range once."""
+        rng = np.random.default_rng([self._seed, 10])
+        shuffled = np.array([rng.permutation(fractions) * longest for longest in self.mismatch.longest])
+        delays = shuffled.reshape(-1, len(fractions)).T
+        return self._rows(delays=delays.round() if self._task.plant.method == "discrete" else delays)
+
+    def is_delayed(self, errors: np.ndarray) -> np.ndarray:
+        return np.asarray(self.mismatch.layout.split(errors).delays.any(axis=-1))
+
+    def with_larger_gains(self, stressed: Stressed, factor: float) -> Stressed:
+        """With input errors that are this factor as large."""
+        errors = stressed.errors.copy()
+        gains = self.mismatch.layout.split(errors).gains
+        gains[:] = np.maximum(factor * gains, -1.0)
+        return stressed._replace(errors=errors)
+
+    def _rows(self, **part: np.ndarray) -> np.ndarray:
+        """Rows of errors of one kind, without those that are all zero."""
+        ((name, values),) = part.items()
+        errors = np.zeros((len(values), self.mismatch.layout.size))
+        errors[:, self.mismatch.layout.places(name)] = values
+        return errors[errors.any(axis=1)]
+
+
+def _signs(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows of 1 and -1. All high and all low are always among them."""
+    if 2**count <= _MOST_SIGNS:
+        return np.array(list(itertools.product([-1.0, 1.0], repeat=count)))
+    half = np.vstack([np.ones(count), rng.choice([-1.0, 1.0], (_MOST_SIGNS // 2 - 1, count))])
+    return np.vstack([-half, half])
 
 
 def banded(task: Task, cases: Cases) -> np.ndarray:
@@ -50,8 +136,22 @@ def banded(task: Task, cases: Cases) -> np.ndarray:
     return np.asarray(task.judged[cases.box] & task.scorecard.settles)
 
 
-def faults(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
-    """The `Fault` of each candidate's run from each case. No deadline applies."""
-    off_band = (np.isinf(outcomes.measures) & banded(task, cases)).any(axis=-1)
-    conditions = [outcomes.exceeded, outcomes.oscillates, off_band]
-    return np.select(conditions, [Fault.EXCEEDS, Fault.OSCILLATES, Fault.OFF_BAND], Fault.NONE)
+def offsets(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
+    """Each run's largest offset, as a multiple of its `bad`. An input's does not count: it must make up the error."""
+    objectives = task.objectives.values()
+    counts = task.judged[cases.box] & [each.offset not in (None, *task.plant.inputs) for each in objectives]
+    return np.asarray(np.where(counts, outcomes.measures / [each.bad for each in objectives], 0.0).max(axis=-1))
+
+
+def faults(task: Task, cases: Cases, outcomes: Outcomes, judges_offsets: np.ndarray | bool = False) -> np.ndarray:
+    """The `Fault` of each candidate's run from each case. No deadline applies to a band.
+
+    An offset is a fault only in the cases that `judges_offsets` marks.
+    """
+    conditions = {
+        Fault.EXCEEDS: outcomes.exceeded,
+        Fault.OSCILLATES: outcomes.oscillates,
+        Fault.OFF_BAND: (np.isinf(outcomes.measures) & banded(task, cases)).any(axis=-1),
+        Fault.OFFSET: (offsets(task, cases, outcomes) >= 1) & judges_offsets,
+    }
+    return np.select(list(conditions.values()), list(conditions), Fault.NONE)

@@ -14,6 +14,8 @@ from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
 
 NO_SCENARIO = -1
 """The number of a case that has only a start."""
+POWER_ON = -2
+"""The same, but until time 0 the inputs were zero, and not at rest."""
 
 
 class Case(NamedTuple):
@@ -33,6 +35,7 @@ class Setting(NamedTuple):
     x: Vector
     u: Vector  # that holds the plant before time 0, if it is steady
     steady: Vector  # 1 if the run begins in steady operation
+    off: Vector  # 1 if the inputs were zero before time 0
     before: Vector  # the varied parameters before time 0
     after: Vector
     earlier_targets: Vector  # the moved ones, before time 0
@@ -158,7 +161,8 @@ class Agenda:
             x, u = np.where(steady[0], signals[: len(x)], x), signals[-len(u) :]
         times, values = self._knots(case)
         last_rest = self._last_rest(later, self.last_values(values), last)
-        return Setting(x, u, steady, earlier, later, self.nominal_targets, times, values, case.noise, last_rest)
+        off = array([case.scenario[0] == POWER_ON]) if self.scenarios else np.zeros(1)
+        return Setting(x, u, steady, off, earlier, later, self.nominal_targets, times, values, case.noise, last_rest)
 
     def _last_rest(self, params: Vector, targets: Vector, resting: Resting | None = None) -> Vector:
         return (resting or self.rests)(params, targets) if self.shifts and self.rests is not None else np.zeros(0)
@@ -170,6 +174,7 @@ class Agenda:
             x,
             u,
             np.ones(1),
+            np.zeros(1),
             params,
             params,
             targets,
@@ -185,7 +190,7 @@ class Agenda:
 
     def follows_a_profile(self, case: np.ndarray) -> bool:
         """Whether a target still moves after time 0."""
-        numbers = [int(number) for number in self.layout.split(case).scenario if number != NO_SCENARIO]
+        numbers = [int(number) for number in self.layout.split(case).scenario if number > NO_SCENARIO]
         return any(len(each.times) > 1 for number in numbers for each in self.scenarios[number].target.values())
 
     def last_values(self, values: Vector) -> Vector:

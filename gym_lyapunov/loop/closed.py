@@ -6,7 +6,7 @@ import numpy as np
 
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop.process import Beginning, Process, Reader, Sample
-from gym_lyapunov.symbolic import Layout, Value, Vector
+from gym_lyapunov.symbolic import Layout, Vector
 
 
 class LoopState(NamedTuple):
@@ -41,8 +41,8 @@ class ClosedLoop:
         """The places in the state of what feedback acts on, without the case's constants and the noise."""
         return np.concatenate([self.process.dynamic, self.layout.places("memory")])
 
-    def initial(self, case: Vector, gain: Value = 1.0) -> Vector:
-        return self.start(self.process.begin(self.process.agenda.setting(case), self.controller.rest_input, gain))
+    def initial(self, case: Vector) -> Vector:
+        return self.start(self.process.begin(self.process.agenda.setting(case), self.controller.rest_input))
 
     def start(self, beginning: Beginning) -> Vector:
         return self.layout.join(LoopState(beginning.state, first_memory(self.process, beginning, self.controller)))

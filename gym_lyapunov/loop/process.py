@@ -8,6 +8,7 @@ import numpy as np
 
 from gym_lyapunov.loop import noise
 from gym_lyapunov.loop.agenda import Agenda, Setting
+from gym_lyapunov.loop.mismatch import Errors, Mismatch
 from gym_lyapunov.loop.motion import Motion
 from gym_lyapunov.loop.sensors import Sensor, Sensors
 from gym_lyapunov.loop.setpoints import SetPoints
@@ -49,10 +50,10 @@ class Rig(NamedTuple):
 
 
 class Reader(Protocol):
-    """What a controller reads: its sensors, or else every state; and then its targets."""
+    """What a controller reads: the signals that it measures, and then its targets."""
 
     @property
-    def sensors(self) -> tuple[str, ...] | None: ...
+    def measured(self) -> tuple[str, ...]: ...
 
     @property
     def nominal_targets(self) -> Mapping[str, float]: ...
@@ -64,7 +65,7 @@ class ProcessState(NamedTuple):
     parameters: Vector  # if an output or a sensor may need them
     queue: Vector  # the inputs that are on their way
     generator: Vector  # of a disturbance's noise
-    gain: Vector  # on the inputs that reach the plant, if they are scaled
+    errors: Vector  # of the gains and the dead times, if there is a mismatch
     sensors: Vector
     set_points: Vector
 
@@ -94,7 +95,7 @@ class Process:
 
     Args:
         peaks: Whether to look between the samples. Without that, a sample's lowest and highest states are its last.
-        scaled: Whether each run has its own gain on the inputs, as under an input error.
+        mismatch: The errors that each run may have in its gains and dead times.
     """
 
     def __init__(
@@ -103,12 +104,17 @@ class Process:
         rig: Rig | None = None,
         disturbance: Disturbance = UNDISTURBED,
         peaks: bool = True,
-        scaled: bool = False,
+        mismatch: Mismatch | None = None,
     ) -> None:
         self.plant, self.rig, self._disturbance = plant, rig or Rig.bare(plant), disturbance
-        self.agenda, self._scaled, self._noisy = self.rig.agenda, scaled, bool(np.any(disturbance.noise))
-        self.sensors, self.set_points = Sensors(list(self.rig.sensors.values()), plant.dt), SetPoints(self.agenda)
-        self.motion = Motion(plant, self.agenda.varied, disturbance.delay, self.sensors.looks, peaks)
+        self.agenda, self.mismatch = self.rig.agenda, mismatch
+        self._noisy = bool(np.any(disturbance.noise))
+        timing = mismatch or Mismatch(plant.n_inputs)
+        self._on_sensors = timing.on_sensors(list(self.rig.sensors))
+        sensor_errors = np.array([timing.shortest, timing.longest]) @ self._on_sensors.T
+        self.sensors = Sensors(list(self.rig.sensors.values()), plant.dt, sensor_errors, timing.exact)
+        self.set_points = SetPoints(self.agenda)
+        self.motion = Motion(plant, self.agenda.varied, disturbance.delay, self.sensors.looks, peaks, mismatch)
         self._kept = self.agenda.varied if self.rig.outputs or set(self.rig.sensors) - set(plant.states) else []
         self.layout = Layout(
             ProcessState,
@@ -117,7 +123,7 @@ class Process:
             parameters=len(self._kept),
             queue=int(self.motion.lengths.sum()),
             generator=int(self._noisy),
-            gain=int(scaled),
+            errors=0 if mismatch is None else mismatch.layout.size,
             sensors=self.sensors.layout.size,
             set_points=self.set_points.layout.size,
         )
@@ -133,9 +139,15 @@ class Process:
         """The places in the state of these parts of a `SensorState`."""
         return np.asarray(self.layout.places("sensors")[self.sensors.layout.places(*names)])
 
-    def begin(self, setting: Setting, rest_input: Vector, gain: Value = 1.0) -> Beginning:
-        """Until time 0 the plant has had the input that holds it steady, or else `rest_input`."""
-        u = np.where(setting.steady[0], setting.u / gain, rest_input)
+    def begin(self, setting: Setting, rest_input: Vector, errors: Vector | None = None) -> Beginning:
+        """Until time 0 the plant has had the input that holds it steady, or else none or `rest_input`.
+
+        `errors` are this run's, laid out by the mismatch.
+        """
+        if errors is None:
+            errors = np.zeros(0 if self.mismatch is None else self.mismatch.layout.size)
+        idle = np.where(setting.off[0], np.clip(0.0, *self.plant.input_limits), rest_input)
+        u = np.where(setting.steady[0], setting.u / (1 + self._split(errors).gains), idle)
         y = self._sensed(setting.x, np.where(setting.steady[0], setting.before, setting.after)[: len(self._kept)])
         seed = np.random.default_rng(self._disturbance.seed).integers(1, int(noise.MODULUS), size=int(self._noisy))
         state = ProcessState(
@@ -144,7 +156,7 @@ class Process:
             parameters=setting.after[: len(self._kept)],
             queue=self.motion.queue(u),
             generator=seed.astype(np.float64),
-            gain=array([gain] if self._scaled else []),
+            errors=errors,
             sensors=self.sensors.initial(y, setting.noise),
             set_points=self.set_points.initial(setting),
         )
@@ -182,7 +194,7 @@ class Process:
     def measure(self, state: Vector) -> Vector:
         """What the sensors give."""
         now = self.layout.split(state)
-        y = self.sensors.read(now.sensors, self._sensed(now.x, now.parameters))
+        y = self.sensors.read(now.sensors, self._sensed(now.x, now.parameters), self._sensor_errors(now))
         return y + (2 * noise.uniform(now.generator, len(y))[0] - 1) * self._disturbance.noise if self._noisy else y
 
     def reading(self, state: Vector, reader: Reader) -> Vector:
@@ -196,16 +208,22 @@ class Process:
         """One sample under the commanded input u."""
         now = self.layout.split(state)
         integrate, (lines, queue) = self.motion.integrator(now.constants), self.motion.commanded(now.queue, u)
+        errors = self._split(now.errors)
 
         def reaching(given: Vector) -> Vector:
-            return (given * now.gain if self._scaled else given) + self._disturbance.bias
+            return (given if self.mismatch is None else given * (1 + errors.gains)) + self._disturbance.bias
 
-        moved = self.motion.move(now.x, lines, lambda share, x, given: integrate(share, x, reaching(given)))
+        def sensed_at(share: float) -> Vector:
+            return self._sensed(moved.states[share], now.parameters)
+
+        moved = self.motion.move(
+            now.x, lines, lambda share, x, given: integrate(share, x, reaching(given)), errors.delays
+        )
         following = now._replace(
             x=moved.x,
             queue=queue,
             generator=noise.uniform(now.generator, len(self.rig.sensors) * self._noisy)[1],
-            sensors=self.sensors.advance(now.sensors, lambda share: self._sensed(moved.states[share], now.parameters)),
+            sensors=self.sensors.advance(now.sensors, sensed_at, self._sensor_errors(now)),
             set_points=self.set_points.advance(now.set_points),
         )
         return self.layout.join(following), Sample(u, reaching(moved.applied), moved.x, moved.lowest, moved.highest)
@@ -213,6 +231,14 @@ class Process:
     def keeps_limits(self, sample: Sample) -> Value:
         """The extremes pass over NaN, so the last state is checked too."""
         return self.plant.inside(sample.x) & self.plant.inside(sample.lowest) & self.plant.inside(sample.highest)
+
+    def _split(self, errors: Vector) -> Errors:
+        if self.mismatch is None:
+            return Errors(np.zeros(self.plant.n_inputs), np.zeros(0))
+        return self.mismatch.layout.split(errors)
+
+    def _sensor_errors(self, now: ProcessState) -> Vector:
+        return self._on_sensors @ self._split(now.errors).delays
 
     def _levels(self, x: Vector, parameters: Vector) -> Vector:
         if not self.rig.outputs:
@@ -229,4 +255,4 @@ class Process:
         """A target that the process does not have keeps the controller's own value."""
         measured = dict(zip(self.rig.sensors, y, strict=True))
         own_targets = [targets.get(name, nominal) for name, nominal in reader.nominal_targets.items()]
-        return array([*(measured[name] for name in reader.sensors or self.plant.states), *own_targets])
+        return array([*(measured[name] for name in self.plant.signals_for(reader.measured)), *own_targets])

@@ -78,7 +78,7 @@ def simulate(
     if start is not None:
         cases = finite_array("the start", start, (*batch, plant.n_states)).reshape(-1, plant.n_states)
     if task is None:
-        rig = Rig.bare(plant, controller.sensors)
+        rig = Rig.bare(plant, plant.signals_for(controller.measured))
         require_known("sensor", rig.sensors, [*plant.states, *rig.outputs, *plant.params])
     else:
         task.require_readings(controller)
@@ -94,7 +94,11 @@ def simulate(
     )
     if plant.sampling is None:
         plant = plant.sampled_for(cases, rest_input=controller.rest_input, steps=steps)
-    rest = task.rest if task is not None and controller.targets else Rest(controller.rest_state, controller.rest_input)
+    rest = Rest(controller.rest_state, controller.rest_input)
+    if task is not None and (controller.targets or len(rest.x) != plant.n_states):
+        rest = task.rest
+    elif len(rest.x) != plant.n_states:  # it was made on another model
+        rest = plant.rest(controller.nominal_targets)
     while True:
         runs = Recorder(ClosedLoop(Process(plant, rig, disturbance), controller), rest).run(cases, steps)
         visited, varied = runs.points()[np.logical_and.accumulate(runs.inside, axis=1)[:, 1:]], rig.agenda.varied
