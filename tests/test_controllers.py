@@ -66,7 +66,7 @@ def test_a_saved_controller_runs_the_same_traced_or_not(kind):
     KINDS[kind].save("controller.json")
     loaded = load_controller("controller.json")
     assert loaded == KINDS[kind]
-    assert json.loads(Path("controller.json").read_text())["format"] == 2
+    assert json.loads(Path("controller.json").read_text())["format"] == 3
     run, (x, u) = simulate(crane(), loaded, [1, 0, 0.7, 0], 2.5), plain_run(crane(), KINDS[kind], [1, 0, 0.7, 0], 250)
     np.testing.assert_allclose(np.c_[run.x[1:], run.u], np.c_[x[1:], u], atol=1e-9)
 
@@ -90,7 +90,7 @@ def test_a_bad_state_is_refused(state):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "Upgrade"),
+        ({"format": 4}, "Upgrade"),
         ({"gain": [[1, 2]]}, "gain must have shape"),
         ({"kind": "lqg"}, "Did you mean 'lqr'"),
         ({"dt": -1}, "dt"),

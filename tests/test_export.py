@@ -68,7 +68,7 @@ class Session:
 
     def __call__(self, x):
         u, *memory = self.session.run(None, {"state": np.array([x], dtype=np.float32), **self.memory})
-        self.memory = dict(zip(self.memory, memory, strict=True))
+        self.memory = {"memory": memory[0]} if memory else {"last_input": u}
         return u[0]
 
 
@@ -83,9 +83,8 @@ def assert_same_and_safe(exported, controller, tolerance):
     assert np.abs(expected).min() < 1
     np.testing.assert_allclose(outputs(exported, STATES), expected, atol=tolerance * 4, rtol=0)
     broken = np.insert(STATES[:6], [0, 3], [[0, np.nan, 0, 0], [np.inf, 0, 0, 0]], axis=0)
-    np.testing.assert_allclose(
-        outputs(exported, broken), np.insert(expected[:6], [0, 3], 0, axis=0), atol=tolerance * 4
-    )
+    rest_then_last = np.insert(expected[:6], [0, 3], [[0], expected[2]], axis=0)
+    np.testing.assert_allclose(outputs(exported, broken), rest_then_last, atol=tolerance * 4)
 
 
 @needs_c
@@ -98,7 +97,8 @@ def test_c_matches_python_in_open_and_closed_loop(kind):
     runs = [plain_run(crane(), controller, [1, 0, 0.7, 0], 300)[0] for controller in (double, KINDS[kind])]
     np.testing.assert_allclose(*runs, atol=1e-9)
     assert double.status == 0
-    assert (double([np.nan] * 4), double.status) == (0, 1)
+    last = double([0.1, 0, 0, 0])
+    assert (double([np.nan] * 4), double.status) == (last, 1)
 
 
 @each_kind

@@ -120,7 +120,8 @@ def test_env_simulation_scorer_and_verifier_give_the_trajectory_of_a_loop_writte
 
 
 def test_the_contract_covers_every_kind_of_controller():
-    assert {type(controller) for controller in CONTROLLERS.values()} == set(Controller.__subclasses__())
+    ours = {kind for kind in Controller.__subclasses__() if kind.__module__.startswith("gym_lyapunov")}
+    assert {type(controller) for controller in CONTROLLERS.values()} == ours
 
 
 @pytest.mark.parametrize("delay", [0, 1, 4])

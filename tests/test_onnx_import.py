@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support import command, double_integrator, settle_task, write_spec
 
 from gym_lyapunov import InputError
-from gym_lyapunov.controllers.importing import MAX_BYTES
+from gym_lyapunov.controllers.onnx_file import MAX_BYTES
 
 TASK = settle_task(double_integrator(limit=50), "x", start={"x": 1})
 
@@ -64,8 +64,8 @@ def test_an_mlp_acts_as_in_onnxruntime(activation):
     [
         ([("MatMul", [random(2, 1)], {}), ("Softplus", [], {})], "the ONNX operation Softplus"),
         ([("MatMul", [random(2, 3)], {})], "maps 2 values to 3"),
-        ([("MatMul", [random(3, 1)], {})], "no dense layer"),
-        ([("Gemm", [random(2, 3), random(2)], {})], "a bias of 2 values"),
+        ([("MatMul", [random(3, 1)], {})], r"MatMul cannot act on values of shape \(1, 2\) and \(3, 1\)"),
+        ([("Gemm", [random(2, 3), random(2)], {})], r"Gemm cannot act .* and \(2,\)"),
         ([("MatMul", [random(2, 1024)], {}), *[("Relu", [], {})] * 400], "more weights than the limit"),
         ([("MatMul", [np.full((2, 1), np.nan)], {})], "finite"),
         ([("MatMul", [np.zeros((2, MAX_BYTES // 8))], {})], "larger than the limit"),
@@ -100,7 +100,7 @@ def test_evaluate_certify_and_baselines_read_it():
         baselines: {theirs: {file: net.onnx}}
         """,
     )
-    file = save([("MatMul", [[[-1.0], [-1.5]]], {}), ("Tanh", [], {})], file="job/net.onnx")
+    file = save([("MatMul", [[[-1.0], [-1.5]]], {}), ("Tanh", [], {}), ("Mul", [1.0], {})], file="job/net.onnx")
     _, output = command("evaluate", spec, file)
     assert ("1.000" in output, "is read as (x, v) -> (u)" in output) == (True, True)
     assert command("certify", spec, file, "--no-region")[0] == 0

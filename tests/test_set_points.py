@@ -68,8 +68,9 @@ def test_c_gives_what_python_does(kind):
     expected, compiled = operated(controller, REST, "pressure"), InC(controller)
     np.testing.assert_allclose(operated(compiled, REST, "pressure"), expected, atol=1e-11)
     np.testing.assert_allclose(by_hand(compiled, "sweep", 0.7), by_hand(controller, "sweep", 0.7), atol=1e-9)
+    last = compiled(REST)
     compiled.set_target(pressure=np.nan)
-    assert (compiled(REST), compiled.status) == (controller.rest_input, 1)
+    assert (compiled(REST), compiled.status) == (last, 1)
 
 
 @needs_c
@@ -89,8 +90,9 @@ def test_onnx_gives_what_python_does(kind):
     model = InOnnx(controller)
     expected = operated(controller, REST, "pressure", late_target=False)
     np.testing.assert_allclose(operated(model, REST, "pressure", late_target=False), expected, atol=1e-5)
+    last = model(REST)
     model.set_target(pressure=np.inf)
-    assert model(REST) == pytest.approx(controller.rest_input)
+    assert model(REST) == pytest.approx(last)
 
 
 @each_kind
@@ -132,7 +134,7 @@ def test_the_gains_in_the_c_of_a_pid_can_be_retuned_in_place():
     InC(first)
     edited = Path("law.c").read_text().replace(".ki = 0.0,", ".ki = 0.75,")
     InC(second, "other")
-    assert edited.replace("law.h", "other.h") == Path("other.c").read_text()
+    assert edited.replace("law.h", "other.h").splitlines()[1:] == Path("other.c").read_text().splitlines()[1:]
 
 
 @pytest.mark.parametrize("points", [3, 9, 101])

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 from gym_lyapunov.cli.commands import app
@@ -12,6 +13,9 @@ _OBJECTS_PER_COLLECTION = 100_000  # at Python's 700, looking for garbage takes 
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a console that lacks a unit's letter must still get the verdict
+            stream.reconfigure(errors="backslashreplace")
     gc.freeze()  # what is loaded by now stays for good
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:

@@ -143,10 +143,13 @@ def evaluate(
     display.scores(task, rows)
     display.margins(checks)
     for name, controller in loaded.items():
-        continuous = wording.continuous(task, name, on_the_continuous_plant(task, controller, seed))
-        for line in (
-            wording.breach(task, name, rows[name].breach) + wording.lacks(task, name, checks[name]) + continuous
-        ):
+        lines = [
+            *wording.retargeted(task, name, controller),
+            *wording.breach(task, name, rows[name].breach),
+            *wording.lacks(task, name, checks[name]),
+            *wording.continuous(task, name, on_the_continuous_plant(task, controller, seed)),
+        ]
+        for line in lines:
             print(line)
     if plot is not None:
         from gym_lyapunov.report.pictures import Painter  # matplotlib is slow to load
@@ -192,7 +195,9 @@ def export(
     out: Annotated[Path, Option(help="Writes OUT.c and OUT.h, or OUT.onnx.")],
     single: Annotated[bool, Option("--single", help="Compute in float32, for microcontrollers.")] = False,
     prefix: Annotated[str, Option(help="The start of the C names.")] = "controller",
-    spec: Annotated[str | None, Option(help="The spec on which float32 is checked, and a stock model's plant.")] = None,
+    spec: Annotated[
+        str | None, Option(help="Its target and safe inputs are built in, and float32 is checked on it.")
+    ] = None,
     env: TrainedOn = None,
     normaliser: Normaliser = None,
 ) -> None:
@@ -201,6 +206,8 @@ def export(
 
     task = None if spec is None else load_task(spec)
     loaded = _controller(controller, task, env, normaliser)
+    if task is not None:
+        loaded = task.adapted(loaded)
     files = to_c(loaded, out, single, prefix, task) if to == Target.c else to_onnx(loaded, out, single, task)
     print("Wrote", *files)
 

@@ -13,10 +13,10 @@ from gym_lyapunov.controllers.feedforward import ONE_POINT, Feedforward, Steady
 from gym_lyapunov.errors import InputError, finite_array, located, number, require_known
 from gym_lyapunov.files import PathLike, digest, read_json, write_json
 from gym_lyapunov.plants import Plant, Rest
-from gym_lyapunov.schema import Numbers, Positive, Strict
-from gym_lyapunov.symbolic import HUGE, Vector, array
+from gym_lyapunov.schema import Number, Numbers, Positive, Strict
+from gym_lyapunov.symbolic import HUGE, Vector, array, trace
 
-FORMAT = 2  # it adds optional fields to format 1
+FORMAT = 3  # each adds optional fields to the one before, so no file needs rewriting
 NO_MEMORY = np.zeros(0)
 FADE = 0.95
 """In each sample after a take-over, what is left of the offset that the controller's own memory could not hold."""
@@ -26,7 +26,7 @@ class Law(Protocol):
     """What a closed loop needs of its controller. A reading is its measurements, and then its targets."""
 
     @property
-    def sensors(self) -> tuple[str, ...] | None: ...
+    def measured(self) -> tuple[str, ...]: ...
 
     @property
     def nominal_targets(self) -> Mapping[str, float]: ...
@@ -51,10 +51,16 @@ class _Operation(NamedTuple):
     memory: np.ndarray | None = None  # None until the first call
     taking_over: tuple[np.ndarray, np.ndarray] | None = None  # the input, and the targets at that time
     offset: np.ndarray | float = 0.0  # what the memory could not hold of the input that was taken over
+    last_input: np.ndarray | None = None
 
 
 class Controller(Strict):
-    """A sampled control law in physical units. Call `reset()`, then `controller(y)` once per sample."""
+    """A sampled control law in physical units. Call `reset()`, then `controller(y)` once per sample.
+
+    Attributes:
+        first_targets: The set-points after a reset, where those are not the ones that it was designed about.
+        safe_input: What each input is given on a reading that is not finite. One that has none keeps its last value.
+    """
 
     kind: str
     states: tuple[str, ...]
@@ -65,6 +71,8 @@ class Controller(Strict):
     rest_input: Numbers
     sensors: tuple[str, ...] | None = None  # None stands for every state
     feedforward: Feedforward | None = None
+    first_targets: tuple[Number, ...] | None = None
+    safe_input: tuple[Number | None, ...] | None = None
 
     _operation: _Operation | None = PrivateAttr(None)
 
@@ -78,6 +86,10 @@ class Controller(Strict):
             self.feedforward.check(n, self.measured, m)
         elif self.sensors is not None:
             raise InputError("a controller with sensors needs the feedforward that gives their rest values")
+        if self.first_targets is not None:
+            self._require_shapes(first_targets=(len(self.targets),))
+        if self.safe_input is not None and len(self.safe_input) != m:
+            raise InputError("safe_input needs an entry for each input")
         self._check()
         return self
 
@@ -124,9 +136,17 @@ class Controller(Strict):
 
     @property
     def nominal_targets(self) -> dict[str, float]:
-        return (
-            {} if self.feedforward is None else dict(zip(self.targets, self.feedforward.nominal.tolist(), strict=False))
-        )
+        """The set-points after a reset."""
+        return dict(zip(self.targets, self.first_targets or self._design_targets.tolist(), strict=True))
+
+    @property
+    def _design_targets(self) -> np.ndarray:
+        return NO_MEMORY if self.feedforward is None else self.feedforward.nominal[: len(self.targets)]
+
+    @property
+    def parts(self) -> tuple["Controller", ...]:
+        """The controllers inside it."""
+        return ()
 
     @property
     def signal_places(self) -> list[int]:
@@ -141,12 +161,12 @@ class Controller(Strict):
 
     @property
     def rest_reading(self) -> np.ndarray:
-        """At rest on the nominal targets, with the nominal parameters."""
+        """At rest on the targets that it was designed about, with the nominal parameters."""
         if self.feedforward is None:
             return self.rest_state
         values = dict(zip(self.feedforward.parameters, self.feedforward.nominal[len(self.targets) :], strict=True))
-        reading = self.whole(np.array([values.get(name, 0.0) for name in self.measured]))
-        return self.whole(self.steady(reading).y)
+        reading = np.array([*(values.get(name, 0.0) for name in self.measured), *self._design_targets])
+        return np.concatenate([self.steady(reading).y, self._design_targets])
 
     def steady(self, reading: Vector) -> Steady:
         if self.feedforward is None:
@@ -184,6 +204,15 @@ class Controller(Strict):
         causes = NO_MEMORY if self.feedforward is None else self.feedforward.causes(self.measured, reading)
         return array([*self._estimate(reading, memory), *causes])
 
+    @property
+    def n_errors(self) -> int:
+        """How many entries of `estimate`, from the first on, are errors. The others tell where the loop operates."""
+        return len(self._estimate(self.rest_reading, self.initial(self.rest_reading)))
+
+    def disturbances(self, memory: Vector) -> Vector:
+        """The part of its memory that takes up a constant load: integrals, or an estimator's disturbance states."""
+        return NO_MEMORY
+
     def widened(self, share: float) -> Self:
         """With input limits that are wider by this share of their range, in any controllers inside it too."""
         room = share * np.ptp(self.input_limits, axis=0)
@@ -206,7 +235,7 @@ class Controller(Strict):
             self._operation = None
             return
         target, given = self._running.target, finite_array("u", np.atleast_1d(u), (len(self.inputs),))
-        self._operation = _Operation(target, taking_over=(self.limit(given), target))
+        self._operation = _Operation(target, taking_over=(self.limit(given), target), last_input=self.limit(given))
 
     def set_target(self, **targets: float) -> None:
         """Move the named set-points, at any time."""
@@ -216,14 +245,26 @@ class Controller(Strict):
         self._operation = self._running._replace(target=np.array(list(values.values())))
 
     def __call__(self, y: ArrayLike) -> np.ndarray:
-        """The input for this sample, of shape (n_inputs,)."""
+        """The input for this sample, of shape (n_inputs,).
+
+        A reading that is not finite changes nothing. It gives the `safe_input` or, if there is none, an error.
+        """
+        if self.safe_input is not None and _is_bad_reading(y, len(self.measured)):
+            return self.on_a_bad_reading(self._running.last_input)
         now, y = self._running, finite_array("the state" if self.sensors is None else "y", y, (len(self.measured),))
         reading, memory, offset = np.concatenate([y, now.target]), now.memory, now.offset
         if now.taking_over is not None:
             memory, offset = self._taken_over(y, now.target, *now.taking_over)
         u, memory = self.law(reading, self.initial(reading) if memory is None else memory)
-        self._operation = _Operation(now.target, memory, None, FADE * offset)
-        return np.array(self.limit(u + offset), dtype=np.float64)
+        u = np.array(self.limit(u + offset), dtype=np.float64)
+        self._operation = _Operation(now.target, memory, None, FADE * offset, u.copy())
+        return u
+
+    def on_a_bad_reading(self, last_input: np.ndarray | None = None) -> np.ndarray:
+        """Each input's safe value, or else its last. Before the first, that is its value at rest."""
+        last = self.rest_input if last_input is None else last_input
+        safe = self.safe_input or (None,) * len(last)
+        return self.limit(np.array([held if own is None else own for own, held in zip(safe, last, strict=True)]))
 
     @property
     def _running(self) -> _Operation:
@@ -247,14 +288,59 @@ class Controller(Strict):
     def digest(self) -> str:
         """Identifies the stored controller. Fields at their defaults do not count, so later releases can add some."""
         fields = self.model_dump(mode="json", exclude_defaults=True, context={"usual order": self.measured})
-        return digest([self.kind, fields])
+        return digest([self.kind, fields, *(each._law_digest for each in self._nested() if each.has_own_law)])
+
+    @property
+    def has_own_law(self) -> bool:
+        """Whether its class is the user's, and computes something else than any class of ours that has its kind."""
+        stored = _kinds().get(self.kind)
+        if _is_ours(type(self)):
+            return False
+        if stored is None or not _is_ours(stored) or not isinstance(self, stored):
+            return True
+        return self._law_digest != stored.model_construct(**dict(self))._law_digest
+
+    @property
+    def _law_digest(self) -> str:
+        n, m = len(self.rest_reading), len(self.inputs)
+        stages = trace(self.initial, n), trace(self.take_over, n, m), trace(self.law, n, self.n_memory)
+        return digest([each.tape.digest() for each in stages])
+
+    def _nested(self) -> list["Controller"]:
+        return [self, *(each for part in self.parts for each in part._nested())]
+
+    def require_traceable(self) -> None:
+        """Refuse a subclass that changes what a call does outside the law, which is all that scores and exports see."""
+        for name in ("__call__", "reset", "set_target"):
+            if getattr(type(self), name) is not getattr(Controller, name):
+                raise InputError(
+                    f"{type(self).__name__} overrides {name}, which no score, proof or export would see. "
+                    "Put that change into _law."
+                )
+
+    def require_storable(self) -> None:
+        """Refuse a subclass whose file would open as another law."""
+        self.require_traceable()
+        for each in self._nested():
+            if each.has_own_law and _kinds().get(each.kind) is not type(each):
+                raise InputError(
+                    f"{type(each).__name__} has a law of its own, but its file would open as a plain {each.kind}. "
+                    'Give the class its own kind, as in kind: Literal["mine"] = "mine".'
+                )
 
     def require_fit(self, plant: Plant) -> None:
-        """Refuse a plant that this controller was not made for."""
+        """Refuse a plant that this controller was not made for.
+
+        It fits any model that has its sensors and its inputs, whatever the states.
+        """
+        self.require_traceable()
         mine, its = (self.states, self.inputs), (tuple(plant.states), tuple(plant.inputs))
         swapped = any(set(a) == set(b) and a != b for a, b in zip(mine, its, strict=True))
-        if swapped or list(map(len, mine)) != list(map(len, its)):
-            raise InputError(f"the controller maps {mine[0]} to {mine[1]}, but the plant has {its[0]} and {its[1]}")
+        same_sizes = list(map(len, mine)) == list(map(len, its))
+        if swapped or not (same_sizes or (self.inputs == its[1] and plant.has_signals(self.measured))):
+            raise InputError(
+                f"the controller maps {self.measured} to {mine[1]}, but the plant has {its[0]} and {its[1]}"
+            )
         if not math.isclose(self.dt, plant.dt):
             raise InputError(f"the controller is sampled every {self.dt:g} s, but the plant every {plant.dt:g} s")
 
@@ -275,6 +361,7 @@ class Controller(Strict):
 
     def save(self, path: PathLike) -> None:
         """Write the controller as JSON, atomically."""
+        self.require_storable()
         write_json(path, {"format": FORMAT, **self.model_dump(mode="json", exclude_none=True)})
 
 
@@ -282,11 +369,33 @@ def frame(plant: Plant, rest: Rest | None = None) -> dict[str, Any]:
     """The fields that tie a controller to a plant and a rest point, by default the origin."""
     x, u = rest or plant.rest()
     names = {"states": tuple(plant.states), "inputs": tuple(plant.inputs)}
-    return {**names, "dt": plant.dt, "input_limits": plant.input_limits, "rest_state": x, "rest_input": u}
+    safe = {} if plant.safe_input is None else {"safe_input": plant.safe_input}
+    return {**names, "dt": plant.dt, "input_limits": plant.input_limits, "rest_state": x, "rest_input": u, **safe}
+
+
+def _is_bad_reading(y: ArrayLike, size: int) -> bool:
+    values = np.asarray(y)
+    return values.shape == (size,) and values.dtype.kind == "f" and not np.isfinite(values).all()
+
+
+def _is_ours(kind: type[Controller]) -> bool:
+    return kind.__module__.startswith(f"{__package__}.")
+
+
+def _kinds() -> dict[str, type[Controller]]:
+    """The class that each kind of file opens as: ours, or else the user's latest that declares the kind."""
+    found, kinds = Controller.__subclasses__(), dict[str, type[Controller]]()
+    for each in found:
+        found += each.__subclasses__()
+        name = each.model_fields["kind"].default
+        known = kinds.get(name)
+        if isinstance(name, str) and not (known and (_is_ours(known) or issubclass(each, known))):
+            kinds[name] = each
+    return kinds
 
 
 def _of_its_kind(data: Mapping[str, object]) -> Controller:
-    kinds = {kind.model_fields["kind"].default: kind for kind in Controller.__subclasses__()}
+    kinds = _kinds()
     require_known("controller kind", [data.get("kind")], kinds)
     with located(""):
         return kinds[str(data["kind"])].model_validate(data)
@@ -312,9 +421,10 @@ def taken_over(parts: Sequence[Controller], reading: Vector, u: Vector) -> Vecto
 
 def shared_frame(parts: Sequence[Controller]) -> dict[str, Any]:
     """The fields that tie the first of these to its plant, with the targets of the first that has any."""
-    names = ("states", "inputs", "dt", "input_limits", "rest_state", "rest_input", "sensors", "feedforward")
+    names = ("states", "inputs", "dt", "input_limits", "rest_state", "rest_input", "sensors", "safe_input")
     with_targets = next((part for part in parts if part.targets), parts[0])
-    return {**{name: getattr(parts[0], name) for name in names}, "feedforward": with_targets.feedforward}
+    targets = {"feedforward": with_targets.feedforward, "first_targets": with_targets.first_targets}
+    return {**{name: getattr(parts[0], name) for name in names}, **targets}
 
 
 def run_parts(parts: Sequence[Controller], x: Vector, memory: Vector) -> tuple[list[Vector], Vector]:

@@ -9,7 +9,8 @@ from pydantic import AfterValidator
 
 from gym_lyapunov.errors import InputError, finite_array, require_known
 from gym_lyapunov.schema import Numbers, Strict
-from gym_lyapunov.symbolic import Vector, array
+from gym_lyapunov.symbolic import Vector
+from gym_lyapunov.symbolic.interpolation import interpolation_weights
 
 ONE_POINT = np.ones(1)
 
@@ -38,12 +39,6 @@ def _rising(points: np.ndarray) -> np.ndarray:
 
 
 _Points = Annotated[Numbers, AfterValidator(_rising)]
-
-
-def _weights(points: np.ndarray, value: Vector) -> Vector:
-    """With these, a table is linear between its points, and constant beyond."""
-    passed = np.clip((value - points[:-1]) / np.diff(points), 0.0, 1.0)
-    return array([1.0, *passed]) - array([*passed, 0.0])
 
 
 class Axis(Strict):
@@ -104,13 +99,13 @@ class Feedforward(Strict):
         return reading[places] - self.nominal
 
     def steady(self, n_states: int, measured: Sequence[str], reading: Vector) -> Steady:
-        each = [_weights(axis.points, reading[measured.index(axis.parameter)]) for axis in self.schedule]
+        each = [interpolation_weights(axis.points, reading[measured.index(axis.parameter)]) for axis in self.schedule]
         weights = reduce(lambda first, second: (first[:, None] * second).ravel(), each, ONE_POINT)
         signals = _interpolated(weights, self.rest)
         if len(self.nominal):
             signals = signals + self.causes(measured, reading) @ _interpolated(weights, self.slopes).T
         for bend in self.bends:
             target = reading[len(measured) + self.targets.index(bend.target)]
-            signals = signals + _weights(bend.points, target) @ bend.excess
+            signals = signals + interpolation_weights(bend.points, target) @ bend.excess
         x, y, u = np.split(signals, [n_states, n_states + len(measured)])
         return Steady(x, y, u, weights)

@@ -100,6 +100,10 @@ class Supervisory(Controller):
             raise InputError("weights must not be negative, and each rule needs a positive one")
         self._require_parts(self.subcontrollers)
 
+    @property
+    def parts(self) -> tuple[Controller, ...]:
+        return self.subcontrollers
+
     def widened(self, share: float) -> Self:
         parts = tuple(part.widened(share) for part in self.subcontrollers)
         return super().widened(share).model_copy(update={"subcontrollers": parts})

@@ -135,6 +135,15 @@ class LQR(Controller):
         left_to_go = reading[len(self.measured) :][: len(now.shaped)] - now.shaped
         return array([*self.estimator.predicted(steady, estimate, now.past), *left_to_go, *estimate.load_input])
 
+    @property
+    def n_errors(self) -> int:
+        return super().n_errors - (0 if self.estimator is None else len(self.inputs))
+
+    def disturbances(self, memory: Vector) -> Vector:
+        if self.estimator is None:
+            return memory
+        return memory[len(self.states) + len(self.estimator.lagged) : self.estimator.size]
+
     def _x(self, reading: Vector) -> Vector:
         return reading[..., [self.measured.index(name) for name in self.states]]
 

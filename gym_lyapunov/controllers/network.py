@@ -6,19 +6,20 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import ConfigDict, Field, PositiveInt
 
-from gym_lyapunov.controllers.base import NO_MEMORY, Controller, initial_of, taken_over
+from gym_lyapunov.controllers.base import NO_MEMORY, Controller
 from gym_lyapunov.controllers.wiring import ActionMap, Features
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.schema import Numbers, Positive, Strict
+from gym_lyapunov.schema import Number, Numbers, Positive, Strict
 from gym_lyapunov.symbolic import HUGE, Layout, Vector, array
 
 
 class Layer(Strict):
-    """activation(weight @ input + bias)."""
+    """activation(weight @ input + bias). An ELU tends to -`alpha`, by default -1."""
 
     weight: Numbers
     bias: Numbers
-    activation: Literal["tanh", "relu", "none"] = "none"
+    activation: Literal["tanh", "relu", "elu", "none"] = "none"
+    alpha: Number | None = None
 
     def __call__(self, values: Vector) -> Vector:
         total = values @ self.weight.T + self.bias
@@ -26,7 +27,13 @@ class Layer(Strict):
             return np.tanh(total)
         if self.activation == "relu":
             return np.maximum(total, 0)
+        if self.activation == "elu":
+            return np.maximum(total, 0) + self.elu_alpha * (np.exp(np.minimum(total, 0)) - 1)
         return total
+
+    @property
+    def elu_alpha(self) -> float:
+        return 1.0 if self.alpha is None else self.alpha
 
 
 def flat_weights(layers: Sequence[Layer]) -> np.ndarray:
@@ -61,7 +68,7 @@ class _Memory(NamedTuple):
     u: Vector  # the last input
     held: Vector  # the action
     tally: Vector  # the scorecard's memory
-    parts: Vector  # the memory of the controllers that it corrects or blends
+    parts: Vector  # the action map's memory
 
 
 class Network(Controller):
@@ -104,6 +111,10 @@ class Network(Controller):
         return len(base.estimate(base.rest_reading, base.initial(base.rest_reading)))
 
     @property
+    def parts(self) -> tuple[Controller, ...]:
+        return self.action_map.parts
+
+    @property
     def timed(self) -> bool:
         """Whether the law counts samples, so that it is not one fixed function of the state."""
         return self.hold > 1 or self.features.scorecard is not None
@@ -120,7 +131,7 @@ class Network(Controller):
         if card is not None:
             running = (step > 0) & (step <= card.steps)
             now = now._replace(tally=np.where(running, card.update(now.tally, step - 1, now.u, x), now.tally))
-        features = self.features(self.features.scaled(reading, self.action_map.parts, now.parts), step, now.tally)
+        features = self.features(self.action_map.seen(self.features, reading, now.parts), step, now.tally)
         if self.normaliser is not None:
             features = self.normaliser(features)
         return np.clip(features, -HUGE, HUGE), self._layout.join(now)
@@ -142,10 +153,10 @@ class Network(Controller):
         return self.act(reading, memory, self.action(features))
 
     def _initial(self, reading: Vector) -> Vector:
-        return self._first_memory(reading, initial_of(self.action_map.parts, reading))
+        return self._first_memory(reading, self.action_map.initial(reading))
 
     def _take_over(self, reading: Vector, u: Vector) -> Vector:
-        return self._first_memory(reading, taken_over(self.action_map.parts, reading, u))
+        return self._first_memory(reading, self.action_map.take_over(reading, u))
 
     def _first_memory(self, reading: Vector, parts: Vector) -> Vector:
         card, zeros = self.features.scorecard, self._layout.split(np.zeros(self._layout.size))
@@ -154,7 +165,7 @@ class Network(Controller):
 
     @property
     def _layout(self) -> Layout[_Memory]:
-        card, parts = self.features.scorecard, sum(part.n_memory for part in self.action_map.parts)
+        card, parts = self.features.scorecard, self.action_map.n_memory
         if not self.timed:
             return Layout(_Memory, step=0, u=0, held=0, tally=0, parts=parts)
         tally = 0 if card is None else card.n_memory
@@ -183,4 +194,14 @@ def idle_base(controller: Controller) -> Controller | None:
     """If this is a correction of zero, the controller that it corrects. The two are then one law."""
     if not isinstance(controller, Network) or controller.action_map.mode != "correct" or controller.timed:
         return None
+    if controller.has_own_law:
+        return None
     return None if flat_weights(controller.layers[-1:]).any() else controller.action_map.parts[0]
+
+
+def is_learned(controller: Controller) -> bool:
+    """Whether a network has a part in its law."""
+    if isinstance(controller, Network):
+        base = idle_base(controller)
+        return base is None or is_learned(base)
+    return any(map(is_learned, controller.parts))

@@ -183,6 +183,9 @@ class PID(Controller):
             [*super()._estimate(reading, memory), *self._pass(reading, *self._recalled(memory)).slopes.values()]
         )
 
+    def disturbances(self, memory: Vector) -> Vector:
+        return array(list(self._recalled(memory)[1].values()))
+
     def _pass(self, reading: Vector, filters: Mapping[int, Value] | None, integrals: Mapping[int, Value]) -> _Pass:
         """Without `filters`, each starts on its present value."""
         steady, y = self.steady(reading), dict(zip(self.measured, reading, strict=False))

@@ -9,8 +9,9 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from gym_lyapunov.controllers.base import NO_MEMORY, Controller, Part, run_parts
+from gym_lyapunov.controllers.base import NO_MEMORY, Controller, Part, initial_of, run_parts, taken_over
 from gym_lyapunov.controllers.fuzzy import blend
+from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.schema import Number, Numbers, Strict
@@ -67,17 +68,51 @@ class ActionMap(Strict):
 
     With a `gate`, a correction is scaled by s / (1 + s), where s is the sum of the squares of the features times
     these weights. It then has neither value nor slope at rest, so the loop there is the corrected controller's.
+    With a `trained_range`, a correction acts only within that.
+
+    Its memory is that of the parts, and then the wait of any trained range.
     """
 
     mode: Literal["direct", "correct", "blend"] = "direct"
     parts: tuple[Part, ...] = ()
     gate: tuple[Number, ...] | None = None
+    trained_range: TrainedRange | None = None
 
     @model_validator(mode="after")
     def _enough_parts(self) -> Self:
         if len(self.parts) != (needed := ("direct", "correct", "blend").index(self.mode)):
             raise InputError(f"mode {self.mode} takes {needed} controllers, not {len(self.parts)}")
+        if self.trained_range is not None:
+            if self.mode != "correct":
+                raise InputError("only a correction can have a trained range")
+            self.trained_range.check(self.parts[0])
         return self
+
+    @property
+    def n_memory(self) -> int:
+        return sum(part.n_memory for part in self.parts) + self._n_waits
+
+    def initial(self, reading: Vector) -> Vector:
+        return np.concatenate([initial_of(self.parts, reading), self._first_wait(reading)])
+
+    def take_over(self, reading: Vector, u: Vector) -> Vector:
+        return np.concatenate([taken_over(self.parts, reading, u), self._first_wait(reading)])
+
+    def seen(self, features: Features, reading: Vector, memory: Vector) -> Vector:
+        """The scaled features."""
+        return features.scaled(reading, self.parts, self._split(memory)[0])
+
+    @property
+    def _n_waits(self) -> int:
+        return int(self.trained_range is not None)
+
+    def _first_wait(self, reading: Vector) -> Vector:
+        if self.trained_range is None:
+            return NO_MEMORY
+        return array([self.trained_range.first_wait(self.parts[0], reading)])
+
+    def _split(self, memory: Vector) -> list[Vector]:
+        return np.split(memory, [len(memory) - self._n_waits])
 
     def n_actions(self, n_inputs: int) -> int:
         return 1 if self.mode == "blend" else n_inputs
@@ -94,15 +129,19 @@ class ActionMap(Strict):
     def __call__(
         self, limits: np.ndarray, action: Vector, reading: Vector, memory: Vector, features: Features
     ) -> tuple[Vector, Vector]:
-        """The input, within `limits`, and the parts' next memory."""
+        """The input, within `limits`, and the next memory."""
         (low, high), action = limits, np.clip(action, -1.0, 1.0)
         if self.mode == "direct":
             return (high + low) / 2 + (high - low) / 2 * action, memory
         if self.gate is not None:
-            action = action * (1 - 1 / (1 + np.sum((features.scaled(reading, self.parts, memory) * self.gate) ** 2)))
+            action = action * (1 - 1 / (1 + np.sum((self.seen(features, reading, memory) * self.gate) ** 2)))
         if self.mode == "correct":
-            u, memory = self.parts[0].corrected(reading, memory, (high - low) * action)
-            return np.clip(u, low, high), memory
+            (base,), (memory, wait) = self.parts, self._split(memory)
+            if self.trained_range is not None:
+                wait = array([self.trained_range.waiting(base, reading, memory, wait[0])])
+                action = np.where(wait[0] > 0, 0.0, action)
+            u, memory = base.corrected(reading, memory, (high - low) * action)
+            return np.clip(u, low, high), np.concatenate([memory, wait])
         inputs, memory = run_parts(self.parts, reading, memory)
         return np.clip(blend(blend_weights(action[0]), inputs), low, high), memory
 

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
-from gym_lyapunov.controllers import LQR, PID, Controller
+from gym_lyapunov.controllers import LQR, PID, Controller, Network
 from gym_lyapunov.controllers.base import FADE
+from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.export.precision import require_precision
-from gym_lyapunov.export.stages import safe_input, stages
-from gym_lyapunov.files import MARK, PathLike, require_replaceable, write_text
+from gym_lyapunov.export.stages import stages
+from gym_lyapunov.files import MARK, UNSEALED, PathLike, require_unedited, sealed, write_text
 from gym_lyapunov.symbolic import HUGE, Op, Tape
 from gym_lyapunov.tasks import Task
 
@@ -104,16 +105,33 @@ def _identifiers(prefix: str, names: Sequence[str]) -> dict[str, str]:
     return {name: f"{prefix}_{own}" if own == name else f"{prefix}{place}_{own}" for place, (name, own) in pairs}
 
 
-def _body(controller: Controller) -> dict[str, object]:
-    """The template of the law, with what that needs. PID and LQR are written out with named gains."""
-    if isinstance(controller, PID):
-        return {"body": "pid", "n_memory": 2 * len(controller.loops)}
-    if isinstance(controller, LQR):
+def _body(controller: Controller, single: bool) -> dict[str, object]:
+    """The template of the law, with what that needs. PID and LQR are written out with named gains.
+
+    In single precision, `n_lost` more entries of their memory hold what rounding has lost of the running sums.
+    """
+    if isinstance(controller, PID) and not controller.has_own_law:
+        size = 2 * len(controller.loops)
+        return {"body": "pid", "n_memory": size, "n_lost": size * single}
+    if isinstance(controller, LQR) and not controller.has_own_law:
         gain = None if controller.integral is None else np.linalg.pinv(controller.integral.gain)
-        return {"body": "lqr", "n_memory": controller.n_memory, "inverse_integral_gain": gain}
-    parts = stages(controller)
+        size, estimator = controller.n_memory, controller.estimator
+        change = None if estimator is None else estimator.a - np.eye(estimator.size)
+        sums = size if estimator is None else size - estimator.n_past * len(controller.inputs)
+        return {
+            "body": "lqr",
+            "n_memory": size,
+            "n_lost": sums * single,
+            "inverse_integral_gain": gain,
+            "model_change": change,
+        }
+    parts = stages(controller, single)
     widest = max((max(layer.weight.shape) for layer in parts.layers), default=0)
-    return {"body": "program", "n_memory": controller.n_memory, **parts._asdict(), "widest": widest}
+    return {"body": "program", "n_lost": 0, **parts._asdict(), "widest": widest}
+
+
+def _trained_range(controller: Controller) -> TrainedRange | None:
+    return controller.action_map.trained_range if isinstance(controller, Network) else None
 
 
 @cache
@@ -137,17 +155,19 @@ def to_c(
         raise InputError(f"the prefix {prefix!r} is not a C name. Use ASCII letters, digits and underscores.")
     files = [stem.with_name(f"{stem.name}.{ending}") for ending in "ch"]
     for file in files:
-        require_replaceable(file)
+        require_unedited(file)
+    controller.require_traceable()
     if single:
         require_precision(controller, True, task)
     values = {
-        **_body(controller),
-        "safe_input": safe_input(controller),
+        **_body(controller, single),
+        "single": single,
+        "range": _trained_range(controller),
         "fade": FADE,
         "huge": HUGE,
         "y": _identifiers("Y", controller.measured),
         "u": _identifiers("U", controller.inputs),
-        "mark": MARK,
+        "mark": f"{MARK} ({UNSEALED})",
         "controller": controller,
         "header": files[1].name,
         "prefix": prefix,
@@ -156,5 +176,6 @@ def to_c(
         "comment": _comment,
     }
     for file in files:
-        write_text(file, _templates().get_template(f"controller{file.suffix}.jinja").render(values))
+        text = _templates().get_template(f"controller{file.suffix}.jinja").render(values)
+        write_text(file, sealed(text.encode()).decode())
     return files

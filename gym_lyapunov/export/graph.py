@@ -12,8 +12,8 @@ from gym_lyapunov.controllers import Controller, Layer
 from gym_lyapunov.controllers.base import FADE
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.export.precision import require_precision
-from gym_lyapunov.export.stages import Stages, safe_input, stages
-from gym_lyapunov.files import MARK, PathLike, atomic, require_replaceable
+from gym_lyapunov.export.stages import Stages, stages
+from gym_lyapunov.files import MARK, UNSEALED, PathLike, atomic, require_unedited, sealed
 from gym_lyapunov.symbolic import Op, Tape
 from gym_lyapunov.tasks import Task
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 OPSET, IR_VERSION = 17, 8
 _BINARY = {Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.DIV: "Div", Op.FMIN: "Min", Op.FMAX: "Max"}
-_UNARY = {Op.FABS: "Abs", Op.SQRT: "Sqrt", Op.SIGN: "Sign", Op.INV: "Reciprocal", Op.TANH: "Tanh"}
+_UNARY = {Op.FABS: "Abs", Op.SQRT: "Sqrt", Op.SIGN: "Sign", Op.INV: "Reciprocal", Op.TANH: "Tanh", Op.EXP: "Exp"}
 _TESTS = {Op.LT: "Less", Op.LE: "LessOrEqual", Op.EQ: "Equal"}
 
 
@@ -89,6 +89,9 @@ class _Graph:
 
     def layer(self, layer: Layer, values: str) -> str:
         total = self.node("Gemm", values, layer.weight, layer.bias, transB=1)
+        if layer.activation == "elu":  # runtimes lack Elu in float64
+            below = self.node("Sub", self.node("Exp", self.node("Min", total, 0.0)), 1.0)
+            return self.node("Add", self.node("Max", total, 0.0), self.node("Mul", below, layer.elu_alpha))
         return total if layer.activation == "none" else self.node(layer.activation.title(), total)
 
     def all_finite(self, matrix: str) -> str:
@@ -113,10 +116,12 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: 
 
     It computes in float64 unless `single`, and is refused if float32 spoils the controller, as judged on `task` if one
     is given. A controller with set-points has the optional input `target`. One with memory also maps `memory` to
-    `next_memory`, and has the optional input `take_over`.
+    `next_memory`, and has the optional input `take_over`. On a row that is not finite, an input gets its safe value or
+    else its last, which a controller without memory takes from the optional input `last_input`.
     """
     file = Path(path if str(path).endswith(".onnx") else f"{path}.onnx")
-    require_replaceable(file)
+    require_unedited(file)
+    controller.require_traceable()
     require_precision(controller, single, task)
     graph, m = _Graph(single), len(controller.inputs)
     onnx, usable, reading, zero = graph.onnx, *_reading(graph, controller)
@@ -126,18 +131,21 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: 
 
     inputs = [port("state", onnx.TensorProto.FLOAT, len(controller.measured))]
     outputs = [port("input", onnx.TensorProto.FLOAT, m)]
-    if controller.n_memory:
-        u, memory = _with_memory(graph, controller, reading, zero)
+    parts = stages(controller, single)
+    if parts.n_memory:
+        u, memory, last_input = _with_memory(graph, controller, parts, reading, zero)
         graph.node("Where", usable, memory, "memory", name="next_memory")
-        inputs.append(port("memory", graph.kind, 1 + controller.n_memory + m))
-        outputs.append(port("next_memory", graph.kind, 1 + controller.n_memory + m))
+        inputs.append(port("memory", graph.kind, 1 + parts.n_memory + 2 * m))
+        outputs.append(port("next_memory", graph.kind, 1 + parts.n_memory + 2 * m))
     else:
-        u = graph.joined(_law(graph, stages(controller), reading, [], zero))
-    graph.node("Cast", graph.node("Where", usable, u, safe_input(controller)), name="input", to=onnx.TensorProto.FLOAT)
-
+        u = graph.joined(_law(graph, parts, reading, [], zero))
+        last_input = graph.optional("last_input", controller.on_a_bad_reading().tolist(), zero)
+    u = graph.node("Where", usable, u, _on_a_bad_reading(graph, controller, last_input))
+    graph.node("Cast", u, name="input", to=onnx.TensorProto.FLOAT)
     model = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "controller", inputs + graph.optionals, outputs, graph.constants),
         producer_name=MARK,
+        producer_version=UNSEALED,
         ir_version=IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
     )
@@ -145,7 +153,7 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: 
     onnx.helper.set_model_props(model, {"digest": controller.digest, "dt": str(controller.dt), **names})
     onnx.checker.check_model(model, full_check=True)
     with atomic(file) as output:
-        output.write(model.SerializeToString())
+        output.write(sealed(model.SerializeToString()))
     return [file]
 
 
@@ -159,14 +167,25 @@ def _reading(graph: _Graph, controller: Controller) -> tuple[str, list[str], str
     return usable, graph.columns(graph.node("Where", usable, raw, 0.0), len(controller.rest_reading)), zero
 
 
-def _with_memory(graph: _Graph, controller: Controller, reading: list[str], zero: str) -> tuple[str, str]:
-    """The input, and the next memory: 1, the law's own, and the fading offset from a take-over."""
-    parts, stored, m = stages(controller), controller.n_memory, len(controller.inputs)
+def _on_a_bad_reading(graph: _Graph, controller: Controller, last_input: str) -> str:
+    has_safe = [own is not None for own in controller.safe_input or (None,) * len(controller.inputs)]
+    return graph.node("Where", graph.constant([has_safe], bool), controller.on_a_bad_reading(), last_input)
+
+
+def _with_memory(
+    graph: _Graph, controller: Controller, parts: Stages, reading: list[str], zero: str
+) -> tuple[str, ...]:
+    """The input; the next memory; and the last input.
+
+    The memory is 1, the law's own, the fading offset from a take-over, and the last input.
+    """
+    stored, m = parts.n_memory, len(controller.inputs)
 
     def limited(u: str) -> str:
         return graph.node("Min", graph.node("Max", u, controller.input_limits[0]), controller.input_limits[1])
 
-    started, *given = graph.columns("memory", 1 + stored + m)
+    started, *given = graph.columns("memory", 1 + stored + 2 * m)
+    given, last = given[:-m], graph.joined(given[-m:])
     wanted = graph.optional("take_over", [np.nan] * m, zero)
     taking_over, wanted = graph.all_finite(wanted), limited(wanted)
     memory = graph.chosen(graph.flag(started), given[:stored], graph.program(parts.initial, reading, zero))
@@ -174,8 +193,10 @@ def _with_memory(graph: _Graph, controller: Controller, reading: list[str], zero
     result = _law(graph, parts, reading, memory, zero)
     own = graph.joined(result[:m])
     offset = graph.node("Where", taking_over, graph.node("Sub", wanted, own), graph.joined(given[stored:]))
-    following = graph.joined([graph.node("Add", zero, 1.0), *result[m:], graph.node("Mul", offset, FADE)])
-    return limited(graph.node("Add", own, offset)), following
+    u = limited(graph.node("Add", own, offset))
+    following = graph.joined([graph.node("Add", zero, 1.0), *result[m:], graph.node("Mul", offset, FADE), u])
+    last = graph.node("Where", graph.flag(started), last, controller.on_a_bad_reading())
+    return u, following, graph.node("Where", taking_over, wanted, last)
 
 
 def _law(graph: _Graph, parts: Stages, reading: list[str], memory: list[str], zero: str) -> list[str]:

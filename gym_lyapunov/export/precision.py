@@ -8,7 +8,8 @@ from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import satisfactions
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.symbolic import Traced, trace
+from gym_lyapunov.export.stages import traced_law
+from gym_lyapunov.symbolic import Traced
 from gym_lyapunov.symbolic.rewriting import in_single_precision, to_single
 from gym_lyapunov.tasks import Task
 
@@ -26,14 +27,11 @@ class RoundedLaw:
     """A controller's law as an export runs it: in float32 throughout, or with only its x and u in float32."""
 
     def __init__(self, controller: Controller, throughout: bool) -> None:
-        self.rest_input, self.n_memory = controller.rest_input, controller.n_memory
-        self.sensors, self.nominal_targets = controller.sensors, controller.nominal_targets
+        law = traced_law(controller, single=throughout)
+        self.rest_input, self.n_memory = controller.rest_input, law.initial.n_out
+        self.measured, self.nominal_targets = controller.measured, controller.nominal_targets
         n, self._n_inputs = len(controller.rest_reading), len(controller.inputs)
-        functions = (
-            trace(controller.initial, n),
-            trace(controller.take_over, n, self._n_inputs),
-            trace(controller.law, n, self.n_memory),
-        )
+        functions = law.initial, law.take_over, law.act
         rounded = [Traced(in_single_precision(each.function), {}) if throughout else each for each in functions]
         self._initial, self._take_over, self._law = rounded
         reading = ca.SX.sym("reading", n)
@@ -52,16 +50,18 @@ class RoundedLaw:
 
 def require_precision(controller: Controller, throughout: bool, task: Task | None) -> None:
     """Refuse a controller that float32 spoils. With a task, the rounded law must keep its score there."""
-    if task is not None and not throughout and (np.abs(controller.rest_state) <= _NEAR_ZERO * task.scaling.x).all():
+    if task is not None and not throughout and (np.abs(task.rest.x) <= _NEAR_ZERO * task.scaling.x).all():
         return
     rounded = RoundedLaw(controller, throughout)
     loss = _change_near_rest(controller, rounded) if task is None else _loss_on(task, controller, rounded)
     if loss is not None:
-        coarseness = np.abs(controller.rest_state) / (1 if task is None else task.scaling.x)
-        place = int(coarseness.argmax())
-        value = controller.rest_state[place]
+        names, rest = (
+            (controller.states, controller.rest_state) if task is None else (tuple(task.plant.states), task.rest.x)
+        )
+        place = int((np.abs(rest) / (1 if task is None else task.scaling.x)).argmax())
+        value = rest[place]
         step = np.spacing(np.float32(abs(value)))
-        cause = f" It resolves {controller.states[place]} only to {step:.2g} at {value:.9g}." if value else ""
+        cause = f" It resolves {names[place]} only to {step:.2g} at {value:.9g}." if value else ""
         check = "" if task is not None else " To judge it by the spec instead, give that (--spec)."
         raise PrecisionError(
             f"in float32, {loss}.{cause} Export C in double precision, or measure the states from their targets.{check}"

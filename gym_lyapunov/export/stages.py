@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.controllers import Controller, Layer, Network
-from gym_lyapunov.symbolic import Tape, Vector, trace
+from gym_lyapunov.symbolic import Tape, Traced, Vector, trace
+from gym_lyapunov.symbolic.summation import Sums
 
 
 class Stages(NamedTuple):
@@ -16,24 +17,52 @@ class Stages(NamedTuple):
     sense: Tape | None  # reading, memory -> features, memory
     layers: tuple[Layer, ...]
     act: Tape  # reading, memory, the last layer's output -> u, memory
+    n_memory: int
 
 
-def safe_input(controller: Controller) -> np.ndarray:
-    """For a measurement or a target that is not finite."""
-    return controller.limit(controller.rest_input)
+class TracedLaw(NamedTuple):
+    """The same stages, before they become tapes."""
+
+    initial: Traced
+    take_over: Traced
+    sense: Traced | None
+    act: Traced
 
 
-def stages(controller: Controller) -> Stages:
-    sizes = len(controller.rest_reading), controller.n_memory
-    initial = trace(controller.initial, sizes[0]).tape
-    take_over = trace(controller.take_over, sizes[0], len(controller.inputs)).tape
-    if not isinstance(controller, Network):
-        return Stages(initial, take_over, None, (), trace(controller.law, *sizes).tape)
-    sense = trace(lambda reading, memory: controller.sense(controller.whole(reading), memory), *sizes)
+def stages(controller: Controller, single: bool) -> Stages:
+    layers = controller.layers if isinstance(controller, Network) and not controller.has_own_law else ()
+    initial, take_over, sense, act = traced_law(controller, single, layered=bool(layers))
+    return Stages(initial.tape, take_over.tape, None if sense is None else sense.tape, layers, act.tape, initial.n_out)
+
+
+def traced_law(controller: Controller, single: bool, layered: bool = False) -> TracedLaw:
+    """For `single` precision, the memory ends with what rounding has lost of each running sum, such as an integral."""
+    n, m, own = len(controller.rest_reading), len(controller.inputs), controller.n_memory
+    act = _act(controller) if layered else trace(controller.law, n, own)
+    sums = Sums(act, range(n, n + own * single), range(m, m + own * single))
+    nothing_lost = np.zeros(len(sums.places))
+    size = own + len(nothing_lost)
+
+    def sense(reading: Vector, memory: Vector) -> tuple[Vector, ...]:
+        assert isinstance(controller, Network)
+        return *controller.sense(controller.whole(reading), memory[:own]), memory[own:]
+
+    def summed(reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
+        return sums.compensated(np.concatenate([reading, memory[:own], action]), memory[own:])
+
+    return TracedLaw(
+        initial=trace(lambda reading: (controller.initial(reading), nothing_lost), n),
+        take_over=trace(lambda reading, u: (controller.take_over(reading, u), nothing_lost), n, m),
+        sense=trace(sense, n, size) if layered else None,
+        act=trace(summed, n, size, act.n_in - n - own) if sums.places else act,
+    )
+
+
+def _act(network: Controller) -> Traced:
+    assert isinstance(network, Network)
 
     def act(reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
-        u, memory = controller.act(controller.whole(reading), memory, action)
-        return controller.limit(u), memory
+        u, memory = network.act(network.whole(reading), memory, action)
+        return network.limit(u), memory
 
-    n_actions = len(controller.layers[-1].bias)
-    return Stages(initial, take_over, sense.tape, controller.layers, trace(act, *sizes, n_actions).tape)
+    return trace(act, len(network.rest_reading), network.n_memory, len(network.layers[-1].bias))

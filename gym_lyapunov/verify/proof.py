@@ -11,7 +11,7 @@ from gym_lyapunov.analysis.replay import replayed
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import counted_measures
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.errors import flag, positive
+from gym_lyapunov.errors import InputError, flag, positive
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.progress import Progress, Share, silent
 from gym_lyapunov.tasks import Task, load_task
@@ -43,6 +43,12 @@ def certify(
     task, work, to_horizon = load_task(task), Budget.of(positive("budget", budget)), flag("to_horizon", to_horizon)
     controller = controller if isinstance(controller, Controller) else task.read_controller(controller)
     task.require_fit(controller)
+    for name, value in task.other_targets(controller).items():
+        raise InputError(
+            f"after a reset the controller holds {name} = {task.unit(name).text(value)}, and the spec's target is "
+            f"{task.unit(name).text(task.set_points[name])}, so the proof would not be of the code that it exports. "
+            "List it under baselines, which builds the spec's target in."
+        )
     suspects = _hardest_cases(task, controller)
     task = replayed(task, controller, suspects)
     certificate = prove(task, controller, suspects, work, progress, to_horizon)

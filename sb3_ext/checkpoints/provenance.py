@@ -3,6 +3,7 @@
 import json
 from typing import NotRequired, TypedDict
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
@@ -75,8 +76,13 @@ def altering_layers(env: VecEnv) -> list[str]:
     else:  # the envs are ours, or in other processes, from where only names reach us
         kinds = [type(layer) for layer in outer]
         names = altering_names(structure(bare)[1:], ends_with_the_env=bare.has_attr("layer_names"))
-    known = [kind for kind in kinds if kind.__module__.partition(".")[0] in _TRUSTED and kind.__name__ in _HARMLESS]
-    return [kind.__name__ for kind in kinds if kind not in known] + names
+    return [kind.__name__ for kind in kinds if not _is_harmless(kind)] + names
+
+
+def _is_harmless(kind: type) -> bool:
+    if issubclass(kind, gym.RewardWrapper) and (kind.step, kind.reset) == (gym.RewardWrapper.step, gym.Wrapper.reset):
+        return True
+    return kind.__module__.partition(".")[0] in _TRUSTED and kind.__name__ in _HARMLESS
 
 
 def altering_names(names: list[str], ends_with_the_env: bool) -> list[str]:

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from gym_lyapunov.controllers import Controller, Features, Network, Supervisory
 from gym_lyapunov.controllers.wiring import ActionMap, blend_weights
 from gym_lyapunov.envs.model import Wiring
-from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.errors import InputError, flag, located
 from gym_lyapunov.files import PathLike
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.checkpoints.durable import zip_path
@@ -21,7 +21,10 @@ from sb3_ext.convert.statistics import find_statistics, frozen_normaliser
 
 
 def to_controller(
-    model: BaseAlgorithm | PathLike, env: TrainedOn = None, normaliser: VecNormalize | PathLike | bool | None = None
+    model: BaseAlgorithm | PathLike,
+    env: TrainedOn = None,
+    normaliser: VecNormalize | PathLike | bool | None = None,
+    ignore_wrappers: bool = False,
 ) -> Controller:
     """The deterministic policy of a model, or of its zip file, with all scaling, normalisation and limits built in.
 
@@ -30,6 +33,7 @@ def to_controller(
             whose raw state it observed. A model of ours, or one that still has its env, needs none.
         normaliser: The VecNormalize of training, or its file. The default is the model's own or, in an rl-zoo run
             folder, the one saved beside it. False says that there was none.
+        ignore_wrappers: Says that the wrappers on the user's own env changed neither observations nor actions.
     """
     path = None
     if not isinstance(model, BaseAlgorithm):
@@ -37,7 +41,7 @@ def to_controller(
         model = load_model(path)
     if hasattr(model.policy, "lstm_actor"):
         raise InputError(RECURRENT)
-    wiring = find_wiring(model, env, path)
+    wiring = find_wiring(model, env, path, flag("ignore_wrappers", ignore_wrappers))
     with located(""):
         features = Features.model_validate(wiring["observer"])
         if isinstance(model, MaxMinFuzzyAC):

@@ -34,7 +34,7 @@ def _require_plain(altering: list[str]) -> None:
         )
 
 
-def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None) -> Wiring:
+def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_wrappers: bool) -> Wiring:
     """The fields of a `Network` that say how it meets the plant.
 
     An env that is passed decides. Otherwise what the model knows comes first, and an id, a task or a plant last.
@@ -61,7 +61,27 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None) -> Wiri
         return _of_env(trained_on)
     if env is None:
         raise _unknown()
+    if not ignore_wrappers:
+        _require_raw_states(model, file)
     return _of_plant(model, env if isinstance(env, Plant) else load_task(env), carried)
+
+
+def _require_raw_states(model: BaseAlgorithm, file: Path | None) -> None:
+    """For a policy that was trained on the user's own env, as far as the model or its rl-zoo run shows its wrappers."""
+    own, recorded = model.get_env(), getattr(model, "provenance", None)
+    folder = None if file is None else zoo_settings_folder(file)
+    wrappers = [
+        *([] if own is None else provenance.altering_layers(own)),
+        *(_recorded_alterations(recorded) if recorded else []),
+        *([] if folder is None else _zoo_alterations(folder)),
+    ]
+    # An action in [-1, 1] is taken to span the input limits in any case.
+    if altering := [name for name in wrappers if name != "RescaleAction"]:
+        raise InputError(
+            f"the policy was trained under {altering[0]}, which may change observations or actions and cannot be built "
+            "into a controller. To normalise observations, train under VecNormalize. If it changes neither, call "
+            "to_controller with ignore_wrappers=True."
+        )
 
 
 def _recorded_alterations(recorded: provenance.Provenance) -> list[str]:
@@ -126,9 +146,14 @@ def _zoo_env(file: Path) -> gym.Env[Any, Any] | None:
     settings, flags = (yaml.unsafe_load((folder / name).read_text()) for name in ("config.yml", "args.yml"))
     if not is_ours(flags["env"]):
         return None
+    _require_plain(_zoo_alterations(folder))
+    return gym.make(flags["env"], **(flags["env_kwargs"] or settings.get("env_kwargs") or {}))
+
+
+def _zoo_alterations(folder: Path) -> list[str]:
+    settings = yaml.unsafe_load((folder / "config.yml").read_text())
     entries = np.hstack([settings.get(key) or [] for key in ("env_wrapper", "vec_env_wrapper")])
     names = [str(next(iter(entry)) if isinstance(entry, dict) else entry).rpartition(".")[2] for entry in entries]
     if settings.get("frame_stack"):
         names.append("VecFrameStack")
-    _require_plain(provenance.altering_names(names, ends_with_the_env=False))
-    return gym.make(flags["env"], **(flags["env_kwargs"] or settings.get("env_kwargs") or {}))
+    return provenance.altering_names(names, ends_with_the_env=False)

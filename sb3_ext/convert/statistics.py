@@ -1,6 +1,7 @@
 """Finding the VecNormalize under which a model was trained."""
 
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -46,15 +47,36 @@ def find_statistics(
     # Our models keep their own, and rl-zoo saves it beside the model.
     if isinstance(model, Durable):
         return model.normaliser
+    for path in [] if file is None else [statistics_file(file), _checkpoint_statistics(file)]:
+        if path.is_file():
+            return normaliser_record(_read_normaliser(path))
     if file is not None and (run := zoo_settings_folder(file)):
-        for path in (statistics_file(file), run / "vecnormalize.pkl"):
-            if path.is_file():
-                return normaliser_record(_read_normaliser(path))
+        if (run / "vecnormalize.pkl").is_file():
+            return normaliser_record(_of_the_run(model, file, run))
         if not zoo_normalises(run):
             return None
-
     _require_known_to_be_raw(model)
     return None
+
+
+def _checkpoint_statistics(model_file: Path) -> Path:
+    """SB3's CheckpointCallback saves those of rl_model_2048_steps.zip as rl_model_vecnormalize_2048_steps.pkl."""
+    return model_file.with_name(re.sub(r"(_\d+_steps)?$", r"_vecnormalize\1.pkl", model_file.stem, count=1))
+
+
+def _of_the_run(model: BaseAlgorithm, file: Path, run: Path) -> VecNormalize:
+    """rl-zoo keeps one for a whole run, and writes over it. It is the final model's, or one's that it stopped at."""
+    normaliser = _read_normaliser(run / "vecnormalize.pkl")
+    if file.stem == run.name or not normaliser.norm_obs:
+        return normaliser
+    # It has seen one observation from each step, and one from each env's first reset.
+    if abs(getattr(normaliser.obs_rms, "count", 0.0) - model.num_timesteps - model.n_envs) < 1:
+        return normaliser
+    raise InputError(
+        f"rl-zoo kept only the VecNormalize statistics of the run's end, and {file.name} is from step "
+        f"{model.num_timesteps:,}, when they differed. Convert {run.name}.zip, or train through `gym-lyapunov zoo`, "
+        "which keeps each checkpoint's own. If you have those, pass their .pkl file as `normaliser` (--normaliser)."
+    )
 
 
 def _require_known_to_be_raw(model: BaseAlgorithm) -> None:

@@ -1,0 +1,214 @@
+"""An ONNX MLP as dense layers, checked against ONNX's reference evaluator."""
+
+import math
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from onnx import NodeProto, TensorProto
+from onnx.checker import ValidationError
+from onnx.helper import get_attribute_value
+from onnx.shape_inference import InferenceError
+
+from gym_lyapunov.controllers.network import Layer
+from gym_lyapunov.controllers.onnx_file import OnnxFile
+from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.symbolic import HUGE
+
+MAX_WEIGHTS, MAX_WIDTH = 200_000, 1024
+_RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Transpose", "Cast", "Dropout")
+_ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Neg", "Scaler")
+_DENSE = ("Gemm", "MatMul", "Conv")
+_ACTIVATIONS = ("Relu", "LeakyRelu", "Elu", "Tanh", "Sigmoid", "Clip", "Min", "Max")
+_ON_CONSTANTS = ("Constant", "ConstantOfShape", "Shape", "Exp", "Sqrt", "Concat", "Gather", "Slice")
+OPERATIONS = (*_DENSE, *_ELEMENTWISE, *_ACTIVATIONS, *_RESHAPING, *_ON_CONSTANTS)
+_PROBE_SIZES = np.geomspace(0.01, 10, 32)
+_TOLERANCE = 1e-3  # of the largest output; the model may compute in float32
+
+_Settings = Mapping[str, np.ndarray]
+
+
+class Mlp(NamedTuple):
+    layers: list[Layer]
+    squashed: bool  # whether its last step confines the outputs to [-1, 1]
+
+
+def read_mlp(path: Path, widths: Collection[int], usual: np.ndarray) -> Mlp:
+    """`widths` are those that its input may have, and `usual` is a reading about which it is checked too."""
+    try:
+        file = OnnxFile(path, OPERATIONS)
+        values = file.values()
+        rows = _batch_size(file.shape, values[file.output].shape, widths)
+        mlp = _chained(file, values, rows)
+        _require_same_outputs(file, mlp.layers, rows, usual)
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, RuntimeError, InferenceError, ValidationError) as error:
+        raise InputError(f"it is not a sound ONNX model: {str(error).partition(chr(10))[0]}") from None
+    return mlp
+
+
+def _batch_size(shape: tuple[int, ...], output: tuple[int, ...], widths: Collection[int]) -> int:
+    """A model may have been exported for a fixed batch. Otherwise all of its input is one reading."""
+    batched = len(shape) > 1 and output[:1] == shape[:1] and math.prod(shape[1:]) in widths
+    return shape[0] if batched else 1
+
+
+def _require_same_outputs(file: OnnxFile, layers: list[Layer], rows: int, usual: np.ndarray) -> None:
+    width = layers[0].weight.shape[1]
+    offsets = _PROBE_SIZES[:, None, None] * np.random.default_rng(0).normal(size=(len(_PROBE_SIZES), rows, width))
+    probes = np.concatenate([offsets, offsets + np.resize(usual, width)]).astype(np.float32).astype(np.float64)
+    theirs, ours = file.run(probes.reshape(len(probes), -1)), probes
+    for layer in layers:
+        ours = layer(ours)
+    ours = ours.reshape(len(probes), -1)
+    if theirs.shape != ours.shape or not np.abs(ours - theirs).max() <= _TOLERANCE * np.abs(theirs).max():
+        raise InputError(
+            "it does something that a plain MLP does not: as dense layers it gives other outputs than under ONNX's "
+            "reference evaluator. Export it in evaluation mode, from linear layers and activations."
+        )
+
+
+class _Chain:
+    """The layers so far, and the affine map that has followed the last of them."""
+
+    def __init__(self, width: int) -> None:
+        self.layers: list[Layer] = []
+        self._restart(width)
+
+    def _restart(self, width: int) -> None:
+        if not 1 <= width <= MAX_WIDTH:
+            raise InputError(f"a layer has {width:,} units, and the limit is {MAX_WIDTH:,}")
+        self.weight, self.bias = np.eye(width), np.zeros(width)
+
+    def dense(self, weight: np.ndarray, bias: np.ndarray | float = 0.0) -> None:
+        if weight.ndim != 2 or weight.shape[1] != len(self.bias) or len(weight) > MAX_WIDTH:
+            raise InputError(f"weights of shape {weight.shape} are no dense layer on {len(self.bias)} values")
+        if np.size(bias) not in (1, len(weight)):
+            raise InputError(f"a bias of {np.size(bias)} values does not fit a layer of {len(weight)} units")
+        self.weight, self.bias = weight @ self.weight, weight @ self.bias + np.ravel(bias)
+
+    def each(self, factor: np.ndarray | float, shift: np.ndarray | float = 0.0) -> None:
+        if {np.size(factor), np.size(shift)} - {1, len(self.bias)}:
+            raise InputError(f"a constant does not fit the {len(self.bias)} values that it acts on")
+        self.weight, self.bias = np.ravel(factor)[:, None] * self.weight, np.ravel(factor) * self.bias + np.ravel(shift)
+
+    def sigmoid(self) -> None:
+        """sigmoid(x) = (1 + tanh(x / 2)) / 2."""
+        self.each(0.5)
+        self.end_layer("tanh")
+        self.each(0.5, 0.5)
+
+    def leaky_relu(self, slope: float) -> None:
+        """That is relu(x) - slope relu(-x)."""
+        eye = np.eye(len(self.bias))
+        self.dense(np.vstack([eye, -eye]))
+        self.end_layer("relu")
+        self.dense(np.hstack([eye, -slope * eye]))
+
+    def bound(self, limit: np.ndarray, side: float) -> None:
+        """From below if `side` is 1, as limit + relu(x - limit); from above if it is -1."""
+        if (np.abs(limit) < HUGE).any():
+            self.each(side, -side * limit)
+            self.end_layer("relu")
+            self.each(side, limit)
+
+    def end_layer(self, activation: Literal["relu", "elu", "tanh", "none"], alpha: float | None = None) -> None:
+        if not (np.isfinite(self.weight).all() and np.isfinite(self.bias).all()):
+            raise InputError("its weights are not all finite")
+        self.layers.append(Layer(weight=self.weight, bias=self.bias, activation=activation, alpha=alpha))
+        if sum(layer.weight.size for layer in self.layers) > MAX_WEIGHTS:
+            raise InputError(f"it has more weights than the limit of {MAX_WEIGHTS:,}")
+        self._restart(len(self.bias))
+
+
+def _chained(file: OnnxFile, values: Mapping[str, np.ndarray], rows: int) -> Mlp:
+    """The operations must form one chain, in which each acts on the last value and on constants."""
+    chain, squashed = _Chain(math.prod(file.shape) // rows), False
+    current, varying = file.input, {file.input}
+    for node in file.value_nodes:
+        if not varying.intersection(node.input):
+            continue
+        settings = {field.name: np.asarray(get_attribute_value(field)) for field in node.attribute}
+        with located(f"{node.op_type} {node.name or node.output[0]}"):
+            if [name for name in node.input if name in varying] != [current]:
+                raise InputError(
+                    "it does not act on the last layer and on constants alone, as each step of an MLP does"
+                )
+            given = [values[name].astype(np.float64) if name else None for name in node.input if name != current]
+            if node.op_type in _RESHAPING:
+                _require_reshaping(settings, values[current], values[node.output[0]])
+            elif node.op_type in _ACTIVATIONS:
+                squashed = _activate(chain, node.op_type, given, settings)
+            else:
+                constants = [each for each in given if each is not None]
+                _apply(chain, node, node.input[0] == current, constants, settings, rows)
+                squashed = False
+        current = node.output[0]
+        varying.add(current)
+    if current != file.output:
+        raise InputError("its output does not depend on its input")
+    chain.end_layer("none")
+    return Mlp(chain.layers, squashed)
+
+
+def _require_reshaping(settings: _Settings, before: np.ndarray, after: np.ndarray) -> None:
+    if before.size != after.size or settings.get("to", TensorProto.FLOAT) not in (
+        TensorProto.FLOAT,
+        TensorProto.DOUBLE,
+    ):
+        raise InputError("in this form it is no step of an MLP")
+
+
+def _activate(chain: _Chain, name: str, given: list[np.ndarray | None], settings: _Settings) -> bool:
+    """Whether that confines the values to [-1, 1]."""
+    if name in ("Relu", "Tanh"):
+        chain.end_layer("relu" if name == "Relu" else "tanh")
+    elif name == "Elu":
+        chain.end_layer("elu", float(settings.get("alpha", 1.0)))
+    elif name == "LeakyRelu":
+        chain.leaky_relu(float(settings.get("alpha", 0.01)))
+    elif name == "Sigmoid":
+        chain.sigmoid()
+    elif name == "Clip":  # before opset 11, its limits were attributes
+        low, high, *_ = *given, None, None
+        limits = settings.get("min", low), settings.get("max", high)
+        for limit, side in zip(limits, (1.0, -1.0), strict=True):
+            if limit is not None:
+                chain.bound(limit, side)
+        return all(limit is not None and (limit == end).all() for limit, end in zip(limits, (-1, 1), strict=True))
+    else:
+        for limit in given:
+            chain.bound(np.asarray(limit), 1.0 if name == "Max" else -1.0)
+    return name == "Tanh"
+
+
+def _apply(
+    chain: _Chain, node: NodeProto, comes_first: bool, given: list[np.ndarray], settings: _Settings, rows: int
+) -> None:
+    name = node.op_type
+    if name in _ELEMENTWISE:  # a constant may be repeated for each row of a batch
+        given = [each[0] if rows > 1 and each.ndim > 1 and len(each) == rows else each for each in given]
+    if name == "Add":
+        chain.each(1.0, given[0])
+    elif name == "Sub" and comes_first:
+        chain.each(1.0, -given[0])
+    elif name in ("Sub", "Neg"):
+        chain.each(-1.0, *given)
+    elif name == "Mul":
+        chain.each(given[0])
+    elif name == "Div" and comes_first and given[0].all():
+        chain.each(1 / given[0])
+    elif name == "Scaler":
+        chain.each(1.0, -settings.get("offset", np.zeros(1)))
+        chain.each(settings.get("scale", 1.0))
+    elif name == "Conv" and comes_first:
+        chain.dense(given[0].reshape(len(given[0]), -1), *given[1:])  # its kernel covers all of its input
+    elif name in ("Gemm", "MatMul"):
+        weight = np.atleast_2d(given[0].T).T if comes_first else np.atleast_2d(given[0])
+        turned = bool(settings.get("transB" if comes_first else "transA", 0))
+        bias = settings.get("beta", 1.0) * given[1] if len(given) > 1 else 0.0
+        chain.dense(settings.get("alpha", 1.0) * (weight.T if comes_first != turned else weight), bias)
+    else:
+        raise InputError("in this form it is no step of an MLP")
