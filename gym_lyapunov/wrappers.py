@@ -20,6 +20,7 @@ from gym_lyapunov.rewards.satisfaction import band_potentials, earned, payments
 
 StateFunction = Callable[[Any], Any]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
+_PROGRESS = "progress"
 
 
 def _state_of(function: StateFunction | None, observation: Any) -> np.ndarray:
@@ -45,6 +46,15 @@ class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._reward, self._state_function, self._penalise = reward, state, penalise
         self._last_state = np.zeros(0)
+        if state is None:  # otherwise the size of the state shows only at the first reset
+            if not isinstance(space := env.observation_space, gym.spaces.Box):
+                raise InputError(f"a {type(space).__name__} observation is no state. Give a function as `state`.")
+            try:
+                origin = np.zeros(int(np.prod(space.shape)))
+                reward(origin, origin, False)
+            except InputError as error:
+                remedy = "Give a function as `state` that picks from the observation, or a P or `system` of its size."
+                raise InputError(f"{str(error).rstrip('.')}. {remedy}") from None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -135,13 +145,22 @@ class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
         super().__init__(env, reward, state, penalty is not None)
 
 
+def _with_progress(space: gym.Space[object], size: int) -> gym.spaces.Box | gym.spaces.Dict:
+    if isinstance(space, gym.spaces.Dict):
+        return gym.spaces.Dict({**space.spaces, _PROGRESS: gym.spaces.Box(0.0, 1.0, (size,), np.float32)})
+    assert isinstance(space, gym.spaces.Box)
+    low, high = np.r_[space.low, np.zeros(size)], np.r_[space.high, np.ones(size)]
+    return gym.spaces.Box(low.astype(np.float32), high.astype(np.float32))
+
+
 class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """A reward whose undiscounted return is the satisfaction of arriving, and staying, in time.
 
     `bands` maps indices of the state to their bands about 0, or lists one band for each entry; each is an objective.
     Settling by `t_min` satisfies fully, and from `t_max` not at all. The episode is terminated after `horizon`
     seconds, by default at the env's own time limit, and an earlier end scores 0. `dt` defaults to the env's own.
-    The observation gains t / horizon and each reachable satisfaction. With `vector=True` the reward is an array.
+    The observation gains t / horizon and each reachable satisfaction, under "progress" if it is a Dict.
+    With `vector=True` the reward is an array.
     """
 
     def __init__(
@@ -160,8 +179,14 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         gym.utils.RecordConstructorArgs.__init__(self, bands=bands, t_min=t_min, t_max=t_max, **settings)
         super().__init__(env)
         space = env.observation_space
-        if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
-            raise InputError("SatisfactionReward needs a flat Box observation. Add FlattenObservation first.")
+        is_flat = isinstance(space, gym.spaces.Box) and len(space.shape) == 1
+        if not (
+            is_flat or (isinstance(space, gym.spaces.Dict) and state is not None and _PROGRESS not in space.spaces)
+        ):
+            raise InputError(
+                f"SatisfactionReward needs a flat Box observation, or a Dict without {_PROGRESS!r} and a function as "
+                "`state`. Add FlattenObservation first."
+            )
         if not len(bands):
             raise InputError("give at least one band")
         dt = positive("dt, the seconds per step,", getattr(env.unwrapped, "dt", None) if dt is None else dt)
@@ -178,8 +203,7 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
             rest, steps = np.zeros(len(goals)), round(horizon / dt)
             self._card = Scorecard(objectives=goals, states=tuple(goals), rest=rest, dt=dt, steps=steps)
         self._state_function, self._shaping, self._vector = state, number("shaping", shaping, 0), flag("vector", vector)
-        low, high = np.r_[space.low, np.zeros(len(goals) + 1)], np.r_[space.high, np.ones(len(goals) + 1)]
-        self.observation_space = gym.spaces.Box(low.astype(np.float32), high.astype(np.float32))
+        self.observation_space = _with_progress(space, len(goals) + 1)
         if vector:  # MO-Gymnasium looks for these on the unwrapped env
             reward_space = gym.spaces.Box(-np.inf, np.inf, (len(goals),), np.float32)
             vars(env.unwrapped).update(reward_space=reward_space, reward_dim=len(goals))
@@ -191,8 +215,10 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
             raise InputError(f"bands names entry {max(self._bands)}, but the state has {len(state)} entries")
         return state[list(self._bands)]
 
-    def _extend(self, observation: Any) -> np.ndarray:
+    def _extend(self, observation: Any) -> np.ndarray | dict[str, np.ndarray]:
         progress = [self._steps / self._card.steps, *self._card.reachable(self._tally)]
+        if isinstance(observation, Mapping):
+            return {**observation, _PROGRESS: np.array(progress, dtype=np.float32)}
         return np.concatenate([observation, progress], dtype=np.float32)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

@@ -18,7 +18,7 @@ LyapunovTask-v0:
 MotorPositionMO-v0: &job
   policy: MlpPolicy
   n_timesteps: 10000000
-  env_kwargs: {base: tuned, gate: true, input_error: 0.1}
+  env_kwargs: {base: tuned, gate: true, input_error: 0.1, delay_error: 0.2}
 DeadTimeMO-v0: *job
 HeaterMO-v0: *job
 TwoMassesMO-v0: *job

@@ -49,6 +49,7 @@ class CartPoleLyapunovEnv(PlantEnv):
     """
 
     scene = staticmethod(scenes.cartpole)
+    make_plant = staticmethod(cartpole)
 
     def __init__(
         self,
@@ -74,6 +75,7 @@ class CartPoleThresholdEnv(PlantEnv):
     """The same plant under the paper's baseline reward: 1 within `threshold` (rad), `penalty` past a limit, else 0."""
 
     scene = staticmethod(scenes.cartpole)
+    make_plant = staticmethod(cartpole)
 
     def __init__(
         self,

@@ -43,6 +43,7 @@ class OverheadCraneEnv(PlantEnv):
     """
 
     scene = staticmethod(scenes.crane)
+    make_plant = staticmethod(crane)
 
     def __init__(
         self,

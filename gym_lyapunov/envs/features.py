@@ -1,8 +1,9 @@
-"""What a policy sees of a task, and where its correction fades out."""
+"""What a policy sees of a task, and where its correction fades out or is switched off."""
 
 import numpy as np
 
 from gym_lyapunov.controllers import PID, Controller, Features
+from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.symbolic import Vector, trace
@@ -10,7 +11,10 @@ from gym_lyapunov.symbolic.repetition import record
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.steady import operating_points
 
+START_SLACK = 0.01  # of each signal's scale: a start this near to one of the spec's counts as that
 _GATE_SIZE, _UNMOVED = 0.05, 1e-6  # scaled errors: at the first, half of a correction acts
+_ROUNDING = 1e-6  # of a set-point or a measured parameter, which an export may hold in float32
+_NOISE_REACH = 6  # standard deviations
 _NOTHING = 1e-9  # a value that never exceeds this is rounding, and gets a scale of 1
 
 
@@ -39,7 +43,49 @@ def gate_of(task: Task, base: Controller, features: Features) -> tuple[float, ..
     points = operating_points(task)
     arguments = points.x, points.u, points.params, points.targets
     moves = np.abs(trace(at_rest, *(each.shape[1] for each in arguments))(*arguments)).max(axis=0) > _UNMOVED
+    if features.sees == "estimate":
+        moves[base.n_errors :] = True  # also where this spec keeps them still, since a user may move any of them
     return tuple(np.where(moves, 0.0, 1 / _GATE_SIZE))
+
+
+def specified_range(task: Task, base: Controller) -> TrainedRange | None:
+    """The base's set-points and measured parameters, as far as the task's cases move them. None if it has neither."""
+    targets = {name: task.span_of_target(name, value) for name, value in base.nominal_targets.items()}
+    parameters = {name: task.span_of_parameter(name) for name in task.measured_parameters if name in base.measured}
+    scales = task.scales
+    slack = {
+        name: _ROUNDING * (scales.get(name, 0.0) + max(map(abs, ends))) for name, ends in (targets | parameters).items()
+    }
+    for name in parameters:
+        slack[name] += _sensor_error(task, name)
+    if not slack:
+        return None
+    return TrainedRange(targets=targets, parameters=parameters, slack=slack, wait=task.scored_steps)
+
+
+def specified_starts(
+    task: Task, base: Controller, cases: np.ndarray, boxes: np.ndarray
+) -> tuple[dict[str, tuple[float, float]], ...]:
+    """The ranges of the first measurements: in steady operation, and in each box of cases that starts elsewhere."""
+    loop = ClosedLoop(Process(task.plant, task.rig, peaks=False), base)
+    names = [name for name in base.measured if name in task.signals]
+
+    def measured(state: Vector) -> Vector:
+        return loop.process.reading(loop.layout.split(state).process, base)[[base.measured.index(n) for n in names]]
+
+    points = operating_points(task)
+    arguments = points.x, points.u, points.params, points.targets
+    at_rest = trace(lambda *point: measured(loop.resting(*point)), *(each.shape[1] for each in arguments))(*arguments)
+    first = trace(lambda case: measured(loop.initial(case)), cases.shape[1])(cases)
+    displaced = task.rig.agenda.settings(cases).steady[:, 0] == 0
+    groups = [at_rest, *(first[boxes == box] for box in np.unique(boxes[displaced]))]
+    slack = np.array([START_SLACK * task.scales[name] + _sensor_error(task, name) for name in names])
+    spans = (np.column_stack([group.min(axis=0) - slack, group.max(axis=0) + slack]) for group in groups)
+    return tuple({name: (low, high) for name, (low, high) in zip(names, span.tolist(), strict=True)} for span in spans)
+
+
+def _sensor_error(task: Task, name: str) -> float:
+    return _NOISE_REACH * task.sensed[name].noise + task.sensed[name].resolution
 
 
 def _sizes_of_the_estimate(task: Task, base: Controller) -> np.ndarray:

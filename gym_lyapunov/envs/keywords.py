@@ -1,6 +1,5 @@
 """Checks on the keywords of the built-in envs."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import TypeAdapter
 
+from gym_lyapunov.envs.fixed import keywords_of
 from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.loop import Rig
 from gym_lyapunov.loop.agenda import Agenda
@@ -41,7 +41,7 @@ def set_up(
     env: Callable[..., object],
 ) -> Setup:
     """Among the physical keywords, a parameter may be a range. `env` takes the others, and feeds the suggestion."""
-    require_known("keyword", physics, [name for function in (factory, env) for name in _keyword_only(function)])
+    require_known("keyword", physics, sorted(keywords_of(factory, env)))
     ranges = {}
     for name, value in physics.items():
         if isinstance(value, list | tuple | np.ndarray):
@@ -63,10 +63,6 @@ def set_up(
         sensors = {name: Sensor.model_validate({"noise": deviations.get(name)}) for name in plant.states}
     agenda = Agenda(plant, tuple(ranges), noisy=any(sensor.noise for sensor in sensors.values()))
     return Setup(plant, Rig(agenda, sensors), np.reshape(list(ranges.values()), (-1, 2)).T)
-
-
-def _keyword_only(function: Callable[..., object]) -> list[str]:
-    return [name for name, p in inspect.signature(function).parameters.items() if p.kind is p.KEYWORD_ONLY]
 
 
 def _start_box(plant: Plant, default: Starts, start: Starts | None) -> np.ndarray:

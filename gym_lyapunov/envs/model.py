@@ -1,6 +1,6 @@
 """An env as two traced functions. The single env, the vector envs and the compiled rollout all run these."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, NotRequired, TypedDict, cast
@@ -8,13 +8,14 @@ from typing import NamedTuple, NotRequired, TypedDict, cast
 import cloudpickle
 import numpy as np
 
-from gym_lyapunov.controllers import ActionMap, Controller, Features, Network, frame
-from gym_lyapunov.controllers.base import initial_of, shared_frame, taken_over
-from gym_lyapunov.errors import count
+from gym_lyapunov.controllers import ActionMap, Features, Network, frame
+from gym_lyapunov.controllers.base import shared_frame
+from gym_lyapunov.errors import InputError, count
 from gym_lyapunov.files import JsonObject, digest
 from gym_lyapunov.loop import Disturbance, Process, Rig
-from gym_lyapunov.loop.agenda import NO_SCENARIO, Case
+from gym_lyapunov.loop.agenda import NO_SCENARIO, Case, Setting
 from gym_lyapunov.loop.closed import first_memory
+from gym_lyapunov.loop.mismatch import Mismatch
 from gym_lyapunov.loop.process import UNDISTURBED
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.plants import Plant, Rest
@@ -38,6 +39,8 @@ class Wiring(TypedDict):
     rest_input: list[float]
     sensors: NotRequired[list[str]]
     feedforward: NotRequired[JsonObject]
+    first_targets: NotRequired[list[float]]
+    safe_input: NotRequired[list[float | None]]
     observer: JsonObject  # its `Features`
     drive: JsonObject  # its `ActionMap`
     hold: int
@@ -56,15 +59,15 @@ def _stretched(uniforms: Vector, corners: float) -> Vector:
 class _Parts(NamedTuple):
     """The controllers that an action corrects or blends, as one reader of the process."""
 
-    sensors: tuple[str, ...] | None
+    measured: tuple[str, ...]
     nominal_targets: Mapping[str, float]
-    parts: Sequence[Controller]
+    action_map: ActionMap
 
     def initial(self, reading: Vector) -> Vector:
-        return initial_of(self.parts, reading)
+        return self.action_map.initial(reading)
 
     def take_over(self, reading: Vector, u: Vector) -> Vector:
-        return taken_over(self.parts, reading, u)
+        return self.action_map.take_over(reading, u)
 
 
 class Episode(NamedTuple):
@@ -72,7 +75,7 @@ class Episode(NamedTuple):
 
     process: Vector  # it begins with the plant's x
     step: Vector
-    parts: Vector  # the memory of the controllers that the action corrects or blends
+    parts: Vector  # the action map's memory
     tally: Vector  # the scorecard's memory
     judged: Vector  # 1 for each objective that counts from this start
     levels: Vector  # what each objective has paid so far: plain, and then shaped
@@ -111,7 +114,8 @@ class EnvModel:
         rig: By default, every state is measured and a case is its start.
         frame: That of the controller which the policy becomes, if it reads more than the state.
         state_scale: By default that of the features.
-        input_error: Each episode draws a gain on its inputs, within this share of 1.
+        input_error: Each episode draws a gain on each input, within this share of 1.
+        delay_error: It draws each dead time within this share of its own.
     """
 
     plant: Plant
@@ -128,11 +132,15 @@ class EnvModel:
     state_scale: np.ndarray | None = None
     disturbance: Disturbance = UNDISTURBED
     input_error: float = 0.0
+    delay_error: float = 0.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hold", count("hold", self.hold, 1, MAX_HOLD))
         for part in self.action_map.parts:
             part.require_fit(self.plant)
+            part.require_storable()  # a model keeps it as data
+            if len(part.states) != self.plant.n_states:
+                raise InputError("a policy can only correct or blend controllers that were made for this very model")
 
     def __getstate__(self) -> bytes:
         """Rewards are closures and plants may come from a script, which plain pickle cannot send to a worker."""
@@ -161,7 +169,7 @@ class EnvModel:
     @property
     def n_draws(self) -> int:
         """How many uniform numbers one start takes."""
-        return int(self.boxes.shape[2]) + 1 + bool(self.input_error)
+        return int(self.boxes.shape[2]) + 1 + len(self.largest_errors)
 
     @property
     def vector_valued(self) -> bool:
@@ -176,17 +184,16 @@ class EnvModel:
     def wiring(self) -> Wiring:
         return wiring_for(self._frame, self.features, self.action_map, self.hold)
 
-    def draws(self, rng: np.random.Generator, corners: float, gains: np.ndarray) -> np.ndarray:
+    def draws(self, rng: np.random.Generator, corners: float, errors: np.ndarray) -> np.ndarray:
         """Rows of uniform numbers for `begin`, with more of them on the ends of their ranges.
 
-        `gains` places each row's gain on the inputs: -1 and 1 are the ends of the `input_error`.
+        `errors` has a row for each, in which -1 and 1 stand for the `largest_errors`.
         """
-        uniforms = rng.random((len(gains), self.n_draws))
+        uniforms = rng.random((len(errors), self.n_draws))
         uniforms[:, 1:] = _stretched(uniforms[:, 1:], corners)
         noise = 1 + self.process.agenda.layout.places("noise")
-        uniforms[:, noise] = rng.random((len(gains), len(noise)))  # its range has no ends that are harder
-        if self.input_error:
-            uniforms[:, -1] = (gains + 1) / 2
+        uniforms[:, noise] = rng.random((len(errors), len(noise)))  # its range has no ends that are harder
+        uniforms[:, self.n_draws - errors.shape[1] :] = (errors + 1) / 2
         return uniforms
 
     @cached_property
@@ -195,13 +202,32 @@ class EnvModel:
         return trace(self._begin, self.n_draws, self.plant.n_states, 1)
 
     @cached_property
+    def begin_at(self) -> Traced:
+        """`(case, errors, 1 for each objective that counts) -> memory, obs`."""
+
+        def begin(case: Vector, errors: Vector, judged: Vector) -> dict[str, Vector]:
+            return self._begin_at(self.process.agenda.setting(case), errors, judged)
+
+        return trace(begin, self.boxes.shape[2], len(self.largest_errors), len(self.card.objectives))
+
+    @cached_property
     def advance(self) -> Traced:
         """`(memory, action) -> memory, obs, reward, terminated`, and the entries of `info`."""
         return trace(self._advance, self.layout.size, self.n_actions)
 
     @cached_property
     def process(self) -> Process:
-        return Process(self.plant, self.rig, self.disturbance, peaks=False, scaled=bool(self.input_error))
+        sensors = {} if self.rig is None else self.rig.sensors
+        mismatch = Mismatch.relative(self.plant, sensors, self.delay_error)
+        errs = self.input_error or mismatch.dead_times
+        return Process(self.plant, self.rig, self.disturbance, peaks=False, mismatch=mismatch if errs else None)
+
+    @cached_property
+    def largest_errors(self) -> np.ndarray:
+        """Of the gains and the dead times, as the process's mismatch lays them out."""
+        if (mismatch := self.process.mismatch) is None:
+            return np.zeros(0)
+        return np.concatenate([np.full(mismatch.n_inputs, self.input_error), mismatch.longest])
 
     @cached_property
     def layout(self) -> Layout[Episode]:
@@ -210,7 +236,7 @@ class EnvModel:
             Episode,
             process=self.process.layout.size,
             step=1,
-            parts=sum(part.n_memory for part in self.action_map.parts),
+            parts=self.action_map.n_memory,
             tally=self.card.n_memory,
             judged=paid,
             levels=2 * paid,
@@ -223,12 +249,17 @@ class EnvModel:
         if not self.action_map.parts:
             return own
         shared = shared_frame(self.action_map.parts)
-        return {**own, "sensors": shared["sensors"], "feedforward": shared["feedforward"]}
+        return {
+            **own,
+            "sensors": shared["sensors"],
+            "feedforward": shared["feedforward"],
+            "first_targets": shared["first_targets"],
+        }
 
     @cached_property
     def _parts(self) -> _Parts:
         shell = Network.model_construct(**self._frame)
-        return _Parts(shell.sensors, shell.nominal_targets, self.action_map.parts)
+        return _Parts(shell.measured, shell.nominal_targets, self.action_map)
 
     @property
     def _observes_another_tally(self) -> bool:
@@ -244,7 +275,7 @@ class EnvModel:
 
     def observation(self, episode: Episode) -> Vector:
         tally = episode.observed_tally if self._observes_another_tally else episode.tally
-        scaled = self.features.scaled(self._reading(episode), self.action_map.parts, episode.parts)
+        scaled = self.action_map.seen(self.features, self._reading(episode), episode.parts)
         return self.features(scaled, episode.step[0], tally)
 
     def _outputs(self, episode: Episode) -> dict[str, Vector]:
@@ -254,20 +285,25 @@ class EnvModel:
         return self.process.reading(episode.process, self._parts)
 
     def _begin(self, uniforms: Vector, state: Vector, given: Vector) -> dict[str, Vector]:
-        process, blank = self.process, self.layout.split(np.zeros(self.layout.size))
         # A traced function cannot index, so a row of one 1 among 0s picks the box, and `given` picks the start.
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
         low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
-        shares = _stretched(uniforms[1:], self.corners)
-        case, gain = low + (high - low) * shares[: len(low)], 1 + self.input_error * (2 * shares[-1] - 1)
-        case = self._unless_given(process.agenda.layout.split(case), state, given[0])
-        judged = np.ones(len(blank.judged))
+        of_the_case, of_the_errors = np.split(_stretched(uniforms[1:], self.corners), [len(low)])
+        case = self._unless_given(self.process.agenda.layout.split(low + (high - low) * of_the_case), state, given[0])
+        errors = self.largest_errors * (2 * of_the_errors - 1)
+        if self.plant.method == "discrete":  # its dead times are whole samples
+            errors[self.plant.n_inputs :] = np.floor(errors[self.plant.n_inputs :] + 0.5)
+        judged = np.ones(len(self.card.objectives))
         if self.judged is not None:
-            judged = np.where(given[0], 1.0, chosen @ self.judged)[: len(judged)]
-        beginning = process.begin(process.agenda.setting(case), self.rest.u, gain)
-        episode = blank._replace(
-            process=beginning.state, parts=first_memory(process, beginning, self._parts), judged=judged
-        )
+            judged = np.where(given[0], 1.0, chosen @ self.judged)
+        setting = self.process.agenda.setting(case)._replace(off=np.zeros(1))  # no box is a power-on
+        return self._begin_at(setting, errors, judged)
+
+    def _begin_at(self, setting: Setting, errors: Vector, judged: Vector) -> dict[str, Vector]:
+        process, blank = self.process, self.layout.split(np.zeros(self.layout.size))
+        beginning = process.begin(setting, self.rest.u, errors)
+        parts = first_memory(process, beginning, self._parts)
+        episode = blank._replace(process=beginning.state, parts=parts, judged=judged[: len(blank.judged)])
         if self._observes_another_tally:
             episode = episode._replace(observed_tally=self.card.open(self._x(episode)))
         tally = self.card.open(*process.about_nominal_rest(beginning.state, beginning.u))

@@ -1,18 +1,21 @@
 """The Gymnasium env over one lane of a batch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from gym_lyapunov.envs.batch import NO_LIMIT, Batch, lane_of
+from gym_lyapunov.envs.fixed import FixedSettings, keywords_of
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.envs.rendering import MODES, Display
 from gym_lyapunov.envs.scenes import Scene, gauges
 from gym_lyapunov.errors import finite_array
+from gym_lyapunov.plants import Plant
 
 
-class PlantEnv(gym.Env[np.ndarray, np.ndarray]):
+class PlantEnv(FixedSettings, gym.Env[np.ndarray, np.ndarray]):
     """An env for any `EnvModel`.
 
     Actions lie in [-1, 1], and larger ones saturate. `reset(options={"state": x})` sets the start, and
@@ -21,6 +24,7 @@ class PlantEnv(gym.Env[np.ndarray, np.ndarray]):
 
     metadata: dict[str, Any] = {"render_modes": MODES, "render_fps": 30}  # noqa: RUF012
     scene: Scene = staticmethod(gauges)
+    make_plant: Callable[..., Plant] | None = None  # if the env passes its further keywords to that
     time_limit: int = NO_LIMIT  # for an env whose limit depends on its keywords, and so cannot be registered
 
     def __init__(self, model: EnvModel, render_mode: str | None = None) -> None:
@@ -35,6 +39,13 @@ class PlantEnv(gym.Env[np.ndarray, np.ndarray]):
         if model.vector_valued:  # only then, or MO-Gymnasium's wrappers would accept a float reward in silence
             self.reward_dim = len(model.card.objectives)
             self.reward_space = gym.spaces.Box(-np.inf, np.inf, (self.reward_dim,), np.float32)
+        self.keywords = keywords_of(self.make_plant, *(vars(kind).get("__init__") for kind in type(self).__mro__))
+        self._fix(self.keywords, model.plant.params)
+
+    def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
+        """A wrapper asks here first, and would otherwise keep the value for itself."""
+        self._require_free(name)
+        return super().set_wrapper_attr(name, value, force=force)
 
     @property
     def objective_names(self) -> list[str]:

@@ -38,7 +38,7 @@ JOBS = {
 
 
 def tuned_file(job: str) -> Path:
-    """The better of the job's tuned PID and LQR, as `scripts/figures.py tuned` writes it."""
+    """The better of the job's tuned PID and LQR, from `scripts/figures.py tuned`. Stored models depend on it."""
     return Path(__file__).with_name("tuned") / f"{job}.json"
 
 

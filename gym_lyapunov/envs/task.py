@@ -7,7 +7,8 @@ import gymnasium as gym
 import numpy as np
 
 from gym_lyapunov.controllers import ActionMap, Controller, Features, load_controller
-from gym_lyapunov.envs.features import features_of, gate_of
+from gym_lyapunov.controllers.trained_range import TrainedRange
+from gym_lyapunov.envs.features import features_of, gate_of, specified_range
 from gym_lyapunov.envs.model import EnvModel, ObjectiveReward, StepReward
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, flag, located, number
@@ -41,13 +42,15 @@ class TaskEnv(PlantEnv):
         default reward and truncated under the Lyapunov ones.
     Aids to learning: `shaping` weighs the dense term, and `discount` turns it into a running cost. `corners` is the
         share of draws that land on an end of their range. `wander` adds unjudged starts all around the target.
-    Aids to margins: with `gate`, a correction fades out at rest. `input_error` draws a gain on each episode's inputs.
+    Aids to margins: with `gate`, a correction fades out at rest, and acts only on the task's own set-points and
+        measured parameters, or within a `trained_range` that is given. `input_error` and `delay_error` draw an error
+        in each input's gain and in each dead time for each episode.
     """
 
     def __init__(
         self,
         *,
-        task: Task | PathLike,
+        task: Task | PathLike | None = None,
         base: Controller | PathLike | None = None,
         hold: int = 1,
         episode: float | None = None,
@@ -56,11 +59,15 @@ class TaskEnv(PlantEnv):
         corners: float = 0.0,
         wander: bool = False,
         gate: bool = False,
+        trained_range: TrainedRange | None = None,
         input_error: float = 0.0,
+        delay_error: float = 0.0,
         progress: bool | None = None,
         vector: bool = False,
         render_mode: str | None = None,
     ) -> None:
+        if task is None:
+            raise InputError(f'{TASK_ID} needs its task: gym.make("{TASK_ID}", task="spec.yaml"), or a built-in name.')
         self.task = task = load_task(task)
         wander = flag("wander", wander)
         progress = flag("progress", task.ideal if progress is None else progress)
@@ -91,7 +98,7 @@ class TaskEnv(PlantEnv):
             boxes=boxes,
             features=features,
             reward=reward,
-            action_map=_action_map(task, base, features, flag("gate", gate)),
+            action_map=_action_map(task, base, features, flag("gate", gate), trained_range),
             rig=task.rig,
             judged=judged,
             hold=hold,
@@ -99,6 +106,7 @@ class TaskEnv(PlantEnv):
             frame=None if task.ideal else task.frame,
             state_scale=task.scaling.x,
             input_error=number("input_error", input_error, 0, 0.99),
+            delay_error=number("delay_error", delay_error, 0, 0.99),
         )
         super().__init__(model, render_mode)
         if not timed:
@@ -153,11 +161,16 @@ def _potentials(task: Task, weight: float) -> Callable[[Vector], Vector]:
     return potentials
 
 
-def _action_map(task: Task, base: Controller | None, features: Features, gate: bool) -> ActionMap:
+def _action_map(
+    task: Task, base: Controller | None, features: Features, gate: bool, within: TrainedRange | None
+) -> ActionMap:
+    if base is not None and gate:
+        within = within or specified_range(task, base)
+        return ActionMap(mode="correct", parts=(base,), gate=gate_of(task, base, features), trained_range=within)
     if base is not None:
-        return ActionMap(mode="correct", parts=(base,), gate=gate_of(task, base, features) if gate else None)
-    if gate:
-        raise InputError("gate fades out a correction, so it needs a base")
+        return ActionMap(mode="correct", parts=(base,), trained_range=within)
+    if gate or within:
+        raise InputError(f"{'gate fades out' if gate else 'trained_range confines'} a correction, so it needs a base")
     with located("learner.subcontrollers"):
         parts = tuple(map(task.built, task.learner.subcontrollers))
     return ActionMap(mode="blend", parts=parts) if parts else ActionMap()

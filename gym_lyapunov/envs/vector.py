@@ -9,12 +9,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from gym_lyapunov.envs.batch import Batch
+from gym_lyapunov.envs.fixed import FixedSettings
 from gym_lyapunov.envs.rendering import Display
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, count, finite_array
 
 
-class PlantVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
     """Many copies of one env in a single call. It gives the same numbers as `SyncVectorEnv` over the single env."""
 
     def __init__(
@@ -42,6 +43,7 @@ class PlantVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
             self.reward_space, self.reward_dim = single.reward_space, single.reward_dim
         self._ended: np.ndarray | None = None
         self._seeded_from: np.random.Generator | None = None
+        self._fix(single.keywords, single.model.plant.params)
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
