@@ -64,8 +64,8 @@ def design(names: list[str], seeds: range) -> None:
 
 
 def tuned(names: list[str], seeds: range) -> None:
-    """Write the controllers that `base="tuned"` names: what `design --only pid,lqr` recommends for each job."""
-    for name in names or JOBS:
+    """Write the controller that `base="tuned"` names for each new job: what `design --only pid,lqr` recommends."""
+    for name in names or [job for job in JOBS if not tuned_file(job).exists()]:
         found = sb3_ext.design(name, only="pid,lqr", proof_budget=0)
         found.controller.save(tuned_file(name))
         print(name, found.recommended, found.record.comparison.best.score.min_satisfaction, flush=True)

@@ -12,7 +12,8 @@ from support import command, settling_time, write_spec
 
 from gym_lyapunov import InputError, Plant, Task, certify, load_task, make_env, simulate
 from gym_lyapunov.analysis.cases import Cases
-from gym_lyapunov.analysis.margins import check_margins, linear_margins
+from gym_lyapunov.analysis.linear_margins import linear_margins
+from gym_lyapunov.analysis.margins import check_margins
 from gym_lyapunov.analysis.replay import confirmed_score
 from gym_lyapunov.analysis.scoring import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame

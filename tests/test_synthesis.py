@@ -120,7 +120,7 @@ def test_the_judge_scores_networks_and_picks_the_best():
     networks = [gain_network(task, gain) for gain in (0.3, 0.6, -0.1)]
     judge = NetworkJudge(task, 0, networks[0])
     assert [judge.satisfactions(each)[0] for each in networks] == pytest.approx([0.4, 0.8, 0])  # 7 and 3 samples
-    assert judge.best(networks) == 1
+    assert judge.best(networks).row == 1
 
 
 def test_a_swing_in_a_sliver_of_the_cases_is_found_and_adopted():

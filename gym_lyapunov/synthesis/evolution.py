@@ -8,6 +8,7 @@ import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.progress import Share, unwatched
+from gym_lyapunov.synthesis.merit import UNDEFINED
 from gym_lyapunov.synthesis.search import Choice, Search
 
 _BUDGET = 4e10  # instructions
@@ -17,6 +18,7 @@ _FEWEST_GENERATIONS, _MOST_GENERATIONS, _GENERATIONS_PER_UNKNOWN = 30, 180, 30
 _MOST_REPAIRS = 3
 _NEAR = 0.15  # the widest scatter about a guess
 _CONVERGED = 1e-5  # the spread of the population's merits
+_CLIMBING = 0.1  # the gain in merit over two rounds
 _STALLED = 2e-4  # a round's gain in merit. A sample of settling time is worth at least ten times that in most specs
 
 
@@ -45,7 +47,13 @@ class Evolution:
         self._population, self._champions = np.vstack([near.clip(0, 1), everywhere]), [guesses[0]]
         most = min(_GENERATIONS_PER_UNKNOWN * size, _MOST_GENERATIONS)
         candidates = search.affordable(_BUDGET, _FEWEST_GENERATIONS * _POPULATION, most * _POPULATION)
+        self._checked_merits = [self.merit]
         self._generations, self._finished = candidates // _POPULATION // ROUNDS, False
+
+    @property
+    def checked_merit(self) -> float:
+        """The best candidate's, once its counterexamples have joined the search's cases."""
+        return self._checked_merits[-1]
 
     def advance(self, progress: Share = unwatched) -> None:
         """One round, after which the best candidate's counterexamples join the cases.
@@ -56,9 +64,15 @@ class Evolution:
             return
         evaluations, before, extent = itertools.count(), self.merit, self.search.extent
 
+        parents = np.full(len(self._population), -np.inf)
+
         def costs(points: np.ndarray) -> np.ndarray:
             progress(next(evaluations) / (self._generations + 1))  # it first rates its population
-            return -self.search.merits(self._parameters_of(points.T))
+            return -self.search.merits(self._parameters_of(points.T), to_beat=parents)
+
+        def remember_parents(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
+            """In the next generation, each trial takes its parent's place only if it is as good."""
+            parents[:] = -intermediate_result.population_energies
 
         result = scipy.optimize.differential_evolution(
             costs,
@@ -73,18 +87,38 @@ class Evolution:
             polish=False,
             updating="deferred",
             vectorized=True,
+            callback=remember_parents,
         )
         self._population, self.merit = result.population, -result.fun
         self._champions.append(result.x)
-        self.search.add_counterexamples(self._parameters_of(result.x[None])[0])
+        champion = self._parameters_of(result.x[None])
+        self.search.add_counterexamples(champion[0])
+        unchanged = self.search.extent == extent
+        self._checked_merits.append(self.merit if unchanged else float(self.search.merits(champion)[0]))
         past_the_first_round = len(self._champions) > 2
         stalled = past_the_first_round and before > 0 and abs(self.merit - before) < _STALLED
-        self._finished = stalled and self.search.extent == extent
+        self._finished = stalled and unchanged
+
+    def persist(self) -> None:
+        """Up to as many rounds again, while it still climbs or only the margins are lacking.
+
+        A round has few generations where runs are long, so the usual number of rounds may end far from the top.
+        """
+        for _ in range(ROUNDS):
+            climbs = self.checked_merit - max(self._checked_merits[:-2], default=np.inf) > _CLIMBING
+            if not (self.checked_merit > UNDEFINED and (climbs or self.checked_merit <= 0)):
+                break
+            self.advance()
 
     def repaired(self, found: Evolved) -> Evolved:
-        """That candidate, unless it fails in some rare case. The search then goes on with those cases."""
+        """That candidate, unless it fails late or in some rare case. The search then goes on with those cases."""
         for _ in range(_MOST_REPAIRS):
-            if found.choice.merit < 0 or not self.search.add_rare_failures(self._parameters_of(found.point[None])[0]):
+            (parameters,) = self._parameters_of(found.point[None])
+            if found.choice.merit >= 0:
+                fails = self.search.add_rare_failures(parameters)
+            else:  # if the search's own cases pass it, they have missed something
+                fails = self.merit > 0 and (self.search.add_late_failures(parameters) or self.checked_merit < 0)
+            if not fails:
                 break
             self._finished = False
             self.advance()

@@ -79,7 +79,7 @@ def _missed(task: Task, model: Model) -> tuple[np.ndarray, bool]:
     drifts, misread = [], False
     for x, u, (reading, expected) in zip(points.x, points.u, _expectations(task, points), strict=True):
         away = (x - expected.x) / scaling.x
-        for commanded in (u, u / (1 + error)):
+        for commanded in (u, *(u / (1 + error * np.eye(len(u))))):  # each input errs on its own
             drifts.append(away - model.a @ away - model.b.sum(axis=0) @ ((commanded - expected.u) / scaling.u))
         for name, value, at_rest in zip(task.sensed, reading, expected.y, strict=False):
             if name in task.outputs:

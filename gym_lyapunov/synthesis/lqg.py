@@ -1,5 +1,6 @@
 """LQR with an estimator: for a loop with sensors, set-points, loads or dead time."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,13 +61,16 @@ class _Design(NamedTuple):
 
 
 class Observers(Structure):
-    """A regulator on the state one dead time ahead, and a Kalman filter that also follows loads in these directions."""
+    """A regulator on the state one dead time ahead, and a Kalman filter that also follows loads in these directions.
 
-    def __init__(self, task: Task, models: list[Model], loads: np.ndarray) -> None:
+    Under those loads, it brings the `held` signals back to their targets.
+    """
+
+    def __init__(self, task: Task, models: list[Model], loads: np.ndarray, held: Sequence[str]) -> None:
         self._task, self.complexity = task, loads.shape[1]
         (n, m), sensed, lags = task.scaling.b.shape, sensed_signals(task), sensor_lags(task)
         delays = [age for age in range(len(models[0].b)) if any(model.b[age].any() for model in models)]
-        self._designs = [_design(task, model, loads, delays) for model in models]
+        self._designs = [_design(task, model, loads, delays, held) for model in models]
         self._uncertainty = _uncertainty(task)
 
         scales = task.scales
@@ -191,9 +195,9 @@ class Observers(Structure):
         )
 
 
-def _design(task: Task, model: Model, loads: np.ndarray, delays: list[int]) -> _Design:
+def _design(task: Task, model: Model, loads: np.ndarray, delays: list[int], held: Sequence[str]) -> _Design:
     extended = _extended(task, model, loads, delays)
-    steady, prediction = _steady_maps(task, model, loads, extended.at_rest), _prediction(model, delays)
+    steady, prediction = _steady_maps(task, model, loads, extended.at_rest, held), _prediction(model, delays)
     return _Design(
         model.a,
         prediction.lumped,
@@ -234,12 +238,12 @@ def _extended(task: Task, model: Model, loads: np.ndarray, delays: list[int]) ->
 
 
 def _steady_maps(
-    task: Task, model: Model, loads: np.ndarray, with_lags: np.ndarray
+    task: Task, model: Model, loads: np.ndarray, with_lags: np.ndarray, held_signals: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`start`, `take_over` and `holding`. A steady plant has (I - a) x = b u + loads d."""
     (n, n_loads), m, total = loads.shape, model.b.shape[2], model.b.sum(axis=0)
     sensed, held = (
-        model.levels[[task.signals.index(name) for name in names]] for names in (sensed_signals(task), task.held)
+        model.levels[[task.signals.index(name) for name in names]] for names in (sensed_signals(task), held_signals)
     )
     # Each row is balanced, since a short sample makes all of them small.
     sizes = np.abs(np.hstack([np.eye(n) - model.a, total])).max(axis=1, keepdims=True) + _INDEPENDENT

@@ -30,17 +30,27 @@ def tune_lqr(task: Task, seed: int = 0, progress: Share = unwatched) -> Tuned:
         structures = [_Regulators(task, [])]
         input_error_shifts = task.asked_margins is not None and task.rest.u.any()
         if task.held and (input_error_shifts or task.rig.agenda.rests is not None):
-            structures.append(_Regulators(task, [task.signals.index(name) for name in task.held]))
+            structures += [_Regulators(task, [task.signals.index(name) for name in held]) for held in _holds(task)]
     else:
         linear = models(task)
         loads = load_directions(task, linear[len(linear) // 2])
-        structures = [Observers(task, linear, loads)]
+        structures = [Observers(task, linear, loads, held) for held in _holds(task)[: 2 if loads.size else 1]]
         if loads.size and not needs_an_integrator(task):
-            structures.insert(0, Observers(task, linear, loads[:, :0]))
+            structures.insert(0, Observers(task, linear, loads[:, :0], task.held))
     best = tune(task, structures, seed, progress)
     if best.merit <= UNSTABLE:
         raise UnsuitedError("no weights make it stable at every corner. Narrow the uncertain ranges, or shorten dt.")
     return best
+
+
+def _holds(task: Task) -> list[list[str]]:
+    """All the signals that the inputs can hold; and, if they are fewer, those that have to end on their targets.
+
+    Holding a further one takes up a spare input, and can be impossible to do stably over the uncertain ranges.
+    """
+    exact = {each.signal for each in task.objectives.values() if each.settles or each.offset}
+    needed = [name for name in task.held if name in {*task.set_points, *exact}]
+    return [task.held, needed] if 0 < len(needed) < len(task.held) else [task.held]
 
 
 class _Point(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from gym_lyapunov.analysis.cases import Cases
 from gym_lyapunov.analysis.scorer import Outcomes
 from gym_lyapunov.analysis.scoring import satisfactions
-from gym_lyapunov.analysis.stress import banded
+from gym_lyapunov.analysis.stress import banded, offsets
 from gym_lyapunov.objectives import ramp
 from gym_lyapunov.tasks import Task
 
@@ -24,7 +24,9 @@ MOST_SATISFACTION = 1.2  # room to spare counts up to here
 ROOM_WEIGHT, MOST_ROOM = 0.02, 0.5  # among equals, more margin wins, up to this logarithm of the peak's room
 SHORTFALL_WEIGHT, LACKING_WEIGHT = 3.0, 0.2  # where margins are lacking, they count for far more than the merit
 EDGE_WEIGHT, VISIBLE_DECAY = 0.1, 0.2  # the share of the slowest mode that is gone within a run
+HIGHEST_MERIT = 2.0  # no candidate reaches it
 SETTLED_BY = 0.85  # of a brief run: a signal that leaves its band later may only be passing through
+_OFFSET_SHARE = 0.9  # of its `bad`: room for the cases between the tuned ones
 _WORST_FAILURE = 3  # a run that exceeds a limit at once; one that keeps the limits fails by about 2 at most
 
 
@@ -47,9 +49,11 @@ def with_margins(merits: np.ndarray, excess: np.ndarray, failing: np.ndarray) ->
 
     Args:
         excess: The logarithm of the factor by which each candidate's peaks are too high.
-        failing: How badly its runs fail under the input error, or 0.
+        failing: How badly each of its runs fails under the input and delay errors, or 0.
     """
-    shortfall = np.maximum(excess, 0.0) + failing
+    shortfall = np.maximum(excess, 0.0)
+    if failing.size:
+        shortfall = shortfall + (failing.max(axis=1) + failing.mean(axis=1)) / (2 * _WORST_FAILURE)
     lacking = LACKING + LACKING_WEIGHT * np.maximum(merits, LACKING) - SHORTFALL_WEIGHT * shortfall / (1 + shortfall)
     having = merits + ROOM_WEIGHT * np.minimum(-excess, MOST_ROOM)
     return np.select([merits <= UNDEFINED, shortfall > 0], [merits, lacking], having)
@@ -62,7 +66,7 @@ def with_decay(merits: np.ndarray, radii: np.ndarray, steps: int) -> np.ndarray:
 
 
 def failing(task: Task, cases: Cases, outcomes: Outcomes, steps: int | None) -> np.ndarray:
-    """How badly each candidate's runs fail, or 0. Runs that last only `steps` must settle well before their end."""
+    """How badly each run fails, or 0. Runs that last only `steps` must settle well before their end."""
     card, misses = task.scorecard, []
     tallies, counts = card.tallies(np.moveaxis(outcomes.tally, -1, 0)), banded(task, cases).T
     for index, (objective, tally) in enumerate(zip(task.objectives.values(), tallies, strict=True)):
@@ -70,8 +74,9 @@ def failing(task: Task, cases: Cases, outcomes: Outcomes, steps: int | None) -> 
         lateness = np.where(late, 1 - SETTLED_BY, 0.0) if steps is None else tally.total / steps - SETTLED_BY
         width = np.log(np.maximum(tally.note / (objective.band or np.inf), 1.0))
         misses.append(np.where(counts[index] & (lateness > 0), lateness + np.where(late, width / (1 + width), 0), 0))
-    each = np.where(outcomes.exceeded, _WORST_FAILURE - outcomes.survived, np.max(misses, axis=0) + outcomes.oscillates)
-    return np.asarray((each.max(axis=1) + each.mean(axis=1)) / (2 * _WORST_FAILURE))  # which is at most 1
+    too_far = np.log(np.maximum(offsets(task, cases, outcomes) / _OFFSET_SHARE, 1.0))
+    misses.append(1 - 1 / (1 + too_far))
+    return np.where(outcomes.exceeded, _WORST_FAILURE - outcomes.survived, np.max(misses, axis=0) + outcomes.oscillates)
 
 
 def unstable_merit(radii: np.ndarray) -> np.ndarray:

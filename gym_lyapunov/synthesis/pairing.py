@@ -5,11 +5,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
+from gym_lyapunov.arrays import thinned
 from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.synthesis.model import sensed_signals
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.steady import operating_points
 
-_PAIRING_SHARE = 20  # pairing looks at the first twentieth of a run
+_STEADY, _BANDWIDTH = 0.1, 10.0  # radians in a run, which lasts about three settling times
+_NO_GAIN, _WRONG_SIGN = 1e-6, 10.0  # a relative gain; and what a negative one costs, in logarithms of a gain
+_MOST_POINTS = 64
+_ACROSS = np.linspace(0.15, 0.85, 6)  # of the way between a state's limits
+_PAIRING_SHARE = 20  # a pulse's effect looks at the first twentieth of a run
 _DIVERGED = 1e6
 _NEAR_ITS_LIMIT = 0.3  # of the room to a limit: a state whose scale is less than this needs no clamp
 
@@ -27,9 +33,10 @@ def measured_rates(task: Task) -> dict[str, str]:
 
 
 def pid_pairs(task: Task) -> list[Pair]:
-    """The measured signals that the spec names, each with the input that moves it most.
+    """The measured signals that the spec names, each with an input.
 
-    While inputs are free, each loop gets its own. Further loops share one, and get no integrator.
+    While inputs are free, each loop gets its own, by the relative gains. Further loops share the input that moves
+    them most, and get no integrator.
     """
     plant, sensed, inputs = task.plant, sensed_signals(task), list(task.plant.inputs)
     settled = [objective.signal for objective in task.objectives.values() if objective.settles]
@@ -37,9 +44,8 @@ def pid_pairs(task: Task) -> list[Pair]:
     named = [name for name in dict.fromkeys(signals) if name in sensed] or sensed
     rates = {plant.rates.get(name) for name in named}  # these serve as derivatives, and get no loop
     controlled = [name for name in named if name not in rates] or named[:1]
-    effect = _pulse_effect(task, controlled)
-    _, own = scipy.optimize.linear_sum_assignment(np.log(effect[: plant.n_inputs] + TINY), maximize=True)
-    shared = effect[plant.n_inputs :].argmax(axis=1)
+    _, own = scipy.optimize.linear_sum_assignment(_pairing_costs(task, controlled[: plant.n_inputs]))
+    shared = _pulse_effect(task, controlled)[plant.n_inputs :].argmax(axis=1)
     return [Pair(state, inputs[column]) for state, column in zip(controlled, [*own, *shared], strict=True)]
 
 
@@ -68,13 +74,54 @@ def cascaded(task: Task, pairs: list[Pair], for_its_lag: bool = False) -> list[P
             is_the_rate = np.array([name == plant.rates.get(pair.state) for name in plant.states])
             nearness = np.where(driven & leading & free & ~is_the_rate, nearness + 1, 0.0)
         alone = [other.input for other in pairs].count(pair.input) == 1
-        if alone and not (driven & own).any() and nearness.max() > _NEAR_ITS_LIMIT:
+        if alone and nearness.max() > _NEAR_ITS_LIMIT:
             name = list(plant.states)[nearness.argmax()]
             outer[number] = Pair(pair.state, name)
             inner.append(Pair(name, pair.input))
             if drives[nearness.argmax(), :n][own].any():
                 inner.append(pair)
     return outer + inner if inner else None
+
+
+@np.errstate(all="ignore")
+def _pairing_costs(task: Task, names: list[str]) -> np.ndarray:
+    """For each of these signals and each input, by Bristol's relative gain array over the operating points.
+
+    The relative gain should be near 1 at the bandwidth, and must not be negative in the steady state, since an
+    integrator would then run away once the other loop closes or saturates (Skogestad and Postlethwaite, 2005).
+    Nor may the loop's own gain change its sign anywhere that a set-point could be moved to.
+    """
+    points = operating_points(task)
+    points = points.rows(thinned(np.arange(len(points.x)), _MOST_POINTS))
+    specified = np.hstack([points.x, points.u, points.params])
+    gains = _responses(task, names, specified, _BANDWIDTH)
+    distance = np.abs(np.log(np.abs(_relative(gains)) + _NO_GAIN)).max(axis=0)
+    negative = _relative(_responses(task, names, specified, _STEADY)).real < -_NO_GAIN
+    elsewhere = _responses(task, names, _at_other_set_points(task, names, specified[0]), _BANDWIDTH)
+    reversed_ = (elsewhere * gains[0].conj()).real < 0
+    return np.asarray(distance + _WRONG_SIGN * (negative.mean(axis=0) + reversed_.mean(axis=0)))
+
+
+def _at_other_set_points(task: Task, names: list[str], nominal: np.ndarray) -> np.ndarray:
+    """Rows of (x, u, the varied parameters), with one of these states at a time moved across its limits."""
+    rows = [nominal]
+    for place, (name, (low, high)) in enumerate(task.plant.states.items()):
+        if name in names and np.isfinite(high - low):
+            rows += [np.where(np.arange(len(nominal)) == place, low + each * (high - low), nominal) for each in _ACROSS]
+    return np.array(rows)
+
+
+def _responses(task: Task, names: list[str], points: np.ndarray, radians_per_run: float) -> np.ndarray:
+    """From the inputs to these signals, for the plant linearised at each row of (x, u, the varied parameters)."""
+    plant, scaling, n = task.plant, task.scaling, task.plant.n_states
+    slopes = np.nan_to_num(plant.sampled(task.varied).step.jacobian(points, columns=n + plant.n_inputs))
+    a, b = np.split(slopes * np.r_[scaling.x, scaling.u] / scaling.x[:, None], [n], axis=-1)
+    z = np.exp(1j * min(radians_per_run / task.working_steps, np.pi / 2))
+    return np.asarray(scaling.rows(task.signals, names) @ np.linalg.solve(z * np.eye(n) - a, b))
+
+
+def _relative(gains: np.ndarray) -> np.ndarray:
+    return np.asarray(gains * np.linalg.pinv(gains).mT)
 
 
 def _pulse_effect(task: Task, names: list[str]) -> np.ndarray:

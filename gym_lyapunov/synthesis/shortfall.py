@@ -16,7 +16,7 @@ from gym_lyapunov.envs.model import EnvModel, Episode
 from gym_lyapunov.objectives import ramp
 from gym_lyapunov.symbolic import HUGE, Layout, Value, Vector, array, trace
 from gym_lyapunov.symbolic.adjoint import Adjoint
-from gym_lyapunov.synthesis.runs import Runs
+from gym_lyapunov.synthesis.runs import Demand, Runs
 
 # An optimum lies on the edge of its bounds, so the shortfall begins a little inside them.
 _BAND_SHARE, _LIMIT_SHARE, _SPARE_SATISFACTION = 0.9, 0.96, 0.01
@@ -29,7 +29,7 @@ _MOVE_WEIGHT = 0.02  # on the action's changes, which keeps chatter away
 
 _USUAL_SHARE, _STEEPEST = 0.9, 3.0  # no run counts as steeper than this many times the steepest of the usual ones
 _DEADLINES, _LEAST_STEPS = 2.5, 20  # how long a run lasts
-_RESTED_BY = 0.7  # of a run: the latest deadline, and that of a run under an input error
+_RESTED_BY = 0.7  # of a run: the latest deadline, and that of a run which need only come to rest
 
 
 class Assessed(NamedTuple):
@@ -39,11 +39,13 @@ class Assessed(NamedTuple):
     gradient: np.ndarray  # of the shortfall, by the flat weights
     degrees: np.ndarray  # of satisfaction by objective, not cut off at 0 and 1; infinite where it does not count
     exceeded: np.ndarray  # a limit
+    specified: np.ndarray  # whether it is one of the spec's own cases
+    broken: np.ndarray  # whether it exceeded a limit, or fell short of the level under errors
 
     @property
     def reached(self) -> float:
         """The level that all runs reach. It is minus infinity if one exceeds a limit, and NaN if none counts."""
-        if self.exceeded.any():
+        if (self.exceeded & self.specified).any():
             return -np.inf
         return float(self.degrees.min()) if np.isfinite(self.degrees).any() else np.nan
 
@@ -87,9 +89,13 @@ def steps_for(model: EnvModel, level: float) -> int:
 
 
 class Shortfall:
-    """For an env's loop under an MLP with these shapes, which reads the first entries of the observation."""
+    """For an env's loop under an MLP with these shapes, which reads the first entries of the observation.
 
-    def __init__(self, model: EnvModel, layers: Sequence[Layer]) -> None:
+    Runs under input or delay errors must reach `level_under_errors`. If that is 0, they need only come to rest.
+    """
+
+    def __init__(self, model: EnvModel, layers: Sequence[Layer], level_under_errors: float = 0.0) -> None:
+        self._level_under_errors = level_under_errors
         self._model, self._layers, self._objectives = model, layers, list(model.card.objectives.values())
         self._layout = Layout(
             _Point,
@@ -107,23 +113,42 @@ class Shortfall:
 
     @np.errstate(all="ignore")
     def __call__(self, runs: Runs, weights: np.ndarray, level: float) -> Assessed:
-        model, card, steps = self._model, self._model.card, steps_for(self._model, level)
+        model, steps = self._model, steps_for(self._model, level)
         judged = model.layout.split(runs.memory).judged != 0
         judged = judged if judged.size else np.ones((len(judged), len(self._objectives)), dtype=bool)
-        allowed = np.array([objective.allowed(level) for objective in self._objectives])
-        bounds = np.where(card.settles, np.minimum(np.floor(allowed / card.dt + 1e-9), _RESTED_BY * steps), allowed)
-        when_stressed = np.where(card.settles, _RESTED_BY * steps, HUGE)
-
         points = np.zeros((len(judged), self._layout.size))
         start = self._layout.split(points)
         start.episode[:], start.weights[:] = runs.memory, weights
-        start.bounds[:] = np.where(judged, np.where(runs.stressed[:, None], when_stressed, bounds), HUGE)
+        start.bounds[:] = np.where(judged, self._bounds(level, steps)[runs.demands.astype(int)], HUGE)
         final, gradient = map(self._layout.split, self._adjoint(points, steps, self._only_the_shortfall))
         degrees = self._degrees(model.layout.split(final.episode).tally.T).T
-        counts = judged & ~runs.stressed[:, None]
+        counts = judged & (runs.demands == Demand.LEVEL)[:, None]
+        short = (runs.demands == Demand.UNDER_ERRORS) & (judged & (degrees < self._level_under_errors)).any(axis=1)
+        short &= self._level_under_errors > 0
+        exceeded, specified = final.exceeded[:, 0] != 0, runs.demands != Demand.REST
         return Assessed(
-            final.shortfall[:, 0], gradient.weights, np.where(counts, degrees, np.inf), final.exceeded[:, 0] != 0
+            final.shortfall[:, 0],
+            gradient.weights,
+            np.where(counts, degrees, np.inf),
+            exceeded,
+            specified,
+            exceeded | short,
         )
+
+    def _bounds(self, level: float, steps: int) -> np.ndarray:
+        """For each `Demand` and objective."""
+        card = self._model.card
+
+        def at(level: float) -> np.ndarray:
+            allowed = np.array([objective.allowed(level) for objective in self._objectives])
+            return np.where(card.settles, np.minimum(np.floor(allowed / card.dt + 1e-9), _RESTED_BY * steps), allowed)
+
+        to_rest = np.where(card.settles, _RESTED_BY * steps, HUGE)
+        if self._level_under_errors:
+            under_errors = at(self._level_under_errors + _SPARE_SATISFACTION)
+        else:
+            under_errors = np.where([each.offset in card.states for each in self._objectives], at(0.0), to_rest)
+        return np.array([at(level), under_errors, to_rest])
 
     def _degrees(self, tally: Vector) -> Vector:
         pairs = zip(self._objectives, self._model.card.so_far(tally), strict=True)

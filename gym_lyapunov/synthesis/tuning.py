@@ -1,7 +1,7 @@
 """Tuning one kind of controller: the best of its structures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,13 @@ from gym_lyapunov.progress import Share, part_of
 from gym_lyapunov.symbolic import Vector
 from gym_lyapunov.synthesis.evolution import ROUNDS, Evolution
 from gym_lyapunov.synthesis.merit import UNSTABLE
-from gym_lyapunov.synthesis.search import Search
+from gym_lyapunov.synthesis.search import Choice, Search
 from gym_lyapunov.tasks import Task
 
 _DECADES = 12  # over which a weight is searched, in scaled units
 _COMPLEXITY_COST = 0.002  # in merit: an integrator must earn its place
 _FAR_BEHIND = (0.8, 0.4, 0.15, 0.02, 0.02, 0.02)  # in merit, after each of the ROUNDS
+_VISIBLE = 0.01  # in score
 _LITTLE_LEFT = 0.98  # above this score, it is not worth asking what the margins cost
 
 
@@ -69,9 +70,16 @@ def weights_at(shares: Vector, decades: float = _DECADES) -> Vector:
     return between(shares, (10 ** (-decades / 2), 10 ** (decades / 2)))
 
 
+def _winner(choices: Mapping[Structure, Choice]) -> Structure:
+    """The merit also breaks ties, and that must not cost a visible part of the score."""
+    highest = max((choice.score for choice in choices.values() if choice.merit > 0), default=0.0)
+    rivals = [structure for structure, choice in choices.items() if choice.score >= highest - _VISIBLE]
+    return max(rivals, key=lambda structure: choices[structure].merit - _COMPLEXITY_COST * structure.complexity)
+
+
 def tune(task: Task, structures: Sequence[Structure], seed: int, progress: Share) -> Tuned:
-    """The structures race. One that falls far behind a leader which has its margins is given up."""
-    racing = {
+    """The structures race. One that is far behind a leader which has its margins waits for that to fall back."""
+    racing = entered = {
         structure: Evolution(
             Search(task, seed, structure.controller, structure.n_parameters),
             structure.parameters,
@@ -84,10 +92,13 @@ def tune(task: Task, structures: Sequence[Structure], seed: int, progress: Share
         for place, evolution in enumerate(racing.values()):
             ends = (number + np.array([place, place + 1]) / len(racing)) / (ROUNDS + 1)
             evolution.advance(part_of(progress, *ends))
-        if (leading := max(evolution.merit for evolution in racing.values())) > 0:
-            racing = {structure: each for structure, each in racing.items() if each.merit >= leading - behind}
+        leading = max(evolution.checked_merit for evolution in entered.values())
+        racing = {
+            structure: each for structure, each in entered.items() if leading <= 0 or each.merit >= leading - behind
+        }
+    max(racing.values(), key=lambda evolution: evolution.checked_merit).persist()
     found = {structure: evolution.best() for structure, evolution in racing.items()}
-    winner = max(found, key=lambda structure: found[structure].choice.merit - _COMPLEXITY_COST * structure.complexity)
+    winner = _winner({structure: each.choice for structure, each in found.items()})
     point, choice = racing[winner].repaired(found[winner])
     search, margins_cost = racing[winner].search, 0.0
 

@@ -14,7 +14,7 @@ from gym_lyapunov.controllers import Layer
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.errors import InputError, count, number, positive, require_known
 from gym_lyapunov.files import PathLike
-from gym_lyapunov.synthesis.runs import Draws, Runs
+from gym_lyapunov.synthesis.runs import Draws, Further, Runs
 from gym_lyapunov.synthesis.shortfall import Assessed, Shortfall, steps_for
 from sb3_ext.algorithms.ppo import LOG_POINTS
 from sb3_ext.backend.callbacks import members, pass_at_once
@@ -51,7 +51,7 @@ class MaxMinAPG(Durable):
 
     policy: DeterministicPolicy
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": DeterministicPolicy}
-    _resumed = (*Durable._resumed, "_hardest")
+    _resumed = (*Durable._resumed, "_hardest", "_breaches")
     own_setting = "level_step"
 
     def __init__(
@@ -86,7 +86,9 @@ class MaxMinAPG(Durable):
         self.checkpoint_path = checkpoint_path
         self.objectives: list[str] = []
         self.level = self._best = 0.0
+        self.further: Further | None = None  # `design` sets it, for a correction
         self._hardest: Runs | None = None
+        self._breaches: Runs | None = None
         self._assessed: Assessed | None = None  # in the last update
         if _init_setup_model:
             self._setup_model()
@@ -130,7 +132,7 @@ class MaxMinAPG(Durable):
         return ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_hardest", "_assessed"]
+        return [*super()._excluded_save_params(), "_hardest", "_breaches", "_assessed", "further"]
 
     def _traced(self) -> EnvModel:
         if self.env is None:
@@ -173,13 +175,15 @@ class MaxMinAPG(Durable):
             raise InputError("MaxMinAPG steps through no episodes. Give total_timesteps in place of that callback.")
         self.objectives = list(model.card.objectives)
         if reset_num_timesteps or earlier is None or earlier["env"].get("model") != model.digest:
-            self._hardest, self.level, self._best = None, 0.0, 0.0
+            self._hardest = self._breaches = None
+            self.level = self._best = 0.0
         linear, activations = self._actor()
         shapes = [
             Layer(weight=layer.weight.numpy(force=True), bias=layer.bias.numpy(force=True), activation=activation)  # type: ignore[arg-type]
             for layer, activation in zip(linear, activations, strict=True)
         ]
-        shortfall, draws = Shortfall(model, shapes), Draws(model, self._entropy)
+        shortfall = Shortfall(model, shapes, 0.0 if self.further is None else self.further.score_under_errors)
+        draws = Draws(model, self._entropy, self.further)
         going, logged = True, self.num_timesteps
         with self._checkpoint_on_signals():
             callback.on_training_start(locals(), globals())
@@ -187,7 +191,8 @@ class MaxMinAPG(Durable):
                 steps = -(-steps_for(model, self.level) // model.hold) * self.n_runs
                 callback.on_rollout_start()
                 self._updating = True
-                self._assessed = self._update(shortfall, draws(self._n_updates, self.n_runs, self._hardest))
+                runs = draws(self._n_updates, self.n_runs, self._hardest, self._breaches)
+                self._assessed = self._update(shortfall, runs)
                 self._updating = False
                 going = pass_at_once(callback, self, -(-steps // self.n_envs))
                 callback.on_rollout_end()
@@ -218,6 +223,7 @@ class MaxMinAPG(Durable):
         self.policy.optimizer.step()
 
         self._hardest = runs.hardest(found.shortfall)
+        self._breaches = runs.breaches(found.broken, self._breaches)
         self._move_level(found.reached, remaining)
         return found
 

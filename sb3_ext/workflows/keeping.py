@@ -17,6 +17,8 @@ from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.convert import to_controller
 from sb3_ext.envs.vector_rewards import record_objective
 
+_PATIENCE = 5  # evaluations in a row with a score of 0
+
 
 class Trained(NamedTuple):
     network: Network
@@ -37,10 +39,14 @@ def train_and_keep_the_best(
     model.learn(steps, keeper, reset_num_timesteps=not model.num_timesteps)
     progress(1.0)
     best = keeper.judge.best(keeper.networks)
-    network, point = keeper.networks[best], keeper.curve[best]
-    model.policy.load_state_dict({**keeper.weights[best], "action_net.bias": th.tensor(network.layers[-1].bias)})
-    score = min(point.satisfaction)
-    return Trained(network, keeper.curve, point.steps, score, score == 1 and keeper.judge.is_perfect(network))
+    last = best.of(keeper.networks).layers[-1]
+    head = {"action_net.weight": th.tensor(last.weight), "action_net.bias": th.tensor(last.bias)}
+    model.policy.load_state_dict({**keeper.weights[best.row], **head})
+    network = best.of(keeper.networks) if best.authority == 1 else _deployed(model)  # as float32 has rounded it
+    score = float(keeper.judge.satisfactions(network).min())
+    return Trained(
+        network, keeper.curve, keeper.curve[best.row].steps, score, score == 1 and keeper.judge.is_perfect(network)
+    )
 
 
 def _deployed(model: BaseAlgorithm) -> Network:
@@ -81,7 +87,7 @@ class _KeepBest(ShowProgress):
             self.on_period()
 
     def on_period(self) -> bool:
-        """Our own learners stop once there is nothing left to gain. A paper's budget is part of its method."""
+        """Our own learners stop when there is nothing left to gain. A paper's budget is part of its method."""
         model, network = self.model, _deployed(self.model)
         self.networks.append(network)
         self.weights.append({name: tensor.clone() for name, tensor in model.policy.state_dict().items()})
@@ -94,4 +100,11 @@ class _KeepBest(ShowProgress):
         self.logger.dump(model.num_timesteps)
         super().on_period()
         ours = isinstance(model, MaxMinAPG | MaxMinPPO)
-        return not (ours and degrees.min() == 1 and self.judge.is_perfect(network))
+        perfect = ours and degrees.min() == 1 and self.judge.is_perfect(network)
+        return not (perfect or self._has_diverged())
+
+    def _has_diverged(self) -> bool:
+        """From a start that worked. Descent that has lost it for so long does not get past it within the budget."""
+        first, *later = (min(point.satisfaction) for point in self.curve)
+        lost = first > 0 and len(later) >= _PATIENCE and not any(later[-_PATIENCE:])
+        return lost and isinstance(self.model, MaxMinAPG) and not self.task.learner.steps

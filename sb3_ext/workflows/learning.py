@@ -14,7 +14,8 @@ from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.design.folder import RunFolder
 from gym_lyapunov.design.methods import Candidate, LearningMethod, Run
 from gym_lyapunov.envs.model import EnvModel
-from gym_lyapunov.report.result import CurvePoint, Learning, NetworkTraining, RuleTraining
+from gym_lyapunov.report.result import LEAST_GAIN, CurvePoint, Learning, NetworkTraining, RuleTraining
+from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.synthesis.shortfall import steps_for
 from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.apg import MaxMinAPG
@@ -108,7 +109,8 @@ def _learn_rules(task: Task, run: Run, logger: Logger) -> Candidate:
 def _learn_network(task: Task, tuned: Mapping[str, Candidate], name: str | None, run: Run, logger: Logger) -> Candidate:
     """It starts from the tuned controller of this name, or from scratch."""
     start = None if name is None else tuned[name]
-    learner, base = task.learner, None if start is None else start.controller
+    learner = task.learner
+    base = None if start is None else Safeguards(task, start.controller, run.seed)
     base_works = start is not None and start.score > 0
 
     def train(model: SharedPPO | MaxMinAPG, stage: str, steps: int, evaluations: int) -> Trained:
@@ -125,9 +127,9 @@ def _learn_network(task: Task, tuned: Mapping[str, Candidate], name: str | None,
         )
 
     if start is not None and base_works and learner.algorithm == "maxmin_apg":
-        model = apg_model(task, base, run.seed)
-        unbeatable = start.score == 1 or (not learner.steps and run.at_the_limit(str(name)))
-        nothing_to_gain = unbeatable and start.has_margins
+        no_room = start.score > 1 - LEAST_GAIN or run.at_the_limit(str(name))
+        nothing_to_gain = start.has_margins and (start.score == 1 or (no_room and not learner.steps))
+        model = apg_model(task, Safeguards(task, start.controller, run.seed, trains=not nothing_to_gain), run.seed)
         steps = 0 if nothing_to_gain else learner.steps or _affordable_apg_steps(model, start.score)
         found = train(model, "Training", steps, _APG_EVALUATIONS)
         return candidate(model, found.network, found.curve, NetworkTraining(found.chosen_at, None))

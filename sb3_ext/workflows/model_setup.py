@@ -8,10 +8,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs.model import MAX_HOLD
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.synthesis.runs import Further
+from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
@@ -56,7 +57,7 @@ def fuzzy_model(task: Task, seed: int) -> MaxMinFuzzyAC:
     )
 
 
-def ppo_model(task: Task, base: Controller | None, base_works: bool, seed: int) -> SharedPPO:
+def ppo_model(task: Task, base: Safeguards | None, base_works: bool, seed: int) -> SharedPPO:
     """The one that the spec names, or else the one that explores before `MaxMinAPG`."""
     named = task.learner.algorithm != "maxmin_apg"
     algorithm, given = (ALGORITHMS[task.learner.algorithm], task.learner.settings) if named else (MaxMinPPO, {})
@@ -67,18 +68,34 @@ def ppo_model(task: Task, base: Controller | None, base_works: bool, seed: int) 
     return model
 
 
-def apg_model(task: Task, base: Controller | None, seed: int, start: SharedPPO | None = None) -> MaxMinAPG:
+def apg_model(task: Task, base: Safeguards | None, seed: int, start: SharedPPO | None = None) -> MaxMinAPG:
     """With `start`, it goes on from that model's actor, and at a lower rate."""
-    learner, margins = task.learner, task.asked_margins
+    learner = task.learner
     env = make_vec_env(
         TASK_ID,
         task=task.changed(learner={}) if learner.reward != "objectives" else task,
-        base=base,
         episode=learner.episode if start is None else None,
-        gate=base is not None and (start is None or margins is not None),
-        input_error=0.0 if margins is None else margins.input_error,
         progress=False,
+        **_precautions(task, base),
     )
+    model = _fresh_apg_model(task, env, seed, start)
+    if base is not None:
+        model.further = Further(base.cases.values, base.score_under_errors)
+    return model
+
+
+def _precautions(task: Task, base: Safeguards | None) -> dict[str, Any]:
+    """The env's keywords for the margins, and for a correction that is to be no worse than its base."""
+    keywords: dict[str, Any] = {}
+    if (margins := task.asked_margins) is not None:
+        keywords |= {"input_error": margins.input_error, "delay_error": margins.delay_error}
+    if base is not None:
+        keywords |= {"base": base.controller, "gate": True, "trained_range": base.trained_range}
+    return keywords
+
+
+def _fresh_apg_model(task: Task, env: VecEnv, seed: int, start: SharedPPO | None) -> MaxMinAPG:
+    learner = task.learner
     given = dict(learner.settings) if learner.algorithm == "maxmin_apg" else {}
     if start is None:
         return _built(MaxMinAPG, env, {"policy_kwargs": {}}, given, seed)
@@ -108,7 +125,7 @@ def _built(algorithm: type[Model], env: VecEnv, settings: dict[str, Any], writte
 
 
 def _ppo_setup(
-    task: Task, base: Controller | None, base_works: bool, algorithm: type, written: dict[str, Any]
+    task: Task, base: Safeguards | None, base_works: bool, algorithm: type, written: dict[str, Any]
 ) -> tuple[VecEnv, dict[str, Any]]:
     learner, dt = task.learner, task.plant.dt
     with located("learner.settings"):
@@ -120,9 +137,8 @@ def _ppo_setup(
 
     envs = learner.envs or _ENVS
     aids = {"discount": gamma, "wander": not base_works, "progress": True} if learner.reward == "objectives" else {}
-    if (margins := task.asked_margins) is not None:
-        aids |= {"gate": base is not None, "input_error": margins.input_error}
-    env = make_vec_env(TASK_ID, envs, task=task, base=base, hold=hold, episode=seconds, corners=_CORNERS, **aids)
+    aids |= _precautions(task, base)
+    env = make_vec_env(TASK_ID, envs, task=task, hold=hold, episode=seconds, corners=_CORNERS, **aids)
 
     traced = env_model(env.unwrapped)
     assert traced is not None
@@ -141,11 +157,11 @@ def _ppo_setup(
     return env, settings
 
 
-def _longest_hold(task: Task, base: Controller | None) -> int:
+def _longest_hold(task: Task, base: Safeguards | None) -> int:
     """Without a base that acts on every sample, an action must not outlast the plant's fastest mode."""
     instructions = len(task.plant.sampled(task.varied).advance.tape.code)
     if base is not None and not task.ideal:
-        instructions += _PER_MEMORY * base.n_memory
+        instructions += _PER_MEMORY * base.controller.n_memory
     longest = int(np.clip(_MOST_HELD_INSTRUCTIONS // instructions, 1, MAX_HOLD))
     if base is not None:
         return longest

@@ -1,0 +1,138 @@
+"""A learned controller is never worse than its base where it was not trained."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy
+from real_loops import InC
+from support import ROOT, network
+
+from gym_lyapunov import Plant, Task, load_controller, load_task, make_env, simulate
+from gym_lyapunov.analysis.margins import check_margins
+from gym_lyapunov.controllers import LQR, ActionMap
+from gym_lyapunov.envs.suite import tuned_file
+from sb3_ext import MaxMinAPG, design, to_controller
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def buck(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("buck") / "run"
+    return design("buck", folder, only="lqr,learned", proof_budget=0), folder
+
+
+def converter(controller, targets, load=3.0, supply=28.0, steps=1200, volts=15.0, takes_over=True):
+    """The buck converter, sampled exactly. Each target holds for so many steps. Gives (amps, volts, duty)."""
+    matrix = [[-0.02 / 50e-6, -1 / 50e-6, supply / 50e-6], [1 / 500e-6, -1 / load / 500e-6, 0], [0, 0, 0]]
+    sampled, x, duty = (
+        scipy.linalg.expm(np.array(matrix) * 1e-5)[:2],
+        volts * np.array([1 / 3, 1]),
+        volts * 15.1 / 15 / supply,
+    )
+    controller.reset()
+    if takes_over:
+        controller.reset(u=[duty])
+        controller(x)
+    rows = []
+    for target in targets:
+        controller.set_target(volts=target)
+        for _ in range(steps):
+            x, duty = sampled @ [*x, duty], controller(x)[0]
+            rows.append([*x, duty])
+    return np.transpose(rows)
+
+
+@pytest.mark.parametrize("target", [12, 14.9, 16])
+def test_on_another_set_point_and_on_the_way_back_the_base_acts_alone(buck, target):
+    found, _ = buck
+    assert found.recommended == "learned"
+    learned, base = (
+        converter(InC(found.controllers[name], name), [target, 15], steps=450) for name in ("learned", "lqr")
+    )
+    np.testing.assert_allclose(learned, base, atol=1e-9)
+    assert learned[1, 449] == pytest.approx(target, abs=0.01)
+
+
+def test_under_any_load_it_keeps_the_limits_and_the_band_that_its_base_keeps(buck):
+    found, _ = buck
+    learned, base = (InC(found.controllers[name], name) for name in ("learned", "lqr"))
+    rng, kept, differs = np.random.default_rng(0), 0, 0
+    for load, supply in zip(np.geomspace(1.1, 300, 40), rng.uniform(25, 31, 40), strict=True):
+        own, its = (converter(each, [15], load, supply) for each in (learned, base))
+        if its[0].min() >= -2 and its[0].max() <= 12:
+            assert -2 <= own[0].min() <= own[0].max() <= 12
+            assert own[1, -1] == pytest.approx(15, abs=0.03)
+            kept, differs = kept + 1, differs + (np.abs(own - its).max() > 0.01)
+    assert min(kept, differs) > 20
+
+
+def test_the_verdict_and_the_header_give_the_range(buck):
+    found, folder = buck
+    (line,) = (line for line in found.result["verdict"] if "acts alone" in line)
+    assert ("volts = 15 V" in line, "resistance from" in line) == (True, True)
+    assert 'the target of "volts" from 15.0 to 15.0' in (folder / "export/learned.h").read_text()
+    assert to_controller(folder / "model.zip") == found.controller
+
+
+def test_a_gated_correction_of_the_users_own_ends_where_its_base_does():
+    model = MaxMinAPG("MlpPolicy", make_env("buck", base=tuned_file("buck"), gate=True), seed=0)
+    model.policy.action_net.bias.data += 0.2
+    assert converter(to_controller(model), [12])[1, -1] == pytest.approx(12, abs=0.01)
+
+
+def test_a_networks_margins_are_those_that_its_runs_stand():
+    """Away from rest, the correction makes the gain five times as high."""
+    plant = Plant(lambda x, u: u, dt=0.05, states={"x": (-1.5, 4)}, inputs={"u": (-20, 20)})
+    objectives = {"fast": {"settle": "x", "band": 0.05, "good": 1, "bad": 9}}
+    task = Task(plant, start={"x": 3}, horizon=10, objectives=objectives)
+    base = LQR(**task.frame, gain=[[1.0]])
+    steep = network(plant, ([[-0.1]], [0], "none"), action_map=ActionMap(mode="correct", parts=(base,), gate=(20,)))
+    at_rest, in_runs = (check_margins(task, each).linear for each in (base, steep))
+    assert at_rest.delay_s == pytest.approx(np.pi / 2, abs=0.03)
+
+    def settles(controller, seconds):
+        run = simulate(task, controller, [3], 60, delay=round(seconds / 0.05))
+        return run.within_limits and np.abs(run["x"][-200:]).max() < 0.05
+
+    assert (settles(base, 0.5), settles(steep, 0.5)) == (True, False)
+    assert 0.1 < in_runs.delay_s < 0.5
+    assert settles(steep, in_runs.delay_s)
+
+
+def test_a_controller_that_leaves_no_room_for_a_network_is_not_trained_on():
+    task = load_task("dead-time").changed(objectives={"area": {"iae": "y", "good": 1.49, "bad": 3}})
+    found = design(task, only="pid,learned", proof_budget=0)
+    assert 0.98 < found.result["controllers"]["pid"]["min_satisfaction"] < 1
+    assert (found.recommended, found.result["learning"]["steps"]) == ("pid", 0)
+
+
+STORED = ROOT / "tests/stored/format3"
+
+
+@pytest.mark.parametrize("file", ["confined.json", "retargeted.json"])
+def test_stored_controllers_of_format_3_act_the_same(file):
+    controller, rows = load_controller(STORED / file), json.loads(Path(STORED / "inputs.json").read_text())[file]
+    for target, y, u in rows:
+        if target is not None:
+            controller.set_target(volts=target)
+        assert controller(np.array(y, dtype=float)) == pytest.approx(u, abs=1e-12)
+
+
+@pytest.mark.parametrize(("volts", "takes_over"), [(0, False), (2, False), (9, False), (9, True)])
+def test_from_a_start_that_it_never_saw_the_base_acts_alone(buck, volts, takes_over):
+    """The spec powers on from 0 V. With the network on, a capacitor that still holds 9 V would draw over 20 A."""
+    found, _ = buck
+    learned, base = (
+        converter(InC(found.controllers[name], name), [15], steps=450, volts=volts, takes_over=takes_over)
+        for name in ("learned", "lqr")
+    )
+    assert takes_over or learned[0].max() < 12  # from a duty of 0, where the spec has that of steady operation
+    assert np.allclose(learned, base) == (volts > 0)
+
+
+def test_its_margins_are_found_where_it_rests_beyond_its_starts(buck):
+    task = load_task("buck")
+    assert check_margins(task.with_plant(task.plant.with_params(resistance=1.5)), buck[0].controller).linear.stable
