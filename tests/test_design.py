@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import ROOT, command, double_integrator, events, plain_run, python, settle_task, settling_time, starter
+from test_controllers import KINDS
 
 from gym_lyapunov import Plant, load_certificate, load_controller, load_task, simulate
 from gym_lyapunov.analysis.cases import checking_cases, final_cases, tuning_cases
@@ -183,16 +184,28 @@ def test_final_scores_use_points_that_no_tuning_saw_and_a_passed_limit_scores_ze
     assert (score(task, rash).min_satisfaction, score(task, rash).within_limits) == (0, False)
 
 
-def test_the_order_of_the_recommendation():
-    def entry(kind, degree, proof=None, shortfall=0, peak=1.2, activity=1):
-        score, linear = (
-            SimpleNamespace(min_satisfaction=degree, within_limits=True),
-            SimpleNamespace(stable=True, disk_peak=peak),
-        )
-        margins = SimpleNamespace(met=not shortfall, shortfall=shortfall, linear=linear)
-        controller = SimpleNamespace(kind=kind)
-        return SimpleNamespace(controller=controller, score=score, proof=proof, margins=margins, activity=activity)
+def entry(kind, degree, proof=None, shortfall=0, peak=1.2, activity=1, under_errors=0.3, misses=(0,)):
+    score = SimpleNamespace(min_satisfaction=degree, within_limits=True, misses=dict(enumerate(misses)))
+    linear = SimpleNamespace(stable=True, disk_peak=peak)
+    margins = SimpleNamespace(met=not shortfall, shortfall=shortfall, linear=linear, score_under_errors=under_errors)
+    return SimpleNamespace(controller=KINDS[kind], score=score, proof=proof, margins=margins, activity=activity)
 
+
+def test_a_network_must_earn_its_recommendation():
+    tuned = {"pid": entry("pid", 0.5), "lqr": entry("lqr", 0.4, under_errors=0.4)}
+    assert recommend({**tuned, "learned": entry("correction", 0.5000005)}) == "pid"
+    assert recommend({**tuned, "learned": entry("correction", 0.519)}) == "pid"
+    assert recommend({**tuned, "learned": entry("correction", 0.52)}) == "learned"
+    assert recommend({**tuned, "learned": entry("correction", 0.9, under_errors=0.29)}) == "pid"
+    assert recommend({"pid": entry("pid", 0.5, shortfall=0.1), "learned": entry("correction", 0.5)}) == "learned"
+
+
+def test_the_least_bad_is_the_one_that_misses_by_least():
+    near, far = entry("lqr", 0, peak=1.4, misses=(1.1, 1.9)), entry("pid", 0, misses=(0.5, 4.2))
+    assert recommend({"pid": far, "lqr": near}) == "lqr"
+
+
+def test_the_order_of_the_recommendation():
     entries = {"learned": entry("network", 0.5), "lqr": entry("lqr", 0.5), "pid": entry("pid", 0.9)}
     assert recommend(entries) == "pid"
     assert recommend({**entries, "pid": entry("pid", 0.9, "refuted")}) == "lqr"

@@ -120,7 +120,7 @@ def test_where_no_trajectory_does_better_nothing_is_learned_and_the_actuator_is_
     assert result["controllers"][result["recommended"]]["measures"]["fast"] == 0.95
     assert result["learning"]["steps"] == 0
     assert result["verdict"][-1].startswith(
-        "Next: no trajectory does even 0.01 better within these limits. Widen the limits of u"
+        "Next: a local search found no trajectory that does even 0.01 better. Widen the limits of u"
     )
 
 

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from gym_lyapunov.analysis.breach import DIGITS
 from gym_lyapunov.analysis.cases import final_cases
 from gym_lyapunov.analysis.scorer import Scorer
 from gym_lyapunov.analysis.scoring import Score, counted_measures, measures_from
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.controllers.network import is_learned
 from gym_lyapunov.objectives import ramp
-from gym_lyapunov.report.result import Entry, ShownStart
+from gym_lyapunov.report.result import LEAST_GAIN, Entry, ShownStart, Unearned
 from gym_lyapunov.tasks import Task
 
 SIMPLEST_FIRST = ("pid", "lqr", "fuzzy", "fuzzy_system", "supervisory", "network")
@@ -23,19 +25,56 @@ def recommend(entries: Mapping[str, Entry]) -> str:
     """The best of those that have their margins and are not refuted or, if there is none, the nearest to that.
 
     Among equal scores it is the one with more margin and a quieter input and, where those are alike, the simplest.
+    Among scores of 0, it is the one that misses by least. A network must first have earned its place.
     """
-
-    def rank(name: str) -> tuple[bool, bool, float, float]:
-        entry = entries[name]
-        refuted, shortfall = entry.proof == "refuted", round(entry.margins.shortfall, _SHORTFALL_DIGITS)
-        if not entry.margins.met:
-            shortfall += 1
-        return not entry.score.within_limits, refuted, shortfall, -entry.score.min_satisfaction
-
-    first = min(map(rank, entries))
-    strains = {name: _strain(entry) for name, entry in entries.items() if rank(name) == first}
+    ranks = {
+        name: (_standing(entry), -entry.score.min_satisfaction, _misses(entry.score))
+        for name, entry in entries.items()
+        if unearned(name, entries) is None
+    }
+    strains = {name: _strain(entries[name]) for name, rank in ranks.items() if rank == min(ranks.values())}
     alike = [name for name, strain in strains.items() if strain <= _ALIKE * min(strains.values())]
-    return min(alike, key=lambda name: SIMPLEST_FIRST.index(entries[name].controller.kind))
+    return min(alike, key=lambda name: _complexity(entries[name].controller))
+
+
+def unearned(name: str, entries: Mapping[str, Entry]) -> Unearned | None:
+    """Why this controller, if it holds a network, is not worth having in place of one that holds none.
+
+    It must gain `LEAST_GAIN` over the best of those, and lose nothing to its base under the input and delay errors.
+    """
+    entry = entries[name]
+    rivals = {
+        other: each
+        for other, each in entries.items()
+        if not is_learned(each.controller) and _standing(each) <= _standing(entry)
+    }
+    if not (rivals and is_learned(entry.controller)):
+        return None
+    best = max(rivals, key=lambda other: rivals[other].score.min_satisfaction)
+    gain = round(entry.score.min_satisfaction - rivals[best].score.min_satisfaction, DIGITS)
+    if gain < LEAST_GAIN:
+        return Unearned(best, gain, under_errors=False)
+    base = next((other for other, each in rivals.items() if each.controller in entry.controller.parts), best)
+    own, its = entry.margins.score_under_errors, rivals[base].margins.score_under_errors
+    if own is not None and its is not None and own < its:
+        return Unearned(base, own - its, under_errors=True)
+    return None
+
+
+def _standing(entry: Entry) -> tuple[bool, bool, float]:
+    """What counts before the score. Lower is better."""
+    shortfall = round(entry.margins.shortfall, _SHORTFALL_DIGITS) + (not entry.margins.met)
+    return not entry.score.within_limits, entry.proof == "refuted", shortfall
+
+
+def _misses(score: Score) -> list[float]:
+    """For a score of 0, the furthest first."""
+    return [] if score.min_satisfaction else sorted(score.misses.values(), reverse=True)
+
+
+def _complexity(controller: Controller) -> int:
+    """A kind of the user's own comes last."""
+    return SIMPLEST_FIRST.index(controller.kind) if controller.kind in SIMPLEST_FIRST else len(SIMPLEST_FIRST)
 
 
 def distinct(entries: Mapping[str, Entry]) -> dict[str, Entry]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gym_lyapunov.controllers import Controller, Network
-from gym_lyapunov.errors import InputError
+from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.export import to_c, to_onnx
 from gym_lyapunov.export.precision import PrecisionError
 from gym_lyapunov.files import PathLike, file_names, new_folder, require_room, write_json
@@ -39,6 +39,9 @@ class RunFolder:
         return self._claimed
 
     def claim(self, task: Task) -> None:
+        for name, baseline in task.fixed.items():
+            with located(f"baselines.{name}"):
+                baseline.require_storable()
         self._stems = _stems(task)
         folder = new_folder(_first_free(task.name) if self._asked is None else self._asked)
         try:

@@ -23,7 +23,7 @@ class Run:
     seed: int
     folder: RunFolder | None
     progress: Progress
-    at_the_limit: Callable[[str], bool] = lambda _: False  # whether no trajectory beats this earlier candidate
+    at_the_limit: Callable[[str], bool] = lambda _: False  # whether no trajectory was found to beat that one
 
 
 @dataclass(frozen=True)

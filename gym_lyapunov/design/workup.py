@@ -13,7 +13,7 @@ from gym_lyapunov.analysis.limit import LimitEstimate, estimate_limit
 from gym_lyapunov.analysis.replay import Continuous, on_the_continuous_plant
 from gym_lyapunov.analysis.robustness import Condition, Performance, performances
 from gym_lyapunov.analysis.tolerance import Tolerance, tolerances
-from gym_lyapunov.design.comparison import distinct, recommend, shown_starts, tightest_first
+from gym_lyapunov.design.comparison import distinct, recommend, shown_starts, tightest_first, unearned
 from gym_lyapunov.design.crew import Crew, Job
 from gym_lyapunov.design.methods import Run
 from gym_lyapunov.design.proofs import Proofs
@@ -92,6 +92,7 @@ class Workup:
             seed=self._seed,
             entries=proved,
             recommended=name,
+            unearned={each: why for each in proved if (why := unearned(each, proved)) is not None},
             binding=tightest_first(task, proved[name].score)[0],
             continuous=continuous,
             causes=causes,

@@ -57,7 +57,7 @@ def _near_miss(found: Comparison) -> str:
 def _to_score_higher(found: Comparison) -> str:
     remedies, relax = _remedies(found), f'relax "{found.binding}"'
     if found.at_the_limit:
-        return f"no trajectory does even {WORTH_HAVING} better within these limits. {_either([*remedies, relax])}"
+        return f"a local search found no trajectory that does even {WORTH_HAVING} better. {_either([*remedies, relax])}"
     if remedies:
         return f"use it if that will do. {_either([*remedies, relax], 'To score higher, ')}"
     return "use it if that will do. Nothing in the loop's structure stands out, so another --seed may score higher."
@@ -69,7 +69,7 @@ def _either(remedies: list[str], opening: str = "") -> str:
 
 
 def _remedies(found: Comparison) -> list[str]:
-    """The likeliest first. Where no trajectory does better, only the actuators, or acting late, can be the cause."""
+    """The likeliest first. Where no better trajectory was found, the cause is the actuators, or acting late."""
     causes = found.causes
     physical = [
         *(

@@ -28,7 +28,7 @@ def _ties(found: Comparison) -> list[str]:
     rivals = {
         name: entry
         for name, entry in found.entries.items()
-        if entry.law.digest != found.best.law.digest and entry.margins.met
+        if entry.law.digest != found.best.law.digest and entry.margins.met and name not in found.unearned
     }
     tied = [name for name, entry in rivals.items() if entry.score.min_satisfaction == degree]
     if not (tied and degree and found.best.margins.met):
@@ -41,9 +41,12 @@ def _passed_over(found: Comparison) -> list[str]:
     lines = []
     for name, entry in found.entries.items():
         if entry.score.min_satisfaction > found.best.score.min_satisfaction:
-            why = "its stability is refuted"
-            if entry.proof != "refuted":
+            if entry.proof == "refuted":
+                why = "its stability is refuted"
+            elif not entry.margins.met:
                 why = "; ".join(wording.lacking(found.task, entry.margins))
+            else:
+                why = wording.unearned(found.unearned[name]) if name in found.unearned else "it exceeds a limit"
             lines.append(f"{wording.subject(name)} scores higher, but is not recommended: {why}.")
     return lines
 
@@ -69,8 +72,9 @@ def _limit(found: Comparison) -> list[str]:
     if limit is None or degree == 1:
         return []
     resolution = f", with a resolution of {limit.resolution:.2g}" if limit.resolution else ""
-    caveat = f"a local estimate{resolution}"
-    line = f"Trajectory optimisation reaches {limit.min_satisfaction:.3f} in the hardest cases ({caveat})."
+    line = f"Trajectory optimisation reaches {limit.min_satisfaction:.3f} in the hardest cases{resolution}."
+    if limit.min_satisfaction < 1:
+        line += " Its search is local, so that is an estimate and no bound: a controller may do better."
     if limit.min_satisfaction > degree and (found.task.asked_margins is not None or not found.task.ideal):
-        line += " It knows the state and needs no margins, so no controller may reach that."
+        line += " It knows the state and needs no margins, so a controller may fall short of that."
     return [line]

@@ -18,6 +18,7 @@ from gym_lyapunov.verify import Certificate
 from gym_lyapunov.versions import versions
 
 FORMAT = 1
+LEAST_GAIN = 0.02  # in the score, for which a network is worth having
 
 
 class Picture(NamedTuple):
@@ -54,6 +55,14 @@ class Entry:
         if (proof := self.certificate) is None:
             return fields
         return {**fields, "proof": proof.outcome, "covers_ranges": proof.covers_ranges, "proved_bounds": proof.bounds}
+
+
+class Unearned(NamedTuple):
+    """Why a network is not recommended in place of a controller that has none."""
+
+    rival: str
+    gain: float  # over that one
+    under_errors: bool  # whether that is in the score under the input and delay errors
 
 
 @dataclass(frozen=True)
@@ -126,6 +135,7 @@ class Comparison:
     seed: int
     entries: dict[str, Entry]
     recommended: str
+    unearned: dict[str, Unearned]
     binding: str  # the objective on which the recommended controller has the least room
     causes: Causes  # of that
     continuous: Continuous | None
@@ -143,7 +153,7 @@ class Comparison:
 
     @property
     def at_the_limit(self) -> bool:
-        """Whether no trajectory does better than the recommended controller."""
+        """Whether no trajectory was found that does better than the recommended controller."""
         return self.limit is not None and self.limit.leaves_nothing_over(self.best.score.min_satisfaction)
 
     @property

@@ -6,9 +6,10 @@ Each function gives the sentences on one subject, or none.
 import math
 
 from gym_lyapunov.analysis.limit import WORTH_HAVING
+from gym_lyapunov.controllers import Network
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
-from gym_lyapunov.report.result import Comparison, RuleTraining
+from gym_lyapunov.report.result import LEAST_GAIN, Comparison, RuleTraining
 from gym_lyapunov.report.wording import title
 from gym_lyapunov.tasks import Task, naming
 
@@ -23,6 +24,7 @@ def verdict(found: Comparison) -> list[str]:
         *_achievement(found),
         *(wording.continuous(task, found.recommended, found.continuous) if found.continuous_differs else []),
         *_margins(found),
+        *_trained_range(found),
         *_proof(found),
         *_chatter(found),
         " ".join(rivals),
@@ -67,8 +69,13 @@ def _margins(found: Comparison) -> list[str]:
     check = found.best.margins
     if not check.met:
         return [f"It lacks them: {'; '.join(wording.lacking(found.task, check))}."]
-    gain, phase, delay, sensitivity, *_ = wording.margin_cells(check)
+    gain, phase, delay, sensitivity, disk, _ = wording.margin_cells(check)
     figures = f"gain {gain}, phase {phase}, delay {delay}, peak sensitivity {sensitivity}"
+    if check.linear is not None and check.linear.in_runs:
+        figures = (
+            f"at rest, a disk margin of {disk} and a peak sensitivity of {sensitivity}. "
+            f"Its runs keep their limits and bands up to a gain change of {gain}, or {delay} more delay"
+        )
     if check.asked is None:
         return [f"The spec asks for no margins. Its worst are: {figures}."]
     line = f"It has its margins: {figures}."
@@ -79,6 +86,14 @@ def _margins(found: Comparison) -> list[str]:
     return [line]
 
 
+def _trained_range(found: Comparison) -> list[str]:
+    network = found.best.law
+    if not isinstance(network, Network) or network.action_map.trained_range is None:
+        return []
+    base = next((name for name, each in found.entries.items() if each.controller in network.parts), "its base")
+    return [wording.trained_range(found.task, base, network.action_map.trained_range)]
+
+
 def _proof(found: Comparison) -> list[str]:
     """What is proved of the recommended controller. A breach that the score saw has its own sentence."""
     certificate = found.best.certificate
@@ -87,15 +102,20 @@ def _proof(found: Comparison) -> list[str]:
     if certificate.proved:
         return [certificate.summary]
     if certificate.outcome == "refuted":
-        return [certificate.summary] if found.best.score.within_limits else []
+        return [certificate.summary + _best_proved(found)] if found.best.score.within_limits else []
     line = f"Its stability is not proved over all cases ({certificate.label}), but no failing one was found."
     if certificate.nominal:
         line = "Its stability is proved at the nominal parameters only. Over the ranges, no failing case was found."
-    proved = {name: entry.score.min_satisfaction for name, entry in found.entries.items() if entry.proof == "proved"}
-    if proved:
-        safest = max(proved, key=proved.__getitem__)
-        line += f" The best that is proved is {title(safest)}, at {proved[safest]:.3f}."
-    return [line]
+    return [line + _best_proved(found)]
+
+
+def _best_proved(found: Comparison) -> str:
+    proved = {name: entry for name, entry in found.entries.items() if entry.proof == "proved"}
+    if not proved:
+        return ""
+    name = max(proved, key=lambda name: (proved[name].margins.met, proved[name].score.min_satisfaction))
+    caveat = "" if proved[name].margins.met else ", but it lacks its margins"
+    return f" The best that is proved is {title(name)}, at {proved[name].score.min_satisfaction:.3f}{caveat}."
 
 
 def _chatter(found: Comparison) -> list[str]:
@@ -129,11 +149,14 @@ def _learning(found: Comparison) -> list[str]:
         return [f"The learned controller, trained from scratch, scores {degree:.3f}."]
     base = title(correction.base)
     if not found.learning.steps:
-        why = (
-            f"no trajectory does even {WORTH_HAVING} better than {base}"
-            if found.entries["learned"].score.min_satisfaction < 1
-            else f"{base} scores 1"
-        )
+        degree = found.entries["learned"].score.min_satisfaction
+        why = f"a local search found no trajectory that does even {WORTH_HAVING} better than {base}"
+        if degree > 1 - LEAST_GAIN:
+            why = (
+                f"{base} scores 1"
+                if degree == 1
+                else f"{base} leaves less than the {LEAST_GAIN} that a network must gain"
+            )
         return [f"There was nothing to learn, since {why}: the learned controller is that one, untouched."]
     if correction.untouched:
         return [
@@ -144,4 +167,7 @@ def _learning(found: Comparison) -> list[str]:
         change = f"gained {correction.gain:.3g} over"
     elif correction.gain < 0:
         change = f"lost {-correction.gain:.3g} against"
-    return [f"Learning {change} {base}, where it started."]
+    line = f"Learning {change} {base}, where it started."
+    if correction.gain > 0 and "learned" in found.unearned:
+        line += f" It is not recommended: {wording.unearned(found.unearned['learned'])}."
+    return [line]

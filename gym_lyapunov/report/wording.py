@@ -1,14 +1,18 @@
 """The phrases and cells that the terminal and the page share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gym_lyapunov.analysis.breach import Breach
-from gym_lyapunov.analysis.margins import MarginCheck
+from gym_lyapunov.analysis.margins import Failure, MarginCheck
 from gym_lyapunov.analysis.replay import Continuous
 from gym_lyapunov.analysis.scoring import Measures
 from gym_lyapunov.analysis.tolerance import Tolerance
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.controllers.trained_range import TrainedRange
+from gym_lyapunov.loop.mismatch import dead_times
 from gym_lyapunov.objectives import Objective
+from gym_lyapunov.report.result import LEAST_GAIN, Unearned
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.naming import amount, at_most, case, point, unit_of
 from gym_lyapunov.verify import Certificate
@@ -28,6 +32,38 @@ def subject(name: str) -> str:
 
 def unsuited(name: str, why: str) -> str:
     return f"{name.upper()} does not suit this plant: {why}"
+
+
+def unearned(why: Unearned) -> str:
+    if why.under_errors:
+        return f"it loses {-why.gain:.2g} to {title(why.rival)} under the input and delay errors"
+    return f"it gains only {why.gain:.2g} over {title(why.rival)}, and a network must gain {LEAST_GAIN}"
+
+
+def trained_range(task: Task, base: str, within: TrainedRange) -> str:
+    def spans(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
+        return [
+            f"{name} = {task.unit(name).text(low)}"
+            if low == high
+            else f"{name} from {low * task.unit(name).factor:.4g} to {task.unit(name).text(high)}"
+            for name, (low, high) in ranges.items()
+        ]
+
+    conditions = [*(f"the set-point {span}" for span in spans(within.targets)), *spans(within.parameters)]
+    if within.bounds:
+        trained = f" ({', '.join(spans(within.loads))})" if within.loads else ""
+        conditions.append(f"loads that look like those of its training{trained}")
+    if within.starts:
+        conditions.append("a start like one of the spec's")
+    listed = " and ".join(filter(None, [", ".join(conditions[:-1]), conditions[-1]]))
+    return f"Its network acts only for {listed}. Beyond that, {title(base)} acts alone."
+
+
+def retargeted(task: Task, name: str, controller: Controller) -> list[str]:
+    if not (own := task.other_targets(controller)):
+        return []
+    held = point(task, list(own), list(own.values()))
+    return [f"{name} holds {held} after a reset, and was judged on the spec's target. export --spec builds that in."]
 
 
 def describe(task: Task, objective: Objective) -> str:
@@ -93,10 +129,13 @@ MARGIN_HEADS = ("gain margin", "phase margin", "delay margin", "peak sensitivity
 def asked(task: Task) -> str:
     margins = task.asked_margins
     if margins is None:
-        return "The spec asks for no margins, so a controller has them if it is stable at every corner."
+        return "The spec asks for no margins, so a controller has them if it is stable over all ranges."
     peak = "" if margins.sensitivity is None else f", a peak sensitivity of at most {margins.sensitivity:g}"
     disk = f"a disk margin of {margins.gain:g} dB and {math.degrees(margins.phase):g} deg"
-    runs = f"runs that keep their limits and bands under an input error of {100 * margins.input_error:g}%"
+    errors = f"with each input off by {100 * margins.input_error:g}%"
+    if dead_times(task.plant, task.sensed):
+        errors += f", or each dead time by {100 * margins.delay_error:g}%"
+    runs = f"runs that keep their limits and bands {errors}"
     return f"The spec asks for {disk}{peak}, and {runs}."
 
 
@@ -120,10 +159,10 @@ def _margin(value: float, unit: str) -> str:
 
 def lacking(task: Task, check: MarginCheck) -> list[str]:
     """A clause for each way in which a controller lacks its margins."""
-    linear, asked, run, clauses = check.linear, check.asked, check.failed_run, []
+    linear, asked, clauses = check.linear, check.asked, []
     if linear is None:
         return ["it counts time or holds its actions, so it has no rest point at which margins are defined"]
-    where = f" with {point(task, list(linear.point), list(linear.point.values()))}" if linear.point else ""
+    where = _at(task, linear.point)
     if not linear.stable or asked is None:
         return [] if linear.stable else [f"it is unstable at rest{where}"]
     if {"gain", "phase"} & set(check.lacking):
@@ -132,12 +171,23 @@ def lacking(task: Task, check: MarginCheck) -> list[str]:
         clauses.append(f"its disk margin at {linear.input} is {has}{where}, against {wanted}")
     if "sensitivity" in check.lacking:
         clauses.append(f"its peak sensitivity is {linear.sensitivity:.4g}, against {asked.sensitivity:g}")
-    if run is not None:
-        error = "even with no input error"
-        if run.gain != 1:
-            error = f"with its inputs {100 * abs(run.gain - 1):.3g}% {'high' if run.gain > 1 else 'low'}"
-        clauses.append(f"{error} it {run.fault.words}, {case(task, run.case)}")
-    return clauses
+    return [*clauses, *(_failure(task, each) for each in check.failures)]
+
+
+def _at(task: Task, values: Mapping[str, float]) -> str:
+    return f" with {point(task, list(values), list(values.values()))}" if values else ""
+
+
+def _failure(task: Task, failure: Failure) -> str:
+    gains = (
+        f"{name} {100 * abs(gain - 1):.3g}% {'high' if gain > 1 else 'low'}" for name, gain in failure.gains.items()
+    )
+    delays = (f"the dead time of {name} at {seconds:.4g} s" for name, seconds in failure.dead_times.items())
+    errors = " and ".join([*gains, *delays])
+    opening = f"with {errors}" if errors else "even with no input error"
+    if failure.case is None:
+        return f"{opening} it is unstable at rest{_at(task, failure.point)}"
+    return f"{opening} it {failure.fault.words}, {case(task, failure.case)}"
 
 
 def lacks(task: Task, name: str, check: MarginCheck) -> list[str]:
@@ -154,6 +204,7 @@ def relaxations(check: MarginCheck) -> list[str]:
         "phase": f"margins.phase to {_margin(check.linear.disk_phase_deg, 'deg')}",
         "sensitivity": f"margins.sensitivity to {math.ceil(100 * check.linear.sensitivity) / 100:g}",
         "input_error": "margins.input_error",
+        "delay_error": "margins.delay_error",
     }
     return [changes[key] for key in check.lacking]
 
