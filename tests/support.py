@@ -23,7 +23,7 @@ from gym_lyapunov.plants import pendulum
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = {
     **os.environ,
-    "PYTHONPATH": str(ROOT / "tests"),
+    "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "tests", ROOT])),
     "OMP_NUM_THREADS": "1",
     "SDL_VIDEODRIVER": "dummy",
     "MPLBACKEND": "Agg",

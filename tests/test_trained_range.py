@@ -129,7 +129,7 @@ def test_from_a_start_that_it_never_saw_the_base_acts_alone(buck, volts, takes_o
         converter(InC(found.controllers[name], name), [15], steps=450, volts=volts, takes_over=takes_over)
         for name in ("learned", "lqr")
     )
-    assert takes_over or learned[0].max() < 12  # from a duty of 0, where the spec has that of steady operation
+    assert learned[0].max() < 12  # also from a duty of 0, where the spec has that of steady operation
     assert np.allclose(learned, base) == (volts > 0)
 
 

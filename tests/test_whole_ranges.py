@@ -135,8 +135,7 @@ def test_each_input_errs_on_its_own():
     task, a = column(), np.exp(-0.5 / 75)
     controller = tune_lqr(task).controller
     assert check_margins(task, controller).met
-    for gains in ([0.9, 1.1], [1.1, 0.9]):
-        controller.reset()
+    for gains in ([0.9, 1.1], [1.1, 0.9]):  # the second run takes over with the target already moved
         controller.reset(u=[0, 0])
         controller([0, 0])
         controller.set_target(top=1)

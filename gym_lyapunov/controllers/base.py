@@ -272,11 +272,16 @@ class Controller(Strict):
 
     def _taken_over(self, y: Vector, target: Vector, u: Vector, earlier: Vector) -> tuple[Vector, Vector]:
         """A target that was moved since the take-over acts as a step from where the plant is."""
-        measured = dict(zip(self.measured, y, strict=True))
-        here = [measured.get(name, value) for name, value in zip(self.targets, earlier, strict=True)]
+        here = self._on_target(np.concatenate([y, earlier]))[len(y) :]
         reading = np.concatenate([y, np.where(target == earlier, target, here)])
         memory = self.take_over(reading, u)
         return memory, u - self.law(reading, memory)[0]
+
+    def _on_target(self, reading: Vector) -> Vector:
+        """The same reading, with each measured target moved to where the plant is."""
+        y, targets = np.split(reading, [len(self.measured)])
+        measured = dict(zip(self.measured, y, strict=True))
+        return array([*y, *(measured.get(name, value) for name, value in zip(self.targets, targets, strict=True))])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Controller) and self.digest == other.digest

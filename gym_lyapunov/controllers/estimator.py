@@ -12,10 +12,14 @@ from gym_lyapunov.symbolic import Vector, array
 
 
 class Shaping(Strict):
-    """Each target is followed through a first-order lag of `time` seconds, and no faster than `rate` per second."""
+    """Each target is followed through a first-order lag of `time` seconds, and no faster than `rate` per second.
+
+    After a reset, it sets off from where the plant is. With `at_take_over`, it does so at a take-over too.
+    """
 
     time: tuple[NotNegative, ...]
     rate: tuple[Positive, ...]
+    at_take_over: bool = False
 
     def __call__(self, shaped: Vector, target: Vector, dt: float) -> Vector:
         most = dt * array(self.rate)

@@ -94,15 +94,15 @@ class LQR(Controller):
     def _initial(self, reading: Vector) -> Vector:
         if self.estimator is None:
             return NO_MEMORY if self.integral is None else (self._x(reading) - self.rest_state) @ self.integral.start.T
-        y, target = np.split(reading, [len(self.measured)])
-        if self.shaping is not None:  # it sets off from where the plant is
-            measured = dict(zip(self.measured, y, strict=True))
-            target = array([measured.get(name, value) for name, value in zip(self.targets, target, strict=True)])
-        steady = self.steady(np.concatenate([y, target]))
+        if self.shaping is not None:
+            reading = self._on_target(reading)
+        steady, (y, target) = self.steady(reading), np.split(reading, [len(self.measured)])
         z = self.estimator.at_rest(steady) + self._errors(y, steady) @ steady.at(self.estimator.start).T
         return self._memory(self.estimator, z, self.rest_input, target)
 
     def _take_over(self, reading: Vector, u: Vector) -> Vector:
+        if self.shaping is not None and self.shaping.at_take_over:
+            reading = self._on_target(reading)
         steady, (y, target) = self.steady(reading), np.split(reading, [len(self.measured)])
         if self.estimator is not None:
             known = np.concatenate([self._errors(y, steady), u - steady.u])

@@ -138,7 +138,9 @@ class Observers(Structure):
         )
         shaping = None
         if len(gains.shaping_time):
-            shaping = Shaping.model_construct(time=tuple(gains.shaping_time), rate=tuple(gains.shaping_rate))
+            shaping = Shaping.model_construct(
+                time=tuple(gains.shaping_time), rate=tuple(gains.shaping_rate), at_take_over=True
+            )
         gain = regulator if len(regulator) > 1 else regulator[0]
         return template.model_copy(update={"gain": gain, "estimator": estimator, "shaping": shaping})
 
