@@ -198,6 +198,8 @@ def test_a_network_must_earn_its_recommendation():
     assert recommend({**tuned, "learned": entry("correction", 0.52)}) == "learned"
     assert recommend({**tuned, "learned": entry("correction", 0.9, under_errors=0.29)}) == "pid"
     assert recommend({"pid": entry("pid", 0.5, shortfall=0.1), "learned": entry("correction", 0.5)}) == "learned"
+    both_lack = {"pid": entry("pid", 0.9, shortfall=0.3), "learned": entry("correction", 0.5, shortfall=0.2)}
+    assert recommend(both_lack) == "pid"
 
 
 def test_the_least_bad_is_the_one_that_misses_by_least():

@@ -30,6 +30,8 @@ from gym_lyapunov.wrappers import LyapunovFuzzyReward, SatisfactionReward
         ("e^-2s 3 / (s + 1)", "where the dead time ends"),
         ("e^-2s (3) / (s + 1)", "where the dead time ends"),
         ("e^-s/2 / (s + 1)", "where the dead time ends"),
+        ("e^-3s/2 / (s + 1)", "where the dead time ends"),
+        ("2E-2s / (s + 1)^2 + 1 / (s + 2)", "a dead time or a coefficient"),
         ("2e-2s / (5s + 1)^2", r"Write 2 exp\(-2 s\), or 2e-2 \* s"),
     ],
 )
@@ -44,6 +46,7 @@ def test_an_ambiguous_transfer_function_is_refused(text, message):
         ("1/(s + 1)⁴", [1], [1, 4, 6, 4, 1], 0),
         ("exp(-2 s) 3 / (s + 1)", [3], [1, 1], 2),
         ("3 e^-2s / (s + 1)", [3], [1, 1], 2),
+        ("e^-(2s) / (s + 1)", [1], [1, 1], 2),
         ("e^-2s * 3 / (s + 1)", [3], [1, 1], 2),
         ("(2e-2 s + 1) / (1e-3 s (s + 1))", [1, 0.02], [0, 1e-3, 1e-3], 0),
     ],
@@ -79,6 +82,11 @@ def test_a_transfer_function_scores_the_same_in_any_unit_of_time():
         return score(task, task.fixed["pi"]).measures["fast"] / unit
 
     assert [settling(unit) for unit in (1e-9, 1e-6, 1e-3, 1e4)] == pytest.approx([27] * 4)
+
+
+def test_a_large_gain_on_a_fast_transfer_function_is_no_runaway():
+    task = typed("1e5 / (5e-4 s + 1)^4", dt=5e-5, horizon=0.02)
+    assert "y''' scaled" in task.plant.states
 
 
 def test_a_state_that_is_too_vast_to_tell_from_a_runaway_is_refused():

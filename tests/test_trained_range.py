@@ -72,8 +72,8 @@ def test_under_any_load_it_keeps_the_limits_and_the_band_that_its_base_keeps(buc
 def test_the_verdict_and_the_header_give_the_range(buck):
     found, folder = buck
     (line,) = (line for line in found.result["verdict"] if "acts alone" in line)
-    assert ("volts = 15 V" in line, "resistance from" in line) == (True, True)
-    assert 'the target of "volts" from 15.0 to 15.0' in (folder / "export/learned.h").read_text()
+    assert ("volts = 15 V" in line, "resistance from" in line, "tracking error of volts from" in line) == (True,) * 3
+    assert 'the target of "volts" at 15' in (folder / "export/learned.h").read_text()
     assert to_controller(folder / "model.zip") == found.controller
 
 

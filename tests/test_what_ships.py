@@ -17,13 +17,14 @@ from onnx import TensorProto, helper
 from real_loops import InC, briefly
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.vec_env import VecNormalize
-from support import command, python
+from support import command, network, python
 from test_export import Session, needs_c
 from test_onnx_import import TASK, random, save
 
 from gym_lyapunov import InputError, certify, load_controller, load_task
 from gym_lyapunov.controllers import LQR, PID, ActionMap, Controller, Loop
 from gym_lyapunov.design import design
+from gym_lyapunov.envs.suite import tuned_file
 from gym_lyapunov.export import to_c, to_onnx
 from gym_lyapunov.synthesis.lqr import tune_lqr
 from sb3_ext import APLRPPO, to_controller
@@ -52,7 +53,7 @@ def test_a_subclass_is_exported_and_certified_by_its_own_law_and_never_stored_as
     assert own != stock
     assert [InC(own)([x, 0])[0] for x in (0.3, 1)] == [0, -2]
     assert (certify(TASK, own, 2, region=False).proved, certify(TASK, stock, 2, region=False).proved) == (False, True)
-    with pytest.raises(InputError, match=r"DeadBand has a law of its own.*kind"):
+    with pytest.raises(InputError, match=r"DeadBand has a law or fields of its own.*kind"):
         own.save("own.json")
     with pytest.raises(InputError, match=r"baselines\.own: DeadBand"):
         design(TASK.changed(baselines={"own": own}), "run", only="own")
@@ -81,6 +82,29 @@ def test_a_new_kind_is_compared_recommended_and_stored():
 
 
 @pytest.mark.slow
+def test_a_subclass_keeps_its_law_and_its_fields_inside_another_controller():
+    class Halved(LQR):
+        def _law(self, reading, memory):
+            u, memory = super()._law(reading, memory)
+            return u / 2, memory
+
+    class Noted(PID):
+        note: str = ""
+
+    class Hiding(PID):
+        def __call__(self, y):
+            return 2 * super().__call__(y)
+
+    base = Halved(**dict(load_controller(tuned_file("buck"))))
+    reading, memory = base.rest_reading, base.initial(base.rest_reading)
+    assert base.corrected(reading, memory, np.zeros(1))[0] == pytest.approx(base.law(reading, memory)[0])
+    with pytest.raises(InputError, match="Noted has a law or fields of its own"):
+        Noted(**TASK.frame, loops=LOOPS, note="mine").save("noted.json")
+    correction = ActionMap(mode="correct", parts=(Hiding(**TASK.frame, loops=LOOPS),))
+    with pytest.raises(InputError, match="Hiding overrides __call__"):
+        network(TASK.plant, ([[0, 0]], [0], "none"), action_map=correction).save("hiding.json")
+
+
 def test_a_saved_baseline_ships_with_the_target_that_it_was_judged_on():
     old = typed("1 / (s + 1)^2")
     PID(**old.frame, loops=(Loop(state="y", input="u", kp=1, ki=0.6),)).save("pi.json")
@@ -88,7 +112,8 @@ def test_a_saved_baseline_ships_with_the_target_that_it_was_judged_on():
     Path("new.yaml").write_text(f"{text}\nbaselines: {{saved: {{file: pi.json}}}}")
     assert command("design", "new.yaml", "--only", "saved", "--proof-budget", 0, "--out", "run")[0] == 0
     assert command("export", "pi.json", "--to", "c", "--spec", "new.yaml", "--out", "own")[0] == 0
-    for header in ("run/export/saved.h", "own.h"):
+    to_c(load_controller("pi.json"), "api", task=load_task("new.yaml"))
+    for header in ("run/export/saved.h", "own.h", "api.h"):
         assert 'the target of "y", 2.0 after a reset' in Path(header).read_text()
     controller, y, v = load_controller("run/controllers/saved.json"), 0.0, 0.0
     for _ in range(400):
@@ -143,6 +168,10 @@ def test_a_wrapper_on_the_users_own_env_is_refused_by_name(algorithm):
             to_controller("model.zip", TASK)
     harmless = Bonus(gym.wrappers.RescaleAction(Sledge(), np.float32(-1), np.float32(1)))
     assert to_controller(algorithm("MlpPolicy", harmless), TASK).kind == "network"
+    weaker = Sledge()
+    weaker.action_space = gym.spaces.Box(-10, 10, (1,))
+    with pytest.raises(InputError, match="trained under RescaleAction"):
+        to_controller(algorithm("MlpPolicy", gym.wrappers.RescaleAction(weaker, np.float32(-1), np.float32(1))), TASK)
 
 
 @pytest.mark.slow
@@ -214,6 +243,7 @@ def with_truncated_weights():
 COMMON_EXPORTS = {
     "sb3": lambda: exported(Deterministic(PPO("MlpPolicy", Sledge(), seed=0).policy)),
     "clip": lambda: exported(mlp(torch.nn.ReLU(), torch.nn.Hardtanh(-0.2, 0.3))),
+    "wide clip": lambda: exported(mlp(torch.nn.Hardtanh(-1e14, 1e14), torch.nn.Hardtanh(-11, 0.3))),
     "elu": lambda: exported(mlp(torch.nn.ELU(0.7))),
     "leaky": lambda: exported(mlp(torch.nn.LeakyReLU(0.2))),
     "batch": lambda: exported(mlp(torch.nn.Tanh()), rows=4),
@@ -274,6 +304,9 @@ def test_a_squashed_actor_is_refused_with_its_scale():
     actor = SAC("MlpPolicy", Sledge(), policy_kwargs={"net_arch": [4]}, buffer_size=1).actor
     with pytest.raises(InputError, match=r"squashed.*multiplying by \[50.0\] and adding \[0.0\]"):
         TASK.read_controller(exported(Deterministic(actor)))
+    for ending in ([torch.nn.Sigmoid()], [torch.nn.Tanh(), torch.nn.Hardtanh(-0.999, 0.999)]):
+        with pytest.raises(InputError, match="squashed"):
+            TASK.read_controller(exported(torch.nn.Sequential(torch.nn.Linear(2, 1), *ending)))
 
 
 HEATER_LOOP = """

@@ -242,3 +242,33 @@ def test_a_spike_between_the_samples_counts_under_a_delay_error():
 def test_without_a_dead_time_nothing_is_said_of_one():
     assert "dead time" not in wording.asked(typed("1 / (s + 1)^2"))
     assert "each dead time by 20%" in wording.asked(typed("exp(-s) / (s + 1)^2"))
+
+
+def test_the_worst_signs_of_many_input_errors_are_found():
+    """Only one of the 256 corners, and its opposite, take the imbalance past its limit."""
+    signs, names = np.array([1, -1, -1, 1, 1, 1, -1, 1]), list("abcdefgh")
+    plant = Plant(
+        lambda x, u: np.r_[u - x[:8], signs @ (x[:8] - 1) - x[8]],
+        dt=0.1,
+        states={**dict.fromkeys(names, (-5, 5)), "imbalance": (-0.37, 0.37)},
+        inputs={f"into_{name}": (0, 3) for name in names},
+    )
+    objectives = {"area": {"iae": "a", "good": 1, "bad": 5}}
+    task = Task(plant, target=dict.fromkeys(names, 1), start={"a": 1.05}, horizon=10, objectives=objectives)
+    loops = tuple(Loop(state=name, input=f"into_{name}", kp=1) for name in names)
+    gains = check_margins(task, PID(**task.frame, loops=loops)).failed_run.gains
+    assert abs(np.sign(np.array(list(gains.values())) - 1) @ signs) == 8
+
+
+def test_short_dead_times_of_a_discrete_plant_err_by_a_whole_sample():
+    inputs = {"u": {"limits": (-5, 5), "delay": 4}}
+    plant = Plant(lambda x, u: 0.9 * x + 0.1 * u, dt=1, method="discrete", states={"x": (-9, 9)}, inputs=inputs)
+    task = Task(plant, start={"x": 1}, horizon=200, objectives={"fast": settle("x", 0.05, 50, 200)})
+    edge = PID(**task.frame, loops=(Loop(state="x", input="u", kp=3.7),))
+    assert [failure.dead_times for failure in check_margins(task, edge).failures if failure.dead_times] == [{"u": 5}]
+
+
+def test_scores_of_zero_under_the_errors_still_differ():
+    task = crank().changed(objectives={"fast": settle("speed", 0.05, 0.01, 0.02)})
+    slow, fast = (check_margins(task, pi(task, gain, gain / 2)).score_under_errors for gain in (0.5, 2))
+    assert -1 < slow < fast < 0

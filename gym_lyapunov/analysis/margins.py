@@ -8,10 +8,11 @@ import numpy as np
 
 from gym_lyapunov.analysis.breach import DIGITS, significant
 from gym_lyapunov.analysis.cases import final_cases
+from gym_lyapunov.analysis.error_corners import run_with_worst_signs
 from gym_lyapunov.analysis.linear_margins import LinearAnalysis, LinearMargins
 from gym_lyapunov.analysis.run_margins import kept_in_runs
 from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.analysis.scoring import satisfactions
+from gym_lyapunov.analysis.scoring import extended_score
 from gym_lyapunov.analysis.stress import Fault, Stress, faults
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.controllers.network import is_learned
@@ -45,7 +46,7 @@ class MarginCheck:
     Attributes:
         linear: None for a controller that counts time, since that has no rest point to linearise at.
         failures: One with no error, since smaller errors would not mend that; or else one for each kind of error.
-        score_under_errors: The score of the runs with input or delay errors, if the spec asks for any.
+        score_under_errors: The `extended_score` of the runs with input or delay errors, if the spec asks for any.
     """
 
     asked: Margins | None
@@ -121,9 +122,8 @@ def check_margins(task: Task, controller: Controller, seed: int = 0) -> MarginCh
 def _runs(task: Task, controller: Controller, stress: Stress, seed: int) -> tuple[dict[str, Failure], float]:
     """The gravest failure under each kind of error and under none, and the score of all these runs."""
     cases = final_cases(task, seed)
-    stressed = stress.none(cases).joined(stress.thorough(cases))
     scorer = Scorer.under(task, controller, stress.mismatch)
-    outcomes = scorer.run(stressed.cases.values, errors=stressed.errors, to_rest=True)
+    stressed, outcomes = run_with_worst_signs(scorer, stress, stress.none(cases).joined(stress.thorough(cases)))
     erring, delayed = np.asarray(stressed.errors.any(axis=1)), stress.is_delayed(stressed.errors)
     (found,) = faults(task, stressed.cases, outcomes, judges_offsets=erring)  # otherwise the score tells of those
     failures = []
@@ -131,7 +131,7 @@ def _runs(task: Task, controller: Controller, stress: Stress, seed: int) -> tupl
         if found[row := (found * kind).argmax()] and kind[row]:
             case = stressed.cases.values[row].tolist()
             failures.append(_failure(task, stress, stressed.errors[row], Fault(found[row]), case, {}))
-    score = float(satisfactions(task, stressed.cases, outcomes).min().round(DIGITS))
+    score = round(extended_score(task, stressed.cases, outcomes), DIGITS)
     return {failure.key: failure for failure in failures}, score
 
 

@@ -72,6 +72,14 @@ def satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     return task.scorecard.satisfaction(worst.T).T
 
 
+def extended_score(task: Task, cases: Cases, outcomes: Outcomes) -> float:
+    """One candidate's score. It goes on from 0 down to -1, so that two which miss can still be compared."""
+    worst = counted_measures(task, cases, outcomes)[0].max(axis=0)
+    good, bad = np.transpose([(each.good, each.bad) for each in task.objectives.values()])
+    degree = min(float(np.min(ramp(worst, good, bad))), 1.0)
+    return degree if degree >= 0 else 1 / (1 - degree) - 1
+
+
 def score(task: Task, controller: Controller, cases: Cases | None = None) -> Score:
     """A controller's worst over `cases`, by default the corners of the task's ranges and 256 points inside."""
     task.require_fit(controller)

@@ -11,7 +11,7 @@ from gym_lyapunov.analysis.scorer import Outcomes
 from gym_lyapunov.loop.mismatch import Mismatch
 from gym_lyapunov.tasks import Task
 
-_MOST_SIGNS = 16  # combinations of high and low errors of one kind; of more, a sample stands for all
+MOST_SIGNS = 16  # combinations of high and low errors of one kind; of more, only a sample is taken
 _MOST_CROSSED = 2048  # runs in which a corner of the cases meets a corner of the errors
 _INNER_DELAYS = np.array([-0.75, -0.5, -0.25, 0.25, 0.5, 0.75])  # a predictor may stand the ends, and fail between
 
@@ -125,9 +125,9 @@ class Stress:
 
 def _signs(count: int, rng: np.random.Generator) -> np.ndarray:
     """Rows of 1 and -1. All high and all low are always among them."""
-    if 2**count <= _MOST_SIGNS:
+    if 2**count <= MOST_SIGNS:
         return np.array(list(itertools.product([-1.0, 1.0], repeat=count)))
-    half = np.vstack([np.ones(count), rng.choice([-1.0, 1.0], (_MOST_SIGNS // 2 - 1, count))])
+    half = np.vstack([np.ones(count), rng.choice([-1.0, 1.0], (MOST_SIGNS // 2 - 1, count))])
     return np.vstack([-half, half])
 
 

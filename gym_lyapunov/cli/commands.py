@@ -206,8 +206,6 @@ def export(
 
     task = None if spec is None else load_task(spec)
     loaded = _controller(controller, task, env, normaliser)
-    if task is not None:
-        loaded = task.adapted(loaded)
     files = to_c(loaded, out, single, prefix, task) if to == Target.c else to_onnx(loaded, out, single, task)
     print("Wrote", *files)
 

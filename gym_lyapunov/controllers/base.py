@@ -1,5 +1,6 @@
 """What every controller has, and the file that stores it."""
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -316,10 +317,10 @@ class Controller(Strict):
 
     def require_traceable(self) -> None:
         """Refuse a subclass that changes what a call does outside the law, which is all that scores and exports see."""
-        for name in ("__call__", "reset", "set_target"):
-            if getattr(type(self), name) is not getattr(Controller, name):
+        for kind, name in itertools.product(map(type, self._nested()), ("__call__", "reset", "set_target")):
+            if getattr(kind, name) is not getattr(Controller, name):
                 raise InputError(
-                    f"{type(self).__name__} overrides {name}, which no score, proof or export would see. "
+                    f"{kind.__name__} overrides {name}, which no score, proof or export would see. "
                     "Put that change into _law."
                 )
 
@@ -327,10 +328,12 @@ class Controller(Strict):
         """Refuse a subclass whose file would open as another law."""
         self.require_traceable()
         for each in self._nested():
-            if each.has_own_law and _kinds().get(each.kind) is not type(each):
+            stored = _kinds().get(each.kind, Controller)
+            adds_fields = type(each).model_fields.keys() - stored.model_fields.keys()
+            if stored is not type(each) and (each.has_own_law or adds_fields):
                 raise InputError(
-                    f"{type(each).__name__} has a law of its own, but its file would open as a plain {each.kind}. "
-                    'Give the class its own kind, as in kind: Literal["mine"] = "mine".'
+                    f"{type(each).__name__} has a law or fields of its own, but its file would open as a plain "
+                    f'{each.kind}. Give the class its own kind, as in kind: Literal["mine"] = "mine".'
                 )
 
     def require_fit(self, plant: Plant) -> None:

@@ -23,7 +23,7 @@ def read_controller(path: PathLike, frame: Mapping[str, object]) -> Controller:
         layers, squashed = read_mlp(Path(path), (len(shell.measured), len(shell.rest_reading)), shell.rest_reading)
         network = _as_network(layers, shell, frame)
         if squashed:
-            _require_unit_limits(shell)
+            _require_limits(shell, *squashed)
         return network
 
 
@@ -35,14 +35,15 @@ def ports_of(network: Controller) -> str:
     return f"({', '.join(reads)}) -> ({', '.join(network.inputs)})"
 
 
-def _require_unit_limits(shell: Network) -> None:
+def _require_limits(shell: Network, low: float, high: float) -> None:
     """An actor's squashed output is an action, which its library rescales outside the exported model."""
-    if (shell.input_limits != [[-1], [1]]).any():
-        middle, half = shell.input_limits.mean(axis=0), np.ptp(shell.input_limits, axis=0) / 2
+    if (shell.input_limits != [[low], [high]]).any():
+        factor = np.ptp(shell.input_limits, axis=0) / (high - low)
+        shift = shell.input_limits[0] - factor * low
         raise InputError(
-            "its outputs are squashed into [-1, 1], as the actions of SAC and TD3 are, but they would be read in the "
-            f"plant's units. To scale them to the input limits, end the model by multiplying by {half.tolist()} and "
-            f"adding {middle.tolist()}, or give the SB3 model's zip. If they are in the plant's units, multiply by 1."
+            f"its outputs are squashed into [{low:g}, {high:g}], as an actor's are, but they would be read in the "
+            f"plant's units. To scale them to the input limits, end the model by multiplying by {factor.tolist()} and "
+            f"adding {shift.tolist()}, or give the SB3 model's zip. If they are in the plant's units, multiply by 1."
         )
 
 

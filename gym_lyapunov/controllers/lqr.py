@@ -124,7 +124,7 @@ class LQR(Controller):
 
     def corrected(self, reading: Vector, memory: Vector, change: Vector) -> tuple[Vector, Vector]:
         """An estimator must know the whole input, or it would take the change for a load."""
-        if self.estimator is None:
+        if self.estimator is None or type(self)._law is not LQR._law:
             return super().corrected(reading, memory, change)
         return self._estimated_law(self.estimator, self.whole(reading), memory, change)
 

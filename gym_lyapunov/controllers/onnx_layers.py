@@ -23,15 +23,20 @@ _DENSE = ("Gemm", "MatMul", "Conv")
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Elu", "Tanh", "Sigmoid", "Clip", "Min", "Max")
 _ON_CONSTANTS = ("Constant", "ConstantOfShape", "Shape", "Exp", "Sqrt", "Concat", "Gather", "Slice")
 OPERATIONS = (*_DENSE, *_ELEMENTWISE, *_ACTIVATIONS, *_RESHAPING, *_ON_CONSTANTS)
+_FAR_LIMIT = 10.0
 _PROBE_SIZES = np.geomspace(0.01, 10, 32)
 _TOLERANCE = 1e-3  # of the largest output; the model may compute in float32
 
 _Settings = Mapping[str, np.ndarray]
 
 
+Squashed = tuple[float, float] | None
+"""The range of a last tanh or sigmoid that nothing has scaled since, if there is one."""
+
+
 class Mlp(NamedTuple):
     layers: list[Layer]
-    squashed: bool  # whether its last step confines the outputs to [-1, 1]
+    squashed: Squashed
 
 
 def read_mlp(path: Path, widths: Collection[int], usual: np.ndarray) -> Mlp:
@@ -108,11 +113,19 @@ class _Chain:
         self.dense(np.hstack([eye, -slope * eye]))
 
     def bound(self, limit: np.ndarray, side: float) -> None:
-        """From below if `side` is 1, as limit + relu(x - limit); from above if it is -1."""
-        if (np.abs(limit) < HUGE).any():
+        """From below if `side` is 1, as limit + relu(x - limit); from above if it is -1.
+
+        That would cancel digits for a far limit, so there it is relu(x) - relu(-x) + relu(limit - x).
+        """
+        if (np.abs(limit) < _FAR_LIMIT).all():
             self.each(side, -side * limit)
             self.end_layer("relu")
             self.each(side, limit)
+        elif (np.abs(limit) < HUGE).any():
+            eye, limits = np.eye(len(self.bias)), np.resize(limit, len(self.bias)).clip(-HUGE, HUGE)
+            self.dense(np.vstack([eye, -eye, -side * eye]), np.r_[np.zeros(2 * len(eye)), side * limits])
+            self.end_layer("relu")
+            self.dense(np.hstack([eye, -eye, side * eye]))
 
     def end_layer(self, activation: Literal["relu", "elu", "tanh", "none"], alpha: float | None = None) -> None:
         if not (np.isfinite(self.weight).all() and np.isfinite(self.bias).all()):
@@ -125,7 +138,7 @@ class _Chain:
 
 def _chained(file: OnnxFile, values: Mapping[str, np.ndarray], rows: int) -> Mlp:
     """The operations must form one chain, in which each acts on the last value and on constants."""
-    chain, squashed = _Chain(math.prod(file.shape) // rows), False
+    chain, squashed = _Chain(math.prod(file.shape) // rows), None
     current, varying = file.input, {file.input}
     for node in file.value_nodes:
         if not varying.intersection(node.input):
@@ -140,11 +153,11 @@ def _chained(file: OnnxFile, values: Mapping[str, np.ndarray], rows: int) -> Mlp
             if node.op_type in _RESHAPING:
                 _require_reshaping(settings, values[current], values[node.output[0]])
             elif node.op_type in _ACTIVATIONS:
-                squashed = _activate(chain, node.op_type, given, settings)
+                squashed = _activate(chain, node.op_type, given, settings) or squashed
             else:
                 constants = [each for each in given if each is not None]
                 _apply(chain, node, node.input[0] == current, constants, settings, rows)
-                squashed = False
+                squashed = (-squashed[1], -squashed[0]) if squashed and node.op_type == "Neg" else None
         current = node.output[0]
         varying.add(current)
     if current != file.output:
@@ -161,8 +174,8 @@ def _require_reshaping(settings: _Settings, before: np.ndarray, after: np.ndarra
         raise InputError("in this form it is no step of an MLP")
 
 
-def _activate(chain: _Chain, name: str, given: list[np.ndarray | None], settings: _Settings) -> bool:
-    """Whether that confines the values to [-1, 1]."""
+def _activate(chain: _Chain, name: str, given: list[np.ndarray | None], settings: _Settings) -> Squashed:
+    """The range into which that squashes the values, if it does."""
     if name in ("Relu", "Tanh"):
         chain.end_layer("relu" if name == "Relu" else "tanh")
     elif name == "Elu":
@@ -177,11 +190,12 @@ def _activate(chain: _Chain, name: str, given: list[np.ndarray | None], settings
         for limit, side in zip(limits, (1.0, -1.0), strict=True):
             if limit is not None:
                 chain.bound(limit, side)
-        return all(limit is not None and (limit == end).all() for limit, end in zip(limits, (-1, 1), strict=True))
+        if all(limit is not None and (limit == end).all() for limit, end in zip(limits, (-1, 1), strict=True)):
+            return -1.0, 1.0
     else:
         for limit in given:
             chain.bound(np.asarray(limit), 1.0 if name == "Max" else -1.0)
-    return name == "Tanh"
+    return {"Tanh": (-1.0, 1.0), "Sigmoid": (0.0, 1.0)}.get(name)
 
 
 def _apply(

@@ -12,7 +12,7 @@ from gym_lyapunov.symbolic import Value, Vector, array
 
 
 class Bound(Strict):
-    """On one entry of `load_signs`."""
+    """On one entry of `load_indicators`."""
 
     place: NonNegativeInt
     limits: Range
@@ -28,7 +28,7 @@ class TrainedRange(Strict):
         targets, parameters: The range of each set-point, and of each measured parameter.
         slack: By how much each of those may lie beyond its range, for rounding and for its sensor's errors.
         loads: The range of each parameter that stepped in training and has no sensor. It only informs.
-        bounds: What stands for those loads, and for the sizes of the steps: the ranges that their signs filled.
+        bounds: What stands for those loads, and for the sizes of the steps: the ranges that their indicators filled.
         starts: Boxes of measurements. If there are any, the first after a reset or a take-over must lie in one.
     """
 
@@ -43,9 +43,15 @@ class TrainedRange(Strict):
     def check(self, base: Controller) -> None:
         require_known("target", self.targets, base.targets)
         require_known("sensor", [*self.parameters, *(name for box in self.starts for name in box)], base.measured)
-        count = len(load_signs(base, base.rest_reading, base.initial(base.rest_reading)))
+        count = _count(base)
         if any(bound.place >= count for bound in self.bounds):
             raise InputError(f"the trained range bounds a value beyond the {count} that its base has")
+
+    def tracking_errors(self, base: Controller) -> dict[str, tuple[float, float]]:
+        """The bounds on each measured target less its measurement, which limit the size of a step either way."""
+        names = [name for name in base.targets if name in base.measured]
+        first = _count(base) - len(names)
+        return {names[bound.place - first]: bound.limits for bound in self.bounds if bound.place >= first}
 
     def first_wait(self, base: Controller, reading: Vector) -> Value:
         """The samples for which the correction is off, if the loop starts with this reading."""
@@ -64,8 +70,8 @@ class TrainedRange(Strict):
             *((y[base.measured.index(name)], self._widened(name, ends)) for name, ends in self.parameters.items()),
         ]
         if self.bounds:
-            signs = load_signs(base, reading, memory)
-            values += [(signs[bound.place], bound.limits) for bound in self.bounds]
+            indicators = load_indicators(base, reading, memory)
+            values += [(indicators[bound.place], bound.limits) for bound in self.bounds]
         return np.where(_beyond(values) > 0, float(self.wait), np.maximum(so_far - 1, 0.0))[()]
 
     def _widened(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
@@ -73,12 +79,16 @@ class TrainedRange(Strict):
         return ends[0] - slack, ends[1] + slack
 
 
+def _count(base: Controller) -> int:
+    return len(load_indicators(base, base.rest_reading, base.initial(base.rest_reading)))
+
+
 def _beyond(values: Iterable[tuple[Value, tuple[float, float]]]) -> Value:
     """Positive if any value lies outside its range."""
     return np.max(array([-1.0, *(np.maximum(low - value, value - high) for value, (low, high) in values)]))
 
 
-def load_signs(base: Controller, reading: Vector, memory: Vector) -> Vector:
+def load_indicators(base: Controller, reading: Vector, memory: Vector) -> Vector:
     """All that could show a load or a step: its disturbances, its own errors, and each measured target's error."""
     y, targets = np.split(base.whole(reading), [len(base.measured)])
     tracking = [

@@ -28,7 +28,12 @@ def recommend(entries: Mapping[str, Entry]) -> str:
     Among scores of 0, it is the one that misses by least. A network must first have earned its place.
     """
     ranks = {
-        name: (_standing(entry), -entry.score.min_satisfaction, _misses(entry.score))
+        name: (
+            _faults(entry),
+            round(entry.margins.shortfall, _SHORTFALL_DIGITS),
+            -entry.score.min_satisfaction,
+            _misses(entry.score),
+        )
         for name, entry in entries.items()
         if unearned(name, entries) is None
     }
@@ -46,7 +51,7 @@ def unearned(name: str, entries: Mapping[str, Entry]) -> Unearned | None:
     rivals = {
         other: each
         for other, each in entries.items()
-        if not is_learned(each.controller) and _standing(each) <= _standing(entry)
+        if not is_learned(each.controller) and _faults(each) <= _faults(entry)
     }
     if not (rivals and is_learned(entry.controller)):
         return None
@@ -61,10 +66,9 @@ def unearned(name: str, entries: Mapping[str, Entry]) -> Unearned | None:
     return None
 
 
-def _standing(entry: Entry) -> tuple[bool, bool, float]:
-    """What counts before the score. Lower is better."""
-    shortfall = round(entry.margins.shortfall, _SHORTFALL_DIGITS) + (not entry.margins.met)
-    return not entry.score.within_limits, entry.proof == "refuted", shortfall
+def _faults(entry: Entry) -> tuple[bool, bool, bool]:
+    """What counts before the score, the gravest first."""
+    return not entry.score.within_limits, entry.proof == "refuted", not entry.margins.met
 
 
 def _misses(score: Score) -> list[float]:

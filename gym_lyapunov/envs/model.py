@@ -114,8 +114,8 @@ class EnvModel:
         rig: By default, every state is measured and a case is its start.
         frame: That of the controller which the policy becomes, if it reads more than the state.
         state_scale: By default that of the features.
-        input_error: Each episode draws a gain on each input, within this share of 1.
-        delay_error: It draws each dead time within this share of its own.
+        input_error: Each episode draws a gain on each input, within this fraction of 1.
+        delay_error: It draws each dead time within this fraction of its own.
     """
 
     plant: Plant

@@ -147,6 +147,7 @@ def to_c(
     """Write PATH.c and PATH.h. `prefix` starts every public name.
 
     `single` uses float throughout. That is refused if it spoils the controller, as judged on `task` if one is given.
+    That task's targets and safe inputs are built in.
     """
     stem = Path(re.sub(r"\.[ch]$", "", str(path)))
     if not re.fullmatch(r"\w[\w .+-]*", stem.name):
@@ -157,6 +158,8 @@ def to_c(
     for file in files:
         require_unedited(file)
     controller.require_traceable()
+    if task is not None:
+        controller = task.adapted(controller)
     if single:
         require_precision(controller, True, task)
     values = {

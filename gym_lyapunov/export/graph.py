@@ -115,13 +115,17 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: 
     """Write PATH.onnx, which maps a float32 batch of measurements, `state`, to `input`.
 
     It computes in float64 unless `single`, and is refused if float32 spoils the controller, as judged on `task` if one
-    is given. A controller with set-points has the optional input `target`. One with memory also maps `memory` to
-    `next_memory`, and has the optional input `take_over`. On a row that is not finite, an input gets its safe value or
+    is given. That task's targets and safe inputs are built in.
+
+    A controller with set-points has the optional input `target`. One with memory also maps `memory` to `next_memory`,
+    and has the optional input `take_over`. On a row that is not finite, an input gets its safe value or
     else its last, which a controller without memory takes from the optional input `last_input`.
     """
     file = Path(path if str(path).endswith(".onnx") else f"{path}.onnx")
     require_unedited(file)
     controller.require_traceable()
+    if task is not None:
+        controller = task.adapted(controller)
     require_precision(controller, single, task)
     graph, m = _Graph(single), len(controller.inputs)
     onnx, usable, reading, zero = graph.onnx, *_reading(graph, controller)

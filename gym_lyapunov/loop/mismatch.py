@@ -54,7 +54,8 @@ class Mismatch:
     @classmethod
     def relative(cls, plant: Plant, sensors: Mapping[str, Sensor], error: float, exact: bool = False) -> "Mismatch":
         """Each dead time may be off by this fraction, either way."""
-        changes = {each.name: _possible(plant, error * each.samples) for each in dead_times(plant, sensors)}
+        nearest = 0.5 if plant.method == "discrete" else 0.0  # several short dead times would else have no error at all
+        changes = {each.name: _possible(plant, error * each.samples + nearest) for each in dead_times(plant, sensors)}
         erring = tuple(each for each in dead_times(plant, sensors) if changes[each.name])
         longest = tuple(changes[each.name] for each in erring)
         return cls(plant.n_inputs, erring, tuple(-change for change in longest), longest, exact and bool(erring))

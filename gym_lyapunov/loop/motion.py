@@ -23,7 +23,7 @@ Advance = Callable[[float, Vector, Vector], Sequence[Vector]]
 
 
 class _Piece(NamedTuple):
-    begin: float  # as a share of the sample
+    begin: float  # as a fraction of the sample
     end: float
     ages: list[range]  # for each input, how many samples ago the values that may act in it were given
 

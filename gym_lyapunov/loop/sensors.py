@@ -38,7 +38,7 @@ class Sensors:
         exact: Whether to look at the plant where those ends call for it, and not only where the delay itself does.
 
     Attributes:
-        looks: The shares of a sample at which any sensor takes its value. That is 0 for a delay of whole samples.
+        looks: The fractions of a sample at which any sensor takes its value. That is 0 for a delay of whole samples.
     """
 
     def __init__(self, sensors: Sequence[Sensor], dt: float, errors: np.ndarray, exact: bool) -> None:

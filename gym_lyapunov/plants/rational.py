@@ -18,7 +18,7 @@ _TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 _NUMBER, _FACTOR = re.compile(r"\.?[0-9]"), re.compile(r"[\w(]|\.\d")  # how each begins
 _SPELLINGS = {"**": "^", "\N{MINUS SIGN}": "-", "\N{MIDDLE DOT}": "*", "[": "(", "]": ")"}
 _SUPERSCRIPT = re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
-_LIKE_A_DEAD_TIME = re.compile(r"([\d.]+)e(-\d+)")  # before an s, as when 2 e^-3s has lost its layout
+_LIKE_A_DEAD_TIME = re.compile(r"([\d.]+)[eE](-\d+)")  # before an s, as when 2 e^-3s has lost its layout
 
 Polynomial = list[Value]
 """The coefficients, that of the constant first."""
@@ -168,7 +168,9 @@ class _Parser:
     def __init__(self, tokens: list[str], params: Mapping[str, Value]) -> None:
         self._left, self._params = ["", *reversed(tokens)], params
         self._in_dead_time = self._below_the_line = False
-        self._doubtful: list[str] = []  # numbers that may be dead times, unless they turn out to be part of a sum
+        self._doubtful: list[
+            str
+        ] = []  # numbers that may be dead times, unless they turn out to be part of a polynomial
 
     def whole(self) -> Rational:
         result = self.sum()
@@ -191,7 +193,8 @@ class _Parser:
             terms.append(self._term())
         if len(terms) == 1:
             return terms[0]
-        del self._doubtful[known:]
+        if not any(term.below for term in terms):
+            del self._doubtful[known:]
         return _sum(terms)
 
     def _take(self, token: str) -> bool:
@@ -270,11 +273,15 @@ class _Parser:
     def _bare_exponent(self) -> Rational:
         """As in e^-3s. It ends with its s, and nothing may follow that could still belong to it."""
         sign, factors = _single("-1", -1.0) if self._take("-") else Rational(), list[Rational]()
+        if self._left[-1] == "(":
+            factors.append(self._atom())
+            if len(factors[0].numerator) > 1:  # the brackets hold the s
+                return sign.times(factors[0])
         while not self._take("s"):
             if not _FACTOR.match(self._left[-1]):
                 raise InputError("write a dead time as exp(-3 s)")
             factors.append(self._power())
-        scaled = not factors and self._left[-1] in ("*", "/") and _NUMBER.match(self._left[-2])
+        scaled = self._left[-1] in (("/",) if factors else ("*", "/")) and _NUMBER.match(self._left[-2])
         if scaled or _FACTOR.match(self._left[-1]):
             raise InputError("it is not clear where the dead time ends. Put it in brackets, as in exp(-3 s).")
         return reduce(Rational.times, [sign, *factors, _single("s", 0.0, 1.0)])

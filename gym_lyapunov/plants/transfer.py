@@ -14,7 +14,8 @@ from gym_lyapunov.symbolic.scalars import is_symbolic
 Typed = str | Mapping[str, str | Mapping[str, str]]
 """{output: {input or load: text}}. With one input, {output: text} will do, or the text alone for an output called y."""
 
-_LARGEST_DERIVATIVE = 1e10  # of a unit step response. Past 1e15, a state counts as having run away
+# Of a step response that ends on 1, and of that to a unit input. Past 1e15, a state counts as having run away.
+_LARGEST_DERIVATIVE, _LARGEST_WITH_THE_GAIN = 1e10, 1e12
 _ON_THE_AXIS, _SAME_POLE = 1e-9, 1e-7  # relative to the fastest pole
 
 
@@ -177,7 +178,8 @@ def _units(elements: Sequence[Rational]) -> np.ndarray:
     gain = max(abs(float(each.numerator[0]) / float(each.denominator[-1])) for each in elements)
     rates[rates == 0] = rates[rates > 0].min() if rates.any() else gain ** (1 / order)
     sizes = np.cumprod([1.0, *rates[:-1]])
-    return np.where(sizes > _LARGEST_DERIVATIVE, 2.0 ** np.log2(np.maximum(sizes, 1.0)).round(), 1.0)
+    vast = (sizes > _LARGEST_DERIVATIVE) | (sizes * gain / rates.prod() > _LARGEST_WITH_THE_GAIN)
+    return np.where(vast, 2.0 ** np.log2(np.maximum(sizes, 1.0)).round(), 1.0)
 
 
 @np.errstate(all="ignore")

@@ -69,7 +69,7 @@ def _margins(found: Comparison) -> list[str]:
     check = found.best.margins
     if not check.met:
         return [f"It lacks them: {'; '.join(wording.lacking(found.task, check))}."]
-    gain, phase, delay, sensitivity, disk, _ = wording.margin_cells(check)
+    gain, phase, delay, sensitivity, disk, _ = wording.margin_cells(check, in_runs="")
     figures = f"gain {gain}, phase {phase}, delay {delay}, peak sensitivity {sensitivity}"
     if check.linear is not None and check.linear.in_runs:
         figures = (
@@ -91,7 +91,7 @@ def _trained_range(found: Comparison) -> list[str]:
     if not isinstance(network, Network) or network.action_map.trained_range is None:
         return []
     base = next((name for name, each in found.entries.items() if each.controller in network.parts), "its base")
-    return [wording.trained_range(found.task, base, network.action_map.trained_range)]
+    return [wording.trained_range(found.task, base, network.parts[0], network.action_map.trained_range)]
 
 
 def _proof(found: Comparison) -> list[str]:
@@ -169,5 +169,8 @@ def _learning(found: Comparison) -> list[str]:
         change = f"lost {-correction.gain:.3g} against"
     line = f"Learning {change} {base}, where it started."
     if correction.gain > 0 and "learned" in found.unearned:
-        line += f" It is not recommended: {wording.unearned(found.unearned['learned'])}."
+        why_not = found.unearned["learned"]
+        too_little = why_not.rival == correction.base and not why_not.under_errors
+        reason = f"a network must gain {LEAST_GAIN}" if too_little else wording.unearned(why_not)
+        line += f" It is not recommended: {reason}."
     return [line]

@@ -40,7 +40,7 @@ def unearned(why: Unearned) -> str:
     return f"it gains only {why.gain:.2g} over {title(why.rival)}, and a network must gain {LEAST_GAIN}"
 
 
-def trained_range(task: Task, base: str, within: TrainedRange) -> str:
+def trained_range(task: Task, name_of_base: str, base: Controller, within: TrainedRange) -> str:
     def spans(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
         return [
             f"{name} = {task.unit(name).text(low)}"
@@ -49,14 +49,18 @@ def trained_range(task: Task, base: str, within: TrainedRange) -> str:
             for name, (low, high) in ranges.items()
         ]
 
-    conditions = [*(f"the set-point {span}" for span in spans(within.targets)), *spans(within.parameters)]
-    if within.bounds:
-        trained = f" ({', '.join(spans(within.loads))})" if within.loads else ""
-        conditions.append(f"loads that look like those of its training{trained}")
-    if within.starts:
-        conditions.append("a start like one of the spec's")
-    listed = " and ".join(filter(None, [", ".join(conditions[:-1]), conditions[-1]]))
-    return f"Its network acts only for {listed}. Beyond that, {title(base)} acts alone."
+    starts = "steady operation" + " or as in a scenario" * (len(within.starts) > 1)
+    conditions = [
+        *(f"the set-point {span}" for span in spans(within.targets)),
+        *spans(within.parameters),
+        *(f"the tracking error of {span}" for span in spans(within.tracking_errors(base))),
+        *(f"loads that act like {span}" for span in spans(within.loads)),
+        *([f"a start in {starts}"] if within.starts else []),
+    ]
+    return (
+        f"Its network acts only within its training: {'; '.join(conditions) or 'no load'}. Beyond that, "
+        f"{title(name_of_base)} acts alone. Its gain holds for the spec's own cases; in others it may be the slower."
+    )
 
 
 def retargeted(task: Task, name: str, controller: Controller) -> list[str]:
@@ -139,14 +143,15 @@ def asked(task: Task) -> str:
     return f"The spec asks for {disk}{peak}, and {runs}."
 
 
-def margin_cells(check: MarginCheck) -> list[str]:
-    """One for each of `MARGIN_HEADS`."""
+def margin_cells(check: MarginCheck, in_runs: str = " in its runs") -> list[str]:
+    """One for each of `MARGIN_HEADS`. `in_runs` marks the figures that do not merely hold at rest."""
     linear, has = check.linear, "yes" if check.met else "no"
     if linear is None or not linear.stable:
         return [*["undefined" if linear is None else "unstable"] * (len(MARGIN_HEADS) - 1), has]
     disk = f"{_margin(linear.disk_gain_db, 'dB')}, {_margin(linear.disk_phase_deg, 'deg')}"
-    classical = _margin(linear.gain_db, "dB"), _margin(linear.phase_deg, "deg"), _margin(linear.delay_s, "s")
-    return [*classical, f"{linear.sensitivity:.3g}", disk, has]
+    mark = in_runs if linear.in_runs else ""
+    gain, delay = _margin(linear.gain_db, "dB") + mark, _margin(linear.delay_s, "s") + mark
+    return [gain, _margin(linear.phase_deg, "deg"), delay, f"{linear.sensitivity:.3g}", disk, has]
 
 
 def _margin(value: float, unit: str) -> str:
@@ -184,7 +189,7 @@ def _failure(task: Task, failure: Failure) -> str:
     )
     delays = (f"the dead time of {name} at {seconds:.4g} s" for name, seconds in failure.dead_times.items())
     errors = " and ".join([*gains, *delays])
-    opening = f"with {errors}" if errors else "even with no input error"
+    opening = f"with {errors}" if errors else "even with no input or delay error"
     if failure.case is None:
         return f"{opening} it is unstable at rest{_at(task, failure.point)}"
     return f"{opening} it {failure.fault.words}, {case(task, failure.case)}"

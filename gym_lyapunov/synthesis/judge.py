@@ -9,7 +9,7 @@ import numpy as np
 
 from gym_lyapunov.analysis.cases import FRESH, trial_cases
 from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.analysis.scoring import satisfactions
+from gym_lyapunov.analysis.scoring import extended_score, satisfactions
 from gym_lyapunov.analysis.stress import Stress, faults
 from gym_lyapunov.controllers import Network
 from gym_lyapunov.controllers.network import flat_weights, with_weights
@@ -80,7 +80,7 @@ class _Trials:
             return _Trial(True, score, score)
         outcomes = self._scorer.run(cases.values, weights[None], task.scored_steps, errors=errors)
         works = not faults(task, cases, outcomes, judges_offsets=True).any()
-        return _Trial(works, score, min(score, float(satisfactions(task, cases, outcomes).min())))
+        return _Trial(works, score, min(score, extended_score(task, cases, outcomes)))
 
 
 class NetworkJudge:

@@ -15,7 +15,7 @@ from gym_lyapunov.analysis.scorer import NO_PARAMETERS, Outcomes, Scorer
 from gym_lyapunov.analysis.scoring import satisfactions
 from gym_lyapunov.analysis.stress import Stress, Stressed, faults
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.controllers.trained_range import Bound, TrainedRange, load_signs
+from gym_lyapunov.controllers.trained_range import Bound, TrainedRange, load_indicators
 from gym_lyapunov.envs.features import START_SLACK, features_of, gate_of, specified_range, specified_starts
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.loop.agenda import NO_SCENARIO, POWER_ON
@@ -29,7 +29,7 @@ _LEAST_SIZE = 0.25  # of its smallest value in the spec, for a parameter whose s
 _ON_AN_END = 0.3  # of the draws of each range
 _TRAINED = 512  # cases
 _BISECTIONS = 6
-_LOAD_ROOM = 0.25  # of its width, beyond the range that a sign of a load fills
+_LOAD_ROOM = 0.25  # of its width, beyond the range that a load indicator fills
 _STEP_ROOM, _LEAST_TRACKING = 1.02, 0.15  # a factor on the largest tracking error; and of their width, for an overshoot
 _NEAR_A_LIMIT = 0.01  # of a state's scale: room for the cases between the checked ones
 _SAME_END = 0.03  # of a signal's scale
@@ -204,7 +204,7 @@ class Safeguards:
         task, base = self._task, self.controller
         memory = base.initial(base.rest_reading)
         first_error = len(base.disturbances(memory))
-        bounded = np.ones(len(load_signs(base, base.rest_reading, memory)), dtype=bool)
+        bounded = np.ones(len(load_indicators(base, base.rest_reading, memory)), dtype=bool)
         gate = np.ones(base.n_errors) if task.ideal else gate_of(task, base, features_of(task, base, None))
         bounded[first_error : first_error + base.n_errors] = np.equal(gate[: base.n_errors], 0)
         places = np.flatnonzero(bounded)
@@ -220,7 +220,7 @@ class Safeguards:
         return [Bound(place=place, limits=(least, most)) for place, least, most in limits]
 
     def _filled(self, runs: Stressed, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and the highest that these signs of a load get in the base's runs, while it keeps the limits."""
+        """The lowest and the highest that these load indicators get in the base's runs, while it keeps the limits."""
         task, base = self._task, self.controller
         process = Process(task.plant, task.rig, peaks=False, mismatch=self._stress.mismatch)
         loop = ClosedLoop(process, base)
@@ -230,9 +230,9 @@ class Safeguards:
 
         def step(low: Vector, high: Vector, state: Vector) -> tuple[Vector, ...]:
             now = loop.layout.split(state)
-            signs = load_signs(base, process.reading(now.process, base), now.memory)[places]
-            signs = np.where(task.plant.inside(loop.true_state(state)), signs, 0.0)
-            return np.minimum(low, signs), np.maximum(high, signs), loop.step(state)[0]
+            values = load_indicators(base, process.reading(now.process, base), now.memory)[places]
+            values = np.where(task.plant.inside(loop.true_state(state)), values, 0.0)
+            return np.minimum(low, values), np.maximum(high, values), loop.step(state)[0]
 
         states = trace(begin, runs.cases.values.shape[1], runs.errors.shape[1])(runs.cases.values, runs.errors)
         size = len(places)

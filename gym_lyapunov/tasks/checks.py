@@ -110,8 +110,8 @@ def check_sizes(task: "Task") -> None:
     sizes = np.abs(task.rest.x) + task.scaling.x
     if sizes.max() > _LARGEST_STATE:
         raise InputError(
-            f"{list(task.plant.states)[sizes.argmax()]} reaches about {sizes.max():.1g}, and a state beyond {HUGE:g} "
-            "counts as having run away. Measure it, or the time, in other units."
+            f"{list(task.plant.states)[sizes.argmax()]} reaches about {sizes.max():.1g}, which is too near the "
+            f"{HUGE:g} at which a state counts as having run away. Measure it, or the time, in other units."
         )
 
 

@@ -33,8 +33,8 @@ class Margins(Strict):
     Attributes:
         gain: In dB, either way. The disk margin must cover it.
         phase: In radians, likewise.
-        input_error: The share by which each input may be off as it reaches the plant.
-        delay_error: The share by which each dead time may be too long or too short.
+        input_error: The fraction by which each input may be off as it reaches the plant.
+        delay_error: The fraction by which each dead time may be too long or too short.
         sensitivity: The most for the peak of |S|.
     """
 

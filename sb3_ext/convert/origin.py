@@ -61,12 +61,13 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_
         return _of_env(trained_on)
     if env is None:
         raise _unknown()
+    plant = env if isinstance(env, Plant) else load_task(env)
     if not ignore_wrappers:
-        _require_raw_states(model, file)
-    return _of_plant(model, env if isinstance(env, Plant) else load_task(env), carried)
+        _require_raw_states(model, file, plant.plant if isinstance(plant, Task) else plant)
+    return _of_plant(model, plant, carried)
 
 
-def _require_raw_states(model: BaseAlgorithm, file: Path | None) -> None:
+def _require_raw_states(model: BaseAlgorithm, file: Path | None, plant: Plant) -> None:
     """For a policy that was trained on the user's own env, as far as the model or its rl-zoo run shows its wrappers."""
     own, recorded = model.get_env(), getattr(model, "provenance", None)
     folder = None if file is None else zoo_settings_folder(file)
@@ -75,13 +76,22 @@ def _require_raw_states(model: BaseAlgorithm, file: Path | None) -> None:
         *(_recorded_alterations(recorded) if recorded else []),
         *([] if folder is None else _zoo_alterations(folder)),
     ]
-    # An action in [-1, 1] is taken to span the input limits in any case.
-    if altering := [name for name in wrappers if name != "RescaleAction"]:
+    if own is not None and _spans_the_limits(own, plant):  # an action in [-1, 1] is taken to span those in any case
+        wrappers = [name for name in wrappers if name != "RescaleAction"]
+    if wrappers:
         raise InputError(
-            f"the policy was trained under {altering[0]}, which may change observations or actions and cannot be built "
+            f"the policy was trained under {wrappers[0]}, which may change observations or actions and cannot be built "
             "into a controller. To normalise observations, train under VecNormalize. If it changes neither, call "
             "to_controller with ignore_wrappers=True."
         )
+
+
+def _spans_the_limits(env: VecEnv, plant: Plant) -> bool:
+    """Whether the actions of the innermost env range over the plant's input limits."""
+    space = env.get_attr("unwrapped", 0)[0].action_space
+    if not isinstance(space, gym.spaces.Box) or space.shape != (plant.n_inputs,):
+        return False
+    return np.allclose([space.low, space.high], plant.input_limits)
 
 
 def _recorded_alterations(recorded: provenance.Provenance) -> list[str]:
