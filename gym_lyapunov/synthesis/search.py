@@ -42,6 +42,7 @@ _FEWEST_CASES = 2  # of each box
 _CASES_WORK, _CHECKS_WORK, _FINALISTS_WORK = 1e8, 5e9, 2e10  # instructions; a vast spec gets fewer of each
 _RARE_WORK, _MOST_INSIDE, _MOST_RARE = 1e10, 4096, 8  # instructions; points in each box; and failures to adopt
 _NO_RUNS = np.zeros((0, 0))
+_CLEARLY_LOWER = 0.05  # in score
 _NO_FLAW = 0.01  # in merit
 _MOST_COUNTEREXAMPLES = 24
 _LONGEST_SEARCHED = 4  # times the working steps
@@ -144,11 +145,22 @@ class Search:
         if self.margins is None or not self.task.plant.largest_moves.any():
             return False
         inside = np.clip(_RARE_WORK / self._run_work / len(self.task.boxes), _FEWEST_CASES, _MOST_INSIDE)
-        trial = self.stress.drawn(trial_cases(self.task, self._seed, 2 ** int(np.log2(inside))))
+        cases = trial_cases(self.task, self._seed, 2 ** int(np.log2(inside)))
+        trial = self.stress.drawn(cases)
         exceeded = self._run_stressed(parameters[None], trial, self.steps).exceeded[0]
         failures = trial.rows(np.flatnonzero(exceeded)[:_MOST_RARE])
         self._stressed, self._checks = self._stressed.joined(failures), self._checks.joined(failures.cases)
-        return bool(exceeded.any())
+        return self._add_rare_misses(parameters, cases) or bool(exceeded.any())
+
+    def _add_rare_misses(self, parameters: np.ndarray, trial: Cases) -> bool:
+        """Whether any of these cases scores clearly lower than all of the search's own. The worst then join those."""
+        cases = self.cases.joined(trial)
+        measures = counted_measures(self.task, cases, self._scorer.run(cases.values, parameters[None], self.steps))[0]
+        scores = self.task.scorecard.satisfaction(measures.T).min(axis=0)
+        worst = np.argsort(scores, kind="stable")[:_MOST_RARE]
+        missed = worst[scores[worst] < scores[: len(self.cases.box)].min() - _CLEARLY_LOWER]
+        self.cases = self.cases.joined(cases.rows(missed))
+        return bool(len(missed))
 
     def add_late_failures(self, parameters: np.ndarray) -> bool:
         """Whether one candidate fails under the errors after the search has stopped looking. It then looks longer."""
