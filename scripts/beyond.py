@@ -1,4 +1,4 @@
-"""Compares each learned controller with its base beyond its spec, for docs/real-loops.md.
+"""Compares each learned controller with its base beyond its spec, for docs/results.md.
 
 .venv/bin/python scripts/beyond.py RUN...; each run folder is named JOB-SEED.
 """
@@ -50,8 +50,9 @@ def steps(task: Task, stepping: Task, rng: np.random.Generator) -> np.ndarray:
     case, third = agenda.layout.split(values), np.arange(CASES) % 3
     for place, name in enumerate(agenda.moved):
         moves = (third != 0) | (not agenda.stepped)
-        step = FACTOR * largest_step(task, name) * rng.uniform(-1, 1, CASES) * moves
-        case.knots[:, place * agenda.n_knots] = task.target[name] + step
+        reach = FACTOR * largest_step(task, name) * np.array([-1, 1])
+        ends = np.clip(task.target[name] + reach, *task.plant.states.get(name, (-np.inf, np.inf)))
+        case.knots[:, place * agenda.n_knots] = np.where(moves, rng.uniform(*ends, CASES), task.target[name])
     for place, name in enumerate(agenda.stepped):
         case.params[:, place] = drawn_loads(task, name, rng.uniform(-1, 1, CASES) * (third != 1))
     return values
@@ -82,17 +83,19 @@ def compared(task: Task, learned: Controller, base: Controller, cases: np.ndarra
     )
 
 
+def report(folder: Path) -> None:
+    learning = json.loads((folder / "result.json").read_text())["learning"]
+    if not learning.get("gain"):
+        return
+    task, rng = load_task(folder.name.rsplit("-", 1)[0]), np.random.default_rng(SEED)
+    learned, base = (load_controller(folder / f"controllers/{name}.json") for name in ("learned", learning["base"]))
+    print(f"{folder.name}, with a gain of {learning['gain']:.3f}")
+    if task.target:
+        stepping = with_steps(task)
+        print("  steps:", compared(stepping, learned, base, steps(task, stepping, rng)))
+    print("  starts:", compared(task, learned, base, starts(task, rng)), flush=True)
+
+
 if __name__ == "__main__":
-    for folder in map(Path, sys.argv[1:]):
-        task, learning = load_task(folder.name.rsplit("-", 1)[0]), json.loads((folder / "result.json").read_text())
-        if not learning["learning"]["gain"]:
-            continue
-        pair = [
-            load_controller(folder / f"controllers/{name}.json") for name in ("learned", learning["learning"]["base"])
-        ]
-        rng = np.random.default_rng(SEED)
-        print(f"{folder.name}, with a gain of {learning['learning']['gain']:.3f}")
-        if task.target:
-            stepping = with_steps(task)
-            print("  steps:", compared(stepping, pair[0], pair[1], steps(task, stepping, rng)))
-        print("  starts:", compared(task, pair[0], pair[1], starts(task, rng)), flush=True)
+    for name in sys.argv[1:]:
+        report(Path(name))

@@ -59,7 +59,7 @@ def trained_range(task: Task, name_of_base: str, base: Controller, within: Train
     ]
     return (
         f"Its network acts only within its training: {'; '.join(conditions) or 'no load'}. Beyond that, "
-        f"{title(name_of_base)} acts alone. Its gain holds for the spec's own cases; in others it may be the slower."
+        f"{title(name_of_base)} acts alone. Its lead holds for the spec's own cases, and others may be slower."
     )
 
 
