@@ -51,8 +51,9 @@ def steps(task: Task, stepping: Task, rng: np.random.Generator) -> np.ndarray:
     for place, name in enumerate(agenda.moved):
         moves = (third != 0) | (not agenda.stepped)
         reach = FACTOR * largest_step(task, name) * np.array([-1, 1])
-        ends = np.clip(task.target[name] + reach, *task.plant.states.get(name, (-np.inf, np.inf)))
-        case.knots[:, place * agenda.n_knots] = np.where(moves, rng.uniform(*ends, CASES), task.target[name])
+        limits = task.plant.states.get(name, (-np.inf, np.inf))
+        least, most = np.clip(task.target[name] + reach, limits[0], limits[1])
+        case.knots[:, place * agenda.n_knots] = np.where(moves, rng.uniform(least, most, CASES), task.target[name])
     for place, name in enumerate(agenda.stepped):
         case.params[:, place] = drawn_loads(task, name, rng.uniform(-1, 1, CASES) * (third != 1))
     return values
