@@ -16,9 +16,8 @@ import numpy as np
 import sb3_ext
 from gym_lyapunov import Task, load_task
 from gym_lyapunov.analysis.cases import Cases, final_cases, tuning_cases
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring import ramps, score
 from gym_lyapunov.loop import Process
-from gym_lyapunov.objectives import ramp
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.tasks.steady import operating_points, points_at
 
@@ -112,7 +111,6 @@ def judged(task: Task, settings: Settings, cases: Cases, steps: int) -> tuple[fl
     process, peer, card = Process(task.plant, task.rig), Peer(task, settings), task.scorecard
     advance = trace(lambda state, u: process.advance(state, u)[0], process.layout.size, task.plant.n_inputs)
     measure, seconds, worst = trace(process.measure, process.layout.size), [], np.inf
-    good, bad = np.transpose([(each.good, each.bad) for each in task.objectives.values()])
     for case, box in zip(*cases, strict=True):
         setting = task.rig.agenda.settings(case)
         state, control = process.begin(setting, task.rest.u).state, peer.take_over(setting.x, setting.u, setting.before)
@@ -125,7 +123,7 @@ def judged(task: Task, settings: Settings, cases: Cases, steps: int) -> tuple[fl
             if not task.plant.inside(process.true_state(state)):
                 return -np.inf, float(np.median(seconds))
             tally = card.update(tally, step, *process.about_nominal_rest(state, u)[::-1])
-        worst = min(worst, np.min(np.asarray(ramp(card.measures(tally, steps), good, bad))[task.judged[box]]))
+        worst = min(worst, ramps(task, card.measures(tally, steps))[task.judged[box]].min())
     return float(worst), float(np.median(seconds))
 
 

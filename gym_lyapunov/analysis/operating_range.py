@@ -71,8 +71,7 @@ class OperatingRange:
     def points(self, positions: np.ndarray) -> OperatingPoints:
         """A set-point on the way that the inputs cannot hold is no operating point. The way's end stands for it."""
         plant, points = self._task.plant, points_at(self._task, self._causes(positions))
-        low, high = plant.input_limits
-        held = points.at_rest & plant.inside(points.x) & ((low <= points.u) & (points.u <= high)).all(axis=1)
+        held = points.at_rest & plant.admits(points.x, points.u)
         if held.all():
             return points
         positions = positions.copy()

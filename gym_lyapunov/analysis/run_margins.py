@@ -36,9 +36,7 @@ def kept_in_runs(task: Task, controller: Controller, linear: LinearMargins, seed
     def largest(part: str, sizes: np.ndarray, changes: np.ndarray) -> float:
         stood = 0.0
         for size, change in zip(sizes, changes, strict=True):
-            errors = np.zeros((len(where), mismatch.layout.size))
-            errors[:, mismatch.layout.places(part)] = change * where
-            stressed = Stressed.crossed(cases, errors)
+            stressed = Stressed.crossed(cases, mismatch.rows(part, change * where))
             longest = _WATCHED_LENGTHS * task.scored_steps
             outcomes = scorer.run(stressed.cases.values, longest=longest, errors=stressed.errors, to_rest=True)
             if faults(task, stressed.cases, outcomes).any():

@@ -72,11 +72,16 @@ def satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     return task.scorecard.satisfaction(worst.T).T
 
 
+def ramps(task: Task, measures: np.ndarray) -> np.ndarray:
+    """The satisfactions of these measures, not cut off at 0 and 1. The objectives are along the last axis."""
+    good, bad = np.transpose([(each.good, each.bad) for each in task.objectives.values()])
+    return np.asarray(ramp(measures, good, bad))
+
+
 def extended_score(task: Task, cases: Cases, outcomes: Outcomes) -> float:
     """One candidate's score. It goes on from 0 down to -1, so that two which miss can still be compared."""
     worst = counted_measures(task, cases, outcomes)[0].max(axis=0)
-    good, bad = np.transpose([(each.good, each.bad) for each in task.objectives.values()])
-    degree = min(float(np.min(ramp(worst, good, bad))), 1.0)
+    degree = min(float(ramps(task, worst).min()), 1.0)
     return degree if degree >= 0 else 1 / (1 - degree) - 1
 
 
@@ -96,10 +101,7 @@ def score(task: Task, controller: Controller, cases: Cases | None = None) -> Sco
         closest=cases.values[closest].tolist(),
         breach=find_breach(task, controller, cases.values[closest]) if exceeded.any() else None,
         n_cases=len(cases.values),
-        misses={
-            name: max(1 - float(ramp(worst, each.good, each.bad)), 0.0)
-            for (name, each), worst in zip(task.objectives.items(), measures.max(axis=0), strict=True)
-        },
+        misses=dict(zip(task.objectives, np.maximum(1 - ramps(task, measures.max(axis=0)), 0.0).tolist(), strict=True)),
     )
 
 

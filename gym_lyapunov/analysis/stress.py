@@ -66,9 +66,9 @@ class Stress:
             task.plant, task.sensed, 0.0 if asked is None else asked.delay_error, exact=True
         )
         rng = np.random.default_rng([seed, 7])
-        self.gain_corners = self._rows(gains=self.input_error * _signs(task.plant.n_inputs, rng))
+        self.gain_corners = self._rows("gains", self.input_error * _signs(task.plant.n_inputs, rng))
         self.delay_corners = self._rows(
-            delays=np.array(self.mismatch.longest) * _signs(len(self.mismatch.dead_times), rng)
+            "delays", np.array(self.mismatch.longest) * _signs(len(self.mismatch.dead_times), rng)
         )
 
     def none(self, cases: Cases) -> Stressed:
@@ -103,7 +103,7 @@ class Stress:
         rng = np.random.default_rng([self._seed, 10])
         shuffled = np.array([rng.permutation(fractions) * longest for longest in self.mismatch.longest])
         delays = shuffled.reshape(-1, len(fractions)).T
-        return self._rows(delays=delays.round() if self._task.plant.method == "discrete" else delays)
+        return self._rows("delays", delays.round() if self._task.plant.method == "discrete" else delays)
 
     def is_delayed(self, errors: np.ndarray) -> np.ndarray:
         return np.asarray(self.mismatch.layout.split(errors).delays.any(axis=-1))
@@ -115,11 +115,9 @@ class Stress:
         gains[:] = np.maximum(factor * gains, -1.0)
         return stressed._replace(errors=errors)
 
-    def _rows(self, **part: np.ndarray) -> np.ndarray:
+    def _rows(self, kind: str, values: np.ndarray) -> np.ndarray:
         """Rows of errors of one kind, without those that are all zero."""
-        ((name, values),) = part.items()
-        errors = np.zeros((len(values), self.mismatch.layout.size))
-        errors[:, self.mismatch.layout.places(name)] = values
+        errors = self.mismatch.rows(kind, values)
         return errors[errors.any(axis=1)]
 
 

@@ -299,9 +299,9 @@ class Controller(Strict):
     @property
     def has_own_law(self) -> bool:
         """Whether its class is the user's, and computes something else than any class of ours that has its kind."""
-        stored = _kinds().get(self.kind)
         if _is_ours(type(self)):
             return False
+        stored = _kinds().get(self.kind)
         if stored is None or not _is_ours(stored) or not isinstance(self, stored):
             return True
         return self._law_digest != stored.model_construct(**dict(self))._law_digest

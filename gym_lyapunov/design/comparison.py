@@ -8,7 +8,7 @@ import numpy as np
 from gym_lyapunov.analysis.breach import DIGITS
 from gym_lyapunov.analysis.cases import final_cases
 from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.analysis.scoring import Score, counted_measures, measures_from
+from gym_lyapunov.analysis.scoring import Score, counted_measures, measures_from, ramps
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.controllers.network import is_learned
 from gym_lyapunov.objectives import ramp
@@ -109,8 +109,7 @@ def tightest_first(task: Task, score: Score) -> list[str]:
 def _hardest_of_each_group(task: Task, controller: Controller, seed: int) -> dict[tuple[float, ...], list[str]]:
     cases = final_cases(task, seed)
     measures = counted_measures(task, cases, Scorer.of(task, controller).run(cases.values))[0]
-    good, bad = np.transpose([(each.good, each.bad) for each in task.objectives.values()])
-    rooms = np.min(ramp(measures, good, bad), axis=1)
+    rooms = ramps(task, measures).min(axis=1)
     hardest = [np.flatnonzero(cases.box == box)[rooms[cases.box == box].argmin()] for box in range(len(task.groups))]
     return {
         tuple(cases.values[row].tolist()): group.objectives for row, group in zip(hardest, task.groups, strict=True)

@@ -1,5 +1,7 @@
 """What a policy sees of a task, and where its correction fades out or is switched off."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gym_lyapunov.controllers import PID, Controller, Features
@@ -36,13 +38,11 @@ def gate_of(task: Task, base: Controller, features: Features) -> tuple[float, ..
     """A feature that is not zero at every operating point cannot tell that the loop is at rest."""
     loop = ClosedLoop(Process(task.plant, task.rig._replace(agenda=task.agenda), peaks=False), base)
 
-    def at_rest(*point: Vector) -> Vector:
-        state = loop.layout.split(loop.resting(*point))
+    def scaled(flat: Vector) -> Vector:
+        state = loop.layout.split(flat)
         return features.scaled(loop.process.reading(state.process, base), [base], state.memory)
 
-    points = operating_points(task)
-    arguments = points.x, points.u, points.params, points.targets
-    moves = np.abs(trace(at_rest, *(each.shape[1] for each in arguments))(*arguments)).max(axis=0) > _UNMOVED
+    moves = np.abs(_at_rest(task, loop, scaled)).max(axis=0) > _UNMOVED
     if features.sees == "estimate":
         moves[base.n_errors :] = True  # also where this spec keeps them still, since a user may move any of them
     return tuple(np.where(moves, 0.0, 1 / _GATE_SIZE))
@@ -73,15 +73,20 @@ def specified_starts(
     def measured(state: Vector) -> Vector:
         return loop.process.reading(loop.layout.split(state).process, base)[[base.measured.index(n) for n in names]]
 
-    points = operating_points(task)
-    arguments = points.x, points.u, points.params, points.targets
-    at_rest = trace(lambda *point: measured(loop.resting(*point)), *(each.shape[1] for each in arguments))(*arguments)
+    at_rest = _at_rest(task, loop, measured)
     first = trace(lambda case: measured(loop.initial(case)), cases.shape[1])(cases)
     displaced = task.rig.agenda.settings(cases).steady[:, 0] == 0
     groups = [at_rest, *(first[boxes == box] for box in np.unique(boxes[displaced]))]
     slack = np.array([START_SLACK * task.scales[name] + _sensor_error(task, name) for name in names])
     spans = (np.column_stack([group.min(axis=0) - slack, group.max(axis=0) + slack]) for group in groups)
     return tuple({name: (low, high) for name, (low, high) in zip(names, span.tolist(), strict=True)} for span in spans)
+
+
+def _at_rest(task: Task, loop: ClosedLoop, function: Callable[[Vector], Vector]) -> np.ndarray:
+    """A function of the loop's state, with a row for each operating point."""
+    points = operating_points(task)
+    arguments = points.x, points.u, points.params, points.targets
+    return trace(lambda *point: function(loop.resting(*point)), *(each.shape[1] for each in arguments))(*arguments)
 
 
 def _sensor_error(task: Task, name: str) -> float:

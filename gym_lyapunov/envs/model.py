@@ -8,6 +8,7 @@ from typing import NamedTuple, NotRequired, TypedDict, cast
 import cloudpickle
 import numpy as np
 
+from gym_lyapunov.arrays import stretched
 from gym_lyapunov.controllers import ActionMap, Features, Network, frame
 from gym_lyapunov.controllers.base import shared_frame
 from gym_lyapunov.errors import InputError, count
@@ -49,11 +50,6 @@ class Wiring(TypedDict):
 def wiring_for(frame: Frame, features: Features, action_map: ActionMap, hold: int) -> Wiring:
     shell = Network.model_construct(**frame, features=features, action_map=action_map, hold=hold)
     return cast(Wiring, shell.model_dump(mode="json", exclude_none=True, exclude={"layers", "kind"}))
-
-
-def _stretched(uniforms: Vector, corners: float) -> Vector:
-    """Beyond the range from 0 to 1 and clipped, so that the share `corners` lands on its ends."""
-    return np.clip((uniforms - corners / 2) / (1 - corners), 0.0, 1.0)
 
 
 class _Parts(NamedTuple):
@@ -190,7 +186,7 @@ class EnvModel:
         `errors` has a row for each, in which -1 and 1 stand for the `largest_errors`.
         """
         uniforms = rng.random((len(errors), self.n_draws))
-        uniforms[:, 1:] = _stretched(uniforms[:, 1:], corners)
+        uniforms[:, 1:] = stretched(uniforms[:, 1:], corners)
         noise = 1 + self.process.agenda.layout.places("noise")
         uniforms[:, noise] = rng.random((len(errors), len(noise)))  # its range has no ends that are harder
         uniforms[:, self.n_draws - errors.shape[1] :] = (errors + 1) / 2
@@ -288,7 +284,7 @@ class EnvModel:
         # A traced function cannot index, so a row of one 1 among 0s picks the box, and `given` picks the start.
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
         low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
-        of_the_case, of_the_errors = np.split(_stretched(uniforms[1:], self.corners), [len(low)])
+        of_the_case, of_the_errors = np.split(stretched(uniforms[1:], self.corners), [len(low)])
         case = self._unless_given(self.process.agenda.layout.split(low + (high - low) * of_the_case), state, given[0])
         errors = self.largest_errors * (2 * of_the_errors - 1)
         if self.plant.method == "discrete":  # its dead times are whole samples

@@ -55,8 +55,9 @@ class Mismatch:
     def relative(cls, plant: Plant, sensors: Mapping[str, Sensor], error: float, exact: bool = False) -> "Mismatch":
         """Each dead time may be off by this fraction, either way."""
         nearest = 0.5 if plant.method == "discrete" else 0.0  # several short dead times would else have no error at all
-        changes = {each.name: _possible(plant, error * each.samples + nearest) for each in dead_times(plant, sensors)}
-        erring = tuple(each for each in dead_times(plant, sensors) if changes[each.name])
+        every = dead_times(plant, sensors)
+        changes = {each.name: _possible(plant, error * each.samples + nearest) for each in every}
+        erring = tuple(each for each in every if changes[each.name])
         longest = tuple(changes[each.name] for each in erring)
         return cls(plant.n_inputs, erring, tuple(-change for change in longest), longest, exact and bool(erring))
 
@@ -69,6 +70,12 @@ class Mismatch:
     @cached_property
     def layout(self) -> Layout[Errors]:
         return Layout(Errors, gains=self.n_inputs, delays=len(self.dead_times))
+
+    def rows(self, kind: str, values: np.ndarray) -> np.ndarray:
+        """Rows of errors that have these "gains" or "delays", and none of the other kind."""
+        errors = np.zeros((len(values), self.layout.size))
+        errors[:, self.layout.places(kind)] = values
+        return errors
 
     def on_inputs(self, plant: Plant) -> np.ndarray:
         """Whether each dead time lies between each input and each state, of shape (states, inputs, dead times)."""

@@ -12,11 +12,11 @@ import numpy as np
 
 from gym_lyapunov.loop.mismatch import Mismatch
 from gym_lyapunov.plants import Plant
-from gym_lyapunov.plants.actuators import SHARE_DIGITS
+from gym_lyapunov.plants.actuators import INSTANT, SHARE_DIGITS
 from gym_lyapunov.symbolic import Value, Vector, array
+from gym_lyapunov.symbolic.interpolation import weights_from
 
 _NO_ERRORS = np.zeros(0)
-_INSTANT = 0.1 * 10.0**-SHARE_DIGITS  # samples
 
 Advance = Callable[[float, Vector, Vector], Sequence[Vector]]
 """`(share of a sample, x, u) -> x at its end, and the lowest and the highest x on the way`."""
@@ -152,8 +152,8 @@ class Motion:
         cuts = sorted({0.0, 1.0, *self._looks, *(arrivals % 1).round(SHARE_DIGITS).tolist()})
         pieces = []
         for begin, end in itertools.pairwise(cuts):
-            newest = np.ceil(shortest - end + _INSTANT).astype(int)
-            oldest = np.ceil(longest - begin - _INSTANT).astype(int)
+            newest = np.ceil(shortest - end + INSTANT).astype(int)
+            oldest = np.ceil(longest - begin - INSTANT).astype(int)
             pieces.append(_Piece(begin, end, list(map(range, newest, oldest + 1))))
         return pieces
 
@@ -163,5 +163,4 @@ def _mean_over(piece: _Piece, line: Vector, ages: range, delay: Value) -> Value:
     if len(ages) == 1:
         return line[ages[0]]
     acted = [np.clip((delay - age + 1 - piece.begin) / piece.length, 0.0, 1.0) for age in ages[1:]]
-    weights = array([1.0, *acted]) - array([*acted, 0.0])
-    return weights @ line[ages.start : ages.stop]
+    return weights_from(acted) @ line[ages.start : ages.stop]

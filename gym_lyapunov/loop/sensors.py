@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.loop import noise
-from gym_lyapunov.plants.actuators import SHARE_DIGITS, in_samples
+from gym_lyapunov.plants.actuators import INSTANT, SHARE_DIGITS, in_samples
 from gym_lyapunov.schema import NotNegative, SecondsOrZero, Strict
 from gym_lyapunov.symbolic import Layout, Value, Vector, array
-from gym_lyapunov.symbolic.interpolation import interpolation_weights
-
-_INSTANT = 0.1 * 10.0**-SHARE_DIGITS  # samples
+from gym_lyapunov.symbolic.interpolation import interpolation_weights, weights_from
 
 
 class Sensor(Strict):
@@ -96,8 +94,8 @@ class Sensors:
     def _arrived(self, place: int, error: Value) -> Vector:
         """1 for the entry of the line that is read, the newest first, and 0 for the others."""
         delay, shortest = self._delays[place] + error, self._shortest[place]
-        later = [1.0 if age < shortest else 1.0 * (delay > age + _INSTANT) for age in range(1, self.lengths[place])]
-        return array([1.0, *later]) - array([*later, 0.0])
+        later = [1.0 if age < shortest else 1.0 * (delay > age + INSTANT) for age in range(1, self.lengths[place])]
+        return weights_from(later)
 
     def _taken(self, place: int, error: Value, seen: Vector) -> Value:
         """The value that will be read after this delay, between those that are `seen` at the sensor's looks."""

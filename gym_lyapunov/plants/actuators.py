@@ -9,6 +9,7 @@ from gym_lyapunov.schema import Limits, Number, Positive, SecondsOrZero, Strict
 
 MAX_DEAD_TIME = 500  # samples
 SHARE_DIGITS = 6  # of a sample: finer differences between times are rounding
+INSTANT = 0.1 * 10.0**-SHARE_DIGITS  # samples: shorter than any such difference
 
 
 class Actuator(Strict):

@@ -174,6 +174,11 @@ class Plant:
         """What a controller reads unless a spec names sensors. A transfer function's inner states are not."""
         return list(self.dynamics.measured if isinstance(self.dynamics, Transfer) else self.states)
 
+    def admits(self, x: np.ndarray, u: np.ndarray) -> np.ndarray:
+        """Whether each row of states, and that row of inputs, is within the limits."""
+        low, high = self.input_limits
+        return np.asarray(self.inside(x) & ((low <= u) & (u <= high)).all(axis=1))
+
     def has_signals(self, names: Iterable[str]) -> bool:
         """Whether a sensor could measure each of these."""
         others = set(names) - {*self.states, *self.params}

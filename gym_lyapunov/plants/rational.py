@@ -168,15 +168,13 @@ class _Parser:
     def __init__(self, tokens: list[str], params: Mapping[str, Value]) -> None:
         self._left, self._params = ["", *reversed(tokens)], params
         self._in_dead_time = self._below_the_line = False
-        self._doubtful: list[
-            str
-        ] = []  # numbers that may be dead times, unless they turn out to be part of a polynomial
+        self._doubtful: list[re.Match[str]] = []  # numbers that may be dead times, unless they are in a polynomial
 
     def whole(self) -> Rational:
         result = self.sum()
         self.expect("")
-        for match in map(_LIKE_A_DEAD_TIME.fullmatch, self._doubtful):
-            assert match is not None
+        if self._doubtful:
+            match = self._doubtful[0]
             raise InputError(
                 f"{match[0]} s could be a dead time or a coefficient. "
                 f"Write {match[1]} exp({match[2]} s), or {match[0]} * s."
@@ -258,12 +256,9 @@ class _Parser:
         if _NUMBER.match(token):
             if _NUMBER.match(self._left[-1]):
                 raise InputError(f"the numbers {token} and {self._left[-1]} stand side by side. Write one, or use *.")
-            if (
-                _LIKE_A_DEAD_TIME.fullmatch(token)
-                and self._left[-1] == "s"
-                and not (self._in_dead_time or self._below_the_line)
-            ):
-                self._doubtful.append(token)
+            match = _LIKE_A_DEAD_TIME.fullmatch(token)
+            if match and self._left[-1] == "s" and not (self._in_dead_time or self._below_the_line):
+                self._doubtful.append(match)
             return _single(repr(float(token)), float(token))
         require_known("parameter", [token], self._params)
         if self._in_dead_time:

@@ -14,6 +14,7 @@ from gym_lyapunov.analysis.cases import Cases, tuning_cases
 from gym_lyapunov.analysis.scorer import NO_PARAMETERS, Outcomes, Scorer
 from gym_lyapunov.analysis.scoring import satisfactions
 from gym_lyapunov.analysis.stress import Stress, Stressed, faults
+from gym_lyapunov.arrays import stretched
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.controllers.trained_range import Bound, TrainedRange, load_indicators
 from gym_lyapunov.envs.features import START_SLACK, features_of, gate_of, specified_range, specified_starts
@@ -46,8 +47,7 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     agenda, limits = task.agenda, task.plant.state_limits
 
     def drawn(low: np.ndarray | float, high: np.ndarray | float, *shape: int) -> np.ndarray:
-        fractions = (rng.random((count, *shape)) - _ON_AN_END / 2) / (1 - _ON_AN_END)
-        return np.asarray(low + (high - low) * fractions.clip(0, 1))
+        return np.asarray(low + (high - low) * stretched(rng.random((count, *shape)), _ON_AN_END))
 
     box = rng.integers(len(task.boxes), size=count)
     values = drawn(task.boxes[box, 0], task.boxes[box, 1], task.boxes.shape[2])
@@ -77,12 +77,14 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
     They are found by bisection between each case in which it fails, and the same without its load.
     """
     task = scorer.task
+    if not task.agenda.stepped:
+        return cases
 
     def exceeded(values: np.ndarray) -> np.ndarray:
         return np.asarray(scorer.run(values, base, task.working_steps).exceeded[0])
 
     failing = cases.rows(np.flatnonzero(exceeded(cases.values) & _has_a_scenario(task, cases)))
-    if not (task.agenda.stepped and len(failing.box)):
+    if not len(failing.box):
         return cases
     kept, lost = failing.values.copy(), failing.values
     task.agenda.layout.split(kept).params[:] = task.agenda.nominal(task.agenda.stepped)
@@ -166,8 +168,10 @@ class Safeguards:
     @cached_property
     def score_under_errors(self) -> float:
         """The base's, under the input and delay errors that the spec asks for."""
+        if not self._trains:
+            return 0.0
         stressed = self._stress.thorough(tuning_cases(self._task, self._seed))
-        if not (self._trains and len(stressed.errors)):
+        if not len(stressed.errors):
             return 0.0
         outcomes = self._scorer.run(stressed.cases.values, errors=stressed.errors)
         return float(satisfactions(self._task, stressed.cases, outcomes).min())

@@ -102,8 +102,7 @@ def _found(agenda: Agenda, results: np.ndarray) -> np.ndarray:
     """Which of a solver's results are at rest within the limits."""
     plant = agenda.plant
     x, u = results[:, : plant.n_states], results[:, -1 - plant.n_inputs : -1]
-    low, high = plant.input_limits
-    return np.asarray((results[:, -1] != 0) & plant.inside(x) & ((low <= u) & (u <= high)).all(axis=1))
+    return np.asarray((results[:, -1] != 0) & plant.admits(x, u))
 
 
 def _searched(

@@ -43,7 +43,8 @@ def certify(
     task, work, to_horizon = load_task(task), Budget.of(positive("budget", budget)), flag("to_horizon", to_horizon)
     controller = controller if isinstance(controller, Controller) else task.read_controller(controller)
     task.require_fit(controller)
-    for name, value in task.other_targets(controller).items():
+    if others := task.other_targets(controller):
+        name, value = next(iter(others.items()))
         raise InputError(
             f"after a reset the controller holds {name} = {task.unit(name).text(value)}, and the spec's target is "
             f"{task.unit(name).text(task.set_points[name])}, so the proof would not be of the code that it exports. "
