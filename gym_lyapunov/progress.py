@@ -11,15 +11,15 @@ def silent(stage: str, share: float) -> None:
     """The `Progress` that shows nothing."""
 
 
-Share = Callable[[float], None]
+StageProgress = Callable[[float], None]
 """The same within one stage."""
 
 
 def unwatched(share: float) -> None:
-    """The `Share` that shows nothing."""
+    """The `StageProgress` that shows nothing."""
 
 
-def part_of(whole: Share, begin: float, end: float) -> Share:
+def part_of(whole: StageProgress, begin: float, end: float) -> StageProgress:
     """For a part of a stage that takes it from `begin` to `end`."""
     return lambda share: whole(begin + share * (end - begin))
 

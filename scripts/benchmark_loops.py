@@ -16,8 +16,8 @@ from unittest import mock
 import numpy as np
 
 from gym_lyapunov import Task, load_task
-from gym_lyapunov.analysis.cases import Cases
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring.case_samples import Cases
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, Controller, Network, frame
 from gym_lyapunov.symbolic import Traced, trace
 
@@ -37,16 +37,16 @@ def seconds(job: Callable[[], object]) -> float:
 
 def controllers(task: Task) -> dict[str, Controller]:
     n, rng = task.plant.n_states, np.random.default_rng(0)
-    lqr = LQR.design(task.plant, 1 / task.scaling.x**2, 1 / task.scaling.u**2, task.rest)
+    lqr = LQR.design(task.plant, 1 / task.scaling.x**2, 1 / task.scaling.u**2, task.operating_point)
     fields = {
-        "observer": {"center": task.rest.x, "scale": task.scaling.x},
+        "observer": {"center": task.operating_point.x, "scale": task.scaling.x},
         "drive": {"mode": "correct", "parts": [lqr]},
         "layers": [
             {"weight": rng.normal(size=(UNITS, n)), "bias": np.zeros(UNITS), "activation": "tanh"},
             {"weight": 1e-3 * rng.normal(size=(1, UNITS)), "bias": [0]},
         ],
     }
-    return {"LQR": lqr, "network": Network.model_validate({**frame(task.plant, task.rest), **fields})}
+    return {"LQR": lqr, "network": Network.model_validate({**frame(task.plant, task.operating_point), **fields})}
 
 
 def whole_score(task: Task, controller: Controller, cases: Cases) -> object:
@@ -55,7 +55,7 @@ def whole_score(task: Task, controller: Controller, cases: Cases) -> object:
 
 def horizon_alone(task: Task, controller: Controller, cases: Cases) -> object:
     """All that a score of release 0.1.0 covers. Today's also follows each run until it is clear that it stays."""
-    from gym_lyapunov.analysis.scorer import Scorer
+    from gym_lyapunov.analysis.scoring.scorer import Scorer
 
     return Scorer.of(task, controller).run(cases.values, steps=task.steps)
 

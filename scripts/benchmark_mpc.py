@@ -15,8 +15,8 @@ import numpy as np
 
 import sb3_ext
 from gym_lyapunov import Task, load_task
-from gym_lyapunov.analysis.cases import Cases, final_cases, tuning_cases
-from gym_lyapunov.analysis.scoring import ramps, score
+from gym_lyapunov.analysis.scoring.case_samples import Cases, final_cases, tuning_cases
+from gym_lyapunov.analysis.scoring.scores import ramps, score
 from gym_lyapunov.loop import Process
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.tasks.steady import operating_points, points_at
@@ -52,7 +52,7 @@ class Peer:
             model.set_variable(kind, kind[1], (size, 1))
             for kind, size in (("_x", plant.n_states), ("_u", plant.n_inputs))
         )
-        known = model.set_variable("_tvp", "known", (self._step.n_in, 1))  # the rest point, and the parameters
+        known = model.set_variable("_tvp", "known", (self._step.n_in, 1))  # the equilibrium, and the parameters
         model.set_rhs("x", self._step.function(ca.vertcat(x, u, known[len(plant.signals) :])))
         model.setup()
 
@@ -66,7 +66,7 @@ class Peer:
         mpc.set_objective(mterm=ca.bilin(to_go, away[: plant.n_states]), lterm=running)
         mpc.set_rterm(u=settings.moves / task.scaling.u**2)
         mpc.bounds["lower", "_u", "u"], mpc.bounds["upper", "_u", "u"] = plant.input_limits
-        low, high = task.rest.x + _LIMIT_SHARE * (plant.state_limits - task.rest.x)
+        low, high = task.operating_point.x + _LIMIT_SHARE * (plant.state_limits - task.operating_point.x)
         beyond = ca.vertcat(low - x, x - high) / np.tile(task.scaling.x, 2)
         mpc.set_nl_cons("limits", beyond, ub=0, soft_constraint=True, penalty_term_cons=1e3)
         self._known = mpc.get_tvp_template()
@@ -108,12 +108,15 @@ class Peer:
 
 def judged(task: Task, settings: Settings, cases: Cases, steps: int) -> tuple[float, float]:
     """The worst satisfaction, not cut off at 0 and 1, and the seconds of a step."""
-    process, peer, card = Process(task.plant, task.rig), Peer(task, settings), task.scorecard
+    process, peer, card = Process(task.plant, task.loop_setup), Peer(task, settings), task.scorecard
     advance = trace(lambda state, u: process.advance(state, u)[0], process.layout.size, task.plant.n_inputs)
     measure, seconds, worst = trace(process.measure, process.layout.size), [], np.inf
     for case, box in zip(*cases, strict=True):
-        setting = task.rig.agenda.settings(case)
-        state, control = process.begin(setting, task.rest.u).state, peer.take_over(setting.x, setting.u, setting.before)
+        setting = task.loop_setup.case_layout.resolve_all(case)
+        state, control = (
+            process.begin(setting, task.operating_point.u).state,
+            peer.take_over(setting.x, setting.u, setting.before),
+        )
         tally = card.open(process.about_nominal_rest(state, setting.u)[0])
         for step in range(steps):
             begun = time.perf_counter()

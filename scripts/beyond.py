@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gym_lyapunov import Task, load_controller, load_task
-from gym_lyapunov.analysis.scorer import Outcomes, Scorer
+from gym_lyapunov.analysis.scoring.scorer import Outcomes, Scorer
 from gym_lyapunov.controllers import Controller
 
 CASES, FACTOR = 1000, 2.0
@@ -21,14 +21,14 @@ INSIDE_THE_LIMITS = 0.95
 
 def with_steps(task: Task) -> Task:
     """With a last scenario in which every set-point and load may step."""
-    params = {name: task.plant.params[name] for name in task.agenda.stepped}
+    params = {name: task.plant.params[name] for name in task.case_layout.stepped}
     step = {"target": {name: value + TINY_STEP for name, value in task.target.items()}, "params": params}
     return task.changed(scenarios={**task.scenarios, "beyond": step})
 
 
 def largest_step(task: Task, name: str) -> float:
     """Of this set-point in the spec, or from a start to it. Without either, a tenth of the signal's scale."""
-    ends = [*task.span_of_target(name, 0.0)] if name in task.agenda.moved else []
+    ends = [*task.span_of_target(name, 0.0)] if name in task.case_layout.moved else []
     starts = [each.start[name] for each in task.scenarios.values() if each.start and name in each.start]
     steps = np.abs(np.r_[ends, np.ravel(starts)] - task.target[name])
     return float(steps.max(initial=0.0)) or task.scales[name] / 10
@@ -45,16 +45,16 @@ def drawn_loads(task: Task, name: str, signed: np.ndarray) -> np.ndarray:
 
 def steps(task: Task, stepping: Task, rng: np.random.Generator) -> np.ndarray:
     """From steady operation. A third step the set-points alone, a third the loads alone, and a third both."""
-    agenda, (low, high) = stepping.agenda, stepping.boxes[-1]
+    case_layout, (low, high) = stepping.case_layout, stepping.boxes[-1]
     values = rng.uniform(low, high, (CASES, len(low)))
-    case, third = agenda.layout.split(values), np.arange(CASES) % 3
-    for place, name in enumerate(agenda.moved):
-        moves = (third != 0) | (not agenda.stepped)
+    case, third = case_layout.split(values), np.arange(CASES) % 3
+    for place, name in enumerate(case_layout.moved):
+        moves = (third != 0) | (not case_layout.stepped)
         reach = FACTOR * largest_step(task, name) * np.array([-1, 1])
         limits = task.plant.states.get(name, (-np.inf, np.inf))
         least, most = np.clip(task.target[name] + reach, limits[0], limits[1])
-        case.knots[:, place * agenda.n_knots] = np.where(moves, rng.uniform(least, most, CASES), task.target[name])
-    for place, name in enumerate(agenda.stepped):
+        case.knots[:, place * case_layout.n_knots] = np.where(moves, rng.uniform(least, most, CASES), task.target[name])
+    for place, name in enumerate(case_layout.stepped):
         case.params[:, place] = drawn_loads(task, name, rng.uniform(-1, 1, CASES) * (third != 1))
     return values
 
@@ -63,7 +63,7 @@ def starts(task: Task, rng: np.random.Generator) -> np.ndarray:
     """The spec's own cases, from up to twice as far from the equilibrium, on either side."""
     boxes = task.boxes[rng.integers(len(task.boxes), size=CASES)]
     values = rng.uniform(boxes[:, 0], boxes[:, 1])
-    x, rest = task.agenda.layout.split(values).x, task.rest.x
+    x, rest = task.case_layout.split(values).x, task.operating_point.x
     scaled = rest + (x - rest) * FACTOR * rng.uniform(-1, 1, (CASES, 1))
     x[:] = np.clip(scaled, *(rest + (task.plant.state_limits - rest) * INSIDE_THE_LIMITS))
     return values

@@ -18,7 +18,7 @@ Spec = dict[str, object]
 SAMPLES_PER_RESPONSE = 15
 RESPONSES_PER_HORIZON = 12
 
-MECHANICS = '''import numpy as np
+MECHANICS = """import numpy as np
 
 
 def spring(x, u, mass, damping, stiffness, hardening, load):
@@ -30,7 +30,7 @@ def spring(x, u, mass, damping, stiffness, hardening, load):
 def drive(x, u, lag, growth, load):
     position, speed, force = x
     return np.array([speed, growth * np.sin(position) + force + load, (u[0] - force) / lag])
-'''
+"""
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:

@@ -21,7 +21,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_ext
 from gym_lyapunov import Plant, Task, certify, load_controller, load_task, simulate
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR
 from gym_lyapunov.envs.suite import JOBS, tuned_file
 from gym_lyapunov.export import to_c

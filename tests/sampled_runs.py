@@ -32,9 +32,9 @@ def one_sample(plant, x, u, params):
 
 def errors_of_runs(task, controller, cases, steps):
     """For each state, an array of shape (steps + 1, cases). All of the cases are of one box."""
-    plant, setting, count = task.plant, task.rig.agenda.settings(cases), len(cases)
+    plant, setting, count = task.plant, task.loop_setup.case_layout.resolve_all(cases), len(cases)
     before, after = (dict(zip(task.varied, each.T, strict=True)) for each in (setting.before, setting.after))
-    targets = {**task.set_points, **dict(zip(task.agenda.moved, setting.values.T, strict=True))}
+    targets = {**task.set_points, **dict(zip(task.case_layout.moved, setting.values.T, strict=True))}
 
     def reading(x, params, wanted, rounded):
         values = {**plant.params, **params, **dict(zip(plant.states, x.T, strict=True))}
@@ -45,7 +45,7 @@ def errors_of_runs(task, controller, cases, steps):
         return np.column_stack([np.broadcast_to(column, count) for column in columns])
 
     x, size = setting.x, len(controller.measured) + len(controller.targets)
-    law, earlier = trace(controller.law, size, controller.n_memory), np.tile(task.rest.u, (count, 1))
+    law, earlier = trace(controller.law, size, controller.n_memory), np.tile(task.operating_point.u, (count, 1))
     if setting.steady.all():
         earlier = setting.u
         memory = trace(controller.take_over, size, plant.n_inputs)(reading(x, before, task.set_points, False), earlier)
@@ -57,7 +57,7 @@ def errors_of_runs(task, controller, cases, steps):
         u, memory = np.split(law(reading(x, after, targets, True), memory), [plant.n_inputs], axis=1)
         given = [*given[1:], np.clip(u, given[-1] - most, given[-1] + most)]
         xs.append(x := one_sample(plant, x, given[0], {**plant.params, **after}))
-    rests = {**dict(zip(plant.states, task.rest.x, strict=True)), **targets}
+    rests = {**dict(zip(plant.states, task.operating_point.x, strict=True)), **targets}
     return {name: run - rests[name] for name, run in zip(plant.states, np.transpose(xs, (2, 0, 1)), strict=True)}
 
 

@@ -16,16 +16,16 @@ from stable_baselines3.common.vec_env import VecNormalize
 from support import command, events, weights
 
 from gym_lyapunov import InputError, Plant, Task, load_task, make_env
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, Layer, frame
-from gym_lyapunov.design.methods import Candidate, Run
+from gym_lyapunov.pipeline.methods import Candidate, DesignContext
 from gym_lyapunov.progress import silent
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.symbolic.adjoint import Adjoint
-from gym_lyapunov.synthesis.lqr import tune_lqr
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
 from gym_lyapunov.synthesis.runs import Draws
-from gym_lyapunov.synthesis.shortfall import Shortfall
+from gym_lyapunov.synthesis.trajectory_loss import TrajectoryLoss
 from sb3_ext import MaxMinAPG, MaxMinPPO, load_model, make_vec_env, to_controller
 from sb3_ext.workflows.learning import Learned
 
@@ -52,7 +52,7 @@ def test_the_gradient_matches_finite_differences_through_delays_slew_and_an_esti
         Layer(weight=np.zeros((3, model.features.size)), bias=np.zeros(3), activation="tanh"),
         Layer(weight=np.zeros((1, 3)), bias=[0]),
     ]
-    shortfall, runs, rng = Shortfall(model, layers), Draws(model, 0)(0, 12, None), np.random.default_rng(0)
+    shortfall, runs, rng = TrajectoryLoss(model, layers), Draws(model, 0)(0, 12, None), np.random.default_rng(0)
     point, direction = rng.normal(size=(2, 3 * model.features.size + 7)) / 20
     above, below = (shortfall(runs, point + step * direction, 0.99).shortfall for step in (1e-7, -1e-7))
     slopes = shortfall(runs, point, 0.99).gradient @ direction
@@ -116,7 +116,7 @@ def test_from_lqr_it_reaches_the_cart_poles_physical_limit():
     task = load_task("cartpole-fast").changed(margins="none")
     base = tune_lqr(task)
     start = Candidate(base.controller, base.merit, score=score(task, base.controller).min_satisfaction)
-    learned = Learned().fit(task, Run(0, None, silent), {"lqr": start})
+    learned = Learned().fit(task, DesignContext(0, None, silent), {"lqr": start})
     assert start.score < 0.9
     assert score(task, learned.controller).measures == {"far": 0.3, "near": 0.1}
 

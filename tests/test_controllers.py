@@ -13,8 +13,8 @@ from gym_lyapunov import InputError, load_controller, load_task, simulate
 from gym_lyapunov.analysis.pareto import dominates, pareto_front
 from gym_lyapunov.controllers import LQR, PID, ActionMap, Features, Loop, Supervisory, frame
 from gym_lyapunov.controllers.network import Normaliser
-from gym_lyapunov.controllers.riccati import riccati_gains
 from gym_lyapunov.envs import crane_subcontrollers
+from gym_lyapunov.linear.riccati import riccati_gains
 from gym_lyapunov.loop import step_metrics
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.plants.cartpole import cartpole

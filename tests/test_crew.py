@@ -13,7 +13,7 @@ import torch
 from support import python, starter
 
 from gym_lyapunov import InputError
-from gym_lyapunov.design import crew
+from gym_lyapunov.pipeline import scheduler
 from gym_lyapunov.progress import Stopwatch, silent
 from sb3_ext.policies import EagerAdam
 
@@ -22,7 +22,7 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="jo
 
 @pytest.fixture(params=[False, pytest.param(True, marks=needs_fork)], ids=["in turn", "forked"])
 def forked(request, monkeypatch):
-    monkeypatch.setattr(crew, "can_fork", lambda: request.param)
+    monkeypatch.setattr(scheduler, "can_fork", lambda: request.param)
     return request.param
 
 
@@ -36,7 +36,7 @@ def test_results_progress_and_errors_come_back(forked):
     def refuse(_):
         raise InputError("no good")
 
-    with crew.Crew(stopwatch := Stopwatch(lambda *report: shown.append(report))) as team:
+    with scheduler.Scheduler(stopwatch := Stopwatch(lambda *report: shown.append(report))) as team:
         failing, working = team.start(refuse), team.start(work, then=received.append)
         assert (team.result(working) != os.getpid()) == forked
         assert received == [team.result(working)]
@@ -56,7 +56,7 @@ def test_a_job_that_fails_runs_once_and_an_error_that_cannot_be_pickled_keeps_it
             file.write("x")
         raise OwnError("the table ends here")
 
-    with crew.Crew(Stopwatch(silent)) as team:
+    with scheduler.Scheduler(Stopwatch(silent)) as team:
         job = team.start(fail)
         for _ in range(2):
             with pytest.raises(RuntimeError if forked else OwnError, match="the table ends here"):
@@ -66,9 +66,9 @@ def test_a_job_that_fails_runs_once_and_an_error_that_cannot_be_pickled_keeps_it
 
 @needs_fork
 def test_a_killed_job_is_an_error_and_one_that_is_not_needed_is_ended(monkeypatch):
-    monkeypatch.setattr(crew, "can_fork", lambda: True)
+    monkeypatch.setattr(scheduler, "can_fork", lambda: True)
     before = set(psutil.Process().children())
-    with crew.Crew(Stopwatch(silent)) as team:
+    with scheduler.Scheduler(Stopwatch(silent)) as team:
         team.start(lambda _: time.sleep(600))
         with pytest.raises(ChildProcessError, match="enough memory"):
             team.result(team.start(lambda _: os.kill(os.getpid(), signal.SIGKILL)))

@@ -9,15 +9,15 @@ from support import ROOT, command, double_integrator, events, plain_run, python,
 from test_controllers import KINDS
 
 from gym_lyapunov import Plant, load_certificate, load_controller, load_task, simulate
-from gym_lyapunov.analysis.cases import checking_cases, final_cases, tuning_cases
-from gym_lyapunov.analysis.limit import estimate_limit
-from gym_lyapunov.analysis.robustness import performances
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.diagnostics.performance_bound import performance_bound
+from gym_lyapunov.analysis.diagnostics.robustness import performances
+from gym_lyapunov.analysis.scoring.case_samples import checking_cases, final_cases, tuning_cases
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
-from gym_lyapunov.design.comparison import recommend
-from gym_lyapunov.synthesis.lqr import tune_lqr
-from gym_lyapunov.synthesis.pairing import pid_pairs
-from gym_lyapunov.synthesis.pid import tune_pid
+from gym_lyapunov.pipeline.recommendation import recommend
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.pid.pairing import pid_pairs
+from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from sb3_ext import design, to_controller
 
 
@@ -62,7 +62,7 @@ def test_from_a_spec_to_a_run_folder_whose_scores_an_independent_simulation_conf
         assert load_certificate(f"run/certificates/{stem}.json", task.plant, controller).outcome == row["proof"]
         assert Path(f"run/export/{stem}.c").is_file()
     learned = load_controller("run/controllers/learned.json")
-    assert learned(task.rest.x) == pytest.approx(task.rest.u, abs=1e-12)
+    assert learned(task.operating_point.x) == pytest.approx(task.operating_point.u, abs=1e-12)
 
     code, table = command("evaluate", "tank/spec.yaml", "run/controllers/lqr.json", "run/model.zip", "--seed", 3)
     assert code == 0
@@ -143,8 +143,8 @@ def test_tuning_reaches_the_known_best():
 def test_two_inputs_and_a_target_away_from_zero():
     task = load_task(ROOT / "docs/examples/quadruple_tank.yaml")
     assert pid_pairs(task) == [("h1", "pump1"), ("h2", "pump2")]
-    assert task.rest.u == pytest.approx([3, 3], abs=0.1)  # Johansson's operating point
-    assert score(task, LQR.design(task.plant, [3, 3, 0, 0], [1, 1], task.rest)).min_satisfaction > 0
+    assert task.operating_point.u == pytest.approx([3, 3], abs=0.1)  # Johansson's operating point
+    assert score(task, LQR.design(task.plant, [3, 3, 0, 0], [1, 1], task.operating_point)).min_satisfaction > 0
 
 
 def test_where_pid_does_not_suit_the_report_says_why():
@@ -162,7 +162,7 @@ def test_the_limit_of_a_double_integrator_is_its_minimum_time(good, bad):
     task = settle_task(double_integrator(0.02), "x", start={"x": 1}, objectives=objectives)
     slow = LQR.design(task.plant, [1, 1], 1)
     optimum = max(0, (bad - 1.94) / (bad - good))  # bang-bang takes 2 s, and the band saves 0.06 s
-    assert estimate_limit(task, slow, score(task, slow)).min_satisfaction == pytest.approx(optimum, abs=0.03)
+    assert performance_bound(task, slow, score(task, slow)).min_satisfaction == pytest.approx(optimum, abs=0.03)
 
 
 def test_the_sweep_shows_the_offset_of_an_input_bias():

@@ -18,8 +18,8 @@ from gym_lyapunov.objectives import Objective
 from gym_lyapunov.plants.actuators import Actuator
 from gym_lyapunov.tasks.baselines import Fixed
 from gym_lyapunov.tasks.learner import Learner
+from gym_lyapunov.tasks.loading import _PlantSpec
 from gym_lyapunov.tasks.margins import Margins
-from gym_lyapunov.tasks.spec import _PlantSpec
 from gym_lyapunov.tasks.units import Unit
 from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import load_plan
@@ -109,7 +109,7 @@ def test_yaml_examples_load():
     starter = load_task("tank/spec.yaml")
     first, uncertain, sensors, scenarios, objectives = blocks(ROOT / "docs/your-plant.md", "yaml")
     units, baselines = blocks(ROOT / "docs/spec.md", "yaml")
-    LQR.design(starter.plant, [1, 1], 1, starter.rest).save("tank/old/controllers/lqr.json")
+    LQR.design(starter.plant, [1, 1], 1, starter.operating_point).save("tank/old/controllers/lqr.json")
     Path("tank/plant.py").write_text(blocks(ROOT / "docs/your-plant.md", "python")[0])
     Path("tank/spec.yaml").write_text(first + objectives + uncertain + sensors + scenarios)
     task = load_task("tank/spec.yaml")

@@ -229,7 +229,9 @@ def test_an_overflow_weir_written_with_maximum_is_as_good_as_with_where(power):
         )
         objectives = {"fast": {"settle": "h", "band": 0.02, "good": 2, "bad": 8}}
         task = Task(plant, target={"h": 1}, start={"h": (0.5, 1.5)}, horizon=10, objectives=objectives)
-        return task.rest.u[0], certify(task, LQR.design(task.plant, 1, 1, task.rest), region=False).outcome
+        return task.operating_point.u[0], certify(
+            task, LQR.design(task.plant, 1, 1, task.operating_point), region=False
+        ).outcome
 
     assert proof(lambda h: power(np.maximum(h - 2, 0))) == (pytest.approx(0.5), "proved")
     assert proof(lambda h: np.where(h > 2, power(h - 2), 0)) == (pytest.approx(0.5), "proved")

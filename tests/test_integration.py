@@ -8,10 +8,10 @@ from scipy.linalg import block_diag, expm
 from support import double_integrator, plain_run, settle_task, settling_time, true_run
 
 from gym_lyapunov import InputError, Plant, Task, certify, make_env, simulate
-from gym_lyapunov.analysis.replay import confirmed_score
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring.replay import confirmed_score
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, Fuzzy, frame
-from gym_lyapunov.plants.integrators import RK4, Equation, Exact, Rosenbrock
+from gym_lyapunov.plants.integration.integrators import RK4, Equation, Exact, Rosenbrock
 from sb3_ext import design
 
 FREE = (-np.inf, np.inf)
@@ -173,7 +173,7 @@ def test_a_motors_verdict_is_what_solve_ivp_gives(inductance):
 
 def test_uncertain_parameters_of_a_stiff_plant_are_sampled_exactly_in_scores_and_envs():
     task = motor_task(2.75e-6, uncertain={"resistance": (3, 5)})
-    controller = LQR.design(task.plant, [400, 1e-3, 0], 1, task.rest)
+    controller = LQR.design(task.plant, [400, 1e-3, 0], 1, task.operating_point)
     result = score(task, controller)
     *start, resistance = result.hardest["fast"]
     x = true_run(lambda x, u: motor(x, u, resistance, 2.75e-6), controller, start, 0.001, 100)
@@ -311,7 +311,10 @@ def test_a_pole_beyond_the_limits_is_no_reason_to_refuse_a_plant():
     plant = Plant(maglev, dt=0.002, states={"gap": (0.003, 0.03), "v": (-2, 2), "i": (0, 3)}, inputs={"u": (0, 24)})
     objectives = {"fast": {"settle": "gap", "band": 1e-4, "good": 0.1, "bad": 0.5}}
     task = Task(plant, target={"gap": 0.01}, start={"gap": (0.008, 0.012)}, horizon=0.5, objectives=objectives)
-    assert confirmed_score(task, LQR.design(task.plant, [1e6, 100, 0], 0.1, task.rest)).score.min_satisfaction > 0
+    assert (
+        confirmed_score(task, LQR.design(task.plant, [1e6, 100, 0], 0.1, task.operating_point)).score.min_satisfaction
+        > 0
+    )
 
 
 def test_a_long_chain_that_is_sampled_exactly_can_be_scaled():

@@ -9,8 +9,8 @@ import pytest
 from support import fuzzy_pd, network
 
 from gym_lyapunov import Plant, Task, make_env, simulate
-from gym_lyapunov.analysis.program import RunProgram
-from gym_lyapunov.analysis.scorer import Scorer
+from gym_lyapunov.analysis.scoring.run_program import RunProgram
+from gym_lyapunov.analysis.scoring.scorer import Scorer
 from gym_lyapunov.controllers import (
     LQR,
     PID,
@@ -24,7 +24,7 @@ from gym_lyapunov.controllers import (
     frame,
 )
 from gym_lyapunov.envs import PlantEnv
-from gym_lyapunov.loop import Disturbance
+from gym_lyapunov.loop import Perturbation
 from gym_lyapunov.symbolic import Layout
 from gym_lyapunov.verify.loop import NominalLoop
 
@@ -46,7 +46,7 @@ TASK = Task(
 
 
 def controllers():
-    rest, rng = TASK.rest, np.random.default_rng(0)
+    rest, rng = TASK.operating_point, np.random.default_rng(0)
     pid = PID(**frame(PLANT, rest), loops=(Loop(state="angle", input="torque", kp=9, ki=4, kd=2, filter=0.1),))
     fuzzy = Fuzzy.pd(PLANT, {"angle": 1, "rate": 3}, [-4], rest)
 
@@ -76,7 +76,7 @@ CONTROLLERS = controllers()
 
 def by_hand(controller, delay):
     controller.reset()
-    states, on_the_way = [START], deque([TASK.rest.u] * delay)
+    states, on_the_way = [START], deque([TASK.operating_point.u] * delay)
     for _ in range(STEPS):
         on_the_way.append(controller(states[-1]))
         states.append(states[-1] + DT * arm(states[-1], on_the_way.popleft()))
@@ -84,7 +84,7 @@ def by_hand(controller, delay):
 
 
 def in_the_env(controller, delay):
-    env = PlantEnv(replace(make_env(TASK).unwrapped.model, disturbance=Disturbance(delay=delay)))
+    env = PlantEnv(replace(make_env(TASK).unwrapped.model, disturbance=Perturbation(delay=delay)))
     controller.reset()
     states = [env.reset(options={"state": START})[1]["state"]]
     for _ in range(STEPS):
@@ -98,12 +98,12 @@ def in_simulate(controller, delay):
 
 
 def in_the_scorer(controller, delay):
-    scorer = Scorer.of(TASK, controller, Disturbance(delay=delay))
+    scorer = Scorer.of(TASK, controller, Perturbation(delay=delay))
     return np.array([START, *(scorer.run(START[None], steps=steps).final[0, 0] for steps in range(1, STEPS + 1))])
 
 
 def in_the_verifier(controller, delay):
-    loop = NominalLoop(TASK, controller, Disturbance(delay=delay))
+    loop = NominalLoop(TASK, controller, Perturbation(delay=delay))
     states = [loop.starts(START)]
     for _ in range(STEPS):
         states.append(loop.step(states[-1]))
@@ -129,7 +129,7 @@ def test_the_radius_of_a_delayed_loop_is_the_root_of_its_polynomial(delay):
     """x' = x + u with u = -k x, delayed by d samples, has z^(d+1) - z^d + k = 0."""
     plant = Plant(lambda x, u: x + u, dt=1, method="discrete", states={"x": (-9, 9)}, inputs={"u": (-9, 9)})
     task = Task(plant, horizon=9, start={"x": 1}, objectives={"small": {"peak": "x", "good": 1, "bad": 2}})
-    controller, late = LQR(**frame(plant), gain=[[0.4]]), Disturbance(delay=delay)
+    controller, late = LQR(**frame(plant), gain=[[0.4]]), Perturbation(delay=delay)
     expected = np.abs(np.roots(np.polyadd([1, -1, *[0] * delay], [0.4]))).max()
     program = RunProgram(task, lambda _: controller, 0, late, [])
     assert program.radii(program.start(np.zeros((1, 1)), np.zeros((1, 0)))) == pytest.approx([expected])

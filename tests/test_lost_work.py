@@ -17,7 +17,7 @@ import pytest
 from support import ENVIRONMENT, command, python, starter
 
 from gym_lyapunov import InputError, load_certificate, load_controller, load_task
-from gym_lyapunov.design.folder import RunFolder
+from gym_lyapunov.pipeline.folder import RunFolder
 from sb3_ext import design, load_model
 
 

@@ -9,17 +9,17 @@ import pytest
 from support import command, double_integrator, network, settle_task, starter, true_run
 
 from gym_lyapunov import InputError, Plant, Task, load_task, simulate
-from gym_lyapunov.analysis import linear_margins as margins_module
-from gym_lyapunov.analysis.linear_margins import linear_margins
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.scoring import score
-from gym_lyapunov.analysis.stress import Fault
-from gym_lyapunov.analysis.tolerance import tolerances
+from gym_lyapunov.analysis.diagnostics.tolerance import tolerances
+from gym_lyapunov.analysis.margins import linear_margins as margins_module
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.margins.linear_margins import linear_margins
+from gym_lyapunov.analysis.margins.model_errors import Fault
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, ActionMap, Loop, frame
-from gym_lyapunov.design import design
-from gym_lyapunov.synthesis.lqr import tune_lqr
-from gym_lyapunov.synthesis.pid import tune_pid
-from gym_lyapunov.synthesis.rules import Lag, amigo, fit_lag, simc
+from gym_lyapunov.pipeline import design
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.pid.rules import Lag, amigo, fit_lag, simc
+from gym_lyapunov.synthesis.pid.tuner import tune_pid
 
 DT = 0.1
 WIDE = (-1e3, 1e3)
@@ -138,7 +138,7 @@ def test_a_temperature_is_moved_only_as_far_as_the_loop_fails():
         lambda x, u, room: room - x + u, dt=0.1, params={"room": 293.0}, states={"T": (0, 400)}, inputs={"q": (0, 10)}
     )
     task = settle_task(plant, "T", band=0.5, target={"T": 298}, start={"T": 297})
-    pi = PID(**frame(plant, task.rest), loops=(Loop(state="T", input="q", kp=2, ki=3),))
+    pi = PID(**frame(plant, task.operating_point), loops=(Loop(state="T", input="q", kp=2, ki=3),))
     found = tolerances(task, pi, np.array([[297.0]]))["room"]
     assert (found.low.value, found.high.value) == pytest.approx((287.5, 298.5), abs=0.3)  # where the heater saturates
 
@@ -147,7 +147,7 @@ def test_an_input_error_calls_for_an_integrator_only_where_the_rest_input_is_not
     plant = Plant(lambda x, u: u - x, dt=0.1, states={"x": (-9, 9)}, inputs={"u": (-9, 9)})
     for target, lacking in ((0, []), (4, ["input_error"])):
         task = settle_task(plant, "x", band=0.01, target={"x": target}, start={"x": 1})
-        assert check_margins(task, LQR(**frame(plant, task.rest), gain=[[2]])).lacking == lacking
+        assert check_margins(task, LQR(**frame(plant, task.operating_point), gain=[[2]])).lacking == lacking
     tuned = tune_lqr(task).controller
     assert tuned.integral is not None
     assert check_margins(task, tuned).met
@@ -167,7 +167,9 @@ def test_with_an_uncertain_outflow_the_tanks_lqr_settles_by_its_integrator():
     assert np.isfinite(score(task, tuned).measures["fast"])
     assert np.isinf(score(task, tuned.model_copy(update={"integral": None})).measures["fast"])
     for outflow in (0.08, 0.12):
-        end = true_run(lambda x, u, c=outflow: tank(x, u, 0.5, c), tuned, [0.5, task.rest.x[1]], 0.1, 300)[-1]
+        end = true_run(lambda x, u, c=outflow: tank(x, u, 0.5, c), tuned, [0.5, task.operating_point.x[1]], 0.1, 300)[
+            -1
+        ]
         assert end[0] == pytest.approx(1.2, abs=0.005)
 
 
@@ -192,7 +194,7 @@ def test_tuned_pid_is_no_worse_than_the_simc_rule():
     objectives = {"fast": {"settle": "T", "band": 0.5, "good": 50, "bad": 800}}
     fields = {"target": {"T": 50}, "start": {"T": 23, "d1": 0, "d2": 0, "d3": 0}, "uncertain": {"room": (18, 28)}}
     task = Task(plant, horizon=900, objectives=objectives, **fields)
-    rule = PID(**frame(plant, task.rest), loops=(Loop(state="T", input="Q", kp=5.2, ki=5.2 / 140),))
+    rule = PID(**frame(plant, task.operating_point), loops=(Loop(state="T", input="Q", kp=5.2, ki=5.2 / 140),))
     tuned = tune_pid(task).controller
     assert check_margins(task, tuned).met
     assert score(task, tuned).min_satisfaction >= score(task, rule).min_satisfaction > 0

@@ -15,10 +15,10 @@ from skfuzzy import control
 from support import ENVIRONMENT, ROOT, command, starter, write_spec
 
 from gym_lyapunov import InputError, Plant, Task, load_task, make_env
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.envs.suite import JOBS
 from gym_lyapunov.fuzzy import Mamdani
-from gym_lyapunov.plants.rational import parse
+from gym_lyapunov.plants.adapters.rational import parse
 from gym_lyapunov.wrappers import LyapunovFuzzyReward, SatisfactionReward
 
 

@@ -18,7 +18,7 @@ from test_controllers import KINDS
 from test_export import STATES, Compiled, needs_c, outputs
 
 from gym_lyapunov import InputError, Plant, certify, load_certificate, load_controller, load_task, make_env, simulate
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, Controller, frame
 from gym_lyapunov.envs.cartpole import CartPoleLyapunovEnv
 from gym_lyapunov.export import to_c
@@ -121,7 +121,7 @@ def test_a_certificate_of_format_2_belongs_to_its_spec():
     task, controller = load_task(STORED / "format1/spec.yaml"), load_controller(STORED / "format1/tank.json")
     certificate = load_certificate(STORED / "format2/certificate.json", task, controller)
     assert (certificate.proved, certificate.bands) == (True, {"level": 0.02})
-    assert certificate.contains([[0.6, task.rest.x[1]], [1.99, 1.5]]).tolist() == [True, False]
+    assert certificate.contains([[0.6, task.operating_point.x[1]], [1.99, 1.5]]).tolist() == [True, False]
 
 
 def test_a_first_memory_that_is_not_affine_gives_no_false_region():
@@ -169,7 +169,7 @@ def test_float32_is_refused_where_it_loses_the_spec(target, code):
         objectives: {{fast: {{settle: pos, band: 0.02, good: 4, bad: 8}}}}
     """
     task = load_task(file := write_spec("own", "def dynamics(x, u): return [x[1], u[0]]", spec))
-    LQR.design(task.plant, [10, 1], 1, task.rest).save("lqr.json")
+    LQR.design(task.plant, [10, 1], 1, task.operating_point).save("lqr.json")
     assert command("export", "lqr.json", "--to", "c", "--out", "double")[0] == 0
     for flags in (["c", "--single"], ["c", "--single", "--spec", file], ["onnx", "--spec", file]):
         status, output = command("export", "lqr.json", "--out", "single", "--to", *flags)

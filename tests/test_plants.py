@@ -83,7 +83,7 @@ def test_integrators_converge_at_their_order(method, order):
 
 def test_a_rest_point_is_found_beyond_a_dead_band():
     valve = Plant(lambda x, u: np.clip(u - 1, 0, 2) - x, dt=0.1, states={"y": (-3, 3)}, inputs={"u": (0, 10)})
-    assert valve.rest({"y": 1}).u == pytest.approx([2])
+    assert valve.operating_point({"y": 1}).u == pytest.approx([2])
 
 
 def test_rest_point_of_a_badly_scaled_plant():
@@ -99,7 +99,7 @@ def test_rest_point_of_a_badly_scaled_plant():
     x, u = plant.rest({"gap": 6})
     current = 6e-3 * math.sqrt(9810 / 0.48)
     np.testing.assert_allclose([*x, *u], [6, 0, current, 11 * current], rtol=1e-10)
-    with pytest.raises(InputError, match=r"no rest point.*volts = 1[01]"):
+    with pytest.raises(InputError, match=r"no equilibrium.*volts = 1[01]"):
         Plant(maglev, dt=1e-3, states=plant.states, inputs={"volts": (0, 5)}).rest({"gap": 7})
 
 

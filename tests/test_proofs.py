@@ -11,13 +11,13 @@ from scipy.optimize import linprog
 from support import ROOT, command, double_integrator, network, settle_task
 
 from gym_lyapunov import InputError, Plant, Task, certify, load_certificate, load_controller, load_task, simulate
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop
 from gym_lyapunov.envs.suite import tuned_file
 from gym_lyapunov.report import wording
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.verify.flow import GOING
-from gym_lyapunov.verify.pipe import Metric, Pipe
+from gym_lyapunov.verify.flowpipe import Flowpipe, Metric
 from gym_lyapunov.verify.zonotope import Zonotope, image
 
 STORED = ROOT / "tests/stored"
@@ -64,7 +64,7 @@ def test_a_pipe_holds_each_run_of_a_loop_with_a_parameter_through_many_reduction
     rng, traced, eye = np.random.default_rng(seed), trace(step, 3, 1, 1), np.eye(3)
     box = Zonotope.box(np.r_[rng.uniform(-0.5, 0.5, 3), 1] + np.outer([-1, 1], [0.01, 0.01, 0.01, 0.04]))
     limits, metric = np.outer([-9.0, 9.0], np.ones(3)), Metric(eye, eye, np.ones(3))
-    pipe = Pipe(traced.tape, limits, metric, box.rows(slice(3)), box.rows(slice(3, 4)), np.inf)
+    pipe = Flowpipe(traced.tape, limits, metric, box.rows(slice(3)), box.rows(slice(3, 4)), np.inf)
     xi = np.clip(rng.uniform(-1.5, 1.5, (12, 4)), -1, 1)
     points = box.centre + xi @ box.slopes.T
     for steps in (1, 2, 9, 30, 80):
@@ -106,7 +106,7 @@ def test_a_jobs_tuned_controller_is_proved_and_keeps_its_bounds(job):
     task, controller = load_task(job), load_controller(tuned_file(job))
     proof = certify(task, controller, 10)
     assert proof.covers_ranges
-    assert proof.label == ("proved without noise" if task.agenda.noisy else "proved")
+    assert proof.label == ("proved without noise" if task.case_layout.noisy else "proved")
     assert all(worst <= proof.bounds[name] + 1e-12 for name, worst in worst_measures(task, controller, 100).items())
 
 
@@ -231,7 +231,7 @@ def test_a_certificate_loaded_for_other_objectives_or_noise_claims_no_more_than_
 def test_the_outcome_depends_on_neither_the_cores_nor_the_clock():
     task, found = lag_task(delay=0.3, gains=(0.5, 1.6)), []
     for cores in (1, 3):
-        with mock.patch("gym_lyapunov.verify.inquiry.cores", return_value=cores):
+        with mock.patch("gym_lyapunov.verify.verifier.cores", return_value=cores):
             found.append([certify(task, pi(task), budget).model_dump_json(exclude={"seconds"}) for budget in (0.02, 2)])
     assert found[0] == found[1]
     assert [json.loads(each)["outcome"] for each in found[0]] == ["undecided", "proved"]
@@ -266,6 +266,6 @@ def test_the_command_exits_with_1_for_a_proof_at_nominal_parameters_alone():
     spec = STORED / "format1/spec.yaml"
     assert command("certify", spec, "tank.json", "--no-region", "--budget", 3, "--out", "proof.json")[0] == 0
     assert json.loads(Path("proof.json").read_text())["covers_ranges"]
-    with mock.patch("gym_lyapunov.verify.inquiry._COVER", 1e-9):
+    with mock.patch("gym_lyapunov.verify.verifier._COVER", 1e-9):
         code, output = command("certify", spec, "tank.json", "--no-region", "--budget", 3)
     assert (code, "At the nominal parameters, all are" in output) == (1, True)

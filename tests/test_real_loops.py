@@ -11,14 +11,14 @@ from real_loops import DT, STEPS, InC, briefly, by_hand, controller_of, level_at
 from support import command, settling_time, write_spec
 
 from gym_lyapunov import InputError, Plant, Task, certify, load_task, make_env, simulate
-from gym_lyapunov.analysis.cases import Cases
-from gym_lyapunov.analysis.linear_margins import linear_margins
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.replay import confirmed_score
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.margins.linear_margins import linear_margins
+from gym_lyapunov.analysis.scoring.case_samples import Cases
+from gym_lyapunov.analysis.scoring.replay import confirmed_score
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
-from gym_lyapunov.synthesis.lqr import tune_lqr
-from gym_lyapunov.synthesis.pid import tune_pid
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from sb3_ext import design, to_controller
 
 SCENARIOS = ["step", "load", "sweep", "release"]
@@ -37,7 +37,7 @@ def test_simulation_gives_the_run_of_a_loop_written_by_hand(kind, scenario):
 def test_the_score_is_that_of_the_loop_written_by_hand():
     task, controller = vessel_task(), controller_of("pid")
     cases = np.array([task.typical_case(name) for name in SCENARIOS])
-    cases[:, task.agenda.columns.index("flow")] = 1.5
+    cases[:, task.case_layout.columns.index("flow")] = 1.5
     errors = {name: np.subtract(*by_hand(controller, name, flow=1.5)) for name in SCENARIOS}
     expected = {
         "fast": max(settling_time(errors[name], 0.05, DT) for name in ("step", "release")),
@@ -188,7 +188,7 @@ def test_a_python_control_system_keeps_its_outputs():
         "objectives": {"o": {"peak": "y", "good": 1, "bad": 2}},
     }
     task = Task(plant, sensors=["y"], **fields)
-    assert np.concatenate(task.rest) == pytest.approx([0.5, 0, 1])
+    assert np.concatenate(task.operating_point) == pytest.approx([0.5, 0, 1])
     run = simulate(task, pi(task, 0, 0), [0, 0])
     np.testing.assert_allclose(run["y"], control.step_response(system[0, 0], run.t).outputs, atol=1e-4)
     with pytest.raises(InputError, match="an input reaches the output direct directly"):
@@ -255,7 +255,9 @@ def test_inputs_and_a_load_can_fill_one_integrator():
     row = "{y: {a: exp(-1.2 s) / s, b: 1 / s (2 s + 1), K: -0.1 / s}}"
     task = transfer_task(row, "{a: [-1, 1], b: [-1, 1]}")
     run = simulate(task, held(task, [0.1, 0.3]), np.zeros(2))
-    by_a = np.where(run.t < 1.2, task.rest.u[0] * run.t, task.rest.u[0] * 1.2 + 0.1 * (run.t - 1.2))
+    by_a = np.where(
+        run.t < 1.2, task.operating_point.u[0] * run.t, task.operating_point.u[0] * 1.2 + 0.1 * (run.t - 1.2)
+    )
     np.testing.assert_allclose(run["y"], by_a + 0.3 * (run.t - 2 + 2 * np.exp(-run.t / 2)) - 0.2 * run.t, atol=1e-6)
 
 
@@ -361,7 +363,7 @@ def test_an_unstable_mode_that_no_sensor_sees_is_named():
 def test_a_controller_that_lacks_a_sensor_or_a_set_point_is_not_scored():
     task = vessel_task()
     with pytest.raises(InputError, match="reads level, but the sensors are pressure, pump, flow"):
-        score(task, LQR(**frame(task.plant, task.rest), gain=[[1, 1]]))
+        score(task, LQR(**frame(task.plant, task.operating_point), gain=[[1, 1]]))
     with pytest.raises(InputError, match="no such set-point"):
         score(moving := lag(scenarios={"step": {"target": {"y": 1}}}), LQR(**frame(moving.plant), gain=[[1]]))
 

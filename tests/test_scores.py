@@ -5,7 +5,7 @@ import pytest
 from support import command, double_integrator, plain_run, settle_task, settling_time, starter, write_spec
 
 from gym_lyapunov import InputError, Plant, Task, load_task, make_env
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
 from sb3_ext import design
 
@@ -75,7 +75,7 @@ def test_a_signal_is_measured_about_its_own_cases_rest():
     quiet = "  quiet: {settle: valve, band: 0.02, good: 10, bad: 25}\n  calm:"
     task = load_task(starter("tank", ("area: [0.4, 0.6]", "outflow: [0.08, 0.12]"), ("  calm:", quiet)))
     loops = (Loop(state="level", input="motor", kp=6, kd=10),)
-    controller = PID(**frame(task.plant, task.rest), loops=loops)
+    controller = PID(**frame(task.plant, task.operating_point), loops=loops)
     result = score(task, controller)
     *start, outflow = result.hardest["quiet"]
     valve = plain_run(task.plant, controller, start, 1000, outflow=outflow)[0][:, 1]
@@ -91,7 +91,7 @@ def test_a_signal_is_measured_about_its_own_cases_rest():
         *_, ended, _, info = env.step(controller(states[-1]))
         states.append(info["state"])
     valve = np.array(states)[:, 1]
-    assert abs(valve[-1] - task.rest.x[1]) > 0.02
+    assert abs(valve[-1] - task.operating_point.x[1]) > 0.02
     assert info["measures"][1] == pytest.approx(settling_time(valve - valve[-1], 0.02, 0.1), abs=0.11)
 
 
@@ -105,7 +105,7 @@ def test_under_a_load_the_measured_state_holds_the_origin_and_the_input_moves():
     )
     objectives = {"near": {"peak": "x", "good": 1, "bad": 2}, "easy": {"peak": "u", "good": 1, "bad": 2}}
     task = Task(plant, horizon=5, objectives=objectives, uncertain={"load": (-0.5, 0.5)})
-    assert task.rig.agenda.rests.solve(np.array([0.4]))[[0, 2]] == pytest.approx([0, 0.8])
+    assert task.loop_setup.case_layout.equilibria.solve(np.array([0.4]))[[0, 2]] == pytest.approx([0, 0.8])
 
 
 def test_a_nominal_value_outside_its_range_is_refused():
@@ -115,7 +115,7 @@ def test_a_nominal_value_outside_its_range_is_refused():
 
 def test_of_two_rest_points_the_easier_is_held_and_the_other_is_named():
     found = design(starter("tank", ("90 deg]", "200 deg]"), ("horizon: 30", "horizon: 12")), only="lqr", proof_budget=0)
-    assert np.degrees(found.task.rest.x[1]) == pytest.approx(26, abs=0.05)
+    assert np.degrees(found.task.operating_point.x[1]) == pytest.approx(26, abs=0.05)
     assert any("could also rest at level = 1.2, valve = 154 deg" in line for line in found.result["verdict"])
 
 

@@ -12,10 +12,10 @@ from skfuzzy.control import ControlSystemSimulation
 from support import ROOT, double_integrator, fuzzy_pd, settle_task, starter
 
 from gym_lyapunov import InputError, Plant, load_controller, load_task, simulate
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import PID, FuzzySystem, Loop, frame
 from gym_lyapunov.export import to_onnx
-from gym_lyapunov.synthesis.lqr import tune_lqr
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
 
 needs_c = pytest.mark.skipif(shutil.which("cc") is None, reason="no C compiler")
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -158,7 +158,7 @@ def test_a_scikit_fuzzy_system_is_a_baseline_in_a_spec():
         f"{spec.read_text()}\nbaselines: {{mine: {{skfuzzy: {{system: 'rules.py:system', ports: {ports}}}}}}}\n"
     )
     task = load_task(spec)
-    run = simulate(task, task.fixed["mine"], [1.0, task.rest.x[1]])
+    run = simulate(task, task.fixed["mine"], [1.0, task.operating_point.x[1]])
     assert run["motor"][0] > 0
     assert score(task, task.fixed["mine"]).n_cases == 260
     with pytest.raises(InputError, match=r"baselines.mine: ports.e: unknown sensor 'e'"):

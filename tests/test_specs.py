@@ -22,7 +22,7 @@ def essence(task):
 
 def test_the_starter_solves_its_rest_point(spec):
     task = load_task(spec)
-    np.testing.assert_allclose(np.concatenate(task.rest), [1.2, math.asin(0.4 * 1.2**0.5), 0], atol=1e-12)
+    np.testing.assert_allclose(np.concatenate(task.operating_point), [1.2, math.asin(0.4 * 1.2**0.5), 0], atol=1e-12)
     assert task.plant.states["valve"] == (0, math.pi / 2)
     assert command("init", "my plant")[0] == 2
 
@@ -65,7 +65,7 @@ def test_a_spec_as_people_save_it_means_the_same(spec, resave):
         ("level: [0, 2]", "level: [0, 2,5]", "states.level: expected [low, high], with points for decimals"),
         ("motor: [-1, 1]", "motor: [-.inf, 1]", "inputs.motor: the limits must be finite"),
         ("[0.5, 1.5]", "[0.5, 2.5]", "start: level: [0.5, 2.5] exceeds the limits"),
-        ("outflow: 0.1", "outflow: 0.9", "target: the search found no rest point with level = 1.2"),
+        ("outflow: 0.1", "outflow: 0.9", "target: the search found no equilibrium with level = 1.2"),
         ("outflow: 0.1", "outflo: 0.1", "unknown parameter 'outflo'. Did you mean 'outflow'?"),
         ("settle: level", "settle: levle", "objectives.fast.settle: unknown state or input 'levle'"),
         ("good: 4, bad: 12", "good: 12, bad: 4", "objectives.fast: good (12) must be"),

@@ -13,11 +13,11 @@ from stable_baselines3.common import env_checker
 from support import command
 
 from gym_lyapunov import InputError, load_controller, load_task
-from gym_lyapunov.analysis.limit import estimate_limit
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.responses import response
-from gym_lyapunov.analysis.scoring import score
-from gym_lyapunov.analysis.tolerance import tolerances
+from gym_lyapunov.analysis.diagnostics.performance_bound import performance_bound
+from gym_lyapunov.analysis.diagnostics.tolerance import tolerances
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.scoring.responses import response
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.envs.suite import JOBS, tuned_file
 from sb3_ext import MaxMinPPO, evaluate_objectives
 from sb3_ext.workflows.study.plan import load_plan
@@ -49,7 +49,7 @@ def run_in_c(task, controller, case):
 
     The sensors err as in the product's run. A loop hunts between two counts, so one flip would set the runs apart.
     """
-    plant, setting, law = task.plant, task.rig.agenda.settings(case), InC(controller)
+    plant, setting, law = task.plant, task.loop_setup.case_layout.resolve_all(case), InC(controller)
     before, after = (
         {**plant.params, **dict(zip(task.varied, each, strict=True))} for each in (setting.before, setting.after)
     )
@@ -67,12 +67,12 @@ def run_in_c(task, controller, case):
         return np.array([values[name] for name in task.sensed]) + error
 
     law.reset()
-    earlier = setting.u if setting.steady[0] else task.rest.u
+    earlier = setting.u if setting.steady[0] else task.operating_point.u
     if setting.steady[0]:
         law.reset(u=earlier)
         law([{**before, **dict(zip(plant.states, setting.x, strict=True))}[name] for name in task.sensed])
     if controller.targets:
-        law.set_target(**{**task.set_points, **dict(zip(task.agenda.moved, setting.values, strict=True))})
+        law.set_target(**{**task.set_points, **dict(zip(task.case_layout.moved, setting.values, strict=True))})
     (delay,) = {round(seconds / plant.dt) for seconds in plant.dead_times.flat}
     xs, commands, given = [setting.x], [], [earlier] * (delay + 1)
     for error in errors:
@@ -128,7 +128,7 @@ def test_the_limit_knows_that_a_load_shows_only_after_the_dead_time():
     task = task.changed(objectives={"area": {"iae": "y", "good": 0, "bad": 2}})
     peak = 1 - np.exp(-1.05)
     area = 1.05 - peak + peak - 9 * np.log(1 + peak / 9)
-    found = estimate_limit(task, controller, score(task, controller))
+    found = performance_bound(task, controller, score(task, controller))
     assert found.min_satisfaction == pytest.approx(1 - area / 2, abs=0.004)
     assert found.resolution == 0.002
 
@@ -201,7 +201,7 @@ def test_the_limit_is_no_lower_than_what_another_controller_reaches():
     slower = tuned.model_copy(update={"gain": 0.7 * tuned.gain})
     reached = score(task, slower)
     assert reached.min_satisfaction < score(task, tuned).min_satisfaction == 1
-    assert estimate_limit(task, slower, reached).min_satisfaction == 1
+    assert performance_bound(task, slower, reached).min_satisfaction == 1
 
 
 def test_a_parameter_that_the_scenario_sets_gets_no_tolerance():

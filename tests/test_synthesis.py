@@ -5,17 +5,17 @@ import pytest
 from support import network, settle_task
 
 from gym_lyapunov import Plant, Task, load_task
-from gym_lyapunov.analysis.cases import Cases
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.scorer import Outcomes
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.scoring.case_samples import Cases
+from gym_lyapunov.analysis.scoring.scorer import Outcomes
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, frame
 from gym_lyapunov.symbolic import array
-from gym_lyapunov.synthesis.evolution import ROUNDS, Evolution
-from gym_lyapunov.synthesis.judge import NetworkJudge
-from gym_lyapunov.synthesis.lqr import tune_lqr
-from gym_lyapunov.synthesis.merit import merit, smooth_satisfactions
-from gym_lyapunov.synthesis.search import Search, tightened
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.optimiser.evolution import ROUNDS, Evolution
+from gym_lyapunov.synthesis.optimiser.merit import merit, smooth_satisfactions
+from gym_lyapunov.synthesis.optimiser.problem import TuningProblem, tightened
+from gym_lyapunov.synthesis.policy_selector import PolicySelector
 
 FAST = {"settle": "x", "band": 0.1, "good": 1, "bad": 11}
 GENTLE = {"peak": "u", "good": 0.2, "bad": 1.2}
@@ -29,7 +29,7 @@ def task_of(dynamics=lambda x, u: x + u, start=1, margins="none", **objectives):
 
 def search_of(task):
     template = LQR(**frame(task.plant), gain=[[0.0]])
-    return Search(task, 0, lambda gain: template.model_copy(update={"gain": gain.reshape(1, 1)}), 1)
+    return TuningProblem(task, 0, lambda gain: template.model_copy(update={"gain": gain.reshape(1, 1)}), 1)
 
 
 def outcome(settle=5.0, last_miss=0.2, peak=0.7, effort=0.0, final=1.0, survived=1.0):
@@ -118,7 +118,7 @@ def gain_network(task, gain):
 def test_the_judge_scores_networks_and_picks_the_best():
     task = task_of(fast=FAST)
     networks = [gain_network(task, gain) for gain in (0.3, 0.6, -0.1)]
-    judge = NetworkJudge(task, 0, networks[0])
+    judge = PolicySelector(task, 0, networks[0])
     assert [judge.satisfactions(each)[0] for each in networks] == pytest.approx([0.4, 0.8, 0])  # 7 and 3 samples
     assert judge.best(networks).row == 1
 
@@ -133,7 +133,7 @@ def test_a_swing_in_a_sliver_of_the_cases_is_found_and_adopted():
         inputs = {"u": {"limits": (-9, 9), "slew": 90}}
         plant = Plant(dynamics, dt=1, method="euler", states={"x": (-9, 9), "y": (-1, 1)}, inputs=inputs)
         task = settle_task(plant, "x", start={"x": (0.6, 1)}, horizon=20)
-        return Search(task, 0, lambda gain: LQR.model_construct(**task.frame, gain=array([[gain[0], 0.0]])), 1)
+        return TuningProblem(task, 0, lambda gain: LQR.model_construct(**task.frame, gain=array([[gain[0], 0.0]])), 1)
 
     gain, flawed = np.array([0.5]), search_with(0.7312)
     assert not search_with(5).add_rare_failures(gain)

@@ -10,7 +10,7 @@ from real_loops import InC
 from support import ROOT, network
 
 from gym_lyapunov import Plant, Task, load_controller, load_task, make_env, simulate
-from gym_lyapunov.analysis.margins import check_margins
+from gym_lyapunov.analysis.margins.check import check_margins
 from gym_lyapunov.controllers import LQR, ActionMap
 from gym_lyapunov.envs.suite import tuned_file
 from sb3_ext import MaxMinAPG, design, to_controller

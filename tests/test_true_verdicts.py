@@ -10,17 +10,17 @@ from real_loops import briefly
 from scipy.optimize import brentq
 
 from gym_lyapunov import InputError, Plant, Task, load_task, simulate
-from gym_lyapunov.analysis import staying
-from gym_lyapunov.analysis.causes import causes_of
-from gym_lyapunov.analysis.limit import LimitEstimate
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.diagnostics.bottlenecks import find_bottlenecks
+from gym_lyapunov.analysis.diagnostics.performance_bound import PerformanceBound
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.scoring import settling
+from gym_lyapunov.analysis.scoring.scorer import Scorer
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR
 from gym_lyapunov.report import notes
-from gym_lyapunov.synthesis.lqr import tune_lqr
-from gym_lyapunov.synthesis.pairing import pid_pairs
-from gym_lyapunov.synthesis.pid import tune_pid
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.pid.pairing import pid_pairs
+from gym_lyapunov.synthesis.pid.tuner import tune_pid
 
 
 def lag(**fields):
@@ -29,7 +29,7 @@ def lag(**fields):
 
 
 def test_a_case_has_one_answer_in_a_batch_of_any_size(monkeypatch):
-    monkeypatch.setattr(staying, "_WATCH_WORK", 1)
+    monkeypatch.setattr(settling, "_WATCH_WORK", 1)
     task = lag(start={"x": (3, 4)})
     scorer, cases = Scorer.of(task, LQR(**task.frame, gain=[[1]])), np.linspace(3, 4, 40)[:, None]
     alone = [scorer.run(case[None]).measures.item() for case in cases]
@@ -51,14 +51,14 @@ def test_a_slow_mode_that_decays_is_no_oscillation():
 def test_chatter_at_rest_leaves_out_the_move_that_came_before():
     task = lag(start={"x": 3.4}, sensors={"x": {"noise": 0.01}})
     controller = LQR(**task.frame, gain=[[6]])
-    (swing,) = causes_of(task, controller, score(task, controller), "fast").chatter.values()
+    (swing,) = find_bottlenecks(task, controller, score(task, controller), "fast").chatter.values()
     assert swing == pytest.approx(np.ptp(simulate(task, controller, [0], 5).u), rel=0.35)
 
 
 def test_a_local_estimate_is_never_worded_as_a_bound():
     best = SimpleNamespace(score=SimpleNamespace(min_satisfaction=0.5))
     (line,) = notes._limit(
-        SimpleNamespace(limit=LimitEstimate(0.875, 0.004, [], True), best=best, task=lag(start={"x": 1}))
+        SimpleNamespace(limit=PerformanceBound(0.875, 0.004, [], True), best=best, task=lag(start={"x": 1}))
     )
     assert ("no controller may" in line, "a controller may do better" in line) == (False, True)
 
@@ -71,9 +71,9 @@ def turbine(wind, **fields):
 
 def test_a_rest_point_beyond_a_steep_stretch_is_found():
     task = turbine(14)
-    rest = task.rig.agenda.settings(task.typical_case("lull")).last_rest
+    rest = task.loop_setup.case_layout.resolve_all(task.typical_case("lull")).final_equilibrium
     assert rest[-1] == pytest.approx(brentq(lambda pitch: rotor([1.267], [pitch], 14)[0], 0, 30))
-    with pytest.raises(InputError, match=r"The search found no rest point.*under guess"):
+    with pytest.raises(InputError, match=r"The search found no equilibrium.*under guess"):
         turbine(6)
 
 
@@ -83,7 +83,7 @@ def test_a_guess_finds_a_rest_point_that_no_search_would():
 
     plant, fields = Plant(needle, dt=0.1, states={"x": (0, 3)}, inputs={"u": (0, 100)}), {"target": {"x": 1}}
     fields |= {"start": {"x": 0.9}, "horizon": 5, "objectives": {"fast": settle("x", 0.01, 1, 5)}}
-    with pytest.raises(InputError, match=r"the search found no rest point.*under guess"):
+    with pytest.raises(InputError, match=r"the search found no equilibrium.*under guess"):
         Task(plant, **fields)
     assert Task(plant, **fields, guess={"u": 73.19}).rest.u == pytest.approx(73.2 - 0.01 * np.sqrt(np.log(2)))
     with pytest.raises(InputError, match="guess: unknown state or input 'v'"):

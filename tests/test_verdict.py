@@ -10,8 +10,8 @@ import pytest
 from support import command, double_integrator, settle_task, write_spec
 
 from gym_lyapunov import InputError, Plant, Task, load_task, simulate
-from gym_lyapunov.analysis.causes import causes_of
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.diagnostics.bottlenecks import find_bottlenecks
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR
 from sb3_ext import design
 
@@ -100,7 +100,7 @@ def test_degrees_are_not_guessed_and_a_factor_only_changes_what_is_shown():
 
 def causes(task, name="fast"):
     controller = LQR.design(task.plant, [100, 10], 1)
-    return causes_of(task, controller, score(task, controller), name)
+    return find_bottlenecks(task, controller, score(task, controller), name)
 
 
 def test_causes_are_found_where_they_are_and_nowhere_else():

@@ -129,7 +129,7 @@ def assert_all_converge(task, controller, certificate, samples, seconds):
     for chunk in np.array_split(points, 10):
         run = simulate(task, controller, chunk, seconds)
         assert run.within_limits.all()
-        assert np.abs(run.x[:, -1] - task.rest.x).max() < 1e-3
+        assert np.abs(run.x[:, -1] - task.operating_point.x).max() < 1e-3
 
 
 @pytest.mark.slow

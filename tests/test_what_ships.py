@@ -23,10 +23,10 @@ from test_onnx_import import TASK, random, save
 
 from gym_lyapunov import InputError, certify, load_controller, load_task
 from gym_lyapunov.controllers import LQR, PID, ActionMap, Controller, Loop
-from gym_lyapunov.design import design
 from gym_lyapunov.envs.suite import tuned_file
 from gym_lyapunov.export import to_c, to_onnx
-from gym_lyapunov.synthesis.lqr import tune_lqr
+from gym_lyapunov.pipeline import design
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
 from sb3_ext import APLRPPO, to_controller
 
 LOOPS = (Loop(state="x", input="u", kp=2, kd=2, rate="v"),)

@@ -9,13 +9,13 @@ from real_loops import briefly
 from scipy.integrate import solve_ivp
 
 from gym_lyapunov import Plant, Task, load_task, simulate
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.analysis.scoring import score
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.scoring.scorer import Scorer
+from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop
 from gym_lyapunov.report import wording
-from gym_lyapunov.synthesis.lqr import tune_lqr
-from gym_lyapunov.synthesis.pid import tune_pid
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.pid.tuner import tune_pid
 
 
 def pi(task, kp, ki):
@@ -197,7 +197,7 @@ def test_an_offset_under_the_input_error_calls_for_integral_action():
 @pytest.mark.parametrize("place", ["input", "sensor", "element"])
 @pytest.mark.parametrize("error", [-0.2, 0.2])
 def test_a_run_under_a_delay_error_is_that_of_the_plant_with_that_dead_time(place, error):
-    from gym_lyapunov.analysis.stress import Stress
+    from gym_lyapunov.analysis.margins.model_errors import ModelErrors
 
     def task_with(factor):
         delays = {name: 0.37 * (factor if name == place else 1) for name in ("element", "input", "sensor")}
@@ -216,7 +216,7 @@ def test_a_run_under_a_delay_error_is_that_of_the_plant_with_that_dead_time(plac
         return load_task("late.yaml")
 
     task, erring = task_with(1), task_with(1 + error)
-    controller, mismatch = pi(task, 0.6, 0.35), Stress(task, 0).mismatch
+    controller, mismatch = pi(task, 0.6, 0.35), ModelErrors(task, 0).mismatch
     errors = np.r_[0, 3.7 * error * (np.array(["input", "element", "sensor"]) == place)]
     found = Scorer.under(task, controller, mismatch).run(task.boxes[:, 0], errors=errors).measures.item()
     assert found == pytest.approx(score(erring, controller).measures["area"], rel=1e-4)

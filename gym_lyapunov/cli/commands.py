@@ -11,22 +11,22 @@ import gymnasium as gym
 import typer
 from typer import Argument, Option
 
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.replay import confirmed_score, on_the_continuous_plant
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.scoring.replay import confirmed_score, on_the_continuous_plant
 from gym_lyapunov.cli import display
 from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.controllers.importing import ports_of
-from gym_lyapunov.design.folder import RunFolder
-from gym_lyapunov.design.job import PROOF_BUDGET
-from gym_lyapunov.design.job import design as run_design
-from gym_lyapunov.design.methods import Candidate, LearningMethod, Run
 from gym_lyapunov.envs.task import TASK_ID, make_env
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
+from gym_lyapunov.pipeline.design import PROOF_BUDGET
+from gym_lyapunov.pipeline.design import design as run_design
+from gym_lyapunov.pipeline.folder import RunFolder
+from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.pages import write_loop_page
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
-from gym_lyapunov.tasks.spec import STARTER
+from gym_lyapunov.tasks.loading import STARTER
 
 app = typer.Typer(
     help="From a plant and a spec to a controller that you can trust.",
@@ -54,7 +54,7 @@ class _Learned(LearningMethod):
 
         Learned().check(task, seed)
 
-    def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
+    def fit(self, task: Task, run: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         from sb3_ext.workflows.learning import Learned
 
         return Learned().fit(task, run, earlier)

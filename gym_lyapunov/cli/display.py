@@ -8,8 +8,8 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
-from gym_lyapunov.analysis.margins import MarginCheck
-from gym_lyapunov.analysis.scoring import Score
+from gym_lyapunov.analysis.margins.check import MarginCheck
+from gym_lyapunov.analysis.scoring.scores import Score
 from gym_lyapunov.cli.signals import stop_if_signalled
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Entry

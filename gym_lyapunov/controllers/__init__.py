@@ -3,9 +3,9 @@
 from gym_lyapunov.controllers.base import Controller, Law, frame, load_controller
 from gym_lyapunov.controllers.fuzzy import Fuzzy, Supervisory
 from gym_lyapunov.controllers.fuzzy_system import FuzzySystem
-from gym_lyapunov.controllers.lqr import LQR
 from gym_lyapunov.controllers.network import Layer, Network
 from gym_lyapunov.controllers.pid import PID, Loop
+from gym_lyapunov.controllers.state_feedback import LQR
 from gym_lyapunov.controllers.wiring import ActionMap, Features
 
 __all__ = [

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, PrivateAttr, SerializeAsAny, model_validator
 
-from gym_lyapunov.controllers.feedforward import ONE_POINT, Feedforward, Steady
+from gym_lyapunov.controllers.feedforward import ONE_POINT, Feedforward, SteadyStateTarget
 from gym_lyapunov.errors import InputError, finite_array, located, number, require_known
 from gym_lyapunov.files import PathLike, digest, read_json, write_json
-from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.plants import OperatingPoint, Plant
 from gym_lyapunov.schema import Number, Numbers, Positive, Strict
 from gym_lyapunov.symbolic import HUGE, Vector, array, trace
 
@@ -169,9 +169,9 @@ class Controller(Strict):
         reading = np.array([*(values.get(name, 0.0) for name in self.measured), *self._design_targets])
         return np.concatenate([self.steady(reading).y, self._design_targets])
 
-    def steady(self, reading: Vector) -> Steady:
+    def steady(self, reading: Vector) -> SteadyStateTarget:
         if self.feedforward is None:
-            return Steady(self.rest_state, self.rest_state, self.rest_input, ONE_POINT)
+            return SteadyStateTarget(self.rest_state, self.rest_state, self.rest_input, ONE_POINT)
         return self.feedforward.steady(len(self.states), self.measured, reading)
 
     def whole(self, reading: Vector) -> Vector:
@@ -373,8 +373,8 @@ class Controller(Strict):
         write_json(path, {"format": FORMAT, **self.model_dump(mode="json", exclude_none=True)})
 
 
-def frame(plant: Plant, rest: Rest | None = None) -> dict[str, Any]:
-    """The fields that tie a controller to a plant and a rest point, by default the origin."""
+def frame(plant: Plant, rest: OperatingPoint | None = None) -> dict[str, Any]:
+    """The fields that tie a controller to a plant and an equilibrium, by default the origin."""
     x, u = rest or plant.rest()
     names = {"states": tuple(plant.states), "inputs": tuple(plant.inputs)}
     safe = {} if plant.safe_input is None else {"safe_input": plant.safe_input}

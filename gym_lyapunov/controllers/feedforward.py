@@ -15,7 +15,7 @@ from gym_lyapunov.symbolic.interpolation import interpolation_weights
 ONE_POINT = np.ones(1)
 
 
-class Steady(NamedTuple):
+class SteadyStateTarget(NamedTuple):
     x: Vector
     y: Vector
     u: Vector
@@ -41,14 +41,14 @@ def _rising(points: np.ndarray) -> np.ndarray:
 _Points = Annotated[Numbers, AfterValidator(_rising)]
 
 
-class Axis(Strict):
+class ScheduleAxis(Strict):
     """A measured parameter on which gains are scheduled."""
 
     parameter: str
     points: _Points
 
 
-class Bend(Strict):
+class FeedforwardTable(Strict):
     """How far (x, y, u) rest from their straight lines, at some values of one target."""
 
     target: str
@@ -65,10 +65,10 @@ class Feedforward(Strict):
     targets: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()  # those among the sensors
     nominal: Numbers
-    schedule: tuple[Axis, ...] = ()
+    schedule: tuple[ScheduleAxis, ...] = ()
     rest: Numbers
     slopes: Numbers
-    bends: tuple[Bend, ...] = ()
+    bends: tuple[FeedforwardTable, ...] = ()
 
     @property
     def n_points(self) -> int:
@@ -98,7 +98,7 @@ class Feedforward(Strict):
         places = [*range(len(measured), len(reading)), *map(measured.index, self.parameters)]
         return reading[places] - self.nominal
 
-    def steady(self, n_states: int, measured: Sequence[str], reading: Vector) -> Steady:
+    def steady(self, n_states: int, measured: Sequence[str], reading: Vector) -> SteadyStateTarget:
         each = [interpolation_weights(axis.points, reading[measured.index(axis.parameter)]) for axis in self.schedule]
         weights = reduce(lambda first, second: (first[:, None] * second).ravel(), each, ONE_POINT)
         signals = _interpolated(weights, self.rest)
@@ -108,4 +108,4 @@ class Feedforward(Strict):
             target = reading[len(measured) + self.targets.index(bend.target)]
             signals = signals + interpolation_weights(bend.points, target) @ bend.excess
         x, y, u = np.split(signals, [n_states, n_states + len(measured)])
-        return Steady(x, y, u, weights)
+        return SteadyStateTarget(x, y, u, weights)

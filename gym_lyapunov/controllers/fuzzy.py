@@ -11,7 +11,7 @@ from pydantic import Field
 from gym_lyapunov.controllers.base import Controller, Part, frame, initial_of, run_parts, shared_frame, taken_over
 from gym_lyapunov.errors import InputError, positive, require_known
 from gym_lyapunov.fuzzy import Partition, RuleTable
-from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.plants import OperatingPoint, Plant
 from gym_lyapunov.schema import Numbers, Ordered, Range
 from gym_lyapunov.symbolic import Vector
 
@@ -64,7 +64,9 @@ class Fuzzy(Controller):
     rules: Rules
 
     @classmethod
-    def pd(cls, plant: Plant, reach: Mapping[str, float], output: ArrayLike, rest: Rest | None = None) -> Self:
+    def pd(
+        cls, plant: Plant, reach: Mapping[str, float], output: ArrayLike, rest: OperatingPoint | None = None
+    ) -> Self:
         """The classic diagonal table, with 7 sets on each of the errors named in `reach`, over +-reach."""
         return cls(**frame(plant, rest), rules=diagonal_rules(reach, output))
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from gym_lyapunov.controllers.base import Controller
-from gym_lyapunov.controllers.feedforward import Steady
+from gym_lyapunov.controllers.feedforward import SteadyStateTarget
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.schema import NotNegative, Number, Positive, Range, SecondsOrZero, Strict
 from gym_lyapunov.symbolic import Value, Vector, array
@@ -69,7 +69,7 @@ class Loop(Strict):
     def differences(self) -> bool:
         return self.rate is None and _used(self.kd)
 
-    def gains(self, steady: Steady) -> Gains:
+    def gains(self, steady: SteadyStateTarget) -> Gains:
         if self.schedule is None:
             return Gains(self.kp, self.ki, self.kd)
         return Gains(*(array([self.kp, self.ki, self.kd]) * steady.at(array(self.schedule))))

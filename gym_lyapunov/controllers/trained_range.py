@@ -11,7 +11,7 @@ from gym_lyapunov.schema import Range, Strict
 from gym_lyapunov.symbolic import Value, Vector, array
 
 
-class Bound(Strict):
+class IndicatorBound(Strict):
     """On one entry of `load_indicators`."""
 
     place: NonNegativeInt
@@ -36,7 +36,7 @@ class TrainedRange(Strict):
     parameters: dict[str, Range] = Field(default_factory=dict)
     slack: dict[str, float] = Field(default_factory=dict)
     loads: dict[str, Range] = Field(default_factory=dict)
-    bounds: tuple[Bound, ...] = ()
+    bounds: tuple[IndicatorBound, ...] = ()
     starts: tuple[dict[str, Range], ...] = ()
     wait: PositiveInt
 

@@ -33,7 +33,9 @@ def _model(setup: Setup, start: Starts | None, reward: paper.StepTerms) -> EnvMo
         dt=plant.dt,
         steps=EPISODE_STEPS,
     )
-    return EnvModel(plant, card, setup.boxes(CARTPOLE.start, start), Features.raw(2), StepReward(terms), rig=setup.rig)
+    return EnvModel(
+        plant, card, setup.boxes(CARTPOLE.start, start), Features.raw(2), StepReward(terms), loop_setup=setup.loop_setup
+    )
 
 
 class CartPoleLyapunovEnv(PlantEnv):

@@ -84,7 +84,8 @@ class OverheadCraneEnv(PlantEnv):
         reward = ObjectiveReward(lambda x: weight * band_potentials(card, x), scalar=not flag("vector", vector))
         boxes, action_map = setup.boxes(CRANE.start, start), _action_map(plant, control, subcontrollers)
         super().__init__(
-            EnvModel(plant, card, boxes, Features.raw(4, card), reward, action_map, setup.rig, hold=hold), render_mode
+            EnvModel(plant, card, boxes, Features.raw(4, card), reward, action_map, setup.loop_setup, hold=hold),
+            render_mode,
         )
 
 

@@ -22,13 +22,13 @@ _NOTHING = 1e-9  # a value that never exceeds this is rounding, and gets a scale
 
 def features_of(task: Task, base: Controller | None, card: Scorecard | None) -> Features:
     if task.ideal:
-        return Features(center=task.rest.x, scale=task.scaling.x, scorecard=card)
+        return Features(center=task.operating_point.x, scale=task.scaling.x, scorecard=card)
     if base is not None:
         sizes = _sizes_of_the_estimate(task, base)
         return Features(center=np.zeros(len(sizes)), scale=sizes, scorecard=card, sees="estimate")
     shell = PID.model_construct(**task.frame)
     scales = task.scales
-    spans = np.abs(operating_points(task).params - task.agenda.nominal(task.varied)).max(axis=0)
+    spans = np.abs(operating_points(task).params - task.case_layout.nominal(task.varied)).max(axis=0)
     scales |= {name: span for name, span in zip(task.varied, spans, strict=True) if span}
     scale = [scales.get(name, 1.0) for name in (*shell.measured, *shell.targets)]
     return Features(center=shell.rest_reading, scale=np.array(scale), scorecard=card, sees="sensors")
@@ -36,7 +36,7 @@ def features_of(task: Task, base: Controller | None, card: Scorecard | None) -> 
 
 def gate_of(task: Task, base: Controller, features: Features) -> tuple[float, ...]:
     """A feature that is not zero at every operating point cannot tell that the loop is at rest."""
-    loop = ClosedLoop(Process(task.plant, task.rig._replace(agenda=task.agenda), peaks=False), base)
+    loop = ClosedLoop(Process(task.plant, task.loop_setup._replace(case_layout=task.case_layout), peaks=False), base)
 
     def scaled(flat: Vector) -> Vector:
         state = loop.layout.split(flat)
@@ -67,7 +67,7 @@ def specified_starts(
     task: Task, base: Controller, cases: np.ndarray, boxes: np.ndarray
 ) -> tuple[dict[str, tuple[float, float]], ...]:
     """The ranges of the first measurements: in steady operation, and in each box of cases that starts elsewhere."""
-    loop = ClosedLoop(Process(task.plant, task.rig, peaks=False), base)
+    loop = ClosedLoop(Process(task.plant, task.loop_setup, peaks=False), base)
     names = [name for name in base.measured if name in task.signals]
 
     def measured(state: Vector) -> Vector:
@@ -75,7 +75,7 @@ def specified_starts(
 
     at_rest = _at_rest(task, loop, measured)
     first = trace(lambda case: measured(loop.initial(case)), cases.shape[1])(cases)
-    displaced = task.rig.agenda.settings(cases).steady[:, 0] == 0
+    displaced = task.loop_setup.case_layout.resolve_all(cases).steady[:, 0] == 0
     groups = [at_rest, *(first[boxes == box] for box in np.unique(boxes[displaced]))]
     slack = np.array([START_SLACK * task.scales[name] + _sensor_error(task, name) for name in names])
     spans = (np.column_stack([group.min(axis=0) - slack, group.max(axis=0) + slack]) for group in groups)
@@ -95,7 +95,7 @@ def _sensor_error(task: Task, name: str) -> float:
 
 def _sizes_of_the_estimate(task: Task, base: Controller) -> np.ndarray:
     """How far each entry strays under the base, from both ends of each box of cases."""
-    loop = ClosedLoop(Process(task.plant, task.rig, peaks=False), base)
+    loop = ClosedLoop(Process(task.plant, task.loop_setup, peaks=False), base)
 
     def step(state: Vector) -> tuple[Vector, ...]:
         now = loop.layout.split(state)
@@ -106,6 +106,6 @@ def _sizes_of_the_estimate(task: Task, base: Controller) -> np.ndarray:
 
     traced = trace(step, loop.layout.size)
     starts = trace(loop.initial, task.boxes.shape[2])(np.vstack(list(task.boxes)))
-    seen = record(traced, starts, task.working_steps, traced.n_out - traced.n_in)
+    seen = record(traced, starts, task.tuning_steps, traced.n_out - traced.n_in)
     sizes = np.abs(np.nan_to_num(seen, posinf=0, neginf=0)).max(axis=(0, 1))
     return np.where(sizes > _NOTHING, sizes, 1.0)

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 
 from gym_lyapunov.envs.fixed import keywords_of
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.loop import Rig
-from gym_lyapunov.loop.agenda import Agenda
+from gym_lyapunov.loop import LoopSetup
+from gym_lyapunov.loop.cases import CaseLayout
 from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import Actuator
@@ -26,11 +26,11 @@ Noise = float | Mapping[str, float | str]
 
 class Setup(NamedTuple):
     plant: Plant
-    rig: Rig
+    loop_setup: LoopSetup
     ranges: np.ndarray  # the rows (low, high) of the parameters that each episode draws
 
     def boxes(self, default: Starts, start: Starts | None) -> np.ndarray:
-        return self.rig.agenda.box(_start_box(self.plant, default, start), self.ranges)[None]
+        return self.loop_setup.case_layout.box(_start_box(self.plant, default, start), self.ranges)[None]
 
 
 def set_up(
@@ -61,8 +61,8 @@ def set_up(
         require_known("state", deviations, plant.states)
     with located(""):
         sensors = {name: Sensor.model_validate({"noise": deviations.get(name)}) for name in plant.states}
-    agenda = Agenda(plant, tuple(ranges), noisy=any(sensor.noise for sensor in sensors.values()))
-    return Setup(plant, Rig(agenda, sensors), np.reshape(list(ranges.values()), (-1, 2)).T)
+    case_layout = CaseLayout(plant, tuple(ranges), noisy=any(sensor.noise for sensor in sensors.values()))
+    return Setup(plant, LoopSetup(case_layout, sensors), np.reshape(list(ranges.values()), (-1, 2)).T)
 
 
 def _start_box(plant: Plant, default: Starts, start: Starts | None) -> np.ndarray:

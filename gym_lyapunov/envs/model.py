@@ -13,13 +13,13 @@ from gym_lyapunov.controllers import ActionMap, Features, Network, frame
 from gym_lyapunov.controllers.base import shared_frame
 from gym_lyapunov.errors import InputError, count
 from gym_lyapunov.files import JsonObject, digest
-from gym_lyapunov.loop import Disturbance, Process, Rig
-from gym_lyapunov.loop.agenda import NO_SCENARIO, Case, Setting
-from gym_lyapunov.loop.closed import first_memory
-from gym_lyapunov.loop.mismatch import Mismatch
-from gym_lyapunov.loop.process import UNDISTURBED
+from gym_lyapunov.loop import LoopSetup, Perturbation, Process
+from gym_lyapunov.loop.cases import NO_SCENARIO, Case, ResolvedCase
+from gym_lyapunov.loop.closed_loop import first_memory
+from gym_lyapunov.loop.process import UNPERTURBED
 from gym_lyapunov.objectives import Scorecard
-from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.plants import OperatingPoint, Plant
+from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.rewards.lyapunov import StepTerms, Terms
 from gym_lyapunov.rewards.satisfaction import earned, payments
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
@@ -75,7 +75,7 @@ class Episode(NamedTuple):
     tally: Vector  # the scorecard's memory
     judged: Vector  # 1 for each objective that counts from this start
     levels: Vector  # what each objective has paid so far: plain, and then shaped
-    observed_tally: Vector  # about the nominal rest point, since a controller does not know the parameters
+    observed_tally: Vector  # about the nominal equilibrium, since a controller does not know the parameters
 
 
 @dataclass(frozen=True)
@@ -120,13 +120,13 @@ class EnvModel:
     features: Features
     reward: StepReward | ObjectiveReward
     action_map: ActionMap = field(default_factory=ActionMap)
-    rig: Rig | None = None
+    loop_setup: LoopSetup | None = None
     judged: np.ndarray | None = None
     hold: int = 1
     corners: float = 0.0
     frame: Frame | None = None
     state_scale: np.ndarray | None = None
-    disturbance: Disturbance = UNDISTURBED
+    perturbation: Perturbation = UNPERTURBED
     input_error: float = 0.0
     delay_error: float = 0.0
 
@@ -146,8 +146,8 @@ class EnvModel:
         vars(self).update(cloudpickle.loads(state))
 
     @property
-    def rest(self) -> Rest:
-        return Rest(self.card.rest[: self.plant.n_states], self.card.rest[-self.plant.n_inputs :])
+    def rest(self) -> OperatingPoint:
+        return OperatingPoint(self.card.rest[: self.plant.n_states], self.card.rest[-self.plant.n_inputs :])
 
     @property
     def scale(self) -> np.ndarray:
@@ -187,7 +187,7 @@ class EnvModel:
         """
         uniforms = rng.random((len(errors), self.n_draws))
         uniforms[:, 1:] = stretched(uniforms[:, 1:], corners)
-        noise = 1 + self.process.agenda.layout.places("noise")
+        noise = 1 + self.process.case_layout.places("noise")
         uniforms[:, noise] = rng.random((len(errors), len(noise)))  # its range has no ends that are harder
         uniforms[:, self.n_draws - errors.shape[1] :] = (errors + 1) / 2
         return uniforms
@@ -202,7 +202,7 @@ class EnvModel:
         """`(case, errors, 1 for each objective that counts) -> memory, obs`."""
 
         def begin(case: Vector, errors: Vector, judged: Vector) -> dict[str, Vector]:
-            return self._begin_at(self.process.agenda.setting(case), errors, judged)
+            return self._begin_at(self.process.case_layout.resolve(case), errors, judged)
 
         return trace(begin, self.boxes.shape[2], len(self.largest_errors), len(self.card.objectives))
 
@@ -213,10 +213,10 @@ class EnvModel:
 
     @cached_property
     def process(self) -> Process:
-        sensors = {} if self.rig is None else self.rig.sensors
+        sensors = {} if self.loop_setup is None else self.loop_setup.sensors
         mismatch = Mismatch.relative(self.plant, sensors, self.delay_error)
         errs = self.input_error or mismatch.dead_times
-        return Process(self.plant, self.rig, self.disturbance, peaks=False, mismatch=mismatch if errs else None)
+        return Process(self.plant, self.loop_setup, self.perturbation, peaks=False, mismatch=mismatch if errs else None)
 
     @cached_property
     def largest_errors(self) -> np.ndarray:
@@ -259,8 +259,8 @@ class EnvModel:
 
     @property
     def _observes_another_tally(self) -> bool:
-        agenda = self.process.agenda
-        return agenda.shifts and agenda.rests is not None and self.features.sees is None
+        case_layout = self.process.case_layout
+        return case_layout.shifts and case_layout.equilibria is not None and self.features.sees is None
 
     def goal(self, memory: np.ndarray) -> np.ndarray:
         """Where the states of an episode should now rest."""
@@ -285,19 +285,19 @@ class EnvModel:
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
         low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
         of_the_case, of_the_errors = np.split(stretched(uniforms[1:], self.corners), [len(low)])
-        case = self._unless_given(self.process.agenda.layout.split(low + (high - low) * of_the_case), state, given[0])
+        case = self._unless_given(self.process.case_layout.split(low + (high - low) * of_the_case), state, given[0])
         errors = self.largest_errors * (2 * of_the_errors - 1)
         if self.plant.method == "discrete":  # its dead times are whole samples
             errors[self.plant.n_inputs :] = np.floor(errors[self.plant.n_inputs :] + 0.5)
         judged = np.ones(len(self.card.objectives))
         if self.judged is not None:
             judged = np.where(given[0], 1.0, chosen @ self.judged)
-        setting = self.process.agenda.setting(case)._replace(off=np.zeros(1))  # no box is a power-on
-        return self._begin_at(setting, errors, judged)
+        resolved = self.process.case_layout.resolve(case)._replace(off=np.zeros(1))  # no box is a power-on
+        return self._begin_at(resolved, errors, judged)
 
-    def _begin_at(self, setting: Setting, errors: Vector, judged: Vector) -> dict[str, Vector]:
+    def _begin_at(self, resolved: ResolvedCase, errors: Vector, judged: Vector) -> dict[str, Vector]:
         process, blank = self.process, self.layout.split(np.zeros(self.layout.size))
-        beginning = process.begin(setting, self.rest.u, errors)
+        beginning = process.begin(resolved, self.rest.u, errors)
         parts = first_memory(process, beginning, self._parts)
         episode = blank._replace(process=beginning.state, parts=parts, judged=judged[: len(blank.judged)])
         if self._observes_another_tally:
@@ -307,16 +307,16 @@ class EnvModel:
 
     def _unless_given(self, drawn: Case, state: Vector, given: Value) -> Vector:
         """A start that is given belongs to no scenario."""
-        agenda, case = self.process.agenda, drawn._replace(x=np.where(given, state, drawn.x))
-        if agenda.scenarios:
-            nominal = np.repeat(agenda.nominal_targets, agenda.n_knots)
+        case_layout, case = self.process.case_layout, drawn._replace(x=np.where(given, state, drawn.x))
+        if case_layout.scenarios:
+            nominal = np.repeat(case_layout.nominal_targets, case_layout.n_knots)
             case = case._replace(
                 knots=np.where(given, nominal, case.knots), scenario=np.where(given, NO_SCENARIO, case.scenario)
             )
-        return agenda.layout.join(case)
+        return case_layout.join(case)
 
     def levels(self, episode: Episode) -> Vector:
-        """The states and outputs, moved so that this episode's rest point lies on the nominal one."""
+        """The states and outputs, moved so that this episode's equilibrium lies on the nominal one."""
         return self.process.about_nominal_rest(episode.process, self.rest.u)[0]
 
     def _advance(self, flat: Vector, action: Vector) -> dict[str, Value]:
@@ -329,7 +329,7 @@ class EnvModel:
         episode, violated = self.layout.split(after["memory"]), after["violated"]
         ended = np.logical_or(violated, self._over(episode))
         if isinstance(self.reward, StepReward):
-            states = self.levels if self.process.agenda.scenarios else self._x
+            states = self.levels if self.process.case_layout.scenarios else self._x
             before, now = (states(each)[: self.plant.n_states] for each in (self.layout.split(flat), episode))
             paid = self.reward.terms(before, now, violated)
         else:
@@ -337,7 +337,7 @@ class EnvModel:
             episode = episode._replace(levels=levels)
         measures = np.where(violated, np.inf, self.card.measures(episode.tally, episode.step[0]))
         info = {"input": after["input"], "limit_violation": violated, "measures": measures}
-        if self.process.rig.outputs:
+        if self.process.loop_setup.outputs:
             info["outputs"] = self.process.levels(episode.process)[self.plant.n_states :]
         return {**self._outputs(episode), "terminated": ended, **paid, **info}
 

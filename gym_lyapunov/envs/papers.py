@@ -6,7 +6,7 @@ from gym_lyapunov.files import read_yaml
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.schema import Span
 from gym_lyapunov.tasks.learner import Learner
-from gym_lyapunov.tasks.spec import SPECS
+from gym_lyapunov.tasks.loading import SPECS
 
 
 class Outline(BaseModel):

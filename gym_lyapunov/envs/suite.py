@@ -12,28 +12,28 @@ from gym_lyapunov.envs.task import TaskEnv
 from gym_lyapunov.errors import require_known
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.tasks import Task, load_task
-from gym_lyapunov.tasks.spec import SPECS
+from gym_lyapunov.tasks.loading import SPECS
 
 TUNED = "tuned"
 """As `base`, this names the job's own tuned controller."""
 
 
-class Job(NamedTuple):
+class SuiteJob(NamedTuple):
     env: str  # its id, less "-v0"
     scene: Scene
 
 
 JOBS = {
-    "motor": Job("MotorPosition", scenes.motor),
-    "dead-time": Job("DeadTime", scenes.gauges),
-    "heater": Job("Heater", scenes.gauges),
-    "two-masses": Job("TwoMasses", scenes.two_masses),
-    "buck": Job("BuckConverter", scenes.gauges),
-    "reactor": Job("StirredReactor", scenes.gauges),
-    "four-tanks": Job("FourTanks", scenes.four_tanks),
-    "cart-pendulum": Job("CartPendulum", scenes.cart_pendulum),
-    "lane": Job("LaneKeeping", scenes.lane),
-    "quadrotor": Job("PlanarQuadrotor", scenes.quadrotor),
+    "motor": SuiteJob("MotorPosition", scenes.motor),
+    "dead-time": SuiteJob("DeadTime", scenes.gauges),
+    "heater": SuiteJob("Heater", scenes.gauges),
+    "two-masses": SuiteJob("TwoMasses", scenes.two_masses),
+    "buck": SuiteJob("BuckConverter", scenes.gauges),
+    "reactor": SuiteJob("StirredReactor", scenes.gauges),
+    "four-tanks": SuiteJob("FourTanks", scenes.four_tanks),
+    "cart-pendulum": SuiteJob("CartPendulum", scenes.cart_pendulum),
+    "lane": SuiteJob("LaneKeeping", scenes.lane),
+    "quadrotor": SuiteJob("PlanarQuadrotor", scenes.quadrotor),
 }
 
 

@@ -99,7 +99,7 @@ class TaskEnv(PlantEnv):
             features=features,
             reward=reward,
             action_map=_action_map(task, base, features, flag("gate", gate), trained_range),
-            rig=task.rig,
+            loop_setup=task.loop_setup,
             judged=judged,
             hold=hold,
             corners=number("corners", corners, 0, 0.99),
@@ -114,7 +114,7 @@ class TaskEnv(PlantEnv):
 
 
 def riccati_function(task: Task) -> StateFunction:
-    """V of the error about the rest point: the cost to go of the regulator with unit weights in scaled units.
+    """V of the error about the equilibrium: the cost to go of the regulator with unit weights in scaled units.
 
     It is scaled to be at most 1 for a full-size error in any one state.
     """
@@ -129,24 +129,26 @@ def fuzzy_rules(task: Task) -> RuleTable | None:
         return None
     if task.plant.n_states != 2:
         raise InputError("the fuzzy table takes two states, a position and its rate. Use reward: lyapunov.")
-    room = np.abs(task.plant.state_limits - task.rest.x).max(axis=0)
+    room = np.abs(task.plant.state_limits - task.operating_point.x).max(axis=0)
     return cartpole_rules(*np.where(np.isfinite(room), room, _UNLIMITED_TABLE * task.scaling.x))
 
 
 def paper_reward(task: Task) -> StepTerms:
-    """The Lyapunov or Lyapunov-fuzzy reward that the task's learner asks for, about its rest point."""
+    """The Lyapunov or Lyapunov-fuzzy reward that the task's learner asks for, about its equilibrium."""
     with located("learner"):
         value = riccati_function(task) if task.learner.P is None else lyapunov_function(task.learner.P)
-        value(task.rest.x)
+        value(task.operating_point.x)
         reward = LyapunovFuzzy(value, fuzzy_rules(task), tolerance=task.learner.tolerance)
-    return lambda x, following, violated: reward(x - task.rest.x, following - task.rest.x, violated)
+    return lambda x, following, violated: reward(
+        x - task.operating_point.x, following - task.operating_point.x, violated
+    )
 
 
 def _wandering(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """The task's boxes and one more, in which every state ranges over its own scale and no objective is judged."""
-    box = task.agenda.box(np.zeros((2, task.plant.n_states)), task.agenda.layout.split(task.boxes[0]).uncertain)
-    room = task.rest.x + _WANDERING_ROOM * (task.plant.state_limits - task.rest.x)
-    box[:, : task.plant.n_states] = np.clip(task.rest.x + [[-1], [1]] * task.scaling.x, *room)
+    box = task.case_layout.box(np.zeros((2, task.plant.n_states)), task.case_layout.split(task.boxes[0]).uncertain)
+    room = task.operating_point.x + _WANDERING_ROOM * (task.plant.state_limits - task.operating_point.x)
+    box[:, : task.plant.n_states] = np.clip(task.operating_point.x + [[-1], [1]] * task.scaling.x, *room)
     return np.concatenate([task.boxes, box[None]]), np.vstack([task.judged, np.zeros(len(task.objectives), dtype=bool)])
 
 
@@ -155,7 +157,7 @@ def _potentials(task: Task, weight: float) -> Callable[[Vector], Vector]:
     value = riccati_function(task)
 
     def potentials(levels: Vector) -> Vector:
-        shared = log_potential(_SHARPNESS * value(levels[: task.plant.n_states] - task.rest.x))
+        shared = log_potential(_SHARPNESS * value(levels[: task.plant.n_states] - task.operating_point.x))
         return weight * (band_potentials(task.scorecard, levels) + _SHARED_WEIGHT * shared)
 
     return potentials

@@ -3,9 +3,9 @@
 import casadi as ca
 import numpy as np
 
-from gym_lyapunov.analysis.cases import final_cases
-from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.analysis.scoring import satisfactions
+from gym_lyapunov.analysis.scoring.case_samples import final_cases
+from gym_lyapunov.analysis.scoring.scorer import Scorer
+from gym_lyapunov.analysis.scoring.scores import satisfactions
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.export.stages import traced_law
@@ -16,7 +16,7 @@ from gym_lyapunov.tasks import Task
 _SATISFACTION_LOSS = 0.01
 _INPUT_ERROR = 1e-4  # of an input's range, where there is no spec to judge by
 _NEAR_ZERO = 10  # a target within this many scales of zero is read to a millionth of its scale
-_PROBES, _PROBE_REACH = 64, 8 * 2.0**-23  # states within a few float32 steps of the rest point
+_PROBES, _PROBE_REACH = 64, 8 * 2.0**-23  # states within a few float32 steps of the equilibrium
 
 
 class PrecisionError(InputError):
@@ -50,13 +50,15 @@ class RoundedLaw:
 
 def require_precision(controller: Controller, throughout: bool, task: Task | None) -> None:
     """Refuse a controller that float32 spoils. With a task, the rounded law must keep its score there."""
-    if task is not None and not throughout and (np.abs(task.rest.x) <= _NEAR_ZERO * task.scaling.x).all():
+    if task is not None and not throughout and (np.abs(task.operating_point.x) <= _NEAR_ZERO * task.scaling.x).all():
         return
     rounded = RoundedLaw(controller, throughout)
     loss = _change_near_rest(controller, rounded) if task is None else _loss_on(task, controller, rounded)
     if loss is not None:
         names, rest = (
-            (controller.states, controller.rest_state) if task is None else (tuple(task.plant.states), task.rest.x)
+            (controller.states, controller.rest_state)
+            if task is None
+            else (tuple(task.plant.states), task.operating_point.x)
         )
         place = int((np.abs(rest) / (1 if task is None else task.scaling.x)).argmax())
         value = rest[place]

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gym_lyapunov.plants.newton import find_zero
 from gym_lyapunov.symbolic import Traced, trace
 from gym_lyapunov.symbolic.repetition import repeat
+from gym_lyapunov.trim.newton import find_zero
 
-HAIR = 1e-9
-"""Of each state's scale: a loop is linearised this far aside from its rest point, in case that lies on a kink."""
-NOT_A_SLOPE = 1e9
+KINK_OFFSET = 1e-9
+"""Of each state's scale: a loop is linearised this far aside from its equilibrium, in case that lies on a kink."""
+UNDEFINED_DERIVATIVE = 1e9
 """Stands for NaN in a Jacobian, and so makes the loop count as unstable."""
 _MOST_SOLVED = 200  # states; a loop with a longer dead time is only left to run
 _PATIENCES = (1, 16)  # how long a loop is left to run before each further try
@@ -16,7 +16,7 @@ _STANDING = 1e-9  # a scaled move
 _EXACT = 1e-14  # a scaled move below this is rounding
 
 
-class Equilibria:
+class FixedPointSolver:
     """The fixed points of `step` in the entries at `places`. The other entries keep their values."""
 
     def __init__(self, step: Traced, places: np.ndarray) -> None:

@@ -7,17 +7,17 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gym_lyapunov.loop import noise
-from gym_lyapunov.loop.agenda import Agenda, Setting
-from gym_lyapunov.loop.mismatch import Errors, Mismatch
-from gym_lyapunov.loop.motion import Motion
+from gym_lyapunov.loop.cases import CaseLayout, ResolvedCase
 from gym_lyapunov.loop.sensors import Sensor, Sensors
-from gym_lyapunov.loop.setpoints import SetPoints
+from gym_lyapunov.loop.set_points import SetPoints
 from gym_lyapunov.plants import Plant
+from gym_lyapunov.plants.actuated import ActuatedPlant
+from gym_lyapunov.plants.mismatch import Errors, Mismatch
 from gym_lyapunov.symbolic import Layout, Value, Vector, array
 
 
 @dataclass(frozen=True)
-class Disturbance:
+class Perturbation:
     """What a loop meets beyond its spec.
 
     Attributes:
@@ -32,21 +32,21 @@ class Disturbance:
     seed: int = 0
 
 
-UNDISTURBED = Disturbance()
+UNPERTURBED = Perturbation()
 
 
-class Rig(NamedTuple):
+class LoopSetup(NamedTuple):
     """How a plant is run and measured."""
 
-    agenda: Agenda
+    case_layout: CaseLayout
     sensors: Mapping[str, Sensor]  # on states, outputs and parameters
     outputs: tuple[str, ...] = ()  # those that anything names
 
     @classmethod
-    def bare(cls, plant: Plant, measured: Sequence[str] | None = None) -> "Rig":
+    def bare(cls, plant: Plant, measured: Sequence[str] | None = None) -> "LoopSetup":
         """Runs from a start state, with perfect sensors on the named signals or else on every state."""
         names = list(plant.states) if measured is None else measured
-        return cls(Agenda(plant), dict.fromkeys(names, Sensor()), tuple(plant.outputs_among(names)))
+        return cls(CaseLayout(plant), dict.fromkeys(names, Sensor()), tuple(plant.outputs_among(names)))
 
 
 class Reader(Protocol):
@@ -70,7 +70,7 @@ class ProcessState(NamedTuple):
     set_points: Vector
 
 
-class Beginning(NamedTuple):
+class InitialCondition(NamedTuple):
     """A run at time 0, and what a controller that was already running has seen."""
 
     state: Vector
@@ -101,21 +101,27 @@ class Process:
     def __init__(
         self,
         plant: Plant,
-        rig: Rig | None = None,
-        disturbance: Disturbance = UNDISTURBED,
+        loop_setup: LoopSetup | None = None,
+        perturbation: Perturbation = UNPERTURBED,
         peaks: bool = True,
         mismatch: Mismatch | None = None,
     ) -> None:
-        self.plant, self.rig, self._disturbance = plant, rig or Rig.bare(plant), disturbance
-        self.agenda, self.mismatch = self.rig.agenda, mismatch
-        self._noisy = bool(np.any(disturbance.noise))
+        self.plant, self.loop_setup, self._perturbation = plant, loop_setup or LoopSetup.bare(plant), perturbation
+        self.case_layout, self.mismatch = self.loop_setup.case_layout, mismatch
+        self._noisy = bool(np.any(perturbation.noise))
         timing = mismatch or Mismatch(plant.n_inputs)
-        self._on_sensors = timing.on_sensors(list(self.rig.sensors))
+        self._on_sensors = timing.on_sensors(list(self.loop_setup.sensors))
         sensor_errors = np.array([timing.shortest, timing.longest]) @ self._on_sensors.T
-        self.sensors = Sensors(list(self.rig.sensors.values()), plant.dt, sensor_errors, timing.exact)
-        self.set_points = SetPoints(self.agenda)
-        self.motion = Motion(plant, self.agenda.varied, disturbance.delay, self.sensors.looks, peaks, mismatch)
-        self._kept = self.agenda.varied if self.rig.outputs or set(self.rig.sensors) - set(plant.states) else []
+        self.sensors = Sensors(list(self.loop_setup.sensors.values()), plant.dt, sensor_errors, timing.exact)
+        self.set_points = SetPoints(self.case_layout)
+        self.motion = ActuatedPlant(
+            plant, self.case_layout.varied, perturbation.delay, self.sensors.looks, peaks, mismatch
+        )
+        self._kept = (
+            self.case_layout.varied
+            if self.loop_setup.outputs or set(self.loop_setup.sensors) - set(plant.states)
+            else []
+        )
         self.layout = Layout(
             ProcessState,
             x=plant.n_states,
@@ -127,8 +133,8 @@ class Process:
             sensors=self.sensors.layout.size,
             set_points=self.set_points.layout.size,
         )
-        sizes = {"u": plant.n_inputs, "y": len(self.rig.sensors), "targets": len(self.agenda.moved)}
-        self.beginning = Layout(Beginning, state=self.layout.size, steady=1, **sizes)
+        sizes = {"u": plant.n_inputs, "y": len(self.loop_setup.sensors), "targets": len(self.case_layout.moved)}
+        self.beginning = Layout(InitialCondition, state=self.layout.size, steady=1, **sizes)
 
     @property
     def dynamic(self) -> np.ndarray:
@@ -139,28 +145,28 @@ class Process:
         """The places in the state of these parts of a `SensorState`."""
         return np.asarray(self.layout.places("sensors")[self.sensors.layout.places(*names)])
 
-    def begin(self, setting: Setting, rest_input: Vector, errors: Vector | None = None) -> Beginning:
+    def begin(self, resolved: ResolvedCase, rest_input: Vector, errors: Vector | None = None) -> InitialCondition:
         """Until time 0 the plant has had the input that holds it steady, or else none or `rest_input`.
 
         `errors` are this run's, laid out by the mismatch.
         """
         if errors is None:
             errors = np.zeros(0 if self.mismatch is None else self.mismatch.layout.size)
-        idle = np.where(setting.off[0], np.clip(0.0, *self.plant.input_limits), rest_input)
-        u = np.where(setting.steady[0], setting.u / (1 + self._split(errors).gains), idle)
-        y = self._sensed(setting.x, np.where(setting.steady[0], setting.before, setting.after)[: len(self._kept)])
-        seed = np.random.default_rng(self._disturbance.seed).integers(1, int(noise.MODULUS), size=int(self._noisy))
+        idle = np.where(resolved.off[0], np.clip(0.0, *self.plant.input_limits), rest_input)
+        u = np.where(resolved.steady[0], resolved.u / (1 + self._split(errors).gains), idle)
+        y = self._sensed(resolved.x, np.where(resolved.steady[0], resolved.before, resolved.after)[: len(self._kept)])
+        seed = np.random.default_rng(self._perturbation.seed).integers(1, int(noise.MODULUS), size=int(self._noisy))
         state = ProcessState(
-            x=setting.x,
-            constants=self.motion.constants(setting.after),
-            parameters=setting.after[: len(self._kept)],
+            x=resolved.x,
+            constants=self.motion.constants(resolved.after),
+            parameters=resolved.after[: len(self._kept)],
             queue=self.motion.queue(u),
             generator=seed.astype(np.float64),
             errors=errors,
-            sensors=self.sensors.initial(y, setting.noise),
-            set_points=self.set_points.initial(setting),
+            sensors=self.sensors.initial(y, resolved.noise),
+            set_points=self.set_points.initial(resolved),
         )
-        return Beginning(array(self.layout.join(state)), setting.steady, u, y, setting.earlier_targets)
+        return InitialCondition(array(self.layout.join(state)), resolved.steady, u, y, resolved.earlier_targets)
 
     def true_state(self, state: Vector) -> Vector:
         """The plant's x."""
@@ -182,12 +188,12 @@ class Process:
     def drifts(self, state: Vector, following: Vector) -> Vector | None:
         """How far those rest values move in a sample, if they follow a profile."""
         before, after = self.shift(state), self.shift(following)
-        if before is None or after is None or self.agenda.n_knots == 1:
+        if before is None or after is None or self.case_layout.n_knots == 1:
             return None
         return after - before
 
     def about_nominal_rest(self, state: Vector, u: Vector) -> tuple[Vector, Vector]:
-        """The `levels` and the inputs u, moved so that the case's own rest point lies on the nominal one."""
+        """The `levels` and the inputs u, moved so that the case's own equilibrium lies on the nominal one."""
         levels, shift = self.levels(state), self.shift(state)
         return (levels, u) if shift is None else (levels - shift[: len(levels)], u - shift[len(levels) :])
 
@@ -195,12 +201,12 @@ class Process:
         """What the sensors give."""
         now = self.layout.split(state)
         y = self.sensors.read(now.sensors, self._sensed(now.x, now.parameters), self._sensor_errors(now))
-        return y + (2 * noise.uniform(now.generator, len(y))[0] - 1) * self._disturbance.noise if self._noisy else y
+        return y + (2 * noise.uniform(now.generator, len(y))[0] - 1) * self._perturbation.noise if self._noisy else y
 
     def reading(self, state: Vector, reader: Reader) -> Vector:
         return self._routed(self.measure(state), self.set_points.targets(self.layout.split(state).set_points), reader)
 
-    def earlier_reading(self, beginning: Beginning, reader: Reader) -> Vector:
+    def earlier_reading(self, beginning: InitialCondition, reader: Reader) -> Vector:
         """Before time 0."""
         return self._routed(beginning.y, self.set_points.named(beginning.targets), reader)
 
@@ -211,7 +217,7 @@ class Process:
         errors = self._split(now.errors)
 
         def reaching(given: Vector) -> Vector:
-            return (given if self.mismatch is None else given * (1 + errors.gains)) + self._disturbance.bias
+            return (given if self.mismatch is None else given * (1 + errors.gains)) + self._perturbation.bias
 
         def sensed_at(share: float) -> Vector:
             return self._sensed(moved.states[share], now.parameters)
@@ -222,7 +228,7 @@ class Process:
         following = now._replace(
             x=moved.x,
             queue=queue,
-            generator=noise.uniform(now.generator, len(self.rig.sensors) * self._noisy)[1],
+            generator=noise.uniform(now.generator, len(self.loop_setup.sensors) * self._noisy)[1],
             sensors=self.sensors.advance(now.sensors, sensed_at, self._sensor_errors(now)),
             set_points=self.set_points.advance(now.set_points),
         )
@@ -241,18 +247,20 @@ class Process:
         return self._on_sensors @ self._split(now.errors).delays
 
     def _levels(self, x: Vector, parameters: Vector) -> Vector:
-        if not self.rig.outputs:
+        if not self.loop_setup.outputs:
             return x
-        return np.concatenate([x, self.plant.readout.traced(self.rig.outputs, self._kept)(x, parameters)], axis=-1)
+        return np.concatenate(
+            [x, self.plant.readout.traced(self.loop_setup.outputs, self._kept)(x, parameters)], axis=-1
+        )
 
     def _sensed(self, x: Vector, parameters: Vector) -> Vector:
         """The true value of what each sensor measures."""
         values = {**self.plant.params, **dict(zip(self._kept, parameters, strict=True))}
-        values.update(zip([*self.plant.states, *self.rig.outputs], self._levels(x, parameters), strict=True))
-        return array([values[name] for name in self.rig.sensors])
+        values.update(zip([*self.plant.states, *self.loop_setup.outputs], self._levels(x, parameters), strict=True))
+        return array([values[name] for name in self.loop_setup.sensors])
 
     def _routed(self, y: Vector, targets: Mapping[str, Value], reader: Reader) -> Vector:
         """A target that the process does not have keeps the controller's own value."""
-        measured = dict(zip(self.rig.sensors, y, strict=True))
+        measured = dict(zip(self.loop_setup.sensors, y, strict=True))
         own_targets = [targets.get(name, nominal) for name, nominal in reader.nominal_targets.items()]
         return array([*(measured[name] for name in self.plant.signals_for(reader.measured)), *own_targets])

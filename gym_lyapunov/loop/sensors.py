@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.loop import noise
-from gym_lyapunov.plants.actuators import INSTANT, SHARE_DIGITS, in_samples
+from gym_lyapunov.plants.actuators import FRACTION_DIGITS, INSTANT, in_samples
 from gym_lyapunov.schema import NotNegative, SecondsOrZero, Strict
 from gym_lyapunov.symbolic import Layout, Value, Vector, array
 from gym_lyapunov.symbolic.interpolation import interpolation_weights, weights_from
@@ -42,7 +42,7 @@ class Sensors:
     def __init__(self, sensors: Sequence[Sensor], dt: float, errors: np.ndarray, exact: bool) -> None:
         self._sensors = sensors
         self._delays = np.array([in_samples(sensor.delay, dt) for sensor in sensors])
-        self._shortest, self._longest = (self._delays + errors).round(SHARE_DIGITS)
+        self._shortest, self._longest = (self._delays + errors).round(FRACTION_DIGITS)
         self.lengths = [math.ceil(delay) for delay in self._longest]
         self._looks = [self._looks_of(place, exact) for place in range(len(sensors))]
         self.looks = {look for own in self._looks for look in own}
@@ -88,7 +88,7 @@ class Sensors:
 
     def _looks_of(self, place: int, exact: bool) -> list[float]:
         delays = [self._delays[place], *((self._shortest[place], self._longest[place]) if exact else ())]
-        looks = {round(math.ceil(delay) - float(delay), SHARE_DIGITS) for delay in delays}
+        looks = {round(math.ceil(delay) - float(delay), FRACTION_DIGITS) for delay in delays}
         return sorted(looks | {0.0, 1.0} if self._errs(place) else looks)
 
     def _arrived(self, place: int, error: Value) -> Vector:

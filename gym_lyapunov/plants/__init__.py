@@ -1,6 +1,6 @@
 """`Plant`, and the built-in plants."""
 
-from gym_lyapunov.plants.duty import Duty
-from gym_lyapunov.plants.plant import Plant, Rest
+from gym_lyapunov.plants.plant import OperatingPoint, Plant
+from gym_lyapunov.plants.proof_scope import ProofScope
 
-__all__ = ["Duty", "Plant", "Rest"]
+__all__ = ["OperatingPoint", "Plant", "ProofScope"]

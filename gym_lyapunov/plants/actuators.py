@@ -8,8 +8,8 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.schema import Limits, Number, Positive, SecondsOrZero, Strict
 
 MAX_DEAD_TIME = 500  # samples
-SHARE_DIGITS = 6  # of a sample: finer differences between times are rounding
-INSTANT = 0.1 * 10.0**-SHARE_DIGITS  # samples: shorter than any such difference
+FRACTION_DIGITS = 6  # of a sample: finer differences between times are rounding
+INSTANT = 0.1 * 10.0**-FRACTION_DIGITS  # samples: shorter than any such difference
 
 
 class Actuator(Strict):
@@ -28,7 +28,7 @@ class Actuator(Strict):
 
 
 def in_samples(seconds: float, dt: float) -> float:
-    return round(seconds / dt, SHARE_DIGITS)
+    return round(seconds / dt, FRACTION_DIGITS)
 
 
 def require_dead_time(seconds: float, dt: float, discrete: bool) -> None:

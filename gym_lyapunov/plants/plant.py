@@ -1,4 +1,4 @@
-"""A plant: its physics, limits, integrator, rest point and linearisation."""
+"""A plant: its physics, limits, integrator, equilibrium and linearisation."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -9,19 +9,19 @@ import numpy as np
 
 from gym_lyapunov.errors import InputError, count, located, number, positive, require_known
 from gym_lyapunov.files import digest
-from gym_lyapunov.plants.accuracy import GRIDS, MAX_SUBSTEPS, Survey
 from gym_lyapunov.plants.actuators import Actuator, require_dead_time
+from gym_lyapunov.plants.adapters.fidelity import check_within, window
+from gym_lyapunov.plants.adapters.outputs import OutputFunction, Outputs, parameters_of
+from gym_lyapunov.plants.adapters.physics import Physics
+from gym_lyapunov.plants.adapters.systems import SystemOutputs, is_system, method_of
+from gym_lyapunov.plants.adapters.transfer import Transfer
 from gym_lyapunov.plants.checks import METHODS, checked_limits
-from gym_lyapunov.plants.duty import Duty
-from gym_lyapunov.plants.fidelity import check_within, window
-from gym_lyapunov.plants.integrators import RK4, Discrete, Euler, Integrator, even_shares, halved
-from gym_lyapunov.plants.outputs import OutputFunction, Outputs, parameters_of
-from gym_lyapunov.plants.physics import Physics
-from gym_lyapunov.plants.rest import solve_rests
-from gym_lyapunov.plants.sampling import Grid, SampledPlant, Sampling
-from gym_lyapunov.plants.systems import SystemOutputs, is_system, method_of
-from gym_lyapunov.plants.transfer import Transfer
+from gym_lyapunov.plants.integration.integrators import RK4, Discrete, Euler, Integrator, even_shares, halved
+from gym_lyapunov.plants.integration.sampling import Grid, SampledPlant, Sampling
+from gym_lyapunov.plants.integration.selection import GRIDS, MAX_SUBSTEPS, IntegratorSelection
+from gym_lyapunov.plants.proof_scope import ProofScope
 from gym_lyapunov.symbolic import HUGE, Traced, Vector, trace
+from gym_lyapunov.trim.equilibria import solve_equilibria
 
 MAX_STATES = 24
 MAX_INPUTS = 8
@@ -33,7 +33,7 @@ _MOST_COMPARED = 4096  # points of some runs, at which the integrator is compare
 _WORST_VISITS = 3  # of those, for each state and each of its peaks, go to the reference solver
 
 
-class Rest(NamedTuple):
+class OperatingPoint(NamedTuple):
     """A state, and the input that holds the plant there."""
 
     x: np.ndarray
@@ -72,7 +72,7 @@ class Plant:
     substeps: int | None = None
     actuators: Mapping[str, Actuator] = field(default_factory=dict, repr=False)
     sampling: Sampling | None = field(default=None, repr=False)
-    duty: Duty | None = field(default=None, repr=False)
+    proof_scope: ProofScope | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         require_known("method", [self.method], METHODS)
@@ -268,7 +268,7 @@ class Plant:
 
     def with_params(self, **params: object) -> "Plant":
         """The same plant with some parameters changed."""
-        return replace(self, params={**self.params, **params}, sampling=None, duty=None)
+        return replace(self, params={**self.params, **params}, sampling=None, proof_scope=None)
 
     def sampled_for(
         self,
@@ -278,7 +278,7 @@ class Plant:
         steps: int = _USUAL_RUN,
     ) -> "Plant":
         """The plant with an integrator and a grid that suit runs from these rows of (x, the named parameters)."""
-        survey = Survey(self, names, cases, self._idle_input if rest_input is None else rest_input, steps)
+        survey = IntegratorSelection(self, names, cases, self._idle_input if rest_input is None else rest_input, steps)
         return replace(self, sampling=Sampling(self.fixed_integrator or survey.integrator, self._grid_from(survey)))
 
     def is_accurate_along(self, points: np.ndarray, names: Sequence[str] = ()) -> bool:
@@ -321,8 +321,10 @@ class Plant:
             raise InputError(f"an input reaches the output {direct[0]} directly. Add the sensor's lag to the system.")
         return [name for name in others if name in self.readout.names]
 
-    def rests(self, target: Mapping[str, float] | None = None, guess: Mapping[str, float] | None = None) -> list[Rest]:
-        """The rest points within the limits at which the named signals have these values, the easiest to hold first.
+    def rests(
+        self, target: Mapping[str, float] | None = None, guess: Mapping[str, float] | None = None
+    ) -> list[OperatingPoint]:
+        """The equilibria within the limits at which the named signals have these values, the easiest to hold first.
 
         `guess` gives states or inputs from which the search should start too.
         """
@@ -333,26 +335,26 @@ class Plant:
                 "state or output" if self.readout.names else "state", fixed, [*self.states, *self.readout.names]
             )
         limits = {**self.states, **dict.fromkeys(outputs, (-np.inf, np.inf)), **self.inputs}
-        points = solve_rests(self.drift((), outputs), limits, fixed, guess or {})
-        rests = [Rest(point[: self.n_states], point[-self.n_inputs :]) for point in points]
+        points = solve_equilibria(self.drift((), outputs), limits, fixed, guess or {})
+        rests = [OperatingPoint(point[: self.n_states], point[-self.n_inputs :]) for point in points]
         return rests if len(rests) == 1 else sorted(rests, key=self._difficulty)
 
-    def rest(self, target: Mapping[str, float] | None = None) -> Rest:
-        """The rest point at which the named states have these values. No target means the origin."""
+    def rest(self, target: Mapping[str, float] | None = None) -> OperatingPoint:
+        """The equilibrium at which the named states have these values. No target means the origin."""
         return self.rests(target)[0]
 
-    def linearise(self, rest: Rest | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """(A, B) of the sampled plant about a rest point, by default the origin."""
+    def linearise(self, rest: OperatingPoint | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """(A, B) of the sampled plant about an equilibrium, by default the origin."""
         rest = rest or self.rest()
         chosen = self.sampling is not None or self.fixed_integrator is not None
         plant = self if chosen else self.sampled_for(rest.x[None], rest_input=rest.u)
         jacobian = plant.step.jacobian(*rest)
         if not np.isfinite(jacobian).all():
-            raise InputError("the dynamics have no finite derivative at the rest point. Choose another target.")
+            raise InputError("the dynamics have no finite derivative at the equilibrium. Choose another target.")
         return jacobian[:, : self.n_states], jacobian[:, self.n_states :]
 
-    def _difficulty(self, rest: Rest) -> tuple[int, float, float]:
-        """A rest point is easier to hold with fewer unstable modes, then with less input, then nearer to zero."""
+    def _difficulty(self, rest: OperatingPoint) -> tuple[int, float, float]:
+        """An equilibrium is easier to hold with fewer unstable modes, then with less input, then nearer to zero."""
         modes = np.linalg.eigvals(np.nan_to_num(self.physics.traced().jacobian(*rest, columns=self.n_states)))
         growth = np.abs(modes) - 1 if self.method == "discrete" else modes.real * self.dt
         effort = np.linalg.norm(rest.u / np.ptp(self.input_limits, axis=0))
@@ -368,13 +370,13 @@ class Plant:
         return np.clip(0.0, *self.input_limits)
 
     @cached_property
-    def _survey_of_limits(self) -> Survey:
+    def _survey_of_limits(self) -> IntegratorSelection:
         low, high = window(self.state_limits)
         shares = np.random.default_rng(0).uniform(0.05, 0.95, (_INNER_STARTS, self.n_states))
         starts = low + np.vstack([np.full(self.n_states, 0.5), shares]) * (high - low)
-        return Survey(self, (), starts, self._idle_input, _USUAL_RUN)
+        return IntegratorSelection(self, (), starts, self._idle_input, _USUAL_RUN)
 
-    def _survey_along(self, points: np.ndarray, names: Sequence[str]) -> Survey:
+    def _survey_along(self, points: np.ndarray, names: Sequence[str]) -> IntegratorSelection:
         """Probes where the sampled plant differs most from a finer one, and at the edges of what the runs cover."""
         edges = np.r_[0, points.argmin(axis=0), points.argmax(axis=0)]
         spread = np.unique(np.r_[edges, np.linspace(0, len(points) - 1, min(len(points), _MOST_COMPARED)).astype(int)])
@@ -385,9 +387,9 @@ class Plant:
         worst = np.argsort(-np.nan_to_num(gaps, nan=np.inf), axis=0, kind="stable")[:_WORST_VISITS]
         chosen = points[np.union1d(edges, spread[worst])]
         first_case = np.delete(points[:1], slice(self.n_states, self.n_states + self.n_inputs), axis=1)
-        return Survey(self, names, first_case, self._idle_input, 1, chosen)
+        return IntegratorSelection(self, names, first_case, self._idle_input, 1, chosen)
 
-    def _grid_from(self, survey: Survey) -> Grid:
+    def _grid_from(self, survey: IntegratorSelection) -> Grid:
         """Euler steps are straight lines, and a discrete plant has no state between samples."""
         if self.method == "rk4":
             return survey.grid

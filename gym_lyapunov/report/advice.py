@@ -1,7 +1,7 @@
 """The last line of a verdict: what to do next."""
 
-from gym_lyapunov.analysis.limit import WORTH_HAVING
-from gym_lyapunov.analysis.stress import Fault
+from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
+from gym_lyapunov.analysis.margins.model_errors import Fault
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
 
@@ -56,7 +56,7 @@ def _near_miss(found: Comparison) -> str:
 
 def _to_score_higher(found: Comparison) -> str:
     remedies, relax = _remedies(found), f'relax "{found.binding}"'
-    if found.at_the_limit:
+    if found.at_the_bound:
         return f"a local search found no trajectory that does even {WORTH_HAVING} better. {_either([*remedies, relax])}"
     if remedies:
         return f"use it if that will do. {_either([*remedies, relax], 'To score higher, ')}"
@@ -85,7 +85,7 @@ def _remedies(found: Comparison) -> list[str]:
         physical.append(f"measure {' and '.join(causes.unmeasured_loads)}, for feedforward")
     if causes.dead_time:
         physical.append(f"shorten dt or the dead time, which add up to {causes.dead_time:.3g} s")
-    if found.at_the_limit and found.best.score.min_satisfaction > 0:
+    if found.at_the_bound and found.best.score.min_satisfaction > 0:
         return physical[:_MOST_REMEDIES]
 
     remedies = []

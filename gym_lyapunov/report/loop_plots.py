@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from gym_lyapunov.analysis.linear_margins import LinearMargins, LoopGain
+from gym_lyapunov.analysis.margins.linear_margins import LinearMargins, LoopGain
 from gym_lyapunov.report.style import BAD, legend
 from gym_lyapunov.tasks.margins import Margins
 

@@ -2,7 +2,7 @@
 
 import math
 
-from gym_lyapunov.analysis.tolerance import specified_range
+from gym_lyapunov.analysis.diagnostics.tolerance import specified_range
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
 from gym_lyapunov.report.wording import title

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from gym_lyapunov.analysis.cases import has_every_corner
-from gym_lyapunov.analysis.margins import MarginCheck
+from gym_lyapunov.analysis.margins.check import MarginCheck
+from gym_lyapunov.analysis.scoring.case_samples import has_every_corner
 from gym_lyapunov.files import MARK, PathLike, write_text
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import DesignResult, Picture

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gym_lyapunov.analysis.cases import tuning_cases
-from gym_lyapunov.analysis.margins import MarginCheck
-from gym_lyapunov.analysis.responses import responses
-from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.analysis.scoring import counted_measures
+from gym_lyapunov.analysis.margins.check import MarginCheck
+from gym_lyapunov.analysis.scoring.case_samples import tuning_cases
+from gym_lyapunov.analysis.scoring.responses import responses
+from gym_lyapunov.analysis.scoring.scorer import Scorer
+from gym_lyapunov.analysis.scoring.scores import counted_measures
 from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import Supervisory
 from gym_lyapunov.envs.task import fuzzy_rules
@@ -112,7 +112,7 @@ class Painter:
 def _shown_time(task: Task, entries: Entries, runs: Mapping[str, Trajectory]) -> float:
     """Until a while after every controller has settled, or missed its deadline, and each peak has passed."""
     times = []
-    if task.agenda.n_knots > 1:
+    if task.case_layout.n_knots > 1:
         return task.horizon
     for name, objective in task.objectives.items():
         if objective.settles:

@@ -61,7 +61,7 @@ def responses(
     hidden = set() if plant.measurable == list(plant.states) else set(plant.states)  # a transfer function's own
     spare = [name for name in plant.states if name not in {*named, *hidden}][: max(0, _MOST_STATES - len(named))]
     signals = [name for name in task.signals if name in (*named, *spare, *task.outputs, *plant.inputs)]
-    figure, grid = panels(len(signals) + len(task.agenda.stepped), len(runs), 1.55, sharex=True)
+    figure, grid = panels(len(signals) + len(task.case_layout.stepped), len(runs), 1.55, sharex=True)
     lines, last = {}, round(end / plant.dt) + 2
     for column, (title, by_name) in zip(grid.T, runs.items(), strict=True):
         column[0].set_title(textwrap.fill(title, _TITLE_WIDTH // len(runs)))
@@ -81,11 +81,11 @@ def responses(
             own = [task.objectives[name] for name in judged[title] if task.objectives[name].signal == signal]
             _mark_objectives(axes, own, times, rest, factor)
             _mark_limits(axes, [factor * limit for limit in {**plant.states, **plant.inputs}.get(signal, ())])
-        for axes, name in zip(column[len(signals) :], task.agenda.stepped, strict=True):
+        for axes, name in zip(column[len(signals) :], task.case_layout.stepped, strict=True):
             after = task.unit(name).factor * run.parameters[task.varied.index(name)]
             axes.plot([0, end], [after, after], color="black", lw=1.2)
             axes.axhline(task.unit(name).factor * plant.params[name], color="#999999", lw=0.8, ls=":")
-    for axes, signal in zip(grid[:, 0], [*signals, *task.agenda.stepped], strict=True):
+    for axes, signal in zip(grid[:, 0], [*signals, *task.case_layout.stepped], strict=True):
         axes.set_ylabel(task.unit(signal).label(signal))
     legend(figure, lines)
     return figure
@@ -110,12 +110,12 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
         for x in map(_until_violation, factors * run.x, run.inside):
             axes.plot(x[:, i], x[:, j], color=colour, lw=0.9)
             (entries["start"],) = axes.plot(x[0, i], x[0, j], "o", color="#333333", ms=2.5)
-        (entries["target"],) = axes.plot(*(factors * task.rest.x)[[i, j]], "k+", ms=9)
+        (entries["target"],) = axes.plot(*(factors * task.operating_point.x)[[i, j]], "k+", ms=9)
         proof = certificates.get(name)
         axes.set(title=f"{name}: {proof.label}" if proof else name, xlabel=labels[i])
         if proof and proof.cells and proof.cells.proved.any():
             edges = proof.cells.edges
-            points = np.tile(task.rest.x, (edges.shape[1] - 1, edges.shape[1] - 1, 1))
+            points = np.tile(task.operating_point.x, (edges.shape[1] - 1, edges.shape[1] - 1, 1))
             points[..., i], points[..., j] = np.meshgrid(*((edges[k, 1:] + edges[k, :-1]) / 2 for k in (i, j)))
             shown = np.ma.masked_equal(proof.contains(points), False)
             axes.pcolormesh(

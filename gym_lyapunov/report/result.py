@@ -3,13 +3,13 @@
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
-from gym_lyapunov.analysis.causes import Causes
-from gym_lyapunov.analysis.limit import WORTH_HAVING, LimitEstimate
-from gym_lyapunov.analysis.margins import MarginCheck
-from gym_lyapunov.analysis.replay import Continuous
-from gym_lyapunov.analysis.robustness import Condition
-from gym_lyapunov.analysis.scoring import Measures, Score
-from gym_lyapunov.analysis.tolerance import Tolerance
+from gym_lyapunov.analysis.diagnostics.bottlenecks import Bottlenecks
+from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING, PerformanceBound
+from gym_lyapunov.analysis.diagnostics.robustness import RobustnessTest
+from gym_lyapunov.analysis.diagnostics.tolerance import Tolerance
+from gym_lyapunov.analysis.margins.check import MarginCheck
+from gym_lyapunov.analysis.scoring.replay import Continuous
+from gym_lyapunov.analysis.scoring.scores import Measures, Score
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.controllers.network import idle_base
 from gym_lyapunov.files import JsonObject
@@ -57,7 +57,7 @@ class Entry:
         return {**fields, "proof": proof.outcome, "covers_ranges": proof.covers_ranges, "proved_bounds": proof.bounds}
 
 
-class Unearned(NamedTuple):
+class NetworkRejection(NamedTuple):
     """Why a network is not recommended in place of a controller that has none."""
 
     rival: str
@@ -135,13 +135,13 @@ class Comparison:
     seed: int
     entries: dict[str, Entry]
     recommended: str
-    unearned: dict[str, Unearned]
+    unearned: dict[str, NetworkRejection]
     binding: str  # the objective on which the recommended controller has the least room
-    causes: Causes  # of that
+    causes: Bottlenecks  # of that
     continuous: Continuous | None
     starts: list[ShownStart]
-    limit: LimitEstimate | None
-    robustness: list[Condition]
+    limit: PerformanceBound | None
+    robustness: list[RobustnessTest]
     tolerances: dict[str, dict[str, Tolerance]]  # by controller, and then by parameter
     omitted: dict[str, str]  # why a kind of controller does not suit the plant
     learning: Learning | None
@@ -152,7 +152,7 @@ class Comparison:
         return self.entries[self.recommended]
 
     @property
-    def at_the_limit(self) -> bool:
+    def at_the_bound(self) -> bool:
         """Whether no trajectory was found that does better than the recommended controller."""
         return self.limit is not None and self.limit.leaves_nothing_over(self.best.score.min_satisfaction)
 
@@ -198,7 +198,7 @@ class DesignResult:
             },
             "controllers": {name: entry.as_json() for name, entry in found.entries.items()},
             "units": {name: unit.model_dump() for name, unit in task.units.items()},
-            "case_columns": task.agenda.columns,
+            "case_columns": task.case_layout.columns,
             "integrator": task.plant.integrator.description,
             "continuous": None if found.continuous is None else found.continuous.as_json(),
             "starts": [start.as_json() for start in found.starts],

@@ -22,7 +22,7 @@ OVERVIEW = "Scores"
 _NOT_SUMMARISED = ("steps", "episodes", "converged")
 
 
-class Run(NamedTuple):
+class StudyRun(NamedTuple):
     arm: str
     seed: int
     values: dict[str, Any]  # None where a run never converged or settled
@@ -44,14 +44,14 @@ def _interval(estimate: Estimate) -> str:
     return f"{_number(estimate.value)} [{_number(estimate.low)}, {_number(estimate.high)}]"
 
 
-def _by_group(runs: Sequence[Run], groups: Groups) -> dict[str, dict[str, list[Run]]]:
-    result: dict[str, dict[str, list[Run]]] = {}
+def _by_group(runs: Sequence[StudyRun], groups: Groups) -> dict[str, dict[str, list[StudyRun]]]:
+    result: dict[str, dict[str, list[StudyRun]]] = {}
     for run in runs:
         result.setdefault(groups[run.arm][0] or "Results", {}).setdefault(run.arm, []).append(run)
     return result
 
 
-def _overview(by_group: Mapping[str, Mapping[str, Sequence[Run]]]) -> Table:
+def _overview(by_group: Mapping[str, Mapping[str, Sequence[StudyRun]]]) -> Table:
     """A row for each group that has scores. An arm named "GROUP: NAME" goes into the column NAME."""
     rows: dict[str, dict[str, str]] = {}
     for group, arms in by_group.items():
@@ -70,7 +70,7 @@ def _overview(by_group: Mapping[str, Mapping[str, Sequence[Run]]]) -> Table:
 
 
 def summary_tables(
-    runs: Sequence[Run], groups: Groups, references: Mapping[str, Mapping[str, Any]]
+    runs: Sequence[StudyRun], groups: Groups, references: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, Table]:
     """For each group, a row for each figure of each arm. Crashed runs count as not converged."""
     tables: dict[str, Table] = {}
@@ -105,7 +105,7 @@ def summary_tables(
     return tables
 
 
-def _curves(arms: Mapping[str, Sequence[Run]], groups: Groups) -> Picture:
+def _curves(arms: Mapping[str, Sequence[StudyRun]], groups: Groups) -> Picture:
     """A run that stopped early keeps its last value."""
     figure, (row,) = panels(1, 2, 3.2, sharey=True)
     lines = {}
@@ -132,7 +132,7 @@ def _curves(arms: Mapping[str, Sequence[Run]], groups: Groups) -> Picture:
 
 
 def write_report(
-    path: PathLike, title: str, note: str, runs: Sequence[Run], groups: Groups, tables: Mapping[str, Table]
+    path: PathLike, title: str, note: str, runs: Sequence[StudyRun], groups: Groups, tables: Mapping[str, Table]
 ) -> None:
     with styled():
         pictures = {

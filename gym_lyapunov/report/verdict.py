@@ -5,7 +5,7 @@ Each function gives the sentences on one subject, or none.
 
 import math
 
-from gym_lyapunov.analysis.limit import WORTH_HAVING
+from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.controllers import Network
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
@@ -128,7 +128,9 @@ def _chatter(found: Comparison) -> list[str]:
 
 
 def _other_rests(task: Task) -> list[str]:
-    held, *others = (naming.point(task, task.plant.signals, [*x, *u]) for x, u in task.rests[: 1 + _MOST_OTHER_RESTS])
+    held, *others = (
+        naming.point(task, task.plant.signals, [*x, *u]) for x, u in task.equilibria[: 1 + _MOST_OTHER_RESTS]
+    )
     if not others:
         return []
     return [

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from gym_lyapunov.analysis.breach import Breach
-from gym_lyapunov.analysis.margins import Failure, MarginCheck
-from gym_lyapunov.analysis.replay import Continuous
-from gym_lyapunov.analysis.scoring import Measures
-from gym_lyapunov.analysis.tolerance import Tolerance
+from gym_lyapunov.analysis.diagnostics.tolerance import Tolerance
+from gym_lyapunov.analysis.margins.check import Failure, MarginCheck
+from gym_lyapunov.analysis.scoring.breach import Breach
+from gym_lyapunov.analysis.scoring.replay import Continuous
+from gym_lyapunov.analysis.scoring.scores import Measures
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.controllers.trained_range import TrainedRange
-from gym_lyapunov.loop.mismatch import dead_times
 from gym_lyapunov.objectives import Objective
-from gym_lyapunov.report.result import LEAST_GAIN, Unearned
+from gym_lyapunov.plants.mismatch import dead_times
+from gym_lyapunov.report.result import LEAST_GAIN, NetworkRejection
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.naming import amount, at_most, case, point, unit_of
 from gym_lyapunov.verify import Certificate
@@ -34,7 +34,7 @@ def unsuited(name: str, why: str) -> str:
     return f"{name.upper()} does not suit this plant: {why}"
 
 
-def unearned(why: Unearned) -> str:
+def unearned(why: NetworkRejection) -> str:
     if why.under_errors:
         return f"it loses {-why.gain:.2g} to {title(why.rival)} under the input and delay errors"
     return f"it gains only {why.gain:.2g} over {title(why.rival)}, and a network must gain {LEAST_GAIN}"
@@ -166,7 +166,7 @@ def lacking(task: Task, check: MarginCheck) -> list[str]:
     """A clause for each way in which a controller lacks its margins."""
     linear, asked, clauses = check.linear, check.asked, []
     if linear is None:
-        return ["it counts time or holds its actions, so it has no rest point at which margins are defined"]
+        return ["it counts time or holds its actions, so it has no equilibrium at which margins are defined"]
     where = _at(task, linear.point)
     if not linear.stable or asked is None:
         return [] if linear.stable else [f"it is unstable at rest{where}"]
@@ -217,7 +217,7 @@ def relaxations(check: MarginCheck) -> list[str]:
 def target(task: Task) -> str:
     """Where the plant rests, without a transfer function's inner states."""
     shown = [name for name in task.signals if name in (*task.plant.measurable, *task.outputs)]
-    return point(task, shown, [task.rest_signals[task.signals.index(name)] for name in shown])
+    return point(task, shown, [task.nominal_signals[task.signals.index(name)] for name in shown])
 
 
 def tolerated(task: Task, name: str, found: Tolerance) -> str:

@@ -10,7 +10,7 @@ import casadi as ca
 import numpy as np
 
 from gym_lyapunov.symbolic.native.plan import Roles
-from gym_lyapunov.symbolic.native.writer import Lanes
+from gym_lyapunov.symbolic.native.writer import VectorType
 from gym_lyapunov.symbolic.rewriting import with_flat_roots
 from gym_lyapunov.symbolic.scalars import Vector, from_sx, is_symbolic, to_sx
 from gym_lyapunov.symbolic.tape import Tape
@@ -126,7 +126,7 @@ class Traced:
         """The same function as machine code, for one point at a time. Its results are CasADi's, bit for bit."""
         from gym_lyapunov.symbolic.native.engine import Kernel
 
-        return Kernel(self.tape, Roles(carried=0), Lanes(1, 64), optimise=len(self.tape.code) < _QUICK_TO_OPTIMISE)
+        return Kernel(self.tape, Roles(carried=0), VectorType(1, 64), optimise=len(self.tape.code) < _QUICK_TO_OPTIMISE)
 
     @cached_property
     def tape(self) -> Tape:

@@ -22,7 +22,7 @@ class Demand(IntEnum):
     REST = 2  # beyond the spec's cases: only to keep the limits and come to rest
 
 
-class Further(NamedTuple):
+class BaseRequirements(NamedTuple):
     """What a correction must keep of its base."""
 
     cases: np.ndarray  # beyond the spec's own, in which the base keeps its limits and comes to rest
@@ -62,7 +62,7 @@ class Runs(NamedTuple):
 class Draws:
     """Each update's fresh runs depend only on the seed and its number, so a resumed training draws the same."""
 
-    def __init__(self, model: EnvModel, seed: int, further: Further | None = None) -> None:
+    def __init__(self, model: EnvModel, seed: int, further: BaseRequirements | None = None) -> None:
         self._model, self._seed, self._further = model, seed, further
         self._pool: tuple[int, Runs] | None = None
 

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.analysis.breach import excess
-from gym_lyapunov.analysis.cases import Cases, tuning_cases
-from gym_lyapunov.analysis.scorer import NO_PARAMETERS, Outcomes, Scorer
-from gym_lyapunov.analysis.scoring import satisfactions
-from gym_lyapunov.analysis.stress import Stress, Stressed, faults
+from gym_lyapunov.analysis.margins.model_errors import ModelErrors, PerturbedCases, faults
+from gym_lyapunov.analysis.scoring.breach import excess
+from gym_lyapunov.analysis.scoring.case_samples import Cases, tuning_cases
+from gym_lyapunov.analysis.scoring.scorer import NO_PARAMETERS, Outcomes, Scorer
+from gym_lyapunov.analysis.scoring.scores import satisfactions
 from gym_lyapunov.arrays import stretched
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.controllers.trained_range import Bound, TrainedRange, load_indicators
+from gym_lyapunov.controllers.trained_range import IndicatorBound, TrainedRange, load_indicators
 from gym_lyapunov.envs.features import START_SLACK, features_of, gate_of, specified_range, specified_starts
 from gym_lyapunov.loop import ClosedLoop, Process
-from gym_lyapunov.loop.agenda import NO_SCENARIO, POWER_ON
+from gym_lyapunov.loop.cases import NO_SCENARIO, POWER_ON
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
@@ -44,28 +44,32 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     the spec's spans, since the base acts alone beyond those. So do the starts, but for a little slack. Some runs start
     at rest on another set-point, and some with the inputs off.
     """
-    agenda, limits = task.agenda, task.plant.state_limits
+    case_layout, limits = task.case_layout, task.plant.state_limits
 
     def drawn(low: np.ndarray | float, high: np.ndarray | float, *shape: int) -> np.ndarray:
         return np.asarray(low + (high - low) * stretched(rng.random((count, *shape)), _ON_AN_END))
 
     box = rng.integers(len(task.boxes), size=count)
     values = drawn(task.boxes[box, 0], task.boxes[box, 1], task.boxes.shape[2])
-    case = agenda.layout.split(values)
+    case = case_layout.split(values)
     case.noise[:] = rng.random(case.noise.shape)
-    for place, name in enumerate(agenda.stepped):
+    for place, name in enumerate(case_layout.stepped):
         case.params[:, place] = drawn(*_span_of_load(task, name))
     case.x[:] = np.clip(case.x + START_SLACK * drawn(-task.scaling.x, task.scaling.x, task.plant.n_states), *limits)
-    if task.rest.u.any():  # a model may assume that the rest input was on its way, where a real actuator was off
-        displaced = np.array([each.start is not None for each in agenda.scenarios] + [True])[case.scenario.astype(int)]
+    if (
+        task.operating_point.u.any()
+    ):  # a model may assume that the rest input was on its way, where a real actuator was off
+        displaced = np.array([each.start is not None for each in case_layout.scenarios] + [True])[
+            case.scenario.astype(int)
+        ]
         case.scenario[displaced & (rng.random((count, 1)) < 0.5)] = POWER_ON
-    if not agenda.moved:
+    if not case_layout.moved:
         return Cases(values, box)
-    low, high = np.transpose([task.span_of_target(name, 0.0) for name in agenda.moved])
+    low, high = np.transpose([task.span_of_target(name, 0.0) for name in case_layout.moved])
     other_target, other_start = rng.random(count) < 0.5, rng.random(count) < 0.25
-    case.knots[other_target] = drawn(low, high, len(low)).repeat(agenda.n_knots, axis=1)[other_target]
-    params = np.tile(agenda.nominal(agenda.varied), (count, 1))
-    params[:, : len(agenda.uncertain)] = case.uncertain
+    case.knots[other_target] = drawn(low, high, len(low)).repeat(case_layout.n_knots, axis=1)[other_target]
+    params = np.tile(case_layout.nominal(case_layout.varied), (count, 1))
+    params[:, : len(case_layout.uncertain)] = case.uncertain
     case.x[other_start] = points_at(task, np.hstack([params, drawn(low, high, len(low))])).x[other_start]
     case.scenario[other_start] = NO_SCENARIO
     return Cases(values, box)
@@ -77,17 +81,17 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
     They are found by bisection between each case in which it fails, and the same without its load.
     """
     task = scorer.task
-    if not task.agenda.stepped:
+    if not task.case_layout.stepped:
         return cases
 
     def exceeded(values: np.ndarray) -> np.ndarray:
-        return np.asarray(scorer.run(values, base, task.working_steps).exceeded[0])
+        return np.asarray(scorer.run(values, base, task.tuning_steps).exceeded[0])
 
     failing = cases.rows(np.flatnonzero(exceeded(cases.values) & _has_a_scenario(task, cases)))
     if not len(failing.box):
         return cases
     kept, lost = failing.values.copy(), failing.values
-    task.agenda.layout.split(kept).params[:] = task.agenda.nominal(task.agenda.stepped)
+    task.case_layout.split(kept).params[:] = task.case_layout.nominal(task.case_layout.stepped)
     for _ in range(_BISECTIONS):
         middle = (kept + lost) / 2
         fails = exceeded(middle)[:, None]
@@ -96,7 +100,7 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
 
 
 def _has_a_scenario(task: Task, cases: Cases) -> np.ndarray:
-    return np.asarray((task.agenda.layout.split(cases.values).scenario > NO_SCENARIO).all(axis=1))
+    return np.asarray((task.case_layout.split(cases.values).scenario > NO_SCENARIO).all(axis=1))
 
 
 def _span_of_load(task: Task, name: str) -> tuple[float, float]:
@@ -111,7 +115,7 @@ def _span_of_load(task: Task, name: str) -> tuple[float, float]:
     return max(nominal - reach, least), min(nominal + reach, most)
 
 
-class Ends(NamedTuple):
+class RunEndings(NamedTuple):
     """How runs end. Each array has the axes (candidate, case)."""
 
     nearness: np.ndarray  # to a limit, in the state's scale. It is positive beyond one
@@ -120,7 +124,7 @@ class Ends(NamedTuple):
     error: np.ndarray  # the largest of the held signals', in its own scale
 
     @classmethod
-    def of(cls, scorer: Scorer, cases: Cases, parameters: np.ndarray) -> "Ends":
+    def of(cls, scorer: Scorer, cases: Cases, parameters: np.ndarray) -> "RunEndings":
         task = scorer.task
         outcomes = scorer.run(cases.values, parameters, longest=_WATCHED_LENGTHS * task.scored_steps, to_rest=True)
         return cls(
@@ -130,7 +134,7 @@ class Ends(NamedTuple):
             error=_held_error(task, outcomes),
         )
 
-    def worse_than(self, base: "Ends") -> np.ndarray:
+    def worse_than(self, base: "RunEndings") -> np.ndarray:
         """In which runs, of those in which the base keeps its limits."""
         nearer = self.nearness > np.maximum(base.nearness, -_NEAR_A_LIMIT)
         off_band = (base.within_bands & ~self.within_bands).any(axis=-1)
@@ -140,7 +144,7 @@ class Ends(NamedTuple):
 
 @np.errstate(all="ignore")
 def _held_error(task: Task, outcomes: Outcomes) -> np.ndarray:
-    errors = (outcomes.final - task.rest.x) / task.scaling.x @ task.scaling.rows(task.signals, task.held).T
+    errors = (outcomes.final - task.operating_point.x) / task.scaling.x @ task.scaling.rows(task.signals, task.held).T
     return np.asarray(np.abs(errors).max(axis=-1, initial=0.0))
 
 
@@ -150,7 +154,7 @@ class Safeguards:
     def __init__(self, task: Task, base: Controller, seed: int, trains: bool = True) -> None:
         self._task, self.controller, self._seed = task, base, seed
         self._trains = trains
-        self._stress = Stress(task, seed)
+        self._stress = ModelErrors(task, seed)
 
     @cached_property
     def cases(self) -> Cases:
@@ -162,7 +166,7 @@ class Safeguards:
         if not len(drawn.box):
             return drawn
         drawn = with_edge_cases(self._scorer, NO_PARAMETERS, drawn)
-        ends = Ends.of(self._scorer, drawn, NO_PARAMETERS)
+        ends = RunEndings.of(self._scorer, drawn, NO_PARAMETERS)
         return drawn.rows(np.flatnonzero(ends.rests[0] & ends.within_bands[0].all(axis=-1)))
 
     @cached_property
@@ -190,11 +194,11 @@ class Safeguards:
         starts = specified_starts(task, self.controller, own.values, own.box) if task.scenarios else ()
         if not (bounds or starts):
             return specified
-        values = task.agenda.settings(own.joined(self.cases).values).after
+        values = task.case_layout.resolve_all(own.joined(self.cases).values).after
         loads = {
             name: (float(column.min()), float(column.max()))
             for name, column in zip(task.varied, values.T, strict=True)
-            if name in task.agenda.stepped and name not in task.measured_parameters and np.ptp(column)
+            if name in task.case_layout.stepped and name not in task.measured_parameters and np.ptp(column)
         }
         unbounded = specified or TrainedRange(wait=task.scored_steps)
         return TrainedRange(**{**dict(unbounded), "loads": loads, "bounds": bounds, "starts": starts})
@@ -203,7 +207,7 @@ class Safeguards:
     def _scorer(self) -> Scorer:
         return Scorer.under(self._task, self.controller, self._stress.mismatch)
 
-    def _bounds(self, runs: Stressed) -> list[Bound]:
+    def _bounds(self, runs: PerturbedCases) -> list[IndicatorBound]:
         """On the base's disturbances, those of its errors that a load leaves off zero, and the tracking errors."""
         task, base = self._task, self.controller
         memory = base.initial(base.rest_reading)
@@ -221,16 +225,16 @@ class Safeguards:
         of_a_load = np.array([-low, high]) + _LOAD_ROOM * width
         below, above = np.where(places < first_error + base.n_errors, of_a_load, of_a_step)
         limits = zip(places.tolist(), -below, above, strict=True)
-        return [Bound(place=place, limits=(least, most)) for place, least, most in limits]
+        return [IndicatorBound(place=place, limits=(least, most)) for place, least, most in limits]
 
-    def _filled(self, runs: Stressed, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _filled(self, runs: PerturbedCases, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest that these load indicators get in the base's runs, while it keeps the limits."""
         task, base = self._task, self.controller
-        process = Process(task.plant, task.rig, peaks=False, mismatch=self._stress.mismatch)
+        process = Process(task.plant, task.loop_setup, peaks=False, mismatch=self._stress.mismatch)
         loop = ClosedLoop(process, base)
 
         def begin(case: Vector, errors: Vector) -> Vector:
-            return loop.start(process.begin(process.agenda.setting(case), base.rest_input, errors))
+            return loop.start(process.begin(process.case_layout.resolve(case), base.rest_input, errors))
 
         def step(low: Vector, high: Vector, state: Vector) -> tuple[Vector, ...]:
             now = loop.layout.split(state)

@@ -11,7 +11,7 @@ from gym_lyapunov.controllers.fuzzy import diagonal_rules
 from gym_lyapunov.controllers.fuzzy_system import Port
 from gym_lyapunov.controllers.importing import read_controller
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.plants import OperatingPoint, Plant
 from gym_lyapunov.schema import Number, Numbers, Positive, Strict
 from gym_lyapunov.tasks.references import find
 
@@ -76,7 +76,7 @@ class Fixed(Strict):
             pid = PID(**frame, loops=tuple(self.pid))
             return pid if self.feedforward else pid.without_feedforward()
         if self.lqr is not None:
-            rest = Rest(frame["rest_state"], frame["rest_input"])
+            rest = OperatingPoint(frame["rest_state"], frame["rest_input"])
             return LQR(**frame, gain=LQR.design(plant, self.lqr.Q, self.lqr.R, rest).gain)
         if self.fuzzy is not None:
             return Fuzzy(**frame, rules=diagonal_rules(self.fuzzy.reach, self.fuzzy.output))

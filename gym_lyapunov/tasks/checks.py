@@ -11,12 +11,12 @@ from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import require_dead_time
-from gym_lyapunov.plants.rest import GUESS
-from gym_lyapunov.plants.signature import require_parameters
-from gym_lyapunov.plants.transfer import Transfer
+from gym_lyapunov.plants.adapters.signature import require_parameters
+from gym_lyapunov.plants.adapters.transfer import Transfer
 from gym_lyapunov.symbolic import HUGE
-from gym_lyapunov.tasks.boxes import START
+from gym_lyapunov.tasks.case_groups import START
 from gym_lyapunov.tasks.steady import ends_of, points_at
+from gym_lyapunov.trim.equilibria import GUESS
 
 if TYPE_CHECKING:
     from gym_lyapunov.tasks.task import Task
@@ -50,7 +50,7 @@ def check_scenarios(task: "Task") -> None:
     if task.start and START in task.scenarios:
         raise InputError(f"scenarios.{START}: this is the name of the spec's own start. Choose another.")
     for name, scenario in task.scenarios.items():
-        if scenario == Scenario() and not (task.uncertain or task.agenda.noisy):
+        if scenario == Scenario() and not (task.uncertain or task.case_layout.noisy):
             raise InputError(f"scenarios.{name}: nothing happens in it. Give it a start, a target or params.")
         with located(f"scenarios.{name}.params"):
             require_parameters(plant.dynamics, scenario.params, _single_numbers(plant))
@@ -70,7 +70,7 @@ def check_scenarios(task: "Task") -> None:
 
 
 def check_something_to_do(task: "Task") -> None:
-    if (task.starts == task.rest.x).all() and not (task.uncertain or task.scenarios):
+    if (task.starts == task.operating_point.x).all() and not (task.uncertain or task.scenarios):
         raise InputError(
             "start: every state starts at its rest value, so there is nothing to do. Give a start or a scenario."
         )
@@ -107,7 +107,7 @@ def check_inputs(task: "Task") -> None:
 
 
 def check_sizes(task: "Task") -> None:
-    sizes = np.abs(task.rest.x) + task.scaling.x
+    sizes = np.abs(task.operating_point.x) + task.scaling.x
     if sizes.max() > _LARGEST_STATE:
         raise InputError(
             f"{list(task.plant.states)[sizes.argmax()]} reaches about {sizes.max():.1g}, which is too near the "
@@ -147,7 +147,7 @@ def check_detectable(task: "Task") -> None:
 
 
 def check_holdable(task: "Task") -> None:
-    """Each scenario must begin and end at a rest point within the limits, at every corner."""
+    """Each scenario must begin and end at an equilibrium within the limits, at every corner."""
     plant, limits = task.plant, {**task.plant.states, **task.plant.inputs}
     scenarios: list[str | None] = [*task.scenarios]
     if any(scenario.start is None for scenario in task.scenarios.values()):
@@ -164,10 +164,10 @@ def check_holdable(task: "Task") -> None:
         if not (failing := ~points.at_rest | outside.any(axis=1)).any():
             continue
         row = int(failing.argmax())
-        targets = {**task.set_points, **dict(zip(task.agenda.moved, points.targets[row], strict=True))}
+        targets = {**task.set_points, **dict(zip(task.case_layout.moved, points.targets[row], strict=True))}
         asked = listed(targets) or "the origin"
         given = listed(dict(zip(task.varied, points.params[row], strict=True)))
-        need, place = "The search found no rest point there", int(outside[row].argmax())
+        need, place = "The search found no equilibrium there", int(outside[row].argmax())
         if points.at_rest[row]:
             need = f"That needs {listed({plant.signals[place]: values[row, place]}, '.4g')}, outside its limits"
         raise InputError(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gym_lyapunov.loop.agenda import NO_SCENARIO
+from gym_lyapunov.loop.cases import NO_SCENARIO
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.tasks.units import Unit
@@ -49,13 +49,15 @@ def point(task: "Task", names: Sequence[str], values: Sequence[float], rest: Seq
 
 def case(task: "Task", values: Sequence[float]) -> str:
     """Such as "from angle = 1, mass = 2", or "in move with angle = 1, mass = 2"."""
-    agenda, parts = task.agenda, task.agenda.layout.split(np.array(values))
-    start = point(task, [*task.plant.states, *task.uncertain], [*parts.x, *parts.uncertain], task.rest.x.tolist())
+    case_layout, parts = task.case_layout, task.case_layout.split(np.array(values))
+    start = point(
+        task, [*task.plant.states, *task.uncertain], [*parts.x, *parts.uncertain], task.operating_point.x.tolist()
+    )
     if not len(parts.scenario) or parts.scenario[0] == NO_SCENARIO:
         return f"from {start}"
     name, scenario = list(task.scenarios.items())[int(parts.scenario[0])]
-    changes = dict(zip(agenda.stepped, parts.params, strict=True))
-    changes |= dict(zip(agenda.moved, parts.knots[:: agenda.n_knots], strict=True))
+    changes = dict(zip(case_layout.stepped, parts.params, strict=True))
+    changes |= dict(zip(case_layout.moved, parts.knots[:: case_layout.n_knots], strict=True))
     stepped = [*scenario.params, *(key for key, profile in scenario.target.items() if len(profile.times) == 1)]
     details = [f"{key} to {task.unit(key).text(changes[key])}" for key in stepped] + (
         [] if start == "rest" else [start]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_lyapunov.errors import InputError, require_known
-from gym_lyapunov.plants.source import failing_frame
+from gym_lyapunov.plants.adapters.source import failing_frame
 
 
 def find(reference: str, folder: Path, any_object: bool = False) -> Callable[..., object]:

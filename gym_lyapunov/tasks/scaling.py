@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from gym_lyapunov.controllers.riccati import riccati
+from gym_lyapunov.linear.riccati import riccati
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.objectives.kinds import KINDS
-from gym_lyapunov.plants import Plant, Rest
-from gym_lyapunov.plants.integrators import RK4
+from gym_lyapunov.plants import OperatingPoint, Plant
+from gym_lyapunov.plants.integration.integrators import RK4
 
 _NO_WEIGHT, _UNMOVED = 1e-8, 1e-9  # in scaled units
 _MOST_GROWTH = 10
@@ -20,7 +20,7 @@ _NEXT_TO_NOTHING = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Sizes of the errors about the rest point, and the linearisation in those units."""
+    """Sizes of the errors about the equilibrium, and the linearisation in those units."""
 
     x: np.ndarray
     u: np.ndarray
@@ -40,7 +40,9 @@ class Scaling:
         return np.asarray(levels[[signals.index(name) for name in names]])
 
     @classmethod
-    def of(cls, plant: Plant, rest: Rest, starts: np.ndarray, card: Scorecard, outputs: Sequence[str]) -> Self:
+    def of(
+        cls, plant: Plant, rest: OperatingPoint, starts: np.ndarray, card: Scorecard, outputs: Sequence[str]
+    ) -> Self:
         """A state's size is how far it strays from the starts under a gentle regulator, within its limits."""
         a, b = plant.linearise(rest)
         slopes = plant.readout.traced(outputs).jacobian(rest.x) if outputs else np.zeros((0, plant.n_states))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gym_lyapunov.arrays import unbounded
-from gym_lyapunov.controllers.feedforward import Axis, Bend, Feedforward
-from gym_lyapunov.plants.fidelity import window
-from gym_lyapunov.plants.newton import find_zero
+from gym_lyapunov.controllers.feedforward import Feedforward, FeedforwardTable, ScheduleAxis
+from gym_lyapunov.plants.adapters.fidelity import window
+from gym_lyapunov.trim.newton import find_zero
 
 if TYPE_CHECKING:
     from gym_lyapunov.tasks.task import Task
@@ -29,7 +29,7 @@ class OperatingPoints(NamedTuple):
     x: np.ndarray
     outputs: np.ndarray
     u: np.ndarray
-    at_rest: np.ndarray  # whether a rest point was found
+    at_rest: np.ndarray  # whether an equilibrium was found
 
     def rows(self, indices: np.ndarray) -> "OperatingPoints":
         return OperatingPoints(*(part[indices] for part in self))
@@ -37,22 +37,22 @@ class OperatingPoints(NamedTuple):
 
 def points_at(task: "Task", causes: np.ndarray) -> OperatingPoints:
     """For rows of (varied parameters, moved targets)."""
-    rests, plant = task.rig.agenda.rests, task.plant
-    solved = np.tile([*task.rest_signals, 1.0], (len(causes), 1)) if rests is None else rests.solve(causes)
+    rests, plant = task.loop_setup.case_layout.equilibria, task.plant
+    solved = np.tile([*task.nominal_signals, 1.0], (len(causes), 1)) if rests is None else rests.solve(causes)
     params, targets = np.split(causes, [len(task.varied)], axis=1)
     x, outputs, u = np.split(solved[:, :-1], [plant.n_states, plant.n_states + len(task.outputs)], axis=1)
     return OperatingPoints(params, targets, x, outputs, u, solved[:, -1] != 0)
 
 
 def nominal_causes(task: "Task") -> np.ndarray:
-    return np.concatenate([task.agenda.nominal(task.varied), task.agenda.nominal_targets])
+    return np.concatenate([task.case_layout.nominal(task.varied), task.case_layout.nominal_targets])
 
 
 def ends_of(task: "Task", scenario: str | None = None) -> np.ndarray:
     """Rows of (varied parameters, moved targets) at the corners on which a scenario ends. Without one, it is none."""
-    spans = dict(zip(task.varied, np.tile(task.agenda.nominal(task.varied)[:, None], 2).tolist(), strict=True))
+    spans = dict(zip(task.varied, np.tile(task.case_layout.nominal(task.varied)[:, None], 2).tolist(), strict=True))
     spans |= {name: list(ends) for name, ends in task.uncertain.items()}
-    targets = {name: [task.set_points[name]] * 2 for name in task.agenda.moved}
+    targets = {name: [task.set_points[name]] * 2 for name in task.case_layout.moved}
     if scenario is not None:
         spans |= {name: list(ends) for name, ends in task.scenarios[scenario].params.items()}
         targets |= {name: list(profile.values[-1]) for name, profile in task.scenarios[scenario].target.items()}
@@ -74,15 +74,15 @@ def visited(task: "Task") -> np.ndarray:
 
     These give the states their scales, so they are found without any.
     """
-    plant, agenda, rows = task.plant, task.agenda, []
+    plant, case_layout, rows = task.plant, task.case_layout, []
     limits = np.hstack([plant.state_limits, unbounded(len(task.outputs)), plant.input_limits])
     width = np.r_[np.ptp(window(limits), axis=0), np.ones(len(task.varied))]
     free = np.array([name not in task.set_points for name in task.signals] + [False] * len(task.varied))
     drift = plant.drift(task.varied, task.outputs) if task.scenarios else None
     for scenario, (side, extreme) in itertools.product(task.scenarios.values(), enumerate((np.min, np.max))):
-        signals = dict(zip(task.signals, task.rest_signals, strict=True))
+        signals = dict(zip(task.signals, task.nominal_signals, strict=True))
         signals |= {name: extreme(profile.values) for name, profile in scenario.target.items()}
-        params = dict(zip(task.varied, agenda.nominal(task.varied), strict=True))
+        params = dict(zip(task.varied, case_layout.nominal(task.varied), strict=True))
         params |= {name: ends[side] for name, ends in scenario.params.items()}
         assert drift is not None
         point = find_zero(drift, np.array([*signals.values(), *params.values()]), free, width)
@@ -94,8 +94,8 @@ def visited(task: "Task") -> np.ndarray:
 def held_signals(task: "Task") -> list[str]:
     """The states and outputs that the spec names and the inputs can hold at any values. Targets come first."""
     settled = [objective.signal for objective in task.objectives.values() if objective.settles]
-    named = [*task.agenda.moved, *task.set_points, *settled, *(each.signal for each in task.objectives.values())]
-    equations, _ = _equations(task, task.rest_signals, task.agenda.nominal(task.varied), ())
+    named = [*task.case_layout.moved, *task.set_points, *settled, *(each.signal for each in task.objectives.values())]
+    equations, _ = _equations(task, task.nominal_signals, task.case_layout.nominal(task.varied), ())
     held: list[str] = []
     for name in dict.fromkeys(named):
         with_this = np.vstack([equations, np.eye(len(task.signals))[task.signals.index(name)]])
@@ -105,10 +105,10 @@ def held_signals(task: "Task") -> list[str]:
     return held
 
 
-def schedule_of(task: "Task") -> tuple[Axis, ...]:
+def schedule_of(task: "Task") -> tuple[ScheduleAxis, ...]:
     """Up to two measured parameters whose ranges change the linearised plant most."""
     ends, changes = operating_points(task).params, {}
-    nominal, _ = _equations(task, task.rest_signals, task.agenda.nominal(task.varied), (), balanced=False)
+    nominal, _ = _equations(task, task.nominal_signals, task.case_layout.nominal(task.varied), (), balanced=False)
     for name in set(task.measured_parameters) & set(task.varied):
         values = ends[:, task.varied.index(name)]
         points = points_at(task, with_parameters(task, [name], np.array([[values.min()], [values.max()]])))
@@ -123,12 +123,12 @@ def schedule_of(task: "Task") -> tuple[Axis, ...]:
     names = names[: max(_SCHEDULE_POINTS)]
     spans = [(ends[:, task.varied.index(name)].min(), ends[:, task.varied.index(name)].max()) for name in names]
     return tuple(
-        Axis(parameter=name, points=np.linspace(*span, _SCHEDULE_POINTS[len(names)]))
+        ScheduleAxis(parameter=name, points=np.linspace(*span, _SCHEDULE_POINTS[len(names)]))
         for name, span in zip(names, spans, strict=True)
     )
 
 
-def schedule_points(task: "Task", schedule: Sequence[Axis]) -> OperatingPoints:
+def schedule_points(task: "Task", schedule: Sequence[ScheduleAxis]) -> OperatingPoints:
     """The other parameters and the targets are nominal."""
     values = np.array(list(itertools.product(*(axis.points for axis in schedule))))
     return points_at(task, with_parameters(task, [axis.parameter for axis in schedule], values))
@@ -147,7 +147,7 @@ def feedforward_of(task: "Task") -> Feedforward | None:
     if not targets and list(task.sensed) == list(task.plant.states):
         return None
     schedule = schedule_of(task) if parameters else ()
-    points, scale, nominal = schedule_points(task, schedule), task.scaling.signals, task.agenda.nominal(parameters)
+    points, scale, nominal = schedule_points(task, schedule), task.scaling.signals, task.case_layout.nominal(parameters)
     picks = np.eye(len(scale))[[task.signals.index(name) for name in task.held]]
     names = [*task.signals, *parameters]
     wanted = [names.index(name) for name in (*task.plant.states, *task.sensed, *task.plant.inputs)]
@@ -176,12 +176,12 @@ def feedforward_of(task: "Task") -> Feedforward | None:
         rest=np.array(rests),
         slopes=np.array(slopes),
     )
-    unmeasured = [name for name in targets if name in task.agenda.moved and name not in task.sensed]
+    unmeasured = [name for name in targets if name in task.case_layout.moved and name not in task.sensed]
     bends = (_bend(task, name, straight, wanted) for name in unmeasured)
     return straight.model_copy(update={"bends": tuple(filter(None, bends))})
 
 
-def _bend(task: "Task", target: str, straight: Feedforward, wanted: list[int]) -> Bend | None:
+def _bend(task: "Task", target: str, straight: Feedforward, wanted: list[int]) -> FeedforwardTable | None:
     """No integrator can make up for a straight line to a target that has no sensor. None if that line is right.
 
     `wanted` gives the places of (x, y, u) among the signals and the measured parameters.
@@ -191,9 +191,9 @@ def _bend(task: "Task", target: str, straight: Feedforward, wanted: list[int]) -
     values = np.union1d(asked, np.linspace(asked.min(), asked.max(), _BEND_POINTS))
     values = values[np.r_[True, np.diff(values) > _INDEPENDENT * np.ptp(values)]]
     causes = np.tile(nominal_causes(task), (len(values), 1))
-    causes[:, len(task.varied) + task.agenda.moved.index(target)] = values
-    points, parameters = points_at(task, causes), task.agenda.nominal(task.measured_parameters)
-    moves = np.pad(_signals(points) - task.rest_signals, [(0, 0), (0, len(parameters))])[:, wanted]
+    causes[:, len(task.varied) + task.case_layout.moved.index(target)] = values
+    points, parameters = points_at(task, causes), task.case_layout.nominal(task.measured_parameters)
+    moves = np.pad(_signals(points) - task.nominal_signals, [(0, 0), (0, len(parameters))])[:, wanted]
     reading = [*(task.plant.params.get(name, 0.0) for name in task.sensed), *straight.nominal[: len(straight.targets)]]
     here = straight.steady(task.plant.n_states, list(task.sensed), np.array(reading, dtype=np.float64))
     slopes = here.at(straight.slopes)[:, straight.targets.index(target)]
@@ -201,7 +201,7 @@ def _bend(task: "Task", target: str, straight: Feedforward, wanted: list[int]) -
     scale = np.r_[task.scaling.signals, np.ones(len(parameters))][wanted]
     if len(excess) < 2 or np.abs(excess / scale).max() < _STRAIGHT:
         return None
-    return Bend(target=target, points=values[points.at_rest], excess=excess)
+    return FeedforwardTable(target=target, points=values[points.at_rest], excess=excess)
 
 
 def _signals(points: OperatingPoints) -> np.ndarray:
@@ -213,7 +213,7 @@ def _equations(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slopes of the conditions for rest: by the scaled signals, and by these parameters."""
     names = list(dict.fromkeys([*task.varied, *by]))
-    values = np.r_[params, task.agenda.nominal(names[len(params) :])]
+    values = np.r_[params, task.case_layout.nominal(names[len(params) :])]
     jacobian = np.nan_to_num(task.plant.drift(names, task.outputs).jacobian(signals, values))
     by_signal = jacobian[:, : len(signals)] * task.scaling.signals
     sizes = np.abs(by_signal).max(axis=1, keepdims=True) if balanced else np.ones((len(by_signal), 1))

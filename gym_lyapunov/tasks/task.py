@@ -9,33 +9,40 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from gym_lyapunov.controllers import Controller, frame
-from gym_lyapunov.controllers.feedforward import Axis, Feedforward
+from gym_lyapunov.controllers.feedforward import Feedforward, ScheduleAxis
 from gym_lyapunov.controllers.importing import read_controller
 from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.files import PathLike
-from gym_lyapunov.loop import Rig
-from gym_lyapunov.loop.agenda import Agenda, RestMap
+from gym_lyapunov.loop import LoopSetup
+from gym_lyapunov.loop.cases import CaseLayout, EquilibriumMap
 from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.objectives import Objective, Scorecard
-from gym_lyapunov.plants import Plant, Rest
+from gym_lyapunov.plants import OperatingPoint, Plant
 from gym_lyapunov.schema import Number, Range, Seconds, Span, Strict
 from gym_lyapunov.tasks import checks, steady
 from gym_lyapunov.tasks.baselines import Given, build, within_limits
-from gym_lyapunov.tasks.boxes import Group, box_of, groups_of
-from gym_lyapunov.tasks.duty import sampled_plant, spread_of_cases
+from gym_lyapunov.tasks.case_groups import CaseGroup, box_of, case_groups
 from gym_lyapunov.tasks.learner import Learner
 from gym_lyapunov.tasks.margins import AskedMargins, Margins
-from gym_lyapunov.tasks.moving_rest import Signals, rest_map
+from gym_lyapunov.tasks.proof_scope import sampled_plant, spread_of_cases
 from gym_lyapunov.tasks.scaling import Scaling
 from gym_lyapunov.tasks.units import NO_UNIT, Unit, with_typed_degrees
+from gym_lyapunov.trim.equilibrium_map import Signals, equilibrium_map
 
 MAX_STEPS = 20_000
 MAX_OBJECTIVES, MAX_SCENARIOS, MAX_SENSORS = 16, 12, 32
 TUNED = ("pid", "lqr", "learned")
 _WORKING_DEADLINES, _LEAST_WORKING_STEPS = 3, 30  # long enough to see a signal leave its band again
-_NEARBY = (0.9, 1.1)  # factors on a further parameter, with which to see whether it moves the rest point
-_SOLVED = ("rests", "scaling", "fixed", "held", "feedforward", "_rest_maps")  # what a copy need not work out again
+_NEARBY = (0.9, 1.1)  # factors on a further parameter, with which to see whether it moves the equilibrium
+_SOLVED = (
+    "equilibria",
+    "scaling",
+    "fixed",
+    "held",
+    "feedforward",
+    "_equilibrium_maps",
+)  # what a copy need not work out again
 
 
 def _by_name(given: object) -> object:
@@ -54,7 +61,7 @@ class Task(Strict):
     """A plant, what happens to it, and the objectives that it must meet within `horizon` seconds.
 
     The keywords are those of a spec file. A *case* is one run's start, parameters and targets as a row, which the
-    `agenda` lays out. A box of cases is the rows (low, high).
+    `case_layout` lays out. A box of cases is the rows (low, high).
     """
 
     plant: Plant
@@ -89,7 +96,7 @@ class Task(Strict):
         with located("guess"):
             require_known("state or input", self.guess, self.plant.signals)
         with located("target"):
-            _ = self.rest
+            _ = self.operating_point
         with located(""):
             _ = self.scorecard
         with located("sensors"):
@@ -117,7 +124,7 @@ class Task(Strict):
 
     @cached_property
     def visited(self) -> np.ndarray:
-        """The rest points on which scenarios begin and end, as rows of (x, the varied parameters)."""
+        """The equilibria on which scenarios begin and end, as rows of (x, the varied parameters)."""
         return steady.visited(self)
 
     @cached_property
@@ -174,7 +181,7 @@ class Task(Strict):
         deadline = _last_deadline(self.objectives.values()) or 0.0
         return max(self.steps, min(round(deadline / self.plant.dt), MAX_STEPS))
 
-    def time_to_see(self, deadlines: float, least_steps: int, objectives: Iterable[Objective] | None = None) -> float:
+    def run_duration(self, deadlines: float, least_steps: int, objectives: Iterable[Objective] | None = None) -> float:
         """How long a run must last, in seconds, for a job that need not simulate the whole horizon.
 
         That is `deadlines` times the last settle deadline, at least `least_steps`, and at most a scored run. A profile
@@ -184,14 +191,14 @@ class Task(Strict):
         deadline, whole = _last_deadline(objectives), max(self.horizon, self.scored_steps * self.plant.dt)
         if deadline is None:
             return self.horizon
-        if self.agenda.n_knots > 1 or any(objective.offset for objective in objectives):
+        if self.case_layout.n_knots > 1 or any(objective.offset for objective in objectives):
             return whole
         return min(whole, max(deadlines * deadline, least_steps * self.plant.dt))
 
     @property
-    def working_steps(self) -> int:
+    def tuning_steps(self) -> int:
         """The part of a run that tuning simulates."""
-        return round(self.time_to_see(_WORKING_DEADLINES, _LEAST_WORKING_STEPS) / self.plant.dt)
+        return round(self.run_duration(_WORKING_DEADLINES, _LEAST_WORKING_STEPS) / self.plant.dt)
 
     @cached_property
     def scorecard(self) -> Scorecard:
@@ -200,7 +207,7 @@ class Task(Strict):
             objectives=self.objectives,
             states=(*self.plant.states, *self.outputs),
             inputs=tuple(self.plant.inputs),
-            rest=self.rest_signals,
+            rest=self.nominal_signals,
             dt=self.plant.dt,
             steps=self.steps,
             first_move=input_rate or None,
@@ -264,7 +271,9 @@ class Task(Strict):
     @cached_property
     def scaling(self) -> Scaling:
         ends = self.visited[:, None, : self.plant.n_states].repeat(2, axis=1)
-        return Scaling.of(self.plant, self.rest, np.concatenate([self.starts, ends]), self.scorecard, self.outputs)
+        return Scaling.of(
+            self.plant, self.operating_point, np.concatenate([self.starts, ends]), self.scorecard, self.outputs
+        )
 
     @property
     def scales(self) -> dict[str, float]:
@@ -275,7 +284,7 @@ class Task(Strict):
     def frame(self) -> dict[str, Any]:
         """The fields that tie a controller to this task's plant, sensors and targets."""
         sensors = None if list(self.sensed) == list(self.plant.states) else tuple(self.sensed)
-        return {**frame(self.plant, self.rest), "sensors": sensors, "feedforward": self.feedforward}
+        return {**frame(self.plant, self.operating_point), "sensors": sensors, "feedforward": self.feedforward}
 
     def read_controller(self, path: PathLike) -> Controller:
         """From its JSON file, or from an ONNX network that maps the measurements to the inputs."""
@@ -284,7 +293,7 @@ class Task(Strict):
     @property
     def _given_frame(self) -> dict[str, Any]:
         """A controller that is not tuned here has sensors and targets only if the loop needs them."""
-        return frame(self.plant, self.rest) if self.ideal else self.frame
+        return frame(self.plant, self.operating_point) if self.ideal else self.frame
 
     def require_readings(self, controller: Controller) -> None:
         """Refuse a controller that reads what no sensor gives."""
@@ -296,7 +305,7 @@ class Task(Strict):
         """Refuse a controller that cannot be judged on this task as it would be exported."""
         controller.require_one_law(self.plant)
         self.require_readings(controller)
-        if fixed := [name for name in self.agenda.moved if name in self.held and name not in controller.targets]:
+        if fixed := [name for name in self.case_layout.moved if name in self.held and name not in controller.targets]:
             raise InputError(f"a scenario moves the target of {fixed[0]}, but this controller has no such set-point")
 
     def adapted(self, controller: Controller) -> Controller:
@@ -314,31 +323,31 @@ class Task(Strict):
         own = controller.nominal_targets
         return {name: value for name, value in own.items() if self.set_points.get(name, value) != value}
 
-    # The rest points.
+    # The equilibria.
 
     @cached_property
-    def rests(self) -> list[Rest]:
-        """The nominal plant's rest points at the target, the easiest to hold first."""
+    def equilibria(self) -> list[OperatingPoint]:
+        """The nominal plant's equilibria at the target, the easiest to hold first."""
         return self.plant.rests(self.target, self.guess)
 
     @property
-    def rest(self) -> Rest:
+    def operating_point(self) -> OperatingPoint:
         """The one that controllers hold."""
-        return self.rests[0]
+        return self.equilibria[0]
 
     @cached_property
-    def rest_signals(self) -> np.ndarray:
+    def nominal_signals(self) -> np.ndarray:
         """The states, outputs and inputs there."""
-        values = self.plant.readout(self.outputs, self.rest.x, self.plant.params)
+        values = self.plant.readout(self.outputs, self.operating_point.x, self.plant.params)
         outputs = [self.target.get(name, value) for name, value in zip(self.outputs, values, strict=True)]
-        return np.concatenate([self.rest.x, outputs, self.rest.u])
+        return np.concatenate([self.operating_point.x, outputs, self.operating_point.u])
 
     @cached_property
     def set_points(self) -> dict[str, float]:
         """The target or, in a spec that has none, the rest values of the signals that its scenarios move."""
         moved = {name for scenario in self.scenarios.values() for name in scenario.target}
-        rests = zip(self.signals, self.rest_signals.tolist(), strict=True)
-        return self.target or {name: value for name, value in rests if name in moved}
+        equilibria = zip(self.signals, self.nominal_signals.tolist(), strict=True)
+        return self.target or {name: value for name, value in equilibria if name in moved}
 
     @cached_property
     def held(self) -> list[str]:
@@ -349,22 +358,22 @@ class Task(Strict):
         return steady.feedforward_of(self)
 
     @property
-    def schedule(self) -> Sequence[Axis]:
+    def schedule(self) -> Sequence[ScheduleAxis]:
         """The measured parameters on which gains are scheduled."""
         return () if self.feedforward is None else self.feedforward.schedule
 
     # The cases.
 
     @cached_property
-    def agenda(self) -> Agenda:
-        """The format of its cases. The `rig`'s agenda also knows where each of them rests."""
+    def case_layout(self) -> CaseLayout:
+        """The format of its cases. The `loop_setup`'s agenda also knows where each of them rests."""
         noisy = any(sensor.noise for sensor in self.sensed.values())
-        return Agenda(self.plant, tuple(self.uncertain), tuple(self.scenarios.values()), self.set_points, noisy)
+        return CaseLayout(self.plant, tuple(self.uncertain), tuple(self.scenarios.values()), self.set_points, noisy)
 
     @property
     def varied(self) -> list[str]:
         """The parameters that differ between cases."""
-        return self.agenda.varied
+        return self.case_layout.varied
 
     def span_of_target(self, name: str, otherwise: float) -> tuple[float, float]:
         """The lowest and the highest set-point of a signal in any case. `otherwise` is for one that has none."""
@@ -379,35 +388,39 @@ class Task(Strict):
         return min(values), max(values)
 
     @cached_property
-    def rig(self) -> Rig:
-        return self.rig_with(())
+    def loop_setup(self) -> LoopSetup:
+        return self.loop_setup_with(())
 
-    def rig_with(self, further: Sequence[str]) -> Rig:
+    def loop_setup_with(self, further: Sequence[str]) -> LoopSetup:
         """For cases that have these parameters too, after the uncertain ones."""
-        agenda = replace(self.agenda, uncertain=(*self.uncertain, *further))
-        if tuple(further) not in self._rest_maps:
-            self._rest_maps[tuple(further)] = self._rest_map(agenda, further)
+        case_layout = replace(self.case_layout, uncertain=(*self.uncertain, *further))
+        if tuple(further) not in self._equilibrium_maps:
+            self._equilibrium_maps[tuple(further)] = self._equilibrium_map(case_layout, further)
         shifts = bool(self.scenarios) or not set(self._measured_signals) <= set(self.target or self.plant.states)
-        return Rig(replace(agenda, rests=self._rest_maps[tuple(further)], shifts=shifts), self.sensed, self.outputs)
+        return LoopSetup(
+            replace(case_layout, equilibria=self._equilibrium_maps[tuple(further)], shifts=shifts),
+            self.sensed,
+            self.outputs,
+        )
 
     @cached_property
-    def _rest_maps(self) -> dict[tuple[str, ...], RestMap | None]:
+    def _equilibrium_maps(self) -> dict[tuple[str, ...], EquilibriumMap | None]:
         return {}
 
-    def _rest_map(self, agenda: Agenda, further: Sequence[str]) -> RestMap | None:
-        nearby = np.outer(np.linspace(*_NEARBY, len(self.spread_of_cases)), agenda.nominal(further))
+    def _equilibrium_map(self, case_layout: CaseLayout, further: Sequence[str]) -> EquilibriumMap | None:
+        nearby = np.outer(np.linspace(*_NEARBY, len(self.spread_of_cases)), case_layout.nominal(further))
         before, after = np.split(self.spread_of_cases, [self.plant.n_states + len(self.uncertain)], axis=1)
-        settings = agenda.settings(np.hstack([before, nearby, after]))
-        samples = np.hstack([settings.after, agenda.last_values(settings.values)])
+        settings = case_layout.resolve_all(np.hstack([before, nearby, after]))
+        samples = np.hstack([settings.after, case_layout.last_values(settings.values)])
         targeted = [name for name in self.signals if name in (self.target or self.plant.states)]
         measured = [name for name in targeted if name in self._measured_signals]
         required = list(self.set_points) if self.scenarios and self.set_points else measured
-        signals = Signals(self.signals, self.outputs, self.rest_signals, self.scaling.signals, self.guess)
-        return rest_map(agenda, signals, samples, required, list(dict.fromkeys([*measured, *targeted])))
+        signals = Signals(self.signals, self.outputs, self.nominal_signals, self.scaling.signals, self.guess)
+        return equilibrium_map(case_layout, signals, samples, required, list(dict.fromkeys([*measured, *targeted])))
 
     @cached_property
-    def groups(self) -> list[Group]:
-        return groups_of(self)
+    def groups(self) -> list[CaseGroup]:
+        return case_groups(self)
 
     @cached_property
     def boxes(self) -> np.ndarray:
@@ -436,7 +449,9 @@ class Task(Strict):
 
     def nominal_cases(self, starts: np.ndarray) -> np.ndarray:
         """A case for each row of `starts`, in which the parameters and the target are nominal."""
-        nominal = self.agenda.box(np.zeros((2, 0)), np.tile(self.agenda.nominal(list(self.uncertain)), (2, 1)))[0]
+        nominal = self.case_layout.box(
+            np.zeros((2, 0)), np.tile(self.case_layout.nominal(list(self.uncertain)), (2, 1))
+        )[0]
         return np.hstack([starts, np.tile(nominal, (len(starts), 1))])
 
     def typical_case(self, scenario: str) -> np.ndarray:
@@ -444,7 +459,7 @@ class Task(Strict):
         boxes = {group.name: group.box for group in reversed(self.groups)}
         require_known("scenario", [scenario], boxes)
         case: np.ndarray = boxes[scenario].mean(axis=0)
-        self.agenda.layout.split(case).uncertain[:] = self.agenda.nominal(list(self.uncertain))
+        self.case_layout.split(case).uncertain[:] = self.case_layout.nominal(list(self.uncertain))
         return case
 
     @cached_property

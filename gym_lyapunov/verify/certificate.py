@@ -11,8 +11,8 @@ from pydantic import model_validator
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import MARK, PathLike, digest, read_versioned, require_replaceable, write_json
-from gym_lyapunov.plants import Duty, Plant
-from gym_lyapunov.plants.integrators import RK4
+from gym_lyapunov.plants import Plant, ProofScope
+from gym_lyapunov.plants.integration.integrators import RK4
 from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.tasks import Task
 
@@ -21,7 +21,7 @@ Outcome = Literal["proved", "refuted", "undecided"]
 _WORTH_TELLING = 0.01
 ADVICE_FOLLOWS, NOMINAL_ONLY = "no failing one was found.", " At the nominal parameters, all are."  # in a summary
 BOUNDS_FOLLOW = " The objectives are at most: "  # in a summary
-_SAME = 1e-9  # rest points are solved anew for each task, and may differ by rounding
+_SAME = 1e-9  # equilibria are solved anew for each task, and may differ by rounding
 
 
 class Ellipsoid(Strict):
@@ -206,37 +206,37 @@ class Certificate(Strict):
             return "another controller: this one with narrower input limits"
         if self.integrator is None and plant.fixed_integrator is None and plant.integrator != RK4():
             return "another plant: one RK4 step a sample, which is not accurate for this one"
-        return None if plant.duty is None else self._other_duty(plant.duty)
+        return None if plant.proof_scope is None else self._other_duty(plant.proof_scope)
 
-    def _other_duty(self, duty: Duty) -> str | None:
+    def _other_duty(self, proof_scope: ProofScope) -> str | None:
         """A proof also serves for narrower starts and wider bands. Any other outcome is about its own alone."""
-        if duty.sensing != self.sensing:
+        if proof_scope.sensing != self.sensing:
             return "other outputs or sensor delays"
         slack = _SAME * np.abs(self.start_set).max(axis=(0, 1))
-        if not np.allclose(duty.target, self.target, _SAME, slack):
+        if not np.allclose(proof_scope.target, self.target, _SAME, slack):
             return "another target"
-        covered = _all_within(duty.starts, self.start_set, slack)
-        if not covered or not (self.proved or _all_within(self.start_set, duty.starts, slack)):
+        covered = _all_within(proof_scope.starts, self.start_set, slack)
+        if not covered or not (self.proved or _all_within(self.start_set, proof_scope.starts, slack)):
             return "other starts"
-        if self.ranges is not None and (other := self._other_cases(self.ranges, duty)):
+        if self.ranges is not None and (other := self._other_cases(self.ranges, proof_scope)):
             return other
         if self.horizon is not None:
-            return None if self.objectives == duty.objectives else "other objectives or another horizon"
+            return None if self.objectives == proof_scope.objectives else "other objectives or another horizon"
         if not self.proved:
-            return None if self.bands in (None, duty.bands) else "other settle bands"
+            return None if self.bands in (None, proof_scope.bands) else "other settle bands"
         assert self.distance is not None
         reached = {**(self.bands or {}), **dict(zip(self.states, self.distance.tolist(), strict=True))}
-        within_bands = all(reached.get(name, np.inf) <= band for name, band in duty.bands.items())
+        within_bands = all(reached.get(name, np.inf) <= band for name, band in proof_scope.bands.items())
         return None if within_bands else "other settle bands"
 
-    def _other_cases(self, ranges: dict[str, tuple[float, float]], duty: Duty) -> str | None:
-        if self.conditions != duty.conditions:
+    def _other_cases(self, ranges: dict[str, tuple[float, float]], proof_scope: ProofScope) -> str | None:
+        if self.conditions != proof_scope.conditions:
             return "other scenarios or sensor resolutions"
         narrower = all(
             name in ranges and ranges[name][0] <= low and high <= ranges[name][1]
-            for name, (low, high) in duty.ranges.items()
+            for name, (low, high) in proof_scope.ranges.items()
         )
-        return None if ranges == duty.ranges or (self.proved and narrower) else "other ranges of the parameters"
+        return None if ranges == proof_scope.ranges or (self.proved and narrower) else "other ranges of the parameters"
 
     @property
     def checksum(self) -> str:
@@ -281,14 +281,18 @@ def load_certificate(
     if version < FORMAT:
         certificate = _said_to_be_nominal(certificate)
     plant = plant.plant if isinstance(plant, Task) else plant
-    return certificate if plant is None or plant.duty is None else _as_far_as_it_holds(certificate, plant.duty)
+    return (
+        certificate
+        if plant is None or plant.proof_scope is None
+        else _as_far_as_it_holds(certificate, plant.proof_scope)
+    )
 
 
-def _as_far_as_it_holds(certificate: Certificate, duty: Duty) -> Certificate:
+def _as_far_as_it_holds(certificate: Certificate, proof_scope: ProofScope) -> Certificate:
     """For a task that it matches, but which may have gained noise or other objectives."""
-    if duty.noisy:
+    if proof_scope.noisy:
         certificate = certificate.model_copy(update={"noise_left_out": True})
-    if certificate.bounds and certificate.objectives != duty.objectives:
+    if certificate.bounds and certificate.objectives != proof_scope.objectives:
         return certificate.model_copy(update={"bounds": None, "summary": certificate.summary.split(BOUNDS_FOLLOW)[0]})
     return certificate
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.boxes import box_of
+from gym_lyapunov.tasks.case_groups import box_of
 
 _REST_SHARE = 0.02  # of its scale: how far from the target a state that the spec names may rest, if it has no band
 
@@ -18,7 +18,7 @@ class Claim(NamedTuple):
     along_a_profile: bool = False
 
 
-class Failure(NamedTuple):
+class Counterexample(NamedTuple):
     case: np.ndarray
     how: str
 
@@ -29,7 +29,7 @@ def is_quantised(task: Task) -> bool:
 
 def has_one_rest(task: Task) -> bool:
     """Whether every run should end at the very same point."""
-    return not (task.varied or task.agenda.moved or is_quantised(task))
+    return not (task.varied or task.case_layout.moved or is_quantised(task))
 
 
 def bad_in_time(task: Task, measures: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ def claims_of(task: Task) -> list[Claim]:
         for objective in itertools.compress(task.objectives.values(), judged):
             place = task.signals.index(objective.signal)
             tolerance[place] = min(tolerance[place], objective.band or np.inf)
-        claims.append(Claim(box, judged, tolerance, task.agenda.follows_a_profile(box[0])))
+        claims.append(Claim(box, judged, tolerance, task.case_layout.follows_a_profile(box[0])))
     only_scenarios = len(task.groups) == len(task.scenarios) and not task.start
     if only_scenarios and any(all(name in each.params for each in task.scenarios.values()) for name in task.uncertain):
         claims.append(

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.progress import Share
+from gym_lyapunov.progress import StageProgress
 from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.claims import Claim
 from gym_lyapunov.verify.intervals import TINY
-from gym_lyapunov.verify.parts import Bounds, Method, Request, Verdict
-from gym_lyapunov.verify.program import Program
+from gym_lyapunov.verify.parts import Bounds, ProofMethod, Request, Verdict
+from gym_lyapunov.verify.program import FlowProgram
 from gym_lyapunov.verify.recurrence import Recurrence
 
 _MOST_PARTS = 200_000
@@ -43,7 +43,9 @@ class Cover:
         left: The parts that are not proved.
     """
 
-    def __init__(self, method: Method, programs: Sequence[Program], claims: Sequence[Claim], pool: Executor) -> None:
+    def __init__(
+        self, method: ProofMethod, programs: Sequence[FlowProgram], claims: Sequence[Claim], pool: Executor
+    ) -> None:
         self._method, self._programs, self._claims, self._pool = method, programs, claims, pool
         self._known: dict[tuple[int, bytes], Recurrence] = {}
         self._hopeless: dict[int, bool] = {}
@@ -71,7 +73,7 @@ class Cover:
         ends = np.array([each.bounds.last for each in self.proved])
         return np.array([ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)])
 
-    def grow(self, boxes: Sequence[np.ndarray], budget: Budget, progress: Share) -> None:
+    def grow(self, boxes: Sequence[np.ndarray], budget: Budget, progress: StageProgress) -> None:
         """Over these parts, one for each program."""
         queue, done = deque(Part(group, ends, 1.0) for group, ends in enumerate(boxes)), 0.0
         while queue and budget.left and len(self.proved) + len(queue) < _MOST_PARTS:
@@ -91,7 +93,7 @@ class Cover:
             progress(max(done, budget.spent / budget.total))
         self.left += queue
 
-    def tighten(self, budget: Budget, progress: Share) -> None:
+    def tighten(self, budget: Budget, progress: StageProgress) -> None:
         """Split the parts whose bounds lie furthest above what any part's middle reaches."""
         objectives, dt = self._method.task.objectives.values(), self._method.task.plant.dt
         close = np.array([_TIGHT_ENOUGH * (each.bad - each.good) + each.settles * dt / 2 for each in objectives])

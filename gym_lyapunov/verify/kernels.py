@@ -3,10 +3,10 @@
 import numpy as np
 
 from gym_lyapunov.symbolic import trace
-from gym_lyapunov.verify import inquiry, region  # noqa: F401  (so that they are loaded too)
+from gym_lyapunov.verify import region, verifier  # noqa: F401  (so that they are loaded too)
 from gym_lyapunov.verify.flow import Grid, follow, prove_cells
+from gym_lyapunov.verify.flowpipe import NO_GOAL, Metric, make_machine
 from gym_lyapunov.verify.forms import evaluate, make_forms
-from gym_lyapunov.verify.pipe import NO_GOAL, Metric, make_machine
 from gym_lyapunov.verify.zonotope import Zonotope, image
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from gym_lyapunov.arrays import unbounded
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.loop import ClosedLoop, Disturbance, Process, Rig
-from gym_lyapunov.loop.agenda import Agenda
-from gym_lyapunov.loop.equilibrium import HAIR, NOT_A_SLOPE, Equilibria
-from gym_lyapunov.loop.process import UNDISTURBED
+from gym_lyapunov.loop import ClosedLoop, LoopSetup, Perturbation, Process
+from gym_lyapunov.loop.cases import CaseLayout
+from gym_lyapunov.loop.equilibrium import KINK_OFFSET, UNDEFINED_DERIVATIVE, FixedPointSolver
+from gym_lyapunov.loop.process import UNPERTURBED
 from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.symbolic import Layout, Traced, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
@@ -49,12 +49,12 @@ class NominalLoop:
         begin: `(x, zeros to the state's size) -> first state`.
     """
 
-    def __init__(self, task: Task, controller: Controller, disturbance: Disturbance = UNDISTURBED) -> None:
+    def __init__(self, task: Task, controller: Controller, disturbance: Perturbation = UNPERTURBED) -> None:
         plant = task.plant
         self.task, self.controller, self.n = task, controller, plant.n_states
         sensors = {name: Sensor(delay=sensor.delay) for name, sensor in task.sensed.items()}
-        rig = Rig(Agenda(plant, target=task.set_points), sensors, task.outputs)
-        self._closed = ClosedLoop(Process(plant, rig, disturbance), controller)
+        loop_setup = LoopSetup(CaseLayout(plant, target=task.set_points), sensors, task.outputs)
+        self._closed = ClosedLoop(Process(plant, loop_setup, disturbance), controller)
         self.size = self._closed.layout.size
         self.outputs = Layout(Step, state=self.size, lowest=self.n, highest=self.n, errors=len(task.signals))
         self.sample = trace(self._sample, self.size)
@@ -71,13 +71,13 @@ class NominalLoop:
     @cached_property
     def fixed_point(self) -> np.ndarray | None:
         """The one near the target, if any is found."""
-        target = self.starts(self.task.rest.x)
-        return Equilibria(self.step, np.arange(self.size)).near(target, self._scale_at(target), self.task.steps)
+        target = self.starts(self.task.operating_point.x)
+        return FixedPointSolver(self.step, np.arange(self.size)).near(target, self._scale_at(target), self.task.steps)
 
     @cached_property
     def equilibrium(self) -> np.ndarray:
         """The fixed point or, if none was found, the target."""
-        return self.starts(self.task.rest.x) if self.fixed_point is None else self.fixed_point
+        return self.starts(self.task.operating_point.x) if self.fixed_point is None else self.fixed_point
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -86,8 +86,8 @@ class NominalLoop:
     @cached_property
     def linear(self) -> np.ndarray:
         """The Jacobian at the equilibrium, in scaled units. It is taken a hair aside, in case of a kink."""
-        jacobian = self.step.jacobian(self.equilibrium + HAIR * self.scale)
-        return np.asarray(np.nan_to_num(jacobian * self.scale / self.scale[:, None], nan=NOT_A_SLOPE))
+        jacobian = self.step.jacobian(self.equilibrium + KINK_OFFSET * self.scale)
+        return np.asarray(np.nan_to_num(jacobian * self.scale / self.scale[:, None], nan=UNDEFINED_DERIVATIVE))
 
     @cached_property
     def radius(self) -> float:
@@ -114,7 +114,7 @@ class NominalLoop:
             budget.spent += SIMULATED * chunk * len(rows) * len(counter.tape.code)
             arrived = points[:, -1] < taken
             result[rows[arrived]] = points[arrived, -1]
-            moving = (np.abs(points - before)[:, :-1] > HAIR * self.scale).any(axis=1)
+            moving = (np.abs(points - before)[:, :-1] > KINK_OFFSET * self.scale).any(axis=1)
             going = ~arrived & moving & self.task.plant.inside(points[:, : self.n])
             points, rows = points[going], rows[going]
         return result
@@ -135,7 +135,7 @@ class NominalLoop:
         following, sample = self._closed.step(state)
         levels = self._closed.process.levels(self._closed.layout.split(following).process)
         return Step(
-            following, sample.lowest, sample.highest, np.concatenate([levels, sample.u]) - self.task.rest_signals
+            following, sample.lowest, sample.highest, np.concatenate([levels, sample.u]) - self.task.nominal_signals
         )
 
     def _scale_at(self, point: np.ndarray) -> np.ndarray:

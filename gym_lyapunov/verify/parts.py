@@ -10,15 +10,15 @@ from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.bounds import objective_bounds
 from gym_lyapunov.verify.claims import Claim, bad_in_time, nominal_tolerance
-from gym_lyapunov.verify.endings import Ending, Endings
+from gym_lyapunov.verify.equilibria import LoopEquilibria, LoopEquilibrium
 from gym_lyapunov.verify.flow import ARRIVED, GOING, Goal
+from gym_lyapunov.verify.flowpipe import Flowpipe, Metric
 from gym_lyapunov.verify.loop import NominalLoop, patience_for
-from gym_lyapunov.verify.pipe import Metric, Pipe
-from gym_lyapunov.verify.program import Beginning, Program
-from gym_lyapunov.verify.recurrence import Recurrence, Search
+from gym_lyapunov.verify.program import FlowProgram, InitialSet
+from gym_lyapunov.verify.recurrence import Recurrence, RecurrenceSearch
 from gym_lyapunov.verify.terminal import TerminalSet, errors_within
 
-# What Python spends on a part, on the rest points of its cases, and on its ending. The other cores wait for that.
+# What Python spends on a part, on the equilibria of its cases, and on its ending. The other cores wait for that.
 _PART_WORK, _RESTS_WORK, _ENDING_WORK = 2e6, 4e6, 4e6
 _LOOKS, _SHORTEST_LOOK = 10, 16  # in the part of a run that tuning simulates; and in samples
 _FIRST_LOOKS = 2  # most parts that fail do so within these
@@ -28,7 +28,7 @@ _SMALL_TAIL, _SHARE_OF_THE_ROOM = 0.02, 0.1  # of a signal's scale, and in its b
 
 
 class Request(NamedTuple):
-    program: Program
+    program: FlowProgram
     claim: Claim
     part: np.ndarray  # the rows (low, high) on the program's axes
     known: Recurrence | None  # for a part with the same parameters and targets
@@ -48,7 +48,7 @@ class Verdict(NamedTuple):
     recurrence: Recurrence | None = None
 
 
-class Method(ABC):
+class ProofMethod(ABC):
     """Several threads may call `prove` at once."""
 
     def __init__(self, task: Task, metric: Metric) -> None:
@@ -61,14 +61,16 @@ class Method(ABC):
             work, beginning = _PART_WORK + program.n_rests * _RESTS_WORK, program.begin(request.part)
         if beginning is None:
             return Verdict(work)
-        pipe = Pipe(program.step, program.limits, self._metric, beginning.state, beginning.constants, request.most_work)
+        pipe = Flowpipe(
+            program.step, program.limits, self._metric, beginning.state, beginning.constants, request.most_work
+        )
         verdict = self._prove(request, beginning, pipe)
         return verdict._replace(work=verdict.work + work)
 
     @abstractmethod
-    def _prove(self, request: Request, beginning: Beginning, pipe: Pipe) -> Verdict: ...
+    def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict: ...
 
-    def _bounds(self, claim: Claim, beginning: Beginning, record: np.ndarray, tail: np.ndarray | None) -> Bounds:
+    def _bounds(self, claim: Claim, beginning: InitialSet, record: np.ndarray, tail: np.ndarray | None) -> Bounds:
         """The `tail` holds the errors for ever after the record. Without one, the record ends the run."""
         errors = np.concatenate([beginning.errors[None], record])
         if tail is not None:
@@ -83,14 +85,14 @@ class Method(ABC):
         return max(request.program.last_time, self.task.steps if (summed & request.claim.judged).any() else 0)
 
 
-def _failed(pipe: Pipe) -> Verdict:
+def _failed(pipe: Flowpipe) -> Verdict:
     return Verdict(pipe.work, pipe.influence)
 
 
-class ToTheHorizon(Method):
+class ToTheHorizon(ProofMethod):
     """For a loop that need not converge: it keeps the limits, and no objective becomes `bad`."""
 
-    def _prove(self, request: Request, beginning: Beginning, pipe: Pipe) -> Verdict:
+    def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict:
         if pipe.advance(self.task.steps) != GOING:
             return _failed(pipe)
         bounds = self._bounds(request.claim, beginning, pipe.record, None)
@@ -107,7 +109,7 @@ def goal_of(terminal: TerminalSet, radius: float) -> Goal:
     return Goal(terminal.centre.copy(), no_slopes, np.ascontiguousarray(terminal.transform), radius, round=True)
 
 
-class IntoTheTerminalSet(Method):
+class IntoTheTerminalSet(ProofMethod):
     """For runs that all end at one point. They go on into a smaller ellipsoid, which bounds what they do later."""
 
     def __init__(self, loop: NominalLoop, terminal: TerminalSet, scale: np.ndarray) -> None:
@@ -123,7 +125,7 @@ class IntoTheTerminalSet(Method):
             self._inner_tail = errors_within(loop, terminal, radius)
         self._outer, self._inner = goal_of(terminal, terminal.radius), goal_of(terminal, radius)
 
-    def _prove(self, request: Request, beginning: Beginning, pipe: Pipe) -> Verdict:
+    def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict:
         if pipe.advance(self._patience, self._outer) != ARRIVED:
             return _failed(pipe)
         arrival = pipe.steps
@@ -135,15 +137,15 @@ class IntoTheTerminalSet(Method):
         return Verdict(pipe.work, pipe.influence, bounds._replace(last=self._last))
 
 
-class IntoARecurrence(Method):
+class IntoARecurrence(ProofMethod):
     """For ranges of parameters or targets, and for sensors that round."""
 
-    def __init__(self, task: Task, metric: Metric, endings: Endings, converges: bool) -> None:
+    def __init__(self, task: Task, metric: Metric, endings: LoopEquilibria, converges: bool) -> None:
         super().__init__(task, metric)
         self._endings, self._converges = endings, converges
-        self._look = max(task.working_steps // _LOOKS, _SHORTEST_LOOK)
+        self._look = max(task.tuning_steps // _LOOKS, _SHORTEST_LOOK)
 
-    def _prove(self, request: Request, beginning: Beginning, pipe: Pipe) -> Verdict:
+    def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict:
         program, found = request.program, request.known
         if pipe.advance(program.last_time + _FIRST_LOOKS * self._look) != GOING:
             return _failed(pipe)
@@ -162,10 +164,12 @@ class IntoARecurrence(Method):
         bounds = self._bounds(request.claim, beginning, pipe.record, found.tail)._replace(last=found.last)
         return Verdict(pipe.work, pipe.influence, bounds, found)
 
-    def _recurrence(self, request: Request, beginning: Beginning, pipe: Pipe, ending: Ending) -> Recurrence | None:
+    def _recurrence(
+        self, request: Request, beginning: InitialSet, pipe: Flowpipe, ending: LoopEquilibrium
+    ) -> Recurrence | None:
         """Follow the pipe, and look for one around it whenever it has closed in or stands still."""
         patience, tolerance = patience_for(self.task, ending.radius), request.claim.tolerance
-        search = Search(request.program, beginning.constants, ending, patience, self._converges)
+        search = RecurrenceSearch(request.program, beginning.constants, ending, patience, self._converges)
         sizes, attempts, next_attempt = [ending.distance(beginning.state), ending.distance(pipe.now)], 0, 0.0
         while pipe.steps < patience and pipe.advance(self._look) == GOING:
             sizes.append(ending.distance(pipe.now))

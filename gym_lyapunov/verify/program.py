@@ -8,12 +8,12 @@ import casadi as ca
 import numpy as np
 
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.loop import ClosedLoop, Process, Rig
+from gym_lyapunov.loop import ClosedLoop, LoopSetup, Process
 from gym_lyapunov.symbolic import Tape, Traced, Vector, array
 from gym_lyapunov.symbolic.rewriting import with_switched_kinks
 from gym_lyapunov.symbolic.scalars import from_sx, to_sx
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.verify.rests import RestPoints
+from gym_lyapunov.verify.equilibrium_enclosure import EquilibriumEnclosure
 from gym_lyapunov.verify.zonotope import Zonotope, image
 
 _ROOM = 256  # symbols, in working out where a box begins
@@ -21,38 +21,38 @@ _ROOM = 256  # symbols, in working out where a box begins
 
 def quiet_loop(task: Task, controller: Controller) -> ClosedLoop:
     """The task's loop without the sensors' noise. Its cases lack their last entry, which picks that."""
-    rig = Rig(replace(task.rig.agenda, noisy=False), task.quiet_sensors, task.outputs)
-    return ClosedLoop(Process(task.plant, rig), controller)
+    loop_setup = LoopSetup(replace(task.loop_setup.case_layout, noisy=False), task.quiet_sensors, task.outputs)
+    return ClosedLoop(Process(task.plant, loop_setup), controller)
 
 
 def errors_of(task: Task, loop: ClosedLoop, state: Vector, u: Vector) -> Vector:
     """How far the states, outputs and inputs are from where they should rest."""
-    return np.concatenate(loop.process.about_nominal_rest(loop.layout.split(state).process, u)) - task.rest_signals
+    return np.concatenate(loop.process.about_nominal_rest(loop.layout.split(state).process, u)) - task.nominal_signals
 
 
 def _depends(expression: ca.SX, values: ca.SX) -> np.ndarray:
     return np.array([ca.depends_on(expression, value) for value in values.nonzeros()], dtype=bool)
 
 
-class Beginning(NamedTuple):
+class InitialSet(NamedTuple):
     state: Zonotope
     constants: Zonotope
     errors: np.ndarray  # (signals, 2): their ranges at time 0, and those of the inputs before
 
 
-class Program:
+class FlowProgram:
     """For the cases in a `box`, of which only the `axes` matter. A part of the box is the rows (low, high) of those.
 
     Attributes:
         lasting: Whether each axis still matters once the start is forgotten, as a parameter or a target does.
         step: See `Machine`. Its signals are the errors of the states, outputs and inputs.
-        n_rests: How many rest points a part must enclose: where its runs begin, and where they should end.
+        n_rests: How many equilibria a part must enclose: where its runs begin, and where they should end.
         last_time: The sample from which the step no longer depends on the time.
     """
 
-    def __init__(self, task: Task, loop: ClosedLoop, rests: RestPoints | None, box: np.ndarray) -> None:
+    def __init__(self, task: Task, loop: ClosedLoop, rests: EquilibriumEnclosure | None, box: np.ndarray) -> None:
         self._task, self._loop, self._rests = task, loop, rests
-        self.box, self.last_time = box[:, : loop.process.agenda.layout.size], loop.process.set_points.last_time
+        self.box, self.last_time = box[:, : loop.process.case_layout.size], loop.process.set_points.last_time
         self.limits = task.plant.finite_limits
         ranged = np.flatnonzero(self.box[0] < self.box[1])
         values = ca.SX.sym("case", len(ranged))
@@ -93,11 +93,11 @@ class Program:
         cases[..., self.axes] = values
         return cases
 
-    def begin(self, part: np.ndarray) -> Beginning | None:
+    def begin(self, part: np.ndarray) -> InitialSet | None:
         """None if the part is too wide to tell where its runs begin and should end."""
         parts, size = [Zonotope.box(part)], len(self._task.signals)
         for number, tape in enumerate(self._causes):
-            rest: Zonotope | None = Zonotope.of(self._task.rest_signals, np.zeros((size, 0)))
+            rest: Zonotope | None = Zonotope.of(self._task.nominal_signals, np.zeros((size, 0)))
             if tape is not None:
                 causes = image(tape, parts[0], 0)
                 assert self._rests is not None
@@ -109,7 +109,7 @@ class Program:
         if begun is None:
             return None
         state, constants, errors = np.split(np.arange(len(begun.centre)), np.cumsum([self.n_states, self._n_constants]))
-        return Beginning(
+        return InitialSet(
             begun.rows(state), begun.rows(constants).with_symbols(len(self.axes)), begun.ranges[:, errors].T
         )
 
@@ -124,14 +124,17 @@ class Program:
         return Traced.of(ca.vertcat(point[:n], difference, point[n:]), ca.vertcat(outputs[:n], moved, extremes)).tape
 
     def _begin(self, ranged: np.ndarray, values: ca.SX, first: ca.SX, last: ca.SX) -> tuple[ca.SX, ca.SX, list[ca.SX]]:
-        """The loop's whole state, its errors, and what its two rest points depend on."""
-        loop, agenda = self._loop, self._loop.process.agenda
+        """The loop's whole state, its errors, and what its two equilibria depend on."""
+        loop, case_layout = self._loop, self._loop.process.case_layout
         case = from_sx(ca.SX(self.box[0]))
         case[ranged] = from_sx(values)
-        setting = agenda.setting(case, lambda *_: from_sx(first), lambda *_: from_sx(last))
-        beginning = loop.process.begin(setting, loop.controller.rest_input)
+        resolved = case_layout.resolve(case, lambda *_: from_sx(first), lambda *_: from_sx(last))
+        beginning = loop.process.begin(resolved, loop.controller.rest_input)
         state = loop.start(beginning)
-        causes = [[*setting.before, *setting.earlier_targets], [*setting.after, *agenda.last_values(setting.values)]]
+        causes = [
+            [*resolved.before, *resolved.earlier_targets],
+            [*resolved.after, *case_layout.last_values(resolved.values)],
+        ]
         return (
             to_sx(state),
             to_sx(errors_of(self._task, loop, state, beginning.u)),

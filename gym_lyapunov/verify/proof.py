@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from gym_lyapunov.analysis.cases import final_cases
-from gym_lyapunov.analysis.corners import run_with_worst_corners
-from gym_lyapunov.analysis.replay import replayed
-from gym_lyapunov.analysis.scorer import Scorer
-from gym_lyapunov.analysis.scoring import counted_measures
+from gym_lyapunov.analysis.scoring.case_samples import final_cases
+from gym_lyapunov.analysis.scoring.replay import replayed
+from gym_lyapunov.analysis.scoring.scorer import Scorer
+from gym_lyapunov.analysis.scoring.scores import counted_measures
+from gym_lyapunov.analysis.scoring.worst_corners import run_with_worst_corners
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, flag, positive
 from gym_lyapunov.files import PathLike
-from gym_lyapunov.progress import Progress, Share, silent
+from gym_lyapunov.progress import Progress, StageProgress, silent
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Certificate, Region
@@ -68,16 +68,16 @@ def prove(
     to_horizon: bool = False,
 ) -> Certificate:
     """Without a region. The `suspects` are the controller's hardest cases, which have already been replayed."""
-    from gym_lyapunov.verify.inquiry import Inquiry  # it loads SciPy and numba
+    from gym_lyapunov.verify.verifier import Verifier  # it loads SciPy and numba
 
-    return certificate_of(task, controller, Inquiry(task, controller, to_horizon).findings(suspects, budget, progress))
+    return certificate_of(task, controller, Verifier(task, controller, to_horizon).findings(suspects, budget, progress))
 
 
 def can_have_a_region(task: Task) -> bool:
     return task.ideal and task.plant.n_states <= _MOST_REGION_STATES
 
 
-def region_of(task: Task, controller: Controller, budget: Budget, progress: Share) -> Region:
+def region_of(task: Task, controller: Controller, budget: Budget, progress: StageProgress) -> Region:
     from gym_lyapunov.verify.region import grow_region
 
     begun, region = time.monotonic(), grow_region(task, controller, budget, progress)

@@ -12,11 +12,11 @@ import numpy as np
 
 from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.verify.affine import SUMMING
-from gym_lyapunov.verify.endings import Ending
+from gym_lyapunov.verify.equilibria import LoopEquilibrium
 from gym_lyapunov.verify.flow import ARRIVED, GOING, LOOSE, Goal
+from gym_lyapunov.verify.flowpipe import Flowpipe, Metric
 from gym_lyapunov.verify.intervals import EPSILON
-from gym_lyapunov.verify.pipe import Metric, Pipe
-from gym_lyapunov.verify.program import Program
+from gym_lyapunov.verify.program import FlowProgram
 from gym_lyapunov.verify.zonotope import Zonotope
 
 _RETURN_TIME, _LEAST_RETURN = 8, 50  # time constants of the slowest mode, and samples
@@ -37,12 +37,14 @@ class Recurrence(NamedTuple):
     patience: int  # the steps that a run gets to reach the goal
 
 
-class Search:
+class RecurrenceSearch:
     """For the recurrence of one part. With `converges`, only a contraction will do."""
 
     least_size = _NARROWEST
 
-    def __init__(self, program: Program, constants: Zonotope, ending: Ending, patience: int, converges: bool) -> None:
+    def __init__(
+        self, program: FlowProgram, constants: Zonotope, ending: LoopEquilibrium, patience: int, converges: bool
+    ) -> None:
         self._program, self._constants, self._ending, self._converges = program, constants, ending, converges
         self._patience, self._steps = patience, min(round(_RETURN_TIME * ending.slowest) + _LEAST_RETURN, patience)
         self._work = self._most_work = 0.0
@@ -61,7 +63,7 @@ class Search:
             now = pipe.now
         return found, self._work
 
-    def _recurrence(self, pipe: Pipe, box: "_Box", tolerance: np.ndarray) -> Recurrence | None:
+    def _recurrence(self, pipe: Flowpipe, box: "_Box", tolerance: np.ndarray) -> Recurrence | None:
         """The box is larger than the runs need, so the pipe goes on until it has forgotten that."""
         period = pipe.steps
         while (np.abs(tail := _hull(pipe.record[-period:])).max(axis=1) > tolerance).any():
@@ -74,11 +76,11 @@ class Search:
         last = pipe.record[-1] if self._converges else _hull(pipe.record[-period:])
         return Recurrence(box.goal, wait, tail, last, self._patience)
 
-    def _pipe(self, tape: Tape, metric: Metric, start: Zonotope, n_smooth: int = 0) -> Pipe:
+    def _pipe(self, tape: Tape, metric: Metric, start: Zonotope, n_smooth: int = 0) -> Flowpipe:
         program, most_work = self._program, self._most_work - self._work
-        return Pipe(tape, program.limits, metric, start, self._constants, most_work, program.last_time, n_smooth)
+        return Flowpipe(tape, program.limits, metric, start, self._constants, most_work, program.last_time, n_smooth)
 
-    def _return(self, pipe: Pipe, goal: Goal) -> int:
+    def _return(self, pipe: Flowpipe, goal: Goal) -> int:
         """How the pipe ends. It must be back in two successive steps, and is given up if it keeps growing."""
         sizes = [np.inf, np.inf]
         while pipe.steps < self._steps:
@@ -114,14 +116,14 @@ def _hull(record: np.ndarray) -> np.ndarray:
 
 
 class _Box(NamedTuple):
-    """About the rest points, and so moving with the parameters. Whatever is in the `goal` is in the `start`."""
+    """About the equilibria, and so moving with the parameters. Whatever is in the `goal` is in the `start`."""
 
     axes: np.ndarray
     start: Zonotope
     goal: Goal
 
     @classmethod
-    def around(cls, ending: Ending, states: Zonotope, inflation: float) -> "_Box":
+    def around(cls, ending: LoopEquilibrium, states: Zonotope, inflation: float) -> "_Box":
         spread, metric, n = ending.spread(states), ending.metric, len(ending.centre)
         frame = np.linalg.svd(spread, full_matrices=False)[0]
         widths = np.abs(frame.T @ spread).sum(axis=1)

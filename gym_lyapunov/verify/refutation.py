@@ -7,7 +7,7 @@ import numpy as np
 from gym_lyapunov.loop import ClosedLoop
 from gym_lyapunov.symbolic import Layout, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
-from gym_lyapunov.verify.claims import Failure, is_quantised
+from gym_lyapunov.verify.claims import Counterexample, is_quantised
 from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.program import errors_of
 
@@ -41,7 +41,7 @@ class Refuter:
         self._nominal, self._loop, self._task = nominal, loop, nominal.task
         self._scale = np.concatenate([nominal.scale, self._task.scaling.signals])
         self._layout = Layout(_Window, low=len(self._scale), high=len(self._scale), state=loop.layout.size)
-        self._begin = trace(loop.initial, loop.process.agenda.layout.size)
+        self._begin = trace(loop.initial, loop.process.case_layout.size)
         self._step = trace(self._watch, self._layout.size)
         self._instructions = len(self._step.tape.code)
 
@@ -50,7 +50,7 @@ class Refuter:
         """Of one case."""
         return self._instructions * self._nominal.patience
 
-    def __call__(self, cases: np.ndarray, tolerances: np.ndarray) -> Failure | None:
+    def __call__(self, cases: np.ndarray, tolerances: np.ndarray) -> Counterexample | None:
         """One of these cases that fails. `tolerances` has a row for each: how far each signal may end from rest.
 
         Each run is watched in windows. It is stuck, at a point or in a cycle, once the loop's whole state fills the
@@ -77,7 +77,7 @@ class Refuter:
                 failures["it comes to rest outside the band around the target"] = stuck & outside
             for how, failed in failures.items():
                 if failed.any():
-                    return Failure(cases[failed.argmax()], how)
+                    return Counterexample(cases[failed.argmax()], how)
             doubtful = np.flatnonzero(outside | moving)
             followed = doubtful[np.lexsort([-self._motion(now)[doubtful], ~outside[doubtful]])][:_MOST_FOLLOWED]
             cases, tolerances, now, steps = cases[followed], tolerances[followed], now.rows(followed), 2 * steps
@@ -86,7 +86,7 @@ class Refuter:
     def spans(self, cases: np.ndarray) -> np.ndarray:
         """How wide a range each of the loop's moving states fills in these cases; its scale if it stands still."""
         nominal, first = self._nominal, self._begin(cases[:, : self._begin.n_in])
-        window = self._window(first, self._task.working_steps)
+        window = self._window(first, self._task.tuning_steps)
         seen = np.vstack([first[:, self._loop.dynamic], window.low[:, : nominal.size], window.high[:, : nominal.size]])
         spans = np.ptp(seen[np.isfinite(seen).all(axis=1)], axis=0)
         spans[: nominal.n] = np.maximum(spans, nominal.scale)[: nominal.n]

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from gym_lyapunov.analysis.responses import responses
+from gym_lyapunov.analysis.scoring.responses import responses
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.progress import Share
+from gym_lyapunov.progress import StageProgress
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.affine import WORK
 from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Cells, Region
 from gym_lyapunov.verify.flow import Grid, prove_cells
+from gym_lyapunov.verify.flowpipe import make_machine
 from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.parts import goal_of, metric_of
-from gym_lyapunov.verify.pipe import make_machine
 from gym_lyapunov.verify.terminal import ObstacleError, TerminalSet, terminal_set
 
 _UNLIMITED_REACH = 2.5  # scales: how far a region may go where a state has no limit
@@ -30,7 +30,7 @@ _FINEST_PARTS = {1: (2, 8), 2: (2, 8), 3: (2, 4)}  # along each side of a cell, 
 _FIRST_CHUNK, _LARGEST_CHUNK, _CHUNK_WORK = 4, 256, 1e8  # cells between looks at the budget
 
 
-def grow_region(task: Task, controller: Controller, budget: Budget, progress: Share) -> Region:
+def grow_region(task: Task, controller: Controller, budget: Budget, progress: StageProgress) -> Region:
     """The integrator was chosen for the spec's starts. A region reaches far beyond those, and may need a finer one."""
     note, refined = "", False
     while True:
@@ -39,7 +39,7 @@ def grow_region(task: Task, controller: Controller, budget: Budget, progress: Sh
         except ObstacleError:
             why = "No region is grown, because no terminal set was found with the finer integrator that it needs."
             return Region(None, why if refined else "")
-        starts = np.vstack([_converging(loop, terminal, budget), task.rest.x])
+        starts = np.vstack([_converging(loop, terminal, budget), task.operating_point.x])
         points = np.vstack(list(responses(task, controller, task.nominal_cases(starts), _SURVEYED_STEPS).points()))
         if task.plant.is_accurate_along(points, task.varied):
             break
@@ -54,7 +54,7 @@ def grow_region(task: Task, controller: Controller, budget: Budget, progress: Sh
 
 
 def _limits(task: Task) -> np.ndarray:
-    around = task.rest.x + np.array([[-_UNLIMITED_REACH], [_UNLIMITED_REACH]]) * task.scaling.x
+    around = task.operating_point.x + np.array([[-_UNLIMITED_REACH], [_UNLIMITED_REACH]]) * task.scaling.x
     return np.where(np.isfinite(task.plant.state_limits), task.plant.state_limits, around)
 
 
@@ -70,23 +70,25 @@ def _converging(loop: NominalLoop, terminal: TerminalSet, budget: Budget) -> np.
     task, n, rng = loop.task, loop.n, np.random.default_rng(0)
     shrink = np.r_[np.ones((_SURVEYED, n)), 10 ** rng.uniform(-_SURVEYED_DECADES, 0, (_SURVEYED, n))]
     low, high = _limits(task)
-    starts = task.rest.x + (rng.uniform(low, high, (2 * _SURVEYED, n)) - task.rest.x) * shrink
+    starts = task.operating_point.x + (rng.uniform(low, high, (2 * _SURVEYED, n)) - task.operating_point.x) * shrink
     return np.asarray(starts[_arrivals(loop, terminal, starts, budget, _SURVEY_SHARE) >= 0])
 
 
-def _cells(loop: NominalLoop, terminal: TerminalSet, converging: np.ndarray, budget: Budget, progress: Share) -> Cells:
+def _cells(
+    loop: NominalLoop, terminal: TerminalSet, converging: np.ndarray, budget: Budget, progress: StageProgress
+) -> Cells:
     """A grid around the `converging` starts.
 
     Cells are taken in the order in which simulation reaches the terminal set, so most end in proved cells within a
     few steps, and a spent budget still leaves a region around the target.
     """
     task, n, usable = loop.task, loop.n, loop.size == loop.n
-    steps = _STEPS_TO_A_PROVED_CELL if usable else 2 * task.working_steps
+    steps = _STEPS_TO_A_PROVED_CELL if usable else 2 * task.tuning_steps
     each = _ONE_CORE * _WORK_PER_INSTRUCTION * (len(loop.sample.tape.code) + _STEP_OVERHEAD) * steps
     side = int(np.clip((budget.left / each) ** (1 / n), _FEWEST_CELLS, _MOST_CELLS[n - 1]))
-    offsets = np.vstack([converging - task.rest.x, task.scaling.x, -task.scaling.x])
+    offsets = np.vstack([converging - task.operating_point.x, task.scaling.x, -task.scaling.x])
     low, high = np.clip(
-        task.rest.x + _GRID_REACH * np.array([offsets.min(axis=0), offsets.max(axis=0)]), *_limits(task)
+        task.operating_point.x + _GRID_REACH * np.array([offsets.min(axis=0), offsets.max(axis=0)]), *_limits(task)
     )
     edges = np.ascontiguousarray(np.linspace(low, high, side + 1).T)
     corners = np.indices((side,) * n).reshape(n, -1).T

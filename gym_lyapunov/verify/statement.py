@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gym_lyapunov.analysis.breach import significant
+from gym_lyapunov.analysis.scoring.breach import significant
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task, naming
 from gym_lyapunov.verify.certificate import ADVICE_FOLLOWS, BOUNDS_FOLLOW, NOMINAL_ONLY, Certificate, Ellipsoid, Outcome
-from gym_lyapunov.verify.claims import Failure, is_quantised
+from gym_lyapunov.verify.claims import Counterexample, is_quantised
 
 _ROUNDING = 1e-9  # of a signal's scale
 
@@ -19,7 +19,7 @@ _ROUNDING = 1e-9  # of a signal's scale
 class Findings:
     seconds: float = 0.0
     to_horizon: bool = False
-    failure: Failure | None = None  # a case that fails in simulation
+    failure: Counterexample | None = None  # a case that fails in simulation
     obstacle: str = ""  # why no proof was tried, and what to do
     hopeless: bool = False  # whether a single case could not be proved, with budget to spare
     share: float = 0.0  # of the cases that is proved; exactly 1 only if nothing is left
@@ -53,17 +53,17 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
     last_errors = None
     if findings.last_errors is not None:
         last_errors = dict(zip(task.signals, findings.last_errors.T.tolist(), strict=True))
-    duty = task.plant.duty
-    assert duty is not None
+    proof_scope = task.plant.proof_scope
+    assert proof_scope is not None
     return Certificate(
         outcome=findings.outcome,
         summary=_summary(task, findings, bounds or {}),
         share=findings.share,
-        counterexample=None if case is None else task.rig.agenda.settings(case).x,
-        failing_case=None if case is None else dict(zip(task.agenda.columns, case.tolist(), strict=True)),
+        counterexample=None if case is None else task.loop_setup.case_layout.resolve_all(case).x,
+        failing_case=None if case is None else dict(zip(task.case_layout.columns, case.tolist(), strict=True)),
         assumptions=_assumptions(task, controller, findings),
         states=tuple(task.plant.states),
-        target=task.rest.x,
+        target=task.operating_point.x,
         distance=distance,
         last_errors=last_errors,
         bounds=bounds,
@@ -73,13 +73,13 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
         start_set=task.starts,
         bands=task.bands,
         ranges=dict(task.uncertain),
-        conditions=duty.conditions,
+        conditions=proof_scope.conditions,
         horizon=task.horizon if findings.to_horizon else None,
-        objectives=duty.objectives,
+        objectives=proof_scope.objectives,
         nominal=findings.nominal or None,
-        noise_left_out=task.agenda.noisy or None,
+        noise_left_out=task.case_layout.noisy or None,
         integrator=task.plant.integrator.description,
-        sensing=duty.sensing,
+        sensing=proof_scope.sensing,
         core=findings.terminal_starts,
         boxes=boxes,
     )
@@ -97,7 +97,7 @@ def _cases(task: Task) -> str:
 
 def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
     if findings.outcome == "proved" and findings.last_errors is not None:
-        proved = "Proved without the sensors' noise" if task.agenda.noisy else "Proved"
+        proved = "Proved without the sensors' noise" if task.case_layout.noisy else "Proved"
         units = {name: naming.unit_of(task, task.objectives[name]) for name in bounds}
         at_most = ", ".join(f'"{name}" {naming.at_most(units[name], bound)}' for name, bound in bounds.items())
         limits = f"{proved}: {_cases(task)}, the loop keeps the limits {_ending(task, findings, findings.last_errors)}."

@@ -14,8 +14,8 @@ from gym_lyapunov.controllers import Layer
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.errors import InputError, count, number, positive, require_known
 from gym_lyapunov.files import PathLike
-from gym_lyapunov.synthesis.runs import Draws, Further, Runs
-from gym_lyapunov.synthesis.shortfall import Assessed, Shortfall, steps_for
+from gym_lyapunov.synthesis.runs import BaseRequirements, Draws, Runs
+from gym_lyapunov.synthesis.trajectory_loss import Assessed, TrajectoryLoss, steps_for
 from sb3_ext.algorithms.ppo import LOG_POINTS
 from sb3_ext.backend.callbacks import members, pass_at_once
 from sb3_ext.checkpoints.durable import Durable
@@ -86,7 +86,7 @@ class MaxMinAPG(Durable):
         self.checkpoint_path = checkpoint_path
         self.objectives: list[str] = []
         self.level = self._best = 0.0
-        self.further: Further | None = None  # `design` sets it, for a correction
+        self.further: BaseRequirements | None = None  # `design` sets it, for a correction
         self._hardest: Runs | None = None
         self._breaches: Runs | None = None
         self._assessed: Assessed | None = None  # in the last update
@@ -182,7 +182,7 @@ class MaxMinAPG(Durable):
             Layer(weight=layer.weight.numpy(force=True), bias=layer.bias.numpy(force=True), activation=activation)  # type: ignore[arg-type]
             for layer, activation in zip(linear, activations, strict=True)
         ]
-        shortfall = Shortfall(model, shapes, 0.0 if self.further is None else self.further.score_under_errors)
+        shortfall = TrajectoryLoss(model, shapes, 0.0 if self.further is None else self.further.score_under_errors)
         draws = Draws(model, self._entropy, self.further)
         going, logged = True, self.num_timesteps
         with self._checkpoint_on_signals():
@@ -207,7 +207,7 @@ class MaxMinAPG(Durable):
             callback.on_training_end()
         return self
 
-    def _update(self, shortfall: Shortfall, runs: Runs) -> Assessed:
+    def _update(self, shortfall: TrajectoryLoss, runs: Runs) -> Assessed:
         hidden, last = self.policy.optimizer.param_groups
         parameters = [*hidden["params"], *last["params"]]
         found = shortfall(runs, np.concatenate([part.numpy(force=True).ravel() for part in parameters]), self.level)

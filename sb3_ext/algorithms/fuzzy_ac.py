@@ -36,7 +36,7 @@ from sb3_ext.training.rollout import not_finite, require_finite
 
 if TYPE_CHECKING:  # these load numba
     from sb3_ext.backend.lanes import Lanes
-    from sb3_ext.compiled.fuzzy import Rules, Trial
+    from sb3_ext.compiled.fuzzy import FuzzyWeights, Trial
 
 _SIGNS = {"plain": 1.0, "negated": -1.0, "random": 0.0}
 _MOST_RULES = 10_000
@@ -237,14 +237,14 @@ class MaxMinFuzzyAC(Durable):
             callback.on_training_end()
         return self
 
-    def _arrays(self, opening: bool) -> tuple["Rules", "Trial"]:
-        from sb3_ext.compiled.fuzzy import Rules, Trial
+    def _arrays(self, opening: bool) -> tuple["FuzzyWeights", "Trial"]:
+        from sb3_ext.compiled.fuzzy import FuzzyWeights, Trial
         from sb3_ext.compiled.programs import program_of
 
         mode, strengths = self.mode, program_of(self._strengths)
         started = self.num_timesteps - int(self._trial["steps"][0])  # the rate holds for a whole trial
         rate = self.lr_schedule(max(0.0, 1 - started / self._total_timesteps))
-        rules = Rules(
+        rules = FuzzyWeights(
             strengths=strengths,
             registers=np.zeros(strengths.n_registers),
             candidates=self.policy.actions,

@@ -18,7 +18,7 @@ from sb3_ext.checkpoints.durable import Durable, keywords_of
 from sb3_ext.policies import MultiCriticCnnPolicy, MultiCriticMultiInputPolicy, MultiCriticPolicy
 from sb3_ext.settings import typed
 from sb3_ext.training import rollout, update
-from sb3_ext.training.learner import Learner
+from sb3_ext.training.learner import ActorCriticPPO
 from sb3_ext.training.update import Statistics
 
 if TYPE_CHECKING:  # it loads numba
@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # it loads numba
 LOG_POINTS = 200
 
 
-class SharedPPO(Learner):
+class SharedPPO(ActorCriticPPO):
     """SB3's PPO with separate actor and critic steps, checks for NaN, durable saves and a compiled backend.
 
     Args:

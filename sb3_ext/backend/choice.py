@@ -13,7 +13,7 @@ from gym_lyapunov.errors import InputError
 from sb3_ext.backend import callbacks
 from sb3_ext.backend.mirroring import unknown_wrapper
 from sb3_ext.checkpoints.durable import Durable
-from sb3_ext.training.learner import Learner
+from sb3_ext.training.learner import ActorCriticPPO
 
 if TYPE_CHECKING:  # it loads numba
     from sb3_ext.backend.trainer import Trainer
@@ -51,12 +51,12 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def suits_the_kernels(model: Learner) -> bool:
+def suits_the_kernels(model: ActorCriticPPO) -> bool:
     """Whether its settings and its policy do. They are then hundreds of times as fast as torch on any device."""
     return model.backend != "torch" and _ppo_obstacle(model) is None
 
 
-def _ppo_obstacle(model: Learner) -> str | None:
+def _ppo_obstacle(model: ActorCriticPPO) -> str | None:
     from sb3_ext.backend.parameters import policy_obstacle
 
     for method in ("train", "collect_rollouts"):
@@ -66,7 +66,7 @@ def _ppo_obstacle(model: Learner) -> str | None:
 
 
 @contextmanager
-def choose_trainer(model: Learner, callback: BaseCallback) -> Iterator["Trainer | None"]:
+def choose_trainer(model: ActorCriticPPO, callback: BaseCallback) -> Iterator["Trainer | None"]:
     """The compiled trainer of a PPO model, or None for torch. BLAS keeps to one thread, so results repeat."""
     if not compiles(model, callback, lambda: _ppo_obstacle(model)):
         yield None

@@ -18,7 +18,7 @@ from sb3_ext.compiled.plants import BAD_LANE, STEPS, Envs
 from sb3_ext.compiled.update import MINIBATCHES, VALUE_LOSS, Settings
 from sb3_ext.envs.vec_env import PlantVecEnv
 from sb3_ext.training import rollout
-from sb3_ext.training.learner import Learner, Rates
+from sb3_ext.training.learner import ActorCriticPPO, Rates
 from sb3_ext.training.update import Statistics, bad_gradient, summarise
 
 STEPS_PER_CALL = 16_384  # few enough for a prompt Ctrl-C and flat memory, enough to hide Python's share
@@ -33,7 +33,7 @@ def _no_envs() -> Envs:
 class Trainer:
     """One `learn` call's kernels and arrays. `lanes` is None where the env must be stepped in Python."""
 
-    def __init__(self, model: Learner) -> None:
+    def __init__(self, model: ActorCriticPPO) -> None:
         assert model.env is not None
         self.model = model
         steps, envs, k = model.n_steps, model.n_envs, model.n_objectives

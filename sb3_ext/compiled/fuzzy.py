@@ -15,7 +15,7 @@ GOING, ENDED, NOT_FINITE = range(3)
 _draw = inner()(draws.draw)
 
 
-class Rules(NamedTuple):
+class FuzzyWeights(NamedTuple):
     """What is learned, and how."""
 
     strengths: Program  # observation -> each rule's strength
@@ -50,14 +50,14 @@ class Trial(NamedTuple):
 
 
 @inner()
-def _fire(rules: Rules, observation: np.ndarray) -> None:
+def _fire(rules: FuzzyWeights, observation: np.ndarray) -> None:
     for i in range(len(observation)):
         rules.registers[i] = observation[i]
     run(rules.strengths.address, rules.registers)
 
 
 @inner()
-def _act(rules: Rules, trial: Trial, observation: np.ndarray) -> float:
+def _act(rules: FuzzyWeights, trial: Trial, observation: np.ndarray) -> float:
     _fire(rules, observation)
     deciding, action = trial.steps[0] % rules.decision_steps == 0, 0.0
     if deciding:
@@ -78,7 +78,9 @@ def _act(rules: Rules, trial: Trial, observation: np.ndarray) -> float:
 
 
 @inner()
-def _learn(rules: Rules, trial: Trial, rewards: np.ndarray, observation: np.ndarray, ended: bool, cut: bool) -> None:
+def _learn(
+    rules: FuzzyWeights, trial: Trial, rewards: np.ndarray, observation: np.ndarray, ended: bool, cut: bool
+) -> None:
     for k in range(len(rewards)):
         trial.returns[k] += rewards[k]
         trial.rewards[k] += rewards[k] - (rules.opening if trial.steps[0] == 0 else 0.0)
@@ -110,19 +112,21 @@ def _learn(rules: Rules, trial: Trial, rewards: np.ndarray, observation: np.ndar
 
 
 @kernel(uses=USES)
-def act(rules: Rules, trial: Trial, observation: np.ndarray) -> float:
+def act(rules: FuzzyWeights, trial: Trial, observation: np.ndarray) -> float:
     """The strength-weighted mean of the rules' candidates, which they choose afresh at each decision."""
     return _act(rules, trial, observation)
 
 
 @kernel(uses=USES)
-def learn(rules: Rules, trial: Trial, rewards: np.ndarray, observation: np.ndarray, ended: bool, cut: bool) -> None:
+def learn(
+    rules: FuzzyWeights, trial: Trial, rewards: np.ndarray, observation: np.ndarray, ended: bool, cut: bool
+) -> None:
     """Take in one step, and update the critics and the actor when a decision is complete."""
     _learn(rules, trial, rewards, observation, ended, cut)
 
 
 @kernel(uses=USES)
-def run_trial(rules: Rules, trial: Trial, envs: Envs, steps: int) -> int:
+def run_trial(rules: FuzzyWeights, trial: Trial, envs: Envs, steps: int) -> int:
     """Act and learn for `steps`, or until the trial ends."""
     action, rewards = np.zeros(1, dtype=np.float32), np.zeros(len(trial.rewards))
     for _ in range(steps):

@@ -122,7 +122,7 @@ def _of_env(env: GymEnv) -> Wiring:
 
 def _of_plant(model: BaseAlgorithm, plant: Plant | Task, carried: Wiring | None) -> Wiring:
     """For a policy that observed the plant's raw state, or was trained on a task's env."""
-    plant, rest = (plant.plant, plant.rest) if isinstance(plant, Task) else (plant, None)
+    plant, rest = (plant.plant, plant.operating_point) if isinstance(plant, Task) else (plant, None)
     space = model.observation_space
     on_a_task = isinstance(space, gym.spaces.Box) and (space.high == np.float32(SCALED_BOUND)).all()
     if on_a_task and carried is None:

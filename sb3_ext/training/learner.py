@@ -20,7 +20,7 @@ class Rates(NamedTuple):
     value_clip: float  # infinite when off
 
 
-class Learner(Durable, PPO):
+class ActorCriticPPO(Durable, PPO):
     """SB3's PPO with a critic for each objective, and rates of their own for the actor and the critics."""
 
     n_objectives = 1

@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 
 from gym_lyapunov.errors import NonFiniteError
-from sb3_ext.training.learner import Learner
+from sb3_ext.training.learner import ActorCriticPPO
 
 Observation = np.ndarray | dict[str, np.ndarray]
 Cut = tuple[int, int, Observation]
@@ -42,7 +42,7 @@ def require_finite(what: str, values: Any, step: int) -> None:
             raise not_finite(what, int(np.argwhere(~finite)[0, 0]), step)
 
 
-def collect(model: Learner, callback: BaseCallback, actor: Actor) -> np.ndarray | None:
+def collect(model: ActorCriticPPO, callback: BaseCallback, actor: Actor) -> np.ndarray | None:
     """One rollout. Gives each objective's advantages, or None if the callback stopped training.
 
     The local names are SB3's, because callbacks read them.
@@ -95,7 +95,7 @@ def fill(buffer: RolloutBuffer, rewards: np.ndarray, values: np.ndarray, gains: 
 class TorchActor:
     """The reference: SB3's policy acts, one step at a time."""
 
-    def __init__(self, model: Learner) -> None:
+    def __init__(self, model: ActorCriticPPO) -> None:
         self.model, self.policy, self.buffer = model, model.policy, model.rollout_buffer
         self.values = np.zeros((model.n_steps + 1, model.n_envs, model.n_objectives), dtype=np.float32)
         self.policy.set_training_mode(False)

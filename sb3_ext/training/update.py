@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gym_lyapunov.errors import NonFiniteError
 from sb3_ext.policies import critic_parameters
 from sb3_ext.training import aplr_rule
-from sb3_ext.training.learner import Learner, Rates
+from sb3_ext.training.learner import ActorCriticPPO, Rates
 
 KL_MARGIN, LEAST_SPREAD = 1.5, 1e-8  # as in SB3's PPO
 
@@ -34,7 +34,7 @@ def bad_gradient(step: int) -> NonFiniteError:
     )
 
 
-def update(model: Learner, rates: Rates) -> Statistics:
+def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
     """PPO's epochs over the rollout buffer, with a rate and a gradient clip each for the actor and the critics."""
     policy, rows = model.policy, []
     policy.set_training_mode(True)

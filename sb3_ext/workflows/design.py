@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from gym_lyapunov.design import job
-from gym_lyapunov.design.folder import RunFolder
+from gym_lyapunov import pipeline
 from gym_lyapunov.files import PathLike
+from gym_lyapunov.pipeline.design import PROOF_BUDGET
+from gym_lyapunov.pipeline.folder import RunFolder
 from gym_lyapunov.progress import Progress, silent
 from gym_lyapunov.tasks import Task
 from sb3_ext.workflows.learning import Learned
@@ -15,10 +16,10 @@ def design(
     out: PathLike | RunFolder | None = None,
     seed: int = 0,
     only: Iterable[str] | str | None = None,
-    proof_budget: float = job.PROOF_BUDGET,
+    proof_budget: float = PROOF_BUDGET,
     progress: Progress = silent,
     all_proofs: bool = False,
-) -> job.Design:
+) -> pipeline.Design:
     """Tune PID and LQR, train a controller, score and prove them all, and recommend one.
 
     Args:
@@ -30,4 +31,4 @@ def design(
         progress: Called with the stage and how much of it is done.
         all_proofs: Give the others that budget too, and not a tenth of it; and a region.
     """
-    return job.design(task, out, seed, only, proof_budget, progress, Learned(), all_proofs)
+    return pipeline.design(task, out, seed, only, proof_budget, progress, Learned(), all_proofs)

@@ -7,9 +7,9 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from gym_lyapunov.controllers import Network
-from gym_lyapunov.progress import Share
+from gym_lyapunov.progress import StageProgress
 from gym_lyapunov.report.result import CurvePoint
-from gym_lyapunov.synthesis.judge import NetworkJudge
+from gym_lyapunov.synthesis.policy_selector import PolicySelector
 from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.maxmin import MaxMinPPO
@@ -29,7 +29,7 @@ class Trained(NamedTuple):
 
 
 def train_and_keep_the_best(
-    task: Task, seed: int, model: BaseAlgorithm, steps: int, evaluations: int, progress: Share
+    task: Task, seed: int, model: BaseAlgorithm, steps: int, evaluations: int, progress: StageProgress
 ) -> Trained:
     """The model is left with the weights of the network that it gives."""
     if not steps:
@@ -56,7 +56,7 @@ def _deployed(model: BaseAlgorithm) -> Network:
 
 
 class ShowProgress(PeriodicCallback):
-    def __init__(self, period: int, progress: Share) -> None:
+    def __init__(self, period: int, progress: StageProgress) -> None:
         super().__init__(period)
         self.progress, self._first = progress, 0
 
@@ -71,9 +71,9 @@ class ShowProgress(PeriodicCallback):
 class _KeepBest(ShowProgress):
     """Scores the deployed form of the policy now and then."""
 
-    def __init__(self, task: Task, seed: int, model: BaseAlgorithm, period: int, progress: Share) -> None:
+    def __init__(self, task: Task, seed: int, model: BaseAlgorithm, period: int, progress: StageProgress) -> None:
         super().__init__(period, progress)
-        self.task, self.judge = task, NetworkJudge(task, seed, _deployed(model))
+        self.task, self.judge = task, PolicySelector(task, seed, _deployed(model))
         self.networks: list[Network] = []
         self.weights: list[dict[str, th.Tensor]] = []
         self.curve: list[CurvePoint] = []

@@ -11,12 +11,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger, configure
 
 from gym_lyapunov.controllers import Controller, Network
-from gym_lyapunov.design.folder import RunFolder
-from gym_lyapunov.design.methods import Candidate, LearningMethod, Run
 from gym_lyapunov.envs.model import EnvModel
+from gym_lyapunov.pipeline.folder import RunFolder
+from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
 from gym_lyapunov.report.result import LEAST_GAIN, CurvePoint, Learning, NetworkTraining, RuleTraining
 from gym_lyapunov.synthesis.safeguards import Safeguards
-from gym_lyapunov.synthesis.shortfall import steps_for
+from gym_lyapunov.synthesis.trajectory_loss import steps_for
 from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.ppo import SharedPPO
@@ -48,7 +48,7 @@ class Learned(LearningMethod):
             elif task.learner.settings or task.learner.episode:
                 apg_model(task, None, seed)
 
-    def fit(self, task: Task, run: Run, earlier: Mapping[str, Candidate]) -> Candidate:
+    def fit(self, task: Task, run: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         tuned = {name: earlier[name] for name in self.needs(task) if name in earlier}
         base = max(
             tuned, key=lambda name: (tuned[name].has_margins, tuned[name].score, tuned[name].merit), default=None
@@ -81,7 +81,7 @@ def _logger(folder: RunFolder | None) -> Iterator[Logger]:
         logger.close()
 
 
-def _attach(model: Durable, run: Run, logger: Logger) -> None:
+def _attach(model: Durable, run: DesignContext, logger: Logger) -> None:
     model.checkpoint_path = False if run.folder is None else run.folder.path / "interrupted.zip"
     model.set_logger(logger)
 
@@ -92,7 +92,7 @@ def _keep(controller: Controller, model: BaseAlgorithm, folder: RunFolder | None
         model.save(folder.path / "model.zip")
 
 
-def _learn_rules(task: Task, run: Run, logger: Logger) -> Candidate:
+def _learn_rules(task: Task, run: DesignContext, logger: Logger) -> Candidate:
     _attach(model := fuzzy_model(task, run.seed), run, logger)
     model.learn(
         task.learner.steps or _MOST_TRIALS * task.steps, ShowProgress(task.steps, partial(run.progress, "Training"))
@@ -106,7 +106,9 @@ def _learn_rules(task: Task, run: Run, logger: Logger) -> Candidate:
     )
 
 
-def _learn_network(task: Task, tuned: Mapping[str, Candidate], name: str | None, run: Run, logger: Logger) -> Candidate:
+def _learn_network(
+    task: Task, tuned: Mapping[str, Candidate], name: str | None, run: DesignContext, logger: Logger
+) -> Candidate:
     """It starts from the tuned controller of this name, or from scratch."""
     start = None if name is None else tuned[name]
     learner = task.learner
@@ -127,7 +129,7 @@ def _learn_network(task: Task, tuned: Mapping[str, Candidate], name: str | None,
         )
 
     if start is not None and base_works and learner.algorithm == "maxmin_apg":
-        no_room = start.score > 1 - LEAST_GAIN or run.at_the_limit(str(name))
+        no_room = start.score > 1 - LEAST_GAIN or run.at_the_bound(str(name))
         nothing_to_gain = start.has_margins and (start.score == 1 or (no_room and not learner.steps))
         model = apg_model(task, Safeguards(task, start.controller, run.seed, trains=not nothing_to_gain), run.seed)
         steps = 0 if nothing_to_gain else learner.steps or _affordable_apg_steps(model, start.score)

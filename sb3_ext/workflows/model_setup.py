@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from gym_lyapunov.envs.model import MAX_HOLD
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, located
-from gym_lyapunov.synthesis.runs import Further
+from gym_lyapunov.synthesis.runs import BaseRequirements
 from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.apg import MaxMinAPG
@@ -29,7 +29,7 @@ _REFINING_RATE = 0.003  # of the gradient, after PPO: a larger one would lose wh
 
 # Time is counted in decisions, so the sampling rate does not matter.
 _DECISIONS = 150  # in an episode
-_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS = 1.5, 20  # see `Task.time_to_see`
+_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS = 1.5, 20  # see `Task.run_duration`
 _MOST_HELD_INSTRUCTIONS = 150_000  # the env's step is unrolled over the samples for which an action is held
 _PER_MEMORY = 100  # instructions that each value of an estimator or a predictor counts for
 _HELD_SHARE = 0.3  # of the fastest mode's time constant
@@ -80,7 +80,7 @@ def apg_model(task: Task, base: Safeguards | None, seed: int, start: SharedPPO |
     )
     model = _fresh_apg_model(task, env, seed, start)
     if base is not None:
-        model.further = Further(base.cases.values, base.score_under_errors)
+        model.further = BaseRequirements(base.cases.values, base.score_under_errors)
     return model
 
 
@@ -130,7 +130,7 @@ def _ppo_setup(
     learner, dt = task.learner, task.plant.dt
     with located("learner.settings"):
         given = checked(written, algorithm)
-    seconds = learner.episode or task.time_to_see(_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS)
+    seconds = learner.episode or task.run_duration(_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS)
     hold = int(np.clip(round(seconds / dt / _DECISIONS), 1, _longest_hold(task, base)))
     gamma = written.get("gamma", float(np.clip(1 - 2 * hold * dt / seconds, *_DISCOUNTS)))
     exploration = _NEAR_THE_BASE if base_works else _WIDELY

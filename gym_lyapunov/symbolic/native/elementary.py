@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.symbolic.native.writer import Lanes, Operand, Writer
+from gym_lyapunov.symbolic.native.writer import Operand, VectorType, Writer
 
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
 _LOG_2 = Fraction("0.69314718055994530941723212145817656807550013436026")
@@ -42,7 +42,7 @@ class Elementary(NamedTuple):
     arity: int
 
     @classmethod
-    def giving(cls, name: str, arity: int, lanes: Lanes) -> "Elementary":
+    def giving(cls, name: str, arity: int, lanes: VectorType) -> "Elementary":
         """Sine and cosine come together, since the series of either needs the other's."""
         together = lanes.width > 1 and name in _WAVES
         return cls(_WAVES if together else (name,), arity)
@@ -51,10 +51,10 @@ class Elementary(NamedTuple):
     def symbol(self) -> str:
         return "@lanes." + ".".join(self.names)
 
-    def result_type(self, lanes: Lanes) -> str:
+    def result_type(self, lanes: VectorType) -> str:
         return f"[{len(self.names)} x {lanes.real}]"
 
-    def definition(self, lanes: Lanes, declarations: set[str]) -> str:
+    def definition(self, lanes: VectorType, declarations: set[str]) -> str:
         """A single lane always goes to the library, so that it gives just what CasADi does."""
         out, arguments = Writer(lanes, declarations), ["%x", "%y"][: self.arity]
         if lanes.width == 1 or self.names not in _SERIES:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gym_lyapunov.symbolic.native.plan import Roles, plan
 from gym_lyapunov.symbolic.native.source import module_texts
-from gym_lyapunov.symbolic.native.writer import Lanes
+from gym_lyapunov.symbolic.native.writer import VectorType
 from gym_lyapunov.symbolic.tape import Op, Tape
 
 _CACHE_LINE = 64
@@ -38,14 +38,14 @@ class Processor(NamedTuple):
         """How many registers a value should fill. Independent chains hide each other's latency, while there is room."""
         return 4 if "+avx512f" in self.features.split(",") else 2
 
-    def lanes(self, bits: int, registers: int) -> Lanes:
+    def lanes(self, bits: int, registers: int) -> VectorType:
         """As many as fill this number of its vector registers."""
         features, register = self.features.split(","), 128  # SSE2 and NEON; LLVM splits vectors for any other
         if "+avx512f" in features:
             register = 512
         elif "+avx" in features:
             register = 256
-        return Lanes(registers * register // bits, bits)
+        return VectorType(registers * register // bits, bits)
 
     def target_machine(self, optimise: bool) -> llvm.TargetMachine:
         target = llvm.Target.from_triple(self.triple)
@@ -71,7 +71,7 @@ class Kernel:
     """
 
     def __init__(
-        self, tape: Tape, roles: Roles, lanes: Lanes, optimise: bool, processor: Processor | None = None
+        self, tape: Tape, roles: Roles, lanes: VectorType, optimise: bool, processor: Processor | None = None
     ) -> None:
         self._shapes = tape.n_in - roles.fed, roles.fed, len(tape.outputs) - roles.carried
         if not 0 <= roles.carried <= min(tape.n_in - roles.fed, len(tape.outputs)) or lanes.bits not in (32, 64):

@@ -30,7 +30,7 @@ class Node(NamedTuple):
     constant: float
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     nodes: dict[int, Node]
     outputs: list[int]
     before: list[list[int]]  # parts that depend only on fixed inputs, and so run once
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     slots: dict[int, int]  # where in the working space a value waits for a later part
 
 
-def plan(tape: Tape, roles: Roles) -> Plan:
+def plan(tape: Tape, roles: Roles) -> Schedule:
     nodes, held = {}, list(range(tape.n_registers))
     varying = {*range(roles.carried), *range(tape.n_in - roles.fed, tape.n_in)}
     rows = zip(tape.code.tolist(), tape.constants.tolist(), strict=True)
@@ -59,7 +59,7 @@ def plan(tape: Tape, roles: Roles) -> Plan:
     for operand, part in [*uses, *((output, len(parts) - 1) for output in outputs)]:
         if home.get(operand, part) != part:
             slots.setdefault(operand, len(slots))
-    return Plan(nodes, outputs, before, each_step, slots)
+    return Schedule(nodes, outputs, before, each_step, slots)
 
 
 def _parts(order: list[int]) -> list[list[int]]:

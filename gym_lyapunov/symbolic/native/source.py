@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from string import Template
 
 from gym_lyapunov.symbolic.native.elementary import Elementary
-from gym_lyapunov.symbolic.native.plan import Plan, Roles
-from gym_lyapunov.symbolic.native.writer import Lanes, Operand, Writer
+from gym_lyapunov.symbolic.native.plan import Roles, Schedule
+from gym_lyapunov.symbolic.native.writer import Operand, VectorType, Writer
 from gym_lyapunov.symbolic.tape import Op, Tape
 
 _ARITHMETIC = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
@@ -60,7 +60,7 @@ define void @once(ptr %inputs) nounwind {
 """)
 
 
-def module_texts(tape: Tape, roles: Roles, planned: Plan, lanes: Lanes) -> Iterator[str]:
+def module_texts(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType) -> Iterator[str]:
     """Modules to compile in turn. Each takes a fraction of a second, which is how long Ctrl-C must wait."""
     parts = [*planned.before, *planned.each_step]
     for first in range(0, len(parts), _PARTS_PER_MODULE):
@@ -80,7 +80,7 @@ def module_texts(tape: Tape, roles: Roles, planned: Plan, lanes: Lanes) -> Itera
         yield "\n".join([*sorted(declarations), *functions])
 
 
-def _entries(tape: Tape, roles: Roles, planned: Plan, lanes: Lanes) -> str:
+def _entries(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType) -> str:
     def calls(indices: range, arrays: str) -> str:
         return "\n".join(f"call void @part{index}(ptr %inputs, ptr %space, {arrays})" for index in indices)
 
@@ -99,7 +99,7 @@ def _entries(tape: Tape, roles: Roles, planned: Plan, lanes: Lanes) -> str:
 class _Part:
     """One function of the module. `library` gathers the elementary functions that it calls."""
 
-    def __init__(self, out: Writer, first_fed: int, planned: Plan, library: set[Elementary]) -> None:
+    def __init__(self, out: Writer, first_fed: int, planned: Schedule, library: set[Elementary]) -> None:
         self.out, self._first_fed, self._plan, self._library = out, first_fed, planned, library
         self._values: dict[int, Operand] = {}
         self._masks: dict[int, str] = {}

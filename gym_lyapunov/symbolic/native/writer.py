@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Lanes:
+class VectorType:
     """`width` numbers of `bits` bits each."""
 
     width: int
@@ -44,7 +44,7 @@ Operand = str | float
 class Writer:
     """The body of one function. Each method adds instructions, and gives the name of the result."""
 
-    def __init__(self, lanes: Lanes, declarations: set[str]) -> None:
+    def __init__(self, lanes: VectorType, declarations: set[str]) -> None:
         self.lanes, self.declarations = lanes, declarations
         self.lines: list[str] = []
 

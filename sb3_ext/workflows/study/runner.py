@@ -13,10 +13,10 @@ from torch.utils.tensorboard import SummaryWriter
 
 from gym_lyapunov.errors import count, located
 from gym_lyapunov.files import PathLike, file_names, new_folder, read_json, require_room, write_json, write_text
-from gym_lyapunov.report.study import Run, Table, summary_tables, write_report
-from gym_lyapunov.synthesis.lqr import tune_lqr
-from gym_lyapunov.synthesis.pid import tune_pid
-from gym_lyapunov.synthesis.tuning import UnsuitedError
+from gym_lyapunov.report.study import StudyRun, Table, summary_tables, write_report
+from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.optimiser.tuning import UnsuitedError
+from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from gym_lyapunov.versions import versions
 from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import Plan, load_plan
@@ -30,7 +30,7 @@ class Summary:
     """The tables of the report by title, every run, and a line for each that crashed."""
 
     tables: dict[str, Table]
-    runs: list[Run]
+    runs: list[StudyRun]
     crashes: list[str]
 
 
@@ -73,7 +73,9 @@ def run_study(
             progress(stage, done / len(jobs))
     progress("Reporting", 0.0)
     runs = [
-        Run(name, seed, {}, [], errors[file]) if file in errors else Run(name, seed, **read_json(file, "run", FORMAT))
+        StudyRun(name, seed, {}, [], errors[file])
+        if file in errors
+        else StudyRun(name, seed, **read_json(file, "run", FORMAT))
         for (name, seed), file in files.items()
     ]
     _write_csv(folder / "runs.csv", runs)
@@ -112,7 +114,7 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
-def _write_csv(path: Path, runs: list[Run]) -> None:
+def _write_csv(path: Path, runs: list[StudyRun]) -> None:
     rows = [
         {"arm": run.arm, "seed": run.seed, "status": "crashed" if run.error else "finished", **run.values}
         for run in runs
@@ -124,7 +126,7 @@ def _write_csv(path: Path, runs: list[Run]) -> None:
     write_text(path, text.getvalue())
 
 
-def _write_tensorboard(folder: Path, plan: Plan, runs: list[Run]) -> None:
+def _write_tensorboard(folder: Path, plan: Plan, runs: list[StudyRun]) -> None:
     """Written here from the runs' curves, because workers may have no disk in common with us."""
     stems = file_names(plan.arms)
     for run in runs:

@@ -15,9 +15,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from gym_lyapunov.analysis.margins import check_margins
-from gym_lyapunov.analysis.replay import confirmed_score
-from gym_lyapunov.analysis.scoring import measures_from
+from gym_lyapunov.analysis.margins.check import check_margins
+from gym_lyapunov.analysis.scoring.replay import confirmed_score
+from gym_lyapunov.analysis.scoring.scores import measures_from
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.errors import InputError, located, require_known
@@ -242,7 +242,7 @@ def scored(task: Task, controller: Controller) -> dict[str, Any]:
     if task.asked_margins is not None:
         values[HAS_MARGINS] = check_margins(task, controller).met
     for start in task.shown_starts:
-        where = point(task.without_units(), list(task.plant.states), start.tolist(), task.rest.x.tolist())
+        where = point(task.without_units(), list(task.plant.states), start.tolist(), task.operating_point.x.tolist())
         measures = measures_from(task, controller, task.nominal_cases(start[None]))[0].measures
         values |= {
             f"{name} from {where}": measure if np.isfinite(measure) else None for name, measure in measures.items()

@@ -1,0 +1,247 @@
+"""The best open-loop trajectory for one case, by multiple shooting in scaled units."""
+
+import math
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from gym_lyapunov.analysis.scoring.responses import response
+from gym_lyapunov.analysis.scoring.run_program import ON_TARGET
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.objectives import Objective, ramp
+from gym_lyapunov.objectives.kinds import last_tenth
+from gym_lyapunov.plants.actuated import ActuatedPlant
+from gym_lyapunov.plants.actuators import in_samples
+from gym_lyapunov.symbolic import Vector, trace
+from gym_lyapunov.tasks import Task
+
+_MOST_KNOTS = 200
+_DEADLINES, _LEAST_STEPS = 1.5, 10  # how long a trajectory is
+_SMALLNESS = 1e-4  # the weight on the size of the trajectory, which makes the optimum unique
+_ENOUGH = -0.02  # an excess this far below zero ends the solve: the level is met
+_GAP_TOLERANCE, _EXCESS_TOLERANCE = 1e-5, 1e-4
+_WILDEST_GUESS = 10.0  # scales, to which a run that diverges is cut
+_IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 80, "tol": 1e-8, "mu_strategy": "adaptive"}
+
+
+class TrajectoryProblem:
+    """It minimises the largest excess over the objectives' bounds, for levels above the one that is `reached`.
+
+    The unknowns are (x, u) at each knot, about the case's last equilibrium; the size of each error whose area counts;
+    and that excess. The inputs keep their dead time and slew, and stay as they were until a sensor could have shown
+    what has happened.
+    """
+
+    def __init__(
+        self, task: Task, objectives: list[Objective], controller: Controller, case: np.ndarray, reached: float
+    ) -> None:
+        plant, resolved = task.plant, task.loop_setup.case_layout.resolve_all(case)
+        steps = task.steps
+        if deadlines := [objective.allowed(reached) for objective in objectives if objective.settles]:
+            steps = min(task.scored_steps, max(round(_DEADLINES * max(deadlines) / plant.dt), _LEAST_STEPS))
+        if task.case_layout.n_knots > 1:
+            steps = task.scored_steps
+        # A trajectory that knows the parameters and has settled leaves no offset.
+        self._task, self._objectives = task, [each for each in objectives if not (each.offset and deadlines)]
+        self._hold = math.ceil(steps / _MOST_KNOTS)
+        self._knots, self._period = math.ceil(steps / self._hold), self._hold * plant.dt
+        self.work = steps * len(plant.step.tape.code) * len(plant.signals)
+
+        self._run = response(task, controller, case, (self._knots + 1) * self._hold)
+        self._targets = self._run.rest[:: self._hold][: self._knots + 1].T  # of the states, outputs and inputs
+        self._rest = np.delete(self._run.rest[-1], plant.n_states + np.arange(len(task.outputs)))
+        self._scale = np.concatenate([task.scaling.x, task.scaling.u])
+        self._earlier_input = resolved.u if resolved.steady[0] else controller.rest_input
+        self._blind = _blind_samples(task, case)
+        self._n_sizes = sum(each.kind == "iae" for each in self._objectives) * (self._knots + 1)
+        self._solved: dict[bytes, np.ndarray | None] = {}
+        self.converged = True  # in the last solve that missed its level, and so not merely gave up
+
+    @property
+    def resolution(self) -> float:
+        """In satisfaction: what a deadline can lose by falling between two knots."""
+        spans = [objective.bad - objective.good for objective in self._objectives if objective.settles]
+        return (self._period - self._task.plant.dt) / min(spans, default=math.inf)
+
+    @property
+    def straight_path(self) -> np.ndarray:
+        """A straight line to the target over the first half of the time."""
+        first = np.append(self._start, np.zeros(self._task.plant.n_inputs))
+        return np.append(np.outer(np.linspace(1, -1, self._knots + 1).clip(0), first), np.ones(self._n_sizes + 1))
+
+    @property
+    def controllers_path(self) -> np.ndarray:
+        u = np.roll(self._run.u, -self._blind, axis=0)
+        path = (np.hstack([self._run.x[:-1], u])[:: self._hold] - self._rest) / self._scale
+        return np.append(np.clip(np.nan_to_num(path), -_WILDEST_GUESS, _WILDEST_GUESS), np.ones(self._n_sizes + 1))
+
+    def met_with(self, level: float) -> float:
+        """Deadlines fall on knots, so a trajectory that meets a level may meet a higher one too."""
+        return min(
+            float(ramp(self._first_due(each, level) * self._period, each.good, each.bad)) if each.settles else level
+            for each in self._objectives
+        )
+
+    def solve(self, level: float, guess: np.ndarray) -> np.ndarray | None:
+        """A trajectory that satisfies every objective to `level`, if one is found."""
+        solver, n_gaps, sizes = self._program
+        each = [self._ceiling(objective, size, level) for objective, size in zip(self._objectives, sizes, strict=False)]
+        ceilings = np.concatenate([*each, np.zeros(sizes[-1])])
+        if (key := ceilings.tobytes()) in self._solved and level:  # at 0, the caller tries several guesses
+            return self._solved[key]
+        lower, upper = np.r_[np.zeros(n_gaps), np.full(len(ceilings), -np.inf)], np.r_[np.zeros(n_gaps), ceilings]
+        result = solver(x0=guess, lbg=lower, ubg=upper, **self._bounds)
+        found, values = result["x"].full().ravel(), result["g"].full().ravel()
+        gaps, rows = values[:n_gaps], values[n_gaps:] + found[-1]
+        met = np.abs(gaps).max() < _GAP_TOLERANCE and (rows - ceilings).max() < _EXCESS_TOLERANCE
+        if not met:
+            self.converged = bool(solver.stats()["success"])
+        self._solved[key] = found if met else None
+        return self._solved[key]
+
+    @property
+    def _start(self) -> np.ndarray:
+        n = self._task.plant.n_states
+        return np.asarray((self._run.x[0] - self._rest[:n]) / self._scale[:n])
+
+    @cached_property
+    def _bounds(self) -> dict[str, np.ndarray]:
+        plant = self._task.plant
+        limits = (np.hstack([plant.state_limits, plant.input_limits]) - self._rest) / self._scale
+        bounds = np.repeat(limits[:, None], self._knots + 1, axis=1)
+        bounds[:, 0, : plant.n_states] = self._start
+        free = np.full(self._n_sizes, np.inf)
+        return {"lbx": np.r_[bounds[0].ravel(), -free, _ENOUGH], "ubx": np.r_[bounds[1].ravel(), free, np.inf]}
+
+    @cached_property
+    def _program(self) -> tuple[ca.Function, int, list[int]]:
+        """The solver, its number of gaps between knots, and the size of each objective's row and the limits'."""
+        task, n, count = self._task, self._task.plant.n_states, self._knots + 1
+        path, excess = ca.MX.sym("path", len(self._scale), count), ca.MX.sym("excess")
+        signals = ca.diag(self._scale) @ path + ca.repmat(self._rest, 1, count)
+        x, commands = signals[:n, :], ca.horzcat(self._earlier_input, signals[n:, :-1])
+        following, overruns = self._between_knots(x[:, :-1], commands)
+        gaps = ca.vec(ca.diag(1 / task.scaling.x) @ (following - x[:, 1:]))
+        levels = [x]
+        if task.outputs:
+            readout = task.plant.readout.traced(task.outputs, task.varied).differentiable
+            levels.append(readout.map(count)(ca.vertcat(x, ca.repmat(ca.DM(self._run.parameters), 1, count))))
+        rows, sizes, limits = [], [], [ca.vec(overruns), self._slewing(commands)]
+        for objective in self._objectives:
+            values, error = self._signal(objective, ca.vertcat(*levels), commands)
+            if objective.kind == "iae":  # IPOPT stalls on the corner of an absolute value
+                sizes.append(size := ca.MX.sym("size", count))
+                limits += [sign * error - size[: error.numel()] for sign in (1, -1)] + [-size[-1]]
+                error = size[: error.numel()]
+            rows.append(self._row(objective, values, error))
+        rows.append(ca.vertcat(*limits))
+        # In units of the controller's own path, or a signal with a small scale would outweigh the excess.
+        usual = max(float(np.sum(self.controllers_path[: path.numel()] ** 2)), self._knots)
+        problem = {
+            "x": ca.vertcat(ca.vec(path), *sizes, excess),
+            "f": excess + _SMALLNESS * ca.sumsqr(path) / usual,
+            "g": ca.vertcat(gaps, *(row - excess for row in rows)),
+        }
+        options = {"ipopt": _IPOPT, "print_time": False, "show_eval_warnings": False}
+        return ca.nlpsol("limit", "ipopt", problem, options), gaps.numel(), [row.numel() for row in rows]
+
+    def _between_knots(self, x: ca.MX, commands: ca.MX) -> tuple[ca.MX, ca.MX]:
+        """From each knot: the next one's state, and how far the peaks on the way lie beyond the limits.
+
+        The knots keep the limits as bounds. The peaks count only where each knot is one sample.
+        """
+        task, plant, n = self._task, self._task.plant, self._task.plant.n_states
+        motion = ActuatedPlant(plant, task.varied)
+        advance = motion.integrator(motion.constants(self._run.parameters))
+        # Which command acts in each sample of a knot at each age, counted from that knot's own.
+        samples, ages = np.ogrid[: self._hold, : int(motion.lengths.max()) + 1]
+        offsets = (samples - ages - self._blind) // self._hold
+        used = np.unique(offsets[:, motion.ages])
+        watched = np.isfinite(plant.state_limits.ravel()) & (self._hold == 1 and len(plant.grid) > 1)
+        least, most = np.where(np.isfinite(plant.state_limits), plant.state_limits, 0.0)
+
+        def knot(state: Vector, inputs: Vector) -> dict[str, Vector]:
+            columns = inputs.reshape(len(used), plant.n_inputs)
+            for row in offsets:
+                by_age = columns[np.searchsorted(used, row).clip(max=len(used) - 1)]
+                moved = motion.move(state, list(by_age.T), advance)
+                state = moved.x
+            beyond = np.concatenate([least - moved.lowest, moved.highest - most]) / np.tile(task.scaling.x, 2)
+            return {"x": state, "beyond": beyond[watched]}
+
+        step = trace(knot, n, len(used) * plant.n_inputs).differentiable
+        inputs = [commands[:, np.maximum(np.arange(self._knots) + offset + 1, 0).tolist()] for offset in used]
+        results = step.map(self._knots)(ca.vertcat(x, *inputs))
+        return results[:n, :], results[n:, :]
+
+    def _slewing(self, commands: ca.MX) -> ca.MX:
+        """How far each move exceeds its input's slew, as a share of that."""
+        rows = [ca.MX(0, 1)]
+        for place, most in enumerate(self._task.plant.largest_moves * self._hold):
+            if most:
+                moves = ca.diff(commands[place, :].T) / most
+                moves[0] /= (self._hold + 1) / (2 * self._hold)  # a held command stands for the mean of a ramp
+                rows += [moves - 1, -moves - 1]
+        return ca.vertcat(*rows)
+
+    def _signal(self, objective: Objective, levels: ca.MX, commands: ca.MX) -> tuple[ca.MX, ca.MX]:
+        """Its values and its errors, in units of its band or its `bad`. An input's values begin before time 0."""
+        place, unit = self._task.signals.index(objective.signal), objective.band or objective.bad
+        on_an_input = place >= levels.shape[0]
+        values = commands[place - levels.shape[0], :].T if on_an_input else levels[place, :].T
+        error = (values[1:] - self._targets[place, :-1] if on_an_input else values - self._targets[place]) / unit
+        return values / unit, error
+
+    def _row(self, objective: Objective, values: ca.MX, error: ca.MX) -> ca.MX:
+        """What must stay below the objective's ceiling."""
+        place, on_an_input = self._task.signals.index(objective.signal), objective.signal in self._task.plant.inputs
+        if objective.kind == "rms":
+            return ca.sumsqr(error) * self._hold / self._task.steps  # its root would make the Hessian dense
+        if objective.kind == "iae":
+            return (ca.sum1(error) - (0 if on_an_input else (error[0] + error[-1]) / 2)) * self._period
+        if objective.kind == "overshoot":
+            if (
+                on_an_input or self._task.case_layout.n_knots > 1
+            ):  # its side is not known beforehand, so it is left free
+                return 0 * error
+            first = self._run.errors(objective.signal)[0]
+            if abs(first) > ON_TARGET * self._task.scaling.signals[place]:
+                return -np.sign(first) * error
+        elif objective.kind == "rate":
+            error = ca.diff(values) / self._period
+        elif objective.kind == "offset":
+            tenth = last_tenth(error.numel())
+            error = ca.sum1(error[-tenth:]) / tenth
+        elif objective.kind not in ("settle", "peak"):
+            raise NotImplementedError(f"the objective kind {objective.kind} has no constraint here")
+        return ca.vertcat(error, -error)
+
+    def _first_due(self, objective: Objective, level: float) -> int:
+        """The knot from which a band must hold. It holds at the last in any case."""
+        return min(int(objective.allowed(level) / self._period + 1e-9), self._knots - 1)
+
+    def _ceiling(self, objective: Objective, size: int, level: float) -> np.ndarray:
+        if objective.settles:  # the row holds the errors, and then their negatives
+            return np.tile(np.where(np.arange(size // 2) >= self._first_due(objective, level), 1.0, np.inf), 2)
+        share = objective.allowed(level) / objective.bad
+        return np.full(size, share**2 if objective.kind == "rms" else share)
+
+
+def _reads_any(task: Task, output: str, parameters: list[str]) -> bool:
+    tape = task.plant.readout.traced([output], parameters).tape
+    return any(tape.uses(task.plant.n_states + place) for place in range(len(parameters)))
+
+
+def _blind_samples(task: Task, case: np.ndarray) -> int:
+    """How long no controller can know that anything has happened: a load shows only in its effect on a sensor."""
+    resolved = task.loop_setup.case_layout.resolve_all(case)
+    new_target = (resolved.values != np.repeat(resolved.earlier_targets, task.case_layout.n_knots)).any()
+    if new_target or not resolved.steady[0]:
+        return 0
+    changed = task.case_layout.changed(resolved)
+    delays = {name: in_samples(sensor.delay, task.plant.dt) for name, sensor in task.sensed.items()}
+    direct = [name for name in task.outputs if _reads_any(task, name, changed)]
+    at_once = [math.ceil(delays[name]) for name in (*changed, *direct) if name in delays]
+    by_its_effect = [math.floor(delays[name]) + 1 for name in (*task.plant.states, *task.outputs) if name in delays]
+    return min([*at_once, *by_its_effect], default=0)

@@ -1,0 +1,273 @@
+"""The margins of the linearised loop, as the worst over all operating points."""
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.analysis.margins.model_errors import ModelErrors
+from gym_lyapunov.analysis.margins.open_loop import OpenLoop, sides_of
+from gym_lyapunov.analysis.margins.operating_range import OperatingRange
+from gym_lyapunov.analysis.margins.small_gain import SmallGain
+from gym_lyapunov.analysis.scoring.breach import significant
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.files import JsonObject
+from gym_lyapunov.linear.frequency_response import Figures, coarse_grid, figures, fine_response
+from gym_lyapunov.linear.systems import Feedback, Systems
+from gym_lyapunov.loop import ClosedLoop
+from gym_lyapunov.loop.equilibrium import KINK_OFFSET, FixedPointSolver
+from gym_lyapunov.plants.mismatch import Mismatch
+from gym_lyapunov.symbolic import trace
+from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.margins import decibels, disk_gain, disk_phase
+from gym_lyapunov.tasks.steady import OperatingPoints
+
+STABLE = 1 - 1e-9  # the largest spectral radius that counts as stable
+MOST_DELAYS = 8  # with more samples of delay in a batch of loops, Nyquist's criterion is cheaper than the poles
+_MOST_POLES = 200  # finding them is cubic in their number, so beyond this Nyquist's criterion decides for one loop too
+_MOST_CORNERS = 17  # on the fine grid of frequencies; of more, the coarse one picks the worst
+_CLIMBS = 2  # for each figure
+_BATCH = 64  # operating points
+_DELAYS_PER_SAMPLE, _FEWEST_DELAYS, _MOST_TRIED_DELAYS = 4, 8, 128  # where the small-gain theorem cannot tell
+_MOST_DOUBTED = 3  # operating points at which those are tried
+_SAME_SLOPE = 1e-5
+_ONE, _ZERO, _ENDLESS = np.ones(1), np.zeros(1), np.full(1, np.inf)
+_NO_MARGINS = Figures(gain_up=_ONE, gain_down=_ONE, phase=_ZERO, delay=_ZERO, sensitivity=_ENDLESS, disk=_ENDLESS)
+_NO_POLES = np.zeros(0, dtype=complex)
+
+
+class LoopGain(NamedTuple):
+    """L at one input and one operating point, with the other loops closed."""
+
+    frequencies: np.ndarray  # rad/s
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class LinearMargins:
+    """Each is the worst over the inputs and the operating points. An unstable loop has none of them.
+
+    Attributes:
+        disk_peak: Of |S - 1/2|.
+        input, point: Where that is highest, or the loop is unstable: by the parameters and targets that vary.
+        worst, nominal: The loop gain there, and at the same input of the nominal plant.
+        in_runs: Whether the gain and delay margins are those that the spec's runs were seen to stand.
+    """
+
+    stable: bool
+    gain_up_db: float
+    gain_down_db: float
+    phase_deg: float
+    delay_s: float
+    sensitivity: float
+    disk_peak: float
+    input: str
+    point: dict[str, float]
+    worst: LoopGain = field(repr=False)
+    nominal: LoopGain = field(repr=False)
+    in_runs: bool = False
+
+    @property
+    def gain_db(self) -> float:
+        return min(self.gain_up_db, self.gain_down_db)
+
+    @property
+    def disk_gain_db(self) -> float:
+        return disk_gain(self.disk_peak) if self.stable else 0.0
+
+    @property
+    def disk_phase_deg(self) -> float:
+        return math.degrees(disk_phase(self.disk_peak))
+
+    def as_json(self) -> JsonObject:
+        names = "gain_db gain_up_db gain_down_db phase_deg delay_s sensitivity disk_gain_db disk_phase_deg".split()  # noqa: SIM905
+        values = {name: significant(value) if math.isfinite(value := getattr(self, name)) else None for name in names}
+        return {**values, "stable": self.stable, "input": self.input, "point": self.point, "in_runs": self.in_runs}
+
+
+class Destabilising(NamedTuple):
+    """Errors under which a stable loop turns unstable, and the operating point at which it does."""
+
+    errors: np.ndarray
+    point: dict[str, float]
+
+
+class _Examined(NamedTuple):
+    loop: Feedback
+    stable: bool
+    frequencies: np.ndarray
+    sensitivity: np.ndarray  # at each input
+    figures: Figures
+
+    def loop_gain(self, place: int, dt: float) -> LoopGain:
+        with np.errstate(all="ignore"):
+            return LoopGain(self.frequencies / dt, 1 / self.sensitivity[place] - 1)
+
+
+class _Linearisation:
+    """A loop without an integrator rests beside its target. One that rests nowhere is linearised on the target."""
+
+    def __init__(self, task: Task, controller: Controller, mismatch: Mismatch | None = None) -> None:
+        self._task, self._sides = task, sides_of(task)
+        self.opened = OpenLoop(task, lambda _: controller, 0, mismatch)
+        loop = ClosedLoop(self.opened.process, controller)
+
+        def step(state: np.ndarray) -> dict[str, np.ndarray]:
+            following, sample = loop.step(state)
+            return {"state": following, "u": sample.u}
+
+        self._step = trace(step, loop.layout.size)
+        following = trace(lambda state: self._step.named(state)["state"], loop.layout.size)
+        self._equilibria = FixedPointSolver(following, loop.dynamic)
+        self._scale = np.ones(loop.layout.size)
+        self._scale[: task.plant.n_states] = task.scaling.x
+
+    def __call__(self, points: OperatingPoints, errors: np.ndarray | None = None) -> Feedback:
+        """Where the plant or the controller has a kink, all points come again for each side.
+
+        With rows of `errors`, there is one point, which comes once for each.
+        """
+        opened = self.opened
+        states = opened.resting(points, np.zeros((len(points.x), 0)))
+        for state in states:
+            if (found := self._equilibria.near(state, self._scale, self._task.scored_steps)) is not None:
+                state[:] = found
+        if errors is not None:
+            states = states.repeat(len(errors), axis=0)
+        u, no_parameters = self._step.named(states)["u"].reshape(len(states), -1), np.zeros((len(states), 0))
+        above, below = (opened.controllers(states, no_parameters, distance) for distance in (KINK_OFFSET, -KINK_OFFSET))
+        smooth = np.allclose(
+            above.slopes, below.slopes, rtol=_SAME_SLOPE, atol=_SAME_SLOPE * np.abs(above.slopes).max(initial=0)
+        )
+        plants = [opened.plants(states, u, side, errors) for side in self._sides]
+        pairs = itertools.product(plants, [above] if smooth else [above, below])
+        return Feedback(*map(Systems.stacked, zip(*pairs, strict=True)))
+
+
+class LinearAnalysis:
+    """The sampled loop, linearised where it comes to rest. A coarse grid of frequencies finds the worst points."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, task: Task, controller: Controller) -> None:
+        self._task, self._controller = task, controller
+        self._linearise = _Linearisation(task, controller)
+        self._frequencies = coarse_grid(task.scored_steps, np.linalg.eigvals(task.scaling.a))
+        self._range = OperatingRange(task)
+        self._severities: dict[bytes, np.ndarray] = {}
+        self._points = self._range.points(self._hardest_positions())
+        loops = self._linearise(self._points)
+        self._examined = [_examined(loops.row(row)) for row in range(len(loops.plant.slopes))]
+
+    @np.errstate(all="ignore")
+    def margins(self) -> LinearMargins:
+        found, dt = self._examined, self._task.plant.dt
+        each = Figures(*np.array([item.figures for item in found]).swapaxes(0, 1))  # by point and input
+        unstable = np.array([[not item.stable] for item in found])
+        point, place = map(int, np.unravel_index(np.where(unstable, np.inf, each.disk).argmax(), each.disk.shape))
+        if unstable.any():
+            each = _NO_MARGINS
+        return LinearMargins(
+            stable=not unstable.any(),
+            gain_up_db=decibels(each.gain_up.min()),
+            gain_down_db=decibels(each.gain_down.min()),
+            phase_deg=math.degrees(each.phase.min()),
+            delay_s=float(each.delay.min()) * dt,
+            sensitivity=float(each.sensitivity.max()),
+            disk_peak=float(each.disk.max()),
+            input=list(self._task.plant.inputs)[place],
+            point=self._named(point),
+            worst=found[point].loop_gain(place, dt),
+            nominal=found[0].loop_gain(place, dt),
+        )
+
+    @np.errstate(all="ignore")
+    def destabilising(self, stress: ModelErrors) -> list[Destabilising]:
+        """For a stable loop: none, or one for each kind of error that it does not stand.
+
+        The small-gain theorem clears most loops. Where it does not, the errors are tried one by one.
+        """
+        small_gain = SmallGain(self._task, self._linearise.opened.measured, stress)
+        bounds = np.array(
+            [
+                small_gain(each.loop, each.frequencies, each.loop.input_sensitivity(each.frequencies)).max()
+                for each in self._examined
+            ]
+        )
+        doubted = np.argsort(-bounds, kind="stable")[: min(_MOST_DOUBTED, int((bounds >= 1).sum()))]
+        if not len(doubted):
+            return []
+        samples = 2 * max(stress.mismatch.longest, default=0)
+        count = int(np.clip(_DELAYS_PER_SAMPLE * samples, _FEWEST_DELAYS, _MOST_TRIED_DELAYS))
+        delays = np.vstack([stress.delay_corners, stress.inner_delays(np.linspace(-1, 1, count + 1))])
+        linearise = _Linearisation(self._task, self._controller, stress.mismatch)
+        found = (self._first_unstable(linearise, doubted, errors) for errors in (stress.gain_corners, delays))
+        return [each for each in found if each is not None]
+
+    def _first_unstable(self, linearise: _Linearisation, rows: np.ndarray, errors: np.ndarray) -> Destabilising | None:
+        """The smallest errors come first."""
+        errors = errors[np.argsort(np.abs(errors).sum(axis=1), kind="stable")]
+        for row in rows if len(errors) else ():
+            loops = linearise(self._points.rows(np.array([row % len(self._points.x)])), errors)
+            for place in range(len(loops.plant.slopes)):
+                if not _is_stable(loops.row(place)):
+                    return Destabilising(errors[place % len(errors)], self._named(row))
+        return None
+
+    def _named(self, row: int) -> dict[str, float]:
+        causes = np.hstack([self._points.params, self._points.targets])[row % len(self._points.x)]
+        return dict(zip([*self._task.varied, *self._task.case_layout.moved], causes.tolist(), strict=True))
+
+    def _hardest_positions(self) -> np.ndarray:
+        """The nominal one comes first. Then come the worst corners, and the worst points for each figure."""
+        positions = self._range.positions
+        if len(positions) == 1:
+            return positions
+        severities = self._severity(positions)
+        corners = np.argsort(-severities[: self._range.n_corners, -1], kind="stable")[:_MOST_CORNERS]
+        starts = np.argsort(-severities, axis=0, kind="stable")[:_CLIMBS]
+        figure = np.tile(np.arange(starts.shape[1]), len(starts))
+        peaks = self._range.climb(self._severity, positions[starts.ravel()], figure)
+        chosen = np.vstack([positions[:1], positions[corners], peaks])
+        return np.array(list(dict.fromkeys(map(tuple, chosen))))
+
+    def _severity(self, positions: np.ndarray) -> np.ndarray:
+        """The `Figures`, each turned so that higher is worse. They are infinite for an unstable loop."""
+        new = list({row.tobytes(): row for row in positions if row.tobytes() not in self._severities}.values())
+        for start in range(0, len(new), _BATCH):
+            batch = np.array(new[start : start + _BATCH])
+            loops = self._linearise(self._range.points(batch))
+            found = figures(self._frequencies, loops.sensitivities(self._frequencies))
+            columns = [1 / found.gain_up, 1 / found.gain_down, 1 / found.phase, 1 / found.delay, *found[-2:]]
+            stable = instability(loops, self._frequencies, by_poles=loops.n_delays <= MOST_DELAYS) < STABLE
+            each = np.where(stable[:, None], np.nan_to_num(np.max(columns, axis=-1).T, nan=np.inf), np.inf)
+            worst_side = each.reshape(-1, len(batch), len(columns)).max(axis=0)
+            self._severities.update(zip(map(np.ndarray.tobytes, batch), worst_side, strict=True))
+        return np.array([self._severities[row.tobytes()] for row in positions])
+
+
+def linear_margins(task: Task, controller: Controller) -> LinearMargins:
+    return LinearAnalysis(task, controller).margins()
+
+
+def instability(loops: Feedback, frequencies: np.ndarray, by_poles: bool) -> np.ndarray:
+    """Below 1 for each loop that is stable, and the higher the further it is from that.
+
+    `by_poles`, it is the spectral radius. Otherwise it is 0, or 1 plus the number of unstable poles.
+    """
+    if by_poles:
+        return np.asarray(np.abs(loops.poles()).max(axis=-1))
+    unstable = loops.unstable_poles(frequencies)
+    return np.where(unstable > 0, 1 + unstable, 0.0)
+
+
+def _is_stable(loop: Feedback) -> bool:
+    return bool(np.abs(loop.poles()).max() < STABLE) if loop.n_states <= _MOST_POLES else _examined(loop).stable
+
+
+def _examined(loop: Feedback) -> _Examined:
+    poles = loop.poles() if loop.n_states <= _MOST_POLES else _NO_POLES
+    frequencies, sensitivity = fine_response(loop, poles)
+    stable = np.abs(poles).max() < STABLE if len(poles) else loop.unstable_poles(frequencies) == 0
+    return _Examined(loop, bool(stable), frequencies, sensitivity, figures(frequencies, sensitivity))

@@ -1,0 +1,123 @@
+"""Whether a loop stays stable under all errors of one kind at once, by the small-gain theorem.
+
+Each error is a factor 1 + d on one signal, where |d| has a bound at each frequency. With M the response from what
+the errors add to the signals that they act on, the loop is stable for all of them if the spectral radius of |M| times
+those bounds stays below 1 (Safonov's Perron bound on the structured singular value). That is sufficient, and for one
+dead time nearly necessary.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gym_lyapunov.analysis.margins.model_errors import ModelErrors
+from gym_lyapunov.analysis.margins.open_loop import OpenLoop, Side
+from gym_lyapunov.controllers import PID
+from gym_lyapunov.linear.systems import Feedback
+from gym_lyapunov.loop.equilibrium import KINK_OFFSET
+from gym_lyapunov.memo import kept_for_the_last_pairs
+from gym_lyapunov.symbolic import TINY
+from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.margins import AskedMargins
+from gym_lyapunov.tasks.steady import nominal_causes, points_at
+
+_SQUARINGS = 3
+
+
+class _SampledErrors:
+    """How much each dead time's largest errors change the nominal sampled plant.
+
+    Part of a sample of delay moves the zeros that sampling makes, so near the Nyquist frequency it can change the
+    gain many times over, and not only the phase.
+    """
+
+    def __init__(self, task: Task) -> None:
+        mismatch = ModelErrors(task, seed=0).mismatch
+        no_feedback = PID.model_construct(**task.frame, loops=())
+        opened = OpenLoop(task, lambda _: no_feedback, 0, mismatch)
+        changes = np.diag(mismatch.longest)
+        errors = mismatch.rows("delays", np.vstack([np.zeros(len(changes)), changes, -changes]))
+        points = points_at(task, np.tile(nominal_causes(task), (len(errors), 1)))
+        states = opened.resting(points, np.zeros((len(errors), 0)))
+        self._plants = opened.plants(states, points.u, Side(KINK_OFFSET, KINK_OFFSET), errors)
+        rows = _marks([each.output for each in mismatch.dead_times], opened.measured)
+        columns = _marks([each.input for each in mismatch.dead_times], list(task.plant.inputs))
+        rows, columns = (np.where(each.any(axis=1, keepdims=True), each, 1.0) for each in (rows, columns))
+        scales = task.scales
+        rows /= [scales.get(name, 1.0) for name in opened.measured]
+        self._weights = rows[:, :, None] * (columns * task.scaling.u)[:, None]
+
+    def sizes(self, frequencies: np.ndarray) -> np.ndarray:
+        """As fractions of the part of the plant that each dead time delays, with a row for each frequency."""
+        responses = self._plants.response(frequencies)
+        nominal, changed = responses[0], responses[1:].reshape(2, len(self._weights), *responses.shape[1:])
+        changes = np.einsum("kij,skfij->sfk", self._weights, np.abs(changed - nominal)).max(axis=0)
+        return np.asarray(changes / (np.einsum("kij,fij->fk", self._weights, np.abs(nominal)) + TINY))
+
+
+@kept_for_the_last_pairs
+def _sampled_errors(task: Task, _: AskedMargins) -> _SampledErrors:
+    return _SampledErrors(task)
+
+
+class SmallGain:
+    """For a task's loops that read the `measured` signals, under the errors that its margins ask for."""
+
+    def __init__(self, task: Task, measured: Sequence[str], stress: ModelErrors) -> None:
+        self._input_error, mismatch = stress.input_error, stress.mismatch
+        self._places = [place for place, each in enumerate(mismatch.dead_times) if each.output in (None, *measured)]
+        self._changes = np.array(mismatch.longest)[self._places]
+        self._input = _marks([mismatch.dead_times[place].input for place in self._places], list(task.plant.inputs))
+        self._output = _marks([mismatch.dead_times[place].output for place in self._places], measured)
+        self._sampled = _sampled_errors(task, task.margins) if self._places else None
+
+    def __call__(self, loop: Feedback, frequencies: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+        """The bound at each frequency, given the loop's `input_sensitivity` there."""
+        complementary = sensitivity - np.eye(sensitivity.shape[-1])
+        bound = self._input_error * _spectral_radius(np.abs(complementary))
+        if self._sampled is None:
+            return bound
+        sizes = 2 * np.sin(np.minimum(np.outer(frequencies, self._changes), np.pi) / 2)  # of exp(-j w change) - 1
+        sizes = np.maximum(sizes, self._sampled.sizes(frequencies)[:, self._places])
+        response = self._around_the_dead_times(loop, frequencies, sensitivity)
+        return np.asarray(np.maximum(bound, _spectral_radius(np.abs(response) * sizes[:, None])))
+
+    def _around_the_dead_times(self, loop: Feedback, frequencies: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+        """M, with a column for what is added behind each dead time and a row for what enters each."""
+        has_input, has_output = self._input.sum(axis=1) > 0, self._output.sum(axis=1) > 0
+        at_inputs = self._input.T * ~has_output
+        if not has_output.any():
+            places = self._input.argmax(axis=1)
+            return np.asarray(sensitivity[..., places[:, None], places] - np.eye(len(places)))
+        plant, controller = loop.plant.response(frequencies), loop.controller.response(frequencies)
+        reaching = _product(sensitivity, at_inputs + _product(controller, self._output.T))
+        commanded = reaching - at_inputs
+        outputs = _product(plant, reaching) + self._output.T * has_input  # before the sensors' own dead times
+        inputs, measured = self._input.argmax(axis=1), self._output.argmax(axis=1)
+        through_elements = plant[..., measured, inputs, None] * reaching[..., inputs, :]
+        of_the_plant = np.where(has_output[:, None], through_elements, commanded[..., inputs, :])
+        return np.where(has_input[:, None], of_the_plant, outputs[..., measured, :])
+
+
+def _marks(names: Sequence[str | None], among: Sequence[str]) -> np.ndarray:
+    """A row for each name, with a 1 at its place."""
+    return np.array([[name == other for other in among] for name in names], dtype=np.float64).reshape(-1, len(among))
+
+
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """For a great many small matrices, this is faster than `@`."""
+    return np.asarray(np.einsum("...ij,...jk->...ik", left, right))
+
+
+def _spectral_radius(matrices: np.ndarray) -> np.ndarray:
+    """A close upper bound for matrices without negative entries, by Collatz and Wielandt. Eigenvalues take long."""
+    if matrices.shape[-1] == 1:
+        return matrices[..., 0, 0]
+    if matrices.shape[-1] == 2:
+        (a, b), (c, d) = np.moveaxis(matrices, (-2, -1), (0, 1))
+        return np.asarray((a + d) / 2 + np.sqrt((a - d) ** 2 / 4 + b * c))
+    power = matrices
+    for _ in range(_SQUARINGS):
+        power = power @ power
+    vector = power.sum(axis=-1, keepdims=True) + TINY
+    return np.asarray((matrices @ vector / vector).max(axis=(-2, -1)))

@@ -1,0 +1,61 @@
+"""Which state exceeds its limit in a run, when, and how far."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gym_lyapunov.analysis.scoring.responses import response
+from gym_lyapunov.controllers import Law
+from gym_lyapunov.symbolic import HUGE
+from gym_lyapunov.tasks import Task
+
+_LONGEST_RUN = 1_000_000
+DIGITS = 12  # enough to be exact, and few enough that 7 samples of 0.05 s read 0.35
+
+
+@dataclass(frozen=True)
+class Breach:
+    """The first state that exceeds a limit in a run, and how far it goes before it is back within the limit.
+
+    `reaches` is None where the state runs away, and `limit` too where it overflows or becomes NaN.
+    """
+
+    state: str
+    limit: float | None
+    reaches: float | None
+    time: float
+    case: list[float]
+
+
+def significant(value: float) -> float:
+    return float(f"{value:.{DIGITS}g}")
+
+
+def excess(task: Task, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """How far beyond its limits each state goes, in its own scale. It is negative within them."""
+    least, most = task.plant.finite_limits
+    return np.asarray(np.maximum(least - lowest, highest - most) / task.scaling.x)
+
+
+@np.errstate(all="ignore")
+def find_breach(task: Task, controller: Law, case: np.ndarray) -> Breach:
+    """For a case whose run is known to exceed a limit, though perhaps only beyond the horizon."""
+    plant, steps = task.plant, task.scored_steps
+    while (run := response(task, controller, case, steps)).within_limits:
+        steps *= 2
+        if steps > _LONGEST_RUN:  # the score watched it without its noise
+            return Breach(task.watched_state, None, None, significant(steps * plant.dt), case.tolist())
+    sample = int(run.inside.argmin())
+    ends, (lowest, highest) = run.x[sample:], np.split(run.extremes[sample - 1 :], 2, axis=1)
+    beyond = np.where(np.isnan(ends), 0.0, excess(task, lowest, highest))
+    place = int(beyond[0].argmax())
+    name, time = list(plant.states)[place], significant(sample * plant.dt)
+    low, high = plant.states[name]
+    above = highest[0, place] > min(high, HUGE)
+    limit = high if above else low
+    if not beyond[0, place] > 0 or np.isinf(limit):
+        return Breach(name, None, None, time, case.tolist())
+    extremes = highest[:, place] if above else lowest[:, place]
+    excursion = extremes[np.logical_and.accumulate(extremes > high if above else extremes < low)]
+    furthest = excursion.max() if above else excursion.min()
+    return Breach(name, limit, significant(furthest) if abs(furthest) < HUGE else None, time, case.tolist())

@@ -1,0 +1,185 @@
+"""No score is reported until its hardest runs have been repeated on the user's own function."""
+
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.analysis.scoring.case_samples import final_cases
+from gym_lyapunov.analysis.scoring.responses import response
+from gym_lyapunov.analysis.scoring.scores import Score, score
+from gym_lyapunov.arrays import thinned
+from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.files import JsonObject
+from gym_lyapunov.loop import ClosedLoop, Process, Trajectory
+from gym_lyapunov.plants.adapters.fidelity import require_same_values
+from gym_lyapunov.plants.integration.reference import Reference, StalledError
+from gym_lyapunov.symbolic import Vector, trace
+from gym_lyapunov.tasks import Task
+
+_AGREEMENT = 0.005  # in satisfaction
+_RUN_ERROR = 1e-3  # of a state's scale: runs further apart than this have their integrator checked
+_AT_REST = 1e-3  # of a state's scale: once the model moves less than this, there is nothing more to compare
+_MOST_CALLS = 150_000  # of the user's function in one run, which is some seconds
+_MOST_CHECKED = 256  # points of a run at which the trace is compared with direct calls
+
+
+class Confirmed(NamedTuple):
+    """A score that the user's function bears out, and the task, perhaps refined, on which it was found."""
+
+    task: Task
+    score: Score
+
+
+class Continuous(NamedTuple):
+    """A score on the differential equation itself, or why that could not be simulated."""
+
+    score: Score | None
+    refusal: str = ""
+
+    def as_json(self) -> JsonObject:
+        return {"refused": self.refusal} if self.score is None else self.score.as_json()
+
+
+class _Disagreement(NamedTuple):
+    how: str
+    points: np.ndarray  # the run, as rows of (x, u, varied parameters)
+
+
+def confirmed_score(task: Task, controller: Controller, seed: int = 0) -> Confirmed:
+    """Score and replay, refining the integrator until the two agree."""
+    result = score(task, controller, final_cases(task, seed))
+    refined = replayed(task, controller, result.hardest_cases)
+    return Confirmed(task, result) if refined is task else confirmed_score(refined, controller, seed)
+
+
+def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Task:
+    """The task itself if SciPy's solver on the user's function bears out these runs, or else one that is finer.
+
+    Under an integrator that the user fixed, the model is what was asked for, and only its trace is checked.
+    """
+    for case in cases:
+        while found := _disagreement(task, controller, case):
+            with located(f"plant: under SciPy's solver, {found.how}"):
+                task = task.with_plant(task.plant.refined_along(found.points, task.varied))
+    return task
+
+
+def on_the_continuous_plant(task: Task, controller: Controller, seed: int = 0) -> Continuous | None:
+    """Where the user fixed the integrator of a differential equation, the score under an accurate one."""
+    plant = task.plant
+    if plant.fixed_integrator is None or plant.method == "discrete":
+        return None
+    try:
+        accurate = task.changed(plant=replace(plant, method="rk4", substeps=None), baselines={})
+        return Continuous(confirmed_score(accurate, controller, seed).score)
+    except InputError as error:
+        return Continuous(None, str(error))
+
+
+def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disagreement | None:
+    plant = task.plant
+    model = _until_rest(task, response(task, controller, case, task.scored_steps))
+    points = model.points()
+    with located("plant: dynamics"):
+        require_same_values(plant.physics, thinned(points, _MOST_CHECKED), task.varied)
+    if plant.fixed_integrator is not None:
+        return None
+    try:
+        true = _true_run(task, controller, case, model)
+    except StalledError:
+        return _Disagreement("a run stalls", points)
+    if true.within_limits and len(true.u) < len(model.u):  # of so long a run, the rest is checked sample by sample
+        if not plant.is_accurate_along(points, task.varied):
+            return _Disagreement("a run takes another course", points)
+        model = model.first(len(true.u))
+    how = _difference(task, model, true)
+    return None if how is None else _Disagreement(how, true.points())
+
+
+def _until_rest(task: Task, run: Trajectory) -> Trajectory:
+    """The run up to a limit, or until it barely moves and every band is decided."""
+    if not run.within_limits:
+        return run.first(int(run.inside.argmin()))
+    active = (np.abs(run.x - run.x[-1]) > _AT_REST * task.scaling.x).any(axis=1)
+    active |= (run.rest != run.rest[-1]).any(axis=1)
+    last = np.flatnonzero(active).max(initial=0)
+    for item, measure in zip(task.objectives.values(), _measures(task, run), strict=True):
+        if item.settles and np.isfinite(measure):
+            last = max(last, round(measure / task.plant.dt))
+    return run.first(min(last + 2, len(run.u)))
+
+
+def _true_run(task: Task, controller: Controller, case: np.ndarray, model: Trajectory) -> Trajectory:
+    """The model's run again, with SciPy's solver on the user's functions in place of the traced plant.
+
+    A sensor errs just as it did in the model's run. Otherwise one count of its resolution would set the two apart.
+    """
+    plant, loop = task.plant, ClosedLoop(Process(task.plant, task.loop_setup), controller)
+    process, first = loop.process, loop.layout.split(trace(loop.initial, len(case))(case))
+    params = plant.physics.params_at(task.varied, model.parameters)
+    calls = 0
+
+    @cache
+    def reference(share: float) -> Reference:
+        return Reference(plant.physics, task.varied, share * plant.dt, plant.state_limits, task.scaling.x)
+
+    def advance(share: float, x: Vector, u: Vector) -> tuple[Vector, ...]:
+        nonlocal calls
+        calls -= reference(share).calls
+        motion = reference(share).solve(x, u, model.parameters)
+        calls += reference(share).calls
+        return motion.path[-1], *motion.extremes
+
+    lags = dict(zip(task.sensed, process.sensors.lengths, strict=True))
+    read = [(place, name) for place, name in enumerate(plant.signals_for(controller.measured)) if name in task.signals]
+    law, memory = trace(controller.law, model.reading.shape[1], controller.n_memory), first.memory
+    queue, levels, inside = process.layout.split(first.process).queue, [model.levels[0]], [True]
+    inputs: list[tuple[Vector, Vector]] = []
+    while (step := len(inputs)) < len(model.u) and inside[-1] and calls < _MOST_CALLS:
+        reading = model.reading[step].copy()
+        for place, name in read:
+            then = max(step - lags[name], 0)
+            reading[place] += (levels[then] - model.levels[then])[task.signals.index(name)]
+        u, memory = np.split(law(reading, memory), [plant.n_inputs])
+        lines, queue = process.motion.commanded(queue, u)
+        moved = process.motion.move(levels[-1][: plant.n_states], lines, advance)
+        outputs = plant.readout(task.outputs, moved.x, params)
+        levels.append(np.concatenate([moved.x, outputs]))
+        inputs.append((u, moved.applied))
+        inside.append(bool(plant.inside(np.array([moved.lowest, moved.highest])).all()))
+    u, applied = np.swapaxes(inputs, 0, 1)
+    return replace(model.first(len(u)), levels=np.array(levels), inside=np.array(inside), u=u, applied=applied)
+
+
+def _measures(task: Task, run: Trajectory) -> np.ndarray:
+    """Each objective's measure of a recorded run, which is taken to stay as it ends."""
+    card, measures = task.scorecard, []
+    for item in task.objectives.values():
+        errors = run.errors(item.signal)
+        if not item.settles:
+            samples = card.steps + (item.signal in card.states)
+            errors = np.pad(errors[:samples], (0, max(samples - len(errors), 0)), mode="edge")
+        if item.rate in card.inputs:
+            errors = np.r_[0.0, errors]
+        measures.append(item.measure(errors, card.dt, stepwise=item.signal in card.inputs))
+    return np.array(measures)
+
+
+def _difference(task: Task, model: Trajectory, true: Trajectory) -> str | None:
+    """How the true run differs from the model's, in a way that matters."""
+    if model.within_limits != true.within_limits:
+        return "a run keeps the limits" if true.within_limits else "a run exceeds a limit"
+    if not true.within_limits:
+        return None
+    degrees = [task.scorecard.satisfaction(_measures(task, run)) for run in (model, true)]
+    for name, simulated, replayed in zip(task.objectives, *degrees, strict=True):
+        if abs(simulated - replayed) > _AGREEMENT:
+            return f'the objective "{name}" scores {replayed:.3f} and not {simulated:.3f}'
+    # An unstable or chaotic loop drifts apart whatever the integrator, so the error of single samples decides.
+    apart = (np.abs(model.x - true.x) > _RUN_ERROR * task.scaling.x).any()
+    if apart and not task.plant.is_accurate_along(true.points(), task.varied):
+        return "a run takes another course"
+    return None

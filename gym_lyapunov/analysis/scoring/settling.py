@@ -1,0 +1,142 @@
+"""Settled means that it stays: runs go on past the horizon until that is clear."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.analysis.scoring.run_program import RunProgram
+
+_STILL = 1e-3  # a run is at rest if, at its present speed, it would need 1,000 times its length to reach a band's edge
+_NEUTRAL = 1e-9  # a spectral radius this close to 1 is rounding, not growth
+_LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first run if that is more
+_WATCHED_LENGTHS = 16
+_WATCH_WORK = 3e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
+_FEWEST_WATCHED = 8
+_FEWEST_LENGTHS, _RUN_WORK = 4, 3e6  # a run that seems to fail goes on this long, or else for so many instructions
+_STEADY = 0.25  # a drift gets at least this share as far as its speed allows, which chatter does not
+_FORETOLD_DOUBLINGS = 30  # a billion samples ahead
+_MOST_LINEARISED = 64  # states; with a longer dead time, the runs alone decide
+_NOTICEABLE = 0.02  # of a signal's scale: a smaller swing is no oscillation, such as the chatter of dry friction
+_ONE_WAY = 0.99  # of the ranges that it fills: a signal that gets this far has not turned back
+_NOT_DYING = 0.9  # a swing that keeps this share from one run's length to the next is lasting
+
+
+class Watched(NamedTuple):
+    runs: np.ndarray
+    lengths: np.ndarray
+    leaves: np.ndarray  # for each run and objective: whether the signal cannot be said to stay in its band
+
+
+@np.errstate(all="ignore")
+def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) -> Watched:
+    """Double each run of `length` until it is at rest, exceeds a limit, or has lasted `longest` or very long.
+
+    A run that seems to fail has an allowance of its own, so that it is never blamed for the size of its batch.
+    The runs that seem to stay share a budget.
+    """
+    card, first_length = program.task.scorecard, length
+    allowance = max(_FEWEST_LENGTHS * first_length, _RUN_WORK / program.instructions)
+    runs, before = runs.copy(), runs.copy()
+    lengths = np.full(len(runs), length)
+    moving, unstable = np.ones(len(runs), dtype=bool), np.zeros(len(runs), dtype=bool)
+    going = np.arange(len(runs))
+    while len(going):
+        watched = runs[going]
+        unrest = _unrest(program, watched, length)
+        moving[going], unstable[going] = unrest >= _STILL, _unstable(program, watched, unrest, unstable[going])
+        undecided = (moving | unstable)[going] & _may_go_on(program, watched, length, first_length, longest)
+        affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / length / program.instructions))
+        late = moving[going] & _left_lately(program, watched, lengths[going]).any(axis=1)
+        owed = undecided & (late | unstable[going]) & (length < allowance)
+        others = undecided & ~late & ~owed
+        fastest_first = np.argsort(-unrest[others], kind="stable")
+        going = np.concatenate([going[owed], going[others][fastest_first[:affordable]]])
+        before[going] = runs[going]
+        runs[going] = program.advance(runs[going], length)
+        length *= 2
+        lengths[going] = length
+
+    leaves = unstable[:, None] | (moving[:, None] & _left_lately(program, runs, lengths))
+    drifting = np.flatnonzero(moving & ~leaves[:, card.settles].all(axis=1))
+    if len(drifting) and len(program.dynamic) <= _MOST_LINEARISED:
+        leaves[drifting] |= _drifts_out(program, runs[drifting], before[drifting], lengths[drifting] / 2)
+    return Watched(runs, lengths, card.settles & leaves)
+
+
+@np.errstate(all="ignore")
+def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Which of these watched runs keep swinging, even if that is within their bands."""
+    window, lasting = program.task.scored_steps, np.zeros(len(runs), dtype=bool)
+    unrest = np.where(program.layout.split(runs).kept[:, 0] == lengths, _unrest(program, runs, window), 0.0)
+    affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / window / program.instructions))
+    fastest = np.argsort(-unrest, kind="stable")[: min(affordable, int((unrest >= _STILL).sum()))]
+    if len(fastest):
+        later, first, first_move = program.swings(program.smooth(runs[fastest]), window)
+        _, second, second_move = program.swings(later, window)
+        one_way = np.abs(first_move + second_move) > _ONE_WAY * (first + second)
+        swings = np.where(one_way & (second < first), 0.0, second).max(axis=1)  # a slow mode that decays is no swing
+        lasting[fastest] = (swings > _NOTICEABLE) & (swings > _NOT_DYING * first.max(axis=1))
+    return lasting
+
+
+def _left_lately(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """For each run and objective, whether the signal was outside its band in the second half of the run."""
+    card = program.task.scorecard
+    last_exits = np.transpose([tally.total for tally in card.tallies(program.layout.split(runs).tally.T)])
+    return np.asarray(card.settles & (last_exits > lengths[:, None] / 2))
+
+
+def _unstable(program: RunProgram, runs: np.ndarray, unrest: np.ndarray, so_far: np.ndarray) -> np.ndarray:
+    """A run that was near an unstable rest counts as unstable until it is near a stable one, or stands still."""
+    unstable = so_far & (unrest != 0)
+    nearly_resting = (unrest > 0) & (unrest < _STILL)
+    if nearly_resting.any() and len(program.dynamic) <= _MOST_LINEARISED:
+        unstable[nearly_resting] = program.radii(runs[nearly_resting]) > 1 + _NEUTRAL
+    return unstable
+
+
+def _may_go_on(program: RunProgram, runs: np.ndarray, length: int, first_length: int, longest: float) -> np.ndarray:
+    """Not once it has exceeded a limit. A long run goes on only while it has a settling time left to lose."""
+    card, run = program.task.scorecard, program.layout.split(runs)
+    may = (run.kept[:, 0] == length) & (length < longest)
+    if length >= _WATCHED_LENGTHS * first_length:
+        may &= card.reachable(run.tally.T)[card.settles].any(axis=0) & (length < _LONGEST_WATCH)
+    return np.asarray(may)
+
+
+def _unrest(program: RunProgram, runs: np.ndarray, length: int) -> np.ndarray:
+    """How far each run would move in `length` samples at its present speed, against its room to a band's edge."""
+    task = program.task
+    scale = np.concatenate([task.scaling.x, task.scaling.u])
+    signals = np.concatenate([program.dynamic[: task.plant.n_states], program.layout.places("u")])
+    speed = (np.abs(program.advance(runs, 1) - runs)[:, signals] / scale).max(axis=1)
+    room = np.ones(len(runs))
+    for objective, error in zip(task.objectives.values(), program.errors(runs).T, strict=True):
+        if objective.band is not None:
+            own_scale = task.scaling.signals[task.signals.index(objective.signal)]
+            room = np.minimum(room, np.abs(objective.band - np.abs(error)) / own_scale)
+    return np.asarray(np.nan_to_num(speed * length / room, nan=np.inf))
+
+
+def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """For each run and objective, whether a steady drift leads out of the band, as the linearised loop foretells.
+
+    `before` is where each run was `window` samples ago.
+    """
+    task, following = program.task, program.advance(program.smooth(runs), 1)
+    speed = np.abs(program.states(following - runs) / task.scaling.x).max(axis=1)
+    travel = np.abs(program.states(runs - before) / task.scaling.x).max(axis=1)
+    drifts = np.zeros((len(runs), len(task.objectives)), dtype=bool)
+    if not (steady := travel >= _STEADY * speed * window).any():
+        return drifts
+    runs, following = runs[steady], following[steady]
+    places = np.concatenate([program.dynamic, program.layout.places("u")])
+    growth, move = np.nan_to_num(program.jacobians(runs, places)), (following - runs)[:, places, None]
+    bands = np.array([objective.band or np.inf for objective in task.objectives.values()])
+    leaves, ahead = np.zeros((len(runs), len(bands)), dtype=bool), runs.copy()
+    for _ in range(_FORETOLD_DOUBLINGS):
+        move, growth = move + growth @ move, growth @ growth
+        ahead[:, places] = runs[:, places] + move[..., 0]
+        leaves |= np.abs(program.errors(ahead)) > bands
+    drifts[steady] = leaves
+    return drifts

@@ -1,0 +1,1 @@
+"""Reading the forms in which users write a plant: functions, python-control systems and transfer functions."""

@@ -1,0 +1,69 @@
+"""A plant's outputs: named functions of its state."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.plants.adapters.signature import Parameters
+from gym_lyapunov.plants.adapters.source import definition, explained
+from gym_lyapunov.symbolic import Traced, Vector, array, trace
+
+MAX_OUTPUTS = 24
+OutputFunction = Callable[..., Mapping[str, object]]
+"""`h(x, **params) -> {name: value}`. It need take only the parameters that it uses."""
+
+
+def parameters_of(function: OutputFunction) -> list[str] | None:
+    """The names of its arguments after the state, or None if it takes any."""
+    _, *arguments = inspect.signature(function).parameters.values()
+    if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
+        return None
+    return [argument.name for argument in arguments]
+
+
+def _no_outputs(x: Vector) -> dict[str, Vector]:
+    return {}
+
+
+class Outputs:
+    """Without a function, there are none."""
+
+    def __init__(self, function: OutputFunction | None, n_states: int, params: Parameters) -> None:
+        self._function, self._n_states, self._params = function or _no_outputs, n_states, params
+        if not callable(self._function) or not inspect.signature(self._function).parameters:
+            raise InputError(f"must be a function h(x, **params) that returns {{name: value}}, not {function!r}")
+        self._taken = parameters_of(self._function)
+        self._traces: dict[tuple[tuple[str, ...], tuple[str, ...]], Traced] = {}
+        whole = self._trace(lambda x, _: self._named(x, params), 0)
+        self.names = tuple(whole.layout)
+        if whole.n_out != len(self.names) or len(self.names) > MAX_OUTPUTS:
+            raise InputError(f"{definition(function)}: return one number for each name, and at most {MAX_OUTPUTS}")
+
+    def __call__(self, chosen: Sequence[str], x: Vector, params: Parameters) -> Vector:
+        """The chosen outputs, by the user's own function."""
+        values = self._named(x.copy(), params) if chosen else {}
+        return array([np.ravel(array([values[name]]))[0] for name in chosen])
+
+    def traced(self, chosen: Sequence[str], names: Sequence[str] = ()) -> Traced:
+        """`(x, the named parameters) -> the chosen outputs`."""
+        key = tuple(chosen), tuple(names)
+        if key not in self._traces:
+            self._traces[key] = self._trace(
+                lambda x, p: self(chosen, x, {**self._params, **dict(zip(names, p, strict=True))}), len(names)
+            )
+        return self._traces[key]
+
+    def _named(self, x: Vector, params: Parameters) -> Mapping[str, object]:
+        taken = {name: value for name, value in params.items() if self._taken is None or name in self._taken}
+        values = self._function(x, **taken)
+        if not isinstance(values, Mapping):
+            raise InputError(f"{definition(self._function)} gave no mapping. Return {{name: value}}")
+        return {str(name): value for name, value in values.items()}
+
+    def _trace(self, function: Callable[[Vector, Vector], object], n_parameters: int) -> Traced:
+        try:
+            return trace(function, self._n_states, n_parameters)
+        except Exception as error:
+            raise explained(error) from error

@@ -1,0 +1,140 @@
+"""The user's equations, however they are written, as one function to call and to trace."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.plants.adapters.outputs import parameters_of
+from gym_lyapunov.plants.adapters.signature import Parameters, Signature, read_signature
+from gym_lyapunov.plants.adapters.source import definition, explained
+from gym_lyapunov.plants.adapters.systems import WatchedParameters, is_system, update_of
+from gym_lyapunov.symbolic import Traced, trace
+from gym_lyapunov.symbolic.scalars import Scalar
+
+_CONTROL_SIGNATURE = Signature(("t", "x", "u", "params"), state="x", inputs=("u",), time="t", bundle="params")
+
+
+class Physics:
+    """dx/dt, or a discrete plant's next state, from the state, the input and any parameters that vary.
+
+    The parameters named in `elsewhere` serve the outputs too, so the function need not take them.
+    """
+
+    def __init__(
+        self,
+        dynamics: object,
+        states: Sequence[str],
+        inputs: Sequence[str],
+        params: Parameters,
+        elsewhere: Sequence[str] = (),
+    ) -> None:
+        dynamics = getattr(dynamics, "py_func", dynamics)  # numba keeps the function that it compiled
+        self.states, self.inputs, self.params = tuple(states), tuple(inputs), params
+        self._untaken: set[str] = set()
+        if is_system(dynamics):
+            with located("dynamics"):
+                self._function, self._signature = update_of(dynamics, states, inputs), _CONTROL_SIGNATURE
+        else:
+            if elsewhere and callable(dynamics) and (taken := parameters_of(dynamics)) is not None:
+                self._untaken = set(elsewhere) - set(taken)
+            self._signature = read_signature(dynamics, states, inputs, self._taken(params))
+            self._function = dynamics  # type: ignore[assignment]  # read_signature found it callable
+        self.place = definition(self._function)
+        self._scalar_input = False
+        self._traces: dict[tuple[str, ...], Traced] = {}
+        watched = WatchedParameters(params)
+        with located("dynamics"):
+            self._find_form_of_input(watched)
+            self._require_time_invariance()
+        if self._signature.bundle is not None:
+            with located("params"):
+                watched.require_read(getattr(dynamics, "params", {}))
+
+    def __call__(self, x: np.ndarray, u: np.ndarray, params: Parameters) -> np.ndarray:
+        """The user's own function on numbers, with all its parameters given. Nothing here is traced."""
+        try:
+            result = self._call(0.0, x.copy(), u.copy(), params)
+        except np.linalg.LinAlgError:  # a singular mass matrix, for which the trace gives NaN
+            return np.full(len(x), np.nan)
+        if isinstance(result, tuple | list):
+            return np.concatenate(result, axis=None, dtype=np.float64)
+        return np.array(result, dtype=np.float64).reshape(-1)
+
+    def params_at(self, names: Sequence[str], values: np.ndarray) -> Parameters:
+        """All parameters, with the named ones at these values."""
+        return {**self.params, **dict(zip(names, values, strict=True))}
+
+    def traced(self, names: Sequence[str] = ()) -> Traced:
+        """`(x, u, p) -> result`, where p holds the named parameters."""
+        if tuple(names) not in self._traces:
+            traced = self.trace_afresh(names)
+            self._require_time_invariance(names)  # a nominal value of zero may have hidden the time
+            self._traces[tuple(names)] = traced
+        return self._traces[tuple(names)]
+
+    def is_linear(self, names: Sequence[str] = ()) -> bool:
+        """Whether it is A x + g(u), where A may depend on the named parameters."""
+        n, m = len(self.states), len(self.inputs)
+        return self.traced(names).tape.is_linear(range(n), apart_from=range(n, n + m))
+
+    def trace_afresh(self, names: Sequence[str] = ()) -> Traced:
+        def call(x: np.ndarray, u: np.ndarray, p: np.ndarray) -> object:
+            return self._call(0.0, x, u, self.params_at(names, p))
+
+        try:
+            traced = trace(call, len(self.states), len(self.inputs), len(names))
+        except Exception as error:
+            raise explained(error) from error
+        if traced.n_out != len(self.states):
+            raise InputError(
+                f"{self.place}: {traced.n_out} values came back for {len(self.states)} states. "
+                "Return one for each state."
+            )
+        return traced
+
+    def _call(self, t: float | Scalar, x: np.ndarray, u: np.ndarray, params: Parameters) -> object:
+        result = self._signature.call(self._function, t, x, u[0] if self._scalar_input else u, self._taken(params))
+        if result is None:
+            raise InputError(f"nothing came back from {self.place}. Return one value for each state.")
+        return result
+
+    def _taken(self, params: Parameters) -> Parameters:
+        return {name: value for name, value in params.items() if name not in self._untaken} if self._untaken else params
+
+    def _find_form_of_input(self, params: Parameters) -> None:
+        """A single input is passed as an array, or as a number if the function needs that."""
+        try:
+            self._try_both_ways(params)
+        except InputError as as_array:
+            if len(self.inputs) > 1:
+                raise
+            self._scalar_input = True
+            try:
+                self._try_both_ways(params)
+            except InputError as as_number:
+                indexed = isinstance(as_number.__cause__, IndexError | TypeError)
+                raise (as_array if indexed else as_number) from as_number.__cause__
+
+    def _try_both_ways(self, params: Parameters) -> None:
+        self._traces[()] = self.trace_afresh()
+        try:
+            with np.errstate(all="ignore"):
+                self(np.ones(len(self.states)), np.ones(len(self.inputs)), params)
+        except Exception as error:
+            raise explained(error) from error
+
+    def _require_time_invariance(self, names: Sequence[str] = ()) -> None:
+        if self._signature.time is None:
+            return
+        sizes = 1, len(self.states), len(self.inputs), len(names)
+        try:
+            varies = trace(lambda t, x, u, p: self._call(t[0], x, u, self.params_at(names, p)), *sizes).tape.uses(0)
+        except Exception:  # the same call with t = 0 went through, so it branched on t or converted it
+            varies = True
+        if varies:
+            raise InputError(
+                f"{self.place}: the result depends on the time `{self._signature.time}`, and a time-varying plant has "
+                "no equilibrium to design for. Make what varies a parameter, and give its range under uncertain. "
+                f"If `{self._signature.time}` is not the time, rename it."
+            )

@@ -1,0 +1,102 @@
+"""Single samples of the true plant, on which integrators and grids are judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gym_lyapunov.plants.adapters.physics import Physics
+from gym_lyapunov.plants.integration.reference import TIMES, Reference, StalledError, TrueSample
+
+_ROUNDS = 10  # samples in the run from each case
+_MOST_CALLS = 30_000  # of the user's function; every case still gets its first sample
+_MOST_STALLS = 2
+_SWITCH_CHANCE = 0.3  # an input is held for some samples, so that speeds build up
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    """What the reference solver found.
+
+    Attributes:
+        points: Rows of (x, u, p).
+        paths: The true state over the sample from each point, of shape (points, len(TIMES), n_states).
+        extremes, peak_times: As in `TrueSample`, for each point.
+        stalled: Whether it failed to get through a sample.
+    """
+
+    points: np.ndarray
+    paths: np.ndarray
+    extremes: np.ndarray
+    peak_times: np.ndarray
+    stalled: bool
+
+
+class Prober:
+    """Takes probes of a plant, whose parameters `names` vary. `limits` are the states', as the rows (low, high)."""
+
+    def __init__(self, physics: Physics, names: Sequence[str], dt: float, limits: np.ndarray, states: np.ndarray):
+        self._physics, self._names, self._limits = physics, names, limits
+        self._reference = Reference(physics, names, dt, limits, rough_scale(states, limits))
+        self._points: list[np.ndarray] = []
+        self._motions: list[TrueSample] = []
+        self._stalls = 0
+
+    def at(self, points: np.ndarray) -> Probes:
+        """One sample from each row of (x, u, p)."""
+        n, m = len(self._physics.states), len(self._physics.inputs)
+        for point in points:
+            self._sample(*np.split(point, [n, n + m]))
+        return self._taken()
+
+    def around(self, cases: np.ndarray, input_limits: np.ndarray, rest_input: np.ndarray) -> Probes:
+        """Short runs from each row of (x, p), with the inputs mostly on their limits."""
+        rng, n = np.random.default_rng(0), len(self._physics.states)
+        states = cases[:, :n].copy()
+        efforts = np.ones(len(cases))
+        extreme = np.zeros((len(cases), len(rest_input)))
+        for turn in range(_ROUNDS):
+            for run, case in enumerate(cases):
+                if turn == 0 or rng.random() < _SWITCH_CHANCE:
+                    extreme[run] = np.choose(rng.integers(0, 2, len(rest_input)), input_limits)
+                following = self._sample(states[run], rest_input + efforts[run] * (extreme[run] - rest_input), case[n:])
+                if following is None:  # begin again, more gently
+                    following, efforts[run] = case[:n], efforts[run] / 2
+                states[run] = following
+            if self._points and self._reference.calls > _MOST_CALLS:
+                break
+        return self._taken()
+
+    def _sample(self, x: np.ndarray, u: np.ndarray, p: np.ndarray) -> np.ndarray | None:
+        """The next state. A sample that ends beyond a limit is left out: the physics need not hold there."""
+        if self._stalls >= _MOST_STALLS:
+            return None
+        try:
+            motion = self._reference.solve(x, u, p)
+        except StalledError:
+            self._stalls += 1
+            return None
+        end = motion.path[-1]
+        if not (np.isfinite(motion.path).all() and (end >= self._limits[0]).all() and (end <= self._limits[1]).all()):
+            return None
+        self._points.append(np.concatenate([x, u, p]))
+        self._motions.append(motion)
+        return np.asarray(end)
+
+    def _taken(self) -> Probes:
+        n = len(self._physics.states)
+        points = np.reshape(self._points, (-1, n + len(self._physics.inputs) + len(self._names)))
+        return Probes(
+            points=points,
+            paths=np.reshape([motion.path for motion in self._motions], (-1, len(TIMES), n)),
+            extremes=np.reshape([motion.extremes for motion in self._motions], (-1, 2, n)),
+            peak_times=np.reshape([motion.peak_times for motion in self._motions], (-1, 2, n)),
+            stalled=self._stalls > 0,
+        )
+
+
+def rough_scale(states: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """A size for each state that errs on the small side, from some rows of states. It sets the solver's tolerance."""
+    spans, widths = np.ptp(states, axis=0), limits[1] - limits[0]
+    smallest = min([*spans[spans > 0], *widths, 1.0])
+    return np.where(spans > 0, spans, smallest)

@@ -1,0 +1,74 @@
+"""The sampled plant: the physics, an integrator, and the grid on which limits are checked between samples."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import casadi as ca
+import numpy as np
+
+from gym_lyapunov.plants.integration.integrators import Equation, Exact, Integrator
+from gym_lyapunov.symbolic import Traced
+
+Grid = tuple[float, ...]
+"""Times within a sample, as rising shares of it. The last is 1."""
+AT_SAMPLES: Grid = (1.0,)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a plant is advanced, and where its limits are checked."""
+
+    integrator: Integrator
+    grid: Grid
+    refinements: int = 0  # since the first choice, because a run turned out to need them
+
+
+class SampledPlant:
+    """One sample as traced functions of the state x, the input u and the parameters p that vary.
+
+    Attributes:
+        step: `(x, u, p) -> next x`. With a `grid`, the lowest and then the highest x on that grid follow.
+    """
+
+    def __init__(self, physics: Traced, n_inputs: int, dt: float, integrator: Integrator, grid: Grid | None = None):
+        n = physics.n_out
+        x, u, p = ca.SX.sym("x", n), ca.SX.sym("u", n_inputs), ca.SX.sym("p", physics.n_in - n - n_inputs)
+
+        def jacobian(state: ca.SX) -> ca.SX:
+            return ca.substitute(ca.jacobian(physics.differentiable(ca.vertcat(x, u, p)), x), x, state)
+
+        path = integrator.path(Equation(lambda state: physics.function(ca.vertcat(state, u, p)), jacobian), x, dt)
+        result = path(1.0)
+        if grid is not None:
+            states = [path(share) for share in grid]
+            result = ca.vertcat(result, reduce(ca.fmin, states), reduce(ca.fmax, states))
+        self.step = Traced.of(ca.vertcat(x, u, p), result)
+        self._n_params, self._exact = p.numel(), isinstance(integrator, Exact)
+
+    @property
+    def constants(self) -> Traced:
+        """`p -> c`: what a run works out once from its parameters. That is a matrix exponential, or else just p."""
+        return self._split[0]
+
+    @property
+    def advance(self) -> Traced:
+        """`step`, with c in place of p."""
+        return self._split[1]
+
+    @cached_property
+    def _split(self) -> tuple[Traced, Traced]:
+        signals, p = ca.SX.sym("signals", self.step.n_in - self._n_params), ca.SX.sym("p", self._n_params)
+        if not (self._exact and self._n_params):
+            return Traced.of(p, p), self.step
+        result = self.step.function(ca.vertcat(signals, p))
+        result, symbols, values = ca.extract_parametric(result, p, {"extract_trivial": True})
+        return Traced.of(p, ca.vertcat(*values)), Traced.of(ca.vertcat(signals, *symbols), result)
+
+
+def growth_per_sample(integrator: Integrator, exponents: np.ndarray) -> np.ndarray:
+    """What the integrator makes of e^z, for each complex z: a mode's eigenvalue times the sampling time."""
+    x, z = ca.SX.sym("x", 2), ca.SX.sym("z", 2)
+    rotation = ca.blockcat(z[0], -z[1], z[1], z[0])
+    step = Traced.of(ca.vertcat(x, z), integrator.path(Equation(lambda y: rotation @ y, lambda _: rotation), x, 1)(1))
+    real, imaginary = step(np.tile([1.0, 0.0], (len(exponents), 1)), np.c_[exponents.real, exponents.imag]).T
+    return np.asarray(real + 1j * imaginary)

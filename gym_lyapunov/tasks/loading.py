@@ -1,0 +1,143 @@
+"""Spec files."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field, TypeAdapter
+
+from gym_lyapunov.errors import InputError, located, require_known, unknown
+from gym_lyapunov.files import PathLike, read_yaml
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.plants.actuators import Actuator
+from gym_lyapunov.plants.adapters.transfer import Transfer
+from gym_lyapunov.schema import Limits, Number, Positive, Seconds, Strict
+from gym_lyapunov.tasks.references import find
+from gym_lyapunov.tasks.task import Task
+from gym_lyapunov.tasks.units import with_typed_degrees
+
+SPECS = Path(__file__).parent / "specs"
+STARTER = Path(__file__).parent / "starter"
+BUILT_IN = tuple(sorted(path.stem for path in SPECS.glob("*.yaml")))
+_NO_NAMES = ("spec", "specs", "specification", "task", "config")
+_PLANT_FORMS = "Give its dynamics, dt, states and inputs, or name a function without arguments that returns a Plant."
+
+
+def _parameter(value: object) -> np.ndarray | float:
+    if isinstance(value, list):
+        if any(isinstance(item, bool) for item in value):
+            raise InputError("expected numbers, not true or false")
+        return np.array([_parameter(item) for item in value], dtype=np.float64)
+    return value if isinstance(value, int) else TypeAdapter(Number).validate_python(value)
+
+
+def _input(value: object) -> object:
+    with located(""):
+        return TypeAdapter(Actuator if isinstance(value, dict) else Limits).validate_python(value)
+
+
+def _one_of_a_unit(value: object) -> object:
+    return f"1 {value}" if isinstance(value, str) and value.isalpha() else value
+
+
+class _PlantSpec(Strict):
+    dynamics: str | None = None
+    transfer: str | dict[str, str | dict[str, str]] | None = None
+    time_unit: Annotated[Seconds, BeforeValidator(_one_of_a_unit)] | None = None
+    outputs: str | None = None
+    params: dict[str, Annotated[Any, BeforeValidator(_parameter)]] = Field(default_factory=dict)
+    dt: Seconds
+    method: str = "rk4"
+    substeps: Positive | None = None
+    states: dict[str, Limits] = Field(default_factory=dict)
+    inputs: dict[str, Annotated[Any, BeforeValidator(_input)]]
+
+
+def load_task(spec: PathLike | Task) -> Task:
+    """The task in a spec file, or a built-in one by name. The plant's Python file is run, so trust it first."""
+    if isinstance(spec, Task):
+        return spec
+    path = SPECS / f"{spec}.yaml" if spec in BUILT_IN and not Path(spec).is_file() else Path(spec)
+    if not path.exists() and not path.suffix:
+        raise unknown("spec", str(spec), BUILT_IN)
+    data = read_yaml(path)
+    with located(spec):
+        require_known("key", data, Task.model_fields)
+        _refuse_blanks(data)
+        with located("plant"):
+            plant = _plant(data.get("plant"), path.parent)
+        fields = {"name": _name(path), **data, "plant": plant, "units": with_typed_degrees(data)}
+        return Task.model_validate(fields, context={"folder": path.parent})
+
+
+def _refuse_blanks(value: object, path: tuple[str, ...] = ()) -> None:
+    """A section may be empty, and a sensor perfect. Any other key without a value is a slip, as of the indentation."""
+    if path[:1] == ("learner",):  # its settings may be null
+        return
+    if value is None and len(path) > 1 and not (len(path) == 2 and path[0] in ("plant", "sensors")):
+        raise InputError(f"{'.'.join(path)}: it has no value. Give one, check the indentation, or take the key out.")
+    if isinstance(value, dict | list):
+        for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(value, dict) or entry is not None:
+                _refuse_blanks(entry, (*path, str(key)))
+
+
+def _require_flags(params: Mapping[str, object], *functions: object) -> None:
+    """True would otherwise pass for 1."""
+    arguments = [
+        each
+        for function in functions
+        if inspect.isfunction(function)
+        for each in inspect.signature(function).parameters.values()
+    ]
+    flags = {each.name for each in arguments if isinstance(each.default, bool) or each.annotation in (bool, "bool")}
+    for name, value in params.items():
+        if isinstance(value, bool) and name not in flags:
+            raise InputError(
+                f"params.{name}: expected a number, not {value}. For a switch, write 1 or 0, or give the function's "
+                "argument a default of True or False."
+            )
+
+
+def _name(path: Path) -> str:
+    """A file that is called no more than "spec" takes its folder's name."""
+    return (path.stem.casefold() in _NO_NAMES and path.resolve().parent.name) or path.stem
+
+
+def _plant(given: object, folder: Path) -> Plant:
+    """From its keys, or from a reference to a function that makes it."""
+    if isinstance(given, str):
+        make = find(given, folder)
+        try:
+            plant = make()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"calling {given} failed with {type(error).__name__}: {error}. {_PLANT_FORMS}") from error
+        if not isinstance(plant, Plant):
+            raise InputError(f"{given} does not return a Plant. {_PLANT_FORMS}")
+        return plant
+    if not isinstance(given, dict):
+        raise InputError(f"missing. {_PLANT_FORMS}")
+    spec = _PlantSpec.model_validate(given)
+    fields = {name: value for name, value in spec if name not in ("dynamics", "transfer", "time_unit")}
+    if spec.outputs is not None:
+        with located("outputs"):
+            fields["outputs"] = find(spec.outputs, folder)
+    if spec.one_of("dynamics", "transfer") == "dynamics":
+        if spec.time_unit is not None:
+            raise InputError("time_unit: this is for transfer. A function gives dx/dt per second.")
+        with located("dynamics"):
+            dynamics = find(str(spec.dynamics), folder)
+        _require_flags(spec.params, dynamics, fields["outputs"])
+        return Plant(dynamics, **fields)
+    if spec.outputs is not None or spec.method == "discrete" or not spec.inputs:
+        raise InputError("transfer: it needs inputs, is in continuous time, and names its own outputs")
+    _require_flags(spec.params)
+    with located("transfer"):
+        transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params, spec.time_unit or 1.0)
+    with located("states"):
+        require_known("state", spec.states, transfer.states)
+    return Plant(transfer, **{**fields, "states": {**dict.fromkeys(transfer.states, (-np.inf, np.inf)), **spec.states}})
