@@ -1,5 +1,7 @@
 """Stable-Baselines3 extensions: the two papers' algorithms, a learner that differentiates the plant, and workflows."""
 
+from typing import TYPE_CHECKING
+
 from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.aplr import APLRPPO
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
@@ -13,6 +15,9 @@ from sb3_ext.envs.vec_env import PlantVecEnv, make_vec_env
 from sb3_ext.envs.vector_rewards import MinReturn
 from sb3_ext.training.aplr_rule import aplr_factor
 from sb3_ext.workflows.design import design
+
+if TYPE_CHECKING:
+    from sb3_ext.workflows.study import run_study
 
 __all__ = [
     "APLRPPO",
@@ -30,5 +35,15 @@ __all__ = [
     "evaluate_objectives",
     "load_model",
     "make_vec_env",
+    "run_study",
     "to_controller",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Studies load their statistics and plots, which would make every import a third slower."""
+    if name != "run_study":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from sb3_ext.workflows.study import run_study
+
+    return run_study

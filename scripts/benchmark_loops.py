@@ -66,7 +66,7 @@ def scoring(job: Callable[[Task, Controller, Cases], object]) -> dict[str, float
     for name in ("cartpole", "crane-tight"):
         task = load_task(name).changed(horizon=2000 * load_task(name).plant.dt)
         count = SCORED_STEPS // task.steps // REPEATS
-        starts = task.boxes[0, 1] * np.random.default_rng(0).uniform(0.2, 0.8, (count, 1))
+        starts = task.case_set.boxes[0, 1] * np.random.default_rng(0).uniform(0.2, 0.8, (count, 1))
         cases = Cases(starts, np.zeros(count, dtype=int))
         for kind, controller in controllers(task).items():
             results[f"{name}, {kind}"] = 1e9 * seconds(partial(job, task, controller, cases)) / count / task.steps
@@ -111,7 +111,7 @@ def gradients() -> None:
     print("\n| Gradient of 200 steps | Forward runs |\n|---|--:|")
     for name in ("cartpole", "crane-tight"):
         task = load_task(name)
-        points = np.tile([*task.boxes[0, 1] / 2, 0, 1], (20_000, 1))
+        points = np.tile([*task.case_set.boxes[0, 1] / 2, 0, 1], (20_000, 1))
         for kind, controller in controllers(task).items():
             step = costed_step(task, controller)
             forward = seconds(partial(repeat, step, points, 200))

@@ -19,7 +19,6 @@ from gym_lyapunov.analysis.scoring.case_samples import Cases, final_cases, tunin
 from gym_lyapunov.analysis.scoring.scores import ramps, score
 from gym_lyapunov.loop import Process
 from gym_lyapunov.symbolic import trace
-from gym_lyapunov.tasks.steady import operating_points, points_at
 
 with warnings.catch_warnings(action="ignore"):  # of its optional parts
     import do_mpc
@@ -83,7 +82,7 @@ class Peer:
             np.maximum([each.noise for each in task.sensed.values()], _EXACT * read[:, :n] @ task.scaling.x) ** 2
         )
         drift = np.diag(
-            np.r_[_EXACT * task.scaling.x, self._settings.drift * np.ptp(operating_points(task).params, axis=0)] ** 2
+            np.r_[_EXACT * task.scaling.x, self._settings.drift * np.ptp(task.corner_points.params, axis=0)] ** 2
         )
         estimate, spread, on_its_way = np.r_[x, params], drift, u
         mpc.reset_history()
@@ -98,7 +97,7 @@ class Peer:
             slopes[:n] = np.delete(self._step.jacobian(x, on_its_way, params), n + np.arange(len(u)), axis=1)
             estimate = np.r_[self._step(x, on_its_way, params), params]  # both jobs have one sample of dead time
             spread = slopes @ (spread - gain @ read @ spread) @ slopes.T + drift
-            rest = points_at(task, np.r_[params, targets][None])
+            rest = task.trim.at(np.r_[params, targets][None])
             self._known["_tvp", :, "known"] = ca.DM(np.r_[rest.x[0], rest.u[0], params])
             on_its_way = np.clip(mpc.make_step(estimate[:n, None]).ravel(), *task.plant.input_limits)
             return on_its_way
@@ -126,7 +125,7 @@ def judged(task: Task, settings: Settings, cases: Cases, steps: int) -> tuple[fl
             if not task.plant.inside(process.true_state(state)):
                 return -np.inf, float(np.median(seconds))
             tally = card.update(tally, step, *process.about_nominal_rest(state, u)[::-1])
-        worst = min(worst, ramps(task, card.measures(tally, steps))[task.judged[box]].min())
+        worst = min(worst, ramps(task, card.measures(tally, steps))[task.case_set.judged[box]].min())
     return float(worst), float(np.median(seconds))
 
 
@@ -139,7 +138,9 @@ def some(cases: Cases, corners: int, inside: int) -> Cases:
 def tuned(task: Task) -> Settings:
     """Each setting in turn moves up or down, for as long as that helps."""
     cases, steps = tuning_cases(task, 100), round(_TUNING_SHARE * task.steps)
-    cases = cases.rows(np.concatenate([np.flatnonzero(cases.box == box)[:4] for box in range(len(task.boxes))]))
+    cases = cases.rows(
+        np.concatenate([np.flatnonzero(cases.box == box)[:4] for box in range(len(task.case_set.boxes))])
+    )
     best = Settings()
     value, _ = judged(task, best, cases, steps)
     for name in Settings._fields * _ROUNDS:

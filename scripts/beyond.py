@@ -45,7 +45,7 @@ def drawn_loads(task: Task, name: str, signed: np.ndarray) -> np.ndarray:
 
 def steps(task: Task, stepping: Task, rng: np.random.Generator) -> np.ndarray:
     """From steady operation. A third step the set-points alone, a third the loads alone, and a third both."""
-    case_layout, (low, high) = stepping.case_layout, stepping.boxes[-1]
+    case_layout, (low, high) = stepping.case_layout, stepping.case_set.boxes[-1]
     values = rng.uniform(low, high, (CASES, len(low)))
     case, third = case_layout.split(values), np.arange(CASES) % 3
     for place, name in enumerate(case_layout.moved):
@@ -61,7 +61,7 @@ def steps(task: Task, stepping: Task, rng: np.random.Generator) -> np.ndarray:
 
 def starts(task: Task, rng: np.random.Generator) -> np.ndarray:
     """The spec's own cases, from up to twice as far from the equilibrium, on either side."""
-    boxes = task.boxes[rng.integers(len(task.boxes), size=CASES)]
+    boxes = task.case_set.boxes[rng.integers(len(task.case_set.boxes), size=CASES)]
     values = rng.uniform(boxes[:, 0], boxes[:, 1])
     x, rest = task.case_layout.split(values).x, task.operating_point.x
     scaled = rest + (x - rest) * FACTOR * rng.uniform(-1, 1, (CASES, 1))

@@ -15,7 +15,7 @@ from gym_lyapunov.controllers import PID, Fuzzy, FuzzySystem, Loop
 from gym_lyapunov.controllers.fuzzy import diagonal_rules
 from gym_lyapunov.export import to_c
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
-from gym_lyapunov.synthesis.optimiser import evolution
+from gym_lyapunov.synthesis.optimizer import evolution
 
 DT, STEPS = 0.1, 120
 INPUT_DELAY, SLEW, SENSOR_DELAY, RESOLUTION = 0.23, 9.0, 0.14, 0.004

@@ -77,8 +77,8 @@ def measures(objective, errors, dt, slack):
 def worst_measures(task, controller, count, seed=0):
     """Over so many random cases, of which many lie on a face of their box. Each run must keep the limits."""
     rng, worst = np.random.default_rng(seed), dict.fromkeys(task.objectives, 0.0)
-    for (low, high), judged in zip(task.boxes, task.judged, strict=True):
-        shares = np.clip(rng.uniform(-0.05, 1.05, (-(-count // len(task.boxes)), len(low))), 0, 1)
+    for (low, high), judged in zip(task.case_set.boxes, task.case_set.judged, strict=True):
+        shares = np.clip(rng.uniform(-0.05, 1.05, (-(-count // len(task.case_set.boxes)), len(low))), 0, 1)
         errors = errors_of_runs(task, controller, low + shares * (high - low), task.steps)
         for (name, objective), counts in zip(task.objectives.items(), judged, strict=True):
             slack = INTEGRATION * task.scaling.signals[task.signals.index(objective.signal)]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import double_integrator, network, plain_run
 
-from gym_lyapunov import InputError, load_controller, load_task, simulate
+from gym_lyapunov import InputError, linearize, load_controller, load_task, simulate
 from gym_lyapunov.analysis.pareto import dominates, pareto_front
 from gym_lyapunov.controllers import LQR, PID, ActionMap, Features, Loop, Supervisory, frame
 from gym_lyapunov.controllers.network import Normaliser
@@ -104,7 +104,9 @@ def test_a_damaged_file_is_refused(change, message):
 
 
 def test_lqr_against_python_control_and_the_known_limit():
-    np.testing.assert_allclose(KINDS["lqr"].gain, control.dlqr(*crane().linearise(), np.eye(4), 1)[0], rtol=1e-7)
+    np.testing.assert_allclose(
+        KINDS["lqr"].gain, control.dlqr(linearize(crane()).to_control(), np.eye(4), 1)[0], rtol=1e-7
+    )
     np.testing.assert_allclose(KINDS["lqr"].gain, [[0.986, 1.825, 1.829, 0.993]], atol=1e-3)
     np.testing.assert_allclose(LQR.design(double_integrator(1e-4), np.eye(2), 1).gain, [[1, 3**0.5]], atol=1e-3)
 
@@ -167,7 +169,8 @@ def test_pareto():
 
 
 def test_a_stack_of_riccati_equations_against_python_control():
-    a, b = crane().linearise()
+    model = linearize(crane())
+    a, b = model.A, model.B
     q = 10 ** np.random.default_rng(0).uniform(-4, 4, (20, 4, 1)) * np.eye(4)
     expected = [control.dlqr(a, b, each, 2)[0] for each in q]
     np.testing.assert_allclose(riccati_gains(a, b, q, np.full((20, 1, 1), 2.0)), expected, rtol=1e-6, atol=1e-8)

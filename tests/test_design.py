@@ -14,6 +14,7 @@ from gym_lyapunov.analysis.diagnostics.robustness import performances
 from gym_lyapunov.analysis.scoring.case_samples import checking_cases, final_cases, tuning_cases
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
+from gym_lyapunov.pipeline.methods import baseline_methods
 from gym_lyapunov.pipeline.recommendation import recommend
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
 from gym_lyapunov.synthesis.pid.pairing import pid_pairs
@@ -188,7 +189,9 @@ def entry(kind, degree, proof=None, shortfall=0, peak=1.2, activity=1, under_err
     score = SimpleNamespace(min_satisfaction=degree, within_limits=True, misses=dict(enumerate(misses)))
     linear = SimpleNamespace(stable=True, disk_peak=peak)
     margins = SimpleNamespace(met=not shortfall, shortfall=shortfall, linear=linear, score_under_errors=under_errors)
-    return SimpleNamespace(controller=KINDS[kind], score=score, proof=proof, margins=margins, activity=activity)
+    (method,) = baseline_methods(SimpleNamespace(baseline_controllers={kind: KINDS[kind]}))
+    figures = {"score": score, "proof": proof, "margins": margins, "activity": activity}
+    return SimpleNamespace(controller=KINDS[kind], rank=method.rank, **figures)
 
 
 def test_a_network_must_earn_its_recommendation():

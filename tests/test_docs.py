@@ -119,7 +119,7 @@ def test_yaml_examples_load():
         starter.objectives,
     )
     Path("tank/spec.yaml").write_text(re.sub("units:.*\n", units, first) + baselines)
-    assert len(load_task("tank/spec.yaml").fixed) == 5
+    assert len(load_task("tank/spec.yaml").baseline_controllers) == 5
     (column,) = (block for block in blocks(ROOT / "docs/real-loops.md", "yaml") if "transfer" in block)
     Path("column.yaml").write_text(column)
     assert load_task("column.yaml").outputs == ("top", "bottom")

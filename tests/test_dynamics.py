@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import command, settle_task, write_spec
 
-from gym_lyapunov import InputError, Plant, Task, certify, load_task
+from gym_lyapunov import InputError, Plant, Task, certify, linearize, load_task
 from gym_lyapunov.controllers import LQR
 from sb3_ext import design
 
@@ -53,7 +53,8 @@ def decorated(function):
 )
 def test_every_way_to_write_a_spring_gives_the_same_plant(dynamics, params):
     sampled = control.c2d(control.ss([[0, 1], [-3, -1]], [[0], [1]], [1, 0], 0), 0.1)
-    a, b = Plant(dynamics, params=params, **LIMITS).linearise()
+    model = linearize(Plant(dynamics, params=params, **LIMITS))
+    a, b = model.A, model.B
     np.testing.assert_allclose(np.c_[a, b], np.c_[sampled.A, sampled.B], atol=1e-5)
 
 

@@ -7,7 +7,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import block_diag, expm
 from support import double_integrator, plain_run, settle_task, settling_time, true_run
 
-from gym_lyapunov import InputError, Plant, Task, certify, make_env, simulate
+from gym_lyapunov import InputError, OperatingPoint, Plant, Task, certify, make_env, simulate
 from gym_lyapunov.analysis.scoring.replay import confirmed_score
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, Fuzzy, frame
@@ -41,7 +41,7 @@ def motor_task(inductance, dynamics=motor, substeps=None, **fields):
 
 
 def gain_controller(plant, gain):
-    rest = np.zeros(plant.n_states), np.zeros(plant.n_inputs)
+    rest = OperatingPoint(np.zeros(plant.n_states), np.zeros(plant.n_inputs))
     return LQR(**frame(plant, rest), gain=gain)
 
 

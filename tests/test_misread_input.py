@@ -79,7 +79,7 @@ def test_a_transfer_function_scores_the_same_in_any_unit_of_time():
             objectives=f"{{fast: {{settle: y, band: 0.05, good: {30 * unit}, bad: {40 * unit}}}}}",
             more=f"baselines: {{pi: {{pid: [{{state: y, input: u, kp: 0.3, ki: {0.1 / unit}}}]}}}}",
         )
-        return score(task, task.fixed["pi"]).measures["fast"] / unit
+        return score(task, task.baseline_controllers["pi"]).measures["fast"] / unit
 
     assert [settling(unit) for unit in (1e-9, 1e-6, 1e-3, 1e4)] == pytest.approx([27] * 4)
 

@@ -69,8 +69,8 @@ def test_a_controller_is_never_judged_under_limits_that_its_export_lacks():
     for judge in (score, certify):
         with pytest.raises(InputError, match=r"input limits \[\[-6.0, 6.0\]\] exceed the plant's"):
             judge(task, wide)
-    assert (wide([1, 0])[0], task.fixed["wide"]([1, 0])[0]) == (pytest.approx(-3, abs=0.2), -1)
-    assert certify(task, task.fixed["wide"], region=False).proved
+    assert (wide([1, 0])[0], task.baseline_controllers["wide"]([1, 0])[0]) == (pytest.approx(-3, abs=0.2), -1)
+    assert certify(task, task.baseline_controllers["wide"], region=False).proved
 
 
 def test_a_certificate_is_tied_to_its_starts_bands_and_target():
@@ -151,7 +151,7 @@ def test_a_first_memory_that_is_not_affine_gives_no_false_region():
 def test_a_slow_loop_that_converges_is_not_refuted(dynamics, start):
     plant = Plant(dynamics, dt=0.05, states={"p": (-1e4, 1e4), "v": (-100, 100)}, inputs={"u": (-1, 1)})
     task, controller = settle_task(plant, "p", start=start), LQR.design(plant, [1, 1], 1)
-    assert np.abs(simulate(plant, controller, task.boxes[0, 0], 2000).x[-1]).max() < 1e-9
+    assert np.abs(simulate(plant, controller, task.case_set.boxes[0, 0], 2000).x[-1]).max() < 1e-9
     assert certify(task, controller, 3, region=False).outcome != "refuted"
 
 

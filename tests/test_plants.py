@@ -7,7 +7,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from support import double_integrator, python
 
-from gym_lyapunov import InputError, Plant
+from gym_lyapunov import InputError, Plant, find_operating_point, linearize
 from gym_lyapunov.plants.cartpole import cartpole
 from gym_lyapunov.symbolic import Op, array, trace
 from gym_lyapunov.symbolic.repetition import record
@@ -83,7 +83,7 @@ def test_integrators_converge_at_their_order(method, order):
 
 def test_a_rest_point_is_found_beyond_a_dead_band():
     valve = Plant(lambda x, u: np.clip(u - 1, 0, 2) - x, dt=0.1, states={"y": (-3, 3)}, inputs={"u": (0, 10)})
-    assert valve.operating_point({"y": 1}).u == pytest.approx([2])
+    assert find_operating_point(valve, {"y": 1}).u == pytest.approx([2])
 
 
 def test_rest_point_of_a_badly_scaled_plant():
@@ -96,11 +96,12 @@ def test_rest_point_of_a_badly_scaled_plant():
         states={"gap": (1, 14), "speed": (-np.inf, np.inf), "current": (0, 3)},
         inputs={"volts": (0, 24)},
     )
-    x, u = plant.rest({"gap": 6})
+    point = find_operating_point(plant, {"gap": 6})
+    x, u = point.x, point.u
     current = 6e-3 * math.sqrt(9810 / 0.48)
     np.testing.assert_allclose([*x, *u], [6, 0, current, 11 * current], rtol=1e-10)
     with pytest.raises(InputError, match=r"no equilibrium.*volts = 1[01]"):
-        Plant(maglev, dt=1e-3, states=plant.states, inputs={"volts": (0, 5)}).rest({"gap": 7})
+        find_operating_point(Plant(maglev, dt=1e-3, states=plant.states, inputs={"volts": (0, 5)}), {"gap": 7})
 
 
 @pytest.mark.parametrize("kind", ["continuous", "discrete", "nlsys"])
@@ -110,7 +111,8 @@ def test_python_control_systems_serve_as_plants(kind):
     nonlinear = control.nlsys(
         lambda t, x, u, p: [x[1], -p["k"] * np.sin(x[0]) - 0.5 * x[1] + u[0]], states=2, inputs=1, params={"k": 2}
     )
-    a, b = Plant({"continuous": system, "discrete": sampled, "nlsys": nonlinear}[kind], **LIMITS).linearise()
+    model = linearize(Plant({"continuous": system, "discrete": sampled, "nlsys": nonlinear}[kind], **LIMITS))
+    a, b = model.A, model.B
     np.testing.assert_allclose(np.c_[a, b], np.c_[sampled.A, sampled.B], atol=2e-6)
 
 

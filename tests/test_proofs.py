@@ -106,7 +106,7 @@ def test_a_jobs_tuned_controller_is_proved_and_keeps_its_bounds(job):
     task, controller = load_task(job), load_controller(tuned_file(job))
     proof = certify(task, controller, 10)
     assert proof.covers_ranges
-    assert proof.label == ("proved without noise" if task.case_layout.noisy else "proved")
+    assert proof.label == ("proved without noise" if task.noisy else "proved")
     assert all(worst <= proof.bounds[name] + 1e-12 for name, worst in worst_measures(task, controller, 100).items())
 
 

@@ -36,7 +36,7 @@ def test_simulation_gives_the_run_of_a_loop_written_by_hand(kind, scenario):
 
 def test_the_score_is_that_of_the_loop_written_by_hand():
     task, controller = vessel_task(), controller_of("pid")
-    cases = np.array([task.typical_case(name) for name in SCENARIOS])
+    cases = np.array([task.case_set.typical_case(name) for name in SCENARIOS])
     cases[:, task.case_layout.columns.index("flow")] = 1.5
     errors = {name: np.subtract(*by_hand(controller, name, flow=1.5)) for name in SCENARIOS}
     expected = {
@@ -188,7 +188,7 @@ def test_a_python_control_system_keeps_its_outputs():
         "objectives": {"o": {"peak": "y", "good": 1, "bad": 2}},
     }
     task = Task(plant, sensors=["y"], **fields)
-    assert np.concatenate(task.operating_point) == pytest.approx([0.5, 0, 1])
+    assert np.r_[task.operating_point.x, task.operating_point.u] == pytest.approx([0.5, 0, 1])
     run = simulate(task, pi(task, 0, 0), [0, 0])
     np.testing.assert_allclose(run["y"], control.step_response(system[0, 0], run.t).outputs, atol=1e-4)
     with pytest.raises(InputError, match="an input reaches the output direct directly"):

@@ -7,6 +7,7 @@ from support import command, double_integrator, plain_run, settle_task, settling
 from gym_lyapunov import InputError, Plant, Task, load_task, make_env
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
+from gym_lyapunov.trim import find_operating_points
 from sb3_ext import design
 
 
@@ -126,7 +127,7 @@ def test_a_stable_rest_point_is_easier_to_hold_than_a_nearer_unstable_one():
         states={"x": (-1, 1), "y": (-3, 3)},
         inputs={"u": (-1, 1)},
     )
-    assert [rest.x[1] for rest in plant.rests({"x": 0})] == pytest.approx([2, 0])
+    assert [rest.x[1] for rest in find_operating_points(plant, {"x": 0})] == pytest.approx([2, 0])
 
 
 def test_among_failures_one_that_keeps_the_limits_comes_first_and_a_breach_is_told():

@@ -158,9 +158,9 @@ def test_a_scikit_fuzzy_system_is_a_baseline_in_a_spec():
         f"{spec.read_text()}\nbaselines: {{mine: {{skfuzzy: {{system: 'rules.py:system', ports: {ports}}}}}}}\n"
     )
     task = load_task(spec)
-    run = simulate(task, task.fixed["mine"], [1.0, task.operating_point.x[1]])
+    run = simulate(task, task.baseline_controllers["mine"], [1.0, task.operating_point.x[1]])
     assert run["motor"][0] > 0
-    assert score(task, task.fixed["mine"]).n_cases == 260
+    assert score(task, task.baseline_controllers["mine"]).n_cases == 260
     with pytest.raises(InputError, match=r"baselines.mine: ports.e: unknown sensor 'e'"):
         vessel_task().changed(baselines={"mine": fuzzy_pd()})
 

@@ -17,12 +17,14 @@ def spec():
 
 
 def essence(task):
-    return task.plant.digest, task.boxes.tolist(), task.scorecard.model_dump(mode="json")
+    return task.plant.digest, task.case_set.boxes.tolist(), task.scorecard.model_dump(mode="json")
 
 
 def test_the_starter_solves_its_rest_point(spec):
     task = load_task(spec)
-    np.testing.assert_allclose(np.concatenate(task.operating_point), [1.2, math.asin(0.4 * 1.2**0.5), 0], atol=1e-12)
+    np.testing.assert_allclose(
+        np.r_[task.operating_point.x, task.operating_point.u], [1.2, math.asin(0.4 * 1.2**0.5), 0], atol=1e-12
+    )
     assert task.plant.states["valve"] == (0, math.pi / 2)
     assert command("init", "my plant")[0] == 2
 

@@ -12,9 +12,9 @@ from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, frame
 from gym_lyapunov.symbolic import array
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
-from gym_lyapunov.synthesis.optimiser.evolution import ROUNDS, Evolution
-from gym_lyapunov.synthesis.optimiser.merit import merit, smooth_satisfactions
-from gym_lyapunov.synthesis.optimiser.problem import TuningProblem, tightened
+from gym_lyapunov.synthesis.optimizer.evolution import ROUNDS, Evolution
+from gym_lyapunov.synthesis.optimizer.merit import merit, smooth_satisfactions
+from gym_lyapunov.synthesis.optimizer.problem import TuningProblem, tightened
 from gym_lyapunov.synthesis.policy_selector import PolicySelector
 
 FAST = {"settle": "x", "band": 0.1, "good": 1, "bad": 11}

@@ -58,7 +58,7 @@ def test_chatter_at_rest_leaves_out_the_move_that_came_before():
 def test_a_local_estimate_is_never_worded_as_a_bound():
     best = SimpleNamespace(score=SimpleNamespace(min_satisfaction=0.5))
     (line,) = notes._limit(
-        SimpleNamespace(limit=PerformanceBound(0.875, 0.004, [], True), best=best, task=lag(start={"x": 1}))
+        SimpleNamespace(bound=PerformanceBound(0.875, 0.004, [], True), best=best, task=lag(start={"x": 1}))
     )
     assert ("no controller may" in line, "a controller may do better" in line) == (False, True)
 
@@ -71,7 +71,7 @@ def turbine(wind, **fields):
 
 def test_a_rest_point_beyond_a_steep_stretch_is_found():
     task = turbine(14)
-    rest = task.loop_setup.case_layout.resolve_all(task.typical_case("lull")).final_equilibrium
+    rest = task.loop_setup.case_layout.resolve_all(task.case_set.typical_case("lull")).final_equilibrium
     assert rest[-1] == pytest.approx(brentq(lambda pitch: rotor([1.267], [pitch], 14)[0], 0, 30))
     with pytest.raises(InputError, match=r"The search found no equilibrium.*under guess"):
         turbine(6)
@@ -85,7 +85,9 @@ def test_a_guess_finds_a_rest_point_that_no_search_would():
     fields |= {"start": {"x": 0.9}, "horizon": 5, "objectives": {"fast": settle("x", 0.01, 1, 5)}}
     with pytest.raises(InputError, match=r"the search found no equilibrium.*under guess"):
         Task(plant, **fields)
-    assert Task(plant, **fields, guess={"u": 73.19}).rest.u == pytest.approx(73.2 - 0.01 * np.sqrt(np.log(2)))
+    assert Task(plant, **fields, guess={"u": 73.19}).operating_point.u == pytest.approx(
+        73.2 - 0.01 * np.sqrt(np.log(2))
+    )
     with pytest.raises(InputError, match="guess: unknown state or input 'v'"):
         Task(plant, **fields, guess={"v": 1})
 

@@ -156,7 +156,7 @@ def test_a_typed_pid_is_the_textbook_one_on_a_plant_in_minutes(exchanger):
     plant = control.c2d(control.tf(0.8, np.polymul([360, 1], [72, 1])), 6) * control.tf(1, [1] + [0] * 15, 6)
     loop = control.feedback(control.tf([2.2, 6 * 0.00611 - 2.2], [1, -1], 6) * plant)
     expected = 5 * control.step_response(loop, 6 * np.arange(601)).outputs
-    plain, fed = (simulate(task, task.fixed[name], scenario="step")["temp"] for name in ("plain", "fed"))
+    plain, fed = (simulate(task, task.baseline_controllers[name], scenario="step")["temp"] for name in ("plain", "fed"))
     np.testing.assert_allclose(plain, expected, atol=1e-3)
     assert fed.max() > plain.max() + 1
 
@@ -166,7 +166,7 @@ def test_with_dead_time_tuning_lands_inside_its_margins_and_the_limit_waits_for_
     found = design(exchanger, seed=1, only="pid", proof_budget=0)
     result = found.result
     assert result["controllers"]["pid"]["has_margins"]
-    assert found.record.comparison.causes.unmeasured_loads == ["flow"]
+    assert found.record.comparison.bottlenecks.unmeasured_loads == ["flow"]
     assert result["robustness"][0]["signal"] == "temp"
     # The valve opens as fast as it can from the first sample that shows the load, at the lowest gain.
     time = np.arange(0.0, 600, 6)

@@ -178,7 +178,7 @@ def test_a_harmless_offset_is_proved_and_stated():
 
 def test_the_crane_from_a_box_under_lqr_and_from_its_start_under_fuzzy_control():
     task = load_task("crane")
-    assert certify(task, task.fixed["blend_50_50"]).proved
+    assert certify(task, task.baseline_controllers["blend_50_50"]).proved
     box = task.changed(
         start={"x": (0.98, 1.02), "x_dot": (-0.01, 0.01), "theta": (0.68, 0.72), "theta_dot": (-0.01, 0.01)}
     )

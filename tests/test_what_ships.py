@@ -21,7 +21,7 @@ from support import command, network, python
 from test_export import Session, needs_c
 from test_onnx_import import TASK, random, save
 
-from gym_lyapunov import InputError, certify, load_controller, load_task
+from gym_lyapunov import LQG, InputError, certify, load_controller, load_task
 from gym_lyapunov.controllers import LQR, PID, ActionMap, Controller, Loop
 from gym_lyapunov.envs.suite import tuned_file
 from gym_lyapunov.export import to_c, to_onnx
@@ -83,7 +83,7 @@ def test_a_new_kind_is_compared_recommended_and_stored():
 
 @pytest.mark.slow
 def test_a_subclass_keeps_its_law_and_its_fields_inside_another_controller():
-    class Halved(LQR):
+    class Halved(LQG):
         def _law(self, reading, memory):
             u, memory = super()._law(reading, memory)
             return u / 2, memory
@@ -345,7 +345,7 @@ def slow_controller(kind):
             "ahead": one,
             "pending": np.zeros((1, 1, 0)),
         }
-        return LQR(**frame, gain=[[2.0]], estimator=estimator)
+        return LQG(**frame, gain=[[2.0]], estimator=estimator)
     correction = ActionMap(mode="correct", parts=(pid,))
     return (
         pid
@@ -392,7 +392,7 @@ def test_a_safe_input_lies_within_the_limits_and_is_built_into_a_baseline():
     with pytest.raises(InputError, match=r"inputs\.duty: safe: 1 lies outside"):
         boost(safe=1)
     older = LQR(**boost().frame, gain=[[0.01, 0.01]])
-    assert boost(safe=0).changed(baselines={"older": older}).fixed["older"]([np.nan, 24.0]) == [0]
+    assert boost(safe=0).changed(baselines={"older": older}).baseline_controllers["older"]([np.nan, 24.0]) == [0]
 
 
 @pytest.mark.parametrize(("to", "file"), [("c", "law.c"), ("c", "law.h"), ("onnx", "law.onnx")])

@@ -218,7 +218,7 @@ def test_a_run_under_a_delay_error_is_that_of_the_plant_with_that_dead_time(plac
     task, erring = task_with(1), task_with(1 + error)
     controller, mismatch = pi(task, 0.6, 0.35), ModelErrors(task, 0).mismatch
     errors = np.r_[0, 3.7 * error * (np.array(["input", "element", "sensor"]) == place)]
-    found = Scorer.under(task, controller, mismatch).run(task.boxes[:, 0], errors=errors).measures.item()
+    found = Scorer.under(task, controller, mismatch).run(task.case_set.boxes[:, 0], errors=errors).measures.item()
     assert found == pytest.approx(score(erring, controller).measures["area"], rel=1e-4)
     assert found != pytest.approx(score(task, controller).measures["area"], rel=1e-3)
 

@@ -19,8 +19,8 @@ from gym_lyapunov.controllers.importing import ports_of
 from gym_lyapunov.envs.task import TASK_ID, make_env
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
-from gym_lyapunov.pipeline.design import PROOF_BUDGET
-from gym_lyapunov.pipeline.design import design as run_design
+from gym_lyapunov.pipeline.entry_point import PROOF_BUDGET
+from gym_lyapunov.pipeline.entry_point import design as run_design
 from gym_lyapunov.pipeline.folder import RunFolder
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
 from gym_lyapunov.report import wording
@@ -54,10 +54,10 @@ class _Learned(LearningMethod):
 
         Learned().check(task, seed)
 
-    def fit(self, task: Task, run: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+    def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         from sb3_ext.workflows.learning import Learned
 
-        return Learned().fit(task, run, earlier)
+        return Learned().fit(task, context, earlier)
 
 
 def _controller(path: Path, task: Task | None, env: str | None, normaliser: str | None) -> Controller:
@@ -101,7 +101,9 @@ def design(
     folder = RunFolder(out)
     try:
         with display.stages(side_by_side=True) as progress:
-            result = run_design(task, folder, seed, only, proof_budget, progress, _Learned(), all_proofs, spec).record
+            result = run_design(
+                task, folder, seed, only, proof_budget, progress, all_proofs, methods=[_Learned()], spec_file=spec
+            ).record
     except BaseException:
         if folder.entries:
             display.entries(task, folder.entries)
@@ -145,9 +147,9 @@ def evaluate(
     for name, controller in loaded.items():
         lines = [
             *wording.retargeted(task, name, controller),
-            *wording.breach(task, name, rows[name].breach),
-            *wording.lacks(task, name, checks[name]),
-            *wording.continuous(task, name, on_the_continuous_plant(task, controller, seed)),
+            *wording.breach(task, {}, name, rows[name].breach),
+            *wording.lacks(task, {}, name, checks[name]),
+            *wording.continuous(task, {}, name, on_the_continuous_plant(task, controller, seed)),
         ]
         for line in lines:
             print(line)

@@ -1,21 +1,21 @@
-"""What every controller has, and the file that stores it."""
+"""What every controller has: one control law, its use sample by sample, and its identity."""
 
 import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BeforeValidator, PrivateAttr, SerializeAsAny, model_validator
+from pydantic import PrivateAttr, model_validator
 
-from gym_lyapunov.controllers.feedforward import ONE_POINT, Feedforward, SteadyStateTarget
-from gym_lyapunov.errors import InputError, finite_array, located, number, require_known
-from gym_lyapunov.files import PathLike, digest, read_json, write_json
-from gym_lyapunov.plants import OperatingPoint, Plant
-from gym_lyapunov.schema import Number, Numbers, Positive, Strict
-from gym_lyapunov.symbolic import HUGE, Vector, array, trace
+from gym_lyapunov.controllers.interface import ControllerInterface
+from gym_lyapunov.controllers.registry import classes_by_kind, is_built_in
+from gym_lyapunov.errors import InputError, finite_array, number, require_known
+from gym_lyapunov.files import PathLike, digest, write_json
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.symbolic import Vector, array, trace
 
 FORMAT = 3  # each adds optional fields to the one before, so no file needs rewriting
 NO_MEMORY = np.zeros(0)
@@ -55,48 +55,14 @@ class _Operation(NamedTuple):
     last_input: np.ndarray | None = None
 
 
-class Controller(Strict):
+class Controller(ControllerInterface):
     """A sampled control law in physical units. Call `reset()`, then `controller(y)` once per sample.
 
-    Attributes:
-        first_targets: The set-points after a reset, where those are not the ones that it was designed about.
-        safe_input: What each input is given on a reading that is not finite. One that has none keeps its last value.
+    It is plain data: the fields of its `ControllerInterface`, a `kind`, and those of its own law.
     """
 
     kind: str
-    states: tuple[str, ...]
-    inputs: tuple[str, ...]
-    dt: Positive
-    input_limits: Numbers  # the rows (low, high)
-    rest_state: Numbers
-    rest_input: Numbers
-    sensors: tuple[str, ...] | None = None  # None stands for every state
-    feedforward: Feedforward | None = None
-    first_targets: tuple[Number, ...] | None = None
-    safe_input: tuple[Number | None, ...] | None = None
-
     _operation: _Operation | None = PrivateAttr(None)
-
-    @model_validator(mode="after")
-    def _validate(self) -> Self:
-        n, m = len(self.states), len(self.inputs)
-        self._require_shapes(input_limits=(2, m), rest_state=(n,), rest_input=(m,))
-        if not (self.input_limits[0] < self.input_limits[1]).all():
-            raise InputError("input_limits must be the rows (low, high)")
-        if self.feedforward is not None:
-            self.feedforward.check(n, self.measured, m)
-        elif self.sensors is not None:
-            raise InputError("a controller with sensors needs the feedforward that gives their rest values")
-        if self.first_targets is not None:
-            self._require_shapes(first_targets=(len(self.targets),))
-        if self.safe_input is not None and len(self.safe_input) != m:
-            raise InputError("safe_input needs an entry for each input")
-        self._check()
-        return self
-
-    def _require_shapes(self, **shapes: tuple[int, ...]) -> None:
-        for name, shape in shapes.items():
-            finite_array(name, getattr(self, name), shape)
 
     def _require_parts(self, parts: Sequence["Controller"]) -> None:
         for part in parts:
@@ -107,7 +73,11 @@ class Controller(Strict):
                     "controllers that work together must have the same states and inputs, sensors and targets"
                 )
 
-    @abstractmethod
+    @model_validator(mode="after")
+    def _checked(self) -> Self:
+        self._check()
+        return self
+
     def _check(self) -> None:
         """Refuse fields that do not fit together."""
 
@@ -126,72 +96,21 @@ class Controller(Strict):
         return (reading[: len(self.measured)] - self.steady(reading).y)[self.signal_places]
 
     @property
-    def measured(self) -> tuple[str, ...]:
-        """The names that it reads, in the order of y."""
-        return self.sensors or self.states
-
-    @property
-    def targets(self) -> tuple[str, ...]:
-        """The names that `set_target` takes."""
-        return () if self.feedforward is None else self.feedforward.targets
-
-    @property
-    def nominal_targets(self) -> dict[str, float]:
-        """The set-points after a reset."""
-        return dict(zip(self.targets, self.first_targets or self._design_targets.tolist(), strict=True))
-
-    @property
-    def _design_targets(self) -> np.ndarray:
-        return NO_MEMORY if self.feedforward is None else self.feedforward.nominal[: len(self.targets)]
-
-    @property
     def parts(self) -> tuple["Controller", ...]:
         """The controllers inside it."""
         return ()
 
-    @property
-    def signal_places(self) -> list[int]:
-        """The places in y of the states and outputs, without the parameters."""
-        parameters = () if self.feedforward is None else self.feedforward.parameters
-        return [place for place, name in enumerate(self.measured) if name not in parameters]
-
-    @property
-    def n_points(self) -> int:
-        """Of its schedule."""
-        return 1 if self.feedforward is None else self.feedforward.n_points
-
-    @property
-    def rest_reading(self) -> np.ndarray:
-        """At rest on the targets that it was designed about, with the nominal parameters."""
-        if self.feedforward is None:
-            return self.rest_state
-        values = dict(zip(self.feedforward.parameters, self.feedforward.nominal[len(self.targets) :], strict=True))
-        reading = np.array([*(values.get(name, 0.0) for name in self.measured), *self._design_targets])
-        return np.concatenate([self.steady(reading).y, self._design_targets])
-
-    def steady(self, reading: Vector) -> SteadyStateTarget:
-        if self.feedforward is None:
-            return SteadyStateTarget(self.rest_state, self.rest_state, self.rest_input, ONE_POINT)
-        return self.feedforward.steady(len(self.states), self.measured, reading)
-
-    def whole(self, reading: Vector) -> Vector:
-        """With the nominal targets if it has none, and within +-1e15, so that nothing finite can overflow into NaN."""
-        own = np.clip(reading[..., : len(self.measured) + len(self.targets)], -HUGE, HUGE)
-        if self.targets and len(own) == len(self.measured):
-            return array([*own, *self.nominal_targets.values()])
-        return own
-
     def initial(self, reading: Vector) -> Vector:
         """The memory with which a run starts after a reset."""
-        return self._initial(self.whole(reading))
+        return self._initial(self.full_reading(reading))
 
     def take_over(self, reading: Vector, u: Vector) -> Vector:
         """The memory with which it would give u, as nearly as it can."""
-        return self._take_over(self.whole(reading), u)
+        return self._take_over(self.full_reading(reading), u)
 
     def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """The limited input and the next memory. Pure and traceable."""
-        u, memory = self._law(self.whole(reading), memory)
+        u, memory = self._law(self.full_reading(reading), memory)
         return self.limit(u), memory
 
     def corrected(self, reading: Vector, memory: Vector, change: Vector) -> tuple[Vector, Vector]:
@@ -201,7 +120,7 @@ class Controller(Strict):
 
     def estimate(self, reading: Vector, memory: Vector) -> Vector:
         """What a learned correction sees: the errors as this controller knows them, its targets and parameters."""
-        reading = self.whole(reading)
+        reading = self.full_reading(reading)
         causes = NO_MEMORY if self.feedforward is None else self.feedforward.causes(self.measured, reading)
         return array([*self._estimate(reading, memory), *causes])
 
@@ -218,9 +137,6 @@ class Controller(Strict):
         """With input limits that are wider by this share of their range, in any controllers inside it too."""
         room = share * np.ptp(self.input_limits, axis=0)
         return self.model_copy(update={"input_limits": self.input_limits + np.outer([-1, 1], room)})
-
-    def limit(self, u: Vector) -> Vector:
-        return np.clip(u, *self.input_limits)
 
     @property
     def n_memory(self) -> int:
@@ -278,12 +194,6 @@ class Controller(Strict):
         memory = self.take_over(reading, u)
         return memory, u - self.law(reading, memory)[0]
 
-    def _on_target(self, reading: Vector) -> Vector:
-        """The same reading, with each measured target moved to where the plant is."""
-        y, targets = np.split(reading, [len(self.measured)])
-        measured = dict(zip(self.measured, y, strict=True))
-        return array([*y, *(measured.get(name, value) for name, value in zip(self.targets, targets, strict=True))])
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Controller) and self.digest == other.digest
 
@@ -299,12 +209,17 @@ class Controller(Strict):
     @property
     def has_own_law(self) -> bool:
         """Whether its class is the user's, and computes something else than any class of ours that has its kind."""
-        if _is_ours(type(self)):
+        if is_built_in(type(self)):
             return False
-        stored = _kinds().get(self.kind)
-        if stored is None or not _is_ours(stored) or not isinstance(self, stored):
+        stored = self._stored_class
+        if stored is None or not is_built_in(stored) or not isinstance(self, stored):
             return True
         return self._law_digest != stored.model_construct(**dict(self))._law_digest
+
+    @property
+    def _stored_class(self) -> "type[Controller] | None":
+        """The class that its file would open as."""
+        return classes_by_kind(Controller, type(self).model_fields).get(self.kind)  # type: ignore[type-abstract]
 
     @property
     def _law_digest(self) -> str:
@@ -328,7 +243,7 @@ class Controller(Strict):
         """Refuse a subclass whose file would open as another law."""
         self.require_traceable()
         for each in self._nested():
-            stored = _kinds().get(each.kind, Controller)
+            stored = each._stored_class or Controller
             adds_fields = type(each).model_fields.keys() - stored.model_fields.keys()
             if stored is not type(each) and (each.has_own_law or adds_fields):
                 raise InputError(
@@ -370,85 +285,9 @@ class Controller(Strict):
     def save(self, path: PathLike) -> None:
         """Write the controller as JSON, atomically."""
         self.require_storable()
-        write_json(path, {"format": FORMAT, **self.model_dump(mode="json", exclude_none=True)})
-
-
-def frame(plant: Plant, rest: OperatingPoint | None = None) -> dict[str, Any]:
-    """The fields that tie a controller to a plant and an equilibrium, by default the origin."""
-    x, u = rest or plant.rest()
-    names = {"states": tuple(plant.states), "inputs": tuple(plant.inputs)}
-    safe = {} if plant.safe_input is None else {"safe_input": plant.safe_input}
-    return {**names, "dt": plant.dt, "input_limits": plant.input_limits, "rest_state": x, "rest_input": u, **safe}
+        write_json(path, {"format": FORMAT, "kind": self.kind, **self.model_dump(mode="json", exclude_none=True)})
 
 
 def _is_bad_reading(y: ArrayLike, size: int) -> bool:
     values = np.asarray(y)
     return values.shape == (size,) and values.dtype.kind == "f" and not np.isfinite(values).all()
-
-
-def _is_ours(kind: type[Controller]) -> bool:
-    return kind.__module__.startswith(f"{__package__}.")
-
-
-def _kinds() -> dict[str, type[Controller]]:
-    """The class that each kind of file opens as: ours, or else the user's latest that declares the kind."""
-    found, kinds = Controller.__subclasses__(), dict[str, type[Controller]]()
-    for each in found:
-        found += each.__subclasses__()
-        name = each.model_fields["kind"].default
-        known = kinds.get(name)
-        if isinstance(name, str) and not (known and (_is_ours(known) or issubclass(each, known))):
-            kinds[name] = each
-    return kinds
-
-
-def _of_its_kind(data: Mapping[str, object]) -> Controller:
-    kinds = _kinds()
-    require_known("controller kind", [data.get("kind")], kinds)
-    with located(""):
-        return kinds[str(data["kind"])].model_validate(data)
-
-
-def _as_part(data: object) -> object:
-    return _of_its_kind(data) if isinstance(data, Mapping) else data
-
-
-Part = Annotated[SerializeAsAny[Controller], BeforeValidator(_as_part)]
-"""A controller inside another one."""
-
-
-def initial_of(parts: Sequence[Controller], x: Vector) -> Vector:
-    """The joined starting memory of several controllers."""
-    return np.concatenate([NO_MEMORY, *(part.initial(x) for part in parts)])
-
-
-def taken_over(parts: Sequence[Controller], reading: Vector, u: Vector) -> Vector:
-    """The same after each has taken over from u."""
-    return np.concatenate([NO_MEMORY, *(part.take_over(reading, u) for part in parts)])
-
-
-def shared_frame(parts: Sequence[Controller]) -> dict[str, Any]:
-    """The fields that tie the first of these to its plant, with the targets of the first that has any."""
-    names = ("states", "inputs", "dt", "input_limits", "rest_state", "rest_input", "sensors", "safe_input")
-    with_targets = next((part for part in parts if part.targets), parts[0])
-    targets = {"feedforward": with_targets.feedforward, "first_targets": with_targets.first_targets}
-    return {**{name: getattr(parts[0], name) for name in names}, **targets}
-
-
-def run_parts(parts: Sequence[Controller], x: Vector, memory: Vector) -> tuple[list[Vector], Vector]:
-    """Each controller's input, and their joined next memory."""
-    inputs, memories, start = [], [NO_MEMORY], 0
-    for part in parts:
-        end = start + part.n_memory
-        u, following = part.law(x, memory[start:end])
-        inputs.append(u)
-        memories.append(following)
-        start = end
-    return inputs, np.concatenate(memories)
-
-
-def load_controller(path: PathLike) -> Controller:
-    """Read a controller file. It is plain JSON, and loading it runs no code."""
-    data = read_json(path, "controller", FORMAT)
-    with located(path):
-        return _of_its_kind(data)

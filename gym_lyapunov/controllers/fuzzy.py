@@ -8,12 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from gym_lyapunov.controllers.base import Controller, Part, frame, initial_of, run_parts, shared_frame, taken_over
+from gym_lyapunov.controllers.base import Controller
+from gym_lyapunov.controllers.interface import frame
+from gym_lyapunov.controllers.parts import initial_of, run_parts, shared_interface, taken_over
+from gym_lyapunov.controllers.storage import Part
 from gym_lyapunov.errors import InputError, positive, require_known
 from gym_lyapunov.fuzzy import Partition, RuleTable
-from gym_lyapunov.plants import OperatingPoint, Plant
+from gym_lyapunov.plants import Plant
 from gym_lyapunov.schema import Numbers, Ordered, Range
 from gym_lyapunov.symbolic import Vector
+from gym_lyapunov.trim import OperatingPoint
 
 
 def blend(weights: Vector, inputs: Sequence[Vector]) -> Vector:
@@ -94,7 +98,7 @@ class Supervisory(Controller):
     ) -> Self:
         """A supervisor with this grid of weights. Without `ranges` the weights are one fixed blend."""
         rules = Rules.model_validate({"ranges": dict(ranges or {}), "consequents": weights})
-        return cls(**shared_frame(subcontrollers), subcontrollers=tuple(subcontrollers), rules=rules)
+        return cls(**shared_interface(subcontrollers), subcontrollers=tuple(subcontrollers), rules=rules)
 
     def _check(self) -> None:
         self.rules.check(self.measured, len(self.subcontrollers))

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gym_lyapunov.controllers.base import Controller
+from gym_lyapunov.controllers.interface import ControllerInterface
 from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.fuzzy.declared import Mamdani, output_labels
 from gym_lyapunov.fuzzy.inference import Inference
@@ -53,7 +54,7 @@ class FuzzySystem(Controller):
     ports: dict[str, Port]  # by the variables' labels
 
     @classmethod
-    def of(cls, system: object, frame: Mapping[str, object], ports: Mapping[str, object] | None = None) -> Self:
+    def of(cls, system: object, frame: ControllerInterface, ports: Mapping[str, object] | None = None) -> Self:
         """From a `ControlSystem` or its simulation. A variable without a port is the signal of its own name.
 
         `frame` is a task's, or `frame(plant)`.

@@ -1,29 +1,29 @@
 """Networks that others trained: an ONNX MLP from the measurements to the inputs, in physical units."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from gym_lyapunov.controllers.base import Controller, load_controller
+from gym_lyapunov.controllers.base import Controller
+from gym_lyapunov.controllers.interface import ControllerInterface
 from gym_lyapunov.controllers.network import Layer, Network
+from gym_lyapunov.controllers.storage import load_controller
 from gym_lyapunov.controllers.wiring import Features
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import PathLike
 
 
-def read_controller(path: PathLike, frame: Mapping[str, object]) -> Controller:
+def read_controller(path: PathLike, frame: ControllerInterface) -> Controller:
     """A controller's JSON file or, by its ending, an ONNX file. `frame` ties the latter to its plant."""
     if Path(path).suffix.lower() != ".onnx":
         return load_controller(path)
     from gym_lyapunov.controllers.onnx_layers import read_mlp  # onnx is slow to load
 
-    shell = Network.model_construct(**frame)  # type: ignore[arg-type]
     with located(path):
-        layers, squashed = read_mlp(Path(path), (len(shell.measured), len(shell.rest_reading)), shell.rest_reading)
-        network = _as_network(layers, shell, frame)
+        layers, squashed = read_mlp(Path(path), (len(frame.measured), len(frame.rest_reading)), frame.rest_reading)
+        network = _as_network(layers, frame)
         if squashed:
-            _require_limits(shell, *squashed)
+            _require_limits(frame, *squashed)
         return network
 
 
@@ -35,11 +35,11 @@ def ports_of(network: Controller) -> str:
     return f"({', '.join(reads)}) -> ({', '.join(network.inputs)})"
 
 
-def _require_limits(shell: Network, low: float, high: float) -> None:
+def _require_limits(frame: ControllerInterface, low: float, high: float) -> None:
     """An actor's squashed output is an action, which its library rescales outside the exported model."""
-    if (shell.input_limits != [[low], [high]]).any():
-        factor = np.ptp(shell.input_limits, axis=0) / (high - low)
-        shift = shell.input_limits[0] - factor * low
+    if (frame.input_limits != [[low], [high]]).any():
+        factor = np.ptp(frame.input_limits, axis=0) / (high - low)
+        shift = frame.input_limits[0] - factor * low
         raise InputError(
             f"its outputs are squashed into [{low:g}, {high:g}], as an actor's are, but they would be read in the "
             f"plant's units. To scale them to the input limits, end the model by multiplying by {factor.tolist()} and "
@@ -47,16 +47,16 @@ def _require_limits(shell: Network, low: float, high: float) -> None:
         )
 
 
-def _as_network(layers: list[Layer], shell: Network, frame: Mapping[str, object]) -> Network:
+def _as_network(layers: list[Layer], frame: ControllerInterface) -> Network:
     """It may read the targets too, after the measurements. The input limits clip its outputs."""
-    first, last, size = layers[0], layers[-1], len(shell.rest_reading)
-    if first.weight.shape[1] not in (len(shell.measured), size) or len(last.bias) != len(shell.inputs):
+    first, last, size = layers[0], layers[-1], len(frame.rest_reading)
+    if first.weight.shape[1] not in (len(frame.measured), size) or len(last.bias) != len(frame.inputs):
         raise InputError(
             f"it maps {first.weight.shape[1]} values to {len(last.bias)}, but the spec measures "
-            f"{', '.join(shell.measured)} and has the inputs {', '.join(shell.inputs)}"
+            f"{', '.join(frame.measured)} and has the inputs {', '.join(frame.inputs)}"
         )
     layers[0] = first.model_copy(update={"weight": np.pad(first.weight, [(0, 0), (0, size - first.weight.shape[1])])})
-    middle, half = shell.input_limits.mean(axis=0), np.ptp(shell.input_limits, axis=0) / 2
+    middle, half = frame.input_limits.mean(axis=0), np.ptp(frame.input_limits, axis=0) / 2
     layers[-1] = Layer(weight=layers[-1].weight / half[:, None], bias=(last.bias - middle) / half)
-    features = Features.raw(size).model_copy(update={"sees": "sensors" if shell.feedforward else None})
+    features = Features.raw(size).model_copy(update={"sees": "sensors" if frame.feedforward else None})
     return Network.model_validate({**frame, "features": features, "layers": layers})

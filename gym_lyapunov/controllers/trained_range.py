@@ -64,7 +64,7 @@ class TrainedRange(Strict):
 
     def waiting(self, base: Controller, reading: Vector, memory: Vector, so_far: Value) -> Value:
         """The samples for which the correction is still off, after this reading. `memory` is the base's."""
-        y, targets = np.split(base.whole(reading), [len(base.measured)])
+        y, targets = np.split(base.full_reading(reading), [len(base.measured)])
         values = [
             *((targets[base.targets.index(name)], self._widened(name, ends)) for name, ends in self.targets.items()),
             *((y[base.measured.index(name)], self._widened(name, ends)) for name, ends in self.parameters.items()),
@@ -90,7 +90,7 @@ def _beyond(values: Iterable[tuple[Value, tuple[float, float]]]) -> Value:
 
 def load_indicators(base: Controller, reading: Vector, memory: Vector) -> Vector:
     """All that could show a load or a step: its disturbances, its own errors, and each measured target's error."""
-    y, targets = np.split(base.whole(reading), [len(base.measured)])
+    y, targets = np.split(base.full_reading(reading), [len(base.measured)])
     tracking = [
         target - y[base.measured.index(name)]
         for name, target in zip(base.targets, targets, strict=True)

@@ -9,8 +9,10 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from gym_lyapunov.controllers.base import NO_MEMORY, Controller, Part, initial_of, run_parts, taken_over
+from gym_lyapunov.controllers.base import NO_MEMORY, Controller
 from gym_lyapunov.controllers.fuzzy import blend
+from gym_lyapunov.controllers.parts import initial_of, run_parts, taken_over
+from gym_lyapunov.controllers.storage import Part
 from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives import Scorecard
@@ -49,7 +51,7 @@ class Features(Strict):
         if self.sees == "estimate":
             seen = parts[0].estimate(reading, memory)
         elif self.sees is None and parts and parts[0].targets:  # the state, as if the target had not moved
-            seen = seen - (parts[0].steady(parts[0].whole(reading)).x - parts[0].rest_state)
+            seen = seen - (parts[0].steady(parts[0].full_reading(reading)).x - parts[0].rest_state)
         return (seen - self.center) / self.scale
 
     def __call__(self, scaled: Vector, step: Value = 0, tally: Vector = NO_MEMORY) -> Vector:

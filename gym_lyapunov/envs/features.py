@@ -4,14 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gym_lyapunov.controllers import PID, Controller, Features
+from gym_lyapunov.controllers import Controller, Features
 from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.symbolic.repetition import record
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.steady import operating_points
 
 START_SLACK = 0.01  # of each signal's scale: a start this near to one of the spec's counts as that
 _GATE_SIZE, _UNMOVED = 0.05, 1e-6  # scaled errors: at the first, half of a correction acts
@@ -26,12 +25,12 @@ def features_of(task: Task, base: Controller | None, card: Scorecard | None) -> 
     if base is not None:
         sizes = _sizes_of_the_estimate(task, base)
         return Features(center=np.zeros(len(sizes)), scale=sizes, scorecard=card, sees="estimate")
-    shell = PID.model_construct(**task.frame)
+    interface = task.frame
     scales = task.scales
-    spans = np.abs(operating_points(task).params - task.case_layout.nominal(task.varied)).max(axis=0)
+    spans = np.abs(task.corner_points.params - task.plant.parameter_values(task.varied)).max(axis=0)
     scales |= {name: span for name, span in zip(task.varied, spans, strict=True) if span}
-    scale = [scales.get(name, 1.0) for name in (*shell.measured, *shell.targets)]
-    return Features(center=shell.rest_reading, scale=np.array(scale), scorecard=card, sees="sensors")
+    scale = [scales.get(name, 1.0) for name in (*interface.measured, *interface.targets)]
+    return Features(center=interface.rest_reading, scale=np.array(scale), scorecard=card, sees="sensors")
 
 
 def gate_of(task: Task, base: Controller, features: Features) -> tuple[float, ...]:
@@ -84,7 +83,7 @@ def specified_starts(
 
 def _at_rest(task: Task, loop: ClosedLoop, function: Callable[[Vector], Vector]) -> np.ndarray:
     """A function of the loop's state, with a row for each operating point."""
-    points = operating_points(task)
+    points = task.corner_points
     arguments = points.x, points.u, points.params, points.targets
     return trace(lambda *point: function(loop.resting(*point)), *(each.shape[1] for each in arguments))(*arguments)
 
@@ -105,7 +104,7 @@ def _sizes_of_the_estimate(task: Task, base: Controller) -> np.ndarray:
         )
 
     traced = trace(step, loop.layout.size)
-    starts = trace(loop.initial, task.boxes.shape[2])(np.vstack(list(task.boxes)))
+    starts = trace(loop.initial, task.case_set.boxes.shape[2])(np.vstack(list(task.case_set.boxes)))
     seen = record(traced, starts, task.tuning_steps, traced.n_out - traced.n_in)
     sizes = np.abs(np.nan_to_num(seen, posinf=0, neginf=0)).max(axis=(0, 1))
     return np.where(sizes > _NOTHING, sizes, 1.0)

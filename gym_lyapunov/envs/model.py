@@ -9,8 +9,8 @@ import cloudpickle
 import numpy as np
 
 from gym_lyapunov.arrays import stretched
-from gym_lyapunov.controllers import ActionMap, Features, Network, frame
-from gym_lyapunov.controllers.base import shared_frame
+from gym_lyapunov.controllers import ActionMap, ControllerInterface, Features, frame
+from gym_lyapunov.controllers.parts import shared_interface
 from gym_lyapunov.errors import InputError, count
 from gym_lyapunov.files import JsonObject, digest
 from gym_lyapunov.loop import LoopSetup, Perturbation, Process
@@ -18,12 +18,12 @@ from gym_lyapunov.loop.cases import NO_SCENARIO, Case, ResolvedCase
 from gym_lyapunov.loop.closed_loop import first_memory
 from gym_lyapunov.loop.process import UNPERTURBED
 from gym_lyapunov.objectives import Scorecard
-from gym_lyapunov.plants import OperatingPoint, Plant
+from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.rewards.lyapunov import StepTerms, Terms
 from gym_lyapunov.rewards.satisfaction import earned, payments
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
-from gym_lyapunov.tasks.baselines import Frame
+from gym_lyapunov.trim import OperatingPoint
 
 MAX_HOLD = 200
 _OVERFLOW = 1e30  # an observation of such a state would not fit float32
@@ -47,9 +47,9 @@ class Wiring(TypedDict):
     hold: int
 
 
-def wiring_for(frame: Frame, features: Features, action_map: ActionMap, hold: int) -> Wiring:
-    shell = Network.model_construct(**frame, features=features, action_map=action_map, hold=hold)
-    return cast(Wiring, shell.model_dump(mode="json", exclude_none=True, exclude={"layers", "kind"}))
+def wiring_for(frame: ControllerInterface, features: Features, action_map: ActionMap, hold: int) -> Wiring:
+    stored = [part.model_dump(mode="json", exclude_none=True) for part in (frame, features, action_map)]
+    return cast(Wiring, {**stored[0], "observer": stored[1], "drive": stored[2], "hold": hold})
 
 
 class _Parts(NamedTuple):
@@ -124,7 +124,7 @@ class EnvModel:
     judged: np.ndarray | None = None
     hold: int = 1
     corners: float = 0.0
-    frame: Frame | None = None
+    frame: ControllerInterface | None = None
     state_scale: np.ndarray | None = None
     perturbation: Perturbation = UNPERTURBED
     input_error: float = 0.0
@@ -240,22 +240,16 @@ class EnvModel:
         )
 
     @cached_property
-    def _frame(self) -> Frame:
+    def _frame(self) -> ControllerInterface:
         own = self.frame or frame(self.plant, self.rest)
         if not self.action_map.parts:
             return own
-        shared = shared_frame(self.action_map.parts)
-        return {
-            **own,
-            "sensors": shared["sensors"],
-            "feedforward": shared["feedforward"],
-            "first_targets": shared["first_targets"],
-        }
+        shared = shared_interface(self.action_map.parts)
+        return own.model_copy(update={name: shared[name] for name in ("sensors", "feedforward", "first_targets")})
 
     @cached_property
     def _parts(self) -> _Parts:
-        shell = Network.model_construct(**self._frame)
-        return _Parts(shell.measured, shell.nominal_targets, self.action_map)
+        return _Parts(self._frame.measured, self._frame.nominal_targets, self.action_map)
 
     @property
     def _observes_another_tally(self) -> bool:

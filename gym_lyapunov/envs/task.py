@@ -81,7 +81,7 @@ class TaskEnv(PlantEnv):
             raise InputError(f"the {task.learner.reward} reward is one number, so vector must be False")
         weight = number("shaping", shaping, 0)
         discount = None if discount is None else number("discount", discount, 0, 1)
-        boxes, judged = _wandering(task) if wander else (task.boxes, task.judged)
+        boxes, judged = _wandering(task) if wander else (task.case_set.boxes, task.case_set.judged)
         reward: ObjectiveReward | StepReward
         if timed:
             reward = ObjectiveReward(_potentials(task, weight), not vector, discount)
@@ -146,10 +146,12 @@ def paper_reward(task: Task) -> StepTerms:
 
 def _wandering(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """The task's boxes and one more, in which every state ranges over its own scale and no objective is judged."""
-    box = task.case_layout.box(np.zeros((2, task.plant.n_states)), task.case_layout.split(task.boxes[0]).uncertain)
+    box = task.case_set.box_from(np.zeros((2, task.plant.n_states)))
     room = task.operating_point.x + _WANDERING_ROOM * (task.plant.state_limits - task.operating_point.x)
     box[:, : task.plant.n_states] = np.clip(task.operating_point.x + [[-1], [1]] * task.scaling.x, *room)
-    return np.concatenate([task.boxes, box[None]]), np.vstack([task.judged, np.zeros(len(task.objectives), dtype=bool)])
+    return np.concatenate([task.case_set.boxes, box[None]]), np.vstack(
+        [task.case_set.judged, np.zeros(len(task.objectives), dtype=bool)]
+    )
 
 
 def _potentials(task: Task, weight: float) -> Callable[[Vector], Vector]:

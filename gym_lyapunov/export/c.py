@@ -7,11 +7,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jinja2 import Environment, PackageLoader
 
-from gym_lyapunov.controllers import LQR, PID, Controller, Network
+from gym_lyapunov.controllers import LQG, LQR, PID, Controller, Network
 from gym_lyapunov.controllers.base import FADE
 from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.errors import InputError
@@ -20,6 +20,9 @@ from gym_lyapunov.export.stages import stages
 from gym_lyapunov.files import MARK, UNSEALED, PathLike, require_unedited, sealed, write_text
 from gym_lyapunov.symbolic import HUGE, Op, Tape
 from gym_lyapunov.tasks import Task
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 _EXPRESSIONS = {
     Op.CONST: "{c}",
@@ -114,17 +117,14 @@ def _body(controller: Controller, single: bool) -> dict[str, object]:
         size = 2 * len(controller.loops)
         return {"body": "pid", "n_memory": size, "n_lost": size * single}
     if isinstance(controller, LQR) and not controller.has_own_law:
+        size = controller.n_memory
         gain = None if controller.integral is None else np.linalg.pinv(controller.integral.gain)
-        size, estimator = controller.n_memory, controller.estimator
-        change = None if estimator is None else estimator.a - np.eye(estimator.size)
-        sums = size if estimator is None else size - estimator.n_past * len(controller.inputs)
-        return {
-            "body": "lqr",
-            "n_memory": size,
-            "n_lost": sums * single,
-            "inverse_integral_gain": gain,
-            "model_change": change,
-        }
+        return {"body": "lqr", "n_memory": size, "n_lost": size * single, "inverse_integral_gain": gain}
+    if isinstance(controller, LQG) and not controller.has_own_law:
+        estimator = controller.estimator
+        n_sums = controller.n_memory - estimator.n_past * len(controller.inputs)
+        change = estimator.a - np.eye(estimator.size)
+        return {"body": "lqg", "n_memory": controller.n_memory, "n_lost": n_sums * single, "model_change": change}
     parts = stages(controller, single)
     widest = max((max(layer.weight.shape) for layer in parts.layers), default=0)
     return {"body": "program", "n_lost": 0, **parts._asdict(), "widest": widest}
@@ -135,7 +135,9 @@ def _trained_range(controller: Controller) -> TrainedRange | None:
 
 
 @cache
-def _templates() -> Environment:
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader  # `import gym_lyapunov` need not wait for it
+
     return Environment(
         loader=PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )

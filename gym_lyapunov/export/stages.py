@@ -45,7 +45,7 @@ def traced_law(controller: Controller, single: bool, layered: bool = False) -> T
 
     def sense(reading: Vector, memory: Vector) -> tuple[Vector, ...]:
         assert isinstance(controller, Network)
-        return *controller.sense(controller.whole(reading), memory[:own]), memory[own:]
+        return *controller.sense(controller.full_reading(reading), memory[:own]), memory[own:]
 
     def summed(reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
         return sums.compensated(np.concatenate([reading, memory[:own], action]), memory[own:])
@@ -62,7 +62,7 @@ def _act(network: Controller) -> Traced:
     assert isinstance(network, Network)
 
     def act(reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
-        u, memory = network.act(network.whole(reading), memory, action)
+        u, memory = network.act(network.full_reading(reading), memory, action)
         return network.limit(u), memory
 
     return trace(act, len(network.rest_reading), network.n_memory, len(network.layers[-1].bias))

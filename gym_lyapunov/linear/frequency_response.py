@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.linear.disk_margin import disk_peak, peak
 from gym_lyapunov.linear.systems import Feedback
-from gym_lyapunov.symbolic import TINY
 
 LOWEST = 1e-6  # stands for 0, where an integrator has its pole
 _BELOW_THE_RUN, _SLOW_POINTS = 0.1, 10  # a coarse grid has few points where a cycle lasts 60 runs or more
@@ -33,24 +33,8 @@ class Figures(NamedTuple):
     disk: np.ndarray  # the peak of |S - 1/2|
 
 
-def disk_peak(sensitivity: np.ndarray) -> np.ndarray:
-    """The inverse of the balanced disk margin (Seiler, Packard and Gahinet, 2020)."""
-    return peak(np.abs(sensitivity - 0.5))
-
-
 def sensitivity_peak(sensitivity: np.ndarray) -> np.ndarray:
     return peak(np.abs(sensitivity))
-
-
-def peak(curve: np.ndarray) -> np.ndarray:
-    """The top of the parabola through the highest point and its neighbours, which a coarse grid would miss."""
-    top = curve.argmax(axis=-1)[..., None]
-    before, highest, after = (
-        np.take_along_axis(curve, top.clip(1, curve.shape[-1] - 2) + side, -1) for side in (-1, 0, 1)
-    )
-    inner, bend = (top > 0) & (top < curve.shape[-1] - 1), 2 * highest - before - after
-    above = np.where(inner & (bend > 0), (after - before) ** 2 / 8 / np.maximum(bend, TINY), 0.0)
-    return np.asarray(curve.max(axis=-1) + above[..., 0])
 
 
 @np.errstate(all="ignore")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gym_lyapunov.errors import InputError
+from gym_lyapunov.linear.stability import spectral_radius
 
 _MOST_DOUBLINGS = 50
 _CONVERGED = 1e-14
@@ -15,7 +16,7 @@ def riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple
     try:
         p = solve_discrete_are(a, b, q, r)
         gain = _gain(a, b, r, p)
-        if np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1:
+        if spectral_radius(a - b @ gain) < 1:
             return gain, p
     except ValueError:  # LinAlgError is one
         pass

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from gym_lyapunov.loop.equilibrium import UNDEFINED_DERIVATIVE
+from gym_lyapunov.linear.stability import UNDEFINED_DERIVATIVE
 from gym_lyapunov.symbolic import Traced
 
 _LEAST_TURN = 0.25  # of a half turn: more counts as a pole, since one at exactly 1 gives only half of one

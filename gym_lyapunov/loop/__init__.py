@@ -2,7 +2,7 @@
 
 from gym_lyapunov.loop.closed_loop import ClosedLoop
 from gym_lyapunov.loop.process import LoopSetup, Perturbation, Process, Sample
-from gym_lyapunov.loop.simulation import Recorder, simulate
+from gym_lyapunov.loop.recorder import Recorder
 from gym_lyapunov.loop.trajectory import Trajectory, step_metrics
 
 __all__ = [
@@ -13,6 +13,5 @@ __all__ = [
     "Recorder",
     "Sample",
     "Trajectory",
-    "simulate",
     "step_metrics",
 ]

@@ -11,6 +11,7 @@ from gym_lyapunov.loop.scenario import Profile, Scenario
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import in_samples
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
+from gym_lyapunov.trim.operating_point import EquilibriumMap
 
 NO_SCENARIO = -1
 """The number of a case that has only a start."""
@@ -45,18 +46,6 @@ class ResolvedCase(NamedTuple):
     final_equilibrium: (
         Vector  # the states, outputs and inputs at which the run should end, if signals are measured about that
     )
-
-
-class EquilibriumMap(NamedTuple):
-    """Where the states, outputs and inputs rest."""
-
-    nominal: np.ndarray
-    solve: Traced  # (varied parameters, moved targets) -> the signals, then 1 if they are at rest
-    free: np.ndarray  # whether each signal moves; the others stay on their targets
-    equations: Traced  # (signals, varied parameters) -> values that vanish there
-
-    def __call__(self, parameters: Vector, targets: Vector) -> Vector:
-        return self.solve(parameters, targets)[:-1]
 
 
 EquilibriumFunction = Callable[[Vector, Vector], Vector]
@@ -142,9 +131,6 @@ class CaseLayout:
         """The parameters that step at time 0 in one case."""
         return [name for name, old, new in zip(self.varied, resolved.before, resolved.after, strict=True) if old != new]
 
-    def nominal(self, names: Sequence[str]) -> np.ndarray:
-        return np.array([self.plant.params[name] for name in names], dtype=np.float64)
-
     @property
     def nominal_targets(self) -> np.ndarray:
         """Of the moved ones."""
@@ -167,7 +153,7 @@ class CaseLayout:
         self, row: Vector, first: EquilibriumFunction | None = None, last: EquilibriumFunction | None = None
     ) -> ResolvedCase:
         """`first` and `last` give the equilibria before time 0 and at the end, in place of `equilibria`."""
-        case, nominal = self.split(row), dict(zip(self.stepped, self.nominal(self.stepped), strict=True))
+        case, nominal = self.split(row), dict(zip(self.stepped, self.plant.parameter_values(self.stepped), strict=True))
         before = {**nominal, **dict(zip(self.uncertain, case.uncertain, strict=True))}
         after = dict(before)
         for name, value in zip(self.stepped, case.params, strict=True):

@@ -6,10 +6,6 @@ from gym_lyapunov.symbolic import Traced, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.trim.newton import find_zero
 
-KINK_OFFSET = 1e-9
-"""Of each state's scale: a loop is linearised this far aside from its equilibrium, in case that lies on a kink."""
-UNDEFINED_DERIVATIVE = 1e9
-"""Stands for NaN in a Jacobian, and so makes the loop count as unstable."""
 _MOST_SOLVED = 200  # states; a loop with a longer dead time is only left to run
 _PATIENCES = (1, 16)  # how long a loop is left to run before each further try
 _STANDING = 1e-9  # a scaled move

@@ -31,7 +31,9 @@ class SetPoints:
         )
         self._slopes = np.zeros((shifted, len(case_layout.moved)))
         if self._timed and self._rests is not None:
-            jacobian = self._rests.solve.jacobian(case_layout.nominal(case_layout.varied), case_layout.nominal_targets)
+            jacobian = self._rests.solve.jacobian(
+                case_layout.plant.parameter_values(case_layout.varied), case_layout.nominal_targets
+            )
             self._slopes = jacobian[:-1, len(case_layout.varied) :]
 
     def initial(self, resolved: ResolvedCase) -> Vector:

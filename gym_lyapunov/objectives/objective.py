@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.objectives.kinds import KINDS, Reading, Tally
+from gym_lyapunov.objectives.kinds import KINDS, Kind, Reading, Tally
 from gym_lyapunov.schema import Number, Positive, Span, Strict, seconds
 from gym_lyapunov.symbolic import Value
 
@@ -68,6 +68,11 @@ class Objective(Strict):
         return self.one_of(*KINDS)
 
     @property
+    def definition(self) -> Kind:
+        """What its kind of measure means."""
+        return KINDS[self.kind]
+
+    @property
     def settles(self) -> bool:
         return self.kind == "settle"
 
@@ -78,7 +83,7 @@ class Objective(Strict):
     @property
     def title(self) -> str:
         """Such as "settling time of angle"."""
-        return f"{KINDS[self.kind].title} of {self.signal}"
+        return f"{self.definition.title} of {self.signal}"
 
     def satisfaction(self, measure: Value) -> Value:
         return satisfaction(measure, self.good, self.bad)
@@ -88,11 +93,11 @@ class Objective(Strict):
         return self.bad - level * (self.bad - self.good)
 
     def track(self, tally: Tally, reading: Reading) -> Tally:
-        return KINDS[self.kind].track(tally, reading, self.band)
+        return self.definition.track(tally, reading, self.band)
 
     def so_far(self, total: Value, samples: int, dt: float) -> Value:
         """The best measure that a run of `samples` can still reach."""
-        return KINDS[self.kind].measure(total, samples, dt)
+        return self.definition.measure(total, samples, dt)
 
     def final(self, total: Value, samples: int, dt: float, seen: Value) -> Value:
         """The measure of a run that ends after `seen` samples. One that ends outside its band never settled."""

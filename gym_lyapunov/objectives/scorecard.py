@@ -72,7 +72,7 @@ class Scorecard(Ordered):
             if row.on_a_state:
                 memory += row.objective.track(Tally(), Reading(error, 0, True, self.steps + 1))
             else:
-                memory += Tally(note=error if row.objective.kind == "rate" else 0.0)
+                memory += Tally(note=error if row.objective.definition.counts_the_first_move else 0.0)
         return array(memory)
 
     def update(
@@ -84,7 +84,7 @@ class Scorecard(Ordered):
         """
         updated: list[Value] = []
         for row, tally, error in zip(self._rows, self.tallies(memory), self.errors(following, u), strict=True):
-            has_predecessor = row.on_a_state or (self.first_move and row.objective.kind == "rate")
+            has_predecessor = row.on_a_state or (self.first_move and row.objective.definition.counts_the_first_move)
             first = False if has_predecessor else step == 0
             extra, drift = int(row.on_a_state), None
             if drifts is not None:

@@ -1,8 +1,9 @@
-"""The main job: from a task to scored, proved and exported controllers. It needs no torch.
+"""The main job: from a task to scored, proved and exported controllers. `stages.py` has its course.
 
-`sb3_ext.design` is the same job with the learned controller among the methods.
+It needs no torch. `sb3_ext.design` is the same job with the learned controller among the methods.
 """
 
-from gym_lyapunov.pipeline.design import Design, design
+from gym_lyapunov.pipeline.entry_point import Design, design
+from gym_lyapunov.pipeline.methods import Candidate, DesignContext, Method
 
-__all__ = ["Design", "design"]
+__all__ = ["Candidate", "Design", "DesignContext", "Method", "design"]

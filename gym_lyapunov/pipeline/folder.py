@@ -1,6 +1,7 @@
 """The folder of one design run. No other run can claim it, and each result goes into it as soon as it is finished."""
 
 import itertools
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from gym_lyapunov.files import PathLike, file_names, new_folder, require_room, w
 from gym_lyapunov.report.pages import write_report
 from gym_lyapunov.report.result import DesignResult, Entry
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.task import TUNED
 
 FORMAT = 1
 SCORES = "scores.json"
@@ -38,11 +38,12 @@ class RunFolder:
         assert self._claimed is not None
         return self._claimed
 
-    def claim(self, task: Task) -> None:
-        for name, baseline in task.fixed.items():
+    def claim(self, task: Task, stems: Mapping[str, str]) -> None:
+        """Create the folder for a design of this `task`. `stems` gives the name of each controller's files."""
+        for name, baseline in task.baseline_controllers.items():
             with located(f"baselines.{name}"):
                 baseline.require_storable()
-        self._stems = _stems(task)
+        self._stems = dict(stems)
         folder = new_folder(_first_free(task.name) if self._asked is None else self._asked)
         try:
             (folder / SCORES).touch(exist_ok=False)  # of two runs that both found the folder empty, one fails here
@@ -52,7 +53,7 @@ class RunFolder:
         self._write_scores()
 
     def keep_controller(self, name: str, controller: Controller) -> None:
-        controller.save(self.path / "controllers" / f"{self._stems[name]}.json")
+        controller.save(self.path / controller_file(self._stems[name]))
 
     def keep_scored(self, name: str, entry: Entry, task: Task) -> None:
         """Save a controller, its score and its exports."""
@@ -105,13 +106,9 @@ class RunFolder:
         write_json(self.path / SCORES, {"format": FORMAT, "controllers": rows})
 
 
-def controller_file(task: Task, name: str) -> str:
-    """Its path within a run's folder."""
-    return f"controllers/{_stems(task)[name]}.json"
-
-
-def _stems(task: Task) -> dict[str, str]:
-    return file_names([*TUNED, *task.baselines])
+def controller_file(stem: str) -> str:
+    """The path, within a run's folder, of the controller whose files have this `stem`."""
+    return f"controllers/{stem}.json"
 
 
 def _first_free(name: str) -> Path:

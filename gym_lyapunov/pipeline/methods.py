@@ -1,93 +1,176 @@
-"""The ways to find a controller. `design` is a loop over these."""
+"""The ways to find a controller. `design` runs each, and compares what they find."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import InputError
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.pipeline.folder import RunFolder
 from gym_lyapunov.progress import Progress, StageProgress
-from gym_lyapunov.report.result import Learning
+from gym_lyapunov.report.result import LEARNED, Learning
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
-from gym_lyapunov.synthesis.optimiser.tuning import Tuned
+from gym_lyapunov.synthesis.optimizer.tuning import Tuned
 from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from gym_lyapunov.tasks import Task
+
+_RANKS = {"pid": 10, "lqr": 20, "fuzzy": 30, "fuzzy_system": 40, "supervisory": 50, "network": 60}  # by kind
 
 
 @dataclass(frozen=True)
 class DesignContext:
-    """What all methods of one design share."""
+    """What a design gives to each of its methods.
+
+    Attributes:
+        seed: For all that is random. The same seed must give the same controller.
+        folder: Where results are kept. It is None unless the design has one and the method runs in the main process.
+        progress: To be called with the name of a stage, and the fraction of it that is done.
+        at_the_bound: Tells by an earlier method's name whether no trajectory was found to beat its controller. It
+            knows that only in the main process, and elsewhere says no.
+    """
 
     seed: int
     folder: RunFolder | None
     progress: Progress
-    at_the_bound: Callable[[str], bool] = lambda _: False  # whether no trajectory was found to beat that one
+    at_the_bound: Callable[[str], bool] = lambda _: False
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """What a method found."""
+    """What a method found. Only the `controller` is needed.
+
+    Attributes:
+        controller: It must fit the task's plant, sensors and input limits, as one built from `task.frame` does.
+        merit: What the tuner maximised, if it was tuned.
+        details: Further entries for its row of result.json.
+        margins_cost: How much higher its kind scores without the margins, at least.
+        base: The name of the earlier candidate that it corrects.
+        learning: The record of its training.
+        model: The SB3 model that was trained for it.
+        score: From 0 to 1. The design fills this in, for the methods that come later.
+        has_margins: Likewise.
+    """
 
     controller: Controller
-    merit: float | None = None  # if it was tuned
-    details: JsonObject = field(default_factory=dict)  # for its row of result.json
-    margins_cost: float = 0.0  # how much higher its kind scores without the margins, at least
-    base: str | None = None  # the earlier candidate that it corrects
+    merit: float | None = None
+    details: JsonObject = field(default_factory=dict)
+    margins_cost: float = 0.0
+    base: str | None = None
     learning: Learning | None = None
-    model: object = None  # that was trained for it
-    score: float = 0.0  # these two are filled in once it is scored, for the methods that come after
+    model: object = None
+    score: float = 0.0
     has_margins: bool = False
 
 
 class Method(ABC):
+    """A way to find a controller. Give yours to `design(task, methods=[...])`.
+
+    Its controller is then scored, checked for its margins, proved, exported and perhaps recommended like any other.
+
+    Attributes:
+        name: In tables, in the names of files, and for `only`.
+        title: In sentences, such as "tuned PID". If it is empty, the name serves.
+        rank: Among controllers that are as good as each other, the lowest rank is recommended. It stands for how
+            complex they are: PID has 10, LQR 20 and a network 60.
+        in_main_process: Whether it must run in the caller's process, as a method that keeps a model must. The
+            others run side by side in forked processes, and their candidates come back by pickle.
+
+    Example:
+        >>> from gym_lyapunov import LQR, Candidate, Method, design
+        >>> class Textbook(Method):
+        ...     name = "textbook"
+        ...
+        ...     def fit(self, task, context, earlier):
+        ...         return Candidate(LQR.design(task.plant, Q=[100, 1], R=0.001))
+        >>> design("cartpole", methods=[Textbook()], only="textbook", proof_budget=0).recommended
+        'textbook'
+    """
+
     name: str
+    title: str = ""
+    rank: int = 100
+    in_main_process: bool = False
 
     def needs(self, task: Task) -> tuple[str, ...]:
-        """The methods whose candidates it starts from. They run even if they are not to be compared."""
+        """The names of the earlier methods that it starts from on this `task`. They run even if not compared."""
         return ()
 
     def check(self, task: Task, seed: int) -> None:  # noqa: B027
-        """Refuse bad settings, before any time is spent."""
+        """Raise `InputError` for settings that do not suit this `task` and `seed`, before any time is spent."""
 
     @abstractmethod
-    def fit(self, task: Task, run: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
-        """Raises `UnsuitedError` if its kind of controller cannot work on the plant."""
+    def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        """Find a controller.
+
+        Args:
+            task: The task.
+            context: The seed, and where to report progress.
+            earlier: The scored candidates of the methods that it `needs`, without those that did not suit the plant.
+
+        Returns:
+            The controller, as a `Candidate`.
+
+        Raises:
+            UnsuitedError: If its kind of controller cannot work on the plant. The design goes on without it.
+        """
 
 
 class LearningMethod(Method):
     """The learned controller, as far as that can be said without torch."""
 
-    name = "learned"
+    name = LEARNED
+    title = "the learned controller"
+    rank = _RANKS["network"]
+    in_main_process = True
 
     def needs(self, task: Task) -> tuple[str, ...]:
-        """The learner may add a correction to the better of the tuned controllers."""
+        """The learner may add a correction to the better of the controllers that are tuned for this `task`."""
         learner = task.learner
         corrects = learner.max_min if learner.correct is None else learner.correct
         return ("lqr", "pid") if corrects and not learner.subcontrollers else ()
 
 
-@dataclass
-class Baseline(Method):
+class _Baseline(Method):
     """A controller that the spec gives."""
 
-    name: str
+    def __init__(self, name: str, controller: Controller) -> None:
+        self.name = name
+        self.rank = _RANKS.get(controller.kind, Method.rank)
+        self._controller = controller
 
-    def fit(self, task: Task, run: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
-        return Candidate(task.fixed[self.name])
+    def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        return Candidate(self._controller)
 
 
-@dataclass
-class TuningMethod(Method):
-    name: str
-    tune: Callable[[Task, int, StageProgress], Tuned]
+class _Tuning(Method):
+    """A classical controller, tuned to the spec."""
 
-    def fit(self, task: Task, run: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
-        tuned = self.tune(task, run.seed, partial(run.progress, f"Tuning {self.name.upper()}"))
+    def __init__(self, kind: str, tune: Callable[[Task, int, StageProgress], Tuned]) -> None:
+        self.name = kind
+        self.title = f"tuned {kind.upper()}"
+        self.rank = _RANKS[kind]
+        self._tune = tune
+
+    def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        tuned = self._tune(task, context.seed, partial(context.progress, f"Tuning {self.name.upper()}"))
         return Candidate(tuned.controller, tuned.merit, tuned.details, tuned.margins_cost)
 
 
-def classical_methods(task: Task) -> list[Method]:
-    """In the order in which they run: the quickest first, so that a stopped run has kept the most."""
-    return [*map(Baseline, task.baselines), TuningMethod("lqr", tune_lqr), TuningMethod("pid", tune_pid)]
+def checked_methods(given: Iterable[Method]) -> list[Method]:
+    """The `given` methods as a list, if that is what they are."""
+    methods = list(given) if isinstance(given, Iterable) else None
+    if methods is None or not all(isinstance(method, Method) for method in methods):
+        raise InputError("methods: give a list of instances of classes that derive from Method, as in [Mine()]")
+    return methods
+
+
+def tuning_methods() -> list[Method]:
+    """The methods that tune PID and LQR."""
+    return [_Tuning("pid", tune_pid), _Tuning("lqr", tune_lqr)]
+
+
+def baseline_methods(task: Task) -> list[Method]:
+    """A method for each baseline of the `task`."""
+    return [_Baseline(name, controller) for name, controller in task.baseline_controllers.items()]

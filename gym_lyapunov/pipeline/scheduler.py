@@ -13,14 +13,15 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Generic, NamedTuple, Self, TypeVar, cast
 
 from gym_lyapunov.cores import cores
-from gym_lyapunov.progress import Progress, Stopwatch
+from gym_lyapunov.progress import Progress, StageProgress, Stopwatch
 
 Result = TypeVar("Result")
 
@@ -66,6 +67,7 @@ class Scheduler:
         self._waiting: list[Job] = []
         self._running: dict[Connection, tuple[Job, BaseProcess]] = {}
         self._ended: list[BaseProcess] = []
+        self._by_key: dict[Hashable, Job] = {}
         self._hurried = False
 
     def __enter__(self) -> Self:
@@ -94,6 +96,28 @@ class Scheduler:
             self._waiting.append(job)
             self._launch()
         return job
+
+    def start_once(self, key: Hashable, stage: str, work: Callable[[StageProgress], Result]) -> Job[Result]:
+        """Start a job at leisure, unless it has been started before.
+
+        Args:
+            key: Tells it from other jobs.
+            stage: Its name in the display of progress.
+            work: Given where to report the fraction that is done.
+
+        Returns:
+            The job.
+        """
+
+        def staged(progress: Progress) -> Result:
+            progress(stage, 0.0)
+            result = work(partial(progress, stage))
+            progress(stage, 1.0)
+            return result
+
+        if key not in self._by_key:
+            self._by_key[key] = self.start(staged, at_leisure=True)
+        return self._by_key[key]
 
     def hurry(self) -> None:
         self._hurried = True

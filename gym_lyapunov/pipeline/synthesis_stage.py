@@ -1,6 +1,6 @@
-"""The first half of a design: a candidate by each method, scored, replayed and saved as soon as it is found."""
+"""The first stage of a design: a candidate by each method, scored, replayed and saved as soon as it is found."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,14 +11,14 @@ from gym_lyapunov.analysis.scoring.replay import confirmed_score
 from gym_lyapunov.analysis.scoring.responses import activity
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.controllers.network import idle_base
-from gym_lyapunov.pipeline.analysis_stage import AnalysisStage
+from gym_lyapunov.errors import InputError
 from gym_lyapunov.pipeline.folder import controller_file
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, Method
-from gym_lyapunov.pipeline.scheduler import Scheduler
+from gym_lyapunov.pipeline.scheduler import Job, Scheduler
 from gym_lyapunov.plants.integration.sampling import Sampling
 from gym_lyapunov.progress import Progress
-from gym_lyapunov.report.result import Correction, Entry, Learning
-from gym_lyapunov.synthesis.optimiser.tuning import UnsuitedError
+from gym_lyapunov.report.result import LEARNED, Correction, Entry, Learning
+from gym_lyapunov.synthesis.optimizer.tuning import UnsuitedError
 from gym_lyapunov.tasks import Task
 
 _GAIN_DIGITS = 9
@@ -38,93 +38,126 @@ class _Scored(NamedTuple):
 
 
 class SynthesisStage:
-    """The classical methods start at once, each as a job. `names` are the controllers to compare.
+    """Runs methods, and keeps what they find.
+
+    Args:
+        task: The task.
+        compared: The names of the controllers to compare. Any other is found only for a method that needs it.
+        stems: The name of each controller's files.
+        context: The seed and the folder.
+        scheduler: Runs the jobs.
+        on_scored: Called with the `entries` so far and whether every job has ended, each time that changes.
+        is_at_the_bound: Tells whether no trajectory was found to beat an entry.
 
     Attributes:
-        omitted: Why a kind of controller does not suit the plant.
+        omitted: For each method that does not suit the plant, why.
     """
 
     def __init__(
         self,
         task: Task,
-        methods: Sequence[Method],
-        names: Sequence[str],
-        run: DesignContext,
+        compared: Sequence[str],
+        stems: Mapping[str, str],
+        context: DesignContext,
         scheduler: Scheduler,
-        workup: AnalysisStage,
-    ):
-        self._task, self._names, self._run, self._scheduler, self._workup = task, names, run, scheduler, workup
+        on_scored: Callable[[Mapping[str, Entry], bool], None],
+        is_at_the_bound: Callable[[Entry], bool],
+    ) -> None:
+        self._task = task
+        self._compared = compared
+        self._stems = stems
+        self._context = context
+        self._scheduler = scheduler
+        self._on_scored = on_scored
+        self._is_at_the_bound = is_at_the_bound
         self._scored: dict[str, _Scored] = {}
-        self._jobs = {
-            method.name: scheduler.start(partial(self._tuned, method), then=partial(self._receive, method.name))
-            for method in methods
-        }
+        self._jobs: dict[str, Job[_Scored]] = {}
         self.omitted: dict[str, str] = {}
 
     @property
     def entries(self) -> dict[str, Entry]:
-        return {name: self._scored[name].entry for name in self._names if name in self._scored}
+        """The compared controllers that are finished, in the order of the report."""
+        return {name: self._scored[name].entry for name in self._compared if name in self._scored}
 
     @property
     def model(self) -> object:
-        return self._scored["learned"].candidate.model if "learned" in self._scored else None
+        """The learned controller's SB3 model, or None."""
+        return self._scored[LEARNED].candidate.model if LEARNED in self._scored else None
 
     @property
     def learning(self) -> Learning | None:
         """The learner's own record, with its gain over the controller that it corrects."""
-        if "learned" not in self._scored:
+        if LEARNED not in self.entries:
             return None
-        learned = self._scored["learned"].candidate
+        learned = self._scored[LEARNED].candidate
         if learned.base is None or learned.learning is None:
             return learned.learning
         gain = round(learned.score - self._scored[learned.base].candidate.score, _GAIN_DIGITS)
         untouched = idle_base(learned.controller) is not None
         return replace(learned.learning, correction=Correction(learned.base, gain, untouched))
 
-    def finish(self, learner: Method | None) -> None:
-        """The learner runs in this process, which keeps its model. Meanwhile the jobs' results are seen to."""
-        if learner is None or learner.needs(self._task) or not self._scheduler.parallel:
-            self._collect()
-        if learner is not None:
-            self._learn(learner)
+    def start(self, method: Method) -> None:
+        """Start a `method` as a job or, if it must run in this process, run it to its end."""
+        earlier = {name: self._scored[name].candidate for name in method.needs(self._task) if name in self._scored}
+        if not method.in_main_process:
+            work = partial(self._find, method, earlier)
+            self._jobs[method.name] = self._scheduler.start(work, then=partial(self._receive, method.name))
+            return
+        try:
+            self._find_here(method, earlier)
+        except UnsuitedError as error:
+            self.omitted[method.name] = str(error)
 
-    def _collect(self) -> None:
+    def wait(self) -> None:
+        """Until every method that was started has ended."""
         for name, job in self._jobs.items():
             try:
                 self._scheduler.result(job)
             except UnsuitedError as error:
                 self.omitted[name] = str(error)
-        self._workup.anticipate(self.entries, all_tuned=True)
+        self._on_scored({name: entry for name, entry in self.entries.items() if name in self._jobs}, True)
 
-    def _tuned(self, method: Method, progress: Progress) -> _Scored:
-        candidate = method.fit(self._task, replace(self._run, folder=None, progress=progress), {})
-        return self._with_entry(method.name, candidate, self._entry(method.name, candidate.controller, progress))
+    def _find(self, method: Method, earlier: Mapping[str, Candidate], progress: Progress) -> _Scored:
+        candidate = method.fit(self._task, replace(self._context, folder=None, progress=progress), earlier)
+        return self._score(method, candidate, progress)
 
-    def _learn(self, learner: Method) -> None:
-        def progress(stage: str, share: float) -> None:
+    def _find_here(self, method: Method, earlier: Mapping[str, Candidate]) -> None:
+        def progress(stage: str, fraction: float) -> None:
+            """Also sees to the jobs, which go on meanwhile."""
             self._scheduler.attend()
             if any(not isinstance(job.error, UnsuitedError | None) for job in self._jobs.values()):
-                self._collect()  # which raises it, so that no more training is wasted
-            self._run.progress(stage, share)
+                self.wait()  # which raises that error, so that no more training is wasted
+            self._context.progress(stage, fraction)
 
-        earlier = {name: self._scored[name].candidate for name in learner.needs(self._task) if name in self._scored}
-        candidate = learner.fit(
-            self._task, replace(self._run, progress=progress, at_the_bound=self._at_the_bound), earlier
-        )
-        self._collect()
+        def at_the_bound(name: str) -> bool:
+            return self._is_at_the_bound(self._scored[name].entry)
+
+        context = replace(self._context, progress=progress, at_the_bound=at_the_bound)
+        candidate = method.fit(self._task, context, earlier)
+        self.wait()
+        self._keep(method.name, self._score(method, candidate, progress))
+
+    def _score(self, method: Method, candidate: Candidate, progress: Progress) -> _Scored:
+        if not (isinstance(candidate, Candidate) and isinstance(candidate.controller, Controller)):
+            raise InputError(f"methods: the fit of {method.name} must return Candidate(controller)")
         if candidate.base is not None and idle_base(candidate.controller):  # so it is its base's very law
             figures = self._scored[candidate.base].entry
         else:
-            figures = self._entry(learner.name, candidate.controller, progress)
-        self._keep(learner.name, self._with_entry(learner.name, candidate, figures))
+            figures = self._figures(method.name, candidate.controller, progress)
+        entry = replace(
+            figures,
+            controller=candidate.controller,
+            file=controller_file(self._stems[method.name]),
+            rank=method.rank,
+            details=candidate.details,
+            margins_cost=candidate.margins_cost,
+        )
+        return _Scored(replace(candidate, score=entry.score.min_satisfaction, has_margins=entry.margins.met), entry)
 
-    def _at_the_bound(self, name: str) -> bool:
-        entry = self._scored[name].entry
-        limit = self._workup.limit(entry)
-        return limit is not None and limit.leaves_nothing_over(entry.score.min_satisfaction)
-
-    def _entry(self, name: str, controller: Controller, progress: Progress) -> Entry:
-        task, seed, stage = self._task, self._run.seed, f"Scoring {name}"
+    def _figures(self, name: str, controller: Controller, progress: Progress) -> Entry:
+        task = self._task
+        seed = self._context.seed
+        stage = f"Scoring {name}"
         progress(stage, 0.0)
         confirmed = confirmed_score(task, controller, seed)
         if confirmed.task is not task:
@@ -136,21 +169,11 @@ class SynthesisStage:
         progress(stage, 1.0)
         return Entry(controller, confirmed.score, margins, travel, file="")
 
-    def _with_entry(self, name: str, candidate: Candidate, figures: Entry) -> _Scored:
-        entry = replace(
-            figures,
-            controller=candidate.controller,
-            file=controller_file(self._task, name),
-            details=candidate.details,
-            margins_cost=candidate.margins_cost,
-        )
-        return _Scored(replace(candidate, score=entry.score.min_satisfaction, has_margins=entry.margins.met), entry)
-
     def _keep(self, name: str, scored: _Scored) -> None:
         self._scored[name] = scored
-        if name in self._names and self._run.folder is not None:
-            self._run.folder.keep_scored(name, scored.entry, self._task)
+        if name in self._compared and self._context.folder is not None:
+            self._context.folder.keep_scored(name, scored.entry, self._task)
 
     def _receive(self, name: str, scored: _Scored) -> None:
         self._keep(name, scored)
-        self._workup.anticipate(self.entries, all_tuned=all(job.ending is not None for job in self._jobs.values()))
+        self._on_scored(self.entries, all(job.ending is not None for job in self._jobs.values()))

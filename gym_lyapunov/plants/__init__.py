@@ -1,6 +1,6 @@
 """`Plant`, and the built-in plants."""
 
-from gym_lyapunov.plants.plant import OperatingPoint, Plant
+from gym_lyapunov.plants.plant import Plant
 from gym_lyapunov.plants.proof_scope import ProofScope
 
-__all__ = ["OperatingPoint", "Plant", "ProofScope"]
+__all__ = ["Plant", "ProofScope"]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.plants import Plant
-from gym_lyapunov.plants.actuators import FRACTION_DIGITS, INSTANT
+from gym_lyapunov.plants.actuators import FRACTION_DIGITS, INSTANT, slew_limited
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import Value, Vector, array
 from gym_lyapunov.symbolic.interpolation import weights_from
@@ -115,7 +115,7 @@ class ActuatedPlant:
         for value, past, move in zip(
             u, np.split(queue, self.lengths.cumsum()[:-1]), self._plant.largest_moves, strict=True
         ):
-            newest = np.clip(value, past[0] - move, past[0] + move) if move else value
+            newest = slew_limited(value, past[0], move) if len(past) else value
             lines.append(array([newest, *past]))
         return lines, np.concatenate([line[:-1] for line in lines])
 

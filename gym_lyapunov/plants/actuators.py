@@ -2,10 +2,12 @@
 
 from typing import Self
 
+import numpy as np
 from pydantic import model_validator
 
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.schema import Limits, Number, Positive, SecondsOrZero, Strict
+from gym_lyapunov.symbolic import Value
 
 MAX_DEAD_TIME = 500  # samples
 FRACTION_DIGITS = 6  # of a sample: finer differences between times are rounding
@@ -25,6 +27,20 @@ class Actuator(Strict):
         if self.safe is not None and not min(self.limits) <= self.safe <= max(self.limits):
             raise InputError(f"safe: {self.safe:g} lies outside the limits [{self.limits[0]:g}, {self.limits[1]:g}]")
         return self
+
+
+def slew_limited(command: Value, last: Value, largest_move: float) -> Value:
+    """What one actuator makes of a command.
+
+    Args:
+        command: The value that is asked for.
+        last: The actuator's value in the sample before.
+        largest_move: How far it can move in one sample, or 0 if it is free.
+
+    Returns:
+        Its value in this sample.
+    """
+    return np.clip(command, last - largest_move, last + largest_move) if largest_move else command
 
 
 def in_samples(seconds: float, dt: float) -> float:

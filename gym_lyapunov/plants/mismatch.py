@@ -4,15 +4,21 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import FRACTION_DIGITS, in_samples
 from gym_lyapunov.plants.adapters.transfer import Transfer
 from gym_lyapunov.symbolic import Layout, Vector
+
+
+class Delayed(Protocol):
+    """A part with a dead time, such as a sensor."""
+
+    @property
+    def delay(self) -> float: ...
 
 
 class DeadTime(NamedTuple):
@@ -52,7 +58,7 @@ class Mismatch:
     exact: bool = False
 
     @classmethod
-    def relative(cls, plant: Plant, sensors: Mapping[str, Sensor], error: float, exact: bool = False) -> "Mismatch":
+    def relative(cls, plant: Plant, sensors: Mapping[str, Delayed], error: float, exact: bool = False) -> "Mismatch":
         """Each dead time may be off by this fraction, either way."""
         nearest = 0.5 if plant.method == "discrete" else 0.0  # several short dead times would else have no error at all
         every = dead_times(plant, sensors)
@@ -91,7 +97,7 @@ class Mismatch:
         return np.array(own, dtype=np.float64).reshape(len(names), len(self.dead_times))
 
 
-def dead_times(plant: Plant, sensors: Mapping[str, Sensor]) -> list[DeadTime]:
+def dead_times(plant: Plant, sensors: Mapping[str, Delayed]) -> list[DeadTime]:
     """All that a loop has."""
     found = [_of_the_input(plant, name) for name in plant.inputs]
     if isinstance(plant.dynamics, Transfer):

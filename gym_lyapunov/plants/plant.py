@@ -1,9 +1,9 @@
-"""A plant: its physics, limits, integrator, equilibrium and linearisation."""
+"""A plant: its physics, limits, actuators and integrator."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from gym_lyapunov.plants.integration.sampling import Grid, SampledPlant, Samplin
 from gym_lyapunov.plants.integration.selection import GRIDS, MAX_SUBSTEPS, IntegratorSelection
 from gym_lyapunov.plants.proof_scope import ProofScope
 from gym_lyapunov.symbolic import HUGE, Traced, Vector, trace
-from gym_lyapunov.trim.equilibria import solve_equilibria
 
 MAX_STATES = 24
 MAX_INPUTS = 8
@@ -31,13 +30,6 @@ _INNER_STARTS = 11  # from which a plant without a task is surveyed, besides the
 _MOST_REFINEMENTS = 3
 _MOST_COMPARED = 4096  # points of some runs, at which the integrator is compared with a finer one
 _WORST_VISITS = 3  # of those, for each state and each of its peaks, go to the reference solver
-
-
-class OperatingPoint(NamedTuple):
-    """A state, and the input that holds the plant there."""
-
-    x: np.ndarray
-    u: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -266,6 +258,10 @@ class Plant:
         same = (physics(points)[:, :, None] == points[:, None, : self.n_states]).all(axis=0)
         return {} if self.method == "discrete" else {names[i]: names[j] for i, j in np.argwhere(same) if i != j}
 
+    def parameter_values(self, names: Sequence[str]) -> np.ndarray:
+        """The nominal values of the parameters called `names`, each of which is a single number."""
+        return np.array([self.params[name] for name in names], dtype=np.float64)
+
     def with_params(self, **params: object) -> "Plant":
         """The same plant with some parameters changed."""
         return replace(self, params={**self.params, **params}, sampling=None, proof_scope=None)
@@ -304,7 +300,7 @@ class Plant:
         low, high = self.finite_limits
         return np.logical_and.reduce((x >= low) & (x <= high), axis=-1)
 
-    def drift(self, names: Sequence[str] = (), outputs: Sequence[str] = ()) -> Traced:
+    def equilibrium_equations(self, names: Sequence[str] = (), outputs: Sequence[str] = ()) -> Traced:
         """`(x, these outputs, u, the named parameters) -> values` that vanish where the plant is at rest."""
         physics = self.physics.traced(names)
 
@@ -320,46 +316,6 @@ class Plant:
         if direct := [name for name in others if self.outputs is None and name in self.direct_outputs]:
             raise InputError(f"an input reaches the output {direct[0]} directly. Add the sensor's lag to the system.")
         return [name for name in others if name in self.readout.names]
-
-    def rests(
-        self, target: Mapping[str, float] | None = None, guess: Mapping[str, float] | None = None
-    ) -> list[OperatingPoint]:
-        """The equilibria within the limits at which the named signals have these values, the easiest to hold first.
-
-        `guess` gives states or inputs from which the search should start too.
-        """
-        fixed = dict(target or dict.fromkeys(self.states, 0.0))
-        outputs = self.outputs_among(fixed)
-        if not set(fixed) <= set(self.states):
-            require_known(
-                "state or output" if self.readout.names else "state", fixed, [*self.states, *self.readout.names]
-            )
-        limits = {**self.states, **dict.fromkeys(outputs, (-np.inf, np.inf)), **self.inputs}
-        points = solve_equilibria(self.drift((), outputs), limits, fixed, guess or {})
-        rests = [OperatingPoint(point[: self.n_states], point[-self.n_inputs :]) for point in points]
-        return rests if len(rests) == 1 else sorted(rests, key=self._difficulty)
-
-    def rest(self, target: Mapping[str, float] | None = None) -> OperatingPoint:
-        """The equilibrium at which the named states have these values. No target means the origin."""
-        return self.rests(target)[0]
-
-    def linearise(self, rest: OperatingPoint | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """(A, B) of the sampled plant about an equilibrium, by default the origin."""
-        rest = rest or self.rest()
-        chosen = self.sampling is not None or self.fixed_integrator is not None
-        plant = self if chosen else self.sampled_for(rest.x[None], rest_input=rest.u)
-        jacobian = plant.step.jacobian(*rest)
-        if not np.isfinite(jacobian).all():
-            raise InputError("the dynamics have no finite derivative at the equilibrium. Choose another target.")
-        return jacobian[:, : self.n_states], jacobian[:, self.n_states :]
-
-    def _difficulty(self, rest: OperatingPoint) -> tuple[int, float, float]:
-        """An equilibrium is easier to hold with fewer unstable modes, then with less input, then nearer to zero."""
-        modes = np.linalg.eigvals(np.nan_to_num(self.physics.traced().jacobian(*rest, columns=self.n_states)))
-        growth = np.abs(modes) - 1 if self.method == "discrete" else modes.real * self.dt
-        effort = np.linalg.norm(rest.u / np.ptp(self.input_limits, axis=0))
-        distance = np.linalg.norm(rest.x / np.ptp(window(self.state_limits), axis=0))
-        return int((growth.round(9) > 0).sum()), round(float(effort), 9), float(distance)  # rounding leaves ties tied
 
     @cached_property
     def _sampled(self) -> dict[tuple[tuple[str, ...], bool, float], SampledPlant]:

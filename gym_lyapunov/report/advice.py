@@ -21,8 +21,8 @@ def next_step(found: Comparison) -> str:
         return f"Next: do not use it. {_near_miss(found) or _either([*_remedies(found), ask_for_less])}"
     if best.score.min_satisfaction < 1:
         return f"Next: {_to_score_higher(found)}"
-    if best.certificate is not None and best.proof == "undecided":
-        advice = best.certificate.advice
+    if best.proof == "undecided":
+        advice = best.proof_advice
         return f"Next: use it if simulations will do. For a proof: {advice[:1].lower()}{advice[1:]}"
     if found.task.ideal:
         return "Next: add your sensors, dead time and loads to the spec, which has none, before you use the C code."
@@ -51,7 +51,7 @@ def _near_miss(found: Comparison) -> str:
         return ""
     name = max(scores, key=scores.__getitem__)
     changes = " and ".join(wording.relaxations(found.entries[name].margins))
-    return f"To accept {wording.title(name)}, which scores {scores[name]:.3f}, relax {changes}."
+    return f"To accept {found.title(name)}, which scores {scores[name]:.3f}, relax {changes}."
 
 
 def _to_score_higher(found: Comparison) -> str:
@@ -70,7 +70,7 @@ def _either(remedies: list[str], opening: str = "") -> str:
 
 def _remedies(found: Comparison) -> list[str]:
     """The likeliest first. Where no better trajectory was found, the cause is the actuators, or acting late."""
-    causes = found.causes
+    causes = found.bottlenecks
     physical = [
         *(
             f"widen the limits of {name}, on which it sits for {share:.0%} of the response"

@@ -5,18 +5,23 @@ import math
 from gym_lyapunov.analysis.diagnostics.tolerance import specified_range
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
-from gym_lyapunov.report.wording import title
 
 _MOST_PARAMETERS = 3
 
 
 def notes(found: Comparison) -> list[str]:
     task, others = found.task, {name: entry for name, entry in found.entries.items() if name != found.recommended}
-    continuous = [] if found.continuous_differs else wording.continuous(task, found.recommended, found.continuous)
+    continuous = (
+        [] if found.continuous_differs else wording.continuous(task, found.titles, found.recommended, found.continuous)
+    )
     return [
         *_ties(found),
         *_passed_over(found),
-        *(line for name, entry in others.items() for line in wording.breach(task, name, entry.score.breach)),
+        *(
+            line
+            for name, entry in others.items()
+            for line in wording.breach(task, found.titles, name, entry.score.breach)
+        ),
         *continuous,
         *_tolerances(found),
         *_limit(found),
@@ -28,13 +33,15 @@ def _ties(found: Comparison) -> list[str]:
     rivals = {
         name: entry
         for name, entry in found.entries.items()
-        if entry.law.digest != found.best.law.digest and entry.margins.met and name not in found.unearned
+        if entry.law.digest != found.best.law.digest and entry.margins.met and name not in found.rejections
     }
     tied = [name for name, entry in rivals.items() if entry.score.min_satisfaction == degree]
     if not (tied and degree and found.best.margins.met):
         return []
     rule = "A tie goes to more margin and a quieter input, and then to the simpler controller."
-    return [f"{wording.subject(found.recommended)} ties with {' and '.join(map(title, tied))}. {rule}"]
+    return [
+        f"{wording.subject(found.titles, found.recommended)} ties with {' and '.join(map(found.title, tied))}. {rule}"
+    ]
 
 
 def _passed_over(found: Comparison) -> list[str]:
@@ -45,9 +52,11 @@ def _passed_over(found: Comparison) -> list[str]:
                 why = "its stability is refuted"
             elif not entry.margins.met:
                 why = "; ".join(wording.lacking(found.task, entry.margins))
+            elif rejection := found.rejections.get(name):
+                why = wording.rejection(found.title(rejection.rival), rejection)
             else:
-                why = wording.unearned(found.unearned[name]) if name in found.unearned else "it exceeds a limit"
-            lines.append(f"{wording.subject(name)} scores higher, but is not recommended: {why}.")
+                why = "it exceeds a limit"
+            lines.append(f"{wording.subject(found.titles, name)} scores higher, but is not recommended: {why}.")
     return lines
 
 
@@ -64,11 +73,12 @@ def _tolerances(found: Comparison) -> list[str]:
     if not tightest:
         return []
     spans = "; ".join(f"{name} from {wording.tolerated(found.task, name, ranges[name])}" for name in tightest)
-    return [f"With one parameter changed at a time, {title(found.recommended)} keeps its limits and bands for {spans}."]
+    title = found.title(found.recommended)
+    return [f"With one parameter changed at a time, {title} keeps its limits and bands for {spans}."]
 
 
 def _limit(found: Comparison) -> list[str]:
-    limit, degree = found.limit, found.best.score.min_satisfaction
+    limit, degree = found.bound, found.best.score.min_satisfaction
     if limit is None or degree == 1:
         return []
     resolution = f", with a resolution of {limit.resolution:.2g}" if limit.resolution else ""

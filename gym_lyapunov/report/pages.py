@@ -33,6 +33,7 @@ def write_report(path: PathLike, result: DesignResult) -> None:
         verdict=result.verdict,
         notes=result.notes,
         checks={name: entry.margins for name, entry in found.entries.items()},
+        titles=found.titles,
         recommended=found.recommended,
         every_corner=has_every_corner(found.task),
     )
@@ -40,4 +41,4 @@ def write_report(path: PathLike, result: DesignResult) -> None:
 
 def write_loop_page(path: PathLike, task: Task, checks: Mapping[str, MarginCheck], loops: Sequence[Picture]) -> None:
     """The report's part on margins alone."""
-    write_page(path, "margins", task=task, checks=checks, recommended=None, loops=loops)
+    write_page(path, "margins", task=task, checks=checks, titles={}, recommended=None, loops=loops)

@@ -73,7 +73,7 @@ class Painter:
         if task.plant.n_states == 1 or task.scenarios:
             return []
         starts = np.unique(tuning_cases(task).values[:, : task.plant.n_states], axis=0)
-        cases = task.nominal_cases(thinned(starts, _MOST_PORTRAIT_RUNS))
+        cases = task.case_set.nominal_cases(thinned(starts, _MOST_PORTRAIT_RUNS))
         runs = {name: responses(task, entry.law, cases, task.steps) for name, entry in entries.items()}
         proofs = {name: entry.certificate for name, entry in entries.items() if entry.certificate is not None}
         caption = "Runs of the nominal plant from the start set."
@@ -112,7 +112,7 @@ class Painter:
 def _shown_time(task: Task, entries: Entries, runs: Mapping[str, Trajectory]) -> float:
     """Until a while after every controller has settled, or missed its deadline, and each peak has passed."""
     times = []
-    if task.case_layout.n_knots > 1:
+    if task.has_profiles:
         return task.horizon
     for name, objective in task.objectives.items():
         if objective.settles:

@@ -1,5 +1,6 @@
 """What a design found, as records. They write result.json, and the verdict and the report are made from them."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from gym_lyapunov.verify import Certificate
 from gym_lyapunov.versions import versions
 
 FORMAT = 1
+LEARNED = "learned"
+"""The name of the learned controller."""
 LEAST_GAIN = 0.02  # in the score, for which a network is worth having
 
 
@@ -39,6 +42,8 @@ class Entry:
     details: JsonObject = field(default_factory=dict)  # of its tuning
     margins_cost: float = 0.0  # how much higher its kind scores without the margins, at least
     certificate: Certificate | None = None
+    proof_advice: str = ""  # what to try, if its proof is undecided
+    rank: int = 0  # that of its method
 
     @property
     def law(self) -> Controller:
@@ -134,13 +139,14 @@ class Comparison:
     task: Task
     seed: int
     entries: dict[str, Entry]
+    titles: Mapping[str, str]
     recommended: str
-    unearned: dict[str, NetworkRejection]
+    rejections: dict[str, NetworkRejection]
     binding: str  # the objective on which the recommended controller has the least room
-    causes: Bottlenecks  # of that
+    bottlenecks: Bottlenecks  # of that
     continuous: Continuous | None
     starts: list[ShownStart]
-    limit: PerformanceBound | None
+    bound: PerformanceBound | None
     robustness: list[RobustnessTest]
     tolerances: dict[str, dict[str, Tolerance]]  # by controller, and then by parameter
     omitted: dict[str, str]  # why a kind of controller does not suit the plant
@@ -151,10 +157,14 @@ class Comparison:
     def best(self) -> Entry:
         return self.entries[self.recommended]
 
+    def title(self, name: str) -> str:
+        """What sentences call the controller of this `name`."""
+        return self.titles.get(name, name)
+
     @property
     def at_the_bound(self) -> bool:
         """Whether no trajectory was found that does better than the recommended controller."""
-        return self.limit is not None and self.limit.leaves_nothing_over(self.best.score.min_satisfaction)
+        return self.bound is not None and self.bound.leaves_nothing_over(self.best.score.min_satisfaction)
 
     @property
     def without_margins(self) -> float:
@@ -202,7 +212,7 @@ class DesignResult:
             "integrator": task.plant.integrator.description,
             "continuous": None if found.continuous is None else found.continuous.as_json(),
             "starts": [start.as_json() for start in found.starts],
-            "limit": None if found.limit is None else asdict(found.limit),
+            "limit": None if found.bound is None else asdict(found.bound),
             "robustness": [asdict(condition) for condition in found.robustness],
             "tolerances": {
                 name: {parameter: asdict(each) for parameter, each in own.items()}

@@ -9,8 +9,7 @@ from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.controllers import Network
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
-from gym_lyapunov.report.result import LEAST_GAIN, Comparison, RuleTraining
-from gym_lyapunov.report.wording import title
+from gym_lyapunov.report.result import LEARNED, LEAST_GAIN, Comparison, RuleTraining
 from gym_lyapunov.tasks import Task, naming
 
 _MOST_OTHER_RESTS = 3
@@ -18,11 +17,16 @@ _MOST_OTHER_RESTS = 3
 
 def verdict(found: Comparison) -> list[str]:
     task = found.task
-    rivals = [*_learning(found), *(wording.unsuited(name, why) for name, why in found.omitted.items())]
+    omitted = [wording.unsuited(found.titles, name, why) for name, why in found.omitted.items()]
+    rivals = [*_learning(found), *omitted]
     lines = [
         _choice(found),
         *_achievement(found),
-        *(wording.continuous(task, found.recommended, found.continuous) if found.continuous_differs else []),
+        *(
+            wording.continuous(task, found.titles, found.recommended, found.continuous)
+            if found.continuous_differs
+            else []
+        ),
         *_margins(found),
         *_trained_range(found),
         *_proof(found),
@@ -36,7 +40,7 @@ def verdict(found: Comparison) -> list[str]:
 
 
 def _choice(found: Comparison) -> str:
-    name, degree = title(found.recommended), found.best.score.min_satisfaction
+    name, degree = found.title(found.recommended), found.best.score.min_satisfaction
     if not found.best.margins.met:
         none = "No controller has its margins"
         if any(entry.margins.met for entry in found.entries.values()):
@@ -50,7 +54,7 @@ def _choice(found: Comparison) -> str:
 def _achievement(found: Comparison) -> list[str]:
     task, score, name = found.task, found.best.score, found.binding
     if not score.within_limits:
-        return wording.breach(task, found.recommended, score.breach)
+        return wording.breach(task, found.titles, found.recommended, score.breach)
     objective, measure = task.objectives[name], score.measures[name]
     if math.isinf(measure):
         band = task.unit(objective.signal).text(objective.band or 0)
@@ -91,7 +95,7 @@ def _trained_range(found: Comparison) -> list[str]:
     if not isinstance(network, Network) or network.action_map.trained_range is None:
         return []
     base = next((name for name, each in found.entries.items() if each.controller in network.parts), "its base")
-    return [wording.trained_range(found.task, base, network.parts[0], network.action_map.trained_range)]
+    return [wording.trained_range(found.task, found.title(base), network.parts[0], network.action_map.trained_range)]
 
 
 def _proof(found: Comparison) -> list[str]:
@@ -115,11 +119,13 @@ def _best_proved(found: Comparison) -> str:
         return ""
     name = max(proved, key=lambda name: (proved[name].margins.met, proved[name].score.min_satisfaction))
     caveat = "" if proved[name].margins.met else ", but it lacks its margins"
-    return f" The best that is proved is {title(name)}, at {proved[name].score.min_satisfaction:.3f}{caveat}."
+    return f" The best that is proved is {found.title(name)}, at {proved[name].score.min_satisfaction:.3f}{caveat}."
 
 
 def _chatter(found: Comparison) -> list[str]:
-    swings = [f"{name} by {found.task.unit(name).text(size, '.2g')}" for name, size in found.causes.chatter.items()]
+    swings = [
+        f"{name} by {found.task.unit(name).text(size, '.2g')}" for name, size in found.bottlenecks.chatter.items()
+    ]
     if not swings:
         return []
     return [
@@ -129,7 +135,7 @@ def _chatter(found: Comparison) -> list[str]:
 
 def _other_rests(task: Task) -> list[str]:
     held, *others = (
-        naming.point(task, task.plant.signals, [*x, *u]) for x, u in task.equilibria[: 1 + _MOST_OTHER_RESTS]
+        naming.point(task, task.plant.signals, [*each.x, *each.u]) for each in task.equilibria[: 1 + _MOST_OTHER_RESTS]
     )
     if not others:
         return []
@@ -147,11 +153,11 @@ def _learning(found: Comparison) -> list[str]:
         ending = "was satisfied after" if training.satisfied else "was not satisfied within"
         return [f"The fuzzy supervisor {ending} {training.failed_trials} failed trials."]
     if correction is None:
-        degree = found.entries["learned"].score.min_satisfaction
+        degree = found.entries[LEARNED].score.min_satisfaction
         return [f"The learned controller, trained from scratch, scores {degree:.3f}."]
-    base = title(correction.base)
+    base = found.title(correction.base)
     if not found.learning.steps:
-        degree = found.entries["learned"].score.min_satisfaction
+        degree = found.entries[LEARNED].score.min_satisfaction
         why = f"a local search found no trajectory that does even {WORTH_HAVING} better than {base}"
         if degree > 1 - LEAST_GAIN:
             why = (
@@ -170,9 +176,13 @@ def _learning(found: Comparison) -> list[str]:
     elif correction.gain < 0:
         change = f"lost {-correction.gain:.3g} against"
     line = f"Learning {change} {base}, where it started."
-    if correction.gain > 0 and "learned" in found.unearned:
-        why_not = found.unearned["learned"]
+    if correction.gain > 0 and LEARNED in found.rejections:
+        why_not = found.rejections[LEARNED]
         too_little = why_not.rival == correction.base and not why_not.under_errors
-        reason = f"a network must gain {LEAST_GAIN}" if too_little else wording.unearned(why_not)
+        reason = (
+            f"a network must gain {LEAST_GAIN}"
+            if too_little
+            else wording.rejection(found.title(why_not.rival), why_not)
+        )
         line += f" It is not recommended: {reason}."
     return [line]

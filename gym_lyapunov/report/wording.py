@@ -17,27 +17,26 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.naming import amount, at_most, case, point, unit_of
 from gym_lyapunov.verify import Certificate
 
-_NAMES = {"pid": "tuned PID", "lqr": "tuned LQR", "learned": "the learned controller"}
+Titles = Mapping[str, str]
+"""What sentences call each controller that has a title, by its name."""
 _FEWEST_DIGITS, _ALL_DIGITS = 3, 17
 
 
-def title(name: str) -> str:
-    return _NAMES.get(name, name)
+def subject(titles: Titles, name: str) -> str:
+    """The controller of this `name` at the start of a sentence. One without any of the `titles` keeps its name."""
+    return titles[name][0].upper() + titles[name][1:] if name in titles else name
 
 
-def subject(name: str) -> str:
-    """The title at the start of a sentence. A user's own name stays as it is."""
-    return title(name)[0].upper() + title(name)[1:] if name in _NAMES else name
+def unsuited(titles: Titles, name: str, why: str) -> str:
+    """That the controller of this `name` among the `titles` is left out, and `why`."""
+    return f"{subject(titles, name)} does not suit this plant: {why}"
 
 
-def unsuited(name: str, why: str) -> str:
-    return f"{name.upper()} does not suit this plant: {why}"
-
-
-def unearned(why: NetworkRejection) -> str:
+def rejection(rival: str, why: NetworkRejection) -> str:
+    """A clause on `why` a network does not replace the controller with the title `rival`."""
     if why.under_errors:
-        return f"it loses {-why.gain:.2g} to {title(why.rival)} under the input and delay errors"
-    return f"it gains only {why.gain:.2g} over {title(why.rival)}, and a network must gain {LEAST_GAIN}"
+        return f"it loses {-why.gain:.2g} to {rival} under the input and delay errors"
+    return f"it gains only {why.gain:.2g} over {rival}, and a network must gain {LEAST_GAIN}"
 
 
 def trained_range(task: Task, name_of_base: str, base: Controller, within: TrainedRange) -> str:
@@ -59,7 +58,7 @@ def trained_range(task: Task, name_of_base: str, base: Controller, within: Train
     ]
     return (
         f"Its network acts only within its training: {'; '.join(conditions) or 'no load'}. Beyond that, "
-        f"{title(name_of_base)} acts alone. Its lead holds for the spec's own cases, and others may be slower."
+        f"{name_of_base} acts alone. Its lead holds for the spec's own cases, and others may be slower."
     )
 
 
@@ -100,7 +99,7 @@ def region(proof: Certificate) -> list[str]:
     return [f"{where} proved region has a size of {proof.volume:.4g}, in the product of the function's own units."]
 
 
-def breach(task: Task, name: str, found: Breach | None) -> list[str]:
+def breach(task: Task, titles: Titles, name: str, found: Breach | None) -> list[str]:
     """Which state exceeds its limit, how far, and in which case; nothing if none does."""
     if found is None:
         return []
@@ -112,10 +111,10 @@ def breach(task: Task, name: str, found: Breach | None) -> list[str]:
     else:
         reaches = _told_apart(found.reaches * unit.factor, found.limit * unit.factor)
         what = f"{found.state} reaches {reaches} against {unit.text(found.limit, 'g')}"
-    return [f"{subject(name)} exceeds a limit by {found.time:.4g} s: {what}, {case(task, found.case)}."]
+    return [f"{subject(titles, name)} exceeds a limit by {found.time:.4g} s: {what}, {case(task, found.case)}."]
 
 
-def continuous(task: Task, name: str, found: Continuous | None) -> list[str]:
+def continuous(task: Task, titles: Titles, name: str, found: Continuous | None) -> list[str]:
     """The figure of the differential equation itself, where the spec fixes the integrator."""
     if found is None:
         return []
@@ -123,8 +122,10 @@ def continuous(task: Task, name: str, found: Continuous | None) -> list[str]:
     if found.score is None:
         return [f"{fixed} The continuous plant could not be simulated: {found.refusal}"]
     measures = ", ".join(f'"{key}" {measure(task, key, found.score)}' for key in task.objectives)
-    figure = f"On the continuous plant, {title(name)} scores {found.score.min_satisfaction:.3f} ({measures})."
-    return [f"{fixed} {figure}", *breach(task, name, found.score.breach)]
+    figure = (
+        f"On the continuous plant, {titles.get(name, name)} scores {found.score.min_satisfaction:.3f} ({measures})."
+    )
+    return [f"{fixed} {figure}", *breach(task, titles, name, found.score.breach)]
 
 
 MARGIN_HEADS = ("gain margin", "phase margin", "delay margin", "peak sensitivity", "disk margin", "has its margins")
@@ -195,9 +196,9 @@ def _failure(task: Task, failure: Failure) -> str:
     return f"{opening} it {failure.fault.words}, {case(task, failure.case)}"
 
 
-def lacks(task: Task, name: str, check: MarginCheck) -> list[str]:
+def lacks(task: Task, titles: Titles, name: str, check: MarginCheck) -> list[str]:
     """The same as a sentence, or nothing."""
-    return [] if check.met else [f"{subject(name)} lacks its margins: {'; '.join(lacking(task, check))}."]
+    return [] if check.met else [f"{subject(titles, name)} lacks its margins: {'; '.join(lacking(task, check))}."]
 
 
 def relaxations(check: MarginCheck) -> list[str]:

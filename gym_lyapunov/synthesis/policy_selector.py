@@ -14,7 +14,7 @@ from gym_lyapunov.analysis.scoring.scores import extended_score, satisfactions
 from gym_lyapunov.controllers import Network
 from gym_lyapunov.controllers.network import flat_weights, with_weights
 from gym_lyapunov.symbolic import Vector
-from gym_lyapunov.synthesis.optimiser.problem import TuningProblem
+from gym_lyapunov.synthesis.optimizer.problem import TuningProblem
 from gym_lyapunov.synthesis.safeguards import RunEndings, further_cases, with_edge_cases
 from gym_lyapunov.tasks import Task
 
@@ -157,7 +157,7 @@ class PolicySelector:
 
     @cached_property
     def _full_trials(self) -> _Trials:
-        affordable = _TRIAL_WORK / self._scorer.instructions / self._task.tuning_steps / len(self._task.boxes)
+        affordable = _TRIAL_WORK / self._scorer.instructions / self._task.tuning_steps / len(self._task.case_set.boxes)
         return self._trials(2 ** int(np.log2(np.clip(affordable, 2, _MOST_INSIDE))))
 
     def _trials(self, inside: int) -> _Trials:

@@ -23,7 +23,6 @@ from gym_lyapunov.loop.cases import NO_SCENARIO, POWER_ON
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.steady import points_at
 
 LOAD_FACTOR = 2.0  # loads are drawn up to this many times as far from nominal as the spec's, either way
 _LEAST_SIZE = 0.25  # of its smallest value in the spec, for a parameter whose sign never changes there
@@ -49,8 +48,8 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     def drawn(low: np.ndarray | float, high: np.ndarray | float, *shape: int) -> np.ndarray:
         return np.asarray(low + (high - low) * stretched(rng.random((count, *shape)), _ON_AN_END))
 
-    box = rng.integers(len(task.boxes), size=count)
-    values = drawn(task.boxes[box, 0], task.boxes[box, 1], task.boxes.shape[2])
+    box = rng.integers(len(task.case_set.boxes), size=count)
+    values = drawn(task.case_set.boxes[box, 0], task.case_set.boxes[box, 1], task.case_set.boxes.shape[2])
     case = case_layout.split(values)
     case.noise[:] = rng.random(case.noise.shape)
     for place, name in enumerate(case_layout.stepped):
@@ -68,9 +67,9 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     low, high = np.transpose([task.span_of_target(name, 0.0) for name in case_layout.moved])
     other_target, other_start = rng.random(count) < 0.5, rng.random(count) < 0.25
     case.knots[other_target] = drawn(low, high, len(low)).repeat(case_layout.n_knots, axis=1)[other_target]
-    params = np.tile(case_layout.nominal(case_layout.varied), (count, 1))
+    params = np.tile(case_layout.plant.parameter_values(case_layout.varied), (count, 1))
     params[:, : len(case_layout.uncertain)] = case.uncertain
-    case.x[other_start] = points_at(task, np.hstack([params, drawn(low, high, len(low))])).x[other_start]
+    case.x[other_start] = task.trim.at(np.hstack([params, drawn(low, high, len(low))])).x[other_start]
     case.scenario[other_start] = NO_SCENARIO
     return Cases(values, box)
 
@@ -91,7 +90,7 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
     if not len(failing.box):
         return cases
     kept, lost = failing.values.copy(), failing.values
-    task.case_layout.split(kept).params[:] = task.case_layout.nominal(task.case_layout.stepped)
+    task.case_layout.split(kept).params[:] = task.plant.parameter_values(task.case_layout.stepped)
     for _ in range(_BISECTIONS):
         middle = (kept + lost) / 2
         fails = exceeded(middle)[:, None]
@@ -144,7 +143,7 @@ class RunEndings(NamedTuple):
 
 @np.errstate(all="ignore")
 def _held_error(task: Task, outcomes: Outcomes) -> np.ndarray:
-    errors = (outcomes.final - task.operating_point.x) / task.scaling.x @ task.scaling.rows(task.signals, task.held).T
+    errors = (outcomes.final - task.operating_point.x) / task.scaling.x @ task.scaling.model.rows(task.held).T
     return np.asarray(np.abs(errors).max(axis=-1, initial=0.0))
 
 

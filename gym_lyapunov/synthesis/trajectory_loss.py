@@ -81,7 +81,9 @@ class _Point(NamedTuple):
 def steps_for(model: EnvModel, level: float) -> int:
     """How long a run must last to show whether it reaches this level."""
     card, objectives = model.card, model.card.objectives.values()
-    needs_the_horizon = model.process.case_layout.n_knots > 1 or any(each.offset for each in objectives)
+    needs_the_horizon = model.process.case_layout.n_knots > 1 or any(
+        each.definition.needs_the_horizon for each in objectives
+    )
     if needs_the_horizon or not card.settles.any():
         return card.steps
     deadline = max(each.allowed(level) for each in objectives if each.settles) / card.dt

@@ -1,22 +1,19 @@
 """Controllers that a spec gives, to be compared as they are."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from gym_lyapunov.controllers import LQR, PID, Controller, Fuzzy, FuzzySystem, Loop, Supervisory
+from gym_lyapunov.controllers import LQR, PID, Controller, ControllerInterface, Fuzzy, FuzzySystem, Loop, Supervisory
 from gym_lyapunov.controllers.fuzzy import diagonal_rules
 from gym_lyapunov.controllers.fuzzy_system import Port
 from gym_lyapunov.controllers.importing import read_controller
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.plants import OperatingPoint, Plant
+from gym_lyapunov.plants import Plant
 from gym_lyapunov.schema import Number, Numbers, Positive, Strict
 from gym_lyapunov.tasks.references import find
-
-Frame = Mapping[str, Any]
-"""The fields that tie a controller to its plant."""
+from gym_lyapunov.trim import OperatingPoint
 
 
 class Weights(Strict):
@@ -71,12 +68,12 @@ class Fixed(Strict):
             raise InputError("feedforward: only a pid has this choice")
         return self
 
-    def build(self, plant: Plant, frame: Frame) -> Controller:
+    def build(self, plant: Plant, frame: ControllerInterface) -> Controller:
         if self.pid is not None:
             pid = PID(**frame, loops=tuple(self.pid))
             return pid if self.feedforward else pid.without_feedforward()
         if self.lqr is not None:
-            rest = OperatingPoint(frame["rest_state"], frame["rest_input"])
+            rest = OperatingPoint(frame.rest_state, frame.rest_input)
             return LQR(**frame, gain=LQR.design(plant, self.lqr.Q, self.lqr.R, rest).gain)
         if self.fuzzy is not None:
             return Fuzzy(**frame, rules=diagonal_rules(self.fuzzy.reach, self.fuzzy.output))
@@ -97,7 +94,7 @@ def _given(value: object, info: ValidationInfo) -> Fixed | Controller:
     return value if isinstance(value, Controller) else Fixed.model_validate(value, context=info.context)
 
 
-def build(given: Fixed | Controller, plant: Plant, frame: Frame) -> Controller:
+def build(given: Fixed | Controller, plant: Plant, frame: ControllerInterface) -> Controller:
     controller = given if isinstance(given, Controller) else given.build(plant, frame)
     controller.require_fit(plant)
     return controller

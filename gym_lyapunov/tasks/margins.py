@@ -6,25 +6,12 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, FiniteFloat, TypeAdapter, field_validator
 
 from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.linear.disk_margin import peak_for_gain, peak_for_phase
 from gym_lyapunov.schema import NotNegative, Number, Strict, with_unit
 
 _MOST_GAIN_DB = 40
 _PLAIN = TypeAdapter(FiniteFloat)  # without the units of an angle
 _NO_MARGINS = ("none", "off", "no", "false")
-
-
-def decibels(factor: float) -> float:
-    return 20 * math.log10(factor)
-
-
-def disk_gain(peak: float) -> float:
-    """The change of gain either way, in dB, that a loop with this peak of |S - 1/2| is sure to stand."""
-    return decibels((2 * peak + 1) / (2 * peak - 1)) if peak > 0.5 else math.inf
-
-
-def disk_phase(peak: float) -> float:
-    """The same for a change of phase, in radians."""
-    return 2 * math.atan2(1, 2 * peak)
 
 
 class Margins(Strict):
@@ -86,11 +73,7 @@ class Margins(Strict):
     @property
     def disk_peaks(self) -> dict[str, float]:
         """For `gain` and for `phase`, the highest peak of |S - 1/2| whose disk covers it."""
-        factor = 10 ** (self.gain / 20)
-        return {
-            "gain": (factor + 1) / (factor - 1) / 2 if factor > 1 else math.inf,
-            "phase": 1 / math.tan(self.phase / 2) / 2 if self.phase else math.inf,
-        }
+        return {"gain": peak_for_gain(self.gain), "phase": peak_for_phase(self.phase)}
 
 
 def _margins_or_none(value: object) -> Margins | Literal["none"]:

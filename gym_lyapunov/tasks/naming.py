@@ -2,29 +2,25 @@
 
 import decimal
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gym_lyapunov.loop.cases import NO_SCENARIO
 from gym_lyapunov.objectives import Objective
-from gym_lyapunov.objectives.kinds import KINDS
+from gym_lyapunov.tasks.task import Task
 from gym_lyapunov.tasks.units import Unit
-
-if TYPE_CHECKING:
-    from gym_lyapunov.tasks.task import Task
 
 _BOUND_DIGITS = 3
 
 
-def unit_of(task: "Task", objective: Objective) -> Unit:
+def unit_of(task: Task, objective: Objective) -> Unit:
     own = task.unit(objective.signal)
     return Unit.model_construct(
-        name=KINDS[objective.kind].unit(own.name), factor=1.0 if objective.settles else own.factor
+        name=objective.definition.unit(own.name), factor=1.0 if objective.settles else own.factor
     )
 
 
-def amount(task: "Task", objective: Objective, value: float) -> str:
+def amount(task: Task, objective: Objective, value: float) -> str:
     """Of an objective's measure."""
     return unit_of(task, objective).text(value, ",.5g")
 
@@ -40,14 +36,14 @@ def at_most(unit: Unit, bound: float) -> str:
     return unit.text(bound if unit.factor == 1 else rounded_up(bound * unit.factor) / unit.factor, ",.5g")
 
 
-def point(task: "Task", names: Sequence[str], values: Sequence[float], rest: Sequence[float] = ()) -> str:
+def point(task: Task, names: Sequence[str], values: Sequence[float], rest: Sequence[float] = ()) -> str:
     """The named values, without those at rest."""
     pairs = enumerate(zip(names, values, strict=True))
     moved = [(name, value) for place, (name, value) in pairs if place >= len(rest) or value != rest[place]]
     return ", ".join(f"{name} = {task.unit(name).text(value)}" for name, value in moved) or "rest"
 
 
-def case(task: "Task", values: Sequence[float]) -> str:
+def case(task: Task, values: Sequence[float]) -> str:
     """Such as "from angle = 1, mass = 2", or "in move with angle = 1, mass = 2"."""
     case_layout, parts = task.case_layout, task.case_layout.split(np.array(values))
     start = point(

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.linear.riccati import riccati
 from gym_lyapunov.objectives import Scorecard
-from gym_lyapunov.objectives.kinds import KINDS
-from gym_lyapunov.plants import OperatingPoint, Plant
+from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.integration.integrators import RK4
+from gym_lyapunov.trim import OperatingPoint
 
 _NO_WEIGHT, _UNMOVED = 1e-8, 1e-9  # in scaled units
 _MOST_GROWTH = 10
@@ -20,38 +22,63 @@ _NEXT_TO_NOTHING = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Sizes of the errors about the equilibrium, and the linearisation in those units."""
+    """The sizes of the errors about the equilibrium.
+
+    Attributes:
+        x: That of each state, in its own unit.
+        u: That of each input, which is half its range.
+        physical_model: The plant at the equilibrium, in its own units and without dead time.
+    """
 
     x: np.ndarray
     u: np.ndarray
-    a: np.ndarray
-    b: np.ndarray
-    slopes: np.ndarray  # of the outputs by the states, in their own units
+    physical_model: LinearModel
+
+    @property
+    def outputs(self) -> np.ndarray:
+        """The size of each output."""
+        sizes = np.abs(self.physical_model.C) @ self.x
+        return np.where(sizes > 0, sizes, 1.0)
 
     @property
     def signals(self) -> np.ndarray:
         """The sizes of the states, the outputs and the inputs."""
-        outputs = np.abs(self.slopes) @ self.x
-        return np.concatenate([self.x, np.where(outputs > 0, outputs, 1.0), self.u])
+        return np.concatenate([self.x, self.outputs, self.u])
 
-    def rows(self, signals: Sequence[str], names: Sequence[str]) -> np.ndarray:
-        """From the scaled states to the named ones among the states and outputs, which begin `signals`."""
-        levels = np.vstack([np.eye(len(self.x)), self.slopes]) * self.x / self.signals[: -len(self.u), None]
-        return np.asarray(levels[[signals.index(name) for name in names]])
+    @cached_property
+    def model(self) -> LinearModel:
+        """The `physical_model` in scaled units."""
+        return self.scaled(self.physical_model)
+
+    def scaled(self, model: LinearModel) -> LinearModel:
+        """Another `model` of the same plant and outputs, in scaled units."""
+        return model.scaled(self.x, self.u, self.outputs)
 
     @classmethod
     def of(
-        cls, plant: Plant, rest: OperatingPoint, starts: np.ndarray, card: Scorecard, outputs: Sequence[str]
+        cls, plant: Plant, point: OperatingPoint, starts: np.ndarray, card: Scorecard, outputs: Sequence[str]
     ) -> Self:
-        """A state's size is how far it strays from the starts under a gentle regulator, within its limits."""
-        a, b = plant.linearise(rest)
-        slopes = plant.readout.traced(outputs).jacobian(rest.x) if outputs else np.zeros((0, plant.n_states))
+        """A state's size is how far it strays from the starts under a gentle regulator, within its limits.
+
+        Args:
+            plant: The plant.
+            point: Its nominal equilibrium.
+            starts: Boxes of start states, of shape (boxes, 2, n_states).
+            card: The objectives, whose bands and thresholds also tell of sizes.
+            outputs: The names of the outputs that need a size.
+
+        Returns:
+            The scaling.
+        """
+        model = linearize(plant, point, outputs, dead_time=False)
+        a = model.A
+        b = model.B
         u = np.diff(plant.input_limits, axis=0)[0] / 2
-        away = np.abs(starts - rest.x).max(axis=(0, 1))
-        room = np.abs(plant.state_limits - rest.x).max(axis=0)
+        away = np.abs(starts - point.x).max(axis=(0, 1))
+        room = np.abs(plant.state_limits - point.x).max(axis=0)
         asked = np.zeros(plant.n_states)
         for item in card.objectives.values():
-            if item.signal in plant.states and KINDS[item.kind].tells_size:
+            if item.signal in plant.states and item.definition.tells_size:
                 place = card.states.index(item.signal)
                 asked[place] = max(asked[place], item.band or item.bad)
         known = np.maximum(away, asked)
@@ -61,21 +88,17 @@ class Scaling:
         substepped = plant.fixed_integrator is None and plant.integrator != RK4()
         if substepped or (sizes < _NEXT_TO_NOTHING * reach).any():
             sizes = np.where(known > 0, known, reach)
-        first = cls._in_units(a, b, slopes, sizes, u)
+        first = cls(sizes, u, model)
         gain, _ = first.regulator(np.where(known > 0, 1.0, _NO_WEIGHT), np.ones(len(u)))
-        loop, response, peak = first.a - first.b @ gain, np.diag(known / first.x), known / first.x
+        loop, response, peak = first.model.A - first.model.B @ gain, np.diag(known / first.x), known / first.x
         for _ in range(card.steps):
             response = loop @ response
             peak = np.maximum(peak, np.abs(response).max(axis=1))
-        return cls._in_units(a, b, slopes, np.where(peak > _UNMOVED, np.minimum(peak * first.x, room), first.x), u)
-
-    @classmethod
-    def _in_units(cls, a: np.ndarray, b: np.ndarray, slopes: np.ndarray, x: np.ndarray, u: np.ndarray) -> Self:
-        return cls(x, u, a * x / x[:, None], b * u / x[:, None], slopes)
+        return cls(np.where(peak > _UNMOVED, np.minimum(peak * first.x, room), first.x), u, model)
 
     def regulator(self, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gain and the Riccati solution for diagonal weights, all in scaled units."""
-        return riccati(self.a, self.b, np.diag(q), np.diag(r))
+        return riccati(self.model.A, self.model.B, np.diag(q), np.diag(r))
 
     def physical(self, gain: np.ndarray) -> np.ndarray:
         """A scaled gain in the plant's own units."""

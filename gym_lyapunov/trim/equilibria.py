@@ -1,18 +1,83 @@
-"""Solving for an equilibrium."""
+"""Trimming a plant: its equilibria on a target, by Newton's method from many starts."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gym_lyapunov.errors import InputError, number
+from gym_lyapunov.errors import InputError, number, require_known
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.plants.adapters.fidelity import window
 from gym_lyapunov.symbolic import TINY, Traced
 from gym_lyapunov.trim.newton import find_zero
+from gym_lyapunov.trim.operating_point import OperatingPoint
 
 GUESS = "If you know of one, give its states or inputs roughly under guess."
 _ATTEMPTS = 24
 _DECADES = 4  # over which an entry without limits is scattered
 _SAME_POINT = 1e-5  # of each entry's range; a double root is found only to about the root of rounding
 _SINGULAR = 1e-9
+_TIE_DIGITS = 9  # so that rounding errors do not break a tie
+
+
+def find_operating_point(
+    plant: Plant, target: Mapping[str, float] | None = None, guess: Mapping[str, float] | None = None
+) -> OperatingPoint:
+    """Trim a plant: find the equilibrium within its limits at which the named signals have the given values.
+
+    Args:
+        plant: The plant, with its nominal parameters.
+        target: Values of some states or outputs, in the plant's own units. By default, every state is 0.
+        guess: Rough values of states or inputs, from which the search starts too.
+
+    Returns:
+        The equilibrium. Of several, it is the one with the fewest unstable modes, and then with the least input.
+
+    Raises:
+        InputError: If the search finds none within the limits.
+
+    Example:
+        >>> import numpy as np
+        >>> from gym_lyapunov import Plant, find_operating_point
+        >>> tank = Plant(lambda x, u: u - np.sqrt(x), dt=0.1, states={"level": (0, 9)}, inputs={"inflow": (0, 3)})
+        >>> find_operating_point(tank, {"level": 4}).u.round(6)
+        array([2.])
+    """
+    return find_operating_points(plant, target, guess)[0]
+
+
+def find_operating_points(
+    plant: Plant, target: Mapping[str, float] | None = None, guess: Mapping[str, float] | None = None
+) -> list[OperatingPoint]:
+    """Every separate equilibrium that the search of `find_operating_point` meets.
+
+    Args:
+        plant: The plant, with its nominal parameters.
+        target: Values of some states or outputs. By default, every state is 0.
+        guess: Rough values of states or inputs, from which the search starts too.
+
+    Returns:
+        At least one equilibrium, the easiest to hold first.
+    """
+    fixed = dict(target or dict.fromkeys(plant.states, 0.0))
+    outputs = plant.outputs_among(fixed)
+    if not set(fixed) <= set(plant.states):
+        kind = "state or output" if plant.readout.names else "state"
+        require_known(kind, fixed, [*plant.states, *plant.readout.names])
+    limits = {**plant.states, **dict.fromkeys(outputs, (-np.inf, np.inf)), **plant.inputs}
+    solutions = solve_equilibria(plant.equilibrium_equations((), outputs), limits, fixed, guess or {})
+    points = [OperatingPoint(signals[: plant.n_states], signals[-plant.n_inputs :]) for signals in solutions]
+    return points if len(points) == 1 else sorted(points, key=lambda point: _difficulty(plant, point))
+
+
+def _difficulty(plant: Plant, point: OperatingPoint) -> tuple[int, float, float]:
+    """An equilibrium is easier to hold with fewer unstable modes, then with less input, then nearer to zero."""
+    jacobian = plant.physics.traced().jacobian(point.x, point.u, columns=plant.n_states)
+    modes = np.linalg.eigvals(np.nan_to_num(jacobian))
+    growth = np.abs(modes) - 1 if plant.method == "discrete" else modes.real * plant.dt
+    n_unstable = int((growth.round(_TIE_DIGITS) > 0).sum())
+    effort = np.linalg.norm(point.u / np.ptp(plant.input_limits, axis=0))
+    distance = np.linalg.norm(point.x / np.ptp(window(plant.state_limits), axis=0))
+    return n_unstable, round(float(effort), _TIE_DIGITS), float(distance)
 
 
 def solve_equilibria(

@@ -19,7 +19,6 @@ from gym_lyapunov.tasks import Task
 FORMAT = 3
 Outcome = Literal["proved", "refuted", "undecided"]
 _WORTH_TELLING = 0.01
-ADVICE_FOLLOWS, NOMINAL_ONLY = "no failing one was found.", " At the nominal parameters, all are."  # in a summary
 BOUNDS_FOLLOW = " The objectives are at most: "  # in a summary
 _SAME = 1e-9  # equilibria are solved anew for each task, and may differ by rounding
 
@@ -161,11 +160,6 @@ class Certificate(Strict):
         if self.outcome == "undecided" and self.share >= _WORTH_TELLING:
             return f"undecided, {int(100 * self.share)}% proved"
         return self.outcome
-
-    @property
-    def advice(self) -> str:
-        """What to try, if it is undecided."""
-        return self.summary.partition(ADVICE_FOLLOWS)[2].removeprefix(NOMINAL_ONLY).strip()
 
     @property
     def volume(self) -> float | None:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.case_groups import box_of
 
 _REST_SHARE = 0.02  # of its scale: how far from the target a state that the spec names may rest, if it has no band
 
@@ -50,15 +49,19 @@ def nominal_tolerance(task: Task) -> np.ndarray:
 def claims_of(task: Task) -> list[Claim]:
     """One for each box of cases. If all of those set an uncertain parameter, the loop must also rest over its range."""
     claims = []
-    for box, judged in zip(task.boxes, task.judged, strict=True):
+    for box, judged in zip(task.case_set.boxes, task.case_set.judged, strict=True):
         tolerance = nominal_tolerance(task) if has_one_rest(task) else np.full(len(task.signals), np.inf)
         for objective in itertools.compress(task.objectives.values(), judged):
             place = task.signals.index(objective.signal)
             tolerance[place] = min(tolerance[place], objective.band or np.inf)
         claims.append(Claim(box, judged, tolerance, task.case_layout.follows_a_profile(box[0])))
-    only_scenarios = len(task.groups) == len(task.scenarios) and not task.start
+    only_scenarios = len(task.case_set.groups) == len(task.scenarios) and not task.start
     if only_scenarios and any(all(name in each.params for each in task.scenarios.values()) for name in task.uncertain):
         claims.append(
-            Claim(box_of(task, {}), np.zeros(len(task.objectives), dtype=bool), np.full(len(task.signals), np.inf))
+            Claim(
+                task.case_set.box_from(np.tile(task.operating_point.x, (2, 1))),
+                np.zeros(len(task.objectives), dtype=bool),
+                np.full(len(task.signals), np.inf),
+            )
         )
     return claims

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.linear.stability import KINK_OFFSET, spectral_radius
 from gym_lyapunov.loop import ClosedLoop
-from gym_lyapunov.loop.equilibrium import KINK_OFFSET
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.flowpipe import Metric
@@ -20,7 +20,7 @@ _DECAY_SHARE = 0.5  # a metric is made for a rate this far on the way from the l
 
 def metric_for(linear: np.ndarray, scale: np.ndarray) -> Metric:
     """From a Lyapunov equation of a loop in these scales. For one that is not stable, just the scales."""
-    radius, upper = float(np.abs(np.linalg.eigvals(linear)).max()), np.eye(len(scale))
+    radius, upper = float(spectral_radius(linear)), np.eye(len(scale))
     if radius < 1:
         with suppress(np.linalg.LinAlgError):
             upper = lyapunov_factor(linear, radius, _DECAY_SHARE)
@@ -82,7 +82,7 @@ class LoopEquilibria:
                 if np.abs(drift).max() < _AT_REST:
                     break
                 states[:, places] += np.linalg.solve(np.eye(len(scale)) - linear, drift[..., None])[..., 0] * scale
-            radius = float(np.abs(np.linalg.eigvals(linear[0])).max())
+            radius = float(spectral_radius(linear[0]))
         except np.linalg.LinAlgError:
             return None
         if not radius < 1:

@@ -7,9 +7,10 @@ import numpy as np
 
 from gym_lyapunov.arrays import unbounded
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.linear.stability import KINK_OFFSET, UNDEFINED_DERIVATIVE, spectral_radius
 from gym_lyapunov.loop import ClosedLoop, LoopSetup, Perturbation, Process
 from gym_lyapunov.loop.cases import CaseLayout
-from gym_lyapunov.loop.equilibrium import KINK_OFFSET, UNDEFINED_DERIVATIVE, FixedPointSolver
+from gym_lyapunov.loop.equilibrium import FixedPointSolver
 from gym_lyapunov.loop.process import UNPERTURBED
 from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.symbolic import Layout, Traced, Vector, trace
@@ -91,7 +92,7 @@ class NominalLoop:
 
     @cached_property
     def radius(self) -> float:
-        return float(np.abs(np.linalg.eigvals(self.linear)).max())
+        return float(spectral_radius(self.linear))
 
     @cached_property
     def patience(self) -> int:

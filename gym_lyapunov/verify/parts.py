@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.bounds import objective_bounds
 from gym_lyapunov.verify.claims import Claim, bad_in_time, nominal_tolerance
@@ -81,7 +80,7 @@ class ProofMethod(ABC):
 
     def _least_steps(self, request: Request) -> int:
         """A measure that adds up over the horizon would suffer from the width of a tail."""
-        summed = np.array([KINDS[objective.kind].adds_up for objective in self.task.objectives.values()])
+        summed = np.array([objective.definition.adds_up for objective in self.task.objectives.values()])
         return max(request.program.last_time, self.task.steps if (summed & request.claim.judged).any() else 0)
 
 

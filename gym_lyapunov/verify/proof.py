@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,22 @@ from gym_lyapunov.progress import Progress, StageProgress, silent
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Certificate, Region
-from gym_lyapunov.verify.statement import certificate_of
+from gym_lyapunov.verify.statement import advice_for, certificate_of
 
 _MOST_REGION_STATES = 3
 _LEAST_REGION_SHARE = 0.15  # of the budget
+
+
+class Proof(NamedTuple):
+    """An attempt at a proof.
+
+    Attributes:
+        certificate: What it showed.
+        advice: What to try next, if that is undecided. Otherwise it is empty.
+    """
+
+    certificate: Certificate
+    advice: str
 
 
 def certify(
@@ -52,7 +65,7 @@ def certify(
         )
     suspects = _hardest_cases(task, controller)
     task = replayed(task, controller, suspects)
-    certificate = prove(task, controller, suspects, work, progress, to_horizon)
+    certificate = prove(task, controller, suspects, work, progress, to_horizon).certificate
     if not region or to_horizon or not can_have_a_region(task):
         return certificate
     rest = Budget(max(work.left, _LEAST_REGION_SHARE * work.total))
@@ -66,11 +79,13 @@ def prove(
     budget: Budget,
     progress: Progress,
     to_horizon: bool = False,
-) -> Certificate:
+) -> Proof:
     """Without a region. The `suspects` are the controller's hardest cases, which have already been replayed."""
     from gym_lyapunov.verify.verifier import Verifier  # it loads SciPy and numba
 
-    return certificate_of(task, controller, Verifier(task, controller, to_horizon).findings(suspects, budget, progress))
+    findings = Verifier(task, controller, to_horizon).findings(suspects, budget, progress)
+    advice = advice_for(task, findings) if findings.outcome == "undecided" else ""
+    return Proof(certificate_of(task, controller, findings), advice)
 
 
 def can_have_a_region(task: Task) -> bool:

@@ -40,7 +40,9 @@ def grow_region(task: Task, controller: Controller, budget: Budget, progress: St
             why = "No region is grown, because no terminal set was found with the finer integrator that it needs."
             return Region(None, why if refined else "")
         starts = np.vstack([_converging(loop, terminal, budget), task.operating_point.x])
-        points = np.vstack(list(responses(task, controller, task.nominal_cases(starts), _SURVEYED_STEPS).points()))
+        points = np.vstack(
+            list(responses(task, controller, task.case_set.nominal_cases(starts), _SURVEYED_STEPS).points())
+        )
         if task.plant.is_accurate_along(points, task.varied):
             break
         try:

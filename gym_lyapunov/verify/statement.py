@@ -9,7 +9,7 @@ from gym_lyapunov.analysis.scoring.breach import significant
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task, naming
-from gym_lyapunov.verify.certificate import ADVICE_FOLLOWS, BOUNDS_FOLLOW, NOMINAL_ONLY, Certificate, Ellipsoid, Outcome
+from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Ellipsoid, Outcome
 from gym_lyapunov.verify.claims import Counterexample, is_quantised
 
 _ROUNDING = 1e-9  # of a signal's scale
@@ -43,7 +43,7 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
     if findings.outcome == "proved":
         assert findings.last_errors is not None
         assert findings.bounds is not None
-        boxes, distance = task.starts, np.abs(findings.last_errors[:, :n]).max(axis=0)
+        boxes, distance = task.case_set.starts, np.abs(findings.last_errors[:, :n]).max(axis=0)
         pairs = zip(task.objectives, findings.bounds.tolist(), strict=True)
         bounds = {name: _bound(task.objectives[name], bound) for name, bound in pairs if math.isfinite(bound)}
     elif findings.boxes:
@@ -70,14 +70,14 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
         plant_digest=task.plant.digest,
         controller_digest=controller.digest,
         seconds=round(findings.seconds, 2),
-        start_set=task.starts,
+        start_set=task.case_set.starts,
         bands=task.bands,
         ranges=dict(task.uncertain),
         conditions=proof_scope.conditions,
         horizon=task.horizon if findings.to_horizon else None,
         objectives=proof_scope.objectives,
         nominal=findings.nominal or None,
-        noise_left_out=task.case_layout.noisy or None,
+        noise_left_out=task.noisy or None,
         integrator=task.plant.integrator.description,
         sensing=proof_scope.sensing,
         core=findings.terminal_starts,
@@ -97,7 +97,7 @@ def _cases(task: Task) -> str:
 
 def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
     if findings.outcome == "proved" and findings.last_errors is not None:
-        proved = "Proved without the sensors' noise" if task.case_layout.noisy else "Proved"
+        proved = "Proved without the sensors' noise" if task.noisy else "Proved"
         units = {name: naming.unit_of(task, task.objectives[name]) for name in bounds}
         at_most = ", ".join(f'"{name}" {naming.at_most(units[name], bound)}' for name, bound in bounds.items())
         limits = f"{proved}: {_cases(task)}, the loop keeps the limits {_ending(task, findings, findings.last_errors)}."
@@ -105,13 +105,13 @@ def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
     if findings.failure is not None:
         case = naming.case(task, findings.failure.case.tolist())
         return f"Refuted: in simulation {case}, {findings.failure.how}. {findings.obstacle}".strip()
-    nominal = NOMINAL_ONLY if findings.nominal else ""
+    nominal = " At the nominal parameters, all are." if findings.nominal else ""
     percent = math.floor(1000 * findings.share) / 10
     found = f"{percent:g}% of the cases{' over the ranges' if findings.nominal else ''} are proved"
-    return f"Undecided: {found}, and {ADVICE_FOLLOWS}{nominal} {_advice(task, findings)}"
+    return f"Undecided: {found}, and no failing one was found.{nominal} {advice_for(task, findings)}"
 
 
-def _advice(task: Task, findings: Findings) -> str:
+def advice_for(task: Task, findings: Findings) -> str:
     if findings.obstacle:
         return findings.obstacle
     if not findings.hopeless:

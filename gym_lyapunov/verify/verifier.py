@@ -81,7 +81,7 @@ class Verifier:
         if failure is None:
             found = replace(found, hopeless=cover.hopeless and not budget.ran_out)
             middles = np.array([self._programs[part.group].case(part.ends.mean(axis=0)) for part in cover.left])
-            noise = np.zeros((len(middles), int(self._task.case_layout.noisy)))
+            noise = np.zeros((len(middles), int(self._task.noisy)))
             shuffled = np.random.default_rng(0).permutation(np.hstack([middles, noise]))
             found = replace(found, failure=self._failure(shuffled, _SECOND_LOOK * budget.total))
         if found.failure is None and self._task.uncertain:
@@ -136,7 +136,7 @@ class Verifier:
 
     @cached_property
     def _quiet_scorer(self) -> Scorer:
-        task = self._task.changed(sensors=self._task.quiet_sensors) if self._task.case_layout.noisy else self._task
+        task = self._task.changed(sensors=self._task.quiet_sensors) if self._task.noisy else self._task
         return Scorer.of(task, self._controller)
 
     @cached_property
@@ -186,7 +186,7 @@ class Verifier:
 
     def _at_nominal(self, program: FlowProgram) -> np.ndarray:
         box, case_layout = program.box.copy(), self._loop.process.case_layout
-        case_layout.split(box).uncertain[:] = case_layout.nominal(case_layout.uncertain)
+        case_layout.split(box).uncertain[:] = case_layout.plant.parameter_values(case_layout.uncertain)
         return box[:, program.axes]
 
 

@@ -48,17 +48,17 @@ class Learned(LearningMethod):
             elif task.learner.settings or task.learner.episode:
                 apg_model(task, None, seed)
 
-    def fit(self, task: Task, run: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+    def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         tuned = {name: earlier[name] for name in self.needs(task) if name in earlier}
         base = max(
             tuned, key=lambda name: (tuned[name].has_margins, tuned[name].score, tuned[name].merit), default=None
         )
         if not task.learner.max_min:  # the papers' own learners are judged by the margins, and no more
             task = task.with_margins("none")
-        with _one_torch_thread(), _logger(run.folder) as logger:
+        with _one_torch_thread(), _logger(context.folder) as logger:
             if task.learner.algorithm == "maxmin_fuzzy":
-                return _learn_rules(task, run, logger)
-            return replace(_learn_network(task, tuned, base, run, logger), base=base)
+                return _learn_rules(task, context, logger)
+            return replace(_learn_network(task, tuned, base, context, logger), base=base)
 
 
 @contextmanager
@@ -81,8 +81,8 @@ def _logger(folder: RunFolder | None) -> Iterator[Logger]:
         logger.close()
 
 
-def _attach(model: Durable, run: DesignContext, logger: Logger) -> None:
-    model.checkpoint_path = False if run.folder is None else run.folder.path / "interrupted.zip"
+def _attach(model: Durable, context: DesignContext, logger: Logger) -> None:
+    model.checkpoint_path = False if context.folder is None else context.folder.path / "interrupted.zip"
     model.set_logger(logger)
 
 
@@ -92,13 +92,13 @@ def _keep(controller: Controller, model: BaseAlgorithm, folder: RunFolder | None
         model.save(folder.path / "model.zip")
 
 
-def _learn_rules(task: Task, run: DesignContext, logger: Logger) -> Candidate:
-    _attach(model := fuzzy_model(task, run.seed), run, logger)
+def _learn_rules(task: Task, context: DesignContext, logger: Logger) -> Candidate:
+    _attach(model := fuzzy_model(task, context.seed), context, logger)
     model.learn(
-        task.learner.steps or _MOST_TRIALS * task.steps, ShowProgress(task.steps, partial(run.progress, "Training"))
+        task.learner.steps or _MOST_TRIALS * task.steps, ShowProgress(task.steps, partial(context.progress, "Training"))
     )
     controller = to_controller(model)
-    _keep(controller, model, run.folder)
+    _keep(controller, model, context.folder)
     curve = [CurvePoint(trial["step"], trial["satisfaction"], trial=dict(trial)) for trial in model.trials]
     training = RuleTraining(model.failed_trials, model.satisfied, model.rule_table())
     return Candidate(
@@ -107,18 +107,20 @@ def _learn_rules(task: Task, run: DesignContext, logger: Logger) -> Candidate:
 
 
 def _learn_network(
-    task: Task, tuned: Mapping[str, Candidate], name: str | None, run: DesignContext, logger: Logger
+    task: Task, tuned: Mapping[str, Candidate], name: str | None, context: DesignContext, logger: Logger
 ) -> Candidate:
     """It starts from the tuned controller of this name, or from scratch."""
     start = None if name is None else tuned[name]
     learner = task.learner
-    base = None if start is None else Safeguards(task, start.controller, run.seed)
+    base = None if start is None else Safeguards(task, start.controller, context.seed)
     base_works = start is not None and start.score > 0
 
     def train(model: SharedPPO | MaxMinAPG, stage: str, steps: int, evaluations: int) -> Trained:
-        _attach(model, run, logger)
-        trained = train_and_keep_the_best(task, run.seed, model, steps, evaluations, partial(run.progress, stage))
-        _keep(trained.network, model, run.folder)
+        _attach(model, context, logger)
+        trained = train_and_keep_the_best(
+            task, context.seed, model, steps, evaluations, partial(context.progress, stage)
+        )
+        _keep(trained.network, model, context.folder)
         return trained
 
     def candidate(
@@ -129,20 +131,22 @@ def _learn_network(
         )
 
     if start is not None and base_works and learner.algorithm == "maxmin_apg":
-        no_room = start.score > 1 - LEAST_GAIN or run.at_the_bound(str(name))
+        no_room = start.score > 1 - LEAST_GAIN or context.at_the_bound(str(name))
         nothing_to_gain = start.has_margins and (start.score == 1 or (no_room and not learner.steps))
-        model = apg_model(task, Safeguards(task, start.controller, run.seed, trains=not nothing_to_gain), run.seed)
+        model = apg_model(
+            task, Safeguards(task, start.controller, context.seed, trains=not nothing_to_gain), context.seed
+        )
         steps = 0 if nothing_to_gain else learner.steps or _affordable_apg_steps(model, start.score)
         found = train(model, "Training", steps, _APG_EVALUATIONS)
         return candidate(model, found.network, found.curve, NetworkTraining(found.chosen_at, None))
 
-    explorer = ppo_model(task, base, base_works, run.seed)
+    explorer = ppo_model(task, base, base_works, context.seed)
     first = train(explorer, "Training", learner.steps or _affordable_ppo_steps(explorer), _PPO_EVALUATIONS)
     training = NetworkTraining(first.chosen_at, explorer.backend_in_use)
     if first.perfect or not (learner.max_min if learner.refine is None else learner.refine):
         return candidate(explorer, first.network, first.curve, training)
 
-    model = apg_model(task, base, run.seed, explorer)
+    model = apg_model(task, base, context.seed, explorer)
     model.num_timesteps = explorer.num_timesteps  # so that the curve goes on
     second = train(model, "Refining", _affordable_apg_steps(model, first.score), _APG_EVALUATIONS)
     training = replace(training, explored=explorer.num_timesteps)

@@ -165,5 +165,5 @@ def _longest_hold(task: Task, base: Safeguards | None) -> int:
     longest = int(np.clip(_MOST_HELD_INSTRUCTIONS // instructions, 1, MAX_HOLD))
     if base is not None:
         return longest
-    speeds = np.abs(np.log(np.linalg.eigvals(task.scaling.a) + 1e-300j))  # for each sample
+    speeds = np.abs(np.log(task.scaling.model.poles + 1e-300j))  # for each sample
     return int(np.clip(_HELD_SHARE / max(speeds.max(), _HELD_SHARE / MAX_HOLD / 2), 1, longest))

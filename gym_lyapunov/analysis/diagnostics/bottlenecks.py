@@ -8,7 +8,6 @@ from gym_lyapunov.analysis.scoring.responses import response
 from gym_lyapunov.analysis.scoring.scorer import Scorer
 from gym_lyapunov.analysis.scoring.scores import Score
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.tasks import Task
 
 _ON_A_LIMIT = 1e-3  # of an input's range, or of its slew
@@ -47,7 +46,7 @@ def find_bottlenecks(task: Task, controller: Controller, score: Score, name: str
     lag = plant.dead_times.max() + max(sensor.delay for sensor in task.sensed.values()) + plant.dt
     sensor = task.sensed.get(objective.signal)
     error = 0.0 if sensor is None else sensor.resolution / 2 + _NOISE_PEAK * sensor.noise
-    coarse = KINDS[objective.kind].tells_size and error > _COARSE * (objective.band or objective.good)
+    coarse = objective.definition.tells_size and error > _COARSE * (objective.band or objective.good)
     wants_more = [objective.settles or each != objective.signal for each in plant.inputs]  # not what it would spare
     time_to_act = objective.good if objective.settles else np.inf
     if objective.kind == "peak":
@@ -88,7 +87,7 @@ def _costly_ranges(task: Task, controller: Controller, case: np.ndarray, name: s
     if not task.uncertain or reached == 1:
         return {}
     cases = np.tile(case, (len(task.uncertain), 1))
-    np.fill_diagonal(task.case_layout.split(cases).uncertain, task.case_layout.nominal(list(task.uncertain)))
+    np.fill_diagonal(task.case_layout.split(cases).uncertain, task.plant.parameter_values(list(task.uncertain)))
     measures = Scorer.of(task, controller).run(cases).measures[0, :, list(task.objectives).index(name)]
     degrees = zip(task.uncertain, np.asarray(task.objectives[name].satisfaction(measures)).tolist(), strict=True)
     return {parameter: degree for parameter, degree in degrees if degree >= reached + _WORTH_NARROWING}

@@ -46,7 +46,7 @@ def performance_bound(
     hardest = list(dict.fromkeys(tuple(score.hardest[name]) for name in worst_first))[:_MOST_CASES]
     level, resolution, converged = 1.0, 0.0, True
     for index, case in enumerate(map(np.array, hardest)):
-        names = task.judged_in(case)
+        names = task.case_set.judged_in(case)
         reached = min(score.satisfaction[name] for name in names)
         if reached >= level:
             continue

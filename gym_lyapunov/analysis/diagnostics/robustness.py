@@ -53,7 +53,7 @@ def _disturbances(task: Task) -> dict[str, Perturbation]:
         f"{name} {task.unit(name).text(size, '+.3g')}" for name, size in zip(task.plant.inputs, bias, strict=True)
     )
     disturbances = {f"input bias {biases}": Perturbation(bias=bias)}
-    if not task.case_layout.noisy:
+    if not task.noisy:
         scales = task.scales
         noise = NOISE_FRACTION * np.array([scales.get(name, 0.0) for name in task.sensed])
         disturbances[f"sensor noise, {NOISE_FRACTION:.0%} of each signal's scale"] = Perturbation(noise=noise)
@@ -66,7 +66,7 @@ def _performance(task: Task, controller: Controller, perturbation: Perturbation,
     errors = (
         outcomes.final[0] - task.operating_point.x
     ) / task.scaling.x  # a transfer function's outputs are linear in these
-    scale, (row,) = task.scales[task.watched_signal], task.scaling.rows(task.signals, [task.watched_signal])
+    scale, (row,) = task.scales[task.watched_signal], task.scaling.model.rows([task.watched_signal])
     offset = float(scale * max(errors[:, row != 0] @ row[row != 0], key=abs))
     if abs(offset) < _NO_OFFSET * scale:
         offset = 0.0

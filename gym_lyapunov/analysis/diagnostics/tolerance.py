@@ -43,7 +43,7 @@ def varied_parameters(task: Task) -> list[str]:
     for name, value in task.plant.params.items():
         if name not in task.varied and type(value) in (int, float) and value and len(names) < MOST_PARAMETERS:
             try:
-                task.plant.drift([name], task.outputs)
+                task.plant.equilibrium_equations([name], task.outputs)
             except InputError:  # such as a count of loop passes
                 continue
             names.append(name)
@@ -70,7 +70,7 @@ def tolerances(
     if not moved:
         return {}
     hardest = np.unique(np.vstack([hardest, _at_corners(task, hardest[0], weakest or {})]), axis=0)
-    inside = (task.boxes[:, 0] <= hardest[:, None]) & (hardest[:, None] <= task.boxes[:, 1])
+    inside = (task.case_set.boxes[:, 0] <= hardest[:, None]) & (hardest[:, None] <= task.case_set.boxes[:, 1])
     rows, boxes = np.nonzero(inside.all(axis=2))
     cases = Cases(hardest[rows], boxes)
     scorer = Scorer.of(task, controller, further=names[len(task.uncertain) :])

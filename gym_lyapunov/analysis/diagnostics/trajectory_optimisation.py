@@ -10,7 +10,7 @@ from gym_lyapunov.analysis.scoring.responses import response
 from gym_lyapunov.analysis.scoring.run_program import ON_TARGET
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective, ramp
-from gym_lyapunov.objectives.kinds import last_tenth
+from gym_lyapunov.objectives.kinds import PlannedSignal
 from gym_lyapunov.plants.actuated import ActuatedPlant
 from gym_lyapunov.plants.actuators import in_samples
 from gym_lyapunov.symbolic import Vector, trace
@@ -40,7 +40,7 @@ class TrajectoryProblem:
         steps = task.steps
         if deadlines := [objective.allowed(reached) for objective in objectives if objective.settles]:
             steps = min(task.scored_steps, max(round(_DEADLINES * max(deadlines) / plant.dt), _LEAST_STEPS))
-        if task.case_layout.n_knots > 1:
+        if task.has_profiles:
             steps = task.scored_steps
         # A trajectory that knows the parameters and has settled leaves no offset.
         self._task, self._objectives = task, [each for each in objectives if not (each.offset and deadlines)]
@@ -54,7 +54,7 @@ class TrajectoryProblem:
         self._scale = np.concatenate([task.scaling.x, task.scaling.u])
         self._earlier_input = resolved.u if resolved.steady[0] else controller.rest_input
         self._blind = _blind_samples(task, case)
-        self._n_sizes = sum(each.kind == "iae" for each in self._objectives) * (self._knots + 1)
+        self._n_sizes = sum(each.definition.needs_sizes for each in self._objectives) * (self._knots + 1)
         self._solved: dict[bytes, np.ndarray | None] = {}
         self.converged = True  # in the last solve that missed its level, and so not merely gave up
 
@@ -130,11 +130,15 @@ class TrajectoryProblem:
         rows, sizes, limits = [], [], [ca.vec(overruns), self._slewing(commands)]
         for objective in self._objectives:
             values, error = self._signal(objective, ca.vertcat(*levels), commands)
-            if objective.kind == "iae":  # IPOPT stalls on the corner of an absolute value
+            if objective.definition.needs_sizes:
                 sizes.append(size := ca.MX.sym("size", count))
                 limits += [sign * error - size[: error.numel()] for sign in (1, -1)] + [-size[-1]]
                 error = size[: error.numel()]
-            rows.append(self._row(objective, values, error))
+            stepwise = objective.signal in task.plant.inputs
+            planned = PlannedSignal(
+                values, error, self._hold, self._period, task.steps, stepwise, self._side(objective)
+            )
+            rows.append(objective.definition.constraints(planned))
         rows.append(ca.vertcat(*limits))
         # In units of the controller's own path, or a signal with a small scale would outweigh the excess.
         usual = max(float(np.sum(self.controllers_path[: path.numel()] ** 2)), self._knots)
@@ -193,29 +197,13 @@ class TrajectoryProblem:
         error = (values[1:] - self._targets[place, :-1] if on_an_input else values - self._targets[place]) / unit
         return values / unit, error
 
-    def _row(self, objective: Objective, values: ca.MX, error: ca.MX) -> ca.MX:
-        """What must stay below the objective's ceiling."""
-        place, on_an_input = self._task.signals.index(objective.signal), objective.signal in self._task.plant.inputs
-        if objective.kind == "rms":
-            return ca.sumsqr(error) * self._hold / self._task.steps  # its root would make the Hessian dense
-        if objective.kind == "iae":
-            return (ca.sum1(error) - (0 if on_an_input else (error[0] + error[-1]) / 2)) * self._period
-        if objective.kind == "overshoot":
-            if (
-                on_an_input or self._task.case_layout.n_knots > 1
-            ):  # its side is not known beforehand, so it is left free
-                return 0 * error
-            first = self._run.errors(objective.signal)[0]
-            if abs(first) > ON_TARGET * self._task.scaling.signals[place]:
-                return -np.sign(first) * error
-        elif objective.kind == "rate":
-            error = ca.diff(values) / self._period
-        elif objective.kind == "offset":
-            tenth = last_tenth(error.numel())
-            error = ca.sum1(error[-tenth:]) / tenth
-        elif objective.kind not in ("settle", "peak"):
-            raise NotImplementedError(f"the objective kind {objective.kind} has no constraint here")
-        return ca.vertcat(error, -error)
+    def _side(self, objective: Objective) -> float | None:
+        """From which the signal approaches its target, as `PlannedSignal` has it."""
+        task = self._task
+        if objective.signal in task.plant.inputs or task.has_profiles:
+            return None
+        first = self._run.errors(objective.signal)[0]
+        return float(np.sign(first)) if abs(first) > ON_TARGET * task.scales[objective.signal] else 0.0
 
     def _first_due(self, objective: Objective, level: float) -> int:
         """The knot from which a band must hold. It holds at the last in any case."""
@@ -225,7 +213,7 @@ class TrajectoryProblem:
         if objective.settles:  # the row holds the errors, and then their negatives
             return np.tile(np.where(np.arange(size // 2) >= self._first_due(objective, level), 1.0, np.inf), 2)
         share = objective.allowed(level) / objective.bad
-        return np.full(size, share**2 if objective.kind == "rms" else share)
+        return np.full(size, objective.definition.ceiling(share))
 
 
 def _reads_any(task: Task, output: str, parameters: list[str]) -> bool:

@@ -14,17 +14,17 @@ from gym_lyapunov.analysis.margins.small_gain import SmallGain
 from gym_lyapunov.analysis.scoring.breach import significant
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.files import JsonObject
+from gym_lyapunov.linear.disk_margin import decibels, disk_gain, disk_phase
 from gym_lyapunov.linear.frequency_response import Figures, coarse_grid, figures, fine_response
+from gym_lyapunov.linear.stability import KINK_OFFSET, STABLE_BELOW
 from gym_lyapunov.linear.systems import Feedback, Systems
 from gym_lyapunov.loop import ClosedLoop
-from gym_lyapunov.loop.equilibrium import KINK_OFFSET, FixedPointSolver
+from gym_lyapunov.loop.equilibrium import FixedPointSolver
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.margins import decibels, disk_gain, disk_phase
-from gym_lyapunov.tasks.steady import OperatingPoints
+from gym_lyapunov.trim import OperatingPoints
 
-STABLE = 1 - 1e-9  # the largest spectral radius that counts as stable
 MOST_DELAYS = 8  # with more samples of delay in a batch of loops, Nyquist's criterion is cheaper than the poles
 _MOST_POLES = 200  # finding them is cubic in their number, so beyond this Nyquist's criterion decides for one loop too
 _MOST_CORNERS = 17  # on the fine grid of frequencies; of more, the coarse one picks the worst
@@ -153,7 +153,7 @@ class LinearAnalysis:
     def __init__(self, task: Task, controller: Controller) -> None:
         self._task, self._controller = task, controller
         self._linearise = _Linearisation(task, controller)
-        self._frequencies = coarse_grid(task.scored_steps, np.linalg.eigvals(task.scaling.a))
+        self._frequencies = coarse_grid(task.scored_steps, task.scaling.model.poles)
         self._range = OperatingRange(task)
         self._severities: dict[bytes, np.ndarray] = {}
         self._points = self._range.points(self._hardest_positions())
@@ -240,7 +240,7 @@ class LinearAnalysis:
             loops = self._linearise(self._range.points(batch))
             found = figures(self._frequencies, loops.sensitivities(self._frequencies))
             columns = [1 / found.gain_up, 1 / found.gain_down, 1 / found.phase, 1 / found.delay, *found[-2:]]
-            stable = instability(loops, self._frequencies, by_poles=loops.n_delays <= MOST_DELAYS) < STABLE
+            stable = instability(loops, self._frequencies, by_poles=loops.n_delays <= MOST_DELAYS) < STABLE_BELOW
             each = np.where(stable[:, None], np.nan_to_num(np.max(columns, axis=-1).T, nan=np.inf), np.inf)
             worst_side = each.reshape(-1, len(batch), len(columns)).max(axis=0)
             self._severities.update(zip(map(np.ndarray.tobytes, batch), worst_side, strict=True))
@@ -263,11 +263,11 @@ def instability(loops: Feedback, frequencies: np.ndarray, by_poles: bool) -> np.
 
 
 def _is_stable(loop: Feedback) -> bool:
-    return bool(np.abs(loop.poles()).max() < STABLE) if loop.n_states <= _MOST_POLES else _examined(loop).stable
+    return bool(np.abs(loop.poles()).max() < STABLE_BELOW) if loop.n_states <= _MOST_POLES else _examined(loop).stable
 
 
 def _examined(loop: Feedback) -> _Examined:
     poles = loop.poles() if loop.n_states <= _MOST_POLES else _NO_POLES
     frequencies, sensitivity = fine_response(loop, poles)
-    stable = np.abs(poles).max() < STABLE if len(poles) else loop.unstable_poles(frequencies) == 0
+    stable = np.abs(poles).max() < STABLE_BELOW if len(poles) else loop.unstable_poles(frequencies) == 0
     return _Examined(loop, bool(stable), frequencies, sensitivity, figures(frequencies, sensitivity))

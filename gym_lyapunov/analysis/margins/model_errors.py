@@ -131,13 +131,13 @@ def _signs(count: int, rng: np.random.Generator) -> np.ndarray:
 
 def banded(task: Task, cases: Cases) -> np.ndarray:
     """For each case and objective, whether that is a settle band which the run must reach."""
-    return np.asarray(task.judged[cases.box] & task.scorecard.settles)
+    return np.asarray(task.case_set.judged[cases.box] & task.scorecard.settles)
 
 
 def offsets(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     """Each run's largest offset, as a multiple of its `bad`. An input's does not count: it must make up the error."""
     objectives = task.objectives.values()
-    counts = task.judged[cases.box] & [each.offset not in (None, *task.plant.inputs) for each in objectives]
+    counts = task.case_set.judged[cases.box] & [each.offset not in (None, *task.plant.inputs) for each in objectives]
     return np.asarray(np.where(counts, outcomes.measures / [each.bad for each in objectives], 0.0).max(axis=-1))
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.linear.stability import KINK_OFFSET
 from gym_lyapunov.linear.systems import JacobianStructure, Systems
 from gym_lyapunov.loop import ClosedLoop, Process
-from gym_lyapunov.loop.equilibrium import KINK_OFFSET
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import Value, Vector, trace
 from gym_lyapunov.symbolic.scalars import symbols
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.steady import OperatingPoints
+from gym_lyapunov.trim import OperatingPoints
 
 Family = Callable[[Vector], Controller]
 """Makes a controller from a vector of parameters, which may be symbols."""

@@ -9,7 +9,8 @@ import scipy  # its stats module is slow to load, and loads on first use
 
 from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.steady import MOST_ENDS, OperatingPoints, points_at
+from gym_lyapunov.tasks.operating_conditions import MOST_CORNER_POINTS
+from gym_lyapunov.trim import OperatingPoints
 
 _ALONG_ONE_RANGE, _INSIDE_SEVERAL = 15, 32  # points, before any search
 _FIRST_STEP, _SHORTEST_STEP = 1 / 8, 1 / 200  # fractions of a range
@@ -62,7 +63,7 @@ class OperatingRange:
         self._task = task
         self._regions = [_region(task, scenario) for scenario in (Scenario(), *task.scenarios.values())]
         low, high = self._regions[0].params
-        nominal = (task.case_layout.nominal(task.varied) - low) / np.where(high > low, high - low, 1.0)
+        nominal = (task.plant.parameter_values(task.varied) - low) / np.where(high > low, high - low, 1.0)
         first = np.concatenate([[0.0], nominal, np.ones(len(task.case_layout.moved) + 1)])
         corners = self._distinct(np.vstack([first, *self._in_each_region(_corners)]))
         self.n_corners = len(corners)
@@ -70,13 +71,13 @@ class OperatingRange:
 
     def points(self, positions: np.ndarray) -> OperatingPoints:
         """A set-point on the way that the inputs cannot hold is no operating point. The way's end stands for it."""
-        plant, points = self._task.plant, points_at(self._task, self._causes(positions))
-        held = points.at_rest & plant.admits(points.x, points.u)
+        plant, points = self._task.plant, self._task.trim.at(self._causes(positions))
+        held = points.found & plant.admits(points.x, points.u)
         if held.all():
             return points
         positions = positions.copy()
         positions[~held, -1] = 1.0
-        return points_at(self._task, self._causes(positions))
+        return self._task.trim.at(self._causes(positions))
 
     def climb(self, severity: Severity, starts: np.ndarray, figures: np.ndarray) -> np.ndarray:
         """From each start, the nearby position at which one figure is worst, by a compass search.
@@ -132,7 +133,7 @@ class OperatingRange:
 
 def _region(task: Task, scenario: Scenario) -> _Region:
     spans = {
-        name: (value, value) for name, value in zip(task.varied, task.case_layout.nominal(task.varied), strict=True)
+        name: (value, value) for name, value in zip(task.varied, task.plant.parameter_values(task.varied), strict=True)
     }
     spans |= task.uncertain | scenario.params
     paths = []
@@ -143,9 +144,9 @@ def _region(task: Task, scenario: Scenario) -> _Region:
 
 
 def _corners(count: int) -> np.ndarray:
-    if 2**count <= MOST_ENDS:
+    if 2**count <= MOST_CORNER_POINTS:
         return np.array(list(itertools.product([1.0, 0.0], repeat=count)))
-    return np.random.default_rng(0).integers(2, size=(MOST_ENDS, count)).astype(np.float64)
+    return np.random.default_rng(0).integers(2, size=(MOST_CORNER_POINTS, count)).astype(np.float64)
 
 
 def _inside(count: int) -> np.ndarray:

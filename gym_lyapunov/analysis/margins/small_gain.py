@@ -12,14 +12,13 @@ import numpy as np
 
 from gym_lyapunov.analysis.margins.model_errors import ModelErrors
 from gym_lyapunov.analysis.margins.open_loop import OpenLoop, Side
-from gym_lyapunov.controllers import PID
+from gym_lyapunov.controllers import PID, Loop
+from gym_lyapunov.linear.stability import KINK_OFFSET
 from gym_lyapunov.linear.systems import Feedback
-from gym_lyapunov.loop.equilibrium import KINK_OFFSET
 from gym_lyapunov.memo import kept_for_the_last_pairs
 from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.margins import AskedMargins
-from gym_lyapunov.tasks.steady import nominal_causes, points_at
 
 _SQUARINGS = 3
 
@@ -33,11 +32,13 @@ class _SampledErrors:
 
     def __init__(self, task: Task) -> None:
         mismatch = ModelErrors(task, seed=0).mismatch
-        no_feedback = PID.model_construct(**task.frame, loops=())
+        no_feedback = PID(
+            **task.frame, loops=(Loop(state=next(iter(task.sensed)), input=next(iter(task.plant.inputs))),)
+        )
         opened = OpenLoop(task, lambda _: no_feedback, 0, mismatch)
         changes = np.diag(mismatch.longest)
         errors = mismatch.rows("delays", np.vstack([np.zeros(len(changes)), changes, -changes]))
-        points = points_at(task, np.tile(nominal_causes(task), (len(errors), 1)))
+        points = task.trim.at(np.tile(task.trim.nominal_conditions, (len(errors), 1)))
         states = opened.resting(points, np.zeros((len(errors), 0)))
         self._plants = opened.plants(states, points.u, Side(KINK_OFFSET, KINK_OFFSET), errors)
         rows = _marks([each.output for each in mismatch.dead_times], opened.measured)

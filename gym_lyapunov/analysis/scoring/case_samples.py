@@ -47,12 +47,12 @@ def final_cases(task: Task, seed: int = 0) -> Cases:
 
 def has_every_corner(task: Task) -> bool:
     """Whether the final and the checking cases hold all corners, and not only a sample."""
-    return bool(2.0 ** (task.boxes[:, 0] < task.boxes[:, 1]).sum(axis=1).max() <= MOST_CORNERS)
+    return bool(2.0 ** (task.case_set.boxes[:, 0] < task.case_set.boxes[:, 1]).sum(axis=1).max() <= MOST_CORNERS)
 
 
 def distinct_corners(task: Task, cases: Cases) -> np.ndarray:
     """The rows that lie on a corner of their box. Of those that differ only in their noise, it is the first."""
-    at_an_end = (cases.values[:, None] == task.boxes[cases.box]).any(axis=1)
+    at_an_end = (cases.values[:, None] == task.case_set.boxes[cases.box]).any(axis=1)
     noise = task.case_layout.places("noise")
     rows = np.flatnonzero(np.delete(at_an_end, noise, axis=1).all(axis=1))
     keys = np.column_stack([cases.box, np.delete(cases.values, noise, axis=1)])[rows]
@@ -60,13 +60,13 @@ def distinct_corners(task: Task, cases: Cases) -> np.ndarray:
 
 
 def every_corner(task: Task) -> Cases:
-    groups = [np.array(list(itertools.product(*map(np.unique, box.T)))) for box in task.boxes]
+    groups = [np.array(list(itertools.product(*map(np.unique, box.T)))) for box in task.case_set.boxes]
     return _from_groups(groups)
 
 
 def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> Cases:
     groups, noise = [], task.case_layout.places("noise")
-    for low, high in task.boxes:
+    for low, high in task.case_set.boxes:
         free = np.setdiff1d(np.flatnonzero(high > low), noise)
         shares = np.zeros((inside if len(noise) else 1, 0))
         if len(free):

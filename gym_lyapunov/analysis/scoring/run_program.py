@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.controllers import Law
+from gym_lyapunov.linear.stability import UNDEFINED_DERIVATIVE, spectral_radius
 from gym_lyapunov.loop import ClosedLoop, Perturbation, Process
-from gym_lyapunov.loop.equilibrium import UNDEFINED_DERIVATIVE
 from gym_lyapunov.loop.process import InitialCondition
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
@@ -149,7 +149,7 @@ class RunProgram:
         scale = np.ones(len(self.dynamic))
         scale[: self.task.plant.n_states] = self.task.scaling.x
         balanced = self.jacobians(runs, self.dynamic) * scale / scale[:, None]
-        return np.asarray(np.abs(np.linalg.eigvals(np.nan_to_num(balanced, nan=UNDEFINED_DERIVATIVE))).max(axis=-1))
+        return np.asarray(spectral_radius(np.nan_to_num(balanced, nan=UNDEFINED_DERIVATIVE)))
 
     def _beginning(self, case: Vector, errors: Vector) -> InitialCondition:
         return self._process.begin(self._process.case_layout.resolve(case), self._shape.controller.rest_input, errors)

@@ -61,7 +61,7 @@ def counted_measures(task: Task, cases: Cases, outcomes: Outcomes, otherwise: fl
 
     An objective's own starts count, and so does any exceeded limit from starts that no objective owns.
     """
-    judged = task.judged[cases.box]
+    judged = task.case_set.judged[cases.box]
     unowned_breach = ~judged.any(axis=1) & outcomes.exceeded
     return np.where(judged | unowned_breach[..., None], outcomes.measures, otherwise)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.analysis.scoring.run_program import RunProgram
+from gym_lyapunov.linear.stability import GROWS_ABOVE
 
 _STILL = 1e-3  # a run is at rest if, at its present speed, it would need 1,000 times its length to reach a band's edge
-_NEUTRAL = 1e-9  # a spectral radius this close to 1 is rounding, not growth
 _LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first run if that is more
 _WATCHED_LENGTHS = 16
 _WATCH_WORK = 3e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
@@ -91,7 +91,7 @@ def _unstable(program: RunProgram, runs: np.ndarray, unrest: np.ndarray, so_far:
     unstable = so_far & (unrest != 0)
     nearly_resting = (unrest > 0) & (unrest < _STILL)
     if nearly_resting.any() and len(program.dynamic) <= _MOST_LINEARISED:
-        unstable[nearly_resting] = program.radii(runs[nearly_resting]) > 1 + _NEUTRAL
+        unstable[nearly_resting] = program.radii(runs[nearly_resting]) > GROWS_ABOVE
     return unstable
 
 

@@ -26,7 +26,7 @@ def run_with_worst_corners(
     task = scorer.task
     if has_every_corner(task):
         return cases, scorer.run(cases.values, parameters, steps)
-    corners = (2.0 ** (task.boxes[:, 0] < task.boxes[:, 1]).sum(axis=1)).sum()
+    corners = (2.0 ** (task.case_set.boxes[:, 0] < task.case_set.boxes[:, 1]).sum(axis=1)).sum()
     if exhaustive and corners <= min(_MOST_CORNERS, _EXHAUSTIVE_WORK / scorer.instructions / task.scored_steps):
         cases = cases.joined(every_corner(task))
         return cases, scorer.run(cases.values, parameters, steps)
@@ -46,7 +46,7 @@ def run_with_worst_corners(
 
     climbed: set[tuple[int, int]] = set()
     for _ in range(_MOST_CLIMBS):
-        at_corner = (cases.values[:, None] == task.boxes[cases.box]).any(axis=1).all(axis=1)
+        at_corner = (cases.values[:, None] == task.case_set.boxes[cases.box]).any(axis=1).all(axis=1)
         badness = _badness(scorer, cases, outcomes)
         worst = np.where(at_corner[:, None], badness, -np.inf).argmax(axis=0)
         aims = [(aim, int(row)) for aim, row in enumerate(worst) if (aim, int(row)) not in climbed]
@@ -54,7 +54,7 @@ def run_with_worst_corners(
             break
         climbed.update(aims)
         bases, width = cases.rows(np.array([row for _, row in aims])), cases.values.shape[1]
-        low, high = task.boxes[bases.box].swapaxes(0, 1)
+        low, high = task.case_set.boxes[bases.box].swapaxes(0, 1)
         opposite = np.where(bases.values == low, high, low)
         flips = np.where(np.eye(width, dtype=bool), opposite[:, None], bases.values[:, None])
         flipped = run(Cases(flips.reshape(-1, width), np.repeat(bases.box, width))).reshape(len(aims), width, -1)
@@ -66,7 +66,7 @@ def run_with_worst_corners(
 def _badness(scorer: Scorer, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     """For each case, what the search maximises: each measure, and the reach of each state that comes near a limit."""
     task = scorer.task
-    measures = np.where(task.judged[cases.box], outcomes.measures[0], 0.0)
+    measures = np.where(task.case_set.judged[cases.box], outcomes.measures[0], 0.0)
     reach = np.hstack([task.operating_point.x - outcomes.lowest[0], outcomes.highest[0] - task.operating_point.x])
     room = np.abs(task.plant.state_limits - task.operating_point.x).ravel()
     near = reach.max(axis=0) > _NEAR_A_LIMIT * room

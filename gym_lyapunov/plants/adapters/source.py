@@ -9,7 +9,7 @@ from pathlib import Path
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.symbolic.scalars import BranchError, ConversionError
 
-_LIBRARIES = (Path(__file__).parents[1], *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")))
+_LIBRARIES = (Path(__file__).parents[2], *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")))
 
 # For each kind of failure: what to look for in the failing line, and the edit. The first match counts.
 _BRANCH_EDITS = {

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from gym_lyapunov.arrays import thinned
 from gym_lyapunov.errors import InputError
+from gym_lyapunov.plants.adapters.physics import Physics
 from gym_lyapunov.plants.integration.integrators import RK4, Exact, Integrator, Rosenbrock
 from gym_lyapunov.plants.integration.probes import Prober, Probes
 from gym_lyapunov.plants.integration.reference import TIMES
 from gym_lyapunov.plants.integration.sampling import AT_SAMPLES, Grid, SampledPlant, Sampling, growth_per_sample
 from gym_lyapunov.symbolic import TINY
-
-if TYPE_CHECKING:
-    from gym_lyapunov.plants.plant import Plant
 
 # Errors are shares of each state's range of motion. The aim is 1e-4 over a whole run.
 SAMPLE_ERROR = 1e-5  # in one sample
@@ -36,7 +34,26 @@ _LARGEST_GROWTH = 50.0  # in one sample, as an exponent; no controller can act o
 _LEAST_MOTION = 1e-3  # of a state's size; the reference solver's own error would count against a smaller range
 
 
-def can_be_refined(plant: "Plant", integrator: Integrator) -> bool:
+class PlantModel(Protocol):
+    """What the selection needs of a `Plant`."""
+
+    @property
+    def physics(self) -> Physics: ...
+    @property
+    def dt(self) -> float: ...
+    @property
+    def n_states(self) -> int: ...
+    @property
+    def n_inputs(self) -> int: ...
+    @property
+    def state_limits(self) -> np.ndarray: ...
+    @property
+    def input_limits(self) -> np.ndarray: ...
+    @property
+    def fixed_integrator(self) -> Integrator | None: ...
+
+
+def can_be_refined(plant: PlantModel, integrator: Integrator) -> bool:
     """Whether an integrator is of our choice, and not exact already."""
     return plant.fixed_integrator is None and not isinstance(integrator, Exact)
 
@@ -52,7 +69,7 @@ class IntegratorSelection:
 
     def __init__(
         self,
-        plant: "Plant",
+        plant: PlantModel,
         names: Sequence[str],
         cases: np.ndarray,
         rest_input: np.ndarray,
@@ -198,7 +215,7 @@ class IntegratorSelection:
         modes, shapes = np.linalg.eig(jacobians[np.abs(np.linalg.eigvals(jacobians)).max(axis=1).argmax()])
         index = np.abs(modes).argmax()
         participation = np.abs(shapes[:, index] * np.linalg.pinv(shapes)[index])
-        return complex(modes[index]), list(self._plant.states)[participation.argmax()]
+        return complex(modes[index]), self._plant.physics.states[participation.argmax()]
 
     def _candidates(self, least_cost: int) -> Iterator[Integrator]:
         """The affordable integrators above a cost, cheapest first."""

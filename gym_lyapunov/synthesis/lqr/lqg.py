@@ -1,20 +1,22 @@
 """LQR with an estimator: for a loop with sensors, set-points, loads or dead time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gym_lyapunov.arrays import thinned
-from gym_lyapunov.controllers import LQR
-from gym_lyapunov.controllers.kalman_filter import KalmanFilter, ReferenceFilter
+from gym_lyapunov.controllers import LQG
+from gym_lyapunov.controllers.kalman_filter import KalmanFilter
+from gym_lyapunov.controllers.reference_filter import ReferenceFilter
 from gym_lyapunov.files import JsonObject
+from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.linear.riccati import kalman_gains, riccati_gains
 from gym_lyapunov.symbolic import Layout, Vector
-from gym_lyapunov.synthesis.design_model import Model, sensed_signals, sensor_lags
-from gym_lyapunov.synthesis.optimiser.tuning import Parametrisation, between, weights_at
+from gym_lyapunov.synthesis.design_model import sensed_signals, sensor_lags
+from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, between, weights_at
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.steady import operating_points
 
 _MOST_SEPARATE = 3  # loads or sensors; more of them share one weight
 _GUESSED_WEIGHTS, _GUESSED_NOISES = (-0.2, -0.1, 0, 0.1), (-0.25, -0.1, 0.05, 0.2)  # from the middle of the search
@@ -60,16 +62,16 @@ class _Design(NamedTuple):
     pending: np.ndarray
 
 
-class LQGWeights(Parametrisation):
+class LQGWeights(Parametrization):
     """A regulator on the state one dead time ahead, and a Kalman filter that also follows loads in these directions.
 
     Under those loads, it brings the `held` signals back to their targets.
     """
 
-    def __init__(self, task: Task, models: list[Model], loads: np.ndarray, held: Sequence[str]) -> None:
+    def __init__(self, task: Task, models: list[LinearModel], loads: np.ndarray, held: Sequence[str]) -> None:
         self._task, self.complexity = task, loads.shape[1]
-        (n, m), sensed, lags = task.scaling.b.shape, sensed_signals(task), sensor_lags(task)
-        delays = [age for age in range(len(models[0].b)) if any(model.b[age].any() for model in models)]
+        (n, m), sensed, lags = task.scaling.model.B.shape, sensed_signals(task), sensor_lags(task)
+        delays = [age for age in range(len(models[0].B_delayed)) if any(model.B_delayed[age].any() for model in models)]
         self._designs = [_design(task, model, loads, delays, held) for model in models]
         self._uncertainty = _uncertainty(task)
 
@@ -78,7 +80,7 @@ class LQGWeights(Parametrisation):
         self._y = np.array([scales[name] for name in sensed])
         self._z = np.r_[task.scaling.x, [scales[name] for name in lagged], np.ones(self.complexity)]
         places = tuple(list(task.sensed).index(name) for name in lagged)
-        self._template = LQR(**task.frame, gain=np.zeros((m, n)), estimator=self._estimator(places, delays))
+        self._template = LQG(**task.frame, gain=np.zeros((m, n)), estimator=self._estimator(places, delays))
 
         targets = self._template.targets if task.scenarios else ()
         self._target_scales = np.array([scales[name] for name in targets])
@@ -129,9 +131,8 @@ class LQGWeights(Parametrisation):
         )
         return self._gains.join(gains)
 
-    def controller(self, parameters: Vector) -> LQR:
+    def controller(self, parameters: Vector) -> LQG:
         gains, template = self._gains.split(parameters), self._template
-        assert template.estimator is not None
         regulator = gains.regulator.reshape(len(self._designs), *template.gain.shape)
         estimator = template.estimator.model_copy(
             update={"gain": gains.estimator.reshape(template.estimator.gain.shape)}
@@ -197,13 +198,13 @@ class LQGWeights(Parametrisation):
         )
 
 
-def _design(task: Task, model: Model, loads: np.ndarray, delays: list[int], held: Sequence[str]) -> _Design:
+def _design(task: Task, model: LinearModel, loads: np.ndarray, delays: list[int], held: Sequence[str]) -> _Design:
     extended = _extended(task, model, loads, delays)
     steady, prediction = _steady_maps(task, model, loads, extended.at_rest, held), _prediction(model, delays)
     return _Design(
-        model.a,
+        model.A,
         prediction.lumped,
-        model.levels,
+        model.rows([*model.states, *model.outputs]),
         extended.a,
         extended.b,
         extended.c,
@@ -222,34 +223,33 @@ class _Extended(NamedTuple):
     at_rest: np.ndarray  # from a steady plant's states to those and the lags
 
 
-def _extended(task: Task, model: Model, loads: np.ndarray, delays: list[int]) -> _Extended:
-    (n, n_loads), m, lags = loads.shape, model.b.shape[2], sensor_lags(task)
+def _extended(task: Task, model: LinearModel, loads: np.ndarray, delays: list[int]) -> _Extended:
+    (n, n_loads), m, lags = loads.shape, model.B_delayed.shape[2], sensor_lags(task)
     known = n + sum(sections for sections, _ in lags.values())
     a, c, at_rest = np.eye(known + n_loads), [], [np.eye(n)]
-    a[:n, :n], a[:n, known:], place = model.a, loads, n
+    a[:n, :n], a[:n, known:], place = model.A, loads, n
     for name in sensed_signals(task):
-        level = model.levels[task.signals.index(name)]
+        (level,) = model.rows([name])
         source, (sections, share) = np.r_[level, np.zeros(len(a) - n)], lags.get(name, (0, 0.0))
         for _ in range(sections):
             a[place] = (1 - share) * a[place] + share * source
             source, place = np.eye(len(a))[place], place + 1
             at_rest.append(level[None])
         c.append(source)
-    b = np.vstack([np.hstack(list(model.b[delays])), np.zeros((len(a) - n, len(delays) * m))])
+    b = np.vstack([np.hstack(list(model.B_delayed[delays])), np.zeros((len(a) - n, len(delays) * m))])
     return _Extended(a, b, np.array(c), np.vstack(at_rest))
 
 
 def _steady_maps(
-    task: Task, model: Model, loads: np.ndarray, with_lags: np.ndarray, held_signals: Sequence[str]
+    task: Task, model: LinearModel, loads: np.ndarray, with_lags: np.ndarray, held_signals: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`start`, `take_over` and `holding`. A steady plant has (I - a) x = b u + loads d."""
-    (n, n_loads), m, total = loads.shape, model.b.shape[2], model.b.sum(axis=0)
-    sensed, held = (
-        model.levels[[task.signals.index(name) for name in names]] for names in (sensed_signals(task), held_signals)
-    )
+    (n, n_loads), m, total = loads.shape, model.B_delayed.shape[2], model.B
+    sensed = model.rows(sensed_signals(task))
+    held = model.rows(held_signals)
     # Each row is balanced, since a short sample makes all of them small.
-    sizes = np.abs(np.hstack([np.eye(n) - model.a, total])).max(axis=1, keepdims=True) + _INDEPENDENT
-    change, by_input, by_load = (part / sizes for part in (np.eye(n) - model.a, total, loads))
+    sizes = np.abs(np.hstack([np.eye(n) - model.A, total])).max(axis=1, keepdims=True) + _INDEPENDENT
+    change, by_input, by_load = (part / sizes for part in (np.eye(n) - model.A, total, loads))
     on_target = np.block([[change, -by_input], [held, np.zeros((len(held), m))]])
     holding = np.linalg.pinv(on_target, _INDEPENDENT)[:, :n] @ by_load
 
@@ -268,27 +268,26 @@ class _Prediction(NamedTuple):
     pending: np.ndarray
 
 
-def _prediction(model: Model, delays: list[int]) -> _Prediction:
+def _prediction(model: LinearModel, delays: list[int]) -> _Prediction:
     """Ahead by the longest delay D, an input of age j has had its effect b[k] for D - 1 - (k - j) samples."""
-    longest, powers = max(delays), [np.eye(len(model.a))]
+    longest, powers = max(delays), [np.eye(len(model.A))]
     for _ in range(longest):
-        powers.append(model.a @ powers[-1])
+        powers.append(model.A @ powers[-1])
     pending = [
-        sum(powers[longest - 1 - k + age] @ model.b[k] for k in delays if k >= age) for age in range(1, longest + 1)
+        sum(powers[longest - 1 - k + age] @ model.B_delayed[k] for k in delays if k >= age)
+        for age in range(1, longest + 1)
     ]
-    lumped = np.sum([powers[longest - k] @ model.b[k] for k in delays], axis=0)
-    return _Prediction(lumped, powers[-1], np.hstack([np.zeros((len(model.a), 0)), *pending]))
+    lumped = np.sum([powers[longest - k] @ model.B_delayed[k] for k in delays], axis=0)
+    return _Prediction(lumped, powers[-1], np.hstack([np.zeros((len(model.A), 0)), *pending]))
 
 
 def _uncertainty(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """The directions in which the state feels the parameters that are not measured, and those in which it is moved."""
-    points, n, scale = operating_points(task), task.plant.n_states, task.scaling.x
-    points = points.rows(thinned(np.arange(len(points.x)), _MOST_CORNERS))
+    n = task.plant.n_states
+    points = task.corner_points.rows(thinned(np.arange(len(task.corner_points)), _MOST_CORNERS))
     params = np.where([name in task.measured_parameters for name in task.varied], points.params[0], points.params)
-    slopes = (
-        task.plant.sampled(task.varied).step.jacobian(points.x, points.u, params, columns=n) * scale / scale[:, None]
-    )
-    changes = np.nan_to_num(slopes - slopes[0])
+    models = task.scaling.scaled(linearize(task.plant, replace(points, params=params), task.outputs, dead_time=False))
+    changes = np.nan_to_num(models.A - models.A[0])
     if np.abs(changes).max() < _INDEPENDENT:
         return np.zeros((n, n)), np.zeros((n, n))
     felt, moved = (changes.mT @ changes).sum(axis=0), (changes @ changes.mT).sum(axis=0)

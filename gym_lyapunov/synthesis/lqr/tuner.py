@@ -10,11 +10,11 @@ from gym_lyapunov.files import JsonObject
 from gym_lyapunov.linear.riccati import riccati_gains
 from gym_lyapunov.progress import StageProgress, unwatched
 from gym_lyapunov.symbolic import Layout, Vector
-from gym_lyapunov.synthesis.design_model import models
+from gym_lyapunov.synthesis.design_model import design_models
 from gym_lyapunov.synthesis.disturbance_model import load_directions, needs_an_integrator
 from gym_lyapunov.synthesis.lqr.lqg import LQGWeights
-from gym_lyapunov.synthesis.optimiser.merit import UNSTABLE
-from gym_lyapunov.synthesis.optimiser.tuning import Parametrisation, Tuned, UnsuitedError, tune, weights_at
+from gym_lyapunov.synthesis.optimizer.merit import UNSTABLE
+from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, Tuned, UnsuitedError, tune, weights_at
 from gym_lyapunov.tasks import Task
 
 _SLOWEST_INTEGRAL = 3  # runs; the fastest takes a sample
@@ -25,14 +25,14 @@ def tune_lqr(task: Task, seed: int = 0, progress: StageProgress = unwatched) -> 
 
     A loop that is not ideal gets an estimator, whose noise levels are searched along with the weights.
     """
-    structures: list[Parametrisation]
+    structures: list[Parametrization]
     if task.ideal:
         structures = [_Regulators(task, [])]
         input_error_shifts = task.asked_margins is not None and task.operating_point.u.any()
         if task.held and (input_error_shifts or task.loop_setup.case_layout.equilibria is not None):
             structures += [_Regulators(task, [task.signals.index(name) for name in held]) for held in _holds(task)]
     else:
-        linear = models(task)
+        linear = design_models(task)
         loads = load_directions(task, linear[len(linear) // 2])
         structures = [LQGWeights(task, linear, loads, held) for held in _holds(task)[: 2 if loads.size else 1]]
         if loads.size and not needs_an_integrator(task):
@@ -66,7 +66,7 @@ class _Gains(NamedTuple):
     start: Vector
 
 
-class _Regulators(Parametrisation):
+class _Regulators(Parametrization):
     """State feedback, with integrators on the states at `held`.
 
     Each integrator estimates the offset that a constant load would cause, and takes it out with its own time constant.
@@ -74,7 +74,7 @@ class _Regulators(Parametrisation):
     """
 
     def __init__(self, task: Task, held: list[int]) -> None:
-        (n, m), size = task.scaling.b.shape, len(held)
+        (n, m), size = task.scaling.model.B.shape, len(held)
         self._task, self._held, self.complexity = task, held, size
         self._point = Layout(_Point, q=n, r=m - 1, integral_time=size)
         self._gains = Layout(_Gains, gain=m * n, integral_gain=m * size, unwinding=size * m, start=size * n)
@@ -85,11 +85,13 @@ class _Regulators(Parametrisation):
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         scaling, dt, held = self._task.scaling, self._task.plant.dt, self._held
-        (n, m), (q, r) = scaling.b.shape, self._weights(points)
-        gain = riccati_gains(scaling.a, scaling.b, q[:, None] * np.eye(n), r[:, None] * np.eye(m))
+        (n, m), (q, r) = scaling.model.B.shape, self._weights(points)
+        gain = riccati_gains(scaling.model.A, scaling.model.B, q[:, None] * np.eye(n), r[:, None] * np.eye(m))
 
-        offset_by_state = np.linalg.pinv(np.eye(n) - scaling.a + scaling.b @ gain)[:, held]  # for a load on each state
-        offset_by_input = offset_by_state @ scaling.b
+        offset_by_state = np.linalg.pinv(np.eye(n) - scaling.model.A + scaling.model.B @ gain)[
+            :, held
+        ]  # for a load on each state
+        offset_by_input = offset_by_state @ scaling.model.B
         share = (_SLOWEST_INTEGRAL * self._task.tuning_steps) ** -self._point.split(points).integral_time
         integral_gain = np.linalg.pinv(offset_by_input) * share[:, None]
         own_scale = dt * scaling.x[held]
@@ -102,7 +104,7 @@ class _Regulators(Parametrisation):
         return np.hstack([part.reshape(len(points), part[0].size) for part in gains])
 
     def controller(self, parameters: Vector) -> LQR:
-        gains, (n, m), size = self._gains.split(parameters), self._task.scaling.b.shape, len(self._held)
+        gains, (n, m), size = self._gains.split(parameters), self._task.scaling.model.B.shape, len(self._held)
         integral = None
         if self._held:
             integral = Integral.model_construct(

@@ -1,15 +1,17 @@
 """Which signals get a PID loop, on which input, and where a cascade fits."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.arrays import thinned
+from gym_lyapunov.linear import linearize
 from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.synthesis.design_model import sensed_signals
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.steady import operating_points
+from gym_lyapunov.trim import OperatingPoints
 
 _STEADY, _BANDWIDTH = 0.1, 10.0  # radians in a run, which lasts about three settling times
 _NO_GAIN, _WRONG_SIGN = 1e-6, 10.0  # a relative gain; and what a negative one costs, in logarithms of a gain
@@ -63,7 +65,7 @@ def cascaded(task: Task, pairs: list[Pair], for_its_lag: bool = False) -> list[P
     outer, inner = list(pairs), list[Pair]()
     for number, pair in enumerate(pairs):
         driven = drives[:, plant.signals.index(pair.input)]
-        own = task.scaling.rows(task.signals, [pair.state])[0] != 0
+        own = task.scaling.model.rows([pair.state])[0] != 0
         leading = own
         for _ in range(n):
             leading = leading | drives[leading, :n].any(axis=0)
@@ -91,33 +93,31 @@ def _pairing_costs(task: Task, names: list[str]) -> np.ndarray:
     integrator would then run away once the other loop closes or saturates (Skogestad and Postlethwaite, 2005).
     Nor may the loop's own gain change its sign anywhere that a set-point could be moved to.
     """
-    points = operating_points(task)
-    points = points.rows(thinned(np.arange(len(points.x)), _MOST_POINTS))
-    specified = np.hstack([points.x, points.u, points.params])
+    specified = task.corner_points.rows(thinned(np.arange(len(task.corner_points)), _MOST_POINTS))
     gains = _responses(task, names, specified, _BANDWIDTH)
     distance = np.abs(np.log(np.abs(_relative(gains)) + _NO_GAIN)).max(axis=0)
     negative = _relative(_responses(task, names, specified, _STEADY)).real < -_NO_GAIN
-    elsewhere = _responses(task, names, _at_other_set_points(task, names, specified[0]), _BANDWIDTH)
+    elsewhere = _responses(task, names, _at_other_set_points(task, names, specified), _BANDWIDTH)
     reversed_ = (elsewhere * gains[0].conj()).real < 0
     return np.asarray(distance + _WRONG_SIGN * (negative.mean(axis=0) + reversed_.mean(axis=0)))
 
 
-def _at_other_set_points(task: Task, names: list[str], nominal: np.ndarray) -> np.ndarray:
-    """Rows of (x, u, the varied parameters), with one of these states at a time moved across its limits."""
+def _at_other_set_points(task: Task, names: list[str], specified: OperatingPoints) -> OperatingPoints:
+    """The nominal point, and that with one of these states at a time moved across its limits. Those are not trimmed."""
+    nominal = specified.x[0]
     rows = [nominal]
     for place, (name, (low, high)) in enumerate(task.plant.states.items()):
         if name in names and np.isfinite(high - low):
             rows += [np.where(np.arange(len(nominal)) == place, low + each * (high - low), nominal) for each in _ACROSS]
-    return np.array(rows)
+    return replace(specified.rows(np.zeros(len(rows), dtype=int)), x=np.array(rows))
 
 
-def _responses(task: Task, names: list[str], points: np.ndarray, radians_per_run: float) -> np.ndarray:
-    """From the inputs to these signals, for the plant linearised at each row of (x, u, the varied parameters)."""
-    plant, scaling, n = task.plant, task.scaling, task.plant.n_states
-    slopes = np.nan_to_num(plant.sampled(task.varied).step.jacobian(points, columns=n + plant.n_inputs))
-    a, b = np.split(slopes * np.r_[scaling.x, scaling.u] / scaling.x[:, None], [n], axis=-1)
+def _responses(task: Task, names: list[str], points: OperatingPoints, radians_per_run: float) -> np.ndarray:
+    """The frequency response from the inputs to these signals, in scaled units, at each of the points."""
+    models = task.scaling.scaled(linearize(task.plant, points, task.outputs, dead_time=False))
     z = np.exp(1j * min(radians_per_run / task.tuning_steps, np.pi / 2))
-    return np.asarray(scaling.rows(task.signals, names) @ np.linalg.solve(z * np.eye(n) - a, b))
+    to_the_states = np.linalg.solve(z * np.eye(task.plant.n_states) - np.nan_to_num(models.A), np.nan_to_num(models.B))
+    return np.asarray(task.scaling.model.rows(names) @ to_the_states)
 
 
 def _relative(gains: np.ndarray) -> np.ndarray:
@@ -126,10 +126,10 @@ def _relative(gains: np.ndarray) -> np.ndarray:
 
 def _pulse_effect(task: Task, names: list[str]) -> np.ndarray:
     """How far a pulse of each input moves each of these signals early in a run, in scaled units."""
-    rows, pulse = task.scaling.rows(task.signals, names), task.scaling.b
+    rows, pulse = task.scaling.model.rows(names), task.scaling.model.B
     effect = np.zeros((len(names), task.plant.n_inputs))
     for _ in range(max(task.plant.n_states, task.tuning_steps // _PAIRING_SHARE)):
-        effect, pulse = effect + np.abs(rows @ pulse), task.scaling.a @ pulse
+        effect, pulse = effect + np.abs(rows @ pulse), task.scaling.model.A @ pulse
         if np.abs(pulse).max() > _DIVERGED:
             break
     return effect

@@ -7,12 +7,13 @@ import numpy as np
 
 from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.files import JsonObject
+from gym_lyapunov.linear import LinearModel
 from gym_lyapunov.progress import StageProgress, unwatched
 from gym_lyapunov.symbolic import TINY, Layout, Vector
-from gym_lyapunov.synthesis.design_model import Model, models, step_response
+from gym_lyapunov.synthesis.design_model import design_models, step_response
 from gym_lyapunov.synthesis.disturbance_model import needs_an_integrator
-from gym_lyapunov.synthesis.optimiser.merit import UNSTABLE
-from gym_lyapunov.synthesis.optimiser.tuning import Parametrisation, Tuned, UnsuitedError, between, tune
+from gym_lyapunov.synthesis.optimizer.merit import UNSTABLE
+from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, Tuned, UnsuitedError, between, tune
 from gym_lyapunov.synthesis.pid.pairing import Pair, cascaded, measured_rates, pid_pairs
 from gym_lyapunov.synthesis.pid.rules import PIDSettings, fit_lag, rule_tunings
 from gym_lyapunov.tasks import Task
@@ -36,7 +37,7 @@ _SLOWEST_RULE = 0.1  # of a run
 
 def tune_pid(task: Task, seed: int = 0, progress: StageProgress = unwatched) -> Tuned:
     """Search each loop's gains and other settings, with and without integrators and cascades."""
-    pairs, linear = pid_pairs(task), models(task)
+    pairs, linear = pid_pairs(task), design_models(task)
     integrators, model = min(task.plant.n_inputs, len(pairs)), linear[len(linear) // 2]
     counts = [integrators] if needs_an_integrator(task) else [0, integrators]
     cascade = cascaded(task, pairs)
@@ -73,10 +74,10 @@ def _share_of(values: Vector, ends: tuple[float, float]) -> Vector:
     return np.asarray(np.log(np.maximum(values, TINY) / ends[0]) / np.log(ends[1] / ends[0]))
 
 
-class _Loops(Parametrisation):
+class _Loops(Parametrization):
     """The PID controllers on these pairs, of which the first `integrators` integrate. Inner ones are proportional."""
 
-    def __init__(self, task: Task, model: Model, pairs: list[Pair], integrators: int) -> None:
+    def __init__(self, task: Task, model: LinearModel, pairs: list[Pair], integrators: int) -> None:
         self._task, self._model, self._pairs, self._rates = task, model, pairs, measured_rates(task)
         driven = {pair.input for pair in pairs}
         inner = [number for number, pair in enumerate(pairs) if pair.state in driven]
@@ -110,7 +111,7 @@ class _Loops(Parametrisation):
         self._run_time = task.tuning_steps * task.plant.dt
         self._derivative_times = task.plant.dt / _SHORTEST_DERIVATIVE_TIME, self._run_time
         self._integral_times = task.plant.dt, _LONGEST_INTEGRAL_TIME * self._run_time
-        self._template = PID.model_construct(**task.frame)
+        self._interface = task.frame
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         point, loops = self._layout.split(points), self._loops_of
@@ -150,7 +151,7 @@ class _Loops(Parametrisation):
                 fields["schedule"] = self._factors(own["schedule"].reshape(len(self._axes), 2))
             rate = self._rates.get(pair.state) if "kd" in own else None
             loops.append(Loop.model_construct(state=pair.state, input=pair.input, rate=rate, **fields))
-        return self._template.model_copy(update={"loops": tuple(loops)})
+        return PID.model_construct(**self._interface, loops=tuple(loops))
 
     def details(self, point: np.ndarray) -> JsonObject:
         return {"integrators": len(self._loops_of["ki"])}
@@ -187,9 +188,9 @@ class _Loops(Parametrisation):
         """The gains that a regulator with unit weights puts on each signal and on its rate."""
         task, plant, scaling, tunings = self._task, self._task.plant, self._task.scaling, []
         regulator = scaling.physical(scaling.regulator(np.ones(plant.n_states), np.ones(plant.n_inputs))[0])
-        directions = np.vstack([np.eye(plant.n_states), np.linalg.pinv(scaling.slopes).T])
+        directions = np.vstack([np.eye(plant.n_states), np.linalg.pinv(scaling.physical_model.C).T])
         drives = {pair.state: pair.input for pair in self._pairs}
-        slopes = np.nan_to_num(plant.physics.traced().jacobian(*task.operating_point))
+        slopes = np.nan_to_num(plant.physics.traced().jacobian(task.operating_point.x, task.operating_point.u))
 
         def gain(signal: str, input_name: str) -> float:
             return float(regulator[list(plant.inputs).index(input_name)] @ directions[task.signals.index(signal)])
@@ -210,12 +211,11 @@ class _Loops(Parametrisation):
 
     @np.errstate(all="ignore")
     def _by_the_rules(self, pair: Pair) -> list[PIDSettings]:
-        task, place = self._task, self._task.signals.index(pair.state)
+        task = self._task
         if self._loops_of["clamp"]:
             return []
-        column, steps = list(task.plant.inputs).index(pair.input), min(_STEP_RUNS * task.tuning_steps, _LONGEST_STEP)
-        response = (
-            step_response(self._model, place, column, steps) * task.scaling.signals[place] / task.scaling.u[column]
-        )
+        steps = min(_STEP_RUNS * task.tuning_steps, _LONGEST_STEP)
+        scales = task.scales
+        response = step_response(self._model, pair.state, pair.input, steps) * scales[pair.state] / scales[pair.input]
         lag = fit_lag(response, task.plant.dt)
         return [] if lag is None else rule_tunings(lag, _SLOWEST_RULE * self._run_time)

@@ -10,7 +10,7 @@ _TUNING = 4  # raise it when the same seed would give other controllers, so that
 
 def fingerprint(arm: DesignArm) -> str:
     task = arm.design
-    baselines = {name: controller.digest for name, controller in task.fixed.items()}
+    baselines = {name: controller.digest for name, controller in task.baseline_controllers.items()}
     parts = [task.built(given).digest for given in task.learner.subcontrollers]
     left_out = {"plant": True, "baselines": True, "units": True, "learner": {"subcontrollers"}}
     fields = task.model_dump(mode="json", exclude=left_out)  # type: ignore[arg-type]
@@ -27,6 +27,6 @@ def run(arm: DesignArm, seed: int) -> dict[str, object]:
         values[f"{name} {HAS_MARGINS}"] = entry is not None and entry.margins.met
     if found.learning is not None and found.learning.correction is not None:
         values["gain"] = found.learning.correction.gain
-    if found.limit is not None:
-        values["bound"] = found.limit.min_satisfaction
+    if found.bound is not None:
+        values["bound"] = found.bound.min_satisfaction
     return {"values": values, "curve": []}

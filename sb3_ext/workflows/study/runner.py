@@ -15,7 +15,7 @@ from gym_lyapunov.errors import count, located
 from gym_lyapunov.files import PathLike, file_names, new_folder, read_json, require_room, write_json, write_text
 from gym_lyapunov.report.study import StudyRun, Table, summary_tables, write_report
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
-from gym_lyapunov.synthesis.optimiser.tuning import UnsuitedError
+from gym_lyapunov.synthesis.optimizer.tuning import UnsuitedError
 from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from gym_lyapunov.versions import versions
 from sb3_ext.workflows.study import single_run
@@ -102,7 +102,7 @@ def _references(plan: Plan) -> dict[str, dict[str, Any]]:
     """The classical controllers of each task on which an arm is scored."""
     rows: dict[str, dict[str, Any]] = {}
     for title, task in plan.scored_tasks.items():
-        controllers = {**task.fixed, "tuned LQR": tune_lqr(task).controller}
+        controllers = {**task.baseline_controllers, "tuned LQR": tune_lqr(task).controller}
         with contextlib.suppress(UnsuitedError):
             controllers["tuned PID"] = tune_pid(task).controller
         rows |= {f"{title}: {name}": single_run.scored(task, item) for name, item in controllers.items()}

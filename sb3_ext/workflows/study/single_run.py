@@ -129,7 +129,7 @@ def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
         )
     task = arm.score and [
         arm.score.plant.digest,
-        arm.score.boxes.tolist(),
+        arm.score.case_set.boxes.tolist(),
         arm.score.scorecard.model_dump(mode="json"),
         arm.score.shown,
         _SCORING,
@@ -243,7 +243,7 @@ def scored(task: Task, controller: Controller) -> dict[str, Any]:
         values[HAS_MARGINS] = check_margins(task, controller).met
     for start in task.shown_starts:
         where = point(task.without_units(), list(task.plant.states), start.tolist(), task.operating_point.x.tolist())
-        measures = measures_from(task, controller, task.nominal_cases(start[None]))[0].measures
+        measures = measures_from(task, controller, task.case_set.nominal_cases(start[None]))[0].measures
         values |= {
             f"{name} from {where}": measure if np.isfinite(measure) else None for name, measure in measures.items()
         }

@@ -11,11 +11,11 @@ from pathlib import Path
 from types import ModuleType
 
 import gym_lyapunov
-import sb3_ext
 
 _LIBRARIES = [
     *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib", "purelib", "platlib")),
-    *(Path(str(package.__file__)).resolve().parent for package in (gym_lyapunov, sb3_ext)),
+    Path(gym_lyapunov.__file__).resolve().parent,
+    Path(__file__).resolve().parents[2],  # sb3_ext
 ]
 _DEPENDENCIES = {"gymnasium", "stable_baselines3", "gym_lyapunov", "sb3_ext", "builtins", "typing", "abc"}
 

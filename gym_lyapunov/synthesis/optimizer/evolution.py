@@ -8,8 +8,8 @@ import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.progress import StageProgress, unwatched
-from gym_lyapunov.synthesis.optimiser.merit import UNDEFINED
-from gym_lyapunov.synthesis.optimiser.problem import Choice, TuningProblem
+from gym_lyapunov.synthesis.optimizer.merit import UNDEFINED
+from gym_lyapunov.synthesis.optimizer.problem import Choice, TuningProblem
 
 _BUDGET = 4e10  # instructions
 _POPULATION = 48

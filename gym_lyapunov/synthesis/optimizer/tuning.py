@@ -10,9 +10,9 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.progress import StageProgress, part_of
 from gym_lyapunov.symbolic import Vector
-from gym_lyapunov.synthesis.optimiser.evolution import ROUNDS, Evolution
-from gym_lyapunov.synthesis.optimiser.merit import UNSTABLE
-from gym_lyapunov.synthesis.optimiser.problem import Choice, TuningProblem
+from gym_lyapunov.synthesis.optimizer.evolution import ROUNDS, Evolution
+from gym_lyapunov.synthesis.optimizer.merit import UNSTABLE
+from gym_lyapunov.synthesis.optimizer.problem import Choice, TuningProblem
 from gym_lyapunov.tasks import Task
 
 _DECADES = 12  # over which a weight is searched, in scaled units
@@ -33,7 +33,7 @@ class UnsuitedError(Exception):
     """This kind of controller cannot work on the plant. The message says why."""
 
 
-class Parametrisation(ABC):
+class Parametrization(ABC):
     """Controllers of one form. A point of the unit cube gives their parameters, and those give one of them.
 
     Attributes:
@@ -70,14 +70,14 @@ def weights_at(shares: Vector, decades: float = _DECADES) -> Vector:
     return between(shares, (10 ** (-decades / 2), 10 ** (decades / 2)))
 
 
-def _winner(choices: Mapping[Parametrisation, Choice]) -> Parametrisation:
+def _winner(choices: Mapping[Parametrization, Choice]) -> Parametrization:
     """The merit also breaks ties, and that must not cost a visible part of the score."""
     highest = max((choice.score for choice in choices.values() if choice.merit > 0), default=0.0)
     rivals = [structure for structure, choice in choices.items() if choice.score >= highest - _VISIBLE]
     return max(rivals, key=lambda structure: choices[structure].merit - _COMPLEXITY_COST * structure.complexity)
 
 
-def tune(task: Task, structures: Sequence[Parametrisation], seed: int, progress: StageProgress) -> Tuned:
+def tune(task: Task, structures: Sequence[Parametrization], seed: int, progress: StageProgress) -> Tuned:
     """The structures race. One that is far behind a leader which has its margins waits for that to fall back."""
     racing = entered = {
         structure: Evolution(

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.analysis.margins.linear_margins import STABLE
 from gym_lyapunov.analysis.margins.model_errors import ModelErrors, PerturbedCases, banded, faults, offsets
 from gym_lyapunov.analysis.margins.open_loop import Family
 from gym_lyapunov.analysis.scoring.breach import excess
@@ -14,8 +13,9 @@ from gym_lyapunov.analysis.scoring.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring.scores import counted_measures, satisfactions
 from gym_lyapunov.analysis.scoring.worst_corners import run_with_worst_corners
 from gym_lyapunov.arrays import thinned
-from gym_lyapunov.synthesis.optimiser.batch_margins import BatchMargins
-from gym_lyapunov.synthesis.optimiser.merit import (
+from gym_lyapunov.linear.stability import STABLE_BELOW
+from gym_lyapunov.synthesis.optimizer.batch_margins import BatchMargins
+from gym_lyapunov.synthesis.optimizer.merit import (
     HIGHEST_MERIT,
     UNDEFINED,
     failing,
@@ -61,20 +61,25 @@ class Choice(NamedTuple):
 
 def tightened(task: Task) -> Task:
     """The task with slightly narrower bands and limits. The limits still hold every start."""
-    n_ranges = np.delete(task.boxes[:, 0] != task.boxes[:, 1], task.case_layout.places("noise"), axis=1).sum(axis=1)
-    box_has_ranges = (n_ranges > 0) | task.case_layout.noisy
+    n_ranges = np.delete(
+        task.case_set.boxes[:, 0] != task.case_set.boxes[:, 1], task.case_layout.places("noise"), axis=1
+    ).sum(axis=1)
+    box_has_ranges = (n_ranges > 0) | task.noisy
     shares = np.select([n_ranges >= _MANY_RANGES, box_has_ranges], [_SPARSE_BAND_SHARE, _BAND_SHARE], 1.0)
     share_without_ranges = _INTEGRATED_SHARE if task.plant.method == "rk4" else _EXACT_SHARE
 
     objectives = dict(task.objectives)
-    for (name, objective), judged in zip(task.objectives.items(), task.judged.T, strict=True):
+    for (name, objective), judged in zip(task.objectives.items(), task.case_set.judged.T, strict=True):
         if objective.band is not None:
             share = shares[judged].min(initial=share_without_ranges)
             objectives[name] = objective.model_copy(update={"band": objective.band * share})
 
     share = _LIMIT_SHARE if box_has_ranges.any() else share_without_ranges
     low, high = task.operating_point.x + (task.plant.state_limits - task.operating_point.x) * share
-    low, high = np.minimum(low, task.starts.min(axis=(0, 1))), np.maximum(high, task.starts.max(axis=(0, 1)))
+    low, high = (
+        np.minimum(low, task.case_set.starts.min(axis=(0, 1))),
+        np.maximum(high, task.case_set.starts.max(axis=(0, 1))),
+    )
     limits = dict(zip(task.plant.states, np.column_stack([low, high]).tolist(), strict=True))
     return task.with_plant(replace(task.plant, states=limits), objectives)
 
@@ -99,9 +104,9 @@ class TuningProblem:
         self._gauge = BatchMargins(task, seed, family, n_parameters, self.stress)
         self._seed = seed
         self._run_work = self._scorer.instructions * task.tuning_steps
-        self.cases = _thinned(tuning_cases(task, seed), _CASES_WORK / self._run_work / len(task.boxes))
-        self._checks = _thinned(checking_cases(task, seed), _CHECKS_WORK / self._run_work / len(task.boxes))
-        self._exaggeration = _LARGER_ERROR if (task.boxes[:, 0] != task.boxes[:, 1]).any() else 1.0
+        self.cases = _thinned(tuning_cases(task, seed), _CASES_WORK / self._run_work / len(task.case_set.boxes))
+        self._checks = _thinned(checking_cases(task, seed), _CHECKS_WORK / self._run_work / len(task.case_set.boxes))
+        self._exaggeration = _LARGER_ERROR if (task.case_set.boxes[:, 0] != task.case_set.boxes[:, 1]).any() else 1.0
         self._stressed = self.stress.drawn(_thinned(self.cases, _FEWEST_CASES))
         self._most_cases = len(self.cases.values) + _MOST_COUNTEREXAMPLES
 
@@ -144,7 +149,7 @@ class TuningProblem:
         """Whether one candidate has any. A slew limit can set off a swing in a sliver that the checking cases miss."""
         if self.margins is None or not self.task.plant.largest_moves.any():
             return False
-        inside = np.clip(_RARE_WORK / self._run_work / len(self.task.boxes), _FEWEST_CASES, _MOST_INSIDE)
+        inside = np.clip(_RARE_WORK / self._run_work / len(self.task.case_set.boxes), _FEWEST_CASES, _MOST_INSIDE)
         cases = trial_cases(self.task, self._seed, 2 ** int(np.log2(inside)))
         trial = self.stress.drawn(cases)
         exceeded = self._run_stressed(parameters[None], trial, self.steps).exceeded[0]
@@ -214,7 +219,7 @@ class TuningProblem:
         def so_far(merits: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return merits if self.margins is None else with_margins(merits, too_high[rows], _NO_RUNS)
 
-        stable = radii < STABLE
+        stable = radii < STABLE_BELOW
         merits = np.where(
             stable, so_far(np.full(len(radii), HIGHEST_MERIT), np.arange(len(radii))), unstable_merit(radii)
         )

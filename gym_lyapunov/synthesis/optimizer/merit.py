@@ -94,7 +94,7 @@ def smooth_satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.nda
             measure = _smooth_settling_time(
                 np.asarray(measure), np.asarray(tally.note / objective.band), never, task.plant.dt
             )
-        worst = np.where(task.judged[cases.box, index], measure, 0.0).max(axis=1)
+        worst = np.where(task.case_set.judged[cases.box, index], measure, 0.0).max(axis=1)
         degree = ramp(worst, objective.good, objective.bad)
         rows.append(np.where(degree < 0, -np.log1p(np.abs(degree)), np.minimum(degree, MOST_SATISFACTION)))
     return np.array(rows)

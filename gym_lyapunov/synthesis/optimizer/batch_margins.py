@@ -10,10 +10,11 @@ from gym_lyapunov.analysis.margins.model_errors import ModelErrors
 from gym_lyapunov.analysis.margins.open_loop import Family, OpenLoop, sides_of
 from gym_lyapunov.analysis.margins.operating_range import OperatingRange
 from gym_lyapunov.analysis.margins.small_gain import SmallGain
-from gym_lyapunov.linear.frequency_response import coarse_grid, disk_peak, fine_response, peak, sensitivity_peak
+from gym_lyapunov.linear.disk_margin import disk_peak, peak
+from gym_lyapunov.linear.frequency_response import coarse_grid, fine_response, sensitivity_peak
 from gym_lyapunov.linear.systems import Feedback, Systems, at_each_input
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.steady import OperatingPoints, points_at, with_parameters
+from gym_lyapunov.trim import OperatingPoints
 
 _SPARE = 0.0015  # of a peak: room for what the coarse grid misses
 _SMALL_GAIN = 0.97  # below 1, so that a loop under the largest error still decays
@@ -60,7 +61,7 @@ class BatchMargins:
         self._sides = sides_of(task)
         self._range = OperatingRange(task)
         self._small_gain = SmallGain(task, self._opened.measured, stress)
-        self._frequencies = coarse_grid(task.scored_steps, np.linalg.eigvals(task.scaling.a))
+        self._frequencies = coarse_grid(task.scored_steps, task.scaling.model.poles)
         rng = np.random.default_rng([seed, 5])
         nominal, corners, inside = np.split(self._range.positions, [1, self._range.n_corners])
         corners = np.vstack([nominal, rng.permutation(corners)])[:_MOST_CORNERS]
@@ -113,7 +114,7 @@ class BatchMargins:
         scheduled = [axis.parameter for axis in task.schedule]
         values = points.params[:, [task.varied.index(name) for name in scheduled]]
         distinct, places = np.unique(values, axis=0, return_inverse=True)
-        settings = points_at(task, with_parameters(task, scheduled, distinct))
+        settings = task.trim.with_parameters(scheduled, distinct)
         return _Plants(positions, systems, settings, np.tile(places, len(self._sides)))
 
     @np.errstate(all="ignore")

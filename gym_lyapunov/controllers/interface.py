@@ -1,0 +1,168 @@
+"""A controller's interface: what it reads, what it drives, and the equilibrium about which it works."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gym_lyapunov.controllers.feedforward import ONE_POINT, Feedforward, SteadyStateTarget
+from gym_lyapunov.errors import InputError, finite_array
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.schema import Number, Numbers, Positive, Strict
+from gym_lyapunov.symbolic import HUGE, Vector, array
+from gym_lyapunov.trim import OperatingPoint, find_operating_point
+
+
+class ControllerInterface(Strict):
+    """All that ties a controller to its plant, without any control law. Every `Controller` has these fields.
+
+    `task.frame` and `frame(plant)` give one. It unpacks into a controller's keywords, as in `PID(**task.frame, ...)`.
+    A *reading* is the vector of the measurements y, followed by the set-points.
+
+    Attributes:
+        states: The names of the plant's states.
+        inputs: The names of its inputs.
+        dt: The sampling time in seconds.
+        input_limits: The rows (low, high), of shape (2, n_inputs).
+        rest_state: The state at the nominal equilibrium, of shape (n_states,).
+        rest_input: The input there, of shape (n_inputs,).
+        sensors: The names of the measurements, in the order of y. None stands for every state.
+        feedforward: How the equilibrium moves with the set-points and the measured parameters, if it does.
+        first_targets: The set-points after a reset, where those are not the ones that it was designed about.
+        safe_input: What each input is given on a reading that is not finite. One that has none keeps its last value.
+    """
+
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    dt: Positive
+    input_limits: Numbers  # the rows (low, high)
+    rest_state: Numbers
+    rest_input: Numbers
+    sensors: tuple[str, ...] | None = None  # None stands for every state
+    feedforward: Feedforward | None = None
+    first_targets: tuple[Number, ...] | None = None
+    safe_input: tuple[Number | None, ...] | None = None
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        n, m = len(self.states), len(self.inputs)
+        self._require_shapes(input_limits=(2, m), rest_state=(n,), rest_input=(m,))
+        if not (self.input_limits[0] < self.input_limits[1]).all():
+            raise InputError("input_limits must be the rows (low, high)")
+        if self.feedforward is not None:
+            self.feedforward.check(n, self.measured, m)
+        elif self.sensors is not None:
+            raise InputError("a controller with sensors needs the feedforward that gives their rest values")
+        if self.first_targets is not None:
+            self._require_shapes(first_targets=(len(self.targets),))
+        if self.safe_input is not None and len(self.safe_input) != m:
+            raise InputError("safe_input needs an entry for each input")
+        return self
+
+    def _require_shapes(self, **shapes: tuple[int, ...]) -> None:
+        for name, shape in shapes.items():
+            finite_array(name, getattr(self, name), shape)
+
+    def keys(self) -> Iterable[str]:
+        """The names of the fields, for unpacking with `**`."""
+        return type(self).model_fields.keys()
+
+    def __getitem__(self, name: str) -> Any:  # each field has a type of its own, which the controller checks
+        return vars(self)[name]
+
+    @property
+    def interface(self) -> "ControllerInterface":
+        """These fields alone, without a controller's own."""
+        return ControllerInterface.model_construct(**{name: self[name] for name in ControllerInterface.model_fields})
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The names that it reads, in the order of y."""
+        return self.sensors or self.states
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The names that `set_target` takes."""
+        return () if self.feedforward is None else self.feedforward.targets
+
+    @property
+    def nominal_targets(self) -> dict[str, float]:
+        """The set-points after a reset."""
+        return dict(zip(self.targets, self.first_targets or self._design_targets.tolist(), strict=True))
+
+    @property
+    def _design_targets(self) -> np.ndarray:
+        return np.zeros(0) if self.feedforward is None else self.feedforward.nominal[: len(self.targets)]
+
+    @property
+    def signal_places(self) -> list[int]:
+        """The places in y of the states and outputs, without the parameters."""
+        parameters = () if self.feedforward is None else self.feedforward.parameters
+        return [place for place, name in enumerate(self.measured) if name not in parameters]
+
+    @property
+    def n_points(self) -> int:
+        """Of its schedule."""
+        return 1 if self.feedforward is None else self.feedforward.n_points
+
+    @property
+    def rest_reading(self) -> np.ndarray:
+        """At rest on the targets that it was designed about, with the nominal parameters."""
+        if self.feedforward is None:
+            return self.rest_state
+        values = dict(zip(self.feedforward.parameters, self.feedforward.nominal[len(self.targets) :], strict=True))
+        reading = np.array([*(values.get(name, 0.0) for name in self.measured), *self._design_targets])
+        return np.concatenate([self.steady(reading).y, self._design_targets])
+
+    def steady(self, reading: Vector) -> SteadyStateTarget:
+        if self.feedforward is None:
+            return SteadyStateTarget(self.rest_state, self.rest_state, self.rest_input, ONE_POINT)
+        return self.feedforward.steady(len(self.states), self.measured, reading)
+
+    def full_reading(self, reading: Vector) -> Vector:
+        """With the nominal targets if it has none, and within +-1e15, so that nothing finite can overflow into NaN."""
+        own = np.clip(reading[..., : len(self.measured) + len(self.targets)], -HUGE, HUGE)
+        if self.targets and len(own) == len(self.measured):
+            return array([*own, *self.nominal_targets.values()])
+        return own
+
+    def limit(self, u: Vector) -> Vector:
+        return np.clip(u, *self.input_limits)
+
+    def _on_target(self, reading: Vector) -> Vector:
+        """The same reading, with each measured target moved to where the plant is."""
+        y, targets = np.split(reading, [len(self.measured)])
+        measured = dict(zip(self.measured, y, strict=True))
+        return array([*y, *(measured.get(name, value) for name, value in zip(self.targets, targets, strict=True))])
+
+
+def frame(
+    plant: Plant,
+    rest: OperatingPoint | None = None,
+    sensors: tuple[str, ...] | None = None,
+    feedforward: Feedforward | None = None,
+) -> ControllerInterface:
+    """The interface of a controller for a plant. For a task, `task.frame` fills in all the arguments.
+
+    Args:
+        plant: The plant.
+        rest: The equilibrium to hold, by default the origin.
+        sensors: The names of the measurements. None stands for every state.
+        feedforward: How the equilibrium moves. It is needed with `sensors`.
+
+    Returns:
+        The fields to build a controller from, as in `LQR(**frame(plant), gain=K)`.
+    """
+    rest = rest or find_operating_point(plant)
+    return ControllerInterface(
+        states=tuple(plant.states),
+        inputs=tuple(plant.inputs),
+        dt=plant.dt,
+        input_limits=plant.input_limits,
+        rest_state=rest.x,
+        rest_input=rest.u,
+        sensors=sensors,
+        feedforward=feedforward,
+        safe_input=plant.safe_input,
+    )

@@ -1,0 +1,112 @@
+"""Linear-quadratic-Gaussian control: state feedback on a Kalman filter's estimate."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.controllers.base import Controller
+from gym_lyapunov.controllers.feedforward import SteadyStateTarget
+from gym_lyapunov.controllers.kalman_filter import KalmanFilter, StateEstimate
+from gym_lyapunov.controllers.reference_filter import ReferenceFilter
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.schema import Numbers
+from gym_lyapunov.symbolic import Vector, array
+
+
+class _Observation(NamedTuple):
+    filtered_targets: Vector  # empty without a reference filter
+    steady: SteadyStateTarget
+    estimate: StateEstimate
+
+
+class LQG(Controller):
+    """`u = the input at the equilibrium - gain (the predicted error of the state)`, within the input limits.
+
+    The equilibrium is that under the estimated disturbances, which gives integral action. `design` makes one for a
+    loop with sensors, set-points, loads or dead time. In specs and files it is called `lqr`.
+
+    Attributes:
+        gain: The state feedback, of shape (n_inputs, n_states), or with a first axis for the points of a schedule.
+        estimator: The Kalman filter.
+        shaping: The filter through which it follows its set-points, if there is one.
+    """
+
+    kind: Literal["lqr"] = "lqr"
+    gain: Numbers
+    estimator: KalmanFilter
+    shaping: ReferenceFilter | None = None
+
+    @property
+    def gains(self) -> Vector:
+        """The `gain`, always with a first axis for the points of the schedule."""
+        return self.gain if self.gain.ndim == 3 else self.gain[None]
+
+    def _check(self) -> None:
+        n = len(self.states)
+        m = len(self.inputs)
+        self._require_shapes(gain=(self.n_points, m, n) if self.gain.ndim == 3 else (m, n))
+        self.estimator.check(self.n_points, n, len(self.signal_places), len(self.measured), m)
+        if self.shaping is not None and not len(self.shaping.time) == len(self.shaping.rate) == len(self.targets):
+            raise InputError("shaping needs a time and a rate for each target")
+
+    def _initial(self, reading: Vector) -> Vector:
+        if self.shaping is not None:
+            reading = self._on_target(reading)
+        steady = self.steady(reading)
+        memory = self.estimator.initial(steady, self._errors(reading, steady), self.rest_input)
+        return self._with_targets(memory, reading)
+
+    def _take_over(self, reading: Vector, u: Vector) -> Vector:
+        if self.shaping is not None and self.shaping.at_take_over:
+            reading = self._on_target(reading)
+        steady = self.steady(reading)
+        return self._with_targets(self.estimator.in_steady_state(steady, self._errors(reading, steady), u), reading)
+
+    def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        return self._changed_law(reading, memory, None)
+
+    def corrected(self, reading: Vector, memory: Vector, change: Vector) -> tuple[Vector, Vector]:
+        """As in `Controller`. The filter is told of the `change`, or it would take that for a disturbance."""
+        if type(self)._law is not LQG._law:
+            return super().corrected(reading, memory, change)
+        return self._changed_law(self.full_reading(reading), memory, change)
+
+    def _estimate(self, reading: Vector, memory: Vector) -> Vector:
+        filtered_targets, steady, estimate = self._observe(reading, memory)
+        left_to_go = reading[len(self.measured) :][: len(filtered_targets)] - filtered_targets
+        return array([*self.estimator.predict(steady, estimate), *left_to_go, *estimate.disturbance_input])
+
+    @property
+    def n_errors(self) -> int:
+        """As in `Controller`. The input for the disturbances is no error."""
+        return super().n_errors - len(self.inputs)
+
+    def disturbances(self, memory: Vector) -> Vector:
+        """The Kalman filter's disturbance states in `memory`."""
+        return self.estimator.disturbances(memory)
+
+    def _changed_law(self, reading: Vector, memory: Vector, change: Vector | None) -> tuple[Vector, Vector]:
+        filtered_targets, steady, estimate = self._observe(reading, memory)
+        predicted = self.estimator.predict(steady, estimate)
+        u = self.limit(steady.u + estimate.disturbance_input - predicted @ steady.at(self.gains).T)
+        if change is not None:
+            u = self.limit(u + change)
+        u = self.estimator.within_slew(estimate, u)
+        return u, np.concatenate([self.estimator.advance(steady, estimate, u), filtered_targets])
+
+    def _observe(self, reading: Vector, memory: Vector) -> _Observation:
+        """The memory is that of the Kalman filter, and then the filtered set-points."""
+        of_the_estimator, filtered_targets = np.split(memory, [self.estimator.n_memory])
+        if self.shaping is not None:
+            y, targets = np.split(reading, [len(self.measured)])
+            filtered_targets = self.shaping(filtered_targets, targets, self.dt)
+            reading = np.concatenate([y, filtered_targets])
+        steady = self.steady(reading)
+        estimate = self.estimator.correct(steady, of_the_estimator, self._errors(reading, steady))
+        return _Observation(filtered_targets, steady, estimate)
+
+    def _errors(self, reading: Vector, steady: SteadyStateTarget) -> Vector:
+        return (reading[: len(self.measured)] - steady.y)[self.signal_places]
+
+    def _with_targets(self, memory: Vector, reading: Vector) -> Vector:
+        return memory if self.shaping is None else array([*memory, *reading[len(self.measured) :]])

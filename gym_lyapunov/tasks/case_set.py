@@ -1,0 +1,161 @@
+"""All cases of a task, grouped by where they start and by the objectives that are judged on them.
+
+A case is the vector that defines one simulation: initial state, parameters, set-point profile and noise seed. A box
+of cases is two such rows, the lowest and the highest.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gym_lyapunov.errors import InputError, located, require_known
+from gym_lyapunov.loop.cases import NO_SCENARIO, CaseLayout
+from gym_lyapunov.tasks.spec import Spec
+
+START = "start"
+"""What `in` calls the spec's own start."""
+_N_DRAWN = 45  # among the representative cases
+
+
+class CaseGroup(NamedTuple):
+    """A box of cases.
+
+    Attributes:
+        name: That of the scenario, or of the objective whose own start this is.
+        box: Of shape (2, the size of a case).
+        objectives: The names of those that are judged on it.
+    """
+
+    name: str
+    box: np.ndarray
+    objectives: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class CaseSet:
+    """The cases on which a task's controllers are judged.
+
+    Attributes:
+        layout: The format of a case.
+        groups: The spec's own start, each scenario, and then the objectives' own starts. No box comes twice.
+        objectives: The names of all objectives.
+        nominal_state: The state at the nominal equilibrium.
+    """
+
+    layout: CaseLayout
+    groups: list[CaseGroup]
+    objectives: list[str]
+    nominal_state: np.ndarray
+
+    @classmethod
+    def of(cls, spec: Spec, layout: CaseLayout, nominal_state: np.ndarray) -> Self:
+        """The cases of a `spec`, in this `layout`. States that a start does not name begin at `nominal_state`."""
+
+        def box(start: Mapping[str, tuple[float, float]], scenario: int = NO_SCENARIO) -> np.ndarray:
+            ranges = np.reshape(list(spec.uncertain.values()), (-1, 2)).T
+            return layout.box(start_box(spec, start, nominal_state), ranges, scenario)
+
+        shared: list[CaseGroup] = []
+        if spec.start or not (spec.scenarios or all(each.start is not None for each in spec.objectives.values())):
+            with located("start"):
+                shared.append(CaseGroup(START, box(spec.start), []))
+        for number, (name, scenario) in enumerate(spec.scenarios.items()):
+            with located(f"scenarios.{name}.start"):
+                shared.append(CaseGroup(name, box(scenario.start or {}, number), []))
+        groups = list(shared) if spec.start or spec.scenarios else []
+        for name, objective in spec.objectives.items():
+            with located(f"objectives.{name}.{'in' if objective.start is None else 'start'}"):
+                require_known("scenario", objective.scenarios or (), [group.name for group in shared])
+                own = [group for group in shared if group.name in (objective.scenarios or [group.name])]
+                if objective.start is not None:
+                    own = [CaseGroup(name, box(objective.start), [])]
+            for group in own:
+                same = [known for known in groups if np.array_equal(known.box, group.box)]
+                if not same:
+                    groups.append(group)
+                (same or [group])[0].objectives.append(name)
+        return cls(layout, groups, list(spec.objectives), nominal_state)
+
+    @cached_property
+    def boxes(self) -> np.ndarray:
+        """The box of each group, of shape (boxes, 2, the size of a case)."""
+        return np.array([group.box for group in self.groups])
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The distinct boxes of start states, of shape (boxes, 2, n_states)."""
+        return np.unique(self.boxes[..., : len(self.nominal_state)], axis=0)
+
+    @cached_property
+    def judged(self) -> np.ndarray:
+        """Whether each objective is judged on each box, of shape (boxes, objectives)."""
+        return np.array([[name in group.objectives for name in self.objectives] for group in self.groups])
+
+    def judged_in(self, case: np.ndarray) -> list[str]:
+        """The objectives that count for a `case`. For one that only has to keep the limits, that is all of them."""
+        groups = [group for group in self.groups if ((group.box[0] <= case) & (case <= group.box[1])).all()]
+        names = [name for name in self.objectives if any(name in group.objectives for group in groups)]
+        return names or self.objectives
+
+    def judged_with(self, name: str) -> list[str]:
+        """The objectives that have the same starts as the one of this `name`, itself included."""
+        return next(group.objectives for group in self.groups if name in group.objectives)
+
+    def box_from(self, starts: np.ndarray) -> np.ndarray:
+        """The box of cases without a scenario, for this box of `starts` and the whole of the uncertain ranges."""
+        return self.layout.box(starts, self.layout.split(self.boxes[0]).uncertain)
+
+    def nominal_cases(self, starts: np.ndarray) -> np.ndarray:
+        """A case for each row of `starts`, in which the parameters and the set-points are nominal."""
+        nominal = self.layout.box(np.zeros((2, 0)), np.tile(self._nominal_uncertain, (2, 1)))[0]
+        return np.hstack([starts, np.tile(nominal, (len(starts), 1))])
+
+    def typical_case(self, scenario: str) -> np.ndarray:
+        """The case in the middle of a `scenario`'s ranges, with the uncertain parameters nominal."""
+        boxes = {group.name: group.box for group in reversed(self.groups)}
+        require_known("scenario", [scenario], boxes)
+        case: np.ndarray = boxes[scenario].mean(axis=0)
+        self.layout.split(case).uncertain[:] = self._nominal_uncertain
+        return case
+
+    @cached_property
+    def representative(self) -> np.ndarray:
+        """Some cases that stand for all: the equilibrium, corners of the boxes, and points between those."""
+        rng = np.random.default_rng(0)
+        n = len(self.nominal_state)
+        low, high = self.boxes[np.arange(_N_DRAWN) % len(self.boxes)].swapaxes(0, 1)
+        cases = np.asarray(np.where(rng.random(low.shape) < 0.5, high, low))
+        between = np.arange(_N_DRAWN) >= _N_DRAWN * 2 // 3
+        cases[between, :n] += (self.nominal_state - cases[between, :n]) * rng.random((between.sum(), 1))
+        return np.vstack([self.nominal_cases(self.nominal_state[None]), *self.boxes, rng.permutation(cases)])
+
+    @property
+    def _nominal_uncertain(self) -> np.ndarray:
+        return self.layout.plant.parameter_values(self.layout.uncertain)
+
+
+def start_box(spec: Spec, start: Mapping[str, tuple[float, float]], nominal_state: np.ndarray) -> np.ndarray:
+    """A box of start states.
+
+    Args:
+        spec: The spec, whose state limits the start must keep.
+        start: The range of some states.
+        nominal_state: Where the others start.
+
+    Returns:
+        The rows (low, high), of shape (2, n_states).
+    """
+    require_known("state", start, spec.plant.states)
+    for name, (low, high) in start.items():
+        limits = spec.plant.states[name]
+        if low < limits[0] or high > limits[1]:
+            unit = spec.unit(name)
+            raise InputError(
+                f"{name}: {unit.span(low, high)} exceeds the limits {unit.span(*limits)}. "
+                f"Move the start or widen the limits.{unit.reminder}"
+            )
+    spans = [start.get(name, (value, value)) for name, value in zip(spec.plant.states, nominal_state, strict=True)]
+    return np.transpose(spans)

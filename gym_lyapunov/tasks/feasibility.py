@@ -1,0 +1,98 @@
+"""What makes a task impossible or pointless once its plant is trimmed, each with its remedy."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import scipy  # its modules are slow to load, and load on first use
+
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.symbolic import HUGE
+from gym_lyapunov.tasks.operating_conditions import corner_conditions
+from gym_lyapunov.tasks.scaling import Scaling
+from gym_lyapunov.tasks.spec import Spec
+from gym_lyapunov.trim import OperatingPoint, Trim
+from gym_lyapunov.trim.equilibria import GUESS
+
+_LARGEST_STATE = 0.1 * HUGE
+_UNSEEN = 1e-9  # in scaled units
+_NOT_DECAYING = 1 - 1e-7  # a repeated pole at 1 is found only to the root of rounding
+_PART_OF_A_MODE = 0.1
+
+
+def check_something_to_do(spec: Spec, starts: np.ndarray, point: OperatingPoint) -> None:
+    if (starts == point.x).all() and not (spec.uncertain or spec.scenarios):
+        raise InputError(
+            "start: every state starts at its rest value, so there is nothing to do. Give a start or a scenario."
+        )
+
+
+def check_sizes(spec: Spec, point: OperatingPoint, scaling: Scaling) -> None:
+    sizes = np.abs(point.x) + scaling.x
+    if sizes.max() > _LARGEST_STATE:
+        raise InputError(
+            f"{list(spec.plant.states)[sizes.argmax()]} reaches about {sizes.max():.1g}, which is too near the "
+            f"{HUGE:g} at which a state counts as having run away. Measure it, or the time, in other units."
+        )
+
+
+def check_detectable(spec: Spec, scaling: Scaling) -> None:
+    """Every mode that does not die away by itself must show in some sensor."""
+    if set(spec.plant.states) <= set(spec.sensed):
+        return
+    a, seen = scaling.model.A, [name for name in spec.sensed if name not in spec.measured_parameters]
+    change = a - np.eye(len(a))
+    change /= max(np.abs(change).max(), _UNSEEN)
+    hidden = scipy.linalg.null_space(scaling.model.rows(seen), _UNSEEN)
+    while hidden.size:  # keep the directions that stay hidden as the plant moves
+        _, leaks, directions = np.linalg.svd(change @ hidden - hidden @ (hidden.T @ change @ hidden))
+        if not (leaks > _UNSEEN).any():
+            break
+        hidden = hidden @ directions[leaks <= _UNSEEN].T
+    poles, shapes = np.linalg.eig(hidden.T @ a @ hidden)
+    if (np.abs(poles) > _NOT_DECAYING).any():
+        worst = np.abs(poles).argmax()
+        sizes, growth = np.abs(hidden @ shapes[:, worst]), np.log(np.abs(poles[worst])) / spec.plant.dt
+        states = [
+            name for name, size in zip(spec.plant.states, sizes, strict=True) if size > _PART_OF_A_MODE * sizes.max()
+        ]
+        how = (
+            f"unstable, growing at {growth:.3g} /s,"
+            if np.abs(poles[worst]) > 2 - _NOT_DECAYING
+            else "undamped or drifting,"
+        )
+        raise InputError(
+            f"a mode of {', '.join(states)} is {how} and cannot be seen from {', '.join(seen)}. "
+            f"Add a sensor that it moves, such as {list(spec.plant.states)[sizes.argmax()]}."
+        )
+
+
+def check_holdable(spec: Spec, trim: Trim) -> None:
+    """Each scenario must begin and end at an equilibrium within the limits, at every corner."""
+    plant, limits = spec.plant, {**spec.plant.states, **spec.plant.inputs}
+    scenarios: list[str | None] = [*spec.scenarios]
+    if any(scenario.start is None for scenario in spec.scenarios.values()):
+        scenarios.insert(0, None)  # for the steady operation in which they begin
+
+    def listed(values: Mapping[str, float], style: str = "g") -> str:
+        return ", ".join(f"{name} = {spec.unit(name).text(value, style)}" for name, value in values.items())
+
+    for scenario in scenarios:
+        points = trim.at(corner_conditions(spec, trim, scenario))
+        values = np.hstack([points.x, points.u])
+        low, high = np.transpose(list(limits.values()))
+        outside = (values < low) | (values > high)
+        if not (failing := ~points.found | outside.any(axis=1)).any():
+            continue
+        row = int(failing.argmax())
+        targets = {**trim.set_points, **dict(zip(trim.moved, points.targets[row], strict=True))}
+        asked = listed(targets) or "the origin"
+        given = listed(dict(zip(trim.varied, points.params[row], strict=True)))
+        need, place = "The search found no equilibrium there", int(outside[row].argmax())
+        if points.found[row]:
+            need = f"That needs {listed({plant.signals[place]: values[row, place]}, '.4g')}, outside its limits"
+        raise InputError(
+            f"{'target' if scenario is None else f'scenarios.{scenario}'}: the inputs cannot hold {asked}"
+            f"{f' with {given}' if given else ''}. {need}. Choose a target that they can hold, or widen the limits."
+            f"{'' if points.found[row] else f' {GUESS}'}"
+            f"{max((spec.unit(name).reminder for name in targets), default='')}"
+        )

@@ -1,0 +1,123 @@
+"""Designing the feedforward: the equilibrium as a function of the set-points and the measured parameters."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gym_lyapunov.controllers.feedforward import Feedforward, FeedforwardTable, ScheduleAxis
+from gym_lyapunov.tasks.operating_conditions import corner_points
+from gym_lyapunov.tasks.spec import Spec
+from gym_lyapunov.trim import Trim
+from gym_lyapunov.trim.problem import INDEPENDENT
+
+_ROUNDING = 1e-12  # in scaled units
+_WORTH_SCHEDULING = 0.05  # the relative change of any entry of the Jacobian
+_TABLE_POINTS = 17
+_STRAIGHT = 1e-6  # in scaled units: a smaller departure from a straight line needs no table
+_SCHEDULE_POINTS = {1: 5, 2: 3}  # on each axis, by the number of axes
+
+
+def design_feedforward(spec: Spec, trim: Trim, held: Sequence[str]) -> Feedforward | None:
+    """The feedforward that all tuned controllers of a spec share.
+
+    It is linear in the set-points and the measured parameters at each point of the schedule.
+
+    Args:
+        spec: The spec.
+        trim: Its trim problem.
+        held: The signals that the inputs hold on their set-points.
+
+    Returns:
+        The feedforward, or None for a loop that measures every state and has no set-point.
+    """
+    targets = [name for name in trim.set_points if name in held]
+    parameters = spec.measured_parameters
+    if not targets and list(spec.sensed) == list(spec.plant.states):
+        return None
+    schedule = _schedule(spec, trim) if parameters else ()
+    points = trim.on_grid({axis.parameter: axis.points for axis in schedule})
+    nominal = spec.plant.parameter_values(parameters)
+    scheduled = np.array([name in [axis.parameter for axis in schedule] for name in parameters], dtype=bool)
+    names = [*spec.signals, *parameters]
+    stored = [names.index(name) for name in (*spec.plant.states, *spec.sensed, *spec.plant.inputs)]
+    jacobians = []
+    for signals, params in zip(points.signals, points.params, strict=True):
+        by_signal, by_parameter = trim.jacobians(signals, params, parameters)
+        by_parameter = by_parameter * ~scheduled  # the schedule's own table follows those
+        jacobians.append(_sensitivities(trim, held, targets, by_signal, by_parameter)[stored])
+    straight = Feedforward(
+        targets=tuple(targets),
+        parameters=tuple(parameters),
+        nominal=np.r_[[trim.set_points[name] for name in targets], nominal],
+        schedule=schedule,
+        rest=np.array([np.r_[signals, nominal][stored] for signals in points.signals]),
+        slopes=np.array(jacobians),
+    )
+    unmeasured = [name for name in targets if name in trim.moved and name not in spec.sensed]
+    tables = (_table(spec, trim, name, straight, stored) for name in unmeasured)
+    return straight.model_copy(update={"bends": tuple(filter(None, tables))})
+
+
+def _sensitivities(
+    trim: Trim, held: Sequence[str], targets: Sequence[str], by_signal: np.ndarray, by_parameter: np.ndarray
+) -> np.ndarray:
+    """The derivatives of the signals at rest, and of the measured parameters, by the set-points and by those.
+
+    They solve the linearised equations of equilibrium, with each held signal on its set-point.
+    """
+    n_equations, n_parameters = by_parameter.shape
+    picks = np.eye(len(trim.scale))[[trim.signals.index(name) for name in held]]
+    by_target = picks[:, [trim.signals.index(name) for name in targets]]
+    right = np.block(
+        [
+            [np.zeros((n_equations, len(targets))), -by_parameter],
+            [by_target, np.zeros((len(picks), n_parameters))],
+        ]
+    )
+    moves = np.linalg.lstsq(np.vstack([by_signal, picks]), right, INDEPENDENT)[0]
+    moves[np.abs(moves) < _ROUNDING * np.abs(moves).max(axis=0)] = 0
+    moves = moves * trim.scale[:, None] / np.r_[by_target.T @ picks @ trim.scale, np.ones(n_parameters)]
+    moves[picks.argmax(axis=1)] = right[n_equations:]  # without rounding errors
+    return np.vstack([moves, np.eye(n_parameters, right.shape[1], len(targets))])
+
+
+def _schedule(spec: Spec, trim: Trim) -> tuple[ScheduleAxis, ...]:
+    """Up to two measured parameters whose ranges change the linearised plant most."""
+    corners = corner_points(spec, trim).parameters
+    spans = {name: (corners[name].min(), corners[name].max()) for name in spec.measured_parameters if name in corners}
+    nominal, _ = trim.jacobians(trim.nominal, trim.nominal_params, balanced=False)
+    floor = _WORTH_SCHEDULING * np.abs(nominal).max(axis=1, keepdims=True) + _ROUNDING
+    changes = {}
+    for name, span in spans.items():
+        ends = trim.with_parameters([name], np.array(span)[:, None])
+        at_the_ends = [trim.jacobians(*end, balanced=False)[0] for end in zip(ends.signals, ends.params, strict=True)]
+        changes[name] = (np.abs(np.array(at_the_ends) - nominal) / (np.abs(nominal) + floor)).max()
+    worthwhile = [name for name in changes if changes[name] > _WORTH_SCHEDULING]
+    names = sorted(worthwhile, key=lambda name: (-changes[name], name))[: max(_SCHEDULE_POINTS)]
+    return tuple(
+        ScheduleAxis(parameter=name, points=np.linspace(*spans[name], _SCHEDULE_POINTS[len(names)])) for name in names
+    )
+
+
+def _table(spec: Spec, trim: Trim, target: str, straight: Feedforward, stored: list[int]) -> FeedforwardTable | None:
+    """No integrator can make up for a straight line to a set-point that has no sensor. None if that line is right.
+
+    `stored` gives the places of (x, y, u) among the signals and the measured parameters.
+    """
+    profiles = [scenario.target[target] for scenario in spec.scenarios.values() if target in scenario.target]
+    asked = np.concatenate([[trim.set_points[target]], *(np.ravel(profile.values) for profile in profiles)])
+    values = np.union1d(asked, np.linspace(asked.min(), asked.max(), _TABLE_POINTS))
+    values = values[np.r_[True, np.diff(values) > INDEPENDENT * np.ptp(values)]]
+    conditions = np.tile(trim.nominal_conditions, (len(values), 1))
+    conditions[:, len(trim.varied) + trim.moved.index(target)] = values
+    points = trim.at(conditions)
+    n_parameters = len(spec.measured_parameters)
+    moves = np.pad(points.signals - trim.nominal, [(0, 0), (0, n_parameters)])[:, stored]
+    reading = [*(spec.plant.params.get(name, 0.0) for name in spec.sensed), *straight.nominal[: len(straight.targets)]]
+    here = straight.steady(spec.plant.n_states, list(spec.sensed), np.array(reading, dtype=np.float64))
+    slopes = here.at(straight.slopes)[:, straight.targets.index(target)]
+    excess = (moves - np.outer(values - trim.set_points[target], slopes))[points.found]
+    scale = np.r_[trim.scale, np.ones(n_parameters)][stored]
+    if len(excess) < 2 or np.abs(excess / scale).max() < _STRAIGHT:
+        return None
+    return FeedforwardTable(target=target, points=values[points.found], excess=excess)

@@ -1,0 +1,175 @@
+"""A spec as data: what a controller is asked to do, and all that follows from it without solving anything."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.loop.scenario import Scenario
+from gym_lyapunov.loop.sensors import Sensor
+from gym_lyapunov.objectives import Objective
+from gym_lyapunov.plants import Plant
+from gym_lyapunov.schema import Number, Range, Seconds, Span, Strict
+from gym_lyapunov.tasks.baselines import Given
+from gym_lyapunov.tasks.learner import Learner
+from gym_lyapunov.tasks.margins import AskedMargins, Margins
+from gym_lyapunov.tasks.units import NO_UNIT, Unit
+
+MAX_STEPS = 20_000
+MAX_OBJECTIVES = 16
+MAX_SCENARIOS = 12
+MAX_SENSORS = 32
+_TUNING_DEADLINES = 3  # long enough to see a signal leave its band again
+_LEAST_TUNING_STEPS = 30
+
+
+def _by_name(given: object) -> object:
+    """Entries may be left empty, and sensors may be a list of names, or one."""
+    if isinstance(given, str | list | tuple):
+        names = [given] if isinstance(given, str) else given
+        if not all(isinstance(name, str) for name in names):
+            raise InputError("write a list of names, or a mapping such as {angle: {noise: 0.01}}")
+        given = dict.fromkeys(names)
+    return (
+        {name: {} if entry is None else entry for name, entry in given.items()} if isinstance(given, Mapping) else given
+    )
+
+
+class Spec(Strict):
+    """The keys of a spec file. `Task` documents them, checks them against each other, and solves the rest."""
+
+    plant: Plant
+    horizon: Seconds
+    objectives: Annotated[dict[str, Objective], Field(min_length=1, max_length=MAX_OBJECTIVES)]
+    sensors: Annotated[dict[str, Sensor], Field(max_length=MAX_SENSORS), BeforeValidator(_by_name)] | None = None
+    start: dict[str, Span] = Field(default_factory=dict)
+    target: dict[str, Number] = Field(default_factory=dict)
+    guess: dict[str, Number] = Field(default_factory=dict)
+    scenarios: Annotated[dict[str, Scenario], Field(max_length=MAX_SCENARIOS), BeforeValidator(_by_name)] = Field(
+        default_factory=dict
+    )
+    uncertain: Annotated[dict[str, Range], Field(max_length=12)] = Field(default_factory=dict)
+    margins: AskedMargins = Margins()
+    learner: Learner = Learner()
+    baselines: Annotated[dict[str, Given], Field(max_length=12)] = Field(default_factory=dict)
+    shown: Annotated[list[dict[str, Number]], Field(max_length=4)] = Field(default_factory=list)
+    units: dict[str, Unit] = Field(default_factory=dict)
+    name: str = "task"
+    note: str = ""
+
+    @property
+    def asked_margins(self) -> Margins | None:
+        return self.margins if isinstance(self.margins, Margins) else None
+
+    @property
+    def steps(self) -> int:
+        return round(self.horizon / self.plant.dt)
+
+    @property
+    def bands(self) -> dict[str, float]:
+        """The narrowest settle band of each signal that has one."""
+        bands: dict[str, float] = {}
+        for item in self.objectives.values():
+            if item.band is not None:
+                bands[item.signal] = min(item.band, bands.get(item.signal, item.band))
+        return bands
+
+    @property
+    def scored_steps(self) -> int:
+        """The least that a scored run lasts: the horizon, or the last settle deadline if that is later."""
+        deadline = _last_deadline(self.objectives.values()) or 0.0
+        return max(self.steps, min(round(deadline / self.plant.dt), MAX_STEPS))
+
+    def run_duration(self, deadlines: float, least_steps: int, objectives: Iterable[Objective] | None = None) -> float:
+        """How long a run must last, in seconds, for a job that need not simulate the whole horizon.
+
+        That is `deadlines` times the last settle deadline, at least `least_steps`, and at most a scored run. A profile
+        or an offset needs the horizon.
+        """
+        objectives = list(self.objectives.values() if objectives is None else objectives)
+        deadline, whole = _last_deadline(objectives), max(self.horizon, self.scored_steps * self.plant.dt)
+        if deadline is None:
+            return self.horizon
+        if self.has_profiles or any(objective.definition.needs_the_horizon for objective in objectives):
+            return whole
+        return min(whole, max(deadlines * deadline, least_steps * self.plant.dt))
+
+    @property
+    def tuning_steps(self) -> int:
+        """The part of a run that tuning simulates."""
+        return round(self.run_duration(_TUNING_DEADLINES, _LEAST_TUNING_STEPS) / self.plant.dt)
+
+    @property
+    def has_profiles(self) -> bool:
+        """Whether any set-point still moves after time 0."""
+        return any(len(each.times) > 1 for scenario in self.scenarios.values() for each in scenario.target.values())
+
+    @cached_property
+    def sensed(self) -> dict[str, Sensor]:
+        """The sensors, or their default."""
+        return dict.fromkeys(self.plant.measurable, Sensor()) if self.sensors is None else self.sensors
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        """Those of the plant's that the spec names."""
+        moved = [name for scenario in self.scenarios.values() for name in scenario.target]
+        sensed = [name for name in self.sensed if name not in self.plant.params]
+        return tuple(self.plant.outputs_among([*self.target, *moved, *sensed, *self.objective_signals]))
+
+    @property
+    def signals(self) -> list[str]:
+        return [*self.plant.states, *self.outputs, *self.plant.inputs]
+
+    def unit(self, name: str) -> Unit:
+        """In which a signal or a parameter is shown."""
+        return self.units.get(name, NO_UNIT)
+
+    @property
+    def measured_parameters(self) -> list[str]:
+        return [name for name in self.sensed if name not in self.signals]
+
+    @property
+    def ideal(self) -> bool:
+        """Whether the controller reads the exact state, acts at once, and holds one target."""
+        exact = list(self.sensed.items()) == [(name, Sensor()) for name in self.plant.states]
+        return exact and self.plant.acts_at_once and not (self.scenarios or self.outputs)
+
+    @property
+    def objective_signals(self) -> list[str]:
+        return [objective.signal for objective in self.objectives.values()]
+
+    @property
+    def noisy(self) -> bool:
+        """Whether any sensor has noise."""
+        return any(sensor.noise for sensor in self.sensed.values())
+
+    @property
+    def quiet_sensors(self) -> dict[str, Sensor]:
+        """The sensors without their noise."""
+        return {name: sensor.model_copy(update={"noise": 0.0}) for name, sensor in self.sensed.items()}
+
+    @property
+    def watched_state(self) -> str:
+        """The one that stands for all in a plot or a table: the first objective's, or else the first."""
+        return next(name for name in (*self.objective_signals, *self.plant.states) if name in self.plant.states)
+
+    @property
+    def watched_signal(self) -> str:
+        """That state or, if it is only a transfer function's inner one, an output."""
+        if self.watched_state in self.plant.measurable:
+            return self.watched_state
+        return next(
+            (name for name in (*self.objective_signals, *self.outputs) if name in self.outputs), self.watched_state
+        )
+
+    def span_of_parameter(self, name: str) -> tuple[float, float]:
+        """Its lowest and its highest value in any case."""
+        ranges = [self.uncertain, *(scenario.params for scenario in self.scenarios.values())]
+        values = [float(self.plant.params[name]), *(end for each in ranges for end in each.get(name, ()))]
+        return min(values), max(values)
+
+
+def _last_deadline(objectives: Iterable[Objective]) -> float | None:
+    return max((objective.bad for objective in objectives if objective.settles), default=None)
