@@ -187,7 +187,8 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
 
 
 def _yaml_problem(error: Exception) -> str:
-    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None)
     if mark is None or problem is None:
         return f"not valid YAML: {str(error).splitlines()[0]}. Save it as UTF-8 text."
     if "duplicate key" in problem:

@@ -150,7 +150,8 @@ class Ordered(Strict):
     def _in_stored_order(cls, data: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if isinstance(data, Mapping) and "order" in data:
             data = dict(data)
-            order, entries = data.pop("order"), data.get(cls.ordered)
+            order = data.pop("order")
+            entries = data.get(cls.ordered)
             if not (
                 isinstance(order, list) and isinstance(entries, Mapping) and sorted(map(str, order)) == sorted(entries)
             ):
@@ -160,7 +161,8 @@ class Ordered(Strict):
 
     @model_serializer(mode="wrap")
     def _with_order(self, serialise: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, object]:
-        keys, usual = list(getattr(self, self.ordered)), (info.context or {}).get("usual order")
+        keys = list(getattr(self, self.ordered))
+        usual = (info.context or {}).get("usual order")
         if len(keys) < 2 or (usual is not None and keys == self._in_usual_order(usual)):
             return dict(serialise(self))
         return {**serialise(self), "order": keys}

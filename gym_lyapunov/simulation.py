@@ -49,7 +49,8 @@ def simulate(
         require_known("sensor", loop_setup.sensors, [*plant.states, *loop_setup.outputs, *plant.params])
     else:
         task.require_readings(controller)
-        loop_setup, horizon = task.loop_setup, task.horizon if horizon is None else horizon
+        loop_setup = task.loop_setup
+        horizon = task.horizon if horizon is None else horizon
         cases = task.case_set.nominal_cases(cases) if scenario is None else task.case_set.typical_case(scenario)[None]
         loop_setup.case_layout.split(cases).noise[:] = np.random.default_rng(seed).random((len(cases), 1))
     steps = round(number("horizon", horizon, plant.dt) / plant.dt)
@@ -68,10 +69,8 @@ def simulate(
         rest = find_operating_point(plant, controller.nominal_targets)
     while True:
         runs = Recorder(ClosedLoop(Process(plant, loop_setup, perturbation), controller), rest).run(cases, steps)
-        visited, varied = (
-            runs.points()[np.logical_and.accumulate(runs.inside, axis=1)[:, 1:]],
-            loop_setup.case_layout.varied,
-        )
+        visited = runs.points()[np.logical_and.accumulate(runs.inside, axis=1)[:, 1:]]
+        varied = loop_setup.case_layout.varied
         if not (can_be_refined(plant, plant.integrator) and len(visited)) or plant.is_accurate_along(visited, varied):
             return runs if batch else runs.run(0)
         with located("the run differs from SciPy's solution"):

@@ -44,7 +44,9 @@ class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], reward: LyapunovFuzzy, state: StateFunction | None, penalise: bool):
         super().__init__(env)
-        self._reward, self._state_function, self._penalise = reward, state, penalise
+        self._reward = reward
+        self._state_function = state
+        self._penalise = penalise
         self._last_state = np.zeros(0)
         if state is None:  # otherwise the size of the state shows only at the first reset
             if not isinstance(space := env.observation_space, gym.spaces.Box):
@@ -149,7 +151,8 @@ def _with_progress(space: gym.Space[object], size: int) -> gym.spaces.Box | gym.
     if isinstance(space, gym.spaces.Dict):
         return gym.spaces.Dict({**space.spaces, _PROGRESS: gym.spaces.Box(0.0, 1.0, (size,), np.float32)})
     assert isinstance(space, gym.spaces.Box)
-    low, high = np.r_[space.low, np.zeros(size)], np.r_[space.high, np.ones(size)]
+    low = np.r_[space.low, np.zeros(size)]
+    high = np.r_[space.high, np.ones(size)]
     return gym.spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
 
@@ -200,14 +203,19 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         self._bands = dict(bands) if isinstance(bands, Mapping) else dict(enumerate(bands))
         with located(""):
             goals = {str(i): Objective(settle=str(i), band=b, good=t_min, bad=t_max) for i, b in self._bands.items()}
-            rest, steps = np.zeros(len(goals)), round(horizon / dt)
+            rest = np.zeros(len(goals))
+            steps = round(horizon / dt)
             self._card = Scorecard(objectives=goals, states=tuple(goals), rest=rest, dt=dt, steps=steps)
-        self._state_function, self._shaping, self._vector = state, number("shaping", shaping, 0), flag("vector", vector)
+        self._state_function = state
+        self._shaping = number("shaping", shaping, 0)
+        self._vector = flag("vector", vector)
         self.observation_space = _with_progress(space, len(goals) + 1)
         if vector:  # MO-Gymnasium looks for these on the unwrapped env
             reward_space = gym.spaces.Box(-np.inf, np.inf, (len(goals),), np.float32)
             vars(env.unwrapped).update(reward_space=reward_space, reward_dim=len(goals))
-        self._steps, self._tally, self._levels = 0, np.zeros(0), np.zeros(0)
+        self._steps = 0
+        self._tally = np.zeros(0)
+        self._levels = np.zeros(0)
 
     def _errors(self, observation: Any) -> np.ndarray:
         state = _state_of(self._state_function, observation)

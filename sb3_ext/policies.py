@@ -75,11 +75,9 @@ class MultiCriticPolicy(ActorCriticPolicy):
         actor_inputs: int | None = None,
         **kwargs: Any,
     ) -> None:
-        self.n_objectives, self.critic_activation_fn, self.actor_inputs = (
-            n_objectives,
-            critic_activation_fn,
-            actor_inputs,
-        )
+        self.n_objectives = n_objectives
+        self.critic_activation_fn = critic_activation_fn
+        self.actor_inputs = actor_inputs
         super().__init__(*args, **kwargs)
 
     def _build_mlp_extractor(self) -> None:

@@ -46,7 +46,8 @@ def measure(runner: str, setting: dict[str, Any], steps: int) -> dict[str, float
     make = env_util.make_vec_env if setting["envs"] == 1 else sb3_ext.make_vec_env  # SB3 gets our batched env too
     shared = {"n_steps": setting["n_steps"], "batch_size": setting["batch"], "n_epochs": setting["epochs"], "seed": 0}
     algorithm: Any = PPO if runner == "SB3" else partial(sb3_ext.APLRPPO, backend=runner)
-    env, networks = make(setting["env"], setting["envs"]), {"net_arch": setting["units"]}
+    env = make(setting["env"], setting["envs"])
+    networks = {"net_arch": setting["units"]}
     model = algorithm("MlpPolicy", env, 1e-4, policy_kwargs=networks, device="cpu", **shared)
     begun = time.perf_counter()
     model.learn(1)

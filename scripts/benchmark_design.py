@@ -47,14 +47,17 @@ def megabytes_of(process: psutil.Process) -> float:
 def run(spec: str, seed: int, options: list[str], checkout: str, keep: Path | None) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         line = [sys.executable, "-m", "gym_lyapunov", "design", spec, "--seed", str(seed), "--out", "run", *options]
-        begun, peak, looks = time.monotonic(), 0.0, 0
+        begun = time.monotonic()
+        peak = 0.0
+        looks = 0
         variables = {**os.environ, "PYTHONPATH": checkout}
         process = psutil.Popen(line, cwd=folder, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             if (looks := looks + 1) % _LOOKS_PER_READING == 0:
                 peak = max(peak, megabytes_of(process))
             time.sleep(_LOOK_SECONDS)
-        seconds, result = time.monotonic() - begun, json.loads(Path(folder, "run/result.json").read_text())
+        seconds = time.monotonic() - begun
+        result = json.loads(Path(folder, "run/result.json").read_text())
         best = result["recommended"]
         file = Path(folder, f"run/certificates/{best}.json")
         proof = json.loads(file.read_text()) if file.exists() else {"outcome": "none", "share": 0}

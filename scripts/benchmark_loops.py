@@ -36,7 +36,8 @@ def seconds(job: Callable[[], object]) -> float:
 
 
 def controllers(task: Task) -> dict[str, Controller]:
-    n, rng = task.plant.n_states, np.random.default_rng(0)
+    n = task.plant.n_states
+    rng = np.random.default_rng(0)
     lqr = LQR.design(task.plant, 1 / task.scaling.x**2, 1 / task.scaling.u**2, task.operating_point)
     fields = {
         "observer": {"center": task.operating_point.x, "scale": task.scaling.x},

@@ -44,7 +44,9 @@ _FACTORS = Settings(horizon=1.5, others=8, effort=8, moves=8, drift=4)
 
 class Peer:
     def __init__(self, task: Task, settings: Settings) -> None:
-        self._task, self._settings, plant = task, settings, task.plant
+        self._task = task
+        self._settings = settings
+        plant = task.plant
         self._step = plant.sampled(task.varied).step
         model = do_mpc.model.Model("discrete")
         x, u = (
@@ -56,7 +58,8 @@ class Peer:
         model.setup()
 
         self._mpc = mpc = do_mpc.controller.MPC(model)
-        mpc.settings.n_horizon, mpc.settings.t_step = round(settings.horizon), plant.dt
+        mpc.settings.n_horizon = round(settings.horizon)
+        mpc.settings.t_step = plant.dt
         mpc.settings.supress_ipopt_output()
         away = (ca.vertcat(x, u) - known[: len(plant.signals)]) / np.r_[task.scaling.x, task.scaling.u]
         weights = np.array([1.0 if name in task.target else settings.others for name in plant.states])
@@ -76,7 +79,9 @@ class Peer:
         self, x: np.ndarray, u: np.ndarray, params: np.ndarray
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """In steady operation its filter has converged. Gives `(y, moved targets) -> u`."""
-        task, mpc, n = self._task, self._mpc, len(x)
+        task = self._task
+        mpc = self._mpc
+        n = len(x)
         read = np.eye(n + len(params))[[task.signals.index(name) for name in task.sensed]]
         noise = np.diag(
             np.maximum([each.noise for each in task.sensed.values()], _EXACT * read[:, :n] @ task.scaling.x) ** 2
@@ -84,9 +89,12 @@ class Peer:
         drift = np.diag(
             np.r_[_EXACT * task.scaling.x, self._settings.drift * np.ptp(task.corner_points.params, axis=0)] ** 2
         )
-        estimate, spread, on_its_way = np.r_[x, params], drift, u
+        estimate = np.r_[x, params]
+        spread = drift
+        on_its_way = u
         mpc.reset_history()
-        mpc.x0, mpc.u0 = x, u
+        mpc.x0 = x
+        mpc.u0 = u
         mpc.set_initial_guess()
 
         def control(y: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -107,16 +115,18 @@ class Peer:
 
 def judged(task: Task, settings: Settings, cases: Cases, steps: int) -> tuple[float, float]:
     """The worst satisfaction, not cut off at 0 and 1, and the seconds of a step."""
-    process, peer, card = Process(task.plant, task.loop_setup), Peer(task, settings), task.scorecard
+    process = Process(task.plant, task.loop_setup)
+    peer = Peer(task, settings)
+    card = task.scorecard
     advance = trace(lambda state, u: process.advance(state, u)[0], process.layout.size, task.plant.n_inputs)
-    measure, seconds, worst = trace(process.measure, process.layout.size), [], np.inf
+    measure = trace(process.measure, process.layout.size)
+    seconds = []
+    worst = np.inf
     for case, box in zip(*cases, strict=True):
         setting = task.loop_setup.case_layout.resolve_all(case)
-        state, control = (
-            process.begin(setting, task.operating_point.u).state,
-            peer.take_over(setting.x, setting.u, setting.before),
-        )
-        tally = card.open(process.about_nominal_rest(state, setting.u)[0])
+        state = process.begin(setting, task.operating_point.u).state
+        control = peer.take_over(setting.x, setting.u, setting.before)
+        tally = card.open(process.about_nominal_equilibrium(state, setting.u)[0])
         for step in range(steps):
             begun = time.perf_counter()
             u = control(measure(state), setting.values)
@@ -124,7 +134,7 @@ def judged(task: Task, settings: Settings, cases: Cases, steps: int) -> tuple[fl
             state = advance(state, u)
             if not task.plant.inside(process.true_state(state)):
                 return -np.inf, float(np.median(seconds))
-            tally = card.update(tally, step, *process.about_nominal_rest(state, u)[::-1])
+            tally = card.update(tally, step, *process.about_nominal_equilibrium(state, u)[::-1])
         worst = min(worst, ramps(task, card.measures(tally, steps))[task.case_set.judged[box]].min())
     return float(worst), float(np.median(seconds))
 
@@ -137,7 +147,8 @@ def some(cases: Cases, corners: int, inside: int) -> Cases:
 
 def tuned(task: Task) -> Settings:
     """Each setting in turn moves up or down, for as long as that helps."""
-    cases, steps = tuning_cases(task, 100), round(_TUNING_SHARE * task.steps)
+    cases = tuning_cases(task, 100)
+    steps = round(_TUNING_SHARE * task.steps)
     cases = cases.rows(
         np.concatenate([np.flatnonzero(cases.box == box)[:4] for box in range(len(task.case_set.boxes))])
     )
@@ -150,7 +161,8 @@ def tuned(task: Task) -> Settings:
                 trial = best._replace(**{name: getattr(best, name) * factor})
                 if (found := judged(task, trial, cases, steps)[0]) <= value:
                     break
-                best, value = trial, found
+                best = trial
+                value = found
             if best is not start:
                 break
     return best
@@ -161,12 +173,14 @@ def main() -> None:
     print("| Job | Controller | Score | Step in Python |\n|---|---|--:|--:|")
     for job in JOBS:
         task = load_task(job)
-        cases, settings = some(final_cases(task), _CORNERS, _INSIDE), tuned(task)
+        cases = some(final_cases(task), _CORNERS, _INSIDE)
+        settings = tuned(task)
         peer = f"do-mpc, horizon {round(settings.horizon)}"
         worst, seconds = judged(task, settings, cases, task.steps)
         print(f"| `{job}` | {peer} | {np.clip(worst, 0, 1):.3f} | {1e3 * seconds:.2g} ms |")
         for name, controller in sb3_ext.design(task, only="lqr,learned", proof_budget=0).controllers.items():
-            y, begun = controller.rest_reading[: len(controller.measured)], time.perf_counter()
+            y = controller.rest_reading[: len(controller.measured)]
+            begun = time.perf_counter()
             for _ in range(task.steps):
                 controller(y)
             each = 1e3 * (time.perf_counter() - begun) / task.steps

@@ -28,7 +28,8 @@ class State:
 
 
 def slope(x: Any, force: Any) -> Any:
-    sin, cos = jnp.sin(x[0]), jnp.cos(x[0])
+    sin = jnp.sin(x[0])
+    cos = jnp.cos(x[0])
     return jnp.array([x[1], (9.8 * sin - (0.5 * x[1] ** 2 * sin + force) * cos / 19) / (2 / 3 - 0.5 * cos**2 / 19)])
 
 
@@ -38,7 +39,8 @@ class CartPole(environment.Environment):
         return environment.EnvParams(max_steps_in_episode=2400)
 
     def step_env(self, key: Any, state: State, action: Any, params: Any) -> Any:
-        force, x = 850 * jnp.clip(action[0], -1, 1), state.x
+        force = 850 * jnp.clip(action[0], -1, 1)
+        x = state.x
         k1 = slope(x, force)
         k2 = slope(x + 0.025 * k1, force)
         k3 = slope(x + 0.025 * k2, force)
@@ -76,7 +78,8 @@ def measure_rejax(setting: dict[str, Any], steps: int) -> dict[str, float]:
         learning_rate=1e-4,
         skip_initial_evaluation=True,
     ).replace(eval_callback=lambda *_: 0.0)
-    key, begun = jax.random.PRNGKey(0), time.perf_counter()
+    key = jax.random.PRNGKey(0)
+    begun = time.perf_counter()
     train = jax.jit(algorithm.train).lower(key).compile()
     compiled = time.perf_counter()
     jax.block_until_ready(train(key))

@@ -13,7 +13,8 @@ from gym_lyapunov import Task, load_controller, load_task
 from gym_lyapunov.analysis.scoring.scorer import Outcomes, Scorer
 from gym_lyapunov.controllers import Controller
 
-CASES, FACTOR = 1000, 2.0
+CASES = 1000
+FACTOR = 2.0
 SEED = 20_000  # no design draws from it
 TINY_STEP = 1e-6
 INSIDE_THE_LIMITS = 0.95
@@ -45,9 +46,11 @@ def drawn_loads(task: Task, name: str, signed: np.ndarray) -> np.ndarray:
 
 def steps(task: Task, stepping: Task, rng: np.random.Generator) -> np.ndarray:
     """From steady operation. A third step the set-points alone, a third the loads alone, and a third both."""
-    case_layout, (low, high) = stepping.case_layout, stepping.case_set.boxes[-1]
+    case_layout = stepping.case_layout
+    (low, high) = stepping.case_set.boxes[-1]
     values = rng.uniform(low, high, (CASES, len(low)))
-    case, third = case_layout.split(values), np.arange(CASES) % 3
+    case = case_layout.split(values)
+    third = np.arange(CASES) % 3
     for place, name in enumerate(case_layout.moved):
         moves = (third != 0) | (not case_layout.stepped)
         reach = FACTOR * largest_step(task, name) * np.array([-1, 1])
@@ -63,7 +66,8 @@ def starts(task: Task, rng: np.random.Generator) -> np.ndarray:
     """The spec's own cases, from up to twice as far from the equilibrium, on either side."""
     boxes = task.case_set.boxes[rng.integers(len(task.case_set.boxes), size=CASES)]
     values = rng.uniform(boxes[:, 0], boxes[:, 1])
-    x, rest = task.case_layout.split(values).x, task.operating_point.x
+    x = task.case_layout.split(values).x
+    rest = task.operating_point.x
     scaled = rest + (x - rest) * FACTOR * rng.uniform(-1, 1, (CASES, 1))
     x[:] = np.clip(scaled, *(rest + (task.plant.state_limits - rest) * INSIDE_THE_LIMITS))
     return values
@@ -73,7 +77,8 @@ def compared(task: Task, learned: Controller, base: Controller, cases: np.ndarra
     def run(controller: Controller) -> Outcomes:
         return Scorer.of(task, controller).run(cases, longest=4 * task.scored_steps)
 
-    own, its = run(learned), run(base)
+    own = run(learned)
+    its = run(base)
     kept = ~its.exceeded[0]
     exceeds = kept & own.exceeded[0]
     off_band = kept & ~exceeds & (np.isfinite(its.measures[0]) & ~np.isfinite(own.measures[0])).any(axis=1)
@@ -88,7 +93,8 @@ def report(folder: Path) -> None:
     learning = json.loads((folder / "result.json").read_text())["learning"]
     if not learning.get("gain"):
         return
-    task, rng = load_task(folder.name.rsplit("-", 1)[0]), np.random.default_rng(SEED)
+    task = load_task(folder.name.rsplit("-", 1)[0])
+    rng = np.random.default_rng(SEED)
     learned, base = (load_controller(folder / f"controllers/{name}.json") for name in ("learned", learning["base"]))
     print(f"{folder.name}, with a gain of {learning['gain']:.3f}")
     if task.target:

@@ -48,12 +48,14 @@ def design(names: list[str], seeds: range) -> None:
     for name in names or tasks:
         for seed in seeds:
             found = sb3_ext.design(task := tasks[name], seed=seed, proof_budget=0)
-            learned, result = found.controllers["learned"], found.result
+            learned = found.controllers["learned"]
+            result = found.result
             for key, row in result["controllers"].items():
                 print(
                     name, seed, key, f"{row['min_satisfaction']:.3f}", row["measures"], "margins:", row["has_margins"]
                 )
-            proof, training = certify(task, learned, 30, region=False), result["stages"].get("Training", 0)
+            proof = certify(task, learned, 30, region=False)
+            training = result["stages"].get("Training", 0)
             print(f"  use {found.recommended}; limit {result['limit']['min_satisfaction']:.3f};", end=" ")
             print(f"trained for {training:.1f} s; learned: {proof.outcome} in {proof.seconds} s", flush=True)
             if name == "cartpole":
@@ -82,15 +84,19 @@ def maxmin(names: list[str], seeds: range) -> None:
         return model.policy.get_distribution(torch.tensor(observations)).distribution.probs.numpy(force=True)
 
     def fruit(model: Any) -> float:
-        reach, tree = np.ones(1), model.get_env().envs[0].unwrapped
+        reach = np.ones(1)
+        tree = model.get_env().envs[0].unwrapped
         for depth in range(6):
             reach = (reach[:, None] * chances(model, [[depth, i] for i in range(2**depth)])).ravel()
         return float((reach @ [tree.get_tree_value([6, i]) for i in range(64)]).min())
 
     def fish(model: Any) -> float:
-        moves, place, total = chances(model, [[0], [1]]), np.array([0.0, 1.0]), np.zeros(2)
+        moves = chances(model, [[0], [1]])
+        place = np.array([0.0, 1.0])
+        total = np.zeros(2)
         for _ in range(200):
-            total, place = total + place * [0.1, 0.9], place @ moves
+            total = total + place * [0.1, 0.9]
+            place = place @ moves
         return float(total.min())
 
     problems: dict[str, Any] = {
@@ -115,7 +121,8 @@ def crane(names: list[str], seeds: range) -> None:
     }
     for name in names or specs:
         for seed in seeds:
-            begun, env = time.monotonic(), sb3_ext.make_vec_env("OverheadCraneMO-v0", n_envs, **shared, **specs[name])
+            begun = time.monotonic()
+            env = sb3_ext.make_vec_env("OverheadCraneMO-v0", n_envs, **shared, **specs[name])
             model = sb3_ext.MaxMinPPO(env=env, seed=seed, **config).learn(steps)
             result = score(load_task(name), sb3_ext.to_controller(model))  # over the whole 20 s
             print(name, seed, result.satisfaction, f"{time.monotonic() - begun:.0f} s", flush=True)
@@ -124,7 +131,8 @@ def crane(names: list[str], seeds: range) -> None:
 def plain(names: list[str], seeds: range) -> None:
     """MaxMinPPO on the crane with no keyword at all."""
     for seed in seeds:
-        begun, model = time.monotonic(), sb3_ext.MaxMinPPO("MlpPolicy", gym.make("OverheadCraneMO-v0"), seed=seed)
+        begun = time.monotonic()
+        model = sb3_ext.MaxMinPPO("MlpPolicy", gym.make("OverheadCraneMO-v0"), seed=seed)
         found = sb3_ext.evaluate_objectives(model.learn(1_000_000), gym.make("OverheadCraneMO-v0"), episodes=1)
         print(seed, np.round(found.means, 3), f"{time.monotonic() - begun:.0f} s", flush=True)
 
@@ -185,7 +193,8 @@ def proofs(names: list[str], seeds: range) -> None:
     print("untouched:", learned.result["learning"]["untouched"], "gain:", learned.result["learning"]["gain"])
     starts = np.random.default_rng(0).uniform(-12, 12, (100_000, 2))
     for name, controller in (("LQR", LQR.design(plant, [1, 1], 1)), ("learned", learned.controller)):
-        proof, runs = certify(task, controller), (simulate(task, controller, part, 10) for part in np.split(starts, 10))
+        proof = certify(task, controller)
+        runs = (simulate(task, controller, part, 10) for part in np.split(starts, 10))
         good = np.concatenate([run.within_limits & (np.abs(run.x[:, -1]).max(axis=1) < 1e-3) for run in runs])
         print(f"{name}: {proof.volume:.1f} proved of {576 * good.mean():.1f} simulated, in {proof.seconds} s;", end=" ")
         print(f"{(proof.contains(starts) & ~good).sum()} proved starts fail", flush=True)

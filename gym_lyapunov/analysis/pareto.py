@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 def dominates(a: ArrayLike, b: ArrayLike) -> Any:
     """Whether a is at least b in every objective and above it in one. The objectives lie along the last axis."""
-    a, b = np.asarray(a), np.asarray(b)
+    a = np.asarray(a)
+    b = np.asarray(b)
     return (a >= b).all(axis=-1) & (a > b).any(axis=-1)
 
 

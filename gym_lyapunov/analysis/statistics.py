@@ -17,7 +17,8 @@ def _bootstrap(values: Sequence[float], statistic: Callable[..., Any]) -> Estima
     """A percentile interval. Ranks pick its ends, because interpolating towards infinity is undefined."""
     data = np.asarray(values, dtype=np.float64)
     resamples = statistic(np.random.default_rng(0).choice(data, (5000, len(data))), axis=-1)
-    low, high = np.quantile(resamples, 0.025, method="lower"), np.quantile(resamples, 0.975, method="higher")
+    low = np.quantile(resamples, 0.025, method="lower")
+    high = np.quantile(resamples, 0.975, method="higher")
     return Estimate(float(statistic(data, axis=-1)), float(low), float(high))
 
 

@@ -68,7 +68,7 @@ def stages(side_by_side: bool = False) -> Iterator[Callable[[str, float], None]]
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
 
-        def report(stage: str, share: float) -> None:
+        def report(stage: str, fraction: float) -> None:
             stop_if_signalled()
             if stage not in bars:
                 for bar in () if side_by_side else bars.values():
@@ -76,8 +76,8 @@ def stages(side_by_side: bool = False) -> Iterator[Callable[[str, float], None]]
                 bars[stage] = progress.add_task(stage, total=None)
                 if not console.is_terminal:
                     console.print(Text(f"{stage}..."))
-            if share:
-                progress.update(bars[stage], total=1, completed=share if side_by_side else min(share, 0.999))
+            if fraction:
+                progress.update(bars[stage], total=1, completed=fraction if side_by_side else min(fraction, 0.999))
 
         yield report
         for bar in bars.values():

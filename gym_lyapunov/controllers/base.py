@@ -121,8 +121,8 @@ class Controller(ControllerInterface):
     def estimate(self, reading: Vector, memory: Vector) -> Vector:
         """What a learned correction sees: the errors as this controller knows them, its targets and parameters."""
         reading = self.full_reading(reading)
-        causes = NO_MEMORY if self.feedforward is None else self.feedforward.causes(self.measured, reading)
-        return array([*self._estimate(reading, memory), *causes])
+        deviations = NO_MEMORY if self.feedforward is None else self.feedforward.deviations(self.measured, reading)
+        return array([*self._estimate(reading, memory), *deviations])
 
     @property
     def n_errors(self) -> int:
@@ -133,9 +133,9 @@ class Controller(ControllerInterface):
         """The part of its memory that takes up a constant load: integrals, or an estimator's disturbance states."""
         return NO_MEMORY
 
-    def widened(self, share: float) -> Self:
+    def widened(self, fraction: float) -> Self:
         """With input limits that are wider by this share of their range, in any controllers inside it too."""
-        room = share * np.ptp(self.input_limits, axis=0)
+        room = fraction * np.ptp(self.input_limits, axis=0)
         return self.model_copy(update={"input_limits": self.input_limits + np.outer([-1, 1], room)})
 
     @property
@@ -151,7 +151,8 @@ class Controller(ControllerInterface):
         if u is None:
             self._operation = None
             return
-        target, given = self._running.target, finite_array("u", np.atleast_1d(u), (len(self.inputs),))
+        target = self._running.target
+        given = finite_array("u", np.atleast_1d(u), (len(self.inputs),))
         self._operation = _Operation(target, taking_over=(self.limit(given), target), last_input=self.limit(given))
 
     def set_target(self, **targets: float) -> None:
@@ -168,8 +169,11 @@ class Controller(ControllerInterface):
         """
         if self.safe_input is not None and _is_bad_reading(y, len(self.measured)):
             return self.on_a_bad_reading(self._running.last_input)
-        now, y = self._running, finite_array("the state" if self.sensors is None else "y", y, (len(self.measured),))
-        reading, memory, offset = np.concatenate([y, now.target]), now.memory, now.offset
+        now = self._running
+        y = finite_array("the state" if self.sensors is None else "y", y, (len(self.measured),))
+        reading = np.concatenate([y, now.target])
+        memory = now.memory
+        offset = now.offset
         if now.taking_over is not None:
             memory, offset = self._taken_over(y, now.target, *now.taking_over)
         u, memory = self.law(reading, self.initial(reading) if memory is None else memory)
@@ -223,7 +227,8 @@ class Controller(ControllerInterface):
 
     @property
     def _law_digest(self) -> str:
-        n, m = len(self.rest_reading), len(self.inputs)
+        n = len(self.rest_reading)
+        m = len(self.inputs)
         stages = trace(self.initial, n), trace(self.take_over, n, m), trace(self.law, n, self.n_memory)
         return digest([each.tape.digest() for each in stages])
 
@@ -257,7 +262,8 @@ class Controller(ControllerInterface):
         It fits any model that has its sensors and its inputs, whatever the states.
         """
         self.require_traceable()
-        mine, its = (self.states, self.inputs), (tuple(plant.states), tuple(plant.inputs))
+        mine = (self.states, self.inputs)
+        its = (tuple(plant.states), tuple(plant.inputs))
         swapped = any(set(a) == set(b) and a != b for a, b in zip(mine, its, strict=True))
         same_sizes = list(map(len, mine)) == list(map(len, its))
         if swapped or not (same_sizes or (self.inputs == its[1] and plant.has_signals(self.measured))):
@@ -269,7 +275,8 @@ class Controller(ControllerInterface):
 
     def keeps_limits_of(self, plant: Plant) -> bool:
         """Whether every input that it can give is within the plant's limits."""
-        (low, high), (least, most) = self.input_limits, plant.input_limits
+        (low, high) = self.input_limits
+        (least, most) = plant.input_limits
         return bool((low >= least).all() and (high <= most).all())
 
     def require_one_law(self, plant: Plant) -> None:

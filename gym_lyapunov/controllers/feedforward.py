@@ -77,23 +77,25 @@ class Feedforward(Strict):
     def check(self, n_states: int, measured: Sequence[str], n_inputs: int) -> None:
         require_known("sensor", self.parameters, measured)
         require_known("parameter", [axis.parameter for axis in self.schedule], self.parameters)
-        causes, signals = len(self.targets) + len(self.parameters), n_states + len(measured) + n_inputs
-        finite_array("feedforward.nominal", self.nominal, (causes,))
+        deviations = len(self.targets) + len(self.parameters)
+        signals = n_states + len(measured) + n_inputs
+        finite_array("feedforward.nominal", self.nominal, (deviations,))
         finite_array("feedforward.rest", self.rest, (self.n_points, signals))
-        finite_array("feedforward.slopes", self.slopes, (self.n_points, signals, causes))
+        finite_array("feedforward.slopes", self.slopes, (self.n_points, signals, deviations))
         for bend in self.bends:
             require_known("target", [bend.target], self.targets)
             finite_array("feedforward.bends.excess", bend.excess, (len(bend.points), signals))
 
     def holding(self, places: Sequence[int], values: np.ndarray) -> "Feedforward":
         """The same, but with these entries of (x, y, u) constant."""
-        rest, slopes = self.rest.copy(), self.slopes.copy()
+        rest = self.rest.copy()
+        slopes = self.slopes.copy()
         rest[:, places], slopes[:, places] = values, 0.0
         moving = np.isin(np.arange(rest.shape[1]), places, invert=True)
         bends = [{**dict(bend), "excess": bend.excess * moving} for bend in self.bends]
         return Feedforward.model_validate({**dict(self), "rest": rest, "slopes": slopes, "bends": bends})
 
-    def causes(self, measured: Sequence[str], reading: Vector) -> Vector:
+    def deviations(self, measured: Sequence[str], reading: Vector) -> Vector:
         """The targets and then the measured parameters, less their nominal values."""
         places = [*range(len(measured), len(reading)), *map(measured.index, self.parameters)]
         return reading[places] - self.nominal
@@ -103,7 +105,7 @@ class Feedforward(Strict):
         weights = reduce(lambda first, second: (first[:, None] * second).ravel(), each, ONE_POINT)
         signals = _interpolated(weights, self.rest)
         if len(self.nominal):
-            signals = signals + self.causes(measured, reading) @ _interpolated(weights, self.slopes).T
+            signals = signals + self.deviations(measured, reading) @ _interpolated(weights, self.slopes).T
         for bend in self.bends:
             target = reading[len(measured) + self.targets.index(bend.target)]
             signals = signals + interpolation_weights(bend.points, target) @ bend.excess

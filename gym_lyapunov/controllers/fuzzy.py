@@ -110,9 +110,9 @@ class Supervisory(Controller):
     def parts(self) -> tuple[Controller, ...]:
         return self.subcontrollers
 
-    def widened(self, share: float) -> Self:
-        parts = tuple(part.widened(share) for part in self.subcontrollers)
-        return super().widened(share).model_copy(update={"subcontrollers": parts})
+    def widened(self, fraction: float) -> Self:
+        parts = tuple(part.widened(fraction) for part in self.subcontrollers)
+        return super().widened(fraction).model_copy(update={"subcontrollers": parts})
 
     def _initial(self, reading: Vector) -> Vector:
         return initial_of(self.subcontrollers, reading)

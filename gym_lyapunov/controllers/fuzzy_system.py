@@ -98,7 +98,8 @@ class FuzzySystem(Controller):
         return array([last[name] for name in self._rates])
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        y, errors = dict(zip(self.measured, reading, strict=False)), self._errors(reading)
+        y = dict(zip(self.measured, reading, strict=False))
+        errors = self._errors(reading)
         last = dict(zip(self._rates, memory, strict=True))
         u = dict(zip(self.inputs, self.steady(reading).u, strict=True))
 

@@ -49,14 +49,17 @@ def _require_limits(frame: ControllerInterface, low: float, high: float) -> None
 
 def _as_network(layers: list[Layer], frame: ControllerInterface) -> Network:
     """It may read the targets too, after the measurements. The input limits clip its outputs."""
-    first, last, size = layers[0], layers[-1], len(frame.rest_reading)
+    first = layers[0]
+    last = layers[-1]
+    size = len(frame.rest_reading)
     if first.weight.shape[1] not in (len(frame.measured), size) or len(last.bias) != len(frame.inputs):
         raise InputError(
             f"it maps {first.weight.shape[1]} values to {len(last.bias)}, but the spec measures "
             f"{', '.join(frame.measured)} and has the inputs {', '.join(frame.inputs)}"
         )
     layers[0] = first.model_copy(update={"weight": np.pad(first.weight, [(0, 0), (0, size - first.weight.shape[1])])})
-    middle, half = frame.input_limits.mean(axis=0), np.ptp(frame.input_limits, axis=0) / 2
+    middle = frame.input_limits.mean(axis=0)
+    half = np.ptp(frame.input_limits, axis=0) / 2
     layers[-1] = Layer(weight=layers[-1].weight / half[:, None], bias=(last.bias - middle) / half)
     features = Features.raw(size).model_copy(update={"sees": "sensors" if frame.feedforward else None})
     return Network.model_validate({**frame, "features": features, "layers": layers})

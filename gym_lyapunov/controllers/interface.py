@@ -46,7 +46,8 @@ class ControllerInterface(Strict):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        n, m = len(self.states), len(self.inputs)
+        n = len(self.states)
+        m = len(self.inputs)
         self._require_shapes(input_limits=(2, m), rest_state=(n,), rest_input=(m,))
         if not (self.input_limits[0] < self.input_limits[1]).all():
             raise InputError("input_limits must be the rows (low, high)")

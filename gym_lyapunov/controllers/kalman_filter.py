@@ -78,7 +78,8 @@ class KalmanFilter(Strict):
     def check(self, n_points: int, n_states: int, n_signals: int, n_measured: int, n_inputs: int) -> None:
         if self.a.ndim != 3 or not self.delays or max(self.lagged, default=0) >= n_measured:
             raise InputError("the estimator needs a matrix for each point, at least one delay, and lags of its sensors")
-        size, loads = self.size, self.size - n_states - len(self.lagged)
+        size = self.size
+        loads = self.size - n_states - len(self.lagged)
         shapes = {
             "a": (size, size),
             "b": (size, len(self.delays) * n_inputs),

@@ -126,7 +126,9 @@ class Network(Controller):
 
     def sense(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """The first layer's input, and the memory with the scorecard brought up to date."""
-        now, card, x = self._layout.split(memory), self.features.scorecard, reading[: len(self.states)]
+        now = self._layout.split(memory)
+        card = self.features.scorecard
+        x = reading[: len(self.states)]
         step = now.step[0] if self.timed else 0
         if card is not None:
             running = (step > 0) & (step <= card.steps)
@@ -138,7 +140,8 @@ class Network(Controller):
 
     def act(self, reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
         """The input for the last layer's output, and the next memory."""
-        now, card = self._layout.split(memory), self.features.scorecard
+        now = self._layout.split(memory)
+        card = self.features.scorecard
         if self.hold > 1:
             action = np.where(np.fmod(now.step[0], self.hold) == 0, action, now.held)
         u, parts = self.action_map(self.input_limits, action, reading, now.parts, self.features)
@@ -159,23 +162,25 @@ class Network(Controller):
         return self._first_memory(reading, self.action_map.take_over(reading, u))
 
     def _first_memory(self, reading: Vector, parts: Vector) -> Vector:
-        card, zeros = self.features.scorecard, self._layout.split(np.zeros(self._layout.size))
+        card = self.features.scorecard
+        zeros = self._layout.split(np.zeros(self._layout.size))
         tally = NO_MEMORY if card is None else card.open(reading[: len(self.states)])
         return array(self._layout.join(zeros._replace(tally=tally, parts=parts)))
 
     @property
     def _layout(self) -> Layout[_Memory]:
-        card, parts = self.features.scorecard, self.action_map.n_memory
+        card = self.features.scorecard
+        parts = self.action_map.n_memory
         if not self.timed:
             return Layout(_Memory, step=0, u=0, held=0, tally=0, parts=parts)
         tally = 0 if card is None else card.n_memory
         return Layout(_Memory, step=1, u=len(self.inputs), held=len(self.layers[-1].bias), tally=tally, parts=parts)
 
-    def widened(self, share: float) -> Self:
+    def widened(self, fraction: float) -> Self:
         if not (parts := self.action_map.parts):  # the action spans the limits, so they are part of the law
             return self
-        action_map = self.action_map.model_copy(update={"parts": tuple(part.widened(share) for part in parts)})
-        return super().widened(share).model_copy(update={"action_map": action_map})
+        action_map = self.action_map.model_copy(update={"parts": tuple(part.widened(fraction) for part in parts)})
+        return super().widened(fraction).model_copy(update={"action_map": action_map})
 
     def centred(self) -> Self:
         """The same network with its last bias moved, so that it gives the rest input at the target."""

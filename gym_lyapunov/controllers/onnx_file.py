@@ -13,7 +13,9 @@ from onnx.reference import ReferenceEvaluator
 
 from gym_lyapunov.errors import InputError
 
-MAX_BYTES, MAX_NODES, MAX_VALUES = 4_000_000, 500, 2_000_000
+MAX_BYTES = 4_000_000
+MAX_NODES = 500
+MAX_VALUES = 2_000_000
 
 
 class OnnxFile:
@@ -33,7 +35,8 @@ class OnnxFile:
         inputs = [each for each in graph.input if each.name not in constants]
         if len(inputs) != 1 or not graph.output:
             raise InputError("an MLP has one input. For a controller of ours, give its JSON file.")
-        self.input, self.output = inputs[0].name, graph.output[0].name
+        self.input = inputs[0].name
+        self.output = graph.output[0].name
         self.shape = tuple(axis.dim_value or 1 for axis in inputs[0].type.tensor_type.shape.dim)
         self._type = helper.tensor_dtype_to_np_dtype(inputs[0].type.tensor_type.elem_type)
         self.nodes = _leading_to(self.output, graph)
@@ -88,7 +91,8 @@ def _model(path: Path) -> onnx.ModelProto:
 
 
 def _leading_to(output: str, graph: onnx.GraphProto, but_for: str = "") -> list[onnx.NodeProto]:
-    needed, nodes = {output}, []
+    needed = {output}
+    nodes = []
     for node in reversed(graph.node):
         if needed.intersection(node.output) and node.op_type != but_for:
             nodes.append(node)

@@ -16,7 +16,8 @@ from gym_lyapunov.controllers.onnx_file import OnnxFile
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.symbolic import HUGE
 
-MAX_WEIGHTS, MAX_WIDTH = 200_000, 1024
+MAX_WEIGHTS = 200_000
+MAX_WIDTH = 1024
 _RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Transpose", "Cast", "Dropout")
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Neg", "Scaler")
 _DENSE = ("Gemm", "MatMul", "Conv")
@@ -64,7 +65,8 @@ def _require_same_outputs(file: OnnxFile, layers: list[Layer], rows: int, usual:
     width = layers[0].weight.shape[1]
     offsets = _PROBE_SIZES[:, None, None] * np.random.default_rng(0).normal(size=(len(_PROBE_SIZES), rows, width))
     probes = np.concatenate([offsets, offsets + np.resize(usual, width)]).astype(np.float32).astype(np.float64)
-    theirs, ours = file.run(probes.reshape(len(probes), -1)), probes
+    theirs = file.run(probes.reshape(len(probes), -1))
+    ours = probes
     for layer in layers:
         ours = layer(ours)
     ours = ours.reshape(len(probes), -1)
@@ -85,7 +87,8 @@ class _Chain:
     def _restart(self, width: int) -> None:
         if not 1 <= width <= MAX_WIDTH:
             raise InputError(f"a layer has {width:,} units, and the limit is {MAX_WIDTH:,}")
-        self.weight, self.bias = np.eye(width), np.zeros(width)
+        self.weight = np.eye(width)
+        self.bias = np.zeros(width)
 
     def dense(self, weight: np.ndarray, bias: np.ndarray | float = 0.0) -> None:
         if weight.ndim != 2 or weight.shape[1] != len(self.bias) or len(weight) > MAX_WIDTH:
@@ -122,7 +125,8 @@ class _Chain:
             self.end_layer("relu")
             self.each(side, limit)
         elif (np.abs(limit) < HUGE).any():
-            eye, limits = np.eye(len(self.bias)), np.resize(limit, len(self.bias)).clip(-HUGE, HUGE)
+            eye = np.eye(len(self.bias))
+            limits = np.resize(limit, len(self.bias)).clip(-HUGE, HUGE)
             self.dense(np.vstack([eye, -eye, -side * eye]), np.r_[np.zeros(2 * len(eye)), side * limits])
             self.end_layer("relu")
             self.dense(np.hstack([eye, -eye, side * eye]))
@@ -138,8 +142,10 @@ class _Chain:
 
 def _chained(file: OnnxFile, values: Mapping[str, np.ndarray], rows: int) -> Mlp:
     """The operations must form one chain, in which each acts on the last value and on constants."""
-    chain, squashed = _Chain(math.prod(file.shape) // rows), None
-    current, varying = file.input, {file.input}
+    chain = _Chain(math.prod(file.shape) // rows)
+    squashed = None
+    current = file.input
+    varying = {file.input}
     for node in file.value_nodes:
         if not varying.intersection(node.input):
             continue

@@ -29,7 +29,9 @@ def shared_interface(parts: Sequence[Controller]) -> ControllerInterface:
 
 def run_parts(parts: Sequence[Controller], x: Vector, memory: Vector) -> tuple[list[Vector], Vector]:
     """Each controller's input, and their joined next memory."""
-    inputs, memories, start = [], [NO_MEMORY], 0
+    inputs = []
+    memories = [NO_MEMORY]
+    start = 0
     for part in parts:
         end = start + part.n_memory
         u, following = part.law(x, memory[start:end])

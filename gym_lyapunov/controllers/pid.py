@@ -121,7 +121,8 @@ class PID(Controller):
         """A textbook PID: its inputs, and the inner set-points of its cascades, move only through its gains."""
         if self.feedforward is None:
             return self
-        n, driven = len(self.states), {loop.input for loop in self.loops}
+        n = len(self.states)
+        driven = {loop.input for loop in self.loops}
         names = [*self.measured, *self.inputs]
         nominal = np.concatenate([self.rest_reading[: len(self.measured)], self.rest_input])
         places = [place for place, name in enumerate(names) if name in driven or name in self.inputs]
@@ -141,7 +142,9 @@ class PID(Controller):
 
     def _initial(self, reading: Vector) -> Vector:
         """The filters start on the first error, so there is no derivative kick."""
-        y, steady, integrals = dict(zip(self.measured, reading, strict=False)), self.steady(reading), {}
+        y = dict(zip(self.measured, reading, strict=False))
+        steady = self.steady(reading)
+        integrals = {}
         for number, loop in enumerate(self.loops):
             if loop.integrates:
                 below_nominal = self.nominal_set_points[loop.state] - y[loop.state]
@@ -153,7 +156,8 @@ class PID(Controller):
 
         Each of those two steps changes the demands, so a fresh pass follows each.
         """
-        y, integrals = dict(zip(self.measured, reading, strict=False)), self._recalled(self._initial(reading))[1]
+        y = dict(zip(self.measured, reading, strict=False))
+        integrals = self._recalled(self._initial(reading))[1]
         first = {self.loops[number].input: number for number in reversed(integrals)}
         demands = self._pass(reading, None, integrals).demands
         for name in first.keys() - set(self.inputs):
@@ -164,13 +168,15 @@ class PID(Controller):
             if name in first:
                 integrals[first[name]] = integrals[first[name]] + wanted - demands[name]
             elif inner:
-                outer, kp = first[inner[0].state], inner[0].gains(self.steady(reading)).kp
+                outer = first[inner[0].state]
+                kp = inner[0].gains(self.steady(reading)).kp
                 integrals[outer] = integrals[outer] + (wanted - demands[name]) / kp
         return self._memory(self._pass(reading, None, integrals).filters, integrals)
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         filters, integrals = self._recalled(memory)
-        found, steady = self._pass(reading, filters, integrals), self.steady(reading)
+        found = self._pass(reading, filters, integrals)
+        steady = self.steady(reading)
         for number, integral in integrals.items():
             loop = self.loops[number]
             gains = loop.gains(steady)
@@ -188,18 +194,21 @@ class PID(Controller):
 
     def _pass(self, reading: Vector, filters: Mapping[int, Value] | None, integrals: Mapping[int, Value]) -> _Pass:
         """Without `filters`, each starts on its present value."""
-        steady, y = self.steady(reading), dict(zip(self.measured, reading, strict=False))
+        steady = self.steady(reading)
+        y = dict(zip(self.measured, reading, strict=False))
         at_rest = dict(zip(self.measured, steady.y, strict=True))
         found = _Pass({**at_rest, **dict(zip(self.inputs, steady.u, strict=True))}, {}, {}, {}, {})
         for outer in (True, False):
             numbers = [number for number, loop in enumerate(self.loops) if (loop.input not in self.inputs) == outer]
             for number in numbers:
-                loop, set_point = self.loops[number], found.demands[self.loops[number].state]
+                loop = self.loops[number]
+                set_point = found.demands[self.loops[number].state]
                 if loop.clamp is not None:
                     set_point = np.clip(set_point, *loop.clamp)
                 found.excess[loop.state] = found.demands[loop.state] - set_point
                 found.errors[number] = error = set_point - y[loop.state]
-                step, gains = set_point - self.nominal_set_points[loop.state], loop.gains(steady)
+                step = set_point - self.nominal_set_points[loop.state]
+                gains = loop.gains(steady)
                 slope = 0.0 if loop.rate is None else at_rest[loop.rate] - y[loop.rate]
                 if loop.differences:
                     weighted = error - (1 - loop.derivative_weight) * step

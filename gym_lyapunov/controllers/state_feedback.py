@@ -48,7 +48,8 @@ class LQR(Controller):
     def design(cls, plant: Plant, Q: ArrayLike, R: ArrayLike, rest: OperatingPoint | None = None) -> Self:
         """The regulator of the sampled linearisation. Q and R are matrices or their diagonals."""
         rest = rest or find_operating_point(plant)
-        q, r = _weights("Q", Q, plant.n_states), _weights("R", R, plant.n_inputs)
+        q = _weights("Q", Q, plant.n_states)
+        r = _weights("R", R, plant.n_inputs)
         model = linearize(plant, rest, dead_time=False)
         try:
             gain, _ = riccati(model.A, model.B, q, r)
@@ -67,7 +68,8 @@ class LQR(Controller):
         return self.gain if self.gain.ndim == 3 else self.gain[None]
 
     def _check(self) -> None:
-        n, m = len(self.states), len(self.inputs)
+        n = len(self.states)
+        m = len(self.inputs)
         self._require_shapes(gain=(self.n_points, m, n) if self.gain.ndim == 3 else (m, n))
         if unmeasured := [name for name in self.states if name not in self.measured]:
             raise InputError(f"state feedback without an estimator needs a sensor on {', '.join(unmeasured)}")

@@ -132,13 +132,15 @@ class ActionMap(Strict):
         self, limits: np.ndarray, action: Vector, reading: Vector, memory: Vector, features: Features
     ) -> tuple[Vector, Vector]:
         """The input, within `limits`, and the next memory."""
-        (low, high), action = limits, np.clip(action, -1.0, 1.0)
+        (low, high) = limits
+        action = np.clip(action, -1.0, 1.0)
         if self.mode == "direct":
             return (high + low) / 2 + (high - low) / 2 * action, memory
         if self.gate is not None:
             action = action * (1 - 1 / (1 + np.sum((self.seen(features, reading, memory) * self.gate) ** 2)))
         if self.mode == "correct":
-            (base,), (memory, wait) = self.parts, self._split(memory)
+            (base,) = self.parts
+            (memory, wait) = self._split(memory)
             if self.trained_range is not None:
                 wait = array([self.trained_range.waiting(base, reading, memory, wait[0])])
                 action = np.where(wait[0] > 0, 0.0, action)

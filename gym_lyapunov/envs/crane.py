@@ -17,7 +17,8 @@ from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.crane import crane
 from gym_lyapunov.rewards.satisfaction import band_potentials
 
-_POSITION, _SWING = CRANE.objectives["position"], CRANE.objectives["swing"]
+_POSITION = CRANE.objectives["position"]
+_SWING = CRANE.objectives["swing"]
 
 
 def crane_subcontrollers(plant: Plant) -> tuple[Fuzzy, Fuzzy]:
@@ -82,7 +83,8 @@ class OverheadCraneEnv(PlantEnv):
         )
         weight = number("shaping", shaping, 0)
         reward = ObjectiveReward(lambda x: weight * band_potentials(card, x), scalar=not flag("vector", vector))
-        boxes, action_map = setup.boxes(CRANE.start, start), _action_map(plant, control, subcontrollers)
+        boxes = setup.boxes(CRANE.start, start)
+        action_map = _action_map(plant, control, subcontrollers)
         super().__init__(
             EnvModel(plant, card, boxes, Features.raw(4, card), reward, action_map, setup.loop_setup, hold=hold),
             render_mode,

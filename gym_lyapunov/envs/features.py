@@ -85,7 +85,9 @@ def _at_rest(task: Task, loop: ClosedLoop, function: Callable[[Vector], Vector])
     """A function of the loop's state, with a row for each operating point."""
     points = task.corner_points
     arguments = points.x, points.u, points.params, points.targets
-    return trace(lambda *point: function(loop.resting(*point)), *(each.shape[1] for each in arguments))(*arguments)
+    return trace(lambda *point: function(loop.at_equilibrium(*point)), *(each.shape[1] for each in arguments))(
+        *arguments
+    )
 
 
 def _sensor_error(task: Task, name: str) -> float:

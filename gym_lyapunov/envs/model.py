@@ -146,7 +146,7 @@ class EnvModel:
         vars(self).update(cloudpickle.loads(state))
 
     @property
-    def rest(self) -> OperatingPoint:
+    def operating_point(self) -> OperatingPoint:
         return OperatingPoint(self.card.rest[: self.plant.n_states], self.card.rest[-self.plant.n_inputs :])
 
     @property
@@ -160,7 +160,7 @@ class EnvModel:
 
     @property
     def action_at_rest(self) -> np.ndarray:
-        return self.action_map.at_rest(self.plant.input_limits, self.rest.u)
+        return self.action_map.at_rest(self.plant.input_limits, self.operating_point.u)
 
     @property
     def n_draws(self) -> int:
@@ -241,7 +241,7 @@ class EnvModel:
 
     @cached_property
     def _frame(self) -> ControllerInterface:
-        own = self.frame or frame(self.plant, self.rest)
+        own = self.frame or frame(self.plant, self.operating_point)
         if not self.action_map.parts:
             return own
         shared = shared_interface(self.action_map.parts)
@@ -260,7 +260,9 @@ class EnvModel:
         """Where the states of an episode should now rest."""
         shift = self.process.shift(self.layout.split(memory).process)
         return (
-            self.rest.x if shift is None else np.asarray(self.rest.x + shift[: self.plant.n_states], dtype=np.float64)
+            self.operating_point.x
+            if shift is None
+            else np.asarray(self.operating_point.x + shift[: self.plant.n_states], dtype=np.float64)
         )
 
     def observation(self, episode: Episode) -> Vector:
@@ -290,18 +292,20 @@ class EnvModel:
         return self._begin_at(resolved, errors, judged)
 
     def _begin_at(self, resolved: ResolvedCase, errors: Vector, judged: Vector) -> dict[str, Vector]:
-        process, blank = self.process, self.layout.split(np.zeros(self.layout.size))
-        beginning = process.begin(resolved, self.rest.u, errors)
+        process = self.process
+        blank = self.layout.split(np.zeros(self.layout.size))
+        beginning = process.begin(resolved, self.operating_point.u, errors)
         parts = first_memory(process, beginning, self._parts)
         episode = blank._replace(process=beginning.state, parts=parts, judged=judged[: len(blank.judged)])
         if self._observes_another_tally:
             episode = episode._replace(observed_tally=self.card.open(self._x(episode)))
-        tally = self.card.open(*process.about_nominal_rest(beginning.state, beginning.u))
+        tally = self.card.open(*process.about_nominal_equilibrium(beginning.state, beginning.u))
         return self._outputs(episode._replace(tally=tally))
 
     def _unless_given(self, drawn: Case, state: Vector, given: Value) -> Vector:
         """A start that is given belongs to no scenario."""
-        case_layout, case = self.process.case_layout, drawn._replace(x=np.where(given, state, drawn.x))
+        case_layout = self.process.case_layout
+        case = drawn._replace(x=np.where(given, state, drawn.x))
         if case_layout.scenarios:
             nominal = np.repeat(case_layout.nominal_targets, case_layout.n_knots)
             case = case._replace(
@@ -309,9 +313,9 @@ class EnvModel:
             )
         return case_layout.join(case)
 
-    def levels(self, episode: Episode) -> Vector:
+    def states_and_outputs(self, episode: Episode) -> Vector:
         """The states and outputs, moved so that this episode's equilibrium lies on the nominal one."""
-        return self.process.about_nominal_rest(episode.process, self.rest.u)[0]
+        return self.process.about_nominal_equilibrium(episode.process, self.operating_point.u)[0]
 
     def _advance(self, flat: Vector, action: Vector) -> dict[str, Value]:
         sample = trace(self.sample, len(flat), len(action))
@@ -320,10 +324,11 @@ class EnvModel:
             stopped = np.logical_or(after["violated"], self._over(self.layout.split(after["memory"])))
             following = sample.named(after["memory"], action)
             after = {name: np.where(stopped, value, following[name]) for name, value in after.items()}
-        episode, violated = self.layout.split(after["memory"]), after["violated"]
+        episode = self.layout.split(after["memory"])
+        violated = after["violated"]
         ended = np.logical_or(violated, self._over(episode))
         if isinstance(self.reward, StepReward):
-            states = self.levels if self.process.case_layout.scenarios else self._x
+            states = self.states_and_outputs if self.process.case_layout.scenarios else self._x
             before, now = (states(each)[: self.plant.n_states] for each in (self.layout.split(flat), episode))
             paid = self.reward.terms(before, now, violated)
         else:
@@ -332,7 +337,7 @@ class EnvModel:
         measures = np.where(violated, np.inf, self.card.measures(episode.tally, episode.step[0]))
         info = {"input": after["input"], "limit_violation": violated, "measures": measures}
         if self.process.loop_setup.outputs:
-            info["outputs"] = self.process.levels(episode.process)[self.plant.n_states :]
+            info["outputs"] = self.process.states_and_outputs(episode.process)[self.plant.n_states :]
         return {**self._outputs(episode), "terminated": ended, **paid, **info}
 
     def _x(self, episode: Episode) -> Vector:
@@ -343,13 +348,14 @@ class EnvModel:
 
     def sample(self, flat: Vector, action: Vector) -> dict[str, Value]:
         """One plant step. Physics that gives NaN or overflows counts as exceeding a limit, and leaves x as it was."""
-        before, card = self.layout.split(flat), self.card
+        before = self.layout.split(flat)
+        card = self.card
         reading = self._reading(before)
         u, parts = self.action_map(self.plant.input_limits, action, reading, before.parts, self.features)
         process, sample = self.process.advance(before.process, u)
         x = np.where(np.sum(np.abs(sample.x)) < _OVERFLOW, sample.x, self._x(before))
         process = self.process.with_state(process, x)
-        levels, shifted_u = self.process.about_nominal_rest(process, u)
+        levels, shifted_u = self.process.about_nominal_equilibrium(process, u)
         tally = card.update(
             before.tally, before.step[0], shifted_u, levels, self.process.drifts(before.process, process)
         )
@@ -362,7 +368,7 @@ class EnvModel:
         """Exceeding a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash."""
         levels = earned(self.card, episode.tally, episode.step[0], ended, violated)
         levels = np.where(np.logical_or(episode.judged, violated), levels, 1.0)
-        potentials = array(reward.potentials(self.levels(episode)))
+        potentials = array(reward.potentials(self.states_and_outputs(episode)))
         if reward.discount is None:
             shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
         else:

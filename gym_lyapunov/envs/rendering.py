@@ -24,7 +24,9 @@ class Display:
 
     def __init__(self, model: EnvModel, scene: Scene, mode: str | None) -> None:
         require_known("render_mode", filter(None, [mode]), MODES)
-        self._model, self._scene, self._mode = model, scene, mode
+        self._model = model
+        self._scene = scene
+        self._mode = mode
         self._period = model.plant.dt * model.hold
         self.fps = int(np.clip(round(1 / self._period), 1, _MOST_FPS))
         self._window: tuple[pygame.Surface, pygame.time.Clock] | None = None

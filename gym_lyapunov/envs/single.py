@@ -68,7 +68,8 @@ class PlantEnv(FixedSettings, gym.Env[np.ndarray, np.ndarray]):
         if not self.running:
             raise gym.error.ResetNeeded("no episode is running. Call reset() first.")
         info = lane_of(self.batch.step(checked[None]), 0)
-        reward, terminated = info.pop("reward"), info.pop("terminated")
+        reward = info.pop("reward")
+        terminated = info.pop("terminated")
         self.running = not terminated
         return self._observe(), reward, terminated, bool(self.batch.elapsed[0] >= self.time_limit), info
 

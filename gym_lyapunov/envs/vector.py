@@ -36,11 +36,13 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
         self.metadata = {**single.metadata, "autoreset_mode": self.mode}
         self.render_mode = single.render_mode
         self._display = Display(single.model, single.scene, single.render_mode)
-        self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
+        self.single_observation_space = single.observation_space
+        self.single_action_space = single.action_space
         self.observation_space = batch_space(single.observation_space, self.num_envs)
         self.action_space = batch_space(single.action_space, self.num_envs)
         if single.model.vector_valued:
-            self.reward_space, self.reward_dim = single.reward_space, single.reward_dim
+            self.reward_space = single.reward_space
+            self.reward_dim = single.reward_dim
         self._ended: np.ndarray | None = None
         self._seeded_from: np.random.Generator | None = None
         self._fix(single.keywords, single.model.plant.params)
@@ -77,9 +79,11 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
             self.batch.reset(np.flatnonzero(self._ended))
             for value in result.values():
                 value[self._ended] = 0
-        rewards, terminated = result.pop("reward"), result.pop("terminated")
+        rewards = result.pop("reward")
+        terminated = result.pop("terminated")
         truncated = self.batch.elapsed >= self.time_limit
-        stepped, self._ended = ~self._ended, terminated | truncated
+        stepped = ~self._ended
+        self._ended = terminated | truncated
         info = _masked(result, stepped)
         if self.mode == AutoresetMode.SAME_STEP and self._ended.any():
             final_obs = np.full(self.num_envs, None, dtype=object)

@@ -20,7 +20,8 @@ from gym_lyapunov.tasks import Task
 if TYPE_CHECKING:
     from onnx import NodeProto, TensorProto, ValueInfoProto
 
-OPSET, IR_VERSION = 17, 8
+OPSET = 17
+IR_VERSION = 8
 _BINARY = {Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.DIV: "Div", Op.FMIN: "Min", Op.FMAX: "Max"}
 _UNARY = {Op.FABS: "Abs", Op.SQRT: "Sqrt", Op.SIGN: "Sign", Op.INV: "Reciprocal", Op.TANH: "Tanh", Op.EXP: "Exp"}
 _TESTS = {Op.LT: "Less", Op.LE: "LessOrEqual", Op.EQ: "Equal"}
@@ -32,7 +33,8 @@ class _Graph:
     def __init__(self, single: bool) -> None:
         import onnx
 
-        self.onnx, self.dtype = onnx, np.float32 if single else np.float64
+        self.onnx = onnx
+        self.dtype = np.float32 if single else np.float64
         self.kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -127,7 +129,8 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: 
     if task is not None:
         controller = task.adapted(controller)
     require_precision(controller, single, task)
-    graph, m = _Graph(single), len(controller.inputs)
+    graph = _Graph(single)
+    m = len(controller.inputs)
     onnx, usable, reading, zero = graph.onnx, *_reading(graph, controller)
 
     def port(name: str, kind: int, width: int) -> "ValueInfoProto":
@@ -183,7 +186,8 @@ def _with_memory(
 
     The memory is 1, the law's own, the fading offset from a take-over, and the last input.
     """
-    stored, m = parts.n_memory, len(controller.inputs)
+    stored = parts.n_memory
+    m = len(controller.inputs)
 
     def limited(u: str) -> str:
         return graph.node("Min", graph.node("Max", u, controller.input_limits[0]), controller.input_limits[1])
@@ -191,7 +195,8 @@ def _with_memory(
     started, *given = graph.columns("memory", 1 + stored + 2 * m)
     given, last = given[:-m], graph.joined(given[-m:])
     wanted = graph.optional("take_over", [np.nan] * m, zero)
-    taking_over, wanted = graph.all_finite(wanted), limited(wanted)
+    taking_over = graph.all_finite(wanted)
+    wanted = limited(wanted)
     memory = graph.chosen(graph.flag(started), given[:stored], graph.program(parts.initial, reading, zero))
     memory = graph.chosen(taking_over, graph.program(parts.take_over, reading + graph.columns(wanted, m), zero), memory)
     result = _law(graph, parts, reading, memory, zero)
@@ -209,7 +214,8 @@ def _law(graph: _Graph, parts: Stages, reading: list[str], memory: list[str], ze
     if parts.sense is not None:
         sensed = graph.program(parts.sense, reading + memory, zero)
         n_features = len(sensed) - len(memory)
-        values, memory = graph.joined(sensed[:n_features]), sensed[n_features:]
+        values = graph.joined(sensed[:n_features])
+        memory = sensed[n_features:]
         for layer in parts.layers:
             values = graph.layer(layer, values)
         action = graph.columns(values, len(parts.layers[-1].bias))

@@ -28,9 +28,12 @@ class RoundedLaw:
 
     def __init__(self, controller: Controller, throughout: bool) -> None:
         law = traced_law(controller, single=throughout)
-        self.rest_input, self.n_memory = controller.rest_input, law.initial.n_out
-        self.measured, self.nominal_targets = controller.measured, controller.nominal_targets
-        n, self._n_inputs = len(controller.rest_reading), len(controller.inputs)
+        self.rest_input = controller.rest_input
+        self.n_memory = law.initial.n_out
+        self.measured = controller.measured
+        self.nominal_targets = controller.nominal_targets
+        n = len(controller.rest_reading)
+        self._n_inputs = len(controller.inputs)
         functions = law.initial, law.take_over, law.act
         rounded = [Traced(in_single_precision(each.function), {}) if throughout else each for each in functions]
         self._initial, self._take_over, self._law = rounded
@@ -85,9 +88,9 @@ def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | N
 
 
 def _change_near_rest(controller: Controller, rounded: RoundedLaw) -> str | None:
-    shares = np.random.default_rng(0).uniform(-1, 1, (_PROBES, 2, len(controller.rest_reading)))
+    fractions = np.random.default_rng(0).uniform(-1, 1, (_PROBES, 2, len(controller.rest_reading)))
     errors = []
-    for first, second in controller.rest_reading * (1 + _PROBE_REACH * shares):  # two samples, for a derivative
+    for first, second in controller.rest_reading * (1 + _PROBE_REACH * fractions):  # two samples, for a derivative
         exact, coarse = (law.law(second, law.initial(first))[0] for law in (controller, rounded))
         errors.append(np.abs(coarse - exact))
     shares_of_range = np.max(errors, axis=0) / np.ptp(controller.input_limits, axis=0)

@@ -37,7 +37,9 @@ def stages(controller: Controller, single: bool) -> Stages:
 
 def traced_law(controller: Controller, single: bool, layered: bool = False) -> TracedLaw:
     """For `single` precision, the memory ends with what rounding has lost of each running sum, such as an integral."""
-    n, m, own = len(controller.rest_reading), len(controller.inputs), controller.n_memory
+    n = len(controller.rest_reading)
+    m = len(controller.inputs)
+    own = controller.n_memory
     act = _act(controller) if layered else trace(controller.law, n, own)
     sums = Sums(act, range(n, n + own * single), range(m, m + own * single))
     nothing_lost = np.zeros(len(sums.places))

@@ -63,7 +63,8 @@ class Mamdani:
                 rule.antecedent, grades, {"and": _on_arrays(rule.and_func), "or": _on_arrays(rule.or_func)}
             )
             for item in _consequents(rule, self._output.label):
-                level, label = firing * item.weight, item.term.label
+                level = firing * item.weight
+                label = item.term.label
                 cuts[label] = accumulate(level, cuts[label]) if label in cuts else level
         return cuts
 

@@ -11,14 +11,18 @@ from pydantic import Field, model_validator
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.schema import Number, Numbers, Strict
 
-MAX_POINTS, MAX_RULES = 1001, 1000
+MAX_POINTS = 1001
+MAX_RULES = 1000
 _STRAIGHT = 1e-12  # a point this close to the line between its neighbours adds nothing
 _TINY = 1e-30
 
 
 def moment_and_area(points: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Under straight lines between the points, which lie along the last axis."""
-    x0, x1, y0, y1 = points[..., :-1], points[..., 1:], heights[..., :-1], heights[..., 1:]
+    x0 = points[..., :-1]
+    x1 = points[..., 1:]
+    y0 = heights[..., :-1]
+    y1 = heights[..., 1:]
     moments = (x1 - x0) * (x0 * (2 * y0 + y1) + x1 * (y0 + 2 * y1)) / 6
     return moments.sum(axis=-1), ((x1 - x0) * (y0 + y1) / 2).sum(axis=-1)
 
@@ -39,7 +43,8 @@ class Variable(Strict):
         return self
 
     def grade(self, name: str, value: np.ndarray) -> np.ndarray:
-        curve, gaps = self.sets[name], np.diff(self.universe)
+        curve = self.sets[name]
+        gaps = np.diff(self.universe)
         bends = np.r_[True, np.abs(np.diff(np.diff(curve) / gaps)) * gaps[1:] > _STRAIGHT, True]
         return np.asanyarray(np.interp(value, self.universe[bends], curve[bends]))[()]
 
@@ -97,19 +102,21 @@ class Inference(Strict):
 
     def _between(self, gap: int, cuts: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The moment and the area in one gap of the universe, with a further point where each set meets its cut."""
-        (left, right), ends = self.output.universe[gap : gap + 2], {}
+        (left, right) = self.output.universe[gap : gap + 2]
+        ends = {}
         for name in sorted(cuts):
             if (pair := self.output.sets[name][gap : gap + 2]).any():
                 ends[name] = pair
-        shares = [np.clip((cuts[name] - y0) / (y1 - y0), 0.0, 1.0) for name, (y0, y1) in ends.items() if y0 != y1]
-        for first, second in itertools.combinations(range(len(shares)), 2):  # sorting, without a branch
-            both = shares[first], shares[second]
-            shares[first], shares[second] = np.minimum(*both), np.maximum(*both)
-        shares = [0.0, *shares, 1.0]
+        fractions = [np.clip((cuts[name] - y0) / (y1 - y0), 0.0, 1.0) for name, (y0, y1) in ends.items() if y0 != y1]
+        for first, second in itertools.combinations(range(len(fractions)), 2):  # sorting, without a branch
+            both = fractions[first], fractions[second]
+            fractions[first], fractions[second] = np.minimum(*both), np.maximum(*both)
+        fractions = [0.0, *fractions, 1.0]
         heights = [
             reduce(
-                np.maximum, [np.minimum(cuts[name], y0 + (y1 - y0) * share) for name, (y0, y1) in ends.items()] or [0.0]
+                np.maximum,
+                [np.minimum(cuts[name], y0 + (y1 - y0) * fraction) for name, (y0, y1) in ends.items()] or [0.0],
             )
-            for share in shares
+            for fraction in fractions
         ]
-        return moment_and_area(left + (right - left) * np.array(shares), np.array(heights))
+        return moment_and_area(left + (right - left) * np.array(fractions), np.array(heights))

@@ -48,6 +48,7 @@ def peak(curve: np.ndarray) -> np.ndarray:
     before, highest, after = (
         np.take_along_axis(curve, top.clip(1, curve.shape[-1] - 2) + side, -1) for side in (-1, 0, 1)
     )
-    inner, bend = (top > 0) & (top < curve.shape[-1] - 1), 2 * highest - before - after
+    inner = (top > 0) & (top < curve.shape[-1] - 1)
+    bend = 2 * highest - before - after
     above = np.where(inner & (bend > 0), (after - before) ** 2 / 8 / np.maximum(bend, TINY), 0.0)
     return np.asarray(curve.max(axis=-1) + above[..., 0])

@@ -12,11 +12,13 @@ from gym_lyapunov.linear.systems import Feedback
 
 LOWEST = 1e-6  # stands for 0, where an integrator has its pole
 _BELOW_THE_RUN, _SLOW_POINTS = 0.1, 10  # a coarse grid has few points where a cycle lasts 60 runs or more
-_COARSE_POINTS, _FINE_POINTS = 75, 1000
+_COARSE_POINTS = 75
+_FINE_POINTS = 1000
 _LARGEST_TURN, _CONTROLLER_POLES = 2.0, 2  # radians of phase between two points; and poles beyond the plant's
 _POINTS_PER_DELAY = 4  # each sample of delay turns the phase by pi over the whole range
 _RINGING = 0.1  # a pole with less damping than this gets points of its own
-_MOST_RINGING, _AROUND_A_POLE = 8, (0.96, 0.99, 1.0001, 1.01, 1.04)
+_MOST_RINGING = 8
+_AROUND_A_POLE = (0.96, 0.99, 1.0001, 1.01, 1.04)
 _LARGEST_MOVE, _PARTS, _REFINEMENTS = 0.01, 8, 3  # of S between neighbours, as a share of its size if that is above 1
 _MOST_REFINED = 1000  # gaps at a time
 _NO_GAIN_LIMIT = 1e4  # a gain margin beyond this is rounding
@@ -49,7 +51,8 @@ def figures(frequencies: np.ndarray, sensitivity: np.ndarray) -> Figures:
     # |L| is 1 where the real part of S is 1/2. The lag that turns L into -1 there is the phase of 1 - 1/S.
     half = sensitivity.real - 0.5
     lags = np.angle(1 - 1 / (0.5 + 1j * _where_zero(half, sensitivity.imag))) % (2 * np.pi)
-    phase, delay = _least(np.minimum(lags, 2 * np.pi - lags)), _least(lags / _where_zero(half, frequencies))
+    phase = _least(np.minimum(lags, 2 * np.pi - lags))
+    delay = _least(lags / _where_zero(half, frequencies))
     return Figures(up, down, phase, delay, sensitivity_peak(sensitivity), disk_peak(sensitivity))
 
 
@@ -90,7 +93,8 @@ def _near_ringing(poles: np.ndarray, most: int) -> np.ndarray:
 
 def _where_zero(curve: np.ndarray, values: np.ndarray) -> np.ndarray:
     """For each gap between frequencies, `values` where `curve` changes sign in it, or NaN."""
-    before, after = curve[..., :-1], curve[..., 1:]
+    before = curve[..., :-1]
+    after = curve[..., 1:]
     between = values[..., :-1] + np.diff(values) * before / (before - after)
     return np.where((before > 0) != (after > 0), between, np.nan)
 

@@ -42,10 +42,14 @@ def kalman_gains(a: np.ndarray, c: np.ndarray, process: np.ndarray, sensors: np.
 def _costs(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> np.ndarray:
     """By the structure-preserving doubling algorithm: each pass doubles the horizon of the regulator."""
     eye = np.eye(len(a))
-    growth, reach, cost = np.tile(a, (len(q), 1, 1)), b @ np.linalg.solve(r, b.T[None]), q.copy()
+    growth = np.tile(a, (len(q), 1, 1))
+    reach = b @ np.linalg.solve(r, b.T[None])
+    cost = q.copy()
     going = np.arange(len(q))
     for _ in range(_MOST_DOUBLINGS):
-        m, g, h = growth[going], reach[going], cost[going]
+        m = growth[going]
+        g = reach[going]
+        h = cost[going]
         damped, spread = np.split(_solved(eye + g @ h, np.concatenate([m, g], axis=2)), 2, axis=2)
         added = m.mT @ h @ damped
         growth[going], reach[going], cost[going] = m @ damped, g + m @ spread @ m.mT, h + added

@@ -33,12 +33,14 @@ class JacobianStructure:
     """
 
     def __init__(self, step: Traced, n_states: int, n_inputs: int) -> None:
-        self.n_states, self.n_inputs, self.n_outputs = n_states, n_inputs, step.n_out - n_states
+        self.n_states = n_states
+        self.n_inputs = n_inputs
+        self.n_outputs = step.n_out - n_states
         point = ca.SX.sym("point", step.n_in)
         result = step.differentiable(point)
-        slopes = ca.jacobian(result, point[: n_states + n_inputs])
-        self.rows, self.columns = (np.array(part, dtype=int) for part in slopes.sparsity().get_triplet())
-        self._slopes = Traced.of(point, ca.vertcat(ca.SX(0, 1), *slopes.nonzeros()))
+        entries = ca.jacobian(result, point[: n_states + n_inputs])
+        self.rows, self.columns = (np.array(part, dtype=int) for part in entries.sparsity().get_triplet())
+        self._entries = Traced.of(point, ca.vertcat(ca.SX(0, 1), *entries.nonzeros()))
 
         origins = _origins(ca.vertsplit(point)[:n_states], ca.vertsplit(result)[:n_states])
         self.core = [state for state in range(n_states) if origins[state] == (state, 0)]
@@ -56,7 +58,7 @@ class JacobianStructure:
         return Systems(
             self,
             np.nan_to_num(
-                self._slopes(*points),
+                self._entries(*points),
                 nan=UNDEFINED_DERIVATIVE,
                 posinf=UNDEFINED_DERIVATIVE,
                 neginf=-UNDEFINED_DERIVATIVE,
@@ -73,7 +75,8 @@ def _origins(states: list[ca.SX], following: list[ca.SX]) -> dict[int, tuple[int
     copied = [numbers.get(value.element_hash()) for value in following]
     origins: dict[int, tuple[int, int]] = {}
     for first in range(len(states)):
-        chain, state = [], first
+        chain = []
+        state = first
         while state not in origins:
             origins[state] = state, 0  # which also ends a ring of copies
             if (source := copied[state]) is not None and source != state and source not in chain:
@@ -96,23 +99,25 @@ def _solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 class Systems:
-    """Systems of one structure. The last axis of `slopes` holds the Jacobian's entries."""
+    """Systems of one structure. The last axis of `entries` holds the Jacobian's entries."""
 
-    def __init__(self, structure: JacobianStructure, slopes: np.ndarray) -> None:
-        self.structure, self.slopes = structure, slopes
+    def __init__(self, structure: JacobianStructure, entries: np.ndarray) -> None:
+        self.structure = structure
+        self.entries = entries
         self._last_response: tuple[np.ndarray, np.ndarray] | None = None
 
     def __getitem__(self, index: int | slice | np.ndarray | tuple[slice, np.ndarray]) -> "Systems":
-        return Systems(self.structure, self.slopes[index])
+        return Systems(self.structure, self.entries[index])
 
     @classmethod
     def stacked(cls, batches: Sequence["Systems"]) -> "Systems":
-        return cls(batches[0].structure, np.concatenate([batch.slopes for batch in batches]))
+        return cls(batches[0].structure, np.concatenate([batch.entries for batch in batches]))
 
     def state_space(self) -> StateSpace:
-        form, n = self.structure, self.structure.n_states
-        whole = np.zeros((*self.slopes.shape[:-1], n + form.n_outputs, n + form.n_inputs))
-        whole[..., form.rows, form.columns] = self.slopes
+        form = self.structure
+        n = self.structure.n_states
+        whole = np.zeros((*self.entries.shape[:-1], n + form.n_outputs, n + form.n_inputs))
+        whole[..., form.rows, form.columns] = self.entries
         return StateSpace(whole[..., :n, :n], whole[..., :n, n:], whole[..., n:, :n], whole[..., n:, n:])
 
     def response(self, frequencies: np.ndarray) -> np.ndarray:
@@ -129,13 +134,14 @@ class Systems:
         return np.asarray(np.linalg.det(np.eye(a.shape[-1]) - np.exp(-1j * frequencies)[:, None, None] * a))
 
     def _folded(self, frequencies: np.ndarray) -> StateSpace:
-        form, n = self.structure, len(self.structure.core)
-        whole = np.zeros((*self.slopes.shape[:-1], len(frequencies), n + form.n_outputs, n + form.n_inputs), complex)
-        for (row, column), (entries, lags) in form.terms.items():
+        form = self.structure
+        n = len(self.structure.core)
+        whole = np.zeros((*self.entries.shape[:-1], len(frequencies), n + form.n_outputs, n + form.n_inputs), complex)
+        for (row, column), (indices, lags) in form.terms.items():
             if lags.any():
-                whole[..., row, column] = self.slopes[..., entries] @ np.exp(-1j * np.outer(lags, frequencies))
+                whole[..., row, column] = self.entries[..., indices] @ np.exp(-1j * np.outer(lags, frequencies))
             else:
-                whole[..., row, column] = self.slopes[..., entries]
+                whole[..., row, column] = self.entries[..., indices]
         return StateSpace(whole[..., :n, :n], whole[..., :n, n:], whole[..., n:, :n], whole[..., n:, n:])
 
 
@@ -163,7 +169,8 @@ class Feedback(NamedTuple):
         return Feedback(self.plant[index], self.controller[index])
 
     def poles(self) -> np.ndarray:
-        plant, controller = self.plant.state_space(), self.controller.state_space()
+        plant = self.plant.state_space()
+        controller = self.controller.state_space()
         top = plant.a + plant.b @ controller.d @ plant.c, plant.b @ controller.c
         bottom = controller.b @ plant.c, np.broadcast_to(controller.a, (*top[0].shape[:-2], *controller.a.shape[-2:]))
         return np.linalg.eigvals(np.block([list(top), list(bottom)]))
@@ -185,7 +192,8 @@ class Feedback(NamedTuple):
 
     def _return_difference(self, frequencies: np.ndarray) -> np.ndarray:
         """I + L at the plant's inputs. The minus sign of the feedback is the controller's own."""
-        controller, plant = self.controller.response(frequencies), self.plant.response(frequencies)
+        controller = self.controller.response(frequencies)
+        plant = self.plant.response(frequencies)
         single = plant.shape[-1] == 1  # for one input, einsum is several times as fast
         loop = np.einsum("...ij,...jk->...ik", controller, plant) if single else controller @ plant
         return np.asarray(np.eye(loop.shape[-1]) - loop)

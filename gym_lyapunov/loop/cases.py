@@ -153,7 +153,8 @@ class CaseLayout:
         self, row: Vector, first: EquilibriumFunction | None = None, last: EquilibriumFunction | None = None
     ) -> ResolvedCase:
         """`first` and `last` give the equilibria before time 0 and at the end, in place of `equilibria`."""
-        case, nominal = self.split(row), dict(zip(self.stepped, self.plant.parameter_values(self.stepped), strict=True))
+        case = self.split(row)
+        nominal = dict(zip(self.stepped, self.plant.parameter_values(self.stepped), strict=True))
         before = {**nominal, **dict(zip(self.uncertain, case.uncertain, strict=True))}
         after = dict(before)
         for name, value in zip(self.stepped, case.params, strict=True):
@@ -161,11 +162,14 @@ class CaseLayout:
                 self._pick(case, [name in each.params for each in self.scenarios]), value, before[name]
             )
         earlier, later = (array([values[name] for name in self.varied]) for values in (before, after))
-        x, u, steady = case.x, np.zeros(self.plant.n_inputs), np.zeros(1)
+        x = case.x
+        u = np.zeros(self.plant.n_inputs)
+        steady = np.zeros(1)
         if self.equilibria is not None and any(scenario.start is None for scenario in self.scenarios):
             steady = array([self._pick(case, [scenario.start is None for scenario in self.scenarios])])
             signals = (first or self.equilibria)(earlier, self.nominal_targets)
-            x, u = np.where(steady[0], signals[: len(x)], x), signals[-len(u) :]
+            x = np.where(steady[0], signals[: len(x)], x)
+            u = signals[-len(u) :]
         times, values = self._knots(case)
         final_equilibrium = self._final_equilibrium(later, self.last_values(values), last)
         off = array([case.scenario[0] == POWER_ON]) if self.scenarios else np.zeros(1)
@@ -173,16 +177,19 @@ class CaseLayout:
             x, u, steady, off, earlier, later, self.nominal_targets, times, values, case.noise, final_equilibrium
         )
 
-    def _final_equilibrium(self, params: Vector, targets: Vector, resting: EquilibriumFunction | None = None) -> Vector:
+    def _final_equilibrium(
+        self, params: Vector, targets: Vector, at_equilibrium: EquilibriumFunction | None = None
+    ) -> Vector:
         return (
-            (resting or self.equilibria)(params, targets)
+            (at_equilibrium or self.equilibria)(params, targets)
             if self.shifts and self.equilibria is not None
             else np.zeros(0)
         )
 
-    def resting(self, x: Vector, u: Vector, params: Vector, targets: Vector) -> ResolvedCase:
+    def at_equilibrium(self, x: Vector, u: Vector, params: Vector, targets: Vector) -> ResolvedCase:
         """Steady operation in which nothing changes."""
-        values, noise = np.repeat(targets, self.n_knots), np.zeros(int(self.noisy))
+        values = np.repeat(targets, self.n_knots)
+        noise = np.zeros(int(self.noisy))
         return ResolvedCase(
             x,
             u,

@@ -33,7 +33,8 @@ class ClosedLoop:
     """Pure functions of one flat state, which can be traced. The controller's gains may be symbols too."""
 
     def __init__(self, process: Process, controller: Law) -> None:
-        self.process, self.controller = process, controller
+        self.process = process
+        self.controller = controller
         self.layout = Layout(LoopState, process=process.layout.size, memory=controller.n_memory)
 
     @property
@@ -47,10 +48,11 @@ class ClosedLoop:
     def start(self, beginning: InitialCondition) -> Vector:
         return self.layout.join(LoopState(beginning.state, first_memory(self.process, beginning, self.controller)))
 
-    def resting(self, x: Vector, u: Vector, params: Vector, targets: Vector) -> Vector:
+    def at_equilibrium(self, x: Vector, u: Vector, params: Vector, targets: Vector) -> Vector:
         """Steady operation at this equilibrium, without the sensors' noise and resolution."""
-        process, controller = self.process, self.controller
-        beginning = process.begin(process.case_layout.resting(x, u, params, targets), u)
+        process = self.process
+        controller = self.controller
+        beginning = process.begin(process.case_layout.at_equilibrium(x, u, params, targets), u)
         beginning.state[process.sensor_places("noise_on", "resolution_on")] = 0.0
         memory = controller.take_over(process.earlier_reading(beginning, controller), u)
         return self.layout.join(LoopState(beginning.state, memory))

@@ -16,7 +16,8 @@ class FixedPointSolver:
     """The fixed points of `step` in the entries at `places`. The other entries keep their values."""
 
     def __init__(self, step: Traced, places: np.ndarray) -> None:
-        self._step, self._places = step, places
+        self._step = step
+        self._places = places
         self._move = trace(lambda state: (step(state) - state)[places], step.n_in)
 
     def near(self, start: np.ndarray, scale: np.ndarray, patience: int) -> np.ndarray | None:
@@ -26,7 +27,8 @@ class FixedPointSolver:
         if len(self._places) > _MOST_SOLVED:
             return np.asarray(repeat(self._step, start[None], patience)[0])
         free = np.isin(np.arange(len(start)), self._places)
-        found, later = find_zero(self._move, start, free, scale), start
+        found = find_zero(self._move, start, free, scale)
+        later = start
         for lengths in _PATIENCES:
             if found is None:
                 later = repeat(self._step, later[None], lengths * patience)[0]

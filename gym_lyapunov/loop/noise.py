@@ -8,22 +8,22 @@ MODULUS, _MULTIPLIER = 2147483647.0, 48271.0  # Park and Miller's generator, who
 _LEAST_SEED, _SEEDS = 543_210_987, 1_000_000_007  # a small seed would begin with small draws
 
 
-def seeded(share: Vector) -> Vector:
+def seeded(fraction: Vector) -> Vector:
     """A generator for each number between 0 and 1."""
-    return np.floor(_LEAST_SEED + share * _SEEDS)
+    return np.floor(_LEAST_SEED + fraction * _SEEDS)
 
 
 def uniform(generator: Vector, count: int) -> tuple[Vector, Vector]:
     """So many numbers between 0 and 1, and the generator after them."""
-    shares: list[Value] = []
+    fractions: list[Value] = []
     for _ in range(count):
         product = generator * _MULTIPLIER
         generator = product - MODULUS * np.floor(product / MODULUS)
-        shares.append(generator[0] / MODULUS)
-    return array(shares), generator
+        fractions.append(generator[0] / MODULUS)
+    return array(fractions), generator
 
 
 def normal(generator: Vector, count: int) -> tuple[Vector, Vector]:
     """The same for standard normal numbers, by Box and Muller's method."""
-    shares, generator = uniform(generator, 2 * count)
-    return np.sqrt(-2 * np.log(shares[:count])) * np.cos(2 * np.pi * shares[count:]), generator
+    fractions, generator = uniform(generator, 2 * count)
+    return np.sqrt(-2 * np.log(fractions[:count])) * np.cos(2 * np.pi * fractions[count:]), generator

@@ -106,15 +106,18 @@ class Process:
         peaks: bool = True,
         mismatch: Mismatch | None = None,
     ) -> None:
-        self.plant, self.loop_setup, self._perturbation = plant, loop_setup or LoopSetup.bare(plant), perturbation
-        self.case_layout, self.mismatch = self.loop_setup.case_layout, mismatch
+        self.plant = plant
+        self.loop_setup = loop_setup or LoopSetup.bare(plant)
+        self._perturbation = perturbation
+        self.case_layout = self.loop_setup.case_layout
+        self.mismatch = mismatch
         self._noisy = bool(np.any(perturbation.noise))
         timing = mismatch or Mismatch(plant.n_inputs)
         self._on_sensors = timing.on_sensors(list(self.loop_setup.sensors))
         sensor_errors = np.array([timing.shortest, timing.longest]) @ self._on_sensors.T
         self.sensors = Sensors(list(self.loop_setup.sensors.values()), plant.dt, sensor_errors, timing.exact)
         self.set_points = SetPoints(self.case_layout)
-        self.motion = ActuatedPlant(
+        self.actuated_plant = ActuatedPlant(
             plant, self.case_layout.varied, perturbation.delay, self.sensors.looks, peaks, mismatch
         )
         self._kept = (
@@ -125,9 +128,9 @@ class Process:
         self.layout = Layout(
             ProcessState,
             x=plant.n_states,
-            constants=self.motion.n_constants,
+            constants=self.actuated_plant.n_constants,
             parameters=len(self._kept),
-            queue=int(self.motion.lengths.sum()),
+            queue=int(self.actuated_plant.lengths.sum()),
             generator=int(self._noisy),
             errors=0 if mismatch is None else mismatch.layout.size,
             sensors=self.sensors.layout.size,
@@ -158,9 +161,9 @@ class Process:
         seed = np.random.default_rng(self._perturbation.seed).integers(1, int(noise.MODULUS), size=int(self._noisy))
         state = ProcessState(
             x=resolved.x,
-            constants=self.motion.constants(resolved.after),
+            constants=self.actuated_plant.constants(resolved.after),
             parameters=resolved.after[: len(self._kept)],
-            queue=self.motion.queue(u),
+            queue=self.actuated_plant.queue(u),
             generator=seed.astype(np.float64),
             errors=errors,
             sensors=self.sensors.initial(y, resolved.noise),
@@ -176,10 +179,10 @@ class Process:
         """The same, but for the plant's x."""
         return self.layout.join(self.layout.split(state)._replace(x=x))
 
-    def levels(self, state: Vector) -> Vector:
+    def states_and_outputs(self, state: Vector) -> Vector:
         """The true states, and then the outputs."""
         now = self.layout.split(state)
-        return self._levels(now.x, now.parameters)
+        return self._states_and_outputs(now.x, now.parameters)
 
     def shift(self, state: Vector) -> Vector | None:
         """How far the states, outputs and inputs would now rest from their nominal values, if that counts."""
@@ -187,15 +190,21 @@ class Process:
 
     def drifts(self, state: Vector, following: Vector) -> Vector | None:
         """How far those rest values move in a sample, if they follow a profile."""
-        before, after = self.shift(state), self.shift(following)
+        before = self.shift(state)
+        after = self.shift(following)
         if before is None or after is None or self.case_layout.n_knots == 1:
             return None
         return after - before
 
-    def about_nominal_rest(self, state: Vector, u: Vector) -> tuple[Vector, Vector]:
-        """The `levels` and the inputs u, moved so that the case's own equilibrium lies on the nominal one."""
-        levels, shift = self.levels(state), self.shift(state)
-        return (levels, u) if shift is None else (levels - shift[: len(levels)], u - shift[len(levels) :])
+    def about_nominal_equilibrium(self, state: Vector, u: Vector) -> tuple[Vector, Vector]:
+        """The states, outputs and inputs u, moved so that the equilibrium of the case lies on the nominal one."""
+        states_and_outputs = self.states_and_outputs(state)
+        shift = self.shift(state)
+        return (
+            (states_and_outputs, u)
+            if shift is None
+            else (states_and_outputs - shift[: len(states_and_outputs)], u - shift[len(states_and_outputs) :])
+        )
 
     def measure(self, state: Vector) -> Vector:
         """What the sensors give."""
@@ -213,17 +222,18 @@ class Process:
     def advance(self, state: Vector, u: Vector) -> tuple[Vector, Sample]:
         """One sample under the commanded input u."""
         now = self.layout.split(state)
-        integrate, (lines, queue) = self.motion.integrator(now.constants), self.motion.commanded(now.queue, u)
+        integrate = self.actuated_plant.integrator(now.constants)
+        (lines, queue) = self.actuated_plant.commanded(now.queue, u)
         errors = self._split(now.errors)
 
         def reaching(given: Vector) -> Vector:
             return (given if self.mismatch is None else given * (1 + errors.gains)) + self._perturbation.bias
 
-        def sensed_at(share: float) -> Vector:
-            return self._sensed(moved.states[share], now.parameters)
+        def sensed_at(fraction: float) -> Vector:
+            return self._sensed(moved.states[fraction], now.parameters)
 
-        moved = self.motion.move(
-            now.x, lines, lambda share, x, given: integrate(share, x, reaching(given)), errors.delays
+        moved = self.actuated_plant.move(
+            now.x, lines, lambda fraction, x, given: integrate(fraction, x, reaching(given)), errors.delays
         )
         following = now._replace(
             x=moved.x,
@@ -246,7 +256,7 @@ class Process:
     def _sensor_errors(self, now: ProcessState) -> Vector:
         return self._on_sensors @ self._split(now.errors).delays
 
-    def _levels(self, x: Vector, parameters: Vector) -> Vector:
+    def _states_and_outputs(self, x: Vector, parameters: Vector) -> Vector:
         if not self.loop_setup.outputs:
             return x
         return np.concatenate(
@@ -256,7 +266,9 @@ class Process:
     def _sensed(self, x: Vector, parameters: Vector) -> Vector:
         """The true value of what each sensor measures."""
         values = {**self.plant.params, **dict(zip(self._kept, parameters, strict=True))}
-        values.update(zip([*self.plant.states, *self.loop_setup.outputs], self._levels(x, parameters), strict=True))
+        values.update(
+            zip([*self.plant.states, *self.loop_setup.outputs], self._states_and_outputs(x, parameters), strict=True)
+        )
         return array([values[name] for name in self.loop_setup.sensors])
 
     def _routed(self, y: Vector, targets: Mapping[str, Value], reader: Reader) -> Vector:

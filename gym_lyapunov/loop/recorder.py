@@ -12,7 +12,7 @@ from gym_lyapunov.trim import OperatingPoint
 
 
 class _Recorded(NamedTuple):
-    levels: Vector
+    states_and_outputs: Vector
     shift: Vector
     inside: Vector
     u: Vector
@@ -25,28 +25,37 @@ class Recorder:
     """A loop, traced to record its runs. Signals are measured about `rest`, unless each case has its own."""
 
     def __init__(self, loop: ClosedLoop, rest: OperatingPoint) -> None:
-        self._loop, process, case_layout = loop, loop.process, loop.process.case_layout
+        self._loop = loop
+        process = loop.process
+        case_layout = loop.process.case_layout
         outputs = process.plant.readout(process.loop_setup.outputs, rest.x, process.plant.params)
         self._nominal = np.concatenate([rest.x, outputs, rest.u])
         if case_layout.shifts and case_layout.equilibria is not None:
             self._nominal = case_layout.equilibria.nominal
-        self._initial, self._seen = trace(loop.initial, case_layout.size), trace(self._levels, loop.layout.size)
+        self._initial, self._seen = (
+            trace(loop.initial, case_layout.size),
+            trace(self._states_and_outputs, loop.layout.size),
+        )
         self._step = trace(self._sample, loop.layout.size)
         places = np.arange(self._step.n_out)
         self._layout = Layout(_Recorded, **{name: len(places[self._step.layout[name]]) for name in _Recorded._fields})
 
     def run(self, cases: np.ndarray, steps: int) -> Trajectory:
         """The run from each row of `cases`."""
-        process, plant, nominal = self._loop.process, self._loop.process.plant, self._nominal
+        process = self._loop.process
+        plant = self._loop.process.plant
+        nominal = self._nominal
         states = self._initial(cases)
         history = self._layout.split(record(self._step, states, steps, self._layout.size))
-        first_levels, first_shift = np.split(self._seen(states)[:, None], [len(nominal) - plant.n_inputs], -1)
+        first_values, first_shift = np.split(self._seen(states)[:, None], [len(nominal) - plant.n_inputs], -1)
         shift = np.concatenate([first_shift, history.shift], axis=1)
         return Trajectory(
             plant=plant,
             outputs=process.loop_setup.outputs,
-            levels=np.concatenate([first_levels, history.levels], axis=1),
-            rest=np.broadcast_to(nominal + shift if shift.size else nominal, (len(cases), steps + 1, len(nominal))),
+            states_and_outputs=np.concatenate([first_values, history.states_and_outputs], axis=1),
+            references=np.broadcast_to(
+                nominal + shift if shift.size else nominal, (len(cases), steps + 1, len(nominal))
+            ),
             inside=np.column_stack([plant.inside(self._loop.true_state(states)), history.inside[..., 0] != 0]),
             u=history.u,
             applied=history.applied,
@@ -55,16 +64,18 @@ class Recorder:
             parameters=process.case_layout.resolve_all(cases).after,
         )
 
-    def _levels(self, state: Vector) -> tuple[Vector, Vector]:
+    def _states_and_outputs(self, state: Vector) -> tuple[Vector, Vector]:
         """The states and outputs, and how far the case's own equilibrium lies from the nominal one."""
         own = self._loop.layout.split(state).process
         shift = self._loop.process.shift(own)
-        return self._loop.process.levels(own), np.zeros(0) if shift is None else shift
+        return self._loop.process.states_and_outputs(own), np.zeros(0) if shift is None else shift
 
     def _sample(self, state: Vector) -> dict[str, Vector]:
-        loop, process = self._loop, self._loop.process
+        loop = self._loop
+        process = self._loop.process
         following, sample = loop.step(state)
         reading = process.reading(loop.layout.split(state).process, loop.controller)
-        inside, extremes = array([process.keeps_limits(sample)]), np.concatenate([sample.lowest, sample.highest])
-        recorded = _Recorded(*self._levels(following), inside, sample.u, sample.applied, reading, extremes)
+        inside = array([process.keeps_limits(sample)])
+        extremes = np.concatenate([sample.lowest, sample.highest])
+        recorded = _Recorded(*self._states_and_outputs(following), inside, sample.u, sample.applied, reading, extremes)
         return {"state": following, **recorded._asdict()}

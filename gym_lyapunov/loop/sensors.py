@@ -47,7 +47,8 @@ class Sensors:
         self._looks = [self._looks_of(place, exact) for place in range(len(sensors))]
         self.looks = {look for own in self._looks for look in own}
         self._noisy = [place for place, sensor in enumerate(sensors) if sensor.noise]
-        noisy, coarse = int(bool(self._noisy)), int(any(sensor.resolution for sensor in sensors))
+        noisy = int(bool(self._noisy))
+        coarse = int(any(sensor.resolution for sensor in sensors))
         self.layout = Layout(
             SensorState, lines=sum(self.lengths), generator=noisy, noise_on=noisy, resolution_on=coarse
         )
@@ -60,7 +61,8 @@ class Sensors:
 
     def read(self, state: Vector, values: Vector, errors: Vector) -> Vector:
         """`errors` gives the samples by which each sensor's delay is too long."""
-        now, read = self.layout.split(state), list(values)
+        now = self.layout.split(state)
+        read = list(values)
         for place, line in enumerate(self._lines(now)):
             if len(line):
                 read[place] = self._arrived(place, errors[place]) @ line[::-1] if self._errs(place) else line[0]
@@ -75,7 +77,8 @@ class Sensors:
 
     def advance(self, state: Vector, values_at: Callable[[float], Vector], errors: Vector) -> Vector:
         """`values_at` gives the true values at a share of this sample."""
-        now, lines = self.layout.split(state), []
+        now = self.layout.split(state)
+        lines = []
         for place, line in enumerate(self._lines(now)):
             if len(line):
                 seen = array([values_at(look)[place] for look in self._looks[place]])
@@ -93,7 +96,8 @@ class Sensors:
 
     def _arrived(self, place: int, error: Value) -> Vector:
         """1 for the entry of the line that is read, the newest first, and 0 for the others."""
-        delay, shortest = self._delays[place] + error, self._shortest[place]
+        delay = self._delays[place] + error
+        shortest = self._shortest[place]
         later = [1.0 if age < shortest else 1.0 * (delay > age + INSTANT) for age in range(1, self.lengths[place])]
         return weights_from(later)
 

@@ -22,8 +22,10 @@ class SetPoints:
     """Pure functions of a flat state, which is empty where nothing moves."""
 
     def __init__(self, case_layout: CaseLayout) -> None:
-        self._case_layout, self._rests = case_layout, case_layout.equilibria if case_layout.shifts else None
-        knots, self._timed = len(case_layout.moved) * case_layout.n_knots, case_layout.n_knots > 1
+        self._case_layout = case_layout
+        self._rests = case_layout.equilibria if case_layout.shifts else None
+        knots = len(case_layout.moved) * case_layout.n_knots
+        self._timed = case_layout.n_knots > 1
         shifted = 0 if self._rests is None else len(self._rests.nominal)
         self.layout = Layout(_State, clock=int(self._timed), times=knots * self._timed, values=knots, shift=shifted)
         self._end = max(

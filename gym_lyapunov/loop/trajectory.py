@@ -11,7 +11,8 @@ from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.symbolic import Value
 
-_BY_SAMPLE, _BY_STEP = ("levels", "rest", "inside"), ("u", "applied", "reading", "extremes")
+_BY_SAMPLE = ("states_and_outputs", "references", "inside")
+_BY_STEP = ("u", "applied", "reading", "extremes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +21,8 @@ class Trajectory:
 
     plant: Plant
     outputs: tuple[str, ...]
-    levels: np.ndarray  # (steps + 1, states and outputs)
-    rest: np.ndarray  # (steps + 1, states, outputs and inputs): the values about which they are measured
+    states_and_outputs: np.ndarray  # (steps + 1, states and outputs)
+    references: np.ndarray  # (steps + 1, states, outputs and inputs): the values about which they are measured
     inside: np.ndarray  # (steps + 1,): whether the limits held at each sample, and on the way to it
     u: np.ndarray  # (steps, n_inputs), as commanded
     applied: np.ndarray  # the inputs that reached the plant
@@ -31,7 +32,7 @@ class Trajectory:
 
     @property
     def x(self) -> np.ndarray:
-        return self.levels[..., : self.plant.n_states]
+        return self.states_and_outputs[..., : self.plant.n_states]
 
     @property
     def t(self) -> np.ndarray:
@@ -44,12 +45,13 @@ class Trajectory:
 
     def __getitem__(self, signal: str) -> np.ndarray:
         """One state, output or input by name."""
-        place, count = self._place(signal), self.levels.shape[-1]
-        return self.levels[..., place] if place < count else self.u[..., place - count]
+        place = self._place(signal)
+        count = self.states_and_outputs.shape[-1]
+        return self.states_and_outputs[..., place] if place < count else self.u[..., place - count]
 
     def target(self, signal: str) -> np.ndarray:
         """The value at which the signal should be, at each sample."""
-        return self.rest[..., self._place(signal)]
+        return self.references[..., self._place(signal)]
 
     def errors(self, signal: str) -> np.ndarray:
         values = self[signal]

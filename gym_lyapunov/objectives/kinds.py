@@ -122,7 +122,8 @@ class Settle(Kind):
     The total counts the samples up to the last one outside it, and the note is the error there.
     """
 
-    title, tells_size = "settling time", True
+    title = "settling time"
+    tells_size = True
 
     def unit(self, of_the_signal: str) -> str:
         return "s"
@@ -147,14 +148,16 @@ class Overshoot(Kind):
     and nothing counts while the target moves.
     """
 
-    title, tells_size = "overshoot", True
+    title = "overshoot"
+    tells_size = True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         side = _pick(reading.first, np.sign(reading.error), tally.note)
         beyond = np.where(side == 0, np.abs(reading.error), -side * reading.error)
         if reading.drift is not None:
             moving = reading.drift != 0
-            side, beyond = np.where(moving, -np.sign(reading.drift), side), np.where(moving, 0.0, beyond)
+            side = np.where(moving, -np.sign(reading.drift), side)
+            beyond = np.where(moving, 0.0, beyond)
         return Tally(np.maximum(tally.total, beyond), side)
 
     def constraints(self, signal: PlannedSignal) -> ca.MX:
@@ -172,7 +175,8 @@ class Overshoot(Kind):
 class Peak(Kind):
     """The largest error."""
 
-    title, tells_size = "peak error", True
+    title = "peak error"
+    tells_size = True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         return Tally(np.maximum(tally.total, np.abs(reading.error)), tally.note)
@@ -184,7 +188,8 @@ class Peak(Kind):
 class RootMeanSquare(Kind):
     """Of the error, over all samples."""
 
-    title, tells_size = "RMS error", True
+    title = "RMS error"
+    tells_size = True
     adds_up = True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
@@ -235,7 +240,8 @@ class Rate(Kind):
 class Offset(Kind):
     """The size of the mean error over the last tenth of the horizon. The note is the sum so far."""
 
-    title, tells_size = "offset", True
+    title = "offset"
+    tells_size = True
     needs_the_horizon = True
     adds_up = True
 

@@ -106,7 +106,8 @@ class Objective(Strict):
 
     def measure(self, errors: ArrayLike, dt: float, stepwise: bool = False) -> Value:
         """The measure of recorded errors, with time along the first axis."""
-        recorded, tally = np.asarray(errors, dtype=np.float64), Tally()
+        recorded = np.asarray(errors, dtype=np.float64)
+        tally = Tally()
         for number, error in enumerate(recorded):
             tally = self.track(tally, Reading(error, number, number == 0, len(recorded), stepwise))
         return np.asarray(self.final(tally.total, len(recorded), dt, len(recorded)))[()]

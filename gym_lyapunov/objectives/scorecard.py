@@ -86,7 +86,8 @@ class Scorecard(Ordered):
         for row, tally, error in zip(self._rows, self.tallies(memory), self.errors(following, u), strict=True):
             has_predecessor = row.on_a_state or (self.first_move and row.objective.definition.counts_the_first_move)
             first = False if has_predecessor else step == 0
-            extra, drift = int(row.on_a_state), None
+            extra = int(row.on_a_state)
+            drift = None
             if drifts is not None:
                 drift = np.where(np.abs(drifts[row.place]) > _ROUNDING * row.objective.bad, drifts[row.place], 0.0)
             reading = Reading(error, step + extra, first, self.steps + extra, not row.on_a_state, drift)

@@ -32,13 +32,11 @@ class ProofStage:
     def __init__(
         self, task: Task, seconds: float, in_full: bool, scheduler: Scheduler, folder: RunFolder | None
     ) -> None:
-        self._task, self._seconds, self._in_full, self._scheduler, self._folder = (
-            task,
-            seconds,
-            in_full,
-            scheduler,
-            folder,
-        )
+        self._task = task
+        self._seconds = seconds
+        self._in_full = in_full
+        self._scheduler = scheduler
+        self._folder = folder
         self._attempts: dict[tuple[str, bool], Job[_Attempt]] = {}
         self._regions: dict[str, Job[Region]] = {}
         self._final: set[str] = set()  # the controllers whose certificate is chosen
@@ -92,9 +90,10 @@ class ProofStage:
         """Start to grow the proved region of the `entry` of this `name`, if the task can have one."""
 
         def work(progress: Progress) -> Region:
-            budget, stage = Budget.of(_REGION_SHARE * self._seconds), f"Growing the region of {name}"
+            budget = Budget.of(_REGION_SHARE * self._seconds)
+            stage = f"Growing the region of {name}"
             progress(stage, 0.0)
-            region = region_of(self._task, entry.law, budget, lambda share: progress(stage, share))
+            region = region_of(self._task, entry.law, budget, lambda fraction: progress(stage, fraction))
             progress(stage, 1.0)
             return region
 
@@ -108,10 +107,11 @@ class ProofStage:
 
     def _attempt(self, name: str, entry: Entry, whole: bool) -> Job[_Attempt]:
         def work(progress: Progress) -> _Attempt:
-            budget, stage = Budget.of(self._seconds * (1.0 if whole else _BRIEF_SHARE)), f"Proving {name}"
+            budget = Budget.of(self._seconds * (1.0 if whole else _BRIEF_SHARE))
+            stage = f"Proving {name}"
             progress(stage, 0.0)
             proof = prove(
-                self._task, entry.law, entry.score.hardest_cases, budget, lambda _, share: progress(stage, share)
+                self._task, entry.law, entry.score.hardest_cases, budget, lambda _, fraction: progress(stage, fraction)
             )
             progress(stage, 1.0)
             found = proof.certificate

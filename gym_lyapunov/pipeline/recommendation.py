@@ -58,7 +58,8 @@ def _rejection(name: str, entries: Mapping[str, Entry]) -> NetworkRejection | No
     if gain < LEAST_GAIN:
         return NetworkRejection(best, gain, under_errors=False)
     base = next((other for other, each in rivals.items() if each.controller in entry.controller.parts), best)
-    own, its = entry.margins.score_under_errors, rivals[base].margins.score_under_errors
+    own = entry.margins.score_under_errors
+    its = rivals[base].margins.score_under_errors
     if own is not None and its is not None and own < its:
         return NetworkRejection(base, own - its, under_errors=True)
     return None
@@ -84,7 +85,8 @@ def tightest_first(task: Task, score: Score) -> list[str]:
     """The objectives by their satisfaction, not cut off at 0; and then those that are met, by their share of `good`."""
 
     def room(name: str) -> float:
-        measure, objective = score.measures[name], task.objectives[name]
+        measure = score.measures[name]
+        objective = task.objectives[name]
         if measure < objective.good:
             return 2 - measure / objective.good
         return float(ramp(measure, objective.good, objective.bad))

@@ -32,7 +32,7 @@ _MOST_AT_ONCE = 6  # each takes up to a few hundred MB
 
 class _Report(NamedTuple):
     stage: str
-    share: float
+    fraction: float
 
 
 class _Ending(NamedTuple):
@@ -63,7 +63,8 @@ class Scheduler:
     """Runs jobs in the order in which they are started. Leaving its `with` block ends those that still run."""
 
     def __init__(self, stopwatch: Stopwatch) -> None:
-        self.parallel, self._stopwatch = can_fork(), stopwatch
+        self.parallel = can_fork()
+        self._stopwatch = stopwatch
         self._waiting: list[Job] = []
         self._running: dict[Connection, tuple[Job, BaseProcess]] = {}
         self._ended: list[BaseProcess] = []
@@ -208,13 +209,15 @@ def _serve(job: Job, pipe: Connection, inherited: Sequence[Connection]) -> None:
     sys.stdout = sys.__stdout__ or sys.stdout
     sys.stderr = sys.__stderr__ or sys.stderr
     os.nice(_NICENESS if job.at_leisure else 0)
-    last_stage, last_time = "", 0.0
+    last_stage = ""
+    last_time = 0.0
 
-    def report(stage: str, share: float) -> None:
+    def report(stage: str, fraction: float) -> None:
         nonlocal last_stage, last_time
-        if stage != last_stage or share == 1 or time.monotonic() > last_time + _REPORT_SECONDS:
-            last_stage, last_time = stage, time.monotonic()
-            pipe.send(_Report(stage, share))
+        if stage != last_stage or fraction == 1 or time.monotonic() > last_time + _REPORT_SECONDS:
+            last_stage = stage
+            last_time = time.monotonic()
+            pipe.send(_Report(stage, fraction))
 
     stopwatch = Stopwatch(report)
     try:

@@ -19,7 +19,7 @@ from gym_lyapunov.symbolic.interpolation import weights_from
 _NO_ERRORS = np.zeros(0)
 
 Advance = Callable[[float, Vector, Vector], Sequence[Vector]]
-"""`(share of a sample, x, u) -> x at its end, and the lowest and the highest x on the way`."""
+"""`(fraction of a sample, x, u) -> x at its end, and the lowest and the highest x on the way`."""
 
 
 class _Piece(NamedTuple):
@@ -69,7 +69,9 @@ class ActuatedPlant:
         peaks: bool = True,
         mismatch: Mismatch | None = None,
     ) -> None:
-        self._plant, self._looks, self._peaks = plant, {*looks} - {0.0}, peaks
+        self._plant = plant
+        self._looks = {*looks} - {0.0}
+        self._peaks = peaks
         delays = (plant.dead_times / plant.dt + delay).round(FRACTION_DIGITS)
         mismatch = mismatch or Mismatch(plant.n_inputs)
         erring = mismatch.on_inputs(plant)
@@ -82,8 +84,8 @@ class ActuatedPlant:
         ]
         longest = (delays + erring @ mismatch.longest).round(FRACTION_DIGITS).max(axis=0)
         self.lengths = np.maximum(np.ceil(longest), plant.largest_moves > 0).astype(int)
-        shares = sorted({piece.length for group in self._groups for piece in group.pieces})
-        self._sampled = {share: plant.sampled(varied, peaks, share) for share in shares}
+        fractions = sorted({piece.length for group in self._groups for piece in group.pieces})
+        self._sampled = {fraction: plant.sampled(varied, peaks, fraction) for fraction in fractions}
         self._sizes = [sampled.constants.n_out for sampled in self._sampled.values()]
         self.n_constants = sum(self._sizes)
 
@@ -99,8 +101,8 @@ class ActuatedPlant:
     def integrator(self, constants: Vector) -> Advance:
         own = dict(zip(self._sampled, np.split(constants, np.cumsum(self._sizes)[:-1]), strict=True))
 
-        def advance(share: float, x: Vector, u: Vector) -> Sequence[Vector]:
-            result = self._sampled[share].advance(x, u, own[share])
+        def advance(fraction: float, x: Vector, u: Vector) -> Sequence[Vector]:
+            result = self._sampled[fraction].advance(x, u, own[fraction])
             return np.split(result, 3) if self._peaks else (result, result, result)
 
         return advance
@@ -134,7 +136,9 @@ class ActuatedPlant:
         return Moved(x, lowest, highest, each[0].applied, states)
 
     def _through(self, group: _Group, errors: Vector, x: Vector, lines: Sequence[Vector], advance: Advance) -> Moved:
-        states, lows, highs = {0.0: x}, [], []
+        states = {0.0: x}
+        lows = []
+        highs = []
         delays = group.delays + group.erring @ errors if len(errors) else group.delays
         for piece in group.pieces:
             u = array([_mean_over(piece, *each) for each in zip(lines, piece.ages, delays, strict=True)])

@@ -13,7 +13,8 @@ def dynamics(
     """Eq. 3. x is the angle from upright (rad) and its rate (rad/s); u is the force on the cart (N)."""
     angle, rate = x
     phi = 1 / (pole_mass + cart_mass)
-    sin, cos = np.sin(angle), np.cos(angle)
+    sin = np.sin(angle)
+    cos = np.cos(angle)
     torque = gravity * sin - phi * pole_mass * length * rate**2 * sin * cos - phi * cos * u[0]
     return np.array([rate, torque / (4 * length / 3 - phi * pole_mass * length * cos**2)])
 

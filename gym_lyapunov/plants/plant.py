@@ -100,7 +100,8 @@ class Plant:
                 raise InputError(f"outputs: a state or input is called {min(taken)} too. Rename one of them.")
 
     def _read_inputs(self) -> None:
-        inputs, actuators = self.inputs, dict(self.actuators)
+        inputs = self.inputs
+        actuators = dict(self.actuators)
         if isinstance(inputs, Mapping):
             inputs = dict(inputs)
             for name, given in inputs.items():
@@ -229,13 +230,13 @@ class Plant:
         """`step(x, u)` is the next state, for single points or batches. It does not limit u."""
         return self.sampled().step
 
-    def sampled(self, names: Sequence[str] = (), peaks: bool = False, share: float = 1.0) -> SampledPlant:
-        """A `share` of a sample, as a function of the named parameters too. `peaks` adds the extremes on the way."""
-        key = tuple(names), peaks, share
+    def sampled(self, names: Sequence[str] = (), peaks: bool = False, fraction: float = 1.0) -> SampledPlant:
+        """A `fraction` of a sample, as a function of the named parameters too. `peaks` adds the extremes on the way."""
+        key = tuple(names), peaks, fraction
         if key not in self._sampled:
             grid = self.grid if peaks else None
             physics = self.physics.traced(names)
-            self._sampled[key] = SampledPlant(physics, self.n_inputs, share * self.dt, self.integrator, grid)
+            self._sampled[key] = SampledPlant(physics, self.n_inputs, fraction * self.dt, self.integrator, grid)
         return self._sampled[key]
 
     @cached_property
@@ -253,7 +254,8 @@ class Plant:
     @cached_property
     def rates(self) -> dict[str, str]:
         """For each state whose time derivative is simply another state, that state."""
-        physics, names = self.physics.traced(), list(self.states)
+        physics = self.physics.traced()
+        names = list(self.states)
         points = np.random.default_rng(0).uniform(0.1, 1, (3, physics.n_in))
         same = (physics(points)[:, :, None] == points[:, None, : self.n_states]).all(axis=0)
         return {} if self.method == "discrete" else {names[i]: names[j] for i, j in np.argwhere(same) if i != j}
@@ -328,8 +330,8 @@ class Plant:
     @cached_property
     def _survey_of_limits(self) -> IntegratorSelection:
         low, high = window(self.state_limits)
-        shares = np.random.default_rng(0).uniform(0.05, 0.95, (_INNER_STARTS, self.n_states))
-        starts = low + np.vstack([np.full(self.n_states, 0.5), shares]) * (high - low)
+        fractions = np.random.default_rng(0).uniform(0.05, 0.95, (_INNER_STARTS, self.n_states))
+        starts = low + np.vstack([np.full(self.n_states, 0.5), fractions]) * (high - low)
         return IntegratorSelection(self, (), starts, self._idle_input, _USUAL_RUN)
 
     def _survey_along(self, points: np.ndarray, names: Sequence[str]) -> IntegratorSelection:

@@ -9,7 +9,10 @@ _GRAVITY = 9.81
 
 def motor(x: Vector, u: Vector, inertia: Value, load: Value) -> Vector:
     """A DC motor with its winding, whose time constant of under a microsecond makes it stiff."""
-    torque_constant, friction, resistance, inductance = 0.0274, 3.5077e-6, 4.0, 2.75e-6
+    torque_constant = 0.0274
+    friction = 3.5077e-6
+    resistance = 4.0
+    inductance = 2.75e-6
     _, speed, current = x
     torque = torque_constant * current - friction * speed - load
     return np.array([speed, torque / inertia, (u[0] - resistance * current - torque_constant * speed) / inductance])
@@ -34,7 +37,9 @@ def two_masses(x: Vector, u: Vector, k: Value) -> Vector:
 
 def buck(x: Vector, u: Vector, supply: Value, resistance: Value) -> Vector:
     """A buck converter, averaged over its switching period."""
-    inductance, winding, capacitance = 50e-6, 0.02, 500e-6
+    inductance = 50e-6
+    winding = 0.02
+    capacitance = 500e-6
     amps, volts = x
     return np.array([(supply * u[0] - volts - winding * amps) / inductance, (amps - volts / resistance) / capacitance])
 
@@ -52,10 +57,12 @@ def reactor(x: Vector, u: Vector, transfer: Value, feed: Value) -> Vector:
 
 def four_tanks(x: Vector, u: Vector, k1: Value, k2: Value) -> Vector:
     """In cm and volts. Most of each pump's flow goes to the upper tank of the other side."""
-    holes, areas = (0.071, 0.057, 0.071, 0.057), (28.0, 32.0, 28.0, 32.0)
+    holes = (0.071, 0.057, 0.071, 0.057)
+    areas = (28.0, 32.0, 28.0, 32.0)
     left_valve, right_valve = 0.43, 0.34  # the shares that go straight to the lower tanks
     outflow = [hole * np.sqrt(2 * 100 * _GRAVITY * level) for hole, level in zip(holes, x, strict=True)]
-    left, right = k1 * u[0], k2 * u[1]
+    left = k1 * u[0]
+    right = k2 * u[1]
     lower = [outflow[2] + left_valve * left, outflow[3] + right_valve * right]
     inflow = [*lower, (1 - right_valve) * right, (1 - left_valve) * left]
     return np.array([(inflow[tank] - outflow[tank]) / areas[tank] for tank in range(4)])
@@ -63,9 +70,16 @@ def four_tanks(x: Vector, u: Vector, k1: Value, k2: Value) -> Vector:
 
 def cart_pendulum(x: Vector, u: Vector, cart: Value) -> Vector:
     """The angle is measured from upright."""
-    mass, length, own_inertia, friction, gravity = 0.2, 0.3, 0.006, 0.1, 9.8
+    mass = 0.2
+    length = 0.3
+    own_inertia = 0.006
+    friction = 0.1
+    gravity = 9.8
     _, speed, angle, rate = x
-    inertia, moment, sin, cos = own_inertia + mass * length**2, mass * length, np.sin(angle), np.cos(angle)
+    inertia = own_inertia + mass * length**2
+    moment = mass * length
+    sin = np.sin(angle)
+    cos = np.cos(angle)
     force = u[0] - friction * speed + moment * rate**2 * sin
     determinant = (cart + mass) * inertia - (moment * cos) ** 2
     push = inertia * force - moment**2 * gravity * sin * cos
@@ -77,7 +91,9 @@ def lane(x: Vector, u: Vector, speed: Value, curvature: Value) -> Vector:
     """The bicycle model of a car, in its errors from the middle of a lane."""
     mass, inertia, front, rear, tyres = 1573.0, 2873.0, 1.1, 1.58, 160_000.0  # the last is each axle's stiffness
     _, drift, heading, turn = x
-    stiffness, first_moment, second_moment = 2 * tyres, tyres * (front - rear), tyres * (front**2 + rear**2)
+    stiffness = 2 * tyres
+    first_moment = tyres * (front - rear)
+    second_moment = tyres * (front**2 + rear**2)
     side_force = stiffness * heading - (stiffness * drift + first_moment * turn) / speed + tyres * u[0]
     torque = first_moment * heading - (first_moment * drift + second_moment * turn) / speed + tyres * front * u[0]
     sideways = (side_force - first_moment * curvature) / mass - speed**2 * curvature
@@ -86,7 +102,8 @@ def lane(x: Vector, u: Vector, speed: Value, curvature: Value) -> Vector:
 
 def quadrotor(x: Vector, u: Vector, mass: Value) -> Vector:
     """In a vertical plane, with the thrust of each side as the inputs."""
-    arm, inertia = 0.25, 0.00383
+    arm = 0.25
+    inertia = 0.00383
     _, _, pitch, vx, vz, rate = x
     lift = (u[0] + u[1]) / mass
     return np.array(

@@ -34,7 +34,8 @@ def _to_accept(found: Comparison) -> str:
     check = found.best.margins
     if changes := wording.relaxations(check):
         return f"relax {' and '.join(changes)}"
-    stable, run = check.linear is not None and check.linear.stable, check.failed_run
+    stable = check.linear is not None and check.linear.stable
+    run = check.failed_run
     if stable and run is not None and run.fault == Fault.OSCILLATES:
         return "as a loop that need not come to rest, write margins: none"
     return ""
@@ -55,7 +56,8 @@ def _near_miss(found: Comparison) -> str:
 
 
 def _to_score_higher(found: Comparison) -> str:
-    remedies, relax = _remedies(found), f'relax "{found.binding}"'
+    remedies = _remedies(found)
+    relax = f'relax "{found.binding}"'
     if found.at_the_bound:
         return f"a local search found no trajectory that does even {WORTH_HAVING} better. {_either([*remedies, relax])}"
     if remedies:
@@ -73,12 +75,12 @@ def _remedies(found: Comparison) -> list[str]:
     causes = found.bottlenecks
     physical = [
         *(
-            f"widen the limits of {name}, on which it sits for {share:.0%} of the response"
-            for name, share in causes.saturated.items()
+            f"widen the limits of {name}, on which it sits for {fraction:.0%} of the response"
+            for name, fraction in causes.saturated.items()
         ),
         *(
-            f"raise the slew of {name}, which holds it back for {share:.0%} of the response"
-            for name, share in causes.slewing.items()
+            f"raise the slew of {name}, which holds it back for {fraction:.0%} of the response"
+            for name, fraction in causes.slewing.items()
         ),
     ]
     if causes.unmeasured_loads:

@@ -31,7 +31,8 @@ def bode_and_nyquist(loops: Mapping[str, LinearMargins], colours: Mapping[str, s
     highest = max(margins.worst.frequencies[-1] for margins in loops.values())
     low, high = axes["gain"].get_ylim()
     if low < _GAIN_RANGE and high > -_GAIN_RANGE:
-        low, high = max(low, -_GAIN_RANGE), min(high, _GAIN_RANGE)
+        low = max(low, -_GAIN_RANGE)
+        high = min(high, _GAIN_RANGE)
     axes["gain"].set(xlim=(lowest, highest), ylim=(low, high), ylabel="gain (dB)")
     axes["gain"].tick_params(labelbottom=False)
     axes["gain"].xaxis.set_major_formatter("{x:g}")  # the default is TeX, which is off

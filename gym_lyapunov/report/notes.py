@@ -10,7 +10,8 @@ _MOST_PARAMETERS = 3
 
 
 def notes(found: Comparison) -> list[str]:
-    task, others = found.task, {name: entry for name, entry in found.entries.items() if name != found.recommended}
+    task = found.task
+    others = {name: entry for name, entry in found.entries.items() if name != found.recommended}
     continuous = (
         [] if found.continuous_differs else wording.continuous(task, found.titles, found.recommended, found.continuous)
     )
@@ -64,7 +65,8 @@ def _tolerances(found: Comparison) -> list[str]:
     """The parameters that can move least."""
 
     def room(name: str) -> float:
-        (low, high), edges = specified_range(found.task, name), ranges[name]
+        (low, high) = specified_range(found.task, name)
+        edges = ranges[name]
         moves = [abs(edge.value - end) for edge, end in ((edges.low, low), (edges.high, high)) if edge.fault]
         return min(moves, default=math.inf) / (max(abs(low), abs(high)) or 1.0)
 
@@ -78,7 +80,8 @@ def _tolerances(found: Comparison) -> list[str]:
 
 
 def _limit(found: Comparison) -> list[str]:
-    limit, degree = found.bound, found.best.score.min_satisfaction
+    limit = found.bound
+    degree = found.best.score.min_satisfaction
     if limit is None or degree == 1:
         return []
     resolution = f", with a resolution of {limit.resolution:.2g}" if limit.resolution else ""

@@ -23,7 +23,8 @@ from gym_lyapunov.tasks import Task
 
 _SHOWN_TIME = 1.6  # times the slowest settling
 _RECOVERED = 0.3  # of its peak
-_MOST_PORTRAIT_RUNS, _MOST_COLUMNS = 24, 4
+_MOST_PORTRAIT_RUNS = 24
+_MOST_COLUMNS = 4
 _BLEND_WEIGHTS = np.arange(1, 10) / 10
 
 Entries = Mapping[str, Entry]
@@ -37,7 +38,8 @@ class Painter:
 
     @styled()
     def responses(self, entries: Entries, starts: Sequence[ShownStart]) -> list[Picture]:
-        task, cases = self._task, np.array([start.case for start in starts])
+        task = self._task
+        cases = np.array([start.case for start in starts])
         every = {name: responses(task, entry.law, cases, task.scored_steps) for name, entry in entries.items()}
         caption = "Green: the bands. Dotted: each objective's good and bad. Dashed red: limits."
         if task.scenarios:
@@ -55,7 +57,8 @@ class Painter:
 
     @styled()
     def loops(self, checks: Mapping[str, MarginCheck]) -> list[Picture]:
-        task, loops = self._task, {name: check.linear for name, check in checks.items() if check.linear is not None}
+        task = self._task
+        loops = {name: check.linear for name, check in checks.items() if check.linear is not None}
         if not loops:
             return []
         caption = "The loop gain at the input and corner with the least disk margin."
@@ -136,7 +139,8 @@ def _fixed_blends(task: Task, entries: Entries) -> dict[float, list[float]]:
     pairs = [each.subcontrollers for each in supervisors if len(each.subcontrollers) == 2]
     if not pairs:
         return {}
-    even, cases = Supervisory.over(pairs[0], [0.5, 0.5]), tuning_cases(task)
+    even = Supervisory.over(pairs[0], [0.5, 0.5])
+    cases = tuning_cases(task)
 
     def blend(weight: Vector) -> Supervisory:
         rules = even.rules.model_copy(update={"consequents": array([weight[0], 1 - weight[0]])})

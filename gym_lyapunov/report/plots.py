@@ -57,12 +57,14 @@ def responses(
     task: Task, runs: Mapping[str, Mapping[str, Trajectory]], judged: Mapping[str, Sequence[str]], end: float
 ) -> Figure:
     """A column for each case in `runs`, with a row for each signal and for each parameter that a scenario sets."""
-    plant, named = task.plant, {*task.set_points, *(item.signal for item in task.objectives.values())}
+    plant = task.plant
+    named = {*task.set_points, *(item.signal for item in task.objectives.values())}
     hidden = set() if plant.measurable == list(plant.states) else set(plant.states)  # a transfer function's own
     spare = [name for name in plant.states if name not in {*named, *hidden}][: max(0, _MOST_STATES - len(named))]
     signals = [name for name in task.signals if name in (*named, *spare, *task.outputs, *plant.inputs)]
     figure, grid = panels(len(signals) + len(task.case_layout.stepped), len(runs), 1.55, sharex=True)
-    lines, last = {}, round(end / plant.dt) + 2
+    lines = {}
+    last = round(end / plant.dt) + 2
     for column, (title, by_name) in zip(grid.T, runs.items(), strict=True):
         column[0].set_title(textwrap.fill(title, _TITLE_WIDTH // len(runs)))
         column[-1].set(xlabel="time (s)", xlim=(0, end))
@@ -75,7 +77,8 @@ def responses(
                     "ls": "--" if name == "learned" else "-",
                 }
                 (lines[name],) = axes.plot(run.t[: len(y)], y, color=colour, zorder=2 + (name == "learned"), **style)
-            times, rest = run.t[:last], run.target(signal)[:last]
+            times = run.t[:last]
+            rest = run.target(signal)[:last]
             if task.scenarios and signal in task.set_points:
                 axes.plot(times, factor * rest, color="black", lw=0.8, zorder=1.5)
             own = [task.objectives[name] for name in judged[title] if task.objectives[name].signal == signal]
@@ -93,18 +96,22 @@ def responses(
 
 def phase_plane(task: Task) -> tuple[int, int]:
     """The two states to plot against each other: an objective's state, and its rate or else the next state."""
-    states, first = list(task.plant.states), task.watched_state
+    states = list(task.plant.states)
+    first = task.watched_state
     second = task.plant.rates.get(first) or next(name for name in states if name != first)
     return states.index(first), states.index(second)
 
 
 def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Mapping[str, Certificate]) -> Figure:
     """A panel for each controller: its runs, over the proved region's slice through the target."""
-    (i, j), names, columns = phase_plane(task), list(task.plant.states), min(len(runs), 4)
+    (i, j) = phase_plane(task)
+    names = list(task.plant.states)
+    columns = min(len(runs), 4)
     figure, grid = panels(
         -(-len(runs) // columns), columns, 3.0, width=min(9.5, 4.5 * columns), sharex=True, sharey=True
     )
-    entries, factors = {}, np.array([task.unit(name).factor for name in names])
+    entries = {}
+    factors = np.array([task.unit(name).factor for name in names])
     labels = [task.unit(name).label(name) for name in names]
     for axes, (name, run), colour in zip(grid.flat, runs.items(), colours(runs).values(), strict=False):
         for x in map(_until_violation, factors * run.x, run.inside):
@@ -132,7 +139,8 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
 
 def learning_curve(task: Task, learning: Learning) -> Figure:
     """Satisfaction over training and, where there is one, the training return."""
-    curve, by_trial = learning.curve, isinstance(learning.training, RuleTraining)
+    curve = learning.curve
+    by_trial = isinstance(learning.training, RuleTraining)
     returns = [(point.steps, point.mean_return) for point in curve if point.mean_return is not None]
     figure, (row,) = panels(1, 2 if returns else 1, 2.7)
     x = np.arange(1, len(curve) + 1) if by_trial else [point.steps for point in curve]
@@ -155,8 +163,10 @@ def learning_curve(task: Task, learning: Learning) -> Figure:
 def reward_surface(task: Task, rules: RuleTable) -> Figure:
     figure = Figure(figsize=(9.5, 4), layout="constrained")
     x, y = np.meshgrid(*(np.linspace(*partition.span, 61) for partition in rules.inputs))
-    z, units = rules(np.stack([x, y], axis=-1)), [task.unit(name) for name in task.plant.states]
-    x, y = units[0].factor * x, units[1].factor * y
+    z = rules(np.stack([x, y], axis=-1))
+    units = [task.unit(name) for name in task.plant.states]
+    x = units[0].factor * x
+    y = units[1].factor * y
     first, second = map(Unit.label, units, task.plant.states)
     solid: Any = figure.add_subplot(1, 2, 1, projection="3d")
     solid.plot_surface(x, y, z, cmap="viridis", rasterized=True, rcount=61, ccount=61)

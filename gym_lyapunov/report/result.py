@@ -174,7 +174,8 @@ class Comparison:
 
     @property
     def margins_hold_back(self) -> bool:
-        check, score = self.best.margins, self.best.score.min_satisfaction
+        check = self.best.margins
+        score = self.best.score.min_satisfaction
         return check.asked is not None and check.met and self.without_margins > score + WORTH_HAVING
 
     @property
@@ -196,7 +197,8 @@ class DesignResult:
 
     def as_json(self) -> JsonObject:
         """The content of result.json."""
-        found, task = self.comparison, self.comparison.task
+        found = self.comparison
+        task = self.comparison.task
         return {
             "format": FORMAT,
             "task": task.name,

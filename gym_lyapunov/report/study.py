@@ -79,7 +79,8 @@ def summary_tables(
     for group, arms in _by_group(runs, groups).items():
         rows = []
         for arm, own in arms.items():
-            finished, figures = [run.values for run in own if not run.error], []
+            finished = [run.values for run in own if not run.error]
+            figures = []
             if len(finished) < len(own):
                 figures.append(["crashed", f"{len(own) - len(finished)} of {len(own)}", ""])
             if finished and "converged" in finished[0]:

@@ -40,7 +40,8 @@ def verdict(found: Comparison) -> list[str]:
 
 
 def _choice(found: Comparison) -> str:
-    name, degree = found.title(found.recommended), found.best.score.min_satisfaction
+    name = found.title(found.recommended)
+    degree = found.best.score.min_satisfaction
     if not found.best.margins.met:
         none = "No controller has its margins"
         if any(entry.margins.met for entry in found.entries.values()):
@@ -52,10 +53,13 @@ def _choice(found: Comparison) -> str:
 
 
 def _achievement(found: Comparison) -> list[str]:
-    task, score, name = found.task, found.best.score, found.binding
+    task = found.task
+    score = found.best.score
+    name = found.binding
     if not score.within_limits:
         return wording.breach(task, found.titles, found.recommended, score.breach)
-    objective, measure = task.objectives[name], score.measures[name]
+    objective = task.objectives[name]
+    measure = score.measures[name]
     if math.isinf(measure):
         band = task.unit(objective.signal).text(objective.band or 0)
         return [f'It fails "{name}": {objective.signal} does not settle within {band}.']
@@ -148,7 +152,8 @@ def _other_rests(task: Task) -> list[str]:
 def _learning(found: Comparison) -> list[str]:
     if found.learning is None:
         return []
-    training, correction = found.learning.training, found.learning.correction
+    training = found.learning.training
+    correction = found.learning.correction
     if isinstance(training, RuleTraining):
         ending = "was satisfied after" if training.satisfied else "was not satisfied within"
         return [f"The fuzzy supervisor {ending} {training.failed_trials} failed trials."]

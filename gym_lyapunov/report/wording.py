@@ -19,7 +19,8 @@ from gym_lyapunov.verify import Certificate
 
 Titles = Mapping[str, str]
 """What sentences call each controller that has a title, by its name."""
-_FEWEST_DIGITS, _ALL_DIGITS = 3, 17
+_FEWEST_DIGITS = 3
+_ALL_DIGITS = 17
 
 
 def subject(titles: Titles, name: str) -> str:
@@ -72,7 +73,8 @@ def retargeted(task: Task, name: str, controller: Controller) -> list[str]:
 def describe(task: Task, objective: Objective) -> str:
     """Such as "settling time of angle within 0.1 rad: good 0.3 s, bad 1 s"."""
     band = f" within {task.unit(objective.signal).text(objective.band)}" if objective.band else ""
-    good, bad = amount(task, objective, objective.good), amount(task, objective, objective.bad)
+    good = amount(task, objective, objective.good)
+    bad = amount(task, objective, objective.bad)
     where = f" in {', '.join(objective.scenarios)}" if objective.scenarios else ""
     return f"{objective.title}{band}{where}: good {good}, bad {bad}"
 
@@ -146,12 +148,14 @@ def asked(task: Task) -> str:
 
 def margin_cells(check: MarginCheck, in_runs: str = " in its runs") -> list[str]:
     """One for each of `MARGIN_HEADS`. `in_runs` marks the figures that do not merely hold at rest."""
-    linear, has = check.linear, "yes" if check.met else "no"
+    linear = check.linear
+    has = "yes" if check.met else "no"
     if linear is None or not linear.stable:
         return [*["undefined" if linear is None else "unstable"] * (len(MARGIN_HEADS) - 1), has]
     disk = f"{_margin(linear.disk_gain_db, 'dB')}, {_margin(linear.disk_phase_deg, 'deg')}"
     mark = in_runs if linear.in_runs else ""
-    gain, delay = _margin(linear.gain_db, "dB") + mark, _margin(linear.delay_s, "s") + mark
+    gain = _margin(linear.gain_db, "dB") + mark
+    delay = _margin(linear.delay_s, "s") + mark
     return [gain, _margin(linear.phase_deg, "deg"), delay, f"{linear.sensitivity:.3g}", disk, has]
 
 
@@ -165,7 +169,9 @@ def _margin(value: float, unit: str) -> str:
 
 def lacking(task: Task, check: MarginCheck) -> list[str]:
     """A clause for each way in which a controller lacks its margins."""
-    linear, asked, clauses = check.linear, check.asked, []
+    linear = check.linear
+    asked = check.asked
+    clauses = []
     if linear is None:
         return ["it counts time or holds its actions, so it has no equilibrium at which margins are defined"]
     where = _at(task, linear.point)
@@ -223,7 +229,9 @@ def target(task: Task) -> str:
 
 def tolerated(task: Task, name: str, found: Tolerance) -> str:
     """Such as "0.31 to over 2.4"."""
-    low, high, unit = found.low, found.high, task.unit(name)
+    low = found.low
+    high = found.high
+    unit = task.unit(name)
     lowest = f"{'' if low.fault else 'under '}{low.value * unit.factor:.4g}"
     return f"{lowest} to {'' if high.fault else 'over '}{unit.text(high.value)}"
 

@@ -16,7 +16,10 @@ Terms = dict[str, Value]
 StepTerms = Callable[[Vector, Vector, Value], Terms]
 """From the state, the next state, and whether that exceeds a limit."""
 
-LYAPUNOV_WEIGHT, FUZZY_WEIGHT, TOLERANCE, PENALTY = 0.1, 3 / 8, 1e-3, -1.0
+LYAPUNOV_WEIGHT = 0.1
+FUZZY_WEIGHT = 3 / 8
+TOLERANCE = 1e-3
+PENALTY = -1.0
 AT_REST, FALLING = 5.0, 1.0  # Algorithm 2
 
 _ORDINARY_THIRDS = [

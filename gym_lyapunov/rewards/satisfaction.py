@@ -34,7 +34,8 @@ def payments(before: Vector, earned: Vector, potentials: Vector, scalar: bool) -
 
     The scalar reward is the change in the smallest level. A sum of per-step minima would not be a minimum of sums.
     """
-    plain, shaped = before[: len(earned)], before[len(earned) :]
+    plain = before[: len(earned)]
+    shaped = before[len(earned) :]
     level = earned + potentials
     return np.concatenate([earned, level]), {
         "reward": np.min(level) - np.min(shaped) if scalar else level - shaped,

@@ -27,12 +27,14 @@ class Adjoint:
 
     def __init__(self, step: Traced, straight_through: bool = False) -> None:
         self._carried = carried = step.n_out
-        state, parameters = ca.SX.sym("state", carried), ca.SX.sym("parameters", step.n_in - carried)
+        state = ca.SX.sym("state", carried)
+        parameters = ca.SX.sym("parameters", step.n_in - carried)
         point = ca.vertcat(state, parameters)
         self._forward = Traced.of(point, ca.vertcat(step.function(point), state))
 
         # Going backwards, the costate is carried, and the slopes by the parameters add up.
-        costate, slopes = ca.SX.sym("costate", carried), ca.SX.sym("slopes", parameters.numel())
+        costate = ca.SX.sym("costate", carried)
+        slopes = ca.SX.sym("slopes", parameters.numel())
         smooth = through_rounding(step.differentiable) if straight_through else step.differentiable
         pulled = ca.jtimes(smooth(point), point, costate, True)
         earlier = pulled + ca.vertcat(ca.SX(carried, 1), slopes)
@@ -40,7 +42,8 @@ class Adjoint:
 
     def __call__(self, points: np.ndarray, steps: int, weights: np.ndarray) -> Sensitivity:
         """The gradient of `weights @ the last outputs`. There is one row of weights for all points, or one for each."""
-        carried, (count, size) = self._carried, points.shape
+        carried = self._carried
+        (count, size) = points.shape
         seeds = np.hstack([np.broadcast_to(weights, (count, carried)), np.zeros((count, size - carried))])
         if not (count and steps and carried):
             return Sensitivity(points.copy(), seeds)
@@ -49,15 +52,16 @@ class Adjoint:
         runs = batch.to_blocks(forward, points)
         costates = batch.to_blocks(backward, np.hstack([seeds, points[:, carried:]]))
 
-        def there_and_back(share: slice) -> Iterator[None]:
-            blocks = len(runs[share])
-            states, nothing = forward.zeros(blocks, steps, carried), forward.zeros(blocks, steps, 0)
+        def there_and_back(fraction: slice) -> Iterator[None]:
+            blocks = len(runs[fraction])
+            states = forward.zeros(blocks, steps, carried)
+            nothing = forward.zeros(blocks, steps, 0)
             stretches = batch.stretches(backward, steps)
             for stretch in stretches:
-                forward.run(runs[share], nothing[:, stretch], states[:, stretch])
+                forward.run(runs[fraction], nothing[:, stretch], states[:, stretch])
                 yield
             for stretch in reversed(stretches):  # within each, the kernel reads the states from the last backwards
-                backward.run(costates[share], states[:, stretch], nothing[:, stretch])
+                backward.run(costates[fraction], states[:, stretch], nothing[:, stretch])
                 yield
 
         block_bytes = steps * runs[0, :carried].nbytes

@@ -19,7 +19,8 @@ class Elimination:
             factors[k + 1 :, k + 1 :] = factors[k + 1 :, k + 1 :] - factors[k + 1 :, k] @ factors[k, k + 1 :]
 
     def solve(self, right: ca.SX) -> ca.SX:
-        factors, solution = self._factors, ca.densify(right)
+        factors = self._factors
+        solution = ca.densify(right)
         for k in range(self._size - 1):
             solution[k + 1 :] = solution[k + 1 :] - factors[k + 1 :, k] * solution[k]
         for k in reversed(range(self._size)):

@@ -14,7 +14,9 @@ class Layout(Generic[Parts]):
 
     def __init__(self, record: type[Parts], **sizes: int) -> None:
         assert tuple(sizes) == record._fields  # type: ignore[attr-defined]
-        self._record, self._slices, self.size = record, {}, 0
+        self._record = record
+        self._slices = {}
+        self.size = 0
         for name, size in sizes.items():
             self._slices[name] = slice(self.size, self.size + size)
             self.size += size

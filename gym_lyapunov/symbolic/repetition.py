@@ -26,11 +26,12 @@ def _iterate(step: Traced, points: np.ndarray, steps: int, recorded: int, bits: 
         return points, np.zeros((len(points), steps, recorded), dtype=points.dtype)
     kernel = step.compiled(Roles(carried=step.n_out - recorded), bits).kernel_for(len(points), steps)
     blocks = batch.to_blocks(kernel, points)
-    history, unfed = kernel.zeros(len(blocks), steps, recorded), kernel.zeros(len(blocks), steps, 0)
+    history = kernel.zeros(len(blocks), steps, recorded)
+    unfed = kernel.zeros(len(blocks), steps, 0)
 
-    def advance(share: slice) -> Iterator[None]:
+    def advance(fraction: slice) -> Iterator[None]:
         for stretch in batch.stretches(kernel, steps):
-            kernel.run(blocks[share], unfed[share, stretch], history[share, stretch])
+            kernel.run(blocks[fraction], unfed[fraction, stretch], history[fraction, stretch])
             yield
 
     batch.share_out(kernel, len(blocks), steps, advance)

@@ -35,7 +35,8 @@ def with_switched_kinks(function: ca.Function) -> ca.Function:
     """The same values, but each kink is a switch, so that its slope is that of one side or the other."""
 
     def switched(code: int, operands: Sequence[ca.SX]) -> ca.SX:
-        first, last = operands[0], operands[-1]
+        first = operands[0]
+        last = operands[-1]
         if code == ca.OP_FABS:
             return ca.if_else(first >= 0, first, -first)
         if code in (ca.OP_FMIN, ca.OP_FMAX):
@@ -79,11 +80,13 @@ def _operation(code: int, operands: Sequence[ca.SX]) -> ca.SX:
 def _rewritten(function: ca.Function, rule: Rule, read: Callable[[ca.SX], ca.SX] = lambda value: value) -> ca.Function:
     """`read` is applied to the arguments and the constants, and `rule` takes the place of every operation."""
     point = ca.SX.sym("point", function.nnz_in(0))
-    arguments, results = ca.vertsplit(point), [ca.SX(0)] * function.nnz_out(0)
+    arguments = ca.vertsplit(point)
+    results = [ca.SX(0)] * function.nnz_out(0)
     held: dict[int, ca.SX] = {}
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
-        sources, targets = function.instruction_input(k), function.instruction_output(k)
+        sources = function.instruction_input(k)
+        targets = function.instruction_output(k)
         if code == ca.OP_OUTPUT:
             results[targets[1]] = held[sources[0]]
         elif code == ca.OP_INPUT:

@@ -152,7 +152,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
 
 
 def _solve(matrix: ArrayLike, right: ArrayLike) -> Vector:
-    matrix, right = _plain(matrix), _plain(right)
+    matrix = _plain(matrix)
+    right = _plain(right)
     solution = ca.solve(*(ca.horzcat(*map(to_sx, part.reshape(len(part), -1).T)) for part in (matrix, right)))
     return from_sx(ca.vec(solution.T)).reshape(right.shape)
 
@@ -185,10 +186,12 @@ class Scalar(np.lib.mixins.NDArrayOperatorsMixin):
 
     __array_ufunc__ = _ufunc
     __array_function__ = _function
-    shape, ndim = (), 0
+    shape = ()
+    ndim = 0
 
     def __init__(self, sx: ca.SX, truth: bool = False) -> None:
-        self.sx, self.truth = sx, truth
+        self.sx = sx
+        self.truth = truth
 
     def __getattr__(self, name: str) -> Callable[..., object]:
         if name not in _UFUNCS:  # a ufunc on a plain object array calls the method of its own name

@@ -27,11 +27,14 @@ class Sums:
     """
 
     def __init__(self, step: Traced, inputs: range, outputs: range) -> None:
-        self._step, self._inputs, self._outputs = step, inputs, outputs
+        self._step = step
+        self._inputs = inputs
+        self._outputs = outputs
         point = ca.SX.sym("point", step.n_in)
         following = ca.vertsplit(step.function(point))
         forms, terms = _linear_forms(point, [following[place] for place in outputs])
-        self.places, increments = list[int](), list[ca.SX]()
+        self.places = list[int]()
+        increments = list[ca.SX]()
         for place, form in enumerate(forms):
             own = point[inputs[place]].element_hash()
             if abs(form.get(own, 0.0) - 1) < _SLOW and len(form) > 1:
@@ -41,18 +44,22 @@ class Sums:
 
     def compensated(self, arguments: Vector, lost: Vector) -> tuple[Vector, Vector]:
         """The step's results, and what rounding has lost of each sum, given what it had `lost` before."""
-        results, lost = array(self._step(arguments)), lost.copy()
+        results = array(self._step(arguments))
+        lost = lost.copy()
         for number, (place, increment) in enumerate(zip(self.places, self._increments(arguments), strict=True)):
-            before, wanted = arguments[self._inputs[place]], increment + lost[number]
+            before = arguments[self._inputs[place]]
+            wanted = increment + lost[number]
             # Without the maximum, CasADi would see that what is lost is zero in exact arithmetic.
             (total,) = from_sx(ca.fmax(to_sx(before + wanted), -_LARGEST))
-            results[self._outputs[place]], lost[number] = total, wanted - (total - before)
+            results[self._outputs[place]] = total
+            lost[number] = wanted - (total - before)
         return results, lost
 
 
 def _linear_forms(point: ca.SX, values: list[ca.SX]) -> tuple[list[_Form], dict[int, ca.SX]]:
     """Each value as a combination of arguments and of results of nonlinear operations; and those, by their hashes."""
-    terms, forms = {_ONE.element_hash(): _ONE}, dict[int, _Form]()
+    terms = {_ONE.element_hash(): _ONE}
+    forms = dict[int, _Form]()
 
     def form_of(value: ca.SX) -> _Form:
         if value.is_constant():

@@ -139,7 +139,8 @@ def _dependence(op: int, a: _Dependence, b: _Dependence) -> _Dependence:
 def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:
     """One node per value, the inputs first. Constant operands move into the instruction."""
     nodes: list[_Node] = [(Op.SCALE, i, i, 1.0) for i in range(function.nnz_in(0))]
-    outputs, held = [0] * function.nnz_out(0), {}
+    outputs = [0] * function.nnz_out(0)
+    held = {}
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
         sources = function.instruction_input(k)
@@ -191,7 +192,8 @@ def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
     last_use |= dict.fromkeys([-1, *range(n_in), *outputs], -1)
     register = {-1: 0} | {i: i for i in range(n_in)}
     free: list[int] = []
-    rows, size = [], max(n_in, 1)
+    rows = []
+    size = max(n_in, 1)
     for index in order:
         op, a, b, _ = nodes[index]
         if not free:

@@ -75,7 +75,8 @@ class Traced:
         """Calling through a buffer costs under a microsecond, where a plain CasADi call costs about forty."""
         cache = vars(self._local).setdefault("buffers", {})
         if rows not in cache:
-            source, result = np.zeros((rows, self.n_in)), np.zeros((rows, self.n_out))
+            source = np.zeros((rows, self.n_in))
+            result = np.zeros((rows, self.n_out))
             buffer, evaluate = (self.function.map(rows) if rows > 1 else self.function).buffer()
             if self.n_in:
                 buffer.set_arg(0, source.data)
@@ -137,12 +138,14 @@ class Traced:
 def trace(function: Callable[..., Any], *sizes: int) -> Traced:
     """Trace `function`, whose arguments are vectors of these sizes. It returns numbers, or a mapping of them."""
     point = ca.SX.sym("point", sum(sizes))
-    symbols, ends = from_sx(point), np.cumsum(sizes)
+    symbols = from_sx(point)
+    ends = np.cumsum(sizes)
     with np.errstate(all="ignore"):
         result = function(*(symbols[end - size : end].copy() for size, end in zip(sizes, ends, strict=True)))
     entries = result if isinstance(result, Mapping) else {"value": result}
     layout: dict[str, int | slice] = {}
-    columns, start = [], 0
+    columns = []
+    start = 0
     for name, value in entries.items():
         parts = value if isinstance(value, tuple | list) else [value]
         column = ca.vertcat(ca.SX(0, 1), *map(to_sx, parts))

@@ -25,7 +25,8 @@ def load_directions(task: Task, model: LinearModel) -> np.ndarray:
     If what the model misses at the operating points lies in fewer directions than there are sensors, those serve.
     Otherwise there is one for each sensor, which leaves no offset whatever its cause (Pannocchia and Rawlings, 2003).
     """
-    n, change = len(model.A), np.eye(len(model.A)) - model.A
+    n = len(model.A)
+    change = np.eye(len(model.A)) - model.A
     c = model.rows(sensed_signals(task))
     missed, misread = _missed(task, model)
     missed = missed[:, np.abs(missed).max(axis=0) > _NEGLIGIBLE * max(np.abs(model.B_delayed).max(), _INDEPENDENT)]
@@ -75,9 +76,11 @@ def _expectations(task: Task, points: OperatingPoints) -> Iterator[tuple[np.ndar
 
 def _missed(task: Task, model: LinearModel) -> tuple[np.ndarray, bool]:
     """How far the model drifts in a sample from each true equilibrium, and whether it misreads any output there."""
-    points, scaling = _some(task.corner_points), task.scaling
+    points = _some(task.corner_points)
+    scaling = task.scaling
     error = 0.0 if task.asked_margins is None else task.asked_margins.input_error
-    drifts, misread = [], False
+    drifts = []
+    misread = False
     for x, u, (reading, expected) in zip(points.x, points.u, _expectations(task, points), strict=True):
         away = (x - expected.x) / scaling.x
         for commanded in (u, *(u / (1 + error * np.eye(len(u))))):  # each input errs on its own

@@ -19,7 +19,8 @@ from gym_lyapunov.synthesis.safeguards import RunEndings, further_cases, with_ed
 from gym_lyapunov.tasks import Task
 
 _MOST_TRIALS = 5
-_MOST_WEAKENED, _AUTHORITIES = 3, (0.75, 0.5)
+_MOST_WEAKENED = 3
+_AUTHORITIES = (0.75, 0.5)
 _TRIAL_WORK, _MOST_INSIDE = 1e10, 4 * FRESH  # instructions; and points inside each box
 _FEWEST_INSIDE = 32  # for a first look at every network
 _FURTHER_PER_INSIDE = 2
@@ -46,13 +47,19 @@ class _Trials:
     """New cases, within the spec and beyond it, on which networks are compared with the first and with the base."""
 
     def __init__(
-        self, scorer: Scorer, stress: ModelErrors, seed: int, inside: int, first: np.ndarray, base: np.ndarray | None
+        self,
+        scorer: Scorer,
+        model_errors: ModelErrors,
+        seed: int,
+        inside: int,
+        first: np.ndarray,
+        base: np.ndarray | None,
     ) -> None:
         """`first` holds the first network's weights, and `base` those with which a correction is its base."""
         task = scorer.task
         self._scorer = scorer
         self._cases = trial_cases(task, seed, inside)
-        self._stressed = stress.thorough(self._cases)
+        self._perturbed = model_errors.thorough(self._cases)
         self._first = self._trial(first)
         self._base = self._further = None
         if base is not None:
@@ -74,7 +81,8 @@ class _Trials:
         return (trial.works, trial.score) >= (self._first.works, self._first.score)
 
     def _trial(self, weights: np.ndarray) -> _Trial:
-        task, (cases, errors) = self._scorer.task, self._stressed
+        task = self._scorer.task
+        (cases, errors) = self._perturbed
         score = float(satisfactions(task, self._cases, self._scorer.run(self._cases.values, weights[None])).min())
         if not len(errors):
             return _Trial(True, score, score)
@@ -87,7 +95,9 @@ class PolicySelector:
     """Scores networks of one shape. The weights are inputs of the traced loop, so it is traced only once."""
 
     def __init__(self, task: Task, seed: int, shape: Network) -> None:
-        self._task, self._seed, self._shape = task, seed, shape
+        self._task = task
+        self._seed = seed
+        self._shape = shape
         self._first = flat_weights(shape.layers)
         self._search = TuningProblem(task, seed, self._network, self._first.size)
         self._passed: dict[bytes, bool] = {}
@@ -149,7 +159,7 @@ class PolicySelector:
     @cached_property
     def _scorer(self) -> Scorer:
         """The search's own aims inside the bands and limits."""
-        return Scorer(self._task, self._network, self._first.size, mismatch=self._search.stress.mismatch)
+        return Scorer(self._task, self._network, self._first.size, mismatch=self._search.model_errors.mismatch)
 
     @cached_property
     def _brief_trials(self) -> _Trials:
@@ -162,4 +172,4 @@ class PolicySelector:
 
     def _trials(self, inside: int) -> _Trials:
         base = np.zeros_like(self._first) if self._shape.action_map.mode == "correct" else None
-        return _Trials(self._scorer, self._search.stress, self._seed, inside, self._first, base)
+        return _Trials(self._scorer, self._search.model_errors, self._seed, inside, self._first, base)

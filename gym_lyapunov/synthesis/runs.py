@@ -63,7 +63,9 @@ class Draws:
     """Each update's fresh runs depend only on the seed and its number, so a resumed training draws the same."""
 
     def __init__(self, model: EnvModel, seed: int, further: BaseRequirements | None = None) -> None:
-        self._model, self._seed, self._further = model, seed, further
+        self._model = model
+        self._seed = seed
+        self._further = further
         self._pool: tuple[int, Runs] | None = None
 
     def __call__(self, update: int, count: int, kept: Runs | None, breaches: Runs | None = None) -> Runs:
@@ -79,12 +81,12 @@ class Draws:
 
     def _fresh(self, rng: np.random.Generator, count: int) -> Runs:
         model = self._model
-        stressed = (rng.random(count) < _STRESSED) & bool(len(model.largest_errors))
-        errors = self._errors(rng, count) * stressed[:, None]
+        perturbed = (rng.random(count) < _STRESSED) & bool(len(model.largest_errors))
+        errors = self._errors(rng, count) * perturbed[:, None]
         uniforms = model.draws(rng, _CORNERS, errors)
         no_start = np.zeros((count, model.plant.n_states)), np.zeros((count, 1))
         memory = model.begin.named(uniforms, *no_start)["memory"]
-        demands = np.where(stressed, Demand.UNDER_ERRORS, Demand.LEVEL)
+        demands = np.where(perturbed, Demand.UNDER_ERRORS, Demand.LEVEL)
         if self._further is not None and len(self._further.cases):
             rows = np.flatnonzero(rng.random(count) < _FURTHER)
             no_errors = np.zeros((len(rows), len(model.largest_errors)))

@@ -43,7 +43,8 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     the spec's spans, since the base acts alone beyond those. So do the starts, but for a little slack. Some runs start
     at rest on another set-point, and some with the inputs off.
     """
-    case_layout, limits = task.case_layout, task.plant.state_limits
+    case_layout = task.case_layout
+    limits = task.plant.state_limits
 
     def drawn(low: np.ndarray | float, high: np.ndarray | float, *shape: int) -> np.ndarray:
         return np.asarray(low + (high - low) * stretched(rng.random((count, *shape)), _ON_AN_END))
@@ -65,7 +66,8 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     if not case_layout.moved:
         return Cases(values, box)
     low, high = np.transpose([task.span_of_target(name, 0.0) for name in case_layout.moved])
-    other_target, other_start = rng.random(count) < 0.5, rng.random(count) < 0.25
+    other_target = rng.random(count) < 0.5
+    other_start = rng.random(count) < 0.25
     case.knots[other_target] = drawn(low, high, len(low)).repeat(case_layout.n_knots, axis=1)[other_target]
     params = np.tile(case_layout.plant.parameter_values(case_layout.varied), (count, 1))
     params[:, : len(case_layout.uncertain)] = case.uncertain
@@ -89,12 +91,14 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
     failing = cases.rows(np.flatnonzero(exceeded(cases.values) & _has_a_scenario(task, cases)))
     if not len(failing.box):
         return cases
-    kept, lost = failing.values.copy(), failing.values
+    kept = failing.values.copy()
+    lost = failing.values
     task.case_layout.split(kept).params[:] = task.plant.parameter_values(task.case_layout.stepped)
     for _ in range(_BISECTIONS):
         middle = (kept + lost) / 2
         fails = exceeded(middle)[:, None]
-        kept, lost = np.where(fails, kept, middle), np.where(fails, middle, lost)
+        kept = np.where(fails, kept, middle)
+        lost = np.where(fails, middle, lost)
     return cases.joined(Cases(kept, failing.box))
 
 
@@ -105,7 +109,8 @@ def _has_a_scenario(task: Task, cases: Cases) -> np.ndarray:
 def _span_of_load(task: Task, name: str) -> tuple[float, float]:
     nominal = float(task.plant.params[name])
     values = [nominal, *(end for each in task.scenarios.values() for end in each.params.get(name, ()))]
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     if name in task.measured_parameters:
         return low, high
     reach = LOAD_FACTOR * max(high - nominal, nominal - low)
@@ -151,9 +156,11 @@ class Safeguards:
     """For a correction to a base, which is the `controller`. One that never `trains` stays zero, and needs none."""
 
     def __init__(self, task: Task, base: Controller, seed: int, trains: bool = True) -> None:
-        self._task, self.controller, self._seed = task, base, seed
+        self._task = task
+        self.controller = base
+        self._seed = seed
         self._trains = trains
-        self._stress = ModelErrors(task, seed)
+        self._model_errors = ModelErrors(task, seed)
 
     @cached_property
     def cases(self) -> Cases:
@@ -173,23 +180,26 @@ class Safeguards:
         """The base's, under the input and delay errors that the spec asks for."""
         if not self._trains:
             return 0.0
-        stressed = self._stress.thorough(tuning_cases(self._task, self._seed))
-        if not len(stressed.errors):
+        perturbed = self._model_errors.thorough(tuning_cases(self._task, self._seed))
+        if not len(perturbed.errors):
             return 0.0
-        outcomes = self._scorer.run(stressed.cases.values, errors=stressed.errors)
-        return float(satisfactions(self._task, stressed.cases, outcomes).min())
+        outcomes = self._scorer.run(perturbed.cases.values, errors=perturbed.errors)
+        return float(satisfactions(self._task, perturbed.cases, outcomes).min())
 
     @cached_property
     def trained_range(self) -> TrainedRange | None:
         """A base that fails the spec's own cases shows nothing of their loads, so those are then left unbounded."""
-        task, specified = self._task, specified_range(self._task, self.controller)
+        task = self._task
+        specified = specified_range(self._task, self.controller)
         own = tuning_cases(task, self._seed)
         longest = _WATCHED_LENGTHS * task.scored_steps
         if not self._trains or faults(task, own, self._scorer.run(own.values, longest=longest)).any():
             return specified
         # A step from another set-point may be larger than any of the spec's, and the base then makes it alone.
         from_the_nominal = self.cases.rows(np.flatnonzero(_has_a_scenario(task, self.cases)))
-        bounds = self._bounds(self._stress.none(own.joined(from_the_nominal)).joined(self._stress.thorough(own)))
+        bounds = self._bounds(
+            self._model_errors.none(own.joined(from_the_nominal)).joined(self._model_errors.thorough(own))
+        )
         starts = specified_starts(task, self.controller, own.values, own.box) if task.scenarios else ()
         if not (bounds or starts):
             return specified
@@ -204,11 +214,12 @@ class Safeguards:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer.under(self._task, self.controller, self._stress.mismatch)
+        return Scorer.under(self._task, self.controller, self._model_errors.mismatch)
 
     def _bounds(self, runs: PerturbedCases) -> list[IndicatorBound]:
         """On the base's disturbances, those of its errors that a load leaves off zero, and the tracking errors."""
-        task, base = self._task, self.controller
+        task = self._task
+        base = self.controller
         memory = base.initial(base.rest_reading)
         first_error = len(base.disturbances(memory))
         bounded = np.ones(len(load_indicators(base, base.rest_reading, memory)), dtype=bool)
@@ -228,8 +239,9 @@ class Safeguards:
 
     def _filled(self, runs: PerturbedCases, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest that these load indicators get in the base's runs, while it keeps the limits."""
-        task, base = self._task, self.controller
-        process = Process(task.plant, task.loop_setup, peaks=False, mismatch=self._stress.mismatch)
+        task = self._task
+        base = self.controller
+        process = Process(task.plant, task.loop_setup, peaks=False, mismatch=self._model_errors.mismatch)
         loop = ClosedLoop(process, base)
 
         def begin(case: Vector, errors: Vector) -> Vector:

@@ -19,7 +19,9 @@ from gym_lyapunov.symbolic.adjoint import Adjoint
 from gym_lyapunov.synthesis.runs import Demand, Runs
 
 # An optimum lies on the edge of its bounds, so the shortfall begins a little inside them.
-_BAND_SHARE, _LIMIT_SHARE, _SPARE_SATISFACTION = 0.9, 0.96, 0.01
+_BAND_SHARE = 0.9
+_LIMIT_SHARE = 0.96
+_SPARE_SATISFACTION = 0.01
 
 # The weights are relative to one sample that lies a band's width outside its band.
 _SATISFACTION_UNIT = 0.05  # missing the level by this much costs the same
@@ -58,7 +60,8 @@ class Assessed(NamedTuple):
         """
         each = self.gradient / (1 + self.shortfall[:, None])
         lengths = np.linalg.norm(each, axis=1)
-        each, lengths = each[np.isfinite(lengths)], lengths[np.isfinite(lengths)]
+        each = each[np.isfinite(lengths)]
+        lengths = lengths[np.isfinite(lengths)]
         if not lengths.any():
             return np.zeros(self.gradient.shape[1])
         longest = _STEEPEST * np.sort(lengths)[int(_USUAL_SHARE * len(lengths))]
@@ -80,7 +83,8 @@ class _Point(NamedTuple):
 
 def steps_for(model: EnvModel, level: float) -> int:
     """How long a run must last to show whether it reaches this level."""
-    card, objectives = model.card, model.card.objectives.values()
+    card = model.card
+    objectives = model.card.objectives.values()
     needs_the_horizon = model.process.case_layout.n_knots > 1 or any(
         each.definition.needs_the_horizon for each in objectives
     )
@@ -98,7 +102,9 @@ class TrajectoryLoss:
 
     def __init__(self, model: EnvModel, layers: Sequence[Layer], level_under_errors: float = 0.0) -> None:
         self._level_under_errors = level_under_errors
-        self._model, self._layers, self._objectives = model, layers, list(model.card.objectives.values())
+        self._model = model
+        self._layers = layers
+        self._objectives = list(model.card.objectives.values())
         self._layout = Layout(
             _Point,
             episode=model.layout.size,
@@ -115,7 +121,8 @@ class TrajectoryLoss:
 
     @np.errstate(all="ignore")
     def __call__(self, runs: Runs, weights: np.ndarray, level: float) -> Assessed:
-        model, steps = self._model, steps_for(self._model, level)
+        model = self._model
+        steps = steps_for(self._model, level)
         judged = model.layout.split(runs.memory).judged != 0
         judged = judged if judged.size else np.ones((len(judged), len(self._objectives)), dtype=bool)
         points = np.zeros((len(judged), self._layout.size))
@@ -127,7 +134,8 @@ class TrajectoryLoss:
         counts = judged & (runs.demands == Demand.LEVEL)[:, None]
         short = (runs.demands == Demand.UNDER_ERRORS) & (judged & (degrees < self._level_under_errors)).any(axis=1)
         short &= self._level_under_errors > 0
-        exceeded, specified = final.exceeded[:, 0] != 0, runs.demands != Demand.REST
+        exceeded = final.exceeded[:, 0] != 0
+        specified = runs.demands != Demand.REST
         return Assessed(
             final.shortfall[:, 0],
             gradient.weights,
@@ -157,7 +165,8 @@ class TrajectoryLoss:
         return array([ramp(measure, objective.good, objective.bad) for objective, measure in pairs])
 
     def _step(self, flat: Vector) -> tuple[Vector, ...]:
-        model, now = self._model, self._layout.split(flat)
+        model = self._model
+        now = self._layout.split(flat)
         before = model.layout.split(now.episode)
         seen = model.observation(before)[: self._layers[0].weight.shape[1]]
         action = reduce(lambda values, layer: layer(values), with_weights(self._layers, now.weights), seen)
@@ -165,13 +174,14 @@ class TrajectoryLoss:
             action = np.where(np.fmod(before.step[0], model.hold) == 0, action, now.action)
         sample = model.sample(now.episode, action)
         after = model.layout.split(cast(Vector, sample["memory"]))
-        x, levels = model.process.true_state(after.process), model.levels(after)
+        x = model.process.true_state(after.process)
+        levels = model.states_and_outputs(after)
 
         change = np.where(before.step[0] > 0, action - now.action, 0.0)
         clipped = np.maximum(np.abs(action) - 1, 0.0)  # without a cost on this, such an action could never come back
         costs = _MOVE_WEIGHT * np.sum(change**2) + np.sum(clipped**2)
         running = now.running + self._late(after, levels, now.bounds) + _LIMIT_WEIGHT * self._near_a_limit(x) + costs
-        away = np.sum(((levels[: len(x)] - model.rest.x) / model.scale) ** 2)
+        away = np.sum(((levels[: len(x)] - model.operating_point.x) / model.scale) ** 2)
         shortfall = running + self._beyond_bounds(after, now.bounds) + _END_WEIGHT * away
 
         # A run that diverges would swamp the others, so it is held at the limits.
@@ -199,9 +209,10 @@ class TrajectoryLoss:
 
     def _near_a_limit(self, x: Vector) -> Value:
         """The squared distances beyond most of the way from rest to each limit."""
-        model, total = self._model, 0.0
+        model = self._model
+        total = 0.0
         for limits, outward in zip(model.plant.state_limits, (-1, 1), strict=True):
-            for value, rest, limit, scale in zip(x, model.rest.x, limits, model.scale, strict=True):
+            for value, rest, limit, scale in zip(x, model.operating_point.x, limits, model.scale, strict=True):
                 if np.isfinite(limit):
                     room = abs(limit - rest)
                     beyond = np.maximum(outward * (value - rest) - _LIMIT_SHARE * room, 0.0)

@@ -53,7 +53,8 @@ def check_scenarios(spec: Spec) -> None:
                     raise InputError(f"{signal}: its last time, {profile.times[-1]:g} s, lies beyond the horizon")
                 low, high = plant.states.get(signal, (-np.inf, np.inf))
                 if on_the_way := [value for value in np.ravel(profile.values[:-1]) if not low <= value <= high]:
-                    passed, limits = spec.unit(signal).text(on_the_way[0], "g"), spec.unit(signal).span(low, high)
+                    passed = spec.unit(signal).text(on_the_way[0], "g")
+                    limits = spec.unit(signal).span(low, high)
                     raise InputError(f"{signal}: it passes {passed}, outside the limits {limits}")
 
 

@@ -39,7 +39,8 @@ def check_detectable(spec: Spec, scaling: Scaling) -> None:
     """Every mode that does not die away by itself must show in some sensor."""
     if set(spec.plant.states) <= set(spec.sensed):
         return
-    a, seen = scaling.model.A, [name for name in spec.sensed if name not in spec.measured_parameters]
+    a = scaling.model.A
+    seen = [name for name in spec.sensed if name not in spec.measured_parameters]
     change = a - np.eye(len(a))
     change /= max(np.abs(change).max(), _UNSEEN)
     hidden = scipy.linalg.null_space(scaling.model.rows(seen), _UNSEEN)
@@ -51,7 +52,8 @@ def check_detectable(spec: Spec, scaling: Scaling) -> None:
     poles, shapes = np.linalg.eig(hidden.T @ a @ hidden)
     if (np.abs(poles) > _NOT_DECAYING).any():
         worst = np.abs(poles).argmax()
-        sizes, growth = np.abs(hidden @ shapes[:, worst]), np.log(np.abs(poles[worst])) / spec.plant.dt
+        sizes = np.abs(hidden @ shapes[:, worst])
+        growth = np.log(np.abs(poles[worst])) / spec.plant.dt
         states = [
             name for name, size in zip(spec.plant.states, sizes, strict=True) if size > _PART_OF_A_MODE * sizes.max()
         ]
@@ -68,7 +70,8 @@ def check_detectable(spec: Spec, scaling: Scaling) -> None:
 
 def check_holdable(spec: Spec, trim: Trim) -> None:
     """Each scenario must begin and end at an equilibrium within the limits, at every corner."""
-    plant, limits = spec.plant, {**spec.plant.states, **spec.plant.inputs}
+    plant = spec.plant
+    limits = {**spec.plant.states, **spec.plant.inputs}
     scenarios: list[str | None] = [*spec.scenarios]
     if any(scenario.start is None for scenario in spec.scenarios.values()):
         scenarios.insert(0, None)  # for the steady operation in which they begin
@@ -87,7 +90,8 @@ def check_holdable(spec: Spec, trim: Trim) -> None:
         targets = {**trim.set_points, **dict(zip(trim.moved, points.targets[row], strict=True))}
         asked = listed(targets) or "the origin"
         given = listed(dict(zip(trim.varied, points.params[row], strict=True)))
-        need, place = "The search found no equilibrium there", int(outside[row].argmax())
+        need = "The search found no equilibrium there"
+        place = int(outside[row].argmax())
         if points.found[row]:
             need = f"That needs {listed({plant.signals[place]: values[row, place]}, '.4g')}, outside its limits"
         raise InputError(

@@ -54,12 +54,12 @@ class Margins(Strict):
     @field_validator("input_error", "delay_error", mode="before")
     @classmethod
     def _as_a_share(cls, value: object) -> float:
-        share = with_unit(value, {"%": "0.01", "percent": "0.01"})
-        if share is None:
-            share = _PLAIN.validate_python(value)
-        if not 0 <= share < 1:
+        fraction = with_unit(value, {"%": "0.01", "percent": "0.01"})
+        if fraction is None:
+            fraction = _PLAIN.validate_python(value)
+        if not 0 <= fraction < 1:
             raise InputError(f"must be at least 0 and below 100%, not {value}. Write 10% or 0.1.")
-        return share
+        return fraction
 
     @field_validator("sensitivity", mode="before")
     @classmethod

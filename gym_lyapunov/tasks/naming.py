@@ -45,7 +45,8 @@ def point(task: Task, names: Sequence[str], values: Sequence[float], rest: Seque
 
 def case(task: Task, values: Sequence[float]) -> str:
     """Such as "from angle = 1, mass = 2", or "in move with angle = 1, mass = 2"."""
-    case_layout, parts = task.case_layout, task.case_layout.split(np.array(values))
+    case_layout = task.case_layout
+    parts = task.case_layout.split(np.array(values))
     start = point(
         task, [*task.plant.states, *task.uncertain], [*parts.x, *parts.uncertain], task.operating_point.x.tolist()
     )

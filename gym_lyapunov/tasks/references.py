@@ -39,7 +39,8 @@ def find(reference: str, folder: Path, any_object: bool = False) -> Callable[...
 
 def _run(file: Path) -> dict[str, Any]:
     """Run a plant file afresh, with any modules that it imports from beside it, so that edits always count."""
-    before, writing = set(sys.modules), sys.dont_write_bytecode
+    before = set(sys.modules)
+    writing = sys.dont_write_bytecode
     sys.path.insert(0, str(file.parent))
     sys.dont_write_bytecode = True
     importlib.invalidate_caches()

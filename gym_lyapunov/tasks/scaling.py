@@ -90,7 +90,9 @@ class Scaling:
             sizes = np.where(known > 0, known, reach)
         first = cls(sizes, u, model)
         gain, _ = first.regulator(np.where(known > 0, 1.0, _NO_WEIGHT), np.ones(len(u)))
-        loop, response, peak = first.model.A - first.model.B @ gain, np.diag(known / first.x), known / first.x
+        loop = first.model.A - first.model.B @ gain
+        response = np.diag(known / first.x)
+        peak = known / first.x
         for _ in range(card.steps):
             response = loop @ response
             peak = np.maximum(peak, np.abs(response).max(axis=1))
@@ -115,10 +117,12 @@ def _spread(a: np.ndarray, b: np.ndarray, known: np.ndarray, room: np.ndarray) -
 
 def _reach(a: np.ndarray, b: np.ndarray, sizes: np.ndarray, steps: int) -> np.ndarray:
     """How far each state moves from errors of these sizes, or an input's pulse, until any grows by `_MOST_GROWTH`."""
-    response, reach = np.hstack([np.diag(sizes), b]), sizes
+    response = np.hstack([np.diag(sizes), b])
+    reach = sizes
     largest = _MOST_GROWTH * np.abs(response).max()
     for _ in range(max(steps, _SPREADING_STEPS)):
-        reach, response = np.maximum(reach, np.abs(response).max(axis=1)), a @ response
+        reach = np.maximum(reach, np.abs(response).max(axis=1))
+        response = a @ response
         if np.abs(response).max() > largest:
             break
     return reach

@@ -89,7 +89,8 @@ class Spec(Strict):
         or an offset needs the horizon.
         """
         objectives = list(self.objectives.values() if objectives is None else objectives)
-        deadline, whole = _last_deadline(objectives), max(self.horizon, self.scored_steps * self.plant.dt)
+        deadline = _last_deadline(objectives)
+        whole = max(self.horizon, self.scored_steps * self.plant.dt)
         if deadline is None:
             return self.horizon
         if self.has_profiles or any(objective.definition.needs_the_horizon for objective in objectives):

@@ -89,14 +89,16 @@ def solve_equilibria(
     steps, so an entry that the physics leaves free stays at that start. Further starts are scattered over the limits.
     The second start has the `guessed` values.
     """
-    names, (low, high) = list(limits), np.array(list(limits.values())).T
+    names = list(limits)
+    (low, high) = np.array(list(limits.values())).T
     width = np.where(np.isfinite(high - low), high - low, 2 * np.maximum(1.0, np.abs(np.clip(0.0, low, high))))
     middle = np.where(np.isfinite(low), low + width / 2, np.where(np.isfinite(high), high - width / 2, 0.0))
     guess = np.where((low < 0) & (high > 0), 0.0, middle)
     for name, value in fixed.items():
         guess[names.index(name)] = number(name, value, *limits[name])
     free = np.array([name not in fixed for name in names])
-    rng, beyond = np.random.default_rng(0), ""
+    rng = np.random.default_rng(0)
+    beyond = ""
     found: list[np.ndarray] = []
     for attempt in range(_ATTEMPTS):
         scatter = rng.uniform(-0.5, 0.5, len(names)) * width
@@ -113,7 +115,8 @@ def solve_equilibria(
             continue
         found.append(point)
         if len(found) == 1:  # entries that can slide along a line of equilibria stay, or each start would find one
-            guess, free = point, free & ~_sliding(drift, point, free, width)
+            guess = point
+            free = free & ~_sliding(drift, point, free, width)
             if drift.tape.is_linear(np.flatnonzero(free).tolist()):
                 break
     if not found:

@@ -66,7 +66,7 @@ def equilibrium_map(
         return bool(solver(samples, np.tile(free(held), (len(samples), 1)))[:, -1].all())
 
     # Where an equilibrium moves far or steeply, the way from the nominal one is lost. A wider search then finds it.
-    way = np.vstack([anchors[0].conditions + share * (samples - anchors[0].conditions) for share in _ON_THE_WAY])
+    way = np.vstack([anchors[0].conditions + fraction * (samples - anchors[0].conditions) for fraction in _ON_THE_WAY])
     while required and len(anchors) < _MOST_ANCHORS:
         lost = way[~_found(trim.plant, solver(way, np.tile(free(required), (len(way), 1))))]
         if not len(lost) or (anchor := _searched(trim, drift, lost[0], required)) is None:
@@ -87,7 +87,8 @@ def equilibrium_map(
         pinned = trace(lambda z, p: (drift(z, p), idle @ ((z - nominal) / trim.scale)), len(nominal), n_varied)
         pinned_solver = _newton(pinned, trim, anchors, moved, np.r_[sizes, np.ones(len(idle))])
         if solvable(held, pinned_solver):
-            drift, solver = pinned, pinned_solver
+            drift = pinned
+            solver = pinned_solver
 
     def solve(conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         result = solver(conditions, free(held))
@@ -98,7 +99,8 @@ def equilibrium_map(
 
 def _found(plant: Plant, results: np.ndarray) -> np.ndarray:
     """Which of a solver's results are at rest within the limits."""
-    x, u = results[:, : plant.n_states], results[:, -1 - plant.n_inputs : -1]
+    x = results[:, : plant.n_states]
+    u = results[:, -1 - plant.n_inputs : -1]
     return np.asarray((results[:, -1] != 0) & plant.admits(x, u))
 
 
@@ -122,7 +124,8 @@ def _nearest(anchors: Sequence[_Anchor], conditions: ca.SX) -> tuple[ca.SX, ca.S
     spread = np.ptp([anchor.conditions for anchor in anchors], axis=0)
     weights = np.divide(1.0, spread, out=np.zeros(len(spread)), where=spread > 0)
     distances = [ca.sumsqr((conditions - anchor.conditions) * weights) for anchor in anchors]
-    least, chosen = distances[0], ca.SX(np.concatenate(anchors[0]))
+    least = distances[0]
+    chosen = ca.SX(np.concatenate(anchors[0]))
     for anchor, distance in zip(anchors[1:], distances[1:], strict=True):
         chosen = ca.if_else(distance < least, ca.SX(np.concatenate(anchor)), chosen)
         least = ca.fmin(least, distance)
@@ -135,8 +138,12 @@ def _newton(drift: Traced, trim: Trim, anchors: Sequence[_Anchor], moved: np.nda
     It is traced, because an env draws its cases inside the compiled rollout. `moved` picks the targets' signals.
     """
     n_varied = len(anchors[0].conditions) - len(moved)
-    start, scale, picks = trim.nominal, trim.scale, ca.sparsify(ca.DM(moved.T))
-    z, p, free = ca.SX.sym("z", len(start)), ca.SX.sym("p", n_varied), ca.SX.sym("free", len(start))
+    start = trim.nominal
+    scale = trim.scale
+    picks = ca.sparsify(ca.DM(moved.T))
+    z = ca.SX.sym("z", len(start))
+    p = ca.SX.sym("p", n_varied)
+    free = ca.SX.sym("free", len(start))
     targets = ca.SX.sym("targets", len(moved))
     residual = drift.differentiable(ca.vertcat(z, p)) / sizes
     jacobian = ca.jacobian(residual, z) @ ca.diag(free * scale)
@@ -146,9 +153,9 @@ def _newton(drift: Traced, trim: Trim, anchors: Sequence[_Anchor], moved: np.nda
     first_params, first_targets = ca.vertsplit(conditions, [0, n_varied, n_varied + len(moved)])
     if len(anchors) > 1:  # an anchor may have let a signal move that is to stay on its target
         point = ca.if_else(free, point, ca.SX(start))
-    for share in map(float, [*np.arange(1, _STRIDES + 1) / _STRIDES, *[1.0] * _FINAL_STEPS]):
+    for fraction in map(float, [*np.arange(1, _STRIDES + 1) / _STRIDES, *[1.0] * _FINAL_STEPS]):
         if len(moved):
-            point = point * (1 - moved.sum(axis=0)) + picks @ (share * targets + (1 - share) * first_targets)
-        point = step(point, first_params + share * (p - first_params), free)
+            point = point * (1 - moved.sum(axis=0)) + picks @ (fraction * targets + (1 - fraction) * first_targets)
+        point = step(point, first_params + fraction * (p - first_params), free)
     converged = ca.sumsqr(ca.substitute(residual, z, point)) < _AT_REST**2
     return Traced.of(ca.vertcat(p, targets, free), ca.vertcat(point, converged))

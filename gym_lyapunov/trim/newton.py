@@ -4,7 +4,8 @@ import numpy as np
 
 from gym_lyapunov.symbolic import TINY, Traced
 
-_MOST_STEPS, _MOST_HALVINGS = 60, 20
+_MOST_STEPS = 60
+_MOST_HALVINGS = 20
 _SOLVED, _ROUNDING = 1e-9, 1e-17  # scaled residuals: small enough to accept, and too small to improve
 _ZERO = 1e-14  # of an entry's width: anything smaller is rounding about zero
 _VAST = 1e100  # keeps the scaled residual finite where an equation has no slope
@@ -18,7 +19,8 @@ def find_zero(function: Traced, point: np.ndarray, free: np.ndarray, width: np.n
     that units do not matter.
     """
     for _ in range(_MOST_STEPS):
-        residual, jacobian = function(point), function.jacobian(point) * width
+        residual = function(point)
+        jacobian = function.jacobian(point) * width
         if not residual.any():
             return point
         if not (np.isfinite(residual).all() and np.isfinite(jacobian).all()):

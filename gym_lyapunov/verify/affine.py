@@ -93,7 +93,9 @@ def narrowed(values: Values, i: int) -> Interval:
 def _combine(values: Values, out: int, a: float, i: int, b: float, j: int, shift: float) -> None:
     """out = a times i, plus b times j, plus the shift."""
     length = max(values.length[i], values.length[j])
-    first, second, result = values.slopes[i], values.slopes[j], values.slopes[out]
+    first = values.slopes[i]
+    second = values.slopes[j]
+    result = values.slopes[out]
     for k in range(length):
         result[k] = a * first[k] + b * second[k]
     for k in range(length, values.length[out]):
@@ -137,16 +139,25 @@ def _product(values: Values, out: int, i: int, j: int) -> None:
     An uncertain parameter multiplies the state in many places, and those terms largely cancel. So that they do here,
     each of the first symbols may have a twin, which stands for its product with the parameter's symbol.
     """
-    first, second, signed, sizes = values.slopes[i], values.slopes[j], 0.0, 0.0
+    first = values.slopes[i]
+    second = values.slopes[j]
+    signed = 0.0
+    sizes = 0.0
     for k in range(min(values.length[i], values.length[j])):
-        signed, sizes = signed + first[k] * second[k], sizes + abs(first[k] * second[k])
-    twins, parameter = values.counts[TWINS], values.counts[PARAMETER]
-    p, q, twinned = first[parameter], second[parameter], 0.0
+        signed = signed + first[k] * second[k]
+        sizes = sizes + abs(first[k] * second[k])
+    twins = values.counts[TWINS]
+    parameter = values.counts[PARAMETER]
+    p = first[parameter]
+    q = second[parameter]
+    twinned = 0.0
     if twins and (p or q):
         # Each sum counts the parameter's own square as |p q|, but its twin takes only half of that: its swing.
         twinned = abs(p) * size_of(second, twins) + abs(q) * size_of(first, twins) - 1.5 * abs(p * q)
 
-    a, b, most = values.centre[i], values.centre[j], values.reach[i] * values.reach[j]
+    a = values.centre[i]
+    b = values.centre[j]
+    most = values.reach[i] * values.reach[j]
     error = (most * _PRODUCT_ROUNDING - sizes / 2 - twinned + ROUNDING * abs(a * b)) * SUMMING + TINY
     _line(values, out, b, i, a, j, add(add((-a * b, -a * b), (signed / 2, signed / 2)), (-error, error)))
     if twinned:
@@ -164,7 +175,8 @@ def _larger(values: Values, out: int, i: int, j: int, sign: float) -> None:
     """The larger of two values or, with a sign of -1, the smaller. Where they may cross, by the chord of the kink."""
     spare = len(values.centre) - 1
     _combine(values, spare, sign, i, -sign, j, 0.0)
-    first, second = (values.ranges[i, 0], values.ranges[i, 1]), (values.ranges[j, 0], values.ranges[j, 1])
+    first = (values.ranges[i, 0], values.ranges[i, 1])
+    second = (values.ranges[j, 0], values.ranges[j, 1])
     values.ranges[spare, 0], values.ranges[spare, 1] = scale(add(first, (-second[1], -second[0])), sign)
     low, high = narrowed(values, spare)
     if low >= 0 or high <= 0:
@@ -184,13 +196,18 @@ def _less_a_line(op: int, x: float, y: float, a: float, b: float) -> Interval:
 @inner()
 def _curve(values: Values, out: int, op: int, i: int, j: int, result: Interval) -> bool:
     """By its chord, or by the mean value theorem, or by its range alone. False if it jumps there."""
-    x, y = (values.ranges[i, 0], values.ranges[i, 1]), (values.ranges[j, 0], values.ranges[j, 1])
-    (x_middle, x_radius), (y_middle, y_radius) = middle_and_radius(x), middle_and_radius(y)
+    x = (values.ranges[i, 0], values.ranges[i, 1])
+    y = (values.ranges[j, 0], values.ranges[j, 1])
+    (x_middle, x_radius) = middle_and_radius(x)
+    (y_middle, y_radius) = middle_and_radius(y)
     bend = curvature(op, x, result)
     if math.isfinite(bend[0] + bend[1]) and x_radius > _NARROW * (1 + abs(x_middle)):
-        at_low, at_high = enclose(op, (x[0], x[0]), y, 0.0), enclose(op, (x[1], x[1]), y, 0.0)
-        a, b = (at_high[0] - at_low[0]) / (x[1] - x[0]), 0.0
-        at_low, at_high = add(at_low, scale((x[0], x[0]), -a)), add(at_high, scale((x[1], x[1]), -a))
+        at_low = enclose(op, (x[0], x[0]), y, 0.0)
+        at_high = enclose(op, (x[1], x[1]), y, 0.0)
+        a = (at_high[0] - at_low[0]) / (x[1] - x[0])
+        b = 0.0
+        at_low = add(at_low, scale((x[0], x[0]), -a))
+        at_high = add(at_high, scale((x[1], x[1]), -a))
         sag = scale((min(bend[0], 0.0), max(bend[1], 0.0)), -0.5 * x_radius**2 * SUMMING)
         rest = add((min(at_low[0], at_high[0]), max(at_low[1], at_high[1])), sag)
     else:
@@ -198,7 +215,8 @@ def _curve(values: Values, out: int, op: int, i: int, j: int, result: Interval) 
         if not math.isfinite(by_x[0] + by_x[1] + by_y[0] + by_y[1]):
             _line(values, out, 0.0, i, 0.0, j, result)
             return False
-        (a, a_radius), (b, b_radius) = middle_and_radius(by_x), middle_and_radius(by_y)
+        (a, a_radius) = middle_and_radius(by_x)
+        (b, b_radius) = middle_and_radius(by_y)
         error = (a_radius * x_radius + b_radius * y_radius) * SUMMING
         rest = add(_less_a_line(op, x_middle, y_middle, a, b), (-error, error))
     if rest[1] - rest[0] <= result[1] - result[0]:
@@ -211,7 +229,8 @@ def _curve(values: Values, out: int, op: int, i: int, j: int, result: Interval) 
 @inner()
 def _nonlinear(values: Values, out: int, op: int, i: int, j: int, result: Interval) -> bool:
     """False if the operation jumps on these operands."""
-    x, spare = (values.ranges[i, 0], values.ranges[i, 1]), len(values.centre) - 1
+    x = (values.ranges[i, 0], values.ranges[i, 1])
+    spare = len(values.centre) - 1
     if op == Op.MUL:
         _product(values, out, i, j)
     elif op == Op.DIV:
@@ -244,10 +263,14 @@ def _nonlinear(values: Values, out: int, op: int, i: int, j: int, result: Interv
 @inner()
 def run(tape: Tape, values: Values) -> None:
     """Run the tape on the values in its first registers."""
-    ranges, status = values.ranges, values.status
+    ranges = values.ranges
+    status = values.status
     for k in range(len(tape.code)):
-        op, out, c = np.int64(tape.code[k, 0]), np.int64(tape.code[k, 1]), tape.constants[k]
-        i, j = np.int64(tape.code[k, 2]), np.int64(tape.code[k, 3])
+        op = np.int64(tape.code[k, 0])
+        out = np.int64(tape.code[k, 1])
+        c = tape.constants[k]
+        i = np.int64(tape.code[k, 2])
+        j = np.int64(tape.code[k, 3])
         if op == Op.CONST:
             set_constant(values, out, c)
             continue
@@ -255,7 +278,9 @@ def run(tape: Tape, values: Values) -> None:
         if not linear:
             narrowed(values, i)
             narrowed(values, j)
-        a, b, state = (ranges[i, 0], ranges[i, 1]), (ranges[j, 0], ranges[j, 1]), max(status[i], status[j])
+        a = (ranges[i, 0], ranges[i, 1])
+        b = (ranges[j, 0], ranges[j, 1])
+        state = max(status[i], status[j])
         if op == Op.IF_ELSE_ZERO and status[i] != UNDEFINED and a[0] == 0 and a[1] == 0:
             set_constant(values, out, 0.0)
             continue

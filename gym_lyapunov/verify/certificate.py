@@ -167,7 +167,8 @@ class Certificate(Strict):
         return None if self.cells is None else self.cells.volume
 
     def with_region(self, region: Region) -> Self:
-        assumptions, seconds = (*self.assumptions, *filter(None, [region.note])), self.seconds + region.seconds
+        assumptions = (*self.assumptions, *filter(None, [region.note]))
+        seconds = self.seconds + region.seconds
         return self.model_copy(update={"cells": region.cells, "assumptions": assumptions, "seconds": round(seconds, 2)})
 
     def contains(self, x: ArrayLike) -> np.ndarray | bool:
@@ -249,7 +250,8 @@ class Certificate(Strict):
 
 def _all_within(boxes: np.ndarray, others: np.ndarray, slack: np.ndarray | float = 0.0) -> bool:
     """Whether each of the boxes lies inside one of the others."""
-    above, below = boxes[:, None, 0] >= others[:, 0] - slack, boxes[:, None, 1] <= others[:, 1] + slack
+    above = boxes[:, None, 0] >= others[:, 0] - slack
+    below = boxes[:, None, 1] <= others[:, 1] + slack
     return bool((above & below).all(axis=2).any(axis=1).all())
 
 

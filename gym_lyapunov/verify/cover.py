@@ -46,7 +46,10 @@ class Cover:
     def __init__(
         self, method: ProofMethod, programs: Sequence[FlowProgram], claims: Sequence[Claim], pool: Executor
     ) -> None:
-        self._method, self._programs, self._claims, self._pool = method, programs, claims, pool
+        self._method = method
+        self._programs = programs
+        self._claims = claims
+        self._pool = pool
         self._known: dict[tuple[int, bytes], Recurrence] = {}
         self._hopeless: dict[int, bool] = {}
         self.proved: list[Proved] = []
@@ -75,7 +78,8 @@ class Cover:
 
     def grow(self, boxes: Sequence[np.ndarray], budget: Budget, progress: StageProgress) -> None:
         """Over these parts, one for each program."""
-        queue, done = deque(Part(group, ends, 1.0) for group, ends in enumerate(boxes)), 0.0
+        queue = deque(Part(group, ends, 1.0) for group, ends in enumerate(boxes))
+        done = 0.0
         while queue and budget.left and len(self.proved) + len(queue) < _MOST_PARTS:
             batch = [queue.popleft() for _ in range(min(len(queue), _BATCH))]
             for part, verdict in zip(batch, self._verdicts(batch, budget), strict=True):
@@ -95,7 +99,8 @@ class Cover:
 
     def tighten(self, budget: Budget, progress: StageProgress) -> None:
         """Split the parts whose bounds lie furthest above what any part's middle reaches."""
-        objectives, dt = self._method.task.objectives.values(), self._method.task.plant.dt
+        objectives = self._method.task.objectives.values()
+        dt = self._method.task.plant.dt
         close = np.array([_TIGHT_ENOUGH * (each.bad - each.good) + each.settles * dt / 2 for each in objectives])
         final: list[int] = []
         while budget.left:
@@ -115,7 +120,8 @@ class Cover:
 
     def _replace(self, row: int, halves: list[tuple[Part, Verdict]]) -> bool:
         """By its halves, if both are proved. The bounds on the whole still hold for them."""
-        whole, proved = self.proved[row].bounds.highest, []
+        whole = self.proved[row].bounds.highest
+        proved = []
         for part, verdict in halves:
             if verdict.bounds is not None:
                 bounds = verdict.bounds._replace(highest=np.minimum(verdict.bounds.highest, whole))
@@ -161,7 +167,9 @@ class Cover:
             urgency = (
                 influence / (influence.max() + TINY) + _WIDTH_WEIGHT * (1 + program.lasting) * widths / widths.max()
             )
-        axis, lower, upper = int((urgency * (widths > 0)).argmax()), part.ends.copy(), part.ends.copy()
+        axis = int((urgency * (widths > 0)).argmax())
+        lower = part.ends.copy()
+        upper = part.ends.copy()
         lower[1, axis] = upper[0, axis] = middle = part.ends[:, axis].mean()
         splits = part.ends[0, axis] < middle < part.ends[1, axis]
         return [Part(part.group, ends, part.share / 2) for ends in (lower, upper) if splits]

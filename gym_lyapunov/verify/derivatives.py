@@ -28,7 +28,9 @@ def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tup
 
     They are not finite across a jump or a vertical tangent, where no mean-value bound holds.
     """
-    zero, one, either = (0.0, 0.0), (1.0, 1.0), (0.0, 1.0)
+    zero = (0.0, 0.0)
+    one = (1.0, 1.0)
+    either = (0.0, 1.0)
     if op == Op.ADD_SCALED or op == Op.SCALE:
         return (c, c), one if op == Op.ADD_SCALED else zero
     if op == Op.ADD:

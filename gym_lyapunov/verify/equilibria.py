@@ -14,13 +14,15 @@ from gym_lyapunov.verify.program import FlowProgram
 from gym_lyapunov.verify.terminal import lyapunov_factor
 from gym_lyapunov.verify.zonotope import Zonotope
 
-_NEWTON_STEPS, _AT_REST = 12, 1e-10
+_NEWTON_STEPS = 12
+_AT_REST = 1e-10
 _DECAY_SHARE = 0.5  # a metric is made for a rate this far on the way from the loop's own to 1
 
 
 def metric_for(linear: np.ndarray, scale: np.ndarray) -> Metric:
     """From a Lyapunov equation of a loop in these scales. For one that is not stable, just the scales."""
-    radius, upper = float(spectral_radius(linear)), np.eye(len(scale))
+    radius = float(spectral_radius(linear))
+    upper = np.eye(len(scale))
     if radius < 1:
         with suppress(np.linalg.LinAlgError):
             upper = lyapunov_factor(linear, radius, _DECAY_SHARE)
@@ -52,9 +54,12 @@ class LoopEquilibrium(NamedTuple):
 
 class LoopEquilibria:
     def __init__(self, task: Task, loop: ClosedLoop, scale: np.ndarray) -> None:
-        self._places, self._scale, case_layout, n = loop.dynamic, scale, loop.process.case_layout, task.plant.n_states
+        self._places = loop.dynamic
+        self._scale = scale
+        case_layout = loop.process.case_layout
+        n = task.plant.n_states
 
-        def resting(case: Vector) -> Vector:
+        def at_equilibrium(case: Vector) -> Vector:
             resolved = case_layout.resolve(case)
             targets = case_layout.last_values(resolved.values)
             signals = (
@@ -62,15 +67,17 @@ class LoopEquilibria:
                 if case_layout.equilibria is None
                 else case_layout.equilibria(resolved.after, targets)
             )
-            return loop.resting(signals[:n], signals[-task.plant.n_inputs :], resolved.after, targets)
+            return loop.at_equilibrium(signals[:n], signals[-task.plant.n_inputs :], resolved.after, targets)
 
-        self._resting = trace(resting, case_layout.size)
+        self._resting = trace(at_equilibrium, case_layout.size)
         self._step = trace(lambda state: loop.step(state)[0], loop.layout.size)
 
     @np.errstate(all="ignore")
     def __call__(self, program: FlowProgram, part: np.ndarray) -> LoopEquilibrium | None:
         """None if the loop has no stable rest there."""
-        count, places, scale = part.shape[1], self._places, self._scale
+        count = part.shape[1]
+        places = self._places
+        scale = self._scale
         moves = np.diag(np.ptp(part, axis=0) / 2 * program.lasting)
         states = self._resting(program.case(part.mean(axis=0) + np.vstack([np.zeros(count), moves, -moves])))
         try:

@@ -7,7 +7,8 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.affine import SUMMING
 from gym_lyapunov.verify.zonotope import Zonotope, image
 
-_TRIES, _INFLATION = 8, 1.5
+_TRIES = 8
+_INFLATION = 1.5
 _LEAST_ROOM = 1e-12  # of each signal's scale
 _INDEPENDENT = 1e-9
 _ROOM = 128  # symbols
@@ -20,7 +21,9 @@ class EquilibriumEnclosure:
     def __init__(self, task: Task) -> None:
         case_layout = task.loop_setup.case_layout
         assert case_layout.equilibria is not None
-        self._rests, self._scale, self._n_varied = case_layout.equilibria, task.scaling.signals, len(task.varied)
+        self._rests = case_layout.equilibria
+        self._scale = task.scaling.signals
+        self._n_varied = len(task.varied)
         self._moved = [task.signals.index(name) for name in case_layout.moved]
         self._drift = case_layout.equilibria.equations
 
@@ -35,7 +38,9 @@ class EquilibriumEnclosure:
         line, seen = self._line(causes)
         if line is None:
             return None
-        free, scale, size = self._rests.free, self._scale, len(self._scale)
+        free = self._rests.free
+        scale = self._scale
+        size = len(self._scale)
         slopes = (
             np.nan_to_num(self._drift.jacobian(line.centre, causes.centre[: self._n_varied], columns=size))
             * scale

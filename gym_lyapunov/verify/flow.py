@@ -63,7 +63,9 @@ class Grid(NamedTuple):
 @inner()
 def _feed_back(machine: Machine, tape: Tape, old: int) -> int:
     """Make the tape's first outputs the state. Of the symbols from `old` on, only those that matter stay."""
-    values, following, n = machine.values, machine.following, len(machine.scale)
+    values = machine.values
+    following = machine.following
+    n = len(machine.scale)
     used = values.counts[USED]
     for i in range(n):
         register = np.int64(tape.outputs[i])
@@ -74,7 +76,8 @@ def _feed_back(machine: Machine, tape: Tape, old: int) -> int:
             return JUMPS
         following.centre[i], following.slack[i] = values.centre[register], values.slack[register]
         following.reach[i] = values.reach[register]
-        source, copy = values.slopes[register], following.slopes[i]
+        source = values.slopes[register]
+        copy = following.slopes[i]
         for k in range(used):
             copy[k] = source[k]
 
@@ -92,7 +95,9 @@ def _feed_back(machine: Machine, tape: Tape, old: int) -> int:
 
     values.counts[USED] = count
     for i in range(n):
-        row, copy, slack = values.slopes[i], following.slopes[i], following.slack[i]
+        row = values.slopes[i]
+        copy = following.slopes[i]
+        slack = following.slack[i]
         for k in range(count):
             row[k] = copy[k]
         for k in range(count, values.length[i]):
@@ -113,7 +118,10 @@ def _feed_back(machine: Machine, tape: Tape, old: int) -> int:
 
 @inner(inline="always")
 def _step(machine: Machine, time: int, signals: np.ndarray) -> int:
-    tape, values, n, plant = machine.tape, machine.values, len(machine.scale), machine.limits.shape[1]
+    tape = machine.tape
+    values = machine.values
+    n = len(machine.scale)
+    plant = machine.limits.shape[1]
     if machine.timed:
         set_constant(values, tape.n_in - 1, float(time))
     for i in range(tape.n_in):
@@ -137,13 +145,17 @@ def _step(machine: Machine, time: int, signals: np.ndarray) -> int:
 @inner()
 def _in_goal(machine: Machine, goal: Goal) -> bool:
     """The centre is looked at first, since that alone is seldom inside."""
-    values, spare, n, used = machine.values, machine.following, len(goal.centre), machine.values.counts[USED]
+    values = machine.values
+    spare = machine.following
+    n = len(goal.centre)
+    used = machine.values.counts[USED]
     square = 0.0
     for i in range(n):
         total = 0.0
         for j in range(n):
             total += goal.transform[i, j] * (values.centre[j] - goal.centre[j])
-        spare.centre[i], square = abs(total), square + total**2
+        spare.centre[i] = abs(total)
+        square = square + total**2
         if not (math.sqrt(square) if goal.round else abs(total)) <= goal.radius:
             return False
     for j in range(n):
@@ -152,7 +164,8 @@ def _in_goal(machine: Machine, goal: Goal) -> bool:
         for k in range(goal.slopes.shape[1]):
             spare.slopes[j, k] -= goal.slopes[j, k]
         spare.reach[j] = size_of(spare.slopes[j], used) + abs(values.centre[j] - goal.centre[j])
-    square, row = 0.0, machine.reducer.columns
+    square = 0.0
+    row = machine.reducer.columns
     for i in range(n):
         times(goal.transform[i : i + 1], spare.slopes, row, used)
         values.counts[WORK] += n * used
@@ -185,7 +198,10 @@ def _cells(grid: Grid, ranges: np.ndarray, axis: int) -> tuple[int, int]:
     """The first and last cell that cover the range on one axis; an empty range if it leaves the grid."""
     if axis >= len(grid.edges):
         return 0, 0
-    edges, cells, low, high = grid.edges[axis], grid.edges.shape[1] - 1, ranges[axis, 0], ranges[axis, 1]
+    edges = grid.edges[axis]
+    cells = grid.edges.shape[1] - 1
+    low = ranges[axis, 0]
+    high = ranges[axis, 1]
     if not (edges[0] <= low and high <= edges[cells]):
         return 0, -1
     first = last = min(int((low - edges[0]) / (edges[cells] - edges[0]) * cells), cells - 1)
@@ -198,7 +214,9 @@ def _cells(grid: Grid, ranges: np.ndarray, axis: int) -> tuple[int, int]:
 
 @inner()
 def _in_grid(grid: Grid, ranges: np.ndarray) -> bool:
-    (i0, i1), (j0, j1), (k0, k1) = _cells(grid, ranges, 0), _cells(grid, ranges, 1), _cells(grid, ranges, 2)
+    (i0, i1) = _cells(grid, ranges, 0)
+    (j0, j1) = _cells(grid, ranges, 1)
+    (k0, k1) = _cells(grid, ranges, 2)
     if not 0 < (i1 - i0 + 1) * (j1 - j0 + 1) * (k1 - k0 + 1) <= _MOST_LOOKUPS:
         return False
     for i in range(i0, i1 + 1):
@@ -211,7 +229,8 @@ def _in_grid(grid: Grid, ranges: np.ndarray) -> bool:
 
 @inner(inline="always")
 def _arrives(machine: Machine, begin: Tape, goal: Goal, grid: Grid, box: np.ndarray, steps: int) -> bool:
-    values, plant = machine.values, box.shape[1]
+    values = machine.values
+    plant = box.shape[1]
     for i in range(len(machine.scale)):
         set_constant(values, i, 0.0)
         if i < plant:
@@ -239,7 +258,8 @@ def _all_parts_arrive(
     n = box.shape[1]
     for index in range(parts**n):
         for i in range(n):
-            at, width = index // parts**i % parts, (box[1, i] - box[0, i]) / parts
+            at = index // parts**i % parts
+            width = (box[1, i] - box[0, i]) / parts
             piece[0, i] = box[0, i] + at * width
             piece[1, i] = box[1, i] if at == parts - 1 else box[0, i] + (at + 1) * width
         if not _arrives(machine, begin, goal, grid, piece, steps):
@@ -264,7 +284,8 @@ def prove_cells(
     """
     piece = np.zeros((2, boxes.shape[2]))
     for index in range(len(boxes)):
-        parts, proved = 1, False
+        parts = 1
+        proved = False
         while parts <= finest and not proved:
             proved = _all_parts_arrive(machine, begin, goal, grid, boxes[index], parts, steps[index], piece)
             parts *= 2

@@ -82,7 +82,8 @@ class Flowpipe:
         time: int = 0,
         n_smooth: int = 0,
     ) -> None:
-        fixed, self._n = constants.slopes.shape[1], len(start.centre)
+        fixed = constants.slopes.shape[1]
+        self._n = len(start.centre)
         # The parameter that spreads the constants most gives the symbols twins.
         spreads = np.abs(constants.slopes) / (np.abs(constants.ranges).max(axis=0)[:, None] + TINY)
         twinned = bool(spreads.any())
@@ -92,8 +93,11 @@ class Flowpipe:
         constants.put(self._machine.values, self._n)
         self._records = [np.zeros((0, len(tape.outputs) - self._n - 2 * limits.shape[1], 2))]
         self._chunk = max(1, int(_CALL_WORK / len(tape.code) / self._machine.values.slopes.shape[1]))
-        self._most_work, self.further_work = most_work, 0.0
-        self._first_time, self.steps, self.status = time, 0, GOING
+        self._most_work = most_work
+        self.further_work = 0.0
+        self._first_time = time
+        self.steps = 0
+        self.status = GOING
 
     def advance(self, steps: int, goal: Goal = NO_GOAL) -> int:
         """Until it ends, or for so many steps."""

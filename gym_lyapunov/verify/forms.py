@@ -34,7 +34,8 @@ class Forms(NamedTuple):
 
 
 def make_forms(registers: int, directions: int, spanning: int) -> Forms:
-    pairs, slopes = np.zeros((2, registers, 2)), np.zeros((2, registers, directions))
+    pairs = np.zeros((2, registers, 2))
+    slopes = np.zeros((2, registers, directions))
     return Forms(pairs[0], pairs[1], slopes[0], slopes[1], np.zeros(registers, dtype=np.int64), spanning)
 
 
@@ -69,19 +70,26 @@ def load(forms: Forms, centre: np.ndarray, directions: np.ndarray, bounds: np.nd
 @inner()
 def propagate(tape: Tape, forms: Forms) -> None:
     """Run the tape on the loaded forms."""
-    ranges, centres, middles, radii, status = forms.ranges, forms.centres, forms.middles, forms.radii, forms.status
+    ranges = forms.ranges
+    centres = forms.centres
+    middles = forms.middles
+    radii = forms.radii
+    status = forms.status
     for k in range(len(tape.code)):
         op = np.int64(tape.code[k, 0])
         out = tape.code[k, 1]
         i = tape.code[k, 2]
         j = tape.code[k, 3]
         c = tape.constants[k]
-        a, b = (ranges[i, 0], ranges[i, 1]), (ranges[j, 0], ranges[j, 1])
+        a = (ranges[i, 0], ranges[i, 1])
+        b = (ranges[j, 0], ranges[j, 1])
         untaken = op == Op.IF_ELSE_ZERO and status[i] != UNDEFINED and a[0] == 0 and a[1] == 0
         if op == Op.CONST or untaken:
-            state, result = SMOOTH, (0.0, 0.0) if untaken else (c, c)
+            state = SMOOTH
+            result = (0.0, 0.0) if untaken else (c, c)
         else:
-            state, result = max(status[i], status[j]), enclose(op, a, b, c)
+            state = max(status[i], status[j])
+            result = enclose(op, a, b, c)
         if state == UNDEFINED or not abs(result[0]) + abs(result[1]) < OVERFLOW:
             status[out] = UNDEFINED
             continue
@@ -96,9 +104,11 @@ def propagate(tape: Tape, forms: Forms) -> None:
         status[out] = state
         at_a = max(centres[i, 0], a[0]), min(centres[i, 1], a[1])
         centres[out, 0], centres[out, 1] = enclose(op, at_a, (max(centres[j, 0], b[0]), min(centres[j, 1], b[1])), c)
-        (am, ar), (bm, br) = middle_and_radius(by_a), middle_and_radius(by_b)
+        (am, ar) = middle_and_radius(by_a)
+        (bm, br) = middle_and_radius(by_b)
         for n in range(middles.shape[1]):
-            p, q = am * middles[i, n], bm * middles[j, n]
+            p = am * middles[i, n]
+            q = bm * middles[j, n]
             radius = abs(am) * radii[i, n] + ar * (abs(middles[i, n]) + radii[i, n])
             radius += abs(bm) * radii[j, n] + br * (abs(middles[j, n]) + radii[j, n])
             middles[out, n], radii[out, n] = p + q, (radius + (abs(p) + abs(q)) * ROUNDING) * _SHORT_SUM + TINY

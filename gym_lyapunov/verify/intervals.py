@@ -31,7 +31,8 @@ def widen(low: float, high: float, relative: float) -> Interval:
 @inner(forceinline=True)
 def add(a: Interval, b: Interval) -> Interval:
     """A sum cannot underflow, so a zero stays exact."""
-    low, high = a[0] + b[0], a[1] + b[1]
+    low = a[0] + b[0]
+    high = a[1] + b[1]
     return low - abs(low) * ROUNDING, high + abs(high) * ROUNDING
 
 
@@ -45,7 +46,10 @@ def _is_zero(a: Interval) -> bool:
 def multiply(a: Interval, b: Interval) -> Interval:
     if (_is_zero(a) and math.isfinite(b[0] + b[1])) or (_is_zero(b) and math.isfinite(a[0] + a[1])):
         return 0.0, 0.0
-    p, q, r, s = a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]
+    p = a[0] * b[0]
+    q = a[0] * b[1]
+    r = a[1] * b[0]
+    s = a[1] * b[1]
     return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), ROUNDING)
 
 
@@ -139,13 +143,17 @@ def _power(a: Interval, b: Interval) -> Interval:
         return NO_INTERVAL
     if _is_zero(a):
         return 0.0, 0.0
-    p, q, r, s = math.pow(a[0], b[0]), math.pow(a[0], b[1]), math.pow(a[1], b[0]), math.pow(a[1], b[1])
+    p = math.pow(a[0], b[0])
+    q = math.pow(a[0], b[1])
+    r = math.pow(a[1], b[0])
+    s = math.pow(a[1], b[1])
     return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), LIBRARY)
 
 
 @inner()
 def _length(a: Interval, b: Interval) -> Interval:
-    (a_low, a_high), (b_low, b_high) = _size(a), _size(b)
+    (a_low, a_high) = _size(a)
+    (b_low, b_high) = _size(b)
     low, high = widen(math.hypot(a_low, b_low), math.hypot(a_high, b_high), LIBRARY)
     return max(low, 0.0), high
 
@@ -161,7 +169,10 @@ def _angle(y: Interval, x: Interval) -> Interval:
     """Away from the cut, a box is seen between two of its corners."""
     if meets_the_cut(y, x):
         return widen(-math.pi, math.pi, LIBRARY)
-    p, q, r, s = math.atan2(y[0], x[0]), math.atan2(y[0], x[1]), math.atan2(y[1], x[0]), math.atan2(y[1], x[1])
+    p = math.atan2(y[0], x[0])
+    q = math.atan2(y[0], x[1])
+    r = math.atan2(y[1], x[0])
+    s = math.atan2(y[1], x[1])
     return widen(min(min(p, q), min(r, s)), max(max(p, q), max(r, s)), LIBRARY)
 
 
@@ -176,7 +187,8 @@ def quotients(a: Interval, b: Interval) -> Interval:
 def _remainder(a: Interval, b: Interval) -> Interval:
     if not (b[0] > 0 or b[1] < 0):
         return NO_INTERVAL
-    times, most = quotients(a, b), _size(b)[1]
+    times = quotients(a, b)
+    most = _size(b)[1]
     low, high = add(a, scale(multiply(times, b), -1.0))
     return max(low, -most if a[0] < 0 else 0.0), min(high, most if a[1] > 0 else 0.0)
 
@@ -200,9 +212,11 @@ def _logic(op: int, a: Interval, b: Interval) -> Interval:
     if op == Op.LE:
         return 1.0 * (a[1] <= b[0]), 1.0 * (a[0] <= b[1])
     if op == Op.EQ or op == Op.NE:
-        surely, maybe = a[0] == a[1] == b[0] == b[1], a[0] <= b[1] and b[0] <= a[1]
+        surely = a[0] == a[1] == b[0] == b[1]
+        maybe = a[0] <= b[1] and b[0] <= a[1]
         return (1.0 * surely, 1.0 * maybe) if op == Op.EQ else (1.0 - maybe, 1.0 - surely)
-    p, q = truth_of(a), truth_of(b)
+    p = truth_of(a)
+    q = truth_of(b)
     if op == Op.NOT:
         return 1 - p[1], 1 - p[0]
     return (min(p[0], q[0]), min(p[1], q[1])) if op == Op.AND else (max(p[0], q[0]), max(p[1], q[1]))
@@ -212,7 +226,8 @@ def _logic(op: int, a: Interval, b: Interval) -> Interval:
 def counted(op: int, a: float, b: float, c: float) -> float:
     """The exact result of an operation on small whole numbers, such as a policy's count of samples; or else NaN."""
     if op == Op.SHIFT:
-        b, c = c, 1.0
+        b = c
+        c = 1.0
     elif op == Op.ADD or op == Op.SUB or op == Op.FMOD:
         c = 1.0
     elif op != Op.ADD_SCALED:

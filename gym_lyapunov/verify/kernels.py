@@ -12,7 +12,9 @@ from gym_lyapunov.verify.zonotope import Zonotope, image
 
 def load_kernels() -> None:
     """By a call of each that has nothing to do. Its arguments have the types of the real calls."""
-    tape, box, none = trace(lambda x: (x, x, x), 1).tape, np.array([[-1.0], [1.0]]), np.zeros(0, dtype=np.int64)
+    tape = trace(lambda x: (x, x, x), 1).tape
+    box = np.array([[-1.0], [1.0]])
+    none = np.zeros(0, dtype=np.int64)
     evaluate(tape, make_forms(tape.n_registers, 1, 1), np.zeros(1), np.ones((1, 1)), box)
     image(tape, Zonotope.box(box), 0)
     machine = make_machine(tape, False, box, Metric(np.eye(1), np.eye(1), np.ones(1)), 1)

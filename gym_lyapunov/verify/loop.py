@@ -52,7 +52,9 @@ class NominalLoop:
 
     def __init__(self, task: Task, controller: Controller, disturbance: Perturbation = UNPERTURBED) -> None:
         plant = task.plant
-        self.task, self.controller, self.n = task, controller, plant.n_states
+        self.task = task
+        self.controller = controller
+        self.n = plant.n_states
         sensors = {name: Sensor(delay=sensor.delay) for name, sensor in task.sensed.items()}
         loop_setup = LoopSetup(CaseLayout(plant, target=task.set_points), sensors, task.outputs)
         self._closed = ClosedLoop(Process(plant, loop_setup, disturbance), controller)
@@ -100,24 +102,30 @@ class NominalLoop:
 
     def _guarded(self, state: Vector) -> Vector:
         """The next state. Once a limit is exceeded, that is NaN."""
-        inside, step = self.task.plant.inside, self.outputs.split(self.sample(state))
+        inside = self.task.plant.inside
+        step = self.outputs.split(self.sample(state))
         return np.where(inside(step.lowest) & inside(step.highest) & inside(state[: self.n]), step.state, np.nan)
 
     def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, budget: Budget) -> np.ndarray:
         """The steps that simulation takes from each start into an ellipsoid about the equilibrium, or -1."""
-        counter, result = self._counter(transform, radius), np.full(len(x), -1)
-        points, rows, taken = np.hstack([self.starts(x), np.zeros((len(x), 1))]), np.arange(len(x)), 0
+        counter = self._counter(transform, radius)
+        result = np.full(len(x), -1)
+        points = np.hstack([self.starts(x), np.zeros((len(x), 1))])
+        rows = np.arange(len(x))
+        taken = 0
         while len(rows) and taken < self.patience and (not taken or budget.left):
             affordable = min(_CHUNK_WORK, budget.left / SIMULATED) / len(rows) / len(counter.tape.code)
             chunk = int(max(_FIRST_CHUNK, min(taken // 2, affordable)))
-            before, points = points, repeat(counter, points, chunk)
+            before = points
+            points = repeat(counter, points, chunk)
             taken += chunk
             budget.spent += SIMULATED * chunk * len(rows) * len(counter.tape.code)
             arrived = points[:, -1] < taken
             result[rows[arrived]] = points[arrived, -1]
             moving = (np.abs(points - before)[:, :-1] > KINK_OFFSET * self.scale).any(axis=1)
             going = ~arrived & moving & self.task.plant.inside(points[:, : self.n])
-            points, rows = points[going], rows[going]
+            points = points[going]
+            rows = rows[going]
         return result
 
     def _counter(self, transform: np.ndarray, radius: float) -> Traced:
@@ -134,14 +142,15 @@ class NominalLoop:
 
     def _sample(self, state: Vector) -> Step:
         following, sample = self._closed.step(state)
-        levels = self._closed.process.levels(self._closed.layout.split(following).process)
+        levels = self._closed.process.states_and_outputs(self._closed.layout.split(following).process)
         return Step(
             following, sample.lowest, sample.highest, np.concatenate([levels, sample.u]) - self.task.nominal_signals
         )
 
     def _scale_at(self, point: np.ndarray) -> np.ndarray:
         """The task's scales and, for the rest of the state, how far a full-size plant error moves it over a run."""
-        own, rows = self.task.scaling.x, np.nan_to_num(self.step.jacobian(point))[self.n :]
+        own = self.task.scaling.x
+        rows = np.nan_to_num(self.step.jacobian(point))[self.n :]
         least_decay = min(_MEMORY_SHARE / self.task.steps, 1.0)
         decay = np.maximum(1 - np.abs(np.diag(rows[:, self.n :])), least_decay)
         driven = np.abs(rows[:, : self.n]) @ own / decay

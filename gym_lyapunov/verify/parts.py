@@ -18,7 +18,9 @@ from gym_lyapunov.verify.recurrence import Recurrence, RecurrenceSearch
 from gym_lyapunov.verify.terminal import TerminalSet, errors_within
 
 # What Python spends on a part, on the equilibria of its cases, and on its ending. The other cores wait for that.
-_PART_WORK, _RESTS_WORK, _ENDING_WORK = 2e6, 4e6, 4e6
+_PART_WORK = 2e6
+_RESTS_WORK = 4e6
+_ENDING_WORK = 4e6
 _LOOKS, _SHORTEST_LOOK = 10, 16  # in the part of a run that tuning simulates; and in samples
 _FIRST_LOOKS = 2  # most parts that fail do so within these
 _CLOSED_IN, _STATIONARY = 0.01, 0.9  # of its largest size and of its last: such a set has nearly come to its end
@@ -51,13 +53,15 @@ class ProofMethod(ABC):
     """Several threads may call `prove` at once."""
 
     def __init__(self, task: Task, metric: Metric) -> None:
-        self.task, self._metric = task, metric
+        self.task = task
+        self._metric = metric
         self._tracing = threading.Lock()  # CasADi builds some functions on first use, which only one thread may do
 
     def prove(self, request: Request) -> Verdict:
         program = request.program
         with self._tracing:
-            work, beginning = _PART_WORK + program.n_rests * _RESTS_WORK, program.begin(request.part)
+            work = _PART_WORK + program.n_rests * _RESTS_WORK
+            beginning = program.begin(request.part)
         if beginning is None:
             return Verdict(work)
         pipe = Flowpipe(
@@ -113,7 +117,9 @@ class IntoTheTerminalSet(ProofMethod):
 
     def __init__(self, loop: NominalLoop, terminal: TerminalSet, scale: np.ndarray) -> None:
         super().__init__(loop.task, metric_of(terminal, scale))
-        self._patience, radius, least = loop.patience, terminal.radius, terminal.least_radius
+        self._patience = loop.patience
+        radius = terminal.radius
+        least = terminal.least_radius
         self._last = errors_within(loop, terminal, least)
         offset = np.abs(self._last).max(axis=1)
         room = _SHARE_OF_THE_ROOM * (nominal_tolerance(loop.task) - offset)
@@ -122,7 +128,8 @@ class IntoTheTerminalSet(ProofMethod):
         while radius / 2 > least and (np.abs(self._inner_tail).max(axis=1) > small).any():
             radius /= 2
             self._inner_tail = errors_within(loop, terminal, radius)
-        self._outer, self._inner = goal_of(terminal, terminal.radius), goal_of(terminal, radius)
+        self._outer = goal_of(terminal, terminal.radius)
+        self._inner = goal_of(terminal, radius)
 
     def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict:
         if pipe.advance(self._patience, self._outer) != ARRIVED:
@@ -141,11 +148,13 @@ class IntoARecurrence(ProofMethod):
 
     def __init__(self, task: Task, metric: Metric, endings: LoopEquilibria, converges: bool) -> None:
         super().__init__(task, metric)
-        self._endings, self._converges = endings, converges
+        self._endings = endings
+        self._converges = converges
         self._look = max(task.tuning_steps // _LOOKS, _SHORTEST_LOOK)
 
     def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict:
-        program, found = request.program, request.known
+        program = request.program
+        found = request.known
         if pipe.advance(program.last_time + _FIRST_LOOKS * self._look) != GOING:
             return _failed(pipe)
         if found is None:
@@ -167,9 +176,12 @@ class IntoARecurrence(ProofMethod):
         self, request: Request, beginning: InitialSet, pipe: Flowpipe, ending: LoopEquilibrium
     ) -> Recurrence | None:
         """Follow the pipe, and look for one around it whenever it has closed in or stands still."""
-        patience, tolerance = patience_for(self.task, ending.radius), request.claim.tolerance
+        patience = patience_for(self.task, ending.radius)
+        tolerance = request.claim.tolerance
         search = RecurrenceSearch(request.program, beginning.constants, ending, patience, self._converges)
-        sizes, attempts, next_attempt = [ending.distance(beginning.state), ending.distance(pipe.now)], 0, 0.0
+        sizes = [ending.distance(beginning.state), ending.distance(pipe.now)]
+        attempts = 0
+        next_attempt = 0.0
         while pipe.steps < patience and pipe.advance(self._look) == GOING:
             sizes.append(ending.distance(pipe.now))
             earlier = sizes[max(0, len(sizes) - 2 - int(ending.slowest / self._look))]
@@ -180,7 +192,8 @@ class IntoARecurrence(ProofMethod):
             elif pipe.steps >= next_attempt and (stationary or sizes[-1] <= _CLOSED_IN * max(sizes)):
                 found, work = search.around(pipe.now, tolerance, request.most_work - pipe.work)
                 pipe.further_work += work
-                attempts, next_attempt = attempts + 1, _NEXT_ATTEMPT * pipe.steps
+                attempts = attempts + 1
+                next_attempt = _NEXT_ATTEMPT * pipe.steps
                 if found is not None or stationary or attempts == _MOST_ATTEMPTS or not sizes[-1] > search.least_size:
                     return found
         return None

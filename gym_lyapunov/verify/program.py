@@ -27,7 +27,10 @@ def quiet_loop(task: Task, controller: Controller) -> ClosedLoop:
 
 def errors_of(task: Task, loop: ClosedLoop, state: Vector, u: Vector) -> Vector:
     """How far the states, outputs and inputs are from where they should rest."""
-    return np.concatenate(loop.process.about_nominal_rest(loop.layout.split(state).process, u)) - task.nominal_signals
+    return (
+        np.concatenate(loop.process.about_nominal_equilibrium(loop.layout.split(state).process, u))
+        - task.nominal_signals
+    )
 
 
 def _depends(expression: ca.SX, values: ca.SX) -> np.ndarray:
@@ -51,25 +54,34 @@ class FlowProgram:
     """
 
     def __init__(self, task: Task, loop: ClosedLoop, rests: EquilibriumEnclosure | None, box: np.ndarray) -> None:
-        self._task, self._loop, self._rests = task, loop, rests
-        self.box, self.last_time = box[:, : loop.process.case_layout.size], loop.process.set_points.last_time
+        self._task = task
+        self._loop = loop
+        self._rests = rests
+        self.box = box[:, : loop.process.case_layout.size]
+        self.last_time = loop.process.set_points.last_time
         self.limits = task.plant.finite_limits
         ranged = np.flatnonzero(self.box[0] < self.box[1])
         values = ca.SX.sym("case", len(ranged))
-        first, last = ca.SX.sym("first_rest", len(task.signals)), ca.SX.sym("last_rest", len(task.signals))
+        first = ca.SX.sym("first_rest", len(task.signals))
+        last = ca.SX.sym("last_rest", len(task.signals))
         state, errors, causes = self._begin(ranged, values, first, last)
 
         # What a run works out once is hoisted out of its step.
         static = np.setdiff1d(np.arange(loop.layout.size), loop.dynamic)
         varying = [place for place in static if not state[place].is_constant()]
-        dynamic, given = ca.SX.sym("state", len(loop.dynamic)), ca.SX.sym("given", len(varying))
+        dynamic = ca.SX.sym("state", len(loop.dynamic))
+        given = ca.SX.sym("given", len(varying))
         time = ca.SX.sym("time")
-        outputs, constants, formulas = self._step(state, dynamic, varying, given, time), [], []
+        outputs = self._step(state, dynamic, varying, given, time)
+        constants = []
+        formulas = []
         if varying:
             outputs, constants, formulas = ca.extract_parametric(outputs, given, {"extract_trivial": True})
         hoisted = ca.substitute(ca.vertcat(ca.SX(0, 1), *formulas), given, state[varying, :])
         self._stepping = Traced.of(ca.vertcat(dynamic, *constants, time), outputs)
-        self.step, self.n_states, self._n_constants = self._stepping.tape, len(loop.dynamic), len(constants)
+        self.step = self._stepping.tape
+        self.n_states = len(loop.dynamic)
+        self._n_constants = len(constants)
 
         begun = ca.vertcat(state[loop.dynamic.tolist(), :], hoisted, errors)
         needed = [
@@ -77,7 +89,8 @@ class FlowProgram:
         ]
         lasts = _depends(ca.vertcat(hoisted, causes[1]), values)
         matters = lasts | _depends(ca.vertcat(begun, *(each for each in needed if each is not None)), values)
-        self.axes, self.lasting = ranged[matters], lasts[matters]
+        self.axes = ranged[matters]
+        self.lasting = lasts[matters]
         kept = values[np.flatnonzero(matters).tolist(), :]
         self._beginning = Traced.of(ca.vertcat(kept, first, last), begun).tape
         self._causes = [None if each is None else Traced.of(kept, each).tape for each in needed]
@@ -95,7 +108,8 @@ class FlowProgram:
 
     def begin(self, part: np.ndarray) -> InitialSet | None:
         """None if the part is too wide to tell where its runs begin and should end."""
-        parts, size = [Zonotope.box(part)], len(self._task.signals)
+        parts = [Zonotope.box(part)]
+        size = len(self._task.signals)
         for number, tape in enumerate(self._causes):
             rest: Zonotope | None = Zonotope.of(self._task.nominal_signals, np.zeros((size, 0)))
             if tape is not None:
@@ -116,8 +130,10 @@ class FlowProgram:
     @cached_property
     def step_with_a_difference(self) -> Tape:
         """The same step, whose state is followed by an infinitesimal difference between two runs. It has no signals."""
-        n, point = self.n_states, ca.SX.sym("point", self._stepping.n_in)
-        difference, outputs = ca.SX.sym("difference", n), self._stepping.function(point)
+        n = self.n_states
+        point = ca.SX.sym("point", self._stepping.n_in)
+        difference = ca.SX.sym("difference", n)
+        outputs = self._stepping.function(point)
         switched = with_switched_kinks(self._stepping.differentiable)(point)[:n]
         moved = ca.jtimes(switched, point[:n], difference)
         extremes = outputs[n : n + self.limits.size]
@@ -125,7 +141,8 @@ class FlowProgram:
 
     def _begin(self, ranged: np.ndarray, values: ca.SX, first: ca.SX, last: ca.SX) -> tuple[ca.SX, ca.SX, list[ca.SX]]:
         """The loop's whole state, its errors, and what its two equilibria depend on."""
-        loop, case_layout = self._loop, self._loop.process.case_layout
+        loop = self._loop
+        case_layout = self._loop.process.case_layout
         case = from_sx(ca.SX(self.box[0]))
         case[ranged] = from_sx(values)
         resolved = case_layout.resolve(case, lambda *_: from_sx(first), lambda *_: from_sx(last))
@@ -142,7 +159,8 @@ class FlowProgram:
         )
 
     def _step(self, first: ca.SX, dynamic: ca.SX, varying: list[int], given: ca.SX, time: ca.SX) -> ca.SX:
-        loop, process = self._loop, self._loop.process
+        loop = self._loop
+        process = self._loop.process
         state = from_sx(first)
         state[loop.dynamic], state[varying] = from_sx(dynamic), from_sx(given)
         clock = process.layout.places("set_points")[process.set_points.layout.places("clock")]

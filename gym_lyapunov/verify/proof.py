@@ -53,7 +53,9 @@ def certify(
         progress: Called with the stage and how much of it is done.
         to_horizon: Prove only that up to the horizon the loop keeps the limits and no objective becomes bad.
     """
-    task, work, to_horizon = load_task(task), Budget.of(positive("budget", budget)), flag("to_horizon", to_horizon)
+    task = load_task(task)
+    work = Budget.of(positive("budget", budget))
+    to_horizon = flag("to_horizon", to_horizon)
     controller = controller if isinstance(controller, Controller) else task.read_controller(controller)
     task.require_fit(controller)
     if others := task.other_targets(controller):
@@ -95,7 +97,8 @@ def can_have_a_region(task: Task) -> bool:
 def region_of(task: Task, controller: Controller, budget: Budget, progress: StageProgress) -> Region:
     from gym_lyapunov.verify.region import grow_region
 
-    begun, region = time.monotonic(), grow_region(task, controller, budget, progress)
+    begun = time.monotonic()
+    region = grow_region(task, controller, budget, progress)
     return region._replace(seconds=time.monotonic() - begun)
 
 

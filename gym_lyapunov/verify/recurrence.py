@@ -45,13 +45,19 @@ class RecurrenceSearch:
     def __init__(
         self, program: FlowProgram, constants: Zonotope, ending: LoopEquilibrium, patience: int, converges: bool
     ) -> None:
-        self._program, self._constants, self._ending, self._converges = program, constants, ending, converges
-        self._patience, self._steps = patience, min(round(_RETURN_TIME * ending.slowest) + _LEAST_RETURN, patience)
+        self._program = program
+        self._constants = constants
+        self._ending = ending
+        self._converges = converges
+        self._patience = patience
+        self._steps = min(round(_RETURN_TIME * ending.slowest) + _LEAST_RETURN, patience)
         self._work = self._most_work = 0.0
 
     def around(self, now: Zonotope, tolerance: np.ndarray, most_work: float) -> tuple[Recurrence | None, float]:
         """With its work. If a sensor's steps keep the loop in a larger set than this one, that is tried next."""
-        self._work, self._most_work, found = 0.0, most_work, None
+        self._work = 0.0
+        self._most_work = most_work
+        found = None
         for inflation in _INFLATIONS:
             box = _Box.around(self._ending, now, inflation)
             pipe = self._pipe(self._program.step, self._ending.metric, box.start)
@@ -77,7 +83,8 @@ class RecurrenceSearch:
         return Recurrence(box.goal, wait, tail, last, self._patience)
 
     def _pipe(self, tape: Tape, metric: Metric, start: Zonotope, n_smooth: int = 0) -> Flowpipe:
-        program, most_work = self._program, self._most_work - self._work
+        program = self._program
+        most_work = self._most_work - self._work
         return Flowpipe(tape, program.limits, metric, start, self._constants, most_work, program.last_time, n_smooth)
 
     def _return(self, pipe: Flowpipe, goal: Goal) -> int:
@@ -95,7 +102,9 @@ class RecurrenceSearch:
 
     def _contracts(self, box: "_Box", period: int) -> bool:
         """Whether any difference between two runs from the box has shrunk after some periods, in the box's norm."""
-        n, metric, transform = len(box.axes), self._ending.metric, box.goal.transform
+        n = len(box.axes)
+        metric = self._ending.metric
+        transform = box.goal.transform
         difference = Zonotope.of(np.zeros(n), np.hstack([np.zeros_like(box.start.slopes), box.axes]))
         both = Metric(
             np.kron(np.eye(2), metric.transform), np.kron(np.eye(2), metric.inverse), np.tile(metric.scale, 2)
@@ -124,11 +133,14 @@ class _Box(NamedTuple):
 
     @classmethod
     def around(cls, ending: LoopEquilibrium, states: Zonotope, inflation: float) -> "_Box":
-        spread, metric, n = ending.spread(states), ending.metric, len(ending.centre)
+        spread = ending.spread(states)
+        metric = ending.metric
+        n = len(ending.centre)
         frame = np.linalg.svd(spread, full_matrices=False)[0]
         widths = np.abs(frame.T @ spread).sum(axis=1)
         widths = inflation * widths + _FLATTEST * widths.max() + _NARROWEST
-        axes, transform = metric.inverse @ frame * widths, frame.T @ metric.transform / widths[:, None]
+        axes = metric.inverse @ frame * widths
+        transform = frame.T @ metric.transform / widths[:, None]
         # The box is defined by its axes. The transform is their inverse only to within this defect.
         defect = np.abs(transform @ axes - np.eye(n)) + (n + 2) * EPSILON * np.abs(transform) @ np.abs(axes)
         radius = (1 - float(defect.sum(axis=1).max()) * SUMMING) / SUMMING

@@ -66,7 +66,8 @@ def times(matrix: np.ndarray, rows: np.ndarray, result: np.ndarray, count: int) 
         for k in range(count):
             own[k] = 0.0
         for j in range(matrix.shape[1]):
-            factor, row = matrix[i, j], rows[j]
+            factor = matrix[i, j]
+            row = rows[j]
             if factor:
                 for k in range(count):
                     own[k] += factor * row[k]
@@ -93,15 +94,20 @@ def _project(reducer: Reducer, column: int, axis: int, count: int) -> None:
 @inner()
 def _choose_dictionary(reducer: Reducer, count: int) -> None:
     """Each next entry is the column that lies furthest from the lines of those so far."""
-    sizes, nearest, along, growth = reducer.sizes, reducer.nearest, reducer.along, reducer.growth
+    sizes = reducer.sizes
+    nearest = reducer.nearest
+    along = reducer.along
+    growth = reducer.growth
     for k in range(count):
         along[0, k] = along[1, k] = growth[k] = 0.0
         nearest[0, k] = nearest[1, k] = k
     for _ in range(reducer.kept):
-        entry, furthest = -1, 0.0
+        entry = -1
+        furthest = 0.0
         for k in range(reducer.fixed, count):
             if sizes[k] - along[0, k] > furthest and not growth[k]:
-                entry, furthest = k, sizes[k] - along[0, k]
+                entry = k
+                furthest = sizes[k] - along[0, k]
         if entry < 0:
             return
         growth[entry] = 1.0
@@ -118,7 +124,10 @@ def _choose_dictionary(reducer: Reducer, count: int) -> None:
 @inner()
 def _shares(reducer: Reducer, k: int) -> tuple[float, float]:
     """Of its two nearest entries in a column: of both, of the nearer alone or of none, whichever adds least."""
-    p, q, columns, sizes = reducer.nearest[0, k], reducer.nearest[1, k], reducer.residuals, reducer.sizes
+    p = reducer.nearest[0, k]
+    q = reducer.nearest[1, k]
+    columns = reducer.residuals
+    sizes = reducer.sizes
     if p == k:
         return 0.0, 0.0
     on_p = on_q = between = 0.0
@@ -126,7 +135,8 @@ def _shares(reducer: Reducer, k: int) -> tuple[float, float]:
         on_p += columns[i, k] * columns[i, p]
         on_q += columns[i, k] * columns[i, q]
         between += columns[i, p] * columns[i, q]
-    best, least = (0.0, 0.0), _BOXING * math.sqrt(sizes[k])
+    best = (0.0, 0.0)
+    least = _BOXING * math.sqrt(sizes[k])
     area = sizes[p] * sizes[q] - between**2
     for both in range(2 if q != k and area > _PARALLEL * sizes[p] * sizes[q] else 1):
         a = (on_p * sizes[q] - on_q * between) / area if both else on_p / sizes[p]
@@ -134,14 +144,18 @@ def _shares(reducer: Reducer, k: int) -> tuple[float, float]:
         missed = math.sqrt(max(sizes[k] - a * on_p - b * on_q, 0.0))
         added = abs(a) * math.sqrt(sizes[p]) + abs(b) * math.sqrt(sizes[q]) + _BOXING * missed
         if added < least:
-            best, least = (a, b), added
+            best = (a, b)
+            least = added
     return best
 
 
 @inner()
 def _lengthen_dictionary(values: Values, reducer: Reducer) -> tuple[int, int]:
     """Gives how many symbols stay, and how many columns of what is missed are now gathered in `columns`."""
-    used, nearest, shares, growth = values.counts[USED], reducer.nearest, reducer.along, reducer.growth
+    used = values.counts[USED]
+    nearest = reducer.nearest
+    shares = reducer.along
+    growth = reducer.growth
     for k in range(reducer.fixed, used):
         if not growth[k]:
             shares[0, k], shares[1, k] = a, b = _shares(reducer, k)
@@ -149,13 +163,17 @@ def _lengthen_dictionary(values: Values, reducer: Reducer) -> tuple[int, int]:
             growth[nearest[1, k]] += abs(b)
     staying = gathered = 0
     for i in range(len(reducer.metric)):
-        row, gathered, staying, size = values.slopes[i], 0, reducer.fixed, 0.0
+        row = values.slopes[i]
+        gathered = 0
+        staying = reducer.fixed
+        size = 0.0
         for k in range(reducer.fixed, used):
             if not growth[k]:
                 reducer.columns[i, gathered] = (
                     row[k] - shares[0, k] * row[nearest[0, k]] - shares[1, k] * row[nearest[1, k]]
                 )
-                gathered, size = gathered + 1, size + abs(row[k])
+                gathered = gathered + 1
+                size = size + abs(row[k])
         for k in range(reducer.fixed, used):
             if growth[k]:
                 row[staying] = row[k] * (growth[k] * SUMMING)
@@ -169,7 +187,10 @@ def _lengthen_dictionary(values: Values, reducer: Reducer) -> tuple[int, int]:
 @inner()
 def _find_frame(reducer: Reducer, count: int) -> int:
     """Gram-Schmidt on the gathered columns, longest first. Gives the number of axes."""
-    n, residuals, sizes, first = len(reducer.metric), reducer.residuals, reducer.sizes, 0.0
+    n = len(reducer.metric)
+    residuals = reducer.residuals
+    sizes = reducer.sizes
+    first = 0.0
     times(reducer.metric, reducer.columns, residuals, count)
     for axis in range(n):
         _squares(residuals, sizes, count)
@@ -190,7 +211,10 @@ def _find_frame(reducer: Reducer, count: int) -> int:
 @inner()
 def reduce(values: Values, reducer: Reducer) -> None:
     """For the set in the first registers."""
-    n, used, slopes, weights = len(reducer.metric), values.counts[USED], values.slopes, reducer.weights
+    n = len(reducer.metric)
+    used = values.counts[USED]
+    slopes = values.slopes
+    weights = reducer.weights
     times(reducer.metric, slopes, reducer.residuals, used)
     _squares(reducer.residuals, reducer.sizes, used)
     _choose_dictionary(reducer, used)
@@ -199,7 +223,8 @@ def reduce(values: Values, reducer: Reducer) -> None:
     # Each gathered column is the axes times its weights, and a remainder that goes into the slack.
     axes = _find_frame(reducer, gathered)
     for i in range(n):
-        remainder, rounding = reducer.columns[i], size_of(reducer.columns[i], gathered)
+        remainder = reducer.columns[i]
+        rounding = size_of(reducer.columns[i], gathered)
         for axis in range(axes):
             along = 0.0
             for j in range(n):

@@ -38,7 +38,9 @@ class Refuter:
     """Runs the loop without its noise. A run that may only be slow has not failed."""
 
     def __init__(self, nominal: NominalLoop, loop: ClosedLoop) -> None:
-        self._nominal, self._loop, self._task = nominal, loop, nominal.task
+        self._nominal = nominal
+        self._loop = loop
+        self._task = nominal.task
         self._scale = np.concatenate([nominal.scale, self._task.scaling.signals])
         self._layout = Layout(_Window, low=len(self._scale), high=len(self._scale), state=loop.layout.size)
         self._begin = trace(loop.initial, loop.process.case_layout.size)
@@ -56,14 +58,18 @@ class Refuter:
         Each run is watched in windows. It is stuck, at a point or in a cycle, once the loop's whole state fills the
         same range in two successive windows.
         """
-        nominal, steps = self._nominal, -(-self._nominal.patience // _FIRST_WINDOWS)
+        nominal = self._nominal
+        steps = -(-self._nominal.patience // _FIRST_WINDOWS)
         longest = max(steps, min(_LONGEST_WINDOW, _FOLLOWING_WORK / _MOST_FOLLOWED / self._instructions))
         now = self._window(self._begin(cases[:, : self._begin.n_in]), (_FIRST_WINDOWS - 2) * steps)
         now = self._window(now.state, steps)
-        unstable, quantised = nominal.fixed_point is not None and nominal.radius > _UNSTABLE, is_quantised(self._task)
+        unstable = nominal.fixed_point is not None and nominal.radius > _UNSTABLE
+        quantised = is_quantised(self._task)
         while len(cases) and steps <= longest:
-            before, now = now, self._window(now.state, steps)
-            stuck, outside = self._repeats(now, before), self._outside(now, tolerances)
+            before = now
+            now = self._window(now.state, steps)
+            stuck = self._repeats(now, before)
+            outside = self._outside(now, tolerances)
             failures = {EXCEEDS_A_LIMIT: ~self._task.plant.inside(self._loop.true_state(now.state))}
             if quantised:  # it need not come to rest, but it must stay in its bands
                 leaves = self._largest(now) > tolerances
@@ -80,12 +86,16 @@ class Refuter:
                     return Counterexample(cases[failed.argmax()], how)
             doubtful = np.flatnonzero(outside | moving)
             followed = doubtful[np.lexsort([-self._motion(now)[doubtful], ~outside[doubtful]])][:_MOST_FOLLOWED]
-            cases, tolerances, now, steps = cases[followed], tolerances[followed], now.rows(followed), 2 * steps
+            cases = cases[followed]
+            tolerances = tolerances[followed]
+            now = now.rows(followed)
+            steps = 2 * steps
         return None
 
     def spans(self, cases: np.ndarray) -> np.ndarray:
         """How wide a range each of the loop's moving states fills in these cases; its scale if it stands still."""
-        nominal, first = self._nominal, self._begin(cases[:, : self._begin.n_in])
+        nominal = self._nominal
+        first = self._begin(cases[:, : self._begin.n_in])
         window = self._window(first, self._task.tuning_steps)
         seen = np.vstack([first[:, self._loop.dynamic], window.low[:, : nominal.size], window.high[:, : nominal.size]])
         spans = np.ptp(seen[np.isfinite(seen).all(axis=1)], axis=0)
@@ -118,7 +128,8 @@ class Refuter:
 
     def _watch(self, flat: Vector) -> _Window:
         """Once a limit is exceeded, the plant's state is NaN."""
-        window, loop = self._layout.split(flat), self._loop
+        window = self._layout.split(flat)
+        loop = self._loop
         following, sample = loop.step(window.state)
         following[: self._nominal.n] = np.where(loop.process.keeps_limits(sample), sample.x, np.nan)
         seen = np.concatenate([following[loop.dynamic], errors_of(self._task, loop, following, sample.u)])

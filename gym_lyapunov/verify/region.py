@@ -32,7 +32,8 @@ _FIRST_CHUNK, _LARGEST_CHUNK, _CHUNK_WORK = 4, 256, 1e8  # cells between looks a
 
 def grow_region(task: Task, controller: Controller, budget: Budget, progress: StageProgress) -> Region:
     """The integrator was chosen for the spec's starts. A region reaches far beyond those, and may need a finer one."""
-    note, refined = "", False
+    note = ""
+    refined = False
     while True:
         try:
             terminal = terminal_set(loop := NominalLoop(task, controller))
@@ -46,7 +47,8 @@ def grow_region(task: Task, controller: Controller, budget: Budget, progress: St
         if task.plant.is_accurate_along(points, task.varied):
             break
         try:
-            task, refined = task.with_plant(task.plant.refined_along(points, task.varied)), True
+            task = task.with_plant(task.plant.refined_along(points, task.varied))
+            refined = True
         except InputError:
             return Region(None, "No region is grown, because far from the starts no affordable integrator is accurate.")
     if refined:
@@ -69,7 +71,9 @@ def _arrivals(loop: NominalLoop, terminal: TerminalSet, starts: np.ndarray, budg
 
 def _converging(loop: NominalLoop, terminal: TerminalSet, budget: Budget) -> np.ndarray:
     """The starts that do, in a sample of all sizes within the limits."""
-    task, n, rng = loop.task, loop.n, np.random.default_rng(0)
+    task = loop.task
+    n = loop.n
+    rng = np.random.default_rng(0)
     shrink = np.r_[np.ones((_SURVEYED, n)), 10 ** rng.uniform(-_SURVEYED_DECADES, 0, (_SURVEYED, n))]
     low, high = _limits(task)
     starts = task.operating_point.x + (rng.uniform(low, high, (2 * _SURVEYED, n)) - task.operating_point.x) * shrink
@@ -84,7 +88,9 @@ def _cells(
     Cells are taken in the order in which simulation reaches the terminal set, so most end in proved cells within a
     few steps, and a spent budget still leaves a region around the target.
     """
-    task, n, usable = loop.task, loop.n, loop.size == loop.n
+    task = loop.task
+    n = loop.n
+    usable = loop.size == loop.n
     steps = _STEPS_TO_A_PROVED_CELL if usable else 2 * task.tuning_steps
     each = _ONE_CORE * _WORK_PER_INSTRUCTION * (len(loop.sample.tape.code) + _STEP_OVERHEAD) * steps
     side = int(np.clip((budget.left / each) ** (1 / n), _FEWEST_CELLS, _MOST_CELLS[n - 1]))
@@ -98,17 +104,21 @@ def _cells(
     arrivals = _arrivals(loop, terminal, boxes.mean(axis=1), budget, _SIMULATION_SHARE)
     order = np.argsort(arrivals, kind="stable")[(arrivals < 0).sum() :]
 
-    begin, goal = loop.begin.tape, goal_of(terminal, terminal.radius)
+    begin = loop.begin.tape
+    goal = goal_of(terminal, terminal.radius)
     machine = make_machine(
         loop.sample.tape, False, loop.limits[:, :n], metric_of(terminal, loop.scale), n, registers=begin.n_registers
     )
     grid = Grid(edges, np.zeros((side,) * n + (1,) * (3 - n), dtype=bool), usable)
     for finest in _FINEST_PARTS[n]:
-        done, chunk = 0, _FIRST_CHUNK
+        done = 0
+        chunk = _FIRST_CHUNK
         while done < len(order) and budget.left:
-            cells, machine.values.counts[WORK] = order[done : done + chunk], 0
+            cells = order[done : done + chunk]
+            machine.values.counts[WORK] = 0
             prove_cells(machine, begin, goal, grid, boxes[cells], 2 * arrivals[cells] + _SPARE_STEPS, cells, finest)
-            done, work = done + chunk, float(machine.values.counts[WORK])
+            done = done + chunk
+            work = float(machine.values.counts[WORK])
             chunk = min(2 * chunk, _LARGEST_CHUNK) if work < _CHUNK_WORK else max(1, chunk // 2)
             budget.spent += _ONE_CORE * work
             progress(min(done / len(order), 1.0))

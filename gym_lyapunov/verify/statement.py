@@ -39,11 +39,16 @@ class Findings:
 
 
 def certificate_of(task: Task, controller: Controller, findings: Findings) -> Certificate:
-    n, boxes, case, distance, bounds = task.plant.n_states, None, None, None, None
+    n = task.plant.n_states
+    boxes = None
+    case = None
+    distance = None
+    bounds = None
     if findings.outcome == "proved":
         assert findings.last_errors is not None
         assert findings.bounds is not None
-        boxes, distance = task.case_set.starts, np.abs(findings.last_errors[:, :n]).max(axis=0)
+        boxes = task.case_set.starts
+        distance = np.abs(findings.last_errors[:, :n]).max(axis=0)
         pairs = zip(task.objectives, findings.bounds.tolist(), strict=True)
         bounds = {name: _bound(task.objectives[name], bound) for name, bound in pairs if math.isfinite(bound)}
     elif findings.boxes:

@@ -117,8 +117,10 @@ def starts_within(loop: NominalLoop, terminal: TerminalSet) -> Ellipsoid | None:
 
     The first memory is enclosed by an affine function of the start, and what that may miss is taken off the radius.
     """
-    n, tape = loop.n, loop.begin.tape
-    centre, extent = terminal.centre[:n], terminal.extent[:n]
+    n = loop.n
+    tape = loop.begin.tape
+    centre = terminal.centre[:n]
+    extent = terminal.extent[:n]
     forms = _over_box(tape, terminal.centre, np.r_[extent, np.zeros(loop.size - n)])
     if (forms.status[tape.outputs] == UNDEFINED).any():
         return None
@@ -145,13 +147,15 @@ def lyapunov_factor(linear: np.ndarray, radius: float, share: float) -> np.ndarr
 
 
 def _metrics(loop: NominalLoop) -> list[tuple[np.ndarray, np.ndarray]]:
-    metrics, eye = [], np.eye(loop.size)
+    metrics = []
+    eye = np.eye(loop.size)
     for share in _DECAY_SHARES:
         try:
             upper = lyapunov_factor(loop.linear, loop.radius, share)
         except np.linalg.LinAlgError:
             continue
-        transform, inverse = upper / loop.scale, loop.scale[:, None] * np.linalg.inv(upper)
+        transform = upper / loop.scale
+        inverse = loop.scale[:, None] * np.linalg.inv(upper)
         rounding = loop.size * EPSILON * np.abs(transform) @ np.abs(inverse)
         if np.linalg.norm(np.abs(transform @ inverse - eye) + rounding) < (MARGIN - 1) / 10:
             metrics.append((transform, inverse))
@@ -159,7 +163,8 @@ def _metrics(loop: NominalLoop) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def _largest(loop: NominalLoop, transform: np.ndarray, inverse: np.ndarray, aligned: bool) -> TerminalSet | None:
-    centre, reach = loop.equilibrium, np.linalg.norm(inverse, axis=1)
+    centre = loop.equilibrium
+    reach = np.linalg.norm(inverse, axis=1)
     room = np.minimum(centre - loop.limits[0], loop.limits[1] - centre)
     largest = (np.minimum(_MOST_OF_THE_ROOM * room, _MOST_SCALES * loop.scale) / reach).min()
     if largest <= 0 or (aligned and 2**loop.size > _MOST_ORTHANTS):
@@ -175,7 +180,8 @@ def _largest(loop: NominalLoop, transform: np.ndarray, inverse: np.ndarray, alig
 
 def _displacement(loop: NominalLoop, transform: np.ndarray) -> float:
     """A bound on how far one step moves the centre, in the metric."""
-    tape, centre = loop.step.tape, loop.equilibrium
+    tape = loop.step.tape
+    centre = loop.equilibrium
     forms = make_forms(tape.n_registers, 1, 1)
     evaluate(tape, forms, centre, np.zeros((loop.size, 1)), np.array([centre, centre]))
     if (forms.status[tape.outputs] != SMOOTH).any():
@@ -192,7 +198,9 @@ def _rate(loop: NominalLoop, terminal: TerminalSet, aligned: bool) -> float:
     keep apart the linear pieces that meet at the centre of a fuzzy rule table. The bound is infinite if a step from
     the cover may exceed a limit, between the samples too.
     """
-    tape, centre, rate = loop.sample.tape, terminal.centre, 0.0
+    tape = loop.sample.tape
+    centre = terminal.centre
+    rate = 0.0
     following, lowest, highest, _ = loop.outputs.split(tape.outputs)
     extent = terminal.extent + np.abs(centre) * 4 * EPSILON
     cover = [(centre, terminal.inverse * terminal.radius * MARGIN, np.array([centre - extent, centre + extent]))]

@@ -36,16 +36,23 @@ from gym_lyapunov.verify.terminal import (
 MOST_STATES = 128
 
 # Shares of the budget.
-_SIMULATION, _SECOND_LOOK = 0.05, 0.01
-_COVER, _COVER_IF_REFUTED, _NOMINAL, _TIGHTENING = 0.85, 0.03, 0.1, 0.15
-_FEWEST_RUNS, _SPANNING_RUNS = 8, 64
+_SIMULATION = 0.05
+_SECOND_LOOK = 0.01
+_COVER = 0.85
+_COVER_IF_REFUTED = 0.03
+_NOMINAL = 0.1
+_TIGHTENING = 0.15
+_FEWEST_RUNS = 8
+_SPANNING_RUNS = 64
 
 
 class Verifier:
     """Into one controller on one task. With `to_horizon`, the loop need not converge."""
 
     def __init__(self, task: Task, controller: Controller, to_horizon: bool = False) -> None:
-        self._task, self._controller, self._to_horizon = task, controller, to_horizon
+        self._task = task
+        self._controller = controller
+        self._to_horizon = to_horizon
         self._nominal = NominalLoop(task, controller)
         self._loop = quiet_loop(task, controller)
         self._claims = claims_of(task)
@@ -107,7 +114,8 @@ class Verifier:
             return None
 
     def _method(self) -> ProofMethod:
-        task, nominal = self._task, self._nominal
+        task = self._task
+        nominal = self._nominal
         if nominal.size > MOST_STATES:
             raise ObstacleError(
                 f"With its dead time the loop has {nominal.size} states, and proofs take {MOST_STATES}."
@@ -172,7 +180,8 @@ class Verifier:
 
     def _whole_starts(self, cover: Cover) -> list[np.ndarray]:
         """The boxes of starts that are proved for all that else varies in their cases, and in every other scenario."""
-        n, boxes = self._task.plant.n_states, []
+        n = self._task.plant.n_states
+        boxes = []
         unfinished = {part.group: self._programs[part.group].box[:, :n] for part in cover.left}
         for part, _, _ in cover.proved:
             program = self._programs[part.group]
@@ -185,7 +194,8 @@ class Verifier:
         return boxes
 
     def _at_nominal(self, program: FlowProgram) -> np.ndarray:
-        box, case_layout = program.box.copy(), self._loop.process.case_layout
+        box = program.box.copy()
+        case_layout = self._loop.process.case_layout
         case_layout.split(box).uncertain[:] = case_layout.plant.parameter_values(case_layout.uncertain)
         return box[:, program.axes]
 

@@ -45,7 +45,8 @@ class Zonotope(NamedTuple):
     def stacked(cls, *parts: "Zonotope") -> "Zonotope":
         """Of values whose symbols have the same numbers."""
         centre, blocks, slack, ranges = zip(*parts, strict=True)
-        slopes, row = np.zeros((sum(map(len, blocks)), max(block.shape[1] for block in blocks))), 0
+        slopes = np.zeros((sum(map(len, blocks)), max(block.shape[1] for block in blocks)))
+        row = 0
         for block in blocks:
             slopes[row : row + len(block), : block.shape[1]] = block
             row += len(block)
@@ -61,7 +62,8 @@ class Zonotope(NamedTuple):
 
     def put(self, values: Values, first: int = 0) -> None:
         """Into the registers from this one on."""
-        rows, width = slice(first, first + len(self.centre)), self.slopes.shape[1]
+        rows = slice(first, first + len(self.centre))
+        width = self.slopes.shape[1]
         values.slopes[rows] = 0.0
         values.centre[rows], values.slopes[rows, :width], values.slack[rows] = self.centre, self.slopes, self.slack
         values.ranges[rows], values.length[rows] = self.ranges.T, width

@@ -23,7 +23,9 @@ from sb3_ext.checkpoints.provenance import altering_layers, env_model
 from sb3_ext.envs.vector_rewards import record_objective, with_float_reward
 from sb3_ext.policies import DeterministicPolicy, EagerAdam, linear_layers, start_flat
 
-FIRST_RATE, HIDDEN_UNITS, RUNS = 0.03, 24, 32
+FIRST_RATE = 0.03
+HIDDEN_UNITS = 24
+RUNS = 32
 MOST_WEIGHTS = 20_000  # each is an instruction of the compiled run, and several of its gradient
 _OUTPUT_SHARE = 0.1  # of the rate: every weight of the last layer moves the action directly
 _WARM_UP = 50  # updates, over which the rate rises. Adam's first steps are as long as the rate, whatever the slope
@@ -82,7 +84,9 @@ class MaxMinAPG(Durable):
             device="cpu",  # the runs are machine code for the processor
             support_multi_env=True,
         )
-        self.n_runs, self.level_step, self.gradient = n_runs, level_step, gradient
+        self.n_runs = n_runs
+        self.level_step = level_step
+        self.gradient = gradient
         self.checkpoint_path = checkpoint_path
         self.objectives: list[str] = []
         self.level = self._best = 0.0
@@ -167,7 +171,8 @@ class MaxMinAPG(Durable):
         progress_bar: bool = False,
     ) -> Self:
         """The timesteps are those of all runs, and callbacks have their turn between updates."""
-        model, earlier = self._traced(), self.provenance
+        model = self._traced()
+        earlier = self.provenance
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
@@ -184,7 +189,8 @@ class MaxMinAPG(Durable):
         ]
         shortfall = TrajectoryLoss(model, shapes, 0.0 if self.further is None else self.further.score_under_errors)
         draws = Draws(model, self._entropy, self.further)
-        going, logged = True, self.num_timesteps
+        going = True
+        logged = self.num_timesteps
         with self._checkpoint_on_signals():
             callback.on_training_start(locals(), globals())
             while going and self.num_timesteps < total_timesteps and self._signal is None:

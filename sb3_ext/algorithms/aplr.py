@@ -35,7 +35,8 @@ class APLRPPO(SharedPPO):
         paper_networks: bool = False,
         **kwargs: Any,
     ) -> None:
-        self.aplr, self.etas = flag("aplr", aplr), checked_etas(etas)
+        self.aplr = flag("aplr", aplr)
+        self.etas = checked_etas(etas)
         if flag("paper_networks", paper_networks):
             paper = {"net_arch": [100], "activation_fn": nn.Tanh, "critic_activation_fn": nn.ReLU}
             kwargs["policy_kwargs"] = {**paper, **(kwargs.get("policy_kwargs") or {})}

@@ -113,12 +113,22 @@ class MaxMinFuzzyAC(Durable):
             device="cpu",  # a few hundred numbers, updated one step at a time
             supported_action_spaces=(spaces.Box,),
         )
-        self.initial_weight, self.warmup_trials, self.satisfaction = initial_weight, warmup_trials, satisfaction
-        self.desired_level, self.inputs, self.sets, self.candidates = desired_level, inputs, sets, candidates
-        self.decision_steps, self.critic_learning_rate, self.gamma = decision_steps, critic_learning_rate, gamma
-        self.trace_decay, self.exploration, self.td_error = trace_decay, exploration, td_error
+        self.initial_weight = initial_weight
+        self.warmup_trials = warmup_trials
+        self.satisfaction = satisfaction
+        self.desired_level = desired_level
+        self.inputs = inputs
+        self.sets = sets
+        self.candidates = candidates
+        self.decision_steps = decision_steps
+        self.critic_learning_rate = critic_learning_rate
+        self.gamma = gamma
+        self.trace_decay = trace_decay
+        self.exploration = exploration
+        self.td_error = td_error
         self.stop_when_satisfied = flag("stop_when_satisfied", stop_when_satisfied)
-        self.backend, self.checkpoint_path = backend, checkpoint_path
+        self.backend = backend
+        self.checkpoint_path = checkpoint_path
         self.objectives: list[str] = []
         self.trials: list[TrialRecord] = []
         if _init_setup_model:
@@ -158,7 +168,8 @@ class MaxMinFuzzyAC(Durable):
         self._trial = self._new_trial(np.random.randint(2**63, size=1).astype(np.uint64))
 
     def _new_trial(self, stream: np.ndarray) -> dict[str, np.ndarray]:
-        (rules, candidates), k = self.policy.preferences.shape, len(self.objectives)
+        (rules, candidates) = self.policy.preferences.shape
+        k = len(self.objectives)
         sizes = {"traces": (rules, candidates), "before": rules, "fired": rules, "uniforms": rules + 1, "rewards": k}
         floats = {name: np.zeros(size) for name, size in {**sizes, "returns": k}.items()}
         return {**floats, "chosen": np.zeros(rules, np.int64), "steps": np.zeros(1, np.int64), "stream": stream}
@@ -225,7 +236,8 @@ class MaxMinFuzzyAC(Durable):
             self._trial = self._new_trial(self._trial["stream"])
         fast = compiles(self, callback, lambda: None) and compilable(self.env, UNSHAPED)
         lanes = Lanes(self.env, UNSHAPED, np.ones(len(self.objectives)), 1) if fast else None
-        earlier, going = len(self.trials), True
+        earlier = len(self.trials)
+        going = True
         with self._checkpoint_on_signals():
             callback.on_training_start(locals(), globals())
             while going and self.num_timesteps < total_timesteps and self._signal is None:
@@ -241,7 +253,8 @@ class MaxMinFuzzyAC(Durable):
         from sb3_ext.compiled.fuzzy import FuzzyWeights, Trial
         from sb3_ext.compiled.programs import program_of
 
-        mode, strengths = self.mode, program_of(self._strengths)
+        mode = self.mode
+        strengths = program_of(self._strengths)
         started = self.num_timesteps - int(self._trial["steps"][0])  # the rate holds for a whole trial
         rate = self.lr_schedule(max(0.0, 1 - started / self._total_timesteps))
         rules = FuzzyWeights(
@@ -272,13 +285,12 @@ class MaxMinFuzzyAC(Durable):
         observation = np.asarray(self._last_obs, dtype=np.float32)[0]
         actions = np.array([[fuzzy.act(*self._arrays(False), observation)]], dtype=np.float32)
         new_obs, rewards, dones, infos = self.env.step(actions)
-        earned, final = (
-            vectors_of(infos, UNSHAPED, len(self.objectives)),
-            infos[0].get("terminal_observation", np.asarray(new_obs)[0]),
-        )
+        earned = vectors_of(infos, UNSHAPED, len(self.objectives))
+        final = infos[0].get("terminal_observation", np.asarray(new_obs)[0])
         require_finite("a reward", earned, self.num_timesteps + 1)
         require_finite("an observation", final[None], self.num_timesteps + 1)
-        ended, cut = bool(dones[0]), bool(infos[0].get("TimeLimit.truncated"))
+        ended = bool(dones[0])
+        cut = bool(infos[0].get("TimeLimit.truncated"))
         fuzzy.learn(*self._arrays(UNSHAPED in infos[0]), earned[0], np.asarray(final, dtype=np.float32), ended, cut)
         self.num_timesteps += 1
         self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
@@ -292,10 +304,8 @@ class MaxMinFuzzyAC(Durable):
         """Steps in the kernel, as far as the end of the trial or a callback's turn."""
         from sb3_ext.compiled import fuzzy
 
-        envs, steps = (
-            lanes.take(),
-            min(until - self.num_timesteps, callbacks.quiet_steps(callback, self) + 1, _STEPS_PER_CALL),
-        )
+        envs = lanes.take()
+        steps = min(until - self.num_timesteps, callbacks.quiet_steps(callback, self) + 1, _STEPS_PER_CALL)
         status = fuzzy.run_trial(*self._arrays(True), envs, steps)
         lanes.give(self)
         reached = self.num_timesteps + int(envs.counts[fuzzy.STEPS])
@@ -324,7 +334,8 @@ class MaxMinFuzzyAC(Durable):
 
 def _axes(env: VecEnv, inputs: Mapping[int, Sequence[float]] | None) -> list[list[Any]]:
     """(name, index of the observation, low, high) for each input of the rules."""
-    model, size = env_model(env.unwrapped), int(np.prod(env.observation_space.shape or ()))
+    model = env_model(env.unwrapped)
+    size = int(np.prod(env.observation_space.shape or ()))
     names = dict(enumerate(model.plant.states)) if model else {}
     if inputs is None:
         if model is None:

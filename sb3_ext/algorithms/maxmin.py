@@ -32,14 +32,20 @@ from sb3_ext.training.learner import Rates
 from sb3_ext.training.rollout import require_finite
 
 DEFAULTS = {"n_steps": 1024, "batch_size": 256, "n_epochs": 4}
-FIRST_RATE, LAST_RATE, HALVING_STEPS = 3e-4, 2e-5, 20_000
+FIRST_RATE = 3e-4
+LAST_RATE = 2e-5
+HALVING_STEPS = 20_000
 DISCRETE_ENTROPY = 0.03
-_WEIGHT_FLOOR, _SHAPED_WEIGHT_FLOOR = 0.02, 0.5
+_WEIGHT_FLOOR = 0.02
+_SHAPED_WEIGHT_FLOOR = 0.5
 
 # With continuous actions, long episodes come from a short sampling time, so these count in episodes.
-_DISCOUNT_HORIZON, _TRACE_HORIZON, _ROLLOUT_EPISODES = 1 / 6, 1 / 20, 4
+_DISCOUNT_HORIZON = 1 / 6
+_TRACE_HORIZON = 1 / 20
+_ROLLOUT_EPISODES = 4
 _LONGEST_ROLLOUT = 32_768
-_CONTINUOUS_RATE, _HALVING_ROLLOUTS = 1e-3, 20
+_CONTINUOUS_RATE = 1e-3
+_HALVING_ROLLOUTS = 20
 _FIRST_SPREAD = 0.37  # of half the actions' range: at SB3's 1, a third of them would be clipped
 
 _SPREAD_MEMORY = 0.99  # for each rollout: the spread falls slowly, so that a quiet one does not blow the step up
@@ -72,7 +78,8 @@ class MaxMinPPO(SharedPPO):
     """
 
     _resumed = (*SharedPPO._resumed, "_running", "_finished")
-    _first_rate, _halving_steps = FIRST_RATE, HALVING_STEPS
+    _first_rate = FIRST_RATE
+    _halving_steps = HALVING_STEPS
     own_setting = "rule"
 
     def __init__(
@@ -90,8 +97,12 @@ class MaxMinPPO(SharedPPO):
         weight_floor: float | None = None,
         **kwargs: Any,
     ) -> None:
-        self.rule, self.satisfaction, self.weights = rule, satisfaction, weights
-        self.weight_rate, self.optimism, self.weight_floor = weight_rate, optimism, weight_floor
+        self.rule = rule
+        self.satisfaction = satisfaction
+        self.weights = weights
+        self.weight_rate = weight_rate
+        self.optimism = optimism
+        self.weight_floor = weight_floor
         self.objectives: list[str] = []
         self._given = list(kwargs)
         super().__init__(policy, env, learning_rate, ent_coef=ent_coef, **{**DEFAULTS, **kwargs})  # type: ignore[arg-type]
@@ -111,7 +122,8 @@ class MaxMinPPO(SharedPPO):
         self.reward_key = UNSHAPED if self.rule == "state" else SHAPED
         self._good, self._bad = satisfaction_ends(self.satisfaction, self.n_objectives)
         super()._setup_model()
-        actions, as_given = self.action_space, self.use_sde or "log_std_init" in self.policy_kwargs
+        actions = self.action_space
+        as_given = self.use_sde or "log_std_init" in self.policy_kwargs
         if new and not as_given and isinstance(actions, spaces.Box) and actions.is_bounded():
             half_ranges = (actions.high.astype(float) - actions.low).ravel() / 2
             self.policy.log_std.data[:] = th.as_tensor(np.log(_FIRST_SPREAD * np.maximum(half_ranges, _TINY)))
@@ -135,8 +147,10 @@ class MaxMinPPO(SharedPPO):
             raise InputError("weights must not be negative, and one must be positive")
         self.objective_weights = first / first.sum()
         self._log_weights = np.log(np.maximum(self.objective_weights, _TINY))
-        self.mean_returns, self._spread = np.full(k, np.nan), 0.0
-        self._running, self._finished = np.zeros((0, k)), np.zeros((0, k))
+        self.mean_returns = np.full(k, np.nan)
+        self._spread = 0.0
+        self._running = np.zeros((0, k))
+        self._finished = np.zeros((0, k))
 
     def _scale_to_the_episode(self, episode: int) -> None:
         minibatches = math.ceil(min(_ROLLOUT_EPISODES * episode, _LONGEST_ROLLOUT) / self.n_envs / self.batch_size)
@@ -167,7 +181,8 @@ class MaxMinPPO(SharedPPO):
         self.lr_schedule = FloatSchedule(self._first_rate if self.learning_rate is None else self.learning_rate)
 
     def rates_at(self, steps: int) -> Rates:
-        rates, falling = super().rates_at(steps), max(LAST_RATE, self._first_rate / (1 + steps / self._halving_steps))
+        rates = super().rates_at(steps)
+        falling = max(LAST_RATE, self._first_rate / (1 + steps / self._halving_steps))
         return rates._replace(policy=falling) if self.learning_rate is None else rates
 
     @property
@@ -232,7 +247,8 @@ class MaxMinPPO(SharedPPO):
 
 def _episode_length(env: VecEnv) -> int:
     """The most decisions in an episode, or 1 if the env does not say."""
-    bare, lengths = env.unwrapped, []
+    bare = env.unwrapped
+    lengths = []
     spec = bare.get_attr("spec", 0)[0] if bare.has_attr("spec") else None
     if spec is not None and spec.max_episode_steps:
         lengths.append(spec.max_episode_steps)

@@ -65,7 +65,8 @@ class SharedPPO(ActorCriticPPO):
         kwargs = typed(kwargs, type(self))
         self.value_learning_rate = value_learning_rate
         self.separate_clipping = flag("separate_clipping", separate_clipping)
-        self.backend, self.checkpoint_path = backend, checkpoint_path
+        self.backend = backend
+        self.checkpoint_path = checkpoint_path
         for name in kwargs.keys() & {"n_steps", "batch_size"}:  # PPO divides by these before `_setup_model`
             needs_a_spread = name == "batch_size" and kwargs.get("normalize_advantage", True)
             kwargs[name] = count(name, kwargs[name], 2 if needs_a_spread else 1)
@@ -128,7 +129,8 @@ class SharedPPO(ActorCriticPPO):
         assert self.env is not None
         size = self.n_steps * self.n_envs
         remaining = -(-(total_timesteps - self.num_timesteps) // size)
-        iteration, interval = 0, math.inf
+        iteration = 0
+        interval = math.inf
         if log_interval and self.logger.output_formats:
             interval = max(1, remaining // LOG_POINTS) if log_interval == "auto" else log_interval
         with self._checkpoint_on_signals(), choose_trainer(self, callback) as self._trainer:
@@ -157,7 +159,9 @@ class SharedPPO(ActorCriticPPO):
             self._safe_point = None if unwatched else self._capture()
             self._updating = bool(unwatched)
             going = self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps)
-            self._safe_point, self._updating, taken = None, going, int(going)
+            self._safe_point = None
+            self._updating = going
+            taken = int(going)
             if going:
                 self.train()
         self._updating = False
@@ -187,7 +191,8 @@ class SharedPPO(ActorCriticPPO):
 
     def _record_update(self) -> None:
         stats: Statistics = self._statistics
-        rates, buffer = self.rates_at(self.num_timesteps), self.rollout_buffer
+        rates = self.rates_at(self.num_timesteps)
+        buffer = self.rollout_buffer
         value_loss = float(stats.value_losses.mean())
         values = {
             **{name: getattr(stats, name) for name in Statistics._fields[:5]},

@@ -44,11 +44,9 @@ class Lanes:
         self._logs = [layer for layer in layers(env) if isinstance(layer, EpisodeLog)]
         self._vector_valued = self._batches[0].model.vector_valued
         model = self._batches[0].model
-        advance, begin, registers = (
-            program_of(model.advance),
-            program_of(model.begin),
-            partial(registers_of, model.advance),
-        )
+        advance = program_of(model.advance)
+        begin = program_of(model.begin)
+        registers = partial(registers_of, model.advance)
         tracked = _Sums(
             paid=registers("reward"),
             unshaped=registers(UNSHAPED) if key else np.zeros(0, dtype=np.int64),
@@ -73,7 +71,8 @@ class Lanes:
 
     def take(self, running: np.ndarray | None = None) -> Envs:
         """The arrays, brought up to date. `running` holds each lane's unshaped returns so far."""
-        arrays, sums = self.arrays, self._sums.split(self.arrays.totals)
+        arrays = self.arrays
+        sums = self._sums.split(self.arrays.totals)
         for name in _BATCH_ARRAYS:
             np.concatenate([getattr(batch, name) for batch in self._batches], out=getattr(arrays, name))
         arrays.counts[:] = 0
@@ -94,18 +93,21 @@ class Lanes:
 
     def give(self, algorithm: BaseAlgorithm, running: np.ndarray | None = None) -> np.ndarray:
         """Hand the state back to the envs and the algorithm. Gives the finished episodes' unshaped returns."""
-        arrays, sums = self.arrays, self._sums.split(self.arrays.totals)
+        arrays = self.arrays
+        sums = self._sums.split(self.arrays.totals)
         for name in _BATCH_ARRAYS:
             for batch, part in zip(self._batches, getattr(arrays, name).reshape(len(self._batches), -1), strict=True):
                 getattr(batch, name).flat = part
-        algorithm._last_obs, algorithm._last_episode_starts = arrays.obs.copy(), arrays.elapsed == 0
+        algorithm._last_obs = arrays.obs.copy()
+        algorithm._last_episode_starts = arrays.elapsed == 0
         if running is not None:
             running[:] = sums.unshaped
         self._give_running_episodes(sums)
         return self._give_finished_episodes(algorithm)
 
     def _give_running_episodes(self, sums: _Sums) -> None:
-        elapsed, returns = self.arrays.elapsed, sums.paid.min(axis=1)
+        elapsed = self.arrays.elapsed
+        returns = sums.paid.min(axis=1)
         for vec_monitor in self._vec_monitors:
             vec_monitor.episode_returns[:], vec_monitor.episode_lengths[:] = returns, elapsed
         for column, log in enumerate(self._logs):
@@ -122,7 +124,8 @@ class Lanes:
 
     def _give_finished_episodes(self, algorithm: BaseAlgorithm) -> np.ndarray:
         episodes = self.arrays.episodes[: self.arrays.counts[FINISHED]]
-        sums, lengths = self._sums.split(episodes[:, TOTALS:]), episodes[:, LENGTH]
+        sums = self._sums.split(episodes[:, TOTALS:])
+        lengths = episodes[:, LENGTH]
         returns = sums.paid.min(axis=1)
         for lane, length, total in zip(episodes[:, LANE].tolist(), lengths.tolist(), returns.tolist(), strict=True):
             self._report(algorithm, int(lane), int(length), total)

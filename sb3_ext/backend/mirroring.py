@@ -52,7 +52,8 @@ class Chain:
 
 def chains(env: VecEnv) -> list[Chain]:
     """One for each single env within reach, or else one in all."""
-    outer, bare = layers(env), env.unwrapped
+    outer = layers(env)
+    bare = env.unwrapped
     if isinstance(bare, DummyVecEnv):
         return [Chain(outer + layers(single)) for single in bare.envs]
     return [Chain(outer)]

@@ -26,7 +26,8 @@ def _towers(policy: ActorCriticPolicy) -> list[Any]:
 
 def encoder(policy: ActorCriticPolicy) -> Callable[[np.ndarray], np.ndarray] | None:
     """The policy's features as a NumPy function of a batch of observations, if they have no parameters."""
-    space, extractor = policy.observation_space, policy.features_extractor
+    space = policy.observation_space
+    extractor = policy.features_extractor
     flattens = type(extractor) is FlattenExtractor
     if flattens and isinstance(space, spaces.Box) and not is_image_space(space):
         return lambda observations: observations.reshape(len(observations), -1)

@@ -36,7 +36,9 @@ class Trainer:
     def __init__(self, model: ActorCriticPPO) -> None:
         assert model.env is not None
         self.model = model
-        steps, envs, k = model.n_steps, model.n_envs, model.n_objectives
+        steps = model.n_steps
+        envs = model.n_envs
+        k = model.n_objectives
         self._parameters = Parameters(model.policy, min(model.batch_size, steps * envs))
         self._encode: Any = encoder(model.policy)
         self._discrete = self._parameters.policy.discrete
@@ -45,7 +47,9 @@ class Trainer:
         if compilable(model.env, model.reward_key):
             self.lanes = Lanes(model.env, model.reward_key, model.reward_scale, self._most * steps * envs)
         self.fuses = self.lanes is not None and model.reward_key is None  # max-min weighs each rollout in Python
-        each, longer, actions = (steps, envs), (steps + 1, envs), model.rollout_buffer.action_dim
+        each = (steps, envs)
+        longer = (steps + 1, envs)
+        actions = model.rollout_buffer.action_dim
         self._buffer = acting.Buffer(
             features=np.zeros((*longer, model.policy.features_dim), dtype=np.float32),
             starts=np.zeros(longer, dtype=np.float32),
@@ -61,7 +65,8 @@ class Trainer:
         self._stats = np.zeros(VALUE_LOSS + k)
 
     def draw_noise(self, rollouts: int) -> np.ndarray:
-        generator, shape = self.model._generators[0], (rollouts, *self._buffer.actions.shape)
+        generator = self.model._generators[0]
+        shape = (rollouts, *self._buffer.actions.shape)
         noise: np.ndarray = (generator.random if self._discrete else generator.standard_normal)(shape, dtype=np.float32)
         return noise
 
@@ -73,7 +78,8 @@ class Trainer:
         return orders
 
     def _settings(self) -> Settings:
-        model, adam = self.model, self.model.policy.optimizer.param_groups[0]
+        model = self.model
+        adam = self.model.policy.optimizer.param_groups[0]
         return Settings(
             batch_size=model.batch_size,
             normalize_advantage=bool(model.normalize_advantage),
@@ -89,7 +95,8 @@ class Trainer:
         )
 
     def _run(self, rollouts: int, rates: Sequence[Rates]) -> None:
-        model, lanes = self.model, self.lanes if rollouts else None
+        model = self.model
+        lanes = self.lanes if rollouts else None
         running = model.running_returns
         self._parameters.bind()
         envs = lanes.take(running) if lanes else _no_envs()
@@ -120,9 +127,13 @@ class Trainer:
 
     def _publish(self, observations: np.ndarray) -> None:
         """Show the rollout in the model's own buffer, as the torch backend does."""
-        ours, theirs = self._buffer, self.model.rollout_buffer
-        theirs.observations, theirs.actions, theirs.log_probs = observations, ours.actions, ours.log_probs
-        theirs.advantages, theirs.generator_ready = ours.advantages, False
+        ours = self._buffer
+        theirs = self.model.rollout_buffer
+        theirs.observations = observations
+        theirs.actions = ours.actions
+        theirs.log_probs = ours.log_probs
+        theirs.advantages = ours.advantages
+        theirs.generator_ready = False
         rollout.fill(theirs, ours.rewards, ours.values, ours.gains, ours.starts)
 
     def _summary(self) -> Statistics:
@@ -130,7 +141,8 @@ class Trainer:
 
     def fast_forward(self, callback: BaseCallback, most: int) -> tuple[int, Statistics]:
         """Up to `most` rollouts and updates in which no callback has a turn. Gives how many it took."""
-        model, taken = self.model, min(most, self._most)
+        model = self.model
+        taken = min(most, self._most)
         size = model.n_steps * model.n_envs
         self._run(taken, [model.rates_at(model.num_timesteps + size * (i + 1)) for i in range(taken)])
         callbacks.pass_steps(callback, model, taken * model.n_steps)
@@ -160,7 +172,8 @@ class Trainer:
         return actions.reshape(-1, *self.model.action_space.shape or ())
 
     def finish(self, rewards: np.ndarray, starts: np.ndarray, cuts: Sequence[rollout.Cut]) -> np.ndarray:
-        model, buffer = self.model, self._buffer
+        model = self.model
+        buffer = self._buffer
         buffer.rewards[:], buffer.starts[:], buffer.features[-1] = rewards, starts, self._encode(model._last_obs)
         places = np.array([cut[:2] for cut in cuts], dtype=np.int64).reshape(-1, 2)
         features = self._encode(np.array([cut[2] for cut in cuts])) if cuts else buffer.features[0, :0]

@@ -113,8 +113,12 @@ class MaxMinEvalCallback(PeriodicCallback):
     ) -> None:
         super().__init__(count("eval_freq", eval_freq), verbose)
         require_known("rank_by", [rank_by], ["min_of_means", "mean_of_mins"])
-        self.eval_env, self.n_eval_episodes, self.deterministic = as_vec_env(eval_env), n_eval_episodes, deterministic
-        self.best_model_save_path, self.log_path, self.rank_by = best_model_save_path, log_path, rank_by
+        self.eval_env = as_vec_env(eval_env)
+        self.n_eval_episodes = n_eval_episodes
+        self.deterministic = deterministic
+        self.best_model_save_path = best_model_save_path
+        self.log_path = log_path
+        self.rank_by = rank_by
         self.callback_on_new_best = callback_on_new_best
         self.best_mean_reward = self.last_mean_reward = -np.inf
         self.history: dict[str, list[Any]] = {"timesteps": [], "results": [], "ep_lengths": [], "objective_returns": []}

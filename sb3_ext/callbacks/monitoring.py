@@ -35,7 +35,9 @@ class ControlCallback(PeriodicCallback):
 
     def __init__(self, env: GymEnv | None = None, every: int | None = None, episodes: int = 2) -> None:
         super().__init__(1)
-        self._given, self._every, self._episodes = env, every, episodes
+        self._given = env
+        self._every = every
+        self._episodes = episodes
 
     def _on_training_start(self) -> None:
         model = self.model

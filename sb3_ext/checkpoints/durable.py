@@ -127,7 +127,8 @@ class Durable(BaseAlgorithm):
 
     def save(self, path: ModelFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write the model and all that a resume needs. An earlier file stays whole until the new one is."""
-        loaded, self.model_format = self.resume_state, FORMAT
+        loaded = self.resume_state
+        self.model_format = FORMAT
         if loaded is None:
             if self._vec_normalize_env is not None:
                 self.normaliser = normaliser_record(self._vec_normalize_env)
@@ -212,7 +213,9 @@ class Durable(BaseAlgorithm):
         normalises = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         if self.normaliser and set(self.normaliser["statistics"]) != {RETURNS} and not normalises:
             raise InputError("this model learned from normalised observations. Wrap the env in VecNormalize.")
-        earlier, state, steps = self.provenance, self.resume_state, self.num_timesteps
+        earlier = self.provenance
+        state = self.resume_state
+        steps = self.num_timesteps
         self._record_provenance()
         self.resume_state = self._safe_point = None
         if state is not None and earlier is not None and not reset_num_timesteps:
@@ -255,12 +258,14 @@ class Durable(BaseAlgorithm):
     @contextmanager
     def _checkpoint_on_signals(self) -> Iterator[None]:
         """Hold SIGINT and SIGTERM back until the loop sees `_signal` and ends; then save, and pass the signal on."""
-        self._signal, self._updating = None, False
+        self._signal = None
+        self._updating = False
         with held_signals(partial(setattr, self, "_signal")):
             try:
                 yield
             finally:
-                stopped, self._signal = self._signal is not None, None
+                stopped = self._signal is not None
+                self._signal = None
                 if stopped and not self._updating and self.checkpoint_path is not False:
                     path = zip_path(self._checkpoint_file())
                     self.save(path)

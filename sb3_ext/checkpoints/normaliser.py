@@ -6,7 +6,8 @@ import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
-RETURNS, WHOLE_OBSERVATION = "/return", ""
+RETURNS = "/return"
+WHOLE_OBSERVATION = ""
 """Keys of the statistics. Any other is a key of a dict observation."""
 
 
@@ -26,11 +27,14 @@ def normaliser_record(env: VecNormalize) -> NormaliserRecord:
 
 def install_normaliser(env: VecNormalize, record: NormaliserRecord) -> None:
     """Give a VecNormalize the recorded statistics and limits."""
-    env.clip_obs, env.epsilon = record["clip"], record["epsilon"]
+    env.clip_obs = record["clip"]
+    env.epsilon = record["epsilon"]
     for key, running in _statistics(env).items():
         if key in record["statistics"]:
             mean, variance, count = map(np.array, record["statistics"][key])
-            running.mean, running.var, running.count = mean, variance, float(count)
+            running.mean = mean
+            running.var = variance
+            running.count = float(count)
 
 
 def _statistics(env: VecNormalize) -> dict[str, RunningMeanStd]:

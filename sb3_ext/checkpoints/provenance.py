@@ -67,7 +67,8 @@ def env_model(env: VecEnv) -> EnvModel | None:
 
 def altering_layers(env: VecEnv) -> list[str]:
     """The names of the layers of `env` that may change observations or actions, so that no controller could match."""
-    outer, bare = layers(env)[:-1], env.unwrapped
+    outer = layers(env)[:-1]
+    bare = env.unwrapped
     if isinstance(bare, DummyVecEnv):
         *inner, core = layers(bare.envs[0])
         kinds = [type(layer) for layer in (*outer, *inner)]

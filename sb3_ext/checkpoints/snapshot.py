@@ -112,7 +112,8 @@ def _call(env: VecEnv, method: str, lane: int, *arguments: Any) -> Any:
 
 def structure(env: VecEnv) -> list[str]:
     """The kinds of wrapper in `env`. A state fits only an env with the same structure."""
-    outer, bare = layers(env)[:-1], env.unwrapped
+    outer = layers(env)[:-1]
+    bare = env.unwrapped
     if isinstance(bare, DummyVecEnv) or bare.has_attr("layer_names"):
         inner = _call(bare, "layer_names", 0)
     else:  # in other processes, only the spec lists them
@@ -123,7 +124,8 @@ def structure(env: VecEnv) -> list[str]:
 
 def capture(env: VecEnv) -> dict[str, Any]:
     """The state of every wrapper and env. It shares arrays with them, so serialise it before they move on."""
-    outer, bare = layers(env)[:-1], env.unwrapped
+    outer = layers(env)[:-1]
+    bare = env.unwrapped
     if isinstance(bare, PlantVecEnv):
         return {"outer": [_fields(layer) for layer in (*outer, bare)], "lanes": []}
     if not isinstance(bare, DummyVecEnv) and not bare.has_attr("capture_layers"):

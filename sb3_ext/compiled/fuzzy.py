@@ -59,7 +59,8 @@ def _fire(rules: FuzzyWeights, observation: np.ndarray) -> None:
 @inner()
 def _act(rules: FuzzyWeights, trial: Trial, observation: np.ndarray) -> float:
     _fire(rules, observation)
-    deciding, action = trial.steps[0] % rules.decision_steps == 0, 0.0
+    deciding = trial.steps[0] % rules.decision_steps == 0
+    action = 0.0
     if deciding:
         _draw(trial.stream, 0, trial.uniforms)
     for rule in range(len(trial.chosen)):
@@ -89,7 +90,9 @@ def _learn(
     if taken < rules.decision_steps and not ended:
         return
     _fire(rules, observation)
-    onward, lowest, chosen_error = rules.gamma if cut or not ended else 0.0, np.inf, 0.0
+    onward = rules.gamma if cut or not ended else 0.0
+    lowest = np.inf
+    chosen_error = 0.0
     for k in range(len(rewards)):
         value = following = 0.0
         for rule in range(len(trial.chosen)):
@@ -100,7 +103,8 @@ def _learn(
             rules.critics[k, rule] += rules.critic_rate * error * trial.before[rule]
         satisfaction = rules.value_offsets[k] + rules.value_slopes[k] * value
         if satisfaction < lowest:  # eq. 7
-            lowest, chosen_error = satisfaction, rules.value_slopes[k] * error
+            lowest = satisfaction
+            chosen_error = rules.value_slopes[k] * error
     sign = rules.td_sign
     if sign == 0:
         sign = 1.0 if trial.uniforms[-1] < 0.5 else -1.0
@@ -128,7 +132,8 @@ def learn(
 @kernel(uses=USES)
 def run_trial(rules: FuzzyWeights, trial: Trial, envs: Envs, steps: int) -> int:
     """Act and learn for `steps`, or until the trial ends."""
-    action, rewards = np.zeros(1, dtype=np.float32), np.zeros(len(trial.rewards))
+    action = np.zeros(1, dtype=np.float32)
+    rewards = np.zeros(len(trial.rewards))
     for _ in range(steps):
         action[0] = _act(rules, trial, envs.obs[0])
         envs.counts[STEPS] += 1

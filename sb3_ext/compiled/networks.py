@@ -45,10 +45,12 @@ def aligned(rows: int, columns: int) -> np.ndarray:
 
 def make_net(sizes: list[int], relu: bool, offset: int, samples: int) -> Net:
     """A net with these layer sizes, whose parameters start at `offset`, that takes up to `samples` at a time."""
-    table, row = [], 0
+    table = []
+    row = 0
     for n_in, n_out in itertools.pairwise(sizes):
         table.append((n_in, n_out, offset, row))
-        offset, row = offset + (n_in + 1) * n_out, row + n_in
+        offset = offset + (n_in + 1) * n_out
+        row = row + n_in
     width = min(-(-samples // WIDTH) * WIDTH, 256)
     scratch = np.zeros(max(n_in * n_out for n_in, n_out, _, _ in table), dtype=np.float32)
     space = aligned(sum(sizes), width), aligned(sum(sizes), width), np.zeros(sum(sizes), dtype=np.float32)
@@ -100,8 +102,10 @@ def forward_one(net: Net, params: np.ndarray) -> None:
     """From the inputs at the start of `net.single` to the outputs at its end."""
     for layer in range(len(net.layers)):
         n_in, n_out, offset, row = _shape(net, layer)
-        x, y = net.single[row : row + n_in], net.single[row + n_in : row + n_in + n_out]
-        weights, bias = params[offset : offset + n_in * n_out].reshape(n_out, n_in), params[offset + n_in * n_out :]
+        x = net.single[row : row + n_in]
+        y = net.single[row + n_in : row + n_in + n_out]
+        weights = params[offset : offset + n_in * n_out].reshape(n_out, n_in)
+        bias = params[offset + n_in * n_out :]
         if n_in < 8:
             for j in range(n_out):
                 y[j] = bias[j]
@@ -124,8 +128,10 @@ def forward(net: Net, params: np.ndarray) -> None:
     width = net.units.shape[1]
     for layer in range(len(net.layers)):
         n_in, n_out, offset, row = _shape(net, layer)
-        x, y = net.units[row : row + n_in], net.units[row + n_in : row + n_in + n_out]
-        weights, bias = params[offset : offset + n_in * n_out].reshape(n_out, n_in), params[offset + n_in * n_out :]
+        x = net.units[row : row + n_in]
+        y = net.units[row + n_in : row + n_in + n_out]
+        weights = params[offset : offset + n_in * n_out].reshape(n_out, n_in)
+        bias = params[offset + n_in * n_out :]
         if min(n_in, n_out) >= _BLAS_FROM:
             _blas(weights, x, y)
             for j in range(n_out):
@@ -140,10 +146,17 @@ def forward(net: Net, params: np.ndarray) -> None:
 @inner()
 def _shallow_backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
     """Two inputs, one hidden layer, one output and one tile of samples, as in the paper, all in registers."""
-    n_in, hidden, first, last = net.layers[0, 0], net.layers[0, 1], net.layers[0, 2], net.layers[1, 2]
-    by_first, by_bias, by_last = gradient[first:], gradient[first + n_in * hidden :], gradient[last:]
-    weights, dy = params[last:], load(net.slopes, (n_in + hidden) * WIDTH)
-    x0, x1 = multiply(dy, load(net.units, 0)), multiply(dy, load(net.units, WIDTH))
+    n_in = net.layers[0, 0]
+    hidden = net.layers[0, 1]
+    first = net.layers[0, 2]
+    last = net.layers[1, 2]
+    by_first = gradient[first:]
+    by_bias = gradient[first + n_in * hidden :]
+    by_last = gradient[last:]
+    weights = params[last:]
+    dy = load(net.slopes, (n_in + hidden) * WIDTH)
+    x0 = multiply(dy, load(net.units, 0))
+    x1 = multiply(dy, load(net.units, WIDTH))
     by_last[hidden] += total(dy)
     for j in range(hidden):
         h = load(net.units, (n_in + j) * WIDTH)
@@ -164,13 +177,13 @@ def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
         return
     for layer in range(len(net.layers) - 1, -1, -1):
         n_in, n_out, offset, row = _shape(net, layer)
-        x, dx = net.units[row : row + n_in], net.slopes[row : row + n_in]
-        dy, size = net.slopes[row + n_in : row + n_in + n_out], n_in * n_out
-        weights, by_weight, by_bias = (
-            params[offset : offset + size].reshape(n_out, n_in),
-            gradient[offset:],
-            gradient[offset + size :],
-        )
+        x = net.units[row : row + n_in]
+        dx = net.slopes[row : row + n_in]
+        dy = net.slopes[row + n_in : row + n_in + n_out]
+        size = n_in * n_out
+        weights = params[offset : offset + size].reshape(n_out, n_in)
+        by_weight = gradient[offset:]
+        by_bias = gradient[offset + size :]
         _sum_rows(dy, by_bias)
         if min(n_in, n_out) >= _BLAS_FROM:
             _blas(dy, x.T, net.scratch[:size].reshape(n_out, n_in))
@@ -219,7 +232,8 @@ def _thin_product(weights: np.ndarray, source: np.ndarray, bias: np.ndarray, res
     width = source.shape[1]
     for at in range(0, width, WIDTH):
         if len(source) <= 2:
-            first, last = load(source, at), load(source, (len(source) - 1) * width + at)
+            first = load(source, at)
+            last = load(source, (len(source) - 1) * width + at)
             for j in range(len(result)):
                 tile = multiply_add(splat(weights[j, 0]), first, splat(bias[j] if len(bias) else _ZERO))
                 store(

@@ -51,7 +51,8 @@ def _read(envs: Envs, program: Program, lane: int) -> None:
 @inner()
 def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) -> tuple[bool, bool, bool]:
     """Advance one lane, and write its rewards. Gives (all finite, ended, cut by the time limit)."""
-    size, probe = envs.memory.shape[1], 0.0
+    size = envs.memory.shape[1]
+    probe = 0.0
     for i in range(size):
         envs.registers[i] = envs.memory[lane, i]
     for j in range(len(action)):
@@ -67,7 +68,8 @@ def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) ->
         probe += 0 * envs.obs[lane, i]
     for k in range(len(envs.tracked)):
         envs.totals[lane, k] += envs.registers[envs.tracked[k]]
-    terminated, late = envs.registers[envs.terminated] != 0, envs.elapsed[lane] >= envs.time_limit
+    terminated = envs.registers[envs.terminated] != 0
+    late = envs.elapsed[lane] >= envs.time_limit
     if probe != 0:
         envs.counts[BAD_LANE] = lane
     return probe == 0, terminated or late, late and not terminated

@@ -39,7 +39,8 @@ class Buffer(NamedTuple):
 @inner(forceinline=True)
 def log_normaliser(logits: np.ndarray) -> float:
     """log(sum(exp(logits)))."""
-    highest, mass = logits[0], 0.0
+    highest = logits[0]
+    mass = 0.0
     for logit in logits:
         highest = max(highest, logit)
     for logit in logits:
@@ -51,7 +52,8 @@ def log_normaliser(logits: np.ndarray) -> float:
 def _sample(policy: Policy, outputs: np.ndarray, noise: np.ndarray, action: np.ndarray) -> float:
     """Draw an action from standard normal noise or, for discrete actions, one uniform number. Gives its log density."""
     if policy.discrete:
-        normaliser, choice = log_normaliser(outputs), 0
+        normaliser = log_normaliser(outputs)
+        choice = 0
         mass = math.exp(outputs[0] - normaliser)
         while mass <= noise[0] and choice < len(outputs) - 1:
             choice += 1
@@ -68,8 +70,11 @@ def _sample(policy: Policy, outputs: np.ndarray, noise: np.ndarray, action: np.n
 @inner()
 def act_inside(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> None:
     """Fill one step's actions and log densities from its features."""
-    actor, features = policy.actor, buffer.features[step]
-    n_in, out, width = actor.layers[0, 0], first_output(actor), actor.units.shape[1]
+    actor = policy.actor
+    features = buffer.features[step]
+    n_in = actor.layers[0, 0]
+    out = first_output(actor)
+    width = actor.units.shape[1]
     batched = len(features) > 4
     for first in range(0, len(features), width):
         lanes = min(width, len(features) - first)
@@ -104,9 +109,12 @@ def bootstrap_inside(policy: Policy, features: np.ndarray, gamma: float, rewards
 @inner()
 def estimate_inside(policy: Policy, buffer: Buffer, gamma: float, gae_lambda: float) -> None:
     """Value every state, then fill the returns and advantages by generalised advantage estimation."""
-    critic, (steps, envs, objectives) = policy.critic, buffer.rewards.shape
-    rows, width = (steps + 1) * envs, critic.units.shape[1]
-    features, values = buffer.features.reshape(rows, buffer.features.shape[2]), buffer.values.reshape(rows, objectives)
+    critic = policy.critic
+    (steps, envs, objectives) = buffer.rewards.shape
+    rows = (steps + 1) * envs
+    width = critic.units.shape[1]
+    features = buffer.features.reshape(rows, buffer.features.shape[2])
+    values = buffer.values.reshape(rows, objectives)
     for first in range(0, rows, width):
         lanes = min(width, rows - first)
         for lane in range(lanes):

@@ -43,23 +43,28 @@ def _actor_slopes(
     policy: Policy, buffer: Buffer, rows: np.ndarray, terms: tuple[float, ...], gradient: np.ndarray, stats: np.ndarray
 ) -> None:
     """The slopes of the clipped surrogate and of the entropy, for the samples now in the actor."""
-    share, center, spread, clip, ent_coef = terms
-    actor, size = policy.actor, buffer.advantages.size
+    fraction, center, spread, clip, ent_coef = terms
+    actor = policy.actor
+    size = buffer.advantages.size
     out = first_output(actor)
-    outputs, slopes = actor.units[out:], actor.slopes[out:]
+    outputs = actor.units[out:]
+    slopes = actor.slopes[out:]
     actions = buffer.actions.reshape(size, buffer.actions.shape[2])
-    old, advantages, notes = buffer.log_probs.reshape(size), buffer.advantages.reshape(size), actor.single[out:]
+    old = buffer.log_probs.reshape(size)
+    advantages = buffer.advantages.reshape(size)
+    notes = actor.single[out:]
     entropy = 0.0
     for j in range(0 if policy.discrete else len(outputs)):
         notes[j] = math.exp(-policy.params[j])
         entropy += policy.params[j] + HALF_LOG_TAU + 0.5
-        gradient[j] -= ent_coef * share * len(rows)
+        gradient[j] -= ent_coef * fraction * len(rows)
     for lane in range(len(rows)):
         row = rows[lane]
         if policy.discrete:
             for j in range(len(outputs)):
                 notes[j] = outputs[j, lane]
-            normaliser, entropy = log_normaliser(notes), 0.0
+            normaliser = log_normaliser(notes)
+            entropy = 0.0
             for j in range(len(outputs)):
                 notes[j] -= normaliser
                 entropy -= math.exp(notes[j]) * notes[j]
@@ -69,17 +74,19 @@ def _actor_slopes(
             for j in range(len(outputs)):
                 log_prob -= 0.5 * ((actions[row, j] - outputs[j, lane]) * notes[j]) ** 2
         log_ratio = np.float32(log_prob - old[row])
-        ratio, advantage = math.exp(log_ratio), (advantages[row] - center) * spread
-        plain, clipped = advantage * ratio, advantage * min(max(ratio, 1 - clip), 1 + clip)
-        by_log_prob = 0.0 if plain > clipped else -plain * share
-        stats[POLICY_LOSS] -= min(plain, clipped) * share
-        stats[ENTROPY_LOSS] -= entropy * share
-        stats[KL] += (ratio - 1 - log_ratio) * share
-        stats[CLIPPED] += (abs(ratio - 1) > clip) * share
+        ratio = math.exp(log_ratio)
+        advantage = (advantages[row] - center) * spread
+        plain = advantage * ratio
+        clipped = advantage * min(max(ratio, 1 - clip), 1 + clip)
+        by_log_prob = 0.0 if plain > clipped else -plain * fraction
+        stats[POLICY_LOSS] -= min(plain, clipped) * fraction
+        stats[ENTROPY_LOSS] -= entropy * fraction
+        stats[KL] += (ratio - 1 - log_ratio) * fraction
+        stats[CLIPPED] += (abs(ratio - 1) > clip) * fraction
         for j in range(len(outputs)):
             if policy.discrete:
                 p = math.exp(notes[j])
-                by_entropy = ent_coef * share * p * (notes[j] + entropy)
+                by_entropy = ent_coef * fraction * p * (notes[j] + entropy)
                 slopes[j, lane] = by_log_prob * ((j == actions[row, 0]) - p) + by_entropy
             else:
                 z = (actions[row, j] - outputs[j, lane]) * notes[j]
@@ -92,11 +99,14 @@ def _actor_slopes(
 
 @inner()
 def _critic_slopes(
-    policy: Policy, buffer: Buffer, rows: np.ndarray, share: float, vf_coef: float, clip: float, stats: np.ndarray
+    policy: Policy, buffer: Buffer, rows: np.ndarray, fraction: float, vf_coef: float, clip: float, stats: np.ndarray
 ) -> None:
     """The slopes of the squared error of each critic. `clip` limits the move from the old value."""
-    critic, objectives = policy.critic, buffer.returns.shape[2]
-    out, returns, old = first_output(critic), buffer.returns.reshape(-1), buffer.values.reshape(-1)
+    critic = policy.critic
+    objectives = buffer.returns.shape[2]
+    out = first_output(critic)
+    returns = buffer.returns.reshape(-1)
+    old = buffer.values.reshape(-1)
     for k in range(objectives):
         loss = 0.0
         for lane in range(len(rows)):
@@ -105,8 +115,8 @@ def _critic_slopes(
             limited = abs(value - old[at]) > clip
             error = (old[at] + math.copysign(clip, value - old[at]) if limited else value) - returns[at]
             loss += error * error
-            critic.slopes[out + k, lane] = 0.0 if limited else error * (2 * vf_coef * share / objectives)
-        stats[VALUE_LOSS + k] += loss * share
+            critic.slopes[out + k, lane] = 0.0 if limited else error * (2 * vf_coef * fraction / objectives)
+        stats[VALUE_LOSS + k] += loss * fraction
         for lane in range(len(rows), critic.slopes.shape[1]):
             critic.slopes[out + k, lane] = 0
 
@@ -124,18 +134,21 @@ def _adam(params: np.ndarray, adam: Adam, start: int, end: int, settings: Settin
     """One step on a slice of the parameters, whose gradient is first clipped by `norm`."""
     scale = np.float32(min(1.0, settings.max_grad_norm / (norm + 1e-6)))
     size = np.float32(rate / (1 - settings.beta1 ** adam.counts[0]))
-    unbias, eps = np.float32((1 - settings.beta2 ** adam.counts[0]) ** -0.5), np.float32(settings.eps)
-    new1, new2, keep2 = np.float32(1 - settings.beta1), np.float32(1 - settings.beta2), np.float32(settings.beta2)
-    values, gradient, mean, square = (
-        params[start:end],
-        adam.gradient[start:end],
-        adam.mean[start:end],
-        adam.square[start:end],
-    )
+    unbias = np.float32((1 - settings.beta2 ** adam.counts[0]) ** -0.5)
+    eps = np.float32(settings.eps)
+    new1 = np.float32(1 - settings.beta1)
+    new2 = np.float32(1 - settings.beta2)
+    keep2 = np.float32(settings.beta2)
+    values = params[start:end]
+    gradient = adam.gradient[start:end]
+    mean = adam.mean[start:end]
+    square = adam.square[start:end]
     for i in range(len(values)):
         g = gradient[i] * scale
-        m, v = mean[i] + new1 * (g - mean[i]), keep2 * square[i] + new2 * g * g
-        m, v = m if abs(m) > _TINY else np.float32(0), v if v > _TINY else np.float32(0)
+        m = mean[i] + new1 * (g - mean[i])
+        v = keep2 * square[i] + new2 * g * g
+        m = m if abs(m) > _TINY else np.float32(0)
+        v = v if v > _TINY else np.float32(0)
         mean[i], square[i] = m, v
         values[i] -= size * m / (np.sqrt(v) * unbias + eps)
 
@@ -155,23 +168,32 @@ def update_inside(
     `rates` holds the policy rate, the value rate and their two clip ranges. Each row of `orders` lists the samples
     of one epoch.
     """
-    actor, critic, size = policy.actor, policy.critic, buffer.advantages.size
+    actor = policy.actor
+    critic = policy.critic
+    size = buffer.advantages.size
     features = buffer.features.reshape(-1, buffer.features.shape[2])
-    advantages, split, width = buffer.advantages.reshape(size), critic.layers[0, 2], actor.units.shape[1]
+    advantages = buffer.advantages.reshape(size)
+    split = critic.layers[0, 2]
+    width = actor.units.shape[1]
     for i in range(len(stats)):
         stats[i] = 0
     for epoch in range(len(orders)):
         adam.counts[1] += 1
         for first in range(0, size, settings.batch_size):
             batch = orders[epoch, first : first + settings.batch_size]
-            share, mean, variance, kl_before = 1 / len(batch), 0.0, 0.0, stats[KL]
+            fraction = 1 / len(batch)
+            mean = 0.0
+            variance = 0.0
+            kl_before = stats[KL]
             for row in batch:
-                mean += advantages[row] * share
-            center, spread = 0.0, 1.0
+                mean += advantages[row] * fraction
+            center = 0.0
+            spread = 1.0
             if settings.normalize_advantage and len(batch) > 1:
                 for row in batch:
                     variance += (advantages[row] - mean) ** 2
-                center, spread = mean, 1 / (math.sqrt(variance / (len(batch) - 1)) + 1e-8)
+                center = mean
+                spread = 1 / (math.sqrt(variance / (len(batch) - 1)) + 1e-8)
             for i in range(len(adam.gradient)):
                 adam.gradient[i] = 0
             for at in range(0, len(batch), width):
@@ -184,11 +206,11 @@ def update_inside(
                         actor.units[i, lane] = critic.units[i, lane]
                 forward(actor, policy.params)
                 _actor_slopes(
-                    policy, buffer, rows, (share, center, spread, rates[2], settings.ent_coef), adam.gradient, stats
+                    policy, buffer, rows, (fraction, center, spread, rates[2], settings.ent_coef), adam.gradient, stats
                 )
                 backward(actor, policy.params, adam.gradient)
                 forward(critic, policy.params)
-                _critic_slopes(policy, buffer, rows, share, settings.vf_coef, rates[3], stats)
+                _critic_slopes(policy, buffer, rows, fraction, settings.vf_coef, rates[3], stats)
                 backward(critic, policy.params, adam.gradient)
             factor = _factor(mean, settings.etas) if len(settings.etas) else 1.0
             stats[MEAN_ADVANTAGE] += mean
@@ -196,7 +218,8 @@ def update_inside(
             stats[MINIBATCHES] += 1
             if stats[KL] - kl_before > 1.5 * settings.target_kl:
                 return True
-            of_actor, of_critic = _square_norm(adam.gradient[:split]), _square_norm(adam.gradient[split:])
+            of_actor = _square_norm(adam.gradient[:split])
+            of_critic = _square_norm(adam.gradient[split:])
             if not math.isfinite(of_actor + of_critic):
                 return False
             if not settings.separate_clipping:

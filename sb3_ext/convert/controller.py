@@ -62,11 +62,9 @@ def to_controller(
 
 
 def _supervisor(model: MaxMinFuzzyAC, wiring: Wiring, features: Features) -> Supervisory:
-    action_map, indices, states = (
-        ActionMap.model_validate(wiring.get("drive", {})),
-        model.policy.indices,
-        wiring["states"],
-    )
+    action_map = ActionMap.model_validate(wiring.get("drive", {}))
+    indices = model.policy.indices
+    states = wiring["states"]
     reads_raw_states = max(indices) < len(states) and not (model.normaliser or model.get_vec_normalize_env())
     if action_map.mode != "blend" or wiring["hold"] > 1 or not reads_raw_states:
         raise InputError("only rules on the raw states of a supervisor env, with hold=1, can become a controller")

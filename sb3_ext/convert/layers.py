@@ -24,10 +24,13 @@ class _Actor(NamedTuple):
 
 
 def actor_layers(model: BaseAlgorithm, input_limits: list[list[float]]) -> tuple[Layer, ...]:
-    actor, space = _actor_of(model.policy), model.action_space
-    head, bound = actor.head, None
+    actor = _actor_of(model.policy)
+    space = model.action_space
+    head = actor.head
+    bound = None
     if isinstance(head, th.nn.Sequential) and isinstance(clamp := head[-1], th.nn.Hardtanh):  # gSDE bounds the mean
-        head, bound = head[0], clamp.max_val
+        head = head[0]
+        bound = clamp.max_val
     found = linear_layers(*actor.body, head)
     if found is None or type(actor.extractor) is not FlattenExtractor or not isinstance(space, gym.spaces.Box):
         raise InputError("only an MLP with tanh or ReLU units and continuous actions can become a controller")
@@ -57,7 +60,8 @@ def _actor_of(policy: th.nn.Module) -> _Actor:
 
 def _clipping(size: int, bound: float) -> list[Layer]:
     """clip(a, -c, c) = relu(a + c) - relu(a - c) - c."""
-    eye, bounds = np.eye(size), np.full(size, bound)
+    eye = np.eye(size)
+    bounds = np.full(size, bound)
     return [
         Layer(weight=np.vstack([eye, eye]), bias=np.concatenate([bounds, -bounds]), activation="relu"),
         Layer(weight=np.hstack([eye, -eye]), bias=-bounds),
@@ -72,5 +76,6 @@ def _in_unit_range(last: Layer, space: gym.spaces.Box, input_limits: list[list[f
         raise InputError(f"the policy's actions span {space}, which is neither [-1, 1] nor the plant's input limits")
     if last.activation != "none":
         return last
-    middle, half = (space.high + space.low) / 2, (space.high - space.low) / 2
+    middle = (space.high + space.low) / 2
+    half = (space.high - space.low) / 2
     return Layer(weight=last.weight / half[:, None], bias=(last.bias - middle) / half)

@@ -41,7 +41,8 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_
     """
     if isinstance(env, VecEnv | gym.Env):
         return _of_env(env)
-    own, recorded = model.get_env(), getattr(model, "provenance", None)
+    own = model.get_env()
+    recorded = getattr(model, "provenance", None)
     carried = wiring_of(model.observation_space)
     if isinstance(env, str) and env not in BUILT_IN and not Path(env).is_file():
         require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
@@ -69,7 +70,8 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_
 
 def _require_raw_states(model: BaseAlgorithm, file: Path | None, plant: Plant) -> None:
     """For a policy that was trained on the user's own env, as far as the model or its rl-zoo run shows its wrappers."""
-    own, recorded = model.get_env(), getattr(model, "provenance", None)
+    own = model.get_env()
+    recorded = getattr(model, "provenance", None)
     folder = None if file is None else zoo_settings_folder(file)
     wrappers = [
         *([] if own is None else provenance.altering_layers(own)),

@@ -26,7 +26,8 @@ class PlantVecEnv(VecEnv):
         made = gym.make(env_id, **keywords)
         if not isinstance(made.unwrapped, PlantEnv):
             raise InputError(f"{env_id} is not built on a Plant. Use stable_baselines3's make_vec_env for it.")
-        self.prototype, self.spec = made.unwrapped, made.spec
+        self.prototype = made.unwrapped
+        self.spec = made.spec
         self.time_limit = min(self.prototype.time_limit, (made.spec and made.spec.max_episode_steps) or np.inf)
         self.batch = Batch(self.prototype.model, count("n_envs", n_envs))
         super().__init__(n_envs, self.prototype.observation_space, self.prototype.action_space)
@@ -48,7 +49,8 @@ class PlantVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         result = self.batch.step(self._actions)
-        rewards, terminated = result.pop("reward"), result.pop("terminated")
+        rewards = result.pop("reward")
+        terminated = result.pop("terminated")
         dones = terminated | (self.batch.elapsed >= self.time_limit)
         result["TimeLimit.truncated"] = dones & ~terminated
         infos = [lane_of(result, lane) for lane in range(self.num_envs)]

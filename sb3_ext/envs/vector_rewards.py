@@ -12,7 +12,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gym_lyapunov.errors import InputError, number
 
-SHAPED, UNSHAPED = "vector_reward", "satisfaction_change"
+SHAPED = "vector_reward"
+UNSHAPED = "satisfaction_change"
 EnvLayer = gym.Env | VecEnv
 """An env, or a wrapper around one."""
 
@@ -107,12 +108,14 @@ def is_shaped(env: VecEnv) -> bool:
 
 
 def _first_info(bare: VecEnv) -> Mapping[str, object]:
-    seeds, options = list(bare._seeds), list(bare._options)
+    seeds = list(bare._seeds)
+    options = list(bare._options)
     bare.reset()
     space = bare.action_space
     action = np.clip(0, space.low, space.high) if isinstance(space, gym.spaces.Box) else space.sample() * 0
     infos = bare.step(np.stack([action] * bare.num_envs))[3]
-    bare._seeds, bare._options = seeds, options
+    bare._seeds = seeds
+    bare._options = options
     return infos[0]
 
 

@@ -10,8 +10,11 @@ PAPER_ETAS = (2.0, 2.0, 1.5, 1.0, 1.0, 1.5, 1e-4)
 
 def factor(advantage: float, etas: Sequence[float]) -> float:
     """The factor for checked etas. numba compiles this function too."""
-    size, first = abs(advantage), 0 if advantage >= 0 else 3
-    threshold, height, base = etas[first], etas[first + 1], etas[first + 2]
+    size = abs(advantage)
+    first = 0 if advantage >= 0 else 3
+    threshold = etas[first]
+    height = etas[first + 1]
+    base = etas[first + 2]
     damping = height * (2 - base ** (height - size)) / size if size > threshold else 1.0
     return float(damping if advantage >= 0 else damping * etas[6])
 

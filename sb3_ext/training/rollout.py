@@ -47,11 +47,15 @@ def collect(model: ActorCriticPPO, callback: BaseCallback, actor: Actor) -> np.n
 
     The local names are SB3's, because callbacks read them.
     """
-    self, env, rollout_buffer = model, model.env, model.rollout_buffer
+    self = model
+    env = model.env
+    rollout_buffer = model.rollout_buffer
     assert env is not None
     earned = np.zeros((model.n_steps, env.num_envs, model.n_objectives), dtype=np.float32)
     starts = np.zeros((model.n_steps + 1, env.num_envs), dtype=np.float32)
-    starts[0], cuts, space = model._last_episode_starts, [], model.action_space
+    starts[0] = model._last_episode_starts
+    cuts = []
+    space = model.action_space
     require_finite("an observation", model._last_obs, model.num_timesteps)
     callback.on_rollout_start()
     for n_steps in range(model.n_steps):
@@ -77,7 +81,8 @@ def collect(model: ActorCriticPPO, callback: BaseCallback, actor: Actor) -> np.n
 
 def advantages(rewards: np.ndarray, values: np.ndarray, starts: np.ndarray, gamma: float, lam: float) -> np.ndarray:
     """Generalised advantage estimation for each objective. `values` and `starts` have one more step than `rewards`."""
-    result, onward = np.zeros_like(rewards), 1.0 - starts[..., None]
+    result = np.zeros_like(rewards)
+    onward = 1.0 - starts[..., None]
     following = np.zeros_like(rewards[0])
     for step in reversed(range(len(rewards))):
         error = rewards[step] + gamma * values[step + 1] * onward[step + 1] - values[step]
@@ -96,7 +101,9 @@ class TorchActor:
     """The reference: SB3's policy acts, one step at a time."""
 
     def __init__(self, model: ActorCriticPPO) -> None:
-        self.model, self.policy, self.buffer = model, model.policy, model.rollout_buffer
+        self.model = model
+        self.policy = model.policy
+        self.buffer = model.rollout_buffer
         self.values = np.zeros((model.n_steps + 1, model.n_envs, model.n_objectives), dtype=np.float32)
         self.policy.set_training_mode(False)
         self.buffer.reset()
@@ -105,7 +112,8 @@ class TorchActor:
 
     @th.no_grad()
     def act(self, step: int, observation: Any) -> np.ndarray:
-        model, buffer = self.model, self.buffer
+        model = self.model
+        buffer = self.buffer
         if model.use_sde and model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0:
             self.policy.reset_noise(model.n_envs)
         actions, values, log_probs = (

@@ -36,7 +36,8 @@ def bad_gradient(step: int) -> NonFiniteError:
 
 def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
     """PPO's epochs over the rollout buffer, with a rate and a gradient clip each for the actor and the critics."""
-    policy, rows = model.policy, []
+    policy = model.policy
+    rows = []
     policy.set_training_mode(True)
     critic = critic_parameters(policy)
     actor = [parameter for parameter in policy.parameters() if not any(parameter is other for other in critic)]
@@ -63,7 +64,8 @@ def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
             value_losses = (batch.returns.view_as(values) - values).square().mean(dim=0)
 
             factor = aplr_rule.factor(mean_advantage, model.active_etas) if model.active_etas else 1.0
-            kl, clipped = (ratio - 1 - log_ratio).mean().item(), ((ratio - 1).abs() > rates.clip).float().mean().item()
+            kl = (ratio - 1 - log_ratio).mean().item()
+            clipped = ((ratio - 1).abs() > rates.clip).float().mean().item()
             rows.append(
                 [policy_loss.item(), entropy_loss.item(), kl, clipped, mean_advantage, factor, *value_losses.tolist()]
             )

@@ -58,7 +58,8 @@ def _deployed(model: BaseAlgorithm) -> Network:
 class ShowProgress(PeriodicCallback):
     def __init__(self, period: int, progress: StageProgress) -> None:
         super().__init__(period)
-        self.progress, self._first = progress, 0
+        self.progress = progress
+        self._first = 0
 
     def _on_training_start(self) -> None:
         self._first = self.model.num_timesteps
@@ -73,7 +74,8 @@ class _KeepBest(ShowProgress):
 
     def __init__(self, task: Task, seed: int, model: BaseAlgorithm, period: int, progress: StageProgress) -> None:
         super().__init__(period, progress)
-        self.task, self.judge = task, PolicySelector(task, seed, _deployed(model))
+        self.task = task
+        self.judge = PolicySelector(task, seed, _deployed(model))
         self.networks: list[Network] = []
         self.weights: list[dict[str, th.Tensor]] = []
         self.curve: list[CurvePoint] = []
@@ -88,7 +90,8 @@ class _KeepBest(ShowProgress):
 
     def on_period(self) -> bool:
         """Our own learners stop when there is nothing left to gain. A paper's budget is part of its method."""
-        model, network = self.model, _deployed(self.model)
+        model = self.model
+        network = _deployed(self.model)
         self.networks.append(network)
         self.weights.append({name: tensor.clone() for name, tensor in model.policy.state_dict().items()})
         degrees = self.judge.satisfactions(network)

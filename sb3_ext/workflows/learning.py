@@ -30,10 +30,14 @@ _MOST_TRIALS = 60  # of the fuzzy learner
 
 # Budgets count instructions, so that a seed repeats.
 _PPO_BUDGET, _PPO_OVERHEAD = 3e9, 2000  # for all training, and for the networks in each step
-_FEWEST_STEPS, _MOST_STEPS = 150_000, 1_200_000
-_APG_BUDGET, _PER_WEIGHT = 4e10, 6
-_FEWEST_UPDATES, _MOST_UPDATES = 300, 2000
-_PPO_EVALUATIONS, _APG_EVALUATIONS = 60, 20
+_FEWEST_STEPS = 150_000
+_MOST_STEPS = 1_200_000
+_APG_BUDGET = 4e10
+_PER_WEIGHT = 6
+_FEWEST_UPDATES = 300
+_MOST_UPDATES = 2000
+_PPO_EVALUATIONS = 60
+_APG_EVALUATIONS = 20
 
 
 class Learned(LearningMethod):

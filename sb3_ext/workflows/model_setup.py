@@ -34,7 +34,9 @@ _MOST_HELD_INSTRUCTIONS = 150_000  # the env's step is unrolled over the samples
 _PER_MEMORY = 100  # instructions that each value of an estimator or a predictor counts for
 _HELD_SHARE = 0.3  # of the fastest mode's time constant
 _DISCOUNTS = (0.85, 0.995)  # within these, the discount's horizon is half an episode
-_ENVS, _ROLLOUT, _LEAST_ROLLOUT_STEPS = 32, 2048, 8
+_ENVS = 32
+_ROLLOUT = 2048
+_LEAST_ROLLOUT_STEPS = 8
 _CORNERS = 0.2  # of the draws, since the score is a worst case
 _PPO_SETTINGS = {"value_learning_rate": 2e-3, "batch_size": 256, "n_epochs": 4, "gae_lambda": 0.9, "device": "cpu"}
 _WEIGHT_FLOOR = 0.5  # so that no objective is given up while another is learned
@@ -127,7 +129,8 @@ def _built(algorithm: type[Model], env: VecEnv, settings: dict[str, Any], writte
 def _ppo_setup(
     task: Task, base: Safeguards | None, base_works: bool, algorithm: type, written: dict[str, Any]
 ) -> tuple[VecEnv, dict[str, Any]]:
-    learner, dt = task.learner, task.plant.dt
+    learner = task.learner
+    dt = task.plant.dt
     with located("learner.settings"):
         given = checked(written, algorithm)
     seconds = learner.episode or task.run_duration(_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS)

@@ -35,14 +35,17 @@ class Bottlenecks:
 
 def find_bottlenecks(task: Task, controller: Controller, score: Score, name: str) -> Bottlenecks:
     """For the objective of this name."""
-    plant, objective, case = task.plant, task.objectives[name], np.array(score.hardest[name])
+    plant = task.plant
+    objective = task.objectives[name]
+    case = np.array(score.hardest[name])
     duration = task.run_duration(1, 1, [objective])
     if objective.settles:
         duration = min(score.measures[name], objective.bad)
     run = response(task, controller, case, max(round(duration / plant.dt), 2))
     near = _ON_A_LIMIT * np.ptp(plant.input_limits, axis=0)
     on_a_limit = (run.u <= plant.input_limits[0] + near) | (run.u >= plant.input_limits[1] - near)
-    moves, most = np.abs(np.diff(run.applied, axis=0)), plant.largest_moves
+    moves = np.abs(np.diff(run.applied, axis=0))
+    most = plant.largest_moves
     lag = plant.dead_times.max() + max(sensor.delay for sensor in task.sensed.values()) + plant.dt
     sensor = task.sensed.get(objective.signal)
     error = 0.0 if sensor is None else sensor.resolution / 2 + _NOISE_PEAK * sensor.noise
@@ -79,8 +82,8 @@ def _chatter(task: Task, controller: Controller, case: np.ndarray, score: Score)
 
 
 def _often(task: Task, happens: np.ndarray) -> dict[str, float]:
-    shares = zip(task.plant.inputs, happens.mean(axis=0).tolist(), strict=True)
-    return {name: share for name, share in shares if share >= _OFTEN}
+    fractions = zip(task.plant.inputs, happens.mean(axis=0).tolist(), strict=True)
+    return {name: fraction for name, fraction in fractions if fraction >= _OFTEN}
 
 
 def _costly_ranges(task: Task, controller: Controller, case: np.ndarray, name: str, reached: float) -> dict[str, float]:

@@ -44,7 +44,9 @@ def performance_bound(
     """
     worst_first = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
     hardest = list(dict.fromkeys(tuple(score.hardest[name]) for name in worst_first))[:_MOST_CASES]
-    level, resolution, converged = 1.0, 0.0, True
+    level = 1.0
+    resolution = 0.0
+    converged = True
     for index, case in enumerate(map(np.array, hardest)):
         names = task.case_set.judged_in(case)
         reached = min(score.satisfaction[name] for name in names)
@@ -55,7 +57,8 @@ def performance_bound(
             return None
         highest = _highest(problem, reached, level, part_of(progress, index / len(hardest), (index + 1) / len(hardest)))
         if highest < level:
-            level, resolution = highest, min(max(_RESOLUTION, problem.resolution), 1 - highest)
+            level = highest
+            resolution = min(max(_RESOLUTION, problem.resolution), 1 - highest)
             converged = problem.converged
     return PerformanceBound(level, resolution, list(map(list, hardest)), converged)
 
@@ -70,13 +73,15 @@ def _highest(problem: TrajectoryProblem, low: float, high: float, progress: Stag
         if first is None:
             return 0.0
         guess = first
-    level, ceiling = high, high
+    level = high
+    ceiling = high
     while high - low > _RESOLUTION:
         progress(np.log(high - low) / np.log(_RESOLUTION))
         found = problem.solve(level, guess)
         if found is None:
             high = level
         else:
-            low, guess = problem.met_with(level), found
+            low = problem.met_with(level)
+            guess = found
         level = (low + high) / 2
     return min(low, ceiling)

@@ -39,7 +39,8 @@ def performances(
     task: Task, controller: Controller, seed: int = 0, progress: StageProgress = unwatched
 ) -> dict[str, Performance]:
     """On the spec itself, and then under each disturbance."""
-    disturbances, cases = {"as specified": UNPERTURBED, **_disturbances(task)}, tuning_cases(task, seed + 1)
+    disturbances = {"as specified": UNPERTURBED, **_disturbances(task)}
+    cases = tuning_cases(task, seed + 1)
     found: dict[str, Performance] = {}
     for label, perturbation in disturbances.items():
         progress(len(found) / len(disturbances))
@@ -61,12 +62,14 @@ def _disturbances(task: Task) -> dict[str, Perturbation]:
 
 
 def _performance(task: Task, controller: Controller, perturbation: Perturbation, cases: Cases) -> Performance:
-    can_rest, longest = not np.any(perturbation.noise), _WATCHED_LENGTHS * task.scored_steps
+    can_rest = not np.any(perturbation.noise)
+    longest = _WATCHED_LENGTHS * task.scored_steps
     outcomes = Scorer.of(task, controller, perturbation).run(cases.values, longest=longest, to_rest=can_rest)
     errors = (
         outcomes.final[0] - task.operating_point.x
     ) / task.scaling.x  # a transfer function's outputs are linear in these
-    scale, (row,) = task.scales[task.watched_signal], task.scaling.model.rows([task.watched_signal])
+    scale = task.scales[task.watched_signal]
+    (row,) = task.scaling.model.rows([task.watched_signal])
     offset = float(scale * max(errors[:, row != 0] @ row[row != 0], key=abs))
     if abs(offset) < _NO_OFFSET * scale:
         offset = 0.0

@@ -91,12 +91,16 @@ def tolerances(
     found = faults_at(np.arange(len(sides)), np.tile(_RUNGS, (len(sides), 1)))
     if found[:, 0].any():
         return {}
-    failing, first = np.flatnonzero(found.any(axis=1)), (found > 0).argmax(axis=1)
-    works, fails, fault = _RUNGS[first - 1], _RUNGS[first], found[np.arange(len(sides)), first]
+    failing = np.flatnonzero(found.any(axis=1))
+    first = (found > 0).argmax(axis=1)
+    works = _RUNGS[first - 1]
+    fails = _RUNGS[first]
+    fault = found[np.arange(len(sides)), first]
     for _ in range(_REFINEMENTS if len(failing) else 0):
         factors = np.linspace(works[failing], fails[failing], _PARTS + 1, axis=1)
         found = np.column_stack([faults_at(failing, factors[:, 1:-1]), fault[failing]])
-        rows, first = np.arange(len(failing)), (found > 0).argmax(axis=1)
+        rows = np.arange(len(failing))
+        first = (found > 0).argmax(axis=1)
         works[failing], fails[failing], fault[failing] = (
             factors[rows, first],
             factors[rows, first + 1],

@@ -20,7 +20,8 @@ _MOST_KNOTS = 200
 _DEADLINES, _LEAST_STEPS = 1.5, 10  # how long a trajectory is
 _SMALLNESS = 1e-4  # the weight on the size of the trajectory, which makes the optimum unique
 _ENOUGH = -0.02  # an excess this far below zero ends the solve: the level is met
-_GAP_TOLERANCE, _EXCESS_TOLERANCE = 1e-5, 1e-4
+_GAP_TOLERANCE = 1e-5
+_EXCESS_TOLERANCE = 1e-4
 _WILDEST_GUESS = 10.0  # scales, to which a run that diverges is cut
 _IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 80, "tol": 1e-8, "mu_strategy": "adaptive"}
 
@@ -36,21 +37,23 @@ class TrajectoryProblem:
     def __init__(
         self, task: Task, objectives: list[Objective], controller: Controller, case: np.ndarray, reached: float
     ) -> None:
-        plant, resolved = task.plant, task.loop_setup.case_layout.resolve_all(case)
+        plant = task.plant
+        resolved = task.loop_setup.case_layout.resolve_all(case)
         steps = task.steps
         if deadlines := [objective.allowed(reached) for objective in objectives if objective.settles]:
             steps = min(task.scored_steps, max(round(_DEADLINES * max(deadlines) / plant.dt), _LEAST_STEPS))
         if task.has_profiles:
             steps = task.scored_steps
         # A trajectory that knows the parameters and has settled leaves no offset.
-        self._task, self._objectives = task, [each for each in objectives if not (each.offset and deadlines)]
+        self._task = task
+        self._objectives = [each for each in objectives if not (each.offset and deadlines)]
         self._hold = math.ceil(steps / _MOST_KNOTS)
         self._knots, self._period = math.ceil(steps / self._hold), self._hold * plant.dt
         self.work = steps * len(plant.step.tape.code) * len(plant.signals)
 
         self._run = response(task, controller, case, (self._knots + 1) * self._hold)
-        self._targets = self._run.rest[:: self._hold][: self._knots + 1].T  # of the states, outputs and inputs
-        self._rest = np.delete(self._run.rest[-1], plant.n_states + np.arange(len(task.outputs)))
+        self._targets = self._run.references[:: self._hold][: self._knots + 1].T  # of the states, outputs and inputs
+        self._rest = np.delete(self._run.references[-1], plant.n_states + np.arange(len(task.outputs)))
         self._scale = np.concatenate([task.scaling.x, task.scaling.u])
         self._earlier_input = resolved.u if resolved.steady[0] else controller.rest_input
         self._blind = _blind_samples(task, case)
@@ -90,10 +93,13 @@ class TrajectoryProblem:
         ceilings = np.concatenate([*each, np.zeros(sizes[-1])])
         if (key := ceilings.tobytes()) in self._solved and level:  # at 0, the caller tries several guesses
             return self._solved[key]
-        lower, upper = np.r_[np.zeros(n_gaps), np.full(len(ceilings), -np.inf)], np.r_[np.zeros(n_gaps), ceilings]
+        lower = np.r_[np.zeros(n_gaps), np.full(len(ceilings), -np.inf)]
+        upper = np.r_[np.zeros(n_gaps), ceilings]
         result = solver(x0=guess, lbg=lower, ubg=upper, **self._bounds)
-        found, values = result["x"].full().ravel(), result["g"].full().ravel()
-        gaps, rows = values[:n_gaps], values[n_gaps:] + found[-1]
+        found = result["x"].full().ravel()
+        values = result["g"].full().ravel()
+        gaps = values[:n_gaps]
+        rows = values[n_gaps:] + found[-1]
         met = np.abs(gaps).max() < _GAP_TOLERANCE and (rows - ceilings).max() < _EXCESS_TOLERANCE
         if not met:
             self.converged = bool(solver.stats()["success"])
@@ -117,17 +123,23 @@ class TrajectoryProblem:
     @cached_property
     def _program(self) -> tuple[ca.Function, int, list[int]]:
         """The solver, its number of gaps between knots, and the size of each objective's row and the limits'."""
-        task, n, count = self._task, self._task.plant.n_states, self._knots + 1
-        path, excess = ca.MX.sym("path", len(self._scale), count), ca.MX.sym("excess")
+        task = self._task
+        n = self._task.plant.n_states
+        count = self._knots + 1
+        path = ca.MX.sym("path", len(self._scale), count)
+        excess = ca.MX.sym("excess")
         signals = ca.diag(self._scale) @ path + ca.repmat(self._rest, 1, count)
-        x, commands = signals[:n, :], ca.horzcat(self._earlier_input, signals[n:, :-1])
+        x = signals[:n, :]
+        commands = ca.horzcat(self._earlier_input, signals[n:, :-1])
         following, overruns = self._between_knots(x[:, :-1], commands)
         gaps = ca.vec(ca.diag(1 / task.scaling.x) @ (following - x[:, 1:]))
         levels = [x]
         if task.outputs:
             readout = task.plant.readout.traced(task.outputs, task.varied).differentiable
             levels.append(readout.map(count)(ca.vertcat(x, ca.repmat(ca.DM(self._run.parameters), 1, count))))
-        rows, sizes, limits = [], [], [ca.vec(overruns), self._slewing(commands)]
+        rows = []
+        sizes = []
+        limits = [ca.vec(overruns), self._slewing(commands)]
         for objective in self._objectives:
             values, error = self._signal(objective, ca.vertcat(*levels), commands)
             if objective.definition.needs_sizes:
@@ -155,13 +167,15 @@ class TrajectoryProblem:
 
         The knots keep the limits as bounds. The peaks count only where each knot is one sample.
         """
-        task, plant, n = self._task, self._task.plant, self._task.plant.n_states
-        motion = ActuatedPlant(plant, task.varied)
-        advance = motion.integrator(motion.constants(self._run.parameters))
+        task = self._task
+        plant = self._task.plant
+        n = self._task.plant.n_states
+        actuated_plant = ActuatedPlant(plant, task.varied)
+        advance = actuated_plant.integrator(actuated_plant.constants(self._run.parameters))
         # Which command acts in each sample of a knot at each age, counted from that knot's own.
-        samples, ages = np.ogrid[: self._hold, : int(motion.lengths.max()) + 1]
+        samples, ages = np.ogrid[: self._hold, : int(actuated_plant.lengths.max()) + 1]
         offsets = (samples - ages - self._blind) // self._hold
-        used = np.unique(offsets[:, motion.ages])
+        used = np.unique(offsets[:, actuated_plant.ages])
         watched = np.isfinite(plant.state_limits.ravel()) & (self._hold == 1 and len(plant.grid) > 1)
         least, most = np.where(np.isfinite(plant.state_limits), plant.state_limits, 0.0)
 
@@ -169,7 +183,7 @@ class TrajectoryProblem:
             columns = inputs.reshape(len(used), plant.n_inputs)
             for row in offsets:
                 by_age = columns[np.searchsorted(used, row).clip(max=len(used) - 1)]
-                moved = motion.move(state, list(by_age.T), advance)
+                moved = actuated_plant.move(state, list(by_age.T), advance)
                 state = moved.x
             beyond = np.concatenate([least - moved.lowest, moved.highest - most]) / np.tile(task.scaling.x, 2)
             return {"x": state, "beyond": beyond[watched]}
@@ -191,7 +205,8 @@ class TrajectoryProblem:
 
     def _signal(self, objective: Objective, levels: ca.MX, commands: ca.MX) -> tuple[ca.MX, ca.MX]:
         """Its values and its errors, in units of its band or its `bad`. An input's values begin before time 0."""
-        place, unit = self._task.signals.index(objective.signal), objective.band or objective.bad
+        place = self._task.signals.index(objective.signal)
+        unit = objective.band or objective.bad
         on_an_input = place >= levels.shape[0]
         values = commands[place - levels.shape[0], :].T if on_an_input else levels[place, :].T
         error = (values[1:] - self._targets[place, :-1] if on_an_input else values - self._targets[place]) / unit
@@ -212,8 +227,8 @@ class TrajectoryProblem:
     def _ceiling(self, objective: Objective, size: int, level: float) -> np.ndarray:
         if objective.settles:  # the row holds the errors, and then their negatives
             return np.tile(np.where(np.arange(size // 2) >= self._first_due(objective, level), 1.0, np.inf), 2)
-        share = objective.allowed(level) / objective.bad
-        return np.full(size, objective.definition.ceiling(share))
+        fraction = objective.allowed(level) / objective.bad
+        return np.full(size, objective.definition.ceiling(fraction))
 
 
 def _reads_any(task: Task, output: str, parameters: list[str]) -> bool:

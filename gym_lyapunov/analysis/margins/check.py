@@ -103,15 +103,17 @@ def peak_excess(asked: Margins, disk: np.ndarray, sensitivity: np.ndarray) -> np
 def check_margins(task: Task, controller: Controller, seed: int = 0) -> MarginCheck:
     """A controller's margins on a task, against those that the task asks for."""
     task.require_fit(controller)
-    stress, failures, score = ModelErrors(task, seed), dict[str, Failure](), None
+    model_errors = ModelErrors(task, seed)
+    failures = dict[str, Failure]()
+    score = None
     if task.asked_margins is not None:
-        failures, score = _runs(task, controller, stress, seed)
+        failures, score = _runs(task, controller, model_errors, seed)
     linear = None
     if not (isinstance(controller, Network) and controller.timed):
         analysis = LinearAnalysis(task, controller)
         linear = analysis.margins()
-        for errors, point in analysis.destabilising(stress) if linear.stable else ():
-            failure = _failure(task, stress, errors, Fault.OSCILLATES, None, point)
+        for errors, point in analysis.destabilising(model_errors) if linear.stable else ():
+            failure = _failure(task, model_errors, errors, Fault.OSCILLATES, None, point)
             failures.setdefault(failure.key, failure)
         if linear.stable and is_learned(controller):
             linear = kept_in_runs(task, controller, linear, seed)
@@ -119,30 +121,38 @@ def check_margins(task: Task, controller: Controller, seed: int = 0) -> MarginCh
     return MarginCheck(task.asked_margins, linear, listed, score)
 
 
-def _runs(task: Task, controller: Controller, stress: ModelErrors, seed: int) -> tuple[dict[str, Failure], float]:
+def _runs(task: Task, controller: Controller, model_errors: ModelErrors, seed: int) -> tuple[dict[str, Failure], float]:
     """The gravest failure under each kind of error and under none, and the score of all these runs."""
     cases = final_cases(task, seed)
-    scorer = Scorer.under(task, controller, stress.mismatch)
-    stressed, outcomes = run_with_worst_signs(scorer, stress, stress.none(cases).joined(stress.thorough(cases)))
-    erring, delayed = np.asarray(stressed.errors.any(axis=1)), stress.is_delayed(stressed.errors)
-    (found,) = faults(task, stressed.cases, outcomes, judges_offsets=erring)  # otherwise the score tells of those
+    scorer = Scorer.under(task, controller, model_errors.mismatch)
+    perturbed, outcomes = run_with_worst_signs(
+        scorer, model_errors, model_errors.none(cases).joined(model_errors.thorough(cases))
+    )
+    erring = np.asarray(perturbed.errors.any(axis=1))
+    delayed = model_errors.is_delayed(perturbed.errors)
+    (found,) = faults(task, perturbed.cases, outcomes, judges_offsets=erring)  # otherwise the score tells of those
     failures = []
     for kind in (~erring, erring & ~delayed, delayed):
         if found[row := (found * kind).argmax()] and kind[row]:
-            case = stressed.cases.values[row].tolist()
-            failures.append(_failure(task, stress, stressed.errors[row], Fault(found[row]), case, {}))
-    score = round(extended_score(task, stressed.cases, outcomes), DIGITS)
+            case = perturbed.cases.values[row].tolist()
+            failures.append(_failure(task, model_errors, perturbed.errors[row], Fault(found[row]), case, {}))
+    score = round(extended_score(task, perturbed.cases, outcomes), DIGITS)
     return {failure.key: failure for failure in failures}, score
 
 
 def _failure(
-    task: Task, stress: ModelErrors, errors: np.ndarray, fault: Fault, case: list[float] | None, point: dict[str, float]
+    task: Task,
+    model_errors: ModelErrors,
+    errors: np.ndarray,
+    fault: Fault,
+    case: list[float] | None,
+    point: dict[str, float],
 ) -> Failure:
-    own = stress.mismatch.layout.split(errors)
+    own = model_errors.mismatch.layout.split(errors)
     gains = {name: significant(1 + error) for name, error in zip(task.plant.inputs, own.gains, strict=True) if error}
     dead_times = {
         each.name: significant((each.samples + error) * task.plant.dt)
-        for each, error in zip(stress.mismatch.dead_times, own.delays, strict=True)
+        for each, error in zip(model_errors.mismatch.dead_times, own.delays, strict=True)
         if error
     }
     return Failure(

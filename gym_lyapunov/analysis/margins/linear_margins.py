@@ -33,7 +33,9 @@ _BATCH = 64  # operating points
 _DELAYS_PER_SAMPLE, _FEWEST_DELAYS, _MOST_TRIED_DELAYS = 4, 8, 128  # where the small-gain theorem cannot tell
 _MOST_DOUBTED = 3  # operating points at which those are tried
 _SAME_SLOPE = 1e-5
-_ONE, _ZERO, _ENDLESS = np.ones(1), np.zeros(1), np.full(1, np.inf)
+_ONE = np.ones(1)
+_ZERO = np.zeros(1)
+_ENDLESS = np.full(1, np.inf)
 _NO_MARGINS = Figures(gain_up=_ONE, gain_down=_ONE, phase=_ZERO, delay=_ZERO, sensitivity=_ENDLESS, disk=_ENDLESS)
 _NO_POLES = np.zeros(0, dtype=complex)
 
@@ -110,7 +112,8 @@ class _Linearisation:
     """A loop without an integrator rests beside its target. One that rests nowhere is linearised on the target."""
 
     def __init__(self, task: Task, controller: Controller, mismatch: Mismatch | None = None) -> None:
-        self._task, self._sides = task, sides_of(task)
+        self._task = task
+        self._sides = sides_of(task)
         self.opened = OpenLoop(task, lambda _: controller, 0, mismatch)
         loop = ClosedLoop(self.opened.process, controller)
 
@@ -130,16 +133,17 @@ class _Linearisation:
         With rows of `errors`, there is one point, which comes once for each.
         """
         opened = self.opened
-        states = opened.resting(points, np.zeros((len(points.x), 0)))
+        states = opened.at_equilibrium(points, np.zeros((len(points.x), 0)))
         for state in states:
             if (found := self._equilibria.near(state, self._scale, self._task.scored_steps)) is not None:
                 state[:] = found
         if errors is not None:
             states = states.repeat(len(errors), axis=0)
-        u, no_parameters = self._step.named(states)["u"].reshape(len(states), -1), np.zeros((len(states), 0))
+        u = self._step.named(states)["u"].reshape(len(states), -1)
+        no_parameters = np.zeros((len(states), 0))
         above, below = (opened.controllers(states, no_parameters, distance) for distance in (KINK_OFFSET, -KINK_OFFSET))
         smooth = np.allclose(
-            above.slopes, below.slopes, rtol=_SAME_SLOPE, atol=_SAME_SLOPE * np.abs(above.slopes).max(initial=0)
+            above.entries, below.entries, rtol=_SAME_SLOPE, atol=_SAME_SLOPE * np.abs(above.entries).max(initial=0)
         )
         plants = [opened.plants(states, u, side, errors) for side in self._sides]
         pairs = itertools.product(plants, [above] if smooth else [above, below])
@@ -151,18 +155,20 @@ class LinearAnalysis:
 
     @np.errstate(all="ignore")
     def __init__(self, task: Task, controller: Controller) -> None:
-        self._task, self._controller = task, controller
+        self._task = task
+        self._controller = controller
         self._linearise = _Linearisation(task, controller)
         self._frequencies = coarse_grid(task.scored_steps, task.scaling.model.poles)
         self._range = OperatingRange(task)
         self._severities: dict[bytes, np.ndarray] = {}
         self._points = self._range.points(self._hardest_positions())
         loops = self._linearise(self._points)
-        self._examined = [_examined(loops.row(row)) for row in range(len(loops.plant.slopes))]
+        self._examined = [_examined(loops.row(row)) for row in range(len(loops.plant.entries))]
 
     @np.errstate(all="ignore")
     def margins(self) -> LinearMargins:
-        found, dt = self._examined, self._task.plant.dt
+        found = self._examined
+        dt = self._task.plant.dt
         each = Figures(*np.array([item.figures for item in found]).swapaxes(0, 1))  # by point and input
         unstable = np.array([[not item.stable] for item in found])
         point, place = map(int, np.unravel_index(np.where(unstable, np.inf, each.disk).argmax(), each.disk.shape))
@@ -183,12 +189,12 @@ class LinearAnalysis:
         )
 
     @np.errstate(all="ignore")
-    def destabilising(self, stress: ModelErrors) -> list[Destabilising]:
+    def destabilising(self, model_errors: ModelErrors) -> list[Destabilising]:
         """For a stable loop: none, or one for each kind of error that it does not stand.
 
         The small-gain theorem clears most loops. Where it does not, the errors are tried one by one.
         """
-        small_gain = SmallGain(self._task, self._linearise.opened.measured, stress)
+        small_gain = SmallGain(self._task, self._linearise.opened.measured, model_errors)
         bounds = np.array(
             [
                 small_gain(each.loop, each.frequencies, each.loop.input_sensitivity(each.frequencies)).max()
@@ -198,11 +204,11 @@ class LinearAnalysis:
         doubted = np.argsort(-bounds, kind="stable")[: min(_MOST_DOUBTED, int((bounds >= 1).sum()))]
         if not len(doubted):
             return []
-        samples = 2 * max(stress.mismatch.longest, default=0)
+        samples = 2 * max(model_errors.mismatch.longest, default=0)
         count = int(np.clip(_DELAYS_PER_SAMPLE * samples, _FEWEST_DELAYS, _MOST_TRIED_DELAYS))
-        delays = np.vstack([stress.delay_corners, stress.inner_delays(np.linspace(-1, 1, count + 1))])
-        linearise = _Linearisation(self._task, self._controller, stress.mismatch)
-        found = (self._first_unstable(linearise, doubted, errors) for errors in (stress.gain_corners, delays))
+        delays = np.vstack([model_errors.delay_corners, model_errors.inner_delays(np.linspace(-1, 1, count + 1))])
+        linearise = _Linearisation(self._task, self._controller, model_errors.mismatch)
+        found = (self._first_unstable(linearise, doubted, errors) for errors in (model_errors.gain_corners, delays))
         return [each for each in found if each is not None]
 
     def _first_unstable(self, linearise: _Linearisation, rows: np.ndarray, errors: np.ndarray) -> Destabilising | None:
@@ -210,7 +216,7 @@ class LinearAnalysis:
         errors = errors[np.argsort(np.abs(errors).sum(axis=1), kind="stable")]
         for row in rows if len(errors) else ():
             loops = linearise(self._points.rows(np.array([row % len(self._points.x)])), errors)
-            for place in range(len(loops.plant.slopes)):
+            for place in range(len(loops.plant.entries)):
                 if not _is_stable(loops.row(place)):
                     return Destabilising(errors[place % len(errors)], self._named(row))
         return None

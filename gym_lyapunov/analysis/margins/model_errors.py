@@ -60,7 +60,8 @@ class ModelErrors:
 
     def __init__(self, task: Task, seed: int) -> None:
         asked = task.asked_margins
-        self._task, self._seed = task, seed
+        self._task = task
+        self._seed = seed
         self.input_error = 0.0 if asked is None else asked.input_error
         self.mismatch = Mismatch.relative(
             task.plant, task.sensed, 0.0 if asked is None else asked.delay_error, exact=True
@@ -77,11 +78,11 @@ class ModelErrors:
     def drawn(self, cases: Cases) -> PerturbedCases:
         """Each case under one corner of each kind of error, and under the opposite one."""
         rng = np.random.default_rng([self._seed, 8])
-        stressed = self.none(cases.rows(np.arange(0)))
+        perturbed = self.none(cases.rows(np.arange(0)))
         for corners in filter(len, (self.gain_corners, self.delay_corners)):
             errors = rng.choice(corners, len(cases.box))
-            stressed = stressed.joined(PerturbedCases(cases, errors)).joined(PerturbedCases(cases, -errors))
-        return stressed
+            perturbed = perturbed.joined(PerturbedCases(cases, errors)).joined(PerturbedCases(cases, -errors))
+        return perturbed
 
     def thorough(self, cases: Cases) -> PerturbedCases:
         """The corners among the cases under every corner of the errors, and under smaller delay errors.
@@ -108,12 +109,12 @@ class ModelErrors:
     def is_delayed(self, errors: np.ndarray) -> np.ndarray:
         return np.asarray(self.mismatch.layout.split(errors).delays.any(axis=-1))
 
-    def with_larger_gains(self, stressed: PerturbedCases, factor: float) -> PerturbedCases:
+    def with_larger_gains(self, perturbed: PerturbedCases, factor: float) -> PerturbedCases:
         """With input errors that are this factor as large."""
-        errors = stressed.errors.copy()
+        errors = perturbed.errors.copy()
         gains = self.mismatch.layout.split(errors).gains
         gains[:] = np.maximum(factor * gains, -1.0)
-        return stressed._replace(errors=errors)
+        return perturbed._replace(errors=errors)
 
     def _rows(self, kind: str, values: np.ndarray) -> np.ndarray:
         """Rows of errors of one kind, without those that are all zero."""

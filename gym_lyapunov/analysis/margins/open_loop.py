@@ -37,10 +37,13 @@ def sides_of(task: Task) -> list[Side]:
 
     Friction that is steep at rest would otherwise pass for damping, which the plant loses as soon as it moves.
     """
-    plant, scaling, n = task.plant, task.scaling, task.plant.n_states
+    plant = task.plant
+    scaling = task.scaling
+    n = task.plant.n_states
 
     def slopes(side: Side) -> np.ndarray:
-        x, u = task.operating_point.x + side.x * scaling.x, task.operating_point.u + side.u * scaling.u
+        x = task.operating_point.x + side.x * scaling.x
+        u = task.operating_point.u + side.u * scaling.u
         change = plant.step.jacobian(x, u) - np.eye(n, n + plant.n_inputs)
         return np.asarray(change * np.r_[scaling.x, scaling.u])
 
@@ -53,7 +56,8 @@ def sides_of(task: Task) -> list[Side]:
         if all(differ(slopes(side), slopes(known)) for known in sides):
             sides.append(side)
 
-    damping, sliding = -np.diag(slopes(sides[0])), np.zeros(n)
+    damping = -np.diag(slopes(sides[0]))
+    sliding = np.zeros(n)
     for place, distance in itertools.product(range(n), _MOVING):
         moves = np.outer([distance, 2 * distance], np.eye(n)[place])  # friction stays flat, unlike a smooth curve
         if all(abs(slopes(Side(move, KINK_OFFSET))[place, place]) < _DAMPING_LEFT * damping[place] for move in moves):
@@ -69,9 +73,12 @@ class OpenLoop:
         self.process = Process(
             task.plant, task.loop_setup._replace(case_layout=task.case_layout), peaks=False, mismatch=mismatch
         )
-        process, places, shape = self.process, self.process.dynamic, family(symbols(n_parameters))
+        process = self.process
+        places = self.process.dynamic
+        shape = family(symbols(n_parameters))
         self.measured = task.plant.signals_for(shape.measured)
-        n_memory, n_measured = shape.n_memory, len(self.measured)
+        n_memory = shape.n_memory
+        n_measured = len(self.measured)
 
         def plant(dynamic: Vector, u: Vector, state: Vector) -> tuple[Vector, Vector]:
             state[places] = dynamic
@@ -81,35 +88,39 @@ class OpenLoop:
             u, following = family(parameters).widened(_ROOM).law(reading, memory)
             return following, u
 
-        def resting(x: Vector, u: Vector, params: Vector, targets: Vector, parameters: Vector) -> Vector:
-            return ClosedLoop(process, family(parameters)).resting(x, u, params, targets)
+        def at_equilibrium(x: Vector, u: Vector, params: Vector, targets: Vector, parameters: Vector) -> Vector:
+            return ClosedLoop(process, family(parameters)).at_equilibrium(x, u, params, targets)
 
-        n, m = task.plant.n_states, task.plant.n_inputs
+        n = task.plant.n_states
+        m = task.plant.n_inputs
         self._reading = trace(lambda state: process.reading(state, shape), process.layout.size)
         self._plant = JacobianStructure(trace(plant, len(places), m, process.layout.size), len(places), m)
         self._controller = JacobianStructure(
             trace(controller, n_memory, self._reading.n_out, n_parameters), n_memory, n_measured
         )
-        self._resting = trace(resting, n, m, len(task.varied), len(task.case_layout.moved), n_parameters)
+        self._resting = trace(at_equilibrium, n, m, len(task.varied), len(task.case_layout.moved), n_parameters)
 
-    def resting(self, points: OperatingPoints, parameters: np.ndarray) -> np.ndarray:
+    def at_equilibrium(self, points: OperatingPoints, parameters: np.ndarray) -> np.ndarray:
         """The closed loop's state at each point, for one row of `parameters` each."""
         return self._resting(points.x, points.u, points.params, points.targets, parameters)
 
     def plants(self, states: np.ndarray, u: np.ndarray, side: Side, errors: np.ndarray | None = None) -> Systems:
         """The process, linearised beside where each closed loop is, and under that row of `errors`."""
-        process, push = self._aside(states, side.x), side.u * self._task.scaling.u
-        parts, lengths = self.process.layout.split(process), self.process.motion.lengths
+        process = self._aside(states, side.x)
+        push = side.u * self._task.scaling.u
+        parts = self.process.layout.split(process)
+        lengths = self.process.actuated_plant.lengths
         if errors is not None and self.process.mismatch is not None:
             gains = 1 + self.process.mismatch.layout.split(errors).gains
             parts.errors[:] = errors
             parts.queue[:] /= gains.repeat(lengths, axis=1)  # so that the same inputs reach the plant
             u = u / gains
-        parts.queue[:] += self.process.motion.queue(push)
+        parts.queue[:] += self.process.actuated_plant.queue(push)
         return self._plant.at(process[:, self.process.dynamic], u + push, process)
 
     def controllers(self, states: np.ndarray, parameters: np.ndarray, distance: float = KINK_OFFSET) -> Systems:
-        memory, reading = states[:, self.process.layout.size :], self._reading(self._aside(states, distance))
+        memory = states[:, self.process.layout.size :]
+        reading = self._reading(self._aside(states, distance))
         return self._controller.at(memory, reading, parameters)
 
     def _aside(self, states: np.ndarray, distance: Value) -> np.ndarray:

@@ -71,7 +71,8 @@ class OperatingRange:
 
     def points(self, positions: np.ndarray) -> OperatingPoints:
         """A set-point on the way that the inputs cannot hold is no operating point. The way's end stands for it."""
-        plant, points = self._task.plant, self._task.trim.at(self._causes(positions))
+        plant = self._task.plant
+        points = self._task.trim.at(self._causes(positions))
         held = points.found & plant.admits(points.x, points.u)
         if held.all():
             return points

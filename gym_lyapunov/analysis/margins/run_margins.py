@@ -25,21 +25,23 @@ def kept_in_runs(task: Task, controller: Controller, linear: LinearMargins, seed
 
     The change is made at each input alone, and at all together.
     """
-    dt, n_inputs = task.plant.dt, task.plant.n_inputs
+    dt = task.plant.dt
+    n_inputs = task.plant.n_inputs
     delays = _FRACTIONS * min(linear.delay_s / dt, _MOST_DELAY)
     # Whole samples are simulated exactly.
     delays = np.unique(np.where((delays >= 1) | (task.plant.method == "discrete"), np.floor(delays), delays))
     mismatch = Mismatch.added(task.plant, float(delays[-1]))
-    scorer, cases = Scorer.under(task, controller, mismatch), tuning_cases(task, seed + 1)
+    scorer = Scorer.under(task, controller, mismatch)
+    cases = tuning_cases(task, seed + 1)
     where = np.unique(np.vstack([np.eye(n_inputs), np.ones(n_inputs)]), axis=0)
 
     def largest(part: str, sizes: np.ndarray, changes: np.ndarray) -> float:
         stood = 0.0
         for size, change in zip(sizes, changes, strict=True):
-            stressed = PerturbedCases.crossed(cases, mismatch.rows(part, change * where))
+            perturbed = PerturbedCases.crossed(cases, mismatch.rows(part, change * where))
             longest = _WATCHED_LENGTHS * task.scored_steps
-            outcomes = scorer.run(stressed.cases.values, longest=longest, errors=stressed.errors, to_rest=True)
-            if faults(task, stressed.cases, outcomes).any():
+            outcomes = scorer.run(perturbed.cases.values, longest=longest, errors=perturbed.errors, to_rest=True)
+            if faults(task, perturbed.cases, outcomes).any():
                 break
             stood = float(size)
         return stood

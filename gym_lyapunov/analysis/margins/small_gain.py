@@ -39,7 +39,7 @@ class _SampledErrors:
         changes = np.diag(mismatch.longest)
         errors = mismatch.rows("delays", np.vstack([np.zeros(len(changes)), changes, -changes]))
         points = task.trim.at(np.tile(task.trim.nominal_conditions, (len(errors), 1)))
-        states = opened.resting(points, np.zeros((len(errors), 0)))
+        states = opened.at_equilibrium(points, np.zeros((len(errors), 0)))
         self._plants = opened.plants(states, points.u, Side(KINK_OFFSET, KINK_OFFSET), errors)
         rows = _marks([each.output for each in mismatch.dead_times], opened.measured)
         columns = _marks([each.input for each in mismatch.dead_times], list(task.plant.inputs))
@@ -51,7 +51,8 @@ class _SampledErrors:
     def sizes(self, frequencies: np.ndarray) -> np.ndarray:
         """As fractions of the part of the plant that each dead time delays, with a row for each frequency."""
         responses = self._plants.response(frequencies)
-        nominal, changed = responses[0], responses[1:].reshape(2, len(self._weights), *responses.shape[1:])
+        nominal = responses[0]
+        changed = responses[1:].reshape(2, len(self._weights), *responses.shape[1:])
         changes = np.einsum("kij,skfij->sfk", self._weights, np.abs(changed - nominal)).max(axis=0)
         return np.asarray(changes / (np.einsum("kij,fij->fk", self._weights, np.abs(nominal)) + TINY))
 
@@ -64,8 +65,9 @@ def _sampled_errors(task: Task, _: AskedMargins) -> _SampledErrors:
 class SmallGain:
     """For a task's loops that read the `measured` signals, under the errors that its margins ask for."""
 
-    def __init__(self, task: Task, measured: Sequence[str], stress: ModelErrors) -> None:
-        self._input_error, mismatch = stress.input_error, stress.mismatch
+    def __init__(self, task: Task, measured: Sequence[str], model_errors: ModelErrors) -> None:
+        self._input_error = model_errors.input_error
+        mismatch = model_errors.mismatch
         self._places = [place for place, each in enumerate(mismatch.dead_times) if each.output in (None, *measured)]
         self._changes = np.array(mismatch.longest)[self._places]
         self._input = _marks([mismatch.dead_times[place].input for place in self._places], list(task.plant.inputs))
@@ -85,16 +87,19 @@ class SmallGain:
 
     def _around_the_dead_times(self, loop: Feedback, frequencies: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
         """M, with a column for what is added behind each dead time and a row for what enters each."""
-        has_input, has_output = self._input.sum(axis=1) > 0, self._output.sum(axis=1) > 0
+        has_input = self._input.sum(axis=1) > 0
+        has_output = self._output.sum(axis=1) > 0
         at_inputs = self._input.T * ~has_output
         if not has_output.any():
             places = self._input.argmax(axis=1)
             return np.asarray(sensitivity[..., places[:, None], places] - np.eye(len(places)))
-        plant, controller = loop.plant.response(frequencies), loop.controller.response(frequencies)
+        plant = loop.plant.response(frequencies)
+        controller = loop.controller.response(frequencies)
         reaching = _product(sensitivity, at_inputs + _product(controller, self._output.T))
         commanded = reaching - at_inputs
         outputs = _product(plant, reaching) + self._output.T * has_input  # before the sensors' own dead times
-        inputs, measured = self._input.argmax(axis=1), self._output.argmax(axis=1)
+        inputs = self._input.argmax(axis=1)
+        measured = self._output.argmax(axis=1)
         through_elements = plant[..., measured, inputs, None] * reaching[..., inputs, :]
         of_the_plant = np.where(has_output[:, None], through_elements, commanded[..., inputs, :])
         return np.where(has_input[:, None], of_the_plant, outputs[..., measured, :])

@@ -10,7 +10,7 @@ _CLIMBS = 3
 
 
 def run_with_worst_signs(
-    scorer: Scorer, stress: ModelErrors, stressed: PerturbedCases
+    scorer: Scorer, model_errors: ModelErrors, perturbed: PerturbedCases
 ) -> tuple[PerturbedCases, Outcomes]:
     """These runs, and the worst that a climb finds for each state's limits, each objective and the offsets.
 
@@ -26,13 +26,14 @@ def run_with_worst_signs(
         beyond = excess(task, outcomes.lowest[0], outcomes.highest[0])
         return np.column_stack([beyond, measures, offsets(task, runs.cases, outcomes)[0]])
 
-    outcomes = run(stressed)
-    for corners in (stress.gain_corners, stress.delay_corners):
+    outcomes = run(perturbed)
+    for corners in (model_errors.gain_corners, model_errors.delay_corners):
         erring = np.asarray(corners.any(axis=0))
         for _ in range(_CLIMBS if 2 ** int(erring.sum()) > MOST_SIGNS else 0):
-            at_a_corner = (np.abs(stressed.errors) == np.abs(corners[0])).all(axis=1)
-            figures = np.where(at_a_corner[:, None], severity(stressed, outcomes), -np.inf)
-            worst, count = stressed.rows(figures.argmax(axis=0)), figures.shape[1]
+            at_a_corner = (np.abs(perturbed.errors) == np.abs(corners[0])).all(axis=1)
+            figures = np.where(at_a_corner[:, None], severity(perturbed, outcomes), -np.inf)
+            worst = perturbed.rows(figures.argmax(axis=0))
+            count = figures.shape[1]
             flips = (1 - 2 * np.eye(len(erring)))[erring]
             each = worst.rows(np.arange(count).repeat(len(flips)))
             flipped = each._replace(errors=each.errors * np.tile(flips, (count, 1)))
@@ -41,5 +42,6 @@ def run_with_worst_signs(
             together = worst.errors.copy()
             together[:, erring] *= np.where(own_figure > figures.max(axis=0)[:, None], -1, 1)
             combined = worst._replace(errors=together)
-            stressed, outcomes = stressed.joined(flipped).joined(combined), outcomes.joined(after).joined(run(combined))
-    return stressed, outcomes
+            perturbed = perturbed.joined(flipped).joined(combined)
+            outcomes = outcomes.joined(after).joined(run(combined))
+    return perturbed, outcomes

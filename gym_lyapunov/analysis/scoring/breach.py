@@ -40,16 +40,19 @@ def excess(task: Task, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
 @np.errstate(all="ignore")
 def find_breach(task: Task, controller: Law, case: np.ndarray) -> Breach:
     """For a case whose run is known to exceed a limit, though perhaps only beyond the horizon."""
-    plant, steps = task.plant, task.scored_steps
+    plant = task.plant
+    steps = task.scored_steps
     while (run := response(task, controller, case, steps)).within_limits:
         steps *= 2
         if steps > _LONGEST_RUN:  # the score watched it without its noise
             return Breach(task.watched_state, None, None, significant(steps * plant.dt), case.tolist())
     sample = int(run.inside.argmin())
-    ends, (lowest, highest) = run.x[sample:], np.split(run.extremes[sample - 1 :], 2, axis=1)
+    ends = run.x[sample:]
+    (lowest, highest) = np.split(run.extremes[sample - 1 :], 2, axis=1)
     beyond = np.where(np.isnan(ends), 0.0, excess(task, lowest, highest))
     place = int(beyond[0].argmax())
-    name, time = list(plant.states)[place], significant(sample * plant.dt)
+    name = list(plant.states)[place]
+    time = significant(sample * plant.dt)
     low, high = plant.states[name]
     above = highest[0, place] > min(high, HUGE)
     limit = high if above else low

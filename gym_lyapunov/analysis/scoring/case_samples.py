@@ -65,19 +65,20 @@ def every_corner(task: Task) -> Cases:
 
 
 def _cases(task: Task, corners: int, inside: int, rng: np.random.Generator) -> Cases:
-    groups, noise = [], task.case_layout.places("noise")
+    groups = []
+    noise = task.case_layout.places("noise")
     for low, high in task.case_set.boxes:
         free = np.setdiff1d(np.flatnonzero(high > low), noise)
-        shares = np.zeros((inside if len(noise) else 1, 0))
+        fractions = np.zeros((inside if len(noise) else 1, 0))
         if len(free):
             sobol = scipy.stats.qmc.Sobol(len(free), rng=rng)
             few = 2 ** len(free) <= corners
             ends = np.array(list(itertools.product([0, 1], repeat=len(free)))) if few else sobol.random(corners).round()
             if len(noise):  # the worst run is at a corner, and with some sequence of the noise
                 ends = np.tile(ends, (max(1, inside // len(ends) // 2), 1))
-            shares = np.vstack([ends, sobol.reset().random(inside)])
-        values = np.tile(low, (len(shares), 1))
-        values[:, free] = np.where(shares == 1, high[free], low[free] + shares * (high - low)[free])
+            fractions = np.vstack([ends, sobol.reset().random(inside)])
+        values = np.tile(low, (len(fractions), 1))
+        values[:, free] = np.where(fractions == 1, high[free], low[free] + fractions * (high - low)[free])
         values[:, noise] = rng.random((len(values), len(noise)))  # its range has no ends that are harder
         groups.append(values)
     return _from_groups(groups)

@@ -104,7 +104,7 @@ def _until_rest(task: Task, run: Trajectory) -> Trajectory:
     if not run.within_limits:
         return run.first(int(run.inside.argmin()))
     active = (np.abs(run.x - run.x[-1]) > _AT_REST * task.scaling.x).any(axis=1)
-    active |= (run.rest != run.rest[-1]).any(axis=1)
+    active |= (run.references != run.references[-1]).any(axis=1)
     last = np.flatnonzero(active).max(initial=0)
     for item, measure in zip(task.objectives.values(), _measures(task, run), strict=True):
         if item.settles and np.isfinite(measure):
@@ -117,46 +117,58 @@ def _true_run(task: Task, controller: Controller, case: np.ndarray, model: Traje
 
     A sensor errs just as it did in the model's run. Otherwise one count of its resolution would set the two apart.
     """
-    plant, loop = task.plant, ClosedLoop(Process(task.plant, task.loop_setup), controller)
-    process, first = loop.process, loop.layout.split(trace(loop.initial, len(case))(case))
+    plant = task.plant
+    loop = ClosedLoop(Process(task.plant, task.loop_setup), controller)
+    process = loop.process
+    first = loop.layout.split(trace(loop.initial, len(case))(case))
     params = plant.physics.params_at(task.varied, model.parameters)
     calls = 0
 
     @cache
-    def reference(share: float) -> Reference:
-        return Reference(plant.physics, task.varied, share * plant.dt, plant.state_limits, task.scaling.x)
+    def reference(fraction: float) -> Reference:
+        return Reference(plant.physics, task.varied, fraction * plant.dt, plant.state_limits, task.scaling.x)
 
-    def advance(share: float, x: Vector, u: Vector) -> tuple[Vector, ...]:
+    def advance(fraction: float, x: Vector, u: Vector) -> tuple[Vector, ...]:
         nonlocal calls
-        calls -= reference(share).calls
-        motion = reference(share).solve(x, u, model.parameters)
-        calls += reference(share).calls
+        calls -= reference(fraction).calls
+        motion = reference(fraction).solve(x, u, model.parameters)
+        calls += reference(fraction).calls
         return motion.path[-1], *motion.extremes
 
     lags = dict(zip(task.sensed, process.sensors.lengths, strict=True))
     read = [(place, name) for place, name in enumerate(plant.signals_for(controller.measured)) if name in task.signals]
-    law, memory = trace(controller.law, model.reading.shape[1], controller.n_memory), first.memory
-    queue, levels, inside = process.layout.split(first.process).queue, [model.levels[0]], [True]
+    law = trace(controller.law, model.reading.shape[1], controller.n_memory)
+    memory = first.memory
+    queue = process.layout.split(first.process).queue
+    states_and_outputs = [model.states_and_outputs[0]]
+    inside = [True]
     inputs: list[tuple[Vector, Vector]] = []
     while (step := len(inputs)) < len(model.u) and inside[-1] and calls < _MOST_CALLS:
         reading = model.reading[step].copy()
         for place, name in read:
             then = max(step - lags[name], 0)
-            reading[place] += (levels[then] - model.levels[then])[task.signals.index(name)]
+            reading[place] += (states_and_outputs[then] - model.states_and_outputs[then])[task.signals.index(name)]
         u, memory = np.split(law(reading, memory), [plant.n_inputs])
-        lines, queue = process.motion.commanded(queue, u)
-        moved = process.motion.move(levels[-1][: plant.n_states], lines, advance)
+        lines, queue = process.actuated_plant.commanded(queue, u)
+        moved = process.actuated_plant.move(states_and_outputs[-1][: plant.n_states], lines, advance)
         outputs = plant.readout(task.outputs, moved.x, params)
-        levels.append(np.concatenate([moved.x, outputs]))
+        states_and_outputs.append(np.concatenate([moved.x, outputs]))
         inputs.append((u, moved.applied))
         inside.append(bool(plant.inside(np.array([moved.lowest, moved.highest])).all()))
     u, applied = np.swapaxes(inputs, 0, 1)
-    return replace(model.first(len(u)), levels=np.array(levels), inside=np.array(inside), u=u, applied=applied)
+    return replace(
+        model.first(len(u)),
+        states_and_outputs=np.array(states_and_outputs),
+        inside=np.array(inside),
+        u=u,
+        applied=applied,
+    )
 
 
 def _measures(task: Task, run: Trajectory) -> np.ndarray:
     """Each objective's measure of a recorded run, which is taken to stay as it ends."""
-    card, measures = task.scorecard, []
+    card = task.scorecard
+    measures = []
     for item in task.objectives.values():
         errors = run.errors(item.signal)
         if not item.settles:

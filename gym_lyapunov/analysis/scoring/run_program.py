@@ -50,7 +50,8 @@ class RunProgram:
         mismatch: Mismatch | None = None,
     ) -> None:
         mismatch = mismatch or Mismatch(task.plant.n_inputs)
-        self.task, self._family = task, family
+        self.task = task
+        self._family = family
         self._process = Process(task.plant, task.loop_setup_with(further), perturbation, mismatch=mismatch)
         self._n_errors = mismatch.layout.size
         self._shape = ClosedLoop(self._process, family(symbols(n_parameters)))  # all of the family are laid out alike
@@ -69,7 +70,7 @@ class RunProgram:
         self._begin = trace(self._beginning, self._process.case_layout.size, self._n_errors)
         self._open = trace(self._opening, self._process.beginning.size, n_parameters)
         self._step = trace(self._sample, self.layout.size)
-        self._signals = trace(lambda flat: self._about_nominal_rest(self.layout.split(flat)), self.layout.size)
+        self._signals = trace(lambda flat: self._about_nominal_equilibrium(self.layout.split(flat)), self.layout.size)
         self._beginnings: dict[bytes, np.ndarray] = {}
 
     @property
@@ -155,13 +156,15 @@ class RunProgram:
         return self._process.begin(self._process.case_layout.resolve(case), self._shape.controller.rest_input, errors)
 
     def _opening(self, flat: Vector, parameters: Vector) -> RunState:
-        task, beginning = self.task, self._process.beginning.split(flat)
+        task = self.task
+        beginning = self._process.beginning.split(flat)
         loop = ClosedLoop(self._process, self._family(parameters))
         x = self._process.true_state(beginning.state)
-        levels, earlier_u = self._process.about_nominal_rest(beginning.state, beginning.u)
+        levels, earlier_u = self._process.about_nominal_equilibrium(beginning.state, beginning.u)
         if self._process.shift(beginning.state) is not None or task.outputs:
             # Rounding must not pick an overshoot's side.
-            rest, scale = task.nominal_signals[: len(levels)], task.scaling.signals[: len(levels)]
+            rest = task.nominal_signals[: len(levels)]
+            scale = task.scaling.signals[: len(levels)]
             levels = np.where(np.abs(levels - rest) < ON_TARGET * scale, rest, levels)
         tally = task.scorecard.open(levels, earlier_u)
         return RunState(
@@ -169,24 +172,27 @@ class RunProgram:
         )
 
     def _sample(self, flat: Vector) -> tuple[Vector, ...]:
-        task, run = self.task, self.layout.split(flat)
+        task = self.task
+        run = self.layout.split(flat)
         loop = ClosedLoop(self._process, self._family(run.parameters))
         state, sample = loop.step(run.loop)
-        lowest, highest = np.minimum(run.lowest, sample.lowest), np.maximum(run.highest, sample.highest)
+        lowest = np.minimum(run.lowest, sample.lowest)
+        highest = np.maximum(run.highest, sample.highest)
         least, most = task.plant.finite_limits
         defined = np.abs(np.sum(sample.x)) < np.inf  # the extremes pass over NaN
         inside = np.logical_and.reduce((lowest >= least) & (highest <= most)) & defined
         after = run._replace(loop=state, u=sample.u, lowest=lowest, highest=highest, kept=run.kept + inside)
-        levels, u = self._about_nominal_rest(after)
+        levels, u = self._about_nominal_equilibrium(after)
         drifts = self._process.drifts(*(loop.layout.split(each).process for each in (run.loop, state)))
         tally = task.scorecard.update(run.tally, run.kept[0], u, levels, drifts)
-        effort = run.effort + self._effort(self._about_nominal_rest(run)[0][: task.plant.n_states], u)
+        effort = run.effort + self._effort(self._about_nominal_equilibrium(run)[0][: task.plant.n_states], u)
         return after._replace(tally=tally, effort=array(effort))[:-1]
 
     def _effort(self, x: Vector, u: Vector) -> Value:
-        rest, scaling = self.task.operating_point, self.task.scaling
+        rest = self.task.operating_point
+        scaling = self.task.scaling
         square = np.sum(((x - rest.x) / scaling.x) ** 2) + np.sum(((u - rest.u) / scaling.u) ** 2)
         return square / (_QUADRATIC_REACH + np.sqrt(square))
 
-    def _about_nominal_rest(self, run: RunState) -> tuple[Vector, Vector]:
-        return self._process.about_nominal_rest(self._shape.layout.split(run.loop).process, run.u)
+    def _about_nominal_equilibrium(self, run: RunState) -> tuple[Vector, Vector]:
+        return self._process.about_nominal_equilibrium(self._shape.layout.split(run.loop).process, run.u)

@@ -136,12 +136,14 @@ class Scorer:
         longest: float,
         to_rest: bool,
     ) -> Outcomes:
-        task, card = self.task, self.task.scorecard
+        task = self.task
+        card = self.task.scorecard
         length = steps or task.scored_steps
         runs = program.advance(program.start(cases, parameters, errors), min(length, task.steps))
         at_the_horizon = program.layout.split(runs)
         runs = program.advance(runs, max(length - task.steps, 0))
-        lengths, leaves = np.full(len(runs), length), np.zeros((len(runs), len(card.objectives)), dtype=bool)
+        lengths = np.full(len(runs), length)
+        leaves = np.zeros((len(runs), len(card.objectives)), dtype=bool)
         if steps is None and (card.settles.any() or to_rest):
             if any(sensor.resolution for sensor in task.sensed.values()):
                 longest = min(longest, _QUANTISED_LENGTHS * length)

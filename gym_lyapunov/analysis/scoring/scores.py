@@ -90,7 +90,8 @@ def score(task: Task, controller: Controller, cases: Cases | None = None) -> Sco
     task.require_fit(controller)
     cases = final_cases(task) if cases is None else cases
     cases, outcomes = run_with_worst_corners(Scorer.of(task, controller), cases, exhaustive=True)
-    measures, exceeded = counted_measures(task, cases, outcomes, otherwise=-1.0)[0], outcomes.exceeded[0]
+    measures = counted_measures(task, cases, outcomes, otherwise=-1.0)[0]
+    exceeded = outcomes.exceeded[0]
     closest = np.lexsort([excess(task, outcomes.lowest[0], outcomes.highest[0]).max(axis=1), exceeded])[-1]
     hardest = np.where(np.isinf(measures[closest]), closest, measures.argmax(axis=0))
     return Score(

@@ -34,11 +34,13 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
     A run that seems to fail has an allowance of its own, so that it is never blamed for the size of its batch.
     The runs that seem to stay share a budget.
     """
-    card, first_length = program.task.scorecard, length
+    card = program.task.scorecard
+    first_length = length
     allowance = max(_FEWEST_LENGTHS * first_length, _RUN_WORK / program.instructions)
     runs, before = runs.copy(), runs.copy()
     lengths = np.full(len(runs), length)
-    moving, unstable = np.ones(len(runs), dtype=bool), np.zeros(len(runs), dtype=bool)
+    moving = np.ones(len(runs), dtype=bool)
+    unstable = np.zeros(len(runs), dtype=bool)
     going = np.arange(len(runs))
     while len(going):
         watched = runs[going]
@@ -66,7 +68,8 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
 @np.errstate(all="ignore")
 def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Which of these watched runs keep swinging, even if that is within their bands."""
-    window, lasting = program.task.scored_steps, np.zeros(len(runs), dtype=bool)
+    window = program.task.scored_steps
+    lasting = np.zeros(len(runs), dtype=bool)
     unrest = np.where(program.layout.split(runs).kept[:, 0] == lengths, _unrest(program, runs, window), 0.0)
     affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / window / program.instructions))
     fastest = np.argsort(-unrest, kind="stable")[: min(affordable, int((unrest >= _STILL).sum()))]
@@ -97,7 +100,8 @@ def _unstable(program: RunProgram, runs: np.ndarray, unrest: np.ndarray, so_far:
 
 def _may_go_on(program: RunProgram, runs: np.ndarray, length: int, first_length: int, longest: float) -> np.ndarray:
     """Not once it has exceeded a limit. A long run goes on only while it has a settling time left to lose."""
-    card, run = program.task.scorecard, program.layout.split(runs)
+    card = program.task.scorecard
+    run = program.layout.split(runs)
     may = (run.kept[:, 0] == length) & (length < longest)
     if length >= _WATCHED_LENGTHS * first_length:
         may &= card.reachable(run.tally.T)[card.settles].any(axis=0) & (length < _LONGEST_WATCH)
@@ -123,19 +127,24 @@ def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, windo
 
     `before` is where each run was `window` samples ago.
     """
-    task, following = program.task, program.advance(program.smooth(runs), 1)
+    task = program.task
+    following = program.advance(program.smooth(runs), 1)
     speed = np.abs(program.states(following - runs) / task.scaling.x).max(axis=1)
     travel = np.abs(program.states(runs - before) / task.scaling.x).max(axis=1)
     drifts = np.zeros((len(runs), len(task.objectives)), dtype=bool)
     if not (steady := travel >= _STEADY * speed * window).any():
         return drifts
-    runs, following = runs[steady], following[steady]
+    runs = runs[steady]
+    following = following[steady]
     places = np.concatenate([program.dynamic, program.layout.places("u")])
-    growth, move = np.nan_to_num(program.jacobians(runs, places)), (following - runs)[:, places, None]
+    growth = np.nan_to_num(program.jacobians(runs, places))
+    move = (following - runs)[:, places, None]
     bands = np.array([objective.band or np.inf for objective in task.objectives.values()])
-    leaves, ahead = np.zeros((len(runs), len(bands)), dtype=bool), runs.copy()
+    leaves = np.zeros((len(runs), len(bands)), dtype=bool)
+    ahead = runs.copy()
     for _ in range(_FORETOLD_DOUBLINGS):
-        move, growth = move + growth @ move, growth @ growth
+        move = move + growth @ move
+        growth = growth @ growth
         ahead[:, places] = runs[:, places] + move[..., 0]
         leaves |= np.abs(program.errors(ahead)) > bands
     drifts[steady] = leaves

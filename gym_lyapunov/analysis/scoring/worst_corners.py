@@ -41,7 +41,8 @@ def run_with_worst_corners(
         if new := {key: place for place, key in enumerate(keys) if key not in rows}:
             rows.update(zip(new, range(len(cases.box), len(cases.box) + len(new)), strict=True))
             fresh = wanted.rows(np.array(list(new.values())))
-            cases, outcomes = cases.joined(fresh), outcomes.joined(scorer.run(fresh.values, parameters, steps))
+            cases = cases.joined(fresh)
+            outcomes = outcomes.joined(scorer.run(fresh.values, parameters, steps))
         return _badness(scorer, cases, outcomes)[[rows[key] for key in keys]]
 
     climbed: set[tuple[int, int]] = set()
@@ -53,7 +54,8 @@ def run_with_worst_corners(
         if not aims:
             break
         climbed.update(aims)
-        bases, width = cases.rows(np.array([row for _, row in aims])), cases.values.shape[1]
+        bases = cases.rows(np.array([row for _, row in aims]))
+        width = cases.values.shape[1]
         low, high = task.case_set.boxes[bases.box].swapaxes(0, 1)
         opposite = np.where(bases.values == low, high, low)
         flips = np.where(np.eye(width, dtype=bool), opposite[:, None], bases.values[:, None])

@@ -16,7 +16,8 @@ _REPEATS = 2000  # they miss a kick that comes in 1% of calls with a chance of 2
 _REPEAT_SECONDS = 1.0  # for functions that are slow to call
 _WATCHED_CALLS = 20  # another thread or the garbage collector may draw or read the clock in one call, but not in each
 _CLOCKS = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns", "process_time", "now"}
-_INNER_POINTS, _CORNERS = 48, 16
+_INNER_POINTS = 48
+_CORNERS = 16
 _DECADES = 3  # how far an unlimited state is probed
 _RELATIVE_ERROR = 1e-6  # far above rounding, which differs because CasADi reorders and simplifies
 _CANCELLATION = 1e-10  # of the size of an entry's terms: what rounding may leave where they cancel
@@ -31,9 +32,10 @@ def window(limits: np.ndarray) -> np.ndarray:
 
 def check_within(physics: Physics, limits: np.ndarray) -> None:
     """Make both checks on points (x, u) within the rows (low, high)."""
-    rng, (low, high) = np.random.default_rng(0), window(limits)
-    shares = np.vstack([rng.random((_INNER_POINTS, len(low))), rng.integers(0, 2, (_CORNERS, len(low)))])
-    points = np.vstack([low + shares * (high - low), low, high])
+    rng = np.random.default_rng(0)
+    (low, high) = window(limits)
+    fractions = np.vstack([rng.random((_INNER_POINTS, len(low))), rng.integers(0, 2, (_CORNERS, len(low)))])
+    points = np.vstack([low + fractions * (high - low), low, high])
     stretch = 10 ** (np.linspace(0, _DECADES, len(points))[:, None] * np.isinf(limits).any(axis=0))
     _require_no_memory(physics, points[0])
     require_same_values(physics, np.vstack([points, np.clip(points * stretch, *limits)]))
@@ -42,8 +44,10 @@ def check_within(physics: Physics, limits: np.ndarray) -> None:
 @np.errstate(all="ignore")
 def require_same_values(physics: Physics, points: np.ndarray, names: Sequence[str] = ()) -> None:
     """Compare the trace with direct calls on rows of (x, u, the named parameters)."""
-    n, m = len(physics.states), len(physics.inputs)
-    direct, overflowed = np.zeros((len(points), n)), np.zeros(len(points), dtype=bool)
+    n = len(physics.states)
+    m = len(physics.inputs)
+    direct = np.zeros((len(points), n))
+    overflowed = np.zeros(len(points), dtype=bool)
     for row, point in enumerate(points):
         try:
             with np.errstate(over="raise"):
@@ -76,7 +80,9 @@ def _named(physics: Physics, point: np.ndarray) -> str:
 def _require_no_memory(physics: Physics, point: np.ndarray) -> None:
     x, u = np.split(point, [len(physics.states)])
     first = physics(x, u, physics.params).tobytes()
-    deadline, repeats, changes = time.monotonic() + _REPEAT_SECONDS, 0, False
+    deadline = time.monotonic() + _REPEAT_SECONDS
+    repeats = 0
+    changes = False
     while repeats < _REPEATS and time.monotonic() < deadline and not changes:
         changes = physics(x, u, physics.params).tobytes() != first
         repeats += 1

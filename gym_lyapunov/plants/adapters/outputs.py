@@ -31,7 +31,9 @@ class Outputs:
     """Without a function, there are none."""
 
     def __init__(self, function: OutputFunction | None, n_states: int, params: Parameters) -> None:
-        self._function, self._n_states, self._params = function or _no_outputs, n_states, params
+        self._function = function or _no_outputs
+        self._n_states = n_states
+        self._params = params
         if not callable(self._function) or not inspect.signature(self._function).parameters:
             raise InputError(f"must be a function h(x, **params) that returns {{name: value}}, not {function!r}")
         self._taken = parameters_of(self._function)

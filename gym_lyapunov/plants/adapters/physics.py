@@ -30,11 +30,14 @@ class Physics:
         elsewhere: Sequence[str] = (),
     ) -> None:
         dynamics = getattr(dynamics, "py_func", dynamics)  # numba keeps the function that it compiled
-        self.states, self.inputs, self.params = tuple(states), tuple(inputs), params
+        self.states = tuple(states)
+        self.inputs = tuple(inputs)
+        self.params = params
         self._untaken: set[str] = set()
         if is_system(dynamics):
             with located("dynamics"):
-                self._function, self._signature = update_of(dynamics, states, inputs), _CONTROL_SIGNATURE
+                self._function = update_of(dynamics, states, inputs)
+                self._signature = _CONTROL_SIGNATURE
         else:
             if elsewhere and callable(dynamics) and (taken := parameters_of(dynamics)) is not None:
                 self._untaken = set(elsewhere) - set(taken)
@@ -75,7 +78,8 @@ class Physics:
 
     def is_linear(self, names: Sequence[str] = ()) -> bool:
         """Whether it is A x + g(u), where A may depend on the named parameters."""
-        n, m = len(self.states), len(self.inputs)
+        n = len(self.states)
+        m = len(self.inputs)
         return self.traced(names).tape.is_linear(range(n), apart_from=range(n, n + m))
 
     def trace_afresh(self, names: Sequence[str] = ()) -> Traced:

@@ -13,7 +13,9 @@ import numpy as np
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.symbolic import Value, Vector, array
 
-MAX_LENGTH, MAX_ORDER, MAX_BRACKETS = 300, 24, 40
+MAX_LENGTH = 300
+MAX_ORDER = 24
+MAX_BRACKETS = 40
 _TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 _NUMBER, _FACTOR = re.compile(r"\.?[0-9]"), re.compile(r"[\w(]|\.\d")  # how each begins
 _SPELLINGS = {"**": "^", "\N{MINUS SIGN}": "-", "\N{MIDDLE DOT}": "*", "[": "(", "]": ")"}
@@ -79,7 +81,8 @@ def common_denominator(terms: Iterable[Rational]) -> tuple[Factor, ...]:
 
 
 def _without(factors: Iterable[Factor], others: Iterable[Factor]) -> list[Factor]:
-    unmatched, left = Counter(other.text for other in others), []
+    unmatched = Counter(other.text for other in others)
+    left = []
     for factor in factors:
         unmatched[factor.text] -= 1
         if unmatched[factor.text] < 0:
@@ -166,7 +169,8 @@ def as_text(element: Rational) -> str:
 
 class _Parser:
     def __init__(self, tokens: list[str], params: Mapping[str, Value]) -> None:
-        self._left, self._params = ["", *reversed(tokens)], params
+        self._left = ["", *reversed(tokens)]
+        self._params = params
         self._in_dead_time = self._below_the_line = False
         self._doubtful: list[re.Match[str]] = []  # numbers that may be dead times, unless they are in a polynomial
 
@@ -186,7 +190,8 @@ class _Parser:
             raise self._unexpected()
 
     def sum(self) -> Rational:
-        known, terms = len(self._doubtful), [self._term()]
+        known = len(self._doubtful)
+        terms = [self._term()]
         while self._left[-1] in ("+", "-"):
             terms.append(self._term())
         if len(terms) == 1:
@@ -210,7 +215,8 @@ class _Parser:
 
     def _divisors(self) -> list[Rational]:
         begins_with_a_number = _NUMBER.match(self._left[-1])
-        was_below, self._below_the_line = self._below_the_line, True
+        was_below = self._below_the_line
+        self._below_the_line = True
         first, *others = self._factors()
         self._below_the_line = was_below
         if any(not other.delay for other in others) and (begins_with_a_number or self._left[-1] == "/"):
@@ -220,7 +226,8 @@ class _Parser:
     def _factors(self) -> list[Rational]:
         """Those that stand side by side. The first has their sign."""
         self._take("+")
-        negative, factors = self._take("-"), [self._power()]
+        negative = self._take("-")
+        factors = [self._power()]
         while _FACTOR.match(self._left[-1]):
             if _NUMBER.match(number := self._left[-1]) and not (factors[-1].delay or self._in_dead_time):
                 raise InputError(
@@ -267,7 +274,8 @@ class _Parser:
 
     def _bare_exponent(self) -> Rational:
         """As in e^-3s. It ends with its s, and nothing may follow that could still belong to it."""
-        sign, factors = _single("-1", -1.0) if self._take("-") else Rational(), list[Rational]()
+        sign = _single("-1", -1.0) if self._take("-") else Rational()
+        factors = list[Rational]()
         if self._left[-1] == "(":
             factors.append(self._atom())
             if len(factors[0].numerator) > 1:  # the brackets hold the s

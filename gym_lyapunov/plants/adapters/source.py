@@ -64,9 +64,11 @@ def explained(error: Exception) -> InputError:
     line = (frame.line or "") if frame else ""
     cause = error.__cause__ if isinstance(error.__cause__, InputError) else error  # NumPy rewords ours
     if isinstance(cause, BranchError):
-        problem, edit = str(cause), _edit(_BRANCH_EDITS, line)
+        problem = str(cause)
+        edit = _edit(_BRANCH_EDITS, line)
     elif isinstance(cause, ConversionError):
-        problem, edit = str(cause), _edit(_CONVERSION_EDITS, line)
+        problem = str(cause)
+        edit = _edit(_CONVERSION_EDITS, line)
     elif isinstance(cause, InputError):
         problem, _, edit = str(cause).rstrip(".").partition(". ")
     elif _raised_in_casadi(error):

@@ -108,7 +108,8 @@ class SystemOutputs:
     """
 
     def __init__(self, system: System, states: Sequence[str], params: Parameters) -> None:
-        self._system, self.direct = system, list[str]()
+        self._system = system
+        self.direct = list[str]()
         sizes = len(states), system.ninputs
         for place, label in enumerate(system.output_labels):
             tape = trace(lambda x, u, place=place: self._values(x, u, params)[place], *sizes).tape

@@ -23,7 +23,8 @@ Typed = str | Mapping[str, str | Mapping[str, str]]
 """{output: {input or load: text}}. With one input, {output: text} will do, or the text alone for an output called y."""
 
 # Of a step response that ends on 1, and of that to a unit input. Past 1e15, a state counts as having run away.
-_LARGEST_DERIVATIVE, _LARGEST_WITH_THE_GAIN = 1e10, 1e12
+_LARGEST_DERIVATIVE = 1e10
+_LARGEST_WITH_THE_GAIN = 1e12
 _ON_THE_AXIS, _SAME_POLE = 1e-9, 1e-7  # relative to the fastest pole
 
 
@@ -70,8 +71,11 @@ class Transfer:
     ) -> None:
         self._time_unit = time_unit
         rows = {"y": typed} if isinstance(typed, str) else typed
-        self.measured, self._inputs, self._blocks = list(rows), list(inputs), list[_Block]()
-        self.states, self.lags = list[str](), list[list[float]]()
+        self.measured = list(rows)
+        self._inputs = list(inputs)
+        self._blocks = list[_Block]()
+        self.states = list[str]()
+        self.lags = list[list[float]]()
         self.elements: list[Element] = []
         self._last: tuple[bytes, list[_Equations]] | None = None
         for output, row in rows.items():
@@ -84,7 +88,8 @@ class Transfer:
         self._require_single_poles(params)
 
     def __call__(self, x: Vector, u: Vector, **params: Value) -> Vector:
-        sources, slopes = {**params, **dict(zip(self._inputs, u, strict=True))}, []
+        sources = {**params, **dict(zip(self._inputs, u, strict=True))}
+        slopes = []
         for block, (a, columns) in zip(self._blocks, self._equations(params), strict=True):
             slopes.append(a @ x[block.places] + sum(column * sources[name] for name, column in columns.items()))
         return np.concatenate(slopes) / self._time_unit
@@ -133,7 +138,8 @@ class Transfer:
         """Two copies of an integrator or an unstable pole may differ in a way that no input moves or no output sees."""
         each = self._equations(params)
         a = scipy.linalg.block_diag(*(own.a for own in each))
-        b, c = np.zeros((len(a), len(self._inputs))), np.zeros((len(self.measured), len(a)))
+        b = np.zeros((len(a), len(self._inputs)))
+        c = np.zeros((len(self.measured), len(a)))
         for block, own in zip(self._blocks, each, strict=True):
             c[self.measured.index(block.output), block.places.start] = 1.0
             for name in own.columns.keys() & set(self._inputs):
@@ -182,7 +188,8 @@ def _units(elements: Sequence[Rational]) -> np.ndarray:
     The k-th derivative of a step response is about as large as the product of the k slowest poles.
     """
     denominator = np.array(expanded(common_denominator(elements)), dtype=np.float64)
-    order, rates = len(denominator) - 1, np.sort(np.abs(np.roots(denominator[::-1])))
+    order = len(denominator) - 1
+    rates = np.sort(np.abs(np.roots(denominator[::-1])))
     gain = max(abs(float(each.numerator[0]) / float(each.denominator[-1])) for each in elements)
     rates[rates == 0] = rates[rates > 0].min() if rates.any() else gain ** (1 / order)
     sizes = np.cumprod([1.0, *rates[:-1]])
@@ -192,7 +199,8 @@ def _units(elements: Sequence[Rational]) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def _checked(element: Rational, is_load: bool) -> Rational:
-    numerator, denominator = element.numerator, element.denominator
+    numerator = element.numerator
+    denominator = element.denominator
     if len(numerator) >= len(denominator):
         raise InputError("the input would reach the output directly. Add the lag of the sensor or the actuator.")
     if not (denominator[-1] and np.isfinite(array([*numerator, *denominator, element.delay])).all()):

@@ -31,7 +31,7 @@ class Discrete:
     description = "as the dynamics give it"
 
     def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
-        return lambda share: equation.f(x)
+        return lambda fraction: equation.f(x)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Euler:
     def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
         def substep(start: ca.SX, h: float) -> Path:
             slope = equation.f(start)
-            return lambda share: start + share * h * slope
+            return lambda fraction: start + fraction * h * slope
 
         return _chained(substep, x, dt, even_shares(self.substeps))
 
@@ -66,7 +66,8 @@ class RK4:
             k4 = equation.f(start + h * k3)
             end = start + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
             # The method's continuous extension, of order 3.
-            square, cube = k2 + k3 - 1.5 * k1 - 0.5 * k4, k1 - k2 - k3 + k4
+            square = k2 + k3 - 1.5 * k1 - 0.5 * k4
+            cube = k1 - k2 - k3 + k4
             return lambda s: end if s == 1 else start + h * s * k1 + h * s**2 * square + 2 / 3 * h * s**3 * cube
 
         return _chained(substep, x, dt, even_shares(self.substeps))
@@ -157,21 +158,24 @@ class Exact:
     description = "the exact solution of the linear dynamics"
 
     def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
-        a, eye, slope = ca.sparsify(equation.jacobian(x)), ca.SX.eye(x.numel()), equation.f(x)
+        a = ca.sparsify(equation.jacobian(x))
+        eye = ca.SX.eye(x.numel())
+        slope = equation.f(x)
 
         @cache
-        def flow(share: float) -> tuple[ca.SX, ca.SX]:
+        def flow(fraction: float) -> tuple[ca.SX, ca.SX]:
             """e^(A t) - I and the integral. Leaving the identity out keeps the digits of the slow modes."""
-            if share * self.stiffness <= _SERIES_REACH:
+            if fraction * self.stiffness <= _SERIES_REACH:
                 series = eye
                 for k in range(_SERIES_TERMS, 1, -1):
-                    series = eye + share * dt / k * (a @ series)
-                return share * dt * (a @ series), share * dt * series
-            first = 2.0 ** (math.ceil(math.log2(share)) - 1)  # powers of two are shared between all times
-            (growth, integral), (more_growth, more_integral) = flow(first), flow(share - first)
+                    series = eye + fraction * dt / k * (a @ series)
+                return fraction * dt * (a @ series), fraction * dt * series
+            first = 2.0 ** (math.ceil(math.log2(fraction)) - 1)  # powers of two are shared between all times
+            (growth, integral) = flow(first)
+            (more_growth, more_integral) = flow(fraction - first)
             return growth + more_growth + growth @ more_growth, integral + more_integral + growth @ more_integral
 
-        return lambda share: x + flow(share)[1] @ slope
+        return lambda fraction: x + flow(fraction)[1] @ slope
 
 
 Integrator = Discrete | Euler | RK4 | Rosenbrock | Exact
@@ -200,14 +204,15 @@ def _combined(weights: Sequence[float], stages: Sequence[ca.SX]) -> ca.SX:
 
 def _chained(substep: Callable[[ca.SX, float], Path], x: ca.SX, dt: float, ends: Sequence[float]) -> Path:
     """The path through substeps that end at these shares of the sample."""
-    spans, pieces = list(itertools.pairwise([0.0, *ends])), []
+    spans = list(itertools.pairwise([0.0, *ends]))
+    pieces = []
     for begin, end in spans:
         pieces.append(substep(x, (end - begin) * dt))
         x = pieces[-1](1.0)
 
-    def path(share: float) -> ca.SX:
-        index = bisect.bisect_left(ends, share)
+    def path(fraction: float) -> ca.SX:
+        index = bisect.bisect_left(ends, fraction)
         begin, end = spans[index]
-        return pieces[index]((share - begin) / (end - begin))
+        return pieces[index]((fraction - begin) / (end - begin))
 
     return path

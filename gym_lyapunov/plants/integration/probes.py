@@ -36,7 +36,9 @@ class Prober:
     """Takes probes of a plant, whose parameters `names` vary. `limits` are the states', as the rows (low, high)."""
 
     def __init__(self, physics: Physics, names: Sequence[str], dt: float, limits: np.ndarray, states: np.ndarray):
-        self._physics, self._names, self._limits = physics, names, limits
+        self._physics = physics
+        self._names = names
+        self._limits = limits
         self._reference = Reference(physics, names, dt, limits, rough_scale(states, limits))
         self._points: list[np.ndarray] = []
         self._motions: list[TrueSample] = []
@@ -44,14 +46,16 @@ class Prober:
 
     def at(self, points: np.ndarray) -> Probes:
         """One sample from each row of (x, u, p)."""
-        n, m = len(self._physics.states), len(self._physics.inputs)
+        n = len(self._physics.states)
+        m = len(self._physics.inputs)
         for point in points:
             self._sample(*np.split(point, [n, n + m]))
         return self._taken()
 
     def around(self, cases: np.ndarray, input_limits: np.ndarray, rest_input: np.ndarray) -> Probes:
         """Short runs from each row of (x, p), with the inputs mostly on their limits."""
-        rng, n = np.random.default_rng(0), len(self._physics.states)
+        rng = np.random.default_rng(0)
+        n = len(self._physics.states)
         states = cases[:, :n].copy()
         efforts = np.ones(len(cases))
         extreme = np.zeros((len(cases), len(rest_input)))
@@ -61,7 +65,8 @@ class Prober:
                     extreme[run] = np.choose(rng.integers(0, 2, len(rest_input)), input_limits)
                 following = self._sample(states[run], rest_input + efforts[run] * (extreme[run] - rest_input), case[n:])
                 if following is None:  # begin again, more gently
-                    following, efforts[run] = case[:n], efforts[run] / 2
+                    following = case[:n]
+                    efforts[run] = efforts[run] / 2
                 states[run] = following
             if self._points and self._reference.calls > _MOST_CALLS:
                 break
@@ -97,6 +102,7 @@ class Prober:
 
 def rough_scale(states: np.ndarray, limits: np.ndarray) -> np.ndarray:
     """A size for each state that errs on the small side, from some rows of states. It sets the solver's tolerance."""
-    spans, widths = np.ptp(states, axis=0), limits[1] - limits[0]
+    spans = np.ptp(states, axis=0)
+    widths = limits[1] - limits[0]
     smallest = min([*spans[spans > 0], *widths, 1.0])
     return np.where(spans > 0, spans, smallest)

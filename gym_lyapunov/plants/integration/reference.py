@@ -15,7 +15,8 @@ _ABSOLUTE_TOLERANCE = 1e-10  # of each state's scale
 _MOST_CALLS, _MOST_CALLS_WITH_JUMPS = 20_000, 600  # in one sample
 _SLIDING_STEPS = 512
 _RINGING = 16.0  # radians in a sample, from which TIMES would miss the peaks of an oscillation
-_POINTS_PER_RADIAN, _MOST_POINTS = 16, 2**18
+_POINTS_PER_RADIAN = 16
+_MOST_POINTS = 2**18
 _POINTS_PER_CALL = 200  # of the exact solution, which take about as long as a call of the user's function
 
 Slope = Callable[[np.ndarray], np.ndarray]
@@ -51,8 +52,13 @@ class Reference:
     """
 
     def __init__(self, physics: Physics, names: Sequence[str], dt: float, limits: np.ndarray, scale: np.ndarray):
-        self._physics, self._names, self._dt, self._limits, self._scale = physics, names, dt, limits, scale
-        self._jumps, self._linear = physics.traced(names).tape.jumps, physics.is_linear(names)
+        self._physics = physics
+        self._names = names
+        self._dt = dt
+        self._limits = limits
+        self._scale = scale
+        self._jumps = physics.traced(names).tape.jumps
+        self._linear = physics.is_linear(names)
         self._integrals: dict[bytes, np.ndarray] = {}
         self.calls = 0  # the work done so far
 
@@ -78,13 +84,15 @@ class Reference:
 
     def _adaptive(self, slope: Slope, x: np.ndarray) -> np.ndarray:
         last_call = self.calls + (_MOST_CALLS_WITH_JUMPS if self._jumps else _MOST_CALLS)
-        undefined, reached = False, x
+        undefined = False
+        reached = x
 
         def watched(state: np.ndarray, _: float) -> np.ndarray:
             nonlocal undefined, reached
             if self.calls > last_call:
                 raise StalledError
-            result, reached = slope(state), state.copy()
+            result = slope(state)
+            reached = state.copy()
             undefined = undefined or not math.isfinite(result.sum())
             return result
 
@@ -121,6 +129,7 @@ class Reference:
         flow = scipy.linalg.expm(np.block([[a, slope[:, None]], [np.zeros((1, n + 1))]]) / points)
         moves = flow[None, :, n]
         while len(moves) < points:
-            moves, flow = np.vstack([moves, moves @ flow.T]), flow @ flow
+            moves = np.vstack([moves, moves @ flow.T])
+            flow = flow @ flow
         self.calls += points // _POINTS_PER_CALL
         return TrueSample.of(path, np.r_[TIMES, np.arange(1, points + 1) / points], np.vstack([path, x + moves[:, :n]]))

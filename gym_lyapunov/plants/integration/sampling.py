@@ -32,7 +32,9 @@ class SampledPlant:
 
     def __init__(self, physics: Traced, n_inputs: int, dt: float, integrator: Integrator, grid: Grid | None = None):
         n = physics.n_out
-        x, u, p = ca.SX.sym("x", n), ca.SX.sym("u", n_inputs), ca.SX.sym("p", physics.n_in - n - n_inputs)
+        x = ca.SX.sym("x", n)
+        u = ca.SX.sym("u", n_inputs)
+        p = ca.SX.sym("p", physics.n_in - n - n_inputs)
 
         def jacobian(state: ca.SX) -> ca.SX:
             return ca.substitute(ca.jacobian(physics.differentiable(ca.vertcat(x, u, p)), x), x, state)
@@ -40,10 +42,11 @@ class SampledPlant:
         path = integrator.path(Equation(lambda state: physics.function(ca.vertcat(state, u, p)), jacobian), x, dt)
         result = path(1.0)
         if grid is not None:
-            states = [path(share) for share in grid]
+            states = [path(fraction) for fraction in grid]
             result = ca.vertcat(result, reduce(ca.fmin, states), reduce(ca.fmax, states))
         self.step = Traced.of(ca.vertcat(x, u, p), result)
-        self._n_params, self._exact = p.numel(), isinstance(integrator, Exact)
+        self._n_params = p.numel()
+        self._exact = isinstance(integrator, Exact)
 
     @property
     def constants(self) -> Traced:
@@ -57,7 +60,8 @@ class SampledPlant:
 
     @cached_property
     def _split(self) -> tuple[Traced, Traced]:
-        signals, p = ca.SX.sym("signals", self.step.n_in - self._n_params), ca.SX.sym("p", self._n_params)
+        signals = ca.SX.sym("signals", self.step.n_in - self._n_params)
+        p = ca.SX.sym("p", self._n_params)
         if not (self._exact and self._n_params):
             return Traced.of(p, p), self.step
         result = self.step.function(ca.vertcat(signals, p))
@@ -67,7 +71,8 @@ class SampledPlant:
 
 def growth_per_sample(integrator: Integrator, exponents: np.ndarray) -> np.ndarray:
     """What the integrator makes of e^z, for each complex z: a mode's eigenvalue times the sampling time."""
-    x, z = ca.SX.sym("x", 2), ca.SX.sym("z", 2)
+    x = ca.SX.sym("x", 2)
+    z = ca.SX.sym("z", 2)
     rotation = ca.blockcat(z[0], -z[1], z[1], z[0])
     step = Traced.of(ca.vertcat(x, z), integrator.path(Equation(lambda y: rotation @ y, lambda _: rotation), x, 1)(1))
     real, imaginary = step(np.tile([1.0, 0.0], (len(exponents), 1)), np.c_[exponents.real, exponents.imag]).T

@@ -76,8 +76,12 @@ class IntegratorSelection:
         steps: int,
         points: np.ndarray | None = None,
     ) -> None:
-        self._plant, self._names, self._rest_input, self._points = plant, names, rest_input, points
-        self._physics, n = plant.physics.traced(names), plant.n_states
+        self._plant = plant
+        self._names = names
+        self._rest_input = rest_input
+        self._points = points
+        self._physics = plant.physics.traced(names)
+        n = plant.n_states
         self._cases = thinned(cases, _MOST_CASES)
         self._states = cases[:, :n] if points is None else np.vstack([cases[:, :n], points[:, :n]])
         self._still = np.hstack([cases[:, :n], np.tile(rest_input, (len(cases), 1)), cases[:, n:]])
@@ -108,7 +112,9 @@ class IntegratorSelection:
 
     def accepts(self, sampling: Sampling) -> bool:
         """Whether an integrator and a grid that were chosen elsewhere are good enough here."""
-        plant, probes, integrator = self._plant, self.probes, sampling.integrator
+        plant = self._plant
+        probes = self.probes
+        integrator = sampling.integrator
         if can_be_refined(plant, integrator) and not self.is_accurate(integrator, ROUGH_ERROR):
             return False
         if not len(probes.points):
@@ -122,7 +128,8 @@ class IntegratorSelection:
 
     def is_accurate(self, integrator: Integrator, tolerance: float = SAMPLE_ERROR) -> bool:
         """Whether it follows the probes, at their ends and in the peaks between."""
-        probes, plant = self.probes, self._plant
+        probes = self.probes
+        plant = self._plant
         if probes.stalled or not len(probes.points):
             return not probes.stalled
         sampled = SampledPlant(self._physics, plant.n_inputs, plant.dt, integrator, self.grid)
@@ -154,7 +161,8 @@ class IntegratorSelection:
 
     def _missed(self, seen: np.ndarray) -> np.ndarray:
         """How far each probe's true (lowest, highest) lie beyond its start and those `seen`, as shares of the scale."""
-        starts, outward = self.probes.points[:, None, : self._plant.n_states], np.array([[-1], [1]])
+        starts = self.probes.points[:, None, : self._plant.n_states]
+        outward = np.array([[-1], [1]])
         beyond = outward * self.probes.extremes - np.maximum(outward * seen, outward * starts)
         return np.asarray(beyond / (self._scale_near_limits + TINY))
 
@@ -239,7 +247,8 @@ class IntegratorSelection:
         }
 
     def _refusal(self, cause: str) -> InputError:
-        (exponent, state), dt = self._fastest_mode, self._plant.dt
+        (exponent, state) = self._fastest_mode
+        dt = self._plant.dt
         oscillation = f" +- {abs(exponent.imag) / dt:.4g}j" if exponent.imag else ""
         return InputError(
             f"{cause}. The fastest mode, mostly in {state}, is at {exponent.real / dt:.4g}{oscillation} rad/s, which "

@@ -21,7 +21,9 @@ class Compiled:
     """A tape's kernel. It is first compiled quickly, and again with care once it has had enough work."""
 
     def __init__(self, tape: Tape, roles: Roles, bits: int) -> None:
-        self._tape, self._roles, self._bits = tape, roles, bits
+        self._tape = tape
+        self._roles = roles
+        self._bits = bits
         self._kernels: dict[bool, Kernel] = {}
         self._steps = 0
 
@@ -66,21 +68,22 @@ def share_out(
     work = _work_per_step(kernel) * steps
     threads = max(1, min(cores(), blocks, blocks * work // _WORK_PER_THREAD))
     size = max(1, min(-(-blocks // threads), _WORK_PER_CALL // work, most or blocks))
-    shares, stopped = [slice(start, start + size) for start in range(0, blocks, size)], threading.Event()
+    fractions = [slice(start, start + size) for start in range(0, blocks, size)]
+    stopped = threading.Event()
 
     def work_through(own: list[slice]) -> None:
-        for share in own:
-            for _ in job(share):
+        for fraction in own:
+            for _ in job(fraction):
                 if stopped.is_set():
                     return
 
     if threads == 1:
-        work_through(shares)
+        work_through(fractions)
         return
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(work_through, shares[thread::threads]) for thread in range(1, threads)]
+        others = [pool.submit(work_through, fractions[thread::threads]) for thread in range(1, threads)]
         try:
-            work_through(shares[::threads])
+            work_through(fractions[::threads])
             while wait(others, _WAKE_SECONDS).not_done:
                 pass
         finally:

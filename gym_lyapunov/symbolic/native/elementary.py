@@ -56,7 +56,8 @@ class Elementary(NamedTuple):
 
     def definition(self, lanes: VectorType, declarations: set[str]) -> str:
         """A single lane always goes to the library, so that it gives just what CasADi does."""
-        out, arguments = Writer(lanes, declarations), ["%x", "%y"][: self.arity]
+        out = Writer(lanes, declarations)
+        arguments = ["%x", "%y"][: self.arity]
         if lanes.width == 1 or self.names not in _SERIES:
             values = [_lane_by_lane(out, name, arguments) for name in self.names]
         else:
@@ -76,14 +77,16 @@ class Elementary(NamedTuple):
         )
 
     def _give(self, out: Writer, values: list[str]) -> None:
-        kind, result = self.result_type(out.lanes), "poison"
+        kind = self.result_type(out.lanes)
+        result = "poison"
         for index, value in enumerate(values):
             result = out.emit(f"insertvalue {kind} {result}, {out.lanes.real} {value}, {index}")
         out.lines.append(f"ret {kind} {result}")
 
 
 def _lane_by_lane(out: Writer, name: str, arguments: Sequence[str]) -> str:
-    lanes, doubles = out.lanes, f"<{out.lanes.width} x double>"
+    lanes = out.lanes
+    doubles = f"<{out.lanes.width} x double>"
     out.declarations.add(f"declare double @{name}({', '.join(['double'] * len(arguments))}) nobuiltin")
     if lanes.bits == 32:
         arguments = [out.emit(f"fpext {lanes.real} {argument} to {doubles}") for argument in arguments]
@@ -111,19 +114,23 @@ def _reduced(out: Writer, x: str, period: Fraction, parts: int) -> tuple[str, st
     mantissa = np.finfo(out.lanes.dtype).nmant
     rounder = 1.5 * 2.0**mantissa  # the numbers near this one are whole
     shifted = out.multiply_add(x, float(1 / period), rounder)
-    n, left = out.subtract(shifted, rounder), period
+    n = out.subtract(shifted, rounder)
+    left = period
     for _ in range(parts - 1):
         unit = Fraction(2) ** (math.frexp(left)[1] - mantissa + _PRECISIONS[out.lanes.bits].multiple_bits)
         part = math.floor(left / unit) * unit
-        x, left = out.multiply_add(n, -float(part), x), left - part
+        x = out.multiply_add(n, -float(part), x)
+        left = left - part
     return out.multiply_add(n, -float(left), x), out.bits_of(shifted)
 
 
 def _waves(out: Writer, x: str) -> _Series:
     """Sine and cosine. Each quarter turn swaps them, and changes a sign."""
-    precision, top_bit = _PRECISIONS[out.lanes.bits], out.lanes.bits - 1
+    precision = _PRECISIONS[out.lanes.bits]
+    top_bit = out.lanes.bits - 1
     r, quadrant = _reduced(out, x, _HALF_PI, precision.half_pi_parts)
-    square, terms = out.multiply(r, r), range(precision.wave_terms)
+    square = out.multiply(r, r)
+    terms = range(precision.wave_terms)
     sine = out.multiply(r, _polynomial(out, square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]))
     cosine = _polynomial(out, square, [(-1) ** k / math.factorial(2 * k) for k in terms])
     is_odd = out.on_bits("icmp slt", out.on_bits("shl", quadrant, top_bit), 0)
@@ -141,12 +148,14 @@ def _waves(out: Writer, x: str) -> _Series:
 
 def _exponential_parts(out: Writer, x: str, parts: int) -> tuple[str, Operand, str]:
     """(power, even, odd), with exp(x) = power (even + odd) / (even - odd) and a power of two."""
-    info, order = np.finfo(out.lanes.dtype), _PRECISIONS[out.lanes.bits].pade_order
+    info = np.finfo(out.lanes.dtype)
+    order = _PRECISIONS[out.lanes.bits].pade_order
     r, n = _reduced(out, x, _LOG_2, parts)
     coefficients = [math.comb(order, k) / math.perm(2 * order, k) for k in range(order + 1)]
     square = out.multiply(r, r)
     power = out.from_bits(out.on_bits("shl", out.on_bits("add", n, info.maxexp - 1), info.nmant))
-    even, odd = _polynomial(out, square, coefficients[0::2]), _polynomial(out, square, coefficients[1::2])
+    even = _polynomial(out, square, coefficients[0::2])
+    odd = _polynomial(out, square, coefficients[1::2])
     return power, even, out.multiply(r, odd)
 
 
@@ -162,7 +171,8 @@ def _tanh(out: Writer, x: str) -> _Series:
     size = out.intrinsic("fabs", x)
     size = out.select(out.compare("olt", _TANH_IS_ONE, size), _TANH_IS_ONE, size)  # this keeps a NaN
     power, even, odd = _exponential_parts(out, out.add(size, size), parts=1)  # tanh flattens as fast as that errs
-    less, more = out.subtract(power, 1.0), out.add(power, 1.0)
+    less = out.subtract(power, 1.0)
+    more = out.add(power, 1.0)
     above = out.multiply_add(less, even, out.multiply(more, odd))
     below = out.multiply_add(more, even, out.multiply(less, odd))
     return _Series([out.intrinsic("copysign", out.divide(above, below), x)], None)
@@ -170,7 +180,8 @@ def _tanh(out: Writer, x: str) -> _Series:
 
 def _log(out: Writer, x: str) -> _Series:
     """x = 2^n m with m within a factor of sqrt(2) of 1, and log m = 2 atanh((m - 1) / (m + 1))."""
-    lanes, info = out.lanes, np.finfo(out.lanes.dtype)
+    lanes = out.lanes
+    info = np.finfo(out.lanes.dtype)
     root_half = int(lanes.dtype.type(math.sqrt(0.5)).view(f"int{lanes.bits}"))
     bits = out.bits_of(x)
     n = out.on_bits("ashr", out.on_bits("sub", bits, root_half), info.nmant)

@@ -78,8 +78,11 @@ class Kernel:
             raise ValueError(
                 f"{roles} in {lanes.bits} bits does not fit {tape.n_in} inputs and {len(tape.outputs)} outputs"
             )
-        planned, processor = plan(tape, roles), processor or host()
-        self.lanes, self.optimised, self.space = lanes, optimise, len(planned.slots)
+        planned = plan(tape, roles)
+        processor = processor or host()
+        self.lanes = lanes
+        self.optimised = optimise
+        self.space = len(planned.slots)
         self.work = len(tape.code) + _LIBRARY_CALL * int(np.isin(tape.code[:, 0], _MAY_CALL_THE_LIBRARY).sum()) + 1
         with _compiling:
             blank = llvm.parse_assembly(f'target triple = "{processor.triple}"')
@@ -108,7 +111,8 @@ class Kernel:
 
     def run(self, inputs: np.ndarray, fed: np.ndarray, recorded: np.ndarray) -> None:
         """Advance `inputs` (block, value, lane) in place. The others are (block, step, value, lane)."""
-        (blocks, steps, _, width), (n_inputs, n_fed, n_recorded) = recorded.shape, self._shapes
+        (blocks, steps, _, width) = recorded.shape
+        (n_inputs, n_fed, n_recorded) = self._shapes
         if (inputs.shape, fed.shape) != ((blocks, n_inputs, width), (blocks, steps, n_fed, width)):
             raise ValueError(f"expected {n_inputs} values for each point, got {inputs.shape[1]}")
         assert recorded.shape[2:] == (n_recorded, self.lanes.width)

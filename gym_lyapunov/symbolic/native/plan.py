@@ -39,7 +39,8 @@ class Schedule(NamedTuple):
 
 
 def plan(tape: Tape, roles: Roles) -> Schedule:
-    nodes, held = {}, list(range(tape.n_registers))
+    nodes = {}
+    held = list(range(tape.n_registers))
     varying = {*range(roles.carried), *range(tape.n_in - roles.fed, tape.n_in)}
     rows = zip(tape.code.tolist(), tape.constants.tolist(), strict=True)
     for number, ((op, result, a, b), constant) in enumerate(rows, tape.n_in):
@@ -53,7 +54,8 @@ def plan(tape: Tape, roles: Roles) -> Schedule:
     before = _parts([number for number in order if number not in varying])
     each_step = _parts([number for number in order if number in varying]) or [[]]
 
-    parts, slots = [*before, *each_step], dict[int, int]()
+    parts = [*before, *each_step]
+    slots = dict[int, int]()
     home = {number: index for index, part in enumerate(parts) for number in part}
     uses = [(operand, home[number]) for number in order for operand in (nodes[number].a, nodes[number].b)]
     for operand, part in [*uses, *((output, len(parts) - 1) for output in outputs)]:

@@ -100,7 +100,10 @@ class _Part:
     """One function of the module. `library` gathers the elementary functions that it calls."""
 
     def __init__(self, out: Writer, first_fed: int, planned: Schedule, library: set[Elementary]) -> None:
-        self.out, self._first_fed, self._plan, self._library = out, first_fed, planned, library
+        self.out = out
+        self._first_fed = first_fed
+        self._plan = planned
+        self._library = library
         self._values: dict[int, Operand] = {}
         self._masks: dict[int, str] = {}
         self._calls: dict[tuple[object, ...], str] = {}
@@ -144,7 +147,8 @@ class _Part:
 
     def _test(self, number: int) -> str | None:
         """The mask of an operation that gives 1 or 0."""
-        out, node = self.out, self._plan.nodes[number]
+        out = self.out
+        node = self._plan.nodes[number]
         op = Op(node.op)
         if op in _COMPARISONS:
             return out.compare(_COMPARISONS[op], self._value(node.a), self._value(node.b))
@@ -155,8 +159,11 @@ class _Part:
         return None
 
     def _calculate(self, number: int) -> str:
-        out, node = self.out, self._plan.nodes[number]
-        op, a, b = Op(node.op), self._value(node.a), self._value(node.b)
+        out = self.out
+        node = self._plan.nodes[number]
+        op = Op(node.op)
+        a = self._value(node.a)
+        b = self._value(node.b)
         if op in _ARITHMETIC:
             return out.arithmetic(_ARITHMETIC[op], a, b)
         if op == Op.SHIFT:
@@ -180,8 +187,10 @@ class _Part:
         return self._elementary(op.name.lower(), (a, b) if op in _LIBRARY_OF_TWO else (a,))
 
     def _elementary(self, name: str, operands: tuple[Operand, ...]) -> str:
-        out, function = self.out, Elementary.giving(name, len(operands), self.out.lanes)
-        kind, key = function.result_type(out.lanes), (function, *map(out.text, operands))
+        out = self.out
+        function = Elementary.giving(name, len(operands), self.out.lanes)
+        kind = function.result_type(out.lanes)
+        key = (function, *map(out.text, operands))
         if key not in self._calls:
             self._library.add(function)
             self._calls[key] = out.call(kind, function.symbol, *operands)

@@ -45,7 +45,8 @@ class Writer:
     """The body of one function. Each method adds instructions, and gives the name of the result."""
 
     def __init__(self, lanes: VectorType, declarations: set[str]) -> None:
-        self.lanes, self.declarations = lanes, declarations
+        self.lanes = lanes
+        self.declarations = declarations
         self.lines: list[str] = []
 
     def emit(self, instruction: str) -> str:

@@ -69,8 +69,11 @@ class LQGWeights(Parametrization):
     """
 
     def __init__(self, task: Task, models: list[LinearModel], loads: np.ndarray, held: Sequence[str]) -> None:
-        self._task, self.complexity = task, loads.shape[1]
-        (n, m), sensed, lags = task.scaling.model.B.shape, sensed_signals(task), sensor_lags(task)
+        self._task = task
+        self.complexity = loads.shape[1]
+        (n, m) = task.scaling.model.B.shape
+        sensed = sensed_signals(task)
+        lags = sensor_lags(task)
         delays = [age for age in range(len(models[0].B_delayed)) if any(model.B_delayed[age].any() for model in models)]
         self._designs = [_design(task, model, loads, delays, held) for model in models]
         self._uncertainty = _uncertainty(task)
@@ -102,7 +105,8 @@ class LQGWeights(Parametrization):
 
     def guesses(self) -> np.ndarray:
         """Equal weights, at several speeds of the regulator and of the estimator."""
-        middle, rows = self._point.split(np.full(self._point.size, 0.5)), []
+        middle = self._point.split(np.full(self._point.size, 0.5))
+        rows = []
         unshaped = middle._replace(
             robustness=0 * middle.robustness,
             shaping_time=0.4 * middle.shaping_time,
@@ -119,10 +123,13 @@ class LQGWeights(Parametrization):
         return np.array(rows)
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
-        task, count, point = self._task, len(points), self._point.split(points)
+        task = self._task
+        count = len(points)
+        point = self._point.split(points)
         regulators = np.stack([self._regulators(design, point) for design in self._designs], axis=1)
         estimators = np.stack([self._estimators(design, point) for design in self._designs], axis=1)
-        dt, run = task.plant.dt, task.tuning_steps * task.plant.dt
+        dt = task.plant.dt
+        run = task.tuning_steps * task.plant.dt
         gains = _Gains(
             regulator=task.scaling.physical(regulators).reshape(count, -1),
             estimator=(self._z[:, None] * estimators / self._y).reshape(count, -1),
@@ -132,7 +139,8 @@ class LQGWeights(Parametrization):
         return self._gains.join(gains)
 
     def controller(self, parameters: Vector) -> LQG:
-        gains, template = self._gains.split(parameters), self._template
+        gains = self._gains.split(parameters)
+        template = self._template
         regulator = gains.regulator.reshape(len(self._designs), *template.gain.shape)
         estimator = template.estimator.model_copy(
             update={"gain": gains.estimator.reshape(template.estimator.gain.shape)}
@@ -157,12 +165,14 @@ class LQGWeights(Parametrization):
 
     def _estimators(self, design: _Design, point: _Point) -> np.ndarray:
         """Noise is scaled by what a unit input does in a sample, so that the ranges suit any sampling rate."""
-        count, n, size = len(point.q), len(design.plant), len(design.a)
+        count = len(point.q)
+        n = len(design.plant)
+        size = len(design.a)
         by_input = design.b[:n].reshape(n, -1, design.lumped.shape[1]).sum(axis=1)
         unit = np.abs(by_input).max() ** 2
 
-        def variance(shares: np.ndarray) -> np.ndarray:
-            return weights_at(shares, _NOISE_DECADES)
+        def variance(fractions: np.ndarray) -> np.ndarray:
+            return weights_at(fractions, _NOISE_DECADES)
 
         process = np.zeros((count, size, size))
         process[:, :n, :n] = variance(point.input_noise[..., None]) * (by_input @ by_input.T)
@@ -177,7 +187,10 @@ class LQGWeights(Parametrization):
 
     def _estimator(self, lagged: tuple[int, ...], delays: list[int]) -> KalmanFilter:
         """In the plant's own units."""
-        x, u, y, z = self._task.scaling.x, self._task.scaling.u, self._y, self._z
+        x = self._task.scaling.x
+        u = self._task.scaling.u
+        y = self._y
+        z = self._z
 
         def table(name: str, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
             return np.array([rows[:, None] * getattr(design, name) / columns for design in self._designs])
@@ -200,7 +213,8 @@ class LQGWeights(Parametrization):
 
 def _design(task: Task, model: LinearModel, loads: np.ndarray, delays: list[int], held: Sequence[str]) -> _Design:
     extended = _extended(task, model, loads, delays)
-    steady, prediction = _steady_maps(task, model, loads, extended.at_rest, held), _prediction(model, delays)
+    steady = _steady_maps(task, model, loads, extended.at_rest, held)
+    prediction = _prediction(model, delays)
     return _Design(
         model.A,
         prediction.lumped,
@@ -224,16 +238,22 @@ class _Extended(NamedTuple):
 
 
 def _extended(task: Task, model: LinearModel, loads: np.ndarray, delays: list[int]) -> _Extended:
-    (n, n_loads), m, lags = loads.shape, model.B_delayed.shape[2], sensor_lags(task)
+    (n, n_loads) = loads.shape
+    m = model.B_delayed.shape[2]
+    lags = sensor_lags(task)
     known = n + sum(sections for sections, _ in lags.values())
-    a, c, at_rest = np.eye(known + n_loads), [], [np.eye(n)]
+    a = np.eye(known + n_loads)
+    c = []
+    at_rest = [np.eye(n)]
     a[:n, :n], a[:n, known:], place = model.A, loads, n
     for name in sensed_signals(task):
         (level,) = model.rows([name])
-        source, (sections, share) = np.r_[level, np.zeros(len(a) - n)], lags.get(name, (0, 0.0))
+        source = np.r_[level, np.zeros(len(a) - n)]
+        (sections, fraction) = lags.get(name, (0, 0.0))
         for _ in range(sections):
-            a[place] = (1 - share) * a[place] + share * source
-            source, place = np.eye(len(a))[place], place + 1
+            a[place] = (1 - fraction) * a[place] + fraction * source
+            source = np.eye(len(a))[place]
+            place = place + 1
             at_rest.append(level[None])
         c.append(source)
     b = np.vstack([np.hstack(list(model.B_delayed[delays])), np.zeros((len(a) - n, len(delays) * m))])
@@ -244,7 +264,9 @@ def _steady_maps(
     task: Task, model: LinearModel, loads: np.ndarray, with_lags: np.ndarray, held_signals: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`start`, `take_over` and `holding`. A steady plant has (I - a) x = b u + loads d."""
-    (n, n_loads), m, total = loads.shape, model.B_delayed.shape[2], model.B
+    (n, n_loads) = loads.shape
+    m = model.B_delayed.shape[2]
+    total = model.B
     sensed = model.rows(sensed_signals(task))
     held = model.rows(held_signals)
     # Each row is balanced, since a short sample makes all of them small.
@@ -270,7 +292,8 @@ class _Prediction(NamedTuple):
 
 def _prediction(model: LinearModel, delays: list[int]) -> _Prediction:
     """Ahead by the longest delay D, an input of age j has had its effect b[k] for D - 1 - (k - j) samples."""
-    longest, powers = max(delays), [np.eye(len(model.A))]
+    longest = max(delays)
+    powers = [np.eye(len(model.A))]
     for _ in range(longest):
         powers.append(model.A @ powers[-1])
     pending = [
@@ -290,5 +313,6 @@ def _uncertainty(task: Task) -> tuple[np.ndarray, np.ndarray]:
     changes = np.nan_to_num(models.A - models.A[0])
     if np.abs(changes).max() < _INDEPENDENT:
         return np.zeros((n, n)), np.zeros((n, n))
-    felt, moved = (changes.mT @ changes).sum(axis=0), (changes @ changes.mT).sum(axis=0)
+    felt = (changes.mT @ changes).sum(axis=0)
+    moved = (changes @ changes.mT).sum(axis=0)
     return felt / np.trace(felt), moved / np.trace(moved)

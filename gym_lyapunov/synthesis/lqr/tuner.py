@@ -74,8 +74,11 @@ class _Regulators(Parametrization):
     """
 
     def __init__(self, task: Task, held: list[int]) -> None:
-        (n, m), size = task.scaling.model.B.shape, len(held)
-        self._task, self._held, self.complexity = task, held, size
+        (n, m) = task.scaling.model.B.shape
+        size = len(held)
+        self._task = task
+        self._held = held
+        self.complexity = size
         self._point = Layout(_Point, q=n, r=m - 1, integral_time=size)
         self._gains = Layout(_Gains, gain=m * n, integral_gain=m * size, unwinding=size * m, start=size * n)
         self._template, self.n_parameters = LQR(**task.frame, gain=np.zeros((m, n))), self._gains.size
@@ -84,16 +87,19 @@ class _Regulators(Parametrization):
         return np.full((1, self._point.size), 0.5)
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
-        scaling, dt, held = self._task.scaling, self._task.plant.dt, self._held
-        (n, m), (q, r) = scaling.model.B.shape, self._weights(points)
+        scaling = self._task.scaling
+        dt = self._task.plant.dt
+        held = self._held
+        (n, m) = scaling.model.B.shape
+        (q, r) = self._weights(points)
         gain = riccati_gains(scaling.model.A, scaling.model.B, q[:, None] * np.eye(n), r[:, None] * np.eye(m))
 
         offset_by_state = np.linalg.pinv(np.eye(n) - scaling.model.A + scaling.model.B @ gain)[
             :, held
         ]  # for a load on each state
         offset_by_input = offset_by_state @ scaling.model.B
-        share = (_SLOWEST_INTEGRAL * self._task.tuning_steps) ** -self._point.split(points).integral_time
-        integral_gain = np.linalg.pinv(offset_by_input) * share[:, None]
+        fraction = (_SLOWEST_INTEGRAL * self._task.tuning_steps) ** -self._point.split(points).integral_time
+        integral_gain = np.linalg.pinv(offset_by_input) * fraction[:, None]
         own_scale = dt * scaling.x[held]
         gains = _Gains(
             gain=scaling.physical(gain + integral_gain @ offset_by_state),
@@ -104,7 +110,9 @@ class _Regulators(Parametrization):
         return np.hstack([part.reshape(len(points), part[0].size) for part in gains])
 
     def controller(self, parameters: Vector) -> LQR:
-        gains, (n, m), size = self._gains.split(parameters), self._task.scaling.model.B.shape, len(self._held)
+        gains = self._gains.split(parameters)
+        (n, m) = self._task.scaling.model.B.shape
+        size = len(self._held)
         integral = None
         if self._held:
             integral = Integral.model_construct(
@@ -116,7 +124,8 @@ class _Regulators(Parametrization):
         return self._template.model_copy(update={"gain": gains.gain.reshape(m, n), "integral": integral})
 
     def details(self, point: np.ndarray) -> JsonObject:
-        scaling, ((q,), (r,)) = self._task.scaling, self._weights(point[None])
+        scaling = self._task.scaling
+        ((q,), (r,)) = self._weights(point[None])
         return {"Q": (q / scaling.x**2).tolist(), "R": (r / scaling.u**2).tolist(), "integrators": len(self._held)}
 
     def _weights(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

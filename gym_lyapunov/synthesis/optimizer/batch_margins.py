@@ -54,13 +54,14 @@ class BatchMargins:
     It starts on a few of the points, and takes on those at which a candidate turns out to be worst.
     """
 
-    def __init__(self, task: Task, seed: int, family: Family, n_parameters: int, stress: ModelErrors) -> None:
-        self._task, self._n_parameters = task, n_parameters
+    def __init__(self, task: Task, seed: int, family: Family, n_parameters: int, model_errors: ModelErrors) -> None:
+        self._task = task
+        self._n_parameters = n_parameters
         self._asked = task.asked_margins
         self._opened = OpenLoop(task, family, n_parameters)
         self._sides = sides_of(task)
         self._range = OperatingRange(task)
-        self._small_gain = SmallGain(task, self._opened.measured, stress)
+        self._small_gain = SmallGain(task, self._opened.measured, model_errors)
         self._frequencies = coarse_grid(task.scored_steps, task.scaling.model.poles)
         rng = np.random.default_rng([seed, 5])
         nominal, corners, inside = np.split(self._range.positions, [1, self._range.n_corners])
@@ -87,9 +88,10 @@ class BatchMargins:
         if found.severity.max() > self(parameters[None]).severity.max() * (1 + _SPARE / 2):
             self._searched = self._plants_at(np.vstack([self._searched.positions, worst.positions]))
         if self._asked is not None and found.radii.max() < 1:
-            loops, side = self._loops(worst, parameters[None]), int(found.excess.argmax())
+            loops = self._loops(worst, parameters[None])
+            side = int(found.excess.argmax())
             controllers = loops.controller[0]
-            controller = controllers[min(side, len(controllers.slopes) - 1)]
+            controller = controllers[min(side, len(controllers.entries) - 1)]
             self._add_missed_peak(Feedback(loops.plant[side], controller), found.excess.max())
 
     def _worst(self, parameters: np.ndarray) -> _Plants:
@@ -108,8 +110,9 @@ class BatchMargins:
         return self._plants_at(peaks[[severity_at(peaks).argmax()]])
 
     def _plants_at(self, positions: np.ndarray) -> _Plants:
-        task, points = self._task, self._range.points(positions)
-        states = self._opened.resting(points, np.zeros((len(positions), self._n_parameters)))
+        task = self._task
+        points = self._range.points(positions)
+        states = self._opened.at_equilibrium(points, np.zeros((len(positions), self._n_parameters)))
         systems = Systems.stacked([self._opened.plants(states, points.u, side) for side in self._sides])
         scheduled = [axis.parameter for axis in task.schedule]
         values = points.params[:, [task.varied.index(name) for name in scheduled]]
@@ -132,10 +135,10 @@ class BatchMargins:
         count = len(plants.settings.x)
         points = plants.settings.rows(np.tile(np.arange(count), len(parameters)))
         each = parameters.repeat(count, axis=0)
-        controllers = self._opened.controllers(self._opened.resting(points, each), each)
-        slopes = controllers.slopes.reshape(len(parameters), count, controllers.slopes.shape[-1])
-        slopes = slopes[:, plants.setting_of] if count > 1 else slopes
-        return Feedback(plants.systems, Systems(controllers.structure, slopes))
+        controllers = self._opened.controllers(self._opened.at_equilibrium(points, each), each)
+        entries = controllers.entries.reshape(len(parameters), count, controllers.entries.shape[-1])
+        entries = entries[:, plants.setting_of] if count > 1 else entries
+        return Feedback(plants.systems, Systems(controllers.structure, entries))
 
     @np.errstate(all="ignore")
     def _gauge(self, plants: _Plants, parameters: np.ndarray) -> Stability:

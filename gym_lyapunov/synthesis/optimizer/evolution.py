@@ -14,7 +14,9 @@ from gym_lyapunov.synthesis.optimizer.problem import Choice, TuningProblem
 _BUDGET = 4e10  # instructions
 _POPULATION = 48
 ROUNDS = 6
-_FEWEST_GENERATIONS, _MOST_GENERATIONS, _GENERATIONS_PER_UNKNOWN = 30, 180, 30
+_FEWEST_GENERATIONS = 30
+_MOST_GENERATIONS = 180
+_GENERATIONS_PER_UNKNOWN = 30
 _MOST_REPAIRS = 3
 _NEAR = 0.15  # the widest scatter about a guess
 _CONVERGED = 1e-5  # the spread of the population's merits
@@ -37,18 +39,24 @@ class Evolution:
     def __init__(
         self, search: TuningProblem, parameters_of: Callable[[np.ndarray], np.ndarray], guesses: np.ndarray, seed: int
     ) -> None:
-        self.search, self._parameters_of, self._rng = search, parameters_of, np.random.default_rng([seed, 2])
-        half, size = _POPULATION // 2, guesses.shape[1]
+        self.search = search
+        self._parameters_of = parameters_of
+        self._rng = np.random.default_rng([seed, 2])
+        half = _POPULATION // 2
+        size = guesses.shape[1]
         merits = search.merits(parameters_of(guesses))
-        guesses, self.merit = guesses[np.argsort(-merits, kind="stable")][: half // 4], float(merits.max())
+        guesses = guesses[np.argsort(-merits, kind="stable")][: half // 4]
+        self.merit = float(merits.max())
         near = guesses[0] + self._rng.normal(size=(half, size)) * np.linspace(0, _NEAR, half)[:, None]
         near[: len(guesses)] = guesses
         everywhere = scipy.stats.qmc.LatinHypercube(size, rng=self._rng).random(half)
-        self._population, self._champions = np.vstack([near.clip(0, 1), everywhere]), [guesses[0]]
+        self._population = np.vstack([near.clip(0, 1), everywhere])
+        self._champions = [guesses[0]]
         most = min(_GENERATIONS_PER_UNKNOWN * size, _MOST_GENERATIONS)
         candidates = search.affordable(_BUDGET, _FEWEST_GENERATIONS * _POPULATION, most * _POPULATION)
         self._checked_merits = [self.merit]
-        self._generations, self._finished = candidates // _POPULATION // ROUNDS, False
+        self._generations = candidates // _POPULATION // ROUNDS
+        self._finished = False
 
     @property
     def checked_merit(self) -> float:
@@ -62,7 +70,9 @@ class Evolution:
         """
         if self._finished:
             return
-        evaluations, before, extent = itertools.count(), self.merit, self.search.extent
+        evaluations = itertools.count()
+        before = self.merit
+        extent = self.search.extent
 
         parents = np.full(len(self._population), -np.inf)
 
@@ -89,7 +99,8 @@ class Evolution:
             vectorized=True,
             callback=remember_parents,
         )
-        self._population, self.merit = result.population, -result.fun
+        self._population = result.population
+        self.merit = -result.fun
         self._champions.append(result.x)
         champion = self._parameters_of(result.x[None])
         self.search.add_counterexamples(champion[0])

@@ -67,8 +67,10 @@ def with_decay(merits: np.ndarray, radii: np.ndarray, steps: int) -> np.ndarray:
 
 def failing(task: Task, cases: Cases, outcomes: Outcomes, steps: int | None) -> np.ndarray:
     """How badly each run fails, or 0. Runs that last only `steps` must settle well before their end."""
-    card, misses = task.scorecard, []
-    tallies, counts = card.tallies(np.moveaxis(outcomes.tally, -1, 0)), banded(task, cases).T
+    card = task.scorecard
+    misses = []
+    tallies = card.tallies(np.moveaxis(outcomes.tally, -1, 0))
+    counts = banded(task, cases).T
     for index, (objective, tally) in enumerate(zip(task.objectives.values(), tallies, strict=True)):
         late = np.isinf(outcomes.measures[..., index])
         lateness = np.where(late, 1 - SETTLED_BY, 0.0) if steps is None else tally.total / steps - SETTLED_BY
@@ -86,7 +88,8 @@ def unstable_merit(radii: np.ndarray) -> np.ndarray:
 
 def smooth_satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     """Of shape (objectives, candidates). Below 0 the ramp goes on, ever more gently."""
-    tallies, rows = task.scorecard.tallies(np.moveaxis(outcomes.tally, -1, 0)), []
+    tallies = task.scorecard.tallies(np.moveaxis(outcomes.tally, -1, 0))
+    rows = []
     for index, (objective, tally) in enumerate(zip(task.objectives.values(), tallies, strict=True)):
         measure = objective.so_far(tally.total, task.steps, task.plant.dt)
         if objective.band is not None:

@@ -34,9 +34,11 @@ _EXACT_SHARE = 0.9999  # or, where the model is the plant by definition, for rou
 
 # It may also lie on a cliff, as where a slew limit sets off a swing, and then a rare case falls. So with ranges, a
 # candidate that stands a larger input error than is asked for is worth this much more merit.
-_LARGER_ERROR, _CLIFF_COST = 1.3, 0.1
+_LARGER_ERROR = 1.3
+_CLIFF_COST = 0.1
 
-_FEWEST_FINALISTS, _MOST_FINALISTS = 2, 8
+_FEWEST_FINALISTS = 2
+_MOST_FINALISTS = 8
 _MOST_IN_FULL = 4
 _FEWEST_CASES = 2  # of each box
 _CASES_WORK, _CHECKS_WORK, _FINALISTS_WORK = 1e8, 5e9, 2e10  # instructions; a vast spec gets fewer of each
@@ -65,21 +67,19 @@ def tightened(task: Task) -> Task:
         task.case_set.boxes[:, 0] != task.case_set.boxes[:, 1], task.case_layout.places("noise"), axis=1
     ).sum(axis=1)
     box_has_ranges = (n_ranges > 0) | task.noisy
-    shares = np.select([n_ranges >= _MANY_RANGES, box_has_ranges], [_SPARSE_BAND_SHARE, _BAND_SHARE], 1.0)
+    fractions = np.select([n_ranges >= _MANY_RANGES, box_has_ranges], [_SPARSE_BAND_SHARE, _BAND_SHARE], 1.0)
     share_without_ranges = _INTEGRATED_SHARE if task.plant.method == "rk4" else _EXACT_SHARE
 
     objectives = dict(task.objectives)
     for (name, objective), judged in zip(task.objectives.items(), task.case_set.judged.T, strict=True):
         if objective.band is not None:
-            share = shares[judged].min(initial=share_without_ranges)
-            objectives[name] = objective.model_copy(update={"band": objective.band * share})
+            fraction = fractions[judged].min(initial=share_without_ranges)
+            objectives[name] = objective.model_copy(update={"band": objective.band * fraction})
 
-    share = _LIMIT_SHARE if box_has_ranges.any() else share_without_ranges
-    low, high = task.operating_point.x + (task.plant.state_limits - task.operating_point.x) * share
-    low, high = (
-        np.minimum(low, task.case_set.starts.min(axis=(0, 1))),
-        np.maximum(high, task.case_set.starts.max(axis=(0, 1))),
-    )
+    fraction = _LIMIT_SHARE if box_has_ranges.any() else share_without_ranges
+    low, high = task.operating_point.x + (task.plant.state_limits - task.operating_point.x) * fraction
+    low = np.minimum(low, task.case_set.starts.min(axis=(0, 1)))
+    high = np.maximum(high, task.case_set.starts.max(axis=(0, 1)))
     limits = dict(zip(task.plant.states, np.column_stack([low, high]).tolist(), strict=True))
     return task.with_plant(replace(task.plant, states=limits), objectives)
 
@@ -98,34 +98,36 @@ class TuningProblem:
     """
 
     def __init__(self, task: Task, seed: int, family: Family, n_parameters: int) -> None:
-        self.task, self.margins, self.steps = tightened(task), task.asked_margins, task.tuning_steps
-        self.stress = ModelErrors(task, seed)
-        self._scorer = Scorer(self.task, family, n_parameters, mismatch=self.stress.mismatch)
-        self._gauge = BatchMargins(task, seed, family, n_parameters, self.stress)
+        self.task = tightened(task)
+        self.margins = task.asked_margins
+        self.steps = task.tuning_steps
+        self.model_errors = ModelErrors(task, seed)
+        self._scorer = Scorer(self.task, family, n_parameters, mismatch=self.model_errors.mismatch)
+        self._gauge = BatchMargins(task, seed, family, n_parameters, self.model_errors)
         self._seed = seed
         self._run_work = self._scorer.instructions * task.tuning_steps
         self.cases = _thinned(tuning_cases(task, seed), _CASES_WORK / self._run_work / len(task.case_set.boxes))
         self._checks = _thinned(checking_cases(task, seed), _CHECKS_WORK / self._run_work / len(task.case_set.boxes))
         self._exaggeration = _LARGER_ERROR if (task.case_set.boxes[:, 0] != task.case_set.boxes[:, 1]).any() else 1.0
-        self._stressed = self.stress.drawn(_thinned(self.cases, _FEWEST_CASES))
+        self._perturbed = self.model_errors.drawn(_thinned(self.cases, _FEWEST_CASES))
         self._most_cases = len(self.cases.values) + _MOST_COUNTEREXAMPLES
 
     @property
     def extent(self) -> tuple[int, ...]:
         """Grows with each counterexample."""
-        return len(self.cases.box), len(self._stressed.errors), self.steps, self._gauge.n_points
+        return len(self.cases.box), len(self._perturbed.errors), self.steps, self._gauge.n_points
 
     def affordable(self, budget: float, low: int, high: int) -> int:
         """How many candidates fit in `budget` instructions. Counting work, not time, keeps runs repeatable."""
-        return int(np.clip(budget / self._run_work / (len(self.cases.box) + len(self._stressed.errors)), low, high))
+        return int(np.clip(budget / self._run_work / (len(self.cases.box) + len(self._perturbed.errors)), low, high))
 
     def merits(self, parameters: np.ndarray, to_beat: np.ndarray | float = -np.inf) -> np.ndarray:
         """A merit that is below `to_beat` may be given too high, though still below that."""
-        return self._evaluate(parameters, self.cases, self._stressed, self.steps, to_beat=to_beat).merits
+        return self._evaluate(parameters, self.cases, self._perturbed, self.steps, to_beat=to_beat).merits
 
     def evaluate(self, parameters: np.ndarray) -> Evaluation:
         """On the search's own cases, for its own length of run."""
-        return self._evaluate(parameters, self.cases, self._stressed, self.steps)
+        return self._evaluate(parameters, self.cases, self._perturbed, self.steps)
 
     def add_counterexamples(self, parameters: np.ndarray) -> None:
         """Close the gaps that one candidate exploits: in the operating points, the length of runs, and the cases."""
@@ -142,7 +144,7 @@ class TuningProblem:
             measures = counted_measures(self.task, cases, outcomes)[0]
             worst = np.unique(measures.argmax(axis=0))  # a tie goes to the known case, which comes first
             self.cases = self.cases.joined(cases.rows(worst[worst >= known]))
-        if self.margins is not None and len(self._stressed.errors):
+        if self.margins is not None and len(self._perturbed.errors):
             self._add_stressed_counterexamples(parameters)
 
     def add_rare_failures(self, parameters: np.ndarray) -> bool:
@@ -151,10 +153,10 @@ class TuningProblem:
             return False
         inside = np.clip(_RARE_WORK / self._run_work / len(self.task.case_set.boxes), _FEWEST_CASES, _MOST_INSIDE)
         cases = trial_cases(self.task, self._seed, 2 ** int(np.log2(inside)))
-        trial = self.stress.drawn(cases)
+        trial = self.model_errors.drawn(cases)
         exceeded = self._run_stressed(parameters[None], trial, self.steps).exceeded[0]
         failures = trial.rows(np.flatnonzero(exceeded)[:_MOST_RARE])
-        self._stressed, self._checks = self._stressed.joined(failures), self._checks.joined(failures.cases)
+        self._perturbed, self._checks = self._perturbed.joined(failures), self._checks.joined(failures.cases)
         return self._add_rare_misses(parameters, cases) or bool(exceeded.any())
 
     def _add_rare_misses(self, parameters: np.ndarray, trial: Cases) -> bool:
@@ -169,13 +171,13 @@ class TuningProblem:
 
     def add_late_failures(self, parameters: np.ndarray) -> bool:
         """Whether one candidate fails under the errors after the search has stopped looking. It then looks longer."""
-        checks = self.stress.thorough(self._checks)
+        checks = self.model_errors.thorough(self._checks)
         if self.margins is None or not len(checks.errors):
             return False
         (found,) = faults(self.task, checks.cases, self._run_stressed(parameters[None], checks, None), True)
         if not found.any():
             return False
-        self._stressed = self._stressed.joined(checks.rows(thinned(np.flatnonzero(found), _MOST_RARE)))
+        self._perturbed = self._perturbed.joined(checks.rows(thinned(np.flatnonzero(found), _MOST_RARE)))
         if self.steps < _LONGEST_SEARCHED * self.task.tuning_steps:
             self.steps *= 2
         return True
@@ -186,16 +188,16 @@ class TuningProblem:
         If that shows a flaw, the next has its turn.
         """
         cases = self.cases.joined(self._checks)
-        stressed = self.stress.thorough(cases)
-        affordable = _FINALISTS_WORK / self._run_work / (len(cases.box) + len(stressed.errors))
+        perturbed = self.model_errors.thorough(cases)
+        affordable = _FINALISTS_WORK / self._run_work / (len(cases.box) + len(perturbed.errors))
         count = int(np.clip(affordable, _FEWEST_FINALISTS, _MOST_FINALISTS))
         finalists = np.union1d([0], np.argsort(-self.merits(parameters), kind="stable")[:count]).tolist()
         brief = {
-            row: self._evaluate(parameters[[row]], cases, stressed, self.steps, True).merits[0] for row in finalists
+            row: self._evaluate(parameters[[row]], cases, perturbed, self.steps, True).merits[0] for row in finalists
         }
         choices = []
         for row in sorted(finalists, key=lambda row: -brief[row])[:_MOST_IN_FULL]:
-            (in_full,), outcomes = self._evaluate(parameters[[row]], cases, stressed, None, True)
+            (in_full,), outcomes = self._evaluate(parameters[[row]], cases, perturbed, None, True)
             score = 0.0 if outcomes is None else satisfactions(self.task, cases, outcomes).min()
             choices.append(Choice(row, float(in_full), float(score)))
             if in_full > brief[row] - _NO_FLAW:
@@ -207,7 +209,7 @@ class TuningProblem:
         self,
         parameters: np.ndarray,
         cases: Cases,
-        stressed: PerturbedCases,
+        perturbed: PerturbedCases,
         steps: int | None,
         everywhere: bool = False,
         to_beat: np.ndarray | float = -np.inf,
@@ -232,55 +234,58 @@ class TuningProblem:
             own = with_decay(own, radii[rows], self.task.scored_steps)
         merits[rows] = so_far(own, rows)
         going = (merits >= to_beat)[rows] & (own > UNDEFINED)
-        if self.margins is not None and going.any() and len(stressed.errors):
-            rows, own = rows[going], own[going]
-            faulty, near_a_cliff = self._under_errors(parameters[rows], stressed, steps, exaggerate=not everywhere)
+        if self.margins is not None and going.any() and len(perturbed.errors):
+            rows = rows[going]
+            own = own[going]
+            faulty, near_a_cliff = self._under_errors(parameters[rows], perturbed, steps, exaggerate=not everywhere)
             merits[rows] = with_margins(own - _CLIFF_COST * near_a_cliff, too_high[rows], faulty)
         return Evaluation(merits, outcomes)
 
     def _under_errors(
-        self, parameters: np.ndarray, stressed: PerturbedCases, steps: int | None, exaggerate: bool
+        self, parameters: np.ndarray, perturbed: PerturbedCases, steps: int | None, exaggerate: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """How badly each run fails, and which candidates fail under a larger input error."""
         if not exaggerate or self._exaggeration == 1:
-            return self._failing(parameters, stressed, steps), np.zeros(len(parameters), dtype=bool)
-        faulty = self._failing(parameters, self.stress.with_larger_gains(stressed, self._exaggeration), steps)
-        of_gains = np.flatnonzero(~self.stress.is_delayed(stressed.errors))
+            return self._failing(parameters, perturbed, steps), np.zeros(len(parameters), dtype=bool)
+        faulty = self._failing(parameters, self.model_errors.with_larger_gains(perturbed, self._exaggeration), steps)
+        of_gains = np.flatnonzero(~self.model_errors.is_delayed(perturbed.errors))
         near_a_cliff = np.asarray(faulty[:, of_gains].any(axis=1))
         if near_a_cliff.any():
             faulty[np.ix_(near_a_cliff, of_gains)] = self._failing(
-                parameters[near_a_cliff], stressed.rows(of_gains), steps
+                parameters[near_a_cliff], perturbed.rows(of_gains), steps
             )
         return faulty, near_a_cliff
 
-    def _failing(self, parameters: np.ndarray, stressed: PerturbedCases, steps: int | None) -> np.ndarray:
-        if self.margins is None or not len(stressed.errors):
+    def _failing(self, parameters: np.ndarray, perturbed: PerturbedCases, steps: int | None) -> np.ndarray:
+        if self.margins is None or not len(perturbed.errors):
             return np.zeros((len(parameters), 0))
-        return failing(self.task, stressed.cases, self._run_stressed(parameters, stressed, steps), steps)
+        return failing(self.task, perturbed.cases, self._run_stressed(parameters, perturbed, steps), steps)
 
-    def _run_stressed(self, parameters: np.ndarray, stressed: PerturbedCases, steps: int | None) -> Outcomes:
-        return self._scorer.run(stressed.cases.values, parameters, steps, errors=stressed.errors, to_rest=steps is None)
+    def _run_stressed(self, parameters: np.ndarray, perturbed: PerturbedCases, steps: int | None) -> Outcomes:
+        return self._scorer.run(
+            perturbed.cases.values, parameters, steps, errors=perturbed.errors, to_rest=steps is None
+        )
 
     def _add_stressed_counterexamples(self, parameters: np.ndarray) -> None:
         """Under each kind of error: the run that comes nearest to a limit, the slowest, and the one most off target."""
-        stress = self.stress
-        larger = stress.with_larger_gains(self._stressed, self._exaggeration)
+        model_errors = self.model_errors
+        larger = model_errors.with_larger_gains(self._perturbed, self._exaggeration)
         stands_more = not self._failing(parameters[None], larger, self.steps).any()
         if stands_more and self._exaggeration > 1:
             # With saturation, a loop may stand the larger error and yet not the one that is asked for.
-            exceeded = self._run_stressed(parameters[None], self._stressed, self.steps).exceeded[0]
-            missed = self._stressed.rows(np.flatnonzero(exceeded))
-            self._stressed = self._stressed.joined(stress.with_larger_gains(missed, 1 / self._exaggeration))
-        known = len(self._stressed.errors)
-        checks = self._stressed.joined(stress.thorough(self._checks))
-        tried = stress.with_larger_gains(checks, self._exaggeration if stands_more else 1)
+            exceeded = self._run_stressed(parameters[None], self._perturbed, self.steps).exceeded[0]
+            missed = self._perturbed.rows(np.flatnonzero(exceeded))
+            self._perturbed = self._perturbed.joined(model_errors.with_larger_gains(missed, 1 / self._exaggeration))
+        known = len(self._perturbed.errors)
+        checks = self._perturbed.joined(model_errors.thorough(self._checks))
+        tried = model_errors.with_larger_gains(checks, self._exaggeration if stands_more else 1)
         outcomes = self._run_stressed(parameters[None], tried, self.steps)
         nearness = excess(self.task, outcomes.lowest[0], outcomes.highest[0]).max(axis=1)
         slowness = np.where(banded(self.task, checks.cases), outcomes.measures[0], 0.0).max(axis=1)
         figures = np.column_stack([nearness, slowness, offsets(self.task, checks.cases, outcomes)[0]])
-        delayed = stress.is_delayed(checks.errors)
+        delayed = model_errors.is_delayed(checks.errors)
         worst = np.unique([np.where(kind[:, None], figures, -np.inf).argmax(axis=0) for kind in (delayed, ~delayed)])
-        self._stressed = self._stressed.joined(checks.rows(worst[worst >= known]))
+        self._perturbed = self._perturbed.joined(checks.rows(worst[worst >= known]))
 
     def _fails_later(self, parameters: np.ndarray, brief: Outcomes) -> bool:
         """Whether it leaves a band or a limit after the search has stopped looking."""
@@ -288,5 +293,5 @@ class TuningProblem:
         falls = satisfactions(self.task, self.cases, whole)[0] < satisfactions(self.task, self.cases, brief)[0]
         if falls[self.task.scorecard.settles].any():
             return True
-        briefly, later = (self._failing(parameters[None], self._stressed, steps).any() for steps in (self.steps, None))
+        briefly, later = (self._failing(parameters[None], self._perturbed, steps).any() for steps in (self.steps, None))
         return bool(later and not briefly)

@@ -60,14 +60,14 @@ class Parametrization(ABC):
         """What result.json says of the tuning."""
 
 
-def between(shares: Vector, ends: tuple[float, float]) -> Vector:
+def between(fractions: Vector, ends: tuple[float, float]) -> Vector:
     """From the unit cube to values on a logarithmic scale."""
-    return np.asarray(ends[0] * (ends[1] / ends[0]) ** shares)
+    return np.asarray(ends[0] * (ends[1] / ends[0]) ** fractions)
 
 
-def weights_at(shares: Vector, decades: float = _DECADES) -> Vector:
+def weights_at(fractions: Vector, decades: float = _DECADES) -> Vector:
     """The same, centred on 1."""
-    return between(shares, (10 ** (-decades / 2), 10 ** (decades / 2)))
+    return between(fractions, (10 ** (-decades / 2), 10 ** (decades / 2)))
 
 
 def _winner(choices: Mapping[Parametrization, Choice]) -> Parametrization:
@@ -100,7 +100,8 @@ def tune(task: Task, structures: Sequence[Parametrization], seed: int, progress:
     found = {structure: evolution.best() for structure, evolution in racing.items()}
     winner = _winner({structure: each.choice for structure, each in found.items()})
     point, choice = racing[winner].repaired(found[winner])
-    search, margins_cost = racing[winner].search, 0.0
+    search = racing[winner].search
+    margins_cost = 0.0
 
     if search.margins is not None and choice.score < _LITTLE_LEFT and choice.merit > UNSTABLE:
         search.margins = None

@@ -40,7 +40,9 @@ def pid_pairs(task: Task) -> list[Pair]:
     While inputs are free, each loop gets its own, by the relative gains. Further loops share the input that moves
     them most, and get no integrator.
     """
-    plant, sensed, inputs = task.plant, sensed_signals(task), list(task.plant.inputs)
+    plant = task.plant
+    sensed = sensed_signals(task)
+    inputs = list(task.plant.inputs)
     settled = [objective.signal for objective in task.objectives.values() if objective.settles]
     signals = [*task.set_points, *settled, *(objective.signal for objective in task.objectives.values())]
     named = [name for name in dict.fromkeys(signals) if name in sensed] or sensed
@@ -58,11 +60,13 @@ def cascaded(task: Task, pairs: list[Pair], for_its_lag: bool = False) -> list[P
     a motor's speed does on its current, a further loop on the input takes that out. None if there is no such state.
     `for_its_lag`, a state that is far from its limits serves too, unless it is just the signal's rate.
     """
-    plant, n = task.plant, task.plant.n_states
+    plant = task.plant
+    n = task.plant.n_states
     aside = np.r_[task.operating_point.x + task.scaling.x * _ASIDE, task.operating_point.u + task.scaling.u * _ASIDE]
     drives = np.nan_to_num(plant.physics.traced().jacobian(aside), nan=1.0) != 0
     room = np.abs(plant.state_limits - task.operating_point.x).min(axis=0)
-    outer, inner = list(pairs), list[Pair]()
+    outer = list(pairs)
+    inner = list[Pair]()
     for number, pair in enumerate(pairs):
         driven = drives[:, plant.signals.index(pair.input)]
         own = task.scaling.model.rows([pair.state])[0] != 0
@@ -126,10 +130,12 @@ def _relative(gains: np.ndarray) -> np.ndarray:
 
 def _pulse_effect(task: Task, names: list[str]) -> np.ndarray:
     """How far a pulse of each input moves each of these signals early in a run, in scaled units."""
-    rows, pulse = task.scaling.model.rows(names), task.scaling.model.B
+    rows = task.scaling.model.rows(names)
+    pulse = task.scaling.model.B
     effect = np.zeros((len(names), task.plant.n_inputs))
     for _ in range(max(task.plant.n_states, task.tuning_steps // _PAIRING_SHARE)):
-        effect, pulse = effect + np.abs(rows @ pulse), task.scaling.model.A @ pulse
+        effect = effect + np.abs(rows @ pulse)
+        pulse = task.scaling.model.A @ pulse
         if np.abs(pulse).max() > _DIVERGED:
             break
     return effect

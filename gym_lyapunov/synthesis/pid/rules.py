@@ -28,7 +28,8 @@ class PIDSettings(NamedTuple):
 
 def fit_lag(response: np.ndarray, dt: float) -> Lag | None:
     """From a step response that starts at 0, by its steepest tangent and its 63% point. None if it is unstable."""
-    direction, length = np.sign(response[-1]), len(response) * dt
+    direction = np.sign(response[-1])
+    length = len(response) * dt
     slopes = direction * np.diff(response) / dt
     if not np.isfinite(slopes).all() or not slopes.max() > 0:
         return None

@@ -37,8 +37,10 @@ _SLOWEST_RULE = 0.1  # of a run
 
 def tune_pid(task: Task, seed: int = 0, progress: StageProgress = unwatched) -> Tuned:
     """Search each loop's gains and other settings, with and without integrators and cascades."""
-    pairs, linear = pid_pairs(task), design_models(task)
-    integrators, model = min(task.plant.n_inputs, len(pairs)), linear[len(linear) // 2]
+    pairs = pid_pairs(task)
+    linear = design_models(task)
+    integrators = min(task.plant.n_inputs, len(pairs))
+    model = linear[len(linear) // 2]
     counts = [integrators] if needs_an_integrator(task) else [0, integrators]
     cascade = cascaded(task, pairs)
     structures = [_Loops(task, model, loops, count) for loops in (pairs, cascade) if loops for count in counts]
@@ -78,7 +80,10 @@ class _Loops(Parametrization):
     """The PID controllers on these pairs, of which the first `integrators` integrate. Inner ones are proportional."""
 
     def __init__(self, task: Task, model: LinearModel, pairs: list[Pair], integrators: int) -> None:
-        self._task, self._model, self._pairs, self._rates = task, model, pairs, measured_rates(task)
+        self._task = task
+        self._model = model
+        self._pairs = pairs
+        self._rates = measured_rates(task)
         driven = {pair.input for pair in pairs}
         inner = [number for number, pair in enumerate(pairs) if pair.state in driven]
         cascade_inputs = {pairs[number].input for number in inner}
@@ -104,7 +109,8 @@ class _Loops(Parametrization):
             "schedule": np.repeat(np.arange(len(pairs)), 2 * len(self._axes)).tolist(),
         }
         self._layout = Layout(_Settings, **{name: len(numbers) for name, numbers in self._loops_of.items()})
-        self.n_parameters, self.complexity = self._layout.size, integrators + len(inner)
+        self.n_parameters = self._layout.size
+        self.complexity = integrators + len(inner)
 
         scales = task.scales
         self._unit = np.array([_GAIN_UNIT * scales[pair.input] / scales[pair.state] for pair in pairs])
@@ -114,12 +120,11 @@ class _Loops(Parametrization):
         self._interface = task.frame
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
-        point, loops = self._layout.split(points), self._loops_of
+        point = self._layout.split(points)
+        loops = self._loops_of
         kp = self._unit * np.sinh(2 * _GAIN_REACH * point.kp - _GAIN_REACH)
-        derivative_time, integral_time = (
-            between(point.kd, self._derivative_times),
-            between(point.ki, self._integral_times),
-        )
+        derivative_time = between(point.kd, self._derivative_times)
+        integral_time = between(point.ki, self._integral_times)
         filtered_times = derivative_time[:, [loops["kd"].index(number) for number in loops["filter"]]]
         settings = _Settings(
             kp=kp,
@@ -135,7 +140,8 @@ class _Loops(Parametrization):
         return self._layout.join(settings)
 
     def controller(self, parameters: Vector) -> PID:
-        settings, loops = self._layout.split(parameters)._asdict(), []
+        settings = self._layout.split(parameters)._asdict()
+        loops = []
         for number, pair in enumerate(self._pairs):
             own = {
                 name: settings[name][np.equal(numbers, number)]
@@ -145,7 +151,8 @@ class _Loops(Parametrization):
             fields = {name: values[0] for name, values in own.items()}
             if "clamp" in own:
                 place = self._task.signals.index(pair.state)
-                rest, limits = self._task.operating_point.x[place], self._task.plant.finite_limits[:, place]
+                rest = self._task.operating_point.x[place]
+                limits = self._task.plant.finite_limits[:, place]
                 fields["clamp"] = tuple(rest + (limit - rest) * own["clamp"][0] for limit in limits)
             if "schedule" in own:
                 fields["schedule"] = self._factors(own["schedule"].reshape(len(self._axes), 2))
@@ -186,7 +193,10 @@ class _Loops(Parametrization):
 
     def _like_the_regulator(self) -> list[PIDSettings]:
         """The gains that a regulator with unit weights puts on each signal and on its rate."""
-        task, plant, scaling, tunings = self._task, self._task.plant, self._task.scaling, []
+        task = self._task
+        plant = self._task.plant
+        scaling = self._task.scaling
+        tunings = []
         regulator = scaling.physical(scaling.regulator(np.ones(plant.n_states), np.ones(plant.n_inputs))[0])
         directions = np.vstack([np.eye(plant.n_states), np.linalg.pinv(scaling.physical_model.C).T])
         drives = {pair.state: pair.input for pair in self._pairs}
@@ -197,7 +207,8 @@ class _Loops(Parametrization):
 
         for number, pair in enumerate(self._pairs):
             input_name = pair.input if pair.input in plant.inputs else drives[pair.input]
-            kp, derivative_time = gain(pair.state, input_name), self._run_time / _GUESSED_DERIVATIVE_TIME
+            kp = gain(pair.state, input_name)
+            derivative_time = self._run_time / _GUESSED_DERIVATIVE_TIME
             if pair.state in plant.rates:
                 derivative_time = abs(gain(plant.rates[pair.state], input_name)) / (abs(kp) + TINY)
             if pair.input not in plant.inputs:

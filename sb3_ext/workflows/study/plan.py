@@ -117,7 +117,8 @@ def load_plan(study: PathLike) -> Plan:
         def judged_on(spec: str) -> Task:
             return task(spec) if file.margins is None else task(spec).with_margins(file.margins)
 
-        written, arms = {}, dict[str, Arm | DesignArm]()
+        written = {}
+        arms = dict[str, Arm | DesignArm]()
         for name, own in file.arms.items():
             with located(f"arms.{name}"):
                 if own and "design" in own:

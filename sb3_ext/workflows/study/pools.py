@@ -47,7 +47,8 @@ def _locally(workers: int, function: Callable[..., Any], jobs: Jobs) -> Iterator
                     key = waiting.popleft()
                     running[pool.submit(function, *jobs[key])] = key
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    key, error = running.pop(future), future.exception()
+                    key = running.pop(future)
+                    error = future.exception()
                     if isinstance(error, BrokenExecutor):
                         suspects.append(key)
                     else:

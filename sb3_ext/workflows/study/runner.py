@@ -40,13 +40,14 @@ def run_study(
     seeds: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    progress: Callable[[str, float], None] = lambda stage, share: None,
+    progress: Callable[[str, float], None] = lambda stage, fraction: None,
 ) -> Summary:
     """Run every arm on seeds 0, 1, ... and write runs.csv, report.html and tensorboard/ into `out`.
 
     Runs that `out` already holds are kept, unless their arm has changed. Crashed runs are tried again next time.
     """
-    plan, folder = load_plan(study), Path(out)
+    plan = load_plan(study)
+    folder = Path(out)
     seeds = plan.seeds if seeds is None else count("seeds", seeds, 1, 10_000)
     marks = {}
     for name, arm in plan.arms.items():
@@ -119,7 +120,8 @@ def _write_csv(path: Path, runs: list[StudyRun]) -> None:
         {"arm": run.arm, "seed": run.seed, "status": "crashed" if run.error else "finished", **run.values}
         for run in runs
     ]
-    columns, text = [*dict.fromkeys(key for row in rows for key in row)], io.StringIO()
+    columns = [*dict.fromkeys(key for row in rows for key in row)]
+    text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, [*columns, "error"]))
     writer.writerows(map(_cell, [*map(row.get, columns), run.error]) for row, run in zip(rows, runs, strict=True))

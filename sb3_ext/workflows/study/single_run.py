@@ -162,7 +162,8 @@ def _code_of(arm: Arm, env: VecEnv) -> list[object]:
 class _EpisodeLimit(PeriodicCallback):
     def __init__(self, log: EpisodeLog, most: int | None) -> None:
         super().__init__(2000)
-        self._log, self._most = log, most
+        self._log = log
+        self._most = most
 
     def on_period(self) -> bool:
         return self._most is None or len(self._log.episodes) < self._most
@@ -183,10 +184,13 @@ def run(arm: Arm | DesignArm, seed: int) -> dict[str, Any]:
         th.set_num_threads(1)
         if isinstance(arm, DesignArm):
             return design_run.run(arm, seed)
-        model, earlier = build(arm, seed), 0
-        episodes, changes = _train(arm, model, True), arm.then.env_kwargs if arm.then else {}
+        model = build(arm, seed)
+        earlier = 0
+        episodes = _train(arm, model, True)
+        changes = arm.then.env_kwargs if arm.then else {}
         if arm.then:
-            earlier, statistics = getattr(model, "failed_trials", 0), model.get_vec_normalize_env()
+            earlier = getattr(model, "failed_trials", 0)
+            statistics = model.get_vec_normalize_env()
             model.set_env(_training_env(arm, changes))
             model.get_env().seed(seed)
             if statistics is not None:  # stock algorithms do not carry these over
@@ -211,14 +215,16 @@ def _convergence(arm: Arm, model: BaseAlgorithm, episodes: np.ndarray, earlier: 
             "converged": model.satisfied,
             "failed_trials": model.failed_trials - earlier if model.satisfied else None,
         }
-    sums, window = np.r_[0, episodes[:, 1].cumsum()], arm.success.window
+    sums = np.r_[0, episodes[:, 1].cumsum()]
+    window = arm.success.window
     reached = np.flatnonzero((sums[window:] - sums[:-window]) / window >= arm.success.at_least - 1e-9)
     at = int(reached[0]) + window if len(reached) else None
     return {"converged": bool(at), "episodes_to_converge": at, "steps_to_converge": at and int(episodes[at - 1, 0])}
 
 
 def _evaluation(arm: Arm, model: BaseAlgorithm, changes: dict[str, Any], seed: int) -> dict[str, Any]:
-    env, first = _vec_env(arm, min(arm.eval_episodes, 16), changes), _EVALUATION_SEEDS + 16 * seed
+    env = _vec_env(arm, min(arm.eval_episodes, 16), changes)
+    first = _EVALUATION_SEEDS + 16 * seed
     if not isinstance(model, MaxMinPPO | MaxMinFuzzyAC):
         runs = run_episodes(model, env, arm.eval_episodes, True, first)
         return {"final_return": _rounded(np.mean([sum(float(step["reward"]) for step in steps) for steps in runs]))}

@@ -22,7 +22,8 @@ def _beneath_monitor(wrap: Callable[[Any], Any] | None, monitor: Any) -> Any:
     """The zoo wraps outside its Monitor, which then reports, and picks the best model by, the unwrapped reward."""
     if wrap is not None and "AtariEnv" in str(monitor.spec and monitor.spec.entry_point):
         return wrap(monitor)  # there the true game score is wanted
-    monitor.env, monitor._cached_spec = monitor.env if wrap is None else wrap(monitor.env), None
+    monitor.env = monitor.env if wrap is None else wrap(monitor.env)
+    monitor._cached_spec = None
     if hasattr(monitor.unwrapped, "reward_space"):
         monitor.env = MinReturn(monitor.env)
     if multiprocessing.parent_process() is None:

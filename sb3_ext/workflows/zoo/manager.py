@@ -80,7 +80,8 @@ class Manager(exp_manager.ExperimentManager):
         """The file, then an Optuna trial, then the command line. All envs, now and in replay, get the same keywords."""
         if self.config.endswith((".yml", ".yaml")):
             read_yaml(self.config)  # for its clear errors, such as on a duplicate key
-        given, self.env_kwargs = self.env_kwargs, {}
+        given = self.env_kwargs
+        self.env_kwargs = {}
         values, _ = super().read_hyperparameters()
         if self.storage and self.study_name and self.trial_id == 0:  # which the zoo takes for "none"
             values = {**values, **self.load_trial(self.storage, self.study_name, 0), **(self.custom_hyperparams or {})}

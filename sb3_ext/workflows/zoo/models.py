@@ -30,7 +30,8 @@ def safely_saved(algorithm: Any) -> Any:
 
 def use_own_statistics(env: VecEnv, model_path: PathLike) -> bool:
     """Give `env` the statistics saved with this very model. The zoo keeps one file for all its models."""
-    normaliser, file = unwrap_vec_normalize(env), statistics_file(model_path)
+    normaliser = unwrap_vec_normalize(env)
+    file = statistics_file(model_path)
     if normaliser is None or not file.is_file():
         return False
     install_normaliser(normaliser, normaliser_record(pickle.loads(file.read_bytes())))

@@ -54,7 +54,8 @@ class MaxMinTrialCallback(MaxMinEvalCallback):
     def __init__(self, eval_env: Any, trial: optuna.Trial, **keywords: Any) -> None:
         keywords["deterministic"] = None
         super().__init__(eval_env, **keywords)
-        self.trial, self.is_pruned = trial, False
+        self.trial = trial
+        self.is_pruned = False
 
     def on_period(self) -> bool:
         super().on_period()
