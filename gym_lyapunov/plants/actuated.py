@@ -23,6 +23,8 @@ Advance = Callable[[float, Vector, Vector], Sequence[Vector]]
 
 
 class _Piece(NamedTuple):
+    """A part of a sample over which the inputs are held."""
+
     begin: float  # as a fraction of the sample
     end: float
     ages: list[range]  # for each input, how many samples ago the values that may act in it were given
@@ -37,27 +39,44 @@ class _Group(NamedTuple):
 
     states: np.ndarray  # whether each belongs to it
     delays: np.ndarray  # of each input, in samples
-    erring: np.ndarray  # from the errors of the dead times to those of these delays
+    error_map: np.ndarray  # the matrix from the errors of the dead times to the errors of these delays
     pieces: list[_Piece]
 
 
 class Moved(NamedTuple):
+    """The plant's motion over one sample.
+
+    Attributes:
+        x: The state at the end of the sample.
+        lowest: The lowest value of each state on the way.
+        highest: The highest value of each state on the way.
+        applied: The inputs that reach the plant as the sample ends.
+        states: The state at 0 and at each of the `looks`, by the fraction of the sample.
+    """
+
     x: Vector
     lowest: Vector
     highest: Vector
-    applied: Vector  # the inputs that reach the plant as the sample ends
-    states: dict[float, Vector]  # x at each share of the sample that was to be looked at
+    applied: Vector
+    states: dict[float, Vector]
 
 
 class ActuatedPlant:
-    """The plant between its actuators and its sensors. The queue holds each input's past values, the newest first.
+    """A plant with the dead times and slew limits of its inputs.
+
+    A run keeps a *queue* of past inputs. It holds the values of each input in turn, the newest first.
 
     Args:
-        varied: The parameters that differ between runs.
+        plant: The plant, with its actuators.
+        varied: The names of the parameters that differ between runs.
         delay: Samples of dead time on every input, beyond the plant's own.
-        looks: Shares of a sample at which the state is wanted.
+        looks: The fractions of a sample at which the state is wanted, such as by delayed sensors.
         peaks: Whether to look between the samples. Without that, a sample's lowest and highest states are its last.
-        mismatch: The dead times that may be off.
+        mismatch: The dead times that may be off. By default none is.
+
+    Attributes:
+        lengths: How many past values of each input the queue holds, of shape (n_inputs,).
+        n_constants: The length of the result of `constants`.
     """
 
     def __init__(
@@ -74,15 +93,20 @@ class ActuatedPlant:
         self._peaks = peaks
         delays = (plant.dead_times / plant.dt + delay).round(FRACTION_DIGITS)
         mismatch = mismatch or Mismatch(plant.n_inputs)
-        erring = mismatch.on_inputs(plant)
+        error_map = mismatch.on_inputs(plant)
         # The elements of a transfer matrix do not act on each other, so each dead time's states can move on their own.
-        timings = np.hstack([delays, erring.reshape(plant.n_states, -1)])
+        timings = np.hstack([delays, error_map.reshape(plant.n_states, -1)])
         _, firsts, numbers = np.unique(timings, axis=0, return_index=True, return_inverse=True)
         self._groups = [
-            _Group(numbers == number, delays[first], erring[first], self._cut(delays[first], erring[first], mismatch))
+            _Group(
+                states=numbers == number,
+                delays=delays[first],
+                error_map=error_map[first],
+                pieces=self._cut(delays[first], error_map[first], mismatch),
+            )
             for number, first in enumerate(firsts)
         ]
-        longest = (delays + erring @ mismatch.longest).round(FRACTION_DIGITS).max(axis=0)
+        longest = (delays + error_map @ mismatch.longest).round(FRACTION_DIGITS).max(axis=0)
         self.lengths = np.maximum(np.ceil(longest), plant.largest_moves > 0).astype(int)
         fractions = sorted({piece.length for group in self._groups for piece in group.pieces})
         self._sampled = {fraction: plant.sampled(varied, peaks, fraction) for fraction in fractions}
@@ -91,14 +115,29 @@ class ActuatedPlant:
 
     @property
     def ages(self) -> np.ndarray:
-        """How many samples ago the inputs that act in a sample were given."""
+        """The ages, in samples, of the commands that can act within one sample. They rise, and none repeats."""
         return np.unique([age for group in self._groups for piece in group.pieces for own in piece.ages for age in own])
 
     def constants(self, parameters: Vector) -> Vector:
-        """What a run works out once from its parameters."""
+        """Compute what stays constant over a run, such as a matrix exponential.
+
+        Args:
+            parameters: The values of the varied parameters.
+
+        Returns:
+            A vector of length `n_constants`, for `integrator`.
+        """
         return np.concatenate([sampled.constants(parameters) for sampled in self._sampled.values()])
 
     def integrator(self, constants: Vector) -> Advance:
+        """Make the function that advances the plant over one piece of a sample.
+
+        Args:
+            constants: The result of `constants` for this run.
+
+        Returns:
+            The function, for `move`.
+        """
         own = dict(zip(self._sampled, np.split(constants, np.cumsum(self._sizes)[:-1]), strict=True))
 
         def advance(fraction: float, x: Vector, u: Vector) -> Sequence[Vector]:
@@ -108,22 +147,46 @@ class ActuatedPlant:
         return advance
 
     def queue(self, u: Vector) -> Vector:
-        """After giving u for ever."""
+        """Make the queue of a plant whose input has been constant.
+
+        Args:
+            u: That input, of shape (n_inputs,).
+
+        Returns:
+            The queue, of length `lengths.sum()`.
+        """
         return np.repeat(u, self.lengths)
 
     def commanded(self, queue: Vector, u: Vector) -> tuple[list[Vector], Vector]:
-        """Each input's values by their age, with this command as far as its slew allows; and the next queue."""
+        """Apply the slew limits to a new command, and push it onto the queue.
+
+        Args:
+            queue: The past inputs.
+            u: The command, of shape (n_inputs,).
+
+        Returns:
+            The delay line of each input, which holds its values by age from this command on; and the next queue.
+        """
         lines = []
-        for value, past, move in zip(
-            u, np.split(queue, self.lengths.cumsum()[:-1]), self._plant.largest_moves, strict=True
-        ):
+        pasts = np.split(queue, self.lengths.cumsum()[:-1])
+        for value, past, move in zip(u, pasts, self._plant.largest_moves, strict=True):
             newest = slew_limited(value, past[0], move) if len(past) else value
             lines.append(array([newest, *past]))
         return lines, np.concatenate([line[:-1] for line in lines])
 
     def move(self, start: Vector, lines: Sequence[Vector], advance: Advance, errors: Vector = _NO_ERRORS) -> Moved:
-        """`errors` gives the samples by which each dead time of the mismatch is too long."""
-        each = [self._through(group, errors, start, lines, advance) for group in self._groups]
+        """Advance the plant over one sample.
+
+        Args:
+            start: The state at the start of the sample.
+            lines: The delay line of each input, from `commanded`.
+            advance: The function from `integrator`.
+            errors: The samples by which each dead time of the mismatch is too long. By default, none is.
+
+        Returns:
+            The motion over the sample.
+        """
+        each = [self._move_group(group, errors, start, lines, advance) for group in self._groups]
         if len(each) == 1:
             return each[0]
 
@@ -132,14 +195,16 @@ class ActuatedPlant:
             return array(np.array(list(vectors))[groups, np.arange(len(start))])
 
         states = {look: merged(moved.states[look] for moved in each) for look in each[0].states}
-        x, lowest, highest = map(merged, zip(*((moved.x, moved.lowest, moved.highest) for moved in each), strict=True))
+        x = merged(moved.x for moved in each)
+        lowest = merged(moved.lowest for moved in each)
+        highest = merged(moved.highest for moved in each)
         return Moved(x, lowest, highest, each[0].applied, states)
 
-    def _through(self, group: _Group, errors: Vector, x: Vector, lines: Sequence[Vector], advance: Advance) -> Moved:
+    def _move_group(self, group: _Group, errors: Vector, x: Vector, lines: Sequence[Vector], advance: Advance) -> Moved:
         states = {0.0: x}
         lows = []
         highs = []
-        delays = group.delays + group.erring @ errors if len(errors) else group.delays
+        delays = group.delays + group.error_map @ errors if len(errors) else group.delays
         for piece in group.pieces:
             u = array([_mean_over(piece, *each) for each in zip(lines, piece.ages, delays, strict=True)])
             x, low, high = advance(piece.length, x, u)
@@ -149,9 +214,10 @@ class ActuatedPlant:
                 states[piece.end] = x
         return Moved(x, reduce(np.minimum, lows), reduce(np.maximum, highs), u, states)
 
-    def _cut(self, delays: np.ndarray, erring: np.ndarray, mismatch: Mismatch) -> list[_Piece]:
-        shortest = (delays + erring @ mismatch.shortest).round(FRACTION_DIGITS)
-        longest = (delays + erring @ mismatch.longest).round(FRACTION_DIGITS)
+    def _cut(self, delays: np.ndarray, error_map: np.ndarray, mismatch: Mismatch) -> list[_Piece]:
+        """Cut a sample into pieces, where a delayed input changes and where the state is wanted."""
+        shortest = (delays + error_map @ mismatch.shortest).round(FRACTION_DIGITS)
+        longest = (delays + error_map @ mismatch.longest).round(FRACTION_DIGITS)
         arrivals = np.concatenate([delays, shortest, longest]) if mismatch.exact else delays
         cuts = sorted({0.0, 1.0, *self._looks, *(arrivals % 1).round(FRACTION_DIGITS).tolist()})
         pieces = []
@@ -163,7 +229,10 @@ class ActuatedPlant:
 
 
 def _mean_over(piece: _Piece, line: Vector, ages: range, delay: Value) -> Value:
-    """Of one delayed input. The value of age k acts until `delay` - k + 1 samples after this sample's start."""
+    """The mean of one delayed input over a piece.
+
+    The value of age k acts until `delay - k + 1` samples after the start of this sample.
+    """
     if len(ages) == 1:
         return line[ages[0]]
     acted = [np.clip((delay - age + 1 - piece.begin) / piece.length, 0.0, 1.0) for age in ages[1:]]

@@ -1,4 +1,4 @@
-"""What stands between a commanded input and the plant."""
+"""Actuators: the limits, dead time and slew limit between a commanded input and the plant."""
 
 from typing import Self
 
@@ -10,12 +10,19 @@ from gym_lyapunov.schema import Limits, Number, Positive, SecondsOrZero, Strict
 from gym_lyapunov.symbolic import Value
 
 MAX_DEAD_TIME = 500  # samples
-FRACTION_DIGITS = 6  # of a sample: finer differences between times are rounding
+FRACTION_DIGITS = 6  # decimals of a time in samples; finer differences are rounding errors
 INSTANT = 0.1 * 10.0**-FRACTION_DIGITS  # samples: shorter than any such difference
 
 
 class Actuator(Strict):
-    """An input's limits, its dead time in seconds, its largest change per second, and its value on a bad reading."""
+    """The actuator of one input.
+
+    Attributes:
+        limits: The (low, high) limits, in the input's own units.
+        delay: The dead time in seconds.
+        slew: The largest change per second, or None for no limit.
+        safe: The value that controllers give on a reading that is not finite, if any. It must be within the limits.
+    """
 
     limits: Limits
     delay: SecondsOrZero = 0.0
@@ -30,7 +37,7 @@ class Actuator(Strict):
 
 
 def slew_limited(command: Value, last: Value, largest_move: float) -> Value:
-    """What one actuator makes of a command.
+    """Apply a slew limit to one actuator's command.
 
     Args:
         command: The value that is asked for.
@@ -44,10 +51,29 @@ def slew_limited(command: Value, last: Value, largest_move: float) -> Value:
 
 
 def in_samples(seconds: float, dt: float) -> float:
+    """Convert a time to samples.
+
+    Args:
+        seconds: The time.
+        dt: The sampling time in seconds.
+
+    Returns:
+        The number of samples, rounded to `FRACTION_DIGITS` decimals so that 0.3 / 0.1 is whole.
+    """
     return round(seconds / dt, FRACTION_DIGITS)
 
 
 def require_dead_time(seconds: float, dt: float, discrete: bool) -> None:
+    """Check that a dead time can be simulated.
+
+    Args:
+        seconds: The dead time.
+        dt: The sampling time in seconds.
+        discrete: Whether the plant is discrete, so that the dead time must be a whole number of samples.
+
+    Raises:
+        InputError: If it is longer than `MAX_DEAD_TIME` samples, or is not whole where it must be.
+    """
     samples = in_samples(seconds, dt)
     if samples > MAX_DEAD_TIME:
         raise InputError(f"{seconds:g} s is {samples:g} samples, and the limit is {MAX_DEAD_TIME}. Lengthen dt.")

@@ -10,7 +10,19 @@ from gym_lyapunov.plants.plant import Plant
 def dynamics(
     x: np.ndarray, u: np.ndarray, gravity: float, pole_mass: float, cart_mass: float, length: float
 ) -> np.ndarray:
-    """Eq. 3. x is the angle from upright (rad) and its rate (rad/s); u is the force on the cart (N)."""
+    """The pole's equations of motion: the paper's eq. 3.
+
+    Args:
+        x: The angle from upright (rad) and its rate (rad/s).
+        u: The force on the cart (N), of shape (1,).
+        gravity: The acceleration of gravity (m/s^2).
+        pole_mass: The pole's mass (kg).
+        cart_mass: The cart's mass (kg).
+        length: The distance from the pivot to the pole's centre of mass (m).
+
+    Returns:
+        dx/dt, of shape (2,).
+    """
     angle, rate = x
     phi = 1 / (pole_mass + cart_mass)
     sin = np.sin(angle)
@@ -32,7 +44,23 @@ def cartpole(
     method: str = "rk4",
     substeps: int | None = 1,
 ) -> Plant:
-    """The paper's plant, in SI units. `length` runs from the pivot to the pole's centre of mass."""
+    """Make the paper's cart-pole.
+
+    Args:
+        gravity: The acceleration of gravity (m/s^2).
+        pole_mass: The pole's mass (kg).
+        cart_mass: The cart's mass (kg).
+        length: The distance from the pivot to the pole's centre of mass (m).
+        max_force: The limit of the force, either way (N).
+        max_angle: The limit of the angle from upright, either way (rad).
+        max_rate: The limit of its rate, either way (rad/s).
+        dt: The sampling time (s).
+        method: "rk4" or "euler".
+        substeps: The steps of that method in a sample. With "rk4", None chooses an accurate integrator.
+
+    Returns:
+        The plant, with the states angle and rate, and the input force.
+    """
     sizes = {"pole_mass": pole_mass, "cart_mass": cart_mass, "length": length}
     return Plant(
         dynamics,

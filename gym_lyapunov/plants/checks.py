@@ -8,6 +8,19 @@ METHODS = ("rk4", "euler", "discrete")
 
 
 def checked_limits(what: str, limits: Mapping[str, Sequence[float]], most: int) -> dict[str, tuple[float, float]]:
+    """Check the names and limits of a plant's states or inputs.
+
+    Args:
+        what: "states" or "inputs", for messages.
+        limits: The (low, high) limits by name. They may be infinite.
+        most: The largest number of names allowed.
+
+    Returns:
+        The limits as pairs of floats, in the same order.
+
+    Raises:
+        InputError: If there are no names or too many, or a pair does not have low < high.
+    """
     if not isinstance(limits, Mapping) or not 1 <= len(limits) <= most:
         raise InputError(f"{what}: give between 1 and {most} names, each with its [low, high] limits")
     checked = {}
@@ -23,11 +36,32 @@ def checked_limits(what: str, limits: Mapping[str, Sequence[float]], most: int) 
 
 
 def symmetric(name: str, limit: float) -> tuple[float, float]:
-    """The limits (-limit, limit) from a keyword called `name`."""
+    """Make limits that are symmetric about zero.
+
+    Args:
+        name: The keyword that gave the limit, for the message.
+        limit: The upper limit.
+
+    Returns:
+        The pair (-limit, limit).
+
+    Raises:
+        InputError: If the limit is not a finite positive number.
+    """
     return -positive(name, limit), limit
 
 
 def continuous_method(method: str) -> str:
-    """`method`, which must be one that integrates a differential equation."""
+    """Check that a method is one that integrates a differential equation.
+
+    Args:
+        method: The user's choice.
+
+    Returns:
+        The method, which is "rk4" or "euler".
+
+    Raises:
+        InputError: If it is any other.
+    """
     require_known("method", [method], METHODS[:2])
     return method

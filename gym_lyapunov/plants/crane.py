@@ -8,10 +8,22 @@ from gym_lyapunov.plants.plant import Plant
 
 
 def dynamics(x: np.ndarray, u: np.ndarray, gravity: float, mass: float, length: float) -> np.ndarray:
-    """Eq. 10 as a differential equation. x is (m, m/s, rad, rad/s); u is the force on the trolley (N)."""
+    """The crane's equations of motion: the paper's eq. 10 as a differential equation.
+
+    Args:
+        x: The trolley's position (m) and speed (m/s), and the rope's angle (rad) and its rate (rad/s).
+        u: The force on the trolley (N), of shape (1,).
+        gravity: The acceleration of gravity (m/s^2).
+        mass: The trolley's mass (kg).
+        length: The rope's length (m).
+
+    Returns:
+        dx/dt, of shape (4,).
+    """
     _, speed, theta, theta_dot = x
-    push = u[0] / mass
-    return np.array([speed, push, theta_dot, (-gravity * np.sin(theta) + push * np.cos(theta)) / length])
+    acceleration = u[0] / mass
+    theta_ddot = (-gravity * np.sin(theta) + acceleration * np.cos(theta)) / length
+    return np.array([speed, acceleration, theta_dot, theta_ddot])
 
 
 def crane(
@@ -24,7 +36,20 @@ def crane(
     method: str = "euler",
     substeps: int | None = 1,
 ) -> Plant:
-    """The paper's plant, in SI units. Its Euler steps add energy to the swing, so no state has a limit."""
+    """Make the paper's crane. Its Euler steps add energy to the swing, so no state has a limit.
+
+    Args:
+        gravity: The acceleration of gravity (m/s^2).
+        mass: The trolley's mass (kg).
+        length: The rope's length (m).
+        max_force: The limit of the force, either way (N).
+        dt: The sampling time (s).
+        method: "euler", as in the paper, or "rk4".
+        substeps: The steps of that method in a sample. With "rk4", None chooses an accurate integrator.
+
+    Returns:
+        The plant, with the states x, x_dot, theta and theta_dot, and the input force.
+    """
     sizes = {"mass": positive("mass", mass), "length": positive("length", length)}
     return Plant(
         dynamics,

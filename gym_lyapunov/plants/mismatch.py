@@ -18,37 +18,54 @@ class Delayed(Protocol):
     """A part with a dead time, such as a sensor."""
 
     @property
-    def delay(self) -> float: ...
+    def delay(self) -> float:
+        """The dead time in seconds."""
 
 
 class DeadTime(NamedTuple):
-    """That of an input, of a sensor or, where both are named, of one element of a transfer matrix."""
+    """The dead time of an input, of a sensor or of one element of a transfer matrix.
+
+    Attributes:
+        input: The name of the input, or None for a sensor.
+        output: The name of the sensor or of the element's output, or None for an input.
+        samples: The nominal dead time in samples, which need not be whole.
+        states: The states whose equations the input reaches after it. For a sensor there are none.
+    """
 
     input: str | None
     output: str | None
     samples: float
-    states: slice  # whose equations the input reaches after it
+    states: slice
 
     @property
     def name(self) -> str:
+        """The name of the input or sensor, or "output by input" for an element of a transfer matrix."""
         return " by ".join(name for name in (self.output, self.input) if name is not None)
 
 
 class Errors(NamedTuple):
-    """One run's mismatch. Zeros stand for the plant as it is specified."""
+    """One run's mismatch. Zeros stand for the plant as it is specified.
 
-    gains: Vector  # the fraction by which each input arrives too large
-    delays: Vector  # the samples by which each dead time is too long
+    Attributes:
+        gains: The fraction by which each input arrives too large, of shape (n_inputs,).
+        delays: The samples by which each of the mismatch's dead times is too long.
+    """
+
+    gains: Vector
+    delays: Vector
 
 
 @dataclass(frozen=True)
 class Mismatch:
-    """The errors that a process makes room for.
+    """The errors that a simulation allows for: one in each input's gain, and one in each listed dead time.
 
     Attributes:
-        shortest, longest: The ends of each dead time's error, in samples.
-        exact: Whether samples are cut so that those ends are simulated exactly. Between two cuts, an input that
-            changes there acts by its mean, which is exact only for an integrator but costs far less.
+        n_inputs: The number of the plant's inputs.
+        dead_times: The dead times that may be off.
+        shortest: The lowest error of each, in samples. It is zero or negative.
+        longest: The highest error of each, in samples.
+        exact: Whether samples are cut so that those ends are simulated exactly. Between two cuts, an input that changes
+            there acts by its mean, which is exact only for an integrator but costs far less.
     """
 
     n_inputs: int
@@ -59,32 +76,71 @@ class Mismatch:
 
     @classmethod
     def relative(cls, plant: Plant, sensors: Mapping[str, Delayed], error: float, exact: bool = False) -> "Mismatch":
-        """Each dead time may be off by this fraction, either way."""
-        nearest = 0.5 if plant.method == "discrete" else 0.0  # several short dead times would else have no error at all
+        """Allow each dead time of a loop to be off by a fraction, either way.
+
+        Args:
+            plant: The plant, with the dead times of its inputs and transfer functions.
+            sensors: The sensors, by the name of their signal.
+            error: The fraction. On a discrete plant, the error is rounded to whole samples.
+            exact: Whether the largest errors are to be simulated exactly.
+
+        Returns:
+            The mismatch, with only those dead times whose error is not zero.
+        """
+        # Round a discrete plant's errors to the nearest sample, or several short dead times would have no error at all.
+        nearest = 0.5 if plant.method == "discrete" else 0.0
         every = dead_times(plant, sensors)
-        changes = {each.name: _possible(plant, error * each.samples + nearest) for each in every}
-        erring = tuple(each for each in every if changes[each.name])
-        longest = tuple(changes[each.name] for each in erring)
-        return cls(plant.n_inputs, erring, tuple(-change for change in longest), longest, exact and bool(erring))
+        changes = {each.name: _representable(plant, error * each.samples + nearest) for each in every}
+        uncertain = tuple(each for each in every if changes[each.name])
+        longest = tuple(changes[each.name] for each in uncertain)
+        shortest = tuple(-change for change in longest)
+        return cls(plant.n_inputs, uncertain, shortest, longest, exact and bool(uncertain))
 
     @classmethod
     def added(cls, plant: Plant, samples: float) -> "Mismatch":
-        """Each input may arrive up to so many samples late, whether it has a dead time or not."""
-        erring = tuple(_of_the_input(plant, name) for name in plant.inputs)
-        return cls(plant.n_inputs, erring, (0.0,) * len(erring), (_possible(plant, samples),) * len(erring))
+        """Allow each input to arrive late, whether it has a dead time or not.
+
+        Args:
+            plant: The plant.
+            samples: The largest extra delay. On a discrete plant, it is rounded down to whole samples.
+
+        Returns:
+            The mismatch, with one dead time for each input.
+        """
+        uncertain = tuple(_of_the_input(plant, name) for name in plant.inputs)
+        return cls(
+            plant.n_inputs, uncertain, (0.0,) * len(uncertain), (_representable(plant, samples),) * len(uncertain)
+        )
 
     @cached_property
     def layout(self) -> Layout[Errors]:
+        """The layout of one run's `Errors` in a flat vector."""
         return Layout(Errors, gains=self.n_inputs, delays=len(self.dead_times))
 
     def rows(self, kind: str, values: np.ndarray) -> np.ndarray:
-        """Rows of errors that have these "gains" or "delays", and none of the other kind."""
+        """Make vectors of errors of one kind, with zeros for the other.
+
+        Args:
+            kind: "gains" or "delays".
+            values: Those errors, of shape (rows, n_inputs) or (rows, dead times).
+
+        Returns:
+            The flat vectors, of shape (rows, layout.size).
+        """
         errors = np.zeros((len(values), self.layout.size))
         errors[:, self.layout.places(kind)] = values
         return errors
 
     def on_inputs(self, plant: Plant) -> np.ndarray:
-        """Whether each dead time lies between each input and each state, of shape (states, inputs, dead times)."""
+        """Map the dead times to the paths from the inputs to the states.
+
+        Args:
+            plant: The plant.
+
+        Returns:
+            An array of shape (states, inputs, dead times), which is 1 where the dead time lies between that input and
+            that state, and otherwise 0.
+        """
         lies_between = np.zeros((plant.n_states, plant.n_inputs, len(self.dead_times)))
         for place, each in enumerate(self.dead_times):
             if each.input is not None:
@@ -92,13 +148,28 @@ class Mismatch:
         return lies_between
 
     def on_sensors(self, names: list[str]) -> np.ndarray:
-        """Whether each dead time is each of these sensors', of shape (sensors, dead times)."""
+        """Map the dead times to the sensors.
+
+        Args:
+            names: The names of the sensors.
+
+        Returns:
+            An array of shape (sensors, dead times), which is 1 where the dead time is that sensor's, and otherwise 0.
+        """
         own = [[each.input is None and each.output == name for each in self.dead_times] for name in names]
         return np.array(own, dtype=np.float64).reshape(len(names), len(self.dead_times))
 
 
 def dead_times(plant: Plant, sensors: Mapping[str, Delayed]) -> list[DeadTime]:
-    """All that a loop has."""
+    """List the dead times of a loop that are not zero.
+
+    Args:
+        plant: The plant.
+        sensors: The sensors, by the name of their signal.
+
+    Returns:
+        Those of the inputs, then of the elements of a transfer matrix, and then of the sensors.
+    """
     found = [_of_the_input(plant, name) for name in plant.inputs]
     if isinstance(plant.dynamics, Transfer):
         for each in plant.dynamics.elements:
@@ -113,7 +184,7 @@ def _of_the_input(plant: Plant, name: str) -> DeadTime:
     return DeadTime(name, None, in_samples(seconds, plant.dt), slice(None))
 
 
-def _possible(plant: Plant, samples: float) -> float:
-    """A discrete plant has no time between its samples."""
+def _representable(plant: Plant, samples: float) -> float:
+    """Round a time in samples, down to a whole number if the plant is discrete."""
     samples = round(samples, FRACTION_DIGITS)
     return float(math.floor(samples)) if plant.method == "discrete" else samples

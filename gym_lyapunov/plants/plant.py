@@ -16,7 +16,7 @@ from gym_lyapunov.plants.adapters.physics import Physics
 from gym_lyapunov.plants.adapters.systems import SystemOutputs, is_system, method_of
 from gym_lyapunov.plants.adapters.transfer import Transfer
 from gym_lyapunov.plants.checks import METHODS, checked_limits
-from gym_lyapunov.plants.integration.integrators import RK4, Discrete, Euler, Integrator, even_shares, halved
+from gym_lyapunov.plants.integration.integrators import RK4, Discrete, Euler, Integrator, even_fractions, halved
 from gym_lyapunov.plants.integration.sampling import Grid, SampledPlant, Sampling
 from gym_lyapunov.plants.integration.selection import GRIDS, MAX_SUBSTEPS, IntegratorSelection
 from gym_lyapunov.plants.proof_scope import ProofScope
@@ -26,10 +26,10 @@ MAX_STATES = 24
 MAX_INPUTS = 8
 
 _USUAL_RUN = 2000  # samples, where no horizon is known
-_INNER_STARTS = 11  # from which a plant without a task is surveyed, besides the middle of its limits
+_INNER_STARTS = 11  # random states from which a plant without a task is probed, besides the middle of its limits
 _MOST_REFINEMENTS = 3
 _MOST_COMPARED = 4096  # points of some runs, at which the integrator is compared with a finer one
-_WORST_VISITS = 3  # of those, for each state and each of its peaks, go to the reference solver
+_WORST_POINTS = 3  # of those, for each state and each of its peaks, go to the reference solver
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,20 +37,35 @@ class Plant:
     """A sampled plant whose input is held between samples.
 
     Args:
-        dynamics: `f(x, u, **params)` in plain NumPy, giving dx/dt, or the next state if `method` is "discrete".
-            A function written for odeint or solve_ivp, a callable object or a python-control system serves too.
+        dynamics: `f(x, u, **params)` in plain NumPy, giving dx/dt, or the next state if `method` is "discrete". A
+            function written for odeint or solve_ivp, a callable object or a python-control system serves too.
         dt: The sampling time in seconds.
         states: Each state's (low, high) limits by name, in the order of x. They may be infinite.
-        inputs: Each input's finite (low, high) limits by name, in the order of u. In place of the limits, a mapping
-            may give `limits`, a dead time `delay` in seconds, `slew`, the largest change per second,
-            and `safe`, the value that controllers give on a reading that is not finite.
+        inputs: Each input's finite (low, high) limits by name, in the order of u. In place of the limits, a mapping may
+            give `limits`, a dead time `delay` in seconds, `slew`, the largest change per second, and `safe`, the value
+            that controllers give on a reading that is not finite.
         outputs: `h(x, **params)`, giving further signals by name. A python-control system brings its own.
-        params: Keyword arguments for `dynamics`.
-        method: "rk4" integrates accurately: with as many substeps as that takes, a stiff method, or exactly.
-            "euler" takes one Euler step a sample.
+        params: Keyword arguments for `dynamics` and `outputs`, at their nominal values.
+        method: "rk4" integrates accurately: with as many substeps as that takes, a stiff method, or exactly. "euler"
+            takes one Euler step a sample. "discrete" takes the next state from `dynamics`.
         substeps: A fixed number of RK4 or Euler steps a sample, whether that is accurate or not.
         actuators: Set from `inputs`, for those that have more than limits.
-        sampling, duty: Set by a `Task` on its own copy of the plant.
+        sampling: The chosen integrator and grid. A `Task` sets it on its own copy of the plant.
+        proof_scope: What a certificate must cover. A `Task` sets it on its own copy of the plant.
+
+    Raises:
+        InputError: If a keyword is invalid, or the dynamics cannot be traced or depend on time, noise or memory.
+
+    Example:
+        >>> import numpy as np
+        >>> from gym_lyapunov import Plant
+        >>> def cart(x, u, mass):
+        ...     position, speed = x
+        ...     return np.array([speed, u[0] / mass])
+        >>> states = {"position": (-2, 2), "speed": (-5, 5)}
+        >>> plant = Plant(cart, dt=0.1, states=states, inputs={"force": (-10, 10)}, params={"mass": 2.0})
+        >>> plant.step(np.zeros(2), np.array([4.0])).round(6)
+        array([0.01, 0.2 ])
     """
 
     dynamics: Any
@@ -100,6 +115,7 @@ class Plant:
                 raise InputError(f"outputs: a state or input is called {min(taken)} too. Rename one of them.")
 
     def _read_inputs(self) -> None:
+        """Split `inputs` into plain limits, and the actuators of those that have more than limits."""
         inputs = self.inputs
         actuators = dict(self.actuators)
         if isinstance(inputs, Mapping):
@@ -108,17 +124,20 @@ class Plant:
                 if isinstance(given, Mapping | Actuator):
                     with located(f"inputs.{name}"):
                         actuator = Actuator.model_validate(given)
-                    inputs[name], actuators[str(name)] = actuator.limits, actuator
+                    inputs[name] = actuator.limits
+                    actuators[str(name)] = actuator
         object.__setattr__(self, "inputs", checked_limits("inputs", inputs, MAX_INPUTS))
         special = {name for name, each in actuators.items() if each.delay or each.slew or each.safe is not None}
         object.__setattr__(self, "actuators", {name: actuators[name] for name in self.inputs if name in special})
 
     @property
     def n_states(self) -> int:
+        """The number of states."""
         return len(self.states)
 
     @property
     def n_inputs(self) -> int:
+        """The number of inputs."""
         return len(self.inputs)
 
     @property
@@ -128,7 +147,7 @@ class Plant:
 
     @cached_property
     def state_limits(self) -> np.ndarray:
-        """The rows (low, high), of shape (2, n_states)."""
+        """The limits of the states as the rows (low, high), of shape (2, n_states)."""
         return np.array(list(self.states.values())).T
 
     @property
@@ -138,22 +157,24 @@ class Plant:
 
     @cached_property
     def input_limits(self) -> np.ndarray:
-        """The rows (low, high), of shape (2, n_inputs)."""
+        """The limits of the inputs as the rows (low, high), of shape (2, n_inputs)."""
         return np.array(list(self.inputs.values())).T
 
     @cached_property
     def physics(self) -> Physics:
+        """The dynamics as one function to call and to trace, whatever form they were given in."""
         elsewhere = parameters_of(self.outputs) if callable(self.outputs) else None
         return Physics(self.dynamics, list(self.states), list(self.inputs), self.params, elsewhere or ())
 
     @cached_property
     def readout(self) -> Outputs:
+        """The outputs, from `outputs` or else from a transfer function or python-control system."""
         with located("outputs"):
             return Outputs(self.outputs or self._own_outputs, self.n_states, self.params)
 
     @property
     def direct_outputs(self) -> list[str]:
-        """Those of a python-control system that an input reaches directly."""
+        """The names of a python-control system's outputs that have direct feedthrough from an input."""
         return self._own_outputs.direct if isinstance(self._own_outputs, SystemOutputs) else []
 
     @cached_property
@@ -164,26 +185,48 @@ class Plant:
 
     @property
     def measurable(self) -> list[str]:
-        """What a controller reads unless a spec names sensors. A transfer function's inner states are not."""
+        """The signals that a controller reads by default, which are the states or a transfer function's outputs."""
         return list(self.dynamics.measured if isinstance(self.dynamics, Transfer) else self.states)
 
     def admits(self, x: np.ndarray, u: np.ndarray) -> np.ndarray:
-        """Whether each row of states, and that row of inputs, is within the limits."""
+        """Test whether states and inputs are within their limits.
+
+        Args:
+            x: States, of shape (rows, n_states).
+            u: Inputs, of shape (rows, n_inputs).
+
+        Returns:
+            Booleans of shape (rows,).
+        """
         low, high = self.input_limits
         return np.asarray(self.inside(x) & ((low <= u) & (u <= high)).all(axis=1))
 
     def has_signals(self, names: Iterable[str]) -> bool:
-        """Whether a sensor could measure each of these."""
+        """Test whether sensors could measure some signals.
+
+        Args:
+            names: The names of those signals.
+
+        Returns:
+            Whether each of them is a state, an output or a parameter.
+        """
         others = set(names) - {*self.states, *self.params}
         return not others or others <= set(self.readout.names)
 
     def signals_for(self, names: Sequence[str]) -> list[str]:
-        """What a controller that reads these is given. Another model's names for all the states go by position."""
+        """Find the signals of this plant to feed to a controller, which may have been made for another model.
+
+        Args:
+            names: The signals that the controller reads.
+
+        Returns:
+            These names. If the plant lacks some, and there is one for each state, its own states by position.
+        """
         return list(self.states if len(names) == self.n_states and not self.has_signals(names) else names)
 
     @property
     def safe_input(self) -> tuple[float | None, ...] | None:
-        """Each input's safe value, if any has one."""
+        """Each input's safe value or None, or just None if no input has one."""
         values = tuple(self.actuators[name].safe if name in self.actuators else None for name in self.inputs)
         return values if any(value is not None for value in values) else None
 
@@ -196,17 +239,18 @@ class Plant:
 
     @cached_property
     def largest_moves(self) -> np.ndarray:
-        """How far each input can change in one sample, or 0 if it is free."""
+        """How far each input can change in one sample, or 0 without a slew limit. Its shape is (n_inputs,)."""
         slews = [self.actuators[name].slew if name in self.actuators else None for name in self.inputs]
         return self.dt * np.array([slew or 0.0 for slew in slews])
 
     @property
     def acts_at_once(self) -> bool:
+        """Whether the inputs have neither dead times nor slew limits."""
         return not (self.dead_times.any() or self.largest_moves.any())
 
     @property
     def fixed_integrator(self) -> Integrator | None:
-        """The integrator that the user chose, if the choice is not ours."""
+        """The integrator that `method` and `substeps` prescribe, or None if it is chosen automatically."""
         if self.method == "discrete":
             return Discrete()
         if self.method == "euler":
@@ -215,23 +259,32 @@ class Plant:
 
     @property
     def integrator(self) -> Integrator:
-        """A plant without a task gets one that is accurate all over its limits."""
+        """The integrator in use. Unless it is fixed or set by a task, it is chosen for the whole of the limits."""
         if self.sampling is not None:
             return self.sampling.integrator
-        return self.fixed_integrator or self._survey_of_limits.integrator
+        return self.fixed_integrator or self._selection_over_limits.integrator
 
     @property
     def grid(self) -> Grid:
-        """Where within a sample the limits are checked."""
-        return self._grid_from(self._survey_of_limits) if self.sampling is None else self.sampling.grid
+        """The fractions of a sample at which the state limits are checked."""
+        return self._grid_from(self._selection_over_limits) if self.sampling is None else self.sampling.grid
 
     @cached_property
     def step(self) -> Traced:
-        """`step(x, u)` is the next state, for single points or batches. It does not limit u."""
+        """The function `(x, u) -> next x`, for single points or batches. No limit, slew or dead time acts on u."""
         return self.sampled().step
 
     def sampled(self, names: Sequence[str] = (), peaks: bool = False, fraction: float = 1.0) -> SampledPlant:
-        """A `fraction` of a sample, as a function of the named parameters too. `peaks` adds the extremes on the way."""
+        """Trace the plant over a sample, or a part of one. The result is cached.
+
+        Args:
+            names: The parameters that become arguments of the step. The others stay nominal.
+            peaks: Whether the step also gives the lowest and highest states on the `grid`.
+            fraction: The length of the step, as a fraction of a sample.
+
+        Returns:
+            The traced step.
+        """
         key = tuple(names), peaks, fraction
         if key not in self._sampled:
             grid = self.grid if peaks else None
@@ -241,9 +294,9 @@ class Plant:
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the physics and the limits, whatever file or function they came from.
+        """A hash of the physics, limits, dead times and slew limits, whatever file or function they came from.
 
-        An integrator of our choice is no part of the plant, so one RK4 step stands for all of them.
+        An automatically chosen integrator is no part of the plant, so one RK4 step stands for all of them.
         """
         step = SampledPlant(self.physics.traced(), self.n_inputs, self.dt, self.fixed_integrator or RK4()).step
         parts = [self.dt, step.tape.digest(), self.state_limits.tolist(), self.input_limits.tolist()]
@@ -257,15 +310,30 @@ class Plant:
         physics = self.physics.traced()
         names = list(self.states)
         points = np.random.default_rng(0).uniform(0.1, 1, (3, physics.n_in))
-        same = (physics(points)[:, :, None] == points[:, None, : self.n_states]).all(axis=0)
+        derivatives = physics(points)
+        same = (derivatives[:, :, None] == points[:, None, : self.n_states]).all(axis=0)
         return {} if self.method == "discrete" else {names[i]: names[j] for i, j in np.argwhere(same) if i != j}
 
     def parameter_values(self, names: Sequence[str]) -> np.ndarray:
-        """The nominal values of the parameters called `names`, each of which is a single number."""
+        """Look up the nominal values of some parameters.
+
+        Args:
+            names: Parameters that are single numbers.
+
+        Returns:
+            Their values, of shape (len(names),).
+        """
         return np.array([self.params[name] for name in names], dtype=np.float64)
 
     def with_params(self, **params: object) -> "Plant":
-        """The same plant with some parameters changed."""
+        """Copy the plant with some parameters changed.
+
+        Args:
+            **params: The new values, by name.
+
+        Returns:
+            The new plant, without the integrator and the proof scope that a task may have set.
+        """
         return replace(self, params={**self.params, **params}, sampling=None, proof_scope=None)
 
     def sampled_for(
@@ -275,45 +343,107 @@ class Plant:
         rest_input: np.ndarray | None = None,
         steps: int = _USUAL_RUN,
     ) -> "Plant":
-        """The plant with an integrator and a grid that suit runs from these rows of (x, the named parameters)."""
-        survey = IntegratorSelection(self, names, cases, self._idle_input if rest_input is None else rest_input, steps)
-        return replace(self, sampling=Sampling(self.fixed_integrator or survey.integrator, self._grid_from(survey)))
+        """Choose an integrator and a grid that are accurate for runs from some cases.
+
+        Args:
+            cases: Rows of (initial state, the named parameters).
+            names: The parameters that vary between the cases.
+            rest_input: The equilibrium input, about which the plant is probed. The default is the input nearest to zero
+                within the limits.
+            steps: The length of a run in samples, over which errors accumulate.
+
+        Returns:
+            A copy of the plant with its `sampling` set.
+
+        Raises:
+            InputError: If no affordable integrator is accurate.
+        """
+        equilibrium_input = self._idle_input if rest_input is None else rest_input
+        selection = IntegratorSelection(self, names, cases, equilibrium_input, steps)
+        integrator = self.fixed_integrator or selection.integrator
+        return replace(self, sampling=Sampling(integrator, self._grid_from(selection)))
 
     def is_accurate_along(self, points: np.ndarray, names: Sequence[str] = ()) -> bool:
-        """Whether the integrator and the grid hold on the rows (x, u, the named parameters) that runs went through."""
-        return self.method != "rk4" or self._survey_along(points, names).accepts(Sampling(self.integrator, self.grid))
+        """Check the integrator and the grid against the reference solver, where runs have been.
+
+        Args:
+            points: The rows (x, u, the named parameters) that the runs went through.
+            names: The parameters that vary between the runs.
+
+        Returns:
+            Whether both are accurate there. The methods "euler" and "discrete" always count as accurate.
+        """
+        if self.method != "rk4":
+            return True
+        return self._selection_along(points, names).accepts(Sampling(self.integrator, self.grid))
 
     def refined_along(self, points: np.ndarray, names: Sequence[str] = ()) -> "Plant":
-        """The plant with a finer integrator and grid, which are accurate on those rows too."""
+        """Choose a finer integrator and grid, which are accurate where runs have been.
+
+        Args:
+            points: The rows (x, u, the named parameters) that the runs went through.
+            names: The parameters that vary between the runs.
+
+        Returns:
+            A copy of the plant with the new `sampling`. A fixed integrator stays.
+
+        Raises:
+            InputError: If it has been refined three times already, or no affordable integrator is accurate.
+        """
         refinements = 1 + (0 if self.sampling is None else self.sampling.refinements)
         if refinements > _MOST_REFINEMENTS:
             raise InputError(
                 "finer integrators did not mend that, so no result can be trusted. The run is on the very edge of a "
                 "band or limit, or too sensitive to repeat. Smooth any sharp switch, or shorten dt."
             )
-        survey = self._survey_along(points, names)
+        selection = self._selection_along(points, names)
         denser = next((grid for grid in GRIDS if {*grid} >= {*self.grid, self.grid[0] / 2}), self.grid)
-        grid = tuple(sorted({*survey.grid, *denser}))
-        integrator = self.fixed_integrator or survey.finer_than(self.integrator)
+        grid = tuple(sorted({*selection.grid, *denser}))
+        integrator = self.fixed_integrator or selection.finer_than(self.integrator)
         return replace(self, sampling=Sampling(integrator, grid, refinements))
 
     def inside(self, x: np.ndarray) -> np.ndarray:
-        """Whether x (..., n_states) is within the limits. NaN and values past 1e15 are not."""
+        """Test whether states are within their limits.
+
+        Args:
+            x: States, of shape (..., n_states).
+
+        Returns:
+            Booleans of shape (...). NaN and magnitudes above 1e15 count as outside.
+        """
         low, high = self.finite_limits
         return np.logical_and.reduce((x >= low) & (x <= high), axis=-1)
 
     def equilibrium_equations(self, names: Sequence[str] = (), outputs: Sequence[str] = ()) -> Traced:
-        """`(x, these outputs, u, the named parameters) -> values` that vanish where the plant is at rest."""
+        """Trace the equations that hold at an equilibrium.
+
+        Args:
+            names: The parameters that become arguments. The others stay nominal.
+            outputs: The outputs that become unknowns too, each with an equation of its own.
+
+        Returns:
+            The function `(x, those outputs, u, those parameters) -> residuals`, which vanish at an equilibrium.
+        """
         physics = self.physics.traced(names)
 
-        def drift(x: Vector, w: Vector, u: Vector, p: Vector) -> tuple[Vector, ...]:
-            moves = physics(x, u, p) - x if self.method == "discrete" else physics(x, u, p)
-            return (moves, self.readout.traced(outputs, names)(x, p) - w) if outputs else (moves,)
+        def residuals(x: Vector, y: Vector, u: Vector, p: Vector) -> tuple[Vector, ...]:
+            change = physics(x, u, p) - x if self.method == "discrete" else physics(x, u, p)
+            return (change, self.readout.traced(outputs, names)(x, p) - y) if outputs else (change,)
 
-        return trace(drift, self.n_states, len(outputs), self.n_inputs, len(names))
+        return trace(residuals, self.n_states, len(outputs), self.n_inputs, len(names))
 
     def outputs_among(self, names: Iterable[str]) -> list[str]:
-        """Those of the names that are outputs. The outputs are only looked at if some name is nothing else."""
+        """Pick out the outputs from some names. The outputs are traced only if a name is no state or input.
+
+        Args:
+            names: The names of signals of any kind.
+
+        Returns:
+            Those that are outputs, in order and without repeats.
+
+        Raises:
+            InputError: If one of them has direct feedthrough from an input.
+        """
         others = [name for name in dict.fromkeys(names) if name not in self.signals]
         if direct := [name for name in others if self.outputs is None and name in self.direct_outputs]:
             raise InputError(f"an input reaches the output {direct[0]} directly. Add the sensor's lag to the system.")
@@ -325,30 +455,33 @@ class Plant:
 
     @property
     def _idle_input(self) -> np.ndarray:
+        """The input nearest to zero within the limits."""
         return np.clip(0.0, *self.input_limits)
 
     @cached_property
-    def _survey_of_limits(self) -> IntegratorSelection:
+    def _selection_over_limits(self) -> IntegratorSelection:
         low, high = window(self.state_limits)
         fractions = np.random.default_rng(0).uniform(0.05, 0.95, (_INNER_STARTS, self.n_states))
         starts = low + np.vstack([np.full(self.n_states, 0.5), fractions]) * (high - low)
         return IntegratorSelection(self, (), starts, self._idle_input, _USUAL_RUN)
 
-    def _survey_along(self, points: np.ndarray, names: Sequence[str]) -> IntegratorSelection:
-        """Probes where the sampled plant differs most from a finer one, and at the edges of what the runs cover."""
+    def _selection_along(self, points: np.ndarray, names: Sequence[str]) -> IntegratorSelection:
+        """Probe where the sampled plant differs most from a finer one, and at the edges of what the runs cover."""
         edges = np.r_[0, points.argmin(axis=0), points.argmax(axis=0)]
-        spread = np.unique(np.r_[edges, np.linspace(0, len(points) - 1, min(len(points), _MOST_COMPARED)).astype(int)])
-        halves = tuple(np.union1d(self.grid, (np.r_[0, self.grid[:-1]] + self.grid) / 2).tolist())
-        finer = SampledPlant(self.physics.traced(names), self.n_inputs, self.dt, halved(self.integrator), halves)
+        evenly_spaced = np.linspace(0, len(points) - 1, min(len(points), _MOST_COMPARED)).astype(int)
+        compared = np.unique(np.r_[edges, evenly_spaced])
+        midpoints = (np.r_[0, self.grid[:-1]] + self.grid) / 2
+        finer_grid = tuple(np.union1d(self.grid, midpoints).tolist())
+        finer = SampledPlant(self.physics.traced(names), self.n_inputs, self.dt, halved(self.integrator), finer_grid)
         with np.errstate(all="ignore"):
-            gaps = np.abs(finer.step(points[spread]) - self.sampled(names, peaks=True).step(points[spread]))
-        worst = np.argsort(-np.nan_to_num(gaps, nan=np.inf), axis=0, kind="stable")[:_WORST_VISITS]
-        chosen = points[np.union1d(edges, spread[worst])]
+            gaps = np.abs(finer.step(points[compared]) - self.sampled(names, peaks=True).step(points[compared]))
+        worst = np.argsort(-np.nan_to_num(gaps, nan=np.inf), axis=0, kind="stable")[:_WORST_POINTS]
+        chosen = points[np.union1d(edges, compared[worst])]
         first_case = np.delete(points[:1], slice(self.n_states, self.n_states + self.n_inputs), axis=1)
         return IntegratorSelection(self, names, first_case, self._idle_input, 1, chosen)
 
-    def _grid_from(self, survey: IntegratorSelection) -> Grid:
-        """Euler steps are straight lines, and a discrete plant has no state between samples."""
+    def _grid_from(self, selection: IntegratorSelection) -> Grid:
+        """The selection's grid for "rk4". Euler steps are straight lines, so their ends are enough."""
         if self.method == "rk4":
-            return survey.grid
-        return tuple(even_shares(self.substeps or 1))
+            return selection.grid
+        return tuple(even_fractions(self.substeps or 1))

@@ -6,13 +6,24 @@ import numpy as np
 
 
 class ProofScope(NamedTuple):
-    """What a task asks of its plant, and so what a certificate for that plant must cover."""
+    """What a task asks of its plant, and so what a certificate for that plant must cover.
 
-    starts: np.ndarray  # boxes of states, of shape (boxes, 2, n_states)
+    Attributes:
+        starts: The boxes of initial states, of shape (boxes, 2, n_states).
+        target: The state at the nominal equilibrium, of shape (n_states,).
+        bands: The narrowest settling band on each signal that has one.
+        sensing: A digest of the outputs and the sensors' delays, or None if there are none.
+        ranges: The (low, high) range of each uncertain parameter.
+        conditions: A digest of the scenarios and the sensors' resolutions, or None if there are none.
+        objectives: A digest of the objectives and the horizon.
+        noisy: Whether any sensor has noise.
+    """
+
+    starts: np.ndarray
     target: np.ndarray
-    bands: dict[str, float]  # the narrowest settle band on each signal that has one
-    sensing: str | None  # a digest of the outputs and the sensors' delays, if there are any
-    ranges: dict[str, tuple[float, float]]  # of the uncertain parameters
-    conditions: str | None  # a digest of the scenarios and the sensors' resolutions, if there are any
-    objectives: str  # a digest of those and the horizon
+    bands: dict[str, float]
+    sensing: str | None
+    ranges: dict[str, tuple[float, float]]
+    conditions: str | None
+    objectives: str
     noisy: bool

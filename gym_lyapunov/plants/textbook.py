@@ -4,50 +4,117 @@ import numpy as np
 
 from gym_lyapunov.symbolic import Value, Vector
 
-_GRAVITY = 9.81
+_GRAVITY = 9.81  # m/s^2
+_CM_PER_M = 100
 
 
 def motor(x: Vector, u: Vector, inertia: Value, load: Value) -> Vector:
-    """A DC motor with its winding, whose time constant of under a microsecond makes it stiff."""
-    torque_constant = 0.0274
-    friction = 3.5077e-6
-    resistance = 4.0
-    inductance = 2.75e-6
+    """A DC motor with its winding, whose time constant of under a microsecond makes it stiff.
+
+    Args:
+        x: The angle (rad), the speed (rad/s) and the current (A).
+        u: The voltage (V).
+        inertia: The rotor's moment of inertia (kg m^2).
+        load: The load torque (N m).
+
+    Returns:
+        dx/dt, of shape (3,).
+    """
+    torque_constant = 0.0274  # N m/A, and also the back-EMF constant in V s/rad
+    friction = 3.5077e-6  # N m s/rad
+    resistance = 4.0  # ohm
+    inductance = 2.75e-6  # H
     _, speed, current = x
     torque = torque_constant * current - friction * speed - load
     return np.array([speed, torque / inertia, (u[0] - resistance * current - torque_constant * speed) / inductance])
 
 
 def loaded_lag(x: Vector, u: Vector, load: Value) -> Vector:
-    """1 / (s + 1), with a load at its input."""
+    """The first-order lag 1 / (s + 1), with a load disturbance at its input.
+
+    Args:
+        x: The output, without a unit.
+        u: The input.
+        load: The disturbance, which is added to the input.
+
+    Returns:
+        dx/dt, of shape (1,).
+    """
     return u + load - x
 
 
 def heater(x: Vector, u: Vector, gain: Value, room: Value) -> Vector:
-    """In degrees Celsius, and percent of the power."""
-    time_constant = 175.0
+    """A heater as a first-order lag.
+
+    Args:
+        x: The temperature (degrees Celsius).
+        u: The power (percent).
+        gain: The steady-state rise in temperature for each percent of power (K).
+        room: The ambient temperature (degrees Celsius).
+
+    Returns:
+        dx/dt, of shape (1,).
+    """
+    time_constant = 175.0  # s
     return (room - x + gain * u) / time_constant
 
 
 def two_masses(x: Vector, u: Vector, k: Value) -> Vector:
-    """Unit masses on a spring, with the force on the first."""
+    """Two unit masses joined by a spring, with the force on the first.
+
+    Args:
+        x: The position (m) and speed (m/s) of the first mass, and then of the second.
+        u: The force (N).
+        k: The spring's stiffness (N/m).
+
+    Returns:
+        dx/dt, of shape (4,).
+    """
     x1, v1, x2, v2 = x
     return np.array([v1, k * (x2 - x1) + u[0], v2, k * (x1 - x2)])
 
 
 def buck(x: Vector, u: Vector, supply: Value, resistance: Value) -> Vector:
-    """A buck converter, averaged over its switching period."""
-    inductance = 50e-6
-    winding = 0.02
-    capacitance = 500e-6
+    """A buck converter, averaged over its switching period.
+
+    Args:
+        x: The inductor's current (A) and the output voltage (V).
+        u: The duty cycle, from 0 to 1.
+        supply: The supply voltage (V).
+        resistance: The load's resistance (ohm).
+
+    Returns:
+        dx/dt, of shape (2,).
+    """
+    inductance = 50e-6  # H
+    winding = 0.02  # the inductor's resistance in ohm
+    capacitance = 500e-6  # F
     amps, volts = x
-    return np.array([(supply * u[0] - volts - winding * amps) / inductance, (amps - volts / resistance) / capacitance])
+    amps_rate = (supply * u[0] - volts - winding * amps) / inductance
+    volts_rate = (amps - volts / resistance) / capacitance
+    return np.array([amps_rate, volts_rate])
 
 
 def reactor(x: Vector, u: Vector, transfer: Value, feed: Value) -> Vector:
-    """A stirred tank with an exothermic reaction, in mol/L and K. Its volume is renewed once a minute."""
-    frequency, activation, seconds_per_minute = 7.2e10, 8750.0, 60.0  # per minute, and in K
-    heat_of_reaction, heat_capacity, volume = 5e4, 239.0, 100.0  # J/mol, J/(L K) and L
+    """A continuous stirred-tank reactor with an exothermic reaction.
+
+    Its volume is renewed once a minute, by a feed of 1 mol/L.
+
+    Args:
+        x: The reactant's concentration (mol/L) and the temperature (K).
+        u: The coolant's temperature (K).
+        transfer: The heat transfer coefficient times its area, in J/(min K).
+        feed: The feed's temperature (K).
+
+    Returns:
+        dx/dt per second, of shape (2,).
+    """
+    frequency = 7.2e10  # the Arrhenius factor, per minute
+    activation = 8750.0  # the activation energy over the gas constant, in K
+    seconds_per_minute = 60.0
+    heat_of_reaction = 5e4  # J/mol
+    heat_capacity = 239.0  # J/(L K)
+    volume = 100.0  # L
     concentration, temperature = x
     rate = frequency * np.exp(-activation / temperature) * concentration
     cooling = transfer / (heat_capacity * volume) * (u[0] - temperature)
@@ -56,11 +123,22 @@ def reactor(x: Vector, u: Vector, transfer: Value, feed: Value) -> Vector:
 
 
 def four_tanks(x: Vector, u: Vector, k1: Value, k2: Value) -> Vector:
-    """In cm and volts. Most of each pump's flow goes to the upper tank of the other side."""
-    holes = (0.071, 0.057, 0.071, 0.057)
-    areas = (28.0, 32.0, 28.0, 32.0)
-    left_valve, right_valve = 0.43, 0.34  # the shares that go straight to the lower tanks
-    outflow = [hole * np.sqrt(2 * 100 * _GRAVITY * level) for hole, level in zip(holes, x, strict=True)]
+    """The quadruple tank, in which most of each pump's flow goes to the upper tank of the other side.
+
+    Args:
+        x: The levels (cm) of the left and right lower tanks, and then of the tanks above them.
+        u: The voltages of the left and right pumps (V).
+        k1: The left pump's gain, in cm^3/(V s).
+        k2: The right pump's gain, in cm^3/(V s).
+
+    Returns:
+        dx/dt, of shape (4,).
+    """
+    holes = (0.071, 0.057, 0.071, 0.057)  # the outlets' areas in cm^2
+    areas = (28.0, 32.0, 28.0, 32.0)  # the tanks' cross-sections in cm^2
+    left_valve = 0.43  # the fraction of the left pump's flow that goes straight to its lower tank
+    right_valve = 0.34  # the same for the right pump
+    outflow = [hole * np.sqrt(2 * _CM_PER_M * _GRAVITY * level) for hole, level in zip(holes, x, strict=True)]
     left = k1 * u[0]
     right = k2 * u[1]
     lower = [outflow[2] + left_valve * left, outflow[3] + right_valve * right]
@@ -69,12 +147,21 @@ def four_tanks(x: Vector, u: Vector, k1: Value, k2: Value) -> Vector:
 
 
 def cart_pendulum(x: Vector, u: Vector, cart: Value) -> Vector:
-    """The angle is measured from upright."""
-    mass = 0.2
-    length = 0.3
-    own_inertia = 0.006
-    friction = 0.1
-    gravity = 9.8
+    """An inverted pendulum on a cart.
+
+    Args:
+        x: The cart's position (m) and speed (m/s), and the angle from upright (rad) and its rate (rad/s).
+        u: The force on the cart (N).
+        cart: The cart's mass (kg).
+
+    Returns:
+        dx/dt, of shape (4,).
+    """
+    mass = 0.2  # of the pendulum, in kg
+    length = 0.3  # from the pivot to its centre of mass, in m
+    own_inertia = 0.006  # about its centre of mass, in kg m^2
+    friction = 0.1  # of the cart, in N s/m
+    gravity = 9.8  # m/s^2
     _, speed, angle, rate = x
     inertia = own_inertia + mass * length**2
     moment = mass * length
@@ -88,8 +175,22 @@ def cart_pendulum(x: Vector, u: Vector, cart: Value) -> Vector:
 
 
 def lane(x: Vector, u: Vector, speed: Value, curvature: Value) -> Vector:
-    """The bicycle model of a car, in its errors from the middle of a lane."""
-    mass, inertia, front, rear, tyres = 1573.0, 2873.0, 1.1, 1.58, 160_000.0  # the last is each axle's stiffness
+    """The bicycle model of a car, in its errors from the middle of a lane.
+
+    Args:
+        x: The lateral offset (m) and its rate (m/s), and the heading error (rad) and its rate (rad/s).
+        u: The steering angle of the front wheels (rad).
+        speed: The forward speed (m/s).
+        curvature: The road's curvature (1/m).
+
+    Returns:
+        dx/dt, of shape (4,).
+    """
+    mass = 1573.0  # kg
+    inertia = 2873.0  # in yaw, in kg m^2
+    front = 1.1  # from the centre of mass to the front axle, in m
+    rear = 1.58  # from the centre of mass to the rear axle, in m
+    tyres = 160_000.0  # each axle's cornering stiffness, in N/rad
     _, drift, heading, turn = x
     stiffness = 2 * tyres
     first_moment = tyres * (front - rear)
@@ -101,11 +202,21 @@ def lane(x: Vector, u: Vector, speed: Value, curvature: Value) -> Vector:
 
 
 def quadrotor(x: Vector, u: Vector, mass: Value) -> Vector:
-    """In a vertical plane, with the thrust of each side as the inputs."""
-    arm = 0.25
-    inertia = 0.00383
+    """A quadrotor in a vertical plane.
+
+    Args:
+        x: The horizontal position (m), the height (m) and the pitch (rad), and then their rates.
+        u: The thrust of each side (N). The first raises the pitch.
+        mass: The vehicle's mass (kg).
+
+    Returns:
+        dx/dt, of shape (6,).
+    """
+    arm = 0.25  # from the centre to each rotor, in m
+    inertia = 0.00383  # in pitch, in kg m^2
     _, _, pitch, vx, vz, rate = x
     lift = (u[0] + u[1]) / mass
-    return np.array(
-        [vx, vz, rate, -lift * np.sin(pitch), lift * np.cos(pitch) - _GRAVITY, arm * (u[0] - u[1]) / inertia]
-    )
+    ax = -lift * np.sin(pitch)
+    az = lift * np.cos(pitch) - _GRAVITY
+    pitch_acceleration = arm * (u[0] - u[1]) / inertia
+    return np.array([vx, vz, rate, ax, az, pitch_acceleration])

@@ -16,24 +16,39 @@ _REPEATS = 2000  # they miss a kick that comes in 1% of calls with a chance of 2
 _REPEAT_SECONDS = 1.0  # for functions that are slow to call
 _WATCHED_CALLS = 20  # another thread or the garbage collector may draw or read the clock in one call, but not in each
 _CLOCKS = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns", "process_time", "now"}
-_INNER_POINTS = 48
-_CORNERS = 16
+_INNER_POINTS = 48  # random points within the limits
+_CORNERS = 16  # random corners of the limits
 _DECADES = 3  # how far an unlimited state is probed
 _RELATIVE_ERROR = 1e-6  # far above rounding, which differs because CasADi reorders and simplifies
 _CANCELLATION = 1e-10  # of the size of an entry's terms: what rounding may leave where they cancel
 
 
 def window(limits: np.ndarray) -> np.ndarray:
-    """The rows (low, high), with each infinite limit replaced by one that is a unit or two away."""
+    """Make finite limits in which to draw points.
+
+    Args:
+        limits: The rows (low, high), of shape (2, n). They may be infinite.
+
+    Returns:
+        Finite rows (low, high). An infinite limit becomes -1 or 1, or lies 2 from the other limit if that is wider.
+    """
     low, high = limits
     low = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
     return np.array([low, np.where(np.isfinite(high), high, np.maximum(low, -1) + 2)])
 
 
 def check_within(physics: Physics, limits: np.ndarray) -> None:
-    """Make both checks on points (x, u) within the rows (low, high)."""
+    """Check that the dynamics have no noise or memory, and that their trace gives the same values.
+
+    Args:
+        physics: The dynamics.
+        limits: The rows (low, high) of the states and inputs, of shape (2, n_states + n_inputs).
+
+    Raises:
+        InputError: If either check fails at a point within the limits.
+    """
     rng = np.random.default_rng(0)
-    (low, high) = window(limits)
+    low, high = window(limits)
     fractions = np.vstack([rng.random((_INNER_POINTS, len(low))), rng.integers(0, 2, (_CORNERS, len(low)))])
     points = np.vstack([low + fractions * (high - low), low, high])
     stretch = 10 ** (np.linspace(0, _DECADES, len(points))[:, None] * np.isinf(limits).any(axis=0))
@@ -43,7 +58,16 @@ def check_within(physics: Physics, limits: np.ndarray) -> None:
 
 @np.errstate(all="ignore")
 def require_same_values(physics: Physics, points: np.ndarray, names: Sequence[str] = ()) -> None:
-    """Compare the trace with direct calls on rows of (x, u, the named parameters)."""
+    """Check that the trace gives the same values as direct calls of the user's function.
+
+    Args:
+        physics: The dynamics.
+        points: Rows of (x, u, the named parameters).
+        names: The parameters that vary.
+
+    Raises:
+        InputError: If they differ by more than rounding, or the trace would hide a NaN.
+    """
     n = len(physics.states)
     m = len(physics.inputs)
     direct = np.zeros((len(points), n))
@@ -62,7 +86,8 @@ def require_same_values(physics: Physics, points: np.ndarray, names: Sequence[st
             f"{physics.place}: NumPy gives NaN at {_named(physics, points[hidden.argmax()])}, which the trace would "
             "hide. Guard the argument, as in np.sqrt(np.maximum(a, 0)), or narrow the limits."
         )
-    term_sizes = np.nan_to_num(np.abs(physics.traced(names).jacobian(points) * points[:, None]), posinf=0).sum(axis=2)
+    terms = physics.traced(names).jacobian(points) * points[:, None]
+    term_sizes = np.nan_to_num(np.abs(terms), posinf=0).sum(axis=2)
     differs = defined & ~np.isclose(traced, direct, _RELATIVE_ERROR, _CANCELLATION * term_sizes).all(axis=1)
     if differs.any():
         raise InputError(
@@ -86,7 +111,7 @@ def _require_no_memory(physics: Physics, point: np.ndarray) -> None:
     while repeats < _REPEATS and time.monotonic() < deadline and not changes:
         changes = physics(x, u, physics.params).tobytes() != first
         repeats += 1
-    if all(_draws(physics, x, u) for _ in range(_WATCHED_CALLS)):
+    if all(_draws_random_numbers(physics, x, u) for _ in range(_WATCHED_CALLS)):
         cause = "it draws random numbers"
     elif all(_reads_the_clock(physics, x, u) for _ in range(_WATCHED_CALLS)):
         cause = "it reads the clock"
@@ -100,7 +125,7 @@ def _require_no_memory(physics: Physics, point: np.ndarray) -> None:
     )
 
 
-def _draws(physics: Physics, x: np.ndarray, u: np.ndarray) -> bool:
+def _draws_random_numbers(physics: Physics, x: np.ndarray, u: np.ndarray) -> bool:
     before = _global_generators()
     physics(x, u, physics.params)
     return before != _global_generators()
@@ -112,7 +137,7 @@ def _global_generators() -> tuple[object, ...]:
 
 
 def _reads_the_clock(physics: Physics, x: np.ndarray, u: np.ndarray) -> bool:
-    """Watches one call. That runs in a thread of its own, so that a profiler of the user's is left alone."""
+    """Whether one call reads a clock. It runs in a thread of its own, so that a user's profiler is left alone."""
     called: set[str] = set()
 
     def note(frame: FrameType, event: str, function: object) -> None:

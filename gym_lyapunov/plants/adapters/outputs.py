@@ -16,7 +16,14 @@ OutputFunction = Callable[..., Mapping[str, object]]
 
 
 def parameters_of(function: OutputFunction) -> list[str] | None:
-    """The names of its arguments after the state, or None if it takes any."""
+    """List the parameters that a function takes.
+
+    Args:
+        function: A function whose first argument is the state.
+
+    Returns:
+        The names of its further arguments, or None if it takes any keyword.
+    """
     _, *arguments = inspect.signature(function).parameters.values()
     if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
         return None
@@ -28,7 +35,19 @@ def _no_outputs(x: Vector) -> dict[str, Vector]:
 
 
 class Outputs:
-    """Without a function, there are none."""
+    """The user's output function, to call and to trace.
+
+    Args:
+        function: `h(x, **params) -> {name: value}`, or None for a plant without outputs.
+        n_states: The length of x.
+        params: The plant's nominal parameters. The function gets those that it takes.
+
+    Attributes:
+        names: The names of the outputs, in the function's order.
+
+    Raises:
+        InputError: If the function cannot be traced, or does not give one number for each name.
+    """
 
     def __init__(self, function: OutputFunction | None, n_states: int, params: Parameters) -> None:
         self._function = function or _no_outputs
@@ -44,12 +63,20 @@ class Outputs:
             raise InputError(f"{definition(function)}: return one number for each name, and at most {MAX_OUTPUTS}")
 
     def __call__(self, chosen: Sequence[str], x: Vector, params: Parameters) -> Vector:
-        """The chosen outputs, by the user's own function."""
+        """Evaluate the chosen outputs, by the user's own function."""
         values = self._named(x.copy(), params) if chosen else {}
         return array([np.ravel(array([values[name]]))[0] for name in chosen])
 
     def traced(self, chosen: Sequence[str], names: Sequence[str] = ()) -> Traced:
-        """`(x, the named parameters) -> the chosen outputs`."""
+        """Trace some of the outputs. The result is cached.
+
+        Args:
+            chosen: The names of those outputs.
+            names: The parameters that become arguments. The others stay nominal.
+
+        Returns:
+            The function `(x, those parameters) -> the chosen outputs`.
+        """
         key = tuple(chosen), tuple(names)
         if key not in self._traces:
             self._traces[key] = self._trace(

@@ -16,9 +16,20 @@ _CONTROL_SIGNATURE = Signature(("t", "x", "u", "params"), state="x", inputs=("u"
 
 
 class Physics:
-    """dx/dt, or a discrete plant's next state, from the state, the input and any parameters that vary.
+    """The user's dynamics, which give dx/dt or a discrete plant's next state, in one form.
 
-    The parameters named in `elsewhere` serve the outputs too, so the function need not take them.
+    Args:
+        dynamics: A function, a callable object or a python-control system.
+        states: The names of the states, in the order of x.
+        inputs: The names of the inputs, in the order of u.
+        params: The nominal parameters, by name.
+        elsewhere: The parameters that the outputs take, and that the dynamics therefore need not.
+
+    Attributes:
+        place: Where the function is defined, such as "plant.py, line 4", for messages.
+
+    Raises:
+        InputError: If the function cannot be called or traced, or depends on the time.
     """
 
     def __init__(
@@ -55,7 +66,7 @@ class Physics:
                 watched.require_read(getattr(dynamics, "params", {}))
 
     def __call__(self, x: np.ndarray, u: np.ndarray, params: Parameters) -> np.ndarray:
-        """The user's own function on numbers, with all its parameters given. Nothing here is traced."""
+        """Call the user's own function on numbers, with all its parameters given. Nothing here is traced."""
         try:
             result = self._call(0.0, x.copy(), u.copy(), params)
         except np.linalg.LinAlgError:  # a singular mass matrix, for which the trace gives NaN
@@ -65,11 +76,26 @@ class Physics:
         return np.array(result, dtype=np.float64).reshape(-1)
 
     def params_at(self, names: Sequence[str], values: np.ndarray) -> Parameters:
-        """All parameters, with the named ones at these values."""
+        """Override some of the nominal parameters.
+
+        Args:
+            names: The parameters to change.
+            values: Their values, as numbers or symbols, of shape (len(names),).
+
+        Returns:
+            All parameters, by name.
+        """
         return {**self.params, **dict(zip(names, values, strict=True))}
 
     def traced(self, names: Sequence[str] = ()) -> Traced:
-        """`(x, u, p) -> result`, where p holds the named parameters."""
+        """Trace the dynamics. The result is cached.
+
+        Args:
+            names: The parameters that become the argument p. The others stay nominal.
+
+        Returns:
+            The function `(x, u, p) -> dx/dt`, or the next state.
+        """
         if tuple(names) not in self._traces:
             traced = self.trace_afresh(names)
             self._require_time_invariance(names)  # a nominal value of zero may have hidden the time
@@ -77,12 +103,31 @@ class Physics:
         return self._traces[tuple(names)]
 
     def is_linear(self, names: Sequence[str] = ()) -> bool:
-        """Whether it is A x + g(u), where A may depend on the named parameters."""
+        """Test whether the dynamics are linear in the state.
+
+        Args:
+            names: The parameters that vary.
+
+        Returns:
+            Whether they are `A x + g(u)`, where A may depend on those parameters.
+        """
         n = len(self.states)
         m = len(self.inputs)
         return self.traced(names).tape.is_linear(range(n), apart_from=range(n, n + m))
 
     def trace_afresh(self, names: Sequence[str] = ()) -> Traced:
+        """Trace the dynamics without the cache, so that two traces can be compared.
+
+        Args:
+            names: The parameters that become the argument p. The others stay nominal.
+
+        Returns:
+            The function `(x, u, p) -> dx/dt`, or the next state.
+
+        Raises:
+            InputError: If tracing fails, or does not give one value for each state.
+        """
+
         def call(x: np.ndarray, u: np.ndarray, p: np.ndarray) -> object:
             return self._call(0.0, x, u, self.params_at(names, p))
 
@@ -107,20 +152,20 @@ class Physics:
         return {name: value for name, value in params.items() if name not in self._untaken} if self._untaken else params
 
     def _find_form_of_input(self, params: Parameters) -> None:
-        """A single input is passed as an array, or as a number if the function needs that."""
+        """Find out whether the function takes a single input as an array or as a number."""
         try:
-            self._try_both_ways(params)
+            self._trace_and_call(params)
         except InputError as as_array:
             if len(self.inputs) > 1:
                 raise
             self._scalar_input = True
             try:
-                self._try_both_ways(params)
+                self._trace_and_call(params)
             except InputError as as_number:
                 indexed = isinstance(as_number.__cause__, IndexError | TypeError)
                 raise (as_array if indexed else as_number) from as_number.__cause__
 
-    def _try_both_ways(self, params: Parameters) -> None:
+    def _trace_and_call(self, params: Parameters) -> None:
         self._traces[()] = self.trace_afresh()
         try:
             with np.errstate(all="ignore"):

@@ -13,28 +13,41 @@ import numpy as np
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.symbolic import Value, Vector, array
 
-MAX_LENGTH = 300
+MAX_LENGTH = 300  # characters, and also factors
 MAX_ORDER = 24
 MAX_BRACKETS = 40
 _TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
-_NUMBER, _FACTOR = re.compile(r"\.?[0-9]"), re.compile(r"[\w(]|\.\d")  # how each begins
+_NUMBER = re.compile(r"\.?[0-9]")  # how a number begins
+_FACTOR = re.compile(r"[\w(]|\.\d")  # how any factor begins
 _SPELLINGS = {"**": "^", "\N{MINUS SIGN}": "-", "\N{MIDDLE DOT}": "*", "[": "(", "]": ")"}
 _SUPERSCRIPT = re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
 _LIKE_A_DEAD_TIME = re.compile(r"([\d.]+)[eE](-\d+)")  # before an s, as when 2 e^-3s has lost its layout
 
 Polynomial = list[Value]
-"""The coefficients, that of the constant first."""
+"""The coefficients in rising powers of s."""
 
 
 class Factor(NamedTuple):
-    """Factors are told apart by how they were typed, which does not depend on the parameters' values."""
+    """One factor of a numerator or a denominator.
+
+    Attributes:
+        text: How it was typed, in a normal form. Factors are told apart by this, since it does not depend on the
+            parameters' values.
+        polynomial: Its coefficients.
+    """
 
     text: str
     polynomial: Polynomial
 
 
 class Rational(NamedTuple):
-    """The product of the factors above the line, times e^(-delay s), over the product of those below."""
+    """A transfer function with a dead time, in factored form.
+
+    Attributes:
+        above: The factors of the numerator.
+        below: The factors of the denominator.
+        delay: The dead time in `e^(-delay s)`, in the unit of time in which it was typed.
+    """
 
     above: tuple[Factor, ...] = ()
     below: tuple[Factor, ...] = ()
@@ -42,17 +55,31 @@ class Rational(NamedTuple):
 
     @property
     def numerator(self) -> Polynomial:
+        """The numerator, multiplied out."""
         return expanded(self.above)
 
     @property
     def denominator(self) -> Polynomial:
+        """The denominator, multiplied out."""
         return expanded(self.below)
 
     @property
     def inverse(self) -> "Rational":
+        """The reciprocal, whose dead time has the opposite sign."""
         return Rational(self.below, self.above, -self.delay)
 
     def times(self, other: "Rational") -> "Rational":
+        """Multiply by another transfer function. No factors are cancelled.
+
+        Args:
+            other: The second transfer function.
+
+        Returns:
+            The product.
+
+        Raises:
+            InputError: If its order or its number of factors is above the limit.
+        """
         product = Rational(self.above + other.above, self.below + other.below, self.delay + other.delay)
         _require_order(max(order_of(product.above), order_of(product.below)))
         if len(product.above + product.below) > MAX_LENGTH:
@@ -60,20 +87,50 @@ class Rational(NamedTuple):
         return product
 
     def numerator_over(self, common: Sequence[Factor]) -> Polynomial:
-        """Where `common` holds all that is below its own line."""
+        """Expand the fraction to a common denominator.
+
+        Args:
+            common: The factors of that denominator, among which are all of `below`.
+
+        Returns:
+            The new numerator.
+        """
         return expanded([*self.above, *_without(common, self.below)])
 
 
 def order_of(factors: Iterable[Factor]) -> int:
+    """Find the degree of a product of factors.
+
+    Args:
+        factors: The factors.
+
+    Returns:
+        The highest power of s, even if its coefficient is zero.
+    """
     return sum(len(factor.polynomial) - 1 for factor in factors)
 
 
 def expanded(factors: Iterable[Factor]) -> Polynomial:
+    """Multiply out a product of factors.
+
+    Args:
+        factors: The factors. None at all give 1.
+
+    Returns:
+        The coefficients in rising powers of s.
+    """
     return reduce(_product, (factor.polynomial for factor in factors), [1.0])
 
 
 def common_denominator(terms: Iterable[Rational]) -> tuple[Factor, ...]:
-    """The least one, so that a pole which several terms have counts once."""
+    """Find the least common denominator, in which a factor that several terms have counts once.
+
+    Args:
+        terms: The transfer functions.
+
+    Returns:
+        Its factors.
+    """
     common: list[Factor] = []
     for term in terms:
         common += _without(term.below, common)
@@ -81,6 +138,7 @@ def common_denominator(terms: Iterable[Rational]) -> tuple[Factor, ...]:
 
 
 def _without(factors: Iterable[Factor], others: Iterable[Factor]) -> list[Factor]:
+    """The factors that are left when each of `others` has cancelled one."""
     unmatched = Counter(other.text for other in others)
     left = []
     for factor in factors:
@@ -96,11 +154,15 @@ def _sum(terms: Sequence[Rational]) -> Rational:
     common = common_denominator(terms)
     powers = itertools.zip_longest(*(term.numerator_over(common) for term in terms), fillvalue=0.0)
     texts = [_spelling(term) for term in terms]
-    return Rational((Factor(f"({'+'.join(sorted(texts))})", [sum(each) for each in powers]),), common, terms[0].delay)
+    numerator = Factor(f"({'+'.join(sorted(texts))})", [sum(each) for each in powers])
+    return Rational((numerator,), common, terms[0].delay)
 
 
 def _spelling(term: Rational) -> str:
-    """The same for any order of the factors. A power is spelt once, so that nested ones cannot blow it up."""
+    """A normal form of a term's text, whatever the order of its factors.
+
+    A power is spelt once, so that nested powers cannot make the text grow exponentially.
+    """
     sides = (sorted(Counter(factor.text for factor in side).items()) for side in (term.above, term.below))
     return "/".join("*".join(f"{text}^{power}" for text, power in side) for side in sides)
 
@@ -123,9 +185,17 @@ def _product(first: Polynomial, second: Polynomial) -> Polynomial:
 
 
 def realisation(numerator: Sequence[Value], denominator: Sequence[Value]) -> tuple[Vector, Vector]:
-    """(A, b) of a strictly proper function, whose first state is the output.
+    """Realise a strictly proper transfer function in state space, with the output as the first state.
 
-    Each further state is the derivative of the one before, less the input's direct share of that derivative.
+    Each further state is the derivative of the one before, minus the input's direct part of that derivative. This is
+    the observability canonical form, whose b holds the Markov parameters.
+
+    Args:
+        numerator: The coefficients in rising powers of s, fewer than the denominator has.
+        denominator: The coefficients in rising powers of s. The last must not be zero.
+
+    Returns:
+        A of shape (order, order) and b of shape (order,), for `dx/dt = A x + b u`.
     """
     order = len(denominator) - 1
     monic = [coefficient / denominator[-1] for coefficient in denominator]
@@ -133,13 +203,26 @@ def realisation(numerator: Sequence[Value], denominator: Sequence[Value]) -> tup
     for power in reversed(range(order)):
         own = numerator[power] / denominator[-1] if power < len(numerator) else 0.0
         markov.append(own - sum(monic[order - 1 - back] * earlier for back, earlier in enumerate(reversed(markov))))
-    return array([*np.eye(order, k=1)[:-1].tolist(), [-each for each in monic[:-1]]]), array(markov)
+    shifts = np.eye(order, k=1)[:-1].tolist()
+    last_row = [-each for each in monic[:-1]]
+    return array([*shifts, last_row]), array(markov)
 
 
 def parse(text: str, params: Mapping[str, Value]) -> Rational:
-    """Factors side by side bind more tightly than * and /, so 1 / s (s + 1) has both below the line.
+    """Read a transfer function from text.
 
-    A dead time that follows them is above it again.
+    Factors side by side bind more tightly than `*` and `/`, so `1 / s (s + 1)` has both in the denominator. A dead time
+    that follows them is in the numerator again.
+
+    Args:
+        text: Such as "K exp(-2 s) / (5 s + 1)^2".
+        params: The value of each name that may appear, as a number or a symbol.
+
+    Returns:
+        The transfer function.
+
+    Raises:
+        InputError: If the text cannot be read, is ambiguous, or is too long.
     """
     if len(text) > MAX_LENGTH:
         raise InputError(f"longer than the limit of {MAX_LENGTH} characters")
@@ -152,7 +235,14 @@ def parse(text: str, params: Mapping[str, Value]) -> Rational:
 
 
 def as_text(element: Rational) -> str:
-    """With both polynomials multiplied out, so that a reader can see how it was understood."""
+    """Write a transfer function with both polynomials multiplied out, to show how it was understood.
+
+    Args:
+        element: A transfer function whose coefficients are numbers.
+
+    Returns:
+        Text such as "2 exp(-3 s) / (5 s + 1)".
+    """
 
     def polynomial(coefficients: Polynomial) -> str:
         terms = []
@@ -168,17 +258,20 @@ def as_text(element: Rational) -> str:
 
 
 class _Parser:
+    """A recursive-descent parser: a sum is made of terms, a term of factors, and a factor is a power of an atom."""
+
     def __init__(self, tokens: list[str], params: Mapping[str, Value]) -> None:
-        self._left = ["", *reversed(tokens)]
+        self._tokens = ["", *reversed(tokens)]  # a stack with the next token on top; "" marks the end
         self._params = params
-        self._in_dead_time = self._below_the_line = False
-        self._doubtful: list[re.Match[str]] = []  # numbers that may be dead times, unless they are in a polynomial
+        self._in_dead_time = False
+        self._in_denominator = False
+        self._ambiguous: list[re.Match[str]] = []  # numbers that may be dead times, unless they are in a polynomial
 
     def whole(self) -> Rational:
         result = self.sum()
         self.expect("")
-        if self._doubtful:
-            match = self._doubtful[0]
+        if self._ambiguous:
+            match = self._ambiguous[0]
             raise InputError(
                 f"{match[0]} s could be a dead time or a coefficient. "
                 f"Write {match[1]} exp({match[2]} s), or {match[0]} * s."
@@ -190,46 +283,46 @@ class _Parser:
             raise self._unexpected()
 
     def sum(self) -> Rational:
-        known = len(self._doubtful)
+        known = len(self._ambiguous)
         terms = [self._term()]
-        while self._left[-1] in ("+", "-"):
+        while self._tokens[-1] in ("+", "-"):
             terms.append(self._term())
         if len(terms) == 1:
             return terms[0]
         if not any(term.below for term in terms):
-            del self._doubtful[known:]
+            del self._ambiguous[known:]
         return _sum(terms)
 
     def _take(self, token: str) -> bool:
-        return self._left[-1] == token and self._left.pop() == token
+        return self._tokens[-1] == token and self._tokens.pop() == token
 
     def _unexpected(self) -> InputError:
-        place = f"at {self._left[-1]!r}" if self._left[-1] else "at its end"
+        place = f"at {self._tokens[-1]!r}" if self._tokens[-1] else "at its end"
         return InputError(f"cannot be read {place}. Write it like 2 exp(-3 s) / (5 s + 1).")
 
     def _term(self) -> Rational:
         factors = self._factors()
-        while self._left[-1] in ("*", "/"):
-            factors += self._factors() if self._left.pop() == "*" else self._divisors()
+        while self._tokens[-1] in ("*", "/"):
+            factors += self._factors() if self._tokens.pop() == "*" else self._divisors()
         return reduce(Rational.times, factors)
 
     def _divisors(self) -> list[Rational]:
-        begins_with_a_number = _NUMBER.match(self._left[-1])
-        was_below = self._below_the_line
-        self._below_the_line = True
+        begins_with_a_number = _NUMBER.match(self._tokens[-1])
+        was_in_denominator = self._in_denominator
+        self._in_denominator = True
         first, *others = self._factors()
-        self._below_the_line = was_below
-        if any(not other.delay for other in others) and (begins_with_a_number or self._left[-1] == "/"):
+        self._in_denominator = was_in_denominator
+        if any(not other.delay for other in others) and (begins_with_a_number or self._tokens[-1] == "/"):
             raise InputError("it is not clear how much is below the line. Put that in brackets, as in 1 / (2 (s + 1)).")
         return [first.inverse, *(other if other.delay else other.inverse for other in others)]
 
     def _factors(self) -> list[Rational]:
-        """Those that stand side by side. The first has their sign."""
+        """Read the factors that stand side by side. The first takes their sign."""
         self._take("+")
         negative = self._take("-")
         factors = [self._power()]
-        while _FACTOR.match(self._left[-1]):
-            if _NUMBER.match(number := self._left[-1]) and not (factors[-1].delay or self._in_dead_time):
+        while _FACTOR.match(self._tokens[-1]):
+            if _NUMBER.match(number := self._tokens[-1]) and not (factors[-1].delay or self._in_dead_time):
                 raise InputError(
                     f"the {number} after a factor could be a power or a factor. Write ^{number} or * {number}."
                 )
@@ -239,19 +332,20 @@ class _Parser:
         return factors
 
     def _power(self) -> Rational:
-        base = result = self._atom()
+        base = self._atom()
+        result = base
         if self._take("^"):
-            if not self._left[-1].isdecimal() or not 1 <= int(self._left[-1]) <= MAX_ORDER:
+            if not self._tokens[-1].isdecimal() or not 1 <= int(self._tokens[-1]) <= MAX_ORDER:
                 raise InputError(f"a power must be a whole number from 1 to {MAX_ORDER}")
-            for _ in range(int(self._left.pop()) - 1):
+            for _ in range(int(self._tokens.pop()) - 1):
                 result = result.times(base)
         return result
 
     def _atom(self) -> Rational:
-        token = self._left[-1]
+        token = self._tokens[-1]
         if not _FACTOR.match(token):
             raise self._unexpected()
-        self._left.pop()
+        self._tokens.pop()
         if token == "(":
             inner = self.sum()
             self.expect(")")
@@ -261,11 +355,11 @@ class _Parser:
         if token == "s":
             return _single("s", 0.0, 1.0)
         if _NUMBER.match(token):
-            if _NUMBER.match(self._left[-1]):
-                raise InputError(f"the numbers {token} and {self._left[-1]} stand side by side. Write one, or use *.")
+            if _NUMBER.match(self._tokens[-1]):
+                raise InputError(f"the numbers {token} and {self._tokens[-1]} stand side by side. Write one, or use *.")
             match = _LIKE_A_DEAD_TIME.fullmatch(token)
-            if match and self._left[-1] == "s" and not (self._in_dead_time or self._below_the_line):
-                self._doubtful.append(match)
+            if match and self._tokens[-1] == "s" and not (self._in_dead_time or self._in_denominator):
+                self._ambiguous.append(match)
             return _single(repr(float(token)), float(token))
         require_known("parameter", [token], self._params)
         if self._in_dead_time:
@@ -273,25 +367,25 @@ class _Parser:
         return _single(token, self._params[token])
 
     def _bare_exponent(self) -> Rational:
-        """As in e^-3s. It ends with its s, and nothing may follow that could still belong to it."""
+        """Read an exponent as in e^-3s. It ends with its s, and nothing may follow that could belong to it."""
         sign = _single("-1", -1.0) if self._take("-") else Rational()
         factors = list[Rational]()
-        if self._left[-1] == "(":
+        if self._tokens[-1] == "(":
             factors.append(self._atom())
             if len(factors[0].numerator) > 1:  # the brackets hold the s
                 return sign.times(factors[0])
         while not self._take("s"):
-            if not _FACTOR.match(self._left[-1]):
+            if not _FACTOR.match(self._tokens[-1]):
                 raise InputError("write a dead time as exp(-3 s)")
             factors.append(self._power())
-        scaled = self._left[-1] in (("/",) if factors else ("*", "/")) and _NUMBER.match(self._left[-2])
-        if scaled or _FACTOR.match(self._left[-1]):
+        scaled = self._tokens[-1] in (("/",) if factors else ("*", "/")) and _NUMBER.match(self._tokens[-2])
+        if scaled or _FACTOR.match(self._tokens[-1]):
             raise InputError("it is not clear where the dead time ends. Put it in brackets, as in exp(-3 s).")
         return reduce(Rational.times, [sign, *factors, _single("s", 0.0, 1.0)])
 
     def _dead_time(self) -> Rational:
         self._in_dead_time = True
-        exponent = self._atom() if self._left[-1] == "(" else self._bare_exponent()
+        exponent = self._atom() if self._tokens[-1] == "(" else self._bare_exponent()
         self._in_dead_time = False
         if len(exponent.numerator) != 2 or exponent.numerator[0] or len(exponent.denominator) != 1 or exponent.delay:
             raise InputError("write a dead time as exp(-3 s)")

@@ -24,9 +24,11 @@ class Signature:
     """The names of a function's arguments, by their role.
 
     Attributes:
-        inputs: The one argument that takes u, or one for each of its entries.
-        bundle: An argument that takes all parameters as a dict.
         leading: The arguments to pass by position, in order.
+        state: The argument that takes x.
+        inputs: The one argument that takes u, or one for each of its entries.
+        time: The argument that takes the time, if any.
+        bundle: The argument that takes all parameters as a dict, if any. Otherwise they are keywords.
     """
 
     leading: tuple[str, ...]
@@ -43,6 +45,18 @@ class Signature:
         u: np.ndarray | Scalar,
         params: Parameters,
     ) -> object:
+        """Call a function of this signature, with each value in its place.
+
+        Args:
+            function: The user's dynamics.
+            t: The time, which is passed only if the function takes it.
+            x: The state, of shape (n_states,).
+            u: The input, of shape (n_inputs,), or a single one as a number.
+            params: The parameters by name.
+
+        Returns:
+            The function's result, unchanged.
+        """
         values: dict[str, object] = dict(params) if self.bundle is None else {self.bundle: params}
         values[self.state] = x
         values.update(zip(self.inputs, [u] if len(self.inputs) == 1 else u, strict=True))
@@ -53,7 +67,20 @@ class Signature:
 
 
 def read_signature(dynamics: object, states: Sequence[str], inputs: Sequence[str], params: Parameters) -> Signature:
-    """The roles of the arguments. Where they are in doubt, the error gives the place and the edit."""
+    """Work out the role of each argument of the user's dynamics.
+
+    Args:
+        dynamics: A function or a callable object.
+        states: The names of the plant's states.
+        inputs: The names of its inputs.
+        params: The parameters that will be passed, by name.
+
+    Returns:
+        The roles.
+
+    Raises:
+        InputError: If a role is in doubt, or an argument would get no value. The message gives the place and the edit.
+    """
     if not callable(dynamics):
         raise InputError(f"dynamics: must be a function f(x, u, **params), not {dynamics!r}")
     place = f"dynamics: {definition(dynamics)}"
@@ -68,7 +95,8 @@ def read_signature(dynamics: object, states: Sequence[str], inputs: Sequence[str
     if time is None:
         time = next((name for name in later_times if name not in (*params, *inputs)), None)
     if any(item.kind is item.VAR_POSITIONAL for item in arguments):  # such as a decorator's wrapper
-        positional += ["<state>", "<input>"][len([name for name in positional if name != time]) :]
+        n_named = len([name for name in positional if name != time])
+        positional += ["<state>", "<input>"][n_named:]
     others = [name for name in positional if name != time]
     if not others:
         raise InputError(f"{place}: it takes no state. Write it as f(x, u, **params).")
@@ -82,9 +110,8 @@ def read_signature(dynamics: object, states: Sequence[str], inputs: Sequence[str
     free = [name for name in others if name not in (*params, bundle)]
     if not free:
         raise InputError(f"{place}: {_no_input(time, [name for name in others if name in params])}")
-    chosen = _input_arguments(
-        free, unfilled, inputs, second=others[0] if positional[:2] == [state, others[0]] else None
-    )
+    second = others[0] if positional[:2] == [state, others[0]] else None
+    chosen = _input_arguments(free, unfilled, inputs, second)
     if not chosen:
         raise InputError(f"{place}: any of {', '.join(free)} could be the input. Name that one u, or as in inputs.")
     if missing := [name for name in unfilled if name not in (*chosen, bundle)]:
@@ -93,8 +120,8 @@ def read_signature(dynamics: object, states: Sequence[str], inputs: Sequence[str
             "Give parameters under params, and name any further input argument as in inputs."
         )
     given = {state, time, bundle, *chosen, *params}
-    count = next((i for i, name in enumerate(positional) if name not in given), len(positional))
-    return Signature(tuple(positional[:count]), state, tuple(chosen), time, bundle)
+    n_leading = next((i for i, name in enumerate(positional) if name not in given), len(positional))
+    return Signature(tuple(positional[:n_leading]), state, tuple(chosen), time, bundle)
 
 
 def _input_arguments(
@@ -114,7 +141,16 @@ def _input_arguments(
 
 
 def require_parameters(dynamics: object, names: Parameters, known: Sequence[str]) -> None:
-    """Refuse a parameter that the function does not take."""
+    """Check that the dynamics take every parameter that is given.
+
+    Args:
+        dynamics: A function, a method or a callable object.
+        names: The given parameters, by name.
+        known: The arguments that can take a parameter.
+
+    Raises:
+        InputError: For any other name, with a remedy of its own for an attribute of the object.
+    """
     owner = getattr(dynamics, "__self__", dynamics)
     for name in names:
         if name not in known and not inspect.isroutine(owner) and hasattr(owner, name):
@@ -137,6 +173,7 @@ def _time_argument(positional: Sequence[str], states: Sequence[str], inputs: Seq
 
 
 def _no_input(time: str | None, fixed: Sequence[str]) -> str:
+    """The message for a function in which no argument is left for the input."""
     cause = "no argument is left for the input"
     if time is not None:
         cause = f"`{time}` is taken for the time, as in odeint and solve_ivp, so {cause}"

@@ -42,7 +42,14 @@ _OTHER_EDITS = {
 
 
 def definition(function: object) -> str:
-    """Such as "plant.py, line 4": where a function, a class or a callable object's `__call__` is defined."""
+    """Describe where the user's code is defined.
+
+    Args:
+        function: A function, a `functools.partial`, a class or a callable object. For the last two, `__call__` counts.
+
+    Returns:
+        Text such as "plant.py, line 4", or "the dynamics" if it has no Python source.
+    """
     if not inspect.isroutine(function):
         kind = function if inspect.isclass(function) else type(function)
         function = getattr(function, "func", kind.__call__)  # a functools.partial has `func`
@@ -51,7 +58,15 @@ def definition(function: object) -> str:
 
 
 def failing_frame(error: BaseException) -> traceback.FrameSummary | None:
-    """The user's last line before the error. Libraries count only if the plant itself is installed among them."""
+    """Find the user's last line before an error.
+
+    Args:
+        error: An exception with its traceback.
+
+    Returns:
+        The innermost frame outside the libraries. If the plant itself is installed among them, it is the outermost
+        frame outside this package. None if there is neither.
+    """
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<frozen")]
     own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, _LIBRARIES))]
     foreign = [frame for frame in frames if not Path(frame.filename).is_relative_to(_LIBRARIES[0])]
@@ -59,7 +74,14 @@ def failing_frame(error: BaseException) -> traceback.FrameSummary | None:
 
 
 def explained(error: Exception) -> InputError:
-    """The error that the user's function raised under tracing, with its place and its remedy."""
+    """Turn an error from the user's function into one that gives the place and the remedy.
+
+    Args:
+        error: What the function raised when it was traced or called.
+
+    Returns:
+        The new error, not yet raised.
+    """
     frame = failing_frame(error)
     line = (frame.line or "") if frame else ""
     cause = error.__cause__ if isinstance(error.__cause__, InputError) else error  # NumPy rewords ours
@@ -83,7 +105,7 @@ def explained(error: Exception) -> InputError:
 
 
 def _raised_in_casadi(error: Exception) -> bool:
-    """In a call that the user's own line made. Our symbols call CasADi too."""
+    """Whether the error came from the user's own call of CasADi, and not from one that tracing made."""
     packages = [
         frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_tb(error.__traceback__)
     ]

@@ -16,7 +16,21 @@ Update = Callable[[float, np.ndarray, np.ndarray, Parameters], object]
 
 
 class System(Protocol):
-    """What is read of a `StateSpace`, an `nlsys` or a `TransferFunction`."""
+    """The attributes that are read of a python-control `StateSpace`, `nlsys` or `TransferFunction`.
+
+    Attributes:
+        dt: The time base: 0 if continuous, the sampling time or True if discrete, and None if it is not specified.
+        ninputs: The number of inputs.
+        noutputs: The number of outputs.
+        nstates: The number of states.
+        input_labels: The names of the inputs.
+        state_labels: The names of the states.
+        output_labels: The names of the outputs.
+        params: The default parameters.
+        updfcn: The state equation, which a transfer function lacks.
+        num: A transfer function's numerators by output and input, in falling powers.
+        den: Its denominators, in the same form.
+    """
 
     dt: float | bool | None
     ninputs: int
@@ -30,17 +44,53 @@ class System(Protocol):
     num: list[list[np.ndarray]]
     den: list[list[np.ndarray]]
 
-    def isdtime(self, strict: bool) -> bool: ...
+    def isdtime(self, strict: bool) -> bool:
+        """Test whether the system is discrete.
 
-    def isctime(self, strict: bool) -> bool: ...
+        Args:
+            strict: Whether an unspecified time base gives False.
+
+        Returns:
+            Whether it is.
+        """
+
+    def isctime(self, strict: bool) -> bool:
+        """Test whether the system is continuous.
+
+        Args:
+            strict: Whether an unspecified time base gives False.
+
+        Returns:
+            Whether it is.
+        """
 
 
 def is_system(dynamics: object) -> TypeGuard[System]:
+    """Recognise a python-control system, without importing that package.
+
+    Args:
+        dynamics: Whatever the user gave as the dynamics.
+
+    Returns:
+        Whether it has such a system's attributes.
+    """
     return hasattr(dynamics, "isdtime") and hasattr(dynamics, "input_labels")
 
 
 def method_of(system: System, method: str, dt: float) -> str:
-    """The method that the system's own time base calls for."""
+    """Choose the method that a system's own time base calls for.
+
+    Args:
+        system: The python-control system.
+        method: The method that the plant was given.
+        dt: The plant's sampling time in seconds.
+
+    Returns:
+        "discrete" for a discrete system, and otherwise `method`.
+
+    Raises:
+        InputError: If the time base contradicts `dt` or `method`.
+    """
     if system.isdtime(strict=True):
         if system.dt is not True and not math.isclose(system.dt or 0.0, dt):
             raise InputError(f"dt is {dt}, but the system is sampled at {system.dt}. Make them equal.")
@@ -51,7 +101,19 @@ def method_of(system: System, method: str, dt: float) -> str:
 
 
 def update_of(system: System, states: Sequence[str], inputs: Sequence[str]) -> Update:
-    """The system's state equation, for states and inputs with these names."""
+    """Get the state equation of a system.
+
+    Args:
+        system: The python-control system. A transfer function is realised with its output as the first state.
+        states: The names of the plant's states.
+        inputs: The names of its inputs.
+
+    Returns:
+        The function `f(t, x, u, params)`.
+
+    Raises:
+        InputError: If this kind of system cannot be traced, or the names do not match its sizes or its labels' order.
+    """
     if hasattr(system, "den"):
         return _transfer_function(system, states, inputs)
     if not hasattr(system, "updfcn") or (hasattr(system, "syslist") and not hasattr(system, "A")):
@@ -67,7 +129,14 @@ def update_of(system: System, states: Sequence[str], inputs: Sequence[str]) -> U
 
 
 class WatchedParameters(dict[str, object]):
-    """Parameters that note which of them are read. An update function takes any dict, so only that shows a typo."""
+    """Parameters that note which of them are read. An update function takes any dict, so only that shows a typo.
+
+    Args:
+        params: The parameters by name.
+
+    Attributes:
+        read: The names that have been looked up.
+    """
 
     def __init__(self, params: Parameters) -> None:
         super().__init__(params)
@@ -78,10 +147,19 @@ class WatchedParameters(dict[str, object]):
         return super().__getitem__(name)
 
     def get(self, name: str, default: object = None) -> object:
+        """Look up a parameter as `dict.get` does, and note that it was read."""
         self.read.add(name)
         return super().get(name, default)
 
     def require_read(self, declared: Parameters) -> None:
+        """Check that every parameter was read or is declared.
+
+        Args:
+            declared: The system's own default parameters.
+
+        Raises:
+            InputError: For any other parameter, which is probably misspelt.
+        """
         if self.read or declared:  # neither, if it unpacks them with **
             require_known("parameter", self, sorted({*self.read, *declared}))
 
@@ -103,8 +181,13 @@ def _transfer_function(system: System, states: Sequence[str], inputs: Sequence[s
 class SystemOutputs:
     """A system's outputs by their labels, as `h(x, **params)`. One that is named like a state is that state.
 
+    Args:
+        system: The python-control system.
+        states: The names of the plant's states.
+        params: The nominal parameters.
+
     Attributes:
-        direct: Those that an input reaches directly. No sampled loop can read them, so they are left out.
+        direct: The outputs with direct feedthrough from an input. No sampled loop can read them, so they are left out.
     """
 
     def __init__(self, system: System, states: Sequence[str], params: Parameters) -> None:

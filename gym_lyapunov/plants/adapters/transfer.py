@@ -22,10 +22,11 @@ from gym_lyapunov.symbolic.scalars import is_symbolic
 Typed = str | Mapping[str, str | Mapping[str, str]]
 """{output: {input or load: text}}. With one input, {output: text} will do, or the text alone for an output called y."""
 
-# Of a step response that ends on 1, and of that to a unit input. Past 1e15, a state counts as having run away.
-_LARGEST_DERIVATIVE = 1e10
-_LARGEST_WITH_THE_GAIN = 1e12
-_ON_THE_AXIS, _SAME_POLE = 1e-9, 1e-7  # relative to the fastest pole
+# A state past 1e15 counts as having diverged, so derivatives that could come near that are scaled down.
+_LARGEST_DERIVATIVE = 1e10  # in a step response that ends on 1
+_LARGEST_WITH_THE_GAIN = 1e12  # in the response to a unit step of the input
+_ON_THE_AXIS = 1e-9  # the real part that counts as zero, relative to the fastest pole
+_SAME_POLE = 1e-7  # the distance within which two poles count as one, relative to the fastest pole
 
 
 class _Block(NamedTuple):
@@ -38,13 +39,22 @@ class _Block(NamedTuple):
 
 
 class Element(NamedTuple):
-    """One transfer function of the matrix."""
+    """One transfer function of the matrix.
+
+    Attributes:
+        output: The name of its output.
+        source: The name of its input, or of a parameter that acts as a load.
+        typed: Its text as the user gave it.
+        read: Its text as it was understood, multiplied out at the nominal parameters.
+        delay: Its dead time in seconds.
+        states: The place of its states in x.
+    """
 
     output: str
-    source: str  # an input or a load
+    source: str
     typed: str
-    read: str  # at the nominal parameters
-    delay: float  # in seconds
+    read: str
+    delay: float
     states: slice
 
 
@@ -56,14 +66,28 @@ class _Equations(NamedTuple):
 
 
 class Transfer:
-    """Dynamics from typed elements. All signals are deviations from rest, and a load is a parameter.
+    """Dynamics from typed transfer functions. All signals are deviations from an equilibrium.
 
-    Each element has its own states, unless it has a pole in common with another element of its output.
-    `time_unit` is that of the typed time constants and dead times, in seconds.
+    Each element has its own states, unless it has a pole in common with another element of its output. An output with a
+    single block of states is that block's first state. Otherwise it is the sum of its blocks' first states.
+
+    Args:
+        typed: The texts, as `{output: {input or load: text}}`. With one input, `{output: text}` will do, or the text
+            alone for an output called y.
+        inputs: The names of the inputs, in the order of u.
+        params: The nominal values of the loads, and of the names in the texts.
+        time_unit: The unit of the typed time constants and dead times, in seconds.
 
     Attributes:
-        states: An output with a single block of states is that block's first state. Otherwise it is their sum.
-        lags: The dead time, in seconds, with which each input enters each state's equation.
+        measured: The names of the outputs.
+        states: The names of the states.
+        lags: The dead time, in seconds, with which each input enters each state's equation. It has a row for each
+            state.
+        elements: The transfer functions that are not zero.
+
+    Raises:
+        InputError: If a text cannot be read or is not strictly proper, if no input reaches an output, or if a repeated
+            integrator or unstable pole is uncontrollable or unobservable.
     """
 
     def __init__(
@@ -89,19 +113,35 @@ class Transfer:
 
     def __call__(self, x: Vector, u: Vector, **params: Value) -> Vector:
         sources = {**params, **dict(zip(self._inputs, u, strict=True))}
-        slopes = []
+        derivatives = []
         for block, (a, columns) in zip(self._blocks, self._equations(params), strict=True):
-            slopes.append(a @ x[block.places] + sum(column * sources[name] for name, column in columns.items()))
-        return np.concatenate(slopes) / self._time_unit
+            derivatives.append(a @ x[block.places] + sum(column * sources[name] for name, column in columns.items()))
+        return np.concatenate(derivatives) / self._time_unit
 
     def outputs(self, x: Vector) -> dict[str, Value]:
-        """Those that are not states."""
+        """Compute the outputs that are sums of several states. The others are states themselves.
+
+        Args:
+            x: The state, of shape (len(states),).
+
+        Returns:
+            Their values, by name.
+        """
         sums = (name for name in self.measured if name not in self.states)
         return {name: sum(x[each.places.start] for each in self._blocks if each.output == name) for name in sums}
 
     @np.errstate(all="ignore")
     def require_same_order(self, params: Mapping[str, Value], name: str, values: Sequence[float]) -> None:
-        """Refuse values of a parameter on the way to which a pole would vanish."""
+        """Check that no transfer function loses a pole as one parameter varies.
+
+        Args:
+            params: The nominal parameters.
+            name: The parameter that varies.
+            values: The values that it takes, such as the ends of its range.
+
+        Raises:
+            InputError: If the leading coefficient of a denominator becomes zero or changes its sign.
+        """
         for text in (text for block in self._blocks for text in block.texts.values()):
             leading = [parse(text, {**params, name: value}).denominator[-1] for value in (params[name], *values)]
             if len(set(np.sign(array(leading)))) > 1:
@@ -111,6 +151,7 @@ class Transfer:
                 )
 
     def _add(self, output: str, texts: dict[str, str], params: Mapping[str, Value]) -> None:
+        """Add the elements of one output, and their states."""
         if not set(texts) & set(self._inputs):
             raise InputError("no input reaches it")
         elements = {}
@@ -135,7 +176,7 @@ class Transfer:
             self.lags += [[self._time_unit * delay for delay in delays]] * order
 
     def _require_single_poles(self, params: Mapping[str, Value]) -> None:
-        """Two copies of an integrator or an unstable pole may differ in a way that no input moves or no output sees."""
+        """Refuse copies of an integrator or an unstable pole that are uncontrollable or unobservable."""
         each = self._equations(params)
         a = scipy.linalg.block_diag(*(own.a for own in each))
         b = np.zeros((len(a), len(self._inputs)))
@@ -150,7 +191,10 @@ class Transfer:
             if (np.abs(poles - pole) < _SAME_POLE * size).sum() < 2:
                 continue
             shifted = a - pole * np.eye(len(a))
-            if min(map(np.linalg.matrix_rank, (np.hstack([shifted, b]), np.vstack([shifted, c])))) < len(a):
+            # The Popov-Belevitch-Hautus tests.
+            controllability_rank = np.linalg.matrix_rank(np.hstack([shifted, b]))
+            observability_rank = np.linalg.matrix_rank(np.vstack([shifted, c]))
+            if min(controllability_rank, observability_rank) < len(a):
                 raise InputError(
                     f"the pole at s = {np.real_if_close(pole) + 0:.4g} is typed more often than the plant has it, and "
                     "the copies would drift apart. Within one output, write it as the same factor each time. If "
@@ -158,7 +202,7 @@ class Transfer:
                 )
 
     def _equations(self, params: Mapping[str, Value]) -> list[_Equations]:
-        """A solver calls with the same parameters many thousand times, so the last ones are kept."""
+        """Realise each block. The last result is cached, since a solver passes the same parameters many times."""
         values = array(list(params.values()))
         key = None if is_symbolic(values) else values.tobytes()
         if self._last is not None and self._last[0] == key:
@@ -177,13 +221,13 @@ def _realised(block: _Block, params: Mapping[str, Value]) -> _Equations:
     columns = {name: column for name, (_, column) in each.items()}
     if (block.units == 1).all():
         return _Equations(a, columns)
-    return _Equations(
-        a * block.units / block.units[:, None], {name: own / block.units for name, own in columns.items()}
-    )
+    scaled_a = a * block.units / block.units[:, None]
+    scaled_columns = {name: column / block.units for name, column in columns.items()}
+    return _Equations(scaled_a, scaled_columns)
 
 
 def _units(elements: Sequence[Rational]) -> np.ndarray:
-    """For an output and each of its derivatives: 1, or the derivative's own size where that is vast.
+    """The scale of an output and of each of its derivatives: 1, or the derivative's own size if that is too large.
 
     The k-th derivative of a step response is about as large as the product of the k slowest poles.
     """
@@ -193,8 +237,8 @@ def _units(elements: Sequence[Rational]) -> np.ndarray:
     gain = max(abs(float(each.numerator[0]) / float(each.denominator[-1])) for each in elements)
     rates[rates == 0] = rates[rates > 0].min() if rates.any() else gain ** (1 / order)
     sizes = np.cumprod([1.0, *rates[:-1]])
-    vast = (sizes > _LARGEST_DERIVATIVE) | (sizes * gain / rates.prod() > _LARGEST_WITH_THE_GAIN)
-    return np.where(vast, 2.0 ** np.log2(np.maximum(sizes, 1.0)).round(), 1.0)
+    too_large = (sizes > _LARGEST_DERIVATIVE) | (sizes * gain / rates.prod() > _LARGEST_WITH_THE_GAIN)
+    return np.where(too_large, 2.0 ** np.log2(np.maximum(sizes, 1.0)).round(), 1.0)
 
 
 @np.errstate(all="ignore")

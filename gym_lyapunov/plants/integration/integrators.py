@@ -14,11 +14,16 @@ import numpy as np
 from gym_lyapunov.symbolic.elimination import Elimination
 
 Path = Callable[[float], ca.SX]
-"""The state after a share of a sample or of a substep, above 0 and up to 1."""
+"""The state after a fraction of a sample or of a substep, above 0 and up to 1."""
 
 
 class Equation(NamedTuple):
-    """The physics as a function of the state alone, and its Jacobian."""
+    """The dynamics as a function of the state alone, with the input and the parameters held.
+
+    Attributes:
+        f: `x -> dx/dt`, or the next state of a discrete plant.
+        jacobian: `x -> df/dx`.
+    """
 
     f: Callable[[ca.SX], ca.SX]
     jacobian: Callable[[ca.SX], ca.SX]
@@ -26,39 +31,85 @@ class Equation(NamedTuple):
 
 @dataclass(frozen=True)
 class Discrete:
-    """The function gives the next state itself."""
+    """The stand-in for an integrator where the dynamics give the next state themselves."""
 
     description = "as the dynamics give it"
 
     def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        """Trace one sample of a discrete plant.
+
+        Args:
+            equation: The dynamics.
+            x: The state at the start of the sample.
+            dt: The sampling time, which is not used.
+
+        Returns:
+            A function that gives the next state for any fraction of the sample.
+        """
         return lambda fraction: equation.f(x)
 
 
 @dataclass(frozen=True)
 class Euler:
+    """The explicit Euler method.
+
+    Attributes:
+        substeps: The number of equal steps in a sample.
+    """
+
     substeps: int = 1
 
     @property
     def description(self) -> str:
+        """The method in words, such as "4 euler steps of the dynamics"."""
         return _steps_of(self.substeps, "euler")
 
     def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
-        def substep(start: ca.SX, h: float) -> Path:
-            slope = equation.f(start)
-            return lambda fraction: start + fraction * h * slope
+        """Trace one sample, with a straight line over each substep.
 
-        return _chained(substep, x, dt, even_shares(self.substeps))
+        Args:
+            equation: The dynamics.
+            x: The state at the start of the sample.
+            dt: The sampling time in seconds.
+
+        Returns:
+            The state as a function of the fraction of the sample.
+        """
+
+        def substep(start: ca.SX, h: float) -> Path:
+            derivative = equation.f(start)
+            return lambda fraction: start + fraction * h * derivative
+
+        return _chained(substep, x, dt, even_fractions(self.substeps))
 
 
 @dataclass(frozen=True)
 class RK4:
+    """The classical Runge-Kutta method of order 4.
+
+    Attributes:
+        substeps: The number of equal steps in a sample.
+    """
+
     substeps: int = 1
 
     @property
     def description(self) -> str:
+        """The method in words, such as "one rk4 step of the dynamics"."""
         return _steps_of(self.substeps, "rk4")
 
     def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        """Trace one sample, with a cubic over each substep.
+
+        Args:
+            equation: The dynamics.
+            x: The state at the start of the sample.
+            dt: The sampling time in seconds.
+
+        Returns:
+            The state as a function of the fraction of the sample.
+        """
+
         def substep(start: ca.SX, h: float) -> Path:
             k1 = equation.f(start)
             k2 = equation.f(start + h / 2 * k1)
@@ -70,7 +121,7 @@ class RK4:
             cube = k1 - k2 - k3 + k4
             return lambda s: end if s == 1 else start + h * s * k1 + h * s**2 * square + 2 / 3 * h * s**3 * cube
 
-        return _chained(substep, x, dt, even_shares(self.substeps))
+        return _chained(substep, x, dt, even_fractions(self.substeps))
 
 
 # RODAS, from Hairer and Wanner, Solving Ordinary Differential Equations II, section VI.4.
@@ -103,16 +154,22 @@ class Rosenbrock:
     """An L-stable method of order 4 for stiff plants. It needs no iteration, so it is a straight-line program.
 
     Attributes:
-        ends: Where the substeps end, as shares of the sample.
+        ends: Where the substeps end, as rising fractions of the sample. The last is 1.
     """
 
     ends: tuple[float, ...]
 
     @classmethod
     def graded(cls, fineness: int, stiffness: float) -> "Rosenbrock":
-        """Substeps that start at the fastest mode's time constant and grow, because each new input excites that mode.
+        """Make substeps that start short and grow, because each new input excites the fastest mode.
 
-        `stiffness` is that mode's rate times the sampling time. No substep is longer than 1 / `fineness` of a sample.
+        Args:
+            fineness: No substep is longer than `1 / fineness` of a sample.
+            stiffness: The fastest mode's rate times the sampling time. The first substep is at most `2 / fineness` of
+                that mode's time constant.
+
+        Returns:
+            The integrator.
         """
         ends = [min(1.0, 2 / stiffness) / fineness]
         while ends[-1] < 1:
@@ -121,13 +178,26 @@ class Rosenbrock:
 
     @property
     def substeps(self) -> int:
+        """The number of steps in a sample."""
         return len(self.ends)
 
     @property
     def description(self) -> str:
+        """The method in words, such as "6 Rosenbrock steps of the dynamics"."""
         return _steps_of(self.substeps, "Rosenbrock")
 
     def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        """Trace one sample, with a cubic over each substep.
+
+        Args:
+            equation: The dynamics, with their Jacobian.
+            x: The state at the start of the sample.
+            dt: The sampling time in seconds.
+
+        Returns:
+            The state as a function of the fraction of the sample.
+        """
+
         def substep(start: ca.SX, h: float) -> Path:
             system = Elimination(ca.SX.eye(start.numel()) / (_GAMMA * h) - equation.jacobian(start))
             stages: list[ca.SX] = []
@@ -135,20 +205,24 @@ class Rosenbrock:
                 point = start + _combined(a, stages)
                 stages.append(system.solve(equation.f(point) + _combined(c, stages) / h))
             end = point + stages[-1]
-            bend, twist = (_combined(weights, stages[:-1]) for weights in _DENSE)
-            return lambda s: end if s == 1 else start + s * (end - start) + s * (1 - s) * (bend + s * twist)
+            # The method's dense output.
+            quadratic = _combined(_DENSE[0], stages[:-1])
+            cubic = _combined(_DENSE[1], stages[:-1])
+            return lambda s: end if s == 1 else start + s * (end - start) + s * (1 - s) * (quadratic + s * cubic)
 
         return _chained(substep, x, dt, self.ends)
 
 
-_SERIES_TERMS, _SERIES_REACH = 10, 1 / 16  # ten terms are exact to rounding up to twice this |A| t
+_SERIES_TERMS = 10  # of the Taylor series of e^(A t)
+_SERIES_REACH = 1 / 16  # the largest |A| t for the series, which is exact to rounding up to twice this
 
 
 @dataclass(frozen=True)
 class Exact:
-    """For dx/dt = A x + g(u): x(t) = x + (the integral of e^(A s) from 0 to t) dx/dt.
+    """The exact solution of linear dynamics `dx/dt = A x + g(u)`, with the input held.
 
-    The integral is found by scaling and squaring, in symbols, so A may depend on uncertain parameters.
+    It is `x(t) = x + (the integral of e^(A s) from 0 to t) dx/dt`. The integral is found by scaling and squaring, in
+    symbols, so A may depend on uncertain parameters.
 
     Attributes:
         stiffness: A bound on the norm of A, in balanced units, times the sampling time.
@@ -158,9 +232,19 @@ class Exact:
     description = "the exact solution of the linear dynamics"
 
     def path(self, equation: Equation, x: ca.SX, dt: float) -> Path:
+        """Trace one sample, exactly at every time within it.
+
+        Args:
+            equation: The linear dynamics, whose Jacobian is A.
+            x: The state at the start of the sample.
+            dt: The sampling time in seconds.
+
+        Returns:
+            The state as a function of the fraction of the sample.
+        """
         a = ca.sparsify(equation.jacobian(x))
         eye = ca.SX.eye(x.numel())
-        slope = equation.f(x)
+        derivative = equation.f(x)
 
         @cache
         def flow(fraction: float) -> tuple[ca.SX, ca.SX]:
@@ -171,11 +255,11 @@ class Exact:
                     series = eye + fraction * dt / k * (a @ series)
                 return fraction * dt * (a @ series), fraction * dt * series
             first = 2.0 ** (math.ceil(math.log2(fraction)) - 1)  # powers of two are shared between all times
-            (growth, integral) = flow(first)
-            (more_growth, more_integral) = flow(fraction - first)
+            growth, integral = flow(first)
+            more_growth, more_integral = flow(fraction - first)
             return growth + more_growth + growth @ more_growth, integral + more_integral + growth @ more_integral
 
-        return lambda fraction: x + flow(fraction)[1] @ slope
+        return lambda fraction: x + flow(fraction)[1] @ derivative
 
 
 Integrator = Discrete | Euler | RK4 | Rosenbrock | Exact
@@ -183,7 +267,14 @@ Integrator = Discrete | Euler | RK4 | Rosenbrock | Exact
 
 
 def halved(integrator: Integrator) -> Integrator:
-    """The same method with each substep cut in two."""
+    """Cut each substep of an integrator in two.
+
+    Args:
+        integrator: Any integrator.
+
+    Returns:
+        The same method with twice the substeps. `Exact` and `Discrete` come back unchanged.
+    """
     if isinstance(integrator, Rosenbrock):
         middles = np.convolve([0.0, *integrator.ends], [0.5, 0.5], "valid")
         return Rosenbrock(tuple(np.union1d(middles, integrator.ends).tolist()))
@@ -194,7 +285,15 @@ def _steps_of(substeps: int, name: str) -> str:
     return f"one {name} step of the dynamics" if substeps == 1 else f"{substeps} {name} steps of the dynamics"
 
 
-def even_shares(substeps: int) -> list[float]:
+def even_fractions(substeps: int) -> list[float]:
+    """Divide a sample into equal substeps.
+
+    Args:
+        substeps: Their number.
+
+    Returns:
+        The fraction of the sample at which each ends. The last is 1.
+    """
     return (np.arange(1, substeps + 1) / substeps).tolist()
 
 
@@ -203,7 +302,7 @@ def _combined(weights: Sequence[float], stages: Sequence[ca.SX]) -> ca.SX:
 
 
 def _chained(substep: Callable[[ca.SX, float], Path], x: ca.SX, dt: float, ends: Sequence[float]) -> Path:
-    """The path through substeps that end at these shares of the sample."""
+    """Join the paths of substeps that end at these fractions of the sample."""
     spans = list(itertools.pairwise([0.0, *ends]))
     pieces = []
     for begin, end in spans:

@@ -10,19 +10,20 @@ from gym_lyapunov.plants.integration.reference import TIMES, Reference, StalledE
 
 _ROUNDS = 10  # samples in the run from each case
 _MOST_CALLS = 30_000  # of the user's function; every case still gets its first sample
-_MOST_STALLS = 2
+_MOST_STALLS = 2  # of the reference solver, after which no more probes are taken
 _SWITCH_CHANCE = 0.3  # an input is held for some samples, so that speeds build up
 
 
 @dataclass(frozen=True, eq=False)
 class Probes:
-    """What the reference solver found.
+    """Single samples of a plant, as the reference solver gives them.
 
     Attributes:
-        points: Rows of (x, u, p).
+        points: Where each sample starts, as rows of (x, u, the varied parameters).
         paths: The true state over the sample from each point, of shape (points, len(TIMES), n_states).
-        extremes, peak_times: As in `TrueSample`, for each point.
-        stalled: Whether it failed to get through a sample.
+        extremes: The lowest and highest states in each sample, of shape (points, 2, n_states).
+        peak_times: When each extreme is reached, as a fraction of the sample, of the same shape.
+        stalled: Whether the solver failed to get through any sample.
     """
 
     points: np.ndarray
@@ -33,7 +34,15 @@ class Probes:
 
 
 class Prober:
-    """Takes probes of a plant, whose parameters `names` vary. `limits` are the states', as the rows (low, high)."""
+    """Takes probes of a plant with the reference solver. Samples that end beyond a limit are left out.
+
+    Args:
+        physics: The continuous dynamics.
+        names: The parameters that vary.
+        dt: The sampling time in seconds.
+        limits: The state limits as the rows (low, high), of shape (2, n_states).
+        states: Typical states, of shape (rows, n_states). Their spread sets the solver's tolerance.
+    """
 
     def __init__(self, physics: Physics, names: Sequence[str], dt: float, limits: np.ndarray, states: np.ndarray):
         self._physics = physics
@@ -45,25 +54,42 @@ class Prober:
         self._stalls = 0
 
     def at(self, points: np.ndarray) -> Probes:
-        """One sample from each row of (x, u, p)."""
+        """Probe one sample from each of some points.
+
+        Args:
+            points: Rows of (x, u, the varied parameters).
+
+        Returns:
+            All probes taken so far.
+        """
         n = len(self._physics.states)
         m = len(self._physics.inputs)
         for point in points:
             self._sample(*np.split(point, [n, n + m]))
         return self._taken()
 
-    def around(self, cases: np.ndarray, input_limits: np.ndarray, rest_input: np.ndarray) -> Probes:
-        """Short runs from each row of (x, p), with the inputs mostly on their limits."""
+    def around(self, cases: np.ndarray, input_limits: np.ndarray, equilibrium_input: np.ndarray) -> Probes:
+        """Probe short runs from some cases, with the inputs switching at random between their limits.
+
+        Args:
+            cases: Rows of (initial state, the varied parameters).
+            input_limits: The rows (low, high), of shape (2, n_inputs).
+            equilibrium_input: A run that leaves the limits starts again, with its inputs half as far from this one.
+
+        Returns:
+            All probes taken so far.
+        """
         rng = np.random.default_rng(0)
         n = len(self._physics.states)
         states = cases[:, :n].copy()
         efforts = np.ones(len(cases))
-        extreme = np.zeros((len(cases), len(rest_input)))
+        extreme = np.zeros((len(cases), len(equilibrium_input)))
         for turn in range(_ROUNDS):
             for run, case in enumerate(cases):
                 if turn == 0 or rng.random() < _SWITCH_CHANCE:
-                    extreme[run] = np.choose(rng.integers(0, 2, len(rest_input)), input_limits)
-                following = self._sample(states[run], rest_input + efforts[run] * (extreme[run] - rest_input), case[n:])
+                    extreme[run] = np.choose(rng.integers(0, 2, len(equilibrium_input)), input_limits)
+                u = equilibrium_input + efforts[run] * (extreme[run] - equilibrium_input)
+                following = self._sample(states[run], u, case[n:])
                 if following is None:  # begin again, more gently
                     following = case[:n]
                     efforts[run] = efforts[run] / 2
@@ -101,7 +127,16 @@ class Prober:
 
 
 def rough_scale(states: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """A size for each state that errs on the small side, from some rows of states. It sets the solver's tolerance."""
+    """Estimate the size of each state, erring on the small side, to set the solver's tolerance.
+
+    Args:
+        states: Typical states, of shape (rows, n_states).
+        limits: The state limits as the rows (low, high), of shape (2, n_states).
+
+    Returns:
+        The range of each state over the rows. One that does not vary gets the smallest of the other ranges, the widths
+        of the limits, and 1.
+    """
     spans = np.ptp(states, axis=0)
     widths = limits[1] - limits[0]
     smallest = min([*spans[spans > 0], *widths, 1.0])

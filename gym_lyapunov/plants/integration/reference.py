@@ -12,17 +12,18 @@ from gym_lyapunov.plants.adapters.physics import Physics
 
 _RELATIVE_TOLERANCE = 1e-9
 _ABSOLUTE_TOLERANCE = 1e-10  # of each state's scale
-_MOST_CALLS, _MOST_CALLS_WITH_JUMPS = 20_000, 600  # in one sample
-_SLIDING_STEPS = 512
+_MOST_CALLS = 20_000  # of the user's function, in one sample
+_MOST_CALLS_WITH_JUMPS = 600  # the same for a discontinuous function, which then falls back on Euler steps
+_SLIDING_STEPS = 512  # those Euler steps, in one sample
 _RINGING = 16.0  # radians in a sample, from which TIMES would miss the peaks of an oscillation
 _POINTS_PER_RADIAN = 16
 _MOST_POINTS = 2**18
 _POINTS_PER_CALL = 200  # of the exact solution, which take about as long as a call of the user's function
 
-Slope = Callable[[np.ndarray], np.ndarray]
+Derivative = Callable[[np.ndarray], np.ndarray]
 
 TIMES = np.unique(np.r_[np.arange(1, 257) / 256, np.outer(2.0 ** -np.arange(3, 26), [4, 5, 6, 7]).ravel()])
-"""The shares of a sample at which a path is given. They crowd at its start, where a new input excites fast modes."""
+"""The fractions of a sample at which a path is given. They crowd at its start, where a new input excites fast modes."""
 
 
 class StalledError(Exception):
@@ -30,25 +31,46 @@ class StalledError(Exception):
 
 
 class TrueSample(NamedTuple):
-    """The plant over one sample. It is NaN from where the function is."""
+    """The reference solution over one sample. It is NaN where the dynamics are not defined.
 
-    path: np.ndarray  # the state at each of TIMES
-    extremes: np.ndarray  # the rows (lowest, highest)
-    peak_times: np.ndarray  # when each of those is reached, as a share of the sample
+    Attributes:
+        path: The state at each of `TIMES`, of shape (len(TIMES), n_states).
+        extremes: The rows (lowest, highest) of each state, of shape (2, n_states).
+        peak_times: When each extreme is reached, as a fraction of the sample, of shape (2, n_states).
+    """
+
+    path: np.ndarray
+    extremes: np.ndarray
+    peak_times: np.ndarray
 
     @classmethod
     def of(cls, path: np.ndarray, times: np.ndarray, states: np.ndarray) -> "TrueSample":
-        """With the extremes of `states`, which are at `times`."""
+        """Make the record of a path, with the extremes found on a grid that may be denser.
+
+        Args:
+            path: The state at each of `TIMES`.
+            times: The grid, as fractions of the sample.
+            states: The state on that grid, of shape (len(times), n_states).
+
+        Returns:
+            The record.
+        """
         places = np.array([states.argmin(axis=0), states.argmax(axis=0)])
         return cls(path, np.take_along_axis(states, places, axis=0), times[places])
 
 
 class Reference:
-    """Solves one sample at a time, for a plant whose parameters `names` vary.
+    """The reference solver, which integrates the user's own function over one sample at a time.
 
     Args:
-        limits: The states', as the rows (low, high).
-        scale: A size for each state.
+        physics: The continuous dynamics.
+        names: The parameters that vary.
+        dt: The sampling time in seconds.
+        limits: The state limits as the rows (low, high), of shape (2, n_states).
+        scale: The typical size of each state, which sets the absolute tolerance.
+
+    Attributes:
+        calls: The work done so far, in calls of the user's function.
     """
 
     def __init__(self, physics: Physics, names: Sequence[str], dt: float, limits: np.ndarray, scale: np.ndarray):
@@ -64,25 +86,38 @@ class Reference:
 
     @np.errstate(all="ignore")
     def solve(self, x: np.ndarray, u: np.ndarray, p: np.ndarray) -> TrueSample:
+        """Integrate the plant over one sample, with the input held.
+
+        Args:
+            x: The initial state, of shape (n_states,).
+            u: The input, of shape (n_inputs,).
+            p: The values of the parameters that vary.
+
+        Returns:
+            The solution.
+
+        Raises:
+            StalledError: If the solver cannot get through the sample.
+        """
         params = self._physics.params_at(self._names, p)
 
-        def slope(state: np.ndarray) -> np.ndarray:
+        def derivative(state: np.ndarray) -> np.ndarray:
             self.calls += 1
             return self._physics(state, u, params)
 
         if self._linear:
             a = self._physics.traced(self._names).jacobian(x, u, p, columns=len(x)) * self._dt
             if (ringing := np.abs(np.linalg.eigvals(a).imag).max()) > _RINGING:
-                return self._exact(x, a, slope(x) * self._dt, ringing)
+                return self._exact(x, a, derivative(x) * self._dt, ringing)
         try:
-            path = self._adaptive(slope, x)
+            path = self._adaptive(derivative, x)
         except StalledError:
             if not self._jumps:
                 raise
-            path = self._sliding(slope, x)
+            path = self._sliding(derivative, x)
         return TrueSample.of(path, TIMES, path)
 
-    def _adaptive(self, slope: Slope, x: np.ndarray) -> np.ndarray:
+    def _adaptive(self, derivative: Derivative, x: np.ndarray) -> np.ndarray:
         last_call = self.calls + (_MOST_CALLS_WITH_JUMPS if self._jumps else _MOST_CALLS)
         undefined = False
         reached = x
@@ -91,7 +126,7 @@ class Reference:
             nonlocal undefined, reached
             if self.calls > last_call:
                 raise StalledError
-            result = slope(state)
+            result = derivative(state)
             reached = state.copy()
             undefined = undefined or not math.isfinite(result.sum())
             return result
@@ -108,28 +143,34 @@ class Reference:
                 return np.full((len(TIMES), len(x)), np.nan)
             raise StalledError from None
 
-    def _sliding(self, slope: Slope, x: np.ndarray) -> np.ndarray:
-        """Where a switch holds the state, as dry friction does, no step is short enough for an adaptive solver."""
+    def _sliding(self, derivative: Derivative, x: np.ndarray) -> np.ndarray:
+        """Take fixed Euler steps, for a sliding mode such as dry friction, where an adaptive solver stalls."""
         states = [x]
         for _ in range(_SLIDING_STEPS):
-            states.append(states[-1] + self._dt / _SLIDING_STEPS * slope(states[-1]))
+            states.append(states[-1] + self._dt / _SLIDING_STEPS * derivative(states[-1]))
         knots = np.linspace(0, 1, _SLIDING_STEPS + 1)
         return np.column_stack([np.interp(TIMES, knots, signal) for signal in np.transpose(states)])
 
-    def _exact(self, x: np.ndarray, a: np.ndarray, slope: np.ndarray, ringing: float) -> TrueSample:
-        """For a linear plant that swings too often for LSODA: SciPy's matrix exponential. Time is in samples."""
+    def _exact(self, x: np.ndarray, a: np.ndarray, derivative: np.ndarray, ringing: float) -> TrueSample:
+        """Solve by SciPy's matrix exponential, for a linear plant that oscillates too fast for LSODA.
+
+        Time is in samples, so `a` and `derivative` are multiplied by dt, and `ringing` is in radians per sample.
+        """
         n = len(x)
         if a.tobytes() not in self._integrals:
             augmented = np.block([[a, np.eye(n)], [np.zeros((n, 2 * n))]])
             self._integrals[a.tobytes()] = scipy.linalg.expm(TIMES[:, None, None] * augmented)[:, :n, n:]
-        path = x + self._integrals[a.tobytes()] @ slope
+        path = x + self._integrals[a.tobytes()] @ derivative
         if np.isinf(self._limits).all():
             return TrueSample.of(path, TIMES, path)
+        # The peaks matter, so follow the oscillation on a dense even grid. Each pass doubles the points so far.
         points = min(2 ** math.ceil(math.log2(ringing * _POINTS_PER_RADIAN)), _MOST_POINTS)
-        flow = scipy.linalg.expm(np.block([[a, slope[:, None]], [np.zeros((1, n + 1))]]) / points)
-        moves = flow[None, :, n]
-        while len(moves) < points:
-            moves = np.vstack([moves, moves @ flow.T])
+        flow = scipy.linalg.expm(np.block([[a, derivative[:, None]], [np.zeros((1, n + 1))]]) / points)
+        displacements = flow[None, :, n]
+        while len(displacements) < points:
+            displacements = np.vstack([displacements, displacements @ flow.T])
             flow = flow @ flow
         self.calls += points // _POINTS_PER_CALL
-        return TrueSample.of(path, np.r_[TIMES, np.arange(1, points + 1) / points], np.vstack([path, x + moves[:, :n]]))
+        times = np.r_[TIMES, np.arange(1, points + 1) / points]
+        states = np.vstack([path, x + displacements[:, :n]])
+        return TrueSample.of(path, times, states)

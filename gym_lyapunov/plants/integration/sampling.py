@@ -10,21 +10,34 @@ from gym_lyapunov.plants.integration.integrators import Equation, Exact, Integra
 from gym_lyapunov.symbolic import Traced
 
 Grid = tuple[float, ...]
-"""Times within a sample, as rising shares of it. The last is 1."""
+"""Times within a sample, as rising fractions of it. The last is 1."""
 AT_SAMPLES: Grid = (1.0,)
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """How a plant is advanced, and where its limits are checked."""
+    """How a plant is advanced, and where its limits are checked.
+
+    Attributes:
+        integrator: The method that advances it over one sample.
+        grid: The fractions of a sample at which the state limits are checked.
+        refinements: How often both have been refined since the first choice, because a run needed that.
+    """
 
     integrator: Integrator
     grid: Grid
-    refinements: int = 0  # since the first choice, because a run turned out to need them
+    refinements: int = 0
 
 
 class SampledPlant:
     """One sample as traced functions of the state x, the input u and the parameters p that vary.
+
+    Args:
+        physics: The traced dynamics `(x, u, p) -> dx/dt`, or the next state of a discrete plant.
+        n_inputs: The length of u.
+        dt: The length of the step in seconds.
+        integrator: The method that advances the state.
+        grid: The fractions of the step on which to find the extremes, or None for no extremes.
 
     Attributes:
         step: `(x, u, p) -> next x`. With a `grid`, the lowest and then the highest x on that grid follow.
@@ -39,7 +52,8 @@ class SampledPlant:
         def jacobian(state: ca.SX) -> ca.SX:
             return ca.substitute(ca.jacobian(physics.differentiable(ca.vertcat(x, u, p)), x), x, state)
 
-        path = integrator.path(Equation(lambda state: physics.function(ca.vertcat(state, u, p)), jacobian), x, dt)
+        equation = Equation(lambda state: physics.function(ca.vertcat(state, u, p)), jacobian)
+        path = integrator.path(equation, x, dt)
         result = path(1.0)
         if grid is not None:
             states = [path(fraction) for fraction in grid]
@@ -50,12 +64,12 @@ class SampledPlant:
 
     @property
     def constants(self) -> Traced:
-        """`p -> c`: what a run works out once from its parameters. That is a matrix exponential, or else just p."""
+        """The function `p -> c` that a run calls once. c comes from a matrix exponential, or else is just p."""
         return self._split[0]
 
     @property
     def advance(self) -> Traced:
-        """`step`, with c in place of p."""
+        """The function `step`, with the `constants` c in place of p."""
         return self._split[1]
 
     @cached_property
@@ -70,10 +84,20 @@ class SampledPlant:
 
 
 def growth_per_sample(integrator: Integrator, exponents: np.ndarray) -> np.ndarray:
-    """What the integrator makes of e^z, for each complex z: a mode's eigenvalue times the sampling time."""
+    """Evaluate an integrator's stability function, which is its approximation of e^z.
+
+    Args:
+        integrator: The method.
+        exponents: Complex values z, each a mode's eigenvalue times the sampling time, of shape (modes,).
+
+    Returns:
+        The complex factor by which one sample multiplies each mode, of shape (modes,).
+    """
     x = ca.SX.sym("x", 2)
     z = ca.SX.sym("z", 2)
     rotation = ca.blockcat(z[0], -z[1], z[1], z[0])
-    step = Traced.of(ca.vertcat(x, z), integrator.path(Equation(lambda y: rotation @ y, lambda _: rotation), x, 1)(1))
-    real, imaginary = step(np.tile([1.0, 0.0], (len(exponents), 1)), np.c_[exponents.real, exponents.imag]).T
+    equation = Equation(lambda y: rotation @ y, lambda _: rotation)  # dy/dt = z y, as real and imaginary parts
+    step = Traced.of(ca.vertcat(x, z), integrator.path(equation, x, 1)(1))
+    ones = np.tile([1.0, 0.0], (len(exponents), 1))
+    real, imaginary = step(ones, np.c_[exponents.real, exponents.imag]).T
     return np.asarray(real + 1j * imaginary)

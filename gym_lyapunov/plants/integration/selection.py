@@ -15,9 +15,9 @@ from gym_lyapunov.plants.integration.reference import TIMES
 from gym_lyapunov.plants.integration.sampling import AT_SAMPLES, Grid, SampledPlant, Sampling, growth_per_sample
 from gym_lyapunov.symbolic import TINY
 
-# Errors are shares of each state's range of motion. The aim is 1e-4 over a whole run.
+# Errors are fractions of each state's range of motion. The aim is 1e-4 over a whole run.
 SAMPLE_ERROR = 1e-5  # in one sample
-MODE_ERROR = 3e-5  # what one mode gathers for as long as it rings
+MODE_ERROR = 3e-5  # what one mode accumulates for as long as it rings
 ROUGH_ERROR = 1e-4  # in one sample, where nothing affordable meets SAMPLE_ERROR, as at a kink
 JUMP_ERROR = 1e-3  # in a sample with a switch, across which every fixed-step method is of first order
 GRID_ERROR = 5e-4  # by how much a peak between the grid's points may be missed
@@ -26,8 +26,8 @@ MAX_SUBSTEPS = 256
 MAX_INSTRUCTIONS = 30_000  # in one sample; beyond that a design takes many minutes
 _FINENESS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, MAX_SUBSTEPS)
 _STIFF = 10.0  # the rate times the sampling time from which an implicit method may be cheaper than RK4
-_LONGEST_RUN = 20_000
-_MOST_CASES = 16
+_LONGEST_RUN = 20_000  # samples
+_MOST_CASES = 16  # from which runs are probed
 _MOST_PEAKS = 32  # that are added to the finest grid, at the very times at which they were found
 _SLACK = 4  # a grid that was chosen on other probes is kept unless it misses by this many times GRID_ERROR
 _LARGEST_GROWTH = 50.0  # in one sample, as an exponent; no controller can act on a mode that grows faster
@@ -38,33 +38,57 @@ class PlantModel(Protocol):
     """What the selection needs of a `Plant`."""
 
     @property
-    def physics(self) -> Physics: ...
+    def physics(self) -> Physics:
+        """The dynamics, to call and to trace."""
+
     @property
-    def dt(self) -> float: ...
+    def dt(self) -> float:
+        """The sampling time in seconds."""
+
     @property
-    def n_states(self) -> int: ...
+    def n_states(self) -> int:
+        """The number of states."""
+
     @property
-    def n_inputs(self) -> int: ...
+    def n_inputs(self) -> int:
+        """The number of inputs."""
+
     @property
-    def state_limits(self) -> np.ndarray: ...
+    def state_limits(self) -> np.ndarray:
+        """The limits of the states as the rows (low, high), of shape (2, n_states)."""
+
     @property
-    def input_limits(self) -> np.ndarray: ...
+    def input_limits(self) -> np.ndarray:
+        """The limits of the inputs as the rows (low, high), of shape (2, n_inputs)."""
+
     @property
-    def fixed_integrator(self) -> Integrator | None: ...
+    def fixed_integrator(self) -> Integrator | None:
+        """The integrator that the user prescribed, or None."""
 
 
 def can_be_refined(plant: PlantModel, integrator: Integrator) -> bool:
-    """Whether an integrator is of our choice, and not exact already."""
+    """Test whether a finer integrator could take the place of one.
+
+    Args:
+        plant: The plant.
+        integrator: The integrator in use.
+
+    Returns:
+        Whether it was chosen automatically, and is not exact already.
+    """
     return plant.fixed_integrator is None and not isinstance(integrator, Exact)
 
 
 class IntegratorSelection:
-    """The motion of a plant from some cases, which are rows of (x, the parameters called `names`).
+    """Chooses an integrator and a grid for a plant, by comparing them with the reference solver.
 
     Args:
-        rest_input: The input about which the plant is driven.
-        steps: The length of a run, over which errors gather.
-        points: Rows of (x, u, p) to probe, in place of runs from the cases.
+        plant: The plant.
+        names: The parameters that vary.
+        cases: Rows of (initial state, those parameters).
+        equilibrium_input: The input about which the plant is driven, of shape (n_inputs,).
+        steps: The length of a run in samples, over which errors accumulate.
+        points: Rows of (x, u, those parameters) to probe, in place of runs from the cases.
     """
 
     def __init__(
@@ -72,31 +96,42 @@ class IntegratorSelection:
         plant: PlantModel,
         names: Sequence[str],
         cases: np.ndarray,
-        rest_input: np.ndarray,
+        equilibrium_input: np.ndarray,
         steps: int,
         points: np.ndarray | None = None,
     ) -> None:
         self._plant = plant
         self._names = names
-        self._rest_input = rest_input
+        self._equilibrium_input = equilibrium_input
         self._points = points
         self._physics = plant.physics.traced(names)
         n = plant.n_states
         self._cases = thinned(cases, _MOST_CASES)
         self._states = cases[:, :n] if points is None else np.vstack([cases[:, :n], points[:, :n]])
-        self._still = np.hstack([cases[:, :n], np.tile(rest_input, (len(cases), 1)), cases[:, n:]])
+        self._case_points = np.hstack([cases[:, :n], np.tile(equilibrium_input, (len(cases), 1)), cases[:, n:]])
         self._linear = plant.physics.is_linear(names)
         self._steps = steps
 
     @cached_property
     def integrator(self) -> Integrator:
-        """One RK4 step if that is accurate. Else the exact solution, or else the cheapest method that is accurate."""
+        """The chosen method. It is one RK4 step if that is accurate, and otherwise the result of `finer_than`."""
         if self._follows_the_modes(RK4()) and self.is_accurate(RK4()):
             return RK4()
         return self.finer_than(RK4())
 
     def finer_than(self, current: Integrator) -> Integrator:
-        """An accurate integrator that does more work than this one. The exact one stays."""
+        """Choose an accurate integrator that does more work than a given one.
+
+        Args:
+            current: The integrator to improve on.
+
+        Returns:
+            The exact solution for a linear plant. Otherwise it is the cheapest method that meets `SAMPLE_ERROR` or,
+            failing that, `ROUGH_ERROR`.
+
+        Raises:
+            InputError: If no affordable method is accurate, or a mode grows so fast that the state would overflow.
+        """
         if self._linear:
             return self._exact()
         acceptable = None
@@ -111,7 +146,14 @@ class IntegratorSelection:
         return acceptable
 
     def accepts(self, sampling: Sampling) -> bool:
-        """Whether an integrator and a grid that were chosen elsewhere are good enough here."""
+        """Check an integrator and a grid that were chosen on other probes.
+
+        Args:
+            sampling: That integrator and grid.
+
+        Returns:
+            Whether they hold on these probes too, by looser tolerances than those of the first choice.
+        """
         plant = self._plant
         probes = self.probes
         integrator = sampling.integrator
@@ -127,7 +169,16 @@ class IntegratorSelection:
         return bool((self._missed(seen) <= _SLACK * GRID_ERROR).all())
 
     def is_accurate(self, integrator: Integrator, tolerance: float = SAMPLE_ERROR) -> bool:
-        """Whether it follows the probes, at their ends and in the peaks between."""
+        """Compare an integrator with the probes, at their ends and in the peaks between.
+
+        Args:
+            integrator: The method to check.
+            tolerance: The error allowed in one sample, as a fraction of each state's range of motion. It is at least
+                `JUMP_ERROR` for discontinuous dynamics.
+
+        Returns:
+            Whether it is within the tolerance on every probe. It is False if the reference solver stalled.
+        """
         probes = self.probes
         plant = self._plant
         if probes.stalled or not len(probes.points):
@@ -143,7 +194,7 @@ class IntegratorSelection:
 
     @cached_property
     def grid(self) -> Grid:
-        """The fewest points, among even and graded grids, that show the peaks of every state that has a limit."""
+        """The smallest of the even and graded grids that shows the peaks of every state that has a limit."""
         if np.isinf(self._plant.state_limits).all():
             return AT_SAMPLES
         if self.probes.stalled or not len(self.probes.points):
@@ -156,11 +207,12 @@ class IntegratorSelection:
         return tuple(np.union1d(FINEST_GRID, self.probes.peak_times.ravel()[worst]).tolist())
 
     def _seen_on(self, grid: Grid) -> np.ndarray:
+        """The (lowest, highest) states of each probe on a grid, of shape (probes, 2, n_states)."""
         states = self.probes.paths[:, np.searchsorted(TIMES, grid)]
         return np.stack([states.min(axis=1), states.max(axis=1)], axis=1)
 
     def _missed(self, seen: np.ndarray) -> np.ndarray:
-        """How far each probe's true (lowest, highest) lie beyond its start and those `seen`, as shares of the scale."""
+        """How far each probe's true extremes lie beyond its start and those `seen`, as fractions of the scale."""
         starts = self.probes.points[:, None, : self._plant.n_states]
         outward = np.array([[-1], [1]])
         beyond = outward * self.probes.extremes - np.maximum(outward * seen, outward * starts)
@@ -168,43 +220,46 @@ class IntegratorSelection:
 
     @cached_property
     def probes(self) -> Probes:
+        """The reference solutions from the given points, or else along short runs from the cases."""
         plant = self._plant
         prober = Prober(plant.physics, self._names, plant.dt, plant.state_limits, self._states)
         if self._points is not None:
             return prober.at(self._points)
-        return prober.around(self._cases, plant.input_limits, self._rest_input)
+        return prober.around(self._cases, plant.input_limits, self._equilibrium_input)
 
     @cached_property
-    def _hull(self) -> np.ndarray:
+    def _bounding_box(self) -> np.ndarray:
+        """The rows (lowest, highest) of the states in the cases and the probes."""
         states = np.vstack([self._states, self.probes.points[:, : self._plant.n_states], *self.probes.extremes])
         return np.array([states.min(axis=0), states.max(axis=0)])
 
     @cached_property
     def _scale(self) -> np.ndarray:
         """Each state's range of motion."""
-        return np.asarray(np.ptp(self._hull, axis=0) + _LEAST_MOTION * np.abs(self._hull).max(axis=0))
+        return np.asarray(np.ptp(self._bounding_box, axis=0) + _LEAST_MOTION * np.abs(self._bounding_box).max(axis=0))
 
     @cached_property
     def _scale_near_limits(self) -> np.ndarray:
         """A peak matters only near a limit, so a state that stays far from its limits is held to that distance."""
-        return np.asarray(np.maximum(self._scale, np.abs(self._plant.state_limits - self._hull).min(axis=0)))
+        return np.asarray(np.maximum(self._scale, np.abs(self._plant.state_limits - self._bounding_box).min(axis=0)))
 
     def _jacobians(self, points: np.ndarray) -> np.ndarray:
-        """Times the sampling time. Points with an infinite slope are left out."""
+        """The Jacobians by the state, times the sampling time. Those that are not finite are left out."""
         jacobians = self._physics.jacobian(points, columns=self._plant.n_states) * self._plant.dt
         return np.asarray(jacobians[np.isfinite(jacobians).all(axis=(1, 2))])
 
     @cached_property
     def _modes(self) -> np.ndarray:
-        """The eigenvalues at the cases, under the rest input, times the sampling time."""
-        return np.unique(np.r_[0j, np.linalg.eigvals(self._jacobians(self._still)).ravel()])
+        """The eigenvalues at the cases, under the equilibrium input, times the sampling time."""
+        return np.unique(np.r_[0j, np.linalg.eigvals(self._jacobians(self._case_points)).ravel()])
 
     @np.errstate(all="ignore")
     def _follows_the_modes(self, integrator: Integrator) -> bool:
-        """Probes see one sample. A lightly damped mode gathers that sample's error for as long as it rings."""
+        """Whether each mode's error stays small. Probes see one sample, but a lightly damped mode adds up many."""
         growth = np.exp(self._modes)
         error = np.abs(growth_per_sample(integrator, self._modes) - growth) / np.maximum(np.abs(growth), 1)
-        samples = np.minimum(1 / -np.expm1(-np.abs(self._modes.real)).clip(max=-TINY), self._steps)
+        decay_per_sample = -np.expm1(-np.abs(self._modes.real)).clip(max=-TINY)
+        samples = np.minimum(1 / decay_per_sample, self._steps)
         if self._linear:  # an unstable mode then grows for ever, and being exact costs nothing
             samples = np.where(self._modes.real >= 0, _LONGEST_RUN, 1 / (1 - np.abs(growth) + 1 / _LONGEST_RUN))
         return bool((error * samples <= MODE_ERROR).all())
@@ -213,14 +268,17 @@ class IntegratorSelection:
         if self._modes.real.max() > _LARGEST_GROWTH:
             raise self._refusal("the state would overflow within a few samples")
         # The largest eigenvalue of |A| is the least norm that any choice of units gives A.
-        return Exact(float(np.abs(np.linalg.eigvals(np.abs(self._jacobians(self._still)))).max(initial=0)))
+        eigenvalues = np.linalg.eigvals(np.abs(self._jacobians(self._case_points)))
+        return Exact(float(np.abs(eigenvalues).max(initial=0)))
 
     @cached_property
     def _fastest_mode(self) -> tuple[complex, str]:
-        """Times the sampling time, at the cases or the probes; and the state that takes most part in it."""
-        points = self._still if self._linear else np.vstack([self._still, self.probes.points])
-        jacobians = np.concatenate([self._jacobians(points), np.zeros((1, self._plant.n_states, self._plant.n_states))])
-        modes, shapes = np.linalg.eig(jacobians[np.abs(np.linalg.eigvals(jacobians)).max(axis=1).argmax()])
+        """The largest eigenvalue times the sampling time, and the state that participates most in its mode."""
+        points = self._case_points if self._linear else np.vstack([self._case_points, self.probes.points])
+        n = self._plant.n_states
+        jacobians = np.concatenate([self._jacobians(points), np.zeros((1, n, n))])  # never empty
+        fastest_point = np.abs(np.linalg.eigvals(jacobians)).max(axis=1).argmax()
+        modes, shapes = np.linalg.eig(jacobians[fastest_point])
         index = np.abs(modes).argmax()
         participation = np.abs(shapes[:, index] * np.linalg.pinv(shapes)[index])
         return complex(modes[index]), self._plant.physics.states[participation.argmax()]
@@ -235,7 +293,7 @@ class IntegratorSelection:
         )
 
     def _cost(self, integrator: Integrator) -> int:
-        """Roughly its instructions in one sample."""
+        """Estimate an integrator's number of instructions in one sample."""
         assert isinstance(integrator, RK4 | Rosenbrock)
         return integrator.substeps * self._cost_of_a_substep[type(integrator)]
 
@@ -247,7 +305,7 @@ class IntegratorSelection:
         }
 
     def _refusal(self, cause: str) -> InputError:
-        (exponent, state) = self._fastest_mode
+        exponent, state = self._fastest_mode
         dt = self._plant.dt
         oscillation = f" +- {abs(exponent.imag) / dt:.4g}j" if exponent.imag else ""
         return InputError(
@@ -257,7 +315,7 @@ class IntegratorSelection:
 
 
 def _grids() -> list[Grid]:
-    """Even grids, whose first interval may be halved again and again for a mode that dies out early in the sample."""
+    """List even grids, with the first interval halved up to 16 times for a mode that dies out early in the sample."""
     grids = {
         (*(0.5 ** np.arange(halvings, 0, -1) / points).tolist(), *(np.arange(1, points + 1) / points).tolist())
         for points in (1, 2, 4, 8, 16, 32, 64)
@@ -267,5 +325,5 @@ def _grids() -> list[Grid]:
 
 
 GRIDS = _grids()
-# For a mode that swings many times in a sample. Uneven points meet it at all phases, where even ones might alias.
+# For a mode that oscillates many times a sample. Uneven points meet it at all phases, where even ones might alias.
 FINEST_GRID: Grid = tuple(np.union1d(np.random.default_rng(0).choice(TIMES, 128, replace=False), [1.0]).tolist())
