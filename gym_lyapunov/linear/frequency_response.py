@@ -11,70 +11,120 @@ from gym_lyapunov.linear.disk_margin import disk_peak, peak
 from gym_lyapunov.linear.systems import Feedback
 
 LOWEST = 1e-6  # stands for 0, where an integrator has its pole
-_BELOW_THE_RUN, _SLOW_POINTS = 0.1, 10  # a coarse grid has few points where a cycle lasts 60 runs or more
-_COARSE_POINTS = 75
+_SLOW_RADIANS_PER_RUN = 0.1  # a frequency below this is slow: one cycle lasts 60 runs or more
+_SLOW_POINTS = 10  # of a coarse grid, at the slow frequencies
+_COARSE_POINTS = 75  # of a coarse grid, above those
 _FINE_POINTS = 1000
-_LARGEST_TURN, _CONTROLLER_POLES = 2.0, 2  # radians of phase between two points; and poles beyond the plant's
+_LARGEST_PHASE_STEP = 2.0  # radians between two points of a coarse grid
+_CONTROLLER_POLES = 2  # that a loop is taken to have beyond the plant's
 _POINTS_PER_DELAY = 4  # each sample of delay turns the phase by pi over the whole range
-_RINGING = 0.1  # a pole with less damping than this gets points of its own
-_MOST_RINGING = 8
-_AROUND_A_POLE = (0.96, 0.99, 1.0001, 1.01, 1.04)
-_LARGEST_MOVE, _PARTS, _REFINEMENTS = 0.01, 8, 3  # of S between neighbours, as a share of its size if that is above 1
-_MOST_REFINED = 1000  # gaps at a time
+_RESONANT_DAMPING = 0.1  # a pole with a lower damping ratio gets points of its own
+_MOST_RESONANCES = 8  # in a coarse grid
+_AROUND_A_POLE = (0.96, 0.99, 1.0001, 1.01, 1.04)  # multiples of its frequency
+_LARGEST_CHANGE = 0.01  # of S between neighbours, relative to its magnitude where that is above 1
+_PARTS = 8  # into which a gap with a larger change is cut
+_REFINEMENTS = 3  # rounds of such cuts
+_MOST_REFINED = 1000  # gaps in one round
 _NO_GAIN_LIMIT = 1e4  # a gain margin beyond this is rounding
 
 
 class Figures(NamedTuple):
-    """Each is infinite where nothing limits it."""
+    """The stability margins and sensitivity peaks of a loop. A margin is infinite where nothing limits it.
 
-    gain_up: np.ndarray  # the factor by which the gain may rise
-    gain_down: np.ndarray  # and fall
-    phase: np.ndarray  # radians
-    delay: np.ndarray  # samples
-    sensitivity: np.ndarray  # the peak of |S|
-    disk: np.ndarray  # the peak of |S - 1/2|
+    Attributes:
+        gain_up: The factor by which the gain may rise.
+        gain_down: The factor by which it may fall, which is above 1 too.
+        phase: The phase margin in radians.
+        delay: The delay margin in samples.
+        sensitivity: The peak of `|S|`.
+        disk: The peak of `|S - 1/2|`, which is the inverse of the disk margin.
+    """
+
+    gain_up: np.ndarray
+    gain_down: np.ndarray
+    phase: np.ndarray
+    delay: np.ndarray
+    sensitivity: np.ndarray
+    disk: np.ndarray
 
 
 def sensitivity_peak(sensitivity: np.ndarray) -> np.ndarray:
+    """Find the peak sensitivity, which is the largest `|S|` over frequency.
+
+    Args:
+        sensitivity: The complex S, of shape (..., frequencies).
+
+    Returns:
+        The peaks, of shape (...).
+    """
     return peak(np.abs(sensitivity))
 
 
 @np.errstate(all="ignore")
 def figures(frequencies: np.ndarray, sensitivity: np.ndarray) -> Figures:
-    """For frequencies along the last axis."""
+    """Read the margins of a stable loop from its sensitivity.
+
+    Args:
+        frequencies: Rising from near 0 to pi, in radians per sample, and close enough to interpolate between.
+        sensitivity: The complex S on them, of shape (..., frequencies).
+
+    Returns:
+        The margins and peaks, each of shape (...).
+    """
     # A gain k puts a pole on the unit circle where k = S / (S - 1) is real, and S is real at both ends too.
     real = _where_zero(sensitivity.imag, sensitivity.real)
     real = np.concatenate([real, sensitivity.real[..., [0, -1]]], axis=-1)
     gains = real / (real - 1)
-    up, down = (_least(np.where((each > 1) & (each < _NO_GAIN_LIMIT), each, np.nan)) for each in (gains, 1 / gains))
+    up = _gain_margin(gains)
+    down = _gain_margin(1 / gains)
 
     # |L| is 1 where the real part of S is 1/2. The lag that turns L into -1 there is the phase of 1 - 1/S.
     half = sensitivity.real - 0.5
-    lags = np.angle(1 - 1 / (0.5 + 1j * _where_zero(half, sensitivity.imag))) % (2 * np.pi)
+    at_crossover = 0.5 + 1j * _where_zero(half, sensitivity.imag)
+    lags = np.angle(1 - 1 / at_crossover) % (2 * np.pi)
     phase = _least(np.minimum(lags, 2 * np.pi - lags))
     delay = _least(lags / _where_zero(half, frequencies))
     return Figures(up, down, phase, delay, sensitivity_peak(sensitivity), disk_peak(sensitivity))
 
 
 def coarse_grid(steps: int, poles: np.ndarray) -> np.ndarray:
-    """Enough for a search, on runs of so many steps and a plant with these poles."""
-    slow = _BELOW_THE_RUN / steps
+    """Choose few frequencies, which are enough to judge margins while tuning.
+
+    Args:
+        steps: The length of a run in samples. Frequencies that are slow against it get few points.
+        poles: The poles of the sampled plant. Lightly damped ones get points of their own.
+
+    Returns:
+        Rising frequencies from `LOWEST` to pi, in radians per sample.
+    """
+    slow = _SLOW_RADIANS_PER_RUN / steps
     regular = np.r_[np.geomspace(LOWEST, slow, _SLOW_POINTS), np.geomspace(slow, np.pi, _COARSE_POINTS)]
     # With an estimator, the phase turns as fast as the plant has poles, and Nyquist's criterion must follow it.
-    widest = _LARGEST_TURN / (len(poles) + _CONTROLLER_POLES)
-    close = regular[: 1 + np.searchsorted(np.diff(regular[_SLOW_POINTS:]), widest) + _SLOW_POINTS]
-    regular = np.r_[close, np.linspace(close[-1], np.pi, 1 + int(np.ceil((np.pi - close[-1]) / widest)))]
-    return np.union1d(regular, _near_ringing(poles, _MOST_RINGING))
+    widest = _LARGEST_PHASE_STEP / (len(poles) + _CONTROLLER_POLES)
+    n_logarithmic = 1 + np.searchsorted(np.diff(regular[_SLOW_POINTS:]), widest) + _SLOW_POINTS
+    logarithmic = regular[:n_logarithmic]
+    n_linear = 1 + int(np.ceil((np.pi - logarithmic[-1]) / widest))
+    regular = np.r_[logarithmic, np.linspace(logarithmic[-1], np.pi, n_linear)]
+    return np.union1d(regular, _near_resonances(poles, _MOST_RESONANCES))
 
 
 def fine_response(loop: Feedback, poles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Frequencies that are close enough to interpolate between, and S on them, for one loop with these poles."""
+    """Compute the sensitivity of one loop, on frequencies that are close enough to interpolate between.
+
+    Args:
+        loop: One plant under one controller, without batch axes.
+        poles: Its closed-loop poles. Lightly damped ones get points of their own.
+
+    Returns:
+        The rising frequencies in radians per sample, and S at each input, of shape (inputs, frequencies).
+    """
     even = np.linspace(LOWEST, np.pi, _POINTS_PER_DELAY * loop.n_delays)
-    frequencies = np.unique(np.r_[np.geomspace(LOWEST, np.pi, _FINE_POINTS), even, _near_ringing(poles, len(poles))])
+    logarithmic = np.geomspace(LOWEST, np.pi, _FINE_POINTS)
+    frequencies = np.unique(np.r_[logarithmic, even, _near_resonances(poles, len(poles))])
     sensitivity = loop.sensitivities(frequencies)
     for _ in range(_REFINEMENTS):
-        moves = (np.abs(np.diff(sensitivity)) / np.maximum(np.abs(sensitivity[:, 1:]), 1)).max(axis=0)
-        gaps = np.argsort(-moves)[: min(_MOST_REFINED, int((moves > _LARGEST_MOVE).sum()))]
+        changes = (np.abs(np.diff(sensitivity)) / np.maximum(np.abs(sensitivity[:, 1:]), 1)).max(axis=0)
+        gaps = np.argsort(-changes)[: min(_MOST_REFINED, int((changes > _LARGEST_CHANGE).sum()))]
         if not len(gaps):
             break
         more = np.linspace(frequencies[gaps], frequencies[gaps + 1], _PARTS + 1)[1:-1].ravel()
@@ -83,11 +133,11 @@ def fine_response(loop: Feedback, poles: np.ndarray) -> tuple[np.ndarray, np.nda
     return frequencies, sensitivity
 
 
-def _near_ringing(poles: np.ndarray, most: int) -> np.ndarray:
+def _near_resonances(poles: np.ndarray, most: int) -> np.ndarray:
     """Frequencies around the least damped of these poles."""
     exponents = np.log(poles[poles.imag > 0])
     damping = np.abs(exponents.real) / np.abs(exponents)
-    chosen = np.argsort(damping)[: min(most, int((damping < _RINGING).sum()))]
+    chosen = np.argsort(damping)[: min(most, int((damping < _RESONANT_DAMPING).sum()))]
     return np.asarray(np.outer(exponents[chosen].imag, _AROUND_A_POLE).ravel().clip(LOWEST, np.pi))
 
 
@@ -99,5 +149,11 @@ def _where_zero(curve: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where((before > 0) != (after > 0), between, np.nan)
 
 
+def _gain_margin(factors: np.ndarray) -> np.ndarray:
+    """The least of the destabilising factors that lie above 1, or infinity."""
+    return _least(np.where((factors > 1) & (factors < _NO_GAIN_LIMIT), factors, np.nan))
+
+
 def _least(values: np.ndarray) -> np.ndarray:
+    """The minimum over the last axis without the NaNs, or infinity if all are NaN."""
     return np.asarray(np.where(np.isnan(values), np.inf, values).min(axis=-1))

@@ -30,8 +30,15 @@ class LinearModel:
         C: Of shape (n_outputs, n_states).
         dt: The sampling time in seconds.
         states: The names of the entries of x.
-        inputs: Those of u.
-        outputs: Those of y.
+        inputs: The names of the entries of u.
+        outputs: The names of the entries of y.
+
+    Example:
+        >>> from gym_lyapunov import Plant, linearize
+        >>> lag = Plant(lambda x, u: 2 * u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> model = linearize(lag)
+        >>> model.A.round(3), model.B.round(3)
+        (array([[0.905]]), array([[0.19]]))
     """
 
     A: np.ndarray
@@ -56,7 +63,17 @@ class LinearModel:
         return np.linalg.eigvals(self.A)
 
     def rows(self, names: Sequence[str]) -> np.ndarray:
-        """The matrix from x to the states or outputs called `names`, of shape (len(names), n_states)."""
+        """Give the output matrix for some states or outputs.
+
+        Args:
+            names: The names of those signals.
+
+        Returns:
+            The matrix from x to them, of shape (..., len(names), n_states).
+
+        Raises:
+            InputError: If a name is neither a state nor an output of this model.
+        """
         known = [*self.states, *self.outputs]
         require_known("state or output", names, known)
         identity = np.broadcast_to(np.eye(len(self.states)), self.A.shape)
@@ -141,8 +158,8 @@ def linearize(
     names = list(point.parameters)
     params = np.reshape(list(point.parameters.values()), (len(names), *point.x.shape[:-1])).T
     if plant.sampling is None and plant.fixed_integrator is None:  # then choose one that is accurate just here
-        rest_input = np.atleast_2d(point.u)[0]
-        plant = plant.sampled_for(np.atleast_2d(np.hstack([point.x, params])), names, rest_input)
+        equilibrium_input = np.atleast_2d(point.u)[0]
+        plant = plant.sampled_for(np.atleast_2d(np.hstack([point.x, params])), names, equilibrium_input)
     n = plant.n_states
     if dead_time:
         jacobian = _delayed_jacobian(ActuatedPlant(plant, names, extra_delay, peaks=False), point, params)
@@ -158,7 +175,7 @@ def linearize(
 def _delayed_jacobian(
     actuated: ActuatedPlant, point: OperatingPoint | OperatingPoints, params: np.ndarray
 ) -> np.ndarray:
-    """Of the next state, by the state and then by the inputs of each age."""
+    """The Jacobian of the next state, by the state and then by the inputs of each age."""
     n = point.x.shape[-1]
     m = point.u.shape[-1]
     ages = int(actuated.lengths.max()) + 1
@@ -174,6 +191,7 @@ def _delayed_jacobian(
 def _output_jacobian(
     plant: Plant, outputs: Sequence[str], x: np.ndarray, names: Sequence[str], params: np.ndarray
 ) -> np.ndarray:
+    """The Jacobian of the named states or outputs by the state, which is the matrix C."""
     n = plant.n_states
     computed = plant.outputs_among(outputs)
     known = [*plant.states, *computed]

@@ -6,11 +6,24 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.linear.stability import spectral_radius
 
 _MOST_DOUBLINGS = 50
-_CONVERGED = 1e-14
+_CONVERGED = 1e-14  # the relative increase of the cost matrix's diagonal that counts as none
 
 
 def riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The gain K and the cost matrix P of the discrete regulator."""
+    """Design a discrete linear-quadratic regulator, by solving the algebraic Riccati equation.
+
+    Args:
+        a: The state matrix, of shape (n, n).
+        b: The input matrix, of shape (n, m).
+        q: The weight on the state, of shape (n, n).
+        r: The weight on the input, of shape (m, m).
+
+    Returns:
+        The gain K of shape (m, n), for `u = -K x`, and the cost matrix P of shape (n, n).
+
+    Raises:
+        InputError: If there is no stabilising solution.
+    """
     from scipy.linalg import solve_discrete_are
 
     try:
@@ -28,39 +41,63 @@ def riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple
 
 @np.errstate(all="ignore")
 def riccati_gains(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> np.ndarray:
-    """The gain for each of a stack of weights, all at once. It is zero where weights are too extreme to solve for."""
+    """Compute the discrete LQR gains of one plant for a batch of weights.
+
+    Args:
+        a: The state matrix, of shape (n, n).
+        b: The input matrix, of shape (n, m).
+        q: The weights on the state, of shape (batch, n, n).
+        r: The weights on the input, of shape (batch, m, m).
+
+    Returns:
+        The gains, of shape (batch, m, n), for `u = -K x`. They are zero where weights are too extreme to solve for.
+    """
     return _finite(_gain(a, b, r, _costs(a, b, q, r)))
 
 
 @np.errstate(all="ignore")
 def kalman_gains(a: np.ndarray, c: np.ndarray, process: np.ndarray, sensors: np.ndarray) -> np.ndarray:
-    """The same for stacks of covariances: the gain from the present innovation to the present estimate."""
+    """Compute the steady-state Kalman gains of one plant for a batch of noise covariances.
+
+    Args:
+        a: The state matrix, of shape (n, n).
+        c: The output matrix, of shape (p, n).
+        process: The covariances of the process noise, of shape (batch, n, n).
+        sensors: The covariances of the measurement noise, of shape (batch, p, p).
+
+    Returns:
+        The gains from the present innovation to the present estimate, of shape (batch, n, p). They are zero where
+        covariances are too extreme to solve for.
+    """
     covariance = _costs(a.T, c.T, process, sensors)
     return _finite(_solved(sensors + c @ covariance @ c.T, c @ covariance).mT)
 
 
 def _costs(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> np.ndarray:
-    """By the structure-preserving doubling algorithm: each pass doubles the horizon of the regulator."""
+    """Solve a batch of Riccati equations by structure-preserving doubling: each pass doubles the horizon."""
     eye = np.eye(len(a))
-    growth = np.tile(a, (len(q), 1, 1))
-    reach = b @ np.linalg.solve(r, b.T[None])
+    transition = np.tile(a, (len(q), 1, 1))
+    gramian = b @ np.linalg.solve(r, b.T[None])
     cost = q.copy()
-    going = np.arange(len(q))
+    unconverged = np.arange(len(q))
     for _ in range(_MOST_DOUBLINGS):
-        m = growth[going]
-        g = reach[going]
-        h = cost[going]
-        damped, spread = np.split(_solved(eye + g @ h, np.concatenate([m, g], axis=2)), 2, axis=2)
-        added = m.mT @ h @ damped
-        growth[going], reach[going], cost[going] = m @ damped, g + m @ spread @ m.mT, h + added
-        going = going[(np.diagonal(added, 0, 1, 2) > _CONVERGED * np.diagonal(h, 0, 1, 2)).any(axis=1)]
-        if not len(going):
+        m = transition[unconverged]
+        g = gramian[unconverged]
+        h = cost[unconverged]
+        solved_m, solved_g = np.split(_solved(eye + g @ h, np.concatenate([m, g], axis=2)), 2, axis=2)
+        added = m.mT @ h @ solved_m
+        transition[unconverged] = m @ solved_m
+        gramian[unconverged] = g + m @ solved_g @ m.mT
+        cost[unconverged] = h + added
+        still_rising = np.diagonal(added, 0, 1, 2) > _CONVERGED * np.diagonal(h, 0, 1, 2)
+        unconverged = unconverged[still_rising.any(axis=1)]
+        if not len(unconverged):
             break
     return cost
 
 
 def _solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """NaN for a matrix that is singular by rounding, which would otherwise fail the whole stack."""
+    """Solve a batch of linear systems. A singular one gives NaN, where NumPy would refuse the whole batch."""
     try:
         return np.linalg.solve(matrices, right)
     except np.linalg.LinAlgError:

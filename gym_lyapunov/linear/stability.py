@@ -9,13 +9,13 @@ GROWS_ABOVE = 1 + _ROUNDING
 """It grows if its spectral radius is above this. Between the two, it is neutral, as an integrator is."""
 
 KINK_OFFSET = 1e-9
-"""Of each state's scale: a loop is linearised this far beside its equilibrium, in case that lies on a kink."""
+"""A loop is linearised this fraction of each state's scale off its equilibrium, in case that lies on a kink."""
 UNDEFINED_DERIVATIVE = 1e9
 """Stands for NaN in a Jacobian, and so makes the loop count as unstable."""
 
 
 def spectral_radius(matrices: np.ndarray) -> np.ndarray:
-    """The largest size of an eigenvalue.
+    """Compute the largest magnitude among the eigenvalues of each matrix.
 
     Args:
         matrices: Of shape (..., n, n).

@@ -13,10 +13,20 @@ import numpy as np
 from gym_lyapunov.linear.stability import UNDEFINED_DERIVATIVE
 from gym_lyapunov.symbolic import Traced
 
-_LEAST_TURN = 0.25  # of a half turn: more counts as a pole, since one at exactly 1 gives only half of one
+# A phase change of more than this fraction of pi counts as an unstable pole, since a pole at z = 1 gives only pi / 2.
+_LEAST_TURN = 0.25
 
 
 class StateSpace(NamedTuple):
+    """The matrices of `x[k+1] = a x[k] + b u[k]` and `y[k] = c x[k] + d u[k]`, with any batch axes first.
+
+    Attributes:
+        a: Of shape (..., states, states).
+        b: Of shape (..., states, inputs).
+        c: Of shape (..., outputs, states).
+        d: Of shape (..., outputs, inputs).
+    """
+
     a: np.ndarray
     b: np.ndarray
     c: np.ndarray
@@ -24,12 +34,20 @@ class StateSpace(NamedTuple):
 
 
 class JacobianStructure:
-    """For a step `(state, input, anything fixed) -> (next state, output)`.
+    """The sparsity pattern of a sampled system's Jacobian, with its delay states found.
+
+    Args:
+        step: The traced function `(state, input, anything fixed) -> (next state, output)`.
+        n_states: The length of the state.
+        n_inputs: The length of the input.
 
     Attributes:
-        core: The states that are more than the last value of another.
-        rows, columns: Where the Jacobian by the state and the input has entries.
-        terms: For each cell of the Jacobian among the core, the entries that add up to it, and their lags.
+        n_outputs: The length of the output.
+        core: The indices of the states that are not just a delayed copy of another.
+        rows: The row of each entry of the Jacobian by the state and the input that can be nonzero.
+        columns: The column of each such entry.
+        terms: For each cell of the Jacobian without the delay states, two rows: the entries that add up to it, and
+            their lags in samples.
     """
 
     def __init__(self, step: Traced, n_states: int, n_inputs: int) -> None:
@@ -54,16 +72,18 @@ class JacobianStructure:
         self.terms = {cell: np.transpose(pairs) for cell, pairs in terms.items()}
 
     def at(self, *points: np.ndarray) -> "Systems":
-        """One system for each row of the step's arguments."""
-        return Systems(
-            self,
-            np.nan_to_num(
-                self._entries(*points),
-                nan=UNDEFINED_DERIVATIVE,
-                posinf=UNDEFINED_DERIVATIVE,
-                neginf=-UNDEFINED_DERIVATIVE,
-            ),
+        """Linearise the step at some points.
+
+        Args:
+            *points: The step's arguments, with a row for each point.
+
+        Returns:
+            One system for each row. `UNDEFINED_DERIVATIVE` stands for any derivative that is not finite.
+        """
+        entries = np.nan_to_num(
+            self._entries(*points), nan=UNDEFINED_DERIVATIVE, posinf=UNDEFINED_DERIVATIVE, neginf=-UNDEFINED_DERIVATIVE
         )
+        return Systems(self, entries)
 
 
 def _origins(states: list[ca.SX], following: list[ca.SX]) -> dict[int, tuple[int, int]]:
@@ -88,18 +108,22 @@ def _origins(states: list[ca.SX], following: list[ca.SX]) -> dict[int, tuple[int
 
 
 def _solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """NaN for a singular matrix, as a wild candidate of a search may have. NumPy would refuse the whole batch."""
+    """Solve a batch of linear systems. A singular one gives NaN, where NumPy would refuse the whole batch."""
     try:
         return np.linalg.solve(matrices, right)
     except np.linalg.LinAlgError:
         singular = (np.linalg.slogdet(matrices).sign == 0)[..., None, None]
-        return np.where(
-            singular, np.nan, np.linalg.solve(np.where(singular, np.eye(matrices.shape[-1]), matrices), right)
-        )
+        invertible = np.where(singular, np.eye(matrices.shape[-1]), matrices)
+        return np.where(singular, np.nan, np.linalg.solve(invertible, right))
 
 
 class Systems:
-    """Systems of one structure. The last axis of `entries` holds the Jacobian's entries."""
+    """A batch of linear sampled systems with one sparsity pattern. Indexing selects along the batch axes.
+
+    Args:
+        structure: The pattern that they have in common.
+        entries: The Jacobian's entries in the order of `structure.rows`, of shape (..., entries).
+    """
 
     def __init__(self, structure: JacobianStructure, entries: np.ndarray) -> None:
         self.structure = structure
@@ -111,33 +135,61 @@ class Systems:
 
     @classmethod
     def stacked(cls, batches: Sequence["Systems"]) -> "Systems":
+        """Join several batches along their first axis.
+
+        Args:
+            batches: At least one, all of the same structure.
+
+        Returns:
+            The joined batch.
+        """
         return cls(batches[0].structure, np.concatenate([batch.entries for batch in batches]))
 
     def state_space(self) -> StateSpace:
-        form = self.structure
+        """Build the dense matrices, with the delay states included."""
+        structure = self.structure
         n = self.structure.n_states
-        whole = np.zeros((*self.entries.shape[:-1], n + form.n_outputs, n + form.n_inputs))
-        whole[..., form.rows, form.columns] = self.entries
+        whole = np.zeros((*self.entries.shape[:-1], n + structure.n_outputs, n + structure.n_inputs))
+        whole[..., structure.rows, structure.columns] = self.entries
         return StateSpace(whole[..., :n, :n], whole[..., :n, n:], whole[..., n:, :n], whole[..., n:, n:])
 
     def response(self, frequencies: np.ndarray) -> np.ndarray:
-        """Of shape (..., frequencies, outputs, inputs). A search asks for the same one many times."""
+        """Compute the frequency response.
+
+        Args:
+            frequencies: In radians per sample. The last result is reused if the very same array is passed again, as a
+                tuner does many times.
+
+        Returns:
+            The complex response, of shape (..., frequencies, outputs, inputs).
+        """
         if self._last_response is None or self._last_response[0] is not frequencies:
             a, b, c, d = self._folded(frequencies)
-            resolvent = np.exp(1j * frequencies)[:, None, None] * np.eye(a.shape[-1]) - a
-            self._last_response = frequencies, d + c @ _solved(resolvent, b) if a.size else d
+            z_minus_a = np.exp(1j * frequencies)[:, None, None] * np.eye(a.shape[-1]) - a
+            response = d + c @ _solved(z_minus_a, b) if a.size else d
+            self._last_response = frequencies, response
         return self._last_response[1]
 
     def characteristic(self, frequencies: np.ndarray) -> np.ndarray:
-        """det(I - A / z), whose zeros are the poles."""
+        """Evaluate `det(I - A / z)` on the unit circle. The zeros of this function are the poles.
+
+        Args:
+            frequencies: In radians per sample.
+
+        Returns:
+            Its complex values, of shape (..., frequencies).
+        """
         a = self._folded(frequencies).a
         return np.asarray(np.linalg.det(np.eye(a.shape[-1]) - np.exp(-1j * frequencies)[:, None, None] * a))
 
     def _folded(self, frequencies: np.ndarray) -> StateSpace:
-        form = self.structure
+        """The matrices at each frequency, with the delay states replaced by powers of 1/z."""
+        structure = self.structure
         n = len(self.structure.core)
-        whole = np.zeros((*self.entries.shape[:-1], len(frequencies), n + form.n_outputs, n + form.n_inputs), complex)
-        for (row, column), (indices, lags) in form.terms.items():
+        whole = np.zeros(
+            (*self.entries.shape[:-1], len(frequencies), n + structure.n_outputs, n + structure.n_inputs), complex
+        )
+        for (row, column), (indices, lags) in structure.terms.items():
             if lags.any():
                 whole[..., row, column] = self.entries[..., indices] @ np.exp(-1j * np.outer(lags, frequencies))
             else:
@@ -146,45 +198,91 @@ class Systems:
 
 
 def at_each_input(sensitivity: np.ndarray) -> np.ndarray:
-    """S at each input of the plant, with the other loops closed. Its shape is (..., inputs, frequencies)."""
+    """Take the sensitivity at each input of the plant, with the other loops closed.
+
+    Args:
+        sensitivity: The input sensitivity matrix, of shape (..., frequencies, inputs, inputs).
+
+    Returns:
+        Its diagonal, of shape (..., inputs, frequencies).
+    """
     return np.diagonal(sensitivity, axis1=-2, axis2=-1).swapaxes(-1, -2)
 
 
 class Feedback(NamedTuple):
-    """Plants under controllers, whose batch axes broadcast. A plant's output does not depend on its present input."""
+    """A batch of closed loops. The batch axes of the plants and the controllers broadcast.
+
+    Attributes:
+        plant: The plants, without direct feedthrough.
+        controller: The controllers, from the plant's outputs to its inputs. They hold the minus sign of the feedback.
+    """
 
     plant: Systems
     controller: Systems
 
     @property
     def n_states(self) -> int:
+        """The number of states of the plant and the controller together."""
         return self.plant.structure.n_states + self.controller.structure.n_states
 
     @property
     def n_delays(self) -> int:
-        """How many of the states only hold another's past."""
+        """The number of states that are only a delayed copy of another."""
         return self.n_states - len(self.plant.structure.core) - len(self.controller.structure.core)
 
     def row(self, index: int) -> "Feedback":
+        """Select one loop of the batch.
+
+        Args:
+            index: Its place along the first axis of both the plants and the controllers.
+
+        Returns:
+            That loop.
+        """
         return Feedback(self.plant[index], self.controller[index])
 
     def poles(self) -> np.ndarray:
+        """Compute the closed-loop poles, of shape (..., n_states)."""
         plant = self.plant.state_space()
         controller = self.controller.state_space()
-        top = plant.a + plant.b @ controller.d @ plant.c, plant.b @ controller.c
-        bottom = controller.b @ plant.c, np.broadcast_to(controller.a, (*top[0].shape[:-2], *controller.a.shape[-2:]))
-        return np.linalg.eigvals(np.block([list(top), list(bottom)]))
+        top_left = plant.a + plant.b @ controller.d @ plant.c
+        top_right = plant.b @ controller.c
+        bottom_left = controller.b @ plant.c
+        bottom_right = np.broadcast_to(controller.a, (*top_left.shape[:-2], *controller.a.shape[-2:]))
+        return np.linalg.eigvals(np.block([[top_left, top_right], [bottom_left, bottom_right]]))
 
     def input_sensitivity(self, frequencies: np.ndarray) -> np.ndarray:
-        """The inverse of I + L at the plant's inputs, of shape (..., frequencies, inputs, inputs)."""
+        """Compute the input sensitivity matrix, which is the inverse of I + L at the plant's inputs.
+
+        Args:
+            frequencies: In radians per sample.
+
+        Returns:
+            The complex matrices, of shape (..., frequencies, inputs, inputs).
+        """
         difference = self._return_difference(frequencies)
         return 1 / difference if difference.shape[-1] == 1 else _solved(difference, np.eye(difference.shape[-1]))
 
     def sensitivities(self, frequencies: np.ndarray) -> np.ndarray:
+        """Compute the sensitivity at each input of the plant, with the other loops closed.
+
+        Args:
+            frequencies: In radians per sample.
+
+        Returns:
+            The complex S, of shape (..., inputs, frequencies).
+        """
         return at_each_input(self.input_sensitivity(frequencies))
 
     def unstable_poles(self, frequencies: np.ndarray) -> np.ndarray:
-        """Their number, by Nyquist's criterion. The frequencies run from near 0 to pi, closely enough to follow."""
+        """Count the unstable closed-loop poles, by Nyquist's criterion.
+
+        Args:
+            frequencies: Rising from near 0 to pi, in radians per sample, and close enough to unwrap the phase.
+
+        Returns:
+            The count for each loop, of shape (...). It is 1 where the response is not defined.
+        """
         open_loop = self.plant.characteristic(frequencies) * self.controller.characteristic(frequencies)
         phase = np.unwrap(np.angle(open_loop * np.linalg.det(self._return_difference(frequencies))))
         half_turns = np.abs(phase[..., -1] - phase[..., 0]) / np.pi

@@ -12,10 +12,10 @@ from gym_lyapunov.trim.newton import find_zero
 from gym_lyapunov.trim.operating_point import OperatingPoint
 
 GUESS = "If you know of one, give its states or inputs roughly under guess."
-_ATTEMPTS = 24
+_ATTEMPTS = 24  # starts of Newton's method
 _DECADES = 4  # over which an entry without limits is scattered
-_SAME_POINT = 1e-5  # of each entry's range; a double root is found only to about the root of rounding
-_SINGULAR = 1e-9
+_SAME_POINT = 1e-5  # of each entry's range; a double root is found only to about sqrt(machine epsilon)
+_SINGULAR = 1e-9  # the least singular value that counts, relative to the largest
 _TIE_DIGITS = 9  # so that rounding errors do not break a tie
 
 
@@ -81,24 +81,37 @@ def _difficulty(plant: Plant, point: OperatingPoint) -> tuple[int, float, float]
 
 
 def solve_equilibria(
-    drift: Traced, limits: Mapping[str, Sequence[float]], fixed: Mapping[str, float], guessed: Mapping[str, float]
+    equations: Traced, limits: Mapping[str, Sequence[float]], fixed: Mapping[str, float], guessed: Mapping[str, float]
 ) -> list[np.ndarray]:
-    """The separate points (x, u) within `limits` at which `drift` vanishes and the `fixed` entries have their values.
+    """Find the separate equilibria within limits, by Newton's method from many starts.
 
-    The search starts at zero, or mid-range where zero is not inside the limits, and takes the shortest Newton
-    steps, so an entry that the physics leaves free stays at that start. Further starts are scattered over the limits.
-    The second start has the `guessed` values.
+    The search starts at zero, or mid-range where zero is not inside the limits, and takes minimum-norm Newton steps, so
+    an entry that the physics leaves free stays at that start. Further starts are scattered over the limits.
+
+    Args:
+        equations: `signals -> residuals`, which vanish at an equilibrium.
+        limits: Each signal's (low, high) limits by name, in the order in which `equations` takes them.
+        fixed: The values at which some signals are held, by name.
+        guessed: Rough values of other signals, by name. They make the second start.
+
+    Returns:
+        The signals at each equilibrium that was found, of shape (len(limits),). There is at least one.
+
+    Raises:
+        InputError: If a fixed value is outside its limits, or the search finds no equilibrium within them.
     """
     names = list(limits)
-    (low, high) = np.array(list(limits.values())).T
-    width = np.where(np.isfinite(high - low), high - low, 2 * np.maximum(1.0, np.abs(np.clip(0.0, low, high))))
-    middle = np.where(np.isfinite(low), low + width / 2, np.where(np.isfinite(high), high - width / 2, 0.0))
+    low, high = np.array(list(limits.values())).T
+    unbounded_width = 2 * np.maximum(1.0, np.abs(np.clip(0.0, low, high)))
+    width = np.where(np.isfinite(high - low), high - low, unbounded_width)
+    middle_without_low = np.where(np.isfinite(high), high - width / 2, 0.0)
+    middle = np.where(np.isfinite(low), low + width / 2, middle_without_low)
     guess = np.where((low < 0) & (high > 0), 0.0, middle)
     for name, value in fixed.items():
         guess[names.index(name)] = number(name, value, *limits[name])
     free = np.array([name not in fixed for name in names])
     rng = np.random.default_rng(0)
-    beyond = ""
+    hint = ""
     found: list[np.ndarray] = []
     for attempt in range(_ATTEMPTS):
         scatter = rng.uniform(-0.5, 0.5, len(names)) * width
@@ -106,32 +119,33 @@ def solve_equilibria(
         start = np.where(free, np.clip(middle + scatter, low, high), guess) if attempt else guess
         if attempt == 1 and guessed:
             start = np.where(free, [guessed.get(name, value) for name, value in zip(names, guess, strict=True)], guess)
-        point = find_zero(drift, start, free, width)
+        point = find_zero(equations, start, free, width)
         if point is None or any((np.abs(point - known) < _SAME_POINT * width).all() for known in found):
             continue
         outside = np.flatnonzero((point < low) | (point > high))
         if len(outside):
-            beyond = beyond or f" It would need {names[outside[0]]} = {point[outside[0]]:.4g}, outside its limits."
+            hint = hint or f" It would need {names[outside[0]]} = {point[outside[0]]:.4g}, outside its limits."
             continue
         found.append(point)
-        if len(found) == 1:  # entries that can slide along a line of equilibria stay, or each start would find one
+        if len(found) == 1:
+            # Fix the entries that can move along a continuum of equilibria, or each start would find another one.
             guess = point
-            free = free & ~_sliding(drift, point, free, width)
-            if drift.tape.is_linear(np.flatnonzero(free).tolist()):
+            free = free & ~_undetermined(equations, point, free, width)
+            if equations.tape.is_linear(np.flatnonzero(free).tolist()):
                 break
     if not found:
         where = ", ".join(f"{name} = {value:g}" for name, value in fixed.items())
         raise InputError(
-            f"the search found no equilibrium with {where}.{beyond} "
+            f"the search found no equilibrium with {where}.{hint} "
             "Choose a target that it can hold, name fewer states in the target, or widen the limits. "
             f"Check too that the states are in the function's order. {GUESS}"
         )
     return found
 
 
-def _sliding(drift: Traced, point: np.ndarray, free: np.ndarray, width: np.ndarray) -> np.ndarray:
+def _undetermined(equations: Traced, point: np.ndarray, free: np.ndarray, width: np.ndarray) -> np.ndarray:
     """Which of the free entries have a part in the null space of the Jacobian."""
-    jacobian = np.nan_to_num(drift.jacobian(point) * width * free)
+    jacobian = np.nan_to_num(equations.jacobian(point) * width * free)
     jacobian /= np.maximum(np.abs(jacobian).max(axis=1, keepdims=True), TINY)
     determined = np.diag(np.linalg.pinv(jacobian, _SINGULAR) @ jacobian)
     return np.asarray(determined < 1 - _SINGULAR)

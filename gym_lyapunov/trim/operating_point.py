@@ -20,7 +20,14 @@ class OperatingPoint:
     Attributes:
         x: The state, of shape (n_states,), in the plant's own units.
         u: The input, of shape (n_inputs,).
-        parameters: Those that differ from the plant's nominal values, by name.
+        parameters: The parameters that differ from the plant's nominal values, by name.
+
+    Example:
+        >>> import numpy as np
+        >>> from gym_lyapunov import OperatingPoint, Plant, linearize
+        >>> tank = Plant(lambda x, u: u - np.sqrt(x), dt=0.1, states={"level": (0, 9)}, inputs={"inflow": (0, 3)})
+        >>> linearize(tank, OperatingPoint(x=np.array([4.0]), u=np.array([2.0]))).A.round(3)
+        array([[0.975]])
     """
 
     x: np.ndarray
@@ -64,7 +71,14 @@ class OperatingPoints:
         return np.hstack([self.x, self.outputs, self.u])
 
     def rows(self, indices: np.ndarray) -> "OperatingPoints":
-        """The points at these `indices`, in their order."""
+        """Select some of the points.
+
+        Args:
+            indices: Row numbers, or a boolean mask of shape (rows,).
+
+        Returns:
+            Those points, in the order of `indices`.
+        """
         arrays = {name: values[indices] for name, values in vars(self).items() if name != "varied"}
         return replace(self, **arrays)
 

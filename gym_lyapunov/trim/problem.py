@@ -1,4 +1,4 @@
-"""The trim problem of a job: where its plant rests under each operating condition."""
+"""The trim problem of a job: the equilibrium of its plant under each operating condition."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -57,7 +57,14 @@ class Trim:
         return np.concatenate([self.nominal_params, [self.set_points[name] for name in self.moved]])
 
     def at(self, conditions: np.ndarray) -> OperatingPoints:
-        """The equilibrium for each row of `conditions`."""
+        """Solve for the equilibria under some operating conditions.
+
+        Args:
+            conditions: Of shape (rows, len(varied) + len(moved)).
+
+        Returns:
+            One equilibrium for each row.
+        """
         if self.equilibria is None:
             solved = np.tile([*self.nominal, 1.0], (len(conditions), 1))
         else:
@@ -68,13 +75,28 @@ class Trim:
         return OperatingPoints(self.varied, params, targets, x, outputs, u, solved[:, -1] != 0)
 
     def with_parameters(self, names: Sequence[str], values: np.ndarray) -> OperatingPoints:
-        """The equilibrium for each row of `values` of the parameters called `names`. All else is nominal."""
+        """Solve for the equilibria at some values of parameters, with all else nominal.
+
+        Args:
+            names: Some of the `varied` parameters.
+            values: Their values, of shape (rows, len(names)).
+
+        Returns:
+            One equilibrium for each row.
+        """
         conditions = np.tile(self.nominal_conditions, (len(values), 1))
         conditions[:, [self.varied.index(name) for name in names]] = values
         return self.at(conditions)
 
     def on_grid(self, axes: Mapping[str, np.ndarray]) -> OperatingPoints:
-        """The equilibria at every combination of the parameters' values in `axes`, the last changing fastest."""
+        """Solve for the equilibria on a grid of parameters, with all else nominal.
+
+        Args:
+            axes: The values of some of the `varied` parameters, by name.
+
+        Returns:
+            One equilibrium for each combination, with the last parameter changing fastest.
+        """
         return self.with_parameters(list(axes), np.array(list(itertools.product(*axes.values()))))
 
     def jacobians(
@@ -101,7 +123,14 @@ class Trim:
         return by_signal / sizes, by_parameter / sizes
 
     def holdable(self, names: Iterable[str]) -> list[str]:
-        """Those states and outputs among `names` that the inputs can hold at any values together. Earlier ones win."""
+        """Find the signals that the inputs can hold at independent set-points, near the nominal equilibrium.
+
+        Args:
+            names: The candidates, the most wanted first. Inputs among them are skipped.
+
+        Returns:
+            Each state or output that can be held together with those chosen before it.
+        """
         equations, _ = self.jacobians(self.nominal, self.nominal_params)
         held: list[str] = []
         for name in dict.fromkeys(names):
