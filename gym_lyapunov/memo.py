@@ -1,4 +1,4 @@
-"""Keeping what was last traced for a task and a controller, since the next question is often about the same pair."""
+"""A cache for what was last traced for a task and a controller, since the next call is often for the same pair."""
 
 from collections import deque
 from collections.abc import Callable
@@ -9,20 +9,29 @@ First = TypeVar("First")
 Second = TypeVar("Second")
 Made = TypeVar("Made")
 
-_KEPT = 2
+_CACHE_SIZE = 2
 
 
 def kept_for_the_last_pairs(make: Callable[[First, Second], Made]) -> Callable[[First, Second], Made]:
-    """Like `lru_cache`, for frozen records that have no hash: only the very same objects match."""
-    kept: deque[tuple[First, Second, Made]] = deque(maxlen=_KEPT)
+    """Cache the last two results of a function of two arguments.
+
+    It works like `lru_cache`, for frozen records that have no hash: arguments match by identity, not by equality.
+
+    Args:
+        make: The function to cache. It must be called with two positional arguments.
+
+    Returns:
+        The function with the cache.
+    """
+    cached: deque[tuple[First, Second, Made]] = deque(maxlen=_CACHE_SIZE)
 
     @wraps(make)
-    def made(first: First, second: Second) -> Made:
-        for known_first, known_second, result in list(kept):
+    def lookup(first: First, second: Second) -> Made:
+        for known_first, known_second, result in list(cached):
             if known_first is first and known_second is second:
                 return result
         result = make(first, second)
-        kept.append((first, second, result))
+        cached.append((first, second, result))
         return result
 
-    return made
+    return lookup

@@ -41,8 +41,19 @@ _TIME_UNITS = {
 
 
 def with_unit(value: object, units: Mapping[str, str]) -> float | None:
-    """Text such as "5 ms" as a number, if it ends in one of these units. Their factors are exact decimals."""
-    match = _WITH_UNIT.fullmatch(value.strip().replace("\N{MINUS SIGN}", "-")) if isinstance(value, str) else None
+    """Convert text with a unit, such as "5 ms", to a number.
+
+    Args:
+        value: The user's value, of any type.
+        units: The factor of each unit, by its name in lower case. Factors are decimal text, so that the product is
+            rounded only once.
+
+    Returns:
+        The number times its unit's factor, or None unless the value is a number followed by one of these units.
+    """
+    if not isinstance(value, str):
+        return None
+    match = _WITH_UNIT.fullmatch(value.strip().replace("\N{MINUS SIGN}", "-"))
     if match is None or (unit := match["unit"].casefold()) not in units:
         return None
     try:
@@ -52,7 +63,17 @@ def with_unit(value: object, units: Mapping[str, str]) -> float | None:
 
 
 def seconds(value: object) -> object:
-    """A time with its unit, in seconds. Anything else is left to be read as a plain number."""
+    """Convert a time with a unit, such as "20 ms", to seconds.
+
+    Args:
+        value: The user's value, of any type.
+
+    Returns:
+        The seconds. A value without a unit of time comes back unchanged, to be read as a plain number.
+
+    Raises:
+        InputError: If it is an angle.
+    """
     if isinstance(value, str) and _QUANTITY.fullmatch(value.strip()):
         raise InputError(f"expected a time such as 0.5 or 20 ms, not the angle {value!r}")
     found = with_unit(value, _TIME_UNITS)
@@ -60,9 +81,18 @@ def seconds(value: object) -> object:
 
 
 def angle_unit(value: object) -> str | None:
-    """For text such as "90 deg" or "5°/s", the unit as it is shown."""
+    """Find the unit in which to show a value that the user wrote in degrees.
+
+    Args:
+        value: The user's value, such as "90 deg" or "5°/s".
+
+    Returns:
+        "deg" or "deg/s", or None if it is not in degrees.
+    """
     match = _QUANTITY.fullmatch(value.strip()) if isinstance(value, str) else None
-    return ("deg/s" if match["rate"] else "deg") if match and match["degrees"] else None
+    if match is None or not match["degrees"]:
+        return None
+    return "deg/s" if match["rate"] else "deg"
 
 
 def _number(value: Any) -> float:
@@ -102,16 +132,21 @@ def _array(value: ArrayLike) -> np.ndarray:
 
 
 Bound = Annotated[float, BeforeValidator(_number)]
+"""A number that may be infinite."""
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+"""A finite number. Text such as "90 deg" is converted to radians."""
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
 NotNegative = Annotated[Number, Field(ge=0)]
 Seconds = Annotated[Positive, BeforeValidator(seconds)]
 SecondsOrZero = Annotated[NotNegative, BeforeValidator(seconds)]
 Limits = Annotated[tuple[Bound, Bound], BeforeValidator(_pair)]
+"""A pair [low, high] whose ends may be infinite. Their order is not checked here."""
 Range = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_rising)]
+"""A finite pair [low, high] with low <= high."""
 Span = Annotated[Range, BeforeValidator(lambda value: value if np.ndim(np.array(value, object)) else (value, value))]
 """A range, or one number that stands for both its ends."""
 Numbers = Annotated[np.ndarray, BeforeValidator(_array), PlainSerializer(lambda array: array.tolist())]
+"""A read-only array of finite numbers, which is stored as nested lists."""
 
 
 class Strict(BaseModel):
@@ -129,7 +164,17 @@ class Strict(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
     def one_of(self, *keys: str) -> str:
-        """The one among `keys` that is set."""
+        """Find which of several alternative fields is set.
+
+        Args:
+            *keys: The names of the fields.
+
+        Returns:
+            The name of the one that is not None.
+
+        Raises:
+            InputError: If none is set, or several are.
+        """
         given = [key for key in keys if getattr(self, key) is not None]
         if len(given) != 1:
             raise InputError(f"give exactly one of {', '.join(keys)}")
@@ -141,6 +186,9 @@ class Ordered(Strict):
 
     For a digest, pass the context {"usual order": names}. The list is then left out where the keys are in the usual
     order, which keeps the digests in stored certificates valid.
+
+    Attributes:
+        ordered: The name of the field that holds that mapping. Each subclass sets it.
     """
 
     ordered: ClassVar[str]
@@ -168,6 +216,6 @@ class Ordered(Strict):
         return {**serialise(self), "order": keys}
 
     def _in_usual_order(self, names: Sequence[str]) -> list[str]:
-        """The keys among `names` in that order, then any others by the alphabet."""
+        """The keys among `names` in that order, and then any others in alphabetical order."""
         keys = getattr(self, self.ordered)
         return [name for name in names if name in keys] + sorted(key for key in keys if key not in names)

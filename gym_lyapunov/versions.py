@@ -9,4 +9,5 @@ _PACKAGES = ("gym-lyapunov", "stable-baselines3", "gymnasium", "torch", "numpy",
 
 @cache
 def versions() -> dict[str, str]:
+    """Give the version of Python and of each package that affects results, by name."""
     return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}

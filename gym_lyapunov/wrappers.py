@@ -31,6 +31,7 @@ def _state_of(function: StateFunction | None, observation: Any) -> np.ndarray:
 
 
 def _inference(system: object) -> StateFunction:
+    """The function that evaluates a fuzzy system. One from scikit-fuzzy is converted to a `Mamdani`."""
     if hasattr(system, "antecedents"):
         return Mamdani(system)
     if not callable(system):
@@ -40,7 +41,19 @@ def _inference(system: object) -> StateFunction:
 
 
 class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
-    """A step exceeds a limit when `info["limit_violation"]` says so or, without that key, when it terminates."""
+    """The base of the wrappers that replace an env's reward with one of Chen, Lam, Shi and Xiao (2020).
+
+    A step exceeds a limit when `info["limit_violation"]` says so or, without that key, when it terminates.
+
+    Args:
+        env: The env to wrap.
+        reward: The reward of a step, from the states before and after it.
+        state: The function from an observation to the state, or None for the observation itself.
+        penalise: Whether the reward's penalty replaces it on a step that exceeds a limit.
+
+    Raises:
+        InputError: If `state` is None, and the observation is no Box of the size that the reward takes.
+    """
 
     def __init__(self, env: gym.Env[Any, Any], reward: LyapunovFuzzy, state: StateFunction | None, penalise: bool):
         super().__init__(env)
@@ -59,28 +72,53 @@ class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
                 raise InputError(f"{str(error).rstrip('.')}. {remedy}") from None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the env, and keep the initial state for the first step's reward."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._last_state = _state_of(self._state_function, observation)
         self._reward(self._last_state, self._last_state, False)  # a state of the wrong size fails before any step
         return observation, info
 
     def step(self, action: Any) -> Step:
-        observation, own, terminated, truncated, info = self.env.step(action)
+        """Step the env and replace its reward. `info` gains `env_reward` and the new reward's terms."""
+        observation, env_reward, terminated, truncated, info = self.env.step(action)
         state = _state_of(self._state_function, observation)
         violated = self._penalise and info.get("limit_violation", terminated)
-        terms = {name: np.asarray(v).item() for name, v in self._reward(self._last_state, state, violated).items()}
+        raw_terms = self._reward(self._last_state, state, violated)
+        terms = {name: np.asarray(value).item() for name, value in raw_terms.items()}
         self._last_state = state
         if not np.isfinite(list(terms.values())).all():
             raise NonFiniteError(f"the reward is not finite at the state {state.tolist()}: {terms}")
         reward = terms.pop("reward")
-        return observation, reward, terminated, truncated, {**info, "env_reward": own, **terms}
+        return observation, reward, terminated, truncated, {**info, "env_reward": env_reward, **terms}
 
 
 class LyapunovReward(PaperReward, gym.utils.RecordConstructorArgs):
-    """`weight` times R_L: 5 where V is within `tolerance`, 1 where V fell, and otherwise 0.
+    """A wrapper that rewards the decrease of a Lyapunov function V.
 
-    Give a positive definite matrix P, for V = x' P x, or a function V. `penalty`, if given, replaces the reward on
-    a step that exceeds a limit.
+    The reward is `weight` times R_L, which is 5 where V is within `tolerance`, 1 where V fell, and otherwise 0.
+
+    Args:
+        env: The env to wrap. Its own reward moves to `info["env_reward"]`.
+        P: A symmetric positive definite matrix of shape (n_states, n_states), for `V = x' P x`.
+        V: A function of the state, in place of `P`.
+        state: The function from an observation to the state, measured from the equilibrium. By default it is the
+            observation itself.
+        weight: The factor on R_L, at least 0.
+        tolerance: The value of V up to which the state counts as being at the equilibrium.
+        penalty: If given, it replaces the reward on a step that exceeds a limit: one with `info["limit_violation"]` or,
+            without that key, one that terminates.
+
+    Raises:
+        InputError: Unless exactly one of `P` and `V` is given, or if `P` is not positive definite.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_lyapunov import LyapunovReward
+        >>> env = LyapunovReward(gym.make("CartPole-v1"), P=[[1, 0], [0, 1]], state=lambda observation: observation[2:])
+        >>> _ = env.reset(seed=0)
+        >>> _, reward, _, _, info = env.step(1)
+        >>> reward, info["lyapunov_falls"], info["env_reward"]
+        (0.0, False, 1.0)
     """
 
     def __init__(
@@ -101,9 +139,24 @@ class LyapunovReward(PaperReward, gym.utils.RecordConstructorArgs):
 
 
 class FuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
-    """`weight` times the output of a fuzzy system at the new state.
+    """A wrapper whose reward is the output of a fuzzy system at the new state.
 
-    `system` is a `RuleTable`, a `Mamdani` or a scikit-fuzzy `ControlSystem`; the default is the paper's table.
+    Args:
+        env: The env to wrap. Its own reward moves to `info["env_reward"]`.
+        system: A `RuleTable`, a `Mamdani` or a scikit-fuzzy `ControlSystem`. The default is the paper's table, on the
+            pole's angle in rad and its rate in rad/s.
+        state: The function from an observation to the system's inputs. By default they are the observation itself.
+        weight: The factor on the system's output, at least 0.
+        penalty: If given, it replaces the reward on a step that exceeds a limit: one with `info["limit_violation"]` or,
+            without that key, one that terminates.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_lyapunov import FuzzyReward
+        >>> env = FuzzyReward(gym.make("CartPole-v1"), state=lambda observation: observation[2:])
+        >>> _ = env.reset(seed=0)
+        >>> round(env.step(1)[1], 1)
+        2.5
     """
 
     def __init__(
@@ -118,13 +171,43 @@ class FuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(
             self, system=system, state=state, weight=weight, penalty=penalty, _disable_deepcopy=True
         )
-        super().__init__(
-            env, LyapunovFuzzy(None, rules, 0.0, weight, penalty=penalty or 0.0), state, penalty is not None
-        )
+        reward = LyapunovFuzzy(None, rules, 0.0, weight, penalty=penalty or 0.0)
+        super().__init__(env, reward, state, penalty is not None)
 
 
 class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
-    """The paper's eq. 6, by default with its table, weights and penalty. Pass `penalty=None` where ending is good."""
+    """A wrapper whose reward is the weighted sum of a Lyapunov reward and a fuzzy reward.
+
+    This is eq. 6 of Chen, Lam, Shi and Xiao (2020), by default with their table, weights and penalty.
+
+    Args:
+        env: The env to wrap. Its own reward moves to `info["env_reward"]`.
+        P: A symmetric positive definite matrix of shape (n_states, n_states), for `V = x' P x`.
+        V: A function of the state, in place of `P`.
+        system: A `RuleTable`, a `Mamdani` or a scikit-fuzzy `ControlSystem`. The default is the paper's table, on the
+            pole's angle in rad and its rate in rad/s.
+        state: The function from an observation to the state, measured from the equilibrium. By default it is the
+            observation itself.
+        lyapunov_weight: The factor on R_L, which is 5 where V is within `tolerance`, 1 where V fell, and otherwise 0.
+        fuzzy_weight: The factor on the fuzzy system's output.
+        tolerance: The value of V up to which the state counts as being at the equilibrium.
+        penalty: Replaces the reward on a step that exceeds a limit: one with `info["limit_violation"]` or, without that
+            key, one that terminates. Pass None for an env in which terminating is a success.
+
+    Raises:
+        InputError: Unless exactly one of `P` and `V` is given, or if `P` is not positive definite.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_lyapunov import LyapunovFuzzyReward
+        >>> env = LyapunovFuzzyReward(
+        ...     gym.make("CartPole-v1"), P=[[1, 0], [0, 1]], state=lambda observation: observation[2:]
+        ... )
+        >>> _ = env.reset(seed=0)
+        >>> _, reward, _, _, info = env.step(1)
+        >>> round(reward, 1), info["reward_lyapunov"], round(info["reward_fuzzy"], 1)
+        (0.9, 0.0, 2.5)
+    """
 
     def __init__(
         self,
@@ -148,6 +231,7 @@ class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
 
 
 def _with_progress(space: gym.Space[object], size: int) -> gym.spaces.Box | gym.spaces.Dict:
+    """The observation space with `size` more entries in [0, 1]."""
     if isinstance(space, gym.spaces.Dict):
         return gym.spaces.Dict({**space.spaces, _PROGRESS: gym.spaces.Box(0.0, 1.0, (size,), np.float32)})
     assert isinstance(space, gym.spaces.Box)
@@ -157,13 +241,35 @@ def _with_progress(space: gym.Space[object], size: int) -> gym.spaces.Box | gym.
 
 
 class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """A reward whose undiscounted return is the satisfaction of arriving, and staying, in time.
+    """A wrapper whose undiscounted return is the satisfaction of a settling time.
 
-    `bands` maps indices of the state to their bands about 0, or lists one band for each entry; each is an objective.
-    Settling by `t_min` satisfies fully, and from `t_max` not at all. The episode is terminated after `horizon`
-    seconds, by default at the env's own time limit, and an earlier end scores 0. `dt` defaults to the env's own.
-    The observation gains t / horizon and each reachable satisfaction, under "progress" if it is a Dict.
-    With `vector=True` the reward is an array.
+    Each band is one objective, and the scalar return is the lowest of their satisfactions. The episode is terminated at
+    the horizon, and an earlier end scores 0. The observation gains t / horizon and each satisfaction that can still be
+    reached, under "progress" if it is a Dict.
+
+    Args:
+        env: The env to wrap, with a flat Box or a Dict observation. Its own reward moves to `info["env_reward"]`.
+        bands: The half-width of the settling band about 0, by the index of the state's entry; or a list of one for each
+            entry.
+        t_min: The settling time in seconds up to which the satisfaction is 1.
+        t_max: The settling time in seconds from which it is 0.
+        dt: The seconds per step. The default is the env's own `dt`.
+        horizon: The length of an episode in seconds. The default is the env's time limit, or else `t_max`.
+        state: The function from an observation to the state, measured from the equilibrium. By default it is the
+            observation itself. A Dict observation needs one.
+        shaping: The weight of a potential that makes the reward dense. It does not change the return.
+        vector: Whether the reward is an array with an entry for each band, as in MO-Gymnasium.
+
+    Raises:
+        InputError: If the observation is of another kind, `dt` is unknown, or the env stops before the horizon.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_lyapunov import SatisfactionReward
+        >>> env = SatisfactionReward(gym.make("Pendulum-v1"), bands={1: 0.1, 2: 0.5}, t_min=2, t_max=8)
+        >>> observation, _ = env.reset(seed=0)
+        >>> observation[3:].tolist()  # t / horizon, and both satisfactions that can still be reached
+        [0.0, 1.0, 1.0]
     """
 
     def __init__(
@@ -183,9 +289,8 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         super().__init__(env)
         space = env.observation_space
         is_flat = isinstance(space, gym.spaces.Box) and len(space.shape) == 1
-        if not (
-            is_flat or (isinstance(space, gym.spaces.Dict) and state is not None and _PROGRESS not in space.spaces)
-        ):
+        is_usable_dict = isinstance(space, gym.spaces.Dict) and state is not None and _PROGRESS not in space.spaces
+        if not (is_flat or is_usable_dict):
             raise InputError(
                 f"SatisfactionReward needs a flat Box observation, or a Dict without {_PROGRESS!r} and a function as "
                 "`state`. Add FlattenObservation first."
@@ -193,19 +298,22 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         if not len(bands):
             raise InputError("give at least one band")
         dt = positive("dt, the seconds per step,", getattr(env.unwrapped, "dt", None) if dt is None else dt)
-        own_limit = env.spec.max_episode_steps if env.spec else None
+        step_limit = env.spec.max_episode_steps if env.spec else None
         if horizon is None:
-            horizon = own_limit * dt if own_limit else t_max
+            horizon = step_limit * dt if step_limit else t_max
         else:
             horizon = number("horizon", horizon, dt)
-        if own_limit and round(horizon / dt) > own_limit:
-            raise InputError(f"the env stops after {own_limit * dt:g} s, before the horizon. Raise max_episode_steps.")
+        if step_limit and round(horizon / dt) > step_limit:
+            raise InputError(f"the env stops after {step_limit * dt:g} s, before the horizon. Raise max_episode_steps.")
         self._bands = dict(bands) if isinstance(bands, Mapping) else dict(enumerate(bands))
         with located(""):
-            goals = {str(i): Objective(settle=str(i), band=b, good=t_min, bad=t_max) for i, b in self._bands.items()}
-            rest = np.zeros(len(goals))
+            goals = {
+                str(index): Objective(settle=str(index), band=band, good=t_min, bad=t_max)
+                for index, band in self._bands.items()
+            }
+            origin = np.zeros(len(goals))
             steps = round(horizon / dt)
-            self._card = Scorecard(objectives=goals, states=tuple(goals), rest=rest, dt=dt, steps=steps)
+            self._card = Scorecard(objectives=goals, states=tuple(goals), rest=origin, dt=dt, steps=steps)
         self._state_function = state
         self._shaping = number("shaping", shaping, 0)
         self._vector = flag("vector", vector)
@@ -230,21 +338,25 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         return np.concatenate([observation, progress], dtype=np.float32)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the env and the objectives' measures, and add the progress to the observation."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._tally = self._card.open(self._errors(observation))
-        self._steps, self._levels = 0, np.zeros(2 * len(self._bands))
+        self._steps = 0
+        self._levels = np.zeros(2 * len(self._bands))  # of each objective, unshaped and then shaped
         return self._extend(observation), info
 
     def step(self, action: Any) -> Step:
-        observation, own, terminated, truncated, info = self.env.step(action)
+        """Step the env and reward the change in satisfaction. Every end is a termination, never a truncation."""
+        observation, env_reward, terminated, truncated, info = self.env.step(action)
         errors = self._errors(observation)
         self._tally = self._card.update(self._tally, self._steps, (), errors)
         self._steps += 1
-        over = self._steps >= self._card.steps
-        ended = bool(over or terminated or truncated)
-        levels = earned(self._card, self._tally, self._steps, ended, ended and not over)
+        at_horizon = self._steps >= self._card.steps
+        ended = bool(at_horizon or terminated or truncated)
+        ended_early = ended and not at_horizon
+        levels = earned(self._card, self._tally, self._steps, ended, ended_early)
         potentials = np.zeros(len(levels)) if ended else self._shaping * band_potentials(self._card, errors)
         self._levels, paid = payments(self._levels, levels, potentials, not self._vector)
         reward = paid.pop("reward")
         reward = np.asarray(reward, dtype=np.float32) if self._vector else float(reward)
-        return self._extend(observation), reward, ended, False, {**info, "env_reward": own, **paid}
+        return self._extend(observation), reward, ended, False, {**info, "env_reward": env_reward, **paid}
