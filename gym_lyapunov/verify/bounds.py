@@ -7,9 +7,16 @@ from gym_lyapunov.tasks import Task
 
 
 def objective_bounds(task: Task, errors: np.ndarray, along_a_profile: bool) -> np.ndarray:
-    """Each objective's highest measure, from ranges of shape (times, signals, 2). The last holds for ever after.
+    """Bound each objective's measure from above.
 
-    The first are those at time 0, and for the inputs those before it.
+    Args:
+        task: The task whose objectives are bounded.
+        errors: The range of each signal's error at each sample, of shape (times, signals, 2). The first row is at
+            time 0, or for an input just before it. The last row holds for all later times.
+        along_a_profile: Whether a set-point still moves after time 0.
+
+    Returns:
+        The upper bound of each objective, in its own units. It is not finite where none is known.
     """
     bounds = []
     for objective in task.objectives.values():

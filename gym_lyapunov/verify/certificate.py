@@ -18,30 +18,58 @@ from gym_lyapunov.tasks import Task
 
 FORMAT = 3
 Outcome = Literal["proved", "refuted", "undecided"]
-_WORTH_TELLING = 0.01
-BOUNDS_FOLLOW = " The objectives are at most: "  # in a summary
+_LEAST_STATED_FRACTION = 0.01  # a label leaves out a smaller proved fraction
+BOUNDS_FOLLOW = " The objectives are at most: "  # introduces the bounds in a summary
 _SAME = 1e-9  # equilibria are solved anew for each task, and may differ by rounding
 
 
 class Ellipsoid(Strict):
-    """The starts x with |matrix (x - centre) + offset| <= 1."""
+    """The plant states x with `|matrix @ (x - centre) + offset| <= 1`.
+
+    Attributes:
+        centre: The plant's state at the loop's equilibrium, of shape (n,).
+        matrix: The weighting matrix, of shape (loop's states, n).
+        offset: The weighted distance from that equilibrium of a run that starts at `centre`, of shape (loop's states,).
+    """
 
     centre: Numbers
     matrix: Numbers
     offset: Numbers
 
     def contains(self, x: np.ndarray) -> np.ndarray:
+        """Test whether states lie in the ellipsoid.
+
+        Args:
+            x: The plant's states, of shape (..., n).
+
+        Returns:
+            Booleans of shape (...).
+        """
         return np.asarray(np.linalg.norm((x - self.centre) @ self.matrix.T + self.offset, axis=-1) <= 1)
 
 
 class Cells(Strict):
-    """A grid with the same number of cells along each axis. `bits` says which are proved, packed in base64."""
+    """The proved cells of a grid over the plant's states, which has the same number of cells along each axis.
+
+    Attributes:
+        edges: The cells' boundaries along each state, of shape (n, cells + 1).
+        bits: Whether each cell is proved, as packed bits in base64.
+    """
 
     edges: Numbers
     bits: str
 
     @classmethod
     def of(cls, edges: np.ndarray, proved: np.ndarray) -> Self:
+        """Pack a grid for storage.
+
+        Args:
+            edges: The cells' boundaries along each state, of shape (n, cells + 1).
+            proved: Whether each cell is proved, with one axis for each state.
+
+        Returns:
+            The packed grid.
+        """
         return cls(edges=edges, bits=base64.b64encode(np.packbits(proved).tobytes()).decode())
 
     @model_validator(mode="after")
@@ -53,21 +81,41 @@ class Cells(Strict):
 
     @cached_property
     def proved(self) -> np.ndarray:
+        """Whether each cell is proved, with one axis for each state."""
         shape = (self.edges.shape[1] - 1,) * len(self.edges)
-        return np.unpackbits(np.frombuffer(base64.b64decode(self.bits), np.uint8))[: np.prod(shape)].reshape(shape) != 0
+        packed = np.frombuffer(base64.b64decode(self.bits), np.uint8)
+        return np.unpackbits(packed)[: np.prod(shape)].reshape(shape) != 0
 
     @property
     def volume(self) -> float:
+        """The total length, area or volume of the proved cells, in the product of the states' units."""
         return float(self.proved.mean() * np.prod(self.edges[:, -1] - self.edges[:, 0]))
 
     def contains(self, x: np.ndarray) -> np.ndarray:
+        """Test whether states lie in proved cells.
+
+        Args:
+            x: The plant's states, of shape (..., n).
+
+        Returns:
+            Booleans of shape (...).
+        """
         places = tuple(np.searchsorted(row[1:-1], x[..., i], side="right") for i, row in enumerate(self.edges))
-        return np.asarray(((x >= self.edges[:, 0]) & (x <= self.edges[:, -1])).all(axis=-1) & self.proved[places])
+        on_the_grid = ((x >= self.edges[:, 0]) & (x <= self.edges[:, -1])).all(axis=-1)
+        return np.asarray(on_the_grid & self.proved[places])
 
 
 class Region(NamedTuple):
+    """An inner approximation of the nominal loop's region of attraction.
+
+    Attributes:
+        cells: The proved cells, or None if no region could be grown.
+        note: A sentence for the certificate's assumptions. It may be empty.
+        seconds: The wall-clock time that it took.
+    """
+
     cells: Cells | None
-    note: str  # for the assumptions
+    note: str
     seconds: float = 0.0
 
 
@@ -78,20 +126,43 @@ class Certificate(Strict):
     within its bands: in the spec's own cases, or else at the nominal parameters. A proof with a `horizon` ends there.
 
     Attributes:
-        outcome: For all of the spec's cases.
-        share: How much of them is proved.
-        counterexample, failing_case: For "refuted", the start and the whole case that fail in simulation.
-        distance, last_errors: How far from its rest value each state can end, and the range of each signal's error.
-        bounds: The highest measure of each objective that has a finite one.
-        ranges: Of the uncertain parameters. None in the files of earlier formats, whose proofs are nominal.
+        outcome: "proved", "refuted" or "undecided", for all of the spec's cases together.
+        summary: The outcome in full sentences, with the bounds or with what to try.
+        share: The fraction of the cases that is proved, from 0 to 1.
+        counterexample: For "refuted", the initial state of the case that fails in simulation.
+        failing_case: For "refuted", all the values of that case, by name.
+        assumptions: What the proof assumes, in plain words.
+        states: The names of the plant's states, in the order of all arrays here.
+        target: The state at the nominal operating point.
+        distance: For "proved", the largest final error of each state.
+        last_errors: For "proved", the range [low, high] of each signal's final error.
+        bounds: For "proved", the upper bound on the measure of each objective that has a finite one.
+        plant_digest: Identifies the plant.
+        controller_digest: Identifies the controller.
+        seconds: The wall-clock time that the proof took.
+        start_set: The spec's boxes of starts, of shape (boxes, 2, states).
+        bands: The settle bands within which the loop had to end.
+        ranges: The ranges of the uncertain parameters. None in the files of earlier formats, whose proofs are nominal.
         conditions: A digest of the scenarios and the sensors' resolutions, if there are any.
-        horizon: For a proof that ends there, its seconds.
-        objectives: A digest of those that the bounds are about.
-        nominal: For "undecided", whether all cases are proved at the nominal parameters.
-        core: The starts that lie in the terminal set.
-        bands: The settle bands within which the loop had to rest.
-        integrator: How the proof computed a sample. None stands for a single step, whether accurate or not.
+        horizon: For a proof that ends at the horizon, that time in seconds.
+        objectives: A digest of the objectives that the bounds are about.
+        nominal: For "undecided", True if all cases are proved at the nominal parameters.
+        noise_left_out: True if the spec has sensor noise, which no proof covers.
+        integrator: How the proof computed a sample. None stands for a single RK4 step, whether accurate or not.
         sensing: A digest of the outputs and the sensors' delays, if there are any.
+        core: The starts that lie in the terminal set.
+        boxes: The proved parts of the start set, of shape (boxes, 2, states).
+        cells: The proved cells of the region of attraction, if a region was grown.
+
+    Example:
+        >>> from gym_lyapunov import LQR, certify, load_task
+        >>> task = load_task("cartpole")
+        >>> controller = LQR.design(task.plant, Q=[100, 1], R=1e-3)
+        >>> certificate = certify(task, controller, budget=1, region=False)
+        >>> certificate.proved, certificate.matches(task, controller)
+        (True, True)
+        >>> certificate.contains([[0.0, 0.0], [100.0, 0.0]]).tolist()
+        [True, False]
     """
 
     outcome: Outcome
@@ -140,6 +211,7 @@ class Certificate(Strict):
 
     @property
     def proved(self) -> bool:
+        """Whether the claim is proved in all of the spec's cases."""
         return self.outcome == "proved"
 
     @property
@@ -157,7 +229,7 @@ class Certificate(Strict):
                 "without noise": self.noise_left_out,
             }
             return " ".join(["proved", *(words for words, holds in qualifiers.items() if holds)])
-        if self.outcome == "undecided" and self.share >= _WORTH_TELLING:
+        if self.outcome == "undecided" and self.share >= _LEAST_STATED_FRACTION:
             return f"undecided, {int(100 * self.share)}% proved"
         return self.outcome
 
@@ -167,12 +239,30 @@ class Certificate(Strict):
         return None if self.cells is None else self.cells.volume
 
     def with_region(self, region: Region) -> Self:
+        """Add a region of attraction to the certificate.
+
+        Args:
+            region: The region, grown for the same task and controller.
+
+        Returns:
+            A copy with the region's cells, its note among the assumptions, and its time added.
+        """
         assumptions = (*self.assumptions, *filter(None, [region.note]))
         seconds = self.seconds + region.seconds
         return self.model_copy(update={"cells": region.cells, "assumptions": assumptions, "seconds": round(seconds, 2)})
 
     def contains(self, x: ArrayLike) -> np.ndarray | bool:
-        """Whether a start, or each row of several, is in the proved region."""
+        """Test whether starts lie in the proved region, which is the union of `core`, `cells` and `boxes`.
+
+        Args:
+            x: One state of the plant, or an array of shape (..., states).
+
+        Returns:
+            A bool for one state, and otherwise booleans of shape (...).
+
+        Raises:
+            InputError: If the last axis does not have one entry for each state.
+        """
         x = np.asarray(x, dtype=np.float64)
         if x.shape[-1:] != (len(self.states),):
             raise InputError(f"a state has the entries {self.states}, but got shape {x.shape}")
@@ -185,11 +275,27 @@ class Certificate(Strict):
         return inside if inside.ndim else bool(inside)
 
     def matches(self, plant: Plant | Task, controller: Controller) -> bool:
-        """Whether this certificate is about this plant and controller and, for a task or its plant, that spec."""
+        """Test whether the certificate applies to a plant and a controller.
+
+        Args:
+            plant: The plant. With a task or a task's own plant, the certificate must also cover that spec.
+            controller: The controller.
+
+        Returns:
+            True if `difference` finds none.
+        """
         return self.difference(plant, controller) is None
 
     def difference(self, plant: Plant | Task | None, controller: Controller | None) -> str | None:
-        """What the certificate is about instead, if it is not about these."""
+        """Say why the certificate does not apply to a plant and a controller.
+
+        Args:
+            plant: The plant or the task, as for `matches`. None skips its checks.
+            controller: The controller. None skips its checks.
+
+        Returns:
+            What the certificate is about instead, such as "another plant" or "other starts". None if it applies.
+        """
         plant = plant.plant if isinstance(plant, Task) else plant
         if plant is not None and plant.digest != self.plant_digest:
             return "another plant"
@@ -201,10 +307,10 @@ class Certificate(Strict):
             return "another controller: this one with narrower input limits"
         if self.integrator is None and plant.fixed_integrator is None and plant.integrator != RK4():
             return "another plant: one RK4 step a sample, which is not accurate for this one"
-        return None if plant.proof_scope is None else self._other_duty(plant.proof_scope)
+        return None if plant.proof_scope is None else self._other_scope(plant.proof_scope)
 
-    def _other_duty(self, proof_scope: ProofScope) -> str | None:
-        """A proof also serves for narrower starts and wider bands. Any other outcome is about its own alone."""
+    def _other_scope(self, proof_scope: ProofScope) -> str | None:
+        """How the scope differs, if at all. Only a "proved" outcome also covers narrower starts and wider bands."""
         if proof_scope.sensing != self.sensing:
             return "other outputs or sensor delays"
         slack = _SAME * np.abs(self.start_set).max(axis=(0, 1))
@@ -235,11 +341,18 @@ class Certificate(Strict):
 
     @property
     def checksum(self) -> str:
-        """Shows an edit or damage. It is no signature: whoever can write the file can compute it."""
+        """A digest of the fields, which shows an edit or damage. It is no signature, since anyone can compute it."""
         return digest(self.model_dump(mode="json", exclude_none=True))
 
     def save(self, path: PathLike) -> None:
-        """Write the certificate as JSON. Only an earlier output of ours is replaced."""
+        """Write the certificate as JSON.
+
+        Args:
+            path: The file. An existing one is replaced only if this package wrote it.
+
+        Raises:
+            InputError: If the path holds some other file.
+        """
         require_replaceable(path)
         fields = self.model_dump(mode="json", exclude_none=True)
         write_json(
@@ -258,10 +371,27 @@ def _all_within(boxes: np.ndarray, others: np.ndarray, slack: np.ndarray | float
 def load_certificate(
     path: PathLike, plant: Plant | Task | None = None, controller: Controller | None = None
 ) -> Certificate:
-    """Read a certificate. One about any other plant or controller than those given is refused.
+    """Read a certificate, and check that it applies to a plant and a controller.
 
-    A task, or a task's own plant, also brings its target, starts and bands, which the certificate must cover. If its
-    objectives are not the proof's, the bounds are left out.
+    Args:
+        path: The JSON file.
+        plant: The plant that it must be about, or None for any. A task, or a task's own plant, also brings its target,
+            starts, ranges, scenarios, sensors and bands, which the certificate must cover.
+        controller: The controller that it must be about, or None for any.
+
+    Returns:
+        The certificate. If the task's objectives are not the proof's, it has no `bounds`.
+
+    Raises:
+        InputError: If the file is damaged, or is about another plant, spec or controller.
+
+    Example:
+        >>> from gym_lyapunov import LQR, certify, load_certificate, load_task
+        >>> task = load_task("cartpole")
+        >>> controller = LQR.design(task.plant, Q=[100, 1], R=1e-3)
+        >>> certify(task, controller, budget=1, region=False).save("proof.json")
+        >>> load_certificate("proof.json", task, controller).label
+        'proved'
     """
     version, data = read_versioned(path, "certificate", FORMAT)
     for derived in ("note", "covers_ranges"):
@@ -277,15 +407,13 @@ def load_certificate(
     if version < FORMAT:
         certificate = _said_to_be_nominal(certificate)
     plant = plant.plant if isinstance(plant, Task) else plant
-    return (
-        certificate
-        if plant is None or plant.proof_scope is None
-        else _as_far_as_it_holds(certificate, plant.proof_scope)
-    )
+    if plant is None or plant.proof_scope is None:
+        return certificate
+    return _as_far_as_it_holds(certificate, plant.proof_scope)
 
 
 def _as_far_as_it_holds(certificate: Certificate, proof_scope: ProofScope) -> Certificate:
-    """For a task that it matches, but which may have gained noise or other objectives."""
+    """Restrict a certificate to a task that it matches, but which may have gained noise or other objectives."""
     if proof_scope.noisy:
         certificate = certificate.model_copy(update={"noise_left_out": True})
     if certificate.bounds and certificate.objectives != proof_scope.objectives:

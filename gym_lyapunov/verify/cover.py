@@ -13,33 +13,57 @@ from gym_lyapunov.verify.claims import Claim
 from gym_lyapunov.verify.intervals import TINY
 from gym_lyapunov.verify.parts import Bounds, ProofMethod, Request, Verdict
 from gym_lyapunov.verify.program import FlowProgram
-from gym_lyapunov.verify.recurrence import Recurrence
+from gym_lyapunov.verify.recurrence import InvariantSet
 
 _MOST_PARTS = 200_000
 _BATCH = 16  # parts that are proved at once. It is fixed, so that the outcome does not depend on the cores
-_SMALLEST_SHARE, _SMALLEST_IF_HOPELESS = 2.0**-40, 2.0**-5  # of a box: smaller parts are not split again
-_OVERDRAFT = 4  # each part of a batch may take this many times its share of what is left, since few need to
-_NEARLY_ALL = 1 - 1e-12
-_WIDTH_WEIGHT = 0.3  # a parameter widens a pipe even where it does not move its middle
-_TIGHT_ENOUGH = 0.02  # in satisfaction
+_SMALLEST_FRACTION = 2.0**-40  # of a box: a part this small is not split again
+_SMALLEST_IF_UNPROVABLE = 2.0**-5  # the same limit in a box where even a single case could not be proved
+_OVERDRAFT = 4  # each part of a batch may take this many times an equal split of the budget, since few need to
+_NEARLY_ALL = 1 - 1e-12  # the largest proved fraction while any part is left
+_WIDTH_WEIGHT = 0.3  # of an axis's width against its influence: it can widen a flowpipe without moving its centre
+_TIGHT_ENOUGH = 0.02  # in satisfaction: a bound this close to the typical measure is not tightened
 
 
 class Part(NamedTuple):
+    """A sub-box of one box of cases.
+
+    Attributes:
+        group: The index of its box, and so of its program and its claim.
+        ends: The rows (low, high) on the program's axes.
+        fraction: Its volume, as a fraction of the box's.
+    """
+
     group: int
-    ends: np.ndarray  # the rows (low, high) on its program's axes
-    share: float  # of its box
+    ends: np.ndarray
+    fraction: float
 
 
 class Proved(NamedTuple):
+    """A part whose claim is proved.
+
+    Attributes:
+        part: The part.
+        bounds: The bounds on its runs. They are 0 for an objective that does not count in it.
+        influence: How far each axis moved the states, which decides where to split it.
+    """
+
     part: Part
-    bounds: Bounds  # 0 for an objective that does not count in the part
+    bounds: Bounds
     influence: np.ndarray | None
 
 
 class Cover:
-    """Splits the parts that fail, the largest first.
+    """A partition of the boxes of cases, refined by bisecting the parts that fail, the largest first.
+
+    Args:
+        method: How a part is proved.
+        programs: The tapes of each box.
+        claims: What is to be proved of each box.
+        pool: The threads that prove a batch of parts.
 
     Attributes:
+        proved: The parts that are proved.
         left: The parts that are not proved.
     """
 
@@ -50,34 +74,41 @@ class Cover:
         self._programs = programs
         self._claims = claims
         self._pool = pool
-        self._known: dict[tuple[int, bytes], Recurrence] = {}
-        self._hopeless: dict[int, bool] = {}
+        self._known: dict[tuple[int, bytes], InvariantSet] = {}
+        self._unprovable: dict[int, bool] = {}
         self.proved: list[Proved] = []
         self.left: list[Part] = []
 
     @property
-    def share(self) -> float:
-        """Exactly 1 only if nothing is left."""
-        share = sum(each.part.share for each in self.proved) / len(self._programs)
-        return min(share, _NEARLY_ALL) if self.left else 1.0
+    def fraction(self) -> float:
+        """The proved fraction of the cases, with equal weight for each box. It is exactly 1 only if nothing is left."""
+        fraction = sum(each.part.fraction for each in self.proved) / len(self._programs)
+        return min(fraction, _NEARLY_ALL) if self.left else 1.0
 
     @property
-    def hopeless(self) -> bool:
+    def unprovable(self) -> bool:
         """Whether some single case could not be proved."""
-        return any(self._hopeless.values())
+        return any(self._unprovable.values())
 
     @property
     def bounds(self) -> np.ndarray:
+        """The upper bound on each objective's measure, over all proved parts."""
         return np.asarray(np.max([each.bounds.highest for each in self.proved], axis=0))
 
     @property
     def last_errors(self) -> np.ndarray:
-        """The rows (low, high)."""
+        """The rows (low, high) of the signals' final errors over all proved parts, of shape (2, signals)."""
         ends = np.array([each.bounds.last for each in self.proved])
         return np.array([ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)])
 
     def grow(self, boxes: Sequence[np.ndarray], budget: Budget, progress: StageProgress) -> None:
-        """Over these parts, one for each program."""
+        """Prove the boxes, bisecting where that fails, until they are covered or the budget is used up.
+
+        Args:
+            boxes: For each program, the rows (low, high) to cover on its axes.
+            budget: Is charged for the work.
+            progress: Called with the larger of the fraction proved and the fraction of the budget spent.
+        """
         queue = deque(Part(group, ends, 1.0) for group, ends in enumerate(boxes))
         done = 0.0
         while queue and budget.left and len(self.proved) + len(queue) < _MOST_PARTS:
@@ -85,12 +116,12 @@ class Cover:
             for part, verdict in zip(batch, self._verdicts(batch, budget), strict=True):
                 if verdict.bounds is not None:
                     self.proved.append(self._as_proved(part, verdict.bounds, verdict.influence))
-                    done += part.share / len(boxes)
+                    done += part.fraction / len(boxes)
                     continue
-                if part.group not in self._hopeless:
-                    self._hopeless[part.group] = self._is_hopeless(part, budget)
-                smallest = _SMALLEST_IF_HOPELESS if self._hopeless[part.group] else _SMALLEST_SHARE
-                if part.share > smallest and (halves := self._halves(part, verdict.influence)):
+                if part.group not in self._unprovable:
+                    self._unprovable[part.group] = self._is_unprovable(part, budget)
+                smallest = _SMALLEST_IF_UNPROVABLE if self._unprovable[part.group] else _SMALLEST_FRACTION
+                if part.fraction > smallest and (halves := self._halves(part, verdict.influence)):
                     queue.extend(halves)
                 else:
                     self.left.append(part)
@@ -98,7 +129,12 @@ class Cover:
         self.left += queue
 
     def tighten(self, budget: Budget, progress: StageProgress) -> None:
-        """Split the parts whose bounds lie furthest above what any part's middle reaches."""
+        """Bisect the proved parts whose bounds lie furthest above the largest typical measure.
+
+        Args:
+            budget: Is charged for the work, which stops when it is used up or the bounds are tight.
+            progress: Called with the fraction of the budget that is spent.
+        """
         objectives = self._method.task.objectives.values()
         dt = self._method.task.plant.dt
         close = np.array([_TIGHT_ENOUGH * (each.bad - each.good) + each.settles * dt / 2 for each in objectives])
@@ -119,7 +155,7 @@ class Cover:
             progress(budget.spent / budget.total)
 
     def _replace(self, row: int, halves: list[tuple[Part, Verdict]]) -> bool:
-        """By its halves, if both are proved. The bounds on the whole still hold for them."""
+        """Replace a proved part by its halves, if both are proved. The bounds on the whole still hold for them."""
         whole = self.proved[row].bounds.highest
         proved = []
         for part, verdict in halves:
@@ -136,7 +172,7 @@ class Cover:
         return Proved(part, Bounds(highest, typical, bounds.last), influence)
 
     def _verdicts(self, parts: Sequence[Part], budget: Budget) -> list[Verdict]:
-        keys = [(part.group, part.ends[:, self._programs[part.group].lasting].tobytes()) for part in parts]
+        keys = [(part.group, part.ends[:, self._programs[part.group].persistent].tobytes()) for part in parts]
         most_work = budget.left / max(1, len(parts) // _OVERDRAFT)
         requests = [
             Request(self._programs[part.group], self._claims[part.group], part.ends, self._known.get(key), most_work)
@@ -145,31 +181,36 @@ class Cover:
         verdicts = list(self._pool.map(self._method.prove, requests))
         for key, verdict in zip(keys, verdicts, strict=True):
             budget.spent += verdict.work
-            if verdict.recurrence is not None:
-                self._known.setdefault(key, verdict.recurrence)
+            if verdict.invariant_set is not None:
+                self._known.setdefault(key, verdict.invariant_set)
         return verdicts
 
-    def _is_hopeless(self, part: Part, budget: Budget) -> bool:
-        """Whether even one single case in it cannot be proved. That is off the middle, where it might never move."""
+    def _is_unprovable(self, part: Part, budget: Budget) -> bool:
+        """Whether a single case in the part fails too. It is taken off the middle, where a run might never move."""
         case = part.ends[0] + np.ptp(part.ends, axis=0) / np.e
         single = Part(part.group, np.array([case, case]), 0.0)
         return not part.ends.size or self._verdicts([single], budget)[0].bounds is None
 
     def _halves(self, part: Part, influence: np.ndarray | None) -> list[Part]:
-        """Without an influence the end of the runs is to blame, and only the lasting axes matter there."""
+        """Bisect a part along the axis that matters most. The list is empty if it cannot be split.
+
+        Without an `influence`, persistent axes come first, since only those move the final equilibrium.
+        """
         program = self._programs[part.group]
         widths = np.ptp(part.ends, axis=0) / np.ptp(program.whole, axis=0)
         if not widths.any():
             return []
         if influence is None:
-            urgency = widths * program.lasting if (widths * program.lasting).any() else widths
+            urgency = widths * program.persistent if (widths * program.persistent).any() else widths
         else:
-            urgency = (
-                influence / (influence.max() + TINY) + _WIDTH_WEIGHT * (1 + program.lasting) * widths / widths.max()
-            )
+            by_influence = influence / (influence.max() + TINY)
+            by_width = _WIDTH_WEIGHT * (1 + program.persistent) * widths / widths.max()
+            urgency = by_influence + by_width
         axis = int((urgency * (widths > 0)).argmax())
         lower = part.ends.copy()
         upper = part.ends.copy()
-        lower[1, axis] = upper[0, axis] = middle = part.ends[:, axis].mean()
+        middle = part.ends[:, axis].mean()
+        lower[1, axis] = middle
+        upper[0, axis] = middle
         splits = part.ends[0, axis] < middle < part.ends[1, axis]
-        return [Part(part.group, ends, part.share / 2) for ends in (lower, upper) if splits]
+        return [Part(part.group, ends, part.fraction / 2) for ends in (lower, upper) if splits]

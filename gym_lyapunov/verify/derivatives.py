@@ -1,4 +1,4 @@
-"""Intervals that hold the derivatives of a tape's operations. Nothing here may use `fastmath`."""
+"""Interval enclosures of the derivatives of a tape's operations. Nothing here may use `fastmath`."""
 
 from gym_lyapunov.symbolic import Op
 from gym_lyapunov.symbolic.jit import inner
@@ -7,26 +7,35 @@ from gym_lyapunov.verify.intervals import (
     Interval,
     add,
     cosh,
-    meets_the_cut,
+    meets_branch_cut,
     monotone,
     multiply,
     quotients,
     reciprocal,
     scale,
+    sin_or_cos,
     square,
     square_root,
     truth_of,
-    wave,
 )
 
-_TANH_BEND = 0.77  # just above its largest second derivative
+_TANH_SECOND_DERIVATIVE = 0.77  # just above its largest value, 4 / (3 sqrt(3))
 
 
 @inner()
-def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tuple[Interval, Interval]:
-    """Intervals that hold the operation's slopes by a and by b, both sides of a kink included.
+def partial_derivatives(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tuple[Interval, Interval]:
+    """Enclose an instruction's derivatives with respect to its two operands.
 
-    They are not finite across a jump or a vertical tangent, where no mean-value bound holds.
+    Args:
+        op: The instruction's `Op`.
+        a: The range of its first operand.
+        b: The range of its second operand.
+        c: Its constant.
+        result: An enclosure of its result over those ranges.
+
+    Returns:
+        The derivatives with respect to a and to b, both sides of a kink included. They are not finite across a jump
+        or a vertical tangent, where no mean-value bound holds.
     """
     zero = (0.0, 0.0)
     one = (1.0, 1.0)
@@ -55,7 +64,7 @@ def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tup
             return NO_INTERVAL, NO_INTERVAL
         return multiply(multiply(b, result), reciprocal(a)), multiply(result, monotone(Op.LOG.value, a))
     if op == Op.ATAN2:
-        inverse = NO_INTERVAL if meets_the_cut(a, b) else reciprocal(add(square(a), square(b)))
+        inverse = NO_INTERVAL if meets_branch_cut(a, b) else reciprocal(add(square(a), square(b)))
         return (
             (multiply(b, inverse), scale(multiply(a, inverse), -1.0)) if inverse[0] > 0 else (NO_INTERVAL, NO_INTERVAL)
         )
@@ -74,11 +83,20 @@ def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tup
 
 
 @inner()
-def curvature(op: int, a: Interval, result: Interval) -> Interval:
-    """An interval that holds the second derivative, for the commonest functions. It is not finite for any other."""
+def second_derivative(op: int, a: Interval, result: Interval) -> Interval:
+    """Enclose the second derivative of one of the commonest functions of one operand.
+
+    Args:
+        op: The function's `Op`.
+        a: The range of its operand.
+        result: An enclosure of its result over that range.
+
+    Returns:
+        The enclosure, or `NO_INTERVAL` for any other operation.
+    """
     if op == Op.TANH:
         low, high = scale(multiply(result, _derivative(op, a, result)), -2.0)
-        return max(low, -_TANH_BEND), min(high, _TANH_BEND)
+        return max(low, -_TANH_SECOND_DERIVATIVE), min(high, _TANH_SECOND_DERIVATIVE)
     if op == Op.SQ:
         return 2.0, 2.0
     if op == Op.SIN or op == Op.COS:
@@ -96,15 +114,16 @@ def curvature(op: int, a: Interval, result: Interval) -> Interval:
 
 @inner()
 def _derivative(op: int, a: Interval, result: Interval) -> Interval:
+    """Enclose the derivative of a function of one operand, or of a piecewise constant operation."""
     one = (1.0, 1.0)
     if op == Op.TANH:
         return add(one, scale(square(result), -1.0))
     if op == Op.SQ:
         return scale(a, 2.0)
     if op == Op.SIN:
-        return wave(a, True)
+        return sin_or_cos(a, True)
     if op == Op.COS:
-        return scale(wave(a, False), -1.0)
+        return scale(sin_or_cos(a, False), -1.0)
     if op == Op.FABS:
         if a[0] >= 0:
             return one

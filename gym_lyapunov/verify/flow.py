@@ -1,4 +1,4 @@
-"""Flowpipes: following a zonotope, step by step, until all of it is inside a goal."""
+"""The kernels of a flowpipe: they propagate a zonotope, step by step, until all of it is inside a goal set."""
 
 import math
 from typing import NamedTuple
@@ -8,76 +8,118 @@ import numpy as np
 from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.symbolic.jit import inner, kernel
 from gym_lyapunov.verify import affine, reduction
-from gym_lyapunov.verify.affine import SUMMING, TWINS, USED, WORK, Values, narrowed, run, set_constant, size_of
+from gym_lyapunov.verify.affine import (
+    PRODUCTS,
+    SUM_ROUNDING,
+    USED,
+    WORK,
+    AffineForms,
+    narrowed,
+    norm_1,
+    run,
+    set_constant,
+)
 from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, middle_and_radius
 from gym_lyapunov.verify.intervals import ROUNDING
-from gym_lyapunov.verify.reduction import Reducer, reduce, times
+from gym_lyapunov.verify.reduction import Reducer, multiply_columns, reduce
 
 USES = (*affine.USES, affine.__name__, reduction.__name__)
-GOING, ARRIVED, LOOSE, EXCEEDS, JUMPS = range(5)
-"""How a pipe ends: its steps are spent, it is in its goal, it is too wide to be of use, it may exceed a limit, or the
-loop may jump where it was to be smooth."""
-_LARGE_SLACK, _LEAST_SLACK = 1e-6, 1e-13  # of a state's reach and of its scale: more becomes a symbol, or it would grow
-_FAINT = 1e-7  # of each state's reach: a new symbol below this goes into the slack
-_MOST_LOOKUPS = 256
+GOING, ARRIVED, TOO_WIDE, EXCEEDS, JUMPS = range(5)
+"""The status of a flowpipe: it can go on, it is inside its goal, it is too wide to be of use, it may exceed a limit, or
+the loop may jump where it has to be continuous."""
+# Slack is an interval, and so suffers from the wrapping effect. Beyond the sum of these two it becomes a generator.
+_LARGE_SLACK = 1e-6  # of a state's radius
+_LEAST_SLACK = 1e-13  # of a state's scale
+_NEGLIGIBLE = 1e-7  # of each state's radius: a new generator below this goes into the slack
+_MOST_LOOKUPS = 256  # a set that covers more cells is not looked up in the grid
 
 
-class Machine(NamedTuple):
-    """A step, and the set that it acts on.
+class Propagator(NamedTuple):
+    """One step of a loop, with the zonotope that it acts on and the working space for that.
 
     The tape's first inputs are the state, then come any constants, and perhaps last the time in samples. Its outputs
-    are the next state, the lowest and the highest values of the plant's states on the way, and then any signals.
+    are the next state, the lowest and the highest values of the plant's states during the step, and then any signals.
+
+    Attributes:
+        tape: The step.
+        timed: Whether its last input is the time.
+        with_products: Whether the symbols' products with an uncertain parameter get symbols of their own.
+        limits: The rows (low, high) of the plant's state limits.
+        scale: The typical size of each of the loop's states.
+        widest: For each state, the radius at which the set is given up.
+        n_smooth: How many of the first states must not depend on a jump.
+        values: The tape's registers. The first ones hold the current set.
+        following: Working space for the next set.
+        reducer: The settings and the working space of order reduction.
+        influence: For each fixed symbol, the most that it has moved any state, in that state's scale.
     """
 
     tape: Tape
     timed: bool
-    twinned: bool  # whether the symbols get twins
-    limits: np.ndarray  # of the plant's states
+    with_products: bool
+    limits: np.ndarray
     scale: np.ndarray
-    widest: np.ndarray  # for each state, the reach at which the set is given up
-    n_smooth: int  # so many of the first states must not lie behind a jump
-    values: Values
-    following: Values  # working space
+    widest: np.ndarray
+    n_smooth: int
+    values: AffineForms
+    following: AffineForms
     reducer: Reducer
-    influence: np.ndarray  # for each fixed symbol, the most that it has moved any state, in that one's scale
+    influence: np.ndarray
 
 
 class Goal(NamedTuple):
-    """The points whose transform (x - centre - slopes @ the first symbols) has a norm of at most `radius`."""
+    """A goal set: the states x for which `transform @ (x - centre - generators @ xi)` has a norm of at most `radius`.
+
+    Here xi are the flowpipe's first symbols, so the set can move with the parameters and set-points.
+
+    Attributes:
+        centre: The centre at xi = 0, of shape (n,).
+        generators: How the centre moves with each of those symbols, of shape (n, symbols).
+        transform: The weighting matrix, of shape (n, n).
+        radius: The bound on the norm. It is negative if there is no goal.
+        euclidean: True for the 2-norm, which gives an ellipsoid, and False for the maximum norm, which gives a box.
+    """
 
     centre: np.ndarray
-    slopes: np.ndarray
+    generators: np.ndarray
     transform: np.ndarray
-    radius: float  # negative for no goal
-    round: bool  # whether that is the Euclidean norm, or else the largest entry
+    radius: float
+    euclidean: bool
 
 
 class Grid(NamedTuple):
-    """Cells over the plant's states, as three axes with unused ones of length one."""
+    """A uniform grid of cells over up to three states of the plant.
 
-    edges: np.ndarray  # (n, cells + 1)
+    Attributes:
+        edges: The cells' boundaries along each state, of shape (n, cells + 1).
+        proved: Whether each cell is proved. It always has three axes, and unused ones have length one.
+        usable: Whether a run may end in a proved cell, which it may not if the controller has memory.
+    """
+
+    edges: np.ndarray
     proved: np.ndarray
-    usable: bool  # whether a run may end in a proved cell; not so if the controller has memory
+    usable: bool
 
 
 @inner()
-def _feed_back(machine: Machine, tape: Tape, old: int) -> int:
-    """Make the tape's first outputs the state. Of the symbols from `old` on, only those that matter stay."""
-    values = machine.values
-    following = machine.following
-    n = len(machine.scale)
+def _feed_back(propagator: Propagator, tape: Tape, old: int) -> int:
+    """Make the tape's first outputs the state, and give the status. Negligible symbols from `old` on become slack."""
+    values = propagator.values
+    following = propagator.following
+    n = len(propagator.scale)
     used = values.counts[USED]
     for i in range(n):
         register = np.int64(tape.outputs[i])
         following.ranges[i, 0], following.ranges[i, 1] = narrowed(values, register)
-        if values.status[register] == UNDEFINED or not values.reach[register] < machine.widest[i]:
-            return LOOSE
-        if i < machine.n_smooth and values.status[register] != SMOOTH:
+        if values.status[register] == UNDEFINED or not values.radius[register] < propagator.widest[i]:
+            return TOO_WIDE
+        if i < propagator.n_smooth and values.status[register] != SMOOTH:
             return JUMPS
-        following.centre[i], following.slack[i] = values.centre[register], values.slack[register]
-        following.reach[i] = values.reach[register]
-        source = values.slopes[register]
-        copy = following.slopes[i]
+        following.centre[i] = values.centre[register]
+        following.slack[i] = values.slack[register]
+        following.radius[i] = values.radius[register]
+        source = values.generators[register]
+        copy = following.generators[i]
         for k in range(used):
             copy[k] = source[k]
 
@@ -85,110 +127,128 @@ def _feed_back(machine: Machine, tape: Tape, old: int) -> int:
     for k in range(old, used):
         matters = False
         for i in range(n):
-            matters |= abs(following.slopes[i, k]) > _FAINT * following.reach[i]
+            matters |= abs(following.generators[i, k]) > _NEGLIGIBLE * following.radius[i]
         for i in range(n):
             if matters:
-                following.slopes[i, count] = following.slopes[i, k]
+                following.generators[i, count] = following.generators[i, k]
             else:
-                following.slack[i] = (following.slack[i] + abs(following.slopes[i, k])) * SUMMING
+                following.slack[i] = (following.slack[i] + abs(following.generators[i, k])) * SUM_ROUNDING
         count += matters
 
     values.counts[USED] = count
     for i in range(n):
-        row = values.slopes[i]
-        copy = following.slopes[i]
+        row = values.generators[i]
+        copy = following.generators[i]
         slack = following.slack[i]
         for k in range(count):
             row[k] = copy[k]
         for k in range(count, values.length[i]):
             row[k] = 0.0
-        values.centre[i], values.slack[i], values.length[i] = following.centre[i], slack, count
-        values.ranges[i, 0], values.ranges[i, 1] = following.ranges[i, 0], following.ranges[i, 1]
-        values.tight[i], values.status[i], place = False, SMOOTH, values.counts[USED]
-        if slack > _LARGE_SLACK * following.reach[i] + _LEAST_SLACK * machine.scale[i] and place < len(row):
-            row[place], values.slack[i], values.length[i] = slack, 0.0, place + 1
+        values.centre[i] = following.centre[i]
+        values.slack[i] = slack
+        values.length[i] = count
+        values.ranges[i, 0] = following.ranges[i, 0]
+        values.ranges[i, 1] = following.ranges[i, 1]
+        values.tight[i] = False
+        values.status[i] = SMOOTH
+        place = values.counts[USED]
+        most_slack = _LARGE_SLACK * following.radius[i] + _LEAST_SLACK * propagator.scale[i]
+        if slack > most_slack and place < len(row):
+            row[place] = slack
+            values.slack[i] = 0.0
+            values.length[i] = place + 1
             values.counts[USED] += 1
-        for k in range(machine.reducer.fixed):
-            machine.influence[k] = max(machine.influence[k], abs(row[k]) / machine.scale[i])
+        for k in range(propagator.reducer.fixed):
+            propagator.influence[k] = max(propagator.influence[k], abs(row[k]) / propagator.scale[i])
     values.counts[WORK] += 3 * n * used
-    if values.counts[USED] > machine.reducer.most:
-        reduce(values, machine.reducer)
+    if values.counts[USED] > propagator.reducer.most:
+        reduce(values, propagator.reducer)
     return GOING
 
 
 @inner(inline="always")
-def _step(machine: Machine, time: int, signals: np.ndarray) -> int:
-    tape = machine.tape
-    values = machine.values
-    n = len(machine.scale)
-    plant = machine.limits.shape[1]
-    if machine.timed:
+def _step(propagator: Propagator, time: int, signals: np.ndarray) -> int:
+    """Take one step, write the signals' ranges into `signals`, and give the status."""
+    tape = propagator.tape
+    values = propagator.values
+    n = len(propagator.scale)
+    n_plant = propagator.limits.shape[1]
+    if propagator.timed:
         set_constant(values, tape.n_in - 1, float(time))
     for i in range(tape.n_in):
         narrowed(values, i)
     old = values.counts[USED]
-    if machine.twinned:
-        values.counts[TWINS], values.counts[USED] = old, 2 * old
+    if propagator.with_products:
+        values.counts[PRODUCTS] = old
+        values.counts[USED] = 2 * old
     run(tape, values)
-    for i in range(2 * plant + len(signals)):
+    for i in range(2 * n_plant + len(signals)):
         register = np.int64(tape.outputs[n + i])
         low, high = narrowed(values, register)
         if values.status[register] == UNDEFINED:
-            return LOOSE
-        if i >= 2 * plant:
-            signals[i - 2 * plant, 0], signals[i - 2 * plant, 1] = low, high
-        elif not (low >= machine.limits[0, i] if i < plant else high <= machine.limits[1, i - plant]):
+            return TOO_WIDE
+        if i >= 2 * n_plant:
+            signals[i - 2 * n_plant, 0] = low
+            signals[i - 2 * n_plant, 1] = high
+        elif not (low >= propagator.limits[0, i] if i < n_plant else high <= propagator.limits[1, i - n_plant]):
             return EXCEEDS
-    return _feed_back(machine, tape, old)
+    return _feed_back(propagator, tape, old)
 
 
 @inner()
-def _in_goal(machine: Machine, goal: Goal) -> bool:
-    """The centre is looked at first, since that alone is seldom inside."""
-    values = machine.values
-    spare = machine.following
+def _in_goal(propagator: Propagator, goal: Goal) -> bool:
+    """Whether the whole set is inside the goal. Its centre is tested first, which is cheap and usually fails."""
+    values = propagator.values
+    spare = propagator.following
     n = len(goal.centre)
-    used = machine.values.counts[USED]
+    used = propagator.values.counts[USED]
     square = 0.0
     for i in range(n):
         total = 0.0
         for j in range(n):
             total += goal.transform[i, j] * (values.centre[j] - goal.centre[j])
         spare.centre[i] = abs(total)
-        square = square + total**2
-        if not (math.sqrt(square) if goal.round else abs(total)) <= goal.radius:
+        square += total**2
+        if not (math.sqrt(square) if goal.euclidean else abs(total)) <= goal.radius:
             return False
     for j in range(n):
         for k in range(used):
-            spare.slopes[j, k] = values.slopes[j, k]
-        for k in range(goal.slopes.shape[1]):
-            spare.slopes[j, k] -= goal.slopes[j, k]
-        spare.reach[j] = size_of(spare.slopes[j], used) + abs(values.centre[j] - goal.centre[j])
+            spare.generators[j, k] = values.generators[j, k]
+        for k in range(goal.generators.shape[1]):
+            spare.generators[j, k] -= goal.generators[j, k]
+        spare.radius[j] = norm_1(spare.generators[j], used) + abs(values.centre[j] - goal.centre[j])
     square = 0.0
-    row = machine.reducer.columns
+    row = propagator.reducer.columns
     for i in range(n):
-        times(goal.transform[i : i + 1], spare.slopes, row, used)
+        multiply_columns(goal.transform[i : i + 1], spare.generators, row, used)
         values.counts[WORK] += n * used
-        total = spare.centre[i] + size_of(row[0], used)
+        total = spare.centre[i] + norm_1(row[0], used)
         for j in range(n):
-            total += abs(goal.transform[i, j]) * (values.slack[j] + (n + 2) * ROUNDING * spare.reach[j])
+            total += abs(goal.transform[i, j]) * (values.slack[j] + (n + 2) * ROUNDING * spare.radius[j])
         square += total**2
-        if not (math.sqrt(square) if goal.round else total) * SUMMING <= goal.radius:
+        if not (math.sqrt(square) if goal.euclidean else total) * SUM_ROUNDING <= goal.radius:
             return False
     return True
 
 
 @kernel(uses=USES)
-def follow(machine: Machine, goal: Goal, time: int, record: np.ndarray) -> tuple[int, int]:
-    """Take at least one step, and at most one for each row of `record`, which gets the signals' ranges.
+def follow(propagator: Propagator, goal: Goal, time: int, record: np.ndarray) -> tuple[int, int]:
+    """Propagate the set until it is inside the goal, fails, or has filled the record.
 
-    Gives how it ends, and the steps that it took.
+    Args:
+        propagator: The step and the current set, which is advanced in place.
+        goal: The goal set. It is tested after each step, and not before the first.
+        time: The sample of the first step.
+        record: Receives the signals' ranges. Its shape is (the most steps, signals, 2).
+
+    Returns:
+        The status, and the number of steps that were completed.
     """
     for step in range(len(record)):
-        ending = _step(machine, time + step, record[step])
-        if ending != GOING:
-            return ending, step
-        if goal.radius >= 0 and _in_goal(machine, goal):
+        status = _step(propagator, time + step, record[step])
+        if status != GOING:
+            return status, step
+        if goal.radius >= 0 and _in_goal(propagator, goal):
             return ARRIVED, step + 1
     return GOING, len(record)
 
@@ -214,10 +274,12 @@ def _cells(grid: Grid, ranges: np.ndarray, axis: int) -> tuple[int, int]:
 
 @inner()
 def _in_grid(grid: Grid, ranges: np.ndarray) -> bool:
-    (i0, i1) = _cells(grid, ranges, 0)
-    (j0, j1) = _cells(grid, ranges, 1)
-    (k0, k1) = _cells(grid, ranges, 2)
-    if not 0 < (i1 - i0 + 1) * (j1 - j0 + 1) * (k1 - k0 + 1) <= _MOST_LOOKUPS:
+    """Whether the box `ranges` lies within proved cells."""
+    i0, i1 = _cells(grid, ranges, 0)
+    j0, j1 = _cells(grid, ranges, 1)
+    k0, k1 = _cells(grid, ranges, 2)
+    count = (i1 - i0 + 1) * (j1 - j0 + 1) * (k1 - k0 + 1)
+    if not 0 < count <= _MOST_LOOKUPS:
         return False
     for i in range(i0, i1 + 1):
         for j in range(j0, j1 + 1):
@@ -228,33 +290,45 @@ def _in_grid(grid: Grid, ranges: np.ndarray) -> bool:
 
 
 @inner(inline="always")
-def _arrives(machine: Machine, begin: Tape, goal: Goal, grid: Grid, box: np.ndarray, steps: int) -> bool:
-    values = machine.values
-    plant = box.shape[1]
-    for i in range(len(machine.scale)):
+def _arrives(propagator: Propagator, begin: Tape, goal: Goal, grid: Grid, box: np.ndarray, steps: int) -> bool:
+    """Whether all runs from a box of plant states keep the limits, and reach the goal or proved cells in time."""
+    values = propagator.values
+    n_plant = box.shape[1]
+    for i in range(len(propagator.scale)):
         set_constant(values, i, 0.0)
-        if i < plant:
-            values.centre[i], values.slopes[i, i] = middle_and_radius((box[0, i], box[1, i]))
-            values.ranges[i, 0], values.ranges[i, 1] = box[0, i], box[1, i]
-            values.length[i], values.tight[i], values.is_truth[i] = plant, False, False
+        if i < n_plant:
+            values.centre[i], values.generators[i, i] = middle_and_radius((box[0, i], box[1, i]))
+            values.ranges[i, 0] = box[0, i]
+            values.ranges[i, 1] = box[1, i]
+            values.length[i] = n_plant
+            values.tight[i] = False
+            values.is_truth[i] = False
             narrowed(values, i)
         values.is_truth[i] = False
-    values.counts[USED] = plant
+    values.counts[USED] = n_plant
     run(begin, values)
-    if _feed_back(machine, begin, plant) != GOING:
+    if _feed_back(propagator, begin, n_plant) != GOING:
         return False
     for _ in range(steps):
-        if _in_goal(machine, goal) or (grid.usable and _in_grid(grid, values.ranges)):
+        if _in_goal(propagator, goal) or (grid.usable and _in_grid(grid, values.ranges)):
             return True
-        if _step(machine, 0, values.ranges[:0]) != GOING:
+        if _step(propagator, 0, values.ranges[:0]) != GOING:
             return False
     return False
 
 
 @inner(inline="always")
 def _all_parts_arrive(
-    machine: Machine, begin: Tape, goal: Goal, grid: Grid, box: np.ndarray, parts: int, steps: int, piece: np.ndarray
+    propagator: Propagator,
+    begin: Tape,
+    goal: Goal,
+    grid: Grid,
+    box: np.ndarray,
+    parts: int,
+    steps: int,
+    piece: np.ndarray,
 ) -> bool:
+    """Whether `_arrives` holds for each piece of a box that is cut into so many `parts` along each axis."""
     n = box.shape[1]
     for index in range(parts**n):
         for i in range(n):
@@ -262,14 +336,14 @@ def _all_parts_arrive(
             width = (box[1, i] - box[0, i]) / parts
             piece[0, i] = box[0, i] + at * width
             piece[1, i] = box[1, i] if at == parts - 1 else box[0, i] + (at + 1) * width
-        if not _arrives(machine, begin, goal, grid, piece, steps):
+        if not _arrives(propagator, begin, goal, grid, piece, steps):
             return False
     return True
 
 
 @kernel(uses=USES)
 def prove_cells(
-    machine: Machine,
+    propagator: Propagator,
     begin: Tape,
     goal: Goal,
     grid: Grid,
@@ -278,15 +352,23 @@ def prove_cells(
     cells: np.ndarray,
     finest: int,
 ) -> None:
-    """Mark each cell whose starts keep the limits and reach the goal, or a marked cell, within its `steps`.
+    """Mark each cell whose starts keep the limits, and reach the goal or cells that are already marked.
 
-    One that fails is retried in up to `finest` parts along each axis. `cells` holds their flat indices in the grid.
+    Args:
+        propagator: The loop's step.
+        begin: The tape from a plant state, padded with zeros, to the loop's initial state.
+        goal: The terminal set.
+        grid: The grid, whose `proved` is updated in place.
+        boxes: The rows (low, high) of each cell to try, of shape (cells, 2, plant states).
+        steps: The most steps for each of those.
+        cells: The flat index in the grid of each of those.
+        finest: A cell that fails is retried in 2, 4, ... and at most this many parts along each axis.
     """
     piece = np.zeros((2, boxes.shape[2]))
     for index in range(len(boxes)):
         parts = 1
         proved = False
         while parts <= finest and not proved:
-            proved = _all_parts_arrive(machine, begin, goal, grid, boxes[index], parts, steps[index], piece)
+            proved = _all_parts_arrive(propagator, begin, goal, grid, boxes[index], parts, steps[index], piece)
             parts *= 2
         grid.proved.reshape(-1)[cells[index]] = proved

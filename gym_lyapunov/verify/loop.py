@@ -18,46 +18,69 @@ from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import SIMULATED, Budget
 
-_LONGEST = 100_000  # steps that a run gets to converge
-_TIME_CONSTANTS = 12  # of the slowest mode, which it gets beyond two horizons
-_MEMORY_SHARE = 10  # memory that does not decay is scaled as if it did over a tenth of the horizon
-_FIRST_CHUNK, _CHUNK_WORK = 8, 2e9  # steps and instructions between looks at the budget
+_LONGEST = 100_000  # the most steps that a run gets to converge
+_TIME_CONSTANTS = 12  # of the slowest mode, which a run gets on top of two horizons
+_MEMORY_DECAYS = 10  # time constants in a horizon: memory that decays more slowly is scaled as if it had this many
+_FIRST_CHUNK = 8  # the fewest steps between two checks of the budget
+_CHUNK_WORK = 2e9  # the most instructions between two such checks
 
 
 class Step(NamedTuple):
-    """The outputs of one step."""
+    """The outputs of one step of the nominal loop.
+
+    Attributes:
+        state: The loop's next state.
+        lowest: The lowest value of each of the plant's states during the step.
+        highest: The highest value of each.
+        errors: The errors of the states and the outputs at the end of the step, and of the inputs during it.
+    """
 
     state: Vector
-    lowest: Vector  # of the plant's states on the way
+    lowest: Vector
     highest: Vector
-    errors: Vector  # of the states and the outputs at its end, and of the inputs
+    errors: Vector
 
 
-def patience_for(task: Task, radius: float) -> int:
-    """How many steps a run gets to converge, in a loop with this spectral radius."""
+def step_limit_for(task: Task, radius: float) -> int:
+    """Choose how many steps a run gets to converge.
+
+    Args:
+        task: The task, which gives the horizon.
+        radius: The spectral radius of the linearised loop.
+
+    Returns:
+        Two horizons and, for a stable loop, 12 of its slowest time constants. It is at most 100,000.
+    """
     decay = _TIME_CONSTANTS / (1 - radius) if radius < 1 else 0
     return int(min(2 * task.steps + decay, _LONGEST))
 
 
 class NominalLoop:
-    """The closed loop at the plant's nominal parameters and target, without noise or resolution.
+    """The closed loop at the plant's nominal parameters and set-points, without noise or quantisation.
 
-    Its state begins with the plant's `n` states.
+    Args:
+        task: The plant, its set-points and its sensors' delays.
+        controller: The controller that closes the loop.
+        perturbation: What the loop meets beyond its spec. By default that is nothing.
 
     Attributes:
-        sample: `state -> Step`, laid out as `outputs`.
-        step: `state -> next state`.
-        begin: `(x, zeros to the state's size) -> first state`.
+        n: The number of the plant's states, with which the loop's state begins.
+        size: The number of the loop's states, delays and the controller's memory included.
+        limits: The rows (low, high) of the state limits, of shape (2, size). Only the plant's states have any.
+        outputs: The layout of a `Step` as one vector.
+        sample: The traced function `state -> Step`, laid out as `outputs`.
+        step: The traced function `state -> next state`.
+        begin: The traced function `(x, zeros up to the loop's size) -> initial state`.
     """
 
-    def __init__(self, task: Task, controller: Controller, disturbance: Perturbation = UNPERTURBED) -> None:
+    def __init__(self, task: Task, controller: Controller, perturbation: Perturbation = UNPERTURBED) -> None:
         plant = task.plant
         self.task = task
         self.controller = controller
         self.n = plant.n_states
         sensors = {name: Sensor(delay=sensor.delay) for name, sensor in task.sensed.items()}
         loop_setup = LoopSetup(CaseLayout(plant, target=task.set_points), sensors, task.outputs)
-        self._closed = ClosedLoop(Process(plant, loop_setup, disturbance), controller)
+        self._closed = ClosedLoop(Process(plant, loop_setup, perturbation), controller)
         self.size = self._closed.layout.size
         self.outputs = Layout(Step, state=self.size, lowest=self.n, highest=self.n, errors=len(task.signals))
         self.sample = trace(self._sample, self.size)
@@ -68,37 +91,47 @@ class NominalLoop:
         self.limits[:, : self.n] = plant.finite_limits
 
     def starts(self, x: np.ndarray) -> np.ndarray:
-        """The loop's states at the start of runs from these plant states."""
+        """Complete plant states to the loop's initial states.
+
+        Args:
+            x: The plant's states, of shape (..., n).
+
+        Returns:
+            The loop's states, of shape (..., size).
+        """
         return self.begin(x, np.zeros((*x.shape[:-1], self.size - self.n)))
 
     @cached_property
     def fixed_point(self) -> np.ndarray | None:
-        """The one near the target, if any is found."""
+        """The loop's fixed point near the operating point, or None if none is found."""
         target = self.starts(self.task.operating_point.x)
         return FixedPointSolver(self.step, np.arange(self.size)).near(target, self._scale_at(target), self.task.steps)
 
     @cached_property
     def equilibrium(self) -> np.ndarray:
-        """The fixed point or, if none was found, the target."""
+        """The fixed point or, if none was found, the loop's initial state at the operating point."""
         return self.starts(self.task.operating_point.x) if self.fixed_point is None else self.fixed_point
 
     @cached_property
     def scale(self) -> np.ndarray:
+        """The typical size of each of the loop's states."""
         return self._scale_at(self.equilibrium)
 
     @cached_property
     def linear(self) -> np.ndarray:
-        """The Jacobian at the equilibrium, in scaled units. It is taken a hair aside, in case of a kink."""
+        """The step's Jacobian in scaled units, taken just beside the equilibrium in case there is a kink."""
         jacobian = self.step.jacobian(self.equilibrium + KINK_OFFSET * self.scale)
         return np.asarray(np.nan_to_num(jacobian * self.scale / self.scale[:, None], nan=UNDEFINED_DERIVATIVE))
 
     @cached_property
     def radius(self) -> float:
+        """The spectral radius of the linearised loop."""
         return float(spectral_radius(self.linear))
 
     @cached_property
-    def patience(self) -> int:
-        return patience_for(self.task, self.radius)
+    def step_limit(self) -> int:
+        """The number of steps that a run gets to converge."""
+        return step_limit_for(self.task, self.radius)
 
     def _guarded(self, state: Vector) -> Vector:
         """The next state. Once a limit is exceeded, that is NaN."""
@@ -107,13 +140,23 @@ class NominalLoop:
         return np.where(inside(step.lowest) & inside(step.highest) & inside(state[: self.n]), step.state, np.nan)
 
     def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, budget: Budget) -> np.ndarray:
-        """The steps that simulation takes from each start into an ellipsoid about the equilibrium, or -1."""
+        """Simulate how long runs take to enter the ellipsoid `|transform @ (state - equilibrium)| <= radius`.
+
+        Args:
+            x: The plant's initial states, of shape (runs, n).
+            transform: The ellipsoid's weighting matrix, of shape (size, size).
+            radius: Its radius.
+            budget: Is charged for the simulation, which stops when it is used up.
+
+        Returns:
+            The steps of each run, or -1 if it exceeds a limit, stops elsewhere, or runs out of steps or budget.
+        """
         counter = self._counter(transform, radius)
         result = np.full(len(x), -1)
         points = np.hstack([self.starts(x), np.zeros((len(x), 1))])
         rows = np.arange(len(x))
         taken = 0
-        while len(rows) and taken < self.patience and (not taken or budget.left):
+        while len(rows) and taken < self.step_limit and (not taken or budget.left):
             affordable = min(_CHUNK_WORK, budget.left / SIMULATED) / len(rows) / len(counter.tape.code)
             chunk = int(max(_FIRST_CHUNK, min(taken // 2, affordable)))
             before = points
@@ -129,11 +172,11 @@ class NominalLoop:
         return result
 
     def _counter(self, transform: np.ndarray, radius: float) -> Traced:
-        """`(state, steps) -> the next of both`, which stand still inside the ellipsoid."""
+        """Trace `(state, steps) -> the next of both`. Neither changes once the state is inside the ellipsoid."""
 
         def count(state: Vector, steps: Vector) -> tuple[Vector, Vector]:
-            there = np.sum(((state - self.equilibrium) @ transform.T) ** 2) <= radius**2
-            return np.where(there, state, self._guarded(state)), steps + np.logical_not(there)
+            inside_ellipsoid = np.sum(((state - self.equilibrium) @ transform.T) ** 2) <= radius**2
+            return np.where(inside_ellipsoid, state, self._guarded(state)), steps + np.logical_not(inside_ellipsoid)
 
         key = transform.tobytes(), radius
         if key not in self._counters:
@@ -142,16 +185,15 @@ class NominalLoop:
 
     def _sample(self, state: Vector) -> Step:
         following, sample = self._closed.step(state)
-        levels = self._closed.process.states_and_outputs(self._closed.layout.split(following).process)
-        return Step(
-            following, sample.lowest, sample.highest, np.concatenate([levels, sample.u]) - self.task.nominal_signals
-        )
+        signals = self._closed.process.states_and_outputs(self._closed.layout.split(following).process)
+        errors = np.concatenate([signals, sample.u]) - self.task.nominal_signals
+        return Step(following, sample.lowest, sample.highest, errors)
 
     def _scale_at(self, point: np.ndarray) -> np.ndarray:
-        """The task's scales and, for the rest of the state, how far a full-size plant error moves it over a run."""
+        """The task's scales and, for the other states, how far a full-scale plant error moves each over a run."""
         own = self.task.scaling.x
         rows = np.nan_to_num(self.step.jacobian(point))[self.n :]
-        least_decay = min(_MEMORY_SHARE / self.task.steps, 1.0)
+        least_decay = min(_MEMORY_DECAYS / self.task.steps, 1.0)
         decay = np.maximum(1 - np.abs(np.diag(rows[:, self.n :])), least_decay)
         driven = np.abs(rows[:, : self.n]) @ own / decay
         coupling = np.abs(rows[:, self.n :])

@@ -1,4 +1,4 @@
-"""Proving one part of a box of cases: its flowpipe must end in a set where the loop stays."""
+"""Proving one part of a box of cases: its flowpipe must enter an invariant set, or last to the horizon."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -12,45 +12,85 @@ from gym_lyapunov.verify.claims import Claim, bad_in_time, nominal_tolerance
 from gym_lyapunov.verify.equilibria import LoopEquilibria, LoopEquilibrium
 from gym_lyapunov.verify.flow import ARRIVED, GOING, Goal
 from gym_lyapunov.verify.flowpipe import Flowpipe, Metric
-from gym_lyapunov.verify.loop import NominalLoop, patience_for
+from gym_lyapunov.verify.loop import NominalLoop, step_limit_for
 from gym_lyapunov.verify.program import FlowProgram, InitialSet
-from gym_lyapunov.verify.recurrence import Recurrence, RecurrenceSearch
+from gym_lyapunov.verify.recurrence import InvariantSet, InvariantSetSearch
 from gym_lyapunov.verify.terminal import TerminalSet, errors_within
 
-# What Python spends on a part, on the equilibria of its cases, and on its ending. The other cores wait for that.
-_PART_WORK = 2e6
-_RESTS_WORK = 4e6
-_ENDING_WORK = 4e6
-_LOOKS, _SHORTEST_LOOK = 10, 16  # in the part of a run that tuning simulates; and in samples
-_FIRST_LOOKS = 2  # most parts that fail do so within these
-_CLOSED_IN, _STATIONARY = 0.01, 0.9  # of its largest size and of its last: such a set has nearly come to its end
-_MOST_ATTEMPTS, _NEXT_ATTEMPT = 3, 1.5  # at a recurrence; and the next one's time, against this one's
-_SMALL_TAIL, _SHARE_OF_THE_ROOM = 0.02, 0.1  # of a signal's scale, and in its band: so little spoils no bound
+# The work that Python does for a part, during which the other cores wait.
+_PART_WORK = 2e6  # for its initial set
+_ENCLOSURE_WORK = 4e6  # for each Krawczyk enclosure of its equilibria
+_EQUILIBRIUM_WORK = 4e6  # for the closed loop's equilibrium
+
+_CHECKS = 10  # of a flowpipe's size, in the time that tuning simulates
+_SHORTEST_INTERVAL = 16  # samples between two checks
+_FIRST_CHECKS = 2  # most parts that fail do so within this many intervals
+_SHRUNK = 0.01  # of its largest size: a set that has shrunk to this has nearly converged
+_STATIONARY = 0.9  # of its size about a time constant earlier: a set that is still this large has stopped shrinking
+_MOST_ATTEMPTS = 3  # at finding an invariant set
+_NEXT_ATTEMPT = 1.5  # the earliest time of the next attempt, relative to that of the last
+
+# Beyond the steady-state error, a tail that is within both of these spoils no bound.
+_SMALL_TAIL = 0.02  # of a signal's scale
+_BAND_FRACTION = 0.1  # of what that error leaves of its band
 
 
 class Request(NamedTuple):
+    """One part of a box of cases that is to be proved.
+
+    Attributes:
+        program: The tapes of its box.
+        claim: What is to be proved.
+        part: The rows (low, high) on the program's axes.
+        known: An invariant set that was found for a part with the same parameters and set-points, if any.
+        most_work: The work at which to give up.
+    """
+
     program: FlowProgram
     claim: Claim
-    part: np.ndarray  # the rows (low, high) on the program's axes
-    known: Recurrence | None  # for a part with the same parameters and targets
+    part: np.ndarray
+    known: InvariantSet | None
     most_work: float
 
 
 class Bounds(NamedTuple):
-    highest: np.ndarray  # of each objective
-    typical: np.ndarray  # about what the part's middle reaches
-    last: np.ndarray  # (signals, 2): the ranges of the errors in the end
+    """What the flowpipe of a proved part shows of its runs.
+
+    Attributes:
+        highest: The upper bound on each objective's measure.
+        typical: Each measure along the middle of the flowpipe, which estimates that of the part's middle case.
+        last: The range of each signal's final error, of shape (signals, 2).
+    """
+
+    highest: np.ndarray
+    typical: np.ndarray
+    last: np.ndarray
 
 
 class Verdict(NamedTuple):
+    """The result of trying to prove one part.
+
+    Attributes:
+        work: The work that it took.
+        influence: How far each axis moved the states. None if the part failed for want of an enclosure of its start,
+            or of an invariant set over its parameters and set-points.
+        bounds: The bounds on its runs. None unless the part is proved.
+        invariant_set: The one that was used, which other parts can use again.
+    """
+
     work: float
-    influence: np.ndarray | None = None  # of each axis on the run; None if only its end is to blame
-    bounds: Bounds | None = None  # None unless the part is proved
-    recurrence: Recurrence | None = None
+    influence: np.ndarray | None = None
+    bounds: Bounds | None = None
+    invariant_set: InvariantSet | None = None
 
 
 class ProofMethod(ABC):
-    """Several threads may call `prove` at once."""
+    """A way to prove a claim for one part of a box of cases. Several threads may call `prove` at once.
+
+    Args:
+        task: The task, which gives the objectives and the horizon.
+        metric: The norm that guides the flowpipes' order reduction.
+    """
 
     def __init__(self, task: Task, metric: Metric) -> None:
         self.task = task
@@ -58,71 +98,111 @@ class ProofMethod(ABC):
         self._tracing = threading.Lock()  # CasADi builds some functions on first use, which only one thread may do
 
     def prove(self, request: Request) -> Verdict:
+        """Compute a part's flowpipe, and try to prove the claim with it.
+
+        Args:
+            request: The part and its claim.
+
+        Returns:
+            The verdict, which has bounds only if the part is proved.
+        """
         program = request.program
         with self._tracing:
-            work = _PART_WORK + program.n_rests * _RESTS_WORK
-            beginning = program.begin(request.part)
-        if beginning is None:
+            work = _PART_WORK + program.n_equilibria * _ENCLOSURE_WORK
+            initial = program.begin(request.part)
+        if initial is None:
             return Verdict(work)
-        pipe = Flowpipe(
-            program.step, program.limits, self._metric, beginning.state, beginning.constants, request.most_work
+        flowpipe = Flowpipe(
+            program.step, program.limits, self._metric, initial.state, initial.constants, request.most_work
         )
-        verdict = self._prove(request, beginning, pipe)
+        verdict = self._prove(request, initial, flowpipe)
         return verdict._replace(work=verdict.work + work)
 
     @abstractmethod
-    def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict: ...
+    def _prove(self, request: Request, initial: InitialSet, flowpipe: Flowpipe) -> Verdict:
+        """Advance the part's new flowpipe until the claim is proved or given up."""
 
-    def _bounds(self, claim: Claim, beginning: InitialSet, record: np.ndarray, tail: np.ndarray | None) -> Bounds:
-        """The `tail` holds the errors for ever after the record. Without one, the record ends the run."""
-        errors = np.concatenate([beginning.errors[None], record])
+    def _bounds(self, claim: Claim, initial: InitialSet, record: np.ndarray, tail: np.ndarray | None) -> Bounds:
+        """Bound the objectives. The `tail` encloses the errors after the record; without one, the run ends there."""
+        errors = np.concatenate([initial.errors[None], record])
         if tail is not None:
             errors = np.concatenate([errors, np.tile(tail, (max(self.task.steps - len(record), 1), 1, 1))])
         middles = errors.mean(axis=-1, keepdims=True).repeat(2, axis=-1)
-        highest, typical = (objective_bounds(self.task, each, claim.along_a_profile) for each in (errors, middles))
+        highest = objective_bounds(self.task, errors, claim.along_a_profile)
+        typical = objective_bounds(self.task, middles, claim.along_a_profile)
         return Bounds(highest, typical, errors[-1])
 
     def _least_steps(self, request: Request) -> int:
-        """A measure that adds up over the horizon would suffer from the width of a tail."""
+        """The shortest flowpipe. It spans the horizon if a measure accumulates, since a tail would inflate that."""
         summed = np.array([objective.definition.adds_up for objective in self.task.objectives.values()])
         return max(request.program.last_time, self.task.steps if (summed & request.claim.judged).any() else 0)
 
 
-def _failed(pipe: Flowpipe) -> Verdict:
-    return Verdict(pipe.work, pipe.influence)
+def _failed(flowpipe: Flowpipe) -> Verdict:
+    return Verdict(flowpipe.work, flowpipe.influence)
 
 
 class ToTheHorizon(ProofMethod):
-    """For a loop that need not converge: it keeps the limits, and no objective becomes `bad`."""
+    """Proves that up to the horizon the loop keeps the limits and no objective becomes `bad`. It need not converge."""
 
-    def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict:
-        if pipe.advance(self.task.steps) != GOING:
-            return _failed(pipe)
-        bounds = self._bounds(request.claim, beginning, pipe.record, None)
+    def _prove(self, request: Request, initial: InitialSet, flowpipe: Flowpipe) -> Verdict:
+        if flowpipe.advance(self.task.steps) != GOING:
+            return _failed(flowpipe)
+        bounds = self._bounds(request.claim, initial, flowpipe.record, None)
         bad = bad_in_time(self.task, bounds.highest)
-        return _failed(pipe) if (bad & request.claim.judged).any() else Verdict(pipe.work, pipe.influence, bounds)
+        return (
+            _failed(flowpipe)
+            if (bad & request.claim.judged).any()
+            else Verdict(flowpipe.work, flowpipe.influence, bounds)
+        )
 
 
 def metric_of(terminal: TerminalSet, scale: np.ndarray) -> Metric:
+    """Take the norm in which a terminal set is a ball.
+
+    Args:
+        terminal: The terminal set.
+        scale: The typical size of each of the loop's states.
+
+    Returns:
+        The metric, for order reduction.
+    """
     return Metric(terminal.transform, terminal.inverse, scale)
 
 
 def goal_of(terminal: TerminalSet, radius: float) -> Goal:
-    no_slopes = np.zeros((len(terminal.centre), 0))
-    return Goal(terminal.centre.copy(), no_slopes, np.ascontiguousarray(terminal.transform), radius, round=True)
+    """Make a flowpipe's goal from a terminal set.
+
+    Args:
+        terminal: Gives the centre and the shape.
+        radius: The goal's radius, in the terminal set's norm.
+
+    Returns:
+        An ellipsoid that does not move with any symbol.
+    """
+    no_generators = np.zeros((len(terminal.centre), 0))
+    return Goal(terminal.centre.copy(), no_generators, np.ascontiguousarray(terminal.transform), radius, euclidean=True)
 
 
 class IntoTheTerminalSet(ProofMethod):
-    """For runs that all end at one point. They go on into a smaller ellipsoid, which bounds what they do later."""
+    """Proves that all runs converge to one equilibrium, since their flowpipe enters the terminal set.
+
+    The flowpipe then goes on into a smaller ellipsoid, which bounds the later errors more tightly.
+
+    Args:
+        loop: The nominal loop.
+        terminal: Its terminal set.
+        scale: The typical size of each of the loop's states.
+    """
 
     def __init__(self, loop: NominalLoop, terminal: TerminalSet, scale: np.ndarray) -> None:
         super().__init__(loop.task, metric_of(terminal, scale))
-        self._patience = loop.patience
+        self._step_limit = loop.step_limit
         radius = terminal.radius
         least = terminal.least_radius
         self._last = errors_within(loop, terminal, least)
         offset = np.abs(self._last).max(axis=1)
-        room = _SHARE_OF_THE_ROOM * (nominal_tolerance(loop.task) - offset)
+        room = _BAND_FRACTION * (nominal_tolerance(loop.task) - offset)
         small = offset + np.minimum(_SMALL_TAIL * loop.task.scaling.signals, room)
         self._outer_tail = self._inner_tail = errors_within(loop, terminal, radius)
         while radius / 2 > least and (np.abs(self._inner_tail).max(axis=1) > small).any():
@@ -131,69 +211,76 @@ class IntoTheTerminalSet(ProofMethod):
         self._outer = goal_of(terminal, terminal.radius)
         self._inner = goal_of(terminal, radius)
 
-    def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict:
-        if pipe.advance(self._patience, self._outer) != ARRIVED:
-            return _failed(pipe)
-        arrival = pipe.steps
-        if pipe.advance(self._patience, self._inner) == ARRIVED:
-            pipe.advance(self._least_steps(request) - pipe.steps)
-            bounds = self._bounds(request.claim, beginning, pipe.record, self._inner_tail)
+    def _prove(self, request: Request, initial: InitialSet, flowpipe: Flowpipe) -> Verdict:
+        if flowpipe.advance(self._step_limit, self._outer) != ARRIVED:
+            return _failed(flowpipe)
+        arrival = flowpipe.steps
+        if flowpipe.advance(self._step_limit, self._inner) == ARRIVED:
+            flowpipe.advance(self._least_steps(request) - flowpipe.steps)
+            bounds = self._bounds(request.claim, initial, flowpipe.record, self._inner_tail)
         else:
-            bounds = self._bounds(request.claim, beginning, pipe.record[:arrival], self._outer_tail)
-        return Verdict(pipe.work, pipe.influence, bounds._replace(last=self._last))
+            bounds = self._bounds(request.claim, initial, flowpipe.record[:arrival], self._outer_tail)
+        return Verdict(flowpipe.work, flowpipe.influence, bounds._replace(last=self._last))
 
 
-class IntoARecurrence(ProofMethod):
-    """For ranges of parameters or targets, and for sensors that round."""
+class IntoAnInvariantSet(ProofMethod):
+    """Proves that the flowpipe enters an invariant box, for ranges of parameters or set-points and for quantisers.
 
-    def __init__(self, task: Task, metric: Metric, endings: LoopEquilibria, converges: bool) -> None:
+    Args:
+        task: The task, which gives the objectives and the horizon.
+        metric: The norm that guides the flowpipes' order reduction.
+        equilibria: Finds the closed loop's equilibrium for a part.
+        converges: Whether the loop must also be a contraction on the box.
+    """
+
+    def __init__(self, task: Task, metric: Metric, equilibria: LoopEquilibria, converges: bool) -> None:
         super().__init__(task, metric)
-        self._endings = endings
+        self._equilibria = equilibria
         self._converges = converges
-        self._look = max(task.tuning_steps // _LOOKS, _SHORTEST_LOOK)
+        self._check_interval = max(task.tuning_steps // _CHECKS, _SHORTEST_INTERVAL)
 
-    def _prove(self, request: Request, beginning: InitialSet, pipe: Flowpipe) -> Verdict:
+    def _prove(self, request: Request, initial: InitialSet, flowpipe: Flowpipe) -> Verdict:
         program = request.program
         found = request.known
-        if pipe.advance(program.last_time + _FIRST_LOOKS * self._look) != GOING:
-            return _failed(pipe)
+        if flowpipe.advance(program.last_time + _FIRST_CHECKS * self._check_interval) != GOING:
+            return _failed(flowpipe)
         if found is None:
-            pipe.further_work += _ENDING_WORK
+            flowpipe.extra_work += _EQUILIBRIUM_WORK
             with self._tracing:
-                ending = self._endings(program, request.part)
-            found = None if ending is None else self._recurrence(request, beginning, pipe, ending)
+                equilibrium = self._equilibria(program, request.part)
+            found = None if equilibrium is None else self._find_invariant_set(request, initial, flowpipe, equilibrium)
         if found is None:
-            if pipe.status != GOING:
-                return _failed(pipe)
-            return Verdict(pipe.work, None if program.lasting.any() else pipe.influence)
-        arrived = pipe.advance(found.patience, found.goal) == ARRIVED
-        if not arrived or pipe.advance(max(found.wait, self._least_steps(request) - pipe.steps)) != GOING:
-            return _failed(pipe)._replace(recurrence=found)
-        bounds = self._bounds(request.claim, beginning, pipe.record, found.tail)._replace(last=found.last)
-        return Verdict(pipe.work, pipe.influence, bounds, found)
+            if flowpipe.status != GOING:
+                return _failed(flowpipe)
+            return Verdict(flowpipe.work, None if program.persistent.any() else flowpipe.influence)
+        arrived = flowpipe.advance(found.step_limit, found.goal) == ARRIVED
+        if not arrived or flowpipe.advance(max(found.wait, self._least_steps(request) - flowpipe.steps)) != GOING:
+            return _failed(flowpipe)._replace(invariant_set=found)
+        bounds = self._bounds(request.claim, initial, flowpipe.record, found.tail)._replace(last=found.last)
+        return Verdict(flowpipe.work, flowpipe.influence, bounds, found)
 
-    def _recurrence(
-        self, request: Request, beginning: InitialSet, pipe: Flowpipe, ending: LoopEquilibrium
-    ) -> Recurrence | None:
-        """Follow the pipe, and look for one around it whenever it has closed in or stands still."""
-        patience = patience_for(self.task, ending.radius)
+    def _find_invariant_set(
+        self, request: Request, initial: InitialSet, flowpipe: Flowpipe, equilibrium: LoopEquilibrium
+    ) -> InvariantSet | None:
+        """Advance the flowpipe, and look for an invariant set around it once it is small or has stopped shrinking."""
+        step_limit = step_limit_for(self.task, equilibrium.radius)
         tolerance = request.claim.tolerance
-        search = RecurrenceSearch(request.program, beginning.constants, ending, patience, self._converges)
-        sizes = [ending.distance(beginning.state), ending.distance(pipe.now)]
+        search = InvariantSetSearch(request.program, initial.constants, equilibrium, step_limit, self._converges)
+        sizes = [equilibrium.distance(initial.state), equilibrium.distance(flowpipe.now)]
         attempts = 0
         next_attempt = 0.0
-        while pipe.steps < patience and pipe.advance(self._look) == GOING:
-            sizes.append(ending.distance(pipe.now))
-            earlier = sizes[max(0, len(sizes) - 2 - int(ending.slowest / self._look))]
-            stationary = sizes[-1] >= _STATIONARY * earlier and pipe.steps > ending.slowest
-            if (np.abs(pipe.record[-self._look :]).max(axis=(0, 2)) > tolerance).any():
-                if stationary and pipe.steps > self.task.scored_steps:
+        while flowpipe.steps < step_limit and flowpipe.advance(self._check_interval) == GOING:
+            sizes.append(equilibrium.distance(flowpipe.now))
+            earlier = sizes[max(0, len(sizes) - 2 - int(equilibrium.slowest / self._check_interval))]
+            stationary = sizes[-1] >= _STATIONARY * earlier and flowpipe.steps > equilibrium.slowest
+            if (np.abs(flowpipe.record[-self._check_interval :]).max(axis=(0, 2)) > tolerance).any():
+                if stationary and flowpipe.steps > self.task.scored_steps:
                     return None
-            elif pipe.steps >= next_attempt and (stationary or sizes[-1] <= _CLOSED_IN * max(sizes)):
-                found, work = search.around(pipe.now, tolerance, request.most_work - pipe.work)
-                pipe.further_work += work
-                attempts = attempts + 1
-                next_attempt = _NEXT_ATTEMPT * pipe.steps
+            elif flowpipe.steps >= next_attempt and (stationary or sizes[-1] <= _SHRUNK * max(sizes)):
+                found, work = search.around(flowpipe.now, tolerance, request.most_work - flowpipe.work)
+                flowpipe.extra_work += work
+                attempts += 1
+                next_attempt = _NEXT_ATTEMPT * flowpipe.steps
                 if found is not None or stationary or attempts == _MOST_ATTEMPTS or not sizes[-1] > search.least_size:
                     return found
         return None

@@ -1,4 +1,4 @@
-"""One group of a task's cases, as the tapes that a flowpipe runs. What is the same in all of them is a number."""
+"""The tapes that a flowpipe runs for one box of a task's cases. What is the same in all of its cases is a constant."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -16,57 +16,93 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.equilibrium_enclosure import EquilibriumEnclosure
 from gym_lyapunov.verify.zonotope import Zonotope, image
 
-_ROOM = 256  # symbols, in working out where a box begins
+_ROOM = 256  # the most new symbols in enclosing the initial set
 
 
 def quiet_loop(task: Task, controller: Controller) -> ClosedLoop:
-    """The task's loop without the sensors' noise. Its cases lack their last entry, which picks that."""
+    """Build the task's closed loop without the sensors' noise.
+
+    Args:
+        task: The plant, its cases and its sensors.
+        controller: The controller that closes the loop.
+
+    Returns:
+        The loop. Its cases lack the last entry of a noisy task's, which is the seed of the noise.
+    """
     loop_setup = LoopSetup(replace(task.loop_setup.case_layout, noisy=False), task.quiet_sensors, task.outputs)
     return ClosedLoop(Process(task.plant, loop_setup), controller)
 
 
 def errors_of(task: Task, loop: ClosedLoop, state: Vector, u: Vector) -> Vector:
-    """How far the states, outputs and inputs are from where they should rest."""
-    return (
-        np.concatenate(loop.process.about_nominal_equilibrium(loop.layout.split(state).process, u))
-        - task.nominal_signals
-    )
+    """Compute how far the signals are from their equilibrium values.
+
+    Args:
+        task: The task, which gives the nominal equilibrium.
+        loop: The closed loop.
+        state: The loop's whole state.
+        u: The inputs.
+
+    Returns:
+        The errors of the states, outputs and inputs, in the order of `task.signals`.
+    """
+    signals = loop.process.about_nominal_equilibrium(loop.layout.split(state).process, u)
+    return np.concatenate(signals) - task.nominal_signals
 
 
 def _depends(expression: ca.SX, values: ca.SX) -> np.ndarray:
+    """Whether the expression depends on each of the symbolic `values`."""
     return np.array([ca.depends_on(expression, value) for value in values.nonzeros()], dtype=bool)
 
 
 class InitialSet(NamedTuple):
+    """Where the runs of one part of a box of cases begin.
+
+    Attributes:
+        state: The set of the loop's initial states.
+        constants: The set of the step's constant inputs, with one symbol for each axis of the part.
+        errors: The range of each signal's error at time 0, or for an input just before. Its shape is (signals, 2).
+    """
+
     state: Zonotope
     constants: Zonotope
-    errors: np.ndarray  # (signals, 2): their ranges at time 0, and those of the inputs before
+    errors: np.ndarray
 
 
 class FlowProgram:
-    """For the cases in a `box`, of which only the `axes` matter. A part of the box is the rows (low, high) of those.
+    """The initial set and the step of a closed loop, traced for one box of cases.
+
+    A *part* of the box is a sub-box, given as the rows (low, high) on the `axes`.
+
+    Args:
+        task: The task that the cases belong to.
+        loop: Its closed loop without noise.
+        equilibria: Encloses the equilibria of a part. None if the equilibrium never moves.
+        box: The rows (low, high) of the cases.
 
     Attributes:
-        lasting: Whether each axis still matters once the start is forgotten, as a parameter or a target does.
-        step: See `Machine`. Its signals are the errors of the states, outputs and inputs.
-        n_rests: How many equilibria a part must enclose: where its runs begin, and where they should end.
+        axes: The indices of the entries of a case that have a range and affect the run.
+        persistent: Whether each axis still matters once the start is forgotten, as a parameter or a set-point does.
+        step: The tape that `Propagator` describes. Its signals are the errors of the states, outputs and inputs.
+        limits: The rows (low, high) of the plant's state limits.
+        n_states: The number of states that the step changes.
+        n_equilibria: How many equilibria must be enclosed for a part, of the initial and the final one.
         last_time: The sample from which the step no longer depends on the time.
     """
 
-    def __init__(self, task: Task, loop: ClosedLoop, rests: EquilibriumEnclosure | None, box: np.ndarray) -> None:
+    def __init__(self, task: Task, loop: ClosedLoop, equilibria: EquilibriumEnclosure | None, box: np.ndarray) -> None:
         self._task = task
         self._loop = loop
-        self._rests = rests
+        self._equilibria = equilibria
         self.box = box[:, : loop.process.case_layout.size]
         self.last_time = loop.process.set_points.last_time
         self.limits = task.plant.finite_limits
         ranged = np.flatnonzero(self.box[0] < self.box[1])
         values = ca.SX.sym("case", len(ranged))
-        first = ca.SX.sym("first_rest", len(task.signals))
-        last = ca.SX.sym("last_rest", len(task.signals))
-        state, errors, causes = self._begin(ranged, values, first, last)
+        first = ca.SX.sym("first_equilibrium", len(task.signals))
+        last = ca.SX.sym("last_equilibrium", len(task.signals))
+        state, errors, conditions = self._begin(ranged, values, first, last)
 
-        # What a run works out once is hoisted out of its step.
+        # Whatever is constant during a run is hoisted out of its step, and computed once.
         static = np.setdiff1d(np.arange(loop.layout.size), loop.dynamic)
         varying = [place for place in static if not state[place].is_constant()]
         dynamic = ca.SX.sym("state", len(loop.dynamic))
@@ -85,51 +121,77 @@ class FlowProgram:
 
         begun = ca.vertcat(state[loop.dynamic.tolist(), :], hoisted, errors)
         needed = [
-            each if ca.depends_on(begun, rest) else None for each, rest in zip(causes, (first, last), strict=True)
+            each if ca.depends_on(begun, equilibrium) else None
+            for each, equilibrium in zip(conditions, (first, last), strict=True)
         ]
-        lasts = _depends(ca.vertcat(hoisted, causes[1]), values)
-        matters = lasts | _depends(ca.vertcat(begun, *(each for each in needed if each is not None)), values)
+        persists = _depends(ca.vertcat(hoisted, conditions[1]), values)
+        matters = persists | _depends(ca.vertcat(begun, *(each for each in needed if each is not None)), values)
         self.axes = ranged[matters]
-        self.lasting = lasts[matters]
+        self.persistent = persists[matters]
         kept = values[np.flatnonzero(matters).tolist(), :]
-        self._beginning = Traced.of(ca.vertcat(kept, first, last), begun).tape
-        self._causes = [None if each is None else Traced.of(kept, each).tape for each in needed]
-        self.n_rests = sum(each is not None for each in needed)
+        self._initial_tape = Traced.of(ca.vertcat(kept, first, last), begun).tape
+        self._conditions = [None if each is None else Traced.of(kept, each).tape for each in needed]
+        self.n_equilibria = sum(each is not None for each in needed)
 
     @property
     def whole(self) -> np.ndarray:
+        """The whole box as a part, of shape (2, axes)."""
         return self.box[:, self.axes]
 
     def case(self, values: np.ndarray) -> np.ndarray:
-        """For rows of values on the axes."""
+        """Complete values on the axes to whole cases.
+
+        Args:
+            values: The values, of shape (..., axes).
+
+        Returns:
+            The cases, whose other entries are at the middle of the box.
+        """
         cases = np.tile(self.box.mean(axis=0), (*values.shape[:-1], 1))
         cases[..., self.axes] = values
         return cases
 
     def begin(self, part: np.ndarray) -> InitialSet | None:
-        """None if the part is too wide to tell where its runs begin and should end."""
+        """Enclose the initial states and the constants of a part's runs.
+
+        Args:
+            part: The rows (low, high) on the axes.
+
+        Returns:
+            The enclosure, or None if the part is too wide for it or for the enclosure of its equilibria.
+        """
         parts = [Zonotope.box(part)]
         size = len(self._task.signals)
-        for number, tape in enumerate(self._causes):
-            rest: Zonotope | None = Zonotope.of(self._task.nominal_signals, np.zeros((size, 0)))
+        for number, tape in enumerate(self._conditions):
+            equilibrium: Zonotope | None = Zonotope.of(self._task.nominal_signals, np.zeros((size, 0)))
             if tape is not None:
-                causes = image(tape, parts[0], 0)
-                assert self._rests is not None
-                rest = None if causes is None else self._rests(causes, first_symbol=len(self.axes) + number * size)
-            if rest is None:
+                conditions = image(tape, parts[0], 0)
+                assert self._equilibria is not None
+                equilibrium = (
+                    None
+                    if conditions is None
+                    else self._equilibria(conditions, first_symbol=len(self.axes) + number * size)
+                )
+            if equilibrium is None:
                 return None
-            parts.append(rest)
-        begun = image(self._beginning, Zonotope.stacked(*parts), _ROOM)
+            parts.append(equilibrium)
+        begun = image(self._initial_tape, Zonotope.stacked(*parts), _ROOM)
         if begun is None:
             return None
-        state, constants, errors = np.split(np.arange(len(begun.centre)), np.cumsum([self.n_states, self._n_constants]))
+        boundaries = np.cumsum([self.n_states, self._n_constants])
+        state, constants, errors = np.split(np.arange(len(begun.centre)), boundaries)
         return InitialSet(
-            begun.rows(state), begun.rows(constants).with_symbols(len(self.axes)), begun.ranges[:, errors].T
+            state=begun.rows(state),
+            constants=begun.rows(constants).with_symbols(len(self.axes)),
+            errors=begun.ranges[:, errors].T,
         )
 
     @cached_property
-    def step_with_a_difference(self) -> Tape:
-        """The same step, whose state is followed by an infinitesimal difference between two runs. It has no signals."""
+    def variational_step(self) -> Tape:
+        """The step together with its variational equation.
+
+        The state is followed by an infinitesimal difference between two runs. The tape gives no signals.
+        """
         n = self.n_states
         point = ca.SX.sym("point", self._stepping.n_in)
         difference = ca.SX.sym("difference", n)
@@ -140,29 +202,31 @@ class FlowProgram:
         return Traced.of(ca.vertcat(point[:n], difference, point[n:]), ca.vertcat(outputs[:n], moved, extremes)).tape
 
     def _begin(self, ranged: np.ndarray, values: ca.SX, first: ca.SX, last: ca.SX) -> tuple[ca.SX, ca.SX, list[ca.SX]]:
-        """The loop's whole state, its errors, and what its two equilibria depend on."""
+        """The loop's whole initial state, its errors, and the operating conditions of the two equilibria."""
         loop = self._loop
         case_layout = self._loop.process.case_layout
         case = from_sx(ca.SX(self.box[0]))
         case[ranged] = from_sx(values)
         resolved = case_layout.resolve(case, lambda *_: from_sx(first), lambda *_: from_sx(last))
-        beginning = loop.process.begin(resolved, loop.controller.rest_input)
-        state = loop.start(beginning)
-        causes = [
+        initial = loop.process.begin(resolved, loop.controller.rest_input)
+        state = loop.start(initial)
+        conditions = [
             [*resolved.before, *resolved.earlier_targets],
             [*resolved.after, *case_layout.last_values(resolved.values)],
         ]
         return (
             to_sx(state),
-            to_sx(errors_of(self._task, loop, state, beginning.u)),
-            [to_sx(array(each)) for each in causes],
+            to_sx(errors_of(self._task, loop, state, initial.u)),
+            [to_sx(array(each)) for each in conditions],
         )
 
     def _step(self, first: ca.SX, dynamic: ca.SX, varying: list[int], given: ca.SX, time: ca.SX) -> ca.SX:
+        """The step's outputs, as formulas of the `dynamic` states, the `given` constants and the time."""
         loop = self._loop
         process = self._loop.process
         state = from_sx(first)
-        state[loop.dynamic], state[varying] = from_sx(dynamic), from_sx(given)
+        state[loop.dynamic] = from_sx(dynamic)
+        state[varying] = from_sx(given)
         clock = process.layout.places("set_points")[process.set_points.layout.places("clock")]
         state[clock] = from_sx(time)[: len(clock)]
         following, sample = loop.step(state)

@@ -21,7 +21,7 @@ from gym_lyapunov.verify.certificate import Certificate, Region
 from gym_lyapunov.verify.statement import advice_for, certificate_of
 
 _MOST_REGION_STATES = 3
-_LEAST_REGION_SHARE = 0.15  # of the budget
+_LEAST_REGION_FRACTION = 0.15  # of the budget, which a region gets even if the proof left less
 
 
 class Proof(NamedTuple):
@@ -47,11 +47,27 @@ def certify(
     """Prove that in all of the task's cases the sampled, saturated loop keeps the limits and ends within its bands.
 
     Args:
-        controller: Or its JSON file, or an ONNX network from the measurements to the inputs.
-        budget: About so many seconds on two cores. It counts work, so a busy machine gives the same outcome.
-        region: For an ideal loop of up to three states, also prove as large a region as the rest of the budget allows.
-        progress: Called with the stage and how much of it is done.
-        to_horizon: Prove only that up to the horizon the loop keeps the limits and no objective becomes bad.
+        task: The task, its spec file, or the name of a built-in one.
+        controller: The controller, its JSON file, or an ONNX network from the measurements to the inputs.
+        budget: Roughly the seconds to spend on two cores. It counts work, so a busy machine gives the same outcome.
+        region: For an ideal loop of up to three states, also prove as large a region of attraction as the rest of the
+            budget allows.
+        progress: Called with the stage and the fraction of it that is done.
+        to_horizon: Prove only that up to the horizon the loop keeps the limits and no objective becomes bad. No region
+            is grown then.
+
+    Returns:
+        The certificate, whose outcome is "proved", "refuted" or "undecided".
+
+    Raises:
+        InputError: If the budget is not positive, or the controller does not fit the task or holds another set-point.
+
+    Example:
+        >>> from gym_lyapunov import LQR, certify, load_task
+        >>> task = load_task("cartpole")
+        >>> controller = LQR.design(task.plant, Q=[100, 1], R=1e-3)
+        >>> certify(task, controller, budget=1, region=False).label
+        'proved'
     """
     task = load_task(task)
     work = Budget.of(positive("budget", budget))
@@ -70,8 +86,8 @@ def certify(
     certificate = prove(task, controller, suspects, work, progress, to_horizon).certificate
     if not region or to_horizon or not can_have_a_region(task):
         return certificate
-    rest = Budget(max(work.left, _LEAST_REGION_SHARE * work.total))
-    return certificate.with_region(region_of(task, controller, rest, partial(progress, "Growing the region")))
+    region_budget = Budget(max(work.left, _LEAST_REGION_FRACTION * work.total))
+    return certificate.with_region(region_of(task, controller, region_budget, partial(progress, "Growing the region")))
 
 
 def prove(
@@ -82,7 +98,19 @@ def prove(
     progress: Progress,
     to_horizon: bool = False,
 ) -> Proof:
-    """Without a region. The `suspects` are the controller's hardest cases, which have already been replayed."""
+    """Run the verifier on the spec's own cases, without growing a region.
+
+    Args:
+        task: The plant and the spec.
+        controller: A controller that fits the task.
+        suspects: The controller's hardest cases, one in each row, which have already been replayed.
+        budget: The work that may be done. It is charged in place.
+        progress: Called with the stage and the fraction of it that is done.
+        to_horizon: Whether the claim ends at the horizon, as for `certify`.
+
+    Returns:
+        The certificate, with advice if it is undecided.
+    """
     from gym_lyapunov.verify.verifier import Verifier  # it loads SciPy and numba
 
     findings = Verifier(task, controller, to_horizon).findings(suspects, budget, progress)
@@ -91,10 +119,29 @@ def prove(
 
 
 def can_have_a_region(task: Task) -> bool:
+    """Tell whether a region of attraction can be grown for a task.
+
+    Args:
+        task: The plant and the spec.
+
+    Returns:
+        Whether the loop is ideal and the plant has at most three states.
+    """
     return task.ideal and task.plant.n_states <= _MOST_REGION_STATES
 
 
 def region_of(task: Task, controller: Controller, budget: Budget, progress: StageProgress) -> Region:
+    """Grow a region of attraction at the nominal parameters, and time that.
+
+    Args:
+        task: A task for which `can_have_a_region` holds.
+        controller: A controller that fits the task.
+        budget: The work that may be done. It is charged in place.
+        progress: Called with the fraction that is done.
+
+    Returns:
+        The region, for `Certificate.with_region`.
+    """
     from gym_lyapunov.verify.region import grow_region
 
     begun = time.monotonic()
@@ -103,5 +150,7 @@ def region_of(task: Task, controller: Controller, budget: Budget, progress: Stag
 
 
 def _hardest_cases(task: Task, controller: Controller) -> np.ndarray:
+    """The scored cases in which some objective is at its worst, one in each row."""
     cases, outcomes = run_with_worst_corners(Scorer.of(task, controller), final_cases(task), steps=task.scored_steps)
-    return np.asarray(cases.values[np.unique(counted_measures(task, cases, outcomes)[0].argmax(axis=0))])
+    worst = counted_measures(task, cases, outcomes)[0].argmax(axis=0)
+    return np.asarray(cases.values[np.unique(worst)])

@@ -1,9 +1,9 @@
-"""Keeping the number of a zonotope's symbols bounded, at little cost in its size.
+"""Order reduction: keeping the number of a zonotope's generators bounded, at little cost in its size.
 
-A symbol's column is its slopes on the states. An error that entered a step later has nearly the same column, so a few
-columns stay as a dictionary, and each of the others lengthens the two that it lies between. What that misses is
-gathered in a box whose axes follow it (Lohner's QR method). Sizes and angles are those of a metric in which the
-linearised loop contracts, so what is small now stays small. Soundness does not rest on any of these choices.
+An error that entered a step later has nearly the same generator. So a few generators are retained, and each of the
+others lengthens the two retained ones that it lies between. The residuals are gathered in a box whose axes follow them
+(Lohner's QR method). Lengths and angles are those of a metric in which the linearised loop contracts, so what is small
+now stays small. Soundness does not depend on any of these choices.
 """
 
 import math
@@ -12,34 +12,63 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.symbolic.jit import inner
-from gym_lyapunov.verify.affine import SUMMING, USED, WORK, Values, size_of
+from gym_lyapunov.verify.affine import SUM_ROUNDING, USED, WORK, AffineForms, norm_1
 from gym_lyapunov.verify.intervals import ROUNDING, TINY
 
-_SPENT = 1e-9  # of the longest: what is left of the gathered columns below this is not worth an axis
-_BOXING = 2.5  # about the factor by which a box enlarges what it gathers
-_PARALLEL = 1e-9  # the squared sine between two columns that span no plane
-_SEARCH_WORK = 8  # for each pair of a column and an entry of the dictionary, besides their product
+_NEGLIGIBLE = 1e-9  # of the longest gathered column: a shorter residual gets no axis of the frame
+_BOXING = 2.5  # roughly the factor by which a box overestimates the generators that it encloses
+_PARALLEL = 1e-9  # the squared sine below which two generators count as parallel
+_SEARCH_WORK = 8  # for each pair of a generator and a retained one, besides their inner product
 
 
 class Reducer(NamedTuple):
-    """The first `fixed` symbols stand for the case, and stay. Beyond `most` symbols, `kept` of the others do."""
+    """The settings of order reduction and, from `columns` on, its working space.
+
+    Attributes:
+        metric: The matrix that maps states to coordinates in which the linearised loop contracts, of shape (n, n).
+        inverse: Its inverse.
+        fixed: How many of the first generators stand for the case, and are never changed.
+        kept: How many of the other generators are retained.
+        most: The number of generators beyond which a set is reduced.
+        columns: The gathered residuals, of shape (n, symbols).
+        residuals: Generators or residuals in the metric's coordinates, of the same shape.
+        weights: The component of each column along each axis of the frame, of the same shape.
+        frame: Orthonormal axes in the metric's coordinates, as rows, of shape (n, n).
+        sizes: The squared length of each column.
+        nearest: The two retained generators that are nearest in angle to each generator, of shape (2, symbols).
+        along: The square of its component along each of those two, and later its coefficient on each.
+        growth: The factor that lengthens each retained generator. It is 0 for the others.
+    """
 
     metric: np.ndarray
     inverse: np.ndarray
     fixed: int
     kept: int
     most: int
-    columns: np.ndarray  # (n, symbols), and the rest are working space too
-    residuals: np.ndarray  # the same, in the metric
+    columns: np.ndarray
+    residuals: np.ndarray
     weights: np.ndarray
-    frame: np.ndarray  # (n, n)
-    sizes: np.ndarray  # the squared length of each column
-    nearest: np.ndarray  # (2, symbols): the two entries of the dictionary that are nearest to each column in angle
-    along: np.ndarray  # (2, symbols): the square of its part along each, and later its share of each
-    growth: np.ndarray  # of each entry; 0 for a column that is none
+    frame: np.ndarray
+    sizes: np.ndarray
+    nearest: np.ndarray
+    along: np.ndarray
+    growth: np.ndarray
 
 
 def make_reducer(metric: np.ndarray, inverse: np.ndarray, fixed: int, kept: int, most: int, symbols: int) -> Reducer:
+    """Allocate the working space of order reduction.
+
+    Args:
+        metric: The matrix that maps states to coordinates in which the linearised loop contracts, of shape (n, n).
+        inverse: Its inverse.
+        fixed: How many of the first generators are never changed.
+        kept: How many of the other generators are retained.
+        most: The number of generators beyond which a set is reduced.
+        symbols: The number of generators to make room for.
+
+    Returns:
+        The reducer, for sets of n states.
+    """
     n = len(metric)
     return Reducer(
         metric=np.ascontiguousarray(metric),
@@ -59,8 +88,15 @@ def make_reducer(metric: np.ndarray, inverse: np.ndarray, fixed: int, kept: int,
 
 
 @inner()
-def times(matrix: np.ndarray, rows: np.ndarray, result: np.ndarray, count: int) -> None:
-    """The product, for the first `count` columns of `rows`."""
+def multiply_columns(matrix: np.ndarray, rows: np.ndarray, result: np.ndarray, count: int) -> None:
+    """Compute the first columns of `matrix @ rows` without allocating. It is not rounded outward.
+
+    Args:
+        matrix: The left factor, of shape (m, n).
+        rows: The right factor, with at least n rows.
+        result: Receives the product in its first m rows.
+        count: The number of columns.
+    """
     for i in range(len(matrix)):
         own = result[i]
         for k in range(count):
@@ -74,7 +110,7 @@ def times(matrix: np.ndarray, rows: np.ndarray, result: np.ndarray, count: int) 
 
 
 @inner()
-def _squares(rows: np.ndarray, sizes: np.ndarray, count: int) -> None:
+def _squared_lengths(rows: np.ndarray, sizes: np.ndarray, count: int) -> None:
     for k in range(count):
         sizes[k] = 0.0
     for i in range(len(rows)):
@@ -88,12 +124,12 @@ def _project(reducer: Reducer, column: int, axis: int, count: int) -> None:
     length = math.sqrt(reducer.sizes[column])
     for i in range(len(reducer.metric)):
         reducer.frame[axis, i] = reducer.residuals[i, column] / length
-    times(reducer.frame[axis : axis + 1], reducer.residuals, reducer.weights[axis : axis + 1], count)
+    multiply_columns(reducer.frame[axis : axis + 1], reducer.residuals, reducer.weights[axis : axis + 1], count)
 
 
 @inner()
-def _choose_dictionary(reducer: Reducer, count: int) -> None:
-    """Each next entry is the column that lies furthest from the lines of those so far."""
+def _choose_retained(reducer: Reducer, count: int) -> None:
+    """Choose the retained generators greedily: each next one lies furthest from the lines of those so far."""
     sizes = reducer.sizes
     nearest = reducer.nearest
     along = reducer.along
@@ -115,15 +151,21 @@ def _choose_dictionary(reducer: Reducer, count: int) -> None:
         for k in range(reducer.fixed, count):
             square = reducer.weights[0, k] ** 2
             if square > along[0, k]:
-                along[1, k], nearest[1, k] = along[0, k], nearest[0, k]
-                along[0, k], nearest[0, k] = square, entry
+                along[1, k] = along[0, k]
+                nearest[1, k] = nearest[0, k]
+                along[0, k] = square
+                nearest[0, k] = entry
             elif square > along[1, k]:
-                along[1, k], nearest[1, k] = square, entry
+                along[1, k] = square
+                nearest[1, k] = entry
 
 
 @inner()
-def _shares(reducer: Reducer, k: int) -> tuple[float, float]:
-    """Of its two nearest entries in a column: of both, of the nearer alone or of none, whichever adds least."""
+def _coefficients(reducer: Reducer, k: int) -> tuple[float, float]:
+    """The coefficients of generator k on its two nearest retained ones.
+
+    It is projected onto both, onto the nearer alone or onto none, whichever enlarges the set least.
+    """
     p = reducer.nearest[0, k]
     q = reducer.nearest[1, k]
     columns = reducer.residuals
@@ -150,37 +192,40 @@ def _shares(reducer: Reducer, k: int) -> tuple[float, float]:
 
 
 @inner()
-def _lengthen_dictionary(values: Values, reducer: Reducer) -> tuple[int, int]:
-    """Gives how many symbols stay, and how many columns of what is missed are now gathered in `columns`."""
+def _lengthen_retained(values: AffineForms, reducer: Reducer) -> tuple[int, int]:
+    """Merge the other generators into the retained ones. Gives how many stay, and how many residuals `columns` has."""
     used = values.counts[USED]
     nearest = reducer.nearest
-    shares = reducer.along
+    coefficients = reducer.along
     growth = reducer.growth
     for k in range(reducer.fixed, used):
         if not growth[k]:
-            shares[0, k], shares[1, k] = a, b = _shares(reducer, k)
+            a, b = _coefficients(reducer, k)
+            coefficients[0, k] = a
+            coefficients[1, k] = b
             growth[nearest[0, k]] += abs(a)
             growth[nearest[1, k]] += abs(b)
     staying = gathered = 0
     for i in range(len(reducer.metric)):
-        row = values.slopes[i]
+        row = values.generators[i]
         gathered = 0
         staying = reducer.fixed
         size = 0.0
         for k in range(reducer.fixed, used):
             if not growth[k]:
                 reducer.columns[i, gathered] = (
-                    row[k] - shares[0, k] * row[nearest[0, k]] - shares[1, k] * row[nearest[1, k]]
+                    row[k] - coefficients[0, k] * row[nearest[0, k]] - coefficients[1, k] * row[nearest[1, k]]
                 )
-                gathered = gathered + 1
-                size = size + abs(row[k])
+                gathered += 1
+                size += abs(row[k])
         for k in range(reducer.fixed, used):
             if growth[k]:
-                row[staying] = row[k] * (growth[k] * SUMMING)
-                staying, size = staying + 1, size + abs(row[staying])
+                row[staying] = row[k] * (growth[k] * SUM_ROUNDING)
+                size += abs(row[staying])
+                staying += 1
         for k in range(staying, used):
             row[k] = 0.0
-        values.slack[i] = (values.slack[i] + 2 * ROUNDING * size) * SUMMING
+        values.slack[i] = (values.slack[i] + 2 * ROUNDING * size) * SUM_ROUNDING
     return staying, gathered
 
 
@@ -191,15 +236,15 @@ def _find_frame(reducer: Reducer, count: int) -> int:
     residuals = reducer.residuals
     sizes = reducer.sizes
     first = 0.0
-    times(reducer.metric, reducer.columns, residuals, count)
+    multiply_columns(reducer.metric, reducer.columns, residuals, count)
     for axis in range(n):
-        _squares(residuals, sizes, count)
+        _squared_lengths(residuals, sizes, count)
         longest = 0
         for k in range(count):
             if sizes[k] > sizes[longest]:
                 longest = k
         first = max(first, sizes[longest])
-        if not (count and sizes[longest] > _SPENT**2 * first):
+        if not (count and sizes[longest] > _NEGLIGIBLE**2 * first):
             return axis
         _project(reducer, longest, axis, count)
         for i in range(n):
@@ -209,32 +254,38 @@ def _find_frame(reducer: Reducer, count: int) -> int:
 
 
 @inner()
-def reduce(values: Values, reducer: Reducer) -> None:
-    """For the set in the first registers."""
+def reduce(values: AffineForms, reducer: Reducer) -> None:
+    """Enclose a zonotope in one with at most `fixed + kept + n` generators, in place.
+
+    Args:
+        values: The affine forms, whose first n registers hold the zonotope.
+        reducer: The settings and the working space.
+    """
     n = len(reducer.metric)
     used = values.counts[USED]
-    slopes = values.slopes
+    generators = values.generators
     weights = reducer.weights
-    times(reducer.metric, slopes, reducer.residuals, used)
-    _squares(reducer.residuals, reducer.sizes, used)
-    _choose_dictionary(reducer, used)
-    staying, gathered = _lengthen_dictionary(values, reducer)
+    multiply_columns(reducer.metric, generators, reducer.residuals, used)
+    _squared_lengths(reducer.residuals, reducer.sizes, used)
+    _choose_retained(reducer, used)
+    staying, gathered = _lengthen_retained(values, reducer)
 
     # Each gathered column is the axes times its weights, and a remainder that goes into the slack.
     axes = _find_frame(reducer, gathered)
     for i in range(n):
         remainder = reducer.columns[i]
-        rounding = size_of(reducer.columns[i], gathered)
+        rounding = norm_1(reducer.columns[i], gathered)
         for axis in range(axes):
             along = 0.0
             for j in range(n):
                 along += reducer.inverse[i, j] * reducer.frame[axis, j]
             for k in range(gathered):
                 remainder[k] -= along * weights[axis, k]
-            slopes[i, staying + axis] = along * size_of(weights[axis], gathered) * SUMMING
-            rounding += abs(slopes[i, staying + axis])
-        missed = size_of(remainder, gathered) + (n + 2) * ROUNDING * rounding
-        values.slack[i] = (values.slack[i] + missed) * SUMMING + TINY
-        values.length[i], values.tight[i] = staying + axes, False
+            generators[i, staying + axis] = along * norm_1(weights[axis], gathered) * SUM_ROUNDING
+            rounding += abs(generators[i, staying + axis])
+        missed = norm_1(remainder, gathered) + (n + 2) * ROUNDING * rounding
+        values.slack[i] = (values.slack[i] + missed) * SUM_ROUNDING + TINY
+        values.length[i] = staying + axes
+        values.tight[i] = False
     values.counts[USED] = staying + axes
     values.counts[WORK] += n * (n * used + 5 * axes * gathered) + reducer.kept * used * (n + _SEARCH_WORK)

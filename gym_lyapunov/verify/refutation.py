@@ -11,20 +11,26 @@ from gym_lyapunov.verify.claims import Counterexample, is_quantised
 from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.program import errors_of
 
-_FIRST_WINDOWS = 4  # all cases run for this many, which is the loop's patience; then a few go on in longer ones
-_MOST_FOLLOWED = 8
+_FIRST_WINDOWS = 4  # all cases run for this many, which add up to the loop's step limit
+_MOST_FOLLOWED = 8  # doubtful cases that then go on, in windows that double in length
 _FOLLOWING_WORK = 1e9  # instructions, for the longest window
-_LONGEST_WINDOW = 250_000
-_MOVING = 1e-7  # of a state's scale
-_REPEATS = 1e-5  # of the swing: a run that fills the same range this closely in two windows is not closing in
-_HUNTS = 0.99  # a run that hunts between a sensor's steps never repeats, but it keeps this share of its largest error
-_ROUNDING = 1e-11  # of a state's scale
-_UNSTABLE = 1 + 1e-9
+_LONGEST_WINDOW = 250_000  # steps
+_MOVING = 1e-7  # of a state's scale: a smaller swing counts as being at rest
+_REPEATS = 1e-5  # of the swing: a run that fills the same range this closely in two windows is not converging
+_HUNTS = 0.99  # a run that hunts between a sensor's steps never repeats, but keeps this fraction of its largest error
+_ROUNDING = 1e-11  # of a state's scale: ranges that differ by less count as the same
+_UNSTABLE = 1 + 1e-9  # the spectral radius above which an equilibrium repels
 EXCEEDS_A_LIMIT = "it exceeds a state limit"
 
 
 class _Window(NamedTuple):
-    """The range that each run's moving state and its errors filled during a window, and where it is at the end."""
+    """What runs did during a window of steps.
+
+    Attributes:
+        low: The lowest value of each of the loop's dynamic states, and then of each signal's error.
+        high: The highest value of each of those.
+        state: The loop's whole state at the end.
+    """
 
     low: Vector
     high: Vector
@@ -35,7 +41,12 @@ class _Window(NamedTuple):
 
 
 class Refuter:
-    """Runs the loop without its noise. A run that may only be slow has not failed."""
+    """Searches for a counterexample by simulating the loop without noise. A run that may only be slow has not failed.
+
+    Args:
+        nominal: The nominal loop, which gives the scales and the length of a run.
+        loop: The closed loop without noise, which runs the cases.
+    """
 
     def __init__(self, nominal: NominalLoop, loop: ClosedLoop) -> None:
         self._nominal = nominal
@@ -49,17 +60,24 @@ class Refuter:
 
     @property
     def instructions(self) -> int:
-        """Of one case."""
-        return self._instructions * self._nominal.patience
+        """The number of instructions that it takes to simulate one case up to the step limit."""
+        return self._instructions * self._nominal.step_limit
 
     def __call__(self, cases: np.ndarray, tolerances: np.ndarray) -> Counterexample | None:
-        """One of these cases that fails. `tolerances` has a row for each: how far each signal may end from rest.
+        """Look for a case that exceeds a limit, never comes to rest, or ends outside a band.
 
         Each run is watched in windows. It is stuck, at a point or in a cycle, once the loop's whole state fills the
         same range in two successive windows.
+
+        Args:
+            cases: The cases to simulate, one in each row.
+            tolerances: The largest final error of each signal in each case, of shape (cases, signals).
+
+        Returns:
+            The first failure that is found, or None.
         """
         nominal = self._nominal
-        steps = -(-self._nominal.patience // _FIRST_WINDOWS)
+        steps = -(-self._nominal.step_limit // _FIRST_WINDOWS)
         longest = max(steps, min(_LONGEST_WINDOW, _FOLLOWING_WORK / _MOST_FOLLOWED / self._instructions))
         now = self._window(self._begin(cases[:, : self._begin.n_in]), (_FIRST_WINDOWS - 2) * steps)
         now = self._window(now.state, steps)
@@ -78,7 +96,7 @@ class Refuter:
                 failures["it keeps leaving the band around the target"] = hunts & (stuck | (2 * steps > longest))
             else:
                 moving = self._motion(now) > _MOVING
-                repelled = unstable & (self._motion(now) >= self._motion(before))  # it cannot rest there
+                repelled = unstable & (self._motion(now) >= self._motion(before))  # it cannot converge there
                 failures["it keeps moving and never comes to rest"] = moving & (stuck | repelled)
                 failures["it comes to rest outside the band around the target"] = stuck & outside
             for how, failed in failures.items():
@@ -93,7 +111,15 @@ class Refuter:
         return None
 
     def spans(self, cases: np.ndarray) -> np.ndarray:
-        """How wide a range each of the loop's moving states fills in these cases; its scale if it stands still."""
+        """Measure the range that each of the loop's dynamic states fills in simulation.
+
+        Args:
+            cases: The cases to simulate, one in each row.
+
+        Returns:
+            The width of each range. It is the state's scale if the state stands still, and for a state of the plant
+            it is at least that.
+        """
         nominal = self._nominal
         first = self._begin(cases[:, : self._begin.n_in])
         window = self._window(first, self._task.tuning_steps)
@@ -113,6 +139,7 @@ class Refuter:
 
     @np.errstate(invalid="ignore")
     def _repeats(self, window: _Window, before: _Window) -> np.ndarray:
+        """Whether each run fills the same ranges in both windows."""
         allowed = _REPEATS * (window.high - window.low) + _ROUNDING * self._scale
         change = np.maximum(np.abs(window.low - before.low), np.abs(window.high - before.high))
         return np.asarray((change <= allowed).all(axis=1))
@@ -127,7 +154,7 @@ class Refuter:
         return np.asarray((nearer_end > tolerances).any(axis=1))
 
     def _watch(self, flat: Vector) -> _Window:
-        """Once a limit is exceeded, the plant's state is NaN."""
+        """Take one step and widen the window's ranges. Once a limit is exceeded, the plant's state is NaN."""
         window = self._layout.split(flat)
         loop = self._loop
         following, sample = loop.step(window.state)

@@ -12,33 +12,60 @@ from gym_lyapunov.tasks import Task, naming
 from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Ellipsoid, Outcome
 from gym_lyapunov.verify.claims import Counterexample, is_quantised
 
-_ROUNDING = 1e-9  # of a signal's scale
+_ROUNDING = 1e-9  # of a signal's scale: a smaller final error is stated as convergence to the target
 
 
 @dataclass(frozen=True)
 class Findings:
+    """What the verifier found, from which a certificate is made.
+
+    Attributes:
+        seconds: The wall-clock time that it took.
+        to_horizon: Whether the claim ends at the horizon.
+        failure: A case that fails in simulation, if one was found.
+        obstacle: Why no proof was tried, and what to do about it. It is empty if one was tried.
+        unprovable: Whether even a single case could not be proved, with budget to spare.
+        fraction: The proved fraction of the cases. It is exactly 1 only if all are proved.
+        nominal: Whether all cases are proved at the nominal parameters, although not over their ranges.
+        boxes: The proved parts of the start set, each as the rows (low, high).
+        terminal_starts: The starts that lie in the terminal set, if there is one.
+        bounds: The upper bound on each objective's measure, if all cases are proved.
+        last_errors: The rows (low, high) of the signals' final errors, if all cases are proved.
+    """
+
     seconds: float = 0.0
     to_horizon: bool = False
-    failure: Counterexample | None = None  # a case that fails in simulation
-    obstacle: str = ""  # why no proof was tried, and what to do
-    hopeless: bool = False  # whether a single case could not be proved, with budget to spare
-    share: float = 0.0  # of the cases that is proved; exactly 1 only if nothing is left
-    nominal: bool = False  # whether all are proved at the nominal parameters, where they are not over the ranges
-    boxes: list[np.ndarray] = field(default_factory=list)  # the proved parts of the start set
+    failure: Counterexample | None = None
+    obstacle: str = ""
+    unprovable: bool = False
+    fraction: float = 0.0
+    nominal: bool = False
+    boxes: list[np.ndarray] = field(default_factory=list)
     terminal_starts: Ellipsoid | None = None
-    bounds: np.ndarray | None = None  # on each objective
-    last_errors: np.ndarray | None = None  # the rows (low, high) of the states', outputs' and inputs', in the end
+    bounds: np.ndarray | None = None
+    last_errors: np.ndarray | None = None
 
     @property
     def outcome(self) -> Outcome:
+        """Whether the claim is proved, refuted or undecided."""
         if self.failure is not None:
             return "refuted"
-        if self.share == 1:
+        if self.fraction == 1:
             return "proved"
         return "undecided"
 
 
 def certificate_of(task: Task, controller: Controller, findings: Findings) -> Certificate:
+    """Write the verifier's findings as a certificate.
+
+    Args:
+        task: The task that was verified.
+        controller: The controller that was verified.
+        findings: What the verifier found.
+
+    Returns:
+        The certificate, which has no region yet.
+    """
     n = task.plant.n_states
     boxes = None
     case = None
@@ -63,7 +90,7 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
     return Certificate(
         outcome=findings.outcome,
         summary=_summary(task, findings, bounds or {}),
-        share=findings.share,
+        share=findings.fraction,
         counterexample=None if case is None else task.loop_setup.case_layout.resolve_all(case).x,
         failing_case=None if case is None else dict(zip(task.case_layout.columns, case.tolist(), strict=True)),
         assumptions=_assumptions(task, controller, findings),
@@ -91,11 +118,12 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
 
 
 def _bound(objective: Objective, value: float) -> float:
+    """A bound as the certificate states it: rounded up, except for a settling time, which is a number of samples."""
     return significant(value) if objective.settles else naming.rounded_up(value)
 
 
 def _cases(task: Task) -> str:
-    """Such as "in every scenario and for every parameter"."""
+    """The words for the cases that a proof covers, such as "in every scenario and for every value of mass"."""
     where = "in every scenario" if task.scenarios else "from every start"
     return f"{where} and for every value of {', '.join(task.uncertain)}" if task.uncertain else where
 
@@ -105,28 +133,39 @@ def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
         proved = "Proved without the sensors' noise" if task.noisy else "Proved"
         units = {name: naming.unit_of(task, task.objectives[name]) for name in bounds}
         at_most = ", ".join(f'"{name}" {naming.at_most(units[name], bound)}' for name, bound in bounds.items())
-        limits = f"{proved}: {_cases(task)}, the loop keeps the limits {_ending(task, findings, findings.last_errors)}."
+        ending = _final_behaviour(task, findings, findings.last_errors)
+        limits = f"{proved}: {_cases(task)}, the loop keeps the limits {ending}."
         return f"{limits}{BOUNDS_FOLLOW}{at_most}." if bounds else limits
     if findings.failure is not None:
         case = naming.case(task, findings.failure.case.tolist())
         return f"Refuted: in simulation {case}, {findings.failure.how}. {findings.obstacle}".strip()
     nominal = " At the nominal parameters, all are." if findings.nominal else ""
-    percent = math.floor(1000 * findings.share) / 10
+    percent = math.floor(1000 * findings.fraction) / 10
     found = f"{percent:g}% of the cases{' over the ranges' if findings.nominal else ''} are proved"
     return f"Undecided: {found}, and no failing one was found.{nominal} {advice_for(task, findings)}"
 
 
 def advice_for(task: Task, findings: Findings) -> str:
+    """Say what to try after an undecided proof.
+
+    Args:
+        task: The task that was verified.
+        findings: What the verifier found.
+
+    Returns:
+        The obstacle if there was one, and otherwise advice in one or two sentences.
+    """
     if findings.obstacle:
         return findings.obstacle
-    if not findings.hopeless:
+    if not findings.unprovable:
         return "Raise the budget, narrow the ranges, or keep the runs further from the limits."
     if is_quantised(task):
         return "At its worst, the sensors' rounding may be too much. Widen the band, or use finer sensors."
     return "Not even one single case could be proved. Smooth any jump (sign, where), or give the loop more room."
 
 
-def _ending(task: Task, findings: Findings, last_errors: np.ndarray) -> str:
+def _final_behaviour(task: Task, findings: Findings, last_errors: np.ndarray) -> str:
+    """The clause of a proof's summary that says how the runs end."""
     if findings.to_horizon:
         return f"for {task.horizon:g} s, and no objective becomes bad. Nothing is claimed after that"
     names = [name for name in task.signals if name in (task.bands or task.named_states or task.plant.states)]

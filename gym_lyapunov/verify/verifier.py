@@ -14,13 +14,13 @@ from gym_lyapunov.cores import cores
 from gym_lyapunov.progress import Progress, unwatched
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import SIMULATED, Budget
-from gym_lyapunov.verify.claims import Counterexample, bad_in_time, claims_of, has_one_rest, is_quantised
+from gym_lyapunov.verify.claims import Counterexample, bad_in_time, claims_of, has_one_equilibrium, is_quantised
 from gym_lyapunov.verify.cover import Cover
 from gym_lyapunov.verify.equilibria import LoopEquilibria, metric_for
 from gym_lyapunov.verify.equilibrium_enclosure import EquilibriumEnclosure
 from gym_lyapunov.verify.flowpipe import Metric
 from gym_lyapunov.verify.loop import NominalLoop
-from gym_lyapunov.verify.parts import IntoARecurrence, IntoTheTerminalSet, ProofMethod, ToTheHorizon
+from gym_lyapunov.verify.parts import IntoAnInvariantSet, IntoTheTerminalSet, ProofMethod, ToTheHorizon
 from gym_lyapunov.verify.program import FlowProgram, quiet_loop
 from gym_lyapunov.verify.refutation import EXCEEDS_A_LIMIT, Refuter
 from gym_lyapunov.verify.statement import Findings
@@ -33,21 +33,28 @@ from gym_lyapunov.verify.terminal import (
     terminal_set,
 )
 
-MOST_STATES = 128
+MOST_STATES = 128  # of the loop, with its delays and its controller's memory
 
-# Shares of the budget.
-_SIMULATION = 0.05
-_SECOND_LOOK = 0.01
-_COVER = 0.85
-_COVER_IF_REFUTED = 0.03
-_NOMINAL = 0.1
-_TIGHTENING = 0.15
-_FEWEST_RUNS = 8
-_SPANNING_RUNS = 64
+# Fractions of the budget.
+_SIMULATION = 0.05  # for the first search for a counterexample
+_SECOND_SEARCH = 0.01  # for another search, in the parts that could not be proved
+_COVER = 0.85  # for proving the cases
+_COVER_IF_REFUTED = 0.03  # for proving some of them, once one has failed
+_NOMINAL = 0.1  # for a proof at the nominal parameters, if the one over their ranges fails
+_TIGHTENING = 0.15  # for tighter bounds, once all cases are proved
+
+_FEWEST_RUNS = 8  # that a search simulates, whatever the budget
+_SPANNING_RUNS = 64  # that are simulated to find the typical size of each state
 
 
 class Verifier:
-    """Into one controller on one task. With `to_horizon`, the loop need not converge."""
+    """Proves or refutes that one controller meets one task's limits and bands in all of its cases.
+
+    Args:
+        task: The plant and the spec.
+        controller: The controller that closes the loop.
+        to_horizon: Whether to prove only that up to the horizon the limits hold and no objective becomes bad.
+    """
 
     def __init__(self, task: Task, controller: Controller, to_horizon: bool = False) -> None:
         self._task = task
@@ -58,7 +65,16 @@ class Verifier:
         self._claims = claims_of(task)
 
     def findings(self, suspects: np.ndarray, budget: Budget, progress: Progress) -> Findings:
-        """`suspects` are cases that are known to be hard."""
+        """Search for a counterexample, prove as many cases as possible, and tighten the bounds.
+
+        Args:
+            suspects: Cases that are known to be hard, one in each row. They are simulated first.
+            budget: Sets the work of each stage, and is charged for the flowpipes.
+            progress: Called with the stage and the fraction of it that is done.
+
+        Returns:
+            What was proved or refuted.
+        """
         begun = time.monotonic()
         with ThreadPoolExecutor(cores()) as pool:
             found = self._findings(suspects, budget, progress, pool)
@@ -77,7 +93,7 @@ class Verifier:
             cover.grow([program.whole for program in self._programs], own, partial(progress, "Proving"))
         if failure is not None and not cover.left:  # the run and the proof differ by rounding, on the edge of a bound
             return Findings(failure=failure)
-        found = Findings(failure=failure, share=cover.share, boxes=self._whole_starts(cover))
+        found = Findings(failure=failure, fraction=cover.fraction, boxes=self._whole_starts(cover))
         if (terminal := self._terminal) is not None:
             found = replace(found, terminal_starts=starts_within(self._nominal, terminal))
         if not cover.left:
@@ -86,11 +102,11 @@ class Verifier:
             return replace(found, bounds=cover.bounds, last_errors=cover.last_errors)
 
         if failure is None:
-            found = replace(found, hopeless=cover.hopeless and not budget.ran_out)
+            found = replace(found, unprovable=cover.unprovable and not budget.ran_out)
             middles = np.array([self._programs[part.group].case(part.ends.mean(axis=0)) for part in cover.left])
             noise = np.zeros((len(middles), int(self._task.noisy)))
             shuffled = np.random.default_rng(0).permutation(np.hstack([middles, noise]))
-            found = replace(found, failure=self._failure(shuffled, _SECOND_LOOK * budget.total))
+            found = replace(found, failure=self._failure(shuffled, _SECOND_SEARCH * budget.total))
         if found.failure is None and self._task.uncertain:
             nominal = Cover(method, self._programs, self._claims, pool)
             with budget.part(_NOMINAL) as own:
@@ -100,13 +116,13 @@ class Verifier:
 
     @cached_property
     def _programs(self) -> list[FlowProgram]:
-        rests = None if self._task.loop_setup.case_layout.equilibria is None else EquilibriumEnclosure(self._task)
-        return [FlowProgram(self._task, self._loop, rests, claim.box) for claim in self._claims]
+        equilibria = None if self._task.loop_setup.case_layout.equilibria is None else EquilibriumEnclosure(self._task)
+        return [FlowProgram(self._task, self._loop, equilibria, claim.box) for claim in self._claims]
 
     @cached_property
     def _terminal(self) -> TerminalSet | None:
-        """Of the nominal loop. With ranges it serves only to tell which starts near rest are proved."""
-        if self._to_horizon or not (has_one_rest(self._task) or self._task.ideal):
+        """The nominal loop's terminal set, if any. With ranges it only tells which further starts are proved."""
+        if self._to_horizon or not (has_one_equilibrium(self._task) or self._task.ideal):
             return None
         try:
             return terminal_set(self._nominal)
@@ -114,6 +130,7 @@ class Verifier:
             return None
 
     def _method(self) -> ProofMethod:
+        """Choose how parts are proved, or raise the `ObstacleError` that rules a proof out."""
         task = self._task
         nominal = self._nominal
         if nominal.size > MOST_STATES:
@@ -124,19 +141,19 @@ class Verifier:
             return ToTheHorizon(task, self._metric)
         if isinstance(self._controller, Network) and self._controller.timed:
             raise ObstacleError(TIMED)
-        if has_one_rest(task):
+        if has_one_equilibrium(task):
             terminal = terminal_set(nominal) if self._terminal is None else self._terminal  # it raises the obstacle
             return IntoTheTerminalSet(nominal, terminal, self._spans)
         require_stable(nominal)
         if not is_quantised(task):
             for program in self._programs:
-                _ = program.step_with_a_difference  # traced now, since threads share it
-        return IntoARecurrence(
+                _ = program.variational_step  # traced now, since threads share it
+        return IntoAnInvariantSet(
             task, self._metric, LoopEquilibria(task, self._loop, self._spans), converges=not is_quantised(task)
         )
 
     def _failure(self, cases: np.ndarray, work: float) -> Counterexample | None:
-        """Among as many of the first cases as the work allows."""
+        """Look for a counterexample among as many of the first cases as the work allows."""
         if self._to_horizon:
             return self._failure_in_time(cases[: _affordable(work, self._quiet_scorer.instructions * self._task.steps)])
         cases = cases[: _affordable(work, self._refuter.instructions)]
@@ -153,6 +170,7 @@ class Verifier:
 
     @cached_property
     def _spans(self) -> np.ndarray:
+        """The typical size of each of the loop's dynamic states, from simulation."""
         return self._refuter.spans(_corners_first(self._task)[:_SPANNING_RUNS])
 
     @cached_property
@@ -161,19 +179,19 @@ class Verifier:
         return metric_for(stretch[:, None] * self._nominal.linear / stretch, self._spans)
 
     def _groups(self, cases: np.ndarray) -> np.ndarray:
+        """The index of the first claim whose box contains each case."""
         boxes = np.array([claim.box for claim in self._claims])
-        return np.asarray(
-            ((boxes[:, 0] <= cases[:, None]) & (cases[:, None] <= boxes[:, 1])).all(axis=2).argmax(axis=1)
-        )
+        inside = ((boxes[:, 0] <= cases[:, None]) & (cases[:, None] <= boxes[:, 1])).all(axis=2)
+        return np.asarray(inside.argmax(axis=1))
 
     def _failure_in_time(self, cases: np.ndarray) -> Counterexample | None:
+        """Look for a case that exceeds a limit, or has a bad objective, by the horizon."""
         outcomes = self._quiet_scorer.run(cases[:, : self._loop.process.case_layout.size], steps=self._task.steps)
         if outcomes.exceeded.any():
             return Counterexample(cases[outcomes.exceeded[0].argmax()], EXCEEDS_A_LIMIT)
         judged = np.array([self._claims[group].judged for group in self._groups(cases)])
-        for name, failed in zip(
-            self._task.objectives, (judged & bad_in_time(self._task, outcomes.measures[0])).T, strict=True
-        ):
+        bad = judged & bad_in_time(self._task, outcomes.measures[0])
+        for name, failed in zip(self._task.objectives, bad.T, strict=True):
             if failed.any():
                 return Counterexample(cases[failed.argmax()], f'the objective "{name}" is bad')
         return None
@@ -194,6 +212,7 @@ class Verifier:
         return boxes
 
     def _at_nominal(self, program: FlowProgram) -> np.ndarray:
+        """The part of a program's box in which the uncertain parameters are nominal."""
         box = program.box.copy()
         case_layout = self._loop.process.case_layout
         case_layout.split(box).uncertain[:] = case_layout.plant.parameter_values(case_layout.uncertain)
