@@ -1,4 +1,4 @@
-"""What every controller has: one control law, its use sample by sample, and its identity."""
+"""The base class of all controllers: the control law, its use sample by sample, and its storage."""
 
 import itertools
 import math
@@ -20,29 +20,73 @@ from gym_lyapunov.symbolic import Vector, array, trace
 FORMAT = 3  # each adds optional fields to the one before, so no file needs rewriting
 NO_MEMORY = np.zeros(0)
 FADE = 0.95
-"""In each sample after a take-over, what is left of the offset that the controller's own memory could not hold."""
+"""The factor per sample by which the input offset of a bumpless transfer decays, where no memory can hold it."""
 
 
 class Law(Protocol):
-    """What a closed loop needs of its controller. A reading is its measurements, and then its targets."""
+    """The protocol that a closed loop needs of its controller. Every `Controller` follows it.
+
+    A *reading* is the vector of the measurements, followed by the set-points. The *memory* is the controller's state.
+    All methods must be pure, so that they can be traced.
+
+    Example:
+        >>> from gym_lyapunov import LQR, Law, Plant, frame
+        >>> def first_input(law: Law, reading):
+        ...     u, memory = law.law(reading, law.initial(reading))
+        ...     return u.tolist()
+        >>> import numpy as np
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> first_input(LQR(**frame(lag), gain=[[2.0]]), np.array([0.25]))
+        [-0.5]
+    """
 
     @property
-    def measured(self) -> tuple[str, ...]: ...
+    def measured(self) -> tuple[str, ...]:
+        """The names of the measurements, in their order in a reading."""
 
     @property
-    def nominal_targets(self) -> Mapping[str, float]: ...
+    def nominal_targets(self) -> Mapping[str, float]:
+        """The set-points after a reset, by name and in their order in a reading."""
 
     @property
-    def rest_input(self) -> np.ndarray: ...
+    def rest_input(self) -> np.ndarray:
+        """The input at the nominal equilibrium, of shape (n_inputs,)."""
 
     @property
-    def n_memory(self) -> int: ...
+    def n_memory(self) -> int:
+        """The number of entries in the memory."""
 
-    def initial(self, reading: Vector) -> Vector: ...
+    def initial(self, reading: Vector) -> Vector:
+        """Compute the memory after a reset.
 
-    def take_over(self, reading: Vector, u: Vector) -> Vector: ...
+        Args:
+            reading: The first measurements, and then the set-points.
 
-    def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]: ...
+        Returns:
+            The memory, of shape (n_memory,).
+        """
+
+    def take_over(self, reading: Vector, u: Vector) -> Vector:
+        """Compute the memory for a bumpless transfer.
+
+        Args:
+            reading: The present measurements, and then the set-points.
+            u: The input that has acted so far, of shape (n_inputs,).
+
+        Returns:
+            The memory with which the law gives `u`, or comes nearest to it.
+        """
+
+    def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        """Compute one sample of the control law.
+
+        Args:
+            reading: The measurements, and then the set-points.
+            memory: From the sample before, of shape (n_memory,).
+
+        Returns:
+            The input, of shape (n_inputs,), and the next memory.
+        """
 
 
 class _Operation(NamedTuple):
@@ -50,15 +94,60 @@ class _Operation(NamedTuple):
 
     target: np.ndarray
     memory: np.ndarray | None = None  # None until the first call
-    taking_over: tuple[np.ndarray, np.ndarray] | None = None  # the input, and the targets at that time
-    offset: np.ndarray | float = 0.0  # what the memory could not hold of the input that was taken over
+    transfer: tuple[np.ndarray, np.ndarray] | None = None  # a pending bumpless transfer's input and set-points
+    offset: np.ndarray | float = 0.0  # the part of that input which the memory could not reproduce
     last_input: np.ndarray | None = None
 
 
 class Controller(ControllerInterface):
     """A sampled control law in physical units. Call `reset()`, then `controller(y)` once per sample.
 
-    It is plain data: the fields of its `ControllerInterface`, a `kind`, and those of its own law.
+    A controller is a frozen pydantic model: the fields of its `ControllerInterface`, a `kind`, and the gains of its
+    law. Simulation, scoring, proof and export all trace the same law. A *reading* is the vector of the measurements y,
+    followed by the set-points. The *memory* is the controller's state, as one flat vector.
+
+    To write a kind of your own, derive from this class:
+
+    1. Declare `kind: Literal["mine"] = "mine"`, with a name that no other class has, and your gains as fields.
+    `load_controller` opens its files once the class is defined.
+    2. Implement `_law(reading, memory)`, which returns the input and the next memory.
+    3. If the law has memory, implement `_initial(reading)`, which returns the memory after a reset, and
+    `_take_over(reading, u)`, which returns the memory for a bumpless transfer from the input u.
+    4. Implement `_check()` to refuse fields that do not fit together.
+
+    The first three hooks are called with symbols as well as numbers. Write them in plain NumPy without side effects,
+    and use `np.where` in place of an `if` on a signal. Do not override `__call__`, `reset` or `set_target`. A kind that
+    holds other controllers lists them in `parts`, and one with integral action gives that memory in `disturbances`.
+
+    Attributes:
+        kind: The name of the class in stored files.
+
+    Example:
+        >>> from typing import Literal
+        >>> import numpy as np
+        >>> from gym_lyapunov import Controller, Plant, frame
+        >>> class PlainPI(Controller):
+        ...     kind: Literal["plain_pi"] = "plain_pi"
+        ...     kp: float
+        ...     ki: float
+        ...
+        ...     def _initial(self, reading):
+        ...         return np.zeros(1)
+        ...
+        ...     def _take_over(self, reading, u):
+        ...         return u - self._law(reading, np.zeros(1))[0]
+        ...
+        ...     def _law(self, reading, memory):
+        ...         steady = self.steady(reading)
+        ...         error = steady.y - reading[: len(self.measured)]
+        ...         return steady.u + self.kp * error + memory, memory + self.ki * self.dt * error
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> pi = PlainPI(**frame(lag), kp=2, ki=1)
+        >>> [pi([0.1]).round(3).item() for _ in range(3)]
+        [-0.2, -0.21, -0.22]
+        >>> pi.reset(u=0.5)
+        >>> pi([0.1]).round(3).item()
+        0.5
     """
 
     kind: str
@@ -79,93 +168,210 @@ class Controller(ControllerInterface):
         return self
 
     def _check(self) -> None:
-        """Refuse fields that do not fit together."""
+        """Refuse fields that do not fit together. Override it to check the shapes and names of your own fields.
+
+        It runs once, after each field has been validated, when the controller is built or loaded. By default it accepts
+        anything.
+
+        Raises:
+            InputError: With the cause and the remedy. Pydantic passes it on to the caller as a `ValidationError`.
+        """
 
     @abstractmethod
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        """The input before its limits, and the next memory."""
+        """Compute one sample of the control law. Every kind of controller implements this.
+
+        It is traced, so it must have no side effects and no branch on `reading` or `memory`. A branch on a field is
+        fine. `self.steady(reading)` gives the states, measurements and inputs at the equilibrium for the present
+        set-points. For anti-windup, `self.limit(u)` gives the input that will be commanded.
+
+        Args:
+            reading: The measurements in the order of `measured`, and then the set-points in that of `targets`.
+            memory: From the sample before, or else from `_initial` or `_take_over`, of shape (n_memory,).
+
+        Returns:
+            The input, of shape (n_inputs,), which the caller clips to its limits. And the next memory, of the same
+            shape as `memory`. A law without memory returns `memory` as it is.
+        """
 
     def _initial(self, reading: Vector) -> Vector:
+        """Compute the memory after a reset. Override it if the law has memory; by default there is none.
+
+        It is traced, like `_law`. The length of its result sets `n_memory`.
+
+        Args:
+            reading: The first measurements, and then the set-points. `_law` is then called with the same reading.
+
+        Returns:
+            The memory, as a flat vector. Use `gym_lyapunov.array` to build one from entries of `reading`.
+        """
         return NO_MEMORY
 
     def _take_over(self, reading: Vector, u: Vector) -> Vector:
+        """Compute the memory for a bumpless transfer. Override it if the law has integrators or an estimator.
+
+        It is traced, like `_law`, and by default returns `_initial(reading)`. It is called after `reset(u)`, and at the
+        start of each scenario that begins in steady operation. After `reset(u)`, any remaining difference from `u` is
+        added to the input, and decays by the factor `FADE` in each sample.
+
+        Args:
+            reading: The present measurements, and then the set-points.
+            u: The input that has acted so far, of shape (n_inputs,).
+
+        Returns:
+            The memory with which `_law` gives `u` for this reading, or comes nearest to it. It has the same shape as
+            the result of `_initial`.
+        """
         return self._initial(reading)
 
     def _estimate(self, reading: Vector, memory: Vector) -> Vector:
-        """What it knows of how far the plant is from rest."""
+        """The deviations from the equilibrium, as this controller knows them: by default those of its measurements."""
         return (reading[: len(self.measured)] - self.steady(reading).y)[self.signal_places]
 
     @property
     def parts(self) -> tuple["Controller", ...]:
-        """The controllers inside it."""
+        """The controllers that this one holds, such as the subcontrollers of a blend."""
         return ()
 
     def initial(self, reading: Vector) -> Vector:
-        """The memory with which a run starts after a reset."""
+        """Compute the memory after a reset.
+
+        Args:
+            reading: The first measurements, and then the set-points. Without those, the nominal ones count.
+
+        Returns:
+            The memory, of shape (n_memory,).
+        """
         return self._initial(self.full_reading(reading))
 
     def take_over(self, reading: Vector, u: Vector) -> Vector:
-        """The memory with which it would give u, as nearly as it can."""
+        """Compute the memory for a bumpless transfer.
+
+        Args:
+            reading: The present measurements, and then the set-points. Without those, the nominal ones count.
+            u: The input that has acted so far, of shape (n_inputs,).
+
+        Returns:
+            The memory with which the law gives `u`, or comes nearest to it.
+        """
         return self._take_over(self.full_reading(reading), u)
 
     def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        """The limited input and the next memory. Pure and traceable."""
+        """Compute one sample of the control law, as a pure function that can be traced.
+
+        Args:
+            reading: The measurements, and then the set-points. Without those, the nominal ones count.
+            memory: From the sample before, of shape (n_memory,).
+
+        Returns:
+            The input within its limits, of shape (n_inputs,), and the next memory.
+        """
         u, memory = self._law(self.full_reading(reading), memory)
         return self.limit(u), memory
 
     def corrected(self, reading: Vector, memory: Vector, change: Vector) -> tuple[Vector, Vector]:
-        """The same where a `change` is added to its input."""
+        """Compute one sample of the control law, with a correction added to its input.
+
+        Args:
+            reading: The measurements, and then the set-points.
+            memory: From the sample before, of shape (n_memory,).
+            change: The correction, of shape (n_inputs,).
+
+        Returns:
+            The corrected input, which the caller must clip to the limits, and the next memory.
+        """
         u, memory = self.law(reading, memory)
         return u + change, memory
 
     def estimate(self, reading: Vector, memory: Vector) -> Vector:
-        """What a learned correction sees: the errors as this controller knows them, its targets and parameters."""
+        """Compute what a learned correction to this controller observes.
+
+        Args:
+            reading: The measurements, and then the set-points.
+            memory: From the sample before, of shape (n_memory,).
+
+        Returns:
+            A flat vector that begins with the `n_errors` errors that this controller knows. It ends with the set-points
+            and the measured parameters, minus their nominal values.
+        """
         reading = self.full_reading(reading)
         deviations = NO_MEMORY if self.feedforward is None else self.feedforward.deviations(self.measured, reading)
         return array([*self._estimate(reading, memory), *deviations])
 
     @property
     def n_errors(self) -> int:
-        """How many entries of `estimate`, from the first on, are errors. The others tell where the loop operates."""
+        """The number of leading entries of `estimate` that are errors. The others describe the operating point."""
         return len(self._estimate(self.rest_reading, self.initial(self.rest_reading)))
 
     def disturbances(self, memory: Vector) -> Vector:
-        """The part of its memory that takes up a constant load: integrals, or an estimator's disturbance states."""
+        """Select the memory that rejects a constant disturbance: integrals, or an estimator's disturbance states.
+
+        Args:
+            memory: The whole memory, of shape (n_memory,).
+
+        Returns:
+            Those entries. By default there are none.
+        """
         return NO_MEMORY
 
     def widened(self, fraction: float) -> Self:
-        """With input limits that are wider by this share of their range, in any controllers inside it too."""
+        """Copy the controller with wider input limits, in any controllers inside it too.
+
+        Args:
+            fraction: How far each limit moves outwards, as a fraction of the input's range.
+
+        Returns:
+            The copy.
+        """
         room = fraction * np.ptp(self.input_limits, axis=0)
         return self.model_copy(update={"input_limits": self.input_limits + np.outer([-1, 1], room)})
 
     @property
     def n_memory(self) -> int:
+        """The number of entries in the memory."""
         return len(self.initial(self.rest_reading))
 
     def reset(self, u: ArrayLike | None = None) -> None:
-        """Forget the past, and go back to the nominal targets.
+        """Clear the memory and go back to the nominal set-points, or prepare a bumpless transfer.
 
-        With u, take over from that input without a bump, and keep the present targets. A target that is moved
-        after this, even before the first call, acts as a step.
+        Args:
+            u: The input that has acted so far, of shape (n_inputs,). If given, the next call continues from it without
+                a jump, and the present set-points are kept. A set-point that is moved after this, even before the first
+                call, acts as a step.
         """
         if u is None:
             self._operation = None
             return
         target = self._running.target
         given = finite_array("u", np.atleast_1d(u), (len(self.inputs),))
-        self._operation = _Operation(target, taking_over=(self.limit(given), target), last_input=self.limit(given))
+        self._operation = _Operation(target, transfer=(self.limit(given), target), last_input=self.limit(given))
 
     def set_target(self, **targets: float) -> None:
-        """Move the named set-points, at any time."""
+        """Move some set-points, at any time.
+
+        Args:
+            **targets: The new values, by their names in `targets` and in the plant's units.
+
+        Raises:
+            InputError: If the controller has no set-point of that name, or a value is not a finite number.
+        """
         require_known("target", targets, self.targets)
         values = dict(zip(self.targets, self._running.target, strict=True))
         values |= {name: number(name, value) for name, value in targets.items()}
         self._operation = self._running._replace(target=np.array(list(values.values())))
 
     def __call__(self, y: ArrayLike) -> np.ndarray:
-        """The input for this sample, of shape (n_inputs,).
+        """Compute the input for this sample, and update the memory.
 
-        A reading that is not finite changes nothing. It gives the `safe_input` or, if there is none, an error.
+        Args:
+            y: The measurements, in the order of `measured`. If one is not finite and there is a `safe_input`, that is
+                returned and the memory stays as it is.
+
+        Returns:
+            The input within its limits, of shape (n_inputs,).
+
+        Raises:
+            InputError: If `y` has the wrong shape, or is not finite and there is no `safe_input`.
         """
         if self.safe_input is not None and _is_bad_reading(y, len(self.measured)):
             return self.on_a_bad_reading(self._running.last_input)
@@ -174,15 +380,22 @@ class Controller(ControllerInterface):
         reading = np.concatenate([y, now.target])
         memory = now.memory
         offset = now.offset
-        if now.taking_over is not None:
-            memory, offset = self._taken_over(y, now.target, *now.taking_over)
+        if now.transfer is not None:
+            memory, offset = self._bumpless_transfer(y, now.target, *now.transfer)
         u, memory = self.law(reading, self.initial(reading) if memory is None else memory)
         u = np.array(self.limit(u + offset), dtype=np.float64)
         self._operation = _Operation(now.target, memory, None, FADE * offset, u.copy())
         return u
 
     def on_a_bad_reading(self, last_input: np.ndarray | None = None) -> np.ndarray:
-        """Each input's safe value, or else its last. Before the first, that is its value at rest."""
+        """Compute the input for a sample whose measurements are not finite.
+
+        Args:
+            last_input: The input of the sample before. None stands for the input at the equilibrium.
+
+        Returns:
+            Each input's safe value, or else its last value, within the limits.
+        """
         last = self.rest_input if last_input is None else last_input
         safe = self.safe_input or (None,) * len(last)
         return self.limit(np.array([held if own is None else own for own, held in zip(safe, last, strict=True)]))
@@ -191,8 +404,11 @@ class Controller(ControllerInterface):
     def _running(self) -> _Operation:
         return self._operation or _Operation(np.array(list(self.nominal_targets.values())))
 
-    def _taken_over(self, y: Vector, target: Vector, u: Vector, earlier: Vector) -> tuple[Vector, Vector]:
-        """A target that was moved since the take-over acts as a step from where the plant is."""
+    def _bumpless_transfer(self, y: Vector, target: Vector, u: Vector, earlier: Vector) -> tuple[Vector, Vector]:
+        """The memory and the input offset with which the law continues from `u`.
+
+        A set-point that has moved from its `earlier` value, that at `reset(u)`, acts as a step from where the plant is.
+        """
         here = self._on_target(np.concatenate([y, earlier]))[len(y) :]
         reading = np.concatenate([y, np.where(target == earlier, target, here)])
         memory = self.take_over(reading, u)
@@ -206,13 +422,13 @@ class Controller(ControllerInterface):
 
     @property
     def digest(self) -> str:
-        """Identifies the stored controller. Fields at their defaults do not count, so later releases can add some."""
+        """A hash that identifies the controller. Fields at their defaults do not count, so releases can add some."""
         fields = self.model_dump(mode="json", exclude_defaults=True, context={"usual order": self.measured})
         return digest([self.kind, fields, *(each._law_digest for each in self._nested() if each.has_own_law)])
 
     @property
     def has_own_law(self) -> bool:
-        """Whether its class is the user's, and computes something else than any class of ours that has its kind."""
+        """Whether its class is a user's, with a law that differs from that of any built-in class of its kind."""
         if is_built_in(type(self)):
             return False
         stored = self._stored_class
@@ -236,7 +452,11 @@ class Controller(ControllerInterface):
         return [self, *(each for part in self.parts for each in part._nested())]
 
     def require_traceable(self) -> None:
-        """Refuse a subclass that changes what a call does outside the law, which is all that scores and exports see."""
+        """Refuse a subclass that acts outside its law, which is all that scores, proofs and exports see.
+
+        Raises:
+            InputError: If it, or a controller inside it, overrides `__call__`, `reset` or `set_target`.
+        """
         for kind, name in itertools.product(map(type, self._nested()), ("__call__", "reset", "set_target")):
             if getattr(kind, name) is not getattr(Controller, name):
                 raise InputError(
@@ -245,7 +465,11 @@ class Controller(ControllerInterface):
                 )
 
     def require_storable(self) -> None:
-        """Refuse a subclass whose file would open as another law."""
+        """Refuse a subclass whose file would open as another law.
+
+        Raises:
+            InputError: If it has a law or fields of its own but no `kind` of its own, or is not traceable.
+        """
         self.require_traceable()
         for each in self._nested():
             stored = each._stored_class or Controller
@@ -259,7 +483,12 @@ class Controller(ControllerInterface):
     def require_fit(self, plant: Plant) -> None:
         """Refuse a plant that this controller was not made for.
 
-        It fits any model that has its sensors and its inputs, whatever the states.
+        Args:
+            plant: It fits if it has the same numbers of states and inputs. With other states, it fits if it has the
+                controller's inputs and measured signals by name.
+
+        Raises:
+            InputError: If the plant does not fit, lists the same names in another order, or has another `dt`.
         """
         self.require_traceable()
         mine = (self.states, self.inputs)
@@ -274,13 +503,27 @@ class Controller(ControllerInterface):
             raise InputError(f"the controller is sampled every {self.dt:g} s, but the plant every {plant.dt:g} s")
 
     def keeps_limits_of(self, plant: Plant) -> bool:
-        """Whether every input that it can give is within the plant's limits."""
-        (low, high) = self.input_limits
-        (least, most) = plant.input_limits
+        """Compare the controller's input limits with a plant's.
+
+        Args:
+            plant: A plant with the same inputs.
+
+        Returns:
+            Whether every input that the controller can give is within the plant's limits.
+        """
+        low, high = self.input_limits
+        least, most = plant.input_limits
         return bool((low >= least).all() and (high <= most).all())
 
     def require_one_law(self, plant: Plant) -> None:
-        """Refuse a plant that would clip this controller's inputs. A score or proof would then be of another law."""
+        """Refuse a plant that would clip this controller's inputs. A score or proof would then be of another law.
+
+        Args:
+            plant: The plant on which it is to be judged.
+
+        Raises:
+            InputError: If the controller's input limits exceed the plant's, or `require_fit` refuses the plant.
+        """
         self.require_fit(plant)
         if not self.keeps_limits_of(plant):
             raise InputError(
@@ -290,7 +533,14 @@ class Controller(ControllerInterface):
             )
 
     def save(self, path: PathLike) -> None:
-        """Write the controller as JSON, atomically."""
+        """Write the controller as JSON, atomically. `load_controller` reads it back.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            InputError: If the file would open as another law.
+        """
         self.require_storable()
         write_json(path, {"format": FORMAT, "kind": self.kind, **self.model_dump(mode="json", exclude_none=True)})
 

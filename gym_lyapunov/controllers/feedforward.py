@@ -1,4 +1,4 @@
-"""Where a controller expects its plant to rest, for the present targets and measured parameters."""
+"""The feedforward: the plant's equilibrium as a function of the set-points and the measured parameters."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -13,16 +13,33 @@ from gym_lyapunov.symbolic import Vector
 from gym_lyapunov.symbolic.interpolation import interpolation_weights
 
 ONE_POINT = np.ones(1)
+"""The interpolation weights of a controller without a gain schedule."""
 
 
 class SteadyStateTarget(NamedTuple):
+    """The equilibrium that a controller steers to, for the present set-points and measured parameters.
+
+    Attributes:
+        x: The state there, of shape (n_states,).
+        y: The measurements there, of shape (n_measured,).
+        u: The input there, of shape (n_inputs,).
+        weights: The interpolation weight of each point of the gain schedule, of shape (n_points,).
+    """
+
     x: Vector
     y: Vector
     u: Vector
-    weights: Vector  # of the schedule's points
+    weights: Vector
 
     def at(self, table: Vector) -> Vector:
-        """From a table with an entry for each point of the schedule, the entry here."""
+        """Interpolate a scheduled gain at this operating point.
+
+        Args:
+            table: An entry for each point of the schedule along the first axis, or one entry for all.
+
+        Returns:
+            The entry here, without that axis.
+        """
         return _interpolated(self.weights, table)
 
 
@@ -42,14 +59,25 @@ _Points = Annotated[Numbers, AfterValidator(_rising)]
 
 
 class ScheduleAxis(Strict):
-    """A measured parameter on which gains are scheduled."""
+    """A measured parameter on which gains are scheduled.
+
+    Attributes:
+        parameter: The parameter's name.
+        points: Its breakpoints: at least two rising values.
+    """
 
     parameter: str
     points: _Points
 
 
 class FeedforwardTable(Strict):
-    """How far (x, y, u) rest from their straight lines, at some values of one target."""
+    """A lookup table for the nonlinear part of the equilibrium's dependence on one set-point.
+
+    Attributes:
+        target: The set-point's name.
+        points: Its breakpoints: at least two rising values.
+        excess: The true (x, y, u) at the equilibrium minus the linear feedforward, with a row for each breakpoint.
+    """
 
     target: str
     points: _Points
@@ -57,13 +85,23 @@ class FeedforwardTable(Strict):
 
 
 class Feedforward(Strict):
-    """(x, y, u) at rest = rest + slopes ((targets, parameters) - nominal) + any bends.
+    """The equilibrium (x, y, u) as a function of the set-points and the measured parameters.
 
-    `rest` and `slopes` have an entry for each point of the schedule, with the last axis changing fastest.
+    It is `rest + slopes @ (those values - nominal)`, plus the tables in `bends`. `rest` and `slopes` have an entry for
+    each point of the schedule's grid, in which the last axis changes fastest, and are interpolated between those.
+
+    Attributes:
+        targets: The names of the set-points.
+        parameters: The names of the parameters that have a sensor.
+        nominal: The nominal set-points, and then the nominal values of those parameters.
+        schedule: The axes of the gain schedule. Without any, there is one point.
+        rest: The equilibrium (x, y, u) at the nominal set-points, of shape (n_points, n_signals).
+        slopes: Its Jacobian by the set-points and the parameters, of shape (n_points, n_signals, len(nominal)).
+        bends: Lookup tables of the nonlinear remainder, each for one set-point.
     """
 
     targets: tuple[str, ...] = ()
-    parameters: tuple[str, ...] = ()  # those among the sensors
+    parameters: tuple[str, ...] = ()
     nominal: Numbers
     schedule: tuple[ScheduleAxis, ...] = ()
     rest: Numbers
@@ -72,9 +110,17 @@ class Feedforward(Strict):
 
     @property
     def n_points(self) -> int:
+        """The number of points in the schedule's grid."""
         return int(np.prod([len(axis.points) for axis in self.schedule]))
 
     def check(self, n_states: int, measured: Sequence[str], n_inputs: int) -> None:
+        """Refuse names and shapes that do not fit a controller.
+
+        Args:
+            n_states: The number of the plant's states.
+            measured: The names of the controller's measurements.
+            n_inputs: The number of inputs.
+        """
         require_known("sensor", self.parameters, measured)
         require_known("parameter", [axis.parameter for axis in self.schedule], self.parameters)
         deviations = len(self.targets) + len(self.parameters)
@@ -82,32 +128,59 @@ class Feedforward(Strict):
         finite_array("feedforward.nominal", self.nominal, (deviations,))
         finite_array("feedforward.rest", self.rest, (self.n_points, signals))
         finite_array("feedforward.slopes", self.slopes, (self.n_points, signals, deviations))
-        for bend in self.bends:
-            require_known("target", [bend.target], self.targets)
-            finite_array("feedforward.bends.excess", bend.excess, (len(bend.points), signals))
+        for table in self.bends:
+            require_known("target", [table.target], self.targets)
+            finite_array("feedforward.bends.excess", table.excess, (len(table.points), signals))
 
     def holding(self, places: Sequence[int], values: np.ndarray) -> "Feedforward":
-        """The same, but with these entries of (x, y, u) constant."""
-        rest = self.rest.copy()
-        slopes = self.slopes.copy()
-        rest[:, places], slopes[:, places] = values, 0.0
-        moving = np.isin(np.arange(rest.shape[1]), places, invert=True)
-        bends = [{**dict(bend), "excess": bend.excess * moving} for bend in self.bends]
-        return Feedforward.model_validate({**dict(self), "rest": rest, "slopes": slopes, "bends": bends})
+        """Copy the feedforward, with some of its signals held constant.
+
+        Args:
+            places: Their indices in (x, y, u).
+            values: The constant value of each.
+
+        Returns:
+            The copy.
+        """
+        equilibrium = self.rest.copy()
+        equilibrium[:, places] = values
+        jacobian = self.slopes.copy()
+        jacobian[:, places] = 0.0
+        moving = np.isin(np.arange(equilibrium.shape[1]), places, invert=True)
+        tables = [{**dict(table), "excess": table.excess * moving} for table in self.bends]
+        return Feedforward.model_validate({**dict(self), "rest": equilibrium, "slopes": jacobian, "bends": tables})
 
     def deviations(self, measured: Sequence[str], reading: Vector) -> Vector:
-        """The targets and then the measured parameters, less their nominal values."""
+        """Compute how far the operating conditions are from nominal.
+
+        Args:
+            measured: The names of the measurements.
+            reading: Their values, and then the set-points.
+
+        Returns:
+            The set-points and then the measured parameters, minus `nominal`.
+        """
         places = [*range(len(measured), len(reading)), *map(measured.index, self.parameters)]
         return reading[places] - self.nominal
 
     def steady(self, n_states: int, measured: Sequence[str], reading: Vector) -> SteadyStateTarget:
-        each = [interpolation_weights(axis.points, reading[measured.index(axis.parameter)]) for axis in self.schedule]
-        weights = reduce(lambda first, second: (first[:, None] * second).ravel(), each, ONE_POINT)
+        """Compute the equilibrium for a reading.
+
+        Args:
+            n_states: The number of the plant's states.
+            measured: The names of the measurements.
+            reading: Their values, and then the set-points. Of the measurements, only the parameters count.
+
+        Returns:
+            The equilibrium, with the weights of the schedule there.
+        """
+        axes = [interpolation_weights(axis.points, reading[measured.index(axis.parameter)]) for axis in self.schedule]
+        weights = reduce(lambda first, second: (first[:, None] * second).ravel(), axes, ONE_POINT)  # their product
         signals = _interpolated(weights, self.rest)
         if len(self.nominal):
             signals = signals + self.deviations(measured, reading) @ _interpolated(weights, self.slopes).T
-        for bend in self.bends:
-            target = reading[len(measured) + self.targets.index(bend.target)]
-            signals = signals + interpolation_weights(bend.points, target) @ bend.excess
+        for table in self.bends:
+            target = reading[len(measured) + self.targets.index(table.target)]
+            signals = signals + interpolation_weights(table.points, target) @ table.excess
         x, y, u = np.split(signals, [n_states, n_states + len(measured)])
         return SteadyStateTarget(x, y, u, weights)

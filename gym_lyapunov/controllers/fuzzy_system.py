@@ -16,11 +16,11 @@ from gym_lyapunov.symbolic import Traced, Value, Vector, array, trace
 
 
 class Port(Strict):
-    """What a fuzzy variable stands for. Exactly one key names a signal.
+    """The signal that a fuzzy variable stands for. Exactly one field names it, and a plain name sets `value`.
 
     Attributes:
         value: The measured signal, or the input, itself.
-        error: A signal's set-point less its value. For an input, what is added to its value at rest.
+        error: A signal's set-point minus its value. For an input, what is added to its value at the equilibrium.
         rate: The change of that error, or of the input, per second.
     """
 
@@ -40,24 +40,53 @@ class Port(Strict):
 
     @property
     def signal(self) -> str:
+        """The name of the measured signal or the input."""
         return str(getattr(self, self.one_of("value", "error", "rate")))
 
 
 class FuzzySystem(Controller):
-    """Mamdani inference for each input that it drives; any other stays at rest.
+    """A Mamdani fuzzy controller, taken from scikit-fuzzy. An input that it does not drive keeps its equilibrium value.
 
     Its memory is the last error for each `rate` that it reads, and then each input that it drives by its rate.
+
+    Attributes:
+        inferences: The Mamdani inference for each input that it drives.
+        ports: The signal that each fuzzy variable stands for, by the variable's label.
+
+    Example:
+        >>> import numpy as np
+        >>> from skfuzzy import control
+        >>> from gym_lyapunov import FuzzySystem, Plant, frame
+        >>> y = control.Antecedent(np.linspace(-1, 1, 21), "y")
+        >>> u = control.Consequent(np.linspace(-1, 1, 21), "u")
+        >>> y.automf(names=["low", "zero", "high"])
+        >>> u.automf(names=["low", "zero", "high"])
+        >>> pairs = [("low", "high"), ("zero", "zero"), ("high", "low")]
+        >>> system = control.ControlSystem([control.Rule(y[given], u[then]) for given, then in pairs])
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> FuzzySystem.of(system, frame(lag))([1.0]).round(2).tolist()
+        [-0.67]
     """
 
     kind: Literal["fuzzy_system"] = "fuzzy_system"
     inferences: Annotated[tuple[Inference, ...], Field(min_length=1)]
-    ports: dict[str, Port]  # by the variables' labels
+    ports: dict[str, Port]
 
     @classmethod
     def of(cls, system: object, frame: ControllerInterface, ports: Mapping[str, object] | None = None) -> Self:
-        """From a `ControlSystem` or its simulation. A variable without a port is the signal of its own name.
+        """Build the controller from a scikit-fuzzy system. The result no longer needs scikit-fuzzy.
 
-        `frame` is a task's, or `frame(plant)`.
+        Args:
+            system: A `ControlSystem` or a `ControlSystemSimulation`.
+            frame: The interface to the plant: `task.frame` or `frame(plant)`.
+            ports: By a variable's label, a signal's name or a mapping such as `{"error": "level"}`, whose key is
+                `value`, `error` or `rate`. A variable without a port is the signal of its own name.
+
+        Returns:
+            The controller.
+
+        Raises:
+            InputError: If `system` is something else, a port names no signal, or two outputs drive the same input.
         """
         system = getattr(system, "ctrl", system)
         if not hasattr(system, "rules"):
@@ -74,8 +103,11 @@ class FuzzySystem(Controller):
             for variable in (*inference.inputs, inference.output):
                 with located(f"ports.{variable.label}"):
                     require_known("fuzzy variable", [variable.label], self.ports)
-                    what, known = ("input", self.inputs) if variable is inference.output else ("sensor", self.measured)
-                    require_known(what, [self.ports[variable.label].signal], known)
+                    signal = self.ports[variable.label].signal
+                    if variable is inference.output:
+                        require_known("input", [signal], self.inputs)
+                    else:
+                        require_known("sensor", [signal], self.measured)
         driven = [self.ports[inference.output.label].signal for inference in self.inferences]
         if len(set(driven)) < len(driven):
             raise InputError("two of the fuzzy outputs drive the same input")

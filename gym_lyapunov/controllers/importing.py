@@ -1,4 +1,4 @@
-"""Networks that others trained: an ONNX MLP from the measurements to the inputs, in physical units."""
+"""Importing a network that was trained elsewhere: an ONNX MLP from the measurements to the inputs."""
 
 from pathlib import Path
 
@@ -14,7 +14,18 @@ from gym_lyapunov.files import PathLike
 
 
 def read_controller(path: PathLike, frame: ControllerInterface) -> Controller:
-    """A controller's JSON file or, by its ending, an ONNX file. `frame` ties the latter to its plant."""
+    """Read a controller from its JSON file, or from an ONNX network that works in the plant's units.
+
+    Args:
+        path: The file. It is read as ONNX if its name ends in `.onnx`.
+        frame: The interface that ties an ONNX network to its plant. A JSON file has its own.
+
+    Returns:
+        The controller.
+
+    Raises:
+        InputError: If the file holds no controller, or a network that is no MLP or does not fit `frame`.
+    """
     if Path(path).suffix.lower() != ".onnx":
         return load_controller(path)
     from gym_lyapunov.controllers.onnx_layers import read_mlp  # onnx is slow to load
@@ -28,7 +39,14 @@ def read_controller(path: PathLike, frame: ControllerInterface) -> Controller:
 
 
 def ports_of(network: Controller) -> str:
-    """How an ONNX network's entries were taken, since its file does not name them."""
+    """Describe how an imported network's entries were assigned, since an ONNX file does not name them.
+
+    Args:
+        network: A `Network` that `read_controller` made from an ONNX file.
+
+    Returns:
+        Text such as "(angle, rate) -> (force)".
+    """
     assert isinstance(network, Network)
     reads_targets = network.layers[0].weight[:, len(network.measured) :].any()
     reads = [*network.measured, *(f"the target of {name}" for name in network.targets if reads_targets)]
@@ -36,7 +54,10 @@ def ports_of(network: Controller) -> str:
 
 
 def _require_limits(frame: ControllerInterface, low: float, high: float) -> None:
-    """An actor's squashed output is an action, which its library rescales outside the exported model."""
+    """Refuse outputs that are squashed into other limits than the inputs'.
+
+    An actor's squashed output is an action, which its library rescales outside the exported model.
+    """
     if (frame.input_limits != [[low], [high]]).any():
         factor = np.ptp(frame.input_limits, axis=0) / (high - low)
         shift = frame.input_limits[0] - factor * low
@@ -48,7 +69,7 @@ def _require_limits(frame: ControllerInterface, low: float, high: float) -> None
 
 
 def _as_network(layers: list[Layer], frame: ControllerInterface) -> Network:
-    """It may read the targets too, after the measurements. The input limits clip its outputs."""
+    """The layers as a controller with clipped outputs. They may read the set-points after the measurements."""
     first = layers[0]
     last = layers[-1]
     size = len(frame.rest_reading)
@@ -57,7 +78,9 @@ def _as_network(layers: list[Layer], frame: ControllerInterface) -> Network:
             f"it maps {first.weight.shape[1]} values to {len(last.bias)}, but the spec measures "
             f"{', '.join(frame.measured)} and has the inputs {', '.join(frame.inputs)}"
         )
-    layers[0] = first.model_copy(update={"weight": np.pad(first.weight, [(0, 0), (0, size - first.weight.shape[1])])})
+    n_unread = size - first.weight.shape[1]  # the set-points, if it does not read them
+    layers[0] = first.model_copy(update={"weight": np.pad(first.weight, [(0, 0), (0, n_unread)])})
+    # A `Network` gives an action in [-1, 1], which spans the input limits.
     middle = frame.input_limits.mean(axis=0)
     half = np.ptp(frame.input_limits, axis=0) / 2
     layers[-1] = Layer(weight=layers[-1].weight / half[:, None], bias=(last.bias - middle) / half)

@@ -17,8 +17,8 @@ from gym_lyapunov.trim import OperatingPoint, find_operating_point
 class ControllerInterface(Strict):
     """All that ties a controller to its plant, without any control law. Every `Controller` has these fields.
 
-    `task.frame` and `frame(plant)` give one. It unpacks into a controller's keywords, as in `PID(**task.frame, ...)`.
-    A *reading* is the vector of the measurements y, followed by the set-points.
+    `task.frame` and `frame(plant)` give one. It unpacks into a controller's keywords, as in `PID(**task.frame, ...)`. A
+    *reading* is the vector of the measurements y, followed by the set-points.
 
     Attributes:
         states: The names of the plant's states.
@@ -31,15 +31,21 @@ class ControllerInterface(Strict):
         feedforward: How the equilibrium moves with the set-points and the measured parameters, if it does.
         first_targets: The set-points after a reset, where those are not the ones that it was designed about.
         safe_input: What each input is given on a reading that is not finite. One that has none keeps its last value.
+
+    Example:
+        >>> from gym_lyapunov import load_task
+        >>> interface = load_task("heater").frame
+        >>> interface.measured, interface.inputs, interface.nominal_targets
+        (('temperature',), ('power',), {'temperature': 40.0})
     """
 
     states: tuple[str, ...]
     inputs: tuple[str, ...]
     dt: Positive
-    input_limits: Numbers  # the rows (low, high)
+    input_limits: Numbers
     rest_state: Numbers
     rest_input: Numbers
-    sensors: tuple[str, ...] | None = None  # None stands for every state
+    sensors: tuple[str, ...] | None = None
     feedforward: Feedforward | None = None
     first_targets: tuple[Number, ...] | None = None
     safe_input: tuple[Number | None, ...] | None = None
@@ -74,17 +80,17 @@ class ControllerInterface(Strict):
 
     @property
     def interface(self) -> "ControllerInterface":
-        """These fields alone, without a controller's own."""
+        """The fields of the interface alone, without a controller's own."""
         return ControllerInterface.model_construct(**{name: self[name] for name in ControllerInterface.model_fields})
 
     @property
     def measured(self) -> tuple[str, ...]:
-        """The names that it reads, in the order of y."""
+        """The names of the measurements, in the order of y."""
         return self.sensors or self.states
 
     @property
     def targets(self) -> tuple[str, ...]:
-        """The names that `set_target` takes."""
+        """The names of the set-points, which `set_target` takes."""
         return () if self.feedforward is None else self.feedforward.targets
 
     @property
@@ -98,18 +104,18 @@ class ControllerInterface(Strict):
 
     @property
     def signal_places(self) -> list[int]:
-        """The places in y of the states and outputs, without the parameters."""
+        """The indices in y of the states and outputs, without the measured parameters."""
         parameters = () if self.feedforward is None else self.feedforward.parameters
         return [place for place, name in enumerate(self.measured) if name not in parameters]
 
     @property
     def n_points(self) -> int:
-        """Of its schedule."""
+        """The number of points in the gain schedule, which is 1 without a schedule."""
         return 1 if self.feedforward is None else self.feedforward.n_points
 
     @property
     def rest_reading(self) -> np.ndarray:
-        """At rest on the targets that it was designed about, with the nominal parameters."""
+        """The reading at the nominal equilibrium, with the set-points that the controller was designed about."""
         if self.feedforward is None:
             return self.rest_state
         values = dict(zip(self.feedforward.parameters, self.feedforward.nominal[len(self.targets) :], strict=True))
@@ -117,22 +123,45 @@ class ControllerInterface(Strict):
         return np.concatenate([self.steady(reading).y, self._design_targets])
 
     def steady(self, reading: Vector) -> SteadyStateTarget:
+        """Compute the equilibrium for the present set-points and measured parameters.
+
+        Args:
+            reading: The measurements, and then the set-points.
+
+        Returns:
+            The states `x`, measurements `y` and inputs `u` there. Without a feedforward, they are the nominal ones.
+        """
         if self.feedforward is None:
             return SteadyStateTarget(self.rest_state, self.rest_state, self.rest_input, ONE_POINT)
         return self.feedforward.steady(len(self.states), self.measured, reading)
 
     def full_reading(self, reading: Vector) -> Vector:
-        """With the nominal targets if it has none, and within +-1e15, so that nothing finite can overflow into NaN."""
+        """Complete a reading, and clip it to +-1e15, so that nothing finite can overflow into NaN.
+
+        Args:
+            reading: The measurements, with or without the set-points. Any further entries are dropped.
+
+        Returns:
+            The measurements and the set-points, which are the nominal ones if `reading` has none.
+        """
         own = np.clip(reading[..., : len(self.measured) + len(self.targets)], -HUGE, HUGE)
         if self.targets and len(own) == len(self.measured):
             return array([*own, *self.nominal_targets.values()])
         return own
 
     def limit(self, u: Vector) -> Vector:
+        """Clip an input to the input limits.
+
+        Args:
+            u: The input, of shape (n_inputs,).
+
+        Returns:
+            The saturated input.
+        """
         return np.clip(u, *self.input_limits)
 
     def _on_target(self, reading: Vector) -> Vector:
-        """The same reading, with each measured target moved to where the plant is."""
+        """The reading with each set-point that has a sensor replaced by its measurement."""
         y, targets = np.split(reading, [len(self.measured)])
         measured = dict(zip(self.measured, y, strict=True))
         return array([*y, *(measured.get(name, value) for name, value in zip(self.targets, targets, strict=True))])
@@ -140,29 +169,35 @@ class ControllerInterface(Strict):
 
 def frame(
     plant: Plant,
-    rest: OperatingPoint | None = None,
+    point: OperatingPoint | None = None,
     sensors: tuple[str, ...] | None = None,
     feedforward: Feedforward | None = None,
 ) -> ControllerInterface:
-    """The interface of a controller for a plant. For a task, `task.frame` fills in all the arguments.
+    """Build the interface of a controller for a plant. For a task, `task.frame` fills in all the arguments.
 
     Args:
-        plant: The plant.
-        rest: The equilibrium to hold, by default the origin.
+        plant: The plant, which gives the names, the sampling time, and the inputs' limits and safe values.
+        point: The equilibrium to hold, by default the origin.
         sensors: The names of the measurements. None stands for every state.
         feedforward: How the equilibrium moves. It is needed with `sensors`.
 
     Returns:
         The fields to build a controller from, as in `LQR(**frame(plant), gain=K)`.
+
+    Example:
+        >>> from gym_lyapunov import LQR, Plant, frame
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> LQR(**frame(lag), gain=[[2.0]])([0.25]).tolist()
+        [-0.5]
     """
-    rest = rest or find_operating_point(plant)
+    point = point or find_operating_point(plant)
     return ControllerInterface(
         states=tuple(plant.states),
         inputs=tuple(plant.inputs),
         dt=plant.dt,
         input_limits=plant.input_limits,
-        rest_state=rest.x,
-        rest_input=rest.u,
+        rest_state=point.x,
+        rest_input=point.u,
         sensors=sensors,
         feedforward=feedforward,
         safe_input=plant.safe_input,

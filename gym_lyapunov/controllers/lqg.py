@@ -22,13 +22,25 @@ class _Observation(NamedTuple):
 class LQG(Controller):
     """`u = the input at the equilibrium - gain (the predicted error of the state)`, within the input limits.
 
-    The equilibrium is that under the estimated disturbances, which gives integral action. `design` makes one for a
-    loop with sensors, set-points, loads or dead time. In specs and files it is called `lqr`.
+    The equilibrium is that under the estimated disturbances, which gives integral action. `design` makes one for a loop
+    with sensors, set-points, loads or dead time. In specs and files it is called `lqr`.
 
     Attributes:
         gain: The state feedback, of shape (n_inputs, n_states), or with a first axis for the points of a schedule.
         estimator: The Kalman filter.
-        shaping: The filter through which it follows its set-points, if there is one.
+        shaping: The reference filter through which it follows its set-points, if there is one.
+
+    Example:
+        >>> import numpy as np
+        >>> from gym_lyapunov import LQG, KalmanFilter, Plant, frame
+        >>> estimator = KalmanFilter(
+        ...     delays=[0], largest_moves=[0], a=[[[0.9]]], b=[[[0.1]]], c=[[[1]]], gain=[[[0.5]]], start=[[[1]]],
+        ...     take_over=[[[1, 0]]], holding=np.zeros((1, 2, 0)), ahead=[[[1]]], pending=np.zeros((1, 1, 0)),
+        ... )
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> lqg = LQG(**frame(lag), gain=[[2.0]], estimator=estimator)
+        >>> [lqg([0.1]).round(3).item() for _ in range(2)]
+        [-0.2, -0.17]
     """
 
     kind: Literal["lqr"] = "lqr"
@@ -60,16 +72,17 @@ class LQG(Controller):
         if self.shaping is not None and self.shaping.at_take_over:
             reading = self._on_target(reading)
         steady = self.steady(reading)
-        return self._with_targets(self.estimator.in_steady_state(steady, self._errors(reading, steady), u), reading)
+        memory = self.estimator.in_steady_state(steady, self._errors(reading, steady), u)
+        return self._with_targets(memory, reading)
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        return self._changed_law(reading, memory, None)
+        return self._corrected_law(reading, memory, None)
 
     def corrected(self, reading: Vector, memory: Vector, change: Vector) -> tuple[Vector, Vector]:
-        """As in `Controller`. The filter is told of the `change`, or it would take that for a disturbance."""
-        if type(self)._law is not LQG._law:
+        """Tell the Kalman filter of the `change` too, or it would take that for a disturbance."""
+        if type(self)._law is not LQG._law:  # a subclass's own law must not be bypassed
             return super().corrected(reading, memory, change)
-        return self._changed_law(self.full_reading(reading), memory, change)
+        return self._corrected_law(self.full_reading(reading), memory, change)
 
     def _estimate(self, reading: Vector, memory: Vector) -> Vector:
         filtered_targets, steady, estimate = self._observe(reading, memory)
@@ -78,14 +91,14 @@ class LQG(Controller):
 
     @property
     def n_errors(self) -> int:
-        """As in `Controller`. The input for the disturbances is no error."""
+        """The number of errors in `estimate`, without the input that cancels the disturbances."""
         return super().n_errors - len(self.inputs)
 
     def disturbances(self, memory: Vector) -> Vector:
         """The Kalman filter's disturbance states in `memory`."""
         return self.estimator.disturbances(memory)
 
-    def _changed_law(self, reading: Vector, memory: Vector, change: Vector | None) -> tuple[Vector, Vector]:
+    def _corrected_law(self, reading: Vector, memory: Vector, change: Vector | None) -> tuple[Vector, Vector]:
         filtered_targets, steady, estimate = self._observe(reading, memory)
         predicted = self.estimator.predict(steady, estimate)
         u = self.limit(steady.u + estimate.disturbance_input - predicted @ steady.at(self.gains).T)
@@ -95,14 +108,14 @@ class LQG(Controller):
         return u, np.concatenate([self.estimator.advance(steady, estimate, u), filtered_targets])
 
     def _observe(self, reading: Vector, memory: Vector) -> _Observation:
-        """The memory is that of the Kalman filter, and then the filtered set-points."""
-        of_the_estimator, filtered_targets = np.split(memory, [self.estimator.n_memory])
+        """Filter the set-points and update the estimate. The memory is the estimator's, and then those set-points."""
+        estimator_memory, filtered_targets = np.split(memory, [self.estimator.n_memory])
         if self.shaping is not None:
             y, targets = np.split(reading, [len(self.measured)])
             filtered_targets = self.shaping(filtered_targets, targets, self.dt)
             reading = np.concatenate([y, filtered_targets])
         steady = self.steady(reading)
-        estimate = self.estimator.correct(steady, of_the_estimator, self._errors(reading, steady))
+        estimate = self.estimator.correct(steady, estimator_memory, self._errors(reading, steady))
         return _Observation(filtered_targets, steady, estimate)
 
     def _errors(self, reading: Vector, steady: SteadyStateTarget) -> Vector:

@@ -14,7 +14,20 @@ from gym_lyapunov.symbolic import HUGE, Layout, Vector, array
 
 
 class Layer(Strict):
-    """activation(weight @ input + bias). An ELU tends to -`alpha`, by default -1."""
+    """A dense layer of a network: `activation(weight @ input + bias)`.
+
+    Attributes:
+        weight: The matrix, of shape (n_out, n_in).
+        bias: The offsets, of shape (n_out,).
+        activation: `tanh`, `relu`, `elu`, or `none` for a linear layer.
+        alpha: An ELU tends to minus this value. None stands for 1.
+
+    Example:
+        >>> import numpy as np
+        >>> from gym_lyapunov import Layer
+        >>> Layer(weight=[[1], [-1]], bias=[0, 0], activation="relu")(np.array([2.0])).tolist()
+        [2.0, 0.0]
+    """
 
     weight: Numbers
     bias: Numbers
@@ -22,6 +35,7 @@ class Layer(Strict):
     alpha: Number | None = None
 
     def __call__(self, values: Vector) -> Vector:
+        """The outputs, of shape (..., n_out), for `values` of shape (..., n_in)."""
         total = values @ self.weight.T + self.bias
         if self.activation == "tanh":
             return np.tanh(total)
@@ -33,16 +47,32 @@ class Layer(Strict):
 
     @property
     def elu_alpha(self) -> float:
+        """The `alpha` of an ELU, with its default filled in."""
         return 1.0 if self.alpha is None else self.alpha
 
 
 def flat_weights(layers: Sequence[Layer]) -> np.ndarray:
-    """Each layer's weights and then its bias."""
+    """Flatten a network's parameters into one vector.
+
+    Args:
+        layers: The layers, in order.
+
+    Returns:
+        Each layer's weights, row by row, and then its bias.
+    """
     return np.concatenate([part.ravel() for layer in layers for part in (layer.weight, layer.bias)])
 
 
 def with_weights(layers: Sequence[Layer], flat: Vector) -> tuple[Layer, ...]:
-    """Layers of the same shapes, from `flat_weights`. Those may be symbols."""
+    """Copy layers with other parameters.
+
+    Args:
+        layers: They give the shapes and the activations.
+        flat: The parameters, in the order of `flat_weights`. They may be symbols.
+
+    Returns:
+        The new layers.
+    """
     filled = []
     for layer in layers:
         weight, bias, flat = np.split(flat, np.cumsum([layer.weight.size, layer.bias.size]))
@@ -51,7 +81,13 @@ def with_weights(layers: Sequence[Layer], flat: Vector) -> tuple[Layer, ...]:
 
 
 class Normaliser(Strict):
-    """The frozen statistics of SB3's VecNormalize."""
+    """The frozen observation statistics of SB3's `VecNormalize`.
+
+    Attributes:
+        mean: Subtracted from each entry of the observation.
+        std: The standard deviation by which each entry is then divided.
+        clip: The largest size of a normalised entry.
+    """
 
     mean: Numbers
     std: Numbers
@@ -62,7 +98,7 @@ class Normaliser(Strict):
 
 
 class _Memory(NamedTuple):
-    """A network that is not timed has only the last part."""
+    """The memory of a `Network`. One that is not `timed` has only the last part."""
 
     step: Vector
     u: Vector  # the last input
@@ -72,7 +108,23 @@ class _Memory(NamedTuple):
 
 
 class Network(Controller):
-    """Observe, normalise, apply the layers, and drive the plant with the action, renewed every `hold` samples."""
+    """A neural policy as a controller: it observes, normalises, applies its layers, and maps the action to the input.
+
+    Attributes:
+        features: What it observes, and how that is scaled. Files store it as `observer`.
+        normaliser: The statistics of a `VecNormalize`, if it was trained with one.
+        layers: The dense layers, from the observation to the action.
+        action_map: What the action does. Files store it as `drive`.
+        hold: The number of samples for which each action is held.
+
+    Example:
+        >>> from gym_lyapunov import Features, Layer, Network, Plant, frame
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-2, 2)})
+        >>> layer = Layer(weight=[[-1]], bias=[0], activation="tanh")
+        >>> network = Network(**frame(lag), features=Features.raw(1), layers=[layer])
+        >>> network([0.5]).round(3).tolist()
+        [-0.924]
+    """
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)  # the aliases are the stored keys
 
@@ -112,6 +164,7 @@ class Network(Controller):
 
     @property
     def parts(self) -> tuple[Controller, ...]:
+        """The controllers that the network corrects or blends."""
         return self.action_map.parts
 
     @property
@@ -120,12 +173,28 @@ class Network(Controller):
         return self.hold > 1 or self.features.scorecard is not None
 
     def action(self, features: Vector) -> Vector:
+        """Apply the layers.
+
+        Args:
+            features: The first layer's input, from `sense`.
+
+        Returns:
+            The last layer's output, not yet clipped to [-1, 1].
+        """
         for layer in self.layers:
             features = layer(features)
         return features
 
     def sense(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        """The first layer's input, and the memory with the scorecard brought up to date."""
+        """Compute the observation: the part of the law before the layers.
+
+        Args:
+            reading: The measurements, and then the set-points.
+            memory: From the sample before, of shape (n_memory,).
+
+        Returns:
+            The first layer's input, and the memory with any scorecard brought up to date.
+        """
         now = self._layout.split(memory)
         card = self.features.scorecard
         x = reading[: len(self.states)]
@@ -139,7 +208,16 @@ class Network(Controller):
         return np.clip(features, -HUGE, HUGE), self._layout.join(now)
 
     def act(self, reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
-        """The input for the last layer's output, and the next memory."""
+        """Turn an action into the plant's input: the part of the law after the layers.
+
+        Args:
+            reading: The measurements, and then the set-points.
+            memory: From `sense`.
+            action: The last layer's output. It is ignored while an earlier action is held.
+
+        Returns:
+            The input, of shape (n_inputs,), and the next memory.
+        """
         now = self._layout.split(memory)
         card = self.features.scorecard
         if self.hold > 1:
@@ -148,7 +226,8 @@ class Network(Controller):
         if not self.timed:
             return u, parts
         end = self.hold if card is None else self.hold + card.steps + 1
-        step = np.where(now.step + 1 < end, now.step + 1, now.step + 1 - self.hold)  # so float32 can count for ever
+        # The count wraps around by whole holds, so that it stays exact in float32.
+        step = np.where(now.step + 1 < end, now.step + 1, now.step + 1 - self.hold)
         return u, self._layout.join(_Memory(step, u, action, now.tally, parts))
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
@@ -177,13 +256,21 @@ class Network(Controller):
         return Layout(_Memory, step=1, u=len(self.inputs), held=len(self.layers[-1].bias), tally=tally, parts=parts)
 
     def widened(self, fraction: float) -> Self:
+        """Widen the limits of a correction or a blend. A network that drives the inputs directly stays as it is."""
         if not (parts := self.action_map.parts):  # the action spans the limits, so they are part of the law
             return self
         action_map = self.action_map.model_copy(update={"parts": tuple(part.widened(fraction) for part in parts)})
         return super().widened(fraction).model_copy(update={"action_map": action_map})
 
     def centred(self) -> Self:
-        """The same network with its last bias moved, so that it gives the rest input at the target."""
+        """Move the last layer's bias, so that the network gives the equilibrium input at the nominal equilibrium.
+
+        Returns:
+            The moved copy, or the network itself if a gate already makes its correction vanish there.
+
+        Raises:
+            InputError: If the last layer is not linear, or the network blends controllers.
+        """
         if self.action_map.gate is not None:
             return self
         wanted = self.action_map.at_rest(self.input_limits, self.rest_input)
@@ -196,7 +283,14 @@ class Network(Controller):
 
 
 def idle_base(controller: Controller) -> Controller | None:
-    """If this is a correction of zero, the controller that it corrects. The two are then one law."""
+    """Detect a correction that is always zero, and so has the same law as the controller that it corrects.
+
+    Args:
+        controller: Any controller.
+
+    Returns:
+        The corrected controller if this is such a correction, or else None.
+    """
     if not isinstance(controller, Network) or controller.action_map.mode != "correct" or controller.timed:
         return None
     if controller.has_own_law:
@@ -205,7 +299,14 @@ def idle_base(controller: Controller) -> Controller | None:
 
 
 def is_learned(controller: Controller) -> bool:
-    """Whether a network has a part in its law."""
+    """Tell a learned controller from a classical one.
+
+    Args:
+        controller: Any controller, with all that it holds.
+
+    Returns:
+        Whether a network contributes to its law. A correction that is always zero does not.
+    """
     if isinstance(controller, Network):
         base = idle_base(controller)
         return base is None or is_learned(base)

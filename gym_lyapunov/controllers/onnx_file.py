@@ -19,11 +19,21 @@ MAX_VALUES = 2_000_000
 
 
 class OnnxFile:
-    """The part of a model that computes its first output from its one input.
+    """The part of an ONNX model that computes its first output from its one input.
+
+    Args:
+        path: The model's file. Weights may lie in further files in the same folder.
+        operations: The names of the ONNX operations that it may use.
 
     Attributes:
-        shape: Of that input, with 1 for each axis of any length.
-        value_nodes: The operations, without those that only lead to a shape.
+        input: The name of the input tensor.
+        output: The name of the first output tensor.
+        shape: The shape of the input, with 1 for each axis of any length.
+        nodes: The operations on which the output depends, in order.
+        value_nodes: Those operations, without the ones that only compute a shape.
+
+    Raises:
+        InputError: If the file is unreadable or too large, has several inputs, or uses another operation.
     """
 
     def __init__(self, path: Path, operations: Collection[str]) -> None:
@@ -50,7 +60,11 @@ class OnnxFile:
         self._constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
 
     def values(self) -> dict[str, np.ndarray]:
-        """Of every tensor, for an input of zeros. The operations run one by one, so that none can fill the memory."""
+        """Compute every tensor for an input of zeros, one operation at a time, so that none can fill the memory.
+
+        Returns:
+            The tensors by name.
+        """
         values = {**self._constants, self.input: np.zeros(self.shape, self._type)}
         total = 0
         for node in self.nodes:
@@ -68,7 +82,14 @@ class OnnxFile:
         return values
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
-        """The flat output for each row of flat inputs."""
+        """Run the model with ONNX's reference evaluator.
+
+        Args:
+            inputs: A row for each run, which is reshaped to `shape`.
+
+        Returns:
+            A row for each run, with the flattened output.
+        """
         model = self._model_of(self.nodes, self._constants, self.output)
         model.graph.input.append(helper.make_empty_tensor_value_info(self.input))
         evaluator = ReferenceEvaluator(model)
@@ -91,6 +112,7 @@ def _model(path: Path) -> onnx.ModelProto:
 
 
 def _leading_to(output: str, graph: onnx.GraphProto, but_for: str = "") -> list[onnx.NodeProto]:
+    """The operations on which `output` depends, in order, without following those of the type `but_for`."""
     needed = {output}
     nodes = []
     for node in reversed(graph.node):
@@ -106,17 +128,19 @@ def _require_size(shape: Collection[int]) -> None:
 
 
 def _load_side_files(graph: onnx.GraphProto, folder: Path) -> None:
-    """torch writes its weights into a second file. A model from elsewhere must not reach any but its own."""
+    """Load weights from external files, where torch writes them. Only the model's own folder may be read."""
     tensors = [*graph.initializer, *(field.t for node in graph.node for field in node.attribute)]
     size = 0
     for tensor in filter(uses_external_data, tensors):
-        place = ExternalDataInfo(tensor)
-        file = folder / place.location
-        if Path(place.location).name != place.location or file.resolve().parent != folder:
-            raise InputError(f"its weights are in {place.location}, and only a file in the model's own folder is read")
+        external = ExternalDataInfo(tensor)
+        file = folder / external.location
+        if Path(external.location).name != external.location or file.resolve().parent != folder:
+            raise InputError(
+                f"its weights are in {external.location}, and only a file in the model's own folder is read"
+            )
         if not file.is_file():
-            raise InputError(f"its weights are in {place.location}, which is missing. Keep the two files together.")
-        size += place.length or file.stat().st_size
+            raise InputError(f"its weights are in {external.location}, which is missing. Keep the two files together.")
+        size += external.length or file.stat().st_size
         if size > MAX_BYTES:
             raise InputError(f"its weights are larger than the limit of {MAX_BYTES:,} bytes")
         load_external_data_for_tensor(tensor, str(folder))

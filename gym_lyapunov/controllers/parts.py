@@ -9,32 +9,65 @@ from gym_lyapunov.controllers.interface import ControllerInterface
 from gym_lyapunov.symbolic import Vector
 
 
-def initial_of(parts: Sequence[Controller], x: Vector) -> Vector:
-    """The joined starting memory of several controllers."""
-    return np.concatenate([NO_MEMORY, *(part.initial(x) for part in parts)])
+def initial_memory(parts: Sequence[Controller], reading: Vector) -> Vector:
+    """Compute the memory of several controllers after a reset.
+
+    Args:
+        parts: The controllers.
+        reading: The first measurements, and then the set-points.
+
+    Returns:
+        Their memories, joined in order.
+    """
+    return np.concatenate([NO_MEMORY, *(part.initial(reading) for part in parts)])
 
 
-def taken_over(parts: Sequence[Controller], reading: Vector, u: Vector) -> Vector:
-    """The same after each has taken over from u."""
+def transfer_memory(parts: Sequence[Controller], reading: Vector, u: Vector) -> Vector:
+    """Compute the memory of several controllers for a bumpless transfer.
+
+    Args:
+        parts: The controllers.
+        reading: The present measurements, and then the set-points.
+        u: The input from which each is to continue, of shape (n_inputs,).
+
+    Returns:
+        Their memories, joined in order.
+    """
     return np.concatenate([NO_MEMORY, *(part.take_over(reading, u) for part in parts)])
 
 
 def shared_interface(parts: Sequence[Controller]) -> ControllerInterface:
-    """The interface of the first of these `parts`, with the set-points of the first that has any."""
+    """Choose the interface for a controller that holds others.
+
+    Args:
+        parts: The controllers that it holds.
+
+    Returns:
+        The interface of the first, with the feedforward and the set-points of the first that has set-points.
+    """
     with_targets = next((part for part in parts if part.targets), parts[0])
     return parts[0].interface.model_copy(
         update={"feedforward": with_targets.feedforward, "first_targets": with_targets.first_targets}
     )
 
 
-def run_parts(parts: Sequence[Controller], x: Vector, memory: Vector) -> tuple[list[Vector], Vector]:
-    """Each controller's input, and their joined next memory."""
+def run_parts(parts: Sequence[Controller], reading: Vector, memory: Vector) -> tuple[list[Vector], Vector]:
+    """Compute one sample of several controllers' laws.
+
+    Args:
+        parts: The controllers.
+        reading: The measurements, and then the set-points.
+        memory: Their memories, joined in order.
+
+    Returns:
+        Each controller's input, and their joined next memory.
+    """
     inputs = []
     memories = [NO_MEMORY]
     start = 0
     for part in parts:
         end = start + part.n_memory
-        u, following = part.law(x, memory[start:end])
+        u, following = part.law(reading, memory[start:end])
         inputs.append(u)
         memories.append(following)
         start = end

@@ -21,24 +21,44 @@ def _used(gain: Value) -> bool:
 
 
 class Gains(NamedTuple):
+    """The gains of a PID loop at the present operating point.
+
+    Attributes:
+        kp: The proportional gain.
+        ki: The integral gain, which is kp / Ti.
+        kd: The derivative gain, which is kp Td.
+    """
+
     kp: Value
     ki: Value
     kd: Value
 
 
 class Loop(Strict):
-    """kp e + ki (integral of e) + kd (derivative of e), where e is the set-point less the measured signal `state`.
+    """One PID loop in parallel form: `kp e + ki (integral of e) + kd (derivative of e)`.
+
+    The error e is the set-point minus the measured signal. Gains are in the plant's units, with time in seconds.
 
     Attributes:
+        state: The name of the measured state or output that it controls.
         input: The input that it adds to. Or another loop's signal, to whose set-point it adds: a cascade.
-        rate: A measured signal that is the derivative. Without one, that is a backward difference through a
-            first-order filter whose time constant is `filter` seconds.
-        weight: With an integrator, the share by which a step of the set-point, or the first error after a reset,
-            acts through kp.
-        derivative_weight: The share by which a step of the set-point acts through kd.
-        tracking: The time constant with which the integral unwinds at a limit. If 0, the integral time.
-        clamp: For the inner loop of a cascade, the limits of its set-point.
-        schedule: Factors on (kp, ki, kd) at each point of the controller's schedule.
+        rate: A measured signal that is the derivative. Without one, that is a filtered backward difference.
+        kp: The proportional gain.
+        ki: The integral gain, which is kp / Ti.
+        kd: The derivative gain, which is kp Td.
+        filter: The time constant of the first-order filter on that difference, in seconds.
+        weight: The set-point weight. With an integrator, it is the fraction of a set-point step, or of the first error
+            after a reset, that acts through kp.
+        derivative_weight: The fraction of a set-point step that acts through kd, if there is no `rate`.
+        tracking: The anti-windup's tracking time constant, in seconds. If 0, it is the integral time.
+        clamp: For the inner loop of a cascade, the (low, high) of its set-point.
+        schedule: Factors on (kp, ki, kd) at each point of the controller's gain schedule.
+
+    Example:
+        >>> from gym_lyapunov import Loop
+        >>> loop = Loop(state="level", input="pump", kp=8, ki=0.5, kd=10, filter="200 ms")
+        >>> loop.filter, loop.integrates
+        (0.2, True)
     """
 
     state: str
@@ -63,19 +83,37 @@ class Loop(Strict):
 
     @property
     def integrates(self) -> bool:
+        """Whether the loop has integral action."""
         return _used(self.ki)
 
     @property
     def differences(self) -> bool:
+        """Whether the loop takes its derivative from a filtered difference, and so has a filter state."""
         return self.rate is None and _used(self.kd)
 
     def gains(self, steady: SteadyStateTarget) -> Gains:
+        """Compute the scheduled gains.
+
+        Args:
+            steady: The steady-state target, which holds the weights of the schedule.
+
+        Returns:
+            The gains at that operating point.
+        """
         if self.schedule is None:
             return Gains(self.kp, self.ki, self.kd)
         return Gains(*(array([self.kp, self.ki, self.kd]) * steady.at(array(self.schedule))))
 
     def unwinding(self, gains: Gains, dt: float) -> Value:
-        """The share of the excess over a limit that is taken off the integral in each sample."""
+        """Compute the gain of the back-calculation anti-windup.
+
+        Args:
+            gains: The present gains, which give the integral time.
+            dt: The sampling time in seconds.
+
+        Returns:
+            The fraction of the excess over a limit that is taken off the integral in each sample, at most 1.
+        """
         if _used(self.tracking):
             return dt / np.maximum(self.tracking, dt)
         step = np.abs(gains.ki) * dt
@@ -83,20 +121,33 @@ class Loop(Strict):
 
 
 class _Pass(NamedTuple):
-    """One pass through the loops, the outer ones first. Those are known by their number.
+    """The results of one pass through the loops, the outer ones first. A loop's number is its index in `PID.loops`.
 
     An outer loop adds to the inner set-point just as an inner loop adds to its input, so both are demands.
     """
 
     demands: dict[str, Value]  # for each input and each inner set-point, before its limits
-    excess: dict[str, Value]  # over those
+    excess: dict[str, Value]  # each demand minus its limited value
     errors: dict[int, Value]
-    slopes: dict[int, Value]  # of the loops that difference
-    filters: dict[int, Value]  # for the next sample
+    derivatives: dict[int, Value]  # of the loops that use a filtered difference
+    filters: dict[int, Value]  # their filter states for the next sample
 
 
 class PID(Controller):
-    """The input at rest plus the sum of its loops. Its memory is the filters, and then the integrals."""
+    """A set of PID loops. Each input is its value at the equilibrium, plus the sum of the loops that drive it.
+
+    Its memory is the states of the derivative filters, and then the integrals.
+
+    Attributes:
+        loops: The loops. A cascade can be two loops deep.
+
+    Example:
+        >>> from gym_lyapunov import PID, Loop, Plant, frame
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> pid = PID(**frame(lag), loops=[Loop(state="y", input="u", kp=2, ki=1)])
+        >>> [pid([0.1]).round(3).item() for _ in range(3)]
+        [-0.2, -0.21, -0.22]
+    """
 
     kind: Literal["pid"] = "pid"
     loops: Annotated[tuple[Loop, ...], Field(min_length=1)]
@@ -115,10 +166,11 @@ class PID(Controller):
 
     @property
     def feeds_forward(self) -> bool:
+        """Whether the feedforward's linear term moves any input with a set-point or a measured parameter."""
         return self.feedforward is not None and bool(self.feedforward.slopes[:, -len(self.inputs) :].any())
 
     def without_feedforward(self) -> "PID":
-        """A textbook PID: its inputs, and the inner set-points of its cascades, move only through its gains."""
+        """Copy it as a textbook PID, whose inputs and inner set-points move only through its gains."""
         if self.feedforward is None:
             return self
         n = len(self.states)
@@ -130,18 +182,28 @@ class PID(Controller):
         return PID(**{**{name: getattr(self, name) for name in PID.model_fields}, "feedforward": held})
 
     def outer_loops(self, inner: Loop) -> list[int]:
+        """Find the outer loops of a cascade.
+
+        Args:
+            inner: One of the `loops`.
+
+        Returns:
+            The indices of the loops that add to its set-point.
+        """
         return [number for number, loop in enumerate(self.loops) if loop.input == inner.state]
 
     @property
     def outer_first(self) -> list[int]:
+        """The indices of the loops in the order of evaluation, with the outer loops of cascades first."""
         return sorted(range(len(self.loops)), key=lambda number: self.loops[number].input in self.inputs)
 
     @cached_property
     def nominal_set_points(self) -> dict[str, float]:
+        """The value of each measured signal at the nominal equilibrium, from which a set-point step is counted."""
         return dict(zip(self.measured, self.rest_reading.tolist(), strict=False))
 
     def _initial(self, reading: Vector) -> Vector:
-        """The filters start on the first error, so there is no derivative kick."""
+        """Start the filters on the first error, so that there is no derivative kick."""
         y = dict(zip(self.measured, reading, strict=False))
         steady = self.steady(reading)
         integrals = {}
@@ -149,32 +211,34 @@ class PID(Controller):
             if loop.integrates:
                 below_nominal = self.nominal_set_points[loop.state] - y[loop.state]
                 integrals[number] = (loop.weight - 1) * loop.gains(steady).kp * below_nominal
-        return self._memory(self._pass(reading, None, integrals).filters, integrals)
+        return self._join_memory(self._pass(reading, None, integrals).filters, integrals)
 
     def _take_over(self, reading: Vector, u: Vector) -> Vector:
-        """An inner set-point starts on its signal, and the first integrator on the way to an input does the rest.
+        """Put each inner set-point on its signal, and then let the first integrator on the way to each input give `u`.
 
         Each of those two steps changes the demands, so a fresh pass follows each.
         """
         y = dict(zip(self.measured, reading, strict=False))
-        integrals = self._recalled(self._initial(reading))[1]
-        first = {self.loops[number].input: number for number in reversed(integrals)}
+        integrals = self._split_memory(self._initial(reading))[1]
+        first_integrator = {self.loops[number].input: number for number in reversed(integrals)}
         demands = self._pass(reading, None, integrals).demands
-        for name in first.keys() - set(self.inputs):
-            integrals[first[name]] = integrals[first[name]] + y[name] - demands[name]
+        for name in first_integrator.keys() - set(self.inputs):
+            integrals[first_integrator[name]] = integrals[first_integrator[name]] + y[name] - demands[name]
         demands = self._pass(reading, None, integrals).demands
         for name, wanted in zip(self.inputs, u, strict=True):
-            inner = [loop for loop in self.loops if loop.input == name and loop.state in first and _used(loop.kp)]
-            if name in first:
-                integrals[first[name]] = integrals[first[name]] + wanted - demands[name]
+            inner = [
+                loop for loop in self.loops if loop.input == name and loop.state in first_integrator and _used(loop.kp)
+            ]
+            if name in first_integrator:
+                integrals[first_integrator[name]] = integrals[first_integrator[name]] + wanted - demands[name]
             elif inner:
-                outer = first[inner[0].state]
+                outer = first_integrator[inner[0].state]
                 kp = inner[0].gains(self.steady(reading)).kp
                 integrals[outer] = integrals[outer] + (wanted - demands[name]) / kp
-        return self._memory(self._pass(reading, None, integrals).filters, integrals)
+        return self._join_memory(self._pass(reading, None, integrals).filters, integrals)
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        filters, integrals = self._recalled(memory)
+        filters, integrals = self._split_memory(memory)
         found = self._pass(reading, filters, integrals)
         steady = self.steady(reading)
         for number, integral in integrals.items():
@@ -182,41 +246,45 @@ class PID(Controller):
             gains = loop.gains(steady)
             unwound = loop.unwinding(gains, self.dt) * found.excess[loop.input]
             integrals[number] = integral + gains.ki * self.dt * found.errors[number] - unwound
-        return array([found.demands[name] for name in self.inputs]), self._memory(found.filters, integrals)
+        return array([found.demands[name] for name in self.inputs]), self._join_memory(found.filters, integrals)
 
     def _estimate(self, reading: Vector, memory: Vector) -> Vector:
-        return array(
-            [*super()._estimate(reading, memory), *self._pass(reading, *self._recalled(memory)).slopes.values()]
-        )
+        errors = super()._estimate(reading, memory)
+        derivatives = self._pass(reading, *self._split_memory(memory)).derivatives
+        return array([*errors, *derivatives.values()])
 
     def disturbances(self, memory: Vector) -> Vector:
-        return array(list(self._recalled(memory)[1].values()))
+        """The integrals in `memory`."""
+        return array(list(self._split_memory(memory)[1].values()))
 
     def _pass(self, reading: Vector, filters: Mapping[int, Value] | None, integrals: Mapping[int, Value]) -> _Pass:
-        """Without `filters`, each starts on its present value."""
+        """Evaluate every loop once. Without `filters`, each filter starts on its present input."""
         steady = self.steady(reading)
         y = dict(zip(self.measured, reading, strict=False))
-        at_rest = dict(zip(self.measured, steady.y, strict=True))
-        found = _Pass({**at_rest, **dict(zip(self.inputs, steady.u, strict=True))}, {}, {}, {}, {})
+        steady_y = dict(zip(self.measured, steady.y, strict=True))
+        steady_u = dict(zip(self.inputs, steady.u, strict=True))
+        found = _Pass(demands={**steady_y, **steady_u}, excess={}, errors={}, derivatives={}, filters={})
         for outer in (True, False):
             numbers = [number for number, loop in enumerate(self.loops) if (loop.input not in self.inputs) == outer]
             for number in numbers:
                 loop = self.loops[number]
-                set_point = found.demands[self.loops[number].state]
+                set_point = found.demands[loop.state]
                 if loop.clamp is not None:
                     set_point = np.clip(set_point, *loop.clamp)
                 found.excess[loop.state] = found.demands[loop.state] - set_point
-                found.errors[number] = error = set_point - y[loop.state]
+                error = set_point - y[loop.state]
+                found.errors[number] = error
                 step = set_point - self.nominal_set_points[loop.state]
                 gains = loop.gains(steady)
-                slope = 0.0 if loop.rate is None else at_rest[loop.rate] - y[loop.rate]
+                derivative = 0.0 if loop.rate is None else steady_y[loop.rate] - y[loop.rate]
                 if loop.differences:
                     weighted = error - (1 - loop.derivative_weight) * step
                     filtered = weighted if filters is None else filters[number]
-                    found.slopes[number] = slope = (weighted - filtered) / (loop.filter + self.dt)
-                    found.filters[number] = filtered + self.dt * slope
+                    derivative = (weighted - filtered) / (loop.filter + self.dt)
+                    found.derivatives[number] = derivative
+                    found.filters[number] = filtered + self.dt * derivative
                 weighted = error - (1 - loop.weight) * step if loop.integrates else error
-                found.demands[loop.input] = found.demands[loop.input] + gains.kp * weighted + gains.kd * slope
+                found.demands[loop.input] = found.demands[loop.input] + gains.kp * weighted + gains.kd * derivative
             for number in numbers:
                 if number in integrals:
                     driven = self.loops[number].input
@@ -225,10 +293,12 @@ class PID(Controller):
         found.excess.update(zip(self.inputs, u - self.limit(u), strict=True))
         return found
 
-    def _recalled(self, memory: Vector) -> tuple[dict[int, Value], dict[int, Value]]:
+    def _split_memory(self, memory: Vector) -> tuple[dict[int, Value], dict[int, Value]]:
+        """The filter states and the integrals, each by the number of its loop."""
         stored = iter(memory)
         filters = {number: next(stored) for number, loop in enumerate(self.loops) if loop.differences}
-        return filters, {number: next(stored) for number, loop in enumerate(self.loops) if loop.integrates}
+        integrals = {number: next(stored) for number, loop in enumerate(self.loops) if loop.integrates}
+        return filters, integrals
 
-    def _memory(self, filters: Mapping[int, Value], integrals: Mapping[int, Value]) -> Vector:
+    def _join_memory(self, filters: Mapping[int, Value], integrals: Mapping[int, Value]) -> Vector:
         return array([part[number] for part in (filters, integrals) for number in sorted(part)])

@@ -7,15 +7,20 @@ from gym_lyapunov.symbolic import Vector, array
 
 
 class ReferenceFilter(Strict):
-    """Each target is followed through a first-order lag of `time` seconds, and no faster than `rate` per second.
+    """A first-order lag with a rate limit on each set-point. After a reset, it starts from where the plant is.
 
-    After a reset, it sets off from where the plant is. With `at_take_over`, it does so at a take-over too.
+    Attributes:
+        time: The time constant for each set-point, in seconds.
+        rate: The fastest change of each filtered set-point, per second.
+        at_take_over: Whether it starts from where the plant is at a bumpless transfer too.
     """
 
     time: tuple[NotNegative, ...]
     rate: tuple[Positive, ...]
     at_take_over: bool = False
 
-    def __call__(self, shaped: Vector, target: Vector, dt: float) -> Vector:
-        most = dt * array(self.rate)
-        return shaped + np.clip(dt / (dt + array(self.time)) * (target - shaped), -most, most)
+    def __call__(self, filtered: Vector, target: Vector, dt: float) -> Vector:
+        """The `filtered` set-points after one more sample of `dt` seconds towards `target`."""
+        largest_move = dt * array(self.rate)
+        move = dt / (dt + array(self.time)) * (target - filtered)
+        return filtered + np.clip(move, -largest_move, largest_move)

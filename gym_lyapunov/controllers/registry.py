@@ -9,7 +9,14 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 def is_built_in(cls: type[BaseModel]) -> bool:
-    """Whether `cls` is one of this package's own classes, and not a user's."""
+    """Tell this package's controller classes from a user's.
+
+    Args:
+        cls: The class.
+
+    Returns:
+        Whether it is defined in `gym_lyapunov.controllers`.
+    """
     return cls.__module__.startswith(f"{__package__}.")
 
 
@@ -21,14 +28,14 @@ def classes_by_kind(base: type[Stored], keys: Collection[str]) -> dict[str, type
 
     Args:
         base: The class from which all derive.
-        keys: Those that the file has.
+        keys: The keys that the file has.
 
     Returns:
         The class for each kind.
     """
     classes: dict[str, type[Stored]] = {}
     found = base.__subclasses__()
-    for each in found:
+    for each in found:  # the list grows as it is read, and so reaches the subclasses of subclasses
         found += each.__subclasses__()
         kind = each.model_fields["kind"].default
         if isinstance(kind, str) and (kind not in classes or _replaces(each, classes[kind], keys)):

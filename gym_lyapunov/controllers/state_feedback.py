@@ -15,15 +15,19 @@ from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.symbolic import Vector
 from gym_lyapunov.trim import OperatingPoint, find_operating_point
 
+_ROUNDING = 1e-12  # of a weight matrix's largest entry: an eigenvalue that is less negative counts as zero
+
 
 class Integral(Strict):
-    """The integrals of some states' errors, and what they add to the input.
+    """Integral action for state feedback: the integrals of some states' errors, and what they add to the input.
 
     Attributes:
-        gain: From the integrals to the inputs.
-        unwinding: From the inputs' excess over their limits to the integrals' rates. This is the anti-windup.
-        start: From the first x - rest_state to the first integrals. It spares a run that starts away from the target
-            the overshoot which would bring its integral back to zero.
+        states: The names of the states whose errors, the equilibrium minus the state, are integrated.
+        gain: The matrix from the integrals to the inputs, of shape (n_inputs, n_integrals).
+        unwinding: The anti-windup matrix, from the inputs' excess over their limits to the integrals' rates, of shape
+            (n_integrals, n_inputs).
+        start: The matrix from the first `x - rest_state` to the first integrals, of shape (n_integrals, n_states). It
+            spares a run that starts away from the set-point the overshoot which would bring its integral back to zero.
     """
 
     states: tuple[str, ...]
@@ -38,6 +42,16 @@ class LQR(Controller):
     Attributes:
         gain: The state feedback, of shape (n_inputs, n_states), or with a first axis for the points of a schedule.
         integral: The integral action, if there is any.
+
+    Example:
+        >>> from gym_lyapunov import LQR, Plant
+        >>> states = {"position": (-5, 5), "speed": (-5, 5)}
+        >>> mass = Plant(lambda x, u: [x[1], u[0]], dt=0.001, states=states, inputs={"force": (-1, 1)})
+        >>> lqr = LQR.design(mass, Q=[1, 1], R=1)
+        >>> lqr.gain.round(2).tolist()
+        [[1.0, 1.73]]
+        >>> lqr([0.5, 0.0]).round(2).tolist()
+        [-0.5]
     """
 
     kind: Literal["lqr"] = "lqr"
@@ -45,12 +59,25 @@ class LQR(Controller):
     integral: Integral | None = None
 
     @classmethod
-    def design(cls, plant: Plant, Q: ArrayLike, R: ArrayLike, rest: OperatingPoint | None = None) -> Self:
-        """The regulator of the sampled linearisation. Q and R are matrices or their diagonals."""
-        rest = rest or find_operating_point(plant)
+    def design(cls, plant: Plant, Q: ArrayLike, R: ArrayLike, point: OperatingPoint | None = None) -> Self:
+        """Design the discrete linear-quadratic regulator of a plant's linearisation. Dead time is left out.
+
+        Args:
+            plant: The plant.
+            Q: The weight on the states, as a positive semidefinite matrix or its diagonal.
+            R: The weight on the inputs, as a positive definite matrix or its diagonal.
+            point: The equilibrium to hold, by default the origin. For a task's, pass `task.operating_point`.
+
+        Returns:
+            The controller, without integral action.
+
+        Raises:
+            InputError: If a weight is malformed, the plant cannot be stabilised, or `Q` misses an undamped mode.
+        """
+        point = point or find_operating_point(plant)
         q = _weights("Q", Q, plant.n_states)
         r = _weights("R", R, plant.n_inputs)
-        model = linearize(plant, rest, dead_time=False)
+        model = linearize(plant, point, dead_time=False)
         try:
             gain, _ = riccati(model.A, model.B, q, r)
         except InputError:
@@ -60,11 +87,11 @@ class LQR(Controller):
                 "Q leaves a drifting or undamped mode without weight, so the regulator would not bring it to rest. "
                 f"Give {unweighted or 'every state'} a weight above zero, on a scale with the rest of Q and R."
             ) from None
-        return cls(**frame(plant, rest), gain=gain)
+        return cls(**frame(plant, point), gain=gain)
 
     @property
     def gains(self) -> Vector:
-        """With a first axis for the points of the schedule."""
+        """The `gain`, always with a first axis for the points of the schedule."""
         return self.gain if self.gain.ndim == 3 else self.gain[None]
 
     def _check(self) -> None:
@@ -87,7 +114,7 @@ class LQR(Controller):
             return NO_MEMORY
         missing = u - self._demand(reading, np.zeros(len(self.integral.states)))
         gain = self.integral.gain
-        return np.linalg.solve(gain.T @ gain, missing @ gain)
+        return np.linalg.solve(gain.T @ gain, missing @ gain)  # least squares: there may be more inputs than integrals
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         u = self._demand(reading, memory)
@@ -105,6 +132,7 @@ class LQR(Controller):
         return reading[..., [self.measured.index(name) for name in self.states]]
 
     def _demand(self, reading: Vector, integrals: Vector) -> Vector:
+        """The input before its limits."""
         steady = self.steady(reading)
         u = steady.u - (self._x(reading) - steady.x) @ steady.at(self.gains).T
         if self.integral is None:
@@ -115,6 +143,7 @@ class LQR(Controller):
 def _weights(name: str, value: ArrayLike, size: int) -> np.ndarray:
     matrix = finite_array(name, value if np.ndim(value) == 2 else np.diag(np.atleast_1d(value)), (size, size))
     lowest = np.linalg.eigvalsh(matrix)[0]
-    if not np.allclose(matrix, matrix.T) or lowest < -1e-12 * np.abs(matrix).max() or (name == "R" and lowest <= 0):
+    semidefinite = lowest >= -_ROUNDING * np.abs(matrix).max()
+    if not np.allclose(matrix, matrix.T) or not semidefinite or (name == "R" and lowest <= 0):
         raise InputError(f"{name} must be symmetric and positive {'' if name == 'R' else 'semi'}definite")
     return matrix

@@ -12,7 +12,24 @@ from gym_lyapunov.files import PathLike, read_json
 
 
 def load_controller(path: PathLike) -> Controller:
-    """Read a controller file. It is plain JSON, and loading it runs no code."""
+    """Read a controller from its file. That is plain JSON, and loading it runs no code.
+
+    Args:
+        path: A file that `Controller.save` or `design` wrote. For a kind of your own, define its class first.
+
+    Returns:
+        The controller, as after a reset.
+
+    Raises:
+        InputError: If the file cannot be read, or holds an unknown kind or fields that do not fit together.
+
+    Example:
+        >>> from gym_lyapunov import LQR, Plant, frame, load_controller
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> LQR(**frame(lag), gain=[[2.0]]).save("lqr.json")
+        >>> load_controller("lqr.json")([0.25]).tolist()
+        [-0.5]
+    """
     data = read_json(path, "controller", FORMAT)
     with located(path):
         return _of_its_kind(data)

@@ -12,7 +12,12 @@ from gym_lyapunov.symbolic import Value, Vector, array
 
 
 class IndicatorBound(Strict):
-    """On one entry of `load_indicators`."""
+    """The range that one entry of `load_indicators` filled in training.
+
+    Attributes:
+        place: The entry's index.
+        limits: Its (low, high).
+    """
 
     place: NonNegativeInt
     limits: Range
@@ -21,15 +26,18 @@ class IndicatorBound(Strict):
 class TrainedRange(Strict):
     """The starts, set-points, measured parameters and loads on which a correction was trained and checked.
 
-    A network can do anything where it has not been. So from the first sample outside this range it is switched off,
-    and it stays off until the loop has been back inside for `wait` samples and has had time to come to rest.
+    Nothing is known of a network outside its training data. So from the first sample outside this range it is switched
+    off, and it stays off until the loop has been back inside for long enough to come to rest.
 
     Attributes:
-        targets, parameters: The range of each set-point, and of each measured parameter.
+        targets: The range of each set-point.
+        parameters: The range of each measured parameter.
         slack: By how much each of those may lie beyond its range, for rounding and for its sensor's errors.
-        loads: The range of each parameter that stepped in training and has no sensor. It only informs.
-        bounds: What stands for those loads, and for the sizes of the steps: the ranges that their indicators filled.
-        starts: Boxes of measurements. If there are any, the first after a reset or a take-over must lie in one.
+        loads: The range of each parameter that stepped in training and has no sensor. It is for information only.
+        bounds: The ranges of the `load_indicators`, which stand for those loads and for the sizes of set-point steps.
+        starts: Boxes of measurements. If there are any, the first reading after a reset or a bumpless transfer must lie
+            in one.
+        wait: The hold-off time: the number of samples inside the range after which the correction is switched on again.
     """
 
     targets: dict[str, Range] = Field(default_factory=dict)
@@ -41,29 +49,60 @@ class TrainedRange(Strict):
     wait: PositiveInt
 
     def check(self, base: Controller) -> None:
+        """Refuse names and indices that the corrected controller does not have.
+
+        Args:
+            base: The corrected controller.
+        """
         require_known("target", self.targets, base.targets)
         require_known("sensor", [*self.parameters, *(name for box in self.starts for name in box)], base.measured)
-        count = _count(base)
+        count = _n_indicators(base)
         if any(bound.place >= count for bound in self.bounds):
             raise InputError(f"the trained range bounds a value beyond the {count} that its base has")
 
     def tracking_errors(self, base: Controller) -> dict[str, tuple[float, float]]:
-        """The bounds on each measured target less its measurement, which limit the size of a step either way."""
+        """Give the bounds on the tracking errors, which limit the size of a set-point step either way.
+
+        Args:
+            base: The corrected controller.
+
+        Returns:
+            For each bounded set-point that has a sensor, the (low, high) of the set-point minus its measurement.
+        """
         names = [name for name in base.targets if name in base.measured]
-        first = _count(base) - len(names)
+        first = _n_indicators(base) - len(names)
         return {names[bound.place - first]: bound.limits for bound in self.bounds if bound.place >= first}
 
     def first_wait(self, base: Controller, reading: Vector) -> Value:
-        """The samples for which the correction is off, if the loop starts with this reading."""
+        """Start the hold-off counter, after a reset or a bumpless transfer.
+
+        Args:
+            base: The corrected controller.
+            reading: The first measurements, and then the set-points.
+
+        Returns:
+            The samples for which the correction is off, `wait` if the reading lies outside all `starts` and else 0.
+        """
         if not self.starts:
             return 0.0
         distances = [
-            _beyond((reading[base.measured.index(name)], ends) for name, ends in box.items()) for box in self.starts
+            _largest_violation((reading[base.measured.index(name)], ends) for name, ends in box.items())
+            for box in self.starts
         ]
         return np.where(np.min(array(distances)) > 0, float(self.wait), 0.0)[()]
 
-    def waiting(self, base: Controller, reading: Vector, memory: Vector, so_far: Value) -> Value:
-        """The samples for which the correction is still off, after this reading. `memory` is the base's."""
+    def waiting(self, base: Controller, reading: Vector, memory: Vector, remaining: Value) -> Value:
+        """Update the hold-off counter by one sample.
+
+        Args:
+            base: The corrected controller.
+            reading: The measurements, and then the set-points.
+            memory: The memory of `base`.
+            remaining: The counter from the sample before.
+
+        Returns:
+            The samples for which the correction is still off. It is `wait` outside the range, and inside falls to 0.
+        """
         y, targets = np.split(base.full_reading(reading), [len(base.measured)])
         values = [
             *((targets[base.targets.index(name)], self._widened(name, ends)) for name, ends in self.targets.items()),
@@ -72,24 +111,33 @@ class TrainedRange(Strict):
         if self.bounds:
             indicators = load_indicators(base, reading, memory)
             values += [(indicators[bound.place], bound.limits) for bound in self.bounds]
-        return np.where(_beyond(values) > 0, float(self.wait), np.maximum(so_far - 1, 0.0))[()]
+        return np.where(_largest_violation(values) > 0, float(self.wait), np.maximum(remaining - 1, 0.0))[()]
 
     def _widened(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
         slack = self.slack.get(name, 0.0)
         return ends[0] - slack, ends[1] + slack
 
 
-def _count(base: Controller) -> int:
+def _n_indicators(base: Controller) -> int:
     return len(load_indicators(base, base.rest_reading, base.initial(base.rest_reading)))
 
 
-def _beyond(values: Iterable[tuple[Value, tuple[float, float]]]) -> Value:
-    """Positive if any value lies outside its range."""
+def _largest_violation(values: Iterable[tuple[Value, tuple[float, float]]]) -> Value:
+    """How far the worst value lies outside its range. It is positive only if one does."""
     return np.max(array([-1.0, *(np.maximum(low - value, value - high) for value, (low, high) in values)]))
 
 
 def load_indicators(base: Controller, reading: Vector, memory: Vector) -> Vector:
-    """All that could show a load or a step: its disturbances, its own errors, and each measured target's error."""
+    """Collect the signals in which a load or a set-point step would show.
+
+    Args:
+        base: The corrected controller.
+        reading: The measurements, and then the set-points.
+        memory: The memory of `base`.
+
+    Returns:
+        Its `disturbances`, the errors of its `estimate`, and each measured set-point minus its measurement.
+    """
     y, targets = np.split(base.full_reading(reading), [len(base.measured)])
     tracking = [
         target - y[base.measured.index(name)]

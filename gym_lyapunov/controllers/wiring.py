@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from gym_lyapunov.controllers.base import NO_MEMORY, Controller
 from gym_lyapunov.controllers.fuzzy import blend
-from gym_lyapunov.controllers.parts import initial_of, run_parts, taken_over
+from gym_lyapunov.controllers.parts import initial_memory, run_parts, transfer_memory
 from gym_lyapunov.controllers.storage import Part
 from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.errors import InputError
@@ -21,9 +21,24 @@ from gym_lyapunov.symbolic import Value, Vector, array
 
 
 class Features(Strict):
-    """(what it sees - center) / scale. With a scorecard, then the elapsed share and each reachable satisfaction.
+    """What a policy observes: `(its signals - center) / scale`.
 
-    It sees the state, the whole reading of sensors and targets, or the estimate of the controller that it corrects.
+    With a scorecard, the observation goes on with the elapsed fraction of the horizon, and the satisfaction that each
+    objective can still reach.
+
+    Attributes:
+        center: The value of each signal that is observed as 0.
+        scale: The deviation of each signal that is observed as 1.
+        scorecard: The objectives whose progress it observes, if any.
+        sees: The signals. None stands for the state, `sensors` for the measurements and the set-points, and `estimate`
+            for the `Controller.estimate` of the controller that it corrects.
+
+    Example:
+        >>> import numpy as np
+        >>> from gym_lyapunov import Features
+        >>> features = Features(center=[40.0], scale=[10.0])
+        >>> features.scaled(np.array([55.0]), parts=(), memory=np.zeros(0)).tolist()
+        [1.5]
     """
 
     center: Numbers
@@ -39,19 +54,40 @@ class Features(Strict):
 
     @classmethod
     def raw(cls, n_states: int, scorecard: Scorecard | None = None) -> Self:
+        """Build features that observe the state without scaling.
+
+        Args:
+            n_states: The number of entries to observe.
+            scorecard: The objectives whose progress is observed too, if any.
+
+        Returns:
+            Features with centers of 0 and scales of 1.
+        """
         return cls(center=np.zeros(n_states), scale=np.ones(n_states), scorecard=scorecard)
 
     @property
     def size(self) -> int:
+        """The number of entries in the observation."""
         return len(self.center) + (0 if self.scorecard is None else 1 + len(self.scorecard.objectives))
 
     def scaled(self, reading: Vector, parts: Sequence[Controller], memory: Vector) -> Vector:
-        """`memory` is that of the `parts`, which the policy corrects or blends."""
+        """Compute the scaled signals: the observation without the scorecard's entries.
+
+        Args:
+            reading: The measurements, and then the set-points.
+            parts: The controllers that the policy corrects or blends.
+            memory: Their joined memory.
+
+        Returns:
+            An entry for each `center`.
+        """
         seen = reading[..., : len(self.center)]
         if self.sees == "estimate":
             seen = parts[0].estimate(reading, memory)
         elif self.sees is None and parts and parts[0].targets:  # the state, as if the target had not moved
-            seen = seen - (parts[0].steady(parts[0].full_reading(reading)).x - parts[0].rest_state)
+            base = parts[0]
+            equilibrium_shift = base.steady(base.full_reading(reading)).x - base.rest_state
+            seen = seen - equilibrium_shift
         return (seen - self.center) / self.scale
 
     def __call__(self, scaled: Vector, step: Value = 0, tally: Vector = NO_MEMORY) -> Vector:
@@ -62,17 +98,31 @@ class Features(Strict):
 
 
 class ActionMap(Strict):
-    """What an action in [-1, 1] does.
+    """How a policy's action in [-1, 1] becomes the plant's input.
 
-    direct: it spans the input range.
-    correct: it adds up to the whole input range to the input of one controller, so it can overrule that.
-    blend: it weighs two controllers, with w = (a + 1) / 2 on the first.
+    There are three modes:
 
-    With a `gate`, a correction is scaled by s / (1 + s), where s is the sum of the squares of the features times
-    these weights. It then has neither value nor slope at rest, so the loop there is the corrected controller's.
-    With a `trained_range`, a correction acts only within that.
+    - `direct`: the action spans the input range.
+    - `correct`: it adds up to the whole input range to the input of one controller, so it can overrule that.
+    - `blend`: it weighs two controllers, with `w = (a + 1) / 2` on the first.
 
-    Its memory is that of the parts, and then the wait of any trained range.
+    Its memory is that of the parts, and then the hold-off counter of any trained range.
+
+    Attributes:
+        mode: `direct`, `correct` or `blend`.
+        parts: The controllers that it corrects or blends: none, one or two, as the mode needs.
+        gate: A weight for each feature. A correction is then scaled by `s / (1 + s)`, where s is the sum of the squares
+            of the weighted features. It and its derivative vanish at the equilibrium, so the linearised loop is that of
+            the corrected controller.
+        trained_range: If given, a correction acts only within it.
+
+    Example:
+        >>> import numpy as np
+        >>> from gym_lyapunov import ActionMap, Features
+        >>> limits = np.array([[0.0], [100.0]])
+        >>> u, memory = ActionMap()(limits, np.array([0.5]), np.zeros(1), np.zeros(0), Features.raw(1))
+        >>> u.tolist()
+        [75.0]
     """
 
     mode: Literal["direct", "correct", "blend"] = "direct"
@@ -92,16 +142,43 @@ class ActionMap(Strict):
 
     @property
     def n_memory(self) -> int:
+        """The number of entries in its memory."""
         return sum(part.n_memory for part in self.parts) + self._n_waits
 
     def initial(self, reading: Vector) -> Vector:
-        return np.concatenate([initial_of(self.parts, reading), self._first_wait(reading)])
+        """Compute the memory after a reset.
+
+        Args:
+            reading: The first measurements, and then the set-points.
+
+        Returns:
+            The memory, of shape (n_memory,).
+        """
+        return np.concatenate([initial_memory(self.parts, reading), self._first_wait(reading)])
 
     def take_over(self, reading: Vector, u: Vector) -> Vector:
-        return np.concatenate([taken_over(self.parts, reading, u), self._first_wait(reading)])
+        """Compute the memory for a bumpless transfer.
+
+        Args:
+            reading: The present measurements, and then the set-points.
+            u: The input from which the parts are to continue, of shape (n_inputs,).
+
+        Returns:
+            The memory, of shape (n_memory,).
+        """
+        return np.concatenate([transfer_memory(self.parts, reading, u), self._first_wait(reading)])
 
     def seen(self, features: Features, reading: Vector, memory: Vector) -> Vector:
-        """The scaled features."""
+        """Compute the scaled signals that the policy observes.
+
+        Args:
+            features: What it observes.
+            reading: The measurements, and then the set-points.
+            memory: The action map's memory.
+
+        Returns:
+            The result of `Features.scaled` for these parts.
+        """
         return features.scaled(reading, self.parts, self._split(memory)[0])
 
     @property
@@ -117,30 +194,57 @@ class ActionMap(Strict):
         return np.split(memory, [len(memory) - self._n_waits])
 
     def n_actions(self, n_inputs: int) -> int:
+        """Count the entries of an action.
+
+        Args:
+            n_inputs: The number of the plant's inputs.
+
+        Returns:
+            1 for a blend, or else one for each input.
+        """
         return 1 if self.mode == "blend" else n_inputs
 
     def at_rest(self, limits: np.ndarray, rest_input: np.ndarray) -> np.ndarray:
-        """The action that holds the plant at rest: no correction, an even blend, or else the rest input."""
+        """Compute the action that holds the plant at its equilibrium.
+
+        Args:
+            limits: The inputs' rows (low, high), of shape (2, n_inputs).
+            rest_input: The input at the equilibrium, of shape (n_inputs,).
+
+        Returns:
+            The action that gives that input directly. For a correction or a blend it is zero.
+        """
         low, high = limits
-        return (
-            (2 * rest_input - high - low) / (high - low)
-            if self.mode == "direct"
-            else np.zeros(self.n_actions(len(low)))
-        )
+        if self.mode != "direct":
+            return np.zeros(self.n_actions(len(low)))
+        action: np.ndarray = (2 * rest_input - high - low) / (high - low)
+        return action
 
     def __call__(
         self, limits: np.ndarray, action: Vector, reading: Vector, memory: Vector, features: Features
     ) -> tuple[Vector, Vector]:
-        """The input, within `limits`, and the next memory."""
-        (low, high) = limits
+        """Turn an action into the plant's input.
+
+        Args:
+            limits: The inputs' rows (low, high), of shape (2, n_inputs).
+            action: The policy's output, which is clipped to [-1, 1].
+            reading: The measurements, and then the set-points.
+            memory: From the sample before, of shape (n_memory,).
+            features: What the policy observes, for the gate.
+
+        Returns:
+            The input within `limits`, and the next memory.
+        """
+        low, high = limits
         action = np.clip(action, -1.0, 1.0)
         if self.mode == "direct":
             return (high + low) / 2 + (high - low) / 2 * action, memory
         if self.gate is not None:
-            action = action * (1 - 1 / (1 + np.sum((self.seen(features, reading, memory) * self.gate) ** 2)))
+            squared_distance = np.sum((self.seen(features, reading, memory) * self.gate) ** 2)
+            action = action * (1 - 1 / (1 + squared_distance))
         if self.mode == "correct":
             (base,) = self.parts
-            (memory, wait) = self._split(memory)
+            memory, wait = self._split(memory)
             if self.trained_range is not None:
                 wait = array([self.trained_range.waiting(base, reading, memory, wait[0])])
                 action = np.where(wait[0] > 0, 0.0, action)
@@ -151,5 +255,12 @@ class ActionMap(Strict):
 
 
 def blend_weights(action: Value) -> Vector:
-    """The two weights that an action stands for, along the first axis."""
+    """Convert a blending action into the weights of its two controllers.
+
+    Args:
+        action: A number in [-1, 1], or an array of them.
+
+    Returns:
+        `(1 + action) / 2` and `(1 - action) / 2`, along the first axis.
+    """
     return array([(1 + action) / 2, (1 - action) / 2])
