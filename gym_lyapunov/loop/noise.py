@@ -4,17 +4,34 @@ import numpy as np
 
 from gym_lyapunov.symbolic import Value, Vector, array
 
-MODULUS, _MULTIPLIER = 2147483647.0, 48271.0  # Park and Miller's generator, whose products are exact in float64
-_LEAST_SEED, _SEEDS = 543_210_987, 1_000_000_007  # a small seed would begin with small draws
+MODULUS = 2147483647.0  # of Park and Miller's generator: 2^31 - 1
+_MULTIPLIER = 48271.0  # of that generator; its products are exact in float64
+_LEAST_SEED = 543_210_987  # a small seed would begin with small draws
+_SEEDS = 1_000_000_007  # the number of distinct seeds
 
 
 def seeded(fraction: Vector) -> Vector:
-    """A generator for each number between 0 and 1."""
+    """Seed random generators.
+
+    Args:
+        fraction: A number between 0 and 1 for each generator.
+
+    Returns:
+        The generators' states, of the same shape.
+    """
     return np.floor(_LEAST_SEED + fraction * _SEEDS)
 
 
 def uniform(generator: Vector, count: int) -> tuple[Vector, Vector]:
-    """So many numbers between 0 and 1, and the generator after them."""
+    """Draw uniform random numbers between 0 and 1.
+
+    Args:
+        generator: The generator's state, of shape (1,).
+        count: How many to draw.
+
+    Returns:
+        The numbers, of shape (count,), and the generator's state after them.
+    """
     fractions: list[Value] = []
     for _ in range(count):
         product = generator * _MULTIPLIER
@@ -24,6 +41,16 @@ def uniform(generator: Vector, count: int) -> tuple[Vector, Vector]:
 
 
 def normal(generator: Vector, count: int) -> tuple[Vector, Vector]:
-    """The same for standard normal numbers, by Box and Muller's method."""
+    """Draw standard normal random numbers, by Box and Muller's method.
+
+    Args:
+        generator: The generator's state, of shape (1,).
+        count: How many to draw.
+
+    Returns:
+        The numbers, of shape (count,), and the generator's state after them.
+    """
     fractions, generator = uniform(generator, 2 * count)
-    return np.sqrt(-2 * np.log(fractions[:count])) * np.cos(2 * np.pi * fractions[count:]), generator
+    radius = np.sqrt(-2 * np.log(fractions[:count]))
+    angle = 2 * np.pi * fractions[count:]
+    return radius * np.cos(angle), generator

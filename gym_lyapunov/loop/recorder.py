@@ -22,40 +22,50 @@ class _Recorded(NamedTuple):
 
 
 class Recorder:
-    """A loop, traced to record its runs. Signals are measured about `rest`, unless each case has its own."""
+    """A closed loop, traced once so that it can record many runs.
 
-    def __init__(self, loop: ClosedLoop, rest: OperatingPoint) -> None:
+    Args:
+        loop: The closed loop.
+        point: The equilibrium about which signals are measured, unless each case has its own.
+    """
+
+    def __init__(self, loop: ClosedLoop, point: OperatingPoint) -> None:
         self._loop = loop
         process = loop.process
         case_layout = loop.process.case_layout
-        outputs = process.plant.readout(process.loop_setup.outputs, rest.x, process.plant.params)
-        self._nominal = np.concatenate([rest.x, outputs, rest.u])
+        outputs = process.plant.readout(process.loop_setup.outputs, point.x, process.plant.params)
+        self._nominal = np.concatenate([point.x, outputs, point.u])
         if case_layout.shifts and case_layout.equilibria is not None:
             self._nominal = case_layout.equilibria.nominal
-        self._initial, self._seen = (
-            trace(loop.initial, case_layout.size),
-            trace(self._states_and_outputs, loop.layout.size),
-        )
+        self._initial = trace(loop.initial, case_layout.size)
+        self._signals = trace(self._states_and_outputs, loop.layout.size)
         self._step = trace(self._sample, loop.layout.size)
         places = np.arange(self._step.n_out)
         self._layout = Layout(_Recorded, **{name: len(places[self._step.layout[name]]) for name in _Recorded._fields})
 
     def run(self, cases: np.ndarray, steps: int) -> Trajectory:
-        """The run from each row of `cases`."""
+        """Simulate and record a run for each case.
+
+        Args:
+            cases: Rows of cases, in the process's `case_layout`.
+            steps: The number of samples to simulate.
+
+        Returns:
+            The runs, with a leading axis for the cases.
+        """
         process = self._loop.process
         plant = self._loop.process.plant
         nominal = self._nominal
         states = self._initial(cases)
         history = self._layout.split(record(self._step, states, steps, self._layout.size))
-        first_values, first_shift = np.split(self._seen(states)[:, None], [len(nominal) - plant.n_inputs], -1)
+        first_values, first_shift = np.split(self._signals(states)[:, None], [len(nominal) - plant.n_inputs], -1)
         shift = np.concatenate([first_shift, history.shift], axis=1)
+        references = nominal + shift if shift.size else nominal
         return Trajectory(
             plant=plant,
             outputs=process.loop_setup.outputs,
             states_and_outputs=np.concatenate([first_values, history.states_and_outputs], axis=1),
-            references=np.broadcast_to(
-                nominal + shift if shift.size else nominal, (len(cases), steps + 1, len(nominal))
-            ),
+            references=np.broadcast_to(references, (len(cases), steps + 1, len(nominal))),
             inside=np.column_stack([plant.inside(self._loop.true_state(states)), history.inside[..., 0] != 0]),
             u=history.u,
             applied=history.applied,

@@ -1,4 +1,4 @@
-"""What happens in a run: where it starts, and how its targets and parameters change at time 0."""
+"""What happens in a run: where it starts, and how its set-points and parameters change from time 0 on."""
 
 from collections.abc import Mapping
 from typing import Annotated, Self
@@ -13,7 +13,12 @@ MAX_KNOTS = 64
 
 
 class Profile(Strict):
-    """Straight lines between the points. The first value holds before them, and the last after."""
+    """A piecewise linear set-point profile. The first value holds from time 0 to the first knot, and the last for ever.
+
+    Attributes:
+        times: The time of each knot, in seconds. They must not fall, and one that comes twice makes a jump.
+        values: The set-point at each knot, as a number or a range (low, high).
+    """
 
     times: Annotated[tuple[SecondsOrZero, ...], Field(min_length=1, max_length=MAX_KNOTS)]
     values: tuple[Span, ...]
@@ -32,7 +37,13 @@ def _step_or_profile(given: object) -> object:
 
 
 class Scenario(Strict):
-    """Without a `start`, the run begins in steady operation at the spec's target. Any value may be a range."""
+    """One event in service: a set-point change, a load step or a release. Any value may be a range (low, high).
+
+    Attributes:
+        start: The start value of some states. Without it, the run begins in steady operation at the spec's target.
+        target: For some set-points, the value to which each steps at time 0, or its `Profile`.
+        params: The values to which some parameters step at time 0.
+    """
 
     start: dict[str, Span] | None = None
     target: dict[str, Annotated[Profile, BeforeValidator(_step_or_profile)]] = Field(default_factory=dict)

@@ -14,7 +14,13 @@ from gym_lyapunov.symbolic.interpolation import interpolation_weights, weights_f
 
 
 class Sensor(Strict):
-    """`noise` is a standard deviation, `resolution` the step to which readings are rounded, and `delay` in seconds."""
+    """The imperfections of one sensor. With the defaults, it is perfect.
+
+    Attributes:
+        noise: The standard deviation of its Gaussian noise, in the signal's units.
+        resolution: The step to which readings are rounded, in the signal's units, or 0 for none.
+        delay: Its dead time in seconds.
+    """
 
     noise: NotNegative = 0.0
     resolution: NotNegative = 0.0
@@ -22,21 +28,34 @@ class Sensor(Strict):
 
 
 class SensorState(NamedTuple):
-    lines: Vector  # each sensor's values on their way, the next to be read first
+    """The parts of the sensors' flat state. A part that is not needed is empty.
+
+    Attributes:
+        lines: Each sensor's delay line in turn, with the oldest value first.
+        generator: The random generator of the noise.
+        noise_on: 1 or 0. The noise is switched off to see whether a run settles, and to linearise a loop.
+        resolution_on: 1 or 0. The rounding is switched off to linearise a loop.
+    """
+
+    lines: Vector
     generator: Vector
-    noise_on: Vector  # 1 or 0. A run's end is watched without noise, and a loop is linearised without either
+    noise_on: Vector
     resolution_on: Vector
 
 
 class Sensors:
-    """Pure functions of the sensors' flat state, which is empty for perfect ones.
+    """A loop's sensors, as pure functions of their flat state. That is empty for perfect ones.
 
     Args:
+        sensors: The sensors, in the order of the measurements.
+        dt: The sampling time in seconds.
         errors: The rows (shortest, longest) of the samples by which each sensor's delay may be off.
-        exact: Whether to look at the plant where those ends call for it, and not only where the delay itself does.
+        exact: Whether to sample the plant at the instants that those ends call for too, and not to interpolate there.
 
     Attributes:
+        lengths: The length of each sensor's delay line, in samples.
         looks: The fractions of a sample at which any sensor takes its value. That is 0 for a delay of whole samples.
+        layout: Splits the flat state into a `SensorState`.
     """
 
     def __init__(self, sensors: Sequence[Sensor], dt: float, errors: np.ndarray, exact: bool) -> None:
@@ -54,18 +73,39 @@ class Sensors:
         )
 
     def initial(self, values: Vector, seed: Vector) -> Vector:
-        """After reading these values for ever."""
+        """Compute the state after the signals have been constant for ever.
+
+        Args:
+            values: The true value of each sensor's signal.
+            seed: A number between 0 and 1, of shape (1,). It is used only if a sensor has noise.
+
+        Returns:
+            The sensors' flat state, with noise and rounding switched on.
+        """
         on = self.layout.split(np.ones(self.layout.size))
         generator = noise.seeded(seed) if self._noisy else on.generator
         return self.layout.join(on._replace(lines=np.repeat(values, self.lengths), generator=generator))
 
     def read(self, state: Vector, values: Vector, errors: Vector) -> Vector:
-        """`errors` gives the samples by which each sensor's delay is too long."""
+        """Compute this sample's measurements.
+
+        Args:
+            state: The sensors' flat state.
+            values: The present true value of each signal, which a sensor without delay reads.
+            errors: The samples by which each sensor's delay is too long.
+
+        Returns:
+            A measurement for each sensor.
+        """
         now = self.layout.split(state)
         read = list(values)
         for place, line in enumerate(self._lines(now)):
-            if len(line):
-                read[place] = self._arrived(place, errors[place]) @ line[::-1] if self._errs(place) else line[0]
+            if not len(line):
+                continue
+            if self._delay_varies(place):
+                read[place] = self._read_weights(place, errors[place]) @ line[::-1]
+            else:
+                read[place] = line[0]
         if self._noisy:
             for place, draw in zip(self._noisy, noise.normal(now.generator, len(self._noisy))[0], strict=True):
                 read[place] = read[place] + now.noise_on[0] * self._sensors[place].noise * draw
@@ -76,34 +116,44 @@ class Sensors:
         return array(read)
 
     def advance(self, state: Vector, values_at: Callable[[float], Vector], errors: Vector) -> Vector:
-        """`values_at` gives the true values at a share of this sample."""
+        """Advance the delay lines and the noise by one sample.
+
+        Args:
+            state: The sensors' flat state.
+            values_at: Gives the true value of each signal at a fraction of this sample, one of the `looks`.
+            errors: The samples by which each sensor's delay is too long.
+
+        Returns:
+            The next state.
+        """
         now = self.layout.split(state)
         lines = []
         for place, line in enumerate(self._lines(now)):
             if len(line):
                 seen = array([values_at(look)[place] for look in self._looks[place]])
-                lines += [*line[1:], self._taken(place, errors[place], seen) if self._errs(place) else seen[0]]
+                newest = self._interpolated(place, errors[place], seen) if self._delay_varies(place) else seen[0]
+                lines += [*line[1:], newest]
         generator = noise.normal(now.generator, len(self._noisy))[1]
         return self.layout.join(now._replace(lines=array(lines), generator=generator))
 
-    def _errs(self, place: int) -> bool:
+    def _delay_varies(self, place: int) -> bool:
         return bool(self._shortest[place] < self._longest[place])
 
     def _looks_of(self, place: int, exact: bool) -> list[float]:
         delays = [self._delays[place], *((self._shortest[place], self._longest[place]) if exact else ())]
         looks = {round(math.ceil(delay) - float(delay), FRACTION_DIGITS) for delay in delays}
-        return sorted(looks | {0.0, 1.0} if self._errs(place) else looks)
+        return sorted(looks | {0.0, 1.0} if self._delay_varies(place) else looks)
 
-    def _arrived(self, place: int, error: Value) -> Vector:
+    def _read_weights(self, place: int, error: Value) -> Vector:
         """1 for the entry of the line that is read, the newest first, and 0 for the others."""
         delay = self._delays[place] + error
         shortest = self._shortest[place]
         later = [1.0 if age < shortest else 1.0 * (delay > age + INSTANT) for age in range(1, self.lengths[place])]
         return weights_from(later)
 
-    def _taken(self, place: int, error: Value, seen: Vector) -> Value:
+    def _interpolated(self, place: int, error: Value, seen: Vector) -> Value:
         """The value that will be read after this delay, between those that are `seen` at the sensor's looks."""
-        whole_samples = self._arrived(place, error) @ np.arange(1.0, self.lengths[place] + 1)
+        whole_samples = self._read_weights(place, error) @ np.arange(1.0, self.lengths[place] + 1)
         look = whole_samples - (self._delays[place] + error)
         return interpolation_weights(np.array(self._looks[place]), look) @ seen
 

@@ -17,21 +17,46 @@ _BY_STEP = ("u", "applied", "reading", "extremes")
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """A run. With several, all arrays but `t`, and the results, gain a leading axis."""
+    """A recorded run, in the plant's units. Index it by a signal's name, as in `run["angle"]`.
+
+    With several runs, all arrays but `t`, and the results of the methods, gain a leading axis.
+
+    Attributes:
+        plant: The plant that was simulated.
+        outputs: The names of the recorded outputs.
+        states_and_outputs: Their true values from time 0 on, of shape (steps + 1, n_states + n_outputs).
+        references: The values about which the states, outputs and inputs are measured, with a row for each sample.
+        inside: Whether the state limits held at each sample and on the way to it, of shape (steps + 1,).
+        u: The inputs as commanded, of shape (steps, n_inputs).
+        applied: The inputs that reached the plant, of shape (steps, n_inputs).
+        reading: What the controller read in each step: its measurements, and then its set-points.
+        extremes: The lowest and then the highest states within each step, of shape (steps, 2 n_states).
+        parameters: The values of the varied parameters from time 0 on.
+
+    Example:
+        >>> from gym_lyapunov import LQR, Plant, frame, simulate
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> run = simulate(lag, LQR(**frame(lag), gain=[[1.0]]), start=[1.0], horizon=3)
+        >>> run["y"].shape, run["u"].shape, bool(run.within_limits)
+        ((31,), (30,), True)
+        >>> round(float(run.metrics("y", band=0.05)["settle"]), 1)
+        1.5
+    """
 
     plant: Plant
     outputs: tuple[str, ...]
-    states_and_outputs: np.ndarray  # (steps + 1, states and outputs)
-    references: np.ndarray  # (steps + 1, states, outputs and inputs): the values about which they are measured
-    inside: np.ndarray  # (steps + 1,): whether the limits held at each sample, and on the way to it
-    u: np.ndarray  # (steps, n_inputs), as commanded
-    applied: np.ndarray  # the inputs that reached the plant
-    reading: np.ndarray  # (steps, ...): what the controller read, which is its sensors and then its targets
-    extremes: np.ndarray  # (steps, 2 n_states): the lowest and then the highest states within each sample
-    parameters: np.ndarray  # those that vary, from time 0 on
+    states_and_outputs: np.ndarray
+    references: np.ndarray
+    inside: np.ndarray
+    u: np.ndarray
+    applied: np.ndarray
+    reading: np.ndarray
+    extremes: np.ndarray
+    parameters: np.ndarray
 
     @property
     def x(self) -> np.ndarray:
+        """The true states, of shape (steps + 1, n_states)."""
         return self.states_and_outputs[..., : self.plant.n_states]
 
     @property
@@ -41,6 +66,7 @@ class Trajectory:
 
     @property
     def within_limits(self) -> np.ndarray | np.bool_:
+        """Whether the state limits held throughout the run."""
         return self.inside.all(axis=-1)
 
     def __getitem__(self, signal: str) -> np.ndarray:
@@ -50,31 +76,68 @@ class Trajectory:
         return self.states_and_outputs[..., place] if place < count else self.u[..., place - count]
 
     def target(self, signal: str) -> np.ndarray:
-        """The value at which the signal should be, at each sample."""
+        """Give the value about which a signal is measured: its set-point, or else its value at the equilibrium.
+
+        Args:
+            signal: The name of a state, output or input.
+
+        Returns:
+            That value at each sample, of shape (steps + 1,).
+        """
         return self.references[..., self._place(signal)]
 
     def errors(self, signal: str) -> np.ndarray:
+        """Compute a signal minus its `target`.
+
+        Args:
+            signal: The name of a state, output or input.
+
+        Returns:
+            The errors, of shape (steps + 1,), or (steps,) for an input.
+        """
         values = self[signal]
         return np.asarray(values - self.target(signal)[..., -values.shape[-1] :])
 
     def metrics(self, signal: str, band: float) -> dict[str, Value]:
-        """The `step_metrics` of one signal about its rest value."""
+        """Compute the step-response measures of one signal's errors.
+
+        Args:
+            signal: The name of a state, output or input.
+            band: The largest error that counts as settled, in the signal's units.
+
+        Returns:
+            The measures `settle`, `overshoot`, `peak`, `rms`, `rate`, `offset` and `iae`, as in `step_metrics`.
+        """
         return step_metrics(self.errors(signal), self.plant.dt, band)
 
     def run(self, index: int) -> "Trajectory":
-        """One of several runs."""
+        """Select one of several runs.
+
+        Args:
+            index: Its index along the leading axis.
+
+        Returns:
+            That run, without the leading axis.
+        """
         return replace(self, **{name: getattr(self, name)[index] for name in (*_BY_SAMPLE, *_BY_STEP, "parameters")})
 
     def first(self, steps: int) -> "Trajectory":
-        """The beginning of each run."""
+        """Cut each run short.
+
+        Args:
+            steps: The number of steps to keep.
+
+        Returns:
+            The beginning of each run.
+        """
         runs = (slice(None),) * (self.inside.ndim - 1)
         ends = {**dict.fromkeys(_BY_SAMPLE, steps + 1), **dict.fromkeys(_BY_STEP, steps)}
         return replace(self, **{name: getattr(self, name)[(*runs, slice(end))] for name, end in ends.items()})
 
     def points(self) -> np.ndarray:
-        """Where each sample begins: rows of (x, the applied input, the parameters that vary)."""
-        each = np.broadcast_to(self.parameters[..., None, :], (*self.u.shape[:-1], self.parameters.shape[-1]))
-        return np.concatenate([self.x[..., :-1, :], self.applied, each], axis=-1)
+        """The point at which each step begins: rows of the state, the applied input and the varied parameters."""
+        parameters = np.broadcast_to(self.parameters[..., None, :], (*self.u.shape[:-1], self.parameters.shape[-1]))
+        return np.concatenate([self.x[..., :-1, :], self.applied, parameters], axis=-1)
 
     def _place(self, signal: str) -> int:
         signals = [*self.plant.states, *self.outputs, *self.plant.inputs]
@@ -83,10 +146,17 @@ class Trajectory:
 
 
 def step_metrics(y: ArrayLike, dt: float, band: float, target: float = 0.0) -> dict[str, Value]:
-    """The measures of a response, with time along its last axis, in its own units and seconds.
+    """Compute the measures of a step response, in its own units and seconds.
 
-    Gives each kind of objective's measure, and the final offset. A response that ends outside its band has not
-    settled: its `settle` is infinite.
+    Args:
+        y: The response, with time along its last axis.
+        dt: The sampling time in seconds.
+        band: The largest error that counts as settled.
+        target: The value that the response should reach.
+
+    Returns:
+        The measure of each kind of objective, by the kind's name. `settle` is infinite if the response ends outside its
+        band. Unlike an objective's, `offset` is the error at the last sample, with its sign.
     """
     errors = np.moveaxis(np.asarray(y, dtype=np.float64), -1, 0) - target
     metrics: dict[str, Value] = {}
