@@ -1,4 +1,4 @@
-"""Several objectives over one run."""
+"""The running measures of several objectives over one run."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -23,17 +23,30 @@ class _Row(NamedTuple):
 
 
 class Scorecard(Ordered):
-    """Objectives over a run of `steps`. Its memory is each objective's `Tally` in turn, along the first axis."""
+    """The running measures of several objectives, as pure functions that can be traced.
+
+    Its memory is each objective's `Tally` in turn, along the first axis.
+
+    Attributes:
+        objectives: The objectives, by name.
+        states: The names of the states, and then of any outputs.
+        inputs: The names of the inputs.
+        rest: The equilibrium about which errors are taken: a value for each of `states`, and then of `inputs`.
+        dt: The sampling time in seconds.
+        steps: The number of steps in the horizon.
+        first_move: Whether an input's `rate` counts its move from the value before time 0. A stored network may have
+            been trained without that.
+    """
 
     ordered = "objectives"
 
     objectives: dict[str, Objective]
-    states: tuple[str, ...]  # and any outputs
+    states: tuple[str, ...]
     inputs: tuple[str, ...] = ()
-    rest: Numbers  # the states' rest values, then the inputs'
+    rest: Numbers
     dt: Positive
     steps: PositiveInt
-    first_move: bool | None = None  # whether an input's rate counts its move from rest; a stored network may not
+    first_move: bool | None = None
 
     @model_validator(mode="after")
     def _signals_exist(self) -> Self:
@@ -46,10 +59,12 @@ class Scorecard(Ordered):
 
     @property
     def signals(self) -> tuple[str, ...]:
+        """The names of the states, outputs and inputs, in the order of `rest`."""
         return self.states + self.inputs
 
     @property
     def n_memory(self) -> int:
+        """The number of entries in the memory."""
         return len(Tally._fields) * len(self.objectives)
 
     @property
@@ -58,15 +73,39 @@ class Scorecard(Ordered):
         return np.array([objective.settles for objective in self.objectives.values()])
 
     def tallies(self, memory: Vector) -> list[Tally]:
+        """Split the memory by objective.
+
+        Args:
+            memory: The scorecard's memory.
+
+        Returns:
+            Each objective's tally.
+        """
         return [Tally(total, note) for total, note in zip(memory[0::2], memory[1::2], strict=True)]
 
     def errors(self, x: Iterable[Value], u: Iterable[Value] = ()) -> list[Value]:
-        """Each objective's error. Without u, the inputs count as at rest."""
+        """Compute each objective's error.
+
+        Args:
+            x: The states and outputs.
+            u: The inputs. Without them, their errors are 0.
+
+        Returns:
+            For each objective, its signal minus that signal's value in `rest`.
+        """
         values = [*x, *u]
         return [values[row.place] - self.rest[row.place] if row.place < len(values) else 0.0 for row in self._rows]
 
     def open(self, x: Vector, u: Iterable[Value] = ()) -> Vector:
-        """The memory at the start. An input's first move counts from u, by default from rest."""
+        """Compute the memory at time 0.
+
+        Args:
+            x: The states and outputs then.
+            u: The inputs before then, from which their first move counts. By default they are at the equilibrium.
+
+        Returns:
+            The memory, with the first sample of each state and output counted.
+        """
         memory: list[Value] = []
         for row, error in zip(self._rows, self.errors(x, u), strict=True):
             if row.on_a_state:
@@ -78,9 +117,17 @@ class Scorecard(Ordered):
     def update(
         self, memory: Vector, step: Value, u: Iterable[Value], following: Vector, drifts: Vector | None = None
     ) -> Vector:
-        """The memory after the input u of step `step`, counted from 0, has led to the state `following`.
+        """Count one step.
 
-        `drifts` gives how far each signal's target has moved in this step, if the targets follow a profile.
+        Args:
+            memory: From the step before, or from `open`.
+            step: The index of this step, counted from 0.
+            u: The inputs during it.
+            following: The states and outputs at its end.
+            drifts: How far each signal's target has moved in it, if the set-points follow a profile.
+
+        Returns:
+            The next memory.
         """
         updated: list[Value] = []
         for row, tally, error in zip(self._rows, self.tallies(memory), self.errors(following, u), strict=True):
@@ -95,18 +142,40 @@ class Scorecard(Ordered):
         return array(updated)
 
     def so_far(self, memory: Vector) -> list[Value]:
-        """Each objective's measure if nothing goes wrong from here on."""
+        """Compute the measures of a run that is still going on.
+
+        Args:
+            memory: The scorecard's memory.
+
+        Returns:
+            Each objective's measure if nothing goes wrong from here on.
+        """
         measures = []
         for row, tally in zip(self._rows, self.tallies(memory), strict=True):
             measures.append(row.objective.so_far(tally.total, self.steps + row.on_a_state, self.dt))
         return measures
 
     def reachable(self, memory: Vector) -> Vector:
-        """Their satisfactions, which never rise."""
+        """Compute the best satisfactions that a run can still reach. They never rise as it goes on.
+
+        Args:
+            memory: The scorecard's memory.
+
+        Returns:
+            A satisfaction for each objective, along the first axis.
+        """
         return self.satisfaction(self.so_far(memory))
 
     def measures(self, memory: Vector, steps: Value) -> Vector:
-        """Each objective's measure for a run that ends after `steps`."""
+        """Compute the measures of a run that has ended.
+
+        Args:
+            memory: The scorecard's last memory.
+            steps: The number of steps that the run had.
+
+        Returns:
+            Each objective's measure. A settling time is infinite if the run ended outside its band.
+        """
         measures = []
         for row, tally in zip(self._rows, self.tallies(memory), strict=True):
             extra = int(row.on_a_state)
@@ -114,7 +183,14 @@ class Scorecard(Ordered):
         return array(measures)
 
     def satisfaction(self, measures: Sequence[Value] | Vector) -> Vector:
-        """The satisfaction of each measure, along the first axis."""
+        """Rate measures by their objectives' thresholds.
+
+        Args:
+            measures: One for each objective, along the first axis.
+
+        Returns:
+            The satisfactions between 0 and 1, of the same shape.
+        """
         pairs = zip(self.objectives.values(), measures, strict=True)
         return array([objective.satisfaction(measure) for objective, measure in pairs])
 
