@@ -17,16 +17,17 @@ from gym_lyapunov.tasks.spec import Spec
 
 START = "start"
 """What `in` calls the spec's own start."""
-_N_DRAWN = 45  # among the representative cases
+_N_DRAWN = 45  # the number of random cases among the representative ones
+_N_CORNERS = _N_DRAWN * 2 // 3  # of those; the others start between a corner and the equilibrium
 
 
 class CaseGroup(NamedTuple):
-    """A box of cases.
+    """A box of cases, with the objectives that are judged on it.
 
     Attributes:
-        name: That of the scenario, or of the objective whose own start this is.
-        box: Of shape (2, the size of a case).
-        objectives: The names of those that are judged on it.
+        name: `start`, the name of the scenario, or that of the objective whose own start this is.
+        box: The lowest and the highest case, of shape (2, the size of a case).
+        objectives: The names of the objectives that are judged on it.
     """
 
     name: str
@@ -52,14 +53,27 @@ class CaseSet:
 
     @classmethod
     def of(cls, spec: Spec, layout: CaseLayout, nominal_state: np.ndarray) -> Self:
-        """The cases of a `spec`, in this `layout`. States that a start does not name begin at `nominal_state`."""
+        """Collect the cases of a spec.
+
+        Args:
+            spec: The spec.
+            layout: The format of its cases.
+            nominal_state: The state at the nominal equilibrium. States that a start does not name begin there.
+
+        Returns:
+            The cases, grouped.
+
+        Raises:
+            InputError: If a start lies outside the state limits, or an objective names an unknown scenario.
+        """
 
         def box(start: Mapping[str, tuple[float, float]], scenario: int = NO_SCENARIO) -> np.ndarray:
             ranges = np.reshape(list(spec.uncertain.values()), (-1, 2)).T
             return layout.box(start_box(spec, start, nominal_state), ranges, scenario)
 
         shared: list[CaseGroup] = []
-        if spec.start or not (spec.scenarios or all(each.start is not None for each in spec.objectives.values())):
+        all_have_own_starts = all(each.start is not None for each in spec.objectives.values())
+        if spec.start or not (spec.scenarios or all_have_own_starts):
             with located("start"):
                 shared.append(CaseGroup(START, box(spec.start), []))
         for number, (name, scenario) in enumerate(spec.scenarios.items()):
@@ -95,26 +109,64 @@ class CaseSet:
         return np.array([[name in group.objectives for name in self.objectives] for group in self.groups])
 
     def judged_in(self, case: np.ndarray) -> list[str]:
-        """The objectives that count for a `case`. For one that only has to keep the limits, that is all of them."""
+        """Find the objectives that count for a case.
+
+        Args:
+            case: One case.
+
+        Returns:
+            The names of those of every box that holds it. If that leaves none, the names of all objectives.
+        """
         groups = [group for group in self.groups if ((group.box[0] <= case) & (case <= group.box[1])).all()]
         names = [name for name in self.objectives if any(name in group.objectives for group in groups)]
         return names or self.objectives
 
     def judged_with(self, name: str) -> list[str]:
-        """The objectives that have the same starts as the one of this `name`, itself included."""
+        """Find the objectives that share a box of cases with one objective.
+
+        Args:
+            name: That objective's name.
+
+        Returns:
+            The names of all that are judged on its first box, itself included.
+        """
         return next(group.objectives for group in self.groups if name in group.objectives)
 
     def box_from(self, starts: np.ndarray) -> np.ndarray:
-        """The box of cases without a scenario, for this box of `starts` and the whole of the uncertain ranges."""
+        """Build a box of cases without a scenario, over the whole of the uncertain ranges.
+
+        Args:
+            starts: The rows (low, high) of the start state, of shape (2, n_states).
+
+        Returns:
+            The lowest and the highest case.
+        """
         return self.layout.box(starts, self.layout.split(self.boxes[0]).uncertain)
 
     def nominal_cases(self, starts: np.ndarray) -> np.ndarray:
-        """A case for each row of `starts`, in which the parameters and the set-points are nominal."""
+        """Build cases in which the parameters and the set-points are nominal.
+
+        Args:
+            starts: Rows of start states, of shape (n_cases, n_states).
+
+        Returns:
+            A case for each row.
+        """
         nominal = self.layout.box(np.zeros((2, 0)), np.tile(self._nominal_uncertain, (2, 1)))[0]
         return np.hstack([starts, np.tile(nominal, (len(starts), 1))])
 
     def typical_case(self, scenario: str) -> np.ndarray:
-        """The case in the middle of a `scenario`'s ranges, with the uncertain parameters nominal."""
+        """Build the typical case of a scenario.
+
+        Args:
+            scenario: The name of the scenario, or of another group.
+
+        Returns:
+            The case in the middle of its ranges, with the uncertain parameters nominal.
+
+        Raises:
+            InputError: If there is no group of that name.
+        """
         boxes = {group.name: group.box for group in reversed(self.groups)}
         require_known("scenario", [scenario], boxes)
         case: np.ndarray = boxes[scenario].mean(axis=0)
@@ -123,12 +175,12 @@ class CaseSet:
 
     @cached_property
     def representative(self) -> np.ndarray:
-        """Some cases that stand for all: the equilibrium, corners of the boxes, and points between those."""
+        """Rows of cases that stand for all. They are the equilibrium, corners of the boxes, and points between."""
         rng = np.random.default_rng(0)
         n = len(self.nominal_state)
         low, high = self.boxes[np.arange(_N_DRAWN) % len(self.boxes)].swapaxes(0, 1)
         cases = np.asarray(np.where(rng.random(low.shape) < 0.5, high, low))
-        between = np.arange(_N_DRAWN) >= _N_DRAWN * 2 // 3
+        between = np.arange(_N_DRAWN) >= _N_CORNERS
         cases[between, :n] += (self.nominal_state - cases[between, :n]) * rng.random((between.sum(), 1))
         return np.vstack([self.nominal_cases(self.nominal_state[None]), *self.boxes, rng.permutation(cases)])
 

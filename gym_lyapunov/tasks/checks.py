@@ -1,4 +1,4 @@
-"""Slips in a spec that show before anything is solved, each with its remedy."""
+"""Checks for the mistakes in a spec that show before anything is solved. Each error gives its remedy."""
 
 import numbers
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,15 @@ from gym_lyapunov.tasks.spec import Spec
 
 
 def check_uncertain(spec: Spec) -> None:
+    """Check the ranges of the uncertain parameters.
+
+    Args:
+        spec: The spec.
+
+    Raises:
+        InputError: If a parameter is unknown, is no single number or has no effect, or if its range misses its nominal
+            value or changes a transfer function's order.
+    """
     plant = spec.plant
     require_parameters(plant.dynamics, spec.uncertain, list(plant.params))
     for name, (low, high) in spec.uncertain.items():
@@ -34,6 +43,15 @@ def check_uncertain(spec: Spec) -> None:
 
 
 def check_scenarios(spec: Spec) -> None:
+    """Check the names, parameters and set-points of the scenarios.
+
+    Args:
+        spec: The spec.
+
+    Raises:
+        InputError: If nothing happens in a scenario, it changes what the spec does not have, or a profile passes the
+            horizon or a state limit.
+    """
     plant = spec.plant
     if spec.start and START in spec.scenarios:
         raise InputError(f"scenarios.{START}: this is the name of the spec's own start. Choose another.")
@@ -59,12 +77,28 @@ def check_scenarios(spec: Spec) -> None:
 
 
 def check_units(spec: Spec) -> None:
+    """Check the names under `units`.
+
+    Args:
+        spec: The spec.
+
+    Raises:
+        InputError: If one is no signal or parameter of the plant.
+    """
     known = [*spec.signals, *spec.plant.params]
     if others := [name for name in spec.units if name not in known]:
         require_known("name", others, [*known, *spec.plant.readout.names])
 
 
 def check_sensors(spec: Spec) -> None:
+    """Check the names and the delays of the sensors.
+
+    Args:
+        spec: The spec.
+
+    Raises:
+        InputError: If a name is unknown, a delay cannot be simulated, or only parameters are measured.
+    """
     plant = spec.plant
     for name, sensor in spec.sensed.items():
         if name not in (*plant.states, *spec.outputs):
@@ -78,6 +112,15 @@ def check_sensors(spec: Spec) -> None:
 
 
 def check_inputs(spec: Spec, varied: Sequence[str]) -> None:
+    """Check that every input appears in the dynamics.
+
+    Args:
+        spec: The spec.
+        varied: The names of the parameters that differ between cases. The others have their nominal values.
+
+    Raises:
+        InputError: If an input has no effect.
+    """
     plant = spec.plant
     tape = plant.physics.traced(varied).tape
     for place, name in enumerate(plant.inputs, plant.n_states):

@@ -1,4 +1,4 @@
-"""What makes a task impossible or pointless once its plant is trimmed, each with its remedy."""
+"""Checks for what makes a task impossible or pointless once its plant is trimmed. Each error gives its remedy."""
 
 from collections.abc import Mapping
 
@@ -14,12 +14,22 @@ from gym_lyapunov.trim import OperatingPoint, Trim
 from gym_lyapunov.trim.equilibria import GUESS
 
 _LARGEST_STATE = 0.1 * HUGE
-_UNSEEN = 1e-9  # in scaled units
+_RANK_TOLERANCE = 1e-9  # in scaled units: a smaller singular value counts as zero in the test of observability
 _NOT_DECAYING = 1 - 1e-7  # a repeated pole at 1 is found only to the root of rounding
-_PART_OF_A_MODE = 0.1
+_PART_OF_A_MODE = 0.1  # of a mode shape's largest entry: a message names the states that are above this
 
 
 def check_something_to_do(spec: Spec, starts: np.ndarray, point: OperatingPoint) -> None:
+    """Check that something moves the plant from its equilibrium.
+
+    Args:
+        spec: The spec.
+        starts: Its boxes of start states, of shape (boxes, 2, n_states).
+        point: Its nominal equilibrium.
+
+    Raises:
+        InputError: If every run starts there, without a scenario or an uncertain parameter.
+    """
     if (starts == point.x).all() and not (spec.uncertain or spec.scenarios):
         raise InputError(
             "start: every state starts at its rest value, so there is nothing to do. Give a start or a scenario."
@@ -27,6 +37,16 @@ def check_something_to_do(spec: Spec, starts: np.ndarray, point: OperatingPoint)
 
 
 def check_sizes(spec: Spec, point: OperatingPoint, scaling: Scaling) -> None:
+    """Check that the states stay well below the size at which a run counts as diverged.
+
+    Args:
+        spec: The spec.
+        point: Its nominal equilibrium.
+        scaling: The sizes of the errors about that.
+
+    Raises:
+        InputError: If a state comes too near that size.
+    """
     sizes = np.abs(point.x) + scaling.x
     if sizes.max() > _LARGEST_STATE:
         raise InputError(
@@ -36,32 +56,39 @@ def check_sizes(spec: Spec, point: OperatingPoint, scaling: Scaling) -> None:
 
 
 def check_detectable(spec: Spec, scaling: Scaling) -> None:
-    """Every mode that does not die away by itself must show in some sensor."""
+    """Check that the linearised plant is detectable: every mode that does not decay must show in some sensor.
+
+    Args:
+        spec: The spec.
+        scaling: Its scaling, which holds the linear model.
+
+    Raises:
+        InputError: If an unstable, undamped or drifting mode is unobservable.
+    """
     if set(spec.plant.states) <= set(spec.sensed):
         return
     a = scaling.model.A
     seen = [name for name in spec.sensed if name not in spec.measured_parameters]
     change = a - np.eye(len(a))
-    change /= max(np.abs(change).max(), _UNSEEN)
-    hidden = scipy.linalg.null_space(scaling.model.rows(seen), _UNSEEN)
-    while hidden.size:  # keep the directions that stay hidden as the plant moves
-        _, leaks, directions = np.linalg.svd(change @ hidden - hidden @ (hidden.T @ change @ hidden))
-        if not (leaks > _UNSEEN).any():
+    change /= max(np.abs(change).max(), _RANK_TOLERANCE)
+    unobservable = scipy.linalg.null_space(scaling.model.rows(seen), _RANK_TOLERANCE)
+    while unobservable.size:  # keep the directions that stay unobservable as the plant moves
+        _, leaks, directions = np.linalg.svd(
+            change @ unobservable - unobservable @ (unobservable.T @ change @ unobservable)
+        )
+        if not (leaks > _RANK_TOLERANCE).any():
             break
-        hidden = hidden @ directions[leaks <= _UNSEEN].T
-    poles, shapes = np.linalg.eig(hidden.T @ a @ hidden)
+        unobservable = unobservable @ directions[leaks <= _RANK_TOLERANCE].T
+    poles, shapes = np.linalg.eig(unobservable.T @ a @ unobservable)
     if (np.abs(poles) > _NOT_DECAYING).any():
         worst = np.abs(poles).argmax()
-        sizes = np.abs(hidden @ shapes[:, worst])
+        sizes = np.abs(unobservable @ shapes[:, worst])
         growth = np.log(np.abs(poles[worst])) / spec.plant.dt
         states = [
             name for name, size in zip(spec.plant.states, sizes, strict=True) if size > _PART_OF_A_MODE * sizes.max()
         ]
-        how = (
-            f"unstable, growing at {growth:.3g} /s,"
-            if np.abs(poles[worst]) > 2 - _NOT_DECAYING
-            else "undamped or drifting,"
-        )
+        unstable = np.abs(poles[worst]) > 2 - _NOT_DECAYING  # the same tolerance, outside the unit circle
+        how = f"unstable, growing at {growth:.3g} /s," if unstable else "undamped or drifting,"
         raise InputError(
             f"a mode of {', '.join(states)} is {how} and cannot be seen from {', '.join(seen)}. "
             f"Add a sensor that it moves, such as {list(spec.plant.states)[sizes.argmax()]}."
@@ -69,7 +96,15 @@ def check_detectable(spec: Spec, scaling: Scaling) -> None:
 
 
 def check_holdable(spec: Spec, trim: Trim) -> None:
-    """Each scenario must begin and end at an equilibrium within the limits, at every corner."""
+    """Check that each scenario begins and ends at an equilibrium within the limits, at every corner of its ranges.
+
+    Args:
+        spec: The spec.
+        trim: Its trim problem.
+
+    Raises:
+        InputError: If no equilibrium is found at a corner, or it needs a state or an input outside its limits.
+    """
     plant = spec.plant
     limits = {**spec.plant.states, **spec.plant.inputs}
     scenarios: list[str | None] = [*spec.scenarios]

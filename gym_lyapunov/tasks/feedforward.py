@@ -12,7 +12,7 @@ from gym_lyapunov.trim.problem import INDEPENDENT
 
 _ROUNDING = 1e-12  # in scaled units
 _WORTH_SCHEDULING = 0.05  # the relative change of any entry of the Jacobian
-_TABLE_POINTS = 17
+_TABLE_POINTS = 17  # evenly spaced, besides the set-points that the scenarios ask for
 _STRAIGHT = 1e-6  # in scaled units: a smaller departure from a straight line needs no table
 _SCHEDULE_POINTS = {1: 5, 2: 3}  # on each axis, by the number of axes
 
@@ -45,7 +45,7 @@ def design_feedforward(spec: Spec, trim: Trim, held: Sequence[str]) -> Feedforwa
         by_signal, by_parameter = trim.jacobians(signals, params, parameters)
         by_parameter = by_parameter * ~scheduled  # the schedule's own table follows those
         jacobians.append(_sensitivities(trim, held, targets, by_signal, by_parameter)[stored])
-    straight = Feedforward(
+    linear = Feedforward(
         targets=tuple(targets),
         parameters=tuple(parameters),
         nominal=np.r_[[trim.set_points[name] for name in targets], nominal],
@@ -54,16 +54,16 @@ def design_feedforward(spec: Spec, trim: Trim, held: Sequence[str]) -> Feedforwa
         slopes=np.array(jacobians),
     )
     unmeasured = [name for name in targets if name in trim.moved and name not in spec.sensed]
-    tables = (_table(spec, trim, name, straight, stored) for name in unmeasured)
-    return straight.model_copy(update={"bends": tuple(filter(None, tables))})
+    tables = (_table(spec, trim, name, linear, stored) for name in unmeasured)
+    return linear.model_copy(update={"bends": tuple(filter(None, tables))})
 
 
 def _sensitivities(
     trim: Trim, held: Sequence[str], targets: Sequence[str], by_signal: np.ndarray, by_parameter: np.ndarray
 ) -> np.ndarray:
-    """The derivatives of the signals at rest, and of the measured parameters, by the set-points and by those.
+    """The Jacobian of the equilibrium's signals and the measured parameters, by the set-points and those parameters.
 
-    They solve the linearised equations of equilibrium, with each held signal on its set-point.
+    It solves the linearised equations of equilibrium, with each held signal on its set-point.
     """
     n_equations, n_parameters = by_parameter.shape
     picks = np.eye(len(trim.scale))[[trim.signals.index(name) for name in held]]
@@ -76,13 +76,14 @@ def _sensitivities(
     )
     moves = np.linalg.lstsq(np.vstack([by_signal, picks]), right, INDEPENDENT)[0]
     moves[np.abs(moves) < _ROUNDING * np.abs(moves).max(axis=0)] = 0
-    moves = moves * trim.scale[:, None] / np.r_[by_target.T @ picks @ trim.scale, np.ones(n_parameters)]
+    column_scale = np.r_[by_target.T @ picks @ trim.scale, np.ones(n_parameters)]
+    moves = moves * trim.scale[:, None] / column_scale  # back to the plant's units
     moves[picks.argmax(axis=1)] = right[n_equations:]  # without rounding errors
     return np.vstack([moves, np.eye(n_parameters, right.shape[1], len(targets))])
 
 
 def _schedule(spec: Spec, trim: Trim) -> tuple[ScheduleAxis, ...]:
-    """Up to two measured parameters whose ranges change the linearised plant most."""
+    """The axes of the gain schedule: up to two measured parameters whose ranges change the linearised plant most."""
     corners = corner_points(spec, trim).parameters
     spans = {name: (corners[name].min(), corners[name].max()) for name in spec.measured_parameters if name in corners}
     nominal, _ = trim.jacobians(trim.nominal, trim.nominal_params, balanced=False)
@@ -99,24 +100,25 @@ def _schedule(spec: Spec, trim: Trim) -> tuple[ScheduleAxis, ...]:
     )
 
 
-def _table(spec: Spec, trim: Trim, target: str, straight: Feedforward, stored: list[int]) -> FeedforwardTable | None:
-    """No integrator can make up for a straight line to a set-point that has no sensor. None if that line is right.
+def _table(spec: Spec, trim: Trim, target: str, linear: Feedforward, stored: list[int]) -> FeedforwardTable | None:
+    """The table of the nonlinear remainder for a set-point that has no sensor, or None if `linear` is right.
 
-    `stored` gives the places of (x, y, u) among the signals and the measured parameters.
+    Without a sensor, no integrator can remove the error of a linear feedforward. `stored` gives the indices of (x, y,
+    u) among the signals and the measured parameters.
     """
     profiles = [scenario.target[target] for scenario in spec.scenarios.values() if target in scenario.target]
     asked = np.concatenate([[trim.set_points[target]], *(np.ravel(profile.values) for profile in profiles)])
     values = np.union1d(asked, np.linspace(asked.min(), asked.max(), _TABLE_POINTS))
-    values = values[np.r_[True, np.diff(values) > INDEPENDENT * np.ptp(values)]]
+    values = values[np.r_[True, np.diff(values) > INDEPENDENT * np.ptp(values)]]  # drop near duplicates
     conditions = np.tile(trim.nominal_conditions, (len(values), 1))
     conditions[:, len(trim.varied) + trim.moved.index(target)] = values
     points = trim.at(conditions)
     n_parameters = len(spec.measured_parameters)
     moves = np.pad(points.signals - trim.nominal, [(0, 0), (0, n_parameters)])[:, stored]
-    reading = [*(spec.plant.params.get(name, 0.0) for name in spec.sensed), *straight.nominal[: len(straight.targets)]]
-    here = straight.steady(spec.plant.n_states, list(spec.sensed), np.array(reading, dtype=np.float64))
-    slopes = here.at(straight.slopes)[:, straight.targets.index(target)]
-    excess = (moves - np.outer(values - trim.set_points[target], slopes))[points.found]
+    reading = [*(spec.plant.params.get(name, 0.0) for name in spec.sensed), *linear.nominal[: len(linear.targets)]]
+    here = linear.steady(spec.plant.n_states, list(spec.sensed), np.array(reading, dtype=np.float64))
+    derivatives = here.at(linear.slopes)[:, linear.targets.index(target)]
+    excess = (moves - np.outer(values - trim.set_points[target], derivatives))[points.found]
     scale = np.r_[trim.scale, np.ones(n_parameters)][stored]
     if len(excess) < 2 or np.abs(excess / scale).max() < _STRAIGHT:
         return None

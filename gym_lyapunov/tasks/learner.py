@@ -12,7 +12,21 @@ from gym_lyapunov.tasks.baselines import Given
 
 
 class Learner(Strict):
-    """How the learned controller is trained. The defaults need no tuning."""
+    """How the learned controller is trained. The defaults need no tuning.
+
+    Attributes:
+        algorithm: The training algorithm. If `settings` or `envs` is given, the default is `maxmin_ppo`.
+        reward: What it learns from. Only `aplr_ppo` takes another reward than `objectives`.
+        P: The matrix of a Lyapunov reward's quadratic function, by default from the Riccati equation.
+        tolerance: The value of that function up to which the reward counts the plant as at its equilibrium.
+        subcontrollers: The two controllers that `maxmin_fuzzy` blends, written like baselines.
+        correct: Whether to learn a correction to the best classical controller. By default, if `max_min`.
+        refine: Whether to go on after PPO by the plant's gradient. By default, if `max_min`.
+        steps: The number of steps in the first stage of training. By default it follows from the task.
+        envs: The number of PPO's parallel envs.
+        episode: The length of a training episode in seconds. By default it follows from the task.
+        settings: Keywords for the algorithm's constructor.
+    """
 
     algorithm: Literal["maxmin_apg", "maxmin_ppo", "aplr_ppo", "maxmin_fuzzy"] = "maxmin_apg"
     reward: Literal["objectives", "lyapunov", "lyapunov_fuzzy"] = "objectives"
@@ -29,14 +43,14 @@ class Learner(Strict):
     @model_validator(mode="before")
     @classmethod
     def _settings_are_ppos(cls, data: object) -> object:
-        """Unless the spec names another algorithm."""
+        """Choose PPO for a spec that gives `settings` or `envs`, and names no algorithm."""
         if isinstance(data, Mapping) and not data.get("algorithm") and (data.get("settings") or data.get("envs")):
             return {**data, "algorithm": "maxmin_ppo"}
         return data
 
     @property
     def max_min(self) -> bool:
-        """Whether it is one of our own, which by default correct a tuned controller and keep its margins."""
+        """Whether it is `maxmin_apg` or `maxmin_ppo`, which by default learn a correction to a tuned controller."""
         return self.algorithm in ("maxmin_apg", "maxmin_ppo")
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""Spec files."""
+"""Reading a spec file into a `Task`."""
 
 import inspect
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ from gym_lyapunov.tasks.units import with_typed_degrees
 SPECS = Path(__file__).parent / "specs"
 STARTER = Path(__file__).parent / "starter"
 BUILT_IN = tuple(sorted(path.stem for path in SPECS.glob("*.yaml")))
-_NO_NAMES = ("spec", "specs", "specification", "task", "config")
+_GENERIC_NAMES = ("spec", "specs", "specification", "task", "config")
 _PLANT_FORMS = "Give its dynamics, dt, states and inputs, or name a function without arguments that returns a Plant."
 
 
@@ -39,10 +39,13 @@ def _input(value: object) -> object:
 
 
 def _one_of_a_unit(value: object) -> object:
+    """Read a bare unit, such as "min", as one of it."""
     return f"1 {value}" if isinstance(value, str) and value.isalpha() else value
 
 
 class _PlantSpec(Strict):
+    """The keys under `plant` in a spec file."""
+
     dynamics: str | None = None
     transfer: str | dict[str, str | dict[str, str]] | None = None
     time_unit: Annotated[Seconds, BeforeValidator(_one_of_a_unit)] | None = None
@@ -56,7 +59,24 @@ class _PlantSpec(Strict):
 
 
 def load_task(spec: PathLike | Task) -> Task:
-    """The task in a spec file, or a built-in one by name. The plant's Python file is run, so trust it first."""
+    """Read a task from a spec file. The plant's Python file is run, so load only a spec that you trust.
+
+    Args:
+        spec: The path of a YAML file, or the name of a built-in spec, such as "cartpole". A `Task` is returned as it
+            is.
+
+    Returns:
+        The task, checked and with its equilibrium solved.
+
+    Raises:
+        InputError: If the file cannot be read, or the spec has a mistake. The message names the key and the remedy.
+
+    Example:
+        >>> from gym_lyapunov import load_task
+        >>> task = load_task("heater")
+        >>> task.horizon, list(task.scenarios), list(task.objectives)
+        (900.0, ['warm', 'draught'], ['fast', 'calm', 'recover'])
+    """
     if isinstance(spec, Task):
         return spec
     path = SPECS / f"{spec}.yaml" if spec in BUILT_IN and not Path(spec).is_file() else Path(spec)
@@ -73,7 +93,7 @@ def load_task(spec: PathLike | Task) -> Task:
 
 
 def _refuse_blanks(value: object, path: tuple[str, ...] = ()) -> None:
-    """A section may be empty, and a sensor perfect. Any other key without a value is a slip, as of the indentation."""
+    """Refuse a key without a value, as from wrong indentation. Only a section or a sensor may be left empty."""
     if path[:1] == ("learner",):  # its settings may be null
         return
     if value is None and len(path) > 1 and not (len(path) == 2 and path[0] in ("plant", "sensors")):
@@ -85,7 +105,7 @@ def _refuse_blanks(value: object, path: tuple[str, ...] = ()) -> None:
 
 
 def _require_flags(params: Mapping[str, object], *functions: object) -> None:
-    """True would otherwise pass for 1."""
+    """Refuse true or false for a parameter that no function takes as a flag. It would otherwise pass for a number."""
     arguments = [
         each
         for function in functions
@@ -102,12 +122,12 @@ def _require_flags(params: Mapping[str, object], *functions: object) -> None:
 
 
 def _name(path: Path) -> str:
-    """A file that is called no more than "spec" takes its folder's name."""
-    return (path.stem.casefold() in _NO_NAMES and path.resolve().parent.name) or path.stem
+    """The task's default name: the file's, or its folder's if the file has a generic name such as "spec"."""
+    return (path.stem.casefold() in _GENERIC_NAMES and path.resolve().parent.name) or path.stem
 
 
 def _plant(given: object, folder: Path) -> Plant:
-    """From its keys, or from a reference to a function that makes it."""
+    """Build the plant from its keys, or from a reference to a function that returns it."""
     if isinstance(given, str):
         make = find(given, folder)
         try:
@@ -140,4 +160,5 @@ def _plant(given: object, folder: Path) -> Plant:
         transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params, spec.time_unit or 1.0)
     with located("states"):
         require_known("state", spec.states, transfer.states)
-    return Plant(transfer, **{**fields, "states": {**dict.fromkeys(transfer.states, (-np.inf, np.inf)), **spec.states}})
+    unlimited = dict.fromkeys(transfer.states, (-np.inf, np.inf))
+    return Plant(transfer, **{**fields, "states": {**unlimited, **spec.states}})

@@ -15,14 +15,14 @@ _NO_MARGINS = ("none", "off", "no", "false")
 
 
 class Margins(Strict):
-    """What a loop must stand at each input of the plant.
+    """The robustness margins that a loop must have at each input of the plant.
 
     Attributes:
-        gain: In dB, either way. The disk margin must cover it.
-        phase: In radians, likewise.
+        gain: The gain margin in dB, up and down alike, written as "6 dB". The disk margin must cover it.
+        phase: The phase margin in radians, or written as "35 deg". The disk margin must cover it.
         input_error: The fraction by which each input may be off as it reaches the plant.
         delay_error: The fraction by which each dead time may be too long or too short.
-        sensitivity: The most for the peak of |S|.
+        sensitivity: The largest allowed peak of the sensitivity `|S|`, or None for no requirement.
     """
 
     gain: NotNegative = 6.0
@@ -53,7 +53,7 @@ class Margins(Strict):
 
     @field_validator("input_error", "delay_error", mode="before")
     @classmethod
-    def _as_a_share(cls, value: object) -> float:
+    def _as_a_fraction(cls, value: object) -> float:
         fraction = with_unit(value, {"%": "0.01", "percent": "0.01"})
         if fraction is None:
             fraction = _PLAIN.validate_python(value)
@@ -72,7 +72,7 @@ class Margins(Strict):
 
     @property
     def disk_peaks(self) -> dict[str, float]:
-        """For `gain` and for `phase`, the highest peak of |S - 1/2| whose disk covers it."""
+        """For `gain` and for `phase`, the highest peak of `|S - 1/2|` whose disk covers it."""
         return {"gain": peak_for_gain(self.gain), "phase": peak_for_phase(self.phase)}
 
 

@@ -14,6 +14,15 @@ _BOUND_DIGITS = 3
 
 
 def unit_of(task: Task, objective: Objective) -> Unit:
+    """Find the unit in which an objective's measure is shown.
+
+    Args:
+        task: The task, which gives the signal's unit.
+        objective: The objective.
+
+    Returns:
+        The unit, such as seconds for a settling time.
+    """
     own = task.unit(objective.signal)
     return Unit.model_construct(
         name=objective.definition.unit(own.name), factor=1.0 if objective.settles else own.factor
@@ -21,42 +30,85 @@ def unit_of(task: Task, objective: Objective) -> Unit:
 
 
 def amount(task: Task, objective: Objective, value: float) -> str:
-    """Of an objective's measure."""
+    """Format a value of an objective's measure.
+
+    Args:
+        task: The task, which gives the signal's unit.
+        objective: The objective.
+        value: The measure, in the plant's units.
+
+    Returns:
+        The value to five digits, with its unit.
+    """
     return unit_of(task, objective).text(value, ",.5g")
 
 
 def rounded_up(value: float) -> float:
-    """To three digits, so that it is still a bound."""
+    """Round an upper bound up, so that it is still a bound.
+
+    Args:
+        value: The bound.
+
+    Returns:
+        The bound to three significant digits.
+    """
     with decimal.localcontext(prec=_BOUND_DIGITS, rounding=decimal.ROUND_CEILING):
         return float(+decimal.Decimal(value))
 
 
 def at_most(unit: Unit, bound: float) -> str:
-    """A bound that is round in the function's own unit, and must stay a bound in another."""
+    """Format an upper bound, so that it is still a bound in the unit in which it is shown.
+
+    Args:
+        unit: That unit.
+        bound: The bound in the plant's units, already rounded up.
+
+    Returns:
+        The bound with its unit, rounded up again if that has a factor.
+    """
     return unit.text(bound if unit.factor == 1 else rounded_up(bound * unit.factor) / unit.factor, ",.5g")
 
 
-def point(task: Task, names: Sequence[str], values: Sequence[float], rest: Sequence[float] = ()) -> str:
-    """The named values, without those at rest."""
+def point(task: Task, names: Sequence[str], values: Sequence[float], equilibrium: Sequence[float] = ()) -> str:
+    """Format named values, such as "angle = 1, mass = 2".
+
+    Args:
+        task: The task, which gives the units.
+        names: The names of signals or parameters.
+        values: A value for each, in the plant's units.
+        equilibrium: The equilibrium values of the first names. A value that equals its own is left out.
+
+    Returns:
+        The text, or "rest" if no value is left.
+    """
     pairs = enumerate(zip(names, values, strict=True))
-    moved = [(name, value) for place, (name, value) in pairs if place >= len(rest) or value != rest[place]]
+    moved = [
+        (name, value) for place, (name, value) in pairs if place >= len(equilibrium) or value != equilibrium[place]
+    ]
     return ", ".join(f"{name} = {task.unit(name).text(value)}" for name, value in moved) or "rest"
 
 
 def case(task: Task, values: Sequence[float]) -> str:
-    """Such as "from angle = 1, mass = 2", or "in move with angle = 1, mass = 2"."""
+    """Describe a case in words.
+
+    Args:
+        task: The task.
+        values: The case, in the task's `case_layout`.
+
+    Returns:
+        Text such as "from angle = 1, mass = 2", or "in warm (temperature to 55, gain = 0.8)".
+    """
     case_layout = task.case_layout
     parts = task.case_layout.split(np.array(values))
-    start = point(
-        task, [*task.plant.states, *task.uncertain], [*parts.x, *parts.uncertain], task.operating_point.x.tolist()
-    )
+    names = [*task.plant.states, *task.uncertain]
+    start = point(task, names, [*parts.x, *parts.uncertain], task.operating_point.x.tolist())
     if not len(parts.scenario) or parts.scenario[0] == NO_SCENARIO:
         return f"from {start}"
     name, scenario = list(task.scenarios.items())[int(parts.scenario[0])]
     changes = dict(zip(case_layout.stepped, parts.params, strict=True))
     changes |= dict(zip(case_layout.moved, parts.knots[:: case_layout.n_knots], strict=True))
     stepped = [*scenario.params, *(key for key, profile in scenario.target.items() if len(profile.times) == 1)]
-    details = [f"{key} to {task.unit(key).text(changes[key])}" for key in stepped] + (
-        [] if start == "rest" else [start]
-    )
+    details = [f"{key} to {task.unit(key).text(changes[key])}" for key in stepped]
+    if start != "rest":
+        details.append(start)
     return f"in {name} ({', '.join(details)})" if details else f"in {name}"

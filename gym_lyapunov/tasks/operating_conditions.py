@@ -39,7 +39,15 @@ def corner_conditions(spec: Spec, trim: Trim, scenario: str | None = None) -> np
 
 
 def corner_points(spec: Spec, trim: Trim) -> OperatingPoints:
-    """The equilibria of a `spec` with this `trim`: the nominal one first, and then those at all its corners."""
+    """Solve for the equilibria at the corners of a spec's operating conditions.
+
+    Args:
+        spec: The spec.
+        trim: Its trim problem.
+
+    Returns:
+        The nominal equilibrium first, and then that at each distinct corner of `uncertain` and of each scenario's end.
+    """
     corners = [corner_conditions(spec, trim, name) for name in (None, *spec.scenarios)]
     rows = np.vstack([trim.nominal_conditions, *corners])
     return trim.at(np.array(list(dict.fromkeys(map(tuple, rows)))))
@@ -48,7 +56,7 @@ def corner_points(spec: Spec, trim: Trim) -> OperatingPoints:
 def extreme_equilibria(
     spec: Spec, nominal: np.ndarray, set_points: Mapping[str, float], varied: Sequence[str]
 ) -> np.ndarray:
-    """Where each scenario would rest with all its values at their lowest, and with all at their highest.
+    """Solve for each scenario's equilibria with all its values at their lowest, and with all at their highest.
 
     These give the states their scales, so they are found without a `Trim`, which needs those.
 

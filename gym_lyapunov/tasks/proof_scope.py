@@ -8,7 +8,16 @@ from gym_lyapunov.tasks.spec import Spec
 
 
 def proof_scope(spec: Spec, starts: np.ndarray, target: np.ndarray) -> ProofScope:
-    """The scope of a `spec` with these boxes of `starts`, whose nominal equilibrium is the state `target`."""
+    """Collect what a proof for a spec must cover, against which a stored certificate is checked.
+
+    Args:
+        spec: The spec.
+        starts: Its boxes of start states, of shape (boxes, 2, n_states).
+        target: The state at its nominal equilibrium, of shape (n_states,).
+
+    Returns:
+        The scope.
+    """
     return ProofScope(
         starts=starts,
         target=target,
@@ -22,6 +31,7 @@ def proof_scope(spec: Spec, starts: np.ndarray, target: np.ndarray) -> ProofScop
 
 
 def _sensing(spec: Spec) -> str | None:
+    """A digest of the outputs and the sensors' delays, or None if there are none."""
     delays = {name: sensor.delay for name, sensor in spec.sensed.items() if sensor.delay}
     if not (delays or spec.outputs):
         return None
@@ -29,6 +39,7 @@ def _sensing(spec: Spec) -> str | None:
 
 
 def _conditions(spec: Spec) -> str | None:
+    """A digest of the scenarios and the sensors' resolutions, or None if there are none."""
     steps = sorted((name, sensor.resolution) for name, sensor in spec.sensed.items() if sensor.resolution)
     scenarios = [scenario.model_dump(mode="json") for scenario in spec.scenarios.values()]
     banded = [[each.signal, each.scenarios] for each in spec.objectives.values() if each.settles and scenarios]

@@ -12,7 +12,19 @@ from gym_lyapunov.plants.adapters.source import failing_frame
 
 
 def find(reference: str, folder: Path, any_object: bool = False) -> Callable[..., object]:
-    """The function that `file.py:name`, `file.py:object.method` or `package.module:name` refers to."""
+    """Load the Python object that a spec refers to. This runs the file or imports the module.
+
+    Args:
+        reference: `file.py:name`, `file.py:object.method` or `package.module:name`.
+        folder: The folder to which a file's path is relative.
+        any_object: Whether the name may be that of something other than a function.
+
+    Returns:
+        The function or object.
+
+    Raises:
+        InputError: If the file is missing or fails to load, or has no such name.
+    """
     source, _, name = (part.strip() for part in reference.rpartition(":"))
     if not source:
         raise InputError(f"write file.py:function, not {reference!r}")
@@ -26,11 +38,8 @@ def find(reference: str, folder: Path, any_object: bool = False) -> Callable[...
         place = f" at {frame.filename}, line {frame.lineno}" if frame else ""
         raise InputError(f"{source} failed to load with {type(error).__name__}: {error}{place}") from error
     owner, _, method = name.partition(".")
-    require_known(
-        "name" if any_object else "function",
-        [owner],
-        [key for key, value in namespace.items() if any_object or method or callable(value)],
-    )
+    candidates = [key for key, value in namespace.items() if any_object or method or callable(value)]
+    require_known("name" if any_object else "function", [owner], candidates)
     if method:
         require_known("method", [method], dir(namespace[owner]))
     function: Callable[..., object] = getattr(namespace[owner], method) if method else namespace[owner]

@@ -14,10 +14,11 @@ from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.integration.integrators import RK4
 from gym_lyapunov.trim import OperatingPoint
 
-_NO_WEIGHT, _UNMOVED = 1e-8, 1e-9  # in scaled units
-_MOST_GROWTH = 10
-_SPREADING_STEPS = 2000
-_NEXT_TO_NOTHING = 1e-6
+_NO_WEIGHT = 1e-8  # the regulator's weight on a state whose size the spec does not tell, in scaled units
+_UNMOVED = 1e-9  # in scaled units: a state whose peak response is smaller keeps its first size
+_MOST_GROWTH = 10  # the factor by which an open-loop response may grow before it is cut off
+_SPREADING_STEPS = 2000  # the least number of samples for which that response is otherwise followed
+_NEXT_TO_NOTHING = 1e-6  # of a state's reach: a smaller first size is taken to be wrong
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,8 @@ class Scaling:
     """The sizes of the errors about the equilibrium.
 
     Attributes:
-        x: That of each state, in its own unit.
-        u: That of each input, which is half its range.
+        x: The size of each state's error in its own unit, of shape (n_states,).
+        u: The size of each input, which is half its range, of shape (n_inputs,).
         physical_model: The plant at the equilibrium, in its own units and without dead time.
     """
 
@@ -51,14 +52,21 @@ class Scaling:
         return self.scaled(self.physical_model)
 
     def scaled(self, model: LinearModel) -> LinearModel:
-        """Another `model` of the same plant and outputs, in scaled units."""
+        """Convert a linear model to scaled units.
+
+        Args:
+            model: A model of the same plant and outputs, in the plant's units.
+
+        Returns:
+            The model in which each signal's size counts as 1.
+        """
         return model.scaled(self.x, self.u, self.outputs)
 
     @classmethod
     def of(
         cls, plant: Plant, point: OperatingPoint, starts: np.ndarray, card: Scorecard, outputs: Sequence[str]
     ) -> Self:
-        """A state's size is how far it strays from the starts under a gentle regulator, within its limits.
+        """Size each state by its peak response from the starts under a gentle regulator, within its limits.
 
         Args:
             plant: The plant.
@@ -99,11 +107,26 @@ class Scaling:
         return cls(np.where(peak > _UNMOVED, np.minimum(peak * first.x, room), first.x), u, model)
 
     def regulator(self, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gain and the Riccati solution for diagonal weights, all in scaled units."""
+        """Solve the discrete LQR problem in scaled units.
+
+        Args:
+            q: The diagonal of the weight on the states, of shape (n_states,).
+            r: The diagonal of the weight on the inputs, of shape (n_inputs,).
+
+        Returns:
+            The gain, of shape (n_inputs, n_states), and the solution of the Riccati equation.
+        """
         return riccati(self.model.A, self.model.B, np.diag(q), np.diag(r))
 
     def physical(self, gain: np.ndarray) -> np.ndarray:
-        """A scaled gain in the plant's own units."""
+        """Convert a state feedback gain from scaled units.
+
+        Args:
+            gain: The scaled gain, of shape (n_inputs, n_states).
+
+        Returns:
+            The gain in the plant's own units.
+        """
         return self.u[:, None] * gain / self.x
 
 

@@ -23,18 +23,21 @@ MAX_SCENARIOS = 12
 MAX_SENSORS = 32
 _TUNING_DEADLINES = 3  # long enough to see a signal leave its band again
 _LEAST_TUNING_STEPS = 30
+_MAX_UNCERTAIN = 12
+_MAX_BASELINES = 12
+_MAX_SHOWN = 4
 
 
 def _by_name(given: object) -> object:
-    """Entries may be left empty, and sensors may be a list of names, or one."""
+    """Read a name or a list of names as a mapping, and an entry that is left empty as one with the defaults."""
     if isinstance(given, str | list | tuple):
         names = [given] if isinstance(given, str) else given
         if not all(isinstance(name, str) for name in names):
             raise InputError("write a list of names, or a mapping such as {angle: {noise: 0.01}}")
         given = dict.fromkeys(names)
-    return (
-        {name: {} if entry is None else entry for name, entry in given.items()} if isinstance(given, Mapping) else given
-    )
+    if not isinstance(given, Mapping):
+        return given
+    return {name: {} if entry is None else entry for name, entry in given.items()}
 
 
 class Spec(Strict):
@@ -50,21 +53,23 @@ class Spec(Strict):
     scenarios: Annotated[dict[str, Scenario], Field(max_length=MAX_SCENARIOS), BeforeValidator(_by_name)] = Field(
         default_factory=dict
     )
-    uncertain: Annotated[dict[str, Range], Field(max_length=12)] = Field(default_factory=dict)
+    uncertain: Annotated[dict[str, Range], Field(max_length=_MAX_UNCERTAIN)] = Field(default_factory=dict)
     margins: AskedMargins = Margins()
     learner: Learner = Learner()
-    baselines: Annotated[dict[str, Given], Field(max_length=12)] = Field(default_factory=dict)
-    shown: Annotated[list[dict[str, Number]], Field(max_length=4)] = Field(default_factory=list)
+    baselines: Annotated[dict[str, Given], Field(max_length=_MAX_BASELINES)] = Field(default_factory=dict)
+    shown: Annotated[list[dict[str, Number]], Field(max_length=_MAX_SHOWN)] = Field(default_factory=list)
     units: dict[str, Unit] = Field(default_factory=dict)
     name: str = "task"
     note: str = ""
 
     @property
     def asked_margins(self) -> Margins | None:
+        """The margins that a controller must have, or None if the spec says `none`."""
         return self.margins if isinstance(self.margins, Margins) else None
 
     @property
     def steps(self) -> int:
+        """The number of steps in the horizon."""
         return round(self.horizon / self.plant.dt)
 
     @property
@@ -78,15 +83,21 @@ class Spec(Strict):
 
     @property
     def scored_steps(self) -> int:
-        """The least that a scored run lasts: the horizon, or the last settle deadline if that is later."""
+        """The fewest steps of a scored run, which lasts to the horizon and to the last settling deadline."""
         deadline = _last_deadline(self.objectives.values()) or 0.0
         return max(self.steps, min(round(deadline / self.plant.dt), MAX_STEPS))
 
     def run_duration(self, deadlines: float, least_steps: int, objectives: Iterable[Objective] | None = None) -> float:
-        """How long a run must last, in seconds, for a job that need not simulate the whole horizon.
+        """Choose the length of a run, for a job that need not simulate the whole horizon.
 
-        That is `deadlines` times the last settle deadline, at least `least_steps`, and at most a scored run. A profile
-        or an offset needs the horizon.
+        Args:
+            deadlines: The length as a multiple of the last settling deadline, which is that objective's `bad`.
+            least_steps: The fewest steps that the run should have.
+            objectives: The objectives that count, by default all.
+
+        Returns:
+            The length in seconds, at most that of a scored run. With a profile or an `offset` it is that of a scored
+            run, and without any settling deadline it is the horizon.
         """
         objectives = list(self.objectives.values() if objectives is None else objectives)
         deadline = _last_deadline(objectives)
@@ -99,7 +110,7 @@ class Spec(Strict):
 
     @property
     def tuning_steps(self) -> int:
-        """The part of a run that tuning simulates."""
+        """The number of steps of each run that tuning simulates."""
         return round(self.run_duration(_TUNING_DEADLINES, _LEAST_TUNING_STEPS) / self.plant.dt)
 
     @property
@@ -109,26 +120,35 @@ class Spec(Strict):
 
     @cached_property
     def sensed(self) -> dict[str, Sensor]:
-        """The sensors, or their default."""
+        """The sensors by name. The default is a perfect one on each state, or each output of a transfer function."""
         return dict.fromkeys(self.plant.measurable, Sensor()) if self.sensors is None else self.sensors
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
-        """Those of the plant's that the spec names."""
+        """The names of the plant's outputs that a set-point, a sensor or an objective uses."""
         moved = [name for scenario in self.scenarios.values() for name in scenario.target]
         sensed = [name for name in self.sensed if name not in self.plant.params]
         return tuple(self.plant.outputs_among([*self.target, *moved, *sensed, *self.objective_signals]))
 
     @property
     def signals(self) -> list[str]:
+        """The names of the states, the `outputs` and the inputs."""
         return [*self.plant.states, *self.outputs, *self.plant.inputs]
 
     def unit(self, name: str) -> Unit:
-        """In which a signal or a parameter is shown."""
+        """Look up the unit in which a signal or a parameter is shown.
+
+        Args:
+            name: The name of the signal or parameter.
+
+        Returns:
+            Its unit, or one without a name if the spec gives none.
+        """
         return self.units.get(name, NO_UNIT)
 
     @property
     def measured_parameters(self) -> list[str]:
+        """The names of the parameters that have a sensor."""
         return [name for name in self.sensed if name not in self.signals]
 
     @property
@@ -139,6 +159,7 @@ class Spec(Strict):
 
     @property
     def objective_signals(self) -> list[str]:
+        """The name of the signal that each objective measures."""
         return [objective.signal for objective in self.objectives.values()]
 
     @property
@@ -153,12 +174,12 @@ class Spec(Strict):
 
     @property
     def watched_state(self) -> str:
-        """The one that stands for all in a plot or a table: the first objective's, or else the first."""
+        """The state to show where only one fits. It is the first that an objective measures, if any does."""
         return next(name for name in (*self.objective_signals, *self.plant.states) if name in self.plant.states)
 
     @property
     def watched_signal(self) -> str:
-        """That state or, if it is only a transfer function's inner one, an output."""
+        """The `watched_state` or, if that is only an internal state of a transfer function, an output."""
         if self.watched_state in self.plant.measurable:
             return self.watched_state
         return next(
@@ -166,7 +187,14 @@ class Spec(Strict):
         )
 
     def span_of_parameter(self, name: str) -> tuple[float, float]:
-        """Its lowest and its highest value in any case."""
+        """Find the range of a parameter over all cases.
+
+        Args:
+            name: The parameter's name.
+
+        Returns:
+            Its lowest and its highest value, the nominal one included.
+        """
         ranges = [self.uncertain, *(scenario.params for scenario in self.scenarios.values())]
         values = [float(self.plant.params[name]), *(end for each in ranges for end in each.get(name, ()))]
         return min(values), max(values)

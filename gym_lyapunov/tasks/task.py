@@ -33,15 +33,75 @@ from gym_lyapunov.trim import OperatingPoint, OperatingPoints, Trim, find_operat
 from gym_lyapunov.trim.equilibrium_map import equilibrium_map
 
 RESERVED_NAMES = ("pid", "lqr", "learned")
-"""Those of the built-in methods, which no baseline may have."""
+"""The names of the built-in methods, which no baseline may have."""
 _NEARBY = (0.9, 1.1)  # factors on a further parameter, with which to see whether it moves the equilibrium
+_ROUNDING = 1e-9  # relative: horizon / dt may fall just short of a whole number of samples
 _SOLVED = ("equilibria", "scaling", "baseline_controllers", "held", "feedforward", "_trims")  # copies share these
 
 
 class Task(Spec):
-    """A plant, what happens to it, and the objectives that it must meet within `horizon` seconds.
+    """A plant, what happens to it, and the objectives that a controller must meet on it.
 
-    The keywords are those of a spec file.
+    The keywords are the keys of a spec file, which `load_task` reads. Building a task checks them, and solves for the
+    equilibrium. Numbers are in the plant's own units. A range is `(low, high)`, an angle may be text such as
+    `"30 deg"`, and a time text such as `"20 ms"`. A task needs at least one of `start`, `scenarios` and `uncertain`, or
+    an objective with its own start.
+
+    Args:
+        plant: The `Plant`: its equations, sampling time and limits. Required.
+        horizon: The seconds over which a run is judged, at most 20,000 samples. Required.
+        objectives: From 1 to 16 objectives, by name. Each names its signal under one of `settle`, `overshoot`, `peak`,
+            `rms`, `rate`, `offset` and `iae`, and has the thresholds `good` and `bad`. `settle` also needs a `band`. It
+            may count only `in` some scenarios, or have its own `start`. Required.
+        sensors: All that a controller reads: a list of states, outputs and parameters, or a mapping from those to their
+            `noise`, `resolution` and `delay`. By default it reads every state, or every output of a transfer function,
+            exactly.
+        start: A number or a range for the start value of some states. The others start at the equilibrium.
+        target: The set-points of some states or outputs, from which the equilibrium is solved. By default it is the
+            origin.
+        guess: Rough values of some states or inputs, for an equilibrium that the search misses.
+        scenarios: Up to 12 events in service, by name. Each may have a `target` (a step, or `times` and `values`),
+            `params` that step at time 0, and a `start`. Without a start, it begins in steady operation.
+        uncertain: A range for up to 12 of the plant's parameters, which must hold the nominal value. Every objective
+            must be met over all of it.
+        margins: The `gain`, `phase`, `input_error`, `delay_error` and `sensitivity` that a controller must stand, or
+            `"none"`. The defaults are 6 dB, 35 deg, 10% and 20%, with no limit on the sensitivity.
+        learner: How the learned controller is trained, such as its `algorithm`, `steps` and `settings`. The defaults
+            need no tuning.
+        baselines: Up to 12 controllers to compare as they are, by name. Each is a `Controller`, a scikit-fuzzy
+            `ControlSystem`, or a recipe under one of `file`, `pid`, `lqr`, `fuzzy`, `skfuzzy` and `blend`.
+        shown: Up to 4 starts for the report to plot, such as `[{"level": 0.5}]`. By default it plots the hardest.
+        units: The unit in which to show each signal or parameter: a name, or a `name` and a `factor`. It changes no
+            stored number.
+        name: The title of the report and of the run's folder, by default "task".
+        note: A sentence to add to the verdict.
+
+    Raises:
+        InputError: If a keyword is unknown or wrong, or the task is impossible, as with a set-point that the inputs
+            cannot hold. The message names the key and the remedy.
+
+    Example:
+        >>> from gym_lyapunov import Plant, Task
+        >>> def heater(x, u, gain=0.8, room=20.0):
+        ...     return (gain * u - (x - room)) / 60
+        >>> plant = Plant(
+        ...     heater, dt=1, states={"temperature": (0, 100)}, inputs={"power": (0, 100)},
+        ...     params={"gain": 0.8, "room": 20.0},
+        ... )
+        >>> task = Task(
+        ...     plant,
+        ...     horizon="5 min",
+        ...     target={"temperature": 40},
+        ...     sensors={"temperature": {"noise": 0.05}},
+        ...     uncertain={"gain": (0.7, 0.9)},
+        ...     scenarios={"warm": {"target": {"temperature": 50}}, "draught": {"params": {"room": 10}}},
+        ...     objectives={
+        ...         "fast": {"settle": "temperature", "band": 0.5, "good": 30, "bad": 120},
+        ...         "calm": {"overshoot": "temperature", "good": 0.5, "bad": 3, "in": "warm"},
+        ...     },
+        ... )
+        >>> task.steps, task.operating_point.u.round(3).tolist()
+        (300, [25.0])
     """
 
     def __init__(self, plant: Plant | None = None, **fields: object) -> None:
@@ -52,7 +112,7 @@ class Task(Spec):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not 1 <= self.horizon / self.plant.dt * (1 + 1e-9) < MAX_STEPS + 1:
+        if not 1 <= self.horizon / self.plant.dt * (1 + _ROUNDING) < MAX_STEPS + 1:
             raise InputError(f"horizon: horizon / dt must be between 1 and the limit of {MAX_STEPS:,} samples")
         with located("guess"):
             require_known("state or input", self.guess, self.plant.signals)
@@ -98,17 +158,41 @@ class Task(Spec):
     # Variants.
 
     def changed(self, **fields: object) -> "Task":
-        """The same task with some fields replaced."""
+        """Build a task that differs in some keywords. It is checked and solved anew.
+
+        Args:
+            **fields: The keywords of `Task` to replace.
+
+        Returns:
+            The new task.
+        """
         return Task(**{**{name: getattr(self, name) for name in Task.model_fields}, **fields})
 
     def with_plant(self, plant: Plant, objectives: Mapping[str, Objective] | None = None) -> "Task":
-        """A copy for a variant of its own plant, such as one with a finer integrator. Nothing is solved anew."""
+        """Copy the task for a variant of its own plant, such as one with a finer integrator. Nothing is solved anew.
+
+        Args:
+            plant: The variant, which must have the same equilibrium.
+            objectives: Objectives to replace the task's, if any.
+
+        Returns:
+            The copy.
+        """
         return self._copy(plant=plant, objectives=objectives or self.objectives)
 
     def with_margins(self, margins: AskedMargins) -> "Task":
+        """Copy the task with other margins. Nothing is checked or solved anew.
+
+        Args:
+            margins: A `Margins`, or "none".
+
+        Returns:
+            The copy.
+        """
         return self._copy(margins=margins)
 
     def without_units(self) -> "Task":
+        """Copy the task without its `units`, so that figures are shown as the plant's own numbers."""
         return self._copy(units={})
 
     def _copy(self, **changes: object) -> "Task":
@@ -131,27 +215,35 @@ class Task(Spec):
 
     @cached_property
     def nominal_signals(self) -> np.ndarray:
-        """The states, outputs and inputs there."""
+        """The states, outputs and inputs at the nominal equilibrium, in the order of `signals`."""
         values = self.plant.readout(self.outputs, self.operating_point.x, self.plant.params)
         outputs = [self.target.get(name, value) for name, value in zip(self.outputs, values, strict=True)]
         return np.concatenate([self.operating_point.x, outputs, self.operating_point.u])
 
     @cached_property
     def set_points(self) -> dict[str, float]:
-        """The target or, in a spec that has none, the rest values of the signals that its scenarios move."""
+        """The nominal set-points. Without a `target`, they are the equilibrium values of the signals that move."""
         moved = {name for scenario in self.scenarios.values() for name in scenario.target}
-        equilibria = zip(self.signals, self.nominal_signals.tolist(), strict=True)
-        return self.target or {name: value for name, value in equilibria if name in moved}
+        nominal = zip(self.signals, self.nominal_signals.tolist(), strict=True)
+        return self.target or {name: value for name, value in nominal if name in moved}
 
     def span_of_target(self, name: str, otherwise: float) -> tuple[float, float]:
-        """The lowest and the highest set-point of a signal in any case. `otherwise` is for one that has none."""
+        """Find the range of a set-point over all cases.
+
+        Args:
+            name: The signal's name.
+            otherwise: The value to take as nominal if the signal has no set-point.
+
+        Returns:
+            The lowest and the highest set-point, the nominal one included.
+        """
         profiles = [scenario.target[name] for scenario in self.scenarios.values() if name in scenario.target]
         values = np.concatenate([[self.set_points.get(name, otherwise)], *(np.ravel(each.values) for each in profiles)])
         return float(values.min()), float(values.max())
 
     @property
     def trim(self) -> Trim:
-        """How the equilibrium moves with the parameters and the set-points."""
+        """The trim problem, which gives the equilibrium for any parameters and set-points."""
         return self._trim_with(())
 
     @cached_property
@@ -167,7 +259,7 @@ class Task(Spec):
 
     @property
     def named_states(self) -> list[str]:
-        """Those that the target or an objective names."""
+        """The names of the states that have a set-point or an objective."""
         return [name for name in self.plant.states if name in (*self.set_points, *self.objective_signals)]
 
     @cached_property
@@ -179,7 +271,7 @@ class Task(Spec):
 
     @property
     def scales(self) -> dict[str, float]:
-        """Of each signal."""
+        """The natural size of each state, output and input, by name."""
         return dict(zip(self.signals, self.scaling.signals, strict=True))
 
     @cached_property
@@ -196,6 +288,7 @@ class Task(Spec):
         return self._trims[further]
 
     def _solved_trim(self, further: tuple[str, ...]) -> Trim:
+        """The trim problem in which the `further` parameters vary too, with its traced map to the equilibrium."""
         layout = self._layout_with(further)
         trim = Trim(
             plant=layout.plant,
@@ -233,7 +326,7 @@ class Task(Spec):
 
     @property
     def varied(self) -> list[str]:
-        """The parameters that differ between cases."""
+        """The names of the parameters that differ between cases."""
         return self.case_layout.varied
 
     @cached_property
@@ -249,7 +342,14 @@ class Task(Spec):
         return self.loop_setup_with(())
 
     def loop_setup_with(self, further: Sequence[str]) -> LoopSetup:
-        """The `loop_setup` for cases that also give the `further` parameters, after the uncertain ones."""
+        """Build a `loop_setup` in which more parameters vary.
+
+        Args:
+            further: The names of those parameters. A case gives their values after those of the uncertain ones.
+
+        Returns:
+            The cases and the sensors, from which a `Process` is built.
+        """
         equilibria = self._trim_with(tuple(further)).equilibria
         shifts = bool(self.scenarios) or not set(self.objective_signals) <= set(self.target or self.plant.states)
         layout = replace(self._layout_with(further), equilibria=equilibria, shifts=shifts)
@@ -260,6 +360,7 @@ class Task(Spec):
 
     @cached_property
     def scorecard(self) -> Scorecard:
+        """The running measures of the objectives over the horizon, about the nominal equilibrium."""
         input_rate = any(item.rate in self.plant.inputs for item in self.objectives.values())
         return Scorecard(
             objectives=self.objectives,
@@ -290,29 +391,60 @@ class Task(Spec):
         return () if self.feedforward is None else self.feedforward.schedule
 
     def read_controller(self, path: PathLike) -> Controller:
-        """From its JSON file, or from an ONNX network that maps the measurements to the inputs."""
+        """Read a controller for this task.
+
+        Args:
+            path: Its JSON file, or an ONNX network that maps the measurements to the inputs in the plant's units.
+
+        Returns:
+            The controller.
+
+        Raises:
+            InputError: If the file holds no controller, or a network that is no MLP or does not fit the task.
+        """
         return read_controller(path, self._given_frame)
 
     @property
     def _given_frame(self) -> ControllerInterface:
-        """A controller that is not tuned here has sensors and targets only if the loop needs them."""
+        """The interface of a controller that is not tuned here. It has sensors and set-points only if the loop does."""
         return frame(self.plant, self.operating_point) if self.ideal else self.frame
 
     def require_readings(self, controller: Controller) -> None:
-        """Refuse a controller that reads what no sensor gives."""
+        """Refuse a controller that reads what no sensor gives.
+
+        Args:
+            controller: The controller to check.
+
+        Raises:
+            InputError: If one of its measurements has no sensor.
+        """
         needed = self.plant.signals_for(controller.measured)
         if missing := [name for name in needed if name not in self.sensed]:
             raise InputError(f"the controller reads {', '.join(missing)}, but the sensors are {', '.join(self.sensed)}")
 
     def require_fit(self, controller: Controller) -> None:
-        """Refuse a controller that cannot be judged on this task as it would be exported."""
+        """Refuse a controller that cannot be judged on this task as it would be exported.
+
+        Args:
+            controller: The controller to check.
+
+        Raises:
+            InputError: If it does not fit the plant, its input limits or its sensors, or lacks a moved set-point.
+        """
         controller.require_one_law(self.plant)
         self.require_readings(controller)
         if fixed := [name for name in self.case_layout.moved if name in self.held and name not in controller.targets]:
             raise InputError(f"a scenario moves the target of {fixed[0]}, but this controller has no such set-point")
 
     def adapted(self, controller: Controller) -> Controller:
-        """The controller as it is judged here, and so as it must ship: with this task's targets and safe inputs."""
+        """Give a controller this task's nominal set-points and safe inputs, with which it is judged and exported.
+
+        Args:
+            controller: A controller that may have been made for another task.
+
+        Returns:
+            A copy with those values, or the controller itself if there is nothing to set.
+        """
         changes: dict[str, object] = {}
         if self.other_targets(controller):
             own = controller.nominal_targets
@@ -322,13 +454,20 @@ class Task(Spec):
         return controller.model_copy(update=changes) if changes else controller
 
     def other_targets(self, controller: Controller) -> dict[str, float]:
-        """Those of the controller's set-points after a reset that are not this task's."""
+        """Find the set-points in which a controller differs from this task after a reset.
+
+        Args:
+            controller: A controller that may have been made for another task.
+
+        Returns:
+            The controller's own values of those set-points, by name.
+        """
         own = controller.nominal_targets
         return {name: value for name, value in own.items() if self.set_points.get(name, value) != value}
 
     @cached_property
     def baseline_controllers(self) -> dict[str, Controller]:
-        """The baselines, built."""
+        """The baselines as controllers, by name, with this task's input limits, set-points and safe inputs."""
         controllers = {}
         for name, given in self.baselines.items():
             with located(f"baselines.{name}"):
@@ -337,5 +476,12 @@ class Task(Spec):
         return controllers
 
     def built(self, given: Given) -> Controller:
-        """A recipe's controller."""
+        """Build a controller that is written like a baseline.
+
+        Args:
+            given: A validated recipe, or a controller, which is taken as it is.
+
+        Returns:
+            The controller, checked against the plant.
+        """
         return build(given, self.plant, self._given_frame)

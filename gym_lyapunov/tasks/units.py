@@ -17,7 +17,12 @@ _RADIANS = re.compile(r"\s*($|rad)", re.IGNORECASE)
 
 
 class Unit(Strict):
-    """A figure is the function's own number times `factor`. Plain text names a unit that needs none."""
+    """The unit in which a signal or a parameter is shown. In a spec, plain text gives the `name` alone.
+
+    Attributes:
+        name: The text that follows a figure, such as "m/s".
+        factor: The figure that is shown is the plant's own number times this.
+    """
 
     name: Annotated[str, Field(max_length=30)] = ""
     factor: Positive = 1.0
@@ -28,18 +33,43 @@ class Unit(Strict):
         return given if isinstance(given, Mapping | Unit) else {"name": given}
 
     def text(self, value: float, style: str = ".4g") -> str:
+        """Format a value with this unit.
+
+        Args:
+            value: The value in the plant's units.
+            style: The format specification for the number.
+
+        Returns:
+            Text such as "1.5 m".
+        """
         return f"{value * self.factor:{style}} {self.name}".rstrip()
 
     @property
     def reminder(self) -> str:
-        """For a message on a value that is out of range."""
+        """A sentence on radians, for a message about an angle that is out of range. Other units have none."""
         return " An angle without deg is in radians." if self.factor == math.degrees(1) else ""
 
     def span(self, low: float, high: float) -> str:
+        """Format a range with this unit.
+
+        Args:
+            low: Its lower end, in the plant's units.
+            high: Its upper end.
+
+        Returns:
+            Text such as "[0, 2] m".
+        """
         return f"[{low * self.factor:g}, {high * self.factor:g}] {self.name}".rstrip()
 
     def label(self, signal: str) -> str:
-        """For an axis."""
+        """Label a plot's axis.
+
+        Args:
+            signal: The signal's name.
+
+        Returns:
+            Text such as "level (m)", or the name alone if the unit has none.
+        """
         return f"{signal} ({self.name})" if self.name else signal
 
 
@@ -47,9 +77,18 @@ NO_UNIT = Unit()
 
 
 def with_typed_degrees(spec: Mapping[str, object]) -> object:
-    """A raw spec's `units`, such that whatever it gives in degrees comes back in degrees, unless it names radians.
+    """Complete a spec's `units`, so that what is typed in degrees is shown in degrees, unless they name radians.
 
     Values typed in degrees reach the function in radians, so any other unit that is named in degrees converts too.
+
+    Args:
+        spec: The spec's keys, before validation.
+
+    Returns:
+        The value for its `units`, still to be validated.
+
+    Raises:
+        InputError: If it is not clear whether the function takes a signal in degrees or in radians.
     """
     named = spec.get("units") or {}
     if not isinstance(named, Mapping):
