@@ -15,7 +15,7 @@ from gym_lyapunov.controllers import Network
 from gym_lyapunov.symbolic import Tape
 from gym_lyapunov.verify.certificate import Ellipsoid
 from gym_lyapunov.verify.claims import nominal_tolerance
-from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, MeanValueForms, evaluate, make_mean_value_forms
+from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, MeanValueForms, evaluate, make_forms
 from gym_lyapunov.verify.intervals import EPSILON
 from gym_lyapunov.verify.loop import NominalLoop
 
@@ -135,7 +135,7 @@ def errors_within(loop: NominalLoop, terminal: TerminalSet, radius: float) -> np
         The range of each signal's error, of shape (signals, 2).
     """
     tape = loop.sample.tape
-    forms = make_mean_value_forms(tape.n_registers, loop.size, loop.size)
+    forms = make_forms(tape.n_registers, loop.size, loop.size)
     evaluate(tape, forms, terminal.centre, terminal.inverse * radius * MARGIN, unbounded(loop.size))
     return np.array(forms.ranges[loop.outputs.split(tape.outputs).errors])
 
@@ -184,7 +184,7 @@ def starts_within(loop: NominalLoop, terminal: TerminalSet) -> Ellipsoid | None:
 
 
 def _over_box(tape: Tape, centre: np.ndarray, extent: np.ndarray) -> MeanValueForms:
-    forms = make_mean_value_forms(tape.n_registers, len(centre), len(centre))
+    forms = make_forms(tape.n_registers, len(centre), len(centre))
     evaluate(tape, forms, centre, np.diag(extent), unbounded(len(centre)))
     return forms
 
@@ -244,7 +244,7 @@ def _displacement(loop: NominalLoop, transform: np.ndarray) -> float:
     """A bound on how far one step moves the centre, in the metric."""
     tape = loop.step.tape
     centre = loop.equilibrium
-    forms = make_mean_value_forms(tape.n_registers, 1, 1)
+    forms = make_forms(tape.n_registers, 1, 1)
     evaluate(tape, forms, centre, np.zeros((loop.size, 1)), np.array([centre, centre]))
     if (forms.status[tape.outputs] != SMOOTH).any():
         return np.inf
@@ -271,7 +271,7 @@ def _contraction_rate(loop: NominalLoop, terminal: TerminalSet, aligned: bool) -
             ((centre + corner) / 2, np.diag(_HALF_WITH_OVERLAP * extent), np.sort([centre, corner], axis=0))
             for corner in corners
         ]
-    forms = make_mean_value_forms(tape.n_registers, 2 * loop.size, loop.size)
+    forms = make_forms(tape.n_registers, 2 * loop.size, loop.size)
     for middle, span, bounds in cover:
         evaluate(tape, forms, middle, np.hstack([span, terminal.inverse]), bounds)
         if (forms.status[following] != SMOOTH).any() or (forms.status[tape.outputs] == UNDEFINED).any():
