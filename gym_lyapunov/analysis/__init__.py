@@ -1,1 +1,1 @@
-"""Judging a given controller: its runs, score, robustness, and the limit of performance."""
+"""The analysis of a given controller: its score, margins and robustness, and the performance bound."""

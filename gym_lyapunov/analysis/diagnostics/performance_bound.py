@@ -15,32 +15,57 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.progress import StageProgress, part_of, unwatched
 from gym_lyapunov.tasks import Task
 
-_MOST_CASES = 3
+WORTH_HAVING = 0.01
+"""The least difference between two scores that matters."""
+
+_MOST_CASES = 3  # of the hardest, for each of which a trajectory is optimised
 _MOST_WORK = 5e7  # instructions for the second derivatives of one trajectory
-WORTH_HAVING = 0.01  # in the score
 _RESOLUTION = 0.002  # of the bisection, in satisfaction
 
 
 @dataclass(frozen=True)
 class PerformanceBound:
-    """A trajectory reaches `min_satisfaction`, and the search could have missed up to `resolution` more."""
+    """An estimate of the best score that any controller could reach.
+
+    Attributes:
+        min_satisfaction: The score that an open-loop trajectory was found to reach in each of the `cases`.
+        resolution: How much higher a score the bisection and the spacing of the knots could have missed.
+        cases: The cases that were examined.
+        converged: Whether the solver showed, at least locally, that no higher level can be met.
+        local_estimate: Always True. It tells a reader of result.json that this is no proof.
+    """
 
     min_satisfaction: float
     resolution: float
     cases: list[list[float]]
-    converged: bool  # whether the solver showed, at least locally, that no higher level can be met
-    local_estimate: bool = True  # tells a reader of result.json that this is no proof
+    converged: bool
+    local_estimate: bool = True
 
     def leaves_nothing_over(self, score: float) -> bool:
+        """Tell whether a score is as good as the bound.
+
+        Args:
+            score: A controller's score, from 0 to 1.
+
+        Returns:
+            True if the solver converged, and the bound plus its resolution is less than `WORTH_HAVING` above the score.
+        """
         return self.converged and self.min_satisfaction + self.resolution < score + WORTH_HAVING
 
 
 def performance_bound(
     task: Task, controller: Controller, score: Score, progress: StageProgress = unwatched
 ) -> PerformanceBound | None:
-    """The best reachable smallest satisfaction, from the cases that are hardest for this controller.
+    """Estimate the best reachable score, from the cases that are hardest for a controller.
 
-    None where the problem is so large that it would take minutes.
+    Args:
+        task: The task whose objectives become the constraints.
+        controller: Its runs are the solver's first guesses.
+        score: That controller's score on the task.
+        progress: Called with the fraction of the work that is done.
+
+    Returns:
+        The bound, or None if the problem is so large that it would take minutes.
     """
     worst_first = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
     hardest = list(dict.fromkeys(tuple(score.hardest[name]) for name in worst_first))[:_MOST_CASES]
@@ -55,7 +80,8 @@ def performance_bound(
         problem = TrajectoryProblem(task, [task.objectives[name] for name in names], controller, case, reached)
         if problem.work > _MOST_WORK:
             return None
-        highest = _highest(problem, reached, level, part_of(progress, index / len(hardest), (index + 1) / len(hardest)))
+        case_progress = part_of(progress, index / len(hardest), (index + 1) / len(hardest))
+        highest = _highest(problem, reached, level, case_progress)
         if highest < level:
             level = highest
             resolution = min(max(_RESOLUTION, problem.resolution), 1 - highest)

@@ -14,31 +14,56 @@ from gym_lyapunov.loop.process import UNPERTURBED
 from gym_lyapunov.progress import StageProgress, unwatched
 from gym_lyapunov.tasks import Task
 
-BIAS_FRACTION = NOISE_FRACTION = 0.01  # of each signal's scale
-_NO_OFFSET = 1e-9  # of the state's scale
+BIAS_FRACTION = 0.01  # of each input's scale
+NOISE_FRACTION = 0.01  # of each measured signal's scale: the half-width of uniform noise
+_NO_OFFSET = 1e-9  # of the watched signal's scale: a smaller offset is rounding
 _WATCHED_LENGTHS = 2  # many of these runs never come to rest, and to follow each for long would take seconds
 
 
 @dataclass(frozen=True)
 class Performance:
-    min_satisfaction: float  # 0 for a lasting oscillation
-    offset: float | None  # the worst final error of the watched signal, or None if a limit was exceeded
+    """How a controller does under one disturbance.
+
+    Attributes:
+        min_satisfaction: Its score, which is 0 if a run keeps oscillating.
+        offset: The worst final error of the watched signal, in that signal's units. None if a limit was exceeded.
+        oscillates: Whether any run keeps oscillating. That is not tested under added noise.
+    """
+
+    min_satisfaction: float
+    offset: float | None
     oscillates: bool
 
 
 @dataclass(frozen=True)
 class RobustnessTest:
-    """One departure from the spec, and how each controller fares under it."""
+    """One departure from the spec, and how each controller fares under it.
+
+    Attributes:
+        condition: The departure in words, such as "one more sample of delay".
+        signal: The name of the watched signal, whose offset is given.
+        controllers: The performance of each controller, by its name.
+    """
 
     condition: str
-    signal: str  # the watched one
+    signal: str
     controllers: dict[str, Performance]
 
 
 def performances(
     task: Task, controller: Controller, seed: int = 0, progress: StageProgress = unwatched
 ) -> dict[str, Performance]:
-    """On the spec itself, and then under each disturbance."""
+    """Score a controller as specified, and then under an input bias, sensor noise and one more sample of delay.
+
+    Args:
+        task: The task to score on. If its sensors are noisy already, the test with noise is left out.
+        controller: The controller that closes the loop.
+        seed: That of the design. The cases are drawn with the next one, so that they differ from those of the tuning.
+        progress: Called with the fraction of the work that is done.
+
+    Returns:
+        The performance under each condition, by a description of that.
+    """
     disturbances = {"as specified": UNPERTURBED, **_disturbances(task)}
     cases = tuning_cases(task, seed + 1)
     found: dict[str, Performance] = {}
@@ -62,20 +87,20 @@ def _disturbances(task: Task) -> dict[str, Perturbation]:
 
 
 def _performance(task: Task, controller: Controller, perturbation: Perturbation, cases: Cases) -> Performance:
-    can_rest = not np.any(perturbation.noise)
+    noiseless = not np.any(perturbation.noise)
     longest = _WATCHED_LENGTHS * task.scored_steps
-    outcomes = Scorer.of(task, controller, perturbation).run(cases.values, longest=longest, to_rest=can_rest)
-    errors = (
-        outcomes.final[0] - task.operating_point.x
-    ) / task.scaling.x  # a transfer function's outputs are linear in these
+    outcomes = Scorer.of(task, controller, perturbation).run(cases.values, longest=longest, to_rest=noiseless)
+    # A transfer function's outputs are linear in these errors of the states.
+    errors = (outcomes.final[0] - task.operating_point.x) / task.scaling.x
     scale = task.scales[task.watched_signal]
     (row,) = task.scaling.model.rows([task.watched_signal])
-    offset = float(scale * max(errors[:, row != 0] @ row[row != 0], key=abs))
+    scaled_offsets = errors[:, row != 0] @ row[row != 0]
+    offset = float(scale * max(scaled_offsets, key=abs))
     if abs(offset) < _NO_OFFSET * scale:
         offset = 0.0
     oscillates = bool(outcomes.oscillates.any())
-    degree = 0.0 if oscillates else float(satisfactions(task, cases, outcomes).min())
-    return Performance(degree, None if outcomes.exceeded.any() else offset, oscillates)
+    lowest = 0.0 if oscillates else float(satisfactions(task, cases, outcomes).min())
+    return Performance(lowest, None if outcomes.exceeded.any() else offset, oscillates)
 
 
 def _round(value: float) -> float:

@@ -13,17 +13,23 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.tasks import Task
 
-MOST_PARAMETERS = 8
-_MOST_CORNERS = 8
+MOST_PARAMETERS = 8  # whose tolerance is found
+_MOST_CORNERS = 8  # of the uncertain parameters, at which each is tried
 FURTHEST = 4.0  # the factor up to which a parameter is moved
-_RUNGS = np.array([1, 1.01, 1.03, 1.1, 1.2, 1.4, 1.7, 2.2, 3, FURTHEST])
-_REFINEMENTS, _PARTS = 2, 5  # so a limit is found to a twenty-fifth of the gap between two rungs
+_FACTORS = np.array([1, 1.01, 1.03, 1.1, 1.2, 1.4, 1.7, 2.2, 3, FURTHEST])  # the factors that are tried first
+_PARTS = 5  # into which the gap between a factor that works and one that fails is cut
+_REFINEMENTS = 2  # times, so an edge is found to a twenty-fifth of the first gap
 _WATCHED_LENGTHS = 8  # many of these runs never come to rest, and to follow each for long would take seconds
 
 
 @dataclass(frozen=True)
 class Edge:
-    """The furthest value that works, and how the loop fails beyond it. Without a fault, no further was tried."""
+    """One end of the range in which a parameter lets the loop work.
+
+    Attributes:
+        value: The furthest value at which it was seen to work.
+        fault: How it fails beyond that, as `Fault.words` has it. None if no further value was tried.
+    """
 
     value: float
     fault: str | None
@@ -31,14 +37,27 @@ class Edge:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """For one parameter, with the others as specified."""
+    """The range of one parameter in which the loop works, with the others as specified.
+
+    Attributes:
+        low: The lower end.
+        high: The upper end.
+    """
 
     low: Edge
     high: Edge
 
 
 def varied_parameters(task: Task) -> list[str]:
-    """The uncertain parameters, then the other non-zero numbers that can be traced and that no scenario sets."""
+    """Choose the parameters whose tolerance may be found.
+
+    Args:
+        task: The task whose plant has the parameters.
+
+    Returns:
+        The names of the uncertain ones. Other non-zero numbers that can be traced and that no scenario sets follow,
+        until there are `MOST_PARAMETERS` in all.
+    """
     names = list(task.uncertain)
     for name, value in task.plant.params.items():
         if name not in task.varied and type(value) in (int, float) and value and len(names) < MOST_PARAMETERS:
@@ -51,6 +70,15 @@ def varied_parameters(task: Task) -> list[str]:
 
 
 def specified_range(task: Task, name: str) -> tuple[float, float]:
+    """Look up the range that the spec gives a parameter.
+
+    Args:
+        task: The task whose plant has the parameters.
+        name: The name of the parameter.
+
+    Returns:
+        Its low and high ends. Both are its nominal value unless it is uncertain.
+    """
     return task.uncertain.get(name, (float(task.plant.params[name]),) * 2)
 
 
@@ -58,24 +86,33 @@ def specified_range(task: Task, name: str) -> tuple[float, float]:
 def tolerances(
     task: Task, controller: Controller, hardest: np.ndarray, weakest: Mapping[str, float] | None = None
 ) -> dict[str, Tolerance]:
-    """Each parameter moves outwards until a case fails. Empty if one fails as specified.
+    """Move each parameter out of its specified range, either way, until a run fails.
 
-    The cases are the `hardest`, and the first of those at the corners of the uncertain parameters. Of many corners,
-    the one with the `weakest` margins is among them.
+    A run fails if it exceeds a limit, keeps oscillating or never settles within its band.
+
+    Args:
+        task: The task whose plant has the parameters.
+        controller: The controller that closes the loop.
+        hardest: The cases to run, with a row for each. The first also runs at the corners of the uncertain parameters.
+        weakest: The parameters at which the margins are least. If the corners are sampled, that point is among them.
+
+    Returns:
+        The tolerance of each parameter, by its name. It is empty if a run fails at the specified values already.
     """
     names = varied_parameters(task)
-    moved = [name for name in names if name not in task.case_layout.stepped][
-        :MOST_PARAMETERS
-    ]  # a scenario would undo that
+    movable = [name for name in names if name not in task.case_layout.stepped]  # a scenario would undo the move
+    moved = movable[:MOST_PARAMETERS]
     if not moved:
         return {}
     hardest = np.unique(np.vstack([hardest, _at_corners(task, hardest[0], weakest or {})]), axis=0)
     inside = (task.case_set.boxes[:, 0] <= hardest[:, None]) & (hardest[:, None] <= task.case_set.boxes[:, 1])
     rows, boxes = np.nonzero(inside.all(axis=2))
     cases = Cases(hardest[rows], boxes)
-    scorer = Scorer.of(task, controller, further=names[len(task.uncertain) :])
-    further = [specified_range(task, name)[0] for name in names[len(task.uncertain) :]]
-    specified = np.insert(cases.values, [task.plant.n_states + len(task.uncertain)] * len(further), further, axis=1)
+    further = names[len(task.uncertain) :]
+    scorer = Scorer.of(task, controller, further=further)
+    further_values = [specified_range(task, name)[0] for name in further]
+    after_the_uncertain = task.plant.n_states + len(task.uncertain)
+    specified = np.insert(cases.values, [after_the_uncertain] * len(further), further_values, axis=1)
     sides = [(name, outward) for name in moved for outward in (-1, 1)]
 
     def faults_at(chosen: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -86,26 +123,25 @@ def tolerances(
             own[..., task.plant.n_states + names.index(name)] = _moved(task, name, outward, row)[:, None]
         longest = _WATCHED_LENGTHS * task.scored_steps
         outcomes = scorer.run(rows.reshape(-1, rows.shape[-1]), longest=longest, to_rest=True)
-        return np.asarray(faults(task, cases, outcomes.regrouped(factors.size)).max(axis=1).reshape(factors.shape))
+        by_case = faults(task, cases, outcomes.regrouped(factors.size))
+        return np.asarray(by_case.max(axis=1).reshape(factors.shape))
 
-    found = faults_at(np.arange(len(sides)), np.tile(_RUNGS, (len(sides), 1)))
+    found = faults_at(np.arange(len(sides)), np.tile(_FACTORS, (len(sides), 1)))
     if found[:, 0].any():
         return {}
     failing = np.flatnonzero(found.any(axis=1))
     first = (found > 0).argmax(axis=1)
-    works = _RUNGS[first - 1]
-    fails = _RUNGS[first]
+    works = _FACTORS[first - 1]
+    fails = _FACTORS[first]
     fault = found[np.arange(len(sides)), first]
     for _ in range(_REFINEMENTS if len(failing) else 0):
         factors = np.linspace(works[failing], fails[failing], _PARTS + 1, axis=1)
         found = np.column_stack([faults_at(failing, factors[:, 1:-1]), fault[failing]])
         rows = np.arange(len(failing))
         first = (found > 0).argmax(axis=1)
-        works[failing], fails[failing], fault[failing] = (
-            factors[rows, first],
-            factors[rows, first + 1],
-            found[rows, first],
-        )
+        works[failing] = factors[rows, first]
+        fails[failing] = factors[rows, first + 1]
+        fault[failing] = found[rows, first]
 
     edges = [
         Edge(float(_moved(task, name, outward, factor)), Fault(how).words if how else None)
@@ -115,7 +151,10 @@ def tolerances(
 
 
 def _at_corners(task: Task, case: np.ndarray, weakest: Mapping[str, float]) -> np.ndarray:
-    """The case that is hardest for the score is often the slow corner, and the one that fails first the fast one."""
+    """Copies of a case at up to 8 corners of the uncertain parameters.
+
+    The case that is hardest for the score is often the slow corner, and the one that fails first the fast one.
+    """
     corners = np.array(list(itertools.product(*task.uncertain.values())))
     if len(corners) > _MOST_CORNERS:
         corners = corners[np.random.default_rng(0).choice(len(corners), _MOST_CORNERS, replace=False)]
@@ -126,7 +165,10 @@ def _at_corners(task: Task, case: np.ndarray, weakest: Mapping[str, float]) -> n
 
 
 def _moved(task: Task, name: str, outward: int, factor: np.ndarray) -> np.ndarray:
-    """A range that holds zero moves by its own width. Any other is scaled, so that a mass never becomes negative."""
+    """A parameter's value at a `factor` beyond the low (`outward` is -1) or the high (1) end of its range.
+
+    A range that holds zero moves by its own width. Any other is scaled, so that a mass never becomes negative.
+    """
     low, high = specified_range(task, name)
     end = high if outward > 0 else low
     if low <= 0 <= high:

@@ -16,22 +16,35 @@ from gym_lyapunov.plants.actuators import in_samples
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.tasks import Task
 
-_MOST_KNOTS = 200
-_DEADLINES, _LEAST_STEPS = 1.5, 10  # how long a trajectory is
-_SMALLNESS = 1e-4  # the weight on the size of the trajectory, which makes the optimum unique
+_MOST_KNOTS = 200  # a longer trajectory holds each input for several samples
+_DEADLINES = 1.5  # a trajectory lasts this many times its latest settling deadline
+_LEAST_STEPS = 10  # but no fewer samples than this
+_REGULARISATION = 1e-4  # the weight on the size of the trajectory, which makes the optimum unique
 _ENOUGH = -0.02  # an excess this far below zero ends the solve: the level is met
-_GAP_TOLERANCE = 1e-5
-_EXCESS_TOLERANCE = 1e-4
+_GAP_TOLERANCE = 1e-5  # of a state's scale: the largest defect in the dynamics between two knots
+_EXCESS_TOLERANCE = 1e-4  # the largest excess at which a level counts as met
+_ROUNDING = 1e-9  # of a knot's period: a deadline this little before a knot falls on it
 _WILDEST_GUESS = 10.0  # scales, to which a run that diverges is cut
 _IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 80, "tol": 1e-8, "mu_strategy": "adaptive"}
 
 
 class TrajectoryProblem:
-    """It minimises the largest excess over the objectives' bounds, for levels above the one that is `reached`.
+    """The nonlinear program for an open-loop trajectory that meets the objectives to a level of satisfaction.
 
-    The unknowns are (x, u) at each knot, about the case's last equilibrium; the size of each error whose area counts;
-    and that excess. The inputs keep their dead time and slew, and stay as they were until a sensor could have shown
-    what has happened.
+    It minimises the largest excess over the objectives' bounds. The unknowns are (x, u) at each knot, scaled and about
+    the case's last equilibrium; the size of each error whose area counts; and that excess. The inputs keep their dead
+    time and slew, and stay as they were until a sensor could have shown what has happened.
+
+    Args:
+        task: The task, which gives the plant and its limits.
+        objectives: Those that are judged in this case.
+        controller: Its run gives the start, the set-points and a first guess.
+        case: The vector that defines the run.
+        reached: The satisfaction that the controller reaches. The trajectory is long enough for any level above it.
+
+    Attributes:
+        work: An estimate of the instructions for the second derivatives of one trajectory.
+        converged: Whether IPOPT converged, and did not merely give up, in the last solve that missed its level.
     """
 
     def __init__(
@@ -44,54 +57,73 @@ class TrajectoryProblem:
             steps = min(task.scored_steps, max(round(_DEADLINES * max(deadlines) / plant.dt), _LEAST_STEPS))
         if task.has_profiles:
             steps = task.scored_steps
-        # A trajectory that knows the parameters and has settled leaves no offset.
         self._task = task
+        # A trajectory that knows the parameters and has settled leaves no offset.
         self._objectives = [each for each in objectives if not (each.offset and deadlines)]
-        self._hold = math.ceil(steps / _MOST_KNOTS)
-        self._knots, self._period = math.ceil(steps / self._hold), self._hold * plant.dt
+        self._hold = math.ceil(steps / _MOST_KNOTS)  # samples from one knot to the next
+        self._knots = math.ceil(steps / self._hold)
+        self._period = self._hold * plant.dt
         self.work = steps * len(plant.step.tape.code) * len(plant.signals)
 
         self._run = response(task, controller, case, (self._knots + 1) * self._hold)
         self._targets = self._run.references[:: self._hold][: self._knots + 1].T  # of the states, outputs and inputs
-        self._rest = np.delete(self._run.references[-1], plant.n_states + np.arange(len(task.outputs)))
+        self._equilibrium = np.delete(self._run.references[-1], plant.n_states + np.arange(len(task.outputs)))
         self._scale = np.concatenate([task.scaling.x, task.scaling.u])
         self._earlier_input = resolved.u if resolved.steady[0] else controller.rest_input
         self._blind = _blind_samples(task, case)
         self._n_sizes = sum(each.definition.needs_sizes for each in self._objectives) * (self._knots + 1)
         self._solved: dict[bytes, np.ndarray | None] = {}
-        self.converged = True  # in the last solve that missed its level, and so not merely gave up
+        self.converged = True
 
     @property
     def resolution(self) -> float:
-        """In satisfaction: what a deadline can lose by falling between two knots."""
+        """The satisfaction that a deadline can lose by falling between two knots."""
         spans = [objective.bad - objective.good for objective in self._objectives if objective.settles]
         return (self._period - self._task.plant.dt) / min(spans, default=math.inf)
 
     @property
     def straight_path(self) -> np.ndarray:
-        """A straight line to the target over the first half of the time."""
+        """A straight line to the target over the first half of the time, as a guess for `solve`."""
         first = np.append(self._start, np.zeros(self._task.plant.n_inputs))
-        return np.append(np.outer(np.linspace(1, -1, self._knots + 1).clip(0), first), np.ones(self._n_sizes + 1))
+        remaining = np.linspace(1, -1, self._knots + 1).clip(0)
+        return np.append(np.outer(remaining, first), np.ones(self._n_sizes + 1))
 
     @property
     def controllers_path(self) -> np.ndarray:
+        """The controller's own run, clipped where it diverges, as a guess for `solve`."""
         u = np.roll(self._run.u, -self._blind, axis=0)
-        path = (np.hstack([self._run.x[:-1], u])[:: self._hold] - self._rest) / self._scale
+        path = (np.hstack([self._run.x[:-1], u])[:: self._hold] - self._equilibrium) / self._scale
         return np.append(np.clip(np.nan_to_num(path), -_WILDEST_GUESS, _WILDEST_GUESS), np.ones(self._n_sizes + 1))
 
     def met_with(self, level: float) -> float:
-        """Deadlines fall on knots, so a trajectory that meets a level may meet a higher one too."""
+        """Find the level that a solution meets. Deadlines are rounded down to knots, so it may be higher than asked.
+
+        Args:
+            level: The satisfaction for which `solve` found a trajectory.
+
+        Returns:
+            The satisfaction that this trajectory is known to reach.
+        """
         return min(
             float(ramp(self._first_due(each, level) * self._period, each.good, each.bad)) if each.settles else level
             for each in self._objectives
         )
 
     def solve(self, level: float, guess: np.ndarray) -> np.ndarray | None:
-        """A trajectory that satisfies every objective to `level`, if one is found."""
+        """Look for a trajectory that satisfies every objective to a level.
+
+        Args:
+            level: The satisfaction to reach, from 0 to 1.
+            guess: The unknowns to start from: an earlier solution, `controllers_path` or `straight_path`.
+
+        Returns:
+            The unknowns of such a trajectory, or None if none is found.
+        """
         solver, n_gaps, sizes = self._program
         each = [self._ceiling(objective, size, level) for objective, size in zip(self._objectives, sizes, strict=False)]
         ceilings = np.concatenate([*each, np.zeros(sizes[-1])])
-        if (key := ceilings.tobytes()) in self._solved and level:  # at 0, the caller tries several guesses
+        key = ceilings.tobytes()
+        if key in self._solved and level:  # at 0, the caller tries several guesses
             return self._solved[key]
         lower = np.r_[np.zeros(n_gaps), np.full(len(ceilings), -np.inf)]
         upper = np.r_[np.zeros(n_gaps), ceilings]
@@ -109,12 +141,12 @@ class TrajectoryProblem:
     @property
     def _start(self) -> np.ndarray:
         n = self._task.plant.n_states
-        return np.asarray((self._run.x[0] - self._rest[:n]) / self._scale[:n])
+        return np.asarray((self._run.x[0] - self._equilibrium[:n]) / self._scale[:n])
 
     @cached_property
     def _bounds(self) -> dict[str, np.ndarray]:
         plant = self._task.plant
-        limits = (np.hstack([plant.state_limits, plant.input_limits]) - self._rest) / self._scale
+        limits = (np.hstack([plant.state_limits, plant.input_limits]) - self._equilibrium) / self._scale
         bounds = np.repeat(limits[:, None], self._knots + 1, axis=1)
         bounds[:, 0, : plant.n_states] = self._start
         free = np.full(self._n_sizes, np.inf)
@@ -128,20 +160,22 @@ class TrajectoryProblem:
         count = self._knots + 1
         path = ca.MX.sym("path", len(self._scale), count)
         excess = ca.MX.sym("excess")
-        signals = ca.diag(self._scale) @ path + ca.repmat(self._rest, 1, count)
+        signals = ca.diag(self._scale) @ path + ca.repmat(self._equilibrium, 1, count)
         x = signals[:n, :]
         commands = ca.horzcat(self._earlier_input, signals[n:, :-1])
         following, overruns = self._between_knots(x[:, :-1], commands)
         gaps = ca.vec(ca.diag(1 / task.scaling.x) @ (following - x[:, 1:]))
-        levels = [x]
+        states_and_outputs = [x]
         if task.outputs:
             readout = task.plant.readout.traced(task.outputs, task.varied).differentiable
-            levels.append(readout.map(count)(ca.vertcat(x, ca.repmat(ca.DM(self._run.parameters), 1, count))))
+            states_and_outputs.append(
+                readout.map(count)(ca.vertcat(x, ca.repmat(ca.DM(self._run.parameters), 1, count)))
+            )
         rows = []
         sizes = []
         limits = [ca.vec(overruns), self._slewing(commands)]
         for objective in self._objectives:
-            values, error = self._signal(objective, ca.vertcat(*levels), commands)
+            values, error = self._signal(objective, ca.vertcat(*states_and_outputs), commands)
             if objective.definition.needs_sizes:
                 sizes.append(size := ca.MX.sym("size", count))
                 limits += [sign * error - size[: error.numel()] for sign in (1, -1)] + [-size[-1]]
@@ -156,7 +190,7 @@ class TrajectoryProblem:
         usual = max(float(np.sum(self.controllers_path[: path.numel()] ** 2)), self._knots)
         problem = {
             "x": ca.vertcat(ca.vec(path), *sizes, excess),
-            "f": excess + _SMALLNESS * ca.sumsqr(path) / usual,
+            "f": excess + _REGULARISATION * ca.sumsqr(path) / usual,
             "g": ca.vertcat(gaps, *(row - excess for row in rows)),
         }
         options = {"ipopt": _IPOPT, "print_time": False, "show_eval_warnings": False}
@@ -194,7 +228,7 @@ class TrajectoryProblem:
         return results[:n, :], results[n:, :]
 
     def _slewing(self, commands: ca.MX) -> ca.MX:
-        """How far each move exceeds its input's slew, as a share of that."""
+        """How far each move exceeds its input's slew, as a fraction of that."""
         rows = [ca.MX(0, 1)]
         for place, most in enumerate(self._task.plant.largest_moves * self._hold):
             if most:
@@ -203,17 +237,18 @@ class TrajectoryProblem:
                 rows += [moves - 1, -moves - 1]
         return ca.vertcat(*rows)
 
-    def _signal(self, objective: Objective, levels: ca.MX, commands: ca.MX) -> tuple[ca.MX, ca.MX]:
-        """Its values and its errors, in units of its band or its `bad`. An input's values begin before time 0."""
+    def _signal(self, objective: Objective, states_and_outputs: ca.MX, commands: ca.MX) -> tuple[ca.MX, ca.MX]:
+        """An objective's signal and its errors, in units of its band or its `bad`. An input begins before time 0."""
         place = self._task.signals.index(objective.signal)
         unit = objective.band or objective.bad
-        on_an_input = place >= levels.shape[0]
-        values = commands[place - levels.shape[0], :].T if on_an_input else levels[place, :].T
-        error = (values[1:] - self._targets[place, :-1] if on_an_input else values - self._targets[place]) / unit
+        on_an_input = place >= states_and_outputs.shape[0]
+        values = commands[place - states_and_outputs.shape[0], :].T if on_an_input else states_and_outputs[place, :].T
+        deviation = values[1:] - self._targets[place, :-1] if on_an_input else values - self._targets[place]
+        error = deviation / unit
         return values / unit, error
 
     def _side(self, objective: Objective) -> float | None:
-        """From which the signal approaches its target, as `PlannedSignal` has it."""
+        """The side from which the signal approaches its target, as `PlannedSignal` has it."""
         task = self._task
         if objective.signal in task.plant.inputs or task.has_profiles:
             return None
@@ -222,16 +257,19 @@ class TrajectoryProblem:
 
     def _first_due(self, objective: Objective, level: float) -> int:
         """The knot from which a band must hold. It holds at the last in any case."""
-        return min(int(objective.allowed(level) / self._period + 1e-9), self._knots - 1)
+        return min(int(objective.allowed(level) / self._period + _ROUNDING), self._knots - 1)
 
     def _ceiling(self, objective: Objective, size: int, level: float) -> np.ndarray:
+        """The upper bounds on an objective's `size` constraints, for it to reach `level`."""
         if objective.settles:  # the row holds the errors, and then their negatives
-            return np.tile(np.where(np.arange(size // 2) >= self._first_due(objective, level), 1.0, np.inf), 2)
+            due = np.arange(size // 2) >= self._first_due(objective, level)
+            return np.tile(np.where(due, 1.0, np.inf), 2)
         fraction = objective.allowed(level) / objective.bad
         return np.full(size, objective.definition.ceiling(fraction))
 
 
 def _reads_any(task: Task, output: str, parameters: list[str]) -> bool:
+    """Whether the formula of an `output` uses any of these `parameters`."""
     tape = task.plant.readout.traced([output], parameters).tape
     return any(tape.uses(task.plant.n_states + place) for place in range(len(parameters)))
 

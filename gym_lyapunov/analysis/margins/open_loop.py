@@ -19,29 +19,44 @@ from gym_lyapunov.trim import OperatingPoints
 Family = Callable[[Vector], Controller]
 """Makes a controller from a vector of parameters, which may be symbols."""
 
-_ROOM = 1e-6  # of an input's range: with this much more, one that rests on its limit still has its slope
-_KINK = 1e-3  # the change in a state's slopes, as a share of its largest, that makes another side
-_MOVING = np.array([0.02, 0.1, 0.5])  # of a state's scale
-_DAMPING_LEFT = 0.1  # a state that keeps less than this share of its damping once it moves has dry friction
+_LIMIT_WIDENING = (
+    1e-6  # of an input's range: its limits are widened by this, so that one on a limit keeps its derivative
+)
+_KINK = 1e-3  # a row of the Jacobian that changes by this fraction of its largest entry shows a kink
+_MOVING = np.array([0.02, 0.1, 0.5])  # of a state's scale: the distances at which dry friction is looked for
+_DAMPING_LEFT = 0.1  # a state that keeps less than this fraction of its damping once it moves has dry friction
 
 
 class Side(NamedTuple):
-    """How far from its equilibrium a plant is linearised, in each state's and each input's scale."""
+    """An offset from the equilibrium at which a plant is linearised, which picks one side of a kink.
+
+    Attributes:
+        x: The offset in each state's scale: one number for all, or one for each.
+        u: The offset in each input's scale, likewise.
+    """
 
     x: Value
     u: Value
 
 
 def sides_of(task: Task) -> list[Side]:
-    """One for a smooth plant. One more for each other side of a kink at rest, and one for sliding past dry friction.
+    """Find the offsets from the nominal equilibrium at which a plant has different linearisations.
 
-    Friction that is steep at rest would otherwise pass for damping, which the plant loses as soon as it moves.
+    Friction that is steep at rest would pass for damping, which the plant loses as soon as it moves. So such a plant is
+    also linearised while it slides.
+
+    Args:
+        task: The task whose plant is probed.
+
+    Returns:
+        One side for a smooth plant. There is one more for each other side of a kink, and one for dry friction.
     """
     plant = task.plant
     scaling = task.scaling
     n = task.plant.n_states
 
-    def slopes(side: Side) -> np.ndarray:
+    def jacobian(side: Side) -> np.ndarray:
+        """The Jacobian of one step's change of the state, by the scaled states and inputs."""
         x = task.operating_point.x + side.x * scaling.x
         u = task.operating_point.u + side.u * scaling.u
         change = plant.step.jacobian(x, u) - np.eye(n, n + plant.n_inputs)
@@ -53,39 +68,49 @@ def sides_of(task: Task) -> list[Side]:
 
     sides = [Side(KINK_OFFSET, KINK_OFFSET)]
     for side in (Side(KINK_OFFSET, -KINK_OFFSET), Side(-KINK_OFFSET, KINK_OFFSET), Side(-KINK_OFFSET, -KINK_OFFSET)):
-        if all(differ(slopes(side), slopes(known)) for known in sides):
+        if all(differ(jacobian(side), jacobian(known)) for known in sides):
             sides.append(side)
 
-    damping = -np.diag(slopes(sides[0]))
+    damping = -np.diag(jacobian(sides[0]))
     sliding = np.zeros(n)
     for place, distance in itertools.product(range(n), _MOVING):
         moves = np.outer([distance, 2 * distance], np.eye(n)[place])  # friction stays flat, unlike a smooth curve
-        if all(abs(slopes(Side(move, KINK_OFFSET))[place, place]) < _DAMPING_LEFT * damping[place] for move in moves):
+        if all(abs(jacobian(Side(move, KINK_OFFSET))[place, place]) < _DAMPING_LEFT * damping[place] for move in moves):
             sliding[place] = 2 * distance
     return [*sides, Side(sliding, KINK_OFFSET)] if sliding.any() else sides
 
 
 class OpenLoop:
-    """A task's process and a family of controllers, each to be linearised on its own."""
+    """A task's process and a family of controllers, each to be linearised on its own.
+
+    Args:
+        task: The task, which gives the plant and the sensors.
+        family: Makes a controller from its parameters.
+        n_parameters: The length of that vector.
+        mismatch: The errors to make room for, if any.
+
+    Attributes:
+        process: The plant with its actuators and sensors.
+        measured: The names of the plant's signals that the controllers read.
+    """
 
     def __init__(self, task: Task, family: Family, n_parameters: int, mismatch: Mismatch | None = None) -> None:
         self._task = task
-        self.process = Process(
-            task.plant, task.loop_setup._replace(case_layout=task.case_layout), peaks=False, mismatch=mismatch
-        )
-        process = self.process
-        places = self.process.dynamic
-        shape = family(symbols(n_parameters))
-        self.measured = task.plant.signals_for(shape.measured)
-        n_memory = shape.n_memory
+        setup = task.loop_setup._replace(case_layout=task.case_layout)
+        process = Process(task.plant, setup, peaks=False, mismatch=mismatch)
+        self.process = process
+        places = process.dynamic
+        prototype = family(symbols(n_parameters))
+        self.measured = task.plant.signals_for(prototype.measured)
+        n_memory = prototype.n_memory
         n_measured = len(self.measured)
 
         def plant(dynamic: Vector, u: Vector, state: Vector) -> tuple[Vector, Vector]:
             state[places] = dynamic
-            return process.advance(state, u)[0][places], process.reading(state, shape)[:n_measured]
+            return process.advance(state, u)[0][places], process.reading(state, prototype)[:n_measured]
 
         def controller(memory: Vector, reading: Vector, parameters: Vector) -> tuple[Vector, Vector]:
-            u, following = family(parameters).widened(_ROOM).law(reading, memory)
+            u, following = family(parameters).widened(_LIMIT_WIDENING).law(reading, memory)
             return following, u
 
         def at_equilibrium(x: Vector, u: Vector, params: Vector, targets: Vector, parameters: Vector) -> Vector:
@@ -93,20 +118,40 @@ class OpenLoop:
 
         n = task.plant.n_states
         m = task.plant.n_inputs
-        self._reading = trace(lambda state: process.reading(state, shape), process.layout.size)
+        self._reading = trace(lambda state: process.reading(state, prototype), process.layout.size)
         self._plant = JacobianStructure(trace(plant, len(places), m, process.layout.size), len(places), m)
         self._controller = JacobianStructure(
             trace(controller, n_memory, self._reading.n_out, n_parameters), n_memory, n_measured
         )
-        self._resting = trace(at_equilibrium, n, m, len(task.varied), len(task.case_layout.moved), n_parameters)
+        self._equilibrium_state = trace(
+            at_equilibrium, n, m, len(task.varied), len(task.case_layout.moved), n_parameters
+        )
 
     def at_equilibrium(self, points: OperatingPoints, parameters: np.ndarray) -> np.ndarray:
-        """The closed loop's state at each point, for one row of `parameters` each."""
-        return self._resting(points.x, points.u, points.params, points.targets, parameters)
+        """Put the closed loop at each operating point.
+
+        Args:
+            points: The operating points.
+            parameters: The controller's parameters, of shape (n_points, n_parameters).
+
+        Returns:
+            The closed loop's state, with a row for each point.
+        """
+        return self._equilibrium_state(points.x, points.u, points.params, points.targets, parameters)
 
     def plants(self, states: np.ndarray, u: np.ndarray, side: Side, errors: np.ndarray | None = None) -> Systems:
-        """The process, linearised beside where each closed loop is, and under that row of `errors`."""
-        process = self._aside(states, side.x)
+        """Linearise the process, from the commanded inputs to the measurements.
+
+        Args:
+            states: The closed loops' states, with a row for each.
+            u: The input in each loop, of shape (n_loops, n_inputs).
+            side: The offset from those states and inputs at which to linearise.
+            errors: A row of errors for each loop. They count only if there is a `mismatch`.
+
+        Returns:
+            A linear system for each loop.
+        """
+        process = self._offset_process(states, side.x)
         push = side.u * self._task.scaling.u
         parts = self.process.layout.split(process)
         lengths = self.process.actuated_plant.lengths
@@ -119,10 +164,21 @@ class OpenLoop:
         return self._plant.at(process[:, self.process.dynamic], u + push, process)
 
     def controllers(self, states: np.ndarray, parameters: np.ndarray, distance: float = KINK_OFFSET) -> Systems:
+        """Linearise the controller, from the measurements to the inputs.
+
+        Args:
+            states: The closed loops' states, with a row for each.
+            parameters: The controller's parameters, with a row for each loop.
+            distance: The offset of the plant's states at which to linearise, in their scales.
+
+        Returns:
+            A linear system for each loop.
+        """
         memory = states[:, self.process.layout.size :]
-        reading = self._reading(self._aside(states, distance))
+        reading = self._reading(self._offset_process(states, distance))
         return self._controller.at(memory, reading, parameters)
 
-    def _aside(self, states: np.ndarray, distance: Value) -> np.ndarray:
+    def _offset_process(self, states: np.ndarray, distance: Value) -> np.ndarray:
+        """The process's part of each row of `states`, with the plant's states moved by `distance` scales."""
         process = states[:, : self.process.layout.size]
         return self.process.with_state(process, self.process.true_state(process) + distance * self._task.scaling.x)

@@ -12,13 +12,16 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.operating_conditions import MOST_CORNER_POINTS
 from gym_lyapunov.trim import OperatingPoints
 
-_ALONG_ONE_RANGE, _INSIDE_SEVERAL = 15, 32  # points, before any search
-_FIRST_STEP, _SHORTEST_STEP = 1 / 8, 1 / 200  # fractions of a range
-_MOST_MOVES = 16
-_LEVEL = 1e-4  # a search ends where no neighbour differs by more than this fraction
+_ALONG_ONE_RANGE = 15  # evenly spaced points inside a region with one range, before any search
+_INSIDE_SEVERAL = 32  # Sobol points inside a region with several
+_FIRST_STEP = 1 / 8  # of a search, as a fraction of a range
+_SHORTEST_STEP = 1 / 200  # a search ends once its step is shorter
+_SHRINK = 4  # the step is divided by this when no neighbour is worse
+_MOST_MOVES = 16  # of one search
+_FLAT = 1e-4  # a search ends where no neighbour differs by more than this fraction
 
 Severity = Callable[[np.ndarray], np.ndarray]
-"""From rows of positions to a row of figures for each, which are the higher the worse that point is."""
+"""Maps rows of positions to a row of figures for each. A higher figure means a worse point."""
 
 
 class _Region(NamedTuple):
@@ -29,13 +32,20 @@ class _Region(NamedTuple):
 
     @property
     def free(self) -> np.ndarray:
-        """Which of a position's fractions matter."""
+        """A mask of those of a position's fractions that change the operating conditions."""
         ranges = [(path[:, 0] < path[:, 1]).any() for path in self.paths]
         moves = any(np.ptp(path) for path in self.paths)
         return np.array([*(self.params[0] < self.params[1]), *ranges, moves], dtype=bool)
 
-    def causes(self, fractions: np.ndarray) -> np.ndarray:
-        """The varied parameters, and then the moved targets."""
+    def conditions(self, fractions: np.ndarray) -> np.ndarray:
+        """Convert a position in this region to operating conditions.
+
+        Args:
+            fractions: The position, without its region's number.
+
+        Returns:
+            The varied parameters, and then the moved set-points.
+        """
         of_params, of_targets, (along,) = np.split(fractions, [self.params.shape[1], len(fractions) - 1])
         targets = [
             np.interp(along, np.linspace(0, 1, len(path)), _between(path.T, fraction))
@@ -49,10 +59,15 @@ def _between(ends: np.ndarray, fraction: np.ndarray) -> np.ndarray:
 
 
 class OperatingRange:
-    """All of `uncertain`, with each scenario's parameters and every set-point on the way to its targets.
+    """The operating points of a task: its uncertain parameters, and each scenario's parameters and set-points.
 
-    A position is a row: the number of a region; how far each varied parameter, and each moved target's values, lie
-    between the ends of their ranges; and how far the targets have come from their nominal values to their last ones.
+    The set-points on the way to a scenario's targets are included. A point is addressed by a *position*, which is a row
+    of three parts. First comes the number of a region: 0 for no scenario, and then one for each. Next is the fraction
+    of its range at which each varied parameter and each moved set-point lies. Last is the fraction of the way that the
+    set-points have come from their nominal values to their final ones.
+
+    Args:
+        task: The task whose ranges and scenarios span the points.
 
     Attributes:
         positions: The nominal one, the corners, and then points spread between those.
@@ -70,20 +85,35 @@ class OperatingRange:
         self.positions = self._distinct(np.vstack([corners, *self._in_each_region(_inside)]))
 
     def points(self, positions: np.ndarray) -> OperatingPoints:
-        """A set-point on the way that the inputs cannot hold is no operating point. The way's end stands for it."""
+        """Solve for the equilibrium at each position.
+
+        A set-point on the way that the inputs cannot hold is no operating point, so the final one replaces it.
+
+        Args:
+            positions: Rows of positions.
+
+        Returns:
+            An operating point for each row.
+        """
         plant = self._task.plant
-        points = self._task.trim.at(self._causes(positions))
+        points = self._task.trim.at(self._conditions(positions))
         held = points.found & plant.admits(points.x, points.u)
         if held.all():
             return points
         positions = positions.copy()
         positions[~held, -1] = 1.0
-        return self._task.trim.at(self._causes(positions))
+        return self._task.trim.at(self._conditions(positions))
 
     def climb(self, severity: Severity, starts: np.ndarray, figures: np.ndarray) -> np.ndarray:
-        """From each start, the nearby position at which one figure is worst, by a compass search.
+        """Find local maxima of the severity by compass searches, which share each call of it.
 
-        `figures` gives the column of `severity` for each start. All searches share each call of it.
+        Args:
+            severity: The figures to maximise.
+            starts: A position for each search.
+            figures: The column of `severity` that each search maximises.
+
+        Returns:
+            The worst position that each search found, in the shape of `starts`.
         """
         best = starts.copy()
         worst = severity(best)[np.arange(len(best)), figures]
@@ -96,13 +126,13 @@ class OperatingRange:
             found = np.split(severity(np.vstack(around)), np.cumsum([len(each) for each in around])[:-1])
             for row, positions, values in zip(going, around, found, strict=True):
                 own = values[:, figures[row]]
-                if np.abs(own - worst[row]).max() <= _LEVEL * abs(worst[row]):
+                if np.abs(own - worst[row]).max() <= _FLAT * abs(worst[row]):
                     steps[row] = 0.0
                 elif own.max() > worst[row]:
                     best[row] = positions[own.argmax()]
                     worst[row] = own.max()
                 else:
-                    steps[row] /= 4
+                    steps[row] /= _SHRINK
         return best
 
     def _neighbours(self, position: np.ndarray, step: float) -> np.ndarray:
@@ -111,17 +141,18 @@ class OperatingRange:
         around[:, 1:] = around[:, 1:].clip(0, 1)
         return np.asarray(around[(around != position).any(axis=1)])
 
-    def _causes(self, positions: np.ndarray) -> np.ndarray:
-        return np.array([self._regions[int(row[0])].causes(row[1:]) for row in positions])
+    def _conditions(self, positions: np.ndarray) -> np.ndarray:
+        return np.array([self._regions[int(row[0])].conditions(row[1:]) for row in positions])
 
     def _distinct(self, positions: np.ndarray) -> np.ndarray:
+        """The first of the `positions` for each distinct row of operating conditions."""
         firsts: dict[tuple[float, ...], int] = {}
-        for row, causes in enumerate(self._causes(positions).tolist()):
-            firsts.setdefault(tuple(causes), row)
+        for row, conditions in enumerate(self._conditions(positions).tolist()):
+            firsts.setdefault(tuple(conditions), row)
         return positions[list(firsts.values())]
 
     def _in_each_region(self, spread: Callable[[int], np.ndarray]) -> list[np.ndarray]:
-        """`spread` gives rows of so many fractions."""
+        """Positions for each region. `spread` takes the number of its free fractions, and gives rows of those."""
         found = []
         for number, region in enumerate(self._regions):
             fractions = spread(int(region.free.sum()))

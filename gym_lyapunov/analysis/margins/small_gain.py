@@ -20,7 +20,7 @@ from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.margins import AskedMargins
 
-_SQUARINGS = 3
+_SQUARINGS = 3  # so the power iteration takes 8 steps
 
 
 class _SampledErrors:
@@ -32,29 +32,39 @@ class _SampledErrors:
 
     def __init__(self, task: Task) -> None:
         mismatch = ModelErrors(task, seed=0).mismatch
-        no_feedback = PID(
-            **task.frame, loops=(Loop(state=next(iter(task.sensed)), input=next(iter(task.plant.inputs))),)
-        )
+        idle_loop = Loop(state=next(iter(task.sensed)), input=next(iter(task.plant.inputs)))
+        no_feedback = PID(**task.frame, loops=(idle_loop,))
         opened = OpenLoop(task, lambda _: no_feedback, 0, mismatch)
         changes = np.diag(mismatch.longest)
         errors = mismatch.rows("delays", np.vstack([np.zeros(len(changes)), changes, -changes]))
         points = task.trim.at(np.tile(task.trim.nominal_conditions, (len(errors), 1)))
         states = opened.at_equilibrium(points, np.zeros((len(errors), 0)))
         self._plants = opened.plants(states, points.u, Side(KINK_OFFSET, KINK_OFFSET), errors)
-        rows = _marks([each.output for each in mismatch.dead_times], opened.measured)
-        columns = _marks([each.input for each in mismatch.dead_times], list(task.plant.inputs))
-        rows, columns = (np.where(each.any(axis=1, keepdims=True), each, 1.0) for each in (rows, columns))
+        rows = _one_hot([each.output for each in mismatch.dead_times], opened.measured)
+        columns = _one_hot([each.input for each in mismatch.dead_times], list(task.plant.inputs))
+        # An input's dead time delays every output, and a sensor's delays every input.
+        rows = np.where(rows.any(axis=1, keepdims=True), rows, 1.0)
+        columns = np.where(columns.any(axis=1, keepdims=True), columns, 1.0)
         scales = task.scales
         rows /= [scales.get(name, 1.0) for name in opened.measured]
         self._weights = rows[:, :, None] * (columns * task.scaling.u)[:, None]
 
     def sizes(self, frequencies: np.ndarray) -> np.ndarray:
-        """As fractions of the part of the plant that each dead time delays, with a row for each frequency."""
+        """The largest relative change that each dead time's error makes.
+
+        Args:
+            frequencies: In radians per sample.
+
+        Returns:
+            Fractions of the part of the plant that each delays, of shape (n_frequencies, n_dead_times).
+        """
         responses = self._plants.response(frequencies)
         nominal = responses[0]
         changed = responses[1:].reshape(2, len(self._weights), *responses.shape[1:])
+        # The axes are s: the error's sign, k: the dead time, f: the frequency, i: the output, j: the input.
         changes = np.einsum("kij,skfij->sfk", self._weights, np.abs(changed - nominal)).max(axis=0)
-        return np.asarray(changes / (np.einsum("kij,fij->fk", self._weights, np.abs(nominal)) + TINY))
+        delayed_part = np.einsum("kij,fij->fk", self._weights, np.abs(nominal))
+        return np.asarray(changes / (delayed_part + TINY))
 
 
 @kept_for_the_last_pairs
@@ -63,24 +73,39 @@ def _sampled_errors(task: Task, _: AskedMargins) -> _SampledErrors:
 
 
 class SmallGain:
-    """For a task's loops that read the `measured` signals, under the errors that its margins ask for."""
+    """The small-gain test of a task's loops, under the errors that its margins ask for.
+
+    Args:
+        task: The task whose plant is in the loops.
+        measured: The names of the signals that the controller reads. Dead times of other outputs do not count.
+        model_errors: The sizes of the input and delay errors.
+    """
 
     def __init__(self, task: Task, measured: Sequence[str], model_errors: ModelErrors) -> None:
         self._input_error = model_errors.input_error
         mismatch = model_errors.mismatch
         self._places = [place for place, each in enumerate(mismatch.dead_times) if each.output in (None, *measured)]
         self._changes = np.array(mismatch.longest)[self._places]
-        self._input = _marks([mismatch.dead_times[place].input for place in self._places], list(task.plant.inputs))
-        self._output = _marks([mismatch.dead_times[place].output for place in self._places], measured)
+        self._input = _one_hot([mismatch.dead_times[place].input for place in self._places], list(task.plant.inputs))
+        self._output = _one_hot([mismatch.dead_times[place].output for place in self._places], measured)
         self._sampled = _sampled_errors(task, task.margins) if self._places else None
 
     def __call__(self, loop: Feedback, frequencies: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
-        """The bound at each frequency, given the loop's `input_sensitivity` there."""
+        """Bound the structured singular value, for input errors or delay errors, whichever gives more.
+
+        Args:
+            loop: One linearised loop, which must be stable.
+            frequencies: In radians per sample.
+            sensitivity: The loop's `input_sensitivity` there, of shape (n_frequencies, n_inputs, n_inputs).
+
+        Returns:
+            The bound at each frequency. If all are below 1, no error destabilises the loop.
+        """
         complementary = sensitivity - np.eye(sensitivity.shape[-1])
         bound = self._input_error * _spectral_radius(np.abs(complementary))
         if self._sampled is None:
             return bound
-        sizes = 2 * np.sin(np.minimum(np.outer(frequencies, self._changes), np.pi) / 2)  # of exp(-j w change) - 1
+        sizes = 2 * np.sin(np.minimum(np.outer(frequencies, self._changes), np.pi) / 2)  # |exp(-j w change) - 1|
         sizes = np.maximum(sizes, self._sampled.sizes(frequencies)[:, self._places])
         response = self._around_the_dead_times(loop, frequencies, sensitivity)
         return np.asarray(np.maximum(bound, _spectral_radius(np.abs(response) * sizes[:, None])))
@@ -105,18 +130,21 @@ class SmallGain:
         return np.where(has_input[:, None], of_the_plant, outputs[..., measured, :])
 
 
-def _marks(names: Sequence[str | None], among: Sequence[str]) -> np.ndarray:
-    """A row for each name, with a 1 at its place."""
+def _one_hot(names: Sequence[str | None], among: Sequence[str]) -> np.ndarray:
+    """A row for each of the `names`, with a 1 at its place `among` the others. None gives a row of zeros."""
     return np.array([[name == other for other in among] for name in names], dtype=np.float64).reshape(-1, len(among))
 
 
 def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """For a great many small matrices, this is faster than `@`."""
+    """The matrix product. For a great many small matrices, this is faster than `@`."""
     return np.asarray(np.einsum("...ij,...jk->...ik", left, right))
 
 
 def _spectral_radius(matrices: np.ndarray) -> np.ndarray:
-    """A close upper bound for matrices without negative entries, by Collatz and Wielandt. Eigenvalues take long."""
+    """A close upper bound on the spectral radius of non-negative matrices, by Collatz and Wielandt.
+
+    Computing the eigenvalues would take far longer.
+    """
     if matrices.shape[-1] == 1:
         return matrices[..., 0, 0]
     if matrices.shape[-1] == 2:

@@ -6,15 +6,24 @@ from gym_lyapunov.analysis.margins.model_errors import MOST_SIGNS, ModelErrors, 
 from gym_lyapunov.analysis.scoring.breach import excess
 from gym_lyapunov.analysis.scoring.scorer import Outcomes, Scorer
 
-_CLIMBS = 3
+_CLIMBS = 3  # rounds of the search, for each kind of error
 
 
 def run_with_worst_signs(
     scorer: Scorer, model_errors: ModelErrors, perturbed: PerturbedCases
 ) -> tuple[PerturbedCases, Outcomes]:
-    """These runs, and the worst that a climb finds for each state's limits, each objective and the offsets.
+    """Run the cases, and search for worse signs of the errors if their corners are only a sample.
 
-    From the worst run so far, it flips each error alone, and then all together whose flips made it worse.
+    There is a search for each state's limits, for each objective and for the offsets. From the worst run so far, it
+    flips the sign of each error alone, and then of all those together whose flips made it worse.
+
+    Args:
+        scorer: For one controller, with room for the errors of `model_errors`.
+        model_errors: The errors that the margins ask for.
+        perturbed: The runs to start from.
+
+    Returns:
+        Those runs followed by all that the search tried, and their outcomes.
     """
 
     def run(runs: PerturbedCases) -> Outcomes:
@@ -28,19 +37,22 @@ def run_with_worst_signs(
 
     outcomes = run(perturbed)
     for corners in (model_errors.gain_corners, model_errors.delay_corners):
-        erring = np.asarray(corners.any(axis=0))
-        for _ in range(_CLIMBS if 2 ** int(erring.sum()) > MOST_SIGNS else 0):
+        columns = np.asarray(corners.any(axis=0))  # the columns of this kind of error
+        if 2 ** int(columns.sum()) <= MOST_SIGNS:  # every combination has run already
+            continue
+        for _ in range(_CLIMBS):
             at_a_corner = (np.abs(perturbed.errors) == np.abs(corners[0])).all(axis=1)
             figures = np.where(at_a_corner[:, None], severity(perturbed, outcomes), -np.inf)
             worst = perturbed.rows(figures.argmax(axis=0))
-            count = figures.shape[1]
-            flips = (1 - 2 * np.eye(len(erring)))[erring]
-            each = worst.rows(np.arange(count).repeat(len(flips)))
-            flipped = each._replace(errors=each.errors * np.tile(flips, (count, 1)))
+            n_figures = figures.shape[1]
+            flips = (1 - 2 * np.eye(len(columns)))[columns]
+            repeated = worst.rows(np.arange(n_figures).repeat(len(flips)))
+            flipped = repeated._replace(errors=repeated.errors * np.tile(flips, (n_figures, 1)))
             after = run(flipped)
-            own_figure = severity(flipped, after).reshape(count, len(flips), count)[range(count), :, range(count)]
+            by_search = severity(flipped, after).reshape(n_figures, len(flips), n_figures)
+            own_figure = by_search[range(n_figures), :, range(n_figures)]
             together = worst.errors.copy()
-            together[:, erring] *= np.where(own_figure > figures.max(axis=0)[:, None], -1, 1)
+            together[:, columns] *= np.where(own_figure > figures.max(axis=0)[:, None], -1, 1)
             combined = worst._replace(errors=together)
             perturbed = perturbed.joined(flipped).joined(combined)
             outcomes = outcomes.joined(after).joined(run(combined))

@@ -9,7 +9,7 @@ from gym_lyapunov.controllers import Law
 from gym_lyapunov.symbolic import HUGE
 from gym_lyapunov.tasks import Task
 
-_LONGEST_RUN = 1_000_000
+_LONGEST_RUN = 1_000_000  # samples
 DIGITS = 12  # enough to be exact, and few enough that 7 samples of 0.05 s read 0.35
 
 
@@ -17,7 +17,12 @@ DIGITS = 12  # enough to be exact, and few enough that 7 samples of 0.05 s read 
 class Breach:
     """The first state that exceeds a limit in a run, and how far it goes before it is back within the limit.
 
-    `reaches` is None where the state runs away, and `limit` too where it overflows or becomes NaN.
+    Attributes:
+        state: The name of that state.
+        limit: The limit that it exceeds. None if it overflows or becomes NaN.
+        reaches: Its furthest value in that excursion. None if it runs away, overflows or becomes NaN.
+        time: The end of the sample in which it first exceeds the limit, in seconds.
+        case: The case of the run.
     """
 
     state: str
@@ -28,18 +33,44 @@ class Breach:
 
 
 def significant(value: float) -> float:
+    """Round away the error of floating-point arithmetic.
+
+    Args:
+        value: Any number, finite or not.
+
+    Returns:
+        The value to `DIGITS` significant digits.
+    """
     return float(f"{value:.{DIGITS}g}")
 
 
 def excess(task: Task, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
-    """How far beyond its limits each state goes, in its own scale. It is negative within them."""
+    """Measure how far the states go beyond their limits.
+
+    Args:
+        task: The task, which gives the limits and the scales.
+        lowest: The least value of each state, of shape (..., n_states).
+        highest: The greatest value of each state, in the same shape.
+
+    Returns:
+        The distance in each state's scale, in that shape. It is negative within the limits.
+    """
     least, most = task.plant.finite_limits
     return np.asarray(np.maximum(least - lowest, highest - most) / task.scaling.x)
 
 
 @np.errstate(all="ignore")
 def find_breach(task: Task, controller: Law, case: np.ndarray) -> Breach:
-    """For a case whose run is known to exceed a limit, though perhaps only beyond the horizon."""
+    """Record a run until it exceeds a limit, and describe how it does.
+
+    Args:
+        task: The task, which gives the plant and its limits.
+        controller: The controller that closes the loop.
+        case: A case whose run is known to exceed a limit, though perhaps only beyond the horizon.
+
+    Returns:
+        The breach. If none shows within a million samples, it names the task's watched state, with no limit.
+    """
     plant = task.plant
     steps = task.scored_steps
     while (run := response(task, controller, case, steps)).within_limits:
@@ -48,7 +79,7 @@ def find_breach(task: Task, controller: Law, case: np.ndarray) -> Breach:
             return Breach(task.watched_state, None, None, significant(steps * plant.dt), case.tolist())
     sample = int(run.inside.argmin())
     ends = run.x[sample:]
-    (lowest, highest) = np.split(run.extremes[sample - 1 :], 2, axis=1)
+    lowest, highest = np.split(run.extremes[sample - 1 :], 2, axis=1)
     beyond = np.where(np.isnan(ends), 0.0, excess(task, lowest, highest))
     place = int(beyond[0].argmax())
     name = list(plant.states)[place]
@@ -59,6 +90,7 @@ def find_breach(task: Task, controller: Law, case: np.ndarray) -> Breach:
     if not beyond[0, place] > 0 or np.isinf(limit):
         return Breach(name, None, None, time, case.tolist())
     extremes = highest[:, place] if above else lowest[:, place]
-    excursion = extremes[np.logical_and.accumulate(extremes > high if above else extremes < low)]
+    outside = extremes > high if above else extremes < low
+    excursion = extremes[np.logical_and.accumulate(outside)]  # until it is first back within the limit
     furthest = excursion.max() if above else excursion.min()
     return Breach(name, limit, significant(furthest) if abs(furthest) < HUGE else None, time, case.tolist())

@@ -1,4 +1,4 @@
-"""No score is reported until its hardest runs have been repeated on the user's own function."""
+"""The replay of a score's hardest runs on the user's own function, which must agree before the score is reported."""
 
 from dataclasses import replace
 from functools import cache
@@ -19,7 +19,7 @@ from gym_lyapunov.plants.integration.reference import Reference, StalledError
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.tasks import Task
 
-_AGREEMENT = 0.005  # in satisfaction
+_AGREEMENT = 0.005  # the most by which the satisfactions of a run and of its replay may differ
 _RUN_ERROR = 1e-3  # of a state's scale: runs further apart than this have their integrator checked
 _AT_REST = 1e-3  # of a state's scale: once the model moves less than this, there is nothing more to compare
 _MOST_CALLS = 150_000  # of the user's function in one run, which is some seconds
@@ -27,19 +27,30 @@ _MOST_CHECKED = 256  # points of a run at which the trace is compared with direc
 
 
 class Confirmed(NamedTuple):
-    """A score that the user's function bears out, and the task, perhaps refined, on which it was found."""
+    """A score that the replay on the user's function agrees with.
+
+    Attributes:
+        task: The task on which it was found, whose integrator may have been refined.
+        score: The score.
+    """
 
     task: Task
     score: Score
 
 
 class Continuous(NamedTuple):
-    """A score on the differential equation itself, or why that could not be simulated."""
+    """A score on the differential equation itself, or why that could not be simulated.
+
+    Attributes:
+        score: The score under an accurate integrator, or None if there is none.
+        refusal: The message of the error that prevented it.
+    """
 
     score: Score | None
     refusal: str = ""
 
     def as_json(self) -> JsonObject:
+        """The "continuous" entry of result.json."""
         return {"refused": self.refusal} if self.score is None else self.score.as_json()
 
 
@@ -49,16 +60,41 @@ class _Disagreement(NamedTuple):
 
 
 def confirmed_score(task: Task, controller: Controller, seed: int = 0) -> Confirmed:
-    """Score and replay, refining the integrator until the two agree."""
+    """Score a controller and replay its hardest runs, refining the integrator until the two agree.
+
+    Args:
+        task: The task to score on.
+        controller: The controller that closes the loop.
+        seed: Picks the cases inside the ranges.
+
+    Returns:
+        The score, and the task with that integrator.
+
+    Raises:
+        InputError: If the controller does not fit the task, or the replay cannot be made to agree.
+    """
     result = score(task, controller, final_cases(task, seed))
     refined = replayed(task, controller, result.hardest_cases)
-    return Confirmed(task, result) if refined is task else confirmed_score(refined, controller, seed)
+    if refined is task:
+        return Confirmed(task, result)
+    return confirmed_score(refined, controller, seed)
 
 
 def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Task:
-    """The task itself if SciPy's solver on the user's function bears out these runs, or else one that is finer.
+    """Repeat runs with SciPy's solver on the user's function, and refine the integrator where they differ.
 
     Under an integrator that the user fixed, the model is what was asked for, and only its trace is checked.
+
+    Args:
+        task: The task to score on.
+        controller: The controller that closes the loop.
+        cases: Of shape (n_cases, case size).
+
+    Returns:
+        The same `task` object if all runs agree, or else a task with a finer integrator.
+
+    Raises:
+        InputError: If the trace differs from the function, or no integrator is fine enough.
     """
     for case in cases:
         while found := _disagreement(task, controller, case):
@@ -68,7 +104,16 @@ def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Task:
 
 
 def on_the_continuous_plant(task: Task, controller: Controller, seed: int = 0) -> Continuous | None:
-    """Where the user fixed the integrator of a differential equation, the score under an accurate one."""
+    """Score a controller under an accurate integrator, if the user fixed another one.
+
+    Args:
+        task: The task to score on.
+        controller: The controller that closes the loop.
+        seed: Picks the cases inside the ranges.
+
+    Returns:
+        That score, or why there is none. None if the plant is discrete or its integrator is not fixed.
+    """
     plant = task.plant
     if plant.fixed_integrator is None or plant.method == "discrete":
         return None
@@ -80,8 +125,9 @@ def on_the_continuous_plant(task: Task, controller: Controller, seed: int = 0) -
 
 
 def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disagreement | None:
+    """How the replay of one case differs from the model's run, if it does."""
     plant = task.plant
-    model = _until_rest(task, response(task, controller, case, task.scored_steps))
+    model = _until_settled(task, response(task, controller, case, task.scored_steps))
     points = model.points()
     with located("plant: dynamics"):
         require_same_values(plant.physics, thinned(points, _MOST_CHECKED), task.varied)
@@ -91,7 +137,7 @@ def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disa
         true = _true_run(task, controller, case, model)
     except StalledError:
         return _Disagreement("a run stalls", points)
-    if true.within_limits and len(true.u) < len(model.u):  # of so long a run, the rest is checked sample by sample
+    if true.within_limits and len(true.u) < len(model.u):  # of so long a run, the remainder is checked sample by sample
         if not plant.is_accurate_along(points, task.varied):
             return _Disagreement("a run takes another course", points)
         model = model.first(len(true.u))
@@ -99,7 +145,7 @@ def _disagreement(task: Task, controller: Controller, case: np.ndarray) -> _Disa
     return None if how is None else _Disagreement(how, true.points())
 
 
-def _until_rest(task: Task, run: Trajectory) -> Trajectory:
+def _until_settled(task: Task, run: Trajectory) -> Trajectory:
     """The run up to a limit, or until it barely moves and every band is decided."""
     if not run.within_limits:
         return run.first(int(run.inside.argmin()))
@@ -147,7 +193,8 @@ def _true_run(task: Task, controller: Controller, case: np.ndarray, model: Traje
         reading = model.reading[step].copy()
         for place, name in read:
             then = max(step - lags[name], 0)
-            reading[place] += (states_and_outputs[then] - model.states_and_outputs[then])[task.signals.index(name)]
+            departure = states_and_outputs[then] - model.states_and_outputs[then]
+            reading[place] += departure[task.signals.index(name)]
         u, memory = np.split(law(reading, memory), [plant.n_inputs])
         lines, queue = process.actuated_plant.commanded(queue, u)
         moved = process.actuated_plant.move(states_and_outputs[-1][: plant.n_states], lines, advance)
@@ -186,8 +233,8 @@ def _difference(task: Task, model: Trajectory, true: Trajectory) -> str | None:
         return "a run keeps the limits" if true.within_limits else "a run exceeds a limit"
     if not true.within_limits:
         return None
-    degrees = [task.scorecard.satisfaction(_measures(task, run)) for run in (model, true)]
-    for name, simulated, replayed in zip(task.objectives, *degrees, strict=True):
+    satisfactions = [task.scorecard.satisfaction(_measures(task, run)) for run in (model, true)]
+    for name, simulated, replayed in zip(task.objectives, *satisfactions, strict=True):
         if abs(simulated - replayed) > _AGREEMENT:
             return f'the objective "{name}" scores {replayed:.3f} and not {simulated:.3f}'
     # An unstable or chaotic loop drifts apart whatever the integrator, so the error of single samples decides.

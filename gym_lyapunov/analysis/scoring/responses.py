@@ -9,7 +9,17 @@ from gym_lyapunov.tasks import Task
 
 
 def responses(task: Task, controller: Law, cases: np.ndarray, steps: int) -> Trajectory:
-    """The run from each case."""
+    """Record the closed loop's run from each of several cases.
+
+    Args:
+        task: The task, which gives the plant and the sensors.
+        controller: The controller that closes the loop.
+        cases: Of shape (n_cases, case size).
+        steps: The number of samples in a run.
+
+    Returns:
+        The runs, with a first axis for the cases.
+    """
     return _recorder(task, controller).run(cases, steps)
 
 
@@ -19,12 +29,34 @@ def _recorder(task: Task, controller: Law) -> Recorder:
 
 
 def response(task: Task, controller: Law, case: np.ndarray, steps: int) -> Trajectory:
+    """Record the closed loop's run from one case.
+
+    Args:
+        task: The task, which gives the plant and the sensors.
+        controller: The controller that closes the loop.
+        case: The vector that defines the run.
+        steps: The number of samples in a run.
+
+    Returns:
+        That run.
+    """
     return responses(task, controller, case[None], steps).run(0)
 
 
 @np.errstate(all="ignore")
 def activity(task: Task, controller: Law, cases: np.ndarray) -> float:
-    """How far the inputs travel up and down over the horizon, in their ranges, as a mean over the cases."""
+    """Measure the total variation of the inputs over the horizon.
+
+    Args:
+        task: The task, which gives the plant and the sensors.
+        controller: The controller that closes the loop.
+        cases: Of shape (n_cases, case size).
+
+    Returns:
+        The distance that the inputs travel up and down, in units of their ranges. It is summed over the inputs, and
+        averaged over the cases.
+    """
     u = responses(task, controller, cases, task.steps).u
-    moves = np.abs(np.diff(u, axis=1, prepend=np.tile(task.operating_point.u, (len(u), 1, 1))))
+    before_the_run = np.tile(task.operating_point.u, (len(u), 1, 1))
+    moves = np.abs(np.diff(u, axis=1, prepend=before_the_run))
     return float(np.nansum(moves / np.ptp(task.plant.input_limits, axis=0)) / len(u))

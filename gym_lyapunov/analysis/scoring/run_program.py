@@ -19,26 +19,50 @@ from gym_lyapunov.tasks import Task
 Laws = Callable[[Vector], Law]
 """Makes a law from a vector of parameters, which may be symbols."""
 
-_KEPT_BEGINNINGS = 3
-ON_TARGET = 1e-9  # of its scale: a signal that starts this near its rest value starts on it
-_QUADRATIC_REACH = 0.25  # the effort grows with the square of smaller scaled errors, and in step with larger ones
+_KEPT_BEGINNINGS = 3  # earlier sets of cases whose initial conditions stay in the cache
+ON_TARGET = 1e-9  # of its scale: a signal that starts this near its equilibrium starts on it
+_QUADRATIC_REACH = 0.25  # the effort grows with the square of smaller scaled errors, and linearly with larger ones
 
 
 class RunState(NamedTuple):
-    """The parts of a run's vector. The last never changes."""
+    """The parts of a run's vector.
+
+    Attributes:
+        loop: The closed loop's state.
+        u: The last input.
+        tally: The scorecard's memory.
+        lowest: The least value of each state so far, between the samples too.
+        highest: The greatest value of each state, likewise.
+        kept: The number of steps within the limits.
+        effort: The sum over time of a cost on the scaled errors and inputs.
+        parameters: The controller's parameters, which never change.
+    """
 
     loop: Vector
-    u: Vector  # the last input
-    tally: Vector  # the scorecard's memory
-    lowest: Vector  # of each state so far, between the samples too
+    u: Vector
+    tally: Vector
+    lowest: Vector
     highest: Vector
-    kept: Vector  # the number of steps within the limits
-    effort: Vector  # the sum of a cost on the scaled errors and inputs
-    parameters: Vector  # the controller's
+    kept: Vector
+    effort: Vector
+    parameters: Vector
 
 
 class RunProgram:
-    """Traced once for a whole family of controllers. A case has the `further` parameters after its uncertain ones."""
+    """One step of a task's closed loop and its scorecard, traced once for a whole family of controllers.
+
+    Args:
+        task: The task, which gives the plant, the sensors and the objectives.
+        family: Makes a control law from its parameters.
+        n_parameters: The length of that vector.
+        perturbation: The bias, noise and delay that the loop meets beyond its spec.
+        further: The names of parameters of the plant that a case gives after its uncertain ones.
+        mismatch: The errors to make room for. By default, only those in the inputs' gains.
+
+    Attributes:
+        task: The task.
+        layout: Splits a run's vector into a `RunState`.
+    """
 
     def __init__(
         self,
@@ -54,11 +78,13 @@ class RunProgram:
         self._family = family
         self._process = Process(task.plant, task.loop_setup_with(further), perturbation, mismatch=mismatch)
         self._n_errors = mismatch.layout.size
-        self._shape = ClosedLoop(self._process, family(symbols(n_parameters)))  # all of the family are laid out alike
+        self._prototype = ClosedLoop(
+            self._process, family(symbols(n_parameters))
+        )  # all of the family are laid out alike
         n = task.plant.n_states
         self.layout = Layout(
             RunState,
-            loop=self._shape.layout.size,
+            loop=self._prototype.layout.size,
             u=task.plant.n_inputs,
             tally=task.scorecard.n_memory,
             lowest=n,
@@ -68,58 +94,106 @@ class RunProgram:
             parameters=n_parameters,
         )
         self._begin = trace(self._beginning, self._process.case_layout.size, self._n_errors)
-        self._open = trace(self._opening, self._process.beginning.size, n_parameters)
+        self._start = trace(self._started, self._process.beginning.size, n_parameters)
         self._step = trace(self._sample, self.layout.size)
         self._signals = trace(lambda flat: self._about_nominal_equilibrium(self.layout.split(flat)), self.layout.size)
         self._beginnings: dict[bytes, np.ndarray] = {}
 
     @property
     def instructions(self) -> int:
-        """The cost of one step of one run."""
+        """The number of instructions in one step of one run."""
         return len(self._step.tape.code)
 
     @property
     def dynamic(self) -> np.ndarray:
         """The places in a run's vector of what feedback acts on. The plant's states come first."""
-        return self._shape.dynamic
+        return self._prototype.dynamic
 
     def start(self, cases: np.ndarray, parameters: np.ndarray, errors: Value = 0.0) -> np.ndarray:
-        """A run for each row of `parameters` from each case, with the cases changing fastest.
+        """Start a run for each controller from each case.
 
-        `errors` has a row for each case, laid out by the mismatch.
+        Args:
+            cases: Of shape (n_cases, case size).
+            parameters: Of shape (n_candidates, n_parameters).
+            errors: A row for each case, laid out by the mismatch. By default there are none.
+
+        Returns:
+            A row for each run, with the cases changing fastest.
         """
         cases = np.column_stack([cases, np.broadcast_to(errors, (len(cases), self._n_errors))])
-        if (key := cases.tobytes()) not in self._beginnings:  # finding the equilibria is slow, and a search repeats it
-            self._beginnings = {**dict(list(self._beginnings.items())[-_KEPT_BEGINNINGS:]), key: self._begin(cases)}
+        key = cases.tobytes()
+        if key not in self._beginnings:  # finding the equilibria is slow, and a search repeats it
+            latest = list(self._beginnings.items())[-_KEPT_BEGINNINGS:]
+            self._beginnings = {**dict(latest), key: self._begin(cases)}
         beginnings = np.tile(self._beginnings[key], (len(parameters), 1))
-        return self._open(beginnings, np.repeat(parameters, len(cases), axis=0))
+        return self._start(beginnings, np.repeat(parameters, len(cases), axis=0))
 
     def without(self, runs: np.ndarray, *switches: str) -> np.ndarray:
-        """The same runs with these switches of a `SensorState` off."""
+        """Switch off some errors of the sensors.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+            switches: The names of switches of a `SensorState`, such as "noise_on".
+
+        Returns:
+            A copy of the runs with those off.
+        """
         runs = runs.copy()
         runs[:, self._process.sensor_places(*switches)] = 0.0
         return runs
 
     def smooth(self, runs: np.ndarray) -> np.ndarray:
+        """Switch off the sensors' noise and quantisation.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+
+        Returns:
+            A copy of the runs with those off.
+        """
         return self.without(runs, "noise_on", "resolution_on")
 
     def advance(self, runs: np.ndarray, steps: int) -> np.ndarray:
+        """Simulate the runs further.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+            steps: The number of samples.
+
+        Returns:
+            The runs after those.
+        """
         return repeat(self._step, runs, steps)
 
     def states(self, runs: np.ndarray) -> np.ndarray:
-        """The plant's x in each run."""
-        return self._shape.true_state(self.layout.split(runs).loop)
+        """Read the plant's true state.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+
+        Returns:
+            The states, of shape (n_runs, n_states).
+        """
+        return self._prototype.true_state(self.layout.split(runs).loop)
 
     def swings(self, runs: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The runs after `steps`; the range that each state and input filled meanwhile; and how far it got in all.
+        """Simulate the runs further, and measure how their states and inputs move.
 
-        Those two are in its own scale.
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+            steps: The number of samples.
+
+        Returns:
+            The runs after those, the peak-to-peak range of each state and input meanwhile, and the net change of each.
+            The last two are in each signal's scale, and of shape (n_runs, n_states + n_inputs).
         """
         scale = np.concatenate([self.task.scaling.x, self.task.scaling.u])
         unfilled = np.full((len(runs), len(scale)), np.inf)
         ends = repeat(self._step_with_range, np.hstack([unfilled, -unfilled, runs]), steps)
         low, high, later = np.split(ends, [len(scale), 2 * len(scale)], axis=1)
-        return later, (high - low) / scale, (self._states_and_inputs(later) - self._states_and_inputs(runs)) / scale
+        peak_to_peak = (high - low) / scale
+        net_change = (self._states_and_inputs(later) - self._states_and_inputs(runs)) / scale
+        return later, peak_to_peak, net_change
 
     def _states_and_inputs(self, runs: Vector) -> Vector:
         return np.concatenate([self.states(runs), self.layout.split(runs).u], axis=-1)
@@ -134,39 +208,70 @@ class RunProgram:
         return trace(step, size, size, self.layout.size)
 
     def signals(self, runs: np.ndarray) -> np.ndarray:
-        """The states, outputs and inputs, moved so that each run's own equilibrium lies on the nominal one."""
+        """Read the states, outputs and inputs, shifted so that each run's own equilibrium lies on the nominal one.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+
+        Returns:
+            The signals, of shape (n_runs, n_signals).
+        """
         return self._signals(runs)
 
     def errors(self, runs: np.ndarray) -> np.ndarray:
-        """Each objective's present error in each run."""
+        """Read the present error of each objective's signal.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+
+        Returns:
+            The errors, of shape (n_runs, n_objectives).
+        """
         return np.array(self.task.scorecard.errors(self.signals(runs).T)).T
 
     def jacobians(self, runs: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """One step, linearised in these entries of each run."""
+        """Linearise one step of each run, without the sensors' noise and quantisation.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+            places: The indices of the entries of a run's vector to include.
+
+        Returns:
+            The Jacobians, of shape (n_runs, len(places), len(places)).
+        """
         return self._step.jacobian_among(places, self.smooth(runs))
 
     def radii(self, runs: np.ndarray) -> np.ndarray:
-        """The spectral radius of each loop, linearised where its run is. Below 1 is stable."""
+        """Find the spectral radius of each loop, linearised at the present state of its run.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+
+        Returns:
+            A radius for each run. Below 1 is stable.
+        """
         scale = np.ones(len(self.dynamic))
         scale[: self.task.plant.n_states] = self.task.scaling.x
         balanced = self.jacobians(runs, self.dynamic) * scale / scale[:, None]
         return np.asarray(spectral_radius(np.nan_to_num(balanced, nan=UNDEFINED_DERIVATIVE)))
 
     def _beginning(self, case: Vector, errors: Vector) -> InitialCondition:
-        return self._process.begin(self._process.case_layout.resolve(case), self._shape.controller.rest_input, errors)
+        return self._process.begin(
+            self._process.case_layout.resolve(case), self._prototype.controller.rest_input, errors
+        )
 
-    def _opening(self, flat: Vector, parameters: Vector) -> RunState:
+    def _started(self, flat: Vector, parameters: Vector) -> RunState:
         task = self.task
         beginning = self._process.beginning.split(flat)
         loop = ClosedLoop(self._process, self._family(parameters))
         x = self._process.true_state(beginning.state)
-        levels, earlier_u = self._process.about_nominal_equilibrium(beginning.state, beginning.u)
+        signals, earlier_u = self._process.about_nominal_equilibrium(beginning.state, beginning.u)
         if self._process.shift(beginning.state) is not None or task.outputs:
             # Rounding must not pick an overshoot's side.
-            rest = task.nominal_signals[: len(levels)]
-            scale = task.scaling.signals[: len(levels)]
-            levels = np.where(np.abs(levels - rest) < ON_TARGET * scale, rest, levels)
-        tally = task.scorecard.open(levels, earlier_u)
+            nominal = task.nominal_signals[: len(signals)]
+            scale = task.scaling.signals[: len(signals)]
+            signals = np.where(np.abs(signals - nominal) < ON_TARGET * scale, nominal, signals)
+        tally = task.scorecard.open(signals, earlier_u)
         return RunState(
             loop.start(beginning), task.operating_point.u, tally, x, x, np.zeros(1), np.zeros(1), parameters
         )
@@ -182,17 +287,18 @@ class RunProgram:
         defined = np.abs(np.sum(sample.x)) < np.inf  # the extremes pass over NaN
         inside = np.logical_and.reduce((lowest >= least) & (highest <= most)) & defined
         after = run._replace(loop=state, u=sample.u, lowest=lowest, highest=highest, kept=run.kept + inside)
-        levels, u = self._about_nominal_equilibrium(after)
+        signals, u = self._about_nominal_equilibrium(after)
         drifts = self._process.drifts(*(loop.layout.split(each).process for each in (run.loop, state)))
-        tally = task.scorecard.update(run.tally, run.kept[0], u, levels, drifts)
-        effort = run.effort + self._effort(self._about_nominal_equilibrium(run)[0][: task.plant.n_states], u)
-        return after._replace(tally=tally, effort=array(effort))[:-1]
+        tally = task.scorecard.update(run.tally, run.kept[0], u, signals, drifts)
+        x_before = self._about_nominal_equilibrium(run)[0][: task.plant.n_states]
+        effort = run.effort + self._effort(x_before, u)
+        return after._replace(tally=tally, effort=array(effort))[:-1]  # without the parameters, which never change
 
     def _effort(self, x: Vector, u: Vector) -> Value:
-        rest = self.task.operating_point
+        equilibrium = self.task.operating_point
         scaling = self.task.scaling
-        square = np.sum(((x - rest.x) / scaling.x) ** 2) + np.sum(((u - rest.u) / scaling.u) ** 2)
+        square = np.sum(((x - equilibrium.x) / scaling.x) ** 2) + np.sum(((u - equilibrium.u) / scaling.u) ** 2)
         return square / (_QUADRATIC_REACH + np.sqrt(square))
 
     def _about_nominal_equilibrium(self, run: RunState) -> tuple[Vector, Vector]:
-        return self._process.about_nominal_equilibrium(self._shape.layout.split(run.loop).process, run.u)
+        return self._process.about_nominal_equilibrium(self._prototype.layout.split(run.loop).process, run.u)

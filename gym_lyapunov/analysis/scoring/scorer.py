@@ -17,20 +17,32 @@ from gym_lyapunov.symbolic import Value
 from gym_lyapunov.tasks import Task
 
 NO_PARAMETERS = np.zeros((1, 0))
+"""The `parameters` of a single, fixed controller."""
 _QUANTISED_LENGTHS = 4  # a loop hunts between the steps of its sensor for ever, so it is watched only this long
 
 
 class Outcomes(NamedTuple):
-    """What happened in each run. Every array starts with the axes (candidate, case)."""
+    """What happened in each run. Every array starts with the axes (candidate, case).
 
-    measures: np.ndarray  # by objective; infinite for a run that exceeded a limit
-    tally: np.ndarray  # the scorecard's memory
-    survived: np.ndarray  # the share of the steps within the limits
-    effort: np.ndarray  # the mean over time of a cost on the scaled errors and inputs
-    final: np.ndarray  # the last state, moved so that the case's own equilibrium lies on the nominal one
-    lowest: np.ndarray  # of each state, between the samples too
+    Attributes:
+        measures: Each objective's measure. It is infinite if the run exceeded a limit or did not stay in that band.
+        tally: The scorecard's memory.
+        survived: The fraction of the steps that were within the limits.
+        effort: The mean over time of a cost on the scaled errors and inputs.
+        final: The last state, shifted so that the case's own equilibrium lies on the nominal one.
+        lowest: The least value of each state, between the samples too.
+        highest: The greatest value of each state, likewise.
+        oscillates: Whether the run keeps oscillating. It is always False unless the runs were followed `to_rest`.
+    """
+
+    measures: np.ndarray
+    tally: np.ndarray
+    survived: np.ndarray
+    effort: np.ndarray
+    final: np.ndarray
+    lowest: np.ndarray
     highest: np.ndarray
-    oscillates: np.ndarray  # for ever; known only of runs that were followed `to_rest`
+    oscillates: np.ndarray
 
     @property
     def exceeded(self) -> np.ndarray:
@@ -38,19 +50,42 @@ class Outcomes(NamedTuple):
         return self.survived < 1
 
     def regrouped(self, groups: int) -> "Outcomes":
-        """One candidate's runs, cut into equal groups that take the place of candidates."""
+        """Cut one candidate's runs into equal groups of consecutive cases.
+
+        Args:
+            groups: The number of groups.
+
+        Returns:
+            The outcomes, with the groups in place of the candidates.
+        """
         return Outcomes(*(part.reshape(groups, -1, *part.shape[2:]) for part in self))
 
     def joined(self, other: "Outcomes") -> "Outcomes":
-        """The same candidates' runs from both sets of cases."""
+        """Append the runs from further cases.
+
+        Args:
+            other: The same candidates' outcomes from those cases.
+
+        Returns:
+            The outcomes of both, joined along the axis of the cases.
+        """
         return Outcomes(*map(np.hstack, zip(self, other, strict=True)))
 
 
 class Scorer:
-    """Runs a family of controllers on a task.
+    """Runs a family of controllers on a task, and measures the objectives.
 
-    Each case has values for the plant's `further` parameters, after those of the uncertain ones.
-    Without a `mismatch`, only the gains of the inputs can be off.
+    Args:
+        task: The task, which gives the plant, the sensors and the objectives.
+        family: Makes a control law from its parameters.
+        n_parameters: The length of that vector.
+        perturbation: The bias, noise and delay that the loop meets beyond its spec. By default there is none.
+        further: The names of parameters of the plant that each case gives after its uncertain ones.
+        mismatch: The errors to make room for. By default, only those in the inputs' gains.
+
+    Attributes:
+        task: The task.
+        mismatch: The layout of a row of errors.
     """
 
     def __init__(
@@ -72,28 +107,47 @@ class Scorer:
 
     @cached_property
     def _delayed_program(self) -> RunProgram:
-        """Room for errors in the dead times makes each step dearer, so only the runs that have any use it."""
+        """The program with room for errors in the dead times. It is slower, so only the runs that have any use it."""
         return self._traced(self.mismatch)
 
     @staticmethod
     def of(
         task: Task, controller: Law, perturbation: Perturbation = UNPERTURBED, further: Sequence[str] = ()
     ) -> "Scorer":
-        """For a single controller."""
+        """Get a scorer for a single controller.
+
+        Args:
+            task: The task, which gives the plant, the sensors and the objectives.
+            controller: The controller that closes the loop.
+            perturbation: The bias, noise and delay that the loop meets beyond its spec. By default there is none.
+            further: The names of parameters of the plant that each case gives after its uncertain ones.
+
+        Returns:
+            The scorer. Without a perturbation or further parameters, a recent one is reused.
+        """
         if perturbation is UNPERTURBED and not further:
             return _as_specified(task, controller)
         return Scorer(task, lambda _: controller, 0, perturbation, further)
 
     @staticmethod
     def under(task: Task, controller: Law, mismatch: Mismatch) -> "Scorer":
-        """For a single controller, with room for these errors."""
+        """Make a scorer for a single controller under model errors.
+
+        Args:
+            task: The task, which gives the plant, the sensors and the objectives.
+            controller: The controller that closes the loop.
+            mismatch: The errors to make room for.
+
+        Returns:
+            The scorer, whose `run` takes rows of those errors.
+        """
         scorer = Scorer(task, lambda _: controller, 0, mismatch=mismatch)
         scorer._program = _as_specified(task, controller)._program
         return scorer
 
     @property
     def instructions(self) -> int:
-        """The cost of one step of one run."""
+        """The number of instructions in one step of one run."""
         return self._program.instructions
 
     def run(
@@ -105,12 +159,19 @@ class Scorer:
         errors: Value = 0.0,
         to_rest: bool = False,
     ) -> Outcomes:
-        """Run every candidate, a row of `parameters`, from every case.
+        """Run every candidate from every case.
 
-        Without `steps`, each run goes on past the horizon until it is clear whether its settled signals stay so,
-        or it has lasted `longest` samples; the sensors' noise ends before that.
-        With `to_rest`, it also goes on until it is clear whether it oscillates.
-        `errors` has a row for each case, laid out by the mismatch.
+        Args:
+            cases: Of shape (n_cases, case size).
+            parameters: Of shape (n_candidates, n_parameters). The default suits a single controller.
+            steps: The exact number of samples in a run. By default, each run goes on past the horizon, without the
+                sensors' noise, until it is clear whether its settled signals stay so.
+            longest: A run that has lasted this many samples is not continued again.
+            errors: A row for each case, laid out by the mismatch. By default there are none.
+            to_rest: Whether also to find out if each run keeps oscillating.
+
+        Returns:
+            The outcomes, by candidate and case.
         """
         errors = np.broadcast_to(errors, (len(cases), self.mismatch.layout.size))
         gains, delays = self.mismatch.layout.split(errors)
@@ -120,11 +181,12 @@ class Scorer:
         outcomes = self._run(
             self._delayed_program, cases[delayed], errors[delayed], parameters, steps, longest, to_rest
         )
-        if len(others := np.setdiff1d(np.arange(len(cases)), delayed)):
-            outcomes = outcomes.joined(
-                self._run(self._program, cases[others], gains[others], parameters, steps, longest, to_rest)
-            )
-        return Outcomes(*(part[:, np.argsort(np.r_[delayed, others])] for part in outcomes))
+        others = np.setdiff1d(np.arange(len(cases)), delayed)
+        if len(others):
+            undelayed = self._run(self._program, cases[others], gains[others], parameters, steps, longest, to_rest)
+            outcomes = outcomes.joined(undelayed)
+        given_order = np.argsort(np.r_[delayed, others])
+        return Outcomes(*(part[:, given_order] for part in outcomes))
 
     def _run(
         self,

@@ -1,4 +1,4 @@
-"""Settled means that it stays: runs go on past the horizon until that is clear."""
+"""The settling test. A signal has settled only if it stays in its band, so runs go on until that is clear."""
 
 from typing import NamedTuple
 
@@ -9,50 +9,70 @@ from gym_lyapunov.linear.stability import GROWS_ABOVE
 
 _STILL = 1e-3  # a run is at rest if, at its present speed, it would need 1,000 times its length to reach a band's edge
 _LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first run if that is more
-_WATCHED_LENGTHS = 16
+_WATCHED_LENGTHS = 16  # times the first run; beyond that, only runs with a settling time left to lose go on
 _WATCH_WORK = 3e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
-_FEWEST_WATCHED = 8
-_FEWEST_LENGTHS, _RUN_WORK = 4, 3e6  # a run that seems to fail goes on this long, or else for so many instructions
-_STEADY = 0.25  # a drift gets at least this share as far as its speed allows, which chatter does not
-_FORETOLD_DOUBLINGS = 30  # a billion samples ahead
+_FEWEST_WATCHED = 8  # runs that go on, whatever they cost
+_FEWEST_LENGTHS = 4  # a run that seems to fail goes on to this many times its first length
+_RUN_WORK = 3e6  # or for this many instructions, if that is longer
+_STEADY = 0.25  # a drift gets at least this fraction of the distance that its speed allows, which chatter does not
+_PREDICTED_DOUBLINGS = 30  # a billion samples ahead
 _MOST_LINEARISED = 64  # states; with a longer dead time, the runs alone decide
 _NOTICEABLE = 0.02  # of a signal's scale: a smaller swing is no oscillation, such as the chatter of dry friction
 _ONE_WAY = 0.99  # of the ranges that it fills: a signal that gets this far has not turned back
-_NOT_DYING = 0.9  # a swing that keeps this share from one run's length to the next is lasting
+_NOT_DYING = 0.9  # a swing that keeps this fraction from one run's length to the next is lasting
 
 
 class Watched(NamedTuple):
+    """Runs that were continued past the horizon.
+
+    Attributes:
+        runs: The vector of each run at its end.
+        lengths: The number of samples that each has lasted.
+        leaves: Whether each signal cannot be said to stay in its band, of shape (n_runs, n_objectives).
+    """
+
     runs: np.ndarray
     lengths: np.ndarray
-    leaves: np.ndarray  # for each run and objective: whether the signal cannot be said to stay in its band
+    leaves: np.ndarray
 
 
 @np.errstate(all="ignore")
 def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) -> Watched:
-    """Double each run of `length` until it is at rest, exceeds a limit, or has lasted `longest` or very long.
+    """Double the length of each run until it is at rest, exceeds a limit, or has lasted too long.
 
-    A run that seems to fail has an allowance of its own, so that it is never blamed for the size of its batch.
+    A run that seems to fail has an allowance of its own, so that its result does not depend on the size of its batch.
     The runs that seem to stay share a budget.
+
+    Args:
+        program: The traced step of the runs.
+        runs: The vectors of the runs, which are not changed.
+        length: The number of samples that they have lasted so far.
+        longest: A run that has lasted this many samples is not doubled again.
+
+    Returns:
+        The runs at their ends, and which bands they leave.
     """
     card = program.task.scorecard
     first_length = length
     allowance = max(_FEWEST_LENGTHS * first_length, _RUN_WORK / program.instructions)
-    runs, before = runs.copy(), runs.copy()
+    before = runs.copy()
+    runs = runs.copy()
     lengths = np.full(len(runs), length)
     moving = np.ones(len(runs), dtype=bool)
     unstable = np.zeros(len(runs), dtype=bool)
     going = np.arange(len(runs))
     while len(going):
         watched = runs[going]
-        unrest = _unrest(program, watched, length)
-        moving[going], unstable[going] = unrest >= _STILL, _unstable(program, watched, unrest, unstable[going])
+        motion = _relative_motion(program, watched, length)
+        moving[going] = motion >= _STILL
+        unstable[going] = _unstable(program, watched, motion, unstable[going])
         undecided = (moving | unstable)[going] & _may_go_on(program, watched, length, first_length, longest)
         affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / length / program.instructions))
         late = moving[going] & _left_lately(program, watched, lengths[going]).any(axis=1)
-        owed = undecided & (late | unstable[going]) & (length < allowance)
-        others = undecided & ~late & ~owed
-        fastest_first = np.argsort(-unrest[others], kind="stable")
-        going = np.concatenate([going[owed], going[others][fastest_first[:affordable]]])
+        guaranteed = undecided & (late | unstable[going]) & (length < allowance)
+        others = undecided & ~late & ~guaranteed
+        fastest_first = np.argsort(-motion[others], kind="stable")
+        going = np.concatenate([going[guaranteed], going[others][fastest_first[:affordable]]])
         before[going] = runs[going]
         runs[going] = program.advance(runs[going], length)
         length *= 2
@@ -67,18 +87,31 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
 
 @np.errstate(all="ignore")
 def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Which of these watched runs keep swinging, even if that is within their bands."""
+    """Find the runs that keep oscillating, even if that is within their bands.
+
+    Args:
+        program: The traced step of the runs.
+        runs: The vectors of the runs, as `watch` left them.
+        lengths: The number of samples that each has lasted.
+
+    Returns:
+        A boolean for each run. Of a large batch, only those that move fastest are tested.
+    """
     window = program.task.scored_steps
     lasting = np.zeros(len(runs), dtype=bool)
-    unrest = np.where(program.layout.split(runs).kept[:, 0] == lengths, _unrest(program, runs, window), 0.0)
+    within_limits = program.layout.split(runs).kept[:, 0] == lengths
+    motion = np.where(within_limits, _relative_motion(program, runs, window), 0.0)
     affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / window / program.instructions))
-    fastest = np.argsort(-unrest, kind="stable")[: min(affordable, int((unrest >= _STILL).sum()))]
+    n_moving = int((motion >= _STILL).sum())
+    fastest = np.argsort(-motion, kind="stable")[: min(affordable, n_moving)]
     if len(fastest):
-        later, first, first_move = program.swings(program.smooth(runs[fastest]), window)
-        _, second, second_move = program.swings(later, window)
-        one_way = np.abs(first_move + second_move) > _ONE_WAY * (first + second)
-        swings = np.where(one_way & (second < first), 0.0, second).max(axis=1)  # a slow mode that decays is no swing
-        lasting[fastest] = (swings > _NOTICEABLE) & (swings > _NOT_DYING * first.max(axis=1))
+        later, first_swing, first_move = program.swings(program.smooth(runs[fastest]), window)
+        _, second_swing, second_move = program.swings(later, window)
+        one_way = np.abs(first_move + second_move) > _ONE_WAY * (first_swing + second_swing)
+        swings = np.where(one_way & (second_swing < first_swing), 0.0, second_swing).max(
+            axis=1
+        )  # a slow mode that decays is no swing
+        lasting[fastest] = (swings > _NOTICEABLE) & (swings > _NOT_DYING * first_swing.max(axis=1))
     return lasting
 
 
@@ -89,17 +122,17 @@ def _left_lately(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> 
     return np.asarray(card.settles & (last_exits > lengths[:, None] / 2))
 
 
-def _unstable(program: RunProgram, runs: np.ndarray, unrest: np.ndarray, so_far: np.ndarray) -> np.ndarray:
-    """A run that was near an unstable rest counts as unstable until it is near a stable one, or stands still."""
-    unstable = so_far & (unrest != 0)
-    nearly_resting = (unrest > 0) & (unrest < _STILL)
+def _unstable(program: RunProgram, runs: np.ndarray, motion: np.ndarray, so_far: np.ndarray) -> np.ndarray:
+    """A run that was near an unstable equilibrium counts as unstable until it is near a stable one, or stands still."""
+    unstable = so_far & (motion != 0)
+    nearly_resting = (motion > 0) & (motion < _STILL)
     if nearly_resting.any() and len(program.dynamic) <= _MOST_LINEARISED:
         unstable[nearly_resting] = program.radii(runs[nearly_resting]) > GROWS_ABOVE
     return unstable
 
 
 def _may_go_on(program: RunProgram, runs: np.ndarray, length: int, first_length: int, longest: float) -> np.ndarray:
-    """Not once it has exceeded a limit. A long run goes on only while it has a settling time left to lose."""
+    """Which runs may be doubled: those within the limits, and if long, only with a settling time left to lose."""
     card = program.task.scorecard
     run = program.layout.split(runs)
     may = (run.kept[:, 0] == length) & (length < longest)
@@ -108,8 +141,8 @@ def _may_go_on(program: RunProgram, runs: np.ndarray, length: int, first_length:
     return np.asarray(may)
 
 
-def _unrest(program: RunProgram, runs: np.ndarray, length: int) -> np.ndarray:
-    """How far each run would move in `length` samples at its present speed, against its room to a band's edge."""
+def _relative_motion(program: RunProgram, runs: np.ndarray, length: int) -> np.ndarray:
+    """How far each run would move in `length` samples at its present speed, over its distance to a band's edge."""
     task = program.task
     scale = np.concatenate([task.scaling.x, task.scaling.u])
     signals = np.concatenate([program.dynamic[: task.plant.n_states], program.layout.places("u")])
@@ -123,7 +156,7 @@ def _unrest(program: RunProgram, runs: np.ndarray, length: int) -> np.ndarray:
 
 
 def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, window: np.ndarray) -> np.ndarray:
-    """For each run and objective, whether a steady drift leads out of the band, as the linearised loop foretells.
+    """For each run and objective, whether a steady drift leads out of the band, as the linearised loop predicts.
 
     `before` is where each run was `window` samples ago.
     """
@@ -132,7 +165,8 @@ def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, windo
     speed = np.abs(program.states(following - runs) / task.scaling.x).max(axis=1)
     travel = np.abs(program.states(runs - before) / task.scaling.x).max(axis=1)
     drifts = np.zeros((len(runs), len(task.objectives)), dtype=bool)
-    if not (steady := travel >= _STEADY * speed * window).any():
+    steady = travel >= _STEADY * speed * window
+    if not steady.any():
         return drifts
     runs = runs[steady]
     following = following[steady]
@@ -142,8 +176,8 @@ def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, windo
     bands = np.array([objective.band or np.inf for objective in task.objectives.values()])
     leaves = np.zeros((len(runs), len(bands)), dtype=bool)
     ahead = runs.copy()
-    for _ in range(_FORETOLD_DOUBLINGS):
-        move = move + growth @ move
+    for _ in range(_PREDICTED_DOUBLINGS):
+        move = move + growth @ move  # the sum of the moves over twice as many samples
         growth = growth @ growth
         ahead[:, places] = runs[:, places] + move[..., 0]
         leaves |= np.abs(program.errors(ahead)) > bands
