@@ -9,12 +9,19 @@ _MOST_REMEDIES = 2
 
 
 def next_step(found: Comparison) -> str:
-    """It deals with the gravest problem alone."""
+    """Advise on the gravest problem of a design, or on how to go on if it has none.
+
+    Args:
+        found: The controllers of a design, and the analysis of the recommended one.
+
+    Returns:
+        One line, which starts with "Next".
+    """
     best = found.best
     fails = best.proof == "refuted" or best.score.min_satisfaction == 0
     if found.continuous_differs:
         return "Next: leave out method and substeps, so that the controllers are tuned on the continuous plant."
-    if not (fails or best.margins.met) and (change := _to_accept(found)):
+    if not fails and not best.margins.met and (change := _to_accept(found)):
         return f"Next: to accept it, {change}."
     if fails or not best.margins.met:
         ask_for_less = "narrow start or uncertain, or widen a band or a limit"
@@ -71,36 +78,41 @@ def _either(remedies: list[str], opening: str = "") -> str:
 
 
 def _remedies(found: Comparison) -> list[str]:
-    """The likeliest first. Where no better trajectory was found, the cause is the actuators, or acting late."""
-    causes = found.bottlenecks
+    """Changes that may raise the score, the likeliest first.
+
+    Where no better trajectory was found, only the actuators and the delay in acting can be to blame.
+    """
+    bottlenecks = found.bottlenecks
     physical = [
         *(
             f"widen the limits of {name}, on which it sits for {fraction:.0%} of the response"
-            for name, fraction in causes.saturated.items()
+            for name, fraction in bottlenecks.saturated.items()
         ),
         *(
             f"raise the slew of {name}, which holds it back for {fraction:.0%} of the response"
-            for name, fraction in causes.slewing.items()
+            for name, fraction in bottlenecks.slewing.items()
         ),
     ]
-    if causes.unmeasured_loads:
-        physical.append(f"measure {' and '.join(causes.unmeasured_loads)}, for feedforward")
-    if causes.dead_time:
-        physical.append(f"shorten dt or the dead time, which add up to {causes.dead_time:.3g} s")
+    if bottlenecks.unmeasured_loads:
+        physical.append(f"measure {' and '.join(bottlenecks.unmeasured_loads)}, for feedforward")
+    if bottlenecks.dead_time:
+        physical.append(f"shorten dt or the dead time, which add up to {bottlenecks.dead_time:.3g} s")
     if found.at_the_bound and found.best.score.min_satisfaction > 0:
         return physical[:_MOST_REMEDIES]
 
     remedies = []
-    if causes.coarse_sensor:
-        remedies.append(f"measure {causes.coarse_sensor} more finely, since its sensor errs by much of what is allowed")
+    if bottlenecks.coarse_sensor:
+        remedies.append(
+            f"measure {bottlenecks.coarse_sensor} more finely, since its sensor errs by much of what is allowed"
+        )
     if found.learning is None:
         remedies.append("include the learned controller")
     if found.margins_hold_back:
         remedies.append("ask for smaller margins")
-    for name in sorted(causes.ranges, key=causes.ranges.__getitem__, reverse=True)[:1]:
+    for name in sorted(bottlenecks.ranges, key=bottlenecks.ranges.__getitem__, reverse=True)[:1]:
         act = "narrow the range of" if name in found.task.sensed else "measure or narrow"
-        remedies.append(f"{act} {name}, at whose nominal value that case scores {causes.ranges[name]:.2f}")
+        remedies.append(f"{act} {name}, at whose nominal value that case scores {bottlenecks.ranges[name]:.2f}")
     remedies += physical
-    if causes.unmeasured:
-        remedies.append(f"add a sensor on {' or '.join(causes.unmeasured)}")
+    if bottlenecks.unmeasured:
+        remedies.append(f"add a sensor on {' or '.join(bottlenecks.unmeasured)}")
     return remedies[:_MOST_REMEDIES]

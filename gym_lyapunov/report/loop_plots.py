@@ -13,12 +13,24 @@ from gym_lyapunov.report.style import BAD, legend
 from gym_lyapunov.tasks.margins import Margins
 
 _GAIN_RANGE = 45  # dB either way
-_DECADES_BELOW = 1.5  # the lowest crossover
+_DECADES_BELOW = 1.5  # the frequency axis starts this far below the lowest crossover
+_LOWEST_PHASE = -450  # degrees
+_HIGHEST_PHASE = 270  # degrees
 _NYQUIST_WINDOW = {"xlim": (-3.2, 1.2), "ylim": (-2.2, 2.2)}
 
 
 @np.errstate(all="ignore")
 def bode_and_nyquist(loops: Mapping[str, LinearMargins], colours: Mapping[str, str], asked: Margins | None) -> Figure:
+    """Plot each loop gain where its disk margin is least, and in a thin line at the nominal operating point.
+
+    Args:
+        loops: The margins of each controller, by its name.
+        colours: The colour for each of those names.
+        asked: The margins whose disk is shaded in the Nyquist plot, if any.
+
+    Returns:
+        The figure, with the Bode plot on the left.
+    """
     figure = Figure(figsize=(9.5, 4.8), layout="constrained")
     axes = figure.subplot_mosaic([["gain", "nyquist"], ["phase", "nyquist"]])
     axes["phase"].sharex(axes["gain"])
@@ -38,13 +50,14 @@ def bode_and_nyquist(loops: Mapping[str, LinearMargins], colours: Mapping[str, s
     axes["gain"].xaxis.set_major_formatter("{x:g}")  # the default is TeX, which is off
     axes["gain"].xaxis.set_minor_formatter("")
     low, high = axes["phase"].get_ylim()
-    axes["phase"].set(xlabel="frequency (rad/s)", ylabel="phase (deg)", ylim=(max(low, -450), min(high, 270)))
+    phase_range = (max(low, _LOWEST_PHASE), min(high, _HIGHEST_PHASE))
+    axes["phase"].set(xlabel="frequency (rad/s)", ylabel="phase (deg)", ylim=phase_range)
     axes["gain"].axhline(0, color=BAD, lw=0.8, ls="--")
     axes["phase"].axhline(-180, color=BAD, lw=0.8, ls="--")
     axes["nyquist"].set(xlabel="real part", ylabel="imaginary part", aspect="equal", **_NYQUIST_WINDOW)
     axes["nyquist"].plot(-1, 0, "+", color=BAD, ms=9)
     if asked is not None and np.isfinite(peak := min(asked.disk_peaks.values())):
-        ends = np.array([1 / (0.5 + peak) - 1, 1 / (0.5 - peak) - 1])  # of L where S is real
+        ends = np.array([1 / (0.5 + peak) - 1, 1 / (0.5 - peak) - 1])  # the real L at which |S - 1/2| = peak
         disk = Circle((ends.mean(), 0), np.ptp(ends) / 2, color=BAD, alpha=0.12, lw=0)
         entries["disk margin"] = axes["nyquist"].add_patch(disk)
     legend(figure, entries)

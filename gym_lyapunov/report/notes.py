@@ -6,23 +6,30 @@ from gym_lyapunov.analysis.diagnostics.tolerance import specified_range
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
 
-_MOST_PARAMETERS = 3
+_MOST_PARAMETERS = 3  # whose tolerance is told
 
 
 def notes(found: Comparison) -> list[str]:
+    """Write the notes of a design: ties, controllers that were passed over, tolerances and the performance bound.
+
+    Args:
+        found: The controllers of a design, and the analysis of the recommended one.
+
+    Returns:
+        A line for each note.
+    """
     task = found.task
     others = {name: entry for name, entry in found.entries.items() if name != found.recommended}
-    continuous = (
-        [] if found.continuous_differs else wording.continuous(task, found.titles, found.recommended, found.continuous)
-    )
+    breaches = [
+        line for name, entry in others.items() for line in wording.breach(task, found.titles, name, entry.score.breach)
+    ]
+    continuous = []
+    if not found.continuous_differs:  # otherwise it is in the verdict
+        continuous = wording.continuous(task, found.titles, found.recommended, found.continuous)
     return [
         *_ties(found),
         *_passed_over(found),
-        *(
-            line
-            for name, entry in others.items()
-            for line in wording.breach(task, found.titles, name, entry.score.breach)
-        ),
+        *breaches,
         *continuous,
         *_tolerances(found),
         *_limit(found),
@@ -30,19 +37,18 @@ def notes(found: Comparison) -> list[str]:
 
 
 def _ties(found: Comparison) -> list[str]:
-    degree = found.best.score.min_satisfaction
+    score = found.best.score.min_satisfaction
     rivals = {
         name: entry
         for name, entry in found.entries.items()
         if entry.law.digest != found.best.law.digest and entry.margins.met and name not in found.rejections
     }
-    tied = [name for name, entry in rivals.items() if entry.score.min_satisfaction == degree]
-    if not (tied and degree and found.best.margins.met):
+    tied = [name for name, entry in rivals.items() if entry.score.min_satisfaction == score]
+    if not (tied and score and found.best.margins.met):
         return []
     rule = "A tie goes to more margin and a quieter input, and then to the simpler controller."
-    return [
-        f"{wording.subject(found.titles, found.recommended)} ties with {' and '.join(map(found.title, tied))}. {rule}"
-    ]
+    subject = wording.subject(found.titles, found.recommended)
+    return [f"{subject} ties with {' and '.join(map(found.title, tied))}. {rule}"]
 
 
 def _passed_over(found: Comparison) -> list[str]:
@@ -62,10 +68,10 @@ def _passed_over(found: Comparison) -> list[str]:
 
 
 def _tolerances(found: Comparison) -> list[str]:
-    """The parameters that can move least."""
+    """The tolerances of the parameters that can move least."""
 
     def room(name: str) -> float:
-        (low, high) = specified_range(found.task, name)
+        low, high = specified_range(found.task, name)
         edges = ranges[name]
         moves = [abs(edge.value - end) for edge, end in ((edges.low, low), (edges.high, high)) if edge.fault]
         return min(moves, default=math.inf) / (max(abs(low), abs(high)) or 1.0)
@@ -80,14 +86,15 @@ def _tolerances(found: Comparison) -> list[str]:
 
 
 def _limit(found: Comparison) -> list[str]:
-    limit = found.bound
-    degree = found.best.score.min_satisfaction
-    if limit is None or degree == 1:
+    """How the performance bound compares with the recommended controller's score."""
+    bound = found.bound
+    score = found.best.score.min_satisfaction
+    if bound is None or score == 1:
         return []
-    resolution = f", with a resolution of {limit.resolution:.2g}" if limit.resolution else ""
-    line = f"Trajectory optimisation reaches {limit.min_satisfaction:.3f} in the hardest cases{resolution}."
-    if limit.min_satisfaction < 1:
+    resolution = f", with a resolution of {bound.resolution:.2g}" if bound.resolution else ""
+    line = f"Trajectory optimisation reaches {bound.min_satisfaction:.3f} in the hardest cases{resolution}."
+    if bound.min_satisfaction < 1:
         line += " Its search is local, so that is an estimate and no bound: a controller may do better."
-    if limit.min_satisfaction > degree and (found.task.asked_margins is not None or not found.task.ideal):
+    if bound.min_satisfaction > score and (found.task.asked_margins is not None or not found.task.ideal):
         line += " It knows the state and needs no margins, so a controller may fall short of that."
     return [line]

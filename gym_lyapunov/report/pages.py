@@ -11,6 +11,13 @@ from gym_lyapunov.tasks import Task
 
 
 def write_page(path: PathLike, template: str, **values: object) -> None:
+    """Render a template to a file.
+
+    Args:
+        path: The HTML file to write.
+        template: The name of a file in `templates`, without ".html".
+        values: The template's variables. It also gets the `wording` module, and the `mark` of our files.
+    """
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -24,6 +31,12 @@ def write_page(path: PathLike, template: str, **values: object) -> None:
 
 
 def write_report(path: PathLike, result: DesignResult) -> None:
+    """Write the report of a design.
+
+    Args:
+        path: The HTML file to write.
+        result: What the design found, with its pictures.
+    """
     found = result.comparison
     write_page(
         path,
@@ -40,5 +53,12 @@ def write_report(path: PathLike, result: DesignResult) -> None:
 
 
 def write_loop_page(path: PathLike, task: Task, checks: Mapping[str, MarginCheck], loops: Sequence[Picture]) -> None:
-    """The report's part on margins alone."""
+    """Write a page with only the report's part on margins.
+
+    Args:
+        path: The HTML file to write.
+        task: The task on which the margins were checked.
+        checks: The margins of each controller, by its name.
+        loops: The pictures of their Bode and Nyquist curves.
+    """
     write_page(path, "margins", task=task, checks=checks, titles={}, recommended=None, loops=loops)

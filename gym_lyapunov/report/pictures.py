@@ -22,22 +22,35 @@ from gym_lyapunov.symbolic import Vector, array
 from gym_lyapunov.tasks import Task
 
 _SHOWN_TIME = 1.6  # times the slowest settling
-_RECOVERED = 0.3  # of its peak
+_RECOVERED = 0.3  # a signal has recovered once its error stays below this fraction of its peak
 _MOST_PORTRAIT_RUNS = 24
-_MOST_COLUMNS = 4
+_MOST_COLUMNS = 4  # cases in one picture of responses
 _BLEND_WEIGHTS = np.arange(1, 10) / 10
 
 Entries = Mapping[str, Entry]
 
 
 class Painter:
-    """Each method gives the pictures on one subject, or none where that does not apply."""
+    """Draws a report's pictures. Each method gives those on one subject, or none where that does not apply.
+
+    Args:
+        task: The task whose runs are drawn, in its own units.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task = task
 
     @styled()
     def responses(self, entries: Entries, starts: Sequence[ShownStart]) -> list[Picture]:
+        """Draw each controller's responses over time.
+
+        Args:
+            entries: The compared controllers, by name.
+            starts: The cases to show.
+
+        Returns:
+            A picture for every four cases.
+        """
         task = self._task
         cases = np.array([start.case for start in starts])
         every = {name: responses(task, entry.law, cases, task.scored_steps) for name, entry in entries.items()}
@@ -57,6 +70,14 @@ class Painter:
 
     @styled()
     def loops(self, checks: Mapping[str, MarginCheck]) -> list[Picture]:
+        """Draw the Bode and Nyquist curves of each controller's loop.
+
+        Args:
+            checks: The margins of each controller, by its name.
+
+        Returns:
+            One picture, or none if no controller can be linearised.
+        """
         task = self._task
         loops = {name: check.linear for name, check in checks.items() if check.linear is not None}
         if not loops:
@@ -66,12 +87,19 @@ class Painter:
             caption += " Thin lines are the nominal plant."
         if task.asked_margins is not None:
             caption += " A Nyquist curve must stay out of the shaded disk."
-        return [
-            picture("Bode and Nyquist curves", caption, bode_and_nyquist(loops, colours(checks), task.asked_margins))
-        ]
+        figure = bode_and_nyquist(loops, colours(checks), task.asked_margins)
+        return [picture("Bode and Nyquist curves", caption, figure)]
 
     @styled()
     def portraits(self, entries: Entries) -> list[Picture]:
+        """Draw each controller's phase portrait on the nominal plant, with its proved region.
+
+        Args:
+            entries: The compared controllers, by name.
+
+        Returns:
+            One picture, or none if the plant has only one state or the task has scenarios.
+        """
         task = self._task
         if task.plant.n_states == 1 or task.scenarios:
             return []
@@ -86,6 +114,14 @@ class Painter:
 
     @styled()
     def trade_off(self, entries: Entries) -> list[Picture]:
+        """Draw the controllers' measures of the first two objectives against each other.
+
+        Args:
+            entries: The compared controllers, by name.
+
+        Returns:
+            One picture, or none if there is only one objective.
+        """
         if len(self._task.objectives) == 1:
             return []
         measures = {name: list(entry.score.measures.values()) for name, entry in entries.items()}
@@ -97,6 +133,14 @@ class Painter:
 
     @styled()
     def learning_curve(self, learning: Learning | None) -> list[Picture]:
+        """Draw each objective's satisfaction over the training.
+
+        Args:
+            learning: The record of the training, if there was any.
+
+        Returns:
+            One picture, or none if there is no curve.
+        """
         if learning is None or not learning.curve:
             return []
         caption = "Satisfaction of each trial."
@@ -106,6 +150,7 @@ class Painter:
 
     @styled()
     def reward_surface(self) -> list[Picture]:
+        """Draw the fuzzy term of the training reward, if the task's learner uses one."""
         if (rules := fuzzy_rules(self._task)) is None:
             return []
         caption = "The fuzzy term of the training reward."
@@ -113,10 +158,10 @@ class Painter:
 
 
 def _shown_time(task: Task, entries: Entries, runs: Mapping[str, Trajectory]) -> float:
-    """Until a while after every controller has settled, or missed its deadline, and each peak has passed."""
-    times = []
+    """The seconds to show: a while after every controller has settled or missed its deadline, and each peak is over."""
     if task.has_profiles:
         return task.horizon
+    times = []
     for name, objective in task.objectives.items():
         if objective.settles:
             measures = [entry.score.measures[name] for entry in entries.values()]
@@ -130,7 +175,8 @@ def _shown_time(task: Task, entries: Entries, runs: Mapping[str, Trajectory]) ->
 
 def _time_of_recovery(runs: Trajectory, signal: str) -> float:
     sizes = np.abs(runs.errors(signal))
-    return float(runs.t[(sizes > _RECOVERED * sizes.max(axis=1, keepdims=True)).any(axis=0)].max(initial=0))
+    still_large = sizes > _RECOVERED * sizes.max(axis=1, keepdims=True)
+    return float(runs.t[still_large.any(axis=0)].max(initial=0))
 
 
 def _fixed_blends(task: Task, entries: Entries) -> dict[float, list[float]]:
@@ -147,4 +193,5 @@ def _fixed_blends(task: Task, entries: Entries) -> dict[float, list[float]]:
         return even.model_copy(update={"rules": rules})
 
     outcomes = Scorer(task, blend, 1).run(cases.values, _BLEND_WEIGHTS[:, None])
-    return dict(zip(_BLEND_WEIGHTS, counted_measures(task, cases, outcomes).max(axis=1).tolist(), strict=True))
+    worst = counted_measures(task, cases, outcomes).max(axis=1)
+    return dict(zip(_BLEND_WEIGHTS, worst.tolist(), strict=True))

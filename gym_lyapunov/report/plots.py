@@ -1,5 +1,6 @@
 """The plots of a design run, and of training episodes."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -21,7 +22,12 @@ from gym_lyapunov.tasks.naming import unit_of
 from gym_lyapunov.tasks.units import Unit
 from gym_lyapunov.verify import Certificate
 
-_MOST_STATES = 6
+_MOST_STATES = 6  # rows of states in a plot of responses, unless the spec names more
+_MOST_PORTRAIT_COLUMNS = 4
+_LIMIT_REACH = 0.6  # of the height of the axes: a limit that lies further beyond them is not drawn
+_SURFACE_POINTS = 61  # along each axis of the reward surface
+_SHOWN_DEADLINES = 3  # a training episode is shown for at most this many times its latest settling deadline
+_MARKERS = "osD^v"  # for the controllers in a trade-off, each smaller than the last so that ties stay visible
 _TITLE_WIDTH = 110  # characters, across the figure
 
 
@@ -30,33 +36,44 @@ def _until_violation(x: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 
 def _mark_objectives(
-    axes: Axes, objectives: Iterable[Objective], times: np.ndarray, rest: np.ndarray, factor: float = 1.0
+    axes: Axes, objectives: Iterable[Objective], times: np.ndarray, target: np.ndarray, factor: float = 1.0
 ) -> None:
-    """For the objectives of one signal, which should be at `rest` at these times. `factor` is that of its unit."""
+    """Draw the bands and bounds of one signal's objectives, about its `target`. `factor` is that of its unit."""
     for item in objectives:
         if item.band:
             axes.fill_between(
-                times, factor * (rest - item.band), factor * (rest + item.band), color=GOOD, lw=0, zorder=0
+                times, factor * (target - item.band), factor * (target + item.band), color=GOOD, lw=0, zorder=0
             )
             for moment in (item.good, item.bad):
                 axes.axvline(moment, color="#999999", lw=0.8, ls=":")
         elif item.kind == "peak":
-            for level in (rest - item.good, rest + item.good):
+            for level in (target - item.good, target + item.good):
                 axes.plot(times, factor * level, color="#999999", lw=0.8, ls=":")
 
 
 def _mark_limits(axes: Axes, limits: Sequence[float]) -> None:
     """Draw the limits that are near enough not to squash the curves."""
     low, high = axes.get_ylim()
+    reach = _LIMIT_REACH * (high - low)
     for limit in limits:
-        if low - 0.6 * (high - low) <= limit <= high + 0.6 * (high - low):
+        if low - reach <= limit <= high + reach:
             axes.axhline(limit, color=BAD, lw=0.8, ls="--")
 
 
 def responses(
     task: Task, runs: Mapping[str, Mapping[str, Trajectory]], judged: Mapping[str, Sequence[str]], end: float
 ) -> Figure:
-    """A column for each case in `runs`, with a row for each signal and for each parameter that a scenario sets."""
+    """Plot responses, with a column for each case and a row for each signal and each parameter that steps.
+
+    Args:
+        task: The task, which gives the names and units of the signals.
+        runs: By the title of each case, and then by the name of each controller.
+        judged: The names of the objectives to mark in each case, by its title.
+        end: The last time to show, in seconds.
+
+    Returns:
+        The figure. A run that exceeds a limit is cut off there.
+    """
     plant = task.plant
     named = {*task.set_points, *(item.signal for item in task.objectives.values())}
     hidden = set() if plant.measurable == list(plant.states) else set(plant.states)  # a transfer function's own
@@ -71,19 +88,21 @@ def responses(
         for axes, signal in zip(column, signals, strict=False):
             factor = task.unit(signal).factor
             for (name, run), colour in zip(by_name.items(), colours(by_name).values(), strict=True):
-                y = factor * run[signal][: min(len(_until_violation(run.x, run.inside)), last)]
+                length = min(len(_until_violation(run.x, run.inside)), last)
+                y = factor * run[signal][:length]
                 style = {
                     "drawstyle": "steps-post" if signal in plant.inputs else "default",
                     "ls": "--" if name == "learned" else "-",
                 }
                 (lines[name],) = axes.plot(run.t[: len(y)], y, color=colour, zorder=2 + (name == "learned"), **style)
             times = run.t[:last]
-            rest = run.target(signal)[:last]
+            target = run.target(signal)[:last]
             if task.scenarios and signal in task.set_points:
-                axes.plot(times, factor * rest, color="black", lw=0.8, zorder=1.5)
+                axes.plot(times, factor * target, color="black", lw=0.8, zorder=1.5)
             own = [task.objectives[name] for name in judged[title] if task.objectives[name].signal == signal]
-            _mark_objectives(axes, own, times, rest, factor)
-            _mark_limits(axes, [factor * limit for limit in {**plant.states, **plant.inputs}.get(signal, ())])
+            _mark_objectives(axes, own, times, target, factor)
+            limits = {**plant.states, **plant.inputs}.get(signal, ())
+            _mark_limits(axes, [factor * limit for limit in limits])
         for axes, name in zip(column[len(signals) :], task.case_layout.stepped, strict=True):
             after = task.unit(name).factor * run.parameters[task.varied.index(name)]
             axes.plot([0, end], [after, after], color="black", lw=1.2)
@@ -95,7 +114,14 @@ def responses(
 
 
 def phase_plane(task: Task) -> tuple[int, int]:
-    """The two states to plot against each other: an objective's state, and its rate or else the next state."""
+    """Choose the two states to plot against each other.
+
+    Args:
+        task: A task whose plant has at least two states.
+
+    Returns:
+        The indices of the watched state, and of its rate or else the first other state.
+    """
     states = list(task.plant.states)
     first = task.watched_state
     second = task.plant.rates.get(first) or next(name for name in states if name != first)
@@ -103,13 +129,21 @@ def phase_plane(task: Task) -> tuple[int, int]:
 
 
 def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Mapping[str, Certificate]) -> Figure:
-    """A panel for each controller: its runs, over the proved region's slice through the target."""
-    (i, j) = phase_plane(task)
+    """Plot a panel for each controller: its runs, over the slice of its proved region through the target.
+
+    Args:
+        task: The task, which gives the names and units of the signals.
+        runs: Each controller's runs, by its name, with a first axis for the cases.
+        certificates: The proofs of those controllers that have one.
+
+    Returns:
+        The figure.
+    """
+    i, j = phase_plane(task)
     names = list(task.plant.states)
-    columns = min(len(runs), 4)
-    figure, grid = panels(
-        -(-len(runs) // columns), columns, 3.0, width=min(9.5, 4.5 * columns), sharex=True, sharey=True
-    )
+    columns = min(len(runs), _MOST_PORTRAIT_COLUMNS)
+    rows = math.ceil(len(runs) / columns)
+    figure, grid = panels(rows, columns, 3.0, width=min(9.5, 4.5 * columns), sharex=True, sharey=True)
     entries = {}
     factors = np.array([task.unit(name).factor for name in names])
     labels = [task.unit(name).label(name) for name in names]
@@ -123,7 +157,8 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
         if proof and proof.cells and proof.cells.proved.any():
             edges = proof.cells.edges
             points = np.tile(task.operating_point.x, (edges.shape[1] - 1, edges.shape[1] - 1, 1))
-            points[..., i], points[..., j] = np.meshgrid(*((edges[k, 1:] + edges[k, :-1]) / 2 for k in (i, j)))
+            centres = [(edges[k, 1:] + edges[k, :-1]) / 2 for k in (i, j)]
+            points[..., i], points[..., j] = np.meshgrid(*centres)
             shown = np.ma.masked_equal(proof.contains(points), False)
             axes.pcolormesh(
                 *(factors[:, None] * edges)[[i, j]], shown, cmap=ListedColormap([PROVED]), rasterized=True, zorder=0.6
@@ -138,7 +173,15 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
 
 
 def learning_curve(task: Task, learning: Learning) -> Figure:
-    """Satisfaction over training and, where there is one, the training return."""
+    """Plot the satisfactions over the training and, where there is one, the training return.
+
+    Args:
+        task: The task, which names the objectives.
+        learning: The record of the training.
+
+    Returns:
+        The figure, over steps for a network and over trials for a rule table.
+    """
     curve = learning.curve
     by_trial = isinstance(learning.training, RuleTraining)
     returns = [(point.steps, point.mean_return) for point in curve if point.mean_return is not None]
@@ -161,15 +204,24 @@ def learning_curve(task: Task, learning: Learning) -> Figure:
 
 
 def reward_surface(task: Task, rules: RuleTable) -> Figure:
+    """Plot a fuzzy reward over the plant's two states.
+
+    Args:
+        task: The task, which gives the names and units of the signals.
+        rules: The table from those states to the reward.
+
+    Returns:
+        The figure, with a surface and a colour map side by side.
+    """
     figure = Figure(figsize=(9.5, 4), layout="constrained")
-    x, y = np.meshgrid(*(np.linspace(*partition.span, 61) for partition in rules.inputs))
+    x, y = np.meshgrid(*(np.linspace(*partition.span, _SURFACE_POINTS) for partition in rules.inputs))
     z = rules(np.stack([x, y], axis=-1))
     units = [task.unit(name) for name in task.plant.states]
     x = units[0].factor * x
     y = units[1].factor * y
     first, second = map(Unit.label, units, task.plant.states)
     solid: Any = figure.add_subplot(1, 2, 1, projection="3d")
-    solid.plot_surface(x, y, z, cmap="viridis", rasterized=True, rcount=61, ccount=61)
+    solid.plot_surface(x, y, z, cmap="viridis", rasterized=True, rcount=_SURFACE_POINTS, ccount=_SURFACE_POINTS)
     solid.set(xlabel=first, ylabel=second)
     flat = figure.add_subplot(1, 2, 2, xlabel=first, ylabel=second)
     figure.colorbar(flat.pcolormesh(x, y, z, shading="gouraud", rasterized=True), label="fuzzy reward")
@@ -177,7 +229,16 @@ def reward_surface(task: Task, rules: RuleTable) -> Figure:
 
 
 def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mapping[float, Sequence[float]]) -> Figure:
-    """The first two objectives' measures against each other. What never settles is drawn on the far edge."""
+    """Plot the first two objectives' measures against each other, with their Pareto front.
+
+    Args:
+        task: The task, which has at least two objectives.
+        measures: Each controller's measures, by its name, in the order of the objectives.
+        blends: The measures of fixed blends of two subcontrollers, by the weight on the first. It may be empty.
+
+    Returns:
+        The figure. An infinite measure is drawn on the far edge.
+    """
     figure, ((axes,),) = panels(1, 1, 3.8, width=6.5)
     items = list(task.objectives.items())[:2]
     units = [unit_of(task, item) for _, item in items]
@@ -187,16 +248,17 @@ def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mappi
     edge = 1.1 * np.max([*np.where(np.isfinite(points), points, 0), bad], axis=0)
     points = np.minimum(points, edge)
     front = points[pareto_front(-points)]
-    entries = {"Pareto front": axes.step(*front[front[:, 0].argsort()].T, where="post", color="#999999", lw=1)[0]}
+    front = front[front[:, 0].argsort()]
+    entries = {"Pareto front": axes.step(*front.T, where="post", color="#999999", lw=1)[0]}
     axes.fill_between([0, good[0]], 0, good[1], color=GOOD, lw=0, zorder=0.6)
     if blends:
         (entries["fixed blends"],) = axes.plot(*points[len(measures) :].T, ".", color="#777777")
         for weight, point in zip(blends, points[len(measures) :], strict=True):
             axes.annotate(f"{weight:g}", point, xytext=(4, 3), textcoords="offset points", fontsize=7, color="#777777")
     for index, (name, colour) in enumerate(colours(measures).items()):
-        (entries[name],) = axes.plot(
-            *points[index], "osD^v"[index % 5], color=colour, ms=11 - 1.5 * (index % 5), mfc="none", mew=1.8
-        )
+        marker = index % len(_MARKERS)
+        size = 11 - 1.5 * marker
+        (entries[name],) = axes.plot(*points[index], _MARKERS[marker], color=colour, ms=size, mfc="none", mew=1.8)
     labels = [unit.label(f"{name}: {item.title}") for unit, (name, item) in zip(units, items, strict=True)]
     axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(0, 1.05 * edge[0]), ylim=(0, 1.05 * edge[1]))
     legend(figure, entries)
@@ -204,19 +266,29 @@ def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mappi
 
 
 def episode_figures(card: Scorecard, episodes: Sequence[np.ndarray], period: float) -> dict[str, Figure]:
-    """Response and phase plots for TensorBoard. Each episode is rows of (states, inputs)."""
+    """Plot training episodes for TensorBoard.
+
+    Args:
+        card: Gives the names of the signals, and the objectives to mark.
+        episodes: For each, a row of the states, outputs and inputs at every step.
+        period: The seconds between two rows.
+
+    Returns:
+        The figures "response" and "phase".
+    """
     names = card.states + card.inputs
     rows = [*range(min(len(card.states), _MOST_STATES)), *range(len(card.states), len(names))]
-    deadline = 3 * max((item.bad for item in card.objectives.values() if item.band), default=np.inf)
+    deadline = _SHOWN_DEADLINES * max((item.bad for item in card.objectives.values() if item.band), default=np.inf)
+    duration = period * max(map(len, episodes))
     with styled():
         response, grid = panels(len(rows), 1, 1.2, width=6, sharex=True)
         for axes, row in zip(grid[:, 0], rows, strict=True):
             for episode in episodes:
                 axes.plot(period * np.arange(1, len(episode) + 1), episode[:, row])
             own = [item for item in card.objectives.values() if item.signal == names[row]]
-            _mark_objectives(axes, own, np.array([0, period * max(map(len, episodes))]), np.full(2, card.rest[row]))
+            _mark_objectives(axes, own, np.array([0, duration]), np.full(2, card.rest[row]))
             axes.set_ylabel(names[row])
-        axes.set(xlabel="time (s)", xlim=(0, min(deadline, period * max(map(len, episodes)))))
+        axes.set(xlabel="time (s)", xlim=(0, min(deadline, duration)))
         phase, ((axes,),) = panels(1, 1, 3.5, width=4.5)
         for episode in episodes:
             axes.plot(episode[:, 0], episode[:, 1], marker="o", markevery=[0])

@@ -20,13 +20,25 @@ Groups = Mapping[str, tuple[str, str]]
 HAS_MARGINS = "has margins"
 OVERVIEW = "Scores"
 _NOT_SUMMARISED = ("steps", "episodes", "converged")
+_SMOOTHING_PARTS = 25  # a curve is smoothed over one of this many parts of its length
+_CURVE_POINTS = 100
 
 
 class StudyRun(NamedTuple):
+    """The outcome of one arm of a study with one seed.
+
+    Attributes:
+        arm: The name of the arm.
+        seed: The seed.
+        values: Its figures by name, with None where it never converged or settled.
+        curve: Rows of (episode, steps, measure) over the training.
+        error: Why it crashed, or None if it finished.
+    """
+
     arm: str
     seed: int
-    values: dict[str, Any]  # None where a run never converged or settled
-    curve: list[list[float]]  # rows of (episode, steps, measure)
+    values: dict[str, Any]
+    curve: list[list[float]]
     error: str | None = None
 
 
@@ -72,11 +84,23 @@ def _overview(by_group: Mapping[str, Mapping[str, Sequence[StudyRun]]]) -> Table
 def summary_tables(
     runs: Sequence[StudyRun], groups: Groups, references: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, Table]:
-    """For each group, a row for each figure of each arm. Crashed runs count as not converged."""
+    """Summarise a study's runs over the seeds. Crashed runs count as not converged.
+
+    Args:
+        runs: Every run of every arm, crashed ones too.
+        groups: The group and the measure of each arm, by its name.
+        references: The figures of the classical controllers, by their names. It may be empty.
+
+    Returns:
+        The tables by title. Each group has one, with a row for each figure of each arm. An overview comes first if
+        several groups have scores, and the classical controllers come last.
+    """
     tables: dict[str, Table] = {}
-    if len(overview := _overview(_by_group(runs, groups))) > 2:
+    by_group = _by_group(runs, groups)
+    overview = _overview(by_group)
+    if len(overview) > 2:  # a header and a single row would only repeat that group's table
         tables[OVERVIEW] = overview
-    for group, arms in _by_group(runs, groups).items():
+    for group, arms in by_group.items():
         rows = []
         for arm, own in arms.items():
             finished = [run.values for run in own if not run.error]
@@ -84,8 +108,9 @@ def summary_tables(
             if len(finished) < len(own):
                 figures.append(["crashed", f"{len(own) - len(finished)} of {len(own)}", ""])
             if finished and "converged" in finished[0]:
-                _, low, high = success_rate(wins := sum(values["converged"] for values in finished), len(own))
-                figures.append(["converged", f"{wins} of {len(own)} [{low:.0%}, {high:.0%}]", ""])
+                converged = sum(values["converged"] for values in finished)
+                _, low, high = success_rate(converged, len(own))
+                figures.append(["converged", f"{converged} of {len(own)} [{low:.0%}, {high:.0%}]", ""])
             for key in (key for key in (finished[0] if finished else ()) if key not in _NOT_SUMMARISED):
                 data = [np.inf if values[key] is None else values[key] for values in finished if key in values]
                 if key.endswith(HAS_MARGINS):
@@ -107,34 +132,43 @@ def summary_tables(
 
 
 def _curves(arms: Mapping[str, Sequence[StudyRun]], groups: Groups) -> Picture:
-    """A run that stopped early keeps its last value."""
+    """The learning curves of one group's arms. A run that stopped early keeps its last value."""
     figure, (row,) = panels(1, 2, 3.2, sharey=True)
     lines = {}
     for index, (arm, own) in enumerate(arms.items()):
         curves = [np.array(run.curve) for run in own if run.curve]
         for curve in curves:
-            curve[:, 2] = uniform_filter1d(curve[:, 2], max(1, len(curve) // 25), mode="nearest")
+            curve[:, 2] = uniform_filter1d(curve[:, 2], max(1, len(curve) // _SMOOTHING_PARTS), mode="nearest")
         for column, axes in enumerate(row if curves else ()):
-            grid = np.linspace(
-                min(curve[0, column] for curve in curves), max(curve[-1, column] for curve in curves), 100
-            )
-            low, middle, high = np.quantile(
-                [np.interp(grid, curve[:, column], curve[:, 2]) for curve in curves], [0.25, 0.5, 0.75], axis=0
-            )
-            (lines[arm],) = axes.plot(grid, middle, color=f"C{index % 10}", ls=("-", "--", ":")[index // 10 % 3])
-            axes.fill_between(grid, low, high, color=f"C{index % 10}", alpha=0.15, lw=0)
+            first = min(curve[0, column] for curve in curves)
+            last = max(curve[-1, column] for curve in curves)
+            grid = np.linspace(first, last, _CURVE_POINTS)
+            resampled = [np.interp(grid, curve[:, column], curve[:, 2]) for curve in curves]
+            low, middle, high = np.quantile(resampled, [0.25, 0.5, 0.75], axis=0)
+            colour = f"C{index % 10}"  # matplotlib has ten, so further arms get another style of line
+            (lines[arm],) = axes.plot(grid, middle, color=colour, ls=("-", "--", ":")[index // 10 % 3])
+            axes.fill_between(grid, low, high, color=colour, alpha=0.15, lw=0)
     row[0].set(xlabel="episode", ylabel=" / ".join(dict.fromkeys(groups[arm][1] for arm in arms)) + " per episode")
     row[1].set(xlabel="steps")
     if lines:
         legend(figure, lines, columns=3)
-    return picture(
-        "", "Training episodes, smoothed over 4% of each run: the median over seeds, and their middle half.", figure
-    )
+    caption = "Training episodes, smoothed over 4% of each run: the median over seeds, and their middle half."
+    return picture("", caption, figure)
 
 
 def write_report(
     path: PathLike, title: str, note: str, runs: Sequence[StudyRun], groups: Groups, tables: Mapping[str, Table]
 ) -> None:
+    """Write the report of a study, with the learning curves of each group that has any.
+
+    Args:
+        path: The HTML file to write.
+        title: The title of the page.
+        note: A paragraph to go below it.
+        runs: Every run of every arm, crashed ones too.
+        groups: The group and the measure of each arm, by its name.
+        tables: The tables from `summary_tables`.
+    """
     with styled():
         pictures = {
             group: _curves(arms, groups)

@@ -14,7 +14,10 @@ from gym_lyapunov.report.result import Picture
 
 _TUNED = {"pid": "#d9822b", "lqr": "#2a6fb0", "learned": "#1b9168"}
 _OTHERS = ["#8c5fb3", "#c2455c", "#7a6a4f", "#3aa6b9", "#9a9a23", "#d070b0", "#555555"]
-GOOD, BAD, PROVED = "#dcefdc", "#b03030", "#cfe0f3"
+GOOD = "#dcefdc"  # pale green, for bands and for what meets the objectives
+BAD = "#b03030"  # red, for limits and the critical point
+PROVED = "#cfe0f3"  # pale blue, for proved regions
+_LEGEND_HEIGHT = 0.5  # inches, above the panels
 
 _SETTINGS = {
     "text.parse_math": False,  # a user's $ stays a $
@@ -33,6 +36,14 @@ _SETTINGS = {
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
+    """Give each controller a colour. PID, LQR and the learned one always have the same.
+
+    Args:
+        names: The names of the controllers.
+
+    Returns:
+        A hexadecimal colour for each name, in the same order.
+    """
     names = list(names)
     others = [name for name in names if name not in _TUNED]
     return {name: _TUNED.get(name) or _OTHERS[others.index(name) % len(_OTHERS)] for name in names}
@@ -40,22 +51,51 @@ def colours(names: Iterable[str]) -> dict[str, str]:
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Apply the report's matplotlib settings, as a context manager or a decorator."""
     with mpl.rc_context(_SETTINGS), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def panels(rows: int, columns: int, height: float, width: float = 9.5, **shared: Any) -> tuple[Figure, Any]:
-    """A figure, made without pyplot, and its 2-D array of axes. `height` is that of one row."""
-    figure = Figure(figsize=(width, height * rows + 0.5), layout="constrained")
+    """Make a figure with a grid of axes, without pyplot.
+
+    Args:
+        rows: The number of rows.
+        columns: The number of columns.
+        height: The height of one row, in inches.
+        width: The width of the figure, in inches.
+        shared: Passed to `Figure.subplots`, such as `sharex`.
+
+    Returns:
+        The figure, and its axes in an array of shape (rows, columns).
+    """
+    figure = Figure(figsize=(width, height * rows + _LEGEND_HEIGHT), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
 def legend(figure: Figure, entries: dict[str, Any], columns: int = 6) -> None:
+    """Put a legend above a figure's panels.
+
+    Args:
+        figure: The figure.
+        entries: The artist for each label.
+        columns: The most entries in one row.
+    """
     figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=min(len(entries), columns))
 
 
 def picture(title: str, caption: str, figure: Figure) -> Picture:
+    """Render a figure as SVG, to be embedded in a page.
+
+    Args:
+        title: The picture's title.
+        caption: The text below it.
+        figure: The figure, whose layout this freezes.
+
+    Returns:
+        The picture, with its SVG as a data URI.
+    """
     content = io.BytesIO()
     if (layout := figure.get_layout_engine()) is not None:  # left to savefig, this costs a second drawing
         layout.execute(figure)

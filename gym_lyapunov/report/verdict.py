@@ -12,27 +12,34 @@ from gym_lyapunov.report.advice import next_step
 from gym_lyapunov.report.result import LEARNED, LEAST_GAIN, Comparison, RuleTraining
 from gym_lyapunov.tasks import Task, naming
 
-_MOST_OTHER_RESTS = 3
+_MOST_OTHER_EQUILIBRIA = 3
 
 
 def verdict(found: Comparison) -> list[str]:
+    """Write the verdict of a design.
+
+    Args:
+        found: The controllers of a design, and the analysis of the recommended one.
+
+    Returns:
+        Its lines. The first says which controller to use, and the last what to do next.
+    """
     task = found.task
     omitted = [wording.unsuited(found.titles, name, why) for name, why in found.omitted.items()]
     rivals = [*_learning(found), *omitted]
+    continuous = []
+    if found.continuous_differs:
+        continuous = wording.continuous(task, found.titles, found.recommended, found.continuous)
     lines = [
         _choice(found),
         *_achievement(found),
-        *(
-            wording.continuous(task, found.titles, found.recommended, found.continuous)
-            if found.continuous_differs
-            else []
-        ),
+        *continuous,
         *_margins(found),
         *_trained_range(found),
         *_proof(found),
         *_chatter(found),
         " ".join(rivals),
-        *_other_rests(task),
+        *_other_equilibria(task),
         task.note,
         next_step(found),
     ]
@@ -41,15 +48,15 @@ def verdict(found: Comparison) -> list[str]:
 
 def _choice(found: Comparison) -> str:
     name = found.title(found.recommended)
-    degree = found.best.score.min_satisfaction
+    score = found.best.score.min_satisfaction
     if not found.best.margins.met:
         none = "No controller has its margins"
         if any(entry.margins.met for entry in found.entries.values()):
             none += " without being refuted or exceeding a limit"
-        return f"{none}. The nearest is {name}, which scores {degree:.3f}."
-    if degree == 0 or found.best.proof == "refuted":
-        return f"No controller can be trusted with this spec. The least bad is {name}, at {degree:.3f}."
-    return f"Use {name}: its worst objective scores {degree:.3f} of 1."
+        return f"{none}. The nearest is {name}, which scores {score:.3f}."
+    if score == 0 or found.best.proof == "refuted":
+        return f"No controller can be trusted with this spec. The least bad is {name}, at {score:.3f}."
+    return f"Use {name}: its worst objective scores {score:.3f} of 1."
 
 
 def _achievement(found: Comparison) -> list[str]:
@@ -63,17 +70,18 @@ def _achievement(found: Comparison) -> list[str]:
     if math.isinf(measure):
         band = task.unit(objective.signal).text(objective.band or 0)
         return [f'It fails "{name}": {objective.signal} does not settle within {band}.']
-    value, good = (naming.amount(task, objective, each) for each in (measure, objective.good))
+    value = naming.amount(task, objective, measure)
+    good = naming.amount(task, objective, objective.good)
     figure = f'"{name}", the {objective.title}: {value}, where {good} is good.'
     if score.min_satisfaction < 1:
         return [f"It falls short on {figure}"]
-    return [
-        f"It meets {figure}" if len(task.objectives) == 1 else f"It meets every objective. The tightest is {figure}"
-    ]
+    if len(task.objectives) == 1:
+        return [f"It meets {figure}"]
+    return [f"It meets every objective. The tightest is {figure}"]
 
 
 def _margins(found: Comparison) -> list[str]:
-    """Those of the recommended controller, and whether they hold its score back."""
+    """The margins of the recommended controller, and whether they hold its score back."""
     check = found.best.margins
     if not check.met:
         return [f"It lacks them: {'; '.join(wording.lacking(found.task, check))}."]
@@ -137,10 +145,9 @@ def _chatter(found: Comparison) -> list[str]:
     ]
 
 
-def _other_rests(task: Task) -> list[str]:
-    held, *others = (
-        naming.point(task, task.plant.signals, [*each.x, *each.u]) for each in task.equilibria[: 1 + _MOST_OTHER_RESTS]
-    )
+def _other_equilibria(task: Task) -> list[str]:
+    shown = task.equilibria[: 1 + _MOST_OTHER_EQUILIBRIA]
+    held, *others = (naming.point(task, task.plant.signals, [*each.x, *each.u]) for each in shown)
     if not others:
         return []
     return [
@@ -158,18 +165,17 @@ def _learning(found: Comparison) -> list[str]:
         ending = "was satisfied after" if training.satisfied else "was not satisfied within"
         return [f"The fuzzy supervisor {ending} {training.failed_trials} failed trials."]
     if correction is None:
-        degree = found.entries[LEARNED].score.min_satisfaction
-        return [f"The learned controller, trained from scratch, scores {degree:.3f}."]
+        score = found.entries[LEARNED].score.min_satisfaction
+        return [f"The learned controller, trained from scratch, scores {score:.3f}."]
     base = found.title(correction.base)
     if not found.learning.steps:
-        degree = found.entries[LEARNED].score.min_satisfaction
-        why = f"a local search found no trajectory that does even {WORTH_HAVING} better than {base}"
-        if degree > 1 - LEAST_GAIN:
-            why = (
-                f"{base} scores 1"
-                if degree == 1
-                else f"{base} leaves less than the {LEAST_GAIN} that a network must gain"
-            )
+        score = found.entries[LEARNED].score.min_satisfaction
+        if score == 1:
+            why = f"{base} scores 1"
+        elif score > 1 - LEAST_GAIN:
+            why = f"{base} leaves less than the {LEAST_GAIN} that a network must gain"
+        else:
+            why = f"a local search found no trajectory that does even {WORTH_HAVING} better than {base}"
         return [f"There was nothing to learn, since {why}: the learned controller is that one, untouched."]
     if correction.untouched:
         return [
@@ -183,11 +189,9 @@ def _learning(found: Comparison) -> list[str]:
     line = f"Learning {change} {base}, where it started."
     if correction.gain > 0 and LEARNED in found.rejections:
         why_not = found.rejections[LEARNED]
-        too_little = why_not.rival == correction.base and not why_not.under_errors
-        reason = (
-            f"a network must gain {LEAST_GAIN}"
-            if too_little
-            else wording.rejection(found.title(why_not.rival), why_not)
-        )
+        if why_not.rival == correction.base and not why_not.under_errors:
+            reason = f"a network must gain {LEAST_GAIN}"
+        else:
+            reason = wording.rejection(found.title(why_not.rival), why_not)
         line += f" It is not recommended: {reason}."
     return [line]

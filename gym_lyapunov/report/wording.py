@@ -19,28 +19,66 @@ from gym_lyapunov.verify import Certificate
 
 Titles = Mapping[str, str]
 """What sentences call each controller that has a title, by its name."""
-_FEWEST_DIGITS = 3
-_ALL_DIGITS = 17
+_FEWEST_DIGITS = 3  # significant ones, in a figure
+_ALL_DIGITS = 17  # tell any two float64 apart
+_ROUNDING = 1e-9  # of the last digit: a margin this little below a round figure reads as that
 
 
 def subject(titles: Titles, name: str) -> str:
-    """The controller of this `name` at the start of a sentence. One without any of the `titles` keeps its name."""
+    """Name a controller at the start of a sentence.
+
+    Args:
+        titles: What sentences call each controller that has a title, by its name.
+        name: The controller's name.
+
+    Returns:
+        Its title with a capital letter. One without a title keeps its name as it is.
+    """
     return titles[name][0].upper() + titles[name][1:] if name in titles else name
 
 
 def unsuited(titles: Titles, name: str, why: str) -> str:
-    """That the controller of this `name` among the `titles` is left out, and `why`."""
+    """Say that a kind of controller was left out.
+
+    Args:
+        titles: What sentences call each controller that has a title, by its name.
+        name: The controller's name.
+        why: The reason that it does not suit the plant, with its full stop.
+
+    Returns:
+        A sentence.
+    """
     return f"{subject(titles, name)} does not suit this plant: {why}"
 
 
 def rejection(rival: str, why: NetworkRejection) -> str:
-    """A clause on `why` a network does not replace the controller with the title `rival`."""
+    """Say why a network does not replace another controller.
+
+    Args:
+        rival: The title of that controller.
+        why: The network's gain or loss against it.
+
+    Returns:
+        A clause that starts with "it".
+    """
     if why.under_errors:
         return f"it loses {-why.gain:.2g} to {rival} under the input and delay errors"
     return f"it gains only {why.gain:.2g} over {rival}, and a network must gain {LEAST_GAIN}"
 
 
 def trained_range(task: Task, name_of_base: str, base: Controller, within: TrainedRange) -> str:
+    """Say where a learned correction acts.
+
+    Args:
+        task: The task, which gives the names and units.
+        name_of_base: What the text calls the controller that it corrects.
+        base: That controller.
+        within: The range in which the correction was trained.
+
+    Returns:
+        Three sentences.
+    """
+
     def spans(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
         return [
             f"{name} = {task.unit(name).text(low)}"
@@ -64,14 +102,33 @@ def trained_range(task: Task, name_of_base: str, base: Controller, within: Train
 
 
 def retargeted(task: Task, name: str, controller: Controller) -> list[str]:
-    if not (own := task.other_targets(controller)):
+    """Warn that a controller was judged at other set-points than those it has after a reset.
+
+    Args:
+        task: The task on which it was judged.
+        name: The controller's name.
+        controller: The controller, as it was saved.
+
+    Returns:
+        One line, or none if the set-points agree.
+    """
+    own = task.other_targets(controller)
+    if not own:
         return []
     held = point(task, list(own), list(own.values()))
     return [f"{name} holds {held} after a reset, and was judged on the spec's target. export --spec builds that in."]
 
 
 def describe(task: Task, objective: Objective) -> str:
-    """Such as "settling time of angle within 0.1 rad: good 0.3 s, bad 1 s"."""
+    """Describe an objective.
+
+    Args:
+        task: The task, which gives the names and units.
+        objective: One of the task's.
+
+    Returns:
+        A phrase such as `settling time of angle within 0.1 rad: good 0.3 s, bad 1 s`.
+    """
     band = f" within {task.unit(objective.signal).text(objective.band)}" if objective.band else ""
     good = amount(task, objective, objective.good)
     bad = amount(task, objective, objective.bad)
@@ -80,14 +137,32 @@ def describe(task: Task, objective: Objective) -> str:
 
 
 def measure(task: Task, name: str, found: Measures) -> str:
-    """One objective's measure, or why it has none."""
+    """Format one objective's measure.
+
+    Args:
+        task: The task, which gives the names and units.
+        name: The objective's name.
+        found: The measures of a run, or a score.
+
+    Returns:
+        The value with its unit, or why there is none.
+    """
     if math.isfinite(found.measures[name]):
         return amount(task, task.objectives[name], found.measures[name])
     return "not settled" if found.within_limits else "exceeds a limit"
 
 
 def bound(task: Task, name: str, proof: Certificate | None) -> list[str]:
-    """An objective's proved bound, or nothing."""
+    """Format an objective's proved bound.
+
+    Args:
+        task: The task, which gives the names and units.
+        name: The objective's name.
+        proof: The controller's certificate, if it has one.
+
+    Returns:
+        One phrase such as "proved <= 0.4 s", or none if no bound is proved.
+    """
     if proof is None or proof.bounds is None or name not in proof.bounds:
         return []
     scope = "without noise" if proof.noise_left_out else "proved"
@@ -95,6 +170,14 @@ def bound(task: Task, name: str, proof: Certificate | None) -> list[str]:
 
 
 def region(proof: Certificate) -> list[str]:
+    """Say how large a proved region is.
+
+    Args:
+        proof: The controller's certificate.
+
+    Returns:
+        One sentence, or none if no region is proved.
+    """
     if not proof.volume:
         return []
     where = "At the nominal parameters, the" if proof.ranges else "The"
@@ -102,7 +185,17 @@ def region(proof: Certificate) -> list[str]:
 
 
 def breach(task: Task, titles: Titles, name: str, found: Breach | None) -> list[str]:
-    """Which state exceeds its limit, how far, and in which case; nothing if none does."""
+    """Say which state exceeds its limit, how far, and in which case.
+
+    Args:
+        task: The task, which gives the names and units.
+        titles: What sentences call each controller that has a title, by its name.
+        name: The controller's name.
+        found: The breach in the controller's score, if there is one.
+
+    Returns:
+        One sentence, or none without a breach.
+    """
     if found is None:
         return []
     unit = task.unit(found.state)
@@ -117,7 +210,17 @@ def breach(task: Task, titles: Titles, name: str, found: Breach | None) -> list[
 
 
 def continuous(task: Task, titles: Titles, name: str, found: Continuous | None) -> list[str]:
-    """The figure of the differential equation itself, where the spec fixes the integrator."""
+    """Give a controller's score on the differential equation itself, where the spec fixes the integrator.
+
+    Args:
+        task: The task, which gives the names and units.
+        titles: What sentences call each controller that has a title, by its name.
+        name: The controller's name.
+        found: That score, or None if the integrator is not fixed.
+
+    Returns:
+        A line for the score and one for any breach, or none.
+    """
     if found is None:
         return []
     fixed = f"These figures are for {task.plant.integrator.description} a sample, as the spec asks."
@@ -134,6 +237,14 @@ MARGIN_HEADS = ("gain margin", "phase margin", "delay margin", "peak sensitivity
 
 
 def asked(task: Task) -> str:
+    """Say which margins a spec asks for.
+
+    Args:
+        task: The task of that spec.
+
+    Returns:
+        A sentence.
+    """
     margins = task.asked_margins
     if margins is None:
         return "The spec asks for no margins, so a controller has them if it is stable over all ranges."
@@ -147,11 +258,20 @@ def asked(task: Task) -> str:
 
 
 def margin_cells(check: MarginCheck, in_runs: str = " in its runs") -> list[str]:
-    """One for each of `MARGIN_HEADS`. `in_runs` marks the figures that do not merely hold at rest."""
+    """Format a controller's row in a table of margins.
+
+    Args:
+        check: The controller's margins.
+        in_runs: Appended to the gain and delay margins if they come from runs, and not from the linearised loop.
+
+    Returns:
+        A cell for each of `MARGIN_HEADS`.
+    """
     linear = check.linear
     has = "yes" if check.met else "no"
     if linear is None or not linear.stable:
-        return [*["undefined" if linear is None else "unstable"] * (len(MARGIN_HEADS) - 1), has]
+        why_none = "undefined" if linear is None else "unstable"
+        return [*[why_none] * (len(MARGIN_HEADS) - 1), has]
     disk = f"{_margin(linear.disk_gain_db, 'dB')}, {_margin(linear.disk_phase_deg, 'deg')}"
     mark = in_runs if linear.in_runs else ""
     gain = _margin(linear.gain_db, "dB") + mark
@@ -160,15 +280,23 @@ def margin_cells(check: MarginCheck, in_runs: str = " in its runs") -> list[str]
 
 
 def _margin(value: float, unit: str) -> str:
-    """Rounded down, so that a margin which just falls short never reads as met."""
+    """A margin with its unit. It is rounded down, so that one which just falls short never reads as met."""
     if math.isinf(value):
         return "unlimited"
     step = 10.0 ** (math.floor(math.log10(value)) + 1 - _FEWEST_DIGITS) if value else 1.0
-    return f"{math.floor(value / step + 1e-9) * step:.{_FEWEST_DIGITS}g} {unit}"
+    return f"{math.floor(value / step + _ROUNDING) * step:.{_FEWEST_DIGITS}g} {unit}"
 
 
 def lacking(task: Task, check: MarginCheck) -> list[str]:
-    """A clause for each way in which a controller lacks its margins."""
+    """List the ways in which a controller lacks its margins.
+
+    Args:
+        task: The task, which gives the names and units.
+        check: The controller's margins.
+
+    Returns:
+        A clause for each, or none if it has them.
+    """
     linear = check.linear
     asked = check.asked
     clauses = []
@@ -203,12 +331,30 @@ def _failure(task: Task, failure: Failure) -> str:
 
 
 def lacks(task: Task, titles: Titles, name: str, check: MarginCheck) -> list[str]:
-    """The same as a sentence, or nothing."""
+    """Say that a controller lacks its margins, and how.
+
+    Args:
+        task: The task, which gives the names and units.
+        titles: What sentences call each controller that has a title, by its name.
+        name: The controller's name.
+        check: The controller's margins.
+
+    Returns:
+        One sentence, or none if it has them.
+    """
     return [] if check.met else [f"{subject(titles, name)} lacks its margins: {'; '.join(lacking(task, check))}."]
 
 
 def relaxations(check: MarginCheck) -> list[str]:
-    """The changes to the spec with which this controller would have its margins, if any would do."""
+    """List the changes to the spec with which a controller would have its margins.
+
+    Args:
+        check: The controller's margins.
+
+    Returns:
+        Phrases such as "margins.gain to 4.5 dB". There are none if it has its margins, is not stable, or fails with no
+        error.
+    """
     if check.linear is None or {"stability", "runs"} & set(check.lacking):
         return []
     changes = {
@@ -222,13 +368,29 @@ def relaxations(check: MarginCheck) -> list[str]:
 
 
 def target(task: Task) -> str:
-    """Where the plant rests, without a transfer function's inner states."""
+    """Format the nominal equilibrium.
+
+    Args:
+        task: The task, which gives the names and units.
+
+    Returns:
+        The values of its states and outputs, without a transfer function's inner states.
+    """
     shown = [name for name in task.signals if name in (*task.plant.measurable, *task.outputs)]
     return point(task, shown, [task.nominal_signals[task.signals.index(name)] for name in shown])
 
 
 def tolerated(task: Task, name: str, found: Tolerance) -> str:
-    """Such as "0.31 to over 2.4"."""
+    """Format the range in which a parameter lets the loop work.
+
+    Args:
+        task: The task, which gives the names and units.
+        name: The parameter's name.
+        found: Its tolerance.
+
+    Returns:
+        A phrase such as "0.31 to over 2.4", where "over" or "under" marks an end at which nothing failed.
+    """
     low = found.low
     high = found.high
     unit = task.unit(name)
@@ -237,6 +399,15 @@ def tolerated(task: Task, name: str, found: Tolerance) -> str:
 
 
 def gains(names: Sequence[str], values: Sequence[float]) -> str:
+    """Format a row of gains.
+
+    Args:
+        names: The signal that each multiplies.
+        values: The gains.
+
+    Returns:
+        A phrase such as "angle 31.4, rate 2.72".
+    """
     return ", ".join(f"{name} {value:.4g}" for name, value in zip(names, values, strict=True))
 
 
