@@ -13,6 +13,10 @@ _OBJECTS_PER_COLLECTION = 100_000  # at Python's 700, looking for garbage takes 
 
 
 def main() -> None:
+    """Run the command line. A user's error is printed without a traceback.
+
+    The exit status is 2 for bad input or a failed file operation, and 1 for a `NonFiniteError`.
+    """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console that lacks a unit's letter must still get the verdict
             stream.reconfigure(errors="backslashreplace")

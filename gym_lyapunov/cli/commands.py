@@ -1,4 +1,4 @@
-"""The commands."""
+"""The commands of `gym-lyapunov`. The docstring of each is its `--help` text."""
 
 import shlex
 import sys
@@ -42,25 +42,30 @@ Normaliser = Annotated[str | None, Option(help="For a stock SB3 model: its VecNo
 
 
 class Target(StrEnum):
+    """The formats that `export` can write."""
+
     c = "c"
     onnx = "onnx"
 
 
 class _Learned(LearningMethod):
-    """Loads torch only once it is needed, since that is slow and large."""
+    """The learned controller's method, which loads torch only once it is needed, since that is slow and large."""
 
     def check(self, task: Task, seed: int) -> None:
+        """Load the learner, and let it check the task's settings."""
         from sb3_ext.workflows.learning import Learned
 
         Learned().check(task, seed)
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        """Load the learner, and train with it."""
         from sb3_ext.workflows.learning import Learned
 
         return Learned().fit(task, context, earlier)
 
 
 def _controller(path: Path, task: Task | None, env: str | None, normaliser: str | None) -> Controller:
+    """Load an SB3 model, an ONNX network or a controller's JSON file, and check that it fits the `task`, if any."""
     if path.suffix == ".zip":
         from sb3_ext import to_controller
 

@@ -16,19 +16,36 @@ from gym_lyapunov.report.result import Entry
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify import Certificate
 
+_PIPED_WIDTH = 200  # characters, where there is no terminal to give a width
+_ALMOST_DONE = 0.999  # a full bar stops its clock, which must run until the next stage begins
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table, with its first column aligned left and the others right.
+
+    Args:
+        header: The title of each column.
+        rows: The cells of each row.
+    """
     grid = Table()
     for index, name in enumerate(header):
         grid.add_column(Text(name), justify="right" if index else "left", overflow="fold")
     for row in rows:
         grid.add_row(*map(Text, row))
     console = Console()
-    (console if console.is_terminal else Console(width=200)).print(grid)
+    if not console.is_terminal:
+        console = Console(width=_PIPED_WIDTH)
+    console.print(grid)
 
 
 def scores(task: Task, found: Mapping[str, Score], proofs: Mapping[str, Certificate] | None = None) -> None:
-    """Each controller's satisfactions with its worst measures, and what is proved of it if any has a certificate."""
+    """Print a table of each controller's satisfactions and worst measures.
+
+    Args:
+        task: The task, which gives the objectives and their units.
+        found: The score of each controller, by its name.
+        proofs: The certificates of those that have one. They add the proved bounds, and a column on stability.
+    """
     header = ["controller", *task.objectives, "worst"]
     if proofs:
         header.append("stability")
@@ -48,20 +65,35 @@ def scores(task: Task, found: Mapping[str, Score], proofs: Mapping[str, Certific
 
 
 def entries(task: Task, found: Mapping[str, Entry]) -> None:
+    """Print the tables of a design's scores and margins.
+
+    Args:
+        task: The task, which gives the objectives and their units.
+        found: The compared controllers, by name.
+    """
     proofs = {name: entry.certificate for name, entry in found.items() if entry.certificate is not None}
     scores(task, {name: entry.score for name, entry in found.items()}, proofs)
     margins({name: entry.margins for name, entry in found.items()})
 
 
 def margins(found: Mapping[str, MarginCheck]) -> None:
+    """Print a table of each controller's margins.
+
+    Args:
+        found: The margins of each controller, by its name.
+    """
     table(["controller", *wording.MARGIN_HEADS], [[name, *wording.margin_cells(each)] for name, each in found.items()])
 
 
 @contextmanager
 def stages(side_by_side: bool = False) -> Iterator[Callable[[str, float], None]]:
-    """A progress bar for each stage on a terminal, and otherwise one line as each begins.
+    """Show progress on stderr: a bar for each stage on a terminal, and otherwise one line as each begins.
 
-    Stages that run `side_by_side` report their own ends. Any other ends as the next begins.
+    Args:
+        side_by_side: Whether stages overlap, and so report their own ends. Otherwise each ends as the next begins.
+
+    Yields:
+        The function to call with the name of a stage, and the fraction of it that is done.
     """
     console = Console(stderr=True)
     bars: dict[str, TaskID] = {}
@@ -77,7 +109,8 @@ def stages(side_by_side: bool = False) -> Iterator[Callable[[str, float], None]]
                 if not console.is_terminal:
                     console.print(Text(f"{stage}..."))
             if fraction:
-                progress.update(bars[stage], total=1, completed=fraction if side_by_side else min(fraction, 0.999))
+                completed = fraction if side_by_side else min(fraction, _ALMOST_DONE)
+                progress.update(bars[stage], total=1, completed=completed)
 
         yield report
         for bar in bars.values():

@@ -6,18 +6,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+_SIGNAL_EXIT = 128  # a shell adds the number of the signal to this
 _received: list[int] = []
 
 
 def stop_if_signalled() -> None:
-    """Libraries can swallow the interrupt, as IPOPT and the rl-zoo do, so long jobs ask again between stages."""
+    """Raise `KeyboardInterrupt` if a signal has been received.
+
+    Libraries can swallow the first interrupt, as IPOPT and the rl-zoo do, so long jobs ask again between stages.
+    """
     if _received:
         raise KeyboardInterrupt
 
 
 @contextmanager
 def exit_by_signal() -> Iterator[None]:
-    """Raise KeyboardInterrupt for either signal. However the command then ends, it exits with 128 + that signal."""
+    """Raise `KeyboardInterrupt` on SIGINT or SIGTERM.
+
+    However the command then ends, it exits with 128 plus the number of that signal.
+    """
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         _received.append(number)
@@ -32,4 +39,4 @@ def exit_by_signal() -> Iterator[None]:
         for number, handler in earlier.items():
             signal.signal(number, handler)
         if _received:
-            sys.exit(128 + _received[0])
+            sys.exit(_SIGNAL_EXIT + _received[0])

@@ -24,6 +24,8 @@ from gym_lyapunov.tasks import Task
 if TYPE_CHECKING:
     from jinja2 import Environment
 
+_LINE_WIDTH = 116  # of a table of numbers
+# Any other operation is the function of libm that has its name.
 _EXPRESSIONS = {
     Op.CONST: "{c}",
     Op.ADD: "{a} + {b}",
@@ -55,12 +57,20 @@ _EXPRESSIONS = {
 
 
 class _Writer:
-    """Numbers and statements in one precision."""
+    """Writes C numbers and statements in one precision. The templates call it `write`."""
 
     def __init__(self, single: bool) -> None:
         self.suffix = "f" if single else ""
 
     def number(self, value: float) -> str:
+        """Write a number.
+
+        Args:
+            value: The number, which may be infinite.
+
+        Returns:
+            A C literal. What overflows the precision is `INFINITY`.
+        """
         with np.errstate(over="ignore"):
             rounded = np.float32(value) if self.suffix else float(value)
         if math.isfinite(rounded):
@@ -68,21 +78,45 @@ class _Writer:
         return "INFINITY" if value > 0 else "-INFINITY"
 
     def table(self, values: Iterable[float]) -> str:
+        """Write the contents of an array's initialiser.
+
+        Args:
+            values: Its numbers.
+
+        Returns:
+            Indented lines of literals, with commas between them.
+        """
         return textwrap.fill(
             ", ".join(map(self.number, values)),
-            116,
+            _LINE_WIDTH,
             initial_indent="    ",
             subsequent_indent="    ",
             break_on_hyphens=False,
         )
 
     def rows(self, matrix: np.ndarray) -> str:
-        """A line for each row, and a blank one between the points of a schedule. C has no empty arrays."""
+        """Write the contents of a matrix's initialiser, with a line for each row.
+
+        Args:
+            matrix: Of shape (..., rows, columns). Leading axes are the points of a gain schedule.
+
+        Returns:
+            The rows, with a blank line between points. An empty matrix gives one zero, since C has no empty arrays.
+        """
         if not matrix.size:
             return self.table([0.0])
         return ",\n\n".join(",\n".join(map(self.table, each)) for each in matrix.reshape(-1, *matrix.shape[-2:]))
 
     def program(self, tape: Tape) -> str:
+        """Write a straight-line program as the body of a C function.
+
+        Args:
+            tape: The program.
+
+        Returns:
+            Indented statements, which read the array `in` and fill the array `out`.
+        """
+
         def register(index: int) -> str:
             return f"in[{index}]" if index < tape.n_in else f"w[{index - tape.n_in}]"
 
@@ -146,10 +180,27 @@ def _templates() -> "Environment":
 def to_c(
     controller: Controller, path: PathLike, single: bool = False, prefix: str = "controller", task: Task | None = None
 ) -> list[Path]:
-    """Write PATH.c and PATH.h. `prefix` starts every public name.
+    """Write a controller as C99 source that needs only libm and allocates nothing.
 
-    `single` uses float throughout. That is refused if it spoils the controller, as judged on `task` if one is given.
-    That task's targets and safe inputs are built in.
+    Args:
+        controller: The controller to export.
+        path: Where to write PATH.c and PATH.h. An ending of ".c" or ".h" is dropped.
+        single: Whether to compute in `float` throughout, and not in `double`.
+        prefix: The start of every public C name.
+        task: If given, its set-points and safe inputs are built in, and `single` is judged by its score.
+
+    Returns:
+        The paths of the source and the header.
+
+    Raises:
+        InputError: If the file name or the prefix does not suit C, if a file exists that is not an unedited export, if
+            the law cannot be traced, or if `single` spoils the controller.
+
+    Example:
+        >>> from gym_lyapunov import LQR, load_task, to_c
+        >>> controller = LQR.design(load_task("cartpole").plant, Q=[100, 1], R=0.001)
+        >>> [file.name for file in to_c(controller, "balance", prefix="balance")]
+        ['balance.c', 'balance.h']
     """
     stem = Path(re.sub(r"\.[ch]$", "", str(path)))
     if not re.fullmatch(r"\w[\w .+-]*", stem.name):
@@ -163,7 +214,7 @@ def to_c(
     if task is not None:
         controller = task.adapted(controller)
     if single:
-        require_precision(controller, True, task)
+        require_precision(controller, throughout=True, task=task)
     values = {
         **_body(controller, single),
         "single": single,

@@ -28,7 +28,7 @@ _TESTS = {Op.LT: "Less", Op.LE: "LessOrEqual", Op.EQ: "Equal"}
 
 
 class _Graph:
-    """Builds nodes on columns of shape (batch, 1)."""
+    """Builds the nodes of an ONNX graph. A value goes by its name, and a column has the shape (batch, 1)."""
 
     def __init__(self, single: bool) -> None:
         import onnx
@@ -41,40 +41,110 @@ class _Graph:
         self.optionals: list[ValueInfoProto] = []
 
     def node(self, kind: str, *inputs: str | ArrayLike, name: str | None = None, **attributes: Any) -> str:
-        """Add a node. An input is a value's name, or a constant."""
+        """Add a node with one output.
+
+        Args:
+            kind: The ONNX operator.
+            name: The name of the output. By default it is numbered.
+            inputs: Each is the name of a value, or a constant.
+            attributes: The operator's attributes.
+
+        Returns:
+            The name of the output.
+        """
         names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         self.nodes.append(self.onnx.helper.make_node(kind, names, [name or f"v{len(self.nodes)}"], **attributes))
         return str(self.nodes[-1].output[0])
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
+        """Add a constant.
+
+        Args:
+            value: A number or an array.
+            dtype: Its type, by default the one that the graph computes in.
+
+        Returns:
+            Its name.
+        """
         with np.errstate(over="ignore"):
             array = np.array(value, dtype=dtype or self.dtype)
         self.constants.append(self.onnx.numpy_helper.from_array(array, f"c{len(self.constants)}"))
         return str(self.constants[-1].name)
 
     def columns(self, matrix: str, count: int) -> list[str]:
+        """Split a matrix into columns.
+
+        Args:
+            matrix: A value with a row for each of the batch.
+            count: Its width.
+
+        Returns:
+            The name of each column.
+        """
         return [self.node("Gather", matrix, self.constant([i], np.int64), axis=1) for i in range(count)]
 
     def joined(self, columns: Sequence[str]) -> str:
+        """Put values side by side.
+
+        Args:
+            columns: Their names, from left to right.
+
+        Returns:
+            The name of the matrix.
+        """
         return self.node("Concat", *columns, axis=1)
 
     def number(self, flag: str) -> str:
+        """Cast booleans to the type that the graph computes in.
+
+        Args:
+            flag: The name of the booleans.
+
+        Returns:
+            The name of the ones and zeros.
+        """
         return self.node("Cast", flag, to=self.kind)
 
     def flag(self, value: str) -> str:
+        """Cast numbers to booleans.
+
+        Args:
+            value: The name of the numbers.
+
+        Returns:
+            The name of the booleans, which are true where a number is not zero.
+        """
         return self.node("Cast", value, to=self.onnx.TensorProto.BOOL)
 
     def program(self, tape: Tape, inputs: list[str], zero: str) -> list[str]:
-        held = dict(enumerate(inputs))
+        """Add the nodes of a straight-line program.
+
+        Args:
+            tape: The program.
+            inputs: A column for each of its inputs.
+            zero: A column of zeros, which gives a constant the size of the batch.
+
+        Returns:
+            A column for each of its outputs.
+        """
+        registers = dict(enumerate(inputs))
         for (op, result, a, b), c in zip(tape.code.tolist(), tape.constants.tolist(), strict=True):
-            held[result] = self.node("Add", zero, c) if op == Op.CONST else self._operation(Op(op), held[a], held[b], c)
-        return [held[register] for register in tape.outputs.tolist()]
+            registers[result] = (
+                self.node("Add", zero, c) if op == Op.CONST else self._operation(Op(op), registers[a], registers[b], c)
+            )
+        return [registers[register] for register in tape.outputs.tolist()]
 
     def _operation(self, op: Op, a: str, b: str, c: float) -> str:
-        if op in _BINARY or op in _UNARY:
-            return self.node(_BINARY[op], a, b) if op in _BINARY else self.node(_UNARY[op], a)
-        if op in (Op.SHIFT, Op.SCALE, Op.SQ):
-            return self.node("Add" if op == Op.SHIFT else "Mul", a, a if op == Op.SQ else c)
+        if op in _BINARY:
+            return self.node(_BINARY[op], a, b)
+        if op in _UNARY:
+            return self.node(_UNARY[op], a)
+        if op == Op.SHIFT:
+            return self.node("Add", a, c)
+        if op == Op.SCALE:
+            return self.node("Mul", a, c)
+        if op == Op.SQ:
+            return self.node("Mul", a, a)
         if op == Op.ADD_SCALED:
             return self.node("Add", self.node("Mul", a, c), b)
         if op in _TESTS:
@@ -90,6 +160,15 @@ class _Graph:
         raise InputError(f"the controller uses {op.name.lower()}, which the ONNX export lacks. Export it to C.")
 
     def layer(self, layer: Layer, values: str) -> str:
+        """Add a dense layer with its activation.
+
+        Args:
+            layer: The weights, the bias and the activation.
+            values: Its input, of shape (batch, n_in).
+
+        Returns:
+            Its output, of shape (batch, n_out).
+        """
         total = self.node("Gemm", values, layer.weight, layer.bias, transB=1)
         if layer.activation == "elu":  # runtimes lack Elu in float64
             below = self.node("Sub", self.node("Exp", self.node("Min", total, 0.0)), 1.0)
@@ -97,12 +176,28 @@ class _Graph:
         return total if layer.activation == "none" else self.node(layer.activation.title(), total)
 
     def all_finite(self, matrix: str) -> str:
-        """A flag for each row."""
+        """Test each row of a matrix for NaN and infinity.
+
+        Args:
+            matrix: A value with a row for each of the batch.
+
+        Returns:
+            A column of booleans, which are true where the whole row is finite.
+        """
         finite = self.number(self.node("Less", self.node("Abs", matrix), np.inf))
         return self.flag(self.node("ReduceMin", finite, axes=[1]))
 
     def optional(self, name: str, default: Sequence[float], zero: str) -> str:
-        """An input that need not be fed, with a row for each of the batch."""
+        """Add a float32 input that need not be fed.
+
+        Args:
+            name: The name of the input.
+            default: The row that stands for it if it is not fed.
+            zero: A column of zeros, which gives a constant the size of the batch.
+
+        Returns:
+            Its value, with a row for each of the batch.
+        """
         self.constants.append(self.onnx.numpy_helper.from_array(np.array([default], dtype=np.float32), name))
         self.optionals.append(
             self.onnx.helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, [None, len(default)])
@@ -110,18 +205,44 @@ class _Graph:
         return self.node("Add", self.node("Cast", name, to=self.kind), zero)
 
     def chosen(self, flag: str, yes: Sequence[str], no: Sequence[str]) -> list[str]:
+        """Choose between two lists of columns, row by row.
+
+        Args:
+            flag: A column of booleans.
+            yes: The columns for the rows in which it is true.
+            no: The columns for the other rows.
+
+        Returns:
+            The chosen columns.
+        """
         return [self.node("Where", flag, first, second) for first, second in zip(yes, no, strict=True)]
 
 
 def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: Task | None = None) -> list[Path]:
-    """Write PATH.onnx, which maps a float32 batch of measurements, `state`, to `input`.
-
-    It computes in float64 unless `single`, and is refused if float32 spoils the controller, as judged on `task` if one
-    is given. That task's targets and safe inputs are built in.
+    """Write a controller as an ONNX model, which maps a float32 batch of measurements, `state`, to `input`.
 
     A controller with set-points has the optional input `target`. One with memory also maps `memory` to `next_memory`,
-    and has the optional input `take_over`. On a row that is not finite, an input gets its safe value or
-    else its last, which a controller without memory takes from the optional input `last_input`.
+    and has the optional input `take_over` for a bumpless transfer. On a row that is not finite, an input gets its safe
+    value or else its last, which a controller without memory takes from the optional input `last_input`.
+
+    Args:
+        controller: The controller to export.
+        path: Where to write. The ending ".onnx" is added if it is missing.
+        single: Whether to compute in float32, and not in float64.
+        task: If given, its set-points and safe inputs are built in, and the rounding is judged by its score.
+
+    Returns:
+        A list with the path of the one file.
+
+    Raises:
+        InputError: If a file exists that is not an unedited export, if the law cannot be traced or uses an operation
+            that this export lacks, or if float32 spoils the controller.
+
+    Example:
+        >>> from gym_lyapunov import LQR, load_task, to_onnx
+        >>> controller = LQR.design(load_task("cartpole").plant, Q=[100, 1], R=0.001)
+        >>> [file.name for file in to_onnx(controller, "balance")]
+        ['balance.onnx']
     """
     file = Path(path if str(path).endswith(".onnx") else f"{path}.onnx")
     require_unedited(file)
@@ -130,20 +251,22 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: 
         controller = task.adapted(controller)
     require_precision(controller, single, task)
     graph = _Graph(single)
-    m = len(controller.inputs)
-    onnx, usable, reading, zero = graph.onnx, *_reading(graph, controller)
+    n_inputs = len(controller.inputs)
+    onnx = graph.onnx
+    usable, reading, zero = _reading(graph, controller)
 
     def port(name: str, kind: int, width: int) -> "ValueInfoProto":
         return onnx.helper.make_tensor_value_info(name, kind, ["batch", width])
 
     inputs = [port("state", onnx.TensorProto.FLOAT, len(controller.measured))]
-    outputs = [port("input", onnx.TensorProto.FLOAT, m)]
+    outputs = [port("input", onnx.TensorProto.FLOAT, n_inputs)]
     parts = stages(controller, single)
     if parts.n_memory:
         u, memory, last_input = _with_memory(graph, controller, parts, reading, zero)
         graph.node("Where", usable, memory, "memory", name="next_memory")
-        inputs.append(port("memory", graph.kind, 1 + parts.n_memory + 2 * m))
-        outputs.append(port("next_memory", graph.kind, 1 + parts.n_memory + 2 * m))
+        memory_width = 1 + parts.n_memory + 2 * n_inputs  # as `_with_memory` lays it out
+        inputs.append(port("memory", graph.kind, memory_width))
+        outputs.append(port("next_memory", graph.kind, memory_width))
     else:
         u = graph.joined(_law(graph, parts, reading, [], zero))
         last_input = graph.optional("last_input", controller.on_a_bad_reading().tolist(), zero)
@@ -182,34 +305,37 @@ def _on_a_bad_reading(graph: _Graph, controller: Controller, last_input: str) ->
 def _with_memory(
     graph: _Graph, controller: Controller, parts: Stages, reading: list[str], zero: str
 ) -> tuple[str, ...]:
-    """The input; the next memory; and the last input.
+    """Add the law of a controller with memory. The result is the input, the next memory and the last input.
 
-    The memory is 1, the law's own, the fading offset from a take-over, and the last input.
+    The model's memory has four parts: a 1 once it has started, the law's own memory, the fading offset from a bumpless
+    transfer, and the last input.
     """
-    stored = parts.n_memory
-    m = len(controller.inputs)
+    n_own = parts.n_memory
+    n_inputs = len(controller.inputs)
 
     def limited(u: str) -> str:
         return graph.node("Min", graph.node("Max", u, controller.input_limits[0]), controller.input_limits[1])
 
-    started, *given = graph.columns("memory", 1 + stored + 2 * m)
-    given, last = given[:-m], graph.joined(given[-m:])
-    wanted = graph.optional("take_over", [np.nan] * m, zero)
+    started, *given = graph.columns("memory", 1 + n_own + 2 * n_inputs)
+    last = graph.joined(given[-n_inputs:])
+    given = given[:-n_inputs]
+    wanted = graph.optional("take_over", [np.nan] * n_inputs, zero)
     taking_over = graph.all_finite(wanted)
     wanted = limited(wanted)
-    memory = graph.chosen(graph.flag(started), given[:stored], graph.program(parts.initial, reading, zero))
-    memory = graph.chosen(taking_over, graph.program(parts.take_over, reading + graph.columns(wanted, m), zero), memory)
+    memory = graph.chosen(graph.flag(started), given[:n_own], graph.program(parts.initial, reading, zero))
+    bumpless = graph.program(parts.take_over, reading + graph.columns(wanted, n_inputs), zero)
+    memory = graph.chosen(taking_over, bumpless, memory)
     result = _law(graph, parts, reading, memory, zero)
-    own = graph.joined(result[:m])
-    offset = graph.node("Where", taking_over, graph.node("Sub", wanted, own), graph.joined(given[stored:]))
+    own = graph.joined(result[:n_inputs])
+    offset = graph.node("Where", taking_over, graph.node("Sub", wanted, own), graph.joined(given[n_own:]))
     u = limited(graph.node("Add", own, offset))
-    following = graph.joined([graph.node("Add", zero, 1.0), *result[m:], graph.node("Mul", offset, FADE), u])
+    following = graph.joined([graph.node("Add", zero, 1.0), *result[n_inputs:], graph.node("Mul", offset, FADE), u])
     last = graph.node("Where", graph.flag(started), last, controller.on_a_bad_reading())
     return u, following, graph.node("Where", taking_over, wanted, last)
 
 
 def _law(graph: _Graph, parts: Stages, reading: list[str], memory: list[str], zero: str) -> list[str]:
-    """The inputs, and then the next memory."""
+    """Add the law itself. The result is a column for each input, and then for each entry of the next memory."""
     action = []
     if parts.sense is not None:
         sensed = graph.program(parts.sense, reading + memory, zero)

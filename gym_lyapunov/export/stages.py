@@ -10,18 +10,35 @@ from gym_lyapunov.symbolic.summation import Sums
 
 
 class Stages(NamedTuple):
-    """Without layers there is no `sense`, and `act` is the whole law. A reading is y and then the targets."""
+    """A controller's law as tapes and dense layers. A reading is the measurements, and then the set-points.
 
-    initial: Tape  # reading -> memory
-    take_over: Tape  # reading, u -> memory
-    sense: Tape | None  # reading, memory -> features, memory
+    Attributes:
+        initial: From a reading to the memory after a reset.
+        take_over: From a reading and the present input to the memory for a bumpless transfer.
+        sense: From a reading and the memory to the network's features and the memory. None without layers.
+        layers: The network's dense layers, if it has any.
+        act: From a reading, the memory and the last layer's output to the input and the next memory. Without layers, it
+            is the whole law.
+        n_memory: The length of the memory.
+    """
+
+    initial: Tape
+    take_over: Tape
+    sense: Tape | None
     layers: tuple[Layer, ...]
-    act: Tape  # reading, memory, the last layer's output -> u, memory
+    act: Tape
     n_memory: int
 
 
 class TracedLaw(NamedTuple):
-    """The same stages, before they become tapes."""
+    """The `Stages` of a controller as traced functions, before they become tapes.
+
+    Attributes:
+        initial: Gives the memory after a reset.
+        take_over: Gives the memory for a bumpless transfer.
+        sense: Gives the network's features and the memory. None unless the layers are left out.
+        act: Gives the input and the next memory.
+    """
 
     initial: Traced
     take_over: Traced
@@ -30,33 +47,54 @@ class TracedLaw(NamedTuple):
 
 
 def stages(controller: Controller, single: bool) -> Stages:
+    """Cut a controller into the stages that an export writes.
+
+    Args:
+        controller: The controller to export.
+        single: Whether it is to run in float32. The memory then ends with what rounding has lost of each running sum,
+            such as an integral.
+
+    Returns:
+        The stages. A network keeps its layers apart, unless it has a law of its own.
+    """
     layers = controller.layers if isinstance(controller, Network) and not controller.has_own_law else ()
     initial, take_over, sense, act = traced_law(controller, single, layered=bool(layers))
     return Stages(initial.tape, take_over.tape, None if sense is None else sense.tape, layers, act.tape, initial.n_out)
 
 
 def traced_law(controller: Controller, single: bool, layered: bool = False) -> TracedLaw:
-    """For `single` precision, the memory ends with what rounding has lost of each running sum, such as an integral."""
-    n = len(controller.rest_reading)
-    m = len(controller.inputs)
-    own = controller.n_memory
-    act = _act(controller) if layered else trace(controller.law, n, own)
-    sums = Sums(act, range(n, n + own * single), range(m, m + own * single))
+    """Trace a controller's functions.
+
+    Args:
+        controller: The controller to export.
+        single: Whether it is to run in float32. The memory then ends with what rounding has lost of each running sum,
+            such as an integral.
+        layered: Whether to leave out the layers of a `Network`, and trace what comes before and after them.
+
+    Returns:
+        The traced functions.
+    """
+    n_readings = len(controller.rest_reading)
+    n_inputs = len(controller.inputs)
+    n_own = controller.n_memory
+    act = _act(controller) if layered else trace(controller.law, n_readings, n_own)
+    n_watched = n_own if single else 0  # entries of the memory that may be running sums
+    sums = Sums(act, range(n_readings, n_readings + n_watched), range(n_inputs, n_inputs + n_watched))
     nothing_lost = np.zeros(len(sums.places))
-    size = own + len(nothing_lost)
+    n_memory = n_own + len(nothing_lost)
 
     def sense(reading: Vector, memory: Vector) -> tuple[Vector, ...]:
         assert isinstance(controller, Network)
-        return *controller.sense(controller.full_reading(reading), memory[:own]), memory[own:]
+        return *controller.sense(controller.full_reading(reading), memory[:n_own]), memory[n_own:]
 
     def summed(reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
-        return sums.compensated(np.concatenate([reading, memory[:own], action]), memory[own:])
+        return sums.compensated(np.concatenate([reading, memory[:n_own], action]), memory[n_own:])
 
     return TracedLaw(
-        initial=trace(lambda reading: (controller.initial(reading), nothing_lost), n),
-        take_over=trace(lambda reading, u: (controller.take_over(reading, u), nothing_lost), n, m),
-        sense=trace(sense, n, size) if layered else None,
-        act=trace(summed, n, size, act.n_in - n - own) if sums.places else act,
+        initial=trace(lambda reading: (controller.initial(reading), nothing_lost), n_readings),
+        take_over=trace(lambda reading, u: (controller.take_over(reading, u), nothing_lost), n_readings, n_inputs),
+        sense=trace(sense, n_readings, n_memory) if layered else None,
+        act=trace(summed, n_readings, n_memory, act.n_in - n_readings - n_own) if sums.places else act,
     )
 
 
