@@ -1,4 +1,4 @@
-"""Plain NumPy functions, traced once into a program that every other part reads."""
+"""Tracing of plain NumPy functions into programs that the simulator, the verifier and the C export read."""
 
 from gym_lyapunov.symbolic.layout import Layout
 from gym_lyapunov.symbolic.scalars import Value, Vector, array

@@ -15,35 +15,54 @@ _HISTORY_BYTES = 2**20  # for each thread at a time, so that the backward pass f
 
 
 class Sensitivity(NamedTuple):
-    final: np.ndarray  # the points after the run, as `repeat` gives them
-    gradient: np.ndarray  # by each entry of each starting point
+    """The end of some runs, and the gradient of a weighted sum of that end.
+
+    Attributes:
+        final: The points after the last step, as `repeat` gives them, of shape (n_points, n_in).
+        gradient: The gradient by each entry of each initial point, of the same shape.
+    """
+
+    final: np.ndarray
+    gradient: np.ndarray
 
 
 class Adjoint:
-    """For a step whose outputs replace its first inputs, as in `repeat`. The other inputs are its parameters.
+    """Backpropagation through time for an iterated step.
 
-    With `straight_through`, the gradient takes rounding for the identity.
+    Args:
+        step: Its outputs replace its first inputs, as in `repeat`. The other inputs are its parameters.
+        straight_through: Whether the gradient treats rounding down as the identity.
     """
 
     def __init__(self, step: Traced, straight_through: bool = False) -> None:
-        self._carried = carried = step.n_out
+        carried = step.n_out
+        self._carried = carried
         state = ca.SX.sym("state", carried)
         parameters = ca.SX.sym("parameters", step.n_in - carried)
         point = ca.vertcat(state, parameters)
         self._forward = Traced.of(point, ca.vertcat(step.function(point), state))
 
-        # Going backwards, the costate is carried, and the slopes by the parameters add up.
+        # Going backwards, the costate is carried, and the derivatives by the parameters add up.
         costate = ca.SX.sym("costate", carried)
-        slopes = ca.SX.sym("slopes", parameters.numel())
+        gradient = ca.SX.sym("gradient", parameters.numel())
         smooth = through_rounding(step.differentiable) if straight_through else step.differentiable
-        pulled = ca.jtimes(smooth(point), point, costate, True)
-        earlier = pulled + ca.vertcat(ca.SX(carried, 1), slopes)
-        self._backward = Traced.of(ca.vertcat(costate, slopes, parameters, state), earlier)
+        pulled_back = ca.jtimes(smooth(point), point, costate, True)
+        earlier = pulled_back + ca.vertcat(ca.SX(carried, 1), gradient)
+        self._backward = Traced.of(ca.vertcat(costate, gradient, parameters, state), earlier)
 
     def __call__(self, points: np.ndarray, steps: int, weights: np.ndarray) -> Sensitivity:
-        """The gradient of `weights @ the last outputs`. There is one row of weights for all points, or one for each."""
+        """Run forwards and then backwards, for the gradient of `weights @ final outputs`.
+
+        Args:
+            points: The initial states and the parameters, of shape (n_points, n_in).
+            steps: The number of iterations.
+            weights: Of shape (n_out,), or (n_points, n_out) for a row for each point.
+
+        Returns:
+            The final points, and the gradient for each.
+        """
         carried = self._carried
-        (count, size) = points.shape
+        count, size = points.shape
         seeds = np.hstack([np.broadcast_to(weights, (count, carried)), np.zeros((count, size - carried))])
         if not (count and steps and carried):
             return Sensitivity(points.copy(), seeds)
@@ -52,18 +71,19 @@ class Adjoint:
         runs = batch.to_blocks(forward, points)
         costates = batch.to_blocks(backward, np.hstack([seeds, points[:, carried:]]))
 
-        def there_and_back(fraction: slice) -> Iterator[None]:
-            blocks = len(runs[fraction])
+        def forward_then_backward(chunk: slice) -> Iterator[None]:
+            blocks = len(runs[chunk])
             states = forward.zeros(blocks, steps, carried)
             nothing = forward.zeros(blocks, steps, 0)
-            stretches = batch.stretches(backward, steps)
-            for stretch in stretches:
-                forward.run(runs[fraction], nothing[:, stretch], states[:, stretch])
+            segments = batch.segments(backward, steps)
+            for segment in segments:
+                forward.run(runs[chunk], nothing[:, segment], states[:, segment])
                 yield
-            for stretch in reversed(stretches):  # within each, the kernel reads the states from the last backwards
-                backward.run(costates[fraction], states[:, stretch], nothing[:, stretch])
+            for segment in reversed(segments):  # within each, the kernel reads the states from the last backwards
+                backward.run(costates[chunk], states[:, segment], nothing[:, segment])
                 yield
 
         block_bytes = steps * runs[0, :carried].nbytes
-        batch.share_out(backward, len(runs), steps, there_and_back, most=max(1, _HISTORY_BYTES // block_bytes))
+        most_blocks = max(1, _HISTORY_BYTES // block_bytes)
+        batch.distribute(backward, len(runs), steps, forward_then_backward, most_blocks)
         return Sensitivity(batch.to_rows(runs, count), batch.to_rows(costates, count)[:, :size])

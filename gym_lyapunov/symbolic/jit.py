@@ -18,10 +18,17 @@ def _fingerprint(files: tuple[str, ...]) -> str:
 
 
 def kernel(*, uses: tuple[str, ...] = (), **options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit`, cached. `uses` names the other modules whose code is compiled into the function.
+    """Make a decorator like `numba.njit`, with a disk cache that also notices edits to other modules.
 
     numba notices edits to a function's own file only. It names its cache files after the function, so the name
     carries a fingerprint of those other modules.
+
+    Args:
+        uses: The names of the other modules whose code is compiled into the function. They must be imported already.
+        **options: Further options for `numba.njit`.
+
+    Returns:
+        The decorator. Its functions release the interpreter lock, and divide by zero as NumPy does.
     """
 
     def decorate(function: Callable[..., Any]) -> Any:
@@ -36,19 +43,27 @@ def kernel(*, uses: tuple[str, ...] = (), **options: Any) -> Callable[[Callable[
 
 
 def inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit` for a function that only kernels call. It allocates nothing, so it counts no references.
+    """Make a decorator like `numba.njit`, for a function that only kernels call and that allocates nothing.
 
     numba optimises each function anew with all that it calls. So one with few callers and a large callee should be
     `inline="always"`, or the first run takes seconds longer.
+
+    Args:
+        **options: Further options for `numba.njit`.
+
+    Returns:
+        The decorator. Its functions count no references, and cannot be called from Python.
     """
     return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **{"_nrt": False, **options})
 
 
 class _NotCachedError(Exception):
-    pass
+    """numba was about to compile a function."""
 
 
 class _Refusal(event.Listener):
+    """Stops numba as soon as it starts to compile."""
+
     def on_start(self, _: event.Event) -> None:
         raise _NotCachedError
 
@@ -57,7 +72,14 @@ class _Refusal(event.Listener):
 
 
 def without_compiling(call: Callable[[], None]) -> bool:
-    """Make the call, unless it needs a kernel that is not in the cache. Gives whether it was made."""
+    """Make a call, unless it needs a kernel that is not in the cache.
+
+    Args:
+        call: A function without arguments. It is abandoned at the first kernel that numba would have to compile.
+
+    Returns:
+        Whether the call ran to its end.
+    """
     try:
         with event.install_listener("numba:compile", _Refusal()):
             call()

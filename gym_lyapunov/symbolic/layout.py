@@ -10,7 +10,15 @@ Parts = TypeVar("Parts", bound=tuple[Vector, ...])
 
 
 class Layout(Generic[Parts]):
-    """Lays out a NamedTuple of vectors end to end. The keywords give each field's size, in the fields' order."""
+    """The positions of a NamedTuple's vectors when they are laid end to end.
+
+    Args:
+        record: The NamedTuple class.
+        **sizes: The size of each of its fields, in the fields' order.
+
+    Attributes:
+        size: The length of the flat vector.
+    """
 
     def __init__(self, record: type[Parts], **sizes: int) -> None:
         assert tuple(sizes) == record._fields  # type: ignore[attr-defined]
@@ -22,12 +30,34 @@ class Layout(Generic[Parts]):
             self.size += size
 
     def split(self, flat: Vector) -> Parts:
-        """Views of the parts of a vector, or of each row of several."""
+        """Split a flat vector into its parts.
+
+        Args:
+            flat: Of shape (..., size).
+
+        Returns:
+            A record of views, so writing to a part changes `flat`.
+        """
         return self._record(*(flat[..., place] for place in self._slices.values()))
 
     def join(self, parts: Parts) -> Vector:
+        """Lay the parts end to end.
+
+        Args:
+            parts: A record of vectors, or of batches of them.
+
+        Returns:
+            A new array, of shape (..., size).
+        """
         return np.concatenate(parts, axis=-1)
 
     def places(self, *names: str) -> np.ndarray:
-        """The indices of these parts' entries."""
+        """Find where some parts lie in the flat vector.
+
+        Args:
+            *names: The names of the fields.
+
+        Returns:
+            The indices of their entries, in the order of `names`.
+        """
         return np.concatenate([np.arange(self.size)[self._slices[name]] for name in names])

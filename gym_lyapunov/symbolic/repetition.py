@@ -1,4 +1,4 @@
-"""Feeding a traced function its own outputs, in machine code."""
+"""Iterating a traced function on its own outputs, in machine code."""
 
 from collections.abc import Iterator
 
@@ -9,12 +9,33 @@ from gym_lyapunov.symbolic.tracing import Traced
 
 
 def repeat(step: Traced, points: np.ndarray, steps: int, bits: int = 64) -> np.ndarray:
-    """Where each row of `points` is after `steps`. The outputs replace the first inputs, and any others stay fixed."""
+    """Iterate a step from many points.
+
+    Args:
+        step: Its outputs replace its first inputs. Any other inputs stay fixed.
+        points: The initial inputs, of shape (n_points, step.n_in).
+        steps: The number of iterations.
+        bits: The precision, 32 or 64.
+
+    Returns:
+        The final inputs, in the shape of `points`.
+    """
     return _iterate(step, points, steps, 0, bits)[0]
 
 
 def record(step: Traced, points: np.ndarray, steps: int, recorded: int, bits: int = 64) -> np.ndarray:
-    """The last `recorded` outputs, of shape (points, steps, recorded). The others are fed back as in `repeat`."""
+    """Iterate a step from many points, and keep its last outputs at every iteration.
+
+    Args:
+        step: Its outputs, except the recorded ones, replace its first inputs. Any other inputs stay fixed.
+        points: The initial inputs, of shape (n_points, step.n_in).
+        steps: The number of iterations.
+        recorded: How many of the last outputs to keep.
+        bits: The precision, 32 or 64.
+
+    Returns:
+        The history, of shape (n_points, steps, recorded).
+    """
     return _iterate(step, points, steps, recorded, bits)[1]
 
 
@@ -27,12 +48,12 @@ def _iterate(step: Traced, points: np.ndarray, steps: int, recorded: int, bits: 
     kernel = step.compiled(Roles(carried=step.n_out - recorded), bits).kernel_for(len(points), steps)
     blocks = batch.to_blocks(kernel, points)
     history = kernel.zeros(len(blocks), steps, recorded)
-    unfed = kernel.zeros(len(blocks), steps, 0)
+    no_feed = kernel.zeros(len(blocks), steps, 0)
 
-    def advance(fraction: slice) -> Iterator[None]:
-        for stretch in batch.stretches(kernel, steps):
-            kernel.run(blocks[fraction], unfed[fraction, stretch], history[fraction, stretch])
+    def advance(chunk: slice) -> Iterator[None]:
+        for segment in batch.segments(kernel, steps):
+            kernel.run(blocks[chunk], no_feed[chunk, segment], history[chunk, segment])
             yield
 
-    batch.share_out(kernel, len(blocks), steps, advance)
+    batch.distribute(kernel, len(blocks), steps, advance)
     return batch.to_rows(blocks, len(points)), batch.to_rows(history, len(points))

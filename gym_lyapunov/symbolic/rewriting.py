@@ -9,15 +9,21 @@ Rule = Callable[[int, Sequence[ca.SX]], ca.SX]
 """Gives the value of an operation, from its CasADi code and its operands."""
 
 _ROOTS = (ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW)
-_NO_FRACTION = 2.0**120  # times this, any number that matters is whole
+_NO_FRACTION = 2.0**120  # multiplied by this, any number that matters is an integer
 _SPLITTER = 2.0**29 + 1  # Veltkamp's factor, which splits off the leading 24 of a float64's 53 bits
 
 
 def with_flat_roots(function: ca.Function) -> ca.Function:
-    """The same values, but a root of zero has a slope of zero.
+    """Give each root of zero a derivative of zero.
 
-    In sqrt(max(h - 2, 0)) below h = 2, the chain rule multiplies the root's infinite slope by zero, which gives NaN.
-    A switch on both sides of the root keeps that out of forward and reverse derivatives alike.
+    In `sqrt(max(h - 2, 0))` below h = 2, the chain rule multiplies the root's infinite derivative by zero, which gives
+    NaN. A switch on both sides of the root keeps that out of forward and reverse derivatives alike.
+
+    Args:
+        function: A CasADi function with one input and one output.
+
+    Returns:
+        A function with the same values.
     """
 
     def guarded(code: int, operands: Sequence[ca.SX]) -> ca.SX:
@@ -25,14 +31,22 @@ def with_flat_roots(function: ca.Function) -> ca.Function:
         positive_power = all(power.is_constant() and float(power) > 0 for power in exponent)
         if code not in _ROOTS or not positive_power:
             return _operation(code, operands)
-        return ca.if_else(base != 0, _operation(code, [ca.if_else(base != 0, base, 0), *exponent]), 0)
+        switched_base = ca.if_else(base != 0, base, 0)
+        return ca.if_else(base != 0, _operation(code, [switched_base, *exponent]), 0)
 
     has_roots = any(function.instruction_id(k) in _ROOTS for k in range(function.n_instructions()))
     return _rewritten(function, guarded) if has_roots else function
 
 
 def with_switched_kinks(function: ca.Function) -> ca.Function:
-    """The same values, but each kink is a switch, so that its slope is that of one side or the other."""
+    """Write each `abs`, `min` and `max` as a switch, so that the derivative at a kink is that of one side.
+
+    Args:
+        function: A CasADi function with one input and one output.
+
+    Returns:
+        A function with the same values.
+    """
 
     def switched(code: int, operands: Sequence[ca.SX]) -> ca.SX:
         first = operands[0]
@@ -40,32 +54,54 @@ def with_switched_kinks(function: ca.Function) -> ca.Function:
         if code == ca.OP_FABS:
             return ca.if_else(first >= 0, first, -first)
         if code in (ca.OP_FMIN, ca.OP_FMAX):
-            return ca.if_else(first <= last if code == ca.OP_FMIN else last <= first, first, last)
+            takes_first = first <= last if code == ca.OP_FMIN else last <= first
+            return ca.if_else(takes_first, first, last)
         return _operation(code, operands)
 
     return _rewritten(function, switched)
 
 
 def through_rounding(function: ca.Function) -> ca.Function:
-    """The same values, but rounding down has a slope of 1, so that a gradient passes a sensor's resolution."""
+    """Give `floor` a derivative of 1, so that a gradient passes through a sensor's quantisation.
 
-    def passed(code: int, operands: Sequence[ca.SX]) -> ca.SX:
+    Args:
+        function: A CasADi function with one input and one output.
+
+    Returns:
+        A function with the same values, whose derivative is the straight-through estimate.
+    """
+
+    def straight_through(code: int, operands: Sequence[ca.SX]) -> ca.SX:
         if code != ca.OP_FLOOR:
             return _operation(code, operands)
         (value,) = operands
-        same_but_flat = ca.floor(value * _NO_FRACTION) / _NO_FRACTION
-        return ca.floor(value) + (value - same_but_flat)
+        without_derivative = ca.floor(value * _NO_FRACTION) / _NO_FRACTION
+        return ca.floor(value) + (value - without_derivative)
 
-    return _rewritten(function, passed)
+    return _rewritten(function, straight_through)
 
 
 def in_single_precision(function: ca.Function) -> ca.Function:
-    """The function as float32 computes it: every argument, constant and intermediate result is rounded."""
+    """Emulate float32 arithmetic, by rounding every argument, constant and intermediate result.
+
+    Args:
+        function: A CasADi function with one input and one output.
+
+    Returns:
+        A float64 function with the rounding errors of float32.
+    """
     return _rewritten(function, lambda code, operands: to_single(_operation(code, operands)), to_single)
 
 
 def to_single(value: ca.SX) -> ca.SX:
-    """The nearest number with float32's 24 significant bits."""
+    """Round to float32's 24 significant bits. The exponent keeps the range of float64.
+
+    Args:
+        value: A scalar expression.
+
+    Returns:
+        The expression for the nearest such number.
+    """
     if value.is_constant() and not value.is_regular():  # an infinite constant stays
         return value
     large = value * _SPLITTER
@@ -78,21 +114,21 @@ def _operation(code: int, operands: Sequence[ca.SX]) -> ca.SX:
 
 
 def _rewritten(function: ca.Function, rule: Rule, read: Callable[[ca.SX], ca.SX] = lambda value: value) -> ca.Function:
-    """`read` is applied to the arguments and the constants, and `rule` takes the place of every operation."""
+    """Rebuild a function, with `read` applied to its arguments and constants, and `rule` in place of each operation."""
     point = ca.SX.sym("point", function.nnz_in(0))
     arguments = ca.vertsplit(point)
     results = [ca.SX(0)] * function.nnz_out(0)
-    held: dict[int, ca.SX] = {}
+    registers: dict[int, ca.SX] = {}
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
         sources = function.instruction_input(k)
         targets = function.instruction_output(k)
         if code == ca.OP_OUTPUT:
-            results[targets[1]] = held[sources[0]]
+            results[targets[1]] = registers[sources[0]]
         elif code == ca.OP_INPUT:
-            held[targets[0]] = read(arguments[sources[1]])
+            registers[targets[0]] = read(arguments[sources[1]])
         elif code == ca.OP_CONST:
-            held[targets[0]] = read(ca.SX(function.instruction_constant(k)))
+            registers[targets[0]] = read(ca.SX(function.instruction_constant(k)))
         else:
-            held[targets[0]] = rule(code, [held[source] for source in sources])
+            registers[targets[0]] = rule(code, [registers[source] for source in sources])
     return ca.Function("rewritten", [point], [ca.vertcat(ca.SX(0, 1), *results)])

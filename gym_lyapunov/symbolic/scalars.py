@@ -51,9 +51,10 @@ _UFUNCS: dict[str, Callable[..., ca.SX]] = {
     "remainder": lambda a, b: a - b * ca.floor(a / b),
     "heaviside": lambda a, b: (a > 0) + (a == 0) * b,
 }
-# NumPy keeps truth values apart from numbers: True + True is True. These give one, and these keep one.
+# NumPy keeps truth values apart from numbers: True + True is True. These functions always give a truth value.
 _TESTS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _TESTS |= {"logical_and", "logical_or", "logical_not"}
+# These give one if all their operands are truth values.
 _KEEP_TRUTHS = {"add", "multiply", "minimum", "maximum", "absolute", "bitwise_and", "bitwise_or", "invert"}
 
 
@@ -95,7 +96,8 @@ def _scalar_function(name: str, counting: bool) -> Callable[..., "Scalar"]:
     def apply(*values: Scalar | float) -> Scalar:
         truths = not counting and all(map(_is_truth, values))
         function = ca.logic_or if truths and name == "add" else _UFUNCS[name]
-        return Scalar(function(*map(_sx, values)), truth=name in _TESTS or (truths and name in _KEEP_TRUTHS))
+        gives_truth = name in _TESTS or (truths and name in _KEEP_TRUTHS)
+        return Scalar(function(*map(_sx, values)), truth=gives_truth)
 
     return apply
 
@@ -108,6 +110,7 @@ def _where(condition: ArrayLike, yes: ArrayLike, no: ArrayLike) -> np.ndarray:
 
 
 def _ufunc(_: object, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
+    """NumPy's `__array_ufunc__` protocol, for symbols."""
     if method == "__call__" and out is None and not kwargs and _are_single(inputs) and ufunc.__name__ in _UFUNCS:
         return _scalar_function(ufunc.__name__, False)(*inputs)  # the commonest case, without NumPy's overhead
     if method == "reduce" and not np.size(inputs[0]):
@@ -154,8 +157,14 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
 def _solve(matrix: ArrayLike, right: ArrayLike) -> Vector:
     matrix = _plain(matrix)
     right = _plain(right)
-    solution = ca.solve(*(ca.horzcat(*map(to_sx, part.reshape(len(part), -1).T)) for part in (matrix, right)))
+    solution = ca.solve(_sx_matrix(matrix), _sx_matrix(right))
     return from_sx(ca.vec(solution.T)).reshape(right.shape)
+
+
+def _sx_matrix(values: np.ndarray) -> ca.SX:
+    """A matrix of symbols as a CasADi matrix. A vector becomes one column."""
+    columns = values.reshape(len(values), -1).T
+    return ca.horzcat(*map(to_sx, columns))
 
 
 def _interp(x: Value, xp: Vector, fp: Vector) -> Value:
@@ -175,6 +184,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 
 def _function(_: object, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+    """NumPy's `__array_function__` protocol. A function that is not in `_FUNCTIONS` runs NumPy's own code."""
     if function in _FUNCTIONS:
         return _wrap(_FUNCTIONS[function](*args, **kwargs))
     args = [_plain(arg).view(Array) if isinstance(arg, Scalar) else arg for arg in args]
@@ -182,7 +192,12 @@ def _function(_: object, function: Any, types: object, args: Any, kwargs: Any) -
 
 
 class Scalar(np.lib.mixins.NDArrayOperatorsMixin):
-    """One symbolic number. With `truth`, it stands for a NumPy bool."""
+    """One symbolic number.
+
+    Args:
+        sx: Its CasADi expression.
+        truth: Whether it stands for a NumPy bool.
+    """
 
     __array_ufunc__ = _ufunc
     __array_function__ = _function
@@ -222,26 +237,74 @@ class Array(np.ndarray):
 
 
 def array(values: object) -> Vector:
-    """`np.array`, except that symbols stay traceable through `np.linalg.solve`, `np.clip` and the like."""
+    """Build an array of numbers or symbols, for use inside a function that is traced.
+
+    Use it in place of `np.array`, whose result would not stay traceable through `np.linalg.solve`, `np.clip` and the
+    like.
+
+    Args:
+        values: Numbers or symbols, in sequences of any depth.
+
+    Returns:
+        A float64 array or, if there is a symbol among the values, a symbolic array of the same shape.
+
+    Example:
+        >>> import numpy as np
+        >>> from gym_lyapunov import Plant, array, linearize
+        >>> def dynamics(x, u):
+        ...     mass = array([[2 + x[0] ** 2, 0], [0, 1]])
+        ...     return np.linalg.solve(mass, array([x[1], u[0]]))
+        >>> plant = Plant(dynamics, dt=0.1, states={"a": (-1, 1), "b": (-1, 1)}, inputs={"u": (-1, 1)})
+        >>> linearize(plant).A.round(3).tolist()
+        [[1.0, 0.05], [0.0, 1.0]]
+    """
     return _wrap(_plain(values)) if is_symbolic(values) else np.asarray(values, dtype=np.float64)
 
 
 def is_symbolic(value: object) -> bool:
-    """Whether `value` holds a symbol."""
+    """Tell symbols from numbers.
+
+    Args:
+        value: A number or a symbol, or an array or sequence of them.
+
+    Returns:
+        Whether any entry is a symbol.
+    """
     value = np.asarray(value)
     return value.dtype == object and any(isinstance(item, Scalar) for item in value.flat)
 
 
 def from_sx(column: ca.SX) -> Array:
-    """A CasADi column as a symbolic vector."""
+    """Wrap CasADi expressions for use with NumPy.
+
+    Args:
+        column: Of shape (n, 1).
+
+    Returns:
+        A symbolic vector of shape (n,).
+    """
     return _plain([Scalar(item) for item in ca.vertsplit(ca.densify(column))]).view(Array)
 
 
 def symbols(size: int) -> Array:
-    """A vector of new unknowns."""
+    """Make new unknowns.
+
+    Args:
+        size: How many.
+
+    Returns:
+        A symbolic vector of shape (size,).
+    """
     return from_sx(ca.SX.sym("unknown", size))
 
 
 def to_sx(values: object) -> ca.SX:
-    """Numbers and symbols as one CasADi column."""
+    """Unwrap numbers and symbols for use with CasADi.
+
+    Args:
+        values: One value, or an array of any shape.
+
+    Returns:
+        One column, with the entries in row-major order.
+    """
     return ca.vertcat(ca.SX(0, 1), *map(_sx, _plain(values).flat))

@@ -15,15 +15,17 @@ _Form = dict[int, float]
 
 
 class Sums:
-    """The states of `step` that add a small increment to themselves, as integrals and slow estimates do.
+    """The states of a step that add a small increment to themselves, as integrals and slow estimates do.
 
     In float32 such an increment is lost once it is below half a unit in the state's last place, and the state stalls.
 
     Args:
-        inputs, outputs: The places of the states among the step's arguments and among its results.
+        step: The traced function that updates the states.
+        inputs: The indices of the states among the step's arguments.
+        outputs: The indices of the same states among its results.
 
     Attributes:
-        places: Of those sums among the states.
+        places: The indices, among the states, of those that are running sums.
     """
 
     def __init__(self, step: Traced, inputs: range, outputs: range) -> None:
@@ -31,19 +33,28 @@ class Sums:
         self._inputs = inputs
         self._outputs = outputs
         point = ca.SX.sym("point", step.n_in)
-        following = ca.vertsplit(step.function(point))
-        forms, terms = _linear_forms(point, [following[place] for place in outputs])
+        results = ca.vertsplit(step.function(point))
+        forms, terms = _linear_forms(point, [results[place] for place in outputs])
         self.places = list[int]()
         increments = list[ca.SX]()
         for place, form in enumerate(forms):
-            own = point[inputs[place]].element_hash()
-            if abs(form.get(own, 0.0) - 1) < _SLOW and len(form) > 1:
+            own_key = point[inputs[place]].element_hash()
+            if abs(form.get(own_key, 0.0) - 1) < _SLOW and len(form) > 1:
                 self.places.append(place)
-                increments.append(sum((weight - (key == own)) * terms[key] for key, weight in form.items()))
+                # The increment is the new value minus the old, so the state's own coefficient loses 1.
+                increments.append(sum((weight - (key == own_key)) * terms[key] for key, weight in form.items()))
         self._increments = Traced.of(point, ca.vertcat(ca.SX(0, 1), *increments))
 
     def compensated(self, arguments: Vector, lost: Vector) -> tuple[Vector, Vector]:
-        """The step's results, and what rounding has lost of each sum, given what it had `lost` before."""
+        """Trace one step in which each running sum gets back what rounding took from it.
+
+        Args:
+            arguments: The step's arguments, as one vector of symbols.
+            lost: The rounding error of each sum so far, of shape (len(places),).
+
+        Returns:
+            The step's results, and the new rounding errors.
+        """
         results = array(self._step(arguments))
         lost = lost.copy()
         for number, (place, increment) in enumerate(zip(self.places, self._increments(arguments), strict=True)):
@@ -57,7 +68,11 @@ class Sums:
 
 
 def _linear_forms(point: ca.SX, values: list[ca.SX]) -> tuple[list[_Form], dict[int, ca.SX]]:
-    """Each value as a combination of arguments and of results of nonlinear operations; and those, by their hashes."""
+    """Write each value as a linear combination of terms: 1, the arguments, and results of nonlinear operations.
+
+    Returns:
+        The combinations, and the terms by their hashes.
+    """
     terms = {_ONE.element_hash(): _ONE}
     forms = dict[int, _Form]()
 
@@ -65,10 +80,12 @@ def _linear_forms(point: ca.SX, values: list[ca.SX]) -> tuple[list[_Form], dict[
         if value.is_constant():
             return {_ONE.element_hash(): float(value)}
         if (key := value.element_hash()) not in forms:
-            terms[key], forms[key] = value, {key: 1.0}
+            terms[key] = value
+            forms[key] = {key: 1.0}
         return forms[key]
 
-    for node in ca.vertsplit(ca.Function("values", [point], [ca.vertcat(ca.SX(0, 1), *values)]).instructions_sx()):
+    function = ca.Function("values", [point], [ca.vertcat(ca.SX(0, 1), *values)])
+    for node in ca.vertsplit(function.instructions_sx()):  # operands come before their uses
         if parts := _linear_parts(node):
             combined: _Form = {}
             for factor, operand in parts:

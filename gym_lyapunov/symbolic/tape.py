@@ -12,7 +12,10 @@ from gym_lyapunov.errors import InputError
 
 
 class Op(IntEnum):
-    """What an instruction computes from its registers a and b and its constant c. Other names are CasADi's."""
+    """What an instruction computes from its registers a and b and its constant c.
+
+    The operations without a comment have CasADi's names and meanings.
+    """
 
     CONST = 0  # c
     ADD = 1
@@ -67,58 +70,100 @@ _FROM_CASADI[ca.OP_CONSTPOW] = Op.POW
 _SCALINGS = {ca.OP_NEG: -1.0, ca.OP_TWICE: 2.0, ca.OP_ASSIGN: 1.0}
 _JUMPS = {Op.LT, Op.LE, Op.EQ, Op.NE, Op.SIGN, Op.FLOOR, Op.CEIL, Op.FMOD, Op.COPYSIGN}
 
-_Node = tuple[Op, int, int, float]
+_NO_OPERAND = -1  # stands for each operand of a constant
+
+
+class _Node(NamedTuple):
+    """An instruction whose operands are the indices of earlier nodes. A unary one names its operand twice."""
+
+    op: Op
+    a: int
+    b: int
+    constant: float
 
 
 class Tape(NamedTuple):
-    """A straight-line program. The inputs fill the first registers, which no instruction overwrites."""
+    """A straight-line program. The inputs fill the first registers, which no instruction overwrites.
 
-    code: np.ndarray  # (instructions, 4) uint32: op, result, a, b; the result differs from both operands
-    constants: np.ndarray  # (instructions,) float64
-    outputs: np.ndarray  # (n_out,) uint32: the registers that hold the result
+    Attributes:
+        code: Of shape (instructions, 4), uint32: the `Op`, and the registers of the result, a and b. The result's
+            register differs from both operands'.
+        constants: Of shape (instructions,), float64: each instruction's c.
+        outputs: Of shape (n_out,), uint32: the registers that hold the result.
+        n_in: The number of inputs.
+        n_registers: The number of registers, including those of the inputs.
+    """
+
+    code: np.ndarray
+    constants: np.ndarray
+    outputs: np.ndarray
     n_in: int
     n_registers: int
 
     @classmethod
     def of(cls, function: ca.Function) -> "Tape":
-        """Read the instructions of a CasADi function with one input and one output."""
+        """Read the instructions of a CasADi function.
+
+        Args:
+            function: An `SX` function with one input and one output.
+
+        Returns:
+            A program with the same values, bit for bit.
+
+        Raises:
+            InputError: If the function has an operation that is not among `Op`.
+        """
         nodes, outputs = _single_assignment(function)
         return _allocate(nodes, outputs, function.nnz_in(0))
 
     def digest(self) -> str:
-        """Identifies the expressions, whatever their order on the tape and their registers."""
-        held = [f"input {i}" for i in range(self.n_registers)]
+        """A SHA-256 hash of the expressions, which does not depend on their order on the tape or on their registers."""
+        hashes = [f"input {i}" for i in range(self.n_registers)]
         for (op, result, a, b), constant in zip(self.code.tolist(), self.constants.tolist(), strict=True):
-            operands = "" if op == Op.CONST else f"{held[a]} {held[b]}"
-            held[result] = sha256(f"{Op(op).name} {constant.hex()} {operands}".encode()).hexdigest()
-        return sha256(" ".join(held[register] for register in self.outputs).encode()).hexdigest()
+            operands = "" if op == Op.CONST else f"{hashes[a]} {hashes[b]}"
+            hashes[result] = sha256(f"{Op(op).name} {constant.hex()} {operands}".encode()).hexdigest()
+        return sha256(" ".join(hashes[register] for register in self.outputs).encode()).hexdigest()
 
     @property
     def jumps(self) -> bool:
-        """Whether it has an operation that is not continuous."""
+        """Whether the program has a discontinuous operation, such as a comparison or rounding."""
         return not _JUMPS.isdisjoint(self.code[:, 0].tolist())
 
     def uses(self, place: int) -> bool:
-        """Whether the result is computed from this input."""
+        """Tell whether the result is computed from an input.
+
+        Args:
+            place: The index of the input.
+
+        Returns:
+            True if an instruction or an output reads it.
+        """
         operands = self.code[self.code[:, 0] != Op.CONST, 2:]
         return bool((operands == place).any() or (self.outputs == place).any())
 
     def is_linear(self, unknowns: Collection[int], apart_from: Collection[int] = ()) -> bool:
-        """Whether the result is a matrix times the inputs at `unknowns`, plus terms without them.
+        """Tell whether the result is a matrix times some inputs, plus terms without them.
 
-        The matrix may depend on any other input, except those in `apart_from`.
+        Args:
+            unknowns: The indices of the inputs in which the result should be linear.
+            apart_from: The indices of inputs on which the matrix must not depend. It may depend on any others.
+
+        Returns:
+            True if the form of the instructions shows it. Nonlinear terms that cancel still give False.
         """
-        held = [_Dependence.NONE] * self.n_registers
+        dependence = [_Dependence.NONE] * self.n_registers
         for place in apart_from:
-            held[place] = _Dependence.APART
+            dependence[place] = _Dependence.APART
         for place in unknowns:
-            held[place] = _Dependence.LINEAR
+            dependence[place] = _Dependence.LINEAR
         for op, result, a, b in self.code.tolist():
-            held[result] = _dependence(op, held[a], held[b])
-        return all(held[register] != _Dependence.NONLINEAR for register in self.outputs)
+            dependence[result] = _dependence(op, dependence[a], dependence[b])
+        return all(dependence[register] != _Dependence.NONLINEAR for register in self.outputs)
 
 
 class _Dependence(IntEnum):
+    """What a value depends on: neither kind of input, only those set apart, or the unknowns, linearly or not."""
+
     NONE = 0
     APART = 1
     LINEAR = 2
@@ -137,43 +182,44 @@ def _dependence(op: int, a: _Dependence, b: _Dependence) -> _Dependence:
 
 
 def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:
-    """One node per value, the inputs first. Constant operands move into the instruction."""
-    nodes: list[_Node] = [(Op.SCALE, i, i, 1.0) for i in range(function.nnz_in(0))]
+    """One node for each value, the inputs first; and the nodes of the outputs. Constant operands are folded in."""
+    nodes = [_Node(Op.SCALE, i, i, 1.0) for i in range(function.nnz_in(0))]
     outputs = [0] * function.nnz_out(0)
-    held = {}
+    node_in = {}
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
         sources = function.instruction_input(k)
         targets = function.instruction_output(k)
         if code == ca.OP_INPUT:
-            held[targets[0]] = sources[1]
+            node_in[targets[0]] = sources[1]
             continue
         if code == ca.OP_OUTPUT:
-            outputs[targets[1]] = held[sources[0]]
+            outputs[targets[1]] = node_in[sources[0]]
             continue
         if code == ca.OP_CONST:
-            nodes.append((Op.CONST, -1, -1, function.instruction_constant(k)))
+            nodes.append(_Node(Op.CONST, _NO_OPERAND, _NO_OPERAND, function.instruction_constant(k)))
         elif code in _SCALINGS:
-            nodes.append((Op.SCALE, held[sources[0]], held[sources[0]], _SCALINGS[code]))
+            nodes.append(_Node(Op.SCALE, node_in[sources[0]], node_in[sources[0]], _SCALINGS[code]))
         elif code in _FROM_CASADI:
-            nodes.append(_folded(_FROM_CASADI[code], held[sources[0]], held[sources[-1]], nodes))
+            nodes.append(_folded(_FROM_CASADI[code], node_in[sources[0]], node_in[sources[-1]], nodes))
         else:
             raise InputError(f"CasADi operation {code} is not supported. Use arithmetic and elementary functions.")
-        held[targets[0]] = len(nodes) - 1
+        node_in[targets[0]] = len(nodes) - 1
     return nodes, outputs
 
 
 def _folded(op: Op, a: int, b: int, nodes: list[_Node]) -> _Node:
-    """The same value, bit for bit, from fewer instructions."""
-    if op == Op.SUB and nodes[b][0] == Op.CONST:
-        return Op.SHIFT, a, a, -nodes[b][3]
+    """The node for an operation, with a constant or scaled operand folded in. Its value is the same, bit for bit."""
+    if op == Op.SUB and nodes[b].op == Op.CONST:
+        return _Node(Op.SHIFT, a, a, -nodes[b].constant)
     for first, second in ((a, b), (b, a)):
-        if op in (Op.ADD, Op.MUL) and nodes[first][0] == Op.CONST:
-            return Op.SHIFT if op == Op.ADD else Op.SCALE, second, second, nodes[first][3]
+        if op in (Op.ADD, Op.MUL) and nodes[first].op == Op.CONST:
+            return _Node(Op.SHIFT if op == Op.ADD else Op.SCALE, second, second, nodes[first].constant)
     for first, second in ((b, a), (a, b)):
-        if op == Op.ADD and nodes[first][0] == Op.SCALE and nodes[first][1] != first:
-            return Op.ADD_SCALED, nodes[first][1], second, nodes[first][3]
-    return op, a, b, 0.0
+        # An input's node is a scaling of itself, which must not be folded.
+        if op == Op.ADD and nodes[first].op == Op.SCALE and nodes[first].a != first:
+            return _Node(Op.ADD_SCALED, nodes[first].a, second, nodes[first].constant)
+    return _Node(op, a, b, 0.0)
 
 
 def _needed(nodes: list[_Node], outputs: list[int], n_in: int) -> list[int]:
@@ -181,16 +227,16 @@ def _needed(nodes: list[_Node], outputs: list[int], n_in: int) -> list[int]:
     needed = set(outputs)
     for index in range(len(nodes) - 1, n_in - 1, -1):
         if index in needed:
-            needed.update(nodes[index][1:3])
+            needed.update((nodes[index].a, nodes[index].b))
     return sorted(index for index in needed if index >= n_in)
 
 
 def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
     """Share registers between values, so that the verifier's working space stays in the cache."""
     order = _needed(nodes, outputs, n_in)
-    last_use = {operand: index for index in order for operand in nodes[index][1:3]}
-    last_use |= dict.fromkeys([-1, *range(n_in), *outputs], -1)
-    register = {-1: 0} | {i: i for i in range(n_in)}
+    last_use = {operand: index for index in order for operand in (nodes[index].a, nodes[index].b)}
+    last_use |= dict.fromkeys([_NO_OPERAND, *range(n_in), *outputs], -1)  # their registers are never freed
+    register = {_NO_OPERAND: 0} | {i: i for i in range(n_in)}
     free: list[int] = []
     rows = []
     size = max(n_in, 1)
@@ -205,7 +251,7 @@ def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
     code = np.array(rows, dtype=np.uint32).reshape(-1, 4)
     return Tape(
         code,
-        np.array([nodes[index][3] for index in order], dtype=np.float64),
+        np.array([nodes[index].constant for index in order], dtype=np.float64),
         np.array([register[node] for node in outputs], dtype=np.uint32),
         n_in,
         size,

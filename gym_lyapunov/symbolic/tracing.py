@@ -20,13 +20,19 @@ if TYPE_CHECKING:
     from gym_lyapunov.symbolic.native.engine import Kernel
 
 _MOST_ROWS = 64  # in one call of CasADi. Setting up a call is slow, so there are only a few sizes, all powers of two
-_QUICK_TO_OPTIMISE = 5000  # instructions
+_QUICK_TO_OPTIMISE = 5000  # instructions: a scalar kernel with fewer is compiled with optimisation
 
 
 class Traced:
     """A function from one flat vector to another, held as a CasADi `Function`.
 
-    Its arguments are concatenated. If the original returned a mapping, `layout` gives each entry's index or slice.
+    Args:
+        function: A CasADi function with one input and one output.
+        layout: If the original function returned a mapping, the index or slice of each entry in the result.
+
+    Attributes:
+        n_in: The total size of the arguments, which are concatenated.
+        n_out: The size of the result.
     """
 
     def __init__(self, function: ca.Function, layout: Mapping[str, int | slice]) -> None:
@@ -41,14 +47,29 @@ class Traced:
 
     @classmethod
     def of(cls, arguments: ca.SX, result: ca.SX) -> "Traced":
-        """The function from a column of CasADi symbols to a column of expressions in them."""
+        """Make a function from CasADi expressions, with common subexpressions merged.
+
+        Args:
+            arguments: A column of symbols.
+            result: A column of expressions in those symbols.
+
+        Returns:
+            The function, with no named entries.
+        """
         return cls(ca.Function("traced", [arguments], [ca.densify(result)], {"cse": True}), {})
 
     def __reduce__(self) -> tuple[object, ...]:
         return Traced, (self.function, self.layout)
 
     def __call__(self, *arguments: Vector) -> np.ndarray:
-        """The flat result for arguments of shape (n,) or (batch, n)."""
+        """Evaluate the function on numbers, or on symbols inside another trace.
+
+        Args:
+            *arguments: Vectors, or batches of shape (..., size), whose sizes add up to `n_in`.
+
+        Returns:
+            The flat result, of shape (..., n_out).
+        """
         joined = np.concatenate(arguments, axis=-1)
         if joined.shape[-1] != self.n_in:
             raise ValueError(f"expected {self.n_in} values in all, got {joined.shape[-1]}")
@@ -63,7 +84,8 @@ class Traced:
             return np.array(result[0])
         rows = joined.reshape(math.prod(joined.shape[:-1]), self.n_in)
         results = np.empty((len(rows), self.n_out))
-        source, result, evaluate, _ = self._buffers(min(1 << (len(rows) - 1).bit_length(), _MOST_ROWS))
+        next_power_of_two = 1 << (len(rows) - 1).bit_length()
+        source, result, evaluate, _ = self._buffers(min(next_power_of_two, _MOST_ROWS))
         for first in range(0, len(rows), len(source)):
             count = min(len(source), len(rows) - first)
             source[:count] = rows[first : first + count]
@@ -72,7 +94,10 @@ class Traced:
         return results.reshape(*joined.shape[:-1], self.n_out)
 
     def _buffers(self, rows: int) -> tuple[np.ndarray, np.ndarray, Callable[[], None], object]:
-        """Calling through a buffer costs under a microsecond, where a plain CasADi call costs about forty."""
+        """This thread's input and output arrays, the call that evaluates them, and the buffer behind that call.
+
+        Calling through a buffer costs under a microsecond, where a plain CasADi call costs about forty.
+        """
         cache = vars(self._local).setdefault("buffers", {})
         if rows not in cache:
             source = np.zeros((rows, self.n_in))
@@ -85,37 +110,69 @@ class Traced:
         return cache[rows]
 
     def named(self, *arguments: Vector) -> dict[str, Vector]:
-        """The result, split into the entries of the mapping that was traced."""
+        """Evaluate the function, and split its result into the entries of the mapping that was traced.
+
+        Args:
+            *arguments: Vectors, or batches of shape (..., size), whose sizes add up to `n_in`.
+
+        Returns:
+            Each entry by name, with any batch axes first.
+        """
         flat = self(*arguments)
         return {name: flat[..., place] for name, place in self.layout.items()}
 
     def jacobian(self, *arguments: Vector, columns: int | None = None) -> np.ndarray:
-        """The exact Jacobian, of shape (..., n_out, columns), by the first `columns` inputs or by all."""
+        """Evaluate the exact Jacobian.
+
+        Args:
+            *arguments: Vectors, or batches of shape (..., size), whose sizes add up to `n_in`.
+            columns: How many of the first inputs to differentiate by. By default, all of them.
+
+        Returns:
+            The Jacobian, of shape (..., n_out, columns).
+        """
         columns = self.n_in if columns is None else columns
         if columns not in self._jacobians:
             point = ca.SX.sym("point", self.n_in)
-            rows = ca.densify(ca.vec(ca.jacobian(self.differentiable(point), point[:columns]).T))
+            jacobian = ca.jacobian(self.differentiable(point), point[:columns])
+            rows = ca.densify(ca.vec(jacobian.T))  # CasADi stacks columns, and NumPy reads rows
             self._jacobians[columns] = Traced(ca.Function("jacobian", [point], [rows]), {})
         flat = self._jacobians[columns](*arguments)
         return flat.reshape(*flat.shape[:-1], self.n_out, columns)
 
     def jacobian_among(self, places: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """The square Jacobian of these outputs by the same inputs, for a function whose outputs are fed back."""
+        """Evaluate a square block of the Jacobian, for a function whose outputs are fed back to its inputs.
+
+        Args:
+            places: The indices of the outputs, which are also those of the inputs to differentiate by.
+            points: Where to evaluate it, of shape (..., n_in).
+
+        Returns:
+            The block, of shape (..., len(places), len(places)).
+        """
         key = tuple(places.tolist())
         if key not in self._square_jacobians:
             point = ca.SX.sym("point", self.n_in)
-            among = with_flat_roots(ca.Function("among", [point], [self.function(point)[list(key)]]))
-            slopes = ca.jacobian(among(point), point[list(key)])
-            self._square_jacobians[key] = Traced.of(point, ca.vec(slopes.T))
+            selected = with_flat_roots(ca.Function("among", [point], [self.function(point)[list(key)]]))
+            jacobian = ca.jacobian(selected(point), point[list(key)])
+            self._square_jacobians[key] = Traced.of(point, ca.vec(jacobian.T))
         return self._square_jacobians[key](points).reshape(*points.shape[:-1], len(key), len(key))
 
     @cached_property
     def differentiable(self) -> ca.Function:
-        """The same function, in the form to take derivatives of."""
+        """The CasADi function to take derivatives of, in which a root of zero has a derivative of zero."""
         return with_flat_roots(self.function)
 
     def compiled(self, roles: Roles, bits: int = 64) -> "Compiled":
-        """The same function as machine code, for batches of points."""
+        """Get the function as machine code for batches of points.
+
+        Args:
+            roles: Which inputs are carried from step to step, and which are fed anew.
+            bits: The precision, 32 or 64.
+
+        Returns:
+            The kernels, which are compiled on first use and then kept.
+        """
         from gym_lyapunov.symbolic.native.batch import Compiled  # LLVM is slow to load
 
         if (roles, bits) not in self._compiled:
@@ -124,19 +181,31 @@ class Traced:
 
     @cached_property
     def scalar_kernel(self) -> "Kernel":
-        """The same function as machine code, for one point at a time. Its results are CasADi's, bit for bit."""
+        """The function as machine code for one point at a time. Its results are CasADi's, bit for bit."""
         from gym_lyapunov.symbolic.native.engine import Kernel
 
-        return Kernel(self.tape, Roles(carried=0), VectorType(1, 64), optimise=len(self.tape.code) < _QUICK_TO_OPTIMISE)
+        is_short = len(self.tape.code) < _QUICK_TO_OPTIMISE
+        return Kernel(self.tape, Roles(carried=0), VectorType(width=1, bits=64), optimise=is_short)
 
     @cached_property
     def tape(self) -> Tape:
-        """The same function as plain arrays."""
+        """The function as a straight-line program in plain arrays."""
         return Tape.of(self.function)
 
 
 def trace(function: Callable[..., Any], *sizes: int) -> Traced:
-    """Trace `function`, whose arguments are vectors of these sizes. It returns numbers, or a mapping of them."""
+    """Call a function once with symbols, and keep its formulas.
+
+    Args:
+        function: Takes vectors. It returns a number, a vector or a sequence of those, or a mapping of them by name.
+        *sizes: The size of each of its arguments.
+
+    Returns:
+        The traced function. A result that is not a mapping is its one entry, called `value`.
+
+    Raises:
+        InputError: If the function branches on a symbol, turns one into a float, or calls an unsupported ufunc.
+    """
     point = ca.SX.sym("point", sum(sizes))
     symbols = from_sx(point)
     ends = np.cumsum(sizes)

@@ -18,7 +18,13 @@ _WAKE_SECONDS = 0.1  # on Windows, a wait without a timeout does not see Ctrl-C
 
 
 class Compiled:
-    """A tape's kernel. It is first compiled quickly, and again with care once it has had enough work."""
+    """A tape's kernels. It is first compiled quickly, and again with optimisation once it has had enough work.
+
+    Args:
+        tape: The program.
+        roles: Which of its inputs are carried from step to step, and which are fed anew.
+        bits: The precision, 32 or 64.
+    """
 
     def __init__(self, tape: Tape, roles: Roles, bits: int) -> None:
         self._tape = tape
@@ -28,12 +34,28 @@ class Compiled:
         self._steps = 0
 
     def kernel_for(self, points: int, steps: int) -> Kernel:
-        """For this much more work. A few points stay with the quick kernel, which has fewer lanes to fill."""
+        """Choose the kernel for some work, and add that work to the total so far.
+
+        Args:
+            points: The number of runs. A few stay with the quick kernel, which has fewer lanes to fill.
+            steps: The number of steps in each run.
+
+        Returns:
+            The optimised kernel if it is worth its compilation, and otherwise the quick one.
+        """
         self._steps += points * steps
-        fills = points >= host().lanes(self._bits, host().chains).width
-        return self.kernel(optimise=fills and self._steps >= _WORTH_OPTIMISING)
+        fills_a_block = points >= host().lanes(self._bits, host().chains).width
+        return self.kernel(optimise=fills_a_block and self._steps >= _WORTH_OPTIMISING)
 
     def kernel(self, optimise: bool) -> Kernel:
+        """Get one of the two kernels, compiling it on first use.
+
+        Args:
+            optimise: Whether to get the optimised kernel, which also has more lanes.
+
+        Returns:
+            The kernel. Both give the same results.
+        """
         if optimise not in self._kernels:
             lanes = host().lanes(self._bits, host().chains if optimise else 1)
             self._kernels[optimise] = Kernel(self._tape, self._roles, lanes, optimise)
@@ -41,49 +63,83 @@ class Compiled:
 
 
 def to_blocks(kernel: Kernel, rows: np.ndarray) -> np.ndarray:
-    """(point, value) as (block, value, lane). Spare lanes repeat the last point, so they meet no special values."""
+    """Arrange points as a kernel reads them. Spare lanes repeat the last point, so they meet no special values.
+
+    Args:
+        kernel: Sets the number of lanes and the precision.
+        rows: Of shape (points, values).
+
+    Returns:
+        A new array, of shape (blocks, values, lanes).
+    """
     width = kernel.lanes.width
-    blocks = kernel.zeros(-(-len(rows) // width), rows.shape[1])
+    n_blocks = -(-len(rows) // width)  # rounded up
+    blocks = kernel.zeros(n_blocks, rows.shape[1])
     points = np.minimum(np.arange(len(blocks) * width), len(rows) - 1)
     blocks[:] = rows[points].reshape(len(blocks), width, rows.shape[1]).swapaxes(1, 2)
     return blocks
 
 
 def to_rows(blocks: np.ndarray, points: int) -> np.ndarray:
-    """(block, ..., lane) as (point, ...)."""
+    """Arrange a kernel's results with a row for each point.
+
+    Args:
+        blocks: Of shape (blocks, ..., lanes).
+        points: The number of points. The spare lanes beyond them are dropped.
+
+    Returns:
+        An array of shape (points, ...).
+    """
     lanes_second = np.moveaxis(blocks, -1, 1)
     return lanes_second.reshape(len(blocks) * blocks.shape[-1], *blocks.shape[1:-1])[:points]
 
 
-def stretches(kernel: Kernel, steps: int) -> list[slice]:
-    """The steps of one block, cut into calls."""
+def segments(kernel: Kernel, steps: int) -> list[slice]:
+    """Cut a run into segments that are short enough for one call of the kernel on one block.
+
+    Args:
+        kernel: Sets the cost of a step.
+        steps: The number of steps in the run.
+
+    Returns:
+        Consecutive slices that cover the steps.
+    """
     longest = max(1, _WORK_PER_CALL // _work_per_step(kernel))
     return [slice(start, min(start + longest, steps)) for start in range(0, steps, longest)]
 
 
-def share_out(
-    kernel: Kernel, blocks: int, steps: int, job: Callable[[slice], Iterator[None]], most: int | None = None
+def distribute(
+    kernel: Kernel, blocks: int, steps: int, job: Callable[[slice], Iterator[None]], most_blocks: int | None = None
 ) -> None:
-    """Do `job` for slices of the blocks, of at most `most` each. It yields between its calls of the kernel."""
-    work = _work_per_step(kernel) * steps
-    threads = max(1, min(cores(), blocks, blocks * work // _WORK_PER_THREAD))
-    size = max(1, min(-(-blocks // threads), _WORK_PER_CALL // work, most or blocks))
-    fractions = [slice(start, start + size) for start in range(0, blocks, size)]
+    """Do a job on all blocks, in chunks, on as many threads as the work is worth.
+
+    Args:
+        kernel: Sets the cost of a step.
+        blocks: The number of blocks.
+        steps: The number of steps that each block takes.
+        job: Works on a slice of the blocks. It yields between its calls of the kernel, so that it can be stopped.
+        most_blocks: A further limit on the size of a chunk.
+    """
+    work_per_block = _work_per_step(kernel) * steps
+    threads = max(1, min(cores(), blocks, blocks * work_per_block // _WORK_PER_THREAD))
+    blocks_per_thread = -(-blocks // threads)  # rounded up
+    chunk_size = max(1, min(blocks_per_thread, _WORK_PER_CALL // work_per_block, most_blocks or blocks))
+    chunks = [slice(start, start + chunk_size) for start in range(0, blocks, chunk_size)]
     stopped = threading.Event()
 
     def work_through(own: list[slice]) -> None:
-        for fraction in own:
-            for _ in job(fraction):
+        for chunk in own:
+            for _ in job(chunk):
                 if stopped.is_set():
                     return
 
     if threads == 1:
-        work_through(fractions)
+        work_through(chunks)
         return
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(work_through, fractions[thread::threads]) for thread in range(1, threads)]
+        others = [pool.submit(work_through, chunks[thread::threads]) for thread in range(1, threads)]
         try:
-            work_through(fractions[::threads])
+            work_through(chunks[::threads])
             while wait(others, _WAKE_SECONDS).not_done:
                 pass
         finally:

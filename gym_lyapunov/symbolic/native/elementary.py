@@ -15,47 +15,100 @@ from gym_lyapunov.symbolic.native.writer import Operand, VectorType, Writer
 
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
 _LOG_2 = Fraction("0.69314718055994530941723212145817656807550013436026")
-_TANH_IS_ONE = 20.0
-_WAVES = ("sin", "cos")
+_TANH_IS_ONE = 20.0  # from this argument on, tanh rounds to 1 in float64
+_SIN_COS = ("sin", "cos")
 
 
 class _Precision(NamedTuple):
-    multiple_bits: int  # range reduction is exact for multiples of up to so many bits
+    """The lengths of the series for one floating-point type.
+
+    Attributes:
+        multiple_bits: Range reduction is exact for multiples of the period that have up to this many bits.
+        half_pi_parts: The number of parts into which range reduction splits pi / 2.
+        sin_cos_terms: The number of terms in the Taylor series of sine and of cosine, which reach to pi / 4.
+        pade_order: The order of the Pade approximant of exp, which reaches to log(2) / 2.
+        log_terms: The number of terms in the series of atanh, from which log is computed.
+    """
+
+    multiple_bits: int
     half_pi_parts: int
-    wave_terms: int  # of the Taylor series of sine and of cosine, to pi / 4
-    pade_order: int  # of the Pade approximant of exp, to log(2) / 2
+    sin_cos_terms: int
+    pade_order: int
     log_terms: int
 
 
-_PRECISIONS = {64: _Precision(20, 3, 9, 6, 11), 32: _Precision(10, 4, 6, 3, 5)}
+_PRECISIONS = {
+    64: _Precision(multiple_bits=20, half_pi_parts=3, sin_cos_terms=9, pade_order=6, log_terms=11),
+    32: _Precision(multiple_bits=10, half_pi_parts=4, sin_cos_terms=6, pade_order=3, log_terms=5),
+}
 
 
 class _Series(NamedTuple):
+    """The result of a series.
+
+    Attributes:
+        values: The LLVM name of each function's value.
+        valid: The mask of the lanes that are within the series' range. None if all are.
+    """
+
     values: list[str]
-    valid: str | None  # the mask of the lanes for which it holds, if not all
+    valid: str | None
 
 
 class Elementary(NamedTuple):
-    """A function of the module, which gives the C library's functions of these names."""
+    """An LLVM function that computes one or two of the C library's functions on every lane.
+
+    Attributes:
+        names: The C library's names for its results.
+        arity: The number of its arguments, 1 or 2.
+    """
 
     names: tuple[str, ...]
     arity: int
 
     @classmethod
     def giving(cls, name: str, arity: int, lanes: VectorType) -> "Elementary":
-        """Sine and cosine come together, since the series of either needs the other's."""
-        together = lanes.width > 1 and name in _WAVES
-        return cls(_WAVES if together else (name,), arity)
+        """Choose the LLVM function that computes a function of the C library.
+
+        Sine and cosine come together, since the series of either needs the other's.
+
+        Args:
+            name: The C library's name, such as `atan2`.
+            arity: The number of its arguments.
+            lanes: The vector type of the arguments.
+
+        Returns:
+            A function that has `name` among its results.
+        """
+        together = lanes.width > 1 and name in _SIN_COS
+        return cls(_SIN_COS if together else (name,), arity)
 
     @property
     def symbol(self) -> str:
+        """The function's name in the LLVM module."""
         return "@lanes." + ".".join(self.names)
 
     def result_type(self, lanes: VectorType) -> str:
+        """Write the type that the function returns.
+
+        Args:
+            lanes: The vector type of the arguments.
+
+        Returns:
+            An LLVM array type, with one vector for each of `names`.
+        """
         return f"[{len(self.names)} x {lanes.real}]"
 
     def definition(self, lanes: VectorType, declarations: set[str]) -> str:
-        """A single lane always goes to the library, so that it gives just what CasADi does."""
+        """Write the function. A single lane always goes to the C library, so that it gives just what CasADi does.
+
+        Args:
+            lanes: The vector type of the arguments.
+            declarations: The module's declarations, to which those that the function needs are added.
+
+        Returns:
+            The definition, as LLVM assembly.
+        """
         out = Writer(lanes, declarations)
         arguments = ["%x", "%y"][: self.arity]
         if lanes.width == 1 or self.names not in _SERIES:
@@ -66,17 +119,17 @@ class Elementary(NamedTuple):
                 bits = out.emit(f"bitcast {lanes.mask} {valid} to i{lanes.width}")
                 everywhere = out.emit(f"icmp eq i{lanes.width} {bits}, -1")
                 out.lines += [f"br i1 {everywhere}, label %all, label %some", "all:"]
-                self._give(out, values)
+                self._write_return(out, values)
                 out.lines.append("some:")
                 pairs = zip(self.names, values, strict=True)
                 values = [out.select(valid, value, _lane_by_lane(out, name, arguments)) for name, value in pairs]
-        self._give(out, values)
+        self._write_return(out, values)
         parameters = ", ".join(f"{lanes.real} {argument}" for argument in arguments)
         return "\n".join(
             [f"define internal {self.result_type(lanes)} {self.symbol}({parameters}) nounwind {{", *out.lines, "}"]
         )
 
-    def _give(self, out: Writer, values: list[str]) -> None:
+    def _write_return(self, out: Writer, values: list[str]) -> None:
         kind = self.result_type(out.lanes)
         result = "poison"
         for index, value in enumerate(values):
@@ -85,6 +138,7 @@ class Elementary(NamedTuple):
 
 
 def _lane_by_lane(out: Writer, name: str, arguments: Sequence[str]) -> str:
+    """Call the C library's float64 function on each lane in turn."""
     lanes = out.lanes
     doubles = f"<{out.lanes.width} x double>"
     out.declarations.add(f"declare double @{name}({', '.join(['double'] * len(arguments))}) nobuiltin")
@@ -107,30 +161,30 @@ def _polynomial(out: Writer, x: str, coefficients: Sequence[float]) -> Operand:
 
 
 def _reduced(out: Writer, x: str, period: Fraction, parts: int) -> tuple[str, str]:
-    """x = n period + r with the nearest whole n. Gives r, and a whole number that ends in the bits of n.
+    """Write x as `n period + r` with the nearest integer n. Gives r, and an integer that ends in the bits of n.
 
-    The period is taken off in parts that are short enough for their products with n to be exact (Cody and Waite).
+    The period is subtracted in parts that are short enough for their products with n to be exact (Cody and Waite).
     """
     mantissa = np.finfo(out.lanes.dtype).nmant
-    rounder = 1.5 * 2.0**mantissa  # the numbers near this one are whole
+    rounder = 1.5 * 2.0**mantissa  # the numbers near this one are all integers
     shifted = out.multiply_add(x, float(1 / period), rounder)
     n = out.subtract(shifted, rounder)
-    left = period
+    remainder = period
     for _ in range(parts - 1):
-        unit = Fraction(2) ** (math.frexp(left)[1] - mantissa + _PRECISIONS[out.lanes.bits].multiple_bits)
-        part = math.floor(left / unit) * unit
+        unit = Fraction(2) ** (math.frexp(remainder)[1] - mantissa + _PRECISIONS[out.lanes.bits].multiple_bits)
+        part = math.floor(remainder / unit) * unit
         x = out.multiply_add(n, -float(part), x)
-        left = left - part
-    return out.multiply_add(n, -float(left), x), out.bits_of(shifted)
+        remainder = remainder - part
+    return out.multiply_add(n, -float(remainder), x), out.bits_of(shifted)
 
 
-def _waves(out: Writer, x: str) -> _Series:
+def _sin_cos(out: Writer, x: str) -> _Series:
     """Sine and cosine. Each quarter turn swaps them, and changes a sign."""
     precision = _PRECISIONS[out.lanes.bits]
     top_bit = out.lanes.bits - 1
     r, quadrant = _reduced(out, x, _HALF_PI, precision.half_pi_parts)
     square = out.multiply(r, r)
-    terms = range(precision.wave_terms)
+    terms = range(precision.sin_cos_terms)
     sine = out.multiply(r, _polynomial(out, square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]))
     cosine = _polynomial(out, square, [(-1) ** k / math.factorial(2 * k) for k in terms])
     is_odd = out.on_bits("icmp slt", out.on_bits("shl", quadrant, top_bit), 0)
@@ -147,13 +201,14 @@ def _waves(out: Writer, x: str) -> _Series:
 
 
 def _exponential_parts(out: Writer, x: str, parts: int) -> tuple[str, Operand, str]:
-    """(power, even, odd), with exp(x) = power (even + odd) / (even - odd) and a power of two."""
+    """The terms of `exp(x) = power (even + odd) / (even - odd)`, in that order. `power` is a power of two."""
     info = np.finfo(out.lanes.dtype)
     order = _PRECISIONS[out.lanes.bits].pade_order
     r, n = _reduced(out, x, _LOG_2, parts)
     coefficients = [math.comb(order, k) / math.perm(2 * order, k) for k in range(order + 1)]
     square = out.multiply(r, r)
-    power = out.from_bits(out.on_bits("shl", out.on_bits("add", n, info.maxexp - 1), info.nmant))
+    biased_exponent = out.on_bits("add", n, info.maxexp - 1)
+    power = out.from_bits(out.on_bits("shl", biased_exponent, info.nmant))
     even = _polynomial(out, square, coefficients[0::2])
     odd = _polynomial(out, square, coefficients[1::2])
     return power, even, out.multiply(r, odd)
@@ -168,14 +223,15 @@ def _exp(out: Writer, x: str) -> _Series:
 
 def _tanh(out: Writer, x: str) -> _Series:
     """(exp(2 x) - 1) / (exp(2 x) + 1) with one division. Near zero the power is 1, so nothing cancels."""
-    size = out.intrinsic("fabs", x)
-    size = out.select(out.compare("olt", _TANH_IS_ONE, size), _TANH_IS_ONE, size)  # this keeps a NaN
-    power, even, odd = _exponential_parts(out, out.add(size, size), parts=1)  # tanh flattens as fast as that errs
-    less = out.subtract(power, 1.0)
-    more = out.add(power, 1.0)
-    above = out.multiply_add(less, even, out.multiply(more, odd))
-    below = out.multiply_add(more, even, out.multiply(less, odd))
-    return _Series([out.intrinsic("copysign", out.divide(above, below), x)], None)
+    magnitude = out.intrinsic("fabs", x)
+    magnitude = out.select(out.compare("olt", _TANH_IS_ONE, magnitude), _TANH_IS_ONE, magnitude)  # this keeps a NaN
+    # One part is enough: tanh flattens as fast as the error of the range reduction grows.
+    power, even, odd = _exponential_parts(out, out.add(magnitude, magnitude), parts=1)
+    power_minus_one = out.subtract(power, 1.0)
+    power_plus_one = out.add(power, 1.0)
+    numerator = out.multiply_add(power_minus_one, even, out.multiply(power_plus_one, odd))
+    denominator = out.multiply_add(power_plus_one, even, out.multiply(power_minus_one, odd))
+    return _Series([out.intrinsic("copysign", out.divide(numerator, denominator), x)], None)
 
 
 def _log(out: Writer, x: str) -> _Series:
@@ -187,16 +243,17 @@ def _log(out: Writer, x: str) -> _Series:
     n = out.on_bits("ashr", out.on_bits("sub", bits, root_half), info.nmant)
     m = out.from_bits(out.on_bits("sub", bits, out.on_bits("shl", n, info.nmant)))
     s = out.divide(out.subtract(m, 1.0), out.add(m, 1.0))
-    series = _polynomial(out, out.multiply(s, s), [2 / (2 * k + 1) for k in range(_PRECISIONS[lanes.bits].log_terms)])
-    value = out.multiply_add(
-        out.emit(f"sitofp {lanes.whole} {n} to {lanes.real}"), math.log(2), out.multiply(s, series)
-    )
-    normal = out.compare("oge", x, float(info.smallest_normal)), out.compare("ole", x, float(info.max))
-    return _Series([value], out.emit(f"and {lanes.mask} {normal[0]}, {normal[1]}"))
+    coefficients = [2 / (2 * k + 1) for k in range(_PRECISIONS[lanes.bits].log_terms)]
+    series = _polynomial(out, out.multiply(s, s), coefficients)
+    exponent = out.emit(f"sitofp {lanes.integer} {n} to {lanes.real}")
+    value = out.multiply_add(exponent, math.log(2), out.multiply(s, series))
+    is_normal = out.compare("oge", x, float(info.smallest_normal))
+    is_finite = out.compare("ole", x, float(info.max))
+    return _Series([value], out.emit(f"and {lanes.mask} {is_normal}, {is_finite}"))
 
 
 _SERIES: dict[tuple[str, ...], Callable[[Writer, str], _Series]] = {
-    _WAVES: _waves,
+    _SIN_COS: _sin_cos,
     ("exp",): _exp,
     ("tanh",): _tanh,
     ("log",): _log,

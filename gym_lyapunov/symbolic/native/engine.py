@@ -14,9 +14,9 @@ from gym_lyapunov.symbolic.native.source import module_texts
 from gym_lyapunov.symbolic.native.writer import VectorType
 from gym_lyapunov.symbolic.tape import Op, Tape
 
-_CACHE_LINE = 64
+_CACHE_LINE = 64  # bytes
 _RUN = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 2)  # it releases the interpreter lock
-_LIBRARY_CALL = 10  # instructions, roughly
+_LIBRARY_CALL = 10  # the rough cost of an elementary function, in instructions
 _MAY_CALL_THE_LIBRARY = [Op.SIN, Op.COS, Op.TAN, Op.EXP, Op.LOG, Op.POW, Op.ATAN, Op.ATAN2, Op.FMOD]
 
 _compiling = threading.RLock()
@@ -27,7 +27,13 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM's own lock 
 
 
 class Processor(NamedTuple):
-    """In LLVM's terms."""
+    """A processor to compile for, in LLVM's terms.
+
+    Attributes:
+        triple: The architecture and operating system, such as `x86_64-unknown-linux-gnu`.
+        name: The model, such as `skylake`.
+        features: Its instruction sets, separated by commas, such as `+avx,-avx512f`.
+    """
 
     triple: str
     name: str
@@ -39,21 +45,40 @@ class Processor(NamedTuple):
         return 4 if "+avx512f" in self.features.split(",") else 2
 
     def lanes(self, bits: int, registers: int) -> VectorType:
-        """As many as fill this number of its vector registers."""
-        features, register = self.features.split(","), 128  # SSE2 and NEON; LLVM splits vectors for any other
+        """Find the vector type that fills some of the processor's vector registers.
+
+        Args:
+            bits: The size of one number, 32 or 64.
+            registers: How many registers one value fills.
+
+        Returns:
+            The type, with as many lanes as fit.
+        """
+        features = self.features.split(",")
         if "+avx512f" in features:
-            register = 512
+            register_bits = 512
         elif "+avx" in features:
-            register = 256
-        return VectorType(registers * register // bits, bits)
+            register_bits = 256
+        else:
+            register_bits = 128  # SSE2 and NEON; LLVM splits vectors for any other
+        return VectorType(registers * register_bits // bits, bits)
 
     def target_machine(self, optimise: bool) -> llvm.TargetMachine:
+        """Make LLVM's code generator for this processor.
+
+        Args:
+            optimise: Whether to use optimisation level 1, or else 0.
+
+        Returns:
+            A target machine for just-in-time compilation.
+        """
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(cpu=self.name, features=self.features, opt=int(optimise), jit=True)
 
 
 @cache
 def host() -> Processor:
+    """The processor that this process runs on. The first call initialises LLVM."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
@@ -62,7 +87,13 @@ def host() -> Processor:
 class Kernel:
     """The machine code of a tape, which lives as long as this object.
 
-    `optimise` takes about twice as long to compile, for code that is a quarter faster. The results are the same.
+    Args:
+        tape: The program.
+        roles: Which of its inputs are carried from step to step, and which are fed anew.
+        lanes: The vector type to compute in.
+        optimise: Whether to take about twice as long to compile, for code that is a quarter faster. The results are
+            the same.
+        processor: What to compile for. By default, the host.
 
     Attributes:
         work: About how many instructions one step of one lane takes.
@@ -73,8 +104,10 @@ class Kernel:
     def __init__(
         self, tape: Tape, roles: Roles, lanes: VectorType, optimise: bool, processor: Processor | None = None
     ) -> None:
-        self._shapes = tape.n_in - roles.fed, roles.fed, len(tape.outputs) - roles.carried
-        if not 0 <= roles.carried <= min(tape.n_in - roles.fed, len(tape.outputs)) or lanes.bits not in (32, 64):
+        self._n_inputs = tape.n_in - roles.fed
+        self._n_fed = roles.fed
+        self._n_recorded = len(tape.outputs) - roles.carried
+        if not 0 <= roles.carried <= min(self._n_inputs, len(tape.outputs)) or lanes.bits not in (32, 64):
             raise ValueError(
                 f"{roles} in {lanes.bits} bits does not fit {tape.n_in} inputs and {len(tape.outputs)} outputs"
             )
@@ -83,7 +116,8 @@ class Kernel:
         self.lanes = lanes
         self.optimised = optimise
         self.space = len(planned.slots)
-        self.work = len(tape.code) + _LIBRARY_CALL * int(np.isin(tape.code[:, 0], _MAY_CALL_THE_LIBRARY).sum()) + 1
+        library_calls = int(np.isin(tape.code[:, 0], _MAY_CALL_THE_LIBRARY).sum())
+        self.work = len(tape.code) + _LIBRARY_CALL * library_calls + 1  # never zero, since callers divide by it
         with _compiling:
             blank = llvm.parse_assembly(f'target triple = "{processor.triple}"')
             self._engine = llvm.create_mcjit_compiler(blank, processor.target_machine(optimise))
@@ -93,7 +127,7 @@ class Kernel:
             self.once: int = self._engine.get_function_address("once")
 
     def _compile(self, text: str, processor: Processor) -> None:
-        """Only the machine code stays. The garbage collector could free a context before its module, and crash."""
+        """Compile a module and free it at once. The garbage collector could free its context first, and crash."""
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.triple = processor.triple
             try:
@@ -103,19 +137,31 @@ class Kernel:
                 self._engine.remove_module(module)
 
     def zeros(self, *shape: int) -> np.ndarray:
-        """An array of this many values for each lane. It starts on a cache line, so that no vector straddles two."""
+        """Allocate an array for the kernel. It starts on a cache line, so that no vector straddles two.
+
+        Args:
+            *shape: The shape of one lane's values.
+
+        Returns:
+            Zeros in the kernel's precision, with a further last axis for the lanes.
+        """
         size = int(np.prod(shape)) * self.lanes.width * self.lanes.dtype.itemsize
         raw = np.zeros(size + _CACHE_LINE, dtype=np.uint8)
         start = -raw.ctypes.data % _CACHE_LINE
         return raw[start : start + size].view(self.lanes.dtype).reshape(*shape, self.lanes.width)
 
     def run(self, inputs: np.ndarray, fed: np.ndarray, recorded: np.ndarray) -> None:
-        """Advance `inputs` (block, value, lane) in place. The others are (block, step, value, lane)."""
-        (blocks, steps, _, width) = recorded.shape
-        (n_inputs, n_fed, n_recorded) = self._shapes
-        if (inputs.shape, fed.shape) != ((blocks, n_inputs, width), (blocks, steps, n_fed, width)):
-            raise ValueError(f"expected {n_inputs} values for each point, got {inputs.shape[1]}")
-        assert recorded.shape[2:] == (n_recorded, self.lanes.width)
+        """Take every block through as many steps as `recorded` has room for. All arrays must be contiguous.
+
+        Args:
+            inputs: The carried and fixed inputs, of shape (blocks, values, lanes). The carried ones change in place.
+            fed: The fed inputs, of shape (blocks, steps, values, lanes). They are read from the last step backwards.
+            recorded: Takes the recorded outputs, of shape (blocks, steps, values, lanes).
+        """
+        blocks, steps, _, width = recorded.shape
+        if inputs.shape != (blocks, self._n_inputs, width) or fed.shape != (blocks, steps, self._n_fed, width):
+            raise ValueError(f"expected {self._n_inputs} values for each point, got {inputs.shape[1]}")
+        assert recorded.shape[2:] == (self._n_recorded, self.lanes.width)
         arrays = inputs, self.zeros(self.space), fed, recorded
         assert all(array.flags.c_contiguous and array.dtype == self.lanes.dtype for array in arrays)
         if blocks and steps:

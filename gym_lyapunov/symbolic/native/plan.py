@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gym_lyapunov.symbolic.tape import Op, Tape
 
-_PART = 600  # instructions
+_PART = 600  # the most instructions in one part
 
 
 class Roles(NamedTuple):
@@ -15,6 +15,10 @@ class Roles(NamedTuple):
 
     The inputs are the carried ones, then any that stay fixed, then those that are fed anew in each step. The outputs
     are the next carried values, and then any that are recorded.
+
+    Attributes:
+        carried: How many of the first inputs are replaced by the first outputs after each step.
+        fed: How many of the last inputs are read from an array in each step.
     """
 
     carried: int
@@ -22,7 +26,14 @@ class Roles(NamedTuple):
 
 
 class Node(NamedTuple):
-    """An instruction whose operands are other nodes. Numbers below the tape's `n_in` stand for its inputs."""
+    """An instruction whose operands are other nodes. Numbers below the tape's `n_in` stand for its inputs.
+
+    Attributes:
+        op: The value of its `Op`.
+        a: The number of the first operand.
+        b: The number of the second operand. A unary operation repeats the first.
+        constant: The instruction's constant c.
+    """
 
     op: int
     a: int
@@ -31,24 +42,43 @@ class Node(NamedTuple):
 
 
 class Schedule(NamedTuple):
+    """A tape cut into parts, each of which is a list of node numbers.
+
+    Attributes:
+        nodes: Every instruction, by its number.
+        outputs: The numbers of the tape's outputs.
+        before: The parts that depend only on fixed inputs, and so run once.
+        each_step: The parts that run in every step. There is at least one, which may be empty.
+        slots: For each value that a later part reads, its index in the working space.
+    """
+
     nodes: dict[int, Node]
     outputs: list[int]
-    before: list[list[int]]  # parts that depend only on fixed inputs, and so run once
+    before: list[list[int]]
     each_step: list[list[int]]
-    slots: dict[int, int]  # where in the working space a value waits for a later part
+    slots: dict[int, int]
 
 
 def plan(tape: Tape, roles: Roles) -> Schedule:
+    """Cut a tape into parts, and move what is the same in every step out of the loop.
+
+    Args:
+        tape: The program.
+        roles: Which of its inputs change from step to step.
+
+    Returns:
+        The parts, and the working space that they share.
+    """
     nodes = {}
-    held = list(range(tape.n_registers))
+    node_in = list(range(tape.n_registers))
     varying = {*range(roles.carried), *range(tape.n_in - roles.fed, tape.n_in)}
     rows = zip(tape.code.tolist(), tape.constants.tolist(), strict=True)
     for number, ((op, result, a, b), constant) in enumerate(rows, tape.n_in):
-        nodes[number] = Node(op, held[a], held[b], constant)
-        if op != Op.CONST and (held[a] in varying or held[b] in varying):
+        nodes[number] = Node(op, node_in[a], node_in[b], constant)
+        if op != Op.CONST and (node_in[a] in varying or node_in[b] in varying):
             varying.add(number)
-        held[result] = number
-    outputs = [held[register] for register in tape.outputs.tolist()]
+        node_in[result] = number
+    outputs = [node_in[register] for register in tape.outputs.tolist()]
 
     order = [number for number in nodes if nodes[number].op != Op.CONST]
     before = _parts([number for number in order if number not in varying])
@@ -56,10 +86,10 @@ def plan(tape: Tape, roles: Roles) -> Schedule:
 
     parts = [*before, *each_step]
     slots = dict[int, int]()
-    home = {number: index for index, part in enumerate(parts) for number in part}
-    uses = [(operand, home[number]) for number in order for operand in (nodes[number].a, nodes[number].b)]
+    part_of = {number: index for index, part in enumerate(parts) for number in part}
+    uses = [(operand, part_of[number]) for number in order for operand in (nodes[number].a, nodes[number].b)]
     for operand, part in [*uses, *((output, len(parts) - 1) for output in outputs)]:
-        if home.get(operand, part) != part:
+        if part_of.get(operand, part) != part:
             slots.setdefault(operand, len(slots))
     return Schedule(nodes, outputs, before, each_step, slots)
 

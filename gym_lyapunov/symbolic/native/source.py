@@ -61,7 +61,17 @@ define void @once(ptr %inputs) nounwind {
 
 
 def module_texts(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType) -> Iterator[str]:
-    """Modules to compile in turn. Each takes a fraction of a second, which is how long Ctrl-C must wait."""
+    """Write a tape as LLVM modules. Each compiles in a fraction of a second, which is how long Ctrl-C must wait.
+
+    Args:
+        tape: The program.
+        roles: Which of its inputs are carried from step to step, and which are fed anew.
+        planned: The result of `plan` for that tape and those roles.
+        lanes: The vector type to compute in.
+
+    Yields:
+        The assembly of each module, to compile in turn. The last defines the entry points `run` and `once`.
+    """
     parts = [*planned.before, *planned.each_step]
     for first in range(0, len(parts), _PARTS_PER_MODULE):
         declarations: set[str] = set()
@@ -84,20 +94,27 @@ def _entries(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType) -> 
     def calls(indices: range, arrays: str) -> str:
         return "\n".join(f"call void @part{index}(ptr %inputs, ptr %space, {arrays})" for index in indices)
 
+    n_before = len(planned.before)
+    n_parts = n_before + len(planned.each_step)
     return _ENTRIES.substitute(
         real=lanes.real,
         n_inputs=tape.n_in - roles.fed,
         n_fed=roles.fed,
         n_recorded=len(planned.outputs) - roles.carried,
-        before=calls(range(len(planned.before)), "ptr null, ptr null"),
-        each_step=calls(
-            range(len(planned.before), len(planned.before) + len(planned.each_step)), "ptr %fed, ptr %recorded"
-        ),
+        before=calls(range(n_before), "ptr null, ptr null"),
+        each_step=calls(range(n_before, n_parts), "ptr %fed, ptr %recorded"),
     )
 
 
 class _Part:
-    """One function of the module. `library` gathers the elementary functions that it calls."""
+    """The writer of one part's function.
+
+    Args:
+        out: Takes the instructions.
+        first_fed: The index of the first input that is fed anew in each step.
+        planned: The schedule of the whole tape.
+        library: Gathers the elementary functions that the part calls.
+    """
 
     def __init__(self, out: Writer, first_fed: int, planned: Schedule, library: set[Elementary]) -> None:
         self.out = out
@@ -109,17 +126,19 @@ class _Part:
         self._calls: dict[tuple[object, ...], str] = {}
 
     def compute(self, numbers: list[int]) -> None:
+        """Write the instructions of the nodes with these numbers, and store the values that later parts need."""
         for number in numbers:
             mask = self._test(number)
             if mask is None:
                 self._values[number] = self._calculate(number)
             else:
-                self._masks[number], self._values[number] = mask, self.out.select(mask, 1.0, 0.0)
+                self._masks[number] = mask
+                self._values[number] = self.out.select(mask, 1.0, 0.0)
             if number in self._plan.slots:
                 self.out.store(self._values[number], "%space", self._plan.slots[number])
 
     def deliver(self, carried: int) -> None:
-        """All outputs are read before any is written, since one may be another's input."""
+        """Store the outputs. All are read before any is written, since one may be another's input."""
         values = [self._value(number) for number in self._plan.outputs]
         for index, value in enumerate(values[:carried]):
             self.out.store(value, "%inputs", index)
@@ -146,7 +165,7 @@ class _Part:
         return self._masks[number]
 
     def _test(self, number: int) -> str | None:
-        """The mask of an operation that gives 1 or 0."""
+        """The mask of an operation that gives 1 or 0. None for any other operation."""
         out = self.out
         node = self._plan.nodes[number]
         op = Op(node.op)
