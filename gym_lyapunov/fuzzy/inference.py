@@ -11,24 +11,39 @@ from pydantic import Field, model_validator
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.schema import Number, Numbers, Strict
 
-MAX_POINTS = 1001
+MAX_POINTS = 1001  # in one universe
 MAX_RULES = 1000
 _STRAIGHT = 1e-12  # a point this close to the line between its neighbours adds nothing
-_TINY = 1e-30
+_TINY = 1e-30  # the least area to divide by; it is a normal number in float32 too
 
 
 def moment_and_area(points: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Under straight lines between the points, which lie along the last axis."""
+    """Integrate a piecewise linear curve exactly. The moment divided by the area is its centroid.
+
+    Args:
+        points: The rising abscissas, of shape (..., n).
+        heights: The curve at those points, of the same shape.
+
+    Returns:
+        The first moment about zero and the area, each of shape (...).
+    """
     x0 = points[..., :-1]
     x1 = points[..., 1:]
     y0 = heights[..., :-1]
     y1 = heights[..., 1:]
     moments = (x1 - x0) * (x0 * (2 * y0 + y1) + x1 * (y0 + 2 * y1)) / 6
-    return moments.sum(axis=-1), ((x1 - x0) * (y0 + y1) / 2).sum(axis=-1)
+    areas = (x1 - x0) * (y0 + y1) / 2
+    return moments.sum(axis=-1), areas.sum(axis=-1)
 
 
 class Variable(Strict):
-    """Each set's memberships at the points of the universe."""
+    """A fuzzy variable, whose membership functions are sampled on its universe.
+
+    Attributes:
+        label: The name by which rules refer to it.
+        universe: From 2 to `MAX_POINTS` rising values, in the variable's own unit.
+        sets: For each set, by name, its membership at each point of the universe.
+    """
 
     label: str
     universe: Numbers
@@ -43,14 +58,32 @@ class Variable(Strict):
         return self
 
     def grade(self, name: str, value: np.ndarray) -> np.ndarray:
+        """Interpolate a set's membership function. It is constant beyond the universe.
+
+        Args:
+            name: The name of the set.
+            value: The value of the variable, which may be a symbol.
+
+        Returns:
+            The degree of membership.
+        """
         curve = self.sets[name]
         gaps = np.diff(self.universe)
-        bends = np.r_[True, np.abs(np.diff(np.diff(curve) / gaps)) * gaps[1:] > _STRAIGHT, True]
-        return np.asanyarray(np.interp(value, self.universe[bends], curve[bends]))[()]
+        slopes = np.diff(curve) / gaps
+        # Only the ends and the kinks are kept, since each point adds operations to the trace.
+        kept = np.r_[True, np.abs(np.diff(slopes)) * gaps[1:] > _STRAIGHT, True]
+        return np.asanyarray(np.interp(value, self.universe[kept], curve[kept]))[()]
 
 
 class Condition(Strict):
-    """That a `variable` is in a `set`, or else a `join` of other conditions."""
+    """A rule's antecedent, which either says that a variable is in a set or joins other conditions.
+
+    Attributes:
+        variable: The label of the input, in a condition that joins nothing.
+        set: The name of one of that input's sets.
+        join: The operator on the conditions in `of`.
+        of: The operands of `join`. "not" takes one.
+    """
 
     variable: str | None = None
     set: str | None = None
@@ -58,24 +91,52 @@ class Condition(Strict):
     of: tuple["Condition", ...] = ()
 
     def leaves(self) -> list[tuple[str, str]]:
+        """The pairs (variable, set) that the condition refers to, at any depth."""
         if self.join is None or not self.of:
             return [(str(self.variable), str(self.set))]
         return [leaf for part in self.of for leaf in part.leaves()]
 
     def firing(self, grades: Mapping[tuple[str, str], np.ndarray], conjunction: np.ufunc) -> np.ndarray:
+        """Compute the degree to which the condition holds. OR is the maximum, and NOT is `1 - a`.
+
+        Args:
+            grades: The membership of each pair (variable, set).
+            conjunction: The function for AND.
+
+        Returns:
+            The firing strength, from 0 to 1.
+        """
         if self.join is None or not self.of:
             return grades[self.leaves()[0]]
         parts = [part.firing(grades, conjunction) for part in self.of]
-        return 1 - parts[0] if self.join == "not" else reduce(conjunction if self.join == "and" else np.maximum, parts)
+        if self.join == "not":
+            return 1 - parts[0]
+        return reduce(conjunction if self.join == "and" else np.maximum, parts)
 
 
 class Rule(Strict):
+    """One if-then rule of a Mamdani system.
+
+    Attributes:
+        condition: The antecedent.
+        conjunction: The function for each AND in the antecedent.
+        then: The weight on each of the output's sets that the rule implies, by name.
+    """
+
     condition: Condition
     conjunction: Literal["min", "product"] = "min"
-    then: dict[str, Number]  # the weight on each of the output's sets
+    then: dict[str, Number]
 
 
 class Inference(Strict):
+    """A Mamdani system with min implication, max accumulation and centroid defuzzification.
+
+    Attributes:
+        inputs: The antecedents' variables, in the order of the values that a call takes.
+        output: The consequent's variable.
+        rules: From 1 to `MAX_RULES` rules.
+    """
+
     inputs: tuple[Variable, ...]
     output: Variable
     rules: Annotated[tuple[Rule, ...], Field(min_length=1, max_length=MAX_RULES)]
@@ -89,7 +150,14 @@ class Inference(Strict):
         return self
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        """The centroid, for one value of each input."""
+        """Evaluate the system at one point.
+
+        Args:
+            values: One number or symbol for each input.
+
+        Returns:
+            The centroid, or 0 if no rule fires.
+        """
         pairs = zip(self.inputs, values, strict=True)
         grades = {(each.label, name): each.grade(name, value) for each, value in pairs for name in each.sets}
         cuts: dict[str, np.ndarray] = {}
@@ -97,26 +165,25 @@ class Inference(Strict):
             firing = rule.condition.firing(grades, np.minimum if rule.conjunction == "min" else np.multiply)
             for name, weight in rule.then.items():
                 cuts[name] = np.maximum(cuts[name], firing * weight) if name in cuts else firing * weight
-        moments, areas = zip(*(self._between(gap, cuts) for gap in range(len(self.output.universe) - 1)), strict=True)
+        intervals = range(len(self.output.universe) - 1)
+        moments, areas = zip(*(self._integrate(interval, cuts) for interval in intervals), strict=True)
         return sum(moments) / np.maximum(sum(areas), _TINY)
 
-    def _between(self, gap: int, cuts: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The moment and the area in one gap of the universe, with a further point where each set meets its cut."""
-        (left, right) = self.output.universe[gap : gap + 2]
+    def _integrate(self, interval: int, cuts: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The moment and area in one interval of the universe, with a further point where each set meets its cut."""
+        left, right = self.output.universe[interval : interval + 2]
         ends = {}
         for name in sorted(cuts):
-            if (pair := self.output.sets[name][gap : gap + 2]).any():
+            if (pair := self.output.sets[name][interval : interval + 2]).any():
                 ends[name] = pair
         fractions = [np.clip((cuts[name] - y0) / (y1 - y0), 0.0, 1.0) for name, (y0, y1) in ends.items() if y0 != y1]
         for first, second in itertools.combinations(range(len(fractions)), 2):  # sorting, without a branch
             both = fractions[first], fractions[second]
-            fractions[first], fractions[second] = np.minimum(*both), np.maximum(*both)
+            fractions[first] = np.minimum(*both)
+            fractions[second] = np.maximum(*both)
         fractions = [0.0, *fractions, 1.0]
-        heights = [
-            reduce(
-                np.maximum,
-                [np.minimum(cuts[name], y0 + (y1 - y0) * fraction) for name, (y0, y1) in ends.items()] or [0.0],
-            )
-            for fraction in fractions
-        ]
+        heights = []
+        for fraction in fractions:
+            cut_sets = [np.minimum(cuts[name], y0 + (y1 - y0) * fraction) for name, (y0, y1) in ends.items()]
+            heights.append(reduce(np.maximum, cut_sets or [0.0]))
         return moment_and_area(left + (right - left) * np.array(fractions), np.array(heights))

@@ -10,10 +10,28 @@ from numpy.typing import ArrayLike
 
 from gym_lyapunov.errors import InputError, count, finite_array, number, require_known
 
+_MOST_SETS = 1000  # in an even partition
+_GAPS_SHOWN = 5  # points that a message names
+
 
 @dataclass(frozen=True)
 class Partition:
-    """The triangular sets (left, peak, right) of one input. Values outside their span are clipped to it."""
+    """The triangular fuzzy sets of one input. Values outside their span are clipped to it.
+
+    Attributes:
+        triangles: The corners (left, peak, right) of each set, in the input's own unit.
+
+    Raises:
+        InputError: If a triangle's corners are out of order or have no width, or if the sets leave a gap.
+
+    Example:
+        >>> from gym_lyapunov import Partition
+        >>> sets = Partition.even(-1, 1, 3)
+        >>> sets.triangles
+        ((-1.0, -1.0, 0.0), (-1.0, 0.0, 1.0), (0.0, 1.0, 1.0))
+        >>> sets(0.25).tolist()
+        [0.0, 0.75, 0.25]
+    """
 
     triangles: Sequence[Sequence[float]]
 
@@ -26,18 +44,32 @@ class Partition:
         probes = np.union1d(edges, (edges[1:] + edges[:-1]) / 2)
         gap = probes[self(probes).max(axis=-1) == 0]
         if len(gap):
-            where = f"at {gap[0]:g}" if len(gap) == 1 else f"at {', '.join(f'{point:g}' for point in gap[:5])}"
+            where = (
+                f"at {gap[0]:g}" if len(gap) == 1 else f"at {', '.join(f'{point:g}' for point in gap[:_GAPS_SHOWN])}"
+            )
             raise InputError(f"the sets leave a gap: no rule fires {where}. Make neighbouring sets overlap.")
 
     @classmethod
     def even(cls, low: float, high: float, sets: int) -> "Partition":
-        """Evenly spaced sets from `low` to `high`, whose memberships sum to one."""
+        """Make evenly spaced sets, whose memberships sum to one.
+
+        Args:
+            low: The peak of the first set.
+            high: The peak of the last set, above `low`.
+            sets: The number of sets, from 2 to 1,000.
+
+        Returns:
+            A partition in which each set reaches to its neighbours' peaks.
+        """
         if number("low", low) >= number("high", high):
             raise InputError(f"a fuzzy input's range must rise, but is [{low}, {high}]")
-        gaps = count("sets", sets, 2, 1000) - 1
-        peaks = (low + high) / 2 + (high - low) / 2 * (np.arange(-gaps, gaps + 1, 2) / gaps)  # exactly symmetric
+        intervals = count("sets", sets, 2, _MOST_SETS) - 1
+        offsets = np.arange(-intervals, intervals + 1, 2) / intervals  # from -1 to 1, and exactly symmetric
+        peaks = (low + high) / 2 + (high - low) / 2 * offsets
         peaks[[0, -1]] = low, high
-        return cls(np.stack([np.r_[low, peaks[:-1]], peaks, np.r_[peaks[1:], high]], axis=1).tolist())
+        lefts = np.r_[low, peaks[:-1]]
+        rights = np.r_[peaks[1:], high]
+        return cls(np.stack([lefts, peaks, rights], axis=1).tolist())
 
     @property
     def span(self) -> tuple[float, float]:
@@ -48,9 +80,17 @@ class Partition:
         return len(self.triangles)
 
     def __call__(self, value: np.ndarray | float) -> np.ndarray:
-        """Memberships, of shape (..., sets)."""
+        """Compute the membership of a value in each set.
+
+        Args:
+            value: A number or a symbol, or an array of any shape.
+
+        Returns:
+            The memberships, from 0 to 1, of shape (..., n_sets).
+        """
         lefts, peaks, rights = zip(*self.triangles, strict=True)
-        if lefts == (peaks[0], *peaks[:-1]) and rights == (*peaks[1:], peaks[-1]) and len(set(peaks)) == len(peaks):
+        end_at_neighbours = lefts == (peaks[0], *peaks[:-1]) and rights == (*peaks[1:], peaks[-1])
+        if end_at_neighbours and len(set(peaks)) == len(peaks):
             # Neighbours share one ramp, so their kinks coincide exactly. A proof at a kink depends on that.
             ramps = [(np.clip(value, a, b) - a) / (b - a) for a, b in itertools.pairwise(peaks)]
             return np.stack([a - b for a, b in itertools.pairwise([1.0, *ramps, 0.0])], axis=-1)
@@ -65,7 +105,16 @@ class Partition:
 
 
 def strengths(partitions: Sequence[Partition], x: np.ndarray, conjunction: str = "product") -> np.ndarray:
-    """How strongly each rule of the grid fires at x (..., inputs). The last input's set changes fastest."""
+    """Compute how strongly each rule of a full grid fires.
+
+    Args:
+        partitions: The sets of each input.
+        x: The inputs, of shape (..., n_inputs).
+        conjunction: The function for AND, "product" or "min".
+
+    Returns:
+        The firing strengths, of shape (..., n_rules). The last input's set changes fastest.
+    """
     combine = np.minimum if conjunction == "min" else np.multiply
     firing = partitions[0](x[..., 0])
     for index, partition in enumerate(partitions[1:], 1):
@@ -76,9 +125,24 @@ def strengths(partitions: Sequence[Partition], x: np.ndarray, conjunction: str =
 
 @dataclass(frozen=True, eq=False)
 class RuleTable:
-    """One rule for each combination of sets; the output is the mean of the consequents, weighted by firing.
+    """A zero-order Sugeno system with one rule for each combination of sets.
 
-    `consequents` has one axis per input and, for several outputs, one more.
+    Its output is the mean of the consequents, weighted by the rules' firing strengths.
+
+    Attributes:
+        inputs: The sets of each input.
+        consequents: Each rule's output. It has one axis for each input's sets and, for several outputs, one more.
+        conjunction: The function for AND, "product" or "min".
+
+    Raises:
+        InputError: If there is no input, or the consequents are not finite or do not match the sets in shape.
+
+    Example:
+        >>> from gym_lyapunov import Partition, RuleTable
+        >>> sets = Partition.even(0, 1, 2)
+        >>> table = RuleTable([sets, sets], [[0, 1], [2, 3]])
+        >>> table([[0.0, 1.0], [0.5, 0.5]]).tolist()
+        [1.0, 1.5]
     """
 
     inputs: Sequence[Partition]
@@ -94,12 +158,20 @@ class RuleTable:
         object.__setattr__(self, "consequents", finite_array("consequents", self.consequents, grid + outputs))
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
-        """The output at x, of shape (..., inputs)."""
+        """Evaluate the system.
+
+        Args:
+            x: The inputs, of shape (..., n_inputs).
+
+        Returns:
+            The output, of shape (...) or, for several outputs, (..., n_outputs).
+        """
         x = np.asanyarray(x)
         if x.shape[-1:] != (len(self.inputs),):
             raise InputError(f"the rule table has {len(self.inputs)} inputs, but got shape {x.shape}")
         firing = strengths(self.inputs, x, self.conjunction)
-        table = self.consequents.reshape(-1, len(self.inputs[-1]), self.consequents.size // firing.shape[-1])
+        n_outputs = self.consequents.size // firing.shape[-1]
+        table = self.consequents.reshape(-1, len(self.inputs[-1]), n_outputs)
         firing = firing.reshape(*firing.shape[:-1], *table.shape[:2], 1)
         # Row by row: traced, short independent sums run faster than one long one.
         mean = (firing * table).sum(axis=-2).sum(axis=-2) / firing.sum(axis=-2).sum(axis=-2)

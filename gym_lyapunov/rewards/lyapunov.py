@@ -14,14 +14,19 @@ StateFunction = Callable[[Vector], Value]
 Terms = dict[str, Value]
 """The `reward` of a step, and its parts, which go into `info`."""
 StepTerms = Callable[[Vector, Vector, Value], Terms]
-"""From the state, the next state, and whether that exceeds a limit."""
+"""Gives a step's terms from the state, the next state, and whether the next state exceeds a limit."""
 
-LYAPUNOV_WEIGHT = 0.1
-FUZZY_WEIGHT = 3 / 8
-TOLERANCE = 1e-3
-PENALTY = -1.0
-AT_REST, FALLING = 5.0, 1.0  # Algorithm 2
+LYAPUNOV_WEIGHT = 0.1  # on the Lyapunov reward R_L
+FUZZY_WEIGHT = 3 / 8  # on the fuzzy reward R_F
+TOLERANCE = 1e-3  # up to this, V counts as zero
+PENALTY = -1.0  # the whole reward of a step that exceeds a limit
+AT_REST = 5.0  # R_L where V counts as zero (Algorithm 2)
+FALLING = 1.0  # R_L elsewhere, if V fell (Algorithm 2)
 
+_SYMMETRY_TOLERANCE = 1e-8  # for a P that is scaled to a unit diagonal
+_LEAST_EIGENVALUE = 1e-14  # of that scaled P
+
+# The consequents, in thirds, with a row for each set of the angle and a column for each set of the rate.
 _ORDINARY_THIRDS = [
     [0, 1, 2, 3, 4, 3],
     [1, 2, 3, 4, 5, 4],
@@ -30,17 +35,36 @@ _ORDINARY_THIRDS = [
     [4, 5, 4, 3, 2, 1],
     [3, 4, 3, 2, 1, 0],
 ]
-_BONUS = [0, 0.5, 1, 1, 0.5, 0]
+_BONUS = [0, 0.5, 1, 1, 0.5, 0]  # added to each row
 
 
 def cartpole_rules(max_angle: float = np.pi / 2, max_rate: float = 5.0) -> RuleTable:
-    """Table I and eq. 5: 36 rules on (angle, rate)."""
+    """Build the paper's fuzzy reward (Table I and eq. 5).
+
+    Args:
+        max_angle: The sets of the angle span this far either way, in rad.
+        max_rate: The sets of the rate span this far either way, in rad/s.
+
+    Returns:
+        The table of 36 rules on (angle, rate).
+    """
     inputs = [Partition.even(-limit, limit, 6) for limit in (max_angle, max_rate)]
     return RuleTable(inputs, np.array(_ORDINARY_THIRDS) / 3 + np.array(_BONUS)[:, None], "min")
 
 
 def lyapunov_function(P: ArrayLike | None = None, V: StateFunction | None = None) -> StateFunction:
-    """V(x) = x' P x for a symmetric positive definite P, or else the given V."""
+    """Check a Lyapunov function that is given either as a matrix or as a function.
+
+    Args:
+        P: A symmetric positive definite matrix, of shape (n_states, n_states).
+        V: A function of the state, in place of `P`.
+
+    Returns:
+        The function `V(x) = x' P x`, or else `V` itself.
+
+    Raises:
+        InputError: If both or neither are given, `P` is not symmetric positive definite, or `V` cannot be called.
+    """
     if (P is None) == (V is None):
         raise InputError("give either a matrix P or a function V")
     if V is not None:
@@ -51,10 +75,10 @@ def lyapunov_function(P: ArrayLike | None = None, V: StateFunction | None = None
     matrix = finite_array("P", P, (size, size))
     if (np.diag(matrix) <= 0).any():
         raise InputError("P must be positive definite, but its diagonal is not positive")
-    unit = matrix / np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)))  # free of the states' units
-    if not np.allclose(unit, unit.T, atol=1e-8):
+    scaled = matrix / np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)))  # free of the states' units
+    if not np.allclose(scaled, scaled.T, atol=_SYMMETRY_TOLERANCE):
         raise InputError("P must be symmetric positive definite, but it is not symmetric")
-    if np.linalg.eigvalsh(unit)[0] <= 1e-14:
+    if np.linalg.eigvalsh(scaled)[0] <= _LEAST_EIGENVALUE:
         raise InputError(f"P must be positive definite, but has the eigenvalue {np.linalg.eigvalsh(matrix)[0]:.3g}")
 
     def quadratic(x: Vector) -> Value:
@@ -67,7 +91,18 @@ def lyapunov_function(P: ArrayLike | None = None, V: StateFunction | None = None
 
 @dataclass(frozen=True)
 class LyapunovFuzzy:
-    """Eq. 6, with either part optional. `penalty` replaces the whole reward on a step that exceeds a limit."""
+    """The weighted sum of a Lyapunov reward R_L and a fuzzy reward R_F (eq. 6).
+
+    R_L is 5 where V is within `tolerance`, 1 where V fell in the step, and otherwise 0.
+
+    Attributes:
+        V: The Lyapunov function. None leaves R_L out.
+        rules: Gives R_F from the next state. None leaves R_F out.
+        lyapunov_weight: The weight on R_L, at least 0.
+        fuzzy_weight: The weight on R_F, at least 0.
+        tolerance: The value up to which V counts as zero.
+        penalty: Replaces the whole reward on a step that exceeds a limit.
+    """
 
     V: StateFunction | None
     rules: StateFunction | None
@@ -81,12 +116,21 @@ class LyapunovFuzzy:
             number(name, getattr(self, name), 0)
         number("penalty", self.penalty)
 
-    def __call__(self, x: Vector, following: Vector, violated: Value) -> Terms:
-        """The reward and its unweighted terms, for the step from x to `following`."""
+    def __call__(self, x: Vector, x_next: Vector, violated: Value) -> Terms:
+        """Compute the reward of one step.
+
+        Args:
+            x: The state before the step, measured from the equilibrium.
+            x_next: The state after it.
+            violated: Whether `x_next` exceeds a limit.
+
+        Returns:
+            The `reward`, and its unweighted terms for `info`.
+        """
         terms: Terms = {}
         total: Value = 0.0
         if self.V is not None:
-            value = self.V(following)
+            value = self.V(x_next)
             falls = value < self.V(x)
             terms = {
                 "reward_lyapunov": np.where(value <= self.tolerance, AT_REST, np.where(falls, FALLING, 0.0)),
@@ -95,14 +139,24 @@ class LyapunovFuzzy:
             }
             total = total + self.lyapunov_weight * terms["reward_lyapunov"]
         if self.rules is not None:
-            terms["reward_fuzzy"] = self.rules(following)
+            terms["reward_fuzzy"] = self.rules(x_next)
             total = total + self.fuzzy_weight * terms["reward_fuzzy"]
         terms["reward_penalty"] = np.where(violated, self.penalty, 0.0)
         return {"reward": np.where(violated, self.penalty, total), **terms}
 
 
 def threshold_reward(angle: Value, violated: Value, threshold: float, penalty: float = PENALTY) -> Terms:
-    """The paper's baseline: 1 near upright, the penalty past a limit, and otherwise 0."""
+    """Compute the paper's baseline reward, which is 1 near upright, the penalty past a limit, and otherwise 0.
+
+    Args:
+        angle: The angle from upright after the step, in rad.
+        violated: Whether the step exceeded a limit.
+        threshold: The size of angle below which the reward is 1, in rad.
+        penalty: The reward past a limit.
+
+    Returns:
+        The `reward`, and its terms for `info`.
+    """
     near = np.where(np.abs(angle) < threshold, 1.0, 0.0)
     return {
         "reward": np.where(violated, penalty, near),
