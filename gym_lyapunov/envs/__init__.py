@@ -38,5 +38,12 @@ for _name, _job in JOBS.items():
 
 
 def is_ours(env_id: str) -> bool:
-    """Whether an id is registered, and is one of this package's."""
+    """Tell this package's envs from others.
+
+    Args:
+        env_id: A Gymnasium id, such as `Heater-v0`.
+
+    Returns:
+        Whether it is registered with an entry point in this package.
+    """
     return env_id in gym.registry and str(gym.spec(env_id).entry_point).startswith(f"{__name__}.")

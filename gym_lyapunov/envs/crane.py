@@ -22,7 +22,14 @@ _SWING = CRANE.objectives["swing"]
 
 
 def crane_subcontrollers(plant: Plant) -> tuple[Fuzzy, Fuzzy]:
-    """The 49-rule position and anti-swing controllers. Each meets its own objective and ruins the other."""
+    """Build the two 49-rule fuzzy controllers of the crane. Each meets its own objective and ruins the other.
+
+    Args:
+        plant: The crane, whose force limit sets their output.
+
+    Returns:
+        The position controller and the anti-swing controller.
+    """
     full_force = plant.input_limits[0]
     position, swing = (Fuzzy.pd(plant, given.fuzzy.reach, full_force) for given in CRANE.learner.subcontrollers)
     return position, swing
@@ -31,16 +38,54 @@ def crane_subcontrollers(plant: Plant) -> tuple[Fuzzy, Fuzzy]:
 class OverheadCraneEnv(PlantEnv):
     """Bring the trolley to the origin and still the load, each as early as possible, and keep them there.
 
-    Observation: x, x_dot, theta, theta_dot, t / horizon, and the satisfaction that each objective can still reach.
-    Action: with `control="force"`, the force, where 1 is `max_force`. With "supervisor", the weight
-        (a + 1) / 2 on the first of two `subcontrollers`, given as controllers or files. It is held for `hold` steps.
-    Reward: its undiscounted return is the satisfaction degree, 1 for settling by `t_min` and 0 from `t_max`.
-        With `vector=True` it is the array (position, swing); otherwise the return is the smaller of the two.
-        `shaping` weighs a dense term that cancels over the episode.
-    Start: x = 1 m and theta = 0.7 rad, at rest. `start` gives other values or ranges, by state.
-    End: terminated after `horizon` seconds, and never earlier.
-    Physical keywords: those of `gym_lyapunov.plants.crane.crane`. A parameter may be a range to draw from.
-    `noise` is the standard deviation on the observed states, and `delay` the dead time of the force in seconds.
+    It is registered as `OverheadCrane-v0`, `OverheadCraneMO-v0` and `OverheadCraneSupervisor-v0`.
+
+    - **Observation:** x (m), x_dot (m/s), theta (rad), theta_dot (rad/s), t / horizon, and the satisfaction that each
+      objective can still reach.
+    - **Action:** the force on the trolley, where 1 is `max_force`. See also `control`.
+    - **Reward:** its undiscounted return is the satisfaction degree, 1 for settling by `t_min` and 0 from `t_max`.
+    - **End:** terminated after `horizon` seconds, and never earlier.
+
+    Each of `gravity`, `mass` and `length` may be a range (low, high), from which each episode draws.
+
+    Args:
+        t_min: The settling time in seconds up to which an objective is fully satisfied. Default 10.
+        t_max: The settling time in seconds from which it is not satisfied at all. Default 20.
+        horizon: The length of an episode in seconds. Default 20.
+        position_band: How near the origin the trolley must stay, in m. Default 0.05.
+        swing_band: How near the vertical the rope must stay, in rad. Default 0.0506, which is 2.9 degrees.
+        shaping: The weight on a dense term that cancels over the episode, at least 0. Default 1.
+        hold: The number of plant steps for which one action is held, from 1 to 200. Default 1.
+        start: A value or a range for each named state, in its own unit. Default x = 1 m and theta = 0.7 rad, at rest.
+        noise: The standard deviation on every observed state, or on each named one, in the state's unit. Default 0.
+        delay: The dead time of the force, in seconds or as text such as "50 ms". Default 0.
+        vector: Whether the reward is the array (position, swing). Otherwise the return is the smaller of the two.
+            Default False, and True on the MO id.
+        control: "force", or "supervisor" for an action a that puts the weight (a + 1) / 2 on the first of two
+            `subcontrollers`. Default "force", and "supervisor" on the supervisor id.
+        subcontrollers: Two controllers or their files. Default None, for those of `crane_subcontrollers`.
+        render_mode: "rgb_array" or "human". Default None.
+        gravity: In m/s². Default 9.8.
+        mass: The trolley's mass in kg. Default 1.
+        length: The rope's length in m. Default 1.
+        max_force: The limit on the force either way, in N. Default 2.
+        dt: The sampling time in seconds. Default 0.01.
+        method: The integration method. Default "euler", as in the paper.
+        substeps: The integration steps in one sample, or None to integrate accurately. Default 1.
+
+    Raises:
+        InputError: If a keyword is unknown, or its value is impossible.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import gym_lyapunov
+        >>> env = gym.make("OverheadCraneMO-v0", shaping=0.0)
+        >>> observation, info = env.reset(seed=0)
+        >>> info["state"].tolist()
+        [1.0, 0.0, 0.7, 0.0]
+        >>> observation, reward, terminated, truncated, info = env.step([0.0])
+        >>> reward.tolist()  # both objectives can still be met in full
+        [1.0, 1.0]
     """
 
     scene = staticmethod(scenes.crane)
@@ -77,7 +122,7 @@ class OverheadCraneEnv(PlantEnv):
             objectives=objectives,
             states=tuple(plant.states),
             inputs=tuple(plant.inputs),
-            rest=np.zeros(5),
+            rest=np.zeros(plant.n_states + plant.n_inputs),
             dt=plant.dt,
             steps=round(number("horizon", horizon, plant.dt) / plant.dt),
         )
@@ -85,10 +130,9 @@ class OverheadCraneEnv(PlantEnv):
         reward = ObjectiveReward(lambda x: weight * band_potentials(card, x), scalar=not flag("vector", vector))
         boxes = setup.boxes(CRANE.start, start)
         action_map = _action_map(plant, control, subcontrollers)
-        super().__init__(
-            EnvModel(plant, card, boxes, Features.raw(4, card), reward, action_map, setup.loop_setup, hold=hold),
-            render_mode,
-        )
+        features = Features.raw(plant.n_states, card)
+        model = EnvModel(plant, card, boxes, features, reward, action_map, setup.loop_setup, hold=hold)
+        super().__init__(model, render_mode)
 
 
 def _action_map(plant: Plant, control: str, given: Sequence[Controller | PathLike] | None) -> ActionMap:
@@ -98,4 +142,5 @@ def _action_map(plant: Plant, control: str, given: Sequence[Controller | PathLik
     if control == "force":
         return ActionMap()
     parts = crane_subcontrollers(plant) if given is None else given
-    return ActionMap(mode="blend", parts=tuple(p if isinstance(p, Controller) else load_controller(p) for p in parts))
+    controllers = tuple(part if isinstance(part, Controller) else load_controller(part) for part in parts)
+    return ActionMap(mode="blend", parts=controllers)

@@ -6,12 +6,24 @@ continues it exactly as Python would, and a checkpoint can store it.
 
 import numpy as np
 
+# The constants of SplitMix64.
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
+
 
 def draw(streams: np.ndarray, lane: int, uniforms: np.ndarray) -> None:
-    """Fill `uniforms` with numbers in [0, 1) from one lane's stream. numba compiles this function too."""
+    """Draw uniform numbers from one lane's stream. numba compiles this function too.
+
+    Args:
+        streams: The state of each lane's stream, as uint64. That of `lane` advances in place.
+        lane: The index of the stream.
+        uniforms: A vector, which is filled with numbers in [0, 1).
+    """
     for i in range(len(uniforms)):
-        streams[lane] += np.uint64(0x9E3779B97F4A7C15)
+        streams[lane] += _INCREMENT
         bits = streams[lane]
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        uniforms[i] = ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+        bits = (bits ^ (bits >> np.uint64(30))) * _FIRST_MULTIPLIER
+        bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MULTIPLIER
+        bits = bits ^ (bits >> np.uint64(31))
+        uniforms[i] = (bits >> np.uint64(11)) * 2.0**-53  # the top 53 bits, which a float64 holds exactly

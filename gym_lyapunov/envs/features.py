@@ -13,17 +13,29 @@ from gym_lyapunov.symbolic.repetition import record
 from gym_lyapunov.tasks import Task
 
 START_SLACK = 0.01  # of each signal's scale: a start this near to one of the spec's counts as that
-_GATE_SIZE, _UNMOVED = 0.05, 1e-6  # scaled errors: at the first, half of a correction acts
+_GATE_SIZE = 0.05  # the scaled error at which half of a correction acts
+_UNMOVED = 1e-6  # a scaled feature that stays within this at every operating point counts as zero there
 _ROUNDING = 1e-6  # of a set-point or a measured parameter, which an export may hold in float32
-_NOISE_REACH = 6  # standard deviations
+_NOISE_REACH = 6  # standard deviations, which a sensor's noise is taken never to exceed
 _NOTHING = 1e-9  # a value that never exceeds this is rounding, and gets a scale of 1
 
 
 def features_of(task: Task, base: Controller | None, card: Scorecard | None) -> Features:
+    """Choose what a policy observes, and how that is scaled.
+
+    Args:
+        task: The task.
+        base: The controller that the policy corrects, if any.
+        card: The objectives whose progress is observed too, or None for no progress.
+
+    Returns:
+        Features on the state in an ideal loop. In any other they are on the estimate of `base` or, without one, on the
+        sensors and set-points.
+    """
     if task.ideal:
         return Features(center=task.operating_point.x, scale=task.scaling.x, scorecard=card)
     if base is not None:
-        sizes = _sizes_of_the_estimate(task, base)
+        sizes = _estimate_scale(task, base)
         return Features(center=np.zeros(len(sizes)), scale=sizes, scorecard=card, sees="estimate")
     interface = task.frame
     scales = task.scales
@@ -34,21 +46,41 @@ def features_of(task: Task, base: Controller | None, card: Scorecard | None) -> 
 
 
 def gate_of(task: Task, base: Controller, features: Features) -> tuple[float, ...]:
-    """A feature that is not zero at every operating point cannot tell that the loop is at rest."""
-    loop = ClosedLoop(Process(task.plant, task.loop_setup._replace(case_layout=task.case_layout), peaks=False), base)
+    """Choose the weights of the gate, which fades a correction out at an equilibrium.
+
+    A feature that is not zero at every operating point cannot tell that the loop is at rest, so it has no weight.
+
+    Args:
+        task: Gives the operating points.
+        base: The controller that is corrected.
+        features: What the policy observes.
+
+    Returns:
+        The weight on each scaled feature.
+    """
+    loop_setup = task.loop_setup._replace(case_layout=task.case_layout)
+    loop = ClosedLoop(Process(task.plant, loop_setup, peaks=False), base)
 
     def scaled(flat: Vector) -> Vector:
         state = loop.layout.split(flat)
         return features.scaled(loop.process.reading(state.process, base), [base], state.memory)
 
-    moves = np.abs(_at_rest(task, loop, scaled)).max(axis=0) > _UNMOVED
+    moves = np.abs(_at_equilibria(task, loop, scaled)).max(axis=0) > _UNMOVED
     if features.sees == "estimate":
         moves[base.n_errors :] = True  # also where this spec keeps them still, since a user may move any of them
     return tuple(np.where(moves, 0.0, 1 / _GATE_SIZE))
 
 
 def specified_range(task: Task, base: Controller) -> TrainedRange | None:
-    """The base's set-points and measured parameters, as far as the task's cases move them. None if it has neither."""
+    """Find how far a task's cases move the set-points and measured parameters of a controller.
+
+    Args:
+        task: Gives the cases.
+        base: The controller that is corrected.
+
+    Returns:
+        Those ranges, with slack for rounding and for sensor errors. None if the controller reads neither kind.
+    """
     targets = {name: task.span_of_target(name, value) for name, value in base.nominal_targets.items()}
     parameters = {name: task.span_of_parameter(name) for name in task.measured_parameters if name in base.measured}
     scales = task.scales
@@ -65,14 +97,26 @@ def specified_range(task: Task, base: Controller) -> TrainedRange | None:
 def specified_starts(
     task: Task, base: Controller, cases: np.ndarray, boxes: np.ndarray
 ) -> tuple[dict[str, tuple[float, float]], ...]:
-    """The ranges of the first measurements: in steady operation, and in each box of cases that starts elsewhere."""
+    """Find the ranges of a controller's first measurements in a task's cases.
+
+    Args:
+        task: The task.
+        base: The controller that is corrected.
+        cases: A sample of the task's cases, of shape (n_cases, the size of a case).
+        boxes: The index of the box that each case came from, of shape (n_cases,).
+
+    Returns:
+        Each measured signal's (low, high), with slack. The first mapping is for steady operation, and there is another
+        for each box of cases that starts away from it.
+    """
     loop = ClosedLoop(Process(task.plant, task.loop_setup, peaks=False), base)
     names = [name for name in base.measured if name in task.signals]
+    places = [base.measured.index(name) for name in names]
 
     def measured(state: Vector) -> Vector:
-        return loop.process.reading(loop.layout.split(state).process, base)[[base.measured.index(n) for n in names]]
+        return loop.process.reading(loop.layout.split(state).process, base)[places]
 
-    at_rest = _at_rest(task, loop, measured)
+    at_rest = _at_equilibria(task, loop, measured)
     first = trace(lambda case: measured(loop.initial(case)), cases.shape[1])(cases)
     displaced = task.loop_setup.case_layout.resolve_all(cases).steady[:, 0] == 0
     groups = [at_rest, *(first[boxes == box] for box in np.unique(boxes[displaced]))]
@@ -81,29 +125,29 @@ def specified_starts(
     return tuple({name: (low, high) for name, (low, high) in zip(names, span.tolist(), strict=True)} for span in spans)
 
 
-def _at_rest(task: Task, loop: ClosedLoop, function: Callable[[Vector], Vector]) -> np.ndarray:
+def _at_equilibria(task: Task, loop: ClosedLoop, function: Callable[[Vector], Vector]) -> np.ndarray:
     """A function of the loop's state, with a row for each operating point."""
     points = task.corner_points
     arguments = points.x, points.u, points.params, points.targets
-    return trace(lambda *point: function(loop.at_equilibrium(*point)), *(each.shape[1] for each in arguments))(
-        *arguments
-    )
+    sizes = [each.shape[1] for each in arguments]
+    traced = trace(lambda *point: function(loop.at_equilibrium(*point)), *sizes)
+    return traced(*arguments)
 
 
 def _sensor_error(task: Task, name: str) -> float:
     return _NOISE_REACH * task.sensed[name].noise + task.sensed[name].resolution
 
 
-def _sizes_of_the_estimate(task: Task, base: Controller) -> np.ndarray:
-    """How far each entry strays under the base, from both ends of each box of cases."""
+def _estimate_scale(task: Task, base: Controller) -> np.ndarray:
+    """The largest size of each entry of the base's estimate, in its runs from both ends of each box of cases."""
     loop = ClosedLoop(Process(task.plant, task.loop_setup, peaks=False), base)
 
     def step(state: Vector) -> tuple[Vector, ...]:
         now = loop.layout.split(state)
         inside = task.plant.inside(loop.true_state(state))
-        return loop.step(state)[0], np.where(
-            inside, base.estimate(loop.process.reading(now.process, base), now.memory), 0
-        )
+        next_state = loop.step(state)[0]
+        estimate = base.estimate(loop.process.reading(now.process, base), now.memory)
+        return next_state, np.where(inside, estimate, 0)
 
     traced = trace(step, loop.layout.size)
     starts = trace(loop.initial, task.case_set.boxes.shape[2])(np.vstack(list(task.case_set.boxes)))

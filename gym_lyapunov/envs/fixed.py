@@ -9,6 +9,14 @@ from gym_lyapunov.errors import InputError
 
 
 def keywords_of(*functions: Callable[..., object] | None) -> frozenset[str]:
+    """Collect the keyword-only arguments of some functions.
+
+    Args:
+        *functions: The functions. Any None among them is skipped.
+
+    Returns:
+        The names of those arguments.
+    """
     arguments = [
         each for function in filter(None, functions) for each in inspect.signature(function).parameters.values()
     ]
@@ -16,13 +24,16 @@ def keywords_of(*functions: Callable[..., object] | None) -> frozenset[str]:
 
 
 class FixedSettings:
-    """An env's physics is traced when it is built. An attribute that is set later, as in classic envs, cannot act."""
+    """A mixin that refuses to set an env's keywords, parameters or state as attributes.
+
+    Classic envs allow that. Here the physics is traced when the env is built, so the attribute would have no effect.
+    """
 
     _keywords: Collection[str] = ()
     _parameters: Collection[str] = ()
 
     def _fix(self, keywords: Collection[str], parameters: Collection[str]) -> None:
-        """Names that the env already holds are its own."""
+        """Refuse these names from now on, except those that the env already has as attributes."""
         self._parameters = {*parameters, "state"} - vars(self).keys()
         self._keywords = {*keywords} - vars(self).keys()
 

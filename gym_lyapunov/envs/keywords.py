@@ -25,11 +25,31 @@ Noise = float | Mapping[str, float | str]
 
 
 class Setup(NamedTuple):
+    """The loop that the keywords of a paper's env describe.
+
+    Attributes:
+        plant: The plant, with its dead time. A parameter that has a range is at the middle of it.
+        loop_setup: The sensors and the layout of a case.
+        ranges: The rows (low, high) of the parameters that each episode draws, of shape (2, n_drawn).
+    """
+
     plant: Plant
     loop_setup: LoopSetup
-    ranges: np.ndarray  # the rows (low, high) of the parameters that each episode draws
+    ranges: np.ndarray
 
     def boxes(self, default: Starts, start: Starts | None) -> np.ndarray:
+        """Build the box from which episodes draw their cases.
+
+        Args:
+            default: The env's own start, by state.
+            start: The user's, whose entries replace those of `default`. A state that neither names starts at 0.
+
+        Returns:
+            The one box, of shape (1, 2, the size of a case).
+
+        Raises:
+            InputError: If `start` names an unknown state, or exceeds the state limits.
+        """
         return self.loop_setup.case_layout.box(_start_box(self.plant, default, start), self.ranges)[None]
 
 
@@ -40,22 +60,38 @@ def set_up(
     delay: float | str,
     env: Callable[..., object],
 ) -> Setup:
-    """Among the physical keywords, a parameter may be a range. `env` takes the others, and feeds the suggestion."""
+    """Check the keywords of a paper's env, and build its loop.
+
+    Args:
+        factory: Makes the plant from the physical keywords.
+        physics: Those keywords. A parameter may be a range (low, high).
+        noise: The standard deviation on every state's sensor, or on each named one, in the state's unit.
+        delay: The dead time of every input, in seconds or as text with a unit.
+        env: The env's constructor, whose keywords are also suggested for a misspelt one.
+
+    Returns:
+        The plant, its sensors and the ranges of its parameters.
+
+    Raises:
+        InputError: If a keyword is unknown, or its value is impossible.
+    """
     require_known("keyword", physics, sorted(keywords_of(factory, env)))
     ranges = {}
     for name, value in physics.items():
         if isinstance(value, list | tuple | np.ndarray):
             with located(name):
                 ranges[name] = TypeAdapter(Range).validate_python(value)
-    plant = factory(**{**physics, **{name: sum(ends) / 2 for name, ends in ranges.items() if name in factory().params}})
-    for name, end in ((name, end) for name, ends in ranges.items() for end in ends):
-        factory(**{name: end})  # it refuses an impossible end
+    midpoints = {name: sum(ends) / 2 for name, ends in ranges.items() if name in factory().params}
+    plant = factory(**{**physics, **midpoints})
+    for name, ends in ranges.items():
+        for end in ends:
+            factory(**{name: end})  # it refuses an impossible end
     if np.ndim(delay) or delay:
         with located(""):
-            late = {
+            delayed = {
                 name: Actuator.model_validate({"limits": ends, "delay": delay}) for name, ends in plant.inputs.items()
             }
-        plant = replace(plant, actuators=late)
+        plant = replace(plant, actuators=delayed)
     with located("noise"):
         deviations = noise if isinstance(noise, Mapping) else dict.fromkeys(plant.states, noise)
         require_known("state", deviations, plant.states)
@@ -66,7 +102,7 @@ def set_up(
 
 
 def _start_box(plant: Plant, default: Starts, start: Starts | None) -> np.ndarray:
-    """Each entry is a number or a range; states named in neither mapping start at 0."""
+    """The rows (low, high) of the initial states. States named in neither mapping start at 0."""
     with located("start"):
         spans = TypeAdapter(dict[str, Span]).validate_python({**default, **_mapping(start)})
         require_known("state", spans, plant.states)

@@ -25,12 +25,28 @@ from gym_lyapunov.rewards.satisfaction import earned, payments
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
 from gym_lyapunov.trim import OperatingPoint
 
-MAX_HOLD = 200
+MAX_HOLD = 200  # plant steps for one action
 _OVERFLOW = 1e30  # an observation of such a state would not fit float32
 
 
 class Wiring(TypedDict):
-    """All the stored fields but the layers of the `Network` that runs a policy. Models keep it."""
+    """The stored fields of the `Network` that runs a policy, except for its layers. Stored models keep it.
+
+    Attributes:
+        states: The names of the plant's states.
+        inputs: The names of its inputs.
+        dt: The sampling time in seconds.
+        input_limits: The lower and the upper limits of the inputs.
+        rest_state: The state at the nominal equilibrium.
+        rest_input: The input at the nominal equilibrium.
+        sensors: The names of the measured signals, if those are not the states.
+        feedforward: The stored feedforward, if the controller has one.
+        first_targets: The set-points after a reset, if those are not the nominal ones.
+        safe_input: What each input is given on a reading that is not finite, if the controller stores that.
+        observer: The stored `Features`.
+        drive: The stored `ActionMap`.
+        hold: The number of plant steps for which one action is held.
+    """
 
     states: list[str]
     inputs: list[str]
@@ -42,14 +58,26 @@ class Wiring(TypedDict):
     feedforward: NotRequired[JsonObject]
     first_targets: NotRequired[list[float]]
     safe_input: NotRequired[list[float | None]]
-    observer: JsonObject  # its `Features`
-    drive: JsonObject  # its `ActionMap`
+    observer: JsonObject
+    drive: JsonObject
     hold: int
 
 
-def wiring_for(frame: ControllerInterface, features: Features, action_map: ActionMap, hold: int) -> Wiring:
-    stored = [part.model_dump(mode="json", exclude_none=True) for part in (frame, features, action_map)]
-    return cast(Wiring, {**stored[0], "observer": stored[1], "drive": stored[2], "hold": hold})
+def wiring_for(interface: ControllerInterface, features: Features, action_map: ActionMap, hold: int) -> Wiring:
+    """Collect what a policy needs to become a controller.
+
+    Args:
+        interface: The signals, limits and equilibrium of that controller.
+        features: How a reading becomes an observation.
+        action_map: How an action becomes the plant's inputs.
+        hold: The number of plant steps for which one action is held.
+
+    Returns:
+        The wiring, as data for JSON.
+    """
+    parts = (interface, features, action_map)
+    fields, observer, drive = (part.model_dump(mode="json", exclude_none=True) for part in parts)
+    return cast(Wiring, {**fields, "observer": observer, "drive": drive, "hold": hold})
 
 
 class _Parts(NamedTuple):
@@ -60,37 +88,57 @@ class _Parts(NamedTuple):
     action_map: ActionMap
 
     def initial(self, reading: Vector) -> Vector:
+        """The controllers' memory at the start of a run."""
         return self.action_map.initial(reading)
 
     def take_over(self, reading: Vector, u: Vector) -> Vector:
+        """The controllers' memory for a bumpless transfer from the input u."""
         return self.action_map.take_over(reading, u)
 
 
 class Episode(NamedTuple):
-    """An episode's memory: everything that the next step depends on."""
+    """An episode's memory: everything that the next step depends on.
 
-    process: Vector  # it begins with the plant's x
+    Attributes:
+        process: The state of the `Process`, which begins with the plant's x.
+        step: The number of plant steps so far, of shape (1,).
+        parts: The action map's memory.
+        tally: The scorecard's memory.
+        judged: 1 for each objective that counts in this episode, and 0 for the others. Empty under a `StepReward`.
+        levels: What each objective has paid so far, unshaped and then shaped. Empty under a `StepReward`.
+        observed_tally: The scorecard's memory with errors taken from the nominal equilibrium, since a controller does
+            not know the parameters. Empty where `tally` serves for the observation.
+    """
+
+    process: Vector
     step: Vector
-    parts: Vector  # the action map's memory
-    tally: Vector  # the scorecard's memory
-    judged: Vector  # 1 for each objective that counts from this start
-    levels: Vector  # what each objective has paid so far: plain, and then shaped
-    observed_tally: Vector  # about the nominal equilibrium, since a controller does not know the parameters
+    parts: Vector
+    tally: Vector
+    judged: Vector
+    levels: Vector
+    observed_tally: Vector
 
 
 @dataclass(frozen=True)
 class StepReward:
-    """A reward for each step, `(x, next x, violated) -> terms`. The episode ends only past a limit."""
+    """A reward that depends on one step alone. The episode terminates only past a limit.
+
+    Attributes:
+        terms: The function `(x, next x, violated) -> terms`.
+    """
 
     terms: StepTerms
 
 
 @dataclass(frozen=True)
 class ObjectiveReward:
-    """The satisfaction reward, shaped by `potentials(x)`. The episode ends with the scorecard's last step.
+    """The satisfaction reward, with potential-based shaping. The episode ends with the scorecard's last step.
 
-    With a `discount`, the shaping is the running cost that is worth the same to a learner with that discount. Its
-    critics are smoother, but it no longer cancels from the undiscounted return.
+    Attributes:
+        potentials: Gives each objective's potential from the states and outputs.
+        scalar: Whether the reward is one number, or else one for each objective.
+        discount: If given, the shaping is the running cost that is worth the same to a learner with this discount
+            factor. Its critics are smoother, but the shaping no longer cancels from the undiscounted return.
     """
 
     potentials: Callable[[Vector], Vector]
@@ -103,15 +151,23 @@ class EnvModel:
     """A `Process`, with a policy's features and action map, and a reward.
 
     Attributes:
-        boxes: Where episodes start, (boxes, 2, the size of a case). Each box is equally likely.
-        judged: Which objectives count on which box. One that does not count is paid in full.
-        hold: The plant steps for which one action is held.
-        corners: The share of draws, for each range, that land on one of its ends.
-        rig: By default, every state is measured and a case is its start.
-        frame: That of the controller which the policy becomes, if it reads more than the state.
-        state_scale: By default that of the features.
+        plant: The plant.
+        card: The objectives, and the length of a run.
+        boxes: The ranges from which episodes draw their cases, of shape (n_boxes, 2, the size of a case). Each box is
+            equally likely.
+        features: How a reading becomes an observation.
+        reward: What each step pays, and when the episode ends.
+        action_map: How an action becomes the plant's inputs. By default, it spans their limits.
+        loop_setup: The sensors and the layout of a case. By default, every state is measured and a case is its start.
+        judged: Which objectives count on which box, of shape (n_boxes, n_objectives). One that does not count is paid
+            in full. By default, all count.
+        hold: The number of plant steps for which one action is held, up to `MAX_HOLD`.
+        corners: The fraction of draws, for each range, that land on one of its ends.
+        frame: The interface of the controller that the policy becomes, if it reads more than the state.
+        state_scale: The size of each state. By default, the features' scale.
+        perturbation: An input bias, noise or delay beyond those of the spec. By default there is none.
         input_error: Each episode draws a gain on each input, within this fraction of 1.
-        delay_error: It draws each dead time within this fraction of its own.
+        delay_error: Each episode draws each dead time within this fraction of its nominal value.
     """
 
     plant: Plant
@@ -147,59 +203,71 @@ class EnvModel:
 
     @property
     def operating_point(self) -> OperatingPoint:
+        """The nominal equilibrium."""
         return OperatingPoint(self.card.rest[: self.plant.n_states], self.card.rest[-self.plant.n_inputs :])
 
     @property
     def scale(self) -> np.ndarray:
-        """The size of each state."""
+        """The size of each state, in its own unit."""
         return self.features.scale if self.state_scale is None else self.state_scale
 
     @property
     def n_actions(self) -> int:
+        """The number of entries in an action."""
         return self.action_map.n_actions(self.plant.n_inputs)
 
     @property
     def action_at_rest(self) -> np.ndarray:
+        """The action that holds the plant at its nominal equilibrium."""
         return self.action_map.at_rest(self.plant.input_limits, self.operating_point.u)
 
     @property
     def n_draws(self) -> int:
-        """How many uniform numbers one start takes."""
+        """How many uniform numbers one start takes, for its box, then its case, then its model errors."""
         return int(self.boxes.shape[2]) + 1 + len(self.largest_errors)
 
     @property
     def vector_valued(self) -> bool:
+        """Whether the reward has an entry for each objective."""
         return isinstance(self.reward, ObjectiveReward) and not self.reward.scalar
 
     @cached_property
     def digest(self) -> str:
-        """Identifies all that the env computes: starts, physics, observation and reward."""
+        """A hash of all that the env computes, which is its starts, physics, observation and reward."""
         return digest([self.begin.tape.digest(), self.advance.tape.digest()])
 
     @cached_property
     def wiring(self) -> Wiring:
+        """What a policy of this env needs to become a controller."""
         return wiring_for(self._frame, self.features, self.action_map, self.hold)
 
     def draws(self, rng: np.random.Generator, corners: float, errors: np.ndarray) -> np.ndarray:
-        """Rows of uniform numbers for `begin`, with more of them on the ends of their ranges.
+        """Draw rows of uniform numbers for `begin`, with more of them on the ends of their ranges.
 
-        `errors` has a row for each, in which -1 and 1 stand for the `largest_errors`.
+        Args:
+            rng: The source of the numbers.
+            corners: The fraction of draws, for each range, that land on one of its ends.
+            errors: The model errors of each start, as fractions from -1 to 1 of the `largest_errors`. Of shape
+                (n_starts, len(largest_errors)).
+
+        Returns:
+            Numbers from 0 to 1, of shape (n_starts, n_draws).
         """
         uniforms = rng.random((len(errors), self.n_draws))
         uniforms[:, 1:] = stretched(uniforms[:, 1:], corners)
-        noise = 1 + self.process.case_layout.places("noise")
-        uniforms[:, noise] = rng.random((len(errors), len(noise)))  # its range has no ends that are harder
+        noise = 1 + self.process.case_layout.places("noise")  # the first number picks the box
+        uniforms[:, noise] = rng.random((len(errors), len(noise)))  # a noise seed is no harder at its ends
         uniforms[:, self.n_draws - errors.shape[1] :] = (errors + 1) / 2
         return uniforms
 
     @cached_property
     def begin(self) -> Traced:
-        """`(uniform numbers, state, 1 to start at that state) -> memory, obs`."""
+        """The traced reset, `(uniform numbers, state, 1 to start at that state) -> memory, obs`."""
         return trace(self._begin, self.n_draws, self.plant.n_states, 1)
 
     @cached_property
     def begin_at(self) -> Traced:
-        """`(case, errors, 1 for each objective that counts) -> memory, obs`."""
+        """The traced reset to a given case, `(case, errors, 1 for each objective that counts) -> memory, obs`."""
 
         def begin(case: Vector, errors: Vector, judged: Vector) -> dict[str, Vector]:
             return self._begin_at(self.process.case_layout.resolve(case), errors, judged)
@@ -208,34 +276,38 @@ class EnvModel:
 
     @cached_property
     def advance(self) -> Traced:
-        """`(memory, action) -> memory, obs, reward, terminated`, and the entries of `info`."""
+        """The traced step, `(memory, action) -> memory, obs, reward, terminated` and the entries of `info`."""
         return trace(self._advance, self.layout.size, self.n_actions)
 
     @cached_property
     def process(self) -> Process:
+        """The plant with its actuators and sensors, and with any errors in their gains and dead times."""
         sensors = {} if self.loop_setup is None else self.loop_setup.sensors
         mismatch = Mismatch.relative(self.plant, sensors, self.delay_error)
-        errs = self.input_error or mismatch.dead_times
-        return Process(self.plant, self.loop_setup, self.perturbation, peaks=False, mismatch=mismatch if errs else None)
+        has_errors = self.input_error or mismatch.dead_times
+        return Process(
+            self.plant, self.loop_setup, self.perturbation, peaks=False, mismatch=mismatch if has_errors else None
+        )
 
     @cached_property
     def largest_errors(self) -> np.ndarray:
-        """Of the gains and the dead times, as the process's mismatch lays them out."""
+        """The largest errors, if any, of the inputs' gains as fractions, and then of the dead times in samples."""
         if (mismatch := self.process.mismatch) is None:
             return np.zeros(0)
         return np.concatenate([np.full(mismatch.n_inputs, self.input_error), mismatch.longest])
 
     @cached_property
     def layout(self) -> Layout[Episode]:
-        paid = len(self.card.objectives) if isinstance(self.reward, ObjectiveReward) else 0
+        """The positions of an `Episode`'s parts in the flat memory."""
+        n_paid = len(self.card.objectives) if isinstance(self.reward, ObjectiveReward) else 0
         return Layout(
             Episode,
             process=self.process.layout.size,
             step=1,
             parts=self.action_map.n_memory,
             tally=self.card.n_memory,
-            judged=paid,
-            levels=2 * paid,
+            judged=n_paid,
+            levels=2 * n_paid,
             observed_tally=self.card.n_memory if self._observes_another_tally else 0,
         )
 
@@ -257,15 +329,28 @@ class EnvModel:
         return case_layout.shifts and case_layout.equilibria is not None and self.features.sees is None
 
     def goal(self, memory: np.ndarray) -> np.ndarray:
-        """Where the states of an episode should now rest."""
+        """Find the equilibrium that an episode should now reach, given its parameters and set-points.
+
+        Args:
+            memory: The episode's flat memory.
+
+        Returns:
+            The state at that equilibrium, of shape (n_states,).
+        """
         shift = self.process.shift(self.layout.split(memory).process)
-        return (
-            self.operating_point.x
-            if shift is None
-            else np.asarray(self.operating_point.x + shift[: self.plant.n_states], dtype=np.float64)
-        )
+        if shift is None:
+            return self.operating_point.x
+        return np.asarray(self.operating_point.x + shift[: self.plant.n_states], dtype=np.float64)
 
     def observation(self, episode: Episode) -> Vector:
+        """Compute what the policy sees.
+
+        Args:
+            episode: The episode's memory.
+
+        Returns:
+            The observation, of shape (features.size,).
+        """
         tally = episode.observed_tally if self._observes_another_tally else episode.tally
         scaled = self.action_map.seen(self.features, self._reading(episode), episode.parts)
         return self.features(scaled, episode.step[0], tally)
@@ -279,10 +364,12 @@ class EnvModel:
     def _begin(self, uniforms: Vector, state: Vector, given: Vector) -> dict[str, Vector]:
         # A traced function cannot index, so a row of one 1 among 0s picks the box, and `given` picks the start.
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
-        low, high = (chosen @ self.boxes[:, side] for side in (0, 1))
-        of_the_case, of_the_errors = np.split(stretched(uniforms[1:], self.corners), [len(low)])
-        case = self._unless_given(self.process.case_layout.split(low + (high - low) * of_the_case), state, given[0])
-        errors = self.largest_errors * (2 * of_the_errors - 1)
+        low = chosen @ self.boxes[:, 0]
+        high = chosen @ self.boxes[:, 1]
+        case_draws, error_draws = np.split(stretched(uniforms[1:], self.corners), [len(low)])
+        drawn = self.process.case_layout.split(low + (high - low) * case_draws)
+        case = self._unless_given(drawn, state, given[0])
+        errors = self.largest_errors * (2 * error_draws - 1)
         if self.plant.method == "discrete":  # its dead times are whole samples
             errors[self.plant.n_inputs :] = np.floor(errors[self.plant.n_inputs :] + 0.5)
         judged = np.ones(len(self.card.objectives))
@@ -303,7 +390,7 @@ class EnvModel:
         return self._outputs(episode._replace(tally=tally))
 
     def _unless_given(self, drawn: Case, state: Vector, given: Value) -> Vector:
-        """A start that is given belongs to no scenario."""
+        """The drawn case or, if a start is `given`, that state with nominal set-points and no scenario."""
         case_layout = self.process.case_layout
         case = drawn._replace(x=np.where(given, state, drawn.x))
         if case_layout.scenarios:
@@ -314,10 +401,18 @@ class EnvModel:
         return case_layout.join(case)
 
     def states_and_outputs(self, episode: Episode) -> Vector:
-        """The states and outputs, moved so that this episode's equilibrium lies on the nominal one."""
+        """Read the true states and outputs, moved so that the episode's equilibrium lies on the nominal one.
+
+        Args:
+            episode: The episode's memory.
+
+        Returns:
+            The states and then the outputs, in their own units.
+        """
         return self.process.about_nominal_equilibrium(episode.process, self.operating_point.u)[0]
 
     def _advance(self, flat: Vector, action: Vector) -> dict[str, Value]:
+        """One env step, which is `hold` plant steps, or fewer if the episode ends among them."""
         sample = trace(self.sample, len(flat), len(action))
         after = sample.named(flat, action)
         for _ in range(self.hold - 1):
@@ -329,8 +424,9 @@ class EnvModel:
         ended = np.logical_or(violated, self._over(episode))
         if isinstance(self.reward, StepReward):
             states = self.states_and_outputs if self.process.case_layout.scenarios else self._x
-            before, now = (states(each)[: self.plant.n_states] for each in (self.layout.split(flat), episode))
-            paid = self.reward.terms(before, now, violated)
+            x = states(self.layout.split(flat))[: self.plant.n_states]
+            x_next = states(episode)[: self.plant.n_states]
+            paid = self.reward.terms(x, x_next, violated)
         else:
             levels, paid = self._pay(self.reward, episode, ended, violated)
             episode = episode._replace(levels=levels)
@@ -347,7 +443,15 @@ class EnvModel:
         return isinstance(self.reward, ObjectiveReward) and episode.step[0] >= self.card.steps
 
     def sample(self, flat: Vector, action: Vector) -> dict[str, Value]:
-        """One plant step. Physics that gives NaN or overflows counts as exceeding a limit, and leaves x as it was."""
+        """Take one plant step. Physics that gives NaN or overflows counts as exceeding a limit, and leaves x alone.
+
+        Args:
+            flat: The episode's flat memory.
+            action: Of shape (n_actions,).
+
+        Returns:
+            The next `memory`, the commanded `input`, and whether a limit was `violated`.
+        """
         before = self.layout.split(flat)
         card = self.card
         reading = self._reading(before)
@@ -355,17 +459,19 @@ class EnvModel:
         process, sample = self.process.advance(before.process, u)
         x = np.where(np.sum(np.abs(sample.x)) < _OVERFLOW, sample.x, self._x(before))
         process = self.process.with_state(process, x)
-        levels, shifted_u = self.process.about_nominal_equilibrium(process, u)
-        tally = card.update(
-            before.tally, before.step[0], shifted_u, levels, self.process.drifts(before.process, process)
-        )
+        shifted_signals, shifted_u = self.process.about_nominal_equilibrium(process, u)
+        drifts = self.process.drifts(before.process, process)
+        tally = card.update(before.tally, before.step[0], shifted_u, shifted_signals, drifts)
         after = before._replace(process=process, step=before.step + 1, parts=parts, tally=tally)
         if self._observes_another_tally:
             after = after._replace(observed_tally=card.update(before.observed_tally, before.step[0], u, x))
         return {"memory": self.layout.join(after), "input": u, "violated": np.logical_not(self.plant.inside(sample.x))}
 
     def _pay(self, reward: ObjectiveReward, episode: Episode, ended: Value, violated: Value) -> tuple[Vector, Terms]:
-        """Exceeding a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash."""
+        """The new levels, and the step's reward with its terms.
+
+        Exceeding a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash.
+        """
         levels = earned(self.card, episode.tally, episode.step[0], ended, violated)
         levels = np.where(np.logical_or(episode.judged, violated), levels, 1.0)
         potentials = array(reward.potentials(self.states_and_outputs(episode)))
@@ -373,6 +479,6 @@ class EnvModel:
             shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
         else:
             # The shaping paid so far stays, and each step adds the running cost (1 - discount) potential.
-            plain, shaped = np.split(episode.levels, 2)
-            shaping = shaped - plain + np.where(ended, potentials - violated, (1 - reward.discount) * potentials)
+            unshaped, shaped = np.split(episode.levels, 2)
+            shaping = shaped - unshaped + np.where(ended, potentials - violated, (1 - reward.discount) * potentials)
         return payments(episode.levels, levels, shaping, reward.scalar)

@@ -10,7 +10,14 @@ from gym_lyapunov.tasks.loading import SPECS
 
 
 class Outline(BaseModel):
-    """The parts of a spec that need no plant, and so are quick to read."""
+    """The parts of a spec that need no plant, and so are quick to read.
+
+    Attributes:
+        start: The range of each named state at the start, in its own unit.
+        horizon: The length of a run in seconds.
+        objectives: The objectives, by name.
+        learner: The settings for learning, which include the reward's.
+    """
 
     start: dict[str, Span]
     horizon: float

@@ -15,12 +15,21 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 MODES = ["rgb_array", "human"]
-_PER_LINE = 5  # values of the caption
+_PER_LINE = 5  # values on each of the caption's two lines
 _MOST_FPS = 1000
 
 
 class Display:
-    """Turns states into frames, and shows them in `human` mode."""
+    """Turns states into frames, and shows them in `human` mode.
+
+    Args:
+        model: The env whose episodes are drawn.
+        scene: Draws its plant.
+        mode: "rgb_array", "human", or None for no frames.
+
+    Attributes:
+        fps: The frames per second that play an episode in real time, kept between 1 and 1,000.
+    """
 
     def __init__(self, model: EnvModel, scene: Scene, mode: str | None) -> None:
         require_known("render_mode", filter(None, [mode]), MODES)
@@ -32,6 +41,15 @@ class Display:
         self._window: tuple[pygame.Surface, pygame.time.Clock] | None = None
 
     def show(self, batch: Batch, lane: int = 0) -> np.ndarray | None:
+        """Draw the present state of one episode, with its time and states as a caption.
+
+        Args:
+            batch: The episodes.
+            lane: The index of the one to draw.
+
+        Returns:
+            In `rgb_array` mode the frame, of shape (HEIGHT, WIDTH, 3) and type uint8. Otherwise None.
+        """
         if self._mode is None:
             gym.logger.warn("render() does nothing without a render_mode. Pass one to gym.make.")
             return None
@@ -64,6 +82,7 @@ class Display:
         clock.tick(self.fps)
 
     def close(self) -> None:
+        """Close the window, if one is open."""
         if self._window is not None:
             import pygame
 

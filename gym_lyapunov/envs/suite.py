@@ -19,7 +19,14 @@ TUNED = "tuned"
 
 
 class SuiteJob(NamedTuple):
-    env: str  # its id, less "-v0"
+    """How a built-in job is registered and drawn.
+
+    Attributes:
+        env: Its Gymnasium id, without "-v0".
+        scene: Draws its plant.
+    """
+
+    env: str
     scene: Scene
 
 
@@ -38,18 +45,46 @@ JOBS = {
 
 
 def tuned_file(job: str) -> Path:
-    """The better of the job's tuned PID and LQR, from `scripts/figures.py tuned`. Stored models depend on it."""
+    """Find the better of a job's tuned PID and LQR, which `scripts/figures.py tuned` wrote.
+
+    Stored models depend on this controller.
+
+    Args:
+        job: A key of `JOBS`.
+
+    Returns:
+        The path of the controller's file.
+    """
     return Path(__file__).with_name("tuned") / f"{job}.json"
 
 
 @cache
 def _task(job: str) -> Task:
-    """A vector env is often built from many single ones, and a task takes up to a second."""
+    """The job's task. It is cached, since loading takes up to a second and a vector env may build many single ones."""
     return load_task(SPECS / f"{job}.yaml")
 
 
 class JobEnv(TaskEnv):
-    """A `TaskEnv` for a built-in job. With `base="tuned"`, the action corrects the job's tuned PID or LQR."""
+    """A `TaskEnv` for a built-in job, registered under ids such as `Heater-v0` and `HeaterMO-v0`.
+
+    Args:
+        job: A key of `JOBS`, such as "heater". Each registered id sets it.
+        base: A controller or its file, or "tuned" for the job's tuned PID or LQR. The action then corrects it. Default
+            None.
+        **keywords: Those of `TaskEnv` other than `task`, with the same units and defaults. The MO ids set `vector`.
+
+    Raises:
+        InputError: If the job or a keyword is unknown, or a keyword's value does not suit the job.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import gym_lyapunov
+        >>> env = gym.make("MotorPosition-v0", base="tuned")
+        >>> observation, info = env.reset(seed=0)
+        >>> observation, reward, terminated, truncated, info = env.step([0.0])  # the tuned controller acts alone
+        >>> info["limit_violation"]
+        False
+    """
 
     def __init__(self, *, job: str, base: Controller | PathLike | None = None, **keywords: Any) -> None:
         require_known("job", [job], JOBS)

@@ -16,7 +16,26 @@ from gym_lyapunov.errors import InputError, count, finite_array
 
 
 class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
-    """Many copies of one env in a single call. It gives the same numbers as `SyncVectorEnv` over the single env."""
+    """Many copies of one env, stepped in a single call. It gives the same numbers as `SyncVectorEnv` over them.
+
+    Args:
+        make: Builds the single env from `keywords`. `gym.make_vec` supplies it.
+        num_envs: The number of copies. Default 1.
+        max_episode_steps: The number of env steps after which an episode is truncated. Default None, for the single
+            env's own limit. `gym.make_vec` passes the registered one.
+        autoreset_mode: When a copy whose episode has ended is reset, as an `AutoresetMode` or its value. Default
+            `NEXT_STEP`.
+        **keywords: Those of the single env, with its defaults.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import gym_lyapunov
+        >>> envs = gym.make_vec("CartPoleLyapunov-v0", 8)
+        >>> observations, info = envs.reset(seed=0)
+        >>> observations, rewards, terminated, truncated, info = envs.step(envs.action_space.sample())
+        >>> observations.shape, rewards.shape
+        ((8, 2), (8,))
+    """
 
     def __init__(
         self,
@@ -50,8 +69,22 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Begin new episodes.
+
+        Args:
+            seed: One for each copy, or a single one, from which copy i gets `seed + i`.
+            options: `state` sets the start, of shape (n_states,) or (num_envs, n_states). `reset_mask`, of shape
+                (num_envs,), says which copies to reset. By default all are.
+
+        Returns:
+            The observations, and an `info` with the true `state` of each copy.
+
+        Raises:
+            InputError: If an option is unknown or misshapen, or the number of seeds is wrong.
+        """
         options = dict(options or {})
-        mask = finite_array("reset_mask", options.pop("reset_mask", np.ones(self.num_envs)), (self.num_envs,)) != 0
+        reset_mask = options.pop("reset_mask", np.ones(self.num_envs))
+        mask = finite_array("reset_mask", reset_mask, (self.num_envs,)) != 0
         start = self.batch.chosen_start(options, self.num_envs)
         seeds = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed or [None] * self.num_envs
         if len(seeds) != self.num_envs:
@@ -66,11 +99,25 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
         for lane, lane_seed in enumerate(seeds):
             if lane_seed is not None and mask[lane]:
                 self.batch.seed(lane, lane_seed)
-        self.batch.reset(np.flatnonzero(mask), start[mask] if start is not None and start.ndim == 2 else start)
+        if start is not None and start.ndim == 2:
+            start = start[mask]
+        self.batch.reset(np.flatnonzero(mask), start)
         self._ended = ~mask if self._ended is None else self._ended & ~mask
         return self._observe(), {"state": self.batch.states, "_state": mask}
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        """Advance every copy by one env step.
+
+        Args:
+            actions: Of shape (num_envs, n_actions). Entries beyond -1 and 1 saturate.
+
+        Returns:
+            The observations, rewards, terminations, truncations and `info`, each with an entry for each copy.
+
+        Raises:
+            InputError: If the actions are misshapen or not finite.
+            gymnasium.error.ResetNeeded: If a copy has no episode running, and will not be reset automatically.
+        """
         checked = finite_array("the actions", actions, (self.num_envs, self.batch.model.n_actions))
         if self._ended is None or (self.mode == AutoresetMode.DISABLED and self._ended.any()):
             raise gym.error.ResetNeeded("an env has no episode running. Call reset() first.")
@@ -102,11 +149,13 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
         return self.batch.obs.copy()
 
     def render(self) -> Any:
+        """A frame for each copy in `rgb_array` mode, and otherwise None."""
         if self.render_mode != "rgb_array":
             return None
         return tuple(self._display.show(self.batch, lane) for lane in range(self.num_envs))
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Close the window of `human` mode, if one is open."""
         self._display.close()
 
 
