@@ -6,17 +6,32 @@ from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.plants.actuators import in_samples
 from gym_lyapunov.tasks import Task
 
-_MOST_SECTIONS = 4  # of the lag that stands for a sensor's delay
+_MOST_SECTIONS = 4  # first-order lags in the chain that stands for a sensor's delay
+_ROUNDING = 1e-9  # samples: a whole delay must not be rounded down to one sample fewer
 
 
 def sensed_signals(task: Task) -> list[str]:
+    """List the signals that have a sensor, leaving out measured parameters.
+
+    Args:
+        task: The task.
+
+    Returns:
+        Their names, in the order of the sensors.
+    """
     return [name for name in task.sensed if name in task.signals]
 
 
 def design_models(task: Task) -> list[LinearModel]:
-    """The plant with its dead time, in scaled units, at each point of the `task`'s gain schedule.
+    """Linearise a task's plant with its dead time, at each point of the gain schedule.
 
     The delay that all sensors share counts as a delay of the inputs, since the loop cannot tell the two apart.
+
+    Args:
+        task: The task. Without a schedule it has one point, the nominal equilibrium.
+
+    Returns:
+        A model in scaled units for each point, with the schedule's last axis changing fastest.
     """
     points = task.trim.on_grid({axis.parameter: axis.points for axis in task.schedule})
     models = task.scaling.scaled(linearize(task.plant, points, task.outputs, extra_delay=_shared_delay(task)))
@@ -24,14 +39,21 @@ def design_models(task: Task) -> list[LinearModel]:
 
 
 def sensor_lags(task: Task) -> dict[str, tuple[int, float]]:
-    """For each sensor that is slower than the quickest: a number of first-order lags, and the share that each passes.
+    """Model each sensor's delay, beyond that of the quickest sensor, as a chain of first-order lags.
 
-    Up to four whole samples that is the delay itself, and beyond that it has the same mean.
+    Up to four whole samples the chain is the delay itself, and otherwise it has the same mean.
+
+    Args:
+        task: The task.
+
+    Returns:
+        For each sensor that is at least a sample slower than the quickest, the number of lags, and the fraction of its
+        error that each lag closes in one sample.
     """
     lags = {}
     for name in sensed_signals(task):
         excess = in_samples(task.sensed[name].delay, task.plant.dt) - _shared_delay(task)
-        if sections := min(int(excess + 1e-9), _MOST_SECTIONS):
+        if sections := min(int(excess + _ROUNDING), _MOST_SECTIONS):
             lags[name] = sections, sections / excess
     return lags
 
@@ -59,4 +81,5 @@ def step_response(model: LinearModel, signal: str, input_name: str, steps: int) 
 
 
 def _shared_delay(task: Task) -> float:
+    """The delay of the quickest sensor, in samples."""
     return min(in_samples(task.sensed[name].delay, task.plant.dt) for name in sensed_signals(task))

@@ -1,4 +1,4 @@
-"""The constant loads that an estimator must follow, so that the loop rests on its targets."""
+"""The constant disturbances that an estimator must follow, so that the loop settles on its set-points."""
 
 from collections.abc import Iterator
 
@@ -14,57 +14,76 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.operating_conditions import corner_conditions
 from gym_lyapunov.trim import OperatingPoints
 
-_NEGLIGIBLE = 1e-7  # in scaled units
-_INDEPENDENT = 1e-8
-_MOST_POINTS = 256
+_NEGLIGIBLE = 1e-7  # a model error in scaled units that counts as none
+_INDEPENDENT = 1e-8  # the least singular value at which scaled equations count as independent
+_MOST_POINTS = 256  # operating points at which the model is compared with the plant
 
 
 def load_directions(task: Task, model: LinearModel) -> np.ndarray:
-    """Columns along which loads act on the scaled states. None are needed if the model rests where the plant does.
+    """Choose the disturbance model of an offset-free estimator.
 
-    If what the model misses at the operating points lies in fewer directions than there are sensors, those serve.
-    Otherwise there is one for each sensor, which leaves no offset whatever its cause (Pannocchia and Rawlings, 2003).
+    If the model's errors at the operating points lie in directions that the sensors can tell apart, those serve.
+    Otherwise there is up to one for each sensor, which leaves no offset whatever its cause (Pannocchia and Rawlings,
+    2003).
+
+    Args:
+        task: Gives the sensors and the operating points.
+        model: The design model, in scaled units.
+
+    Returns:
+        The directions in which the disturbances act on the scaled states, of shape (n_states, n_disturbances). There
+        are none if the model has the same equilibria as the plant.
     """
     n = len(model.A)
-    change = np.eye(len(model.A)) - model.A
+    i_minus_a = np.eye(n) - model.A
     c = model.rows(sensed_signals(task))
-    missed, misread = _missed(task, model)
-    missed = missed[:, np.abs(missed).max(axis=0) > _NEGLIGIBLE * max(np.abs(model.B_delayed).max(), _INDEPENDENT)]
-    if not (missed.size or misread):
+    drifts, misread = _steady_state_errors(task, model)
+    least_drift = _NEGLIGIBLE * max(np.abs(model.B_delayed).max(), _INDEPENDENT)
+    drifts = drifts[:, np.abs(drifts).max(axis=0) > least_drift]
+    if not (drifts.size or misread):
         return np.zeros((n, 0))
-    physical = scipy.linalg.orth(missed / np.linalg.norm(missed, axis=0), _NEGLIGIBLE)
+    physical = scipy.linalg.orth(drifts / np.linalg.norm(drifts, axis=0), _NEGLIGIBLE)
 
-    def can_be_told(directions: np.ndarray) -> bool:
-        sizes = np.abs(np.hstack([change, model.B])).max(axis=1, keepdims=True) + _INDEPENDENT
-        steady = np.block([[change / sizes, directions / sizes], [c, np.zeros((len(c), directions.shape[1]))]])
-        return bool(
-            np.linalg.matrix_rank(steady / (np.abs(steady).max(axis=0) + TINY), _INDEPENDENT) == steady.shape[1]
-        )
+    def is_observable(directions: np.ndarray) -> bool:
+        """The rank test at z = 1 of the model with these disturbances, with its rows and columns balanced."""
+        sizes = np.abs(np.hstack([i_minus_a, model.B])).max(axis=1, keepdims=True) + _INDEPENDENT
+        steady = np.block([[i_minus_a / sizes, directions / sizes], [c, np.zeros((len(c), directions.shape[1]))]])
+        balanced = steady / (np.abs(steady).max(axis=0) + TINY)
+        return bool(np.linalg.matrix_rank(balanced, _INDEPENDENT) == steady.shape[1])
 
-    if not (misread or task.schedule) and can_be_told(physical):
+    if not (misread or task.schedule) and is_observable(physical):
         return np.asarray(physical)
     chosen = np.zeros((n, 0))
     for direction in [*model.B.T, *physical.T, *np.eye(n)]:
         with_this = np.column_stack([chosen, direction / (np.linalg.norm(direction) + TINY)])
-        chosen = with_this if can_be_told(with_this) else chosen
+        if is_observable(with_this):
+            chosen = with_this
     return chosen
 
 
 def needs_an_integrator(task: Task) -> bool:
-    """Whether a scenario begins in steady operation at a point where feedforward alone would not hold the plant."""
+    """Tell whether a controller needs integral action to start in steady operation.
+
+    Args:
+        task: The task.
+
+    Returns:
+        Whether a scenario begins in steady operation, and feedforward alone would not hold the plant at every one of
+        the operating points that are checked.
+    """
     if all(scenario.start is not None for scenario in task.scenarios.values()):
         return False
-    points = _some(task.trim.at(corner_conditions(task, task.trim)))
-    expected = [steady.u for _, steady in _expectations(task, points)]
+    points = _thinned_points(task.trim.at(corner_conditions(task, task.trim)))
+    expected = [steady.u for _, steady in _steady_state_targets(task, points)]
     return bool(np.abs((points.u - expected) / task.scaling.u).max() > _NEGLIGIBLE)
 
 
-def _some(points: OperatingPoints) -> OperatingPoints:
+def _thinned_points(points: OperatingPoints) -> OperatingPoints:
     return points.rows(thinned(np.arange(len(points.x)), _MOST_POINTS))
 
 
-def _expectations(task: Task, points: OperatingPoints) -> Iterator[tuple[np.ndarray, SteadyStateTarget]]:
-    """At each point, a controller's reading, and where its feedforward then expects the plant to rest."""
+def _steady_state_targets(task: Task, points: OperatingPoints) -> Iterator[tuple[np.ndarray, SteadyStateTarget]]:
+    """At each point, a controller's reading, and the equilibrium that its feedforward then expects."""
     interface = task.frame
     for params, targets, x, outputs in zip(points.params, points.targets, points.x, points.outputs, strict=True):
         values = {**task.plant.params, **task.set_points}
@@ -74,20 +93,20 @@ def _expectations(task: Task, points: OperatingPoints) -> Iterator[tuple[np.ndar
         yield reading, interface.steady(reading)
 
 
-def _missed(task: Task, model: LinearModel) -> tuple[np.ndarray, bool]:
+def _steady_state_errors(task: Task, model: LinearModel) -> tuple[np.ndarray, bool]:
     """How far the model drifts in a sample from each true equilibrium, and whether it misreads any output there."""
-    points = _some(task.corner_points)
+    points = _thinned_points(task.corner_points)
     scaling = task.scaling
-    error = 0.0 if task.asked_margins is None else task.asked_margins.input_error
+    input_error = 0.0 if task.asked_margins is None else task.asked_margins.input_error
     drifts = []
     misread = False
-    for x, u, (reading, expected) in zip(points.x, points.u, _expectations(task, points), strict=True):
-        away = (x - expected.x) / scaling.x
-        for commanded in (u, *(u / (1 + error * np.eye(len(u))))):  # each input errs on its own
-            drifts.append(away - model.A @ away - model.B @ ((commanded - expected.u) / scaling.u))
-        for name, value, at_rest in zip(task.sensed, reading, expected.y, strict=False):
+    for x, u, (reading, expected) in zip(points.x, points.u, _steady_state_targets(task, points), strict=True):
+        deviation = (x - expected.x) / scaling.x
+        for commanded in (u, *(u / (1 + input_error * np.eye(len(u))))):  # each input errs on its own
+            drifts.append(deviation - model.A @ deviation - model.B @ ((commanded - expected.u) / scaling.u))
+        for name, value, expected_value in zip(task.sensed, reading, expected.y, strict=False):
             if name in task.outputs:
                 place = task.signals.index(name)
-                modelled = model.rows([name])[0] @ away
-                misread |= abs((value - at_rest) / scaling.signals[place] - modelled) > _NEGLIGIBLE
+                modelled = model.rows([name])[0] @ deviation
+                misread |= abs((value - expected_value) / scaling.signals[place] - modelled) > _NEGLIGIBLE
     return np.transpose(drifts), bool(misread)

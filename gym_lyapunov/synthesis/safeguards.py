@@ -26,22 +26,35 @@ from gym_lyapunov.tasks import Task
 
 LOAD_FACTOR = 2.0  # loads are drawn up to this many times as far from nominal as the spec's, either way
 _LEAST_SIZE = 0.25  # of its smallest value in the spec, for a parameter whose sign never changes there
-_ON_AN_END = 0.3  # of the draws of each range
-_TRAINED = 512  # cases
-_BISECTIONS = 6
+_ON_AN_END = 0.3  # the fraction of each range's draws that land on one of its ends
+_POWERED_ON = 0.5  # the fraction of displaced starts in which the inputs were off
+_OTHER_TARGET = 0.5  # the fraction of cases whose set-points are drawn anew
+_OTHER_START = 0.25  # the fraction of cases that start at the equilibrium of other set-points
+_TRAINED = 512  # further cases that are drawn for training
+_CASE_STREAM = 11  # keeps their random numbers apart from others of the same seed
+_BISECTIONS = 6  # in the search for the load at which the base just keeps its limits
 _LOAD_ROOM = 0.25  # of its width, beyond the range that a load indicator fills
-_STEP_ROOM, _LEAST_TRACKING = 1.02, 0.15  # a factor on the largest tracking error; and of their width, for an overshoot
+_STEP_ROOM = 1.02  # a factor on the largest tracking error
+_LEAST_TRACKING = 0.15  # of the tracking errors' width: the least room on either side, for an overshoot
 _NEAR_A_LIMIT = 0.01  # of a state's scale: room for the cases between the checked ones
-_SAME_END = 0.03  # of a signal's scale
-_WATCHED_LENGTHS = 4
+_SAME_END = 0.03  # of a signal's scale: a final error that exceeds the base's by no more than this is no worse
+_WATCHED_LENGTHS = 4  # the longest that a run is followed, in multiples of the scored steps
 
 
 def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
-    """Cases between and beyond the spec's own.
+    """Draw cases between and beyond the spec's own.
 
     Loads take either sign, and up to `LOAD_FACTOR` times their size. Set-points and measured parameters stay within
     the spec's spans, since the base acts alone beyond those. So do the starts, but for a little slack. Some runs start
-    at rest on another set-point, and some with the inputs off.
+    at the equilibrium of another set-point, and some with the inputs off.
+
+    Args:
+        task: The task.
+        count: The number of cases.
+        rng: The source of the draws.
+
+    Returns:
+        The cases, each with the box of the task from which it was derived.
     """
     case_layout = task.case_layout
     limits = task.plant.state_limits
@@ -51,35 +64,43 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
 
     box = rng.integers(len(task.case_set.boxes), size=count)
     values = drawn(task.case_set.boxes[box, 0], task.case_set.boxes[box, 1], task.case_set.boxes.shape[2])
-    case = case_layout.split(values)
+    case = case_layout.split(values)  # views, which change `values`
     case.noise[:] = rng.random(case.noise.shape)
     for place, name in enumerate(case_layout.stepped):
         case.params[:, place] = drawn(*_span_of_load(task, name))
-    case.x[:] = np.clip(case.x + START_SLACK * drawn(-task.scaling.x, task.scaling.x, task.plant.n_states), *limits)
-    if (
-        task.operating_point.u.any()
-    ):  # a model may assume that the rest input was on its way, where a real actuator was off
-        displaced = np.array([each.start is not None for each in case_layout.scenarios] + [True])[
-            case.scenario.astype(int)
-        ]
-        case.scenario[displaced & (rng.random((count, 1)) < 0.5)] = POWER_ON
+    slack = START_SLACK * drawn(-task.scaling.x, task.scaling.x, task.plant.n_states)
+    case.x[:] = np.clip(case.x + slack, *limits)
+    # A controller's model may assume that the equilibrium input was on its way, where a real actuator was off.
+    if task.operating_point.u.any():
+        has_a_start = np.array([each.start is not None for each in case_layout.scenarios] + [True])
+        displaced = has_a_start[case.scenario.astype(int)]  # NO_SCENARIO picks the last entry
+        case.scenario[displaced & (rng.random((count, 1)) < _POWERED_ON)] = POWER_ON
     if not case_layout.moved:
         return Cases(values, box)
     low, high = np.transpose([task.span_of_target(name, 0.0) for name in case_layout.moved])
-    other_target = rng.random(count) < 0.5
-    other_start = rng.random(count) < 0.25
+    other_target = rng.random(count) < _OTHER_TARGET
+    other_start = rng.random(count) < _OTHER_START
     case.knots[other_target] = drawn(low, high, len(low)).repeat(case_layout.n_knots, axis=1)[other_target]
     params = np.tile(case_layout.plant.parameter_values(case_layout.varied), (count, 1))
     params[:, : len(case_layout.uncertain)] = case.uncertain
-    case.x[other_start] = task.trim.at(np.hstack([params, drawn(low, high, len(low))])).x[other_start]
+    conditions = np.hstack([params, drawn(low, high, len(low))])
+    case.x[other_start] = task.trim.at(conditions).x[other_start]
     case.scenario[other_start] = NO_SCENARIO
     return Cases(values, box)
 
 
 def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
-    """These, and loads under which the `base` only just keeps its limits. A correction is likeliest to fail there.
+    """Add loads under which the base only just keeps its limits. A correction is likeliest to fail there.
 
-    They are found by bisection between each case in which it fails, and the same without its load.
+    They are found by bisection between each case in which the base fails, and the same case without its load.
+
+    Args:
+        scorer: Simulates the loop.
+        base: The parameters with which the scorer runs the base controller alone, as one row.
+        cases: The cases to search from.
+
+    Returns:
+        Those cases, followed by one more for each that has a scenario and in which the base exceeds a limit.
     """
     task = scorer.task
     if not task.case_layout.stepped:
@@ -91,15 +112,15 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
     failing = cases.rows(np.flatnonzero(exceeded(cases.values) & _has_a_scenario(task, cases)))
     if not len(failing.box):
         return cases
-    kept = failing.values.copy()
-    lost = failing.values
-    task.case_layout.split(kept).params[:] = task.plant.parameter_values(task.case_layout.stepped)
+    safe = failing.values.copy()
+    unsafe = failing.values
+    task.case_layout.split(safe).params[:] = task.plant.parameter_values(task.case_layout.stepped)
     for _ in range(_BISECTIONS):
-        middle = (kept + lost) / 2
+        middle = (safe + unsafe) / 2
         fails = exceeded(middle)[:, None]
-        kept = np.where(fails, kept, middle)
-        lost = np.where(fails, middle, lost)
-    return cases.joined(Cases(kept, failing.box))
+        safe = np.where(fails, safe, middle)
+        unsafe = np.where(fails, middle, unsafe)
+    return cases.joined(Cases(safe, failing.box))
 
 
 def _has_a_scenario(task: Task, cases: Cases) -> np.ndarray:
@@ -107,6 +128,7 @@ def _has_a_scenario(task: Task, cases: Cases) -> np.ndarray:
 
 
 def _span_of_load(task: Task, name: str) -> tuple[float, float]:
+    """The range from which a stepped parameter is drawn."""
     nominal = float(task.plant.params[name])
     values = [nominal, *(end for each in task.scenarios.values() for end in each.params.get(name, ()))]
     low = min(values)
@@ -120,30 +142,55 @@ def _span_of_load(task: Task, name: str) -> tuple[float, float]:
 
 
 class RunEndings(NamedTuple):
-    """How runs end. Each array has the axes (candidate, case)."""
+    """How some runs end. Each array has the axes (candidate, case).
 
-    nearness: np.ndarray  # to a limit, in the state's scale. It is positive beyond one
-    rests: np.ndarray  # within the limits
-    within_bands: np.ndarray  # with a last axis for the objectives
-    error: np.ndarray  # the largest of the held signals', in its own scale
+    Attributes:
+        limit_excess: The furthest that a state goes beyond a limit, in its own scale. It is negative within the limits.
+        settles: Whether the run keeps the limits and does not go on oscillating.
+        within_bands: Whether each objective's measure is finite, as a settling time is if the run ends in its band.
+            It has a last axis for the objectives.
+        error: The largest final error of the held signals, each in its own scale.
+    """
+
+    limit_excess: np.ndarray
+    settles: np.ndarray
+    within_bands: np.ndarray
+    error: np.ndarray
 
     @classmethod
     def of(cls, scorer: Scorer, cases: Cases, parameters: np.ndarray) -> "RunEndings":
+        """Simulate runs until they come to rest, or for several times the scored length.
+
+        Args:
+            scorer: Simulates the loop.
+            cases: The cases to run.
+            parameters: The controller's parameters, of shape (n_candidates, n_parameters).
+
+        Returns:
+            How each candidate's run ends in each case.
+        """
         task = scorer.task
         outcomes = scorer.run(cases.values, parameters, longest=_WATCHED_LENGTHS * task.scored_steps, to_rest=True)
         return cls(
-            nearness=np.nan_to_num(excess(task, outcomes.lowest, outcomes.highest).max(axis=-1), nan=np.inf),
-            rests=~(outcomes.exceeded | outcomes.oscillates),
+            limit_excess=np.nan_to_num(excess(task, outcomes.lowest, outcomes.highest).max(axis=-1), nan=np.inf),
+            settles=~(outcomes.exceeded | outcomes.oscillates),
             within_bands=np.isfinite(outcomes.measures),
             error=_held_error(task, outcomes),
         )
 
     def worse_than(self, base: "RunEndings") -> np.ndarray:
-        """In which runs, of those in which the base keeps its limits."""
-        nearer = self.nearness > np.maximum(base.nearness, -_NEAR_A_LIMIT)
+        """Find the runs that come nearer to a limit than the base's, or end worse.
+
+        Args:
+            base: The base controller's runs in the same cases.
+
+        Returns:
+            A mask with the axes (candidate, case). It is False wherever the base itself exceeds a limit.
+        """
+        nearer = self.limit_excess > np.maximum(base.limit_excess, -_NEAR_A_LIMIT)
         off_band = (base.within_bands & ~self.within_bands).any(axis=-1)
-        ends_worse = ~self.rests | off_band | (self.error > base.error + _SAME_END)
-        return np.asarray((base.nearness <= 0) & (nearer | (base.rests & ends_worse)))
+        ends_worse = ~self.settles | off_band | (self.error > base.error + _SAME_END)
+        return np.asarray((base.limit_excess <= 0) & (nearer | (base.settles & ends_worse)))
 
 
 @np.errstate(all="ignore")
@@ -153,7 +200,17 @@ def _held_error(task: Task, outcomes: Outcomes) -> np.ndarray:
 
 
 class Safeguards:
-    """For a correction to a base, which is the `controller`. One that never `trains` stays zero, and needs none."""
+    """The further cases, the score and the trained range to which a correction is held.
+
+    Args:
+        task: The task.
+        base: The controller that is corrected.
+        seed: Seeds the cases and the model errors.
+        trains: Whether the correction is trained. One that is not stays zero, and needs no safeguards.
+
+    Attributes:
+        controller: The base controller.
+    """
 
     def __init__(self, task: Task, base: Controller, seed: int, trains: bool = True) -> None:
         self._task = task
@@ -164,20 +221,19 @@ class Safeguards:
 
     @cached_property
     def cases(self) -> Cases:
-        """Further cases to train on: those in which the base keeps its limits and reaches its bands."""
+        """The further cases to train on, in all of which the base keeps its limits and reaches its bands."""
         task = self._task
-        drawn = further_cases(
-            task, _TRAINED * bool(task.scenarios and self._trains), np.random.default_rng([self._seed, 11])
-        )
+        count = _TRAINED if task.scenarios and self._trains else 0
+        drawn = further_cases(task, count, np.random.default_rng([self._seed, _CASE_STREAM]))
         if not len(drawn.box):
             return drawn
         drawn = with_edge_cases(self._scorer, NO_PARAMETERS, drawn)
         ends = RunEndings.of(self._scorer, drawn, NO_PARAMETERS)
-        return drawn.rows(np.flatnonzero(ends.rests[0] & ends.within_bands[0].all(axis=-1)))
+        return drawn.rows(np.flatnonzero(ends.settles[0] & ends.within_bands[0].all(axis=-1)))
 
     @cached_property
     def score_under_errors(self) -> float:
-        """The base's, under the input and delay errors that the spec asks for."""
+        """The base's score under the input and delay errors that the spec asks for. It is 0 if there are none."""
         if not self._trains:
             return 0.0
         perturbed = self._model_errors.thorough(tuning_cases(self._task, self._seed))
@@ -188,7 +244,10 @@ class Safeguards:
 
     @cached_property
     def trained_range(self) -> TrainedRange | None:
-        """A base that fails the spec's own cases shows nothing of their loads, so those are then left unbounded."""
+        """Where the correction may act, or None for everywhere.
+
+        A base that fails the spec's own cases shows nothing of their loads, so those are then left unbounded.
+        """
         task = self._task
         specified = specified_range(self._task, self.controller)
         own = tuning_cases(task, self._seed)
@@ -197,9 +256,9 @@ class Safeguards:
             return specified
         # A step from another set-point may be larger than any of the spec's, and the base then makes it alone.
         from_the_nominal = self.cases.rows(np.flatnonzero(_has_a_scenario(task, self.cases)))
-        bounds = self._bounds(
-            self._model_errors.none(own.joined(from_the_nominal)).joined(self._model_errors.thorough(own))
-        )
+        without_errors = self._model_errors.none(own.joined(from_the_nominal))
+        with_errors = self._model_errors.thorough(own)
+        bounds = self._bounds(without_errors.joined(with_errors))
         starts = specified_starts(task, self.controller, own.values, own.box) if task.scenarios else ()
         if not (bounds or starts):
             return specified
@@ -217,7 +276,7 @@ class Safeguards:
         return Scorer.under(self._task, self.controller, self._model_errors.mismatch)
 
     def _bounds(self, runs: PerturbedCases) -> list[IndicatorBound]:
-        """On the base's disturbances, those of its errors that a load leaves off zero, and the tracking errors."""
+        """Bound the base's disturbance estimates, those of its errors that a load moves, and the tracking errors."""
         task = self._task
         base = self.controller
         memory = base.initial(base.rest_reading)
@@ -228,16 +287,16 @@ class Safeguards:
         places = np.flatnonzero(bounded)
         if not len(places):
             return []
-        low, high = self._filled(runs, places)
+        low, high = self._indicator_ranges(runs, places)
         width = high - low
         # A step that is only a little larger than the spec's is already new to the network.
-        of_a_step = np.maximum(_STEP_ROOM * np.array([-low, high]), _LEAST_TRACKING * width)
-        of_a_load = np.array([-low, high]) + _LOAD_ROOM * width
-        below, above = np.where(places < first_error + base.n_errors, of_a_load, of_a_step)
+        step_limits = np.maximum(_STEP_ROOM * np.array([-low, high]), _LEAST_TRACKING * width)
+        load_limits = np.array([-low, high]) + _LOAD_ROOM * width
+        below, above = np.where(places < first_error + base.n_errors, load_limits, step_limits)
         limits = zip(places.tolist(), -below, above, strict=True)
         return [IndicatorBound(place=place, limits=(least, most)) for place, least, most in limits]
 
-    def _filled(self, runs: PerturbedCases, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _indicator_ranges(self, runs: PerturbedCases, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest that these load indicators get in the base's runs, while it keeps the limits."""
         task = self._task
         base = self.controller
@@ -253,11 +312,10 @@ class Safeguards:
             values = np.where(task.plant.inside(loop.true_state(state)), values, 0.0)
             return np.minimum(low, values), np.maximum(high, values), loop.step(state)[0]
 
-        states = trace(begin, runs.cases.values.shape[1], runs.errors.shape[1])(runs.cases.values, runs.errors)
+        traced_begin = trace(begin, runs.cases.values.shape[1], runs.errors.shape[1])
+        states = traced_begin(runs.cases.values, runs.errors)
         size = len(places)
-        ends = repeat(
-            trace(step, size, size, loop.layout.size),
-            np.hstack([np.zeros((len(states), 2 * size)), states]),
-            task.scored_steps,
-        )
+        traced_step = trace(step, size, size, loop.layout.size)
+        starts = np.hstack([np.zeros((len(states), 2 * size)), states])  # the lows and the highs start at zero
+        ends = repeat(traced_step, starts, task.scored_steps)
         return ends[:, :size].min(axis=0), ends[:, size : 2 * size].max(axis=0)

@@ -1,7 +1,8 @@
 """How far a policy's runs fall short of a level of satisfaction, and the exact gradient of that.
 
-A level turns every objective into a bound: a deadline, a highest peak, a largest area. The shortfall is how far a run
-breaks those bounds, so only the objectives and the runs that hold the score back have a gradient. That is max-min.
+A level turns every objective into a bound: a deadline, a highest peak, a largest area. The loss, or shortfall, is how
+far a run breaks those bounds. So mainly the objectives and the runs that hold the score back have a gradient, which
+makes the training max-min.
 """
 
 from collections.abc import Sequence
@@ -19,9 +20,9 @@ from gym_lyapunov.symbolic.adjoint import Adjoint
 from gym_lyapunov.synthesis.runs import Demand, Runs
 
 # An optimum lies on the edge of its bounds, so the shortfall begins a little inside them.
-_BAND_SHARE = 0.9
-_LIMIT_SHARE = 0.96
-_SPARE_SATISFACTION = 0.01
+_BAND_FRACTION = 0.9  # of a settling band
+_LIMIT_FRACTION = 0.96  # of the way from the equilibrium to a state's limit
+_SPARE_SATISFACTION = 0.01  # above the level, for the other objectives
 
 # The weights are relative to one sample that lies a band's width outside its band.
 _SATISFACTION_UNIT = 0.05  # missing the level by this much costs the same
@@ -29,24 +30,40 @@ _LIMIT_WEIGHT = 3000.0  # so does 2% of the way to a limit
 _END_WEIGHT = 10.0  # on the last scaled error, so that the run also comes to rest
 _MOVE_WEIGHT = 0.02  # on the action's changes, which keeps chatter away
 
-_USUAL_SHARE, _STEEPEST = 0.9, 3.0  # no run counts as steeper than this many times the steepest of the usual ones
-_DEADLINES, _LEAST_STEPS = 2.5, 20  # how long a run lasts
-_RESTED_BY = 0.7  # of a run: the latest deadline, and that of a run which need only come to rest
+_CLIP_QUANTILE = 0.9  # of the norms of the runs' gradients
+_CLIP_FACTOR = 3.0  # each run's gradient is clipped to this many times that quantile
+_DEADLINES = 2.5  # a run lasts this many times its latest deadline
+_LEAST_STEPS = 20  # in a run, unless the horizon is shorter
+_SETTLED_BY = 0.7  # the latest deadline as a fraction of a run, and that of a run which need only come to rest
+_ROUNDING = 1e-9  # samples: a deadline that falls on a sample must not be rounded down to the one before
 
 
 class Assessed(NamedTuple):
-    """Each array has a row for each run."""
+    """The trajectory loss of some runs, with its gradient and their outcomes.
+
+    Attributes:
+        shortfall: Each run's loss, of shape (n_runs,).
+        gradient: The gradient of that by the flat weights, of shape (n_runs, n_weights).
+        degrees: The satisfactions, not clipped to 0 and 1, of shape (n_runs, n_objectives). They are infinite where
+            they do not count towards the level.
+        exceeded: Whether each run exceeded a limit.
+        specified: Whether each is one of the spec's own cases.
+        broken: Whether each exceeded a limit, or fell short of the level under errors.
+    """
 
     shortfall: np.ndarray
-    gradient: np.ndarray  # of the shortfall, by the flat weights
-    degrees: np.ndarray  # of satisfaction by objective, not cut off at 0 and 1; infinite where it does not count
-    exceeded: np.ndarray  # a limit
-    specified: np.ndarray  # whether it is one of the spec's own cases
-    broken: np.ndarray  # whether it exceeded a limit, or fell short of the level under errors
+    gradient: np.ndarray
+    degrees: np.ndarray
+    exceeded: np.ndarray
+    specified: np.ndarray
+    broken: np.ndarray
 
     @property
     def reached(self) -> float:
-        """The level that all runs reach. It is minus infinity if one exceeds a limit, and NaN if none counts."""
+        """The level that all runs reach, or NaN if none counts.
+
+        It is minus infinity if a run of the spec's own cases exceeds a limit.
+        """
         if (self.exceeded & self.specified).any():
             return -np.inf
         return float(self.degrees.min()) if np.isfinite(self.degrees).any() else np.nan
@@ -54,35 +71,54 @@ class Assessed(NamedTuple):
     @property
     @np.errstate(all="ignore")
     def direction(self) -> np.ndarray:
-        """The gradient of the mean of log(1 + shortfall), of a length of at most 1.
+        """The gradient of the mean of `log(1 + shortfall)`, clipped to a norm of at most 1.
 
-        The logarithm, and a cap on the steepest runs, keep a run that fails or is chaotic from swamping the others.
+        The logarithm, and clipping each run's gradient, keep a run that fails or is chaotic from swamping the others.
         """
-        each = self.gradient / (1 + self.shortfall[:, None])
-        lengths = np.linalg.norm(each, axis=1)
-        each = each[np.isfinite(lengths)]
-        lengths = lengths[np.isfinite(lengths)]
-        if not lengths.any():
+        gradients = self.gradient / (1 + self.shortfall[:, None])
+        norms = np.linalg.norm(gradients, axis=1)
+        gradients = gradients[np.isfinite(norms)]
+        norms = norms[np.isfinite(norms)]
+        if not norms.any():
             return np.zeros(self.gradient.shape[1])
-        longest = _STEEPEST * np.sort(lengths)[int(_USUAL_SHARE * len(lengths))]
-        mean = np.where(lengths > longest, longest / lengths, 1.0) @ each / len(self.gradient)
+        largest_norm = _CLIP_FACTOR * np.sort(norms)[int(_CLIP_QUANTILE * len(norms))]
+        clipping = np.where(norms > largest_norm, largest_norm / norms, 1.0)
+        mean = clipping @ gradients / len(self.gradient)
         return np.asarray(mean / max(1.0, float(np.linalg.norm(mean))))
 
 
 class _Point(NamedTuple):
-    """The first five are carried from step to step."""
+    """The arguments of the traced step. The first five are carried from step to step.
+
+    Attributes:
+        episode: The env's flat memory.
+        action: The last action.
+        exceeded: 1 if a limit has been exceeded so far.
+        running: The part of the loss that adds up over the steps.
+        shortfall: The whole loss, if the run ended now.
+        weights: The policy's flat weights.
+        bounds: For each objective, a deadline in samples, or else the largest measure allowed.
+    """
 
     episode: Vector
     action: Vector
     exceeded: Vector
-    running: Vector  # the part of the shortfall that adds up
-    shortfall: Vector  # if the run ended now
+    running: Vector
+    shortfall: Vector
     weights: Vector
-    bounds: Vector  # for each objective: a deadline in samples, or else a measure
+    bounds: Vector
 
 
 def steps_for(model: EnvModel, level: float) -> int:
-    """How long a run must last to show whether it reaches this level."""
+    """Find how long a run must last to show whether it reaches a level.
+
+    Args:
+        model: The env.
+        level: The satisfaction to reach, where 0 is `bad` and 1 is `good`.
+
+    Returns:
+        The number of plant steps, which is at most the horizon.
+    """
     card = model.card
     objectives = model.card.objectives.values()
     needs_the_horizon = model.process.case_layout.n_knots > 1 or any(
@@ -95,9 +131,13 @@ def steps_for(model: EnvModel, level: float) -> int:
 
 
 class TrajectoryLoss:
-    """For an env's loop under an MLP with these shapes, which reads the first entries of the observation.
+    """The loss of whole runs of an env under an MLP policy, differentiated through the plant's equations.
 
-    Runs under input or delay errors must reach `level_under_errors`. If that is 0, they need only come to rest.
+    Args:
+        model: The env.
+        layers: The MLP, whose weights each call replaces. It reads the first entries of the observation.
+        level_under_errors: The satisfaction that runs under input or delay errors must reach. If it is 0, they need
+            only come to rest, with no offset of a state beyond its `bad`.
     """
 
     def __init__(self, model: EnvModel, layers: Sequence[Layer], level_under_errors: float = 0.0) -> None:
@@ -121,84 +161,100 @@ class TrajectoryLoss:
 
     @np.errstate(all="ignore")
     def __call__(self, runs: Runs, weights: np.ndarray, level: float) -> Assessed:
+        """Simulate some runs, and differentiate the loss of each.
+
+        Args:
+            runs: Their starts, and what is asked of each.
+            weights: The policy's weights, as `flat_weights` lays them out.
+            level: The satisfaction to aim at, where 0 is `bad` and 1 is `good`.
+
+        Returns:
+            Each run's loss, gradient and outcome.
+        """
         model = self._model
         steps = steps_for(self._model, level)
         judged = model.layout.split(runs.memory).judged != 0
-        judged = judged if judged.size else np.ones((len(judged), len(self._objectives)), dtype=bool)
+        if not judged.size:  # under a reward for each step, an episode does not store this
+            judged = np.ones((len(judged), len(self._objectives)), dtype=bool)
         points = np.zeros((len(judged), self._layout.size))
         start = self._layout.split(points)
-        start.episode[:], start.weights[:] = runs.memory, weights
+        start.episode[:] = runs.memory
+        start.weights[:] = weights
         start.bounds[:] = np.where(judged, self._bounds(level, steps)[runs.demands.astype(int)], HUGE)
         final, gradient = map(self._layout.split, self._adjoint(points, steps, self._only_the_shortfall))
         degrees = self._degrees(model.layout.split(final.episode).tally.T).T
         counts = judged & (runs.demands == Demand.LEVEL)[:, None]
-        short = (runs.demands == Demand.UNDER_ERRORS) & (judged & (degrees < self._level_under_errors)).any(axis=1)
-        short &= self._level_under_errors > 0
+        below_level = (judged & (degrees < self._level_under_errors)).any(axis=1)
+        short_under_errors = (runs.demands == Demand.UNDER_ERRORS) & below_level & (self._level_under_errors > 0)
         exceeded = final.exceeded[:, 0] != 0
         specified = runs.demands != Demand.REST
         return Assessed(
-            final.shortfall[:, 0],
-            gradient.weights,
-            np.where(counts, degrees, np.inf),
-            exceeded,
-            specified,
-            exceeded | short,
+            shortfall=final.shortfall[:, 0],
+            gradient=gradient.weights,
+            degrees=np.where(counts, degrees, np.inf),
+            exceeded=exceeded,
+            specified=specified,
+            broken=exceeded | short_under_errors,
         )
 
     def _bounds(self, level: float, steps: int) -> np.ndarray:
-        """For each `Demand` and objective."""
+        """The deadlines and largest measures, with a row for each `Demand` and a column for each objective."""
         card = self._model.card
 
         def at(level: float) -> np.ndarray:
             allowed = np.array([objective.allowed(level) for objective in self._objectives])
-            return np.where(card.settles, np.minimum(np.floor(allowed / card.dt + 1e-9), _RESTED_BY * steps), allowed)
+            deadlines = np.minimum(np.floor(allowed / card.dt + _ROUNDING), _SETTLED_BY * steps)
+            return np.where(card.settles, deadlines, allowed)
 
-        to_rest = np.where(card.settles, _RESTED_BY * steps, HUGE)
+        only_settle = np.where(card.settles, _SETTLED_BY * steps, HUGE)
         if self._level_under_errors:
             under_errors = at(self._level_under_errors + _SPARE_SATISFACTION)
         else:
-            under_errors = np.where([each.offset in card.states for each in self._objectives], at(0.0), to_rest)
-        return np.array([at(level), under_errors, to_rest])
+            is_state_offset = [each.offset in card.states for each in self._objectives]
+            under_errors = np.where(is_state_offset, at(0.0), only_settle)
+        return np.array([at(level), under_errors, only_settle])
 
     def _degrees(self, tally: Vector) -> Vector:
         pairs = zip(self._objectives, self._model.card.so_far(tally), strict=True)
         return array([ramp(measure, objective.good, objective.bad) for objective, measure in pairs])
 
     def _step(self, flat: Vector) -> tuple[Vector, ...]:
+        """One plant step under the policy, from a flat `_Point` to its carried parts."""
         model = self._model
         now = self._layout.split(flat)
         before = model.layout.split(now.episode)
-        seen = model.observation(before)[: self._layers[0].weight.shape[1]]
-        action = reduce(lambda values, layer: layer(values), with_weights(self._layers, now.weights), seen)
+        observation = model.observation(before)[: self._layers[0].weight.shape[1]]
+        action = reduce(lambda values, layer: layer(values), with_weights(self._layers, now.weights), observation)
         if model.hold > 1:
             action = np.where(np.fmod(before.step[0], model.hold) == 0, action, now.action)
         sample = model.sample(now.episode, action)
         after = model.layout.split(cast(Vector, sample["memory"]))
         x = model.process.true_state(after.process)
-        levels = model.states_and_outputs(after)
+        signals = model.states_and_outputs(after)
 
         change = np.where(before.step[0] > 0, action - now.action, 0.0)
         clipped = np.maximum(np.abs(action) - 1, 0.0)  # without a cost on this, such an action could never come back
         costs = _MOVE_WEIGHT * np.sum(change**2) + np.sum(clipped**2)
-        running = now.running + self._late(after, levels, now.bounds) + _LIMIT_WEIGHT * self._near_a_limit(x) + costs
-        away = np.sum(((levels[: len(x)] - model.operating_point.x) / model.scale) ** 2)
-        shortfall = running + self._beyond_bounds(after, now.bounds) + _END_WEIGHT * away
+        running = now.running + self._late(after, signals, now.bounds) + _LIMIT_WEIGHT * self._near_a_limit(x) + costs
+        scaled_error = (signals[: len(x)] - model.operating_point.x) / model.scale
+        shortfall = running + self._beyond_bounds(after, now.bounds) + _END_WEIGHT * np.sum(scaled_error**2)
 
         # A run that diverges would swamp the others, so it is held at the limits.
         held = model.process.with_state(after.process, np.clip(x, *model.plant.finite_limits))
         exceeded = np.maximum(now.exceeded, sample["violated"])
         return model.layout.join(after._replace(process=held)), action, exceeded, running, shortfall
 
-    def _late(self, episode: Episode, levels: Vector, bounds: Vector) -> Value:
+    def _late(self, episode: Episode, signals: Vector, bounds: Vector) -> Value:
         """The squared errors outside the bands, from the deadlines on."""
         total: Value = 0.0
-        for objective, error, deadline in zip(self._objectives, self._model.card.errors(levels), bounds, strict=True):
+        for objective, error, deadline in zip(self._objectives, self._model.card.errors(signals), bounds, strict=True):
             if objective.band is not None:
-                outside = np.maximum(np.abs(error) / objective.band - _BAND_SHARE, 0.0)
+                outside = np.maximum(np.abs(error) / objective.band - _BAND_FRACTION, 0.0)
                 total = total + np.where(episode.step[0] >= deadline, outside**2, 0.0)
         return total
 
     def _beyond_bounds(self, episode: Episode, bounds: Vector) -> Value:
+        """The squared satisfaction that is missing, summed over the objectives other than settling times."""
         total: Value = 0.0
         measures = self._model.card.so_far(episode.tally)
         for objective, measure, bound in zip(self._objectives, measures, bounds, strict=True):
@@ -208,13 +264,13 @@ class TrajectoryLoss:
         return total
 
     def _near_a_limit(self, x: Vector) -> Value:
-        """The squared distances beyond most of the way from rest to each limit."""
+        """The squared distances by which the states are beyond most of the way from the equilibrium to each limit."""
         model = self._model
         total = 0.0
         for limits, outward in zip(model.plant.state_limits, (-1, 1), strict=True):
-            for value, rest, limit, scale in zip(x, model.operating_point.x, limits, model.scale, strict=True):
+            for value, equilibrium, limit, scale in zip(x, model.operating_point.x, limits, model.scale, strict=True):
                 if np.isfinite(limit):
-                    room = abs(limit - rest)
-                    beyond = np.maximum(outward * (value - rest) - _LIMIT_SHARE * room, 0.0)
+                    room = abs(limit - equilibrium)
+                    beyond = np.maximum(outward * (value - equilibrium) - _LIMIT_FRACTION * room, 0.0)
                     total = total + (beyond / max(room, scale)) ** 2
         return total
