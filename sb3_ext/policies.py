@@ -11,12 +11,17 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, MlpExtr
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-MAX_CATEGORIES = 1024
-_FIRST_WEIGHTS, _FIRST_BIASES = 2.5, 1.2  # their spreads, in a single hidden layer
+MAX_CATEGORIES = 1024  # the largest number of one-hot features
+_INITIAL_WEIGHT_GAIN = 2.5  # a single hidden layer's initial weights have this standard deviation, over sqrt(inputs)
+_INITIAL_BIAS_BOUND = 1.2  # its initial biases are uniform within plus and minus this
 
 
 class OneHotIntegers(BaseFeaturesExtractor):
-    """One unit for each value of each entry of an integer Box, as grid worlds need."""
+    """A features extractor that one-hot encodes each entry of an integer Box, as grid worlds need.
+
+    Args:
+        observation_space: A one-dimensional Box of integers.
+    """
 
     def __init__(self, observation_space: spaces.Box) -> None:
         sizes = (observation_space.high.astype(np.int64) - observation_space.low + 1).reshape(-1)
@@ -25,13 +30,29 @@ class OneHotIntegers(BaseFeaturesExtractor):
 
     @staticmethod
     def suits(space: spaces.Space[Any]) -> bool:
+        """Tell whether this extractor can encode a space.
+
+        Args:
+            space: The observation space.
+
+        Returns:
+            Whether it is a one-dimensional Box of integers that needs at most 1024 features.
+        """
         if not (isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.integer) and len(space.shape) == 1):
             return False
         return bool(np.sum(space.high.astype(float) - space.low + 1) <= MAX_CATEGORIES)
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
-        places = observations.long() + th.as_tensor(self.offsets, device=observations.device)
-        return th.zeros(len(places), self.features_dim, device=places.device).scatter_(1, places, 1.0)
+        """Encode a batch of observations.
+
+        Args:
+            observations: Of shape (batch, entries).
+
+        Returns:
+            Zeros and ones, of shape (batch, features_dim).
+        """
+        indices = observations.long() + th.as_tensor(self.offsets, device=observations.device)
+        return th.zeros(len(indices), self.features_dim, device=indices.device).scatter_(1, indices, 1.0)
 
 
 class EagerAdam(th.optim.Adam):
@@ -45,7 +66,7 @@ class EagerAdam(th.optim.Adam):
 
 
 class _Towers(MlpExtractor):
-    """SB3's two MLPs, where the actor may read only the first features."""
+    """SB3's actor and critic MLPs, where the actor may read only the leading features."""
 
     def forward_actor(self, features: th.Tensor) -> th.Tensor:
         return super().forward_actor(features[..., : self.actor_inputs])
@@ -59,12 +80,14 @@ class _Towers(MlpExtractor):
 
 
 class MultiCriticPolicy(ActorCriticPolicy):
-    """SB3's MlpPolicy, with three more keywords.
+    """SB3's MlpPolicy with one critic for each objective.
 
     Args:
+        *args: The arguments of SB3's `ActorCriticPolicy`.
         n_objectives: The outputs of the value network: one critic each, on shared hidden layers.
-        critic_activation_fn: The value network's activation, where it differs from the actor's.
-        actor_inputs: The actor reads only this many leading features, and the critics all of them.
+        critic_activation_fn: The value network's activation. None means the actor's.
+        actor_inputs: The actor reads only this many leading features, and the critics all of them. None means all.
+        **kwargs: The keywords of SB3's `ActorCriticPolicy`.
     """
 
     def __init__(
@@ -103,11 +126,11 @@ class MultiCriticPolicy(ActorCriticPolicy):
 
 
 class MultiCriticCnnPolicy(MultiCriticPolicy, ActorCriticCnnPolicy):
-    """The same for images."""
+    """SB3's CnnPolicy, for images, with one critic for each objective."""
 
 
 class MultiCriticMultiInputPolicy(MultiCriticPolicy, MultiInputActorCriticPolicy):
-    """The same for Dict observations."""
+    """SB3's MultiInputPolicy, for Dict observations, with one critic for each objective."""
 
 
 class DeterministicPolicy(MultiCriticPolicy):
@@ -118,22 +141,34 @@ class DeterministicPolicy(MultiCriticPolicy):
 
 
 def start_flat(policy: ActorCriticPolicy, action: np.ndarray) -> None:
-    """Give this action everywhere. A single hidden layer also gets units that bend within the range of the starts.
+    """Initialise the actor so that its mean action is the same for every observation.
 
-    SB3's own first units are all nearly linear there. Any bend would then need large weights that cancel, and
-    interval bounds cannot see such cancellation.
+    A single hidden layer also gets larger weights, so that its units are nonlinear over the range of initial states.
+    With SB3's initialisation they are all nearly linear there. A nonlinear policy would then need large weights that
+    cancel, and interval bounds cannot see such cancellation.
+
+    Args:
+        policy: The policy, which is changed in place.
+        action: The action, of shape (n_actions,).
     """
     assert isinstance(policy.action_net, nn.Linear)
     nn.init.zeros_(policy.action_net.weight)
     policy.action_net.bias.data.copy_(th.as_tensor(action))
     hidden = policy.mlp_extractor.policy_net
     if len(hidden) == 2 and isinstance(first := hidden[0], nn.Linear):
-        nn.init.normal_(first.weight, std=_FIRST_WEIGHTS / np.sqrt(first.in_features))
-        nn.init.uniform_(first.bias, -_FIRST_BIASES, _FIRST_BIASES)
+        nn.init.normal_(first.weight, std=_INITIAL_WEIGHT_GAIN / np.sqrt(first.in_features))
+        nn.init.uniform_(first.bias, -_INITIAL_BIAS_BOUND, _INITIAL_BIAS_BOUND)
 
 
 def critic_parameters(policy: ActorCriticPolicy) -> list[nn.Parameter]:
-    """The parameters that only the value loss reaches. A shared features extractor counts as the actor's."""
+    """List the parameters that only the value loss reaches.
+
+    Args:
+        policy: The policy. A shared features extractor counts as the actor's.
+
+    Returns:
+        The critics' parameters.
+    """
     modules = [getattr(policy.mlp_extractor, "value_net", None), policy.value_net]
     if not policy.share_features_extractor:
         modules.append(policy.vf_features_extractor)
@@ -141,7 +176,14 @@ def critic_parameters(policy: ActorCriticPolicy) -> list[nn.Parameter]:
 
 
 def linear_layers(*modules: nn.Module) -> tuple[list[nn.Linear], list[str]] | None:
-    """The Linear layers of a plain MLP with the activation after each: "tanh", "relu" or "none". Otherwise None."""
+    """Read torch modules as a plain MLP.
+
+    Args:
+        *modules: Layers, or `Sequential` containers of them, in the order in which they are applied.
+
+    Returns:
+        The `Linear` layers, and the activation after each ("tanh", "relu" or "none"). None for any other network.
+    """
     layers: list[nn.Linear] = []
     activations: list[str] = []
     for module in (m for part in modules for m in (part if type(part) is nn.Sequential else [part])):

@@ -12,12 +12,19 @@ from gym_lyapunov.errors import InputError
 
 Value = typing.TypeVar("Value")
 
-_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
-_PLAIN = {bool, int, float, type(None)}
+_BOOLEAN_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_CHECKED_TYPES = {bool, int, float, type(None)}
 
 
 def parameters_of(target: Callable[..., object]) -> dict[str, inspect.Parameter]:
-    """Every keyword that a function or class takes. A constructor's `**kwargs` are followed up to its parents."""
+    """List the parameters of a function, or of a class's constructor.
+
+    Args:
+        target: The function or class. A constructor's `**kwargs` are followed up to its parents.
+
+    Returns:
+        The parameters by name.
+    """
     if not inspect.isclass(target):
         return dict(inspect.signature(target).parameters)
     found: dict[str, inspect.Parameter] = {}
@@ -33,13 +40,24 @@ def parameters_of(target: Callable[..., object]) -> dict[str, inspect.Parameter]
 
 
 def typed(settings: Mapping[str, Value], target: Callable[..., object]) -> dict[str, Value | bool]:
-    """The keywords for `target`, with yes, no, on and off as truth values. A value of the wrong type is refused."""
+    """Check keywords against the types that a function or class declares.
+
+    Args:
+        settings: The keywords. Only those declared as booleans or numbers are checked.
+        target: The function or class that will receive them.
+
+    Returns:
+        The keywords, with the texts yes, no, on, off, true and false as booleans, unless another type is declared.
+
+    Raises:
+        InputError: If a value has the wrong type.
+    """
     parameters = parameters_of(target)
     return {name: _checked(name, value, _types_of(parameters.get(name))) for name, value in settings.items()}
 
 
 def _types_of(parameter: inspect.Parameter | None) -> set[object]:
-    """From the annotation or else the default. It is empty where neither tells."""
+    """The types that a parameter takes, from its annotation or else its default. Empty where neither tells."""
     if parameter is None:
         return set()
     annotation = parameter.annotation
@@ -50,13 +68,13 @@ def _types_of(parameter: inspect.Parameter | None) -> set[object]:
 
 
 def _checked(name: str, value: Value, kinds: set[object]) -> Value | bool:
-    is_truth = isinstance(value, bool | np.bool_)
-    if isinstance(value, str) and value.lower() in _WORDS and (bool in kinds or not kinds):
-        return _WORDS[value.lower()]
-    if not kinds or not kinds <= _PLAIN or (value is None and type(None) in kinds):
+    is_boolean = isinstance(value, bool | np.bool_)
+    if isinstance(value, str) and value.lower() in _BOOLEAN_WORDS and (bool in kinds or not kinds):
+        return _BOOLEAN_WORDS[value.lower()]
+    if not kinds or not kinds <= _CHECKED_TYPES or (value is None and type(None) in kinds):
         return value
-    if bool in kinds and (is_truth or (isinstance(value, numbers.Integral) and value in (0, 1))):
+    if bool in kinds and (is_boolean or (isinstance(value, numbers.Integral) and value in (0, 1))):
         return bool(value)
-    if kinds & {int, float} and isinstance(value, numbers.Real) and not is_truth:
+    if kinds & {int, float} and isinstance(value, numbers.Real) and not is_boolean:
         return value
     raise InputError(f"{name} must be {'true or false' if bool in kinds else 'a number'}, not {value!r}")

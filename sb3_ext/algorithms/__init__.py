@@ -1,1 +1,1 @@
-"""The algorithms, as small variations on the shared rollout and update."""
+"""The algorithms: two variants of PPO, analytic policy gradients, and a fuzzy actor-critic."""

@@ -38,13 +38,22 @@ if TYPE_CHECKING:  # these load numba
     from sb3_ext.backend.lanes import Lanes
     from sb3_ext.compiled.fuzzy import FuzzyWeights, Trial
 
-_SIGNS = {"plain": 1.0, "negated": -1.0, "random": 0.0}
-_MOST_RULES = 10_000
+_SIGNS = {"plain": 1.0, "negated": -1.0, "random": 0.0}  # of the TD error; for 0 the kernel draws a sign
+_MAX_RULES = 10_000
 _STEPS_PER_CALL = 50_000  # few enough for a prompt Ctrl-C
 _ROUNDING = 1e-9
 
 
 class TrialRecord(TypedDict):
+    """The outcome of one trial, which is one episode.
+
+    Attributes:
+        step: The model's timestep at its end.
+        mode: "warm-up", "learning" or "frozen".
+        satisfaction: That of each objective, from 0 to 1.
+        passed: Whether every objective reached `desired_level`.
+    """
+
     step: int
     mode: str
     satisfaction: list[float]
@@ -52,22 +61,57 @@ class TrialRecord(TypedDict):
 
 
 class MaxMinFuzzyAC(Durable):
-    """Tunes a fuzzy supervisor, trial by trial, until every objective is satisfied to `desired_level`.
+    """Kang and Bien's fuzzy actor-critic, which tunes a supervisor online until every objective is satisfied.
 
-    It takes one env with one continuous action, and follows the four steps of the paper's section 3. After a
-    satisfying trial, learning and exploration stop; a failed trial revives them. `trials` lists each trial.
+    It follows the four steps of the paper's section 3. Each objective has a TD critic, and the actor learns from the
+    one that predicts the lowest satisfaction. A trial is one episode. After a satisfying trial, learning and
+    exploration stop, and a failed trial restarts them.
 
     Args:
-        learning_rate: The actor's rate, beta in eq. 7.
-        initial_weight: Step 1, the expert's controller: the action as a share of its range, for all rules or each.
-        warmup_trials: Step 2: trials in which only the critics learn.
-        satisfaction: Step 3: `{"bad": ..., "good": ...}` returns for each objective. Ours need none.
-        inputs: The observations that the rules read, as `{index: (low, high)}`. On our envs the default is each
-            objective's state, as far out as it starts.
-        sets, candidates: Fuzzy sets for each input, and evenly spaced actions for each rule to choose from.
-        decision_steps: Env steps between updates. `gamma` and `trace_decay` are per decision.
-        td_error: "negated" and "random" spoil the actor's signal, for control experiments.
-        stop_when_satisfied: End `learn` at the first satisfying trial with learning off.
+        policy: "FuzzyPolicy", or "MlpPolicy" as another name for it.
+        env: One env with a Box observation, one continuous action and a vector reward, or its id.
+        learning_rate: The actor's learning rate, beta in eq. 7, or a schedule for it. Default 2.
+        initial_weight: Step 1, the expert's controller: the action as a fraction of its range. One number serves all
+            rules, or give an array with an axis of length `sets` for each input. Default 0.5.
+        warmup_trials: Step 2: the number of trials in which only the critics learn. Default 1.
+        satisfaction: Step 3: `{"bad": ..., "good": ...}` returns for each objective. The default None means 0 and 1,
+            which suits this package's envs.
+        desired_level: The satisfaction, from 0 to 1, that every objective must reach for a trial to pass. Default 0.8.
+        inputs: The observations that the rules read, as `{index: (low, high)}`. The default None needs one of this
+            package's envs, and takes each objective's state, as far out as it starts.
+        sets: The number of fuzzy sets for each input. Default 3.
+        candidates: The number of evenly spaced actions from which each rule chooses. Default 11.
+        decision_steps: The env steps between decisions, at which it updates and the rules choose anew. Default 5.
+        critic_learning_rate: The critics' learning rate. Default 0.02.
+        gamma: The discount factor per decision. Default 0.99.
+        trace_decay: The lambda of the actor's eligibility traces, per decision. Default 0.8.
+        exploration: The probability that a rule chooses a random candidate (epsilon-greedy). Default 0.05.
+        td_error: "negated" reverses the actor's TD error, and "random" gives it a random sign, for ablations. Default
+            "plain".
+        stop_when_satisfied: Whether `learn` ends at the first trial that passes with the actor fixed. Default False.
+        backend: "torch" steps the env in Python. "compiled" and the default "auto" step it in a kernel where they can,
+            and "compiled" refuses a callback or wrapper that rules that out. The learning rule is always compiled.
+        checkpoint_path: Where SIGINT and SIGTERM save the model. The default True means the TensorBoard run's folder,
+            or else the working directory. False means nowhere.
+        tensorboard_log: The folder for TensorBoard logs. Default None, for no logs.
+        verbose: 0 prints nothing, and 1 prints the logs. Default 0.
+        seed: The seed of the random generators and the env. Default None, for a different run each time.
+        device: Ignored, because it always runs on the CPU. Default "auto".
+
+    Attributes:
+        objectives: The names of the objectives.
+        trials: A `TrialRecord` for each finished trial.
+
+    Raises:
+        InputError: If a setting is out of range, the env does not suit it, or there would be over 10,000 rules.
+
+    Example:
+        >>> from sb3_ext import MaxMinFuzzyAC
+        >>> model = MaxMinFuzzyAC("FuzzyPolicy", "OverheadCraneSupervisor-v0", stop_when_satisfied=True, seed=0)
+        >>> model.learn(10_000).satisfied
+        True
+        >>> model.weights.shape
+        (3, 3)
     """
 
     policy: FuzzyPolicy
@@ -152,9 +196,10 @@ class MaxMinFuzzyAC(Durable):
             )
         if not self.objectives:
             assert self.env is not None
-            self.objectives, self._axes = objective_names(self.env), _axes(self.env, self.inputs)
+            self.objectives = objective_names(self.env)
+            self._axes = _axes(self.env, self.inputs)
         grid = (self.sets,) * len(self._axes)
-        count("the number of rules", np.prod(grid, dtype=float), 1, _MOST_RULES)
+        count("the number of rules", np.prod(grid, dtype=float), 1, _MAX_RULES)
         expert = finite_array("initial_weight", self.initial_weight, grid if np.ndim(self.initial_weight) else ())
         if (expert < 0).any() or (expert > 1).any():
             raise InputError("initial_weight must lie between 0 and 1")
@@ -162,13 +207,21 @@ class MaxMinFuzzyAC(Durable):
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         axes = [axis[1:] for axis in self._axes]
-        shape = axes, self.sets, self.candidates, len(self.objectives), expert
-        self.policy = FuzzyPolicy(self.observation_space, self.action_space, *shape)  # type: ignore[arg-type]
+        self.policy = FuzzyPolicy(
+            self.observation_space,
+            self.action_space,  # type: ignore[arg-type]
+            inputs=axes,
+            sets=self.sets,
+            candidates=self.candidates,
+            n_objectives=len(self.objectives),
+            initial_weight=expert,
+        )
         self._strengths = trace(self.policy.strengths, self.observation_space.shape[0])
         self._trial = self._new_trial(np.random.randint(2**63, size=1).astype(np.uint64))
 
     def _new_trial(self, stream: np.ndarray) -> dict[str, np.ndarray]:
-        (rules, candidates) = self.policy.preferences.shape
+        """The fields of a kernel's `Trial` at its start. Only the random stream carries over from the last trial."""
+        rules, candidates = self.policy.preferences.shape
         k = len(self.objectives)
         sizes = {"traces": (rules, candidates), "before": rules, "fired": rules, "uniforms": rules + 1, "rewards": k}
         floats = {name: np.zeros(size) for name, size in {**sizes, "returns": k}.items()}
@@ -181,12 +234,19 @@ class MaxMinFuzzyAC(Durable):
         return [*super()._excluded_save_params(), "_strengths", "_trial"]
 
     def satisfaction_of(self, returns: Value) -> np.ndarray:
-        """Returns on the common scale on which they are compared, not clipped."""
+        """Put returns on the common scale on which objectives are compared.
+
+        Args:
+            returns: Of shape (..., objectives), or one number for all objectives.
+
+        Returns:
+            An array of shape (..., objectives), which is 0 at `bad` and 1 at `good`, and is not clipped.
+        """
         return np.asarray(ramp(returns, self._good, self._bad))
 
     @property
     def mode(self) -> str:
-        """Of the trial in progress: "frozen" after a satisfying trial, and otherwise "warm-up" or "learning"."""
+        """The mode of the current trial, which is "frozen" after a passed trial, and else "warm-up" or "learning"."""
         if self.trials and self.trials[-1]["passed"]:
             return "frozen"
         return "warm-up" if len(self.trials) < self.warmup_trials else "learning"
@@ -203,7 +263,10 @@ class MaxMinFuzzyAC(Durable):
 
     @property
     def weights(self) -> np.ndarray:
-        """Each rule's action as a share of its range: on the crane, the weight on the position controller."""
+        """Each rule's action as a fraction of its range, with an axis for each input.
+
+        On the crane, that is the weight on the position controller.
+        """
         return np.asarray(self.policy.levels[self.policy.choices].reshape(self.policy.grid))
 
     def rule_table(self) -> str:
@@ -224,7 +287,22 @@ class MaxMinFuzzyAC(Durable):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """Run trials for `total_timesteps` env steps. Logs are written every `log_interval` trials."""
+        """Run trials, and learn during them.
+
+        Args:
+            total_timesteps: The env steps to take, unless `stop_when_satisfied` ends it sooner.
+            callback: A callback or a list of them.
+            log_interval: The trials between logs. None writes none.
+            tb_log_name: The name of the TensorBoard run.
+            reset_num_timesteps: False continues the step count and the logs and, after `load`, the saved run.
+            progress_bar: Whether to show SB3's progress bar.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            NonFiniteError: If a reward or an observation is not finite.
+        """
         from sb3_ext.backend.lanes import Lanes
 
         total_timesteps, callback = self._setup_learn(
@@ -234,22 +312,27 @@ class MaxMinFuzzyAC(Durable):
         assert self._last_episode_starts is not None
         if self._last_episode_starts[0]:
             self._trial = self._new_trial(self._trial["stream"])
-        fast = compiles(self, callback, lambda: None) and compilable(self.env, UNSHAPED)
-        lanes = Lanes(self.env, UNSHAPED, np.ones(len(self.objectives)), 1) if fast else None
-        earlier = len(self.trials)
-        going = True
+        compiled = compiles(self, callback, lambda: None) and compilable(self.env, UNSHAPED)
+        lanes = Lanes(self.env, UNSHAPED, np.ones(len(self.objectives)), 1) if compiled else None
+        trials_at_start = len(self.trials)
+        continue_training = True
         with self._checkpoint_on_signals():
             callback.on_training_start(locals(), globals())
-            while going and self.num_timesteps < total_timesteps and self._signal is None:
-                before = len(self.trials)
-                going = self._step(callback) if lanes is None else self._run(lanes, callback, total_timesteps)
-                if len(self.trials) > before and log_interval and len(self.trials) % log_interval == 0:
+            while continue_training and self.num_timesteps < total_timesteps and self._signal is None:
+                trials_before_step = len(self.trials)
+                continue_training = (
+                    self._step(callback) if lanes is None else self._run(lanes, callback, total_timesteps)
+                )
+                if len(self.trials) > trials_before_step and log_interval and len(self.trials) % log_interval == 0:
                     self.dump_logs()
-                going &= not (self.stop_when_satisfied and self.satisfied and len(self.trials) > earlier)
+                continue_training &= not (
+                    self.stop_when_satisfied and self.satisfied and len(self.trials) > trials_at_start
+                )
             callback.on_training_end()
         return self
 
-    def _arrays(self, opening: bool) -> tuple["FuzzyWeights", "Trial"]:
+    def _arrays(self, has_offset: bool) -> tuple["FuzzyWeights", "Trial"]:
+        """The kernels' arguments. `has_offset` says that the env adds 1 to the first reward of a trial."""
         from sb3_ext.compiled.fuzzy import FuzzyWeights, Trial
         from sb3_ext.compiled.programs import program_of
 
@@ -263,8 +346,8 @@ class MaxMinFuzzyAC(Durable):
             candidates=self.policy.actions,
             preferences=self.policy.preferences.numpy(),
             critics=self.policy.critics.numpy(),
-            value_offsets=self.satisfaction_of(float(opening)),
-            value_slopes=1 / (self._good - self._bad),
+            value_offsets=self.satisfaction_of(float(has_offset)),
+            value_scales=1 / (self._good - self._bad),
             decision_steps=self.decision_steps,
             critic_rate=0.0 if mode == "frozen" else self.critic_learning_rate,
             actor_rate=float(rate) if mode == "learning" else 0.0,
@@ -272,12 +355,12 @@ class MaxMinFuzzyAC(Durable):
             gamma=self.gamma,
             trace_decay=self.trace_decay,
             td_sign=_SIGNS[self.td_error],
-            opening=float(opening),
+            reward_offset=float(has_offset),
         )
         return rules, Trial(**self._trial)
 
     def _step(self, callback: BaseCallback) -> bool:
-        """One step of any env."""
+        """Take one step of any env in Python, and learn from it. Returns False if a callback stops training."""
         from sb3_ext.compiled import fuzzy
 
         assert self.env is not None
@@ -285,29 +368,32 @@ class MaxMinFuzzyAC(Durable):
         observation = np.asarray(self._last_obs, dtype=np.float32)[0]
         actions = np.array([[fuzzy.act(*self._arrays(False), observation)]], dtype=np.float32)
         new_obs, rewards, dones, infos = self.env.step(actions)
-        earned = vectors_of(infos, UNSHAPED, len(self.objectives))
+        reward_vectors = vectors_of(infos, UNSHAPED, len(self.objectives))
         final = infos[0].get("terminal_observation", np.asarray(new_obs)[0])
-        require_finite("a reward", earned, self.num_timesteps + 1)
+        require_finite("a reward", reward_vectors, self.num_timesteps + 1)
         require_finite("an observation", final[None], self.num_timesteps + 1)
-        ended = bool(dones[0])
-        cut = bool(infos[0].get("TimeLimit.truncated"))
-        fuzzy.learn(*self._arrays(UNSHAPED in infos[0]), earned[0], np.asarray(final, dtype=np.float32), ended, cut)
+        done = bool(dones[0])
+        truncated = bool(infos[0].get("TimeLimit.truncated"))
+        fuzzy.learn(
+            *self._arrays(UNSHAPED in infos[0]), reward_vectors[0], np.asarray(final, dtype=np.float32), done, truncated
+        )
         self.num_timesteps += 1
-        self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+        self._last_obs = new_obs  # type: ignore[assignment]
+        self._last_episode_starts = dones
         self._update_info_buffer(infos, dones)
-        if ended:
+        if done:
             self._end_trial(self.num_timesteps)
         callback.update_locals(locals())
         return callback.on_step()
 
     def _run(self, lanes: "Lanes", callback: BaseCallback, until: int) -> bool:
-        """Steps in the kernel, as far as the end of the trial or a callback's turn."""
+        """Take steps in the kernel until the trial ends or a callback is due. Returns False if one stops training."""
         from sb3_ext.compiled import fuzzy
 
-        envs = lanes.take()
+        envs = lanes.gather()
         steps = min(until - self.num_timesteps, callbacks.quiet_steps(callback, self) + 1, _STEPS_PER_CALL)
         status = fuzzy.run_trial(*self._arrays(True), envs, steps)
-        lanes.give(self)
+        lanes.write_back(self)
         reached = self.num_timesteps + int(envs.counts[fuzzy.STEPS])
         if status == fuzzy.NOT_FINITE:
             raise not_finite("a reward or observation", 0, reached)
@@ -316,16 +402,19 @@ class MaxMinFuzzyAC(Durable):
         return callbacks.pass_steps(callback, self, reached - self.num_timesteps)
 
     def _end_trial(self, step: int) -> None:
-        degrees = np.clip(self.satisfaction_of(self._trial["returns"]), 0, 1)
-        passed = bool(degrees.min() >= self.desired_level - _ROUNDING)
-        self.trials.append({"step": step, "mode": self.mode, "satisfaction": degrees.tolist(), "passed": passed})
+        satisfactions = np.clip(self.satisfaction_of(self._trial["returns"]), 0, 1)
+        passed = bool(satisfactions.min() >= self.desired_level - _ROUNDING)
+        self.trials.append({"step": step, "mode": self.mode, "satisfaction": satisfactions.tolist(), "passed": passed})
         self._trial = self._new_trial(self._trial["stream"])
 
     def dump_logs(self) -> None:
+        """Write the last trial's satisfactions, the number of failed trials, and whether the actor is learning."""
         if self.ep_info_buffer:
             self.logger.record("rollout/ep_rew_mean", safe_mean([episode["r"] for episode in self.ep_info_buffer]))
-        for name, degree in zip(self.objectives, self.trials[-1]["satisfaction"] if self.trials else (), strict=False):
-            record_objective(self.logger, f"objective_return/{name}", degree)
+        for name, satisfaction_degree in zip(
+            self.objectives, self.trials[-1]["satisfaction"] if self.trials else (), strict=False
+        ):
+            record_objective(self.logger, f"objective_return/{name}", satisfaction_degree)
         self.logger.record("train/failed_trials", self.failed_trials)
         self.logger.record("train/learning", int(self.mode == "learning"))
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
@@ -340,9 +429,10 @@ def _axes(env: VecEnv, inputs: Mapping[int, Sequence[float]] | None) -> list[lis
     if inputs is None:
         if model is None:
             raise InputError("say which observations the rules read, as inputs={index: (low, high)}")
-        away = np.abs(model.boxes[..., : len(names)] - model.features.center).max(axis=(0, 1)) / model.features.scale
+        farthest_start = np.abs(model.boxes[..., : len(names)] - model.features.center).max(axis=(0, 1))
+        extent = farthest_start / model.features.scale
         signals = {objective.signal for objective in model.card.objectives.values()}
-        inputs = {i: (-(away[i] or 1.0), away[i] or 1.0) for i, name in names.items() if name in signals}
+        inputs = {i: (-(extent[i] or 1.0), extent[i] or 1.0) for i, name in names.items() if name in signals}
     if not inputs:
         raise InputError("the rules need at least one input")
     checked = {count("an input's index", int(i), 0, size - 1): finite_array("inputs", inputs[i], (2,)) for i in inputs}

@@ -1,4 +1,4 @@
-"""PPO as APLR and max-min learning share it: settings, the training loop and its logs."""
+"""The base class of `APLRPPO` and `MaxMinPPO`: their settings, training loop and logs."""
 
 import math
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -24,19 +24,28 @@ from sb3_ext.training.update import Statistics
 if TYPE_CHECKING:  # it loads numba
     from sb3_ext.backend.trainer import Trainer
 
-LOG_POINTS = 200
+LOG_POINTS = 200  # about how often one call of `learn` writes its logs, with `log_interval="auto"`
 
 
 class SharedPPO(ActorCriticPPO):
-    """SB3's PPO with separate actor and critic steps, checks for NaN, durable saves and a compiled backend.
+    """SB3's PPO with separate actor and critic steps, checks for NaN, atomic saves and a compiled backend.
 
     Args:
-        value_learning_rate: The critics' rate or schedule. None means the policy's.
-        separate_clipping: Clip the actor's and the critics' gradients apart, so value errors cannot mute the actor.
+        policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a policy class.
+        env: The env to learn from, or its id.
+        learning_rate: The actor's learning rate, or a schedule for it.
+        value_learning_rate: The critics' learning rate, or a schedule for it. None means the actor's.
+        separate_clipping: Whether to clip the actor's and the critics' gradients separately, so that large value errors
+            cannot shrink the actor's step.
         backend: "compiled", "torch", or "auto", which compiles wherever that is the same algorithm.
-        device: "auto" is the CPU for a policy that the kernels can train, and otherwise a GPU if there is one.
-        checkpoint_path: Where SIGINT and SIGTERM save the model. True means the TensorBoard run's folder, or else
-            the working directory; False means nowhere.
+        checkpoint_path: Where SIGINT and SIGTERM save the model. True means the TensorBoard run's folder, or else the
+            working directory. False means nowhere.
+        **kwargs: The keywords of SB3's PPO. `device="auto"` is the CPU for a policy that the kernels can train, and
+            otherwise a GPU if there is one.
+
+    Attributes:
+        deployed_hold: If it is set, `to_controller` holds each action for this many samples, whatever the training env
+            did.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -46,7 +55,7 @@ class SharedPPO(ActorCriticPPO):
     }
     _resumed = (*Durable._resumed, "_generators")
 
-    deployed_hold: int  # if set, `to_controller` holds each action for this many samples, and not as in training
+    deployed_hold: int
     _trainer: "Trainer | None" = None
 
     def __init__(
@@ -68,8 +77,8 @@ class SharedPPO(ActorCriticPPO):
         self.backend = backend
         self.checkpoint_path = checkpoint_path
         for name in kwargs.keys() & {"n_steps", "batch_size"}:  # PPO divides by these before `_setup_model`
-            needs_a_spread = name == "batch_size" and kwargs.get("normalize_advantage", True)
-            kwargs[name] = count(name, kwargs[name], 2 if needs_a_spread else 1)
+            needs_two_samples = name == "batch_size" and kwargs.get("normalize_advantage", True)
+            kwargs[name] = count(name, kwargs[name], 2 if needs_two_samples else 1)
         kwargs["policy_kwargs"] = dict(kwargs.get("policy_kwargs") or {})
         self._picks_its_device = kwargs.get("device", "auto") == "auto"
         if self._picks_its_device:
@@ -97,6 +106,7 @@ class SharedPPO(ActorCriticPPO):
         if self.rollout_buffer_class not in (None, RolloutBuffer, DictRolloutBuffer):
             raise InputError(f"{type(self).__name__} fills SB3's own rollout buffer, and takes no other class")
         super()._setup_model()
+        # The policy had to be built on the CPU to tell whether the kernels can train it. If not, it moves to the GPU.
         if self._picks_its_device and get_device("auto") != self.device and not suits_the_kernels(self):
             self.device = get_device("auto")
             super()._setup_model()
@@ -104,6 +114,7 @@ class SharedPPO(ActorCriticPPO):
         self._value_schedule = self.lr_schedule if value_rate is None else FloatSchedule(value_rate)
 
     def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed SB3's generators, and the kernels' two for action noise and for the order of minibatches."""
         super().set_random_seed(seed)
         if seed is not None or not hasattr(self, "_generators"):
             entropy = int(np.random.randint(2**31)) if seed is None else seed
@@ -121,14 +132,30 @@ class SharedPPO(ActorCriticPPO):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """As PPO's, but logs follow their update. `log_interval="auto"` writes them at most about 200 times."""
+        """Train as SB3's PPO does, but write the logs after the update that they describe.
+
+        Args:
+            total_timesteps: The env steps to take, summed over the envs. It is rounded up to whole rollouts.
+            callback: A callback or a list of them. One that may act on every step rules out the compiled backend.
+            log_interval: The rollouts between logs. "auto" writes about 200 logs in a long run, and None writes none.
+            tb_log_name: The name of the TensorBoard run. None means the name of the class.
+            reset_num_timesteps: False continues the step count and the logs and, after `load`, the saved run.
+            progress_bar: Whether to show SB3's progress bar.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            InputError: If `backend="compiled"` cannot run this policy, env or callback.
+            NonFiniteError: If a reward, an observation or a gradient is not finite.
+        """
         name = tb_log_name or type(self).__name__
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, name, progress_bar
         )
         assert self.env is not None
-        size = self.n_steps * self.n_envs
-        remaining = -(-(total_timesteps - self.num_timesteps) // size)
+        rollout_size = self.n_steps * self.n_envs
+        remaining = -(-(total_timesteps - self.num_timesteps) // rollout_size)  # rollouts, rounded up
         iteration = 0
         interval = math.inf
         if log_interval and self.logger.output_formats:
@@ -147,22 +174,23 @@ class SharedPPO(ActorCriticPPO):
         self._trainer = None
         return self
 
-    def _iterate(self, callback: BaseCallback, most: int) -> int:
-        """At least one rollout and update, and up to `most` where the kernels can run them unwatched."""
+    def _iterate(self, callback: BaseCallback, max_iterations: int) -> int:
+        """Run a rollout and an update, or several while no callback is due. Returns their number, or 0 to stop."""
         assert self.env is not None
         quiet = callbacks.quiet_steps(callback, self) // self.n_steps
         if self._trainer is not None and self._trainer.fuses and quiet:
             self._updating = True
-            taken, self._statistics = self._trainer.fast_forward(callback, min(most, quiet))
+            taken, self._statistics = self._trainer.fast_forward(callback, min(max_iterations, quiet))
         else:
-            unwatched = quiet and self._trainer is not None and self._trainer.lanes is not None
-            self._safe_point = None if unwatched else self._capture()
-            self._updating = bool(unwatched)
-            going = self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps)
+            uninterrupted = quiet and self._trainer is not None and self._trainer.lanes is not None
+            # A callback may save in the middle of the rollout. It must then store the state at the rollout's start.
+            self._safe_point = None if uninterrupted else self._capture()
+            self._updating = bool(uninterrupted)
+            continue_training = self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps)
             self._safe_point = None
-            self._updating = going
-            taken = int(going)
-            if going:
+            self._updating = continue_training
+            taken = int(continue_training)
+            if continue_training:
                 self.train()
         self._updating = False
         self._current_progress_remaining = max(0.0, 1.0 - self.num_timesteps / self._total_timesteps)
@@ -171,23 +199,25 @@ class SharedPPO(ActorCriticPPO):
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
+        """Fill the model's own rollout buffer from its own env, on the backend in use."""
         if self._trainer is None:
-            gains = rollout.collect(self, callback, rollout.TorchActor(self))
+            objective_advantages = rollout.collect(self, callback, rollout.TorchActor(self))
         else:
-            gains = self._trainer.collect(callback)
-        if gains is None:
+            objective_advantages = self._trainer.collect(callback)
+        if objective_advantages is None:
             return False
-        self.rollout_buffer.advantages[...] = self._actor_advantages(gains)
+        self.rollout_buffer.advantages[...] = self._actor_advantages(objective_advantages)
         callback.on_rollout_end()
         return True
 
     def train(self) -> None:
+        """Update the actor and the critics from the rollout buffer, on the backend in use."""
         rates = self.rates_at(self.num_timesteps)
         self._statistics = update.update(self, rates) if self._trainer is None else self._trainer.update(rates)
 
-    def _actor_advantages(self, gains: np.ndarray) -> np.ndarray:
-        """What the actor learns from, given each objective's advantages (steps, envs, objectives)."""
-        return gains[..., 0]
+    def _actor_advantages(self, objective_advantages: np.ndarray) -> np.ndarray:
+        """The actor's advantages (steps, envs), from those of each objective (steps, envs, objectives)."""
+        return objective_advantages[..., 0]
 
     def _record_update(self) -> None:
         stats: Statistics = self._statistics

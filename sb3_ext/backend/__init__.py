@@ -1,4 +1,4 @@
-"""The bridge between SB3's objects and the kernels, and the choice of when to cross it."""
+"""The compiled backend: when it is used, and how SB3's objects are passed to the numba kernels."""
 
 from sb3_ext.backend.choice import BACKENDS, choose_trainer, suits_the_kernels
 

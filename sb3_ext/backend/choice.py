@@ -23,7 +23,21 @@ _LOG = logging.getLogger("sb3_ext")
 
 
 def compiles(model: Durable, callback: BaseCallback, own_obstacle: Callable[[], str | None]) -> bool:
-    """Whether this `learn` call runs compiled. If it cannot, "auto" logs why once and "compiled" raises."""
+    """Decide whether this call of `learn` runs compiled, and set the model's `backend_in_use`.
+
+    With `backend="auto"`, a reason for falling back to torch is logged once.
+
+    Args:
+        model: The model in training.
+        callback: The callback of this call.
+        own_obstacle: Gives a reason of the algorithm's own against the kernels, or None.
+
+    Returns:
+        Whether the kernels are used.
+
+    Raises:
+        InputError: If they cannot be, and the model has `backend="compiled"`.
+    """
     reason = None
     if model.backend != "torch":
         assert model.env is not None
@@ -52,7 +66,14 @@ def _thread_pools() -> ThreadpoolController:
 
 
 def suits_the_kernels(model: ActorCriticPPO) -> bool:
-    """Whether its settings and its policy do. They are then hundreds of times as fast as torch on any device."""
+    """Tell whether the kernels can train a model, whatever its env and callbacks.
+
+    Args:
+        model: A PPO model whose policy has been built.
+
+    Returns:
+        Whether its backend, its methods, its policy and its optimiser allow it.
+    """
     return model.backend != "torch" and _ppo_obstacle(model) is None
 
 
@@ -67,7 +88,15 @@ def _ppo_obstacle(model: ActorCriticPPO) -> str | None:
 
 @contextmanager
 def choose_trainer(model: ActorCriticPPO, callback: BaseCallback) -> Iterator["Trainer | None"]:
-    """The compiled trainer of a PPO model, or None for torch. BLAS keeps to one thread, so results repeat."""
+    """Set up the backend for one call of `learn`. Under the kernels, BLAS keeps to one thread, so results repeat.
+
+    Args:
+        model: The PPO model in training.
+        callback: The callback of this call.
+
+    Yields:
+        The compiled trainer, or None for torch.
+    """
     if not compiles(model, callback, lambda: _ppo_obstacle(model)):
         yield None
         return

@@ -25,13 +25,25 @@ _DIGITS = 6  # as SB3's monitors round
 
 
 class _Sums(NamedTuple):
-    paid: np.ndarray  # the env's reward, which may be a vector
-    unshaped: np.ndarray  # each objective's, if the learner watches them
+    """The outputs of a step that are summed over each episode."""
+
+    reward: np.ndarray  # the env's reward, which may be a vector
+    unshaped: np.ndarray  # each objective's reward, if the learner tracks them
     logged: np.ndarray  # one for each `EpisodeLog`
 
 
 class Lanes:
-    """The state of a compilable env. `take` copies it into arrays, and `give` returns it with all statistics."""
+    """The state of a vector env as arrays for a kernel. `gather` reads it, and `write_back` returns it.
+
+    Args:
+        env: An env for which `compilable` holds.
+        key: The entry of `info` with the rewards to learn from. None means the env's reward.
+        reward_scale: The factor on each of those rewards, of shape (objectives,).
+        capacity: The largest number of episodes that can end in one call of a kernel.
+
+    Attributes:
+        arrays: What the kernels step.
+    """
 
     def __init__(self, env: VecEnv, key: str | None, reward_scale: np.ndarray, capacity: int) -> None:
         self._chains = chains(env)
@@ -48,11 +60,13 @@ class Lanes:
         begin = program_of(model.begin)
         registers = partial(registers_of, model.advance)
         tracked = _Sums(
-            paid=registers("reward"),
+            reward=registers("reward"),
             unshaped=registers(UNSHAPED) if key else np.zeros(0, dtype=np.int64),
             logged=np.array([registers(log.key or "reward")[0] for log in self._logs], dtype=np.int64),
         )
-        self._sums = Layout(_Sums, paid=len(tracked.paid), unshaped=len(tracked.unshaped), logged=len(tracked.logged))
+        self._sums = Layout(
+            _Sums, reward=len(tracked.reward), unshaped=len(tracked.unshaped), logged=len(tracked.logged)
+        )
         self.arrays = Envs(
             begin=begin,
             advance=advance,
@@ -69,8 +83,15 @@ class Lanes:
             **{name: np.concatenate([getattr(batch, name) for batch in self._batches]) for name in _BATCH_ARRAYS},
         )
 
-    def take(self, running: np.ndarray | None = None) -> Envs:
-        """The arrays, brought up to date. `running` holds each lane's unshaped returns so far."""
+    def gather(self, running: np.ndarray | None = None) -> Envs:
+        """Copy the current state of the envs and their wrappers into the arrays.
+
+        Args:
+            running: The unshaped returns of the episodes in progress, of shape (envs, objectives), if they are tracked.
+
+        Returns:
+            The arrays, with their counters at zero.
+        """
         arrays = self.arrays
         sums = self._sums.split(self.arrays.totals)
         for name in _BATCH_ARRAYS:
@@ -79,20 +100,29 @@ class Lanes:
         if running is not None:
             sums.unshaped[:] = running
         for vec_monitor in self._vec_monitors:
-            sums.paid[:, 0] = vec_monitor.episode_returns
+            sums.reward[:, 0] = vec_monitor.episode_returns
         for column, log in enumerate(self._logs):
             sums.logged[:, column] = log.running[:, 1]
         for lane in range(len(self._chains)):
             if self._vector_valued:
                 for wrapper in self._min_returns[lane]:
-                    sums.paid[lane] = 0.0 if wrapper.totals is None else wrapper.totals
+                    sums.reward[lane] = 0.0 if wrapper.totals is None else wrapper.totals
             else:
                 for monitor in self._monitors[lane]:
-                    sums.paid[lane, 0] = sum(monitor.rewards)
+                    sums.reward[lane, 0] = sum(monitor.rewards)
         return arrays
 
-    def give(self, algorithm: BaseAlgorithm, running: np.ndarray | None = None) -> np.ndarray:
-        """Hand the state back to the envs and the algorithm. Gives the finished episodes' unshaped returns."""
+    def write_back(self, algorithm: BaseAlgorithm, running: np.ndarray | None = None) -> np.ndarray:
+        """Copy the state from the arrays to the envs, their wrappers and the algorithm.
+
+        Args:
+            algorithm: It gets the last observations, and the records of finished episodes.
+            running: If given, it is overwritten with the unshaped returns of the episodes in progress.
+
+        Returns:
+            The unshaped returns of the finished episodes, of shape (episodes, objectives). Without a `key` it has no
+            columns.
+        """
         arrays = self.arrays
         sums = self._sums.split(self.arrays.totals)
         for name in _BATCH_ARRAYS:
@@ -102,14 +132,15 @@ class Lanes:
         algorithm._last_episode_starts = arrays.elapsed == 0
         if running is not None:
             running[:] = sums.unshaped
-        self._give_running_episodes(sums)
-        return self._give_finished_episodes(algorithm)
+        self._write_running_episodes(sums)
+        return self._write_finished_episodes(algorithm)
 
-    def _give_running_episodes(self, sums: _Sums) -> None:
+    def _write_running_episodes(self, sums: _Sums) -> None:
         elapsed = self.arrays.elapsed
-        returns = sums.paid.min(axis=1)
+        returns = sums.reward.min(axis=1)
         for vec_monitor in self._vec_monitors:
-            vec_monitor.episode_returns[:], vec_monitor.episode_lengths[:] = returns, elapsed
+            vec_monitor.episode_returns[:] = returns
+            vec_monitor.episode_lengths[:] = elapsed
         for column, log in enumerate(self._logs):
             log.running = np.column_stack([elapsed, sums.logged[:, column] if log.key else returns])
         for lane, chain in enumerate(self._chains):
@@ -118,15 +149,15 @@ class Lanes:
                 monitor.rewards = [float(returns[lane]), *[0.0] * (steps - 1)] if steps else []
                 monitor.total_steps += int(self.arrays.counts[STEPS])
             for wrapper in self._min_returns[lane]:
-                wrapper.totals = sums.paid[lane].copy() if self._vector_valued else None
+                wrapper.totals = sums.reward[lane].copy() if self._vector_valued else None
             for limit in chain.time_limits:
                 limit._elapsed_steps = steps  # type: ignore[assignment]
 
-    def _give_finished_episodes(self, algorithm: BaseAlgorithm) -> np.ndarray:
+    def _write_finished_episodes(self, algorithm: BaseAlgorithm) -> np.ndarray:
         episodes = self.arrays.episodes[: self.arrays.counts[FINISHED]]
         sums = self._sums.split(episodes[:, TOTALS:])
         lengths = episodes[:, LENGTH]
-        returns = sums.paid.min(axis=1)
+        returns = sums.reward.min(axis=1)
         for lane, length, total in zip(episodes[:, LANE].tolist(), lengths.tolist(), returns.tolist(), strict=True):
             self._report(algorithm, int(lane), int(length), total)
         for column, log in enumerate(self._logs):

@@ -34,7 +34,11 @@ _STEPPED = (
 
 
 class Chain:
-    """Every layer from the outside in, down to one single env or to a batched one."""
+    """The layers around one single env or one batched env.
+
+    Args:
+        members: The wrappers from the outside in, and last the env itself.
+    """
 
     def __init__(self, members: list[EnvLayer]) -> None:
         self.layers = members
@@ -42,16 +46,25 @@ class Chain:
 
     @property
     def core(self) -> PlantEnv | PlantVecEnv:
+        """The env beneath the wrappers, which must be one of this package's."""
         assert isinstance(self.layers[-1], PlantEnv | PlantVecEnv)
         return self.layers[-1]
 
     @property
     def time_limit(self) -> int:
+        """The smallest limit on an episode's steps, among the env's own and its wrappers'."""
         return int(min([self.core.time_limit, *(layer._max_episode_steps for layer in self.time_limits)]))
 
 
 def chains(env: VecEnv) -> list[Chain]:
-    """One for each single env within reach, or else one in all."""
+    """List the layers around each env of a vector env.
+
+    Args:
+        env: The vector env, with its wrappers.
+
+    Returns:
+        A chain for each env of a `DummyVecEnv`, and otherwise one chain, which ends at the bare vector env.
+    """
     outer = layers(env)
     bare = env.unwrapped
     if isinstance(bare, DummyVecEnv):
@@ -60,7 +73,14 @@ def chains(env: VecEnv) -> list[Chain]:
 
 
 def unknown_wrapper(env: VecEnv) -> str | None:
-    """The name of a layer that we do not know, around one of our envs."""
+    """Find a layer around one of this package's envs that the compiled backend does not know.
+
+    Args:
+        env: The vector env, with its wrappers.
+
+    Returns:
+        The name of its class. None if there is none, or if the env is not one of this package's.
+    """
     if env_model(env.unwrapped) is None:
         return None
     for chain in chains(env):
@@ -71,7 +91,15 @@ def unknown_wrapper(env: VecEnv) -> str | None:
 
 
 def compilable(env: VecEnv, key: str | None) -> bool:
-    """Whether a kernel can take the env's steps, when the rewards to learn from are `info[key]`."""
+    """Tell whether a kernel can take an env's steps.
+
+    Args:
+        env: The vector env, with its wrappers.
+        key: The entry of `info` with the rewards to learn from. None means the env's reward.
+
+    Returns:
+        Whether all envs share one traced model that gives those rewards, under wrappers that `Lanes` reproduces.
+    """
     found = chains(env)
     if not all(_is_mirrored(layer) and not _needs_python(layer) for chain in found for layer in chain.layers):
         return False

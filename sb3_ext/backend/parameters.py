@@ -19,13 +19,21 @@ from sb3_ext.policies import EagerAdam, MultiCriticPolicy, OneHotIntegers, linea
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def _towers(policy: ActorCriticPolicy) -> list[Any]:
+def _actor_and_critic(policy: ActorCriticPolicy) -> list[Any]:
     inner = policy.mlp_extractor
     return [linear_layers(inner.policy_net, policy.action_net), linear_layers(inner.value_net, policy.value_net)]
 
 
 def encoder(policy: ActorCriticPolicy) -> Callable[[np.ndarray], np.ndarray] | None:
-    """The policy's features as a NumPy function of a batch of observations, if they have no parameters."""
+    """Express a policy's features extractor in NumPy.
+
+    Args:
+        policy: The policy.
+
+    Returns:
+        A function from a batch of observations to features of shape (batch, features_dim). None unless the extractor
+        only flattens or one-hot encodes.
+    """
     space = policy.observation_space
     extractor = policy.features_extractor
     flattens = type(extractor) is FlattenExtractor
@@ -36,9 +44,9 @@ def encoder(policy: ActorCriticPolicy) -> Callable[[np.ndarray], np.ndarray] | N
 
         def one_hot(observations: np.ndarray) -> np.ndarray:
             features = np.zeros((len(observations), extractor.features_dim), dtype=np.float32)
-            features[
-                np.arange(len(features))[:, None], observations.reshape(len(features), -1).astype(int) + offsets
-            ] = 1
+            rows = np.arange(len(features))[:, None]
+            columns = observations.reshape(len(features), -1).astype(int) + offsets
+            features[rows, columns] = 1
             return features
 
         return one_hot
@@ -46,12 +54,22 @@ def encoder(policy: ActorCriticPolicy) -> Callable[[np.ndarray], np.ndarray] | N
 
 
 def policy_obstacle(policy: ActorCriticPolicy) -> str | None:
-    """Why the kernels cannot stand in for this policy and its optimiser, if they cannot."""
+    """Find why the kernels cannot train a policy.
+
+    Args:
+        policy: The policy, with its optimiser.
+
+    Returns:
+        The reason as a phrase, or None if they can.
+    """
     if type(policy) not in (ActorCriticPolicy, MultiCriticPolicy) or encoder(policy) is None:
         return f"a {type(policy).__name__} with a {type(policy.features_extractor).__name__} is not a plain MLP"
     if type(policy.action_dist) not in (DiagGaussianDistribution, CategoricalDistribution):
         return f"the actions follow a {type(policy.action_dist).__name__}"
-    if any(tower is None or len(set(tower[1][:-1])) > 1 or "none" in tower[1][:-1] for tower in _towers(policy)):
+    if any(
+        network is None or len(set(network[1][:-1])) > 1 or "none" in network[1][:-1]
+        for network in _actor_and_critic(policy)
+    ):
         return "a network has an activation other than tanh or ReLU"
     if not all(p.requires_grad and p.dtype == th.float32 for p in policy.parameters()):
         return "some parameters are frozen, or not float32"
@@ -66,17 +84,29 @@ def policy_obstacle(policy: ActorCriticPolicy) -> str | None:
 
 
 class Parameters:
-    """The flat arrays. `bind` must precede each kernel call, because loading parameters replaces torch's tensors."""
+    """A policy's parameters and Adam state as flat arrays.
+
+    `bind` must precede each kernel call, because loading parameters replaces torch's tensors.
+
+    Args:
+        policy: A policy for which `policy_obstacle` finds nothing.
+        samples: The size of a minibatch, which sets the networks' working space.
+
+    Attributes:
+        policy: The kernels' view of the parameters and networks.
+        adam: The kernels' view of the optimiser.
+    """
 
     def __init__(self, policy: ActorCriticPolicy, samples: int) -> None:
         discrete = isinstance(policy.action_dist, CategoricalDistribution)
         self._optimizer = policy.optimizer
         self._tensors: list[th.Tensor] = [] if discrete else [policy.log_std]
         nets = []
-        for layers, activations in _towers(policy):
+        for layers, activations in _actor_and_critic(policy):
             sizes = [layers[0].in_features, *(layer.out_features for layer in layers)]
             nets.append(make_net(sizes, "relu" in activations, sum(map(th.numel, self._tensors)), samples))
             self._tensors += [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+        # The rows are the parameters, Adam's first and second moments, and the gradient. torch shares the first three.
         self._flat = np.zeros((4, sum(map(th.numel, self._tensors))), dtype=np.float32)
         pieces = [th.from_numpy(row).split(list(map(th.numel, self._tensors))) for row in self._flat[:3]]
         self._views = [
@@ -96,10 +126,11 @@ class Parameters:
                     state[name] = view.copy_(state[name]) if name in state else view.zero_()
             if "step" not in state:
                 state["step"] = th.tensor(0.0)
-        self.adam.counts[:] = int(state["step"]), 0
+        self.adam.counts[0] = int(state["step"])
+        self.adam.counts[1] = 0
 
     def count_steps(self) -> int:
-        """Tell torch how many Adam steps the kernel has taken. Gives the number of epochs that it began."""
+        """Tell torch how many Adam steps the kernel has taken, and return the number of epochs that it began."""
         for tensor in self._tensors:
             self._optimizer.state[tensor]["step"].fill_(int(self.adam.counts[0]))
         return int(self.adam.counts[1])

@@ -21,7 +21,7 @@ from sb3_ext.training import rollout
 from sb3_ext.training.learner import ActorCriticPPO, Rates
 from sb3_ext.training.update import Statistics, bad_gradient, summarise
 
-STEPS_PER_CALL = 16_384  # few enough for a prompt Ctrl-C and flat memory, enough to hide Python's share
+STEPS_PER_CALL = 16_384  # few enough for a prompt Ctrl-C and flat memory, enough to hide Python's overhead
 
 
 @cache
@@ -31,46 +31,71 @@ def _no_envs() -> Envs:
 
 
 class Trainer:
-    """One `learn` call's kernels and arrays. `lanes` is None where the env must be stepped in Python."""
+    """The kernels and arrays of one call of `learn`. It is also the `Actor` of a rollout that is stepped in Python.
+
+    Args:
+        model: A PPO model that the kernels can train.
+
+    Attributes:
+        lanes: The env as arrays, or None where it must be stepped in Python.
+        fuses: Whether several rollouts and updates can run in one kernel call.
+    """
 
     def __init__(self, model: ActorCriticPPO) -> None:
         assert model.env is not None
         self.model = model
         steps = model.n_steps
         envs = model.n_envs
-        k = model.n_objectives
+        n_objectives = model.n_objectives
         self._parameters = Parameters(model.policy, min(model.batch_size, steps * envs))
         self._encode: Any = encoder(model.policy)
         self._discrete = self._parameters.policy.discrete
-        self._most = max(1, STEPS_PER_CALL // (steps * envs))
+        self._max_rollouts = max(1, STEPS_PER_CALL // (steps * envs))
         self.lanes: Lanes | None = None
         if compilable(model.env, model.reward_key):
-            self.lanes = Lanes(model.env, model.reward_key, model.reward_scale, self._most * steps * envs)
+            self.lanes = Lanes(model.env, model.reward_key, model.reward_scale, self._max_rollouts * steps * envs)
         self.fuses = self.lanes is not None and model.reward_key is None  # max-min weighs each rollout in Python
-        each = (steps, envs)
-        longer = (steps + 1, envs)
+        per_step = (steps, envs)
+        with_last_step = (steps + 1, envs)
         actions = model.rollout_buffer.action_dim
         self._buffer = acting.Buffer(
-            features=np.zeros((*longer, model.policy.features_dim), dtype=np.float32),
-            starts=np.zeros(longer, dtype=np.float32),
-            actions=np.zeros((*each, actions), dtype=np.float32),
-            log_probs=np.zeros(each, dtype=np.float32),
-            rewards=np.zeros((*each, k), dtype=np.float32),
-            values=np.zeros((*longer, k), dtype=np.float32),
-            returns=np.zeros((*each, k), dtype=np.float32),
-            gains=np.zeros((*each, k), dtype=np.float32),
-            advantages=np.zeros(each, dtype=np.float32),
+            features=np.zeros((*with_last_step, model.policy.features_dim), dtype=np.float32),
+            starts=np.zeros(with_last_step, dtype=np.float32),
+            actions=np.zeros((*per_step, actions), dtype=np.float32),
+            log_probs=np.zeros(per_step, dtype=np.float32),
+            rewards=np.zeros((*per_step, n_objectives), dtype=np.float32),
+            values=np.zeros((*with_last_step, n_objectives), dtype=np.float32),
+            returns=np.zeros((*per_step, n_objectives), dtype=np.float32),
+            objective_advantages=np.zeros((*per_step, n_objectives), dtype=np.float32),
+            advantages=np.zeros(per_step, dtype=np.float32),
         )
-        self._observations = np.zeros((*each, *model.rollout_buffer.obs_shape), dtype=model.observation_space.dtype)
-        self._stats = np.zeros(VALUE_LOSS + k)
+        self._observations = np.zeros((*per_step, *model.rollout_buffer.obs_shape), dtype=model.observation_space.dtype)
+        self._stats = np.zeros(VALUE_LOSS + n_objectives)
 
     def draw_noise(self, rollouts: int) -> np.ndarray:
+        """Draw the random numbers from which the kernels sample actions.
+
+        Args:
+            rollouts: The number of rollouts to draw for.
+
+        Returns:
+            An array of shape (rollouts, steps, envs, actions). It is uniform for discrete actions, else standard
+            normal.
+        """
         generator = self.model._generators[0]
         shape = (rollouts, *self._buffer.actions.shape)
         noise: np.ndarray = (generator.random if self._discrete else generator.standard_normal)(shape, dtype=np.float32)
         return noise
 
     def draw_orders(self, updates: int) -> np.ndarray:
+        """Draw the order in which each epoch visits the samples.
+
+        Args:
+            updates: The number of updates to draw for.
+
+        Returns:
+            Indices of samples, of shape (updates, epochs, samples).
+        """
         size = self._buffer.advantages.size
         orders = np.tile(np.arange(size), (updates, self.model.n_epochs, 1))
         if self.model.batch_size < size:  # the order within a single minibatch changes nothing
@@ -95,11 +120,12 @@ class Trainer:
         )
 
     def _run(self, rollouts: int, rates: Sequence[Rates]) -> None:
+        """Call the kernel for this many rollouts, and for one update with each of the `rates`."""
         model = self.model
         lanes = self.lanes if rollouts else None
         running = model.running_returns
         self._parameters.bind()
-        envs = lanes.take(running) if lanes else _no_envs()
+        envs = lanes.gather(running) if lanes else _no_envs()
         status = training.train(
             self._parameters.policy,
             self._buffer,
@@ -108,7 +134,7 @@ class Trainer:
             envs,
             (float(model.gamma), float(model.gae_lambda)),
             self.draw_noise(rollouts),
-            np.array(rates, dtype=np.float64).reshape(-1, 4),
+            np.array(rates, dtype=np.float64).reshape(-1, len(Rates._fields)),
             self.draw_orders(len(rates)),
             self._stats,
         )
@@ -116,7 +142,7 @@ class Trainer:
             model._n_updates += self._parameters.count_steps()
         step = model.num_timesteps + (int(envs.counts[STEPS]) * model.n_envs if lanes else 0)
         if lanes:
-            returns = lanes.give(model, running)
+            returns = lanes.write_back(model, running)
             if running is not None:
                 model.note_returns(returns)
             self._publish(self._buffer.features[:-1])
@@ -134,35 +160,63 @@ class Trainer:
         theirs.log_probs = ours.log_probs
         theirs.advantages = ours.advantages
         theirs.generator_ready = False
-        rollout.fill(theirs, ours.rewards, ours.values, ours.gains, ours.starts)
+        rollout.fill(theirs, ours.rewards, ours.values, ours.objective_advantages, ours.starts)
 
     def _summary(self) -> Statistics:
         return summarise(np.delete(self._stats, MINIBATCHES) / self._stats[MINIBATCHES])
 
-    def fast_forward(self, callback: BaseCallback, most: int) -> tuple[int, Statistics]:
-        """Up to `most` rollouts and updates in which no callback has a turn. Gives how many it took."""
+    def fast_forward(self, callback: BaseCallback, max_iterations: int) -> tuple[int, Statistics]:
+        """Run several rollouts and updates in one kernel call.
+
+        Args:
+            callback: Its counters are advanced. It must not be due within these rollouts.
+            max_iterations: The largest number of rollouts to run.
+
+        Returns:
+            The number of rollouts that were run, and the statistics of the last update.
+        """
         model = self.model
-        taken = min(most, self._most)
+        taken = min(max_iterations, self._max_rollouts)
         size = model.n_steps * model.n_envs
         self._run(taken, [model.rates_at(model.num_timesteps + size * (i + 1)) for i in range(taken)])
         callbacks.pass_steps(callback, model, taken * model.n_steps)
         return taken, self._summary()
 
     def collect(self, callback: BaseCallback) -> np.ndarray | None:
-        """One rollout. The weights do not change during it, so callbacks can take their turns after it."""
+        """Collect one rollout. The weights do not change during it, so callbacks can be called after a compiled one.
+
+        Args:
+            callback: The callback of this call of `learn`.
+
+        Returns:
+            The advantages, of shape (steps, envs, objectives), or None if the callback stopped training.
+        """
         if self.lanes is None:
             self._parameters.bind()
             self._noise = self.draw_noise(1)[0]
             return rollout.collect(self.model, callback, self)
         callback.on_rollout_start()
         self._run(1, [])
-        return self._buffer.gains if callbacks.pass_steps(callback, self.model, self.model.n_steps) else None
+        return (
+            self._buffer.objective_advantages
+            if callbacks.pass_steps(callback, self.model, self.model.n_steps)
+            else None
+        )
 
     def update(self, rates: Rates) -> Statistics:
+        """Run PPO's epochs over the last rollout.
+
+        Args:
+            rates: The learning rates and clip ranges.
+
+        Returns:
+            The means over the minibatches.
+        """
         self._run(0, [rates])
         return self._summary()
 
     def act(self, step: int, observation: np.ndarray) -> np.ndarray:
+        """Implement `Actor.act` with the compiled actor, and noise that was drawn before the rollout."""
         self._observations[step] = observation.reshape(self._observations.shape[1:])
         self._buffer.features[step] = self._encode(observation)
         acting.act(self._parameters.policy, self._buffer, step, self._noise)
@@ -171,15 +225,19 @@ class Trainer:
             return actions[:, 0].astype(np.int64)
         return actions.reshape(-1, *self.model.action_space.shape or ())
 
-    def finish(self, rewards: np.ndarray, starts: np.ndarray, cuts: Sequence[rollout.Cut]) -> np.ndarray:
+    def finish(self, rewards: np.ndarray, starts: np.ndarray, truncations: Sequence[rollout.Truncation]) -> np.ndarray:
+        """Implement `Actor.finish` with the compiled critics, which value all states at once."""
         model = self.model
         buffer = self._buffer
-        buffer.rewards[:], buffer.starts[:], buffer.features[-1] = rewards, starts, self._encode(model._last_obs)
-        places = np.array([cut[:2] for cut in cuts], dtype=np.int64).reshape(-1, 2)
-        features = self._encode(np.array([cut[2] for cut in cuts])) if cuts else buffer.features[0, :0]
+        buffer.rewards[:] = rewards
+        buffer.starts[:] = starts
+        buffer.features[-1] = self._encode(model._last_obs)
+        places = np.array([(step, env) for step, env, _ in truncations], dtype=np.int64).reshape(-1, 2)
+        terminal_observations = [observation for _, _, observation in truncations]
+        features = self._encode(np.array(terminal_observations)) if truncations else buffer.features[0, :0]
         discounts = float(model.gamma), float(model.gae_lambda)
         acting.estimate(
             self._parameters.policy, buffer, places, np.array(features, dtype=np.float32, order="C"), *discounts
         )
         self._publish(self._observations)
-        return buffer.gains
+        return buffer.objective_advantages

@@ -1,1 +1,1 @@
-"""numba kernels for PPO's rollout and update, on plain arrays. The torch code is their reference."""
+"""numba kernels on plain arrays: PPO's rollout and update, whose reference is the torch code, and the fuzzy learner."""

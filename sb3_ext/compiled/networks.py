@@ -13,48 +13,96 @@ from gym_lyapunov.symbolic.jit import inner
 from sb3_ext.compiled.tiles import WIDTH, load, multiply, multiply_add, positive, splat, store, total, totals
 
 _BLAS_FROM = 16  # a layer with at least this many inputs and outputs goes to BLAS
-_ZERO, _HALF, _ONE = map(np.float32, [0, 0.5, 1])
+_DOT_FROM = 8  # for one sample, a layer with at least this many inputs takes a dot product for each output
+_MAX_SAMPLES = 256  # in one pass; a larger minibatch takes several
+_CACHE_LINE = 64  # bytes
+_FLOAT_BYTES = 4
+
+# As float32, so that numba does not widen the arithmetic to float64.
+_ZERO = np.float32(0)
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
 
 # The rational approximation of tanh that Eigen uses for float32, good to a few units in the last place.
 _TANH_LIMIT = np.float32(7.90531110763549805)
-_P1, _P3, _P5, _P7 = map(
-    np.float32, [4.89352455891786e-03, 6.37261928875436e-04, 1.48572235717979e-05, 5.12229709037114e-08]
-)
-_P9, _P11, _P13 = map(np.float32, [-8.60467152213735e-11, 2.00018790482477e-13, -2.76076847742355e-16])
-_Q0, _Q2, _Q4, _Q6 = map(
-    np.float32, [4.89352518554385e-03, 2.26843463243900e-03, 1.18534705686654e-04, 1.19825839466702e-06]
-)
+# The numerator's coefficients, by the power of x.
+_P1 = np.float32(4.89352455891786e-03)
+_P3 = np.float32(6.37261928875436e-04)
+_P5 = np.float32(1.48572235717979e-05)
+_P7 = np.float32(5.12229709037114e-08)
+_P9 = np.float32(-8.60467152213735e-11)
+_P11 = np.float32(2.00018790482477e-13)
+_P13 = np.float32(-2.76076847742355e-16)
+# The denominator's.
+_Q0 = np.float32(4.89352518554385e-03)
+_Q2 = np.float32(2.26843463243900e-03)
+_Q4 = np.float32(1.18534705686654e-04)
+_Q6 = np.float32(1.19825839466702e-06)
 
 
 class Net(NamedTuple):
-    """An MLP's shape and working space. Its parameters lie in a flat array: each weight matrix, then its bias."""
+    """An MLP's shape and working space. Its parameters lie in a flat array, each weight matrix before its bias.
 
-    layers: np.ndarray  # (layers, 4) int64: inputs, outputs, offset of the weights, row of the first input
+    Attributes:
+        layers: int64 of shape (layers, 4): inputs, outputs, offset of the weights, and row of the first input.
+        relu: Whether the hidden units are ReLU, and not tanh.
+        units: The activations, as float32 of shape (all units, samples), with the inputs first and the outputs last.
+        deltas: The derivative of the loss with respect to each unit, in the layout of `units`.
+        single: The activations of one sample, of shape (all units,).
+        scratch: Room for the largest weight matrix.
+    """
+
+    layers: np.ndarray
     relu: bool
-    units: np.ndarray  # (all units, samples) float32: the inputs first and the outputs last
-    slopes: np.ndarray  # the loss's derivative by each unit, in the same layout
-    single: np.ndarray  # (all units,) for one sample
-    scratch: np.ndarray  # room for the largest weight matrix
+    units: np.ndarray
+    deltas: np.ndarray
+    single: np.ndarray
+    scratch: np.ndarray
 
 
 def aligned(rows: int, columns: int) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    raw = np.zeros(rows * columns + 16, dtype=np.float32)
-    return raw[-raw.ctypes.data % 64 // 4 :][: rows * columns].reshape(rows, columns)
+    """Allocate a matrix that starts on a cache line.
+
+    Args:
+        rows: Its number of rows.
+        columns: Its number of columns.
+
+    Returns:
+        Zeros, as float32.
+    """
+    raw = np.zeros(rows * columns + _CACHE_LINE // _FLOAT_BYTES, dtype=np.float32)
+    start = -raw.ctypes.data % _CACHE_LINE // _FLOAT_BYTES
+    return raw[start : start + rows * columns].reshape(rows, columns)
 
 
 def make_net(sizes: list[int], relu: bool, offset: int, samples: int) -> Net:
-    """A net with these layer sizes, whose parameters start at `offset`, that takes up to `samples` at a time."""
+    """Lay out an MLP, and allocate its working space.
+
+    Args:
+        sizes: The number of units in each layer, from the inputs to the outputs.
+        relu: Whether the hidden units are ReLU, and not tanh.
+        offset: The index of its first weight in the flat parameters.
+        samples: The samples in one pass. It is rounded up to whole tiles, and capped at 256.
+
+    Returns:
+        The network, without its parameters.
+    """
     table = []
     row = 0
     for n_in, n_out in itertools.pairwise(sizes):
         table.append((n_in, n_out, offset, row))
         offset = offset + (n_in + 1) * n_out
         row = row + n_in
-    width = min(-(-samples // WIDTH) * WIDTH, 256)
+    width = min(-(-samples // WIDTH) * WIDTH, _MAX_SAMPLES)  # rounded up to whole tiles
     scratch = np.zeros(max(n_in * n_out for n_in, n_out, _, _ in table), dtype=np.float32)
-    space = aligned(sum(sizes), width), aligned(sum(sizes), width), np.zeros(sum(sizes), dtype=np.float32)
-    return Net(np.array(table, dtype=np.int64), relu, *space, scratch)
+    return Net(
+        layers=np.array(table, dtype=np.int64),
+        relu=relu,
+        units=aligned(sum(sizes), width),
+        deltas=aligned(sum(sizes), width),
+        single=np.zeros(sum(sizes), dtype=np.float32),
+        scratch=scratch,
+    )
 
 
 @inner(fastmath={"contract"})
@@ -67,18 +115,19 @@ def _activate(values: np.ndarray, relu: bool) -> None:
         x = _TANH_LIMIT if values[i] > _TANH_LIMIT else values[i]
         x = -_TANH_LIMIT if x < -_TANH_LIMIT else x
         s = x * x
-        above = x * (_P1 + s * (_P3 + s * (_P5 + s * (_P7 + s * (_P9 + s * (_P11 + s * _P13))))))
-        values[i] = above / (_Q0 + s * (_Q2 + s * (_Q4 + s * _Q6)))
+        numerator = x * (_P1 + s * (_P3 + s * (_P5 + s * (_P7 + s * (_P9 + s * (_P11 + s * _P13))))))
+        values[i] = numerator / (_Q0 + s * (_Q2 + s * (_Q4 + s * _Q6)))
 
 
 @inner(fastmath={"contract"})
-def _through_activation(slopes: np.ndarray, values: np.ndarray, relu: bool) -> None:
+def _through_activation(deltas: np.ndarray, values: np.ndarray, relu: bool) -> None:
+    """Multiply the deltas in place by the activation's derivative, which follows from its output `values`."""
     if relu:
-        for i in range(len(slopes)):
-            slopes[i] *= np.float32(values[i] > _ZERO)
+        for i in range(len(deltas)):
+            deltas[i] *= np.float32(values[i] > _ZERO)
     else:
-        for i in range(len(slopes)):
-            slopes[i] *= _ONE - values[i] * values[i]
+        for i in range(len(deltas)):
+            deltas[i] *= _ONE - values[i] * values[i]
 
 
 @inner(_nrt=True)  # numba's np.dot needs its reference counting
@@ -93,20 +142,32 @@ def _shape(net: Net, layer: int) -> tuple[int, int, int, int]:
 
 @inner(inline="always")
 def first_output(net: Net) -> int:
-    """The row of the first output unit."""
+    """Locate the outputs among a network's units.
+
+    Args:
+        net: The network.
+
+    Returns:
+        The row of the first output unit.
+    """
     return net.layers[len(net.layers) - 1, 3] + net.layers[len(net.layers) - 1, 0]
 
 
 @inner(fastmath={"contract", "reassoc"})
 def forward_one(net: Net, params: np.ndarray) -> None:
-    """From the inputs at the start of `net.single` to the outputs at its end."""
+    """Run the forward pass for one sample.
+
+    Args:
+        net: The network. The inputs are read from the start of `net.single`, and the outputs are left at its end.
+        params: The flat parameters.
+    """
     for layer in range(len(net.layers)):
         n_in, n_out, offset, row = _shape(net, layer)
         x = net.single[row : row + n_in]
         y = net.single[row + n_in : row + n_in + n_out]
         weights = params[offset : offset + n_in * n_out].reshape(n_out, n_in)
         bias = params[offset + n_in * n_out :]
-        if n_in < 8:
+        if n_in < _DOT_FROM:
             for j in range(n_out):
                 y[j] = bias[j]
             for i in range(n_in):
@@ -124,7 +185,12 @@ def forward_one(net: Net, params: np.ndarray) -> None:
 
 @inner()
 def forward(net: Net, params: np.ndarray) -> None:
-    """From the first rows of `net.units` to the last."""
+    """Run the forward pass for a batch.
+
+    Args:
+        net: The network. The inputs are read from the first rows of `net.units`, and the outputs are left in the last.
+        params: The flat parameters.
+    """
     width = net.units.shape[1]
     for layer in range(len(net.layers)):
         n_in, n_out, offset, row = _shape(net, layer)
@@ -145,32 +211,41 @@ def forward(net: Net, params: np.ndarray) -> None:
 
 @inner()
 def _shallow_backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
-    """Two inputs, one hidden layer, one output and one tile of samples, as in the paper, all in registers."""
+    """Backpropagate in registers, for APLR's paper: two inputs, one hidden layer, one output and one tile."""
     n_in = net.layers[0, 0]
     hidden = net.layers[0, 1]
     first = net.layers[0, 2]
     last = net.layers[1, 2]
-    by_first = gradient[first:]
-    by_bias = gradient[first + n_in * hidden :]
-    by_last = gradient[last:]
+    first_grad = gradient[first:]
+    bias_grad = gradient[first + n_in * hidden :]
+    last_grad = gradient[last:]
     weights = params[last:]
-    dy = load(net.slopes, (n_in + hidden) * WIDTH)
+    dy = load(net.deltas, (n_in + hidden) * WIDTH)
     x0 = multiply(dy, load(net.units, 0))
     x1 = multiply(dy, load(net.units, WIDTH))
-    by_last[hidden] += total(dy)
+    last_grad[hidden] += total(dy)
     for j in range(hidden):
         h = load(net.units, (n_in + j) * WIDTH)
-        slope = positive(h) if net.relu else multiply_add(multiply(h, splat(-_ONE)), h, splat(_ONE))
-        a, b, c, d = totals(multiply(h, dy), multiply(slope, dy), multiply(slope, x0), multiply(slope, x1))
-        by_last[j] += a
-        by_bias[j] += weights[j] * b
-        by_first[2 * j] += weights[j] * c
-        by_first[2 * j + 1] += weights[j] * d
+        derivative = positive(h) if net.relu else multiply_add(multiply(h, splat(-_ONE)), h, splat(_ONE))
+        a, b, c, d = totals(
+            multiply(h, dy), multiply(derivative, dy), multiply(derivative, x0), multiply(derivative, x1)
+        )
+        last_grad[j] += a
+        bias_grad[j] += weights[j] * b
+        first_grad[2 * j] += weights[j] * c
+        first_grad[2 * j + 1] += weights[j] * d
 
 
 @inner()
 def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
-    """Add to `gradient`, from the slopes of the output rows. Unused samples must have slopes of zero."""
+    """Backpropagate through the batch of the last `forward`.
+
+    Args:
+        net: The network, with the loss's derivatives in the output rows of `net.deltas`. Those of unused samples must
+            be zero.
+        params: The flat parameters.
+        gradient: The gradient is added to this array, which has the layout of `params`.
+    """
     width = net.units.shape[1]
     if len(net.layers) == 2 and net.layers[0, 0] == 2 and net.layers[1, 1] == 1 and width == WIDTH:
         _shallow_backward(net, params, gradient)
@@ -178,25 +253,25 @@ def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
     for layer in range(len(net.layers) - 1, -1, -1):
         n_in, n_out, offset, row = _shape(net, layer)
         x = net.units[row : row + n_in]
-        dx = net.slopes[row : row + n_in]
-        dy = net.slopes[row + n_in : row + n_in + n_out]
+        dx = net.deltas[row : row + n_in]
+        dy = net.deltas[row + n_in : row + n_in + n_out]
         size = n_in * n_out
         weights = params[offset : offset + size].reshape(n_out, n_in)
-        by_weight = gradient[offset:]
-        by_bias = gradient[offset + size :]
-        _sum_rows(dy, by_bias)
+        weight_grad = gradient[offset:]
+        bias_grad = gradient[offset + size :]
+        _sum_rows(dy, bias_grad)
         if min(n_in, n_out) >= _BLAS_FROM:
             _blas(dy, x.T, net.scratch[:size].reshape(n_out, n_in))
             for i in range(size):
-                by_weight[i] += net.scratch[i]
+                weight_grad[i] += net.scratch[i]
             if layer:
                 _blas(weights.T, dy, dx)
         else:
-            slopes = by_weight[:size].reshape(n_out, n_in)
+            matrix_grad = weight_grad[:size].reshape(n_out, n_in)
             if n_in < n_out:
-                _thin_weight_slopes(x, dy, slopes.T)
+                _thin_weight_gradient(x, dy, matrix_grad.T)
             else:
-                _thin_weight_slopes(dy, x, slopes)
+                _thin_weight_gradient(dy, x, matrix_grad)
             if layer:
                 _thin_product(weights.T, dy, params[:0], dx)
         if layer:
@@ -214,7 +289,7 @@ def _sum_rows(dy: np.ndarray, result: np.ndarray) -> None:
 
 
 @inner(forceinline=True)
-def _thin_weight_slopes(few: np.ndarray, many: np.ndarray, result: np.ndarray) -> None:
+def _thin_weight_gradient(few: np.ndarray, many: np.ndarray, result: np.ndarray) -> None:
     """result += few @ many.T"""
     width = few.shape[1]
     for j in range(len(few)):
@@ -236,9 +311,9 @@ def _thin_product(weights: np.ndarray, source: np.ndarray, bias: np.ndarray, res
             last = load(source, (len(source) - 1) * width + at)
             for j in range(len(result)):
                 tile = multiply_add(splat(weights[j, 0]), first, splat(bias[j] if len(bias) else _ZERO))
-                store(
-                    result, j * width + at, multiply_add(splat(weights[j, 1]), last, tile) if len(source) == 2 else tile
-                )
+                if len(source) == 2:
+                    tile = multiply_add(splat(weights[j, 1]), last, tile)
+                store(result, j * width + at, tile)
             continue
         for j in range(len(result)):
             tile = splat(bias[j] if len(bias) else _ZERO)

@@ -1,4 +1,4 @@
-"""Acting and valuing: the kernels that both kinds of rollout share."""
+"""The kernels that sample actions and estimate advantages, whether the env is compiled or stepped in Python."""
 
 import math
 from typing import NamedTuple
@@ -10,11 +10,20 @@ from sb3_ext.compiled import networks, tiles
 from sb3_ext.compiled.networks import Net, first_output, forward, forward_one
 
 USES = (networks.__name__, tiles.__name__)
-HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)  # the constant in a Gaussian's log density
+_MAX_UNBATCHED = 4  # up to this many envs, the actor runs on one at a time
 
 
 class Policy(NamedTuple):
-    """The flat parameters are the log deviations (none for discrete actions), the actor's, then the critic's."""
+    """An actor and a critic, as the kernels see them.
+
+    Attributes:
+        params: Flat float32: the log standard deviations (none for discrete actions), the actor's weights, and then the
+            critic's.
+        actor: It outputs the mean actions, or the logits of discrete ones.
+        critic: It outputs a value for each objective.
+        discrete: Whether the distribution of the actions is categorical, and not Gaussian.
+    """
 
     params: np.ndarray
     actor: Net
@@ -23,22 +32,41 @@ class Policy(NamedTuple):
 
 
 class Buffer(NamedTuple):
-    """One rollout, all float32, with the axes (step, env, ...)."""
+    """One rollout, all in float32.
 
-    features: np.ndarray  # one step more than the rest: the observation after the last
-    starts: np.ndarray  # likewise; 1 where an episode begins
+    Attributes:
+        features: The networks' inputs, of shape (steps + 1, envs, features). The last are those after the last step.
+        starts: 1 where an episode begins, of shape (steps + 1, envs).
+        actions: Before clipping, of shape (steps, envs, actions).
+        log_probs: Those of the actions, of shape (steps, envs).
+        rewards: Of shape (steps, envs, objectives).
+        values: Of shape (steps + 1, envs, objectives).
+        returns: The critics' targets, of shape (steps, envs, objectives).
+        objective_advantages: Of shape (steps, envs, objectives).
+        advantages: What the actor learns from, of shape (steps, envs).
+    """
+
+    features: np.ndarray
+    starts: np.ndarray
     actions: np.ndarray
     log_probs: np.ndarray
-    rewards: np.ndarray  # by objective, as are the next three
-    values: np.ndarray  # one step more
+    rewards: np.ndarray
+    values: np.ndarray
     returns: np.ndarray
-    gains: np.ndarray  # each objective's advantage
-    advantages: np.ndarray  # what the actor learns from
+    objective_advantages: np.ndarray
+    advantages: np.ndarray
 
 
 @inner(forceinline=True)
 def log_normaliser(logits: np.ndarray) -> float:
-    """log(sum(exp(logits)))."""
+    """Compute the log-sum-exp of some logits without overflow.
+
+    Args:
+        logits: Of shape (n,).
+
+    Returns:
+        `log(sum(exp(logits)))`.
+    """
     highest = logits[0]
     mass = 0.0
     for logit in logits:
@@ -69,13 +97,20 @@ def _sample(policy: Policy, outputs: np.ndarray, noise: np.ndarray, action: np.n
 
 @inner()
 def act_inside(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> None:
-    """Fill one step's actions and log densities from its features."""
+    """Sample one step's actions, from within another kernel.
+
+    Args:
+        policy: The networks.
+        buffer: The step's features are read from it, and its actions and log probabilities written.
+        step: The index of the step in the rollout.
+        noise: Of shape (envs, actions): standard normal, or uniform for discrete actions.
+    """
     actor = policy.actor
     features = buffer.features[step]
     n_in = actor.layers[0, 0]
     out = first_output(actor)
     width = actor.units.shape[1]
-    batched = len(features) > 4
+    batched = len(features) > _MAX_UNBATCHED
     for first in range(0, len(features), width):
         lanes = min(width, len(features) - first)
         if batched:
@@ -97,7 +132,14 @@ def act_inside(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> 
 
 @inner()
 def bootstrap_inside(policy: Policy, features: np.ndarray, gamma: float, rewards: np.ndarray) -> None:
-    """Add the discounted value of a state at which a time limit cut the episode."""
+    """Add the discounted value of a truncated episode's last state to its last rewards.
+
+    Args:
+        policy: The networks.
+        features: Those of the terminal observation, of shape (features,).
+        gamma: The discount factor.
+        rewards: Of shape (objectives,). They are changed in place.
+    """
     critic = policy.critic
     for i in range(len(features)):
         critic.single[i] = features[i]
@@ -108,9 +150,16 @@ def bootstrap_inside(policy: Policy, features: np.ndarray, gamma: float, rewards
 
 @inner()
 def estimate_inside(policy: Policy, buffer: Buffer, gamma: float, gae_lambda: float) -> None:
-    """Value every state, then fill the returns and advantages by generalised advantage estimation."""
+    """Value every state, and compute the returns and the generalised advantage estimates.
+
+    Args:
+        policy: The networks.
+        buffer: A full rollout, which is completed in place. The actor's advantages are the first objective's.
+        gamma: The discount factor.
+        gae_lambda: The lambda of generalised advantage estimation.
+    """
     critic = policy.critic
-    (steps, envs, objectives) = buffer.rewards.shape
+    steps, envs, objectives = buffer.rewards.shape
     rows = (steps + 1) * envs
     width = critic.units.shape[1]
     features = buffer.features.reshape(rows, buffer.features.shape[2])
@@ -126,27 +175,49 @@ def estimate_inside(policy: Policy, buffer: Buffer, gamma: float, gae_lambda: fl
                 values[first + lane, k] = critic.units[first_output(critic) + k, lane]
     for step in range(steps - 1, -1, -1):
         for env in range(envs):
-            onward = gamma * (1 - buffer.starts[step + 1, env])
+            discount = gamma * (1 - buffer.starts[step + 1, env])
             for k in range(objectives):
                 value = buffer.values[step, env, k]
-                gain = buffer.rewards[step, env, k] + onward * buffer.values[step + 1, env, k] - value
+                advantage = buffer.rewards[step, env, k] + discount * buffer.values[step + 1, env, k] - value
                 if step < steps - 1:
-                    gain += onward * gae_lambda * buffer.gains[step + 1, env, k]
-                buffer.gains[step, env, k] = gain
-                buffer.returns[step, env, k] = gain + value
-            buffer.advantages[step, env] = buffer.gains[step, env, 0]
+                    advantage += discount * gae_lambda * buffer.objective_advantages[step + 1, env, k]
+                buffer.objective_advantages[step, env, k] = advantage
+                buffer.returns[step, env, k] = advantage + value
+            buffer.advantages[step, env] = buffer.objective_advantages[step, env, 0]
 
 
 @kernel(uses=USES, _nrt=False)
 def act(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> None:
+    """Sample one step's actions, for an env that is stepped in Python.
+
+    Args:
+        policy: The networks.
+        buffer: The step's features are read from it, and its actions and log probabilities written.
+        step: The index of the step in the rollout.
+        noise: That of the whole rollout, of shape (steps, envs, actions).
+    """
     act_inside(policy, buffer, step, noise[step])
 
 
 @kernel(uses=USES, _nrt=False)
 def estimate(
-    policy: Policy, buffer: Buffer, cuts: np.ndarray, cut_features: np.ndarray, gamma: float, lam: float
+    policy: Policy,
+    buffer: Buffer,
+    truncations: np.ndarray,
+    terminal_features: np.ndarray,
+    gamma: float,
+    gae_lambda: float,
 ) -> None:
-    """Finish a rollout whose episodes were cut by a time limit at the (step, env) pairs in `cuts`."""
-    for i in range(len(cuts)):
-        bootstrap_inside(policy, cut_features[i], gamma, buffer.rewards[cuts[i, 0], cuts[i, 1]])
-    estimate_inside(policy, buffer, gamma, lam)
+    """Finish a rollout that was stepped in Python: bootstrap truncated episodes, and estimate the advantages.
+
+    Args:
+        policy: The networks.
+        buffer: A full rollout, which is completed in place.
+        truncations: The (step, env) at which each such episode ended, of shape (n, 2).
+        terminal_features: Those of their terminal observations, of shape (n, features).
+        gamma: The discount factor.
+        gae_lambda: The lambda of generalised advantage estimation.
+    """
+    for i in range(len(truncations)):
+        bootstrap_inside(policy, terminal_features[i], gamma, buffer.rewards[truncations[i, 0], truncations[i, 1]])
+    estimate_inside(policy, buffer, gamma, gae_lambda)

@@ -17,11 +17,13 @@ Values = Sequence[ir.Value]
 Definition = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value | None]]
 """What an intrinsic gives numba: its types, and the function that writes its code."""
 
-WIDTH = 32
+WIDTH = 32  # the values in a tile
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 
 class Tile(types.Type):
+    """The numba type of a vector of `WIDTH` float32 values."""
+
     def __init__(self) -> None:
         super().__init__(name="Tile")
 
@@ -47,13 +49,30 @@ def _lanes(indices: Iterable[int]) -> ir.Constant:
 
 @intrinsic
 def load(_: Context, array: types.Array, offset: types.Integer) -> Definition:
-    """The tile at a flat offset of a contiguous float32 array."""
+    """Read a tile from an array.
+
+    Args:
+        array: A contiguous float32 array.
+        offset: The flat index of the tile's first value. It is not checked.
+
+    Returns:
+        In a kernel, the tile.
+    """
     return _TILE(array, types.intp), lambda *call: call[1].load(_pointer(*call), align=4, typ=_VECTOR)
 
 
 @intrinsic
 def store(_: Context, array: types.Array, offset: types.Integer, tile: Tile) -> Definition:
-    """Write a tile at a flat offset."""
+    """Write a tile into an array.
+
+    Args:
+        array: A contiguous float32 array.
+        offset: The flat index of the tile's first value. It is not checked.
+        tile: The values to write.
+
+    Returns:
+        The intrinsic's definition. The call in a kernel returns nothing.
+    """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=4)
@@ -63,7 +82,14 @@ def store(_: Context, array: types.Array, offset: types.Integer, tile: Tile) -> 
 
 @intrinsic
 def splat(_: Context, value: types.Float) -> Definition:
-    """One value in every lane."""
+    """Broadcast one value to a tile.
+
+    Args:
+        value: A float32.
+
+    Returns:
+        In a kernel, a tile with that value in every lane.
+    """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         one = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], ir.IntType(32)(0))
@@ -74,13 +100,30 @@ def splat(_: Context, value: types.Float) -> Definition:
 
 @intrinsic
 def multiply(_: Context, a: Tile, b: Tile) -> Definition:
-    """a * b."""
+    """Multiply two tiles, lane by lane.
+
+    Args:
+        a: The first factor.
+        b: The second factor.
+
+    Returns:
+        In a kernel, the tile `a * b`.
+    """
     return _TILE(_TILE, _TILE), lambda context, builder, signature, arguments: builder.fmul(*arguments)
 
 
 @intrinsic
 def multiply_add(_: Context, a: Tile, b: Tile, c: Tile) -> Definition:
-    """a * b + c."""
+    """Multiply two tiles and add a third, fused where the CPU can.
+
+    Args:
+        a: The first factor.
+        b: The second factor.
+        c: The tile to add.
+
+    Returns:
+        In a kernel, the tile `a * b + c`.
+    """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
@@ -93,7 +136,14 @@ def multiply_add(_: Context, a: Tile, b: Tile, c: Tile) -> Definition:
 
 @intrinsic
 def positive(_: Context, tile: Tile) -> Definition:
-    """1 in the lanes that are above zero, and 0 in the others."""
+    """Compute the derivative of ReLU for a tile.
+
+    Args:
+        tile: The units' values.
+
+    Returns:
+        In a kernel, a tile with 1 in the lanes that are above zero, and 0 in the others.
+    """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         zeros, ones = (ir.Constant(_VECTOR, [value] * WIDTH) for value in (0.0, 1.0))
@@ -113,7 +163,14 @@ def _halved(builder: ir.IRBuilder, vector: ir.Value, width: int) -> ir.Value:
 
 @intrinsic
 def total(_: Context, tile: Tile) -> Definition:
-    """The sum of the lanes."""
+    """Sum the lanes of a tile.
+
+    Args:
+        tile: The values to sum.
+
+    Returns:
+        In a kernel, the sum as a float32.
+    """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         return builder.extract_element(_halved(builder, arguments[0], 1), ir.IntType(32)(0))
@@ -123,7 +180,17 @@ def total(_: Context, tile: Tile) -> Definition:
 
 @intrinsic
 def totals(_: Context, a: Tile, b: Tile, c: Tile, d: Tile) -> Definition:
-    """The sums of four tiles, which share their shuffles."""
+    """Sum the lanes of each of four tiles, with fewer shuffles than four calls of `total`.
+
+    Args:
+        a: The first tile.
+        b: The second.
+        c: The third.
+        d: The fourth.
+
+    Returns:
+        In a kernel, a tuple of the four sums as float32.
+    """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         def merge(first: ir.Value, second: ir.Value, *masks: list[int]) -> ir.Value:

@@ -1,4 +1,4 @@
-"""The entry point: any number of rollouts and updates in one call."""
+"""The kernel that runs any number of PPO's rollouts and updates in one call."""
 
 import numpy as np
 
@@ -10,7 +10,11 @@ from sb3_ext.compiled.update import Adam, Settings, update_inside
 from sb3_ext.training import aplr_rule
 
 USES = (*plants.USES, *policy.USES, plants.__name__, policy.__name__, update.__name__, aplr_rule.__name__)
-FINE, BAD_STEP, BAD_GRADIENT = range(3)
+
+# What `train` returns.
+FINE = 0
+BAD_STEP = 1  # an action, a reward or an observation was not finite
+BAD_GRADIENT = 2  # a gradient was not finite
 
 
 @inner(inline="always")
@@ -34,7 +38,23 @@ def train(
     orders: np.ndarray,
     stats: np.ndarray,
 ) -> int:
-    """Take a rollout for each entry of `noise` and an update for each entry of `rates` and `orders`, in turn."""
+    """Alternate rollouts and updates. With empty `noise` it only updates, and with empty `rates` it only collects.
+
+    Args:
+        policy: The networks, whose parameters are updated in place.
+        buffer: It holds the latest rollout.
+        adam: The optimiser's state.
+        settings: PPO's fixed settings.
+        envs: The envs, which are stepped in place.
+        discounts: (gamma, gae_lambda).
+        noise: For sampling actions, of shape (rollouts, steps, envs, actions).
+        rates: The fields of `Rates` for each update, of shape (updates, 4).
+        orders: The samples in the order of each epoch, of shape (updates, epochs, samples).
+        stats: It receives the statistics of the last update.
+
+    Returns:
+        `FINE`, or `BAD_STEP` or `BAD_GRADIENT` as soon as a value is not finite.
+    """
     steps, lanes = buffer.log_probs.shape
     for iteration in range(max(len(noise), len(rates))):
         if len(noise):
@@ -44,12 +64,12 @@ def train(
                 envs.counts[STEPS] += 1
                 for lane in range(lanes):
                     rewards = buffer.rewards[step, lane]
-                    finite, ended, cut = step_lane(envs, lane, buffer.actions[step, lane], rewards)
+                    finite, done, truncated = step_lane(envs, lane, buffer.actions[step, lane], rewards)
                     if not finite:
                         return BAD_STEP
-                    if cut:
+                    if truncated:
                         bootstrap_inside(policy, envs.obs[lane], discounts[0], rewards)
-                    if ended:
+                    if done:
                         restart_lane(envs, lane)
             _observe(envs, buffer, steps)
             estimate_inside(policy, buffer, discounts[0], discounts[1])

@@ -9,9 +9,17 @@ PAPER_ETAS = (2.0, 2.0, 1.5, 1.0, 1.0, 1.5, 1e-4)
 
 
 def factor(advantage: float, etas: Sequence[float]) -> float:
-    """The factor for checked etas. numba compiles this function too."""
+    """Compute APLR's factor without checking the arguments. numba compiles this function too.
+
+    Args:
+        advantage: The mean advantage of a minibatch.
+        etas: Eta 1 to 7, from `checked_etas`.
+
+    Returns:
+        The factor on the actor's learning rate.
+    """
     size = abs(advantage)
-    first = 0 if advantage >= 0 else 3
+    first = 0 if advantage >= 0 else 3  # etas 1 to 3 serve a positive advantage, and 4 to 6 a negative one
     threshold = etas[first]
     height = etas[first + 1]
     base = etas[first + 2]
@@ -20,7 +28,17 @@ def factor(advantage: float, etas: Sequence[float]) -> float:
 
 
 def checked_etas(etas: Sequence[float]) -> tuple[float, ...]:
-    """Seven positive etas under which no advantage gives a negative rate."""
+    """Check that no advantage gives a negative learning rate under these etas.
+
+    Args:
+        etas: Eta 1 to 7.
+
+    Returns:
+        The etas as floats.
+
+    Raises:
+        InputError: If they are not seven positive numbers, or could give a negative rate.
+    """
     values = finite_array("etas", etas, (7,))
     if (values <= 0).any():
         raise InputError(f"all seven etas must be positive, not {values.tolist()}")
@@ -33,5 +51,24 @@ def checked_etas(etas: Sequence[float]) -> tuple[float, ...]:
 
 
 def aplr_factor(mean_advantage: float, etas: Sequence[float] = PAPER_ETAS) -> float:
-    """The factor on the policy learning rate for a minibatch with this raw mean advantage."""
+    """Compute the factor by which APLR scales the actor's learning rate for one minibatch.
+
+    For a mean advantage A from 0 to eta1 the factor is 1, and above that `eta2 * (2 - eta3 ** (eta2 - A)) / A`. A
+    negative advantage uses its magnitude with etas 4 to 6 in the same way, and the result is multiplied by eta7.
+
+    Args:
+        mean_advantage: The minibatch's mean advantage before normalisation, in the reward's units.
+        etas: Eta 1 to 7. The default is the paper's.
+
+    Returns:
+        The factor, which is never negative.
+
+    Raises:
+        InputError: If the advantage is not finite, or the etas could give a negative factor.
+
+    Example:
+        >>> from sb3_ext import aplr_factor
+        >>> [round(aplr_factor(advantage), 4) for advantage in (1.0, 4.0, -0.5)]
+        [1.0, 0.7778, 0.0001]
+    """
     return factor(number("mean_advantage", mean_advantage), checked_etas(etas))

@@ -14,21 +14,48 @@ from gym_lyapunov.errors import NonFiniteError
 from sb3_ext.training.learner import ActorCriticPPO
 
 Observation = np.ndarray | dict[str, np.ndarray]
-Cut = tuple[int, int, Observation]
-"""A step, an env, and the observation at which a time limit cut its episode."""
+Truncation = tuple[int, int, Observation]
+"""An episode that a time limit ended, as (step of the rollout, index of the env, terminal observation)."""
 
 
 class Actor(Protocol):
-    """Who acts during a rollout: torch or the kernels."""
+    """The part of a rollout that evaluates the networks, in torch or in the kernels."""
 
     def act(self, step: int, observation: Any) -> np.ndarray:
-        """Sample actions, and keep what the update needs of this step."""
+        """Sample actions, and store what the update needs of this step.
 
-    def finish(self, rewards: np.ndarray, starts: np.ndarray, cuts: Sequence[Cut]) -> np.ndarray:
-        """Complete the model's rollout buffer, and give each objective's advantages."""
+        Args:
+            step: The index of the step in the rollout.
+            observation: The observations of all envs.
+
+        Returns:
+            An action for each env, not yet clipped to the action space.
+        """
+
+    def finish(self, rewards: np.ndarray, starts: np.ndarray, truncations: Sequence[Truncation]) -> np.ndarray:
+        """Estimate the advantages, and complete the model's rollout buffer.
+
+        Args:
+            rewards: Of shape (steps, envs, objectives).
+            starts: 1 where an episode begins, of shape (steps + 1, envs).
+            truncations: The episodes that a time limit ended. Their last rewards are bootstrapped.
+
+        Returns:
+            The advantages, of shape (steps, envs, objectives).
+        """
 
 
 def not_finite(what: str, env: int, step: int) -> NonFiniteError:
+    """Build the error for an env that gave NaN or infinity.
+
+    Args:
+        what: The kind of value, such as "a reward".
+        env: The index of the env.
+        step: The model's timestep.
+
+    Returns:
+        The error, for the caller to raise.
+    """
     return NonFiniteError(
         f"env {env} gave {what} that is not finite at step {step}. Training stopped before this reached the weights. "
         "Check the env's dynamics and reward."
@@ -36,25 +63,42 @@ def not_finite(what: str, env: int, step: int) -> NonFiniteError:
 
 
 def require_finite(what: str, values: Any, step: int) -> None:
-    """Refuse a batch, with the envs along its first axis, that holds NaN or infinity."""
+    """Refuse a batch that holds NaN or infinity.
+
+    Args:
+        what: The kind of value, such as "a reward".
+        values: An array or a dict of arrays, with the envs along the first axis.
+        step: The model's timestep.
+
+    Raises:
+        NonFiniteError: If a value is not finite. It names the first such env.
+    """
     for part in values.values() if isinstance(values, dict) else [values]:
         if not (finite := np.isfinite(part)).all():
             raise not_finite(what, int(np.argwhere(~finite)[0, 0]), step)
 
 
 def collect(model: ActorCriticPPO, callback: BaseCallback, actor: Actor) -> np.ndarray | None:
-    """One rollout. Gives each objective's advantages, or None if the callback stopped training.
+    """Collect one rollout, stepping the env in Python.
 
-    The local names are SB3's, because callbacks read them.
+    The local variables have SB3's names, because callbacks read them.
+
+    Args:
+        model: The model, whose env is stepped and whose rollout buffer is filled.
+        callback: It is called after every step.
+        actor: It evaluates the networks.
+
+    Returns:
+        The advantages, of shape (steps, envs, objectives), or None if the callback stopped training.
     """
     self = model
     env = model.env
     rollout_buffer = model.rollout_buffer
     assert env is not None
-    earned = np.zeros((model.n_steps, env.num_envs, model.n_objectives), dtype=np.float32)
+    reward_vectors = np.zeros((model.n_steps, env.num_envs, model.n_objectives), dtype=np.float32)
     starts = np.zeros((model.n_steps + 1, env.num_envs), dtype=np.float32)
     starts[0] = model._last_episode_starts
-    cuts = []
+    truncations = []
     space = model.action_space
     require_finite("an observation", model._last_obs, model.num_timesteps)
     callback.on_rollout_start()
@@ -65,40 +109,71 @@ def collect(model: ActorCriticPPO, callback: BaseCallback, actor: Actor) -> np.n
             clipped_actions = model.policy.unscale_action(actions) if squashed else actions.clip(space.low, space.high)
         new_obs, rewards, dones, infos = env.step(clipped_actions)
         model.num_timesteps += env.num_envs
-        earned[n_steps] = model.learning_rewards(rewards, dones, infos)
-        require_finite("a reward", earned[n_steps], model.num_timesteps)
+        reward_vectors[n_steps] = model.learning_rewards(rewards, dones, infos)
+        require_finite("a reward", reward_vectors[n_steps], model.num_timesteps)
         require_finite("an observation", new_obs, model.num_timesteps)
-        model._last_obs, model._last_episode_starts, starts[n_steps + 1] = new_obs, dones, dones  # type: ignore[assignment]
+        model._last_obs = new_obs  # type: ignore[assignment]
+        model._last_episode_starts = dones
+        starts[n_steps + 1] = dones
         callback.update_locals(locals())
         if not callback.on_step():
             return None
         model._update_info_buffer(infos, dones)
         for index in dones.nonzero()[0]:
             if infos[index].get("TimeLimit.truncated") and infos[index].get("terminal_observation") is not None:
-                cuts.append((n_steps, int(index), infos[index]["terminal_observation"]))
-    return actor.finish(earned, starts, cuts)
+                truncations.append((n_steps, int(index), infos[index]["terminal_observation"]))
+    return actor.finish(reward_vectors, starts, truncations)
 
 
-def advantages(rewards: np.ndarray, values: np.ndarray, starts: np.ndarray, gamma: float, lam: float) -> np.ndarray:
-    """Generalised advantage estimation for each objective. `values` and `starts` have one more step than `rewards`."""
+def advantages(
+    rewards: np.ndarray, values: np.ndarray, starts: np.ndarray, gamma: float, gae_lambda: float
+) -> np.ndarray:
+    """Compute the generalised advantage estimate (GAE) of each objective.
+
+    Args:
+        rewards: Of shape (steps, envs, objectives).
+        values: Of shape (steps + 1, envs, objectives).
+        starts: 1 where an episode begins, of shape (steps + 1, envs).
+        gamma: The discount factor.
+        gae_lambda: The lambda of GAE.
+
+    Returns:
+        The advantages, in the shape of `rewards`.
+    """
     result = np.zeros_like(rewards)
-    onward = 1.0 - starts[..., None]
-    following = np.zeros_like(rewards[0])
+    non_terminal = 1.0 - starts[..., None]
+    next_advantage = np.zeros_like(rewards[0])
     for step in reversed(range(len(rewards))):
-        error = rewards[step] + gamma * values[step + 1] * onward[step + 1] - values[step]
-        result[step] = following = error + gamma * lam * onward[step + 1] * following
+        td_error = rewards[step] + gamma * values[step + 1] * non_terminal[step + 1] - values[step]
+        result[step] = next_advantage = td_error + gamma * gae_lambda * non_terminal[step + 1] * next_advantage
     return result
 
 
-def fill(buffer: RolloutBuffer, rewards: np.ndarray, values: np.ndarray, gains: np.ndarray, starts: np.ndarray) -> None:
-    """Complete SB3's buffer. With several objectives its rewards, values and returns gain a last axis."""
-    parts = rewards, values[:-1], values[:-1] + gains
+def fill(
+    buffer: RolloutBuffer, rewards: np.ndarray, values: np.ndarray, objective_advantages: np.ndarray, starts: np.ndarray
+) -> None:
+    """Complete SB3's rollout buffer. With several objectives, its rewards, values and returns gain a last axis.
+
+    Args:
+        buffer: The buffer, which is changed in place.
+        rewards: Of shape (steps, envs, objectives).
+        values: Of shape (steps + 1, envs, objectives).
+        objective_advantages: Of shape (steps, envs, objectives).
+        starts: 1 where an episode begins, of shape (steps + 1, envs).
+    """
+    parts = rewards, values[:-1], values[:-1] + objective_advantages
     buffer.rewards, buffer.values, buffer.returns = (part[..., 0] if part.shape[-1] == 1 else part for part in parts)
-    buffer.episode_starts, buffer.pos, buffer.full = starts[:-1], buffer.buffer_size, True
+    buffer.episode_starts = starts[:-1]
+    buffer.pos = buffer.buffer_size
+    buffer.full = True
 
 
 class TorchActor:
-    """The reference: SB3's policy acts, one step at a time."""
+    """The `Actor` that calls SB3's policy at each step. It is the reference for the kernels.
+
+    Args:
+        model: The model, whose rollout buffer is reset for one rollout.
+    """
 
     def __init__(self, model: ActorCriticPPO) -> None:
         self.model = model
@@ -112,6 +187,7 @@ class TorchActor:
 
     @th.no_grad()
     def act(self, step: int, observation: Any) -> np.ndarray:
+        """Sample from the torch policy, and store the observations, actions, log probabilities and values."""
         model = self.model
         buffer = self.buffer
         if model.use_sde and model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0:
@@ -120,24 +196,25 @@ class TorchActor:
             part.cpu().numpy() for part in self.policy(obs_as_tensor(observation, model.device))
         )
         stored: Any = buffer.observations
-        for target, source in (
-            [(stored[k], observation[k]) for k in stored] if isinstance(stored, dict) else [(stored, observation)]
-        ):
+        if isinstance(stored, dict):
+            copies = [(stored[key], observation[key]) for key in stored]
+        else:
+            copies = [(stored, observation)]
+        for target, source in copies:
             target[step] = source.reshape(target.shape[1:])
-        buffer.actions[step], buffer.log_probs[step], self.values[step] = (
-            actions.reshape(model.n_envs, -1),
-            log_probs,
-            values,
-        )
+        buffer.actions[step] = actions.reshape(model.n_envs, -1)
+        buffer.log_probs[step] = log_probs
+        self.values[step] = values
         return actions
 
     @th.no_grad()
-    def finish(self, rewards: np.ndarray, starts: np.ndarray, cuts: Sequence[Cut]) -> np.ndarray:
+    def finish(self, rewards: np.ndarray, starts: np.ndarray, truncations: Sequence[Truncation]) -> np.ndarray:
+        """Bootstrap from the torch critics, which changes `rewards` in place, and estimate the advantages."""
         model = self.model
-        for step, env, observation in cuts:
+        for step, env, observation in truncations:
             value = self.policy.predict_values(self.policy.obs_to_tensor(observation)[0])[0]
             rewards[step, env] += (model.gamma * value).cpu().numpy()
         self.values[-1] = self.policy.predict_values(obs_as_tensor(model._last_obs, model.device)).cpu().numpy()  # type: ignore[arg-type]
-        gains = advantages(rewards, self.values, starts, model.gamma, model.gae_lambda)
-        fill(self.buffer, rewards, self.values, gains, starts)
-        return gains
+        objective_advantages = advantages(rewards, self.values, starts, model.gamma, model.gae_lambda)
+        fill(self.buffer, rewards, self.values, objective_advantages, starts)
+        return objective_advantages

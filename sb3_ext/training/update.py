@@ -12,11 +12,22 @@ from sb3_ext.policies import critic_parameters
 from sb3_ext.training import aplr_rule
 from sb3_ext.training.learner import ActorCriticPPO, Rates
 
-KL_MARGIN, LEAST_SPREAD = 1.5, 1e-8  # as in SB3's PPO
+KL_MARGIN = 1.5  # an update stops at this multiple of `target_kl`, as in SB3's PPO
+STD_EPSILON = 1e-8  # added to the advantages' standard deviation, as in SB3's PPO
 
 
 class Statistics(NamedTuple):
-    """Means over an update's minibatches."""
+    """The means over an update's minibatches, for the logs.
+
+    Attributes:
+        policy_gradient_loss: The negative of the clipped surrogate objective.
+        entropy_loss: The negative of the policy's entropy.
+        approx_kl: The approximate KL divergence from the policy of the rollout.
+        clip_fraction: The fraction of samples whose probability ratio lay outside the clip range.
+        mean_advantage: Before normalisation.
+        aplr_factor: The factor on the actor's learning rate, which is 1 without APLR.
+        value_losses: The mean squared error of each critic, of shape (objectives,).
+    """
 
     policy_gradient_loss: float
     entropy_loss: float
@@ -28,6 +39,14 @@ class Statistics(NamedTuple):
 
 
 def bad_gradient(step: int) -> NonFiniteError:
+    """Build the error for a gradient that is not finite.
+
+    Args:
+        step: The model's timestep.
+
+    Returns:
+        The error, for the caller to raise.
+    """
     return NonFiniteError(
         f"a gradient was not finite in the update at step {step}. Training stopped before it reached the weights. "
         "Scale the rewards and observations down, or lower the learning rate."
@@ -35,7 +54,18 @@ def bad_gradient(step: int) -> NonFiniteError:
 
 
 def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
-    """PPO's epochs over the rollout buffer, with a rate and a gradient clip each for the actor and the critics."""
+    """Run PPO's epochs over the rollout buffer, with separate learning rates for the actor and the critics.
+
+    Args:
+        model: The model, whose policy is updated in place.
+        rates: The learning rates and clip ranges.
+
+    Returns:
+        The means over the minibatches.
+
+    Raises:
+        NonFiniteError: If a gradient is not finite. That step is not taken.
+    """
     policy = model.policy
     rows = []
     policy.set_training_mode(True)
@@ -52,10 +82,12 @@ def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
             advantages = batch.advantages
             mean_advantage = advantages.mean().item()  # before normalising, which would make it zero
             if model.normalize_advantage and len(advantages) > 1:
-                advantages = (advantages - advantages.mean()) / (advantages.std() + LEAST_SPREAD)
+                advantages = (advantages - advantages.mean()) / (advantages.std() + STD_EPSILON)
             log_ratio = log_prob - batch.old_log_prob
             ratio = th.exp(log_ratio)
-            policy_loss = -th.min(advantages * ratio, advantages * ratio.clamp(1 - rates.clip, 1 + rates.clip)).mean()
+            surrogate = advantages * ratio
+            clipped_surrogate = advantages * ratio.clamp(1 - rates.clip, 1 + rates.clip)
+            policy_loss = -th.min(surrogate, clipped_surrogate).mean()
             entropy_loss = log_prob.mean() if entropy is None else -entropy.mean()
 
             if math.isfinite(rates.value_clip):
@@ -65,15 +97,24 @@ def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
 
             factor = aplr_rule.factor(mean_advantage, model.active_etas) if model.active_etas else 1.0
             kl = (ratio - 1 - log_ratio).mean().item()
-            clipped = ((ratio - 1).abs() > rates.clip).float().mean().item()
+            clip_fraction = ((ratio - 1).abs() > rates.clip).float().mean().item()
             rows.append(
-                [policy_loss.item(), entropy_loss.item(), kl, clipped, mean_advantage, factor, *value_losses.tolist()]
+                [
+                    policy_loss.item(),
+                    entropy_loss.item(),
+                    kl,
+                    clip_fraction,
+                    mean_advantage,
+                    factor,
+                    *value_losses.tolist(),
+                ]
             )
             if stopped := model.target_kl is not None and kl > KL_MARGIN * model.target_kl:
                 break
 
             policy.optimizer.zero_grad()
-            (policy_loss + model.ent_coef * entropy_loss + model.vf_coef * value_losses.mean()).backward()
+            loss = policy_loss + model.ent_coef * entropy_loss + model.vf_coef * value_losses.mean()
+            loss.backward()
             for group in [actor, critic] if model.separate_clipping else [list(policy.parameters())]:
                 if not th.isfinite(th.nn.utils.clip_grad_norm_(group, model.max_grad_norm)):
                     raise bad_gradient(model.num_timesteps)
@@ -84,8 +125,16 @@ def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
 
 
 def summarise(means: np.ndarray) -> Statistics:
-    """The statistics from a row in their own order, with the value losses last."""
-    return Statistics._make([*means[:6].tolist(), means[6:]])
+    """Unpack a flat row of statistics.
+
+    Args:
+        means: The fields of `Statistics` in their order, ending with a value loss for each objective.
+
+    Returns:
+        The statistics by name.
+    """
+    n_scalars = Statistics._fields.index("value_losses")
+    return Statistics._make([*means[:n_scalars].tolist(), means[n_scalars:]])
 
 
 def _step(optimizer: th.optim.Optimizer, groups: list[tuple[list[th.nn.Parameter], float]]) -> None:
