@@ -1,4 +1,4 @@
-"""Evaluation that keeps the objectives apart."""
+"""Evaluation that reports the return of each objective separately."""
 
 import copy
 from collections.abc import Callable
@@ -24,7 +24,15 @@ from sb3_ext.envs.vector_rewards import UNSHAPED, as_vec_env, record_objective, 
 
 
 def normalised_as(model: BaseAlgorithm, env: VecEnv) -> VecEnv:
-    """`env`, observing through the model's current normaliser if it has one."""
+    """Make an evaluation env normalise observations as the model's training env does now.
+
+    Args:
+        model: The model.
+        env: The evaluation env. A VecNormalize that it already has is overwritten.
+
+    Returns:
+        The env under a frozen VecNormalize that leaves rewards alone, or unchanged if the model has none.
+    """
     source = model.get_vec_normalize_env()
     if source is None:
         return env
@@ -40,12 +48,23 @@ def normalised_as(model: BaseAlgorithm, env: VecEnv) -> VecEnv:
 def run_episodes(
     model: BaseAlgorithm, env: GymEnv, episodes: int, deterministic: bool, seed: int | None
 ) -> list[list[dict[str, Any]]]:
-    """The `info` of each step of each episode, with its `reward`. Training's generators stay put."""
+    """Run a policy for whole episodes, without advancing torch's random generator.
+
+    Args:
+        model: The model.
+        env: An env or a vector env.
+        episodes: The number of episodes.
+        deterministic: Whether to take the most likely actions, and not sample them.
+        seed: The env's seed, or None to leave its generator as it is.
+
+    Returns:
+        For each episode, the `info` of each step, with the step's reward added under "reward".
+    """
     vec_env = normalised_as(model, as_vec_env(env))
     running: list[list[dict[str, Any]]] = [[] for _ in range(vec_env.num_envs)]
     finished: list[list[dict[str, Any]]] = []
 
-    def note(local: dict[str, Any], _: object) -> None:
+    def record_step(local: dict[str, Any], _: object) -> None:
         lane = local["i"]
         running[lane].append({**local["info"], "reward": local["reward"]})
         if local["done"]:
@@ -55,15 +74,20 @@ def run_episodes(
     with th.random.fork_rng([model.device] if model.device.type == "cuda" else []):
         if seed is not None:
             vec_env.seed(seed)
-        evaluate_policy(model, vec_env, count("episodes", episodes), deterministic, callback=note, warn=False)
+        evaluate_policy(model, vec_env, count("episodes", episodes), deterministic, callback=record_step, warn=False)
     return finished
 
 
 @dataclass(frozen=True, eq=False)
 class ObjectiveReturns:
-    """Undiscounted returns, of shape (episodes, objectives), and the same on the model's scale of satisfaction.
+    """The returns of each objective in some evaluation episodes.
 
     A policy that gives up a different objective in each episode has a good minimum of means, and a poor mean of minima.
+
+    Attributes:
+        returns: Unshaped and undiscounted, of shape (episodes, objectives).
+        scaled: The returns on the model's scale of satisfaction, or unchanged if it has none.
+        lengths: The steps of each episode, of shape (episodes,).
     """
 
     returns: np.ndarray
@@ -72,21 +96,45 @@ class ObjectiveReturns:
 
     @property
     def means(self) -> np.ndarray:
+        """The mean return of each objective, not scaled, of shape (objectives,)."""
         return np.asarray(self.returns.mean(axis=0))
 
     @property
     def min_of_means(self) -> float:
+        """The smallest of the objectives' mean scaled returns."""
         return float(self.scaled.mean(axis=0).min())
 
     @property
     def mean_of_mins(self) -> float:
+        """The mean over the episodes of each episode's smallest scaled return."""
         return float(self.scaled.min(axis=1).mean())
 
 
 def evaluate_objectives(
     model: BaseAlgorithm, env: GymEnv, episodes: int = 10, deterministic: bool | None = None, seed: int | None = None
 ) -> ObjectiveReturns:
-    """Each objective's returns. By default discrete actions are sampled, as their max-min optimum often needs."""
+    """Evaluate a policy on each objective of an env with a vector reward.
+
+    Args:
+        model: Any SB3 model.
+        env: An env or a vector env.
+        episodes: The number of episodes.
+        deterministic: Whether to take the most likely actions. None does so for continuous actions, and samples
+            discrete ones, because their max-min optimum is often stochastic.
+        seed: The env's seed, or None to leave its generator as it is.
+
+    Returns:
+        The return of each objective in each episode.
+
+    Raises:
+        InputError: If the env gives only a scalar reward.
+
+    Example:
+        >>> from sb3_ext import MaxMinPPO, evaluate_objectives, make_vec_env
+        >>> env = make_vec_env("OverheadCraneMO-v0", hold=10)
+        >>> evaluate_objectives(MaxMinPPO("MlpPolicy", env), env, episodes=3).returns.shape
+        (3, 2)
+    """
     if deterministic is None:
         deterministic = isinstance(model.action_space, spaces.Box)
     runs = run_episodes(model, env, episodes, deterministic, seed)
@@ -97,7 +145,32 @@ def evaluate_objectives(
 
 
 class MaxMinEvalCallback(PeriodicCallback):
-    """SB3's EvalCallback for several objectives: it ranks by `rank_by`, "min_of_means" or "mean_of_mins"."""
+    """A callback like SB3's `EvalCallback`, which ranks policies by their worst objective.
+
+    Args:
+        eval_env: The env to evaluate on. It must give a vector reward.
+        eval_freq: The steps of the training vector env between evaluations. Each is `n_envs` timesteps.
+        n_eval_episodes: The episodes in each evaluation.
+        best_model_save_path: The folder for `best_model.zip`. None saves no model.
+        log_path: The folder for `evaluations.npz`. None writes no file.
+        deterministic: Whether to take the most likely actions. None does so only for continuous actions.
+        rank_by: "min_of_means" or "mean_of_mins"; see `ObjectiveReturns`.
+        callback_on_new_best: It is called after each new best, and may stop training.
+        verbose: SB3's verbosity level.
+
+    Attributes:
+        best_mean_reward: The best value of `rank_by` so far.
+        last_mean_reward: Its value in the last evaluation.
+        history: The arrays of `evaluations.npz` by name, as lists with an entry for each evaluation.
+
+    Example:
+        >>> from sb3_ext import MaxMinEvalCallback, MaxMinPPO, make_vec_env
+        >>> callback = MaxMinEvalCallback(make_vec_env("OverheadCraneMO-v0", hold=10), eval_freq=128, n_eval_episodes=1)
+        >>> model = MaxMinPPO("MlpPolicy", make_vec_env("OverheadCraneMO-v0", hold=10), n_steps=256, backend="torch")
+        >>> model = model.learn(256, callback)
+        >>> callback.history["timesteps"]
+        [128, 256]
+    """
 
     def __init__(
         self,
@@ -129,6 +202,7 @@ class MaxMinEvalCallback(PeriodicCallback):
             self.callback_on_new_best.init_callback(self.model)
 
     def on_period(self) -> bool:
+        """Evaluate the policy, log the result, and save the model if it is the best so far."""
         result = evaluate_objectives(self.model, self.eval_env, self.n_eval_episodes, self.deterministic)
         self.last_mean_reward = getattr(result, self.rank_by)
         for name, mean in zip(getattr(self.model, "objectives", range(len(result.means))), result.means, strict=True):
@@ -146,12 +220,11 @@ class MaxMinEvalCallback(PeriodicCallback):
         return self.callback_on_new_best is None or bool(self.callback_on_new_best.on_step())
 
     def _write(self, result: ObjectiveReturns) -> None:
-        """SB3's evaluations.npz, whose `results` average to the figure that ranks."""
+        """Add to the history, and write SB3's evaluations.npz, whose `results` average to the value of `rank_by`."""
         worst = result.scaled[:, result.scaled.mean(axis=0).argmin()]
         ranked = worst if self.rank_by == "min_of_means" else result.scaled.min(axis=1)
-        for column, value in zip(
-            self.history.values(), (self.num_timesteps, ranked, result.lengths, result.returns), strict=True
-        ):
+        row = (self.num_timesteps, ranked, result.lengths, result.returns)
+        for column, value in zip(self.history.values(), row, strict=True):
             column.append(value)
         if self.log_path is not None:
             with atomic(Path(self.log_path, "evaluations.npz")) as file:

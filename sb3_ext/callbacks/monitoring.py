@@ -19,18 +19,29 @@ from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.envs.vector_rewards import as_vec_env, record_objective
 
 _ONLY_TENSORBOARD = ("stdout", "log", "json", "csv")
-_OURS = ("Monitor", "MinReturn", "Resumable")
+_TRAINING_WRAPPERS = ("Monitor", "MinReturn", "Resumable")  # left out of a copy of the training env
+_DEFAULT_EVALUATIONS = 10
 
 
 class ControlCallback(PeriodicCallback):
-    """Runs the deterministic policy from the same starts now and then, and logs what an engineer would ask.
+    """A callback that periodically runs the deterministic policy from fixed starts, and logs how well it controls.
 
-    That is each reward term, the share of steps on which V falls, the share of episodes that pass a limit, each
-    objective's measure and satisfaction, response and phase plots, and once the hyperparameters.
+    It logs each reward term, the fraction of steps on which the Lyapunov function V falls, the fraction of episodes
+    that exceed a limit, each objective's measure and satisfaction, response and phase plots, and once the
+    hyperparameters. It works with SB3's own algorithms too.
 
     Args:
         env: The env to run. The default is a new copy of the training env, with its wrappers.
-        every: Timesteps between runs. The default gives ten runs.
+        every: The timesteps between evaluations. The default gives ten in a call of `learn`.
+        episodes: The episodes in each evaluation.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from sb3_ext import APLRPPO, ControlCallback
+        >>> model = APLRPPO("MlpPolicy", "CartPoleLyapunov-v0", n_steps=64, backend="torch", tensorboard_log="logs")
+        >>> model = model.learn(64, ControlCallback(every=64, episodes=1))
+        >>> [run.name for run in Path("logs").iterdir()]
+        ['APLRPPO_1']
     """
 
     def __init__(self, env: GymEnv | None = None, every: int | None = None, episodes: int = 2) -> None:
@@ -41,18 +52,22 @@ class ControlCallback(PeriodicCallback):
 
     def _on_training_start(self) -> None:
         model = self.model
-        self.period = max(1, int(self._every or model._total_timesteps // 10) // model.n_envs)
+        timesteps = int(self._every or model._total_timesteps // _DEFAULT_EVALUATIONS)
+        self.period = max(1, timesteps // model.n_envs)
         self._env = as_vec_env(self._copy_of_training_env() if self._given is None else self._given)
         self.logger.record("hparams", HParam(_hyperparameters(model), {"control/return": 0.0}), _ONLY_TENSORBOARD)
 
     def _copy_of_training_env(self) -> gym.Env[Any, Any]:
         spec = self.training_env.get_attr("spec", 0)[0]
-        wrappers = [wrapper for wrapper in (spec.additional_wrappers if spec else ()) if wrapper.name not in _OURS]
+        wrappers = [
+            wrapper for wrapper in (spec.additional_wrappers if spec else ()) if wrapper.name not in _TRAINING_WRAPPERS
+        ]
         if spec is None or any(wrapper.kwargs is None for wrapper in wrappers):
             raise InputError("the training env cannot be rebuilt from its spec. Pass a copy: ControlCallback(env).")
         return gym.make(dataclasses.replace(spec, additional_wrappers=tuple(wrappers)))
 
     def on_period(self) -> None:
+        """Run the episodes, and log their measures and plots."""
         runs = run_episodes(self.model, self._env, self._episodes, True, seed=0)
         steps = [step for run in runs for step in run]
         self.logger.record("control/return", np.mean([sum(step["reward"] for step in run) for run in runs]))

@@ -30,23 +30,44 @@ from sb3_ext.checkpoints.provenance import Provenance
 from sb3_ext.checkpoints.signals import held_signals
 from sb3_ext.settings import parameters_of, typed
 
-FORMAT = 1
+FORMAT = 1  # of a saved model; a newer one is refused
 ModelFile = PathLike | io.BufferedIOBase
 _LOADER_KEYWORDS = ("device", "custom_objects", "print_system_info", "force_reset")
 
 
 def zip_path(path: PathLike) -> Path:
-    """`path` with `.zip` at its end, even where the name already has a dot."""
+    """Give a model's path its suffix.
+
+    Args:
+        path: The path, with or without `.zip`.
+
+    Returns:
+        The path with `.zip` at its end, even where the name already has a dot.
+    """
     return Path(path) if str(path).endswith(".zip") else Path(f"{path}.zip")
 
 
 def keywords_of(algorithm: type) -> list[str]:
-    """Every keyword that an algorithm's constructor takes."""
+    """List the keywords of an algorithm's constructor.
+
+    Args:
+        algorithm: The class.
+
+    Returns:
+        Their names, with those that it passes on to its parents.
+    """
     return list(parameters_of(algorithm))
 
 
 def require_whole(path: PathLike) -> None:
-    """Refuse a model file that is cut short or damaged, before SB3 fails on it somewhere inside."""
+    """Refuse a model file that is cut short or damaged, before SB3 fails on it somewhere inside.
+
+    Args:
+        path: The zip file.
+
+    Raises:
+        InputError: If it cannot be read, or a part is damaged or missing.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()
@@ -60,14 +81,33 @@ def require_whole(path: PathLike) -> None:
 
 
 def saved_settings(path: PathLike) -> dict[str, dict[str, object]]:
-    """As they stand in the file, so that no code in it is run."""
+    """Read a model's saved attributes without running any code in its file.
+
+    Args:
+        path: The zip file.
+
+    Returns:
+        The attributes by name, as JSON. Pickled ones stay encoded.
+
+    Raises:
+        InputError: If the file is damaged.
+    """
     require_whole(path)
     with zipfile.ZipFile(path) as archive:
         return dict(json.loads(archive.read("data")))
 
 
 def save_atomically(model: BaseAlgorithm, path: ModelFile, *exclude_include: Iterable[str] | None) -> None:
-    """SB3's save, to a file that replaces an earlier one only when whole. A model with NaN weights is refused."""
+    """Save as SB3 does, but replace an earlier file only once the new one is complete.
+
+    Args:
+        model: Any SB3 model.
+        path: The path, to which `.zip` is added if it is missing, or an open binary file.
+        *exclude_include: The `exclude` and `include` of SB3's `save`.
+
+    Raises:
+        NonFiniteError: If a weight is not finite. Nothing is written then.
+    """
     if not all(th.isfinite(tensor).all() for tensor in model.policy.state_dict().values()):
         raise NonFiniteError("the model has weights that are not finite, so it was not saved")
     if isinstance(path, io.IOBase):
@@ -77,7 +117,12 @@ def save_atomically(model: BaseAlgorithm, path: ModelFile, *exclude_include: Ite
 
 
 def save(model: BaseAlgorithm, path: PathLike) -> None:
-    """Save any SB3 model atomically."""
+    """Save any SB3 model atomically.
+
+    Args:
+        model: The model. One of this package's also saves what a resume needs.
+        path: The path, to which `.zip` is added if it is missing.
+    """
     if isinstance(model, Durable):
         model.save(zip_path(path))
     else:
@@ -85,12 +130,22 @@ def save(model: BaseAlgorithm, path: PathLike) -> None:
 
 
 class Durable(BaseAlgorithm):
-    """Atomic saves, a checkpoint on SIGINT and SIGTERM, and an exact resume.
+    """An SB3 algorithm with atomic saves, a checkpoint on SIGINT and SIGTERM, and an exact resume.
 
-    A saved model holds the state of the generators, the envs and the normaliser. After `load`, a call of
+    A saved model holds the state of the random generators, the envs and the normaliser. After `load`, a call of
     `learn(..., reset_num_timesteps=False)` or `resume()` continues as the unbroken run would have.
+
+    Attributes:
+        own_setting: A saved attribute by which a file of this algorithm is recognised, since files do not name theirs.
+        backend: "auto", "torch" or "compiled".
+        checkpoint_path: Where a signal saves the model. True picks a name, and False saves nothing.
+        provenance: The env, seed and package versions of training.
+        normaliser: The statistics of the VecNormalize of training, if there was one.
+        resume_state: The pickled state of the saved run, from `load` until the next `learn`.
+        backend_in_use: "torch" or "compiled", once `learn` has chosen between them.
     """
 
+    # The attributes that are captured together with the envs' state, and restored with it.
     _resumed: ClassVar[tuple[str, ...]] = (
         "num_timesteps",
         "_last_obs",
@@ -100,21 +155,21 @@ class Durable(BaseAlgorithm):
         "ep_success_buffer",
     )
 
-    own_setting: ClassVar[str] = "policy_class"  # a file does not name its algorithm, but it must hold this setting
+    own_setting: ClassVar[str] = "policy_class"
     backend: str = "auto"
     checkpoint_path: PathLike | bool = True
     provenance: Provenance | None = None
     normaliser: NormaliserRecord | None = None
-    resume_state: bytes | None = None  # from `load` until the next `learn`
+    resume_state: bytes | None = None
     _safe_point: bytes | None = None  # during a rollout: the state at its start, which fits the current weights
-    _updating = False
-    _signal: int | None = None
+    _updating = False  # whether the weights and the envs are out of step, so that a checkpoint would be inconsistent
+    _signal: int | None = None  # one that has come during `learn`, and is held back
     _reported: str | None = None  # the last logged reason for not compiling
     _picks_its_device = False  # for device="auto", under which it starts on the CPU
     backend_in_use: str | None = None
 
     def _excluded_save_params(self) -> list[str]:
-        passing = [
+        transient = [
             "_safe_point",
             "_updating",
             "_signal",
@@ -123,10 +178,19 @@ class Durable(BaseAlgorithm):
             "backend_in_use",
             "checkpoint_path",
         ]
-        return [*super()._excluded_save_params(), *passing]
+        return [*super()._excluded_save_params(), *transient]
 
     def save(self, path: ModelFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
-        """Write the model and all that a resume needs. An earlier file stays whole until the new one is."""
+        """Write the model and all that a resume needs. An earlier file stays whole until the new one is.
+
+        Args:
+            path: The path, to which `.zip` is added if it is missing, or an open binary file.
+            exclude: The names of further attributes to leave out.
+            include: The names of attributes to save that are normally left out.
+
+        Raises:
+            NonFiniteError: If a weight is not finite.
+        """
         loaded = self.resume_state
         self.model_format = FORMAT
         if loaded is None:
@@ -143,7 +207,21 @@ class Durable(BaseAlgorithm):
 
     @classmethod
     def load(cls, path: ModelFile, env: GymEnv | None = None, device: th.device | str = "auto", **kwargs: Any) -> Self:  # type: ignore[override]
-        """Load a model. The file can run code, so trust it first. Keywords replace the saved settings."""
+        """Load a model of this algorithm.
+
+        Args:
+            path: The zip file, or an open binary file. It can run code, so trust it first.
+            env: The env for further training. If it differs from that of training, there is a warning.
+            device: The torch device. "auto" chooses as the constructor does.
+            **kwargs: The keywords of SB3's `load`, and settings that replace the saved ones. A `seed` drops the saved
+                generators and episodes.
+
+        Returns:
+            The model.
+
+        Raises:
+            InputError: If a keyword is unknown, or the file is damaged, of another algorithm or of a newer format.
+        """
         require_known("keyword", kwargs, [*_LOADER_KEYWORDS, *keywords_of(cls)])
         if not isinstance(path, io.IOBase) and zip_path(path).is_file():
             path = zip_path(path)
@@ -165,6 +243,7 @@ class Durable(BaseAlgorithm):
         return model
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """Set the env as SB3 does, and give a fresh VecNormalize around it the model's statistics."""
         if self._vec_normalize_env is not None and self.resume_state is None:
             self.normaliser = normaliser_record(self._vec_normalize_env)
         super().set_env(env, force_reset)
@@ -174,18 +253,24 @@ class Durable(BaseAlgorithm):
     def _adopt_env(self, check: bool) -> None:
         """Give a fresh VecNormalize the model's statistics. With `check`, warn if the env is not that of training."""
         assert self.env is not None
-        if (
-            check
-            and self.provenance
-            and (change := provenance.difference(self.provenance["env"], provenance.describe(self.env)))
-        ):
-            warnings.warn(change, stacklevel=3)
+        if check and self.provenance:
+            change = provenance.difference(self.provenance["env"], provenance.describe(self.env))
+            if change:
+                warnings.warn(change, stacklevel=3)
         env = self._vec_normalize_env
         if self.normaliser is not None and env is not None and env.ret_rms.count < 1:
             install_normaliser(env, self.normaliser)
 
     def resume(self, callback: MaybeCallback = None, **kwargs: Any) -> Self:
-        """Finish the `learn` call during which this model was saved."""
+        """Finish the `learn` call during which this model was saved.
+
+        Args:
+            callback: A callback or a list of them. Callbacks are not saved, so they start afresh.
+            **kwargs: They go to `learn`.
+
+        Returns:
+            The model itself.
+        """
         remaining = max(self._total_timesteps - self.num_timesteps, 0)
         return self.learn(remaining, callback, reset_num_timesteps=False, **kwargs)
 
@@ -220,10 +305,11 @@ class Durable(BaseAlgorithm):
         self.resume_state = self._safe_point = None
         if state is not None and earlier is not None and not reset_num_timesteps:
             self._restore(pickle.loads(state), earlier)
-            total_timesteps += steps - self.num_timesteps
+            total_timesteps += steps - self.num_timesteps  # a save in mid-rollout goes back to that rollout's start
         return super()._setup_learn(int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar)
 
     def _capture(self) -> bytes:
+        """Pickle the state of the run. For envs whose state is out of reach, the reason is stored in its place."""
         assert self.env is not None
         try:
             envs: object = snapshot.capture(self.env)
@@ -235,6 +321,7 @@ class Durable(BaseAlgorithm):
         return pickle.dumps({"envs": envs, "generators": generators, "cuda": cuda, "attributes": attributes})
 
     def _restore(self, state: dict[str, Any], earlier: Provenance) -> None:
+        """Go back to a captured state. If the envs' state does not fit, warn and start new episodes."""
         assert self.env is not None
         assert self.provenance is not None
         obstacle = state["envs"] if isinstance(state["envs"], str) else None

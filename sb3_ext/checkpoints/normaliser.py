@@ -6,18 +6,35 @@ import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
-RETURNS = "/return"
-WHOLE_OBSERVATION = ""
-"""Keys of the statistics. Any other is a key of a dict observation."""
+# Keys of the statistics. Any other is a key of a dict observation.
+RETURNS = "/return"  # the discounted returns, by which rewards are scaled
+WHOLE_OBSERVATION = ""  # an observation that is one array
 
 
 class NormaliserRecord(TypedDict):
-    statistics: dict[str, list[list[float] | float]]  # (mean, variance, count)
+    """The state of a VecNormalize as plain data.
+
+    Attributes:
+        statistics: [mean, variance, count] under `RETURNS`, and under `WHOLE_OBSERVATION` or each key of a dict
+            observation if observations are normalised.
+        clip: The largest magnitude of a normalised observation.
+        epsilon: It is added to the variance.
+    """
+
+    statistics: dict[str, list[list[float] | float]]
     clip: float
     epsilon: float
 
 
 def normaliser_record(env: VecNormalize) -> NormaliserRecord:
+    """Copy the statistics out of a VecNormalize.
+
+    Args:
+        env: The VecNormalize.
+
+    Returns:
+        Its statistics, clip and epsilon.
+    """
     statistics = {
         key: [np.asarray(running.mean).tolist(), np.asarray(running.var).tolist(), running.count]
         for key, running in _statistics(env).items()
@@ -26,7 +43,12 @@ def normaliser_record(env: VecNormalize) -> NormaliserRecord:
 
 
 def install_normaliser(env: VecNormalize, record: NormaliserRecord) -> None:
-    """Give a VecNormalize the recorded statistics and limits."""
+    """Give a VecNormalize the recorded statistics, clip and epsilon.
+
+    Args:
+        env: The VecNormalize, which is changed in place.
+        record: From `normaliser_record`. Statistics that it lacks are left as they are.
+    """
     env.clip_obs = record["clip"]
     env.epsilon = record["epsilon"]
     for key, running in _statistics(env).items():

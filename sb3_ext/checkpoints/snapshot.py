@@ -25,7 +25,8 @@ _ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic, enum.En
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _RECORDS = (Batch, RunningMeanStd, GymStatistics, StackedObservations)
 _NOT_STATE = {"env", "venv", "render_mode", "metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"}
-_ONLY: dict[type, tuple[str, ...]] = {
+# For these classes only the listed attributes are state. For any other, all are but those in `_NOT_STATE`.
+_STATE_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     Monitor: ("rewards", "needs_reset", "total_steps"),
     VecMonitor: ("episode_returns", "episode_lengths", "episode_count"),
     PlantEnv: ("batch", "running"),
@@ -40,23 +41,23 @@ class OpaqueError(Exception):
     """An env holds state that is not plain data, such as a physics engine."""
 
 
-def _plain(value: object) -> bool:
+def _is_plain_data(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype != object
     if isinstance(value, Mapping):
-        return all(map(_plain, [*value, *value.values()]))
+        return all(map(_is_plain_data, [*value, *value.values()]))
     if isinstance(value, Collection) and type(value) in (list, tuple, set, frozenset, collections.deque):
-        return all(map(_plain, value))
+        return all(map(_is_plain_data, value))
     return isinstance(value, _ATOMS + _GENERATORS)
 
 
 def _fields(holder: object) -> dict[str, Any]:
     """The state of one object: ("value", plain data) or ("record", its own fields) for each attribute."""
-    only = next((names for kind, names in _ONLY.items() if isinstance(holder, kind)), None)
+    only = next((names for kind, names in _STATE_ATTRIBUTES.items() if isinstance(holder, kind)), None)
     state: dict[str, Any] = {}
     for name in only or vars(holder).keys() - _NOT_STATE:
         value = getattr(holder, name)
-        if _plain(value):
+        if _is_plain_data(value):
             state[name] = "value", value
         elif isinstance(value, _RECORDS):
             state[name] = "record", _fields(value)
@@ -79,23 +80,44 @@ def _fill(holder: object, state: Mapping[str, Any]) -> None:
 
 
 class Resumable(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Lets a checkpoint reach an env in another process. Put it outermost in each env of a SubprocVecEnv."""
+    """A wrapper that lets a checkpoint save and restore an env in another process.
+
+    Put it outermost in each env of a `SubprocVecEnv`. A `DummyVecEnv` does not need it.
+
+    Args:
+        env: The env, with all its other wrappers.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from sb3_ext import Resumable
+        >>> def make_env():  # for SubprocVecEnv([make_env] * 4)
+        ...     return Resumable(gym.make("Pendulum-v1"))
+        >>> make_env().layer_names()
+        ['TimeLimit', 'PendulumEnv']
+    """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         super().__init__(env)
 
     def capture_layers(self) -> list[dict[str, Any]] | OpaqueError:
+        """Give the state of each layer that has one, outermost first, or the error if one is not plain data."""
         try:
             return [_fields(layer) for layer in _stateful(self)]
         except OpaqueError as error:  # raising would end the worker
             return error
 
     def restore_layers(self, states: list[dict[str, Any]]) -> None:
+        """Put a captured state into each layer.
+
+        Args:
+            states: From `capture_layers` of an env with the same layers.
+        """
         for layer, state in zip(_stateful(self), states, strict=True):
             _fill(layer, state)
 
     def layer_names(self) -> list[str]:
+        """Give the class names of the layers that have a state, outermost first."""
         return [type(layer).__name__.removeprefix("Patched") for layer in _stateful(self)]  # the zoo's TimeLimit
 
 
@@ -111,7 +133,14 @@ def _call(env: VecEnv, method: str, lane: int, *arguments: Any) -> Any:
 
 
 def structure(env: VecEnv) -> list[str]:
-    """The kinds of wrapper in `env`. A state fits only an env with the same structure."""
+    """Describe the layers of a vector env. A captured state fits only an env with the same structure.
+
+    Args:
+        env: The vector env, with its wrappers.
+
+    Returns:
+        The number of envs as text, the names of the vector env's wrappers, and those of the first env's layers.
+    """
     outer = layers(env)[:-1]
     bare = env.unwrapped
     if isinstance(bare, DummyVecEnv) or bare.has_attr("layer_names"):
@@ -123,7 +152,17 @@ def structure(env: VecEnv) -> list[str]:
 
 
 def capture(env: VecEnv) -> dict[str, Any]:
-    """The state of every wrapper and env. It shares arrays with them, so serialise it before they move on."""
+    """Capture the state of every wrapper and env.
+
+    Args:
+        env: The vector env, with its wrappers.
+
+    Returns:
+        The state as plain data. It shares arrays with the envs, so serialise it before they move on.
+
+    Raises:
+        OpaqueError: If some state is not plain data, or is out of reach in another process.
+    """
     outer = layers(env)[:-1]
     bare = env.unwrapped
     if isinstance(bare, PlantVecEnv):
@@ -138,7 +177,12 @@ def capture(env: VecEnv) -> dict[str, Any]:
 
 
 def restore(env: VecEnv, state: Mapping[str, Any]) -> None:
-    """Put a captured state into an env of the same structure that has been reset."""
+    """Put a captured state into an env.
+
+    Args:
+        env: A vector env of the same structure, which has been reset.
+        state: From `capture`.
+    """
     for layer, fields in zip(layers(env), state["outer"], strict=False):
         _fill(layer, fields)
     for lane, fields in enumerate(state["lanes"]):

@@ -13,12 +13,20 @@ _ACTION_TOLERANCE = 1e-3  # on [-1, 1]; torch computes in float32
 
 
 def require_same_actions(model: BaseAlgorithm, network: Network) -> None:
-    """The layers must give what the model's own `predict` does, whatever a subclass or a custom policy has changed."""
+    """Check that a network acts as the model's `predict` does, whatever a subclass or a custom policy has changed.
+
+    Args:
+        model: The trained model.
+        network: Its conversion.
+
+    Raises:
+        InputError: If they differ on any of a fixed set of random observations.
+    """
     space = model.action_space
     assert isinstance(space, gym.spaces.Box)
     assert model.observation_space.shape
-    sizes = np.geomspace(0.01, 10, _CHECKED_POINTS)[:, None]
-    observations = sizes * np.random.default_rng(0).normal(size=(len(sizes), *model.observation_space.shape))
+    magnitudes = np.geomspace(0.01, 10, _CHECKED_POINTS)[:, None]  # from near the origin to far from it
+    observations = magnitudes * np.random.default_rng(0).normal(size=(len(magnitudes), *model.observation_space.shape))
     observations = observations.astype(np.float32)
     predicted = (2 * _predicted(model, observations) - space.high - space.low) / (space.high - space.low)
     converted = np.clip(network.action(observations[:, : network.features.size].astype(np.float64)), -1, 1)
@@ -26,6 +34,16 @@ def require_same_actions(model: BaseAlgorithm, network: Network) -> None:
 
 
 def require_same_weights(model: MaxMinFuzzyAC, supervisor: Supervisory, features: Features) -> None:
+    """Check that a supervisor blends its subcontrollers as the model's `predict` does.
+
+    Args:
+        model: The trained model.
+        supervisor: Its conversion.
+        features: The scaling between the plant's states and the model's observations.
+
+    Raises:
+        InputError: If they differ on any of a fixed set of random observations.
+    """
     assert model.observation_space.shape
     observations = np.random.default_rng(0).normal(size=(_CHECKED_POINTS, *model.observation_space.shape))
     states = features.center + features.scale * observations[:, : len(features.center)]

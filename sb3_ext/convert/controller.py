@@ -26,14 +26,28 @@ def to_controller(
     normaliser: VecNormalize | PathLike | bool | None = None,
     ignore_wrappers: bool = False,
 ) -> Controller:
-    """The deterministic policy of a model, or of its zip file, with all scaling, normalisation and limits built in.
+    """Convert a model's deterministic policy to a controller, with all scaling, normalisation and limits built in.
 
     Args:
-        env: What the policy was trained on, if the model does not know: an env, an env id, a `Task`, or a `Plant`
-            whose raw state it observed. A model of ours, or one that still has its env, needs none.
+        model: One of this package's models, or SB3's PPO, SAC or TD3 with an MLP; or its zip file. A file can run code,
+            so trust it first.
+        env: What the policy was trained on, if the model does not know: an env, an env id, a `Task`, or a `Plant` whose
+            raw state it observed. It is not needed if the model records one of this package's envs, or still has it.
         normaliser: The VecNormalize of training, or its file. The default is the model's own or, in an rl-zoo run
             folder, the one saved beside it. False says that there was none.
         ignore_wrappers: Says that the wrappers on the user's own env changed neither observations nor actions.
+
+    Returns:
+        A `Supervisory` controller for `MaxMinFuzzyAC`, and otherwise a `Network`.
+
+    Raises:
+        InputError: If the env or the normaliser is unknown, or a controller cannot reproduce the policy.
+
+    Example:
+        >>> from sb3_ext import APLRPPO, to_controller
+        >>> controller = to_controller(APLRPPO("MlpPolicy", "CartPoleLyapunov-v0", seed=0))
+        >>> controller.kind, controller.dt
+        ('network', 0.05)
     """
     path = None
     if not isinstance(model, BaseAlgorithm):
@@ -48,14 +62,14 @@ def to_controller(
             supervisor = _supervisor(model, wiring, features)
             require_same_weights(model, supervisor, features)
             return supervisor
-        stack = actor_layers(model, wiring["input_limits"])
-        size = stack[0].weight.shape[1]
+        layers = actor_layers(model, wiring["input_limits"])
+        size = layers[0].weight.shape[1]
         if size == len(features.center):  # an actor that does not read the progress
             features = features.model_copy(update={"scorecard": None})
         frozen = frozen_normaliser(find_statistics(model, env, normaliser, path), size)
         hold = getattr(model, "deployed_hold", wiring.get("hold", 1))  # `design` judges its policies on every sample
         network = Network.model_validate(
-            {**wiring, "observer": features, "hold": hold, "normaliser": frozen, "layers": stack}
+            {**wiring, "observer": features, "hold": hold, "normaliser": frozen, "layers": layers}
         )
         require_same_actions(model, network)
         return network
@@ -71,4 +85,5 @@ def _supervisor(model: MaxMinFuzzyAC, wiring: Wiring, features: Features) -> Sup
     shift = features.center - wiring["rest_state"]
     spans = zip(indices, model.policy.partitions, strict=True)
     ranges = {states[i]: shift[i] + features.scale[i] * np.array(partition.span) for i, partition in spans}
-    return Supervisory.over(action_map.parts, np.moveaxis(blend_weights(2 * model.weights - 1), 0, -1), ranges)
+    rule_actions = 2 * model.weights - 1  # from fractions of the range to [-1, 1]
+    return Supervisory.over(action_map.parts, np.moveaxis(blend_weights(rule_actions), 0, -1), ranges)

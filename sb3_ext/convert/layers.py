@@ -24,6 +24,18 @@ class _Actor(NamedTuple):
 
 
 def actor_layers(model: BaseAlgorithm, input_limits: list[list[float]]) -> tuple[Layer, ...]:
+    """Copy the deterministic part of a model's actor into plain layers.
+
+    Args:
+        model: A model with an actor-critic, SAC or TD3 policy.
+        input_limits: The plant's lowest and highest inputs, of shape (2, n_inputs).
+
+    Returns:
+        The layers. At their output, -1 and 1 stand for the ends of the action's range.
+
+    Raises:
+        InputError: If the actor is no MLP of tanh or ReLU units, or its actions span neither [-1, 1] nor the limits.
+    """
     actor = _actor_of(model.policy)
     space = model.action_space
     head = actor.head
@@ -34,16 +46,16 @@ def actor_layers(model: BaseAlgorithm, input_limits: list[list[float]]) -> tuple
     found = linear_layers(*actor.body, head)
     if found is None or type(actor.extractor) is not FlattenExtractor or not isinstance(space, gym.spaces.Box):
         raise InputError("only an MLP with tanh or ReLU units and continuous actions can become a controller")
-    stack = [
+    layers = [
         Layer(weight=layer.weight.numpy(force=True), bias=layer.bias.numpy(force=True), activation=activation)  # type: ignore[arg-type]
         for layer, activation in zip(*found, strict=True)
     ]
     if bound is not None:
-        stack += _clipping(len(space.low), bound)
+        layers += _clipping(len(space.low), bound)
     if actor.squashed:
-        stack[-1] = stack[-1].model_copy(update={"activation": "tanh"})
-    stack[-1] = _in_unit_range(stack[-1], space, input_limits)
-    return tuple(stack)
+        layers[-1] = layers[-1].model_copy(update={"activation": "tanh"})
+    layers[-1] = _in_unit_range(layers[-1], space, input_limits)
+    return tuple(layers)
 
 
 def _actor_of(policy: th.nn.Module) -> _Actor:
@@ -59,7 +71,7 @@ def _actor_of(policy: th.nn.Module) -> _Actor:
 
 
 def _clipping(size: int, bound: float) -> list[Layer]:
-    """clip(a, -c, c) = relu(a + c) - relu(a - c) - c."""
+    """Two layers that clip the actions, by `clip(a, -c, c) = relu(a + c) - relu(a - c) - c`."""
     eye = np.eye(size)
     bounds = np.full(size, bound)
     return [

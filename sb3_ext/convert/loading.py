@@ -25,7 +25,24 @@ RECURRENT = "a recurrent policy's LSTM cannot be built into a controller. Train 
 
 
 def load_model(path: PathLike) -> BaseAlgorithm:
-    """Any of our models, or a stock PPO, SAC or TD3. The file can run code, so trust it first."""
+    """Load a model without being told its algorithm.
+
+    Args:
+        path: The zip file, with its suffix, of one of this package's models or of SB3's PPO, SAC or TD3. It can run
+            code, so trust it first.
+
+    Returns:
+        The model, on the CPU and without an env. SAC and TD3 get a replay buffer of one step.
+
+    Raises:
+        InputError: If the file is damaged, or holds a recurrent policy or an unknown algorithm.
+
+    Example:
+        >>> from sb3_ext import APLRPPO, load_model
+        >>> APLRPPO("MlpPolicy", "CartPoleLyapunov-v0").save("model.zip")
+        >>> type(load_model("model.zip")).__name__
+        'APLRPPO'
+    """
     data = saved_settings(path)
     if "Recurrent" in str(data.get("policy_class", {}).get("__init__")):
         raise InputError(RECURRENT)

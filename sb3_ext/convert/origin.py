@@ -35,24 +35,37 @@ def _require_plain(altering: list[str]) -> None:
 
 
 def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_wrappers: bool) -> Wiring:
-    """The fields of a `Network` that say how it meets the plant.
+    """Find how a policy's observations and actions map to the signals of its plant.
 
-    An env that is passed decides. Otherwise what the model knows comes first, and an id, a task or a plant last.
+    An env object that is passed decides. An env id comes next, then what the model or its rl-zoo run records, and a
+    task or a plant last.
+
+    Args:
+        model: The trained model.
+        env: What the caller says that it was trained on, or None.
+        file: The model's file, if it came from one.
+        ignore_wrappers: Whether to accept unknown wrappers on the user's own env.
+
+    Returns:
+        The fields of a `Network`, other than its layers and normaliser.
+
+    Raises:
+        InputError: If no source tells, or a wrapper may have changed observations or actions.
     """
     if isinstance(env, VecEnv | gym.Env):
         return _of_env(env)
-    own = model.get_env()
+    model_env = model.get_env()
     recorded = getattr(model, "provenance", None)
-    carried = wiring_of(model.observation_space)
+    from_space = wiring_of(model.observation_space)
     if isinstance(env, str) and env not in BUILT_IN and not Path(env).is_file():
         require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
-        return carried or _of_env(gym.make(env))
+        return from_space or _of_env(gym.make(env))
     if recorded and "wiring" in recorded["env"]:
         _require_plain(_recorded_alterations(recorded))
         return cast(Wiring, recorded["env"]["wiring"])
-    if own is not None and provenance.env_model(own.unwrapped) is not None:
-        wiring = _of_env(own)
-        if carried is not None and _action_of(carried) != _action_of(wiring):
+    if model_env is not None and provenance.env_model(model_env.unwrapped) is not None:
+        wiring = _of_env(model_env)
+        if from_space is not None and _action_of(from_space) != _action_of(wiring):
             raise InputError(
                 "the model was made on an env with another `base`, `hold` or scaling than the env that it has now. "
                 "Pass the one that it was trained on: to_controller(model, env)."
@@ -65,20 +78,22 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_
     plant = env if isinstance(env, Plant) else load_task(env)
     if not ignore_wrappers:
         _require_raw_states(model, file, plant.plant if isinstance(plant, Task) else plant)
-    return _of_plant(model, plant, carried)
+    return _of_plant(model, plant, from_space)
 
 
 def _require_raw_states(model: BaseAlgorithm, file: Path | None, plant: Plant) -> None:
-    """For a policy that was trained on the user's own env, as far as the model or its rl-zoo run shows its wrappers."""
-    own = model.get_env()
+    """Refuse a policy from the user's own env if the model or its rl-zoo run shows a wrapper that may alter it."""
+    model_env = model.get_env()
     recorded = getattr(model, "provenance", None)
     folder = None if file is None else zoo_settings_folder(file)
     wrappers = [
-        *([] if own is None else provenance.altering_layers(own)),
+        *([] if model_env is None else provenance.altering_layers(model_env)),
         *(_recorded_alterations(recorded) if recorded else []),
         *([] if folder is None else _zoo_alterations(folder)),
     ]
-    if own is not None and _spans_the_limits(own, plant):  # an action in [-1, 1] is taken to span those in any case
+    if model_env is not None and _spans_the_limits(
+        model_env, plant
+    ):  # an action in [-1, 1] is taken to span those in any case
         wrappers = [name for name in wrappers if name != "RescaleAction"]
     if wrappers:
         raise InputError(
@@ -97,7 +112,7 @@ def _spans_the_limits(env: VecEnv, plant: Plant) -> bool:
 
 
 def _recorded_alterations(recorded: provenance.Provenance) -> list[str]:
-    """Models of format 1 may hold only the names of the layers."""
+    """The recorded wrappers that may change observations or actions. Older models hold only the layers' names."""
     names = recorded["structure"][1:]
     by_name = provenance.altering_names(names, ends_with_the_env=bool(names) and names[-1].endswith("Env"))
     return list(recorded.get("altered_by", by_name))
@@ -122,23 +137,33 @@ def _of_env(env: GymEnv) -> Wiring:
     return traced.wiring
 
 
-def _of_plant(model: BaseAlgorithm, plant: Plant | Task, carried: Wiring | None) -> Wiring:
-    """For a policy that observed the plant's raw state, or was trained on a task's env."""
-    plant, rest = (plant.plant, plant.operating_point) if isinstance(plant, Task) else (plant, None)
+def _of_plant(model: BaseAlgorithm, plant: Plant | Task, from_space: Wiring | None) -> Wiring:
+    """The wiring of a policy that observed the plant's raw state, or was trained on a task's env."""
+    operating_point = None
+    if isinstance(plant, Task):
+        operating_point = plant.operating_point
+        plant = plant.plant
     space = model.observation_space
     on_a_task = isinstance(space, gym.spaces.Box) and (space.high == np.float32(SCALED_BOUND)).all()
-    if on_a_task and carried is None:
+    if on_a_task and from_space is None:
         raise InputError(
             "the file does not say whether its env had `base` or `hold`. Pass that env to to_controller or, "
             f"if it had neither, --env {TASK_ID} to the command."
         )
     if not on_a_task and space.shape != (plant.n_states,):
         raise _unknown()
-    return carried or wiring_for(frame(plant, rest), Features.raw(plant.n_states), ActionMap(), hold=1)
+    return from_space or wiring_for(frame(plant, operating_point), Features.raw(plant.n_states), ActionMap(), hold=1)
 
 
 def zoo_settings_folder(file: Path) -> Path | None:
-    """If a model lies in an rl-zoo run, such as Env-v0_3/, that run's folder Env-v0/ of settings."""
+    """Find the settings of the rl-zoo run in which a model lies.
+
+    Args:
+        file: The model's file, in a run folder such as `Env-v0_3/`.
+
+    Returns:
+        That run's subfolder `Env-v0/`, or None if the file is not in a run.
+    """
     run = file.resolve().parent
     for folder in (arguments.parent for arguments in run.glob("*/args.yml")):
         if (folder / "config.yml").is_file() and run.name.startswith(f"{folder.name}_"):
@@ -147,7 +172,14 @@ def zoo_settings_folder(file: Path) -> Path | None:
 
 
 def zoo_normalises(folder: Path) -> bool:
-    """Whether the rl-zoo run with this folder of settings was under VecNormalize."""
+    """Tell whether an rl-zoo run used VecNormalize.
+
+    Args:
+        folder: The run's folder of settings. Its files can run code, as the model can.
+
+    Returns:
+        Whether its config has `normalize` switched on.
+    """
     return bool(yaml.unsafe_load((folder / "config.yml").read_text()).get("normalize"))
 
 

@@ -20,14 +20,34 @@ _REMEDY = "Pass it, or its .pkl file, as `normaliser` (--normaliser)"
 
 
 def statistics_file(model_file: PathLike) -> Path:
-    """Where the zoo launcher keeps the VecNormalize that belongs to a model file."""
+    """Name the file in which the zoo launcher keeps a model's VecNormalize.
+
+    Args:
+        model_file: The model's path, with or without `.zip`.
+
+    Returns:
+        `NAME_vecnormalize.pkl`, beside the model. It need not exist.
+    """
     return zip_path(model_file).with_name(f"{zip_path(model_file).stem}_vecnormalize.pkl")
 
 
 def find_statistics(
     model: BaseAlgorithm, env: object, given: VecNormalize | PathLike | bool | None, file: Path | None
 ) -> NormaliserRecord | None:
-    """None if there was no VecNormalize. The sources are tried from the surest down, and a guess is refused."""
+    """Find the VecNormalize statistics of training, trying the most reliable source first.
+
+    Args:
+        model: The trained model.
+        env: What the caller says that it was trained on. Only a VecEnv is looked at.
+        given: The caller's VecNormalize or its file, False for none, or None to search.
+        file: The model's file, if it came from one.
+
+    Returns:
+        The statistics, or None if there was no VecNormalize.
+
+    Raises:
+        InputError: If there was one, or may have been, and its statistics cannot be found.
+    """
     # What the caller says.
     if given is False:
         return None
@@ -65,7 +85,7 @@ def _checkpoint_statistics(model_file: Path) -> Path:
 
 
 def _of_the_run(model: BaseAlgorithm, file: Path, run: Path) -> VecNormalize:
-    """rl-zoo keeps one for a whole run, and writes over it. It is the final model's, or one's that it stopped at."""
+    """The one VecNormalize that rl-zoo keeps for a whole run, provided that it was saved at this model's step."""
     normaliser = _read_normaliser(run / "vecnormalize.pkl")
     if file.stem == run.name or not normaliser.norm_obs:
         return normaliser
@@ -109,7 +129,18 @@ def _read_normaliser(file: PathLike) -> VecNormalize:
 
 
 def frozen_normaliser(record: NormaliserRecord | None, size: int) -> Normaliser | None:
-    """For a policy that reads the first `size` observations."""
+    """Turn recorded statistics into the fixed normaliser of a `Network`.
+
+    Args:
+        record: The statistics, or None.
+        size: The number of leading observations that the actor reads.
+
+    Returns:
+        The normaliser, or None if the observations were not normalised.
+
+    Raises:
+        InputError: If the record has fewer observations than `size`.
+    """
     if record is None or WHOLE_OBSERVATION not in record["statistics"]:
         return None
     mean, variance, _ = (np.array(part) for part in record["statistics"][WHOLE_OBSERVATION])

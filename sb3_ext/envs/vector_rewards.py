@@ -12,16 +12,33 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gym_lyapunov.errors import InputError, number
 
-SHAPED = "vector_reward"
-UNSHAPED = "satisfaction_change"
+SHAPED = "vector_reward"  # the key in `info` of each objective's reward, with any shaping
+UNSHAPED = "satisfaction_change"  # the key of the rewards without shaping, where the env gives both
+_MAX_TABLE_NAME = 30  # characters of a logged name that SB3's table shows in full
 EnvLayer = gym.Env | VecEnv
 """An env, or a wrapper around one."""
 
 
 class MinReturn(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Moves an array reward to `info["vector_reward"]`, and pays the change in the smallest cumulative return.
+    """A wrapper that turns a vector reward into a scalar whose return is that of the worst objective.
 
-    An episode's return is then its smallest objective's. A float reward passes through unchanged.
+    The reward is the change in the smallest cumulative return, and the vector moves to `info["vector_reward"]`. A
+    scalar reward passes through unchanged.
+
+    Args:
+        env: The env to wrap.
+
+    Attributes:
+        totals: Each objective's return so far, or None before the episode's first vector reward.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from sb3_ext import MinReturn
+        >>> env = MinReturn(gym.make("OverheadCraneMO-v0"))
+        >>> _ = env.reset(seed=0)
+        >>> _, reward, _, _, info = env.step([0.0])
+        >>> info["vector_reward"].shape, reward == float(info["vector_reward"].min())
+        ((2,), True)
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
@@ -30,10 +47,12 @@ class MinReturn(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         self.totals: np.ndarray | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the env, and clear the cumulative returns."""
         self.totals = None
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        """Step the env, and give the change in the smallest cumulative return as the reward."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         if np.ndim(reward) == 0:  # type: ignore[arg-type]
             return observation, reward, terminated, truncated, info
@@ -44,7 +63,15 @@ class MinReturn(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
 
 def with_float_reward(env: GymEnv) -> GymEnv:
-    """`env` with `MinReturn` beneath its Monitor, or on top if it has none. A DummyVecEnv is changed in place."""
+    """Make an env's reward a scalar, by putting `MinReturn` beneath its Monitor, or on top if it has none.
+
+    Args:
+        env: An env or a vector env. A Monitor or a `DummyVecEnv` is changed in place, and any other vector env is left
+            as it is.
+
+    Returns:
+        The env to use.
+    """
     if isinstance(env, VecEnv):
         if isinstance(inner := env.unwrapped, DummyVecEnv):
             inner.envs = list(map(_with_min_return, inner.envs))
@@ -64,19 +91,46 @@ def _with_min_return(env: gym.Env) -> gym.Env:
 
 
 def as_vec_env(env: GymEnv) -> VecEnv:
+    """Make an env a vector env with scalar rewards.
+
+    Args:
+        env: A single env, which goes into a `DummyVecEnv`, or a vector env.
+
+    Returns:
+        The vector env, after `with_float_reward`.
+    """
     vec_env = env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
     with_float_reward(vec_env)
     return vec_env
 
 
 def layers(env: EnvLayer) -> list[EnvLayer]:
-    """The wrappers of a Gymnasium env or a VecEnv from the outside in, and last the env itself."""
+    """List the layers of an env.
+
+    Args:
+        env: A Gymnasium env or a vector env. The single envs within a vector env are not entered.
+
+    Returns:
+        The wrappers from the outside in, and last the env itself.
+    """
     inner = env.env if isinstance(env, gym.Wrapper) else vars(env).get("venv")
     return [env] if inner is None else [env, *layers(inner)]
 
 
 def vectors_of(infos: Sequence[Mapping[str, Any]], preferred: str, size: int | None) -> np.ndarray:
-    """The reward vector of each env, from `info[preferred]` or else `info["vector_reward"]`."""
+    """Read the reward vector from each `info`.
+
+    Args:
+        infos: One for each env, or for each step.
+        preferred: The key to read. Where it is missing, "vector_reward" is read.
+        size: The number of objectives, or None to leave the length unchecked.
+
+    Returns:
+        The rewards, of shape (len(infos), objectives).
+
+    Raises:
+        InputError: If a vector is missing, or has another length.
+    """
     vectors = [info.get(preferred, info.get(SHAPED)) for info in infos]
     for index, vector in enumerate(vectors):
         if vector is None or np.ndim(vector) != 1:
@@ -93,7 +147,17 @@ def vectors_of(infos: Sequence[Mapping[str, Any]], preferred: str, size: int | N
 
 
 def objective_names(env: VecEnv) -> list[str]:
-    """The env's own names for its objectives, or their numbers. An env that does not say is stepped once."""
+    """Find the names of an env's objectives.
+
+    Args:
+        env: The vector env. It is reset and stepped once, unless it has `reward_dim` and no names.
+
+    Returns:
+        The env's own names, or else "0", "1" and so on.
+
+    Raises:
+        InputError: If the env gives only a scalar reward.
+    """
     bare = env.unwrapped
     if bare.has_attr("reward_dim") and not bare.has_attr("objective_names"):
         return [str(index) for index in range(bare.get_attr("reward_dim", 0)[0])]
@@ -103,11 +167,19 @@ def objective_names(env: VecEnv) -> list[str]:
 
 
 def is_shaped(env: VecEnv) -> bool:
-    """Whether its reward has a dense term beside the objectives' own. Only an env that names its objectives can."""
+    """Tell whether an env adds a dense shaping term to the objectives' own rewards.
+
+    Args:
+        env: The vector env. If it names its objectives, it is reset and stepped once.
+
+    Returns:
+        Whether it names its objectives, and gives the unshaped rewards in `info`.
+    """
     return env.unwrapped.has_attr("objective_names") and UNSHAPED in _first_info(env.unwrapped)
 
 
 def _first_info(bare: VecEnv) -> Mapping[str, object]:
+    """The `info` of one step after a reset. Pending seeds and options are kept for the next reset."""
     seeds = list(bare._seeds)
     options = list(bare._options)
     bare.reset()
@@ -120,12 +192,30 @@ def _first_info(bare: VecEnv) -> Mapping[str, object]:
 
 
 def record_objective(logger: Logger, key: str, value: float | np.ndarray) -> None:
-    """Log under a user's name. SB3's table refuses long keys that start alike, so those stay out of it."""
-    logger.record(key, float(value), exclude=("stdout", "log") if len(key.partition("/")[2]) > 30 else None)
+    """Log a value under a key that holds a user's name for an objective.
+
+    Args:
+        logger: SB3's logger.
+        key: "group/name". SB3's printed table refuses long names that start alike, so long ones stay out of it.
+        value: One number.
+    """
+    too_long = len(key.partition("/")[2]) > _MAX_TABLE_NAME
+    logger.record(key, float(value), exclude=("stdout", "log") if too_long else None)
 
 
 def satisfaction_ends(satisfaction: Sequence[Mapping[str, float]] | None, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (good, bad) returns of each objective. Without a `satisfaction` setting they are 1 and 0."""
+    """Check and unpack an algorithm's `satisfaction` setting.
+
+    Args:
+        satisfaction: `{"bad": ..., "good": ...}` for each objective. None means 0 and 1.
+        size: The number of objectives.
+
+    Returns:
+        The good returns and the bad returns, each of shape (objectives,).
+
+    Raises:
+        InputError: If an entry is missing or malformed, or its two returns are equal.
+    """
     if satisfaction is None:
         return np.ones(size), np.zeros(size)
     if len(satisfaction) != size or not all(isinstance(s, Mapping) and set(s) == {"good", "bad"} for s in satisfaction):
