@@ -45,5 +45,5 @@ def design(
         >>> list(found.controllers), type(found.model).__name__
         (['lqr', 'learned'], 'MaxMinFuzzyAC')
     """
-    every = [Learned(), *checked_methods(methods)]
-    return pipeline.design(task, out, seed, only, proof_budget, progress, all_proofs, methods=every)
+    all_methods = [Learned(), *checked_methods(methods)]
+    return pipeline.design(task, out, seed, only, proof_budget, progress, all_proofs, methods=all_methods)

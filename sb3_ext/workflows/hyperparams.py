@@ -1,4 +1,4 @@
-"""Settings in rl-zoo's vocabulary, read the way their writer meant them. The zoo launcher and studies share this."""
+"""Reading and checking hyperparameters in rl-zoo's vocabulary. The zoo launcher, studies and designs share this."""
 
 import importlib
 import re
@@ -25,6 +25,7 @@ ALGORITHMS: dict[str, Any] = {
     "maxmin_apg": MaxMinAPG,
     "maxmin_fuzzy": MaxMinFuzzyAC,
 }
+# The settings that may be given as a schedule, such as lin_1e-3.
 SCHEDULED = ("learning_rate", "value_learning_rate", "clip_range", "clip_range_vf", "delta_std")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _COUNTS = ("n_timesteps", "n_envs", "n_steps", "batch_size", "n_epochs", "buffer_size", "learning_starts")
@@ -32,7 +33,14 @@ _SET_BY_THE_RUN = ("env", "seed", "tensorboard_log", "verbose", "device", "_init
 
 
 def numeric(value: Any) -> Any:
-    """A copy in which text such as 1e-4, which YAML 1.1 leaves a string, is a number at any depth."""
+    """Turn text such as 1e-4, which YAML 1.1 leaves a string, into numbers.
+
+    Args:
+        value: A value from a YAML file. Mappings and lists are converted at any depth.
+
+    Returns:
+        A copy, in which whole numbers under keys such as `n_timesteps` are also integers.
+    """
     if isinstance(value, Mapping):
         items = {key: numeric(item) for key, item in value.items()}
         return {
@@ -45,13 +53,33 @@ def numeric(value: Any) -> Any:
 
 
 def check_keys(settings: Iterable[str], algorithm: type, others: Iterable[str] = ()) -> None:
-    """Refuse a key that neither the algorithm nor the runner knows."""
+    """Refuse a key that neither the algorithm nor the runner knows.
+
+    Args:
+        settings: The keys.
+        algorithm: The algorithm's class. Keywords that the runner sets itself, such as `seed`, are refused too.
+        others: The runner's own keys.
+
+    Raises:
+        InputError: If a key is unknown.
+    """
     own = [name for name in keywords_of(algorithm) if name not in _SET_BY_THE_RUN]
     require_known("setting", settings, [*own, *others])
 
 
 def checked(settings: Mapping[str, object], algorithm: type) -> dict[str, object]:
-    """The settings, with each value checked against the type that the algorithm, its policy or a wrapper expects."""
+    """Check each value against the type that the algorithm, its policy or VecNormalize expects.
+
+    Args:
+        settings: The hyperparameters.
+        algorithm: The algorithm's class.
+
+    Returns:
+        A copy, with words such as yes and no as booleans.
+
+    Raises:
+        InputError: If a value has the wrong type.
+    """
     own = {key: value for key, value in settings.items() if key in keywords_of(algorithm) and key not in SCHEDULED}
     result = {**settings, **typed(own, algorithm)}
     if isinstance(normalize := result.get("normalize"), str) and normalize.isalpha():  # other text is the zoo's code
@@ -66,7 +94,18 @@ def checked(settings: Mapping[str, object], algorithm: type) -> dict[str, object
 
 
 def env_keywords(env_id: str, keywords: Mapping[str, Value]) -> dict[str, Value | bool]:
-    """The keywords for `gym.make`, checked against the types that the env expects."""
+    """Check the keywords for `gym.make` against the types that the env expects.
+
+    Args:
+        env_id: An id, or `module:Id`, whose module is then imported.
+        keywords: The env's keywords.
+
+    Returns:
+        A copy, with words such as yes and no as booleans.
+
+    Raises:
+        InputError: If a value has the wrong type.
+    """
     module, _, name = env_id.rpartition(":")
     if module:
         importlib.import_module(module)
@@ -89,7 +128,17 @@ def _activation(key: str, name: str) -> Any:
 
 
 def resolved(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings with schedules, and the activations named in a `policy_kwargs` mapping, made into objects."""
+    """Turn the schedules, and the activations named in a `policy_kwargs` mapping, from text into objects.
+
+    Args:
+        settings: The hyperparameters.
+
+    Returns:
+        A copy that the algorithm's constructor takes.
+
+    Raises:
+        InputError: If a schedule is malformed, or an activation is unknown.
+    """
     result = {
         key: _schedule(key, value) if key in SCHEDULED and isinstance(value, str) else value
         for key, value in settings.items()

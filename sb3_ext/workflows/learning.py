@@ -26,24 +26,30 @@ from sb3_ext.convert import to_controller
 from sb3_ext.workflows.keeping import ShowProgress, Trained, train_and_keep_the_best
 from sb3_ext.workflows.model_setup import apg_model, fuzzy_model, ppo_model
 
-_MOST_TRIALS = 60  # of the fuzzy learner
+_MAX_TRIALS = 60  # of the fuzzy learner
 
-# Budgets count instructions, so that a seed repeats.
-_PPO_BUDGET, _PPO_OVERHEAD = 3e9, 2000  # for all training, and for the networks in each step
-_FEWEST_STEPS = 150_000
-_MOST_STEPS = 1_200_000
-_APG_BUDGET = 4e10
-_PER_WEIGHT = 6
-_FEWEST_UPDATES = 300
-_MOST_UPDATES = 2000
+# Budgets count instructions and not seconds, so that a seed gives the same result every time.
+_PPO_BUDGET = 3e9  # for all training
+_PPO_OVERHEAD = 2000  # for the networks in each step
+_MIN_PPO_STEPS = 150_000
+_MAX_PPO_STEPS = 1_200_000
+_APG_BUDGET = 4e10  # for all training
+_PER_WEIGHT = 6  # for each of the actor's weights in each step
+_MIN_APG_UPDATES = 300
+_MAX_APG_UPDATES = 2000
 _PPO_EVALUATIONS = 60
 _APG_EVALUATIONS = 20
 
 
 class Learned(LearningMethod):
-    """Follows the plant's gradient from the better tuned controller. Where that does not work, PPO explores first."""
+    """The design method that trains a controller.
+
+    By default it runs `MaxMinAPG` on a correction to the better tuned controller. Where that controller scores 0, PPO
+    explores first. The spec's `learner` can choose another algorithm.
+    """
 
     def check(self, task: Task, seed: int) -> None:
+        """Build the untrained model, so that bad settings of the spec's `learner` are refused early."""
         with _one_torch_thread():
             if task.learner.algorithm == "maxmin_fuzzy":
                 fuzzy_model(task, seed)
@@ -53,6 +59,7 @@ class Learned(LearningMethod):
                 apg_model(task, None, seed)
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        """Train the spec's learner, from the best of the tuned controllers that it needs, if there is one."""
         tuned = {name: earlier[name] for name in self.needs(task) if name in earlier}
         base = max(
             tuned, key=lambda name: (tuned[name].has_margins, tuned[name].score, tuned[name].merit), default=None
@@ -97,10 +104,10 @@ def _keep(controller: Controller, model: BaseAlgorithm, folder: RunFolder | None
 
 
 def _learn_rules(task: Task, context: DesignContext, logger: Logger) -> Candidate:
-    _attach(model := fuzzy_model(task, context.seed), context, logger)
-    model.learn(
-        task.learner.steps or _MOST_TRIALS * task.steps, ShowProgress(task.steps, partial(context.progress, "Training"))
-    )
+    model = fuzzy_model(task, context.seed)
+    _attach(model, context, logger)
+    steps = task.learner.steps or _MAX_TRIALS * task.steps
+    model.learn(steps, ShowProgress(task.steps, partial(context.progress, "Training")))
     controller = to_controller(model)
     _keep(controller, model, context.folder)
     curve = [CurvePoint(trial["step"], trial["satisfaction"], trial=dict(trial)) for trial in model.trials]
@@ -113,7 +120,7 @@ def _learn_rules(task: Task, context: DesignContext, logger: Logger) -> Candidat
 def _learn_network(
     task: Task, tuned: Mapping[str, Candidate], name: str | None, context: DesignContext, logger: Logger
 ) -> Candidate:
-    """It starts from the tuned controller of this name, or from scratch."""
+    """Train a network, starting from the tuned controller of this name, or from scratch for None."""
     start = None if name is None else tuned[name]
     learner = task.learner
     base = None if start is None else Safeguards(task, start.controller, context.seed)
@@ -137,9 +144,8 @@ def _learn_network(
     if start is not None and base_works and learner.algorithm == "maxmin_apg":
         no_room = start.score > 1 - LEAST_GAIN or context.at_the_bound(str(name))
         nothing_to_gain = start.has_margins and (start.score == 1 or (no_room and not learner.steps))
-        model = apg_model(
-            task, Safeguards(task, start.controller, context.seed, trains=not nothing_to_gain), context.seed
-        )
+        safeguards = Safeguards(task, start.controller, context.seed, trains=not nothing_to_gain)
+        model = apg_model(task, safeguards, context.seed)
         steps = 0 if nothing_to_gain else learner.steps or _affordable_apg_steps(model, start.score)
         found = train(model, "Training", steps, _APG_EVALUATIONS)
         return candidate(model, found.network, found.curve, NetworkTraining(found.chosen_at, None))
@@ -167,12 +173,14 @@ def _traced(model: BaseAlgorithm) -> EnvModel:
 
 
 def _affordable_ppo_steps(model: SharedPPO) -> int:
-    each = _PPO_OVERHEAD + len(_traced(model).advance.tape.code)
-    return int(np.clip(_PPO_BUDGET / each, _FEWEST_STEPS, _MOST_STEPS))
+    cost_per_step = _PPO_OVERHEAD + len(_traced(model).advance.tape.code)
+    return int(np.clip(_PPO_BUDGET / cost_per_step, _MIN_PPO_STEPS, _MAX_PPO_STEPS))
 
 
 def _affordable_apg_steps(model: MaxMinAPG, level: float) -> int:
     weights = sum(part.numel() for group in model.policy.optimizer.param_groups for part in group["params"])
-    each = len(_traced(model).advance.tape.code) + _PER_WEIGHT * weights
-    update = steps_for(_traced(model), level) * model.n_runs
-    return update * int(np.clip(_APG_BUDGET / each / update, _FEWEST_UPDATES, _MOST_UPDATES))
+    cost_per_step = len(_traced(model).advance.tape.code) + _PER_WEIGHT * weights
+    steps_per_update = steps_for(_traced(model), level) * model.n_runs
+    return steps_per_update * int(
+        np.clip(_APG_BUDGET / cost_per_step / steps_per_update, _MIN_APG_UPDATES, _MAX_APG_UPDATES)
+    )

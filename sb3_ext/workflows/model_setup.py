@@ -25,19 +25,20 @@ from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, checked, resol
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
-_REFINING_RATE = 0.003  # of the gradient, after PPO: a larger one would lose what that has found
+_REFINING_RATE = 0.003  # APG's learning rate after PPO: a larger one would lose what that has found
 
 # Time is counted in decisions, so the sampling rate does not matter.
 _DECISIONS = 150  # in an episode
-_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS = 1.5, 20  # see `Task.run_duration`
-_MOST_HELD_INSTRUCTIONS = 150_000  # the env's step is unrolled over the samples for which an action is held
+_EPISODE_DEADLINES = 1.5  # an episode's length in deadlines; see `Task.run_duration`
+_MIN_EPISODE_STEPS = 20  # its smallest length in samples
+_MAX_HELD_INSTRUCTIONS = 150_000  # the env's step is unrolled over the samples for which an action is held
 _PER_MEMORY = 100  # instructions that each value of an estimator or a predictor counts for
-_HELD_SHARE = 0.3  # of the fastest mode's time constant
+_HOLD_FRACTION = 0.3  # the longest hold of an action, as a fraction of the fastest mode's time constant
 _DISCOUNTS = (0.85, 0.995)  # within these, the discount's horizon is half an episode
 _ENVS = 32
-_ROLLOUT = 2048
-_LEAST_ROLLOUT_STEPS = 8
-_CORNERS = 0.2  # of the draws, since the score is a worst case
+_ROLLOUT = 2048  # timesteps, summed over the envs
+_MIN_ROLLOUT_STEPS = 8  # of each env
+_CORNERS = 0.2  # the fraction of the draws that are corners, since the score is a worst case
 _PPO_SETTINGS = {"value_learning_rate": 2e-3, "batch_size": 256, "n_epochs": 4, "gae_lambda": 0.9, "device": "cpu"}
 _WEIGHT_FLOOR = 0.5  # so that no objective is given up while another is learned
 
@@ -54,16 +55,36 @@ _CRITIC = [64, 64]
 
 
 def fuzzy_model(task: Task, seed: int) -> MaxMinFuzzyAC:
-    return _built(
-        MaxMinFuzzyAC, make_vec_env(TASK_ID, task=task), {"stop_when_satisfied": True}, task.learner.settings, seed
-    )
+    """Build the fuzzy learner for a task.
+
+    Args:
+        task: A task whose learner names subcontrollers to blend.
+        seed: The model's seed.
+
+    Returns:
+        The untrained model, which by default stops once it is satisfied.
+    """
+    env = make_vec_env(TASK_ID, task=task)
+    return _built(MaxMinFuzzyAC, env, {"stop_when_satisfied": True}, task.learner.settings, seed)
 
 
 def ppo_model(task: Task, base: Safeguards | None, base_works: bool, seed: int) -> SharedPPO:
-    """The one that the spec names, or else the one that explores before `MaxMinAPG`."""
+    """Build the PPO variant that the spec names, or else the `MaxMinPPO` that explores before `MaxMinAPG`.
+
+    Args:
+        task: The task.
+        base: The controller to which the policy adds a correction, with its safeguards. None learns from scratch.
+        base_works: Whether the base scores above 0. If so, the policy is smaller and explores less.
+        seed: The model's seed.
+
+    Returns:
+        The untrained model. With a base, its mean correction starts at zero.
+    """
     named = task.learner.algorithm != "maxmin_apg"
-    algorithm, given = (ALGORITHMS[task.learner.algorithm], task.learner.settings) if named else (MaxMinPPO, {})
-    model: SharedPPO = _built(algorithm, *_ppo_setup(task, base, base_works, algorithm, given), given, seed)
+    algorithm = ALGORITHMS[task.learner.algorithm] if named else MaxMinPPO
+    given = task.learner.settings if named else {}
+    env, settings = _ppo_setup(task, base, base_works, algorithm, given)
+    model: SharedPPO = _built(algorithm, env, settings, given, seed)
     if base is not None:
         start_flat(model.policy, np.zeros(task.plant.n_inputs))
     model.deployed_hold = 1
@@ -71,14 +92,24 @@ def ppo_model(task: Task, base: Safeguards | None, base_works: bool, seed: int) 
 
 
 def apg_model(task: Task, base: Safeguards | None, seed: int, start: SharedPPO | None = None) -> MaxMinAPG:
-    """With `start`, it goes on from that model's actor, and at a lower rate."""
+    """Build the `MaxMinAPG` for a task.
+
+    Args:
+        task: The task.
+        base: The controller to which the policy adds a correction, with its safeguards. None learns from scratch.
+        seed: The model's seed.
+        start: A trained PPO model, whose actor it copies and refines at a lower learning rate.
+
+    Returns:
+        The model, ready for `learn`.
+    """
     learner = task.learner
     env = make_vec_env(
         TASK_ID,
         task=task.changed(learner={}) if learner.reward != "objectives" else task,
         episode=learner.episode if start is None else None,
         progress=False,
-        **_precautions(task, base),
+        **_robustness_keywords(task, base),
     )
     model = _fresh_apg_model(task, env, seed, start)
     if base is not None:
@@ -86,7 +117,7 @@ def apg_model(task: Task, base: Safeguards | None, seed: int, start: SharedPPO |
     return model
 
 
-def _precautions(task: Task, base: Safeguards | None) -> dict[str, Any]:
+def _robustness_keywords(task: Task, base: Safeguards | None) -> dict[str, Any]:
     """The env's keywords for the margins, and for a correction that is to be no worse than its base."""
     keywords: dict[str, Any] = {}
     if (margins := task.asked_margins) is not None:
@@ -105,16 +136,15 @@ def _fresh_apg_model(task: Task, env: VecEnv, seed: int, start: SharedPPO | None
     hidden = start.policy.mlp_extractor.policy_net
     widths = [layer.out_features for layer in hidden if isinstance(layer, th.nn.Linear)]
     shape = {"net_arch": widths, "activation_fn": start.policy.activation_fn}
-    model = _built(
-        MaxMinAPG, env, {"policy_kwargs": shape, "learning_rate": LinearSchedule(_REFINING_RATE, 0, 1)}, given, seed
-    )
+    settings = {"policy_kwargs": shape, "learning_rate": LinearSchedule(_REFINING_RATE, 0, 1)}
+    model = _built(MaxMinAPG, env, settings, given, seed)
     model.policy.mlp_extractor.policy_net.load_state_dict(hidden.state_dict())
     model.policy.action_net.load_state_dict(start.policy.action_net.state_dict())
     return model
 
 
 def _built(algorithm: type[Model], env: VecEnv, settings: dict[str, Any], written: dict[str, Any], seed: int) -> Model:
-    """The spec's own settings are checked, and go over ours."""
+    """Construct the model from our `settings`, overridden by those `written` in the spec, which are checked."""
     with located("learner.settings"):
         check_keys(written, algorithm)
         given = resolved(checked(written, algorithm))
@@ -133,15 +163,17 @@ def _ppo_setup(
     dt = task.plant.dt
     with located("learner.settings"):
         given = checked(written, algorithm)
-    seconds = learner.episode or task.run_duration(_EPISODE_DEADLINES, _LEAST_EPISODE_STEPS)
+    seconds = learner.episode or task.run_duration(_EPISODE_DEADLINES, _MIN_EPISODE_STEPS)
     hold = int(np.clip(round(seconds / dt / _DECISIONS), 1, _longest_hold(task, base)))
     gamma = written.get("gamma", float(np.clip(1 - 2 * hold * dt / seconds, *_DISCOUNTS)))
     exploration = _NEAR_THE_BASE if base_works else _WIDELY
 
     envs = learner.envs or _ENVS
-    aids = {"discount": gamma, "wander": not base_works, "progress": True} if learner.reward == "objectives" else {}
-    aids |= _precautions(task, base)
-    env = make_vec_env(TASK_ID, envs, task=task, hold=hold, episode=seconds, corners=_CORNERS, **aids)
+    env_keywords = (
+        {"discount": gamma, "wander": not base_works, "progress": True} if learner.reward == "objectives" else {}
+    )
+    env_keywords |= _robustness_keywords(task, base)
+    env = make_vec_env(TASK_ID, envs, task=task, hold=hold, episode=seconds, corners=_CORNERS, **env_keywords)
 
     traced = env_model(env.unwrapped)
     assert traced is not None
@@ -151,7 +183,7 @@ def _ppo_setup(
     settings = {
         **_PPO_SETTINGS,
         "learning_rate": LinearSchedule(exploration.learning_rate, 0.0, 1.0),
-        "n_steps": max(_LEAST_ROLLOUT_STEPS, _ROLLOUT // envs),
+        "n_steps": max(_MIN_ROLLOUT_STEPS, _ROLLOUT // envs),
         "gamma": gamma,
         "policy_kwargs": policy,
     }
@@ -161,12 +193,17 @@ def _ppo_setup(
 
 
 def _longest_hold(task: Task, base: Safeguards | None) -> int:
-    """Without a base that acts on every sample, an action must not outlast the plant's fastest mode."""
+    """The most samples for which an action may be held.
+
+    Without a base that acts on every sample, an action must not outlast the plant's fastest mode.
+    """
     instructions = len(task.plant.sampled(task.varied).advance.tape.code)
     if base is not None and not task.ideal:
         instructions += _PER_MEMORY * base.controller.n_memory
-    longest = int(np.clip(_MOST_HELD_INSTRUCTIONS // instructions, 1, MAX_HOLD))
+    longest = int(np.clip(_MAX_HELD_INSTRUCTIONS // instructions, 1, MAX_HOLD))
     if base is not None:
         return longest
-    speeds = np.abs(np.log(task.scaling.model.poles + 1e-300j))  # for each sample
-    return int(np.clip(_HELD_SHARE / max(speeds.max(), _HELD_SHARE / MAX_HOLD / 2), 1, longest))
+    # The modes' natural frequencies, per sample. The imaginary part keeps the logarithm finite for real poles <= 0.
+    frequencies = np.abs(np.log(task.scaling.model.poles + 1e-300j))
+    fastest = max(frequencies.max(), _HOLD_FRACTION / MAX_HOLD / 2)  # never 0, even for pure integrators
+    return int(np.clip(_HOLD_FRACTION / fastest, 1, longest))

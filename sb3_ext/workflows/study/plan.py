@@ -1,4 +1,4 @@
-"""Study files."""
+"""The schema of a study's file, and reading one."""
 
 from collections.abc import Callable
 from functools import cache
@@ -22,20 +22,48 @@ ALGORITHMS = {**hyperparams.ALGORITHMS, "ppo": PPO, "a2c": A2C, "sac": SAC, "td3
 
 
 class Success(Strict):
-    """A run has converged at the episode that completes `window` in a row whose mean measure is `at_least` this."""
+    """The criterion by which a run has converged.
+
+    Attributes:
+        at_least: The mean measure that must be reached.
+        window: The number of consecutive episodes in that mean. The run converges at the last of them.
+    """
 
     at_least: Number
     window: PositiveInt = 1
 
 
 class Change(Strict):
-    """A second phase, in which the trained model goes on learning in an env with these keywords changed."""
+    """A second phase of a run, in which the trained model goes on learning in a changed env.
+
+    Attributes:
+        env_kwargs: The env's keywords that change.
+    """
 
     env_kwargs: dict[str, Any]
 
 
 class Arm(Strict):
-    """One thing to compare. `settings` holds the keys that go to the algorithm."""
+    """An algorithm, an env and their settings, to be run on each seed.
+
+    Attributes:
+        algo: A key of `ALGORITHMS`, such as "aplr_ppo" or "sac".
+        env: An env id, or `module:Id` for one that a module registers.
+        n_timesteps: The timesteps of training, in each phase.
+        n_envs: The number of envs that are stepped together.
+        policy: The policy's name in SB3.
+        env_kwargs: The keywords for `gym.make`.
+        env_wrapper: A wrapper's dotted name, a mapping from that name to its keywords, or a list of those.
+        normalize: Whether to train under VecNormalize, or its keywords.
+        max_episodes: Training stops soon after this many episodes, and later ones are not reported.
+        measure: What an episode is judged by: "return", or a key of `info` to sum.
+        success: When a run counts as converged. The fuzzy learner needs none.
+        eval_episodes: The episodes on which the last policy is evaluated.
+        score: A task on which the last policy is scored as a controller.
+        then: A second phase, which is then the one that is reported.
+        group: Arms of the same group share a plot and a table.
+        settings: The remaining keys, which go to the algorithm.
+    """
 
     algo: str
     env: str
@@ -56,13 +84,19 @@ class Arm(Strict):
 
 
 class DesignArm(Strict):
-    """A whole design without its proofs: tuned PID and LQR, the learned controller, and the estimate of the limit."""
+    """A whole design without its proofs: tuned PID and LQR, the learned controller, and the performance bound.
+
+    Attributes:
+        design: The task.
+        group: Arms of the same group share a plot and a table.
+    """
 
     design: Task
     group: str = ""
 
     @property
     def measure(self) -> str:
+        """The name of what its runs are judged by, which is always "score"."""
         return "score"
 
 
@@ -76,7 +110,16 @@ class _File(Strict):
 
 
 class Plan(Strict):
-    """`written` is each arm as the file has it, with the defaults filled in."""
+    """A study that has been read and checked.
+
+    Attributes:
+        source: The path or built-in name that was given.
+        title: The report's title. The default is the file's name.
+        note: Text for the report.
+        seeds: The number of seeds for each arm.
+        arms: The arms by name.
+        written: Each arm as the file has it, with the defaults filled in.
+    """
 
     source: str
     title: str
@@ -87,7 +130,7 @@ class Plan(Strict):
 
     @property
     def scored_tasks(self) -> dict[str, Task]:
-        """Each spec on which an arm is scored and none is designed: by its name, or by its path where two share one."""
+        """The tasks on which an arm is scored and none is designed, by name, or by path where two have one name."""
         designed = {str(written.get("design")) for written in self.written.values()}
         scored = {
             str(self.written[name]["score"]): arm.score
@@ -100,7 +143,17 @@ class Plan(Strict):
 
 
 def load_plan(study: PathLike) -> Plan:
-    """The study in a file, or a built-in one by name."""
+    """Read and check a study.
+
+    Args:
+        study: A YAML file, or the name of a built-in study. Specs in it are found relative to the file.
+
+    Returns:
+        The study, with its tasks loaded.
+
+    Raises:
+        InputError: If it is not found, or is invalid.
+    """
     names = sorted(path.stem for path in STUDIES.glob("*.yaml"))
     path = STUDIES / f"{study}.yaml" if study in names and not Path(study).is_file() else Path(study)
     if not path.exists() and not path.suffix:

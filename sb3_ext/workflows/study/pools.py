@@ -19,11 +19,11 @@ Jobs = Mapping[Any, tuple[Any, ...]]
 Pool = Callable[[Callable[..., Any], Jobs], Iterator[tuple[Any, Any]]]
 """Calls a function with each job's arguments. Yields each job's key, with its result or the exception that ended it."""
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS = 5  # the longest wait for a Dask scheduler
 
 
 def _end_with_the_study(lifeline: Connection) -> None:
-    """Only the study holds the pipe's other end, so that closes however the study ends, even if it is killed."""
+    """Make a worker exit when the study's end of the pipe closes, as it does even if the study is killed."""
 
     def watch() -> None:
         with suppress(EOFError, OSError):
@@ -67,6 +67,18 @@ def _locally(workers: int, function: Callable[..., Any], jobs: Jobs) -> Iterator
 
 @contextmanager
 def open_pool(workers: int | None, scheduler: str | None) -> Iterator[Pool]:
+    """Open the workers that run a study's jobs.
+
+    Args:
+        workers: The number of local processes. None means one for each core.
+        scheduler: The address of a Dask scheduler, or None to run on this machine.
+
+    Yields:
+        A `Pool`, which gives the jobs' results as they finish.
+
+    Raises:
+        InputError: If Dask is needed and not installed, or its scheduler does not answer.
+    """
     if scheduler is None:
         yield lambda function, jobs: _locally(workers or joblib.cpu_count(), function, jobs)
         return

@@ -22,12 +22,19 @@ from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import Plan, load_plan
 from sb3_ext.workflows.study.pools import open_pool
 
-FORMAT = 1
+FORMAT = 1  # of study.json and of the runs' files
+_MAX_SEEDS = 10_000
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The tables of the report by title, every run, and a line for each that crashed."""
+    """The results of a study.
+
+    Attributes:
+        tables: The tables of the report, by title.
+        runs: Every run, crashed ones included.
+        crashes: A line of text for each run that crashed.
+    """
 
     tables: dict[str, Table]
     runs: list[StudyRun]
@@ -42,24 +49,49 @@ def run_study(
     scheduler: str | None = None,
     progress: Callable[[str, float], None] = lambda stage, fraction: None,
 ) -> Summary:
-    """Run every arm on seeds 0, 1, ... and write runs.csv, report.html and tensorboard/ into `out`.
+    """Run every arm of a study on seeds 0, 1, ... and write a report.
 
     Runs that `out` already holds are kept, unless their arm has changed. Crashed runs are tried again next time.
+
+    Args:
+        study: A study's YAML file, or a built-in name: "chen2020", "kang-bien" or "suite".
+        out: A new folder, or that of an earlier study. It gets `runs.csv`, `report.html` and `tensorboard/`.
+        seeds: The number of seeds. None means the file's.
+        workers: The number of local processes. None means one for each core.
+        scheduler: The address of a Dask scheduler, whose cluster then runs the study.
+        progress: It is called with the name of a stage, and the fraction of it that is done.
+
+    Returns:
+        The tables, the runs and the crashes.
+
+    Raises:
+        InputError: If the study is invalid, `out` holds something else, or the scheduler does not answer.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from sb3_ext import run_study
+        >>> arm = "{algo: aplr_ppo, env: Pendulum-v1, n_timesteps: 256, n_steps: 256, eval_episodes: 1, backend: torch}"
+        >>> _ = Path("study.yaml").write_text("arms: {APLR: " + arm + "}")
+        >>> summary = run_study("study.yaml", "results", seeds=1, workers=1)
+        >>> [(run.arm, run.seed) for run in summary.runs], summary.crashes
+        ([('APLR', 0)], [])
     """
     plan = load_plan(study)
     folder = Path(out)
-    seeds = plan.seeds if seeds is None else count("seeds", seeds, 1, 10_000)
-    marks = {}
+    seeds = plan.seeds if seeds is None else count("seeds", seeds, 1, _MAX_SEEDS)
+    fingerprints = {}
     for name, arm in plan.arms.items():
         with located(f"{study}: arms.{name}"):
-            marks[name] = single_run.fingerprint(arm, plan.written[name])
+            fingerprints[name] = single_run.fingerprint(arm, plan.written[name])
     files = {
-        (name, seed): folder / "runs" / f"{marks[name]}-{seed}.json" for name in plan.arms for seed in range(seeds)
+        (name, seed): folder / "runs" / f"{fingerprints[name]}-{seed}.json"
+        for name in plan.arms
+        for seed in range(seeds)
     }
     errors: dict[Path, str] = {}
     with open_pool(workers and count("workers", workers), scheduler) as pool:
         _claim(folder, plan)
-        jobs = {
+        jobs = {  # ordered by seed, so that a study that is stopped early has runs of every arm
             file: (plan.arms[name], seed)
             for (name, seed), file in sorted(files.items(), key=lambda item: item[0][1])
             if not file.is_file()
@@ -129,7 +161,7 @@ def _write_csv(path: Path, runs: list[StudyRun]) -> None:
 
 
 def _write_tensorboard(folder: Path, plan: Plan, runs: list[StudyRun]) -> None:
-    """Written here from the runs' curves, because workers may have no disk in common with us."""
+    """Write the runs' curves from this process, because workers may have no disk in common with it."""
     stems = file_names(plan.arms)
     for run in runs:
         target = folder / stems[run.arm] / f"seed-{run.seed}"

@@ -43,10 +43,13 @@ from sb3_ext.workflows.study.sources import source_digests
 
 _Wrapping = tuple[Callable[..., gym.Env[np.ndarray, np.ndarray]], dict[str, object]]
 
-CURVE_POINTS = 500
+CURVE_POINTS = 500  # at most, in a run's learning curve
 _SCORING = 2  # raise it when the same controller would get another score, so that stored runs are scored again
 _DEFAULTS = {"maxmin_ppo": 2}  # likewise, when an algorithm's defaults change
-_EVALUATION_SEEDS = 1_000_000
+_EVALUATION_SEEDS = 1_000_000  # the first seed of evaluation, far above those of training
+_MAX_EVALUATION_ENVS = 16
+_EPISODE_CHECK_PERIOD = 2000  # steps of the vector env between checks of `max_episodes`
+_ROUNDING = 1e-9
 _GLOBAL_GENERATORS = threading.Lock()  # runs in the threads of one worker would draw from each other's
 
 
@@ -100,6 +103,15 @@ def _policy_kwargs(text: str) -> dict[str, Any]:
 
 
 def build(arm: Arm, seed: int) -> Any:
+    """Build an arm's model, with its training env.
+
+    Args:
+        arm: The arm.
+        seed: The model's seed.
+
+    Returns:
+        The untrained model, on the CPU.
+    """
     settings = dict(arm.settings)
     if isinstance(settings.get("policy_kwargs"), str):
         settings["policy_kwargs"] = _policy_kwargs(settings["policy_kwargs"])
@@ -110,7 +122,18 @@ def build(arm: Arm, seed: int) -> Any:
 
 
 def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
-    """Changes with anything that changes the arm's runs, such as an edited plant or wrapper. It also checks the arm."""
+    """Check that an arm can be built, and hash what decides its results.
+
+    Args:
+        arm: The arm.
+        written: Its settings as the study's file has them, with the defaults filled in.
+
+    Returns:
+        16 hexadecimal digits, which change with the settings, the plant, or the source of the user's env or wrappers.
+
+    Raises:
+        InputError: If the arm cannot be built, or its `measure` is unknown.
+    """
     if isinstance(arm, DesignArm):
         return design_run.fingerprint(arm)
     try:
@@ -141,12 +164,12 @@ def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
     )
     if "env_kwargs" in settings:
         settings["env_kwargs"] = hyperparams.env_keywords(arm.env, written["env_kwargs"] or {})
-    marks: list[object] = [repr(sorted(settings.items())), provenance.describe(env).get("model"), task]
+    parts: list[object] = [repr(sorted(settings.items())), provenance.describe(env).get("model"), task]
     if arm.algo in _DEFAULTS:
-        marks.append(_DEFAULTS[arm.algo])
+        parts.append(_DEFAULTS[arm.algo])
     if code := source_digests(_code_of(arm, env)):
-        marks.append(code)
-    return digest(marks)[:16]
+        parts.append(code)
+    return digest(parts)[:16]
 
 
 def _code_of(arm: Arm, env: VecEnv) -> list[object]:
@@ -160,17 +183,17 @@ def _code_of(arm: Arm, env: VecEnv) -> list[object]:
 
 
 class _EpisodeLimit(PeriodicCallback):
-    def __init__(self, log: EpisodeLog, most: int | None) -> None:
-        super().__init__(2000)
+    def __init__(self, log: EpisodeLog, max_episodes: int | None) -> None:
+        super().__init__(_EPISODE_CHECK_PERIOD)
         self._log = log
-        self._most = most
+        self._most = max_episodes
 
     def on_period(self) -> bool:
         return self._most is None or len(self._log.episodes) < self._most
 
 
 def _train(arm: Arm, model: BaseAlgorithm, fresh: bool) -> np.ndarray:
-    """Rows of (steps so far, measure) for each episode."""
+    """Train the model, and give a row of (steps so far, measure) for each episode."""
     assert model.env is not None
     log = next(layer for layer in layers(model.env) if isinstance(layer, EpisodeLog))
     model.learn(arm.n_timesteps, _EpisodeLimit(log, arm.max_episodes), reset_num_timesteps=fresh)
@@ -179,17 +202,26 @@ def _train(arm: Arm, model: BaseAlgorithm, fresh: bool) -> np.ndarray:
 
 
 def run(arm: Arm | DesignArm, seed: int) -> dict[str, Any]:
-    """`values` are the run's columns in the table, and `curve` its measure by episode."""
+    """Train and evaluate one arm on one seed.
+
+    Args:
+        arm: The arm.
+        seed: The run's seed.
+
+    Returns:
+        A dict. "values" holds the run's columns in the table, and "curve" up to 500 rows of (episode, steps, mean
+        measure).
+    """
     with _GLOBAL_GENERATORS:
         th.set_num_threads(1)
         if isinstance(arm, DesignArm):
             return design_run.run(arm, seed)
         model = build(arm, seed)
-        earlier = 0
+        earlier_failures = 0
         episodes = _train(arm, model, True)
         changes = arm.then.env_kwargs if arm.then else {}
         if arm.then:
-            earlier = getattr(model, "failed_trials", 0)
+            earlier_failures = getattr(model, "failed_trials", 0)
             statistics = model.get_vec_normalize_env()
             model.set_env(_training_env(arm, changes))
             model.get_env().seed(seed)
@@ -197,52 +229,61 @@ def run(arm: Arm | DesignArm, seed: int) -> dict[str, Any]:
                 install_normaliser(model.get_vec_normalize_env(), normaliser_record(statistics))
             episodes = _train(arm, model, False)
         values = {"steps": int(episodes[-1, 0]) if len(episodes) else model.num_timesteps, "episodes": len(episodes)}
-        values |= _convergence(arm, model, episodes, earlier) | _evaluation(arm, model, changes, seed)
+        values |= _convergence(arm, model, episodes, earlier_failures) | _evaluation(arm, model, changes, seed)
         if arm.score is not None:
             values |= scored(arm.score, to_controller(model, arm.score))
-    bins = np.array_split(np.c_[np.arange(1, len(episodes) + 1), episodes], min(len(episodes), CURVE_POINTS) or 1)
+    numbered = np.c_[np.arange(1, len(episodes) + 1), episodes]
+    bins = np.array_split(numbered, min(len(episodes), CURVE_POINTS) or 1)
     return {
         "values": values,
         "curve": [[*part[-1, :2].tolist(), float(part[:, 2].mean())] for part in bins if len(part)],
     }
 
 
-def _convergence(arm: Arm, model: BaseAlgorithm, episodes: np.ndarray, earlier: int) -> dict[str, Any]:
+def _convergence(arm: Arm, model: BaseAlgorithm, episodes: np.ndarray, earlier_failures: int) -> dict[str, Any]:
     if arm.success is None:
         if not isinstance(model, MaxMinFuzzyAC):
             return {}
         return {
             "converged": model.satisfied,
-            "failed_trials": model.failed_trials - earlier if model.satisfied else None,
+            "failed_trials": model.failed_trials - earlier_failures if model.satisfied else None,
         }
     sums = np.r_[0, episodes[:, 1].cumsum()]
     window = arm.success.window
-    reached = np.flatnonzero((sums[window:] - sums[:-window]) / window >= arm.success.at_least - 1e-9)
+    moving_average = (sums[window:] - sums[:-window]) / window
+    reached = np.flatnonzero(moving_average >= arm.success.at_least - _ROUNDING)
     at = int(reached[0]) + window if len(reached) else None
     return {"converged": bool(at), "episodes_to_converge": at, "steps_to_converge": at and int(episodes[at - 1, 0])}
 
 
 def _evaluation(arm: Arm, model: BaseAlgorithm, changes: dict[str, Any], seed: int) -> dict[str, Any]:
-    env = _vec_env(arm, min(arm.eval_episodes, 16), changes)
-    first = _EVALUATION_SEEDS + 16 * seed
+    env = _vec_env(arm, min(arm.eval_episodes, _MAX_EVALUATION_ENVS), changes)
+    first_seed = _EVALUATION_SEEDS + _MAX_EVALUATION_ENVS * seed  # each env takes the next seed
     if not isinstance(model, MaxMinPPO | MaxMinFuzzyAC):
-        runs = run_episodes(model, env, arm.eval_episodes, True, first)
+        runs = run_episodes(model, env, arm.eval_episodes, True, first_seed)
         return {"final_return": _rounded(np.mean([sum(float(step["reward"]) for step in steps) for steps in runs]))}
-    result = evaluate_objectives(model, env, arm.eval_episodes, seed=first)
+    result = evaluate_objectives(model, env, arm.eval_episodes, seed=first_seed)
     each = {f"final_{name}": mean for name, mean in zip(model.objectives, result.means.tolist(), strict=True)}
     values = {"final_return": result.min_of_means, "final_mean_of_mins": result.mean_of_mins, **each}
     return {name: round(value, 6) + 0.0 if is_ours(arm.env) else _rounded(value) for name, value in values.items()}
 
 
 def _rounded(value: float | np.floating) -> float:
-    """To the digits of the float32 in which SB3 passes rewards, whatever their units."""
+    """Round to the digits of the float32 in which SB3 passes rewards, whatever their units."""
     return float(f"{value:.7g}")
 
 
 def scored(task: Task, controller: Controller) -> dict[str, Any]:
-    """A controller's score on a task, and its measures from the starts that the task shows. Null is "never".
+    """Score a controller, and measure its runs from the starts that the task shows.
 
     The columns name a start in the function's units, so that stored runs keep their columns when a spec gains units.
+
+    Args:
+        task: The task.
+        controller: A controller for its plant.
+
+    Returns:
+        The score, whether it has the margins if any are asked for, and each measure, by column. None means "never".
     """
     values: dict[str, Any] = {"score": confirmed_score(task, controller).score.min_satisfaction}
     if task.asked_margins is not None:

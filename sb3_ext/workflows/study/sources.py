@@ -21,7 +21,14 @@ _DEPENDENCIES = {"gymnasium", "stable_baselines3", "gym_lyapunov", "sb3_ext", "b
 
 
 def source_digests(objects: Iterable[object]) -> dict[str, str]:
-    """A digest of each module that defines one of these, and of the user's other modules that those import."""
+    """Hash the modules that define some objects, and the user's other modules that those import.
+
+    Args:
+        objects: Classes, functions or modules. Those of Gymnasium, SB3 and this project are left out.
+
+    Returns:
+        The SHA-256 of each module's source, by the module's name.
+    """
     digests: dict[str, str] = {}
     waiting = [module for module in map(inspect.getmodule, objects) if module and _package(module) not in _DEPENDENCIES]
     while waiting:
@@ -34,7 +41,7 @@ def source_digests(objects: Iterable[object]) -> dict[str, str]:
 
 
 def _imported_by(module: ModuleType) -> list[ModuleType]:
-    """Found by its import statements, since a constant from `from data import GAIN` does not say where it is from."""
+    """The modules in its import statements. A constant from `from data import GAIN` does not say where it is from."""
     names: list[str] = []
     file = _file(module)
     for node in ast.walk(ast.parse(file.read_bytes())) if file else ():

@@ -13,7 +13,15 @@ from sb3_ext.envs.vector_rewards import MinReturn
 
 
 def wrapper_class(hyperparams: dict[str, Any], key: str = "env_wrapper") -> Callable[..., Any] | None:
-    """In place of the zoo's `get_wrapper_class`."""
+    """Stand in for rl-zoo's `get_wrapper_class`, and put the single envs' wrappers beneath their Monitor.
+
+    Args:
+        hyperparams: The run's hyperparameters.
+        key: "env_wrapper" or "vec_env_wrapper". The latter is handled as rl-zoo does.
+
+    Returns:
+        A function that wraps an env, or None if the vector env has no wrappers.
+    """
     wrap = get_wrapper_class(hyperparams, key)
     return partial(_beneath_monitor, wrap) if key == "env_wrapper" else wrap
 

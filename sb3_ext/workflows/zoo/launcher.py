@@ -25,7 +25,16 @@ With `train -i MODEL.zip --resume`, one of ours goes on exactly where it stopped
 
 
 def launch(arguments: Sequence[str]) -> None:
-    """Run `python -m rl_zoo3.SCRIPT ...` in this process, with our algorithms, configs and safeguards."""
+    """Run `python -m rl_zoo3.SCRIPT ...` in this process, with this package's algorithms, configs and safeguards.
+
+    It patches rl_zoo3 and replaces `sys.argv`, and undoes neither.
+
+    Args:
+        arguments: The script's name, and then its flags. With none, or with `--help` first, the usage is printed.
+
+    Raises:
+        InputError: If the script is unknown, or rl-zoo refuses its input.
+    """
     if not arguments or arguments[0] in ("-h", "--help"):
         print(USAGE)
         return

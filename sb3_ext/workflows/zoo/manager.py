@@ -37,8 +37,8 @@ ZOO_KEYS = (
     "noise_type",
     "noise_std",
 )
-_EVALUATIONS = 10
-_BY_OBJECTIVE = ("maxmin_ppo", "maxmin_fuzzy")  # their envs pay each objective, so evaluation keeps those apart
+_EVALUATIONS = 10  # at most, in a run of one of our algorithms without --eval-freq
+_BY_OBJECTIVE = ("maxmin_ppo", "maxmin_fuzzy")  # their envs give vector rewards, so each objective is evaluated
 
 
 class _Stop(BaseCallback):
@@ -54,11 +54,22 @@ class _Stop(BaseCallback):
 
 
 class Manager(exp_manager.ExperimentManager):
+    """rl-zoo's `ExperimentManager`, with checked settings, max-min evaluation and a checkpoint on interruption.
+
+    Args:
+        *arguments: Those of `ExperimentManager`.
+        **keywords: Those of `ExperimentManager`. If `config` is None, a shipped config is used where one applies.
+
+    Attributes:
+        resume: Whether to finish the loaded model's run exactly. The launcher sets it from `--resume`.
+    """
+
     resume = False
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self._ours, self._max_min = self.algo in settings.ALGORITHMS, self.algo in _BY_OBJECTIVE
+        self._ours = self.algo in settings.ALGORITHMS
+        self._max_min = self.algo in _BY_OBJECTIVE
         shipped = Path(str(files("zoo_configs") / f"{self.algo}.yml"))
         if (
             keywords["config"] is None
@@ -77,7 +88,13 @@ class Manager(exp_manager.ExperimentManager):
             vars(exp_manager).update(TrialEvalCallback=MaxMinTrialCallback)
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The file, then an Optuna trial, then the command line. All envs, now and in replay, get the same keywords."""
+        """Merge the file, an Optuna trial and the command line, each overriding the last, and check the result.
+
+        The envs of training, evaluation and replay all get the same keywords.
+
+        Returns:
+            The hyperparameters to use, and those to save with the run.
+        """
         if self.config.endswith((".yml", ".yaml")):
             read_yaml(self.config)  # for its clear errors, such as on a duplicate key
         given = self.env_kwargs
@@ -99,7 +116,8 @@ class Manager(exp_manager.ExperimentManager):
             settings.resolved(values)
             if is_ours(self.env_name.gym_id):  # before a run folder is made
                 gym.make(self.env_name.gym_id, **self.env_kwargs)
-        saved = OrderedDict(sorted({**values, **({"env_kwargs": self.env_kwargs} if self.env_kwargs else {})}.items()))
+        env_settings = {"env_kwargs": self.env_kwargs} if self.env_kwargs else {}
+        saved = OrderedDict(sorted({**values, **env_settings}.items()))
         return values, saved
 
     @staticmethod
@@ -109,13 +127,16 @@ class Manager(exp_manager.ExperimentManager):
         return settings.resolved(hyperparams)
 
     def create_log_folder(self) -> None:
+        """Create the run's folder, except for a hyperparameter search."""
         if not self.optimize_hyperparameters:  # `enjoy` would pick a search's folder, which holds no model
             super().create_log_folder()
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+        """Create the envs as rl-zoo does, but without monitor files during a hyperparameter search."""
         return super().create_envs(n_envs, eval_env, no_log or self.optimize_hyperparameters)
 
     def create_callbacks(self) -> None:
+        """Create rl-zoo's callbacks, with `MaxMinEvalCallback` and `ControlCallback` where they apply."""
         if self._ours and not any(flag.startswith("--eval-f") for flag in sys.argv):  # or evaluation would take longest
             self.eval_freq = max(self.eval_freq, self.n_timesteps // _EVALUATIONS)
         super().create_callbacks()
@@ -145,7 +166,7 @@ class Manager(exp_manager.ExperimentManager):
         return env
 
     def learn(self, model: BaseAlgorithm) -> None:
-        """It saves too, so that no signal finds a gap between the two."""
+        """Train the model and save it too, so that no signal can come between the two."""
         stop = _Stop()
         if isinstance(model, Durable):
             interrupted = self._learn_durably(model)
@@ -157,10 +178,10 @@ class Manager(exp_manager.ExperimentManager):
             self._save(model, interrupted)
 
     def save_trained_model(self, model: BaseAlgorithm) -> None:
-        """`learn` has."""
+        """Do nothing, because `learn` has saved the model."""
 
     def _learn_durably(self, model: Durable) -> bool:
-        """Whether it was interrupted."""
+        """Train or resume one of our algorithms. Returns whether it was interrupted."""
         keywords: dict[str, Any] = (
             {} if self.log_interval == -1 else {"log_interval": max(self.log_interval, 0) or None}
         )

@@ -44,12 +44,23 @@ def _sample(space: dict[str, Any], trial: optuna.Trial, *_: object) -> dict[str,
 
 
 def register() -> None:
+    """Add the search spaces of this package's algorithms to rl-zoo's tables."""
     for name, space in SPACES.items():
-        HYPERPARAMS_SAMPLER[name], HYPERPARAMS_CONVERTER[name] = partial(_sample, space), dict  # type: ignore[assignment]
+        HYPERPARAMS_SAMPLER[name] = partial(_sample, space)
+        HYPERPARAMS_CONVERTER[name] = dict  # type: ignore[assignment]
 
 
 class MaxMinTrialCallback(MaxMinEvalCallback):
-    """In place of the zoo's TrialEvalCallback."""
+    """A stand-in for rl-zoo's `TrialEvalCallback`, which reports the worst objective's return to Optuna.
+
+    Args:
+        eval_env: The env to evaluate on.
+        trial: The Optuna trial.
+        **keywords: Those of `MaxMinEvalCallback`. `deterministic` is always replaced by None.
+
+    Attributes:
+        is_pruned: Whether Optuna has ended the trial early.
+    """
 
     def __init__(self, eval_env: Any, trial: optuna.Trial, **keywords: Any) -> None:
         keywords["deterministic"] = None
@@ -58,6 +69,7 @@ class MaxMinTrialCallback(MaxMinEvalCallback):
         self.is_pruned = False
 
     def on_period(self) -> bool:
+        """Evaluate the policy, report the result, and stop training if Optuna prunes the trial."""
         super().on_period()
         self.trial.report(self.last_mean_reward, len(self.history["timesteps"]))
         self.is_pruned = self.trial.should_prune()
