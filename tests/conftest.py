@@ -1,3 +1,5 @@
+"""Settings and fixtures that hold for every test."""
+
 import os
 import signal
 
@@ -5,6 +7,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+import gym_lyapunov  # noqa: F401  (registers the envs)
+
+pytest.register_assert_rewrite("support")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # for subprocesses

@@ -1,0 +1,9 @@
+"""Where the repository and its stored files are."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+STORED = ROOT / "tests/stored"
+FORMAT_1 = STORED / "format1"
+FORMAT_2 = STORED / "format2"
+FORMAT_3 = STORED / "format3"
