@@ -1,10 +1,11 @@
 """Controllers as plain data. Each has one control law, which simulation, proof and export all read."""
 
-from gym_lyapunov.controllers.base import Controller, Law
+from gym_lyapunov.controllers.base import Controller
 from gym_lyapunov.controllers.fuzzy import Fuzzy, Supervisory
 from gym_lyapunov.controllers.fuzzy_system import FuzzySystem
 from gym_lyapunov.controllers.interface import ControllerInterface, frame
 from gym_lyapunov.controllers.kalman_filter import KalmanFilter
+from gym_lyapunov.controllers.law import Law
 from gym_lyapunov.controllers.lqg import LQG
 from gym_lyapunov.controllers.network import Layer, Network
 from gym_lyapunov.controllers.pid import PID, Loop

@@ -3,16 +3,17 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import PrivateAttr, model_validator
 
 from gym_lyapunov.controllers.interface import ControllerInterface
+from gym_lyapunov.controllers.law import require_sound_law
 from gym_lyapunov.controllers.registry import classes_by_kind, is_built_in
-from gym_lyapunov.errors import InputError, finite_array, number, require_known
+from gym_lyapunov.errors import InputError, finite_array, located, number, require_known
 from gym_lyapunov.files import PathLike, digest, write_json
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.symbolic import Vector, array, trace
@@ -21,72 +22,6 @@ FORMAT = 3  # each adds optional fields to the one before, so no file needs rewr
 NO_MEMORY = np.zeros(0)
 FADE = 0.95
 """The factor per sample by which the input offset of a bumpless transfer decays, where no memory can hold it."""
-
-
-class Law(Protocol):
-    """The protocol that a closed loop needs of its controller. Every `Controller` follows it.
-
-    A *reading* is the vector of the measurements, followed by the set-points. The *memory* is the controller's state.
-    All methods must be pure, so that they can be traced.
-
-    Example:
-        >>> from gym_lyapunov import LQR, Law, Plant, frame
-        >>> def first_input(law: Law, reading):
-        ...     u, memory = law.law(reading, law.initial(reading))
-        ...     return u.tolist()
-        >>> import numpy as np
-        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
-        >>> first_input(LQR(**frame(lag), gain=[[2.0]]), np.array([0.25]))
-        [-0.5]
-    """
-
-    @property
-    def measured(self) -> tuple[str, ...]:
-        """The names of the measurements, in their order in a reading."""
-
-    @property
-    def nominal_targets(self) -> Mapping[str, float]:
-        """The set-points after a reset, by name and in their order in a reading."""
-
-    @property
-    def rest_input(self) -> np.ndarray:
-        """The input at the nominal equilibrium, of shape (n_inputs,)."""
-
-    @property
-    def n_memory(self) -> int:
-        """The number of entries in the memory."""
-
-    def initial(self, reading: Vector) -> Vector:
-        """Compute the memory after a reset.
-
-        Args:
-            reading: The first measurements, and then the set-points.
-
-        Returns:
-            The memory, of shape (n_memory,).
-        """
-
-    def take_over(self, reading: Vector, u: Vector) -> Vector:
-        """Compute the memory for a bumpless transfer.
-
-        Args:
-            reading: The present measurements, and then the set-points.
-            u: The input that has acted so far, of shape (n_inputs,).
-
-        Returns:
-            The memory with which the law gives `u`, or comes nearest to it.
-        """
-
-    def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        """Compute one sample of the control law.
-
-        Args:
-            reading: The measurements, and then the set-points.
-            memory: From the sample before, of shape (n_memory,).
-
-        Returns:
-            The input, of shape (n_inputs,), and the next memory.
-        """
 
 
 class _Operation(NamedTuple):
@@ -203,7 +138,7 @@ class Controller(ControllerInterface):
             reading: The first measurements, and then the set-points. `_law` is then called with the same reading.
 
         Returns:
-            The memory, as a flat vector. Use `gym_lyapunov.array` to build one from entries of `reading`.
+            The memory, as a flat vector.
         """
         return NO_MEMORY
 
@@ -242,7 +177,7 @@ class Controller(ControllerInterface):
         Returns:
             The memory, of shape (n_memory,).
         """
-        return self._initial(self.full_reading(reading))
+        return array(self._initial(self.full_reading(reading)))
 
     def take_over(self, reading: Vector, u: Vector) -> Vector:
         """Compute the memory for a bumpless transfer.
@@ -254,7 +189,7 @@ class Controller(ControllerInterface):
         Returns:
             The memory with which the law gives `u`, or comes nearest to it.
         """
-        return self._take_over(self.full_reading(reading), u)
+        return array(self._take_over(self.full_reading(reading), u))
 
     def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         """Compute one sample of the control law, as a pure function that can be traced.
@@ -267,7 +202,7 @@ class Controller(ControllerInterface):
             The input within its limits, of shape (n_inputs,), and the next memory.
         """
         u, memory = self._law(self.full_reading(reading), memory)
-        return self.limit(u), memory
+        return self.limit(u), array(memory)
 
     def corrected(self, reading: Vector, memory: Vector, change: Vector) -> tuple[Vector, Vector]:
         """Compute one sample of the control law, with a correction added to its input.
@@ -455,7 +390,8 @@ class Controller(ControllerInterface):
         """Refuse a subclass that acts outside its law, which is all that scores, proofs and exports see.
 
         Raises:
-            InputError: If it, or a controller inside it, overrides `__call__`, `reset` or `set_target`.
+            InputError: If it, or a controller inside it, overrides `__call__`, `reset` or `set_target`; or has a
+                law that cannot be traced, or whose results have the wrong lengths.
         """
         for kind, name in itertools.product(map(type, self._nested()), ("__call__", "reset", "set_target")):
             if getattr(kind, name) is not getattr(Controller, name):
@@ -463,6 +399,10 @@ class Controller(ControllerInterface):
                     f"{kind.__name__} overrides {name}, which no score, proof or export would see. "
                     "Put that change into _law."
                 )
+        for each in self._nested():
+            if not is_built_in(type(each)):
+                with located(type(each).__name__):
+                    require_sound_law(each, each._law, len(each.rest_reading))
 
     def require_storable(self) -> None:
         """Refuse a subclass whose file would open as another law.

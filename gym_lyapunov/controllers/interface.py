@@ -60,7 +60,7 @@ class ControllerInterface(Strict):
         if self.feedforward is not None:
             self.feedforward.check(n, self.measured, m)
         elif self.sensors is not None:
-            raise InputError("a controller with sensors needs the feedforward that gives their rest values")
+            raise InputError("a controller with sensors needs the feedforward that gives their equilibrium values")
         if self.first_targets is not None:
             self._require_shapes(first_targets=(len(self.targets),))
         if self.safe_input is not None and len(self.safe_input) != m:
@@ -158,7 +158,7 @@ class ControllerInterface(Strict):
         Returns:
             The saturated input.
         """
-        return np.clip(u, *self.input_limits)
+        return np.clip(array(u), *self.input_limits)
 
     def _on_target(self, reading: Vector) -> Vector:
         """The reading with each set-point that has a sensor replaced by its measurement."""

@@ -12,7 +12,7 @@ from gym_lyapunov.symbolic import Value, Vector, array
 
 
 class IndicatorBound(Strict):
-    """The range that one entry of `load_indicators` filled in training.
+    """The range that one entry of `disturbance_indicators` filled in training.
 
     Attributes:
         place: The entry's index.
@@ -34,7 +34,7 @@ class TrainedRange(Strict):
         parameters: The range of each measured parameter.
         slack: By how much each of those may lie beyond its range, for rounding and for its sensor's errors.
         loads: The range of each parameter that stepped in training and has no sensor. It is for information only.
-        bounds: The ranges of the `load_indicators`, which stand for those loads and for the sizes of set-point steps.
+        bounds: The ranges of the `disturbance_indicators`, which stand for those loads and for the sizes of steps.
         starts: Boxes of measurements. If there are any, the first reading after a reset or a bumpless transfer must lie
             in one.
         wait: The hold-off time: the number of samples inside the range after which the correction is switched on again.
@@ -109,7 +109,7 @@ class TrainedRange(Strict):
             *((y[base.measured.index(name)], self._widened(name, ends)) for name, ends in self.parameters.items()),
         ]
         if self.bounds:
-            indicators = load_indicators(base, reading, memory)
+            indicators = disturbance_indicators(base, reading, memory)
             values += [(indicators[bound.place], bound.limits) for bound in self.bounds]
         return np.where(_largest_violation(values) > 0, float(self.wait), np.maximum(remaining - 1, 0.0))[()]
 
@@ -119,7 +119,7 @@ class TrainedRange(Strict):
 
 
 def _n_indicators(base: Controller) -> int:
-    return len(load_indicators(base, base.rest_reading, base.initial(base.rest_reading)))
+    return len(disturbance_indicators(base, base.rest_reading, base.initial(base.rest_reading)))
 
 
 def _largest_violation(values: Iterable[tuple[Value, tuple[float, float]]]) -> Value:
@@ -127,7 +127,7 @@ def _largest_violation(values: Iterable[tuple[Value, tuple[float, float]]]) -> V
     return np.max(array([-1.0, *(np.maximum(low - value, value - high) for value, (low, high) in values)]))
 
 
-def load_indicators(base: Controller, reading: Vector, memory: Vector) -> Vector:
+def disturbance_indicators(base: Controller, reading: Vector, memory: Vector) -> Vector:
     """Collect the signals in which a load or a set-point step would show.
 
     Args:

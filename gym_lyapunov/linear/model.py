@@ -132,6 +132,8 @@ def linearize(
 ) -> LinearModel:
     """Linearise a sampled plant by its exact Jacobian. Limits and slew limits are left out.
 
+    The infinite derivative of a root at 0, as for an empty tank, counts as 0.
+
     Args:
         plant: The plant. For a task's, pass `task.plant` and `task.operating_point`.
         point: Where to linearise, by default at the origin. Rows of points give a model for each.

@@ -16,7 +16,7 @@ from gym_lyapunov.analysis.scoring.scorer import NO_PARAMETERS, Outcomes, Scorer
 from gym_lyapunov.analysis.scoring.scores import satisfactions
 from gym_lyapunov.arrays import stretched
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.controllers.trained_range import IndicatorBound, TrainedRange, load_indicators
+from gym_lyapunov.controllers.trained_range import IndicatorBound, TrainedRange, disturbance_indicators
 from gym_lyapunov.envs.features import START_SLACK, features_of, gate_of, specified_range, specified_starts
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.loop.cases import NO_SCENARIO, POWER_ON
@@ -281,7 +281,7 @@ class Safeguards:
         base = self.controller
         memory = base.initial(base.rest_reading)
         first_error = len(base.disturbances(memory))
-        bounded = np.ones(len(load_indicators(base, base.rest_reading, memory)), dtype=bool)
+        bounded = np.ones(len(disturbance_indicators(base, base.rest_reading, memory)), dtype=bool)
         gate = np.ones(base.n_errors) if task.ideal else gate_of(task, base, features_of(task, base, None))
         bounded[first_error : first_error + base.n_errors] = np.equal(gate[: base.n_errors], 0)
         places = np.flatnonzero(bounded)
@@ -308,7 +308,7 @@ class Safeguards:
 
         def step(low: Vector, high: Vector, state: Vector) -> tuple[Vector, ...]:
             now = loop.layout.split(state)
-            values = load_indicators(base, process.reading(now.process, base), now.memory)[places]
+            values = disturbance_indicators(base, process.reading(now.process, base), now.memory)[places]
             values = np.where(task.plant.inside(loop.true_state(state)), values, 0.0)
             return np.minimum(low, values), np.maximum(high, values), loop.step(state)[0]
 

@@ -32,7 +32,7 @@ def check_something_to_do(spec: Spec, starts: np.ndarray, point: OperatingPoint)
     """
     if (starts == point.x).all() and not (spec.uncertain or spec.scenarios):
         raise InputError(
-            "start: every state starts at its rest value, so there is nothing to do. Give a start or a scenario."
+            "start: every state starts at its equilibrium, so there is nothing to do. Give a start or a scenario."
         )
 
 

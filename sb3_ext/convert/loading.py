@@ -11,7 +11,7 @@ from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.algorithms.aplr import APLRPPO
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.maxmin import MaxMinPPO
-from sb3_ext.checkpoints.durable import saved_settings
+from sb3_ext.checkpoints.durable import saved_settings, zip_path
 
 # A file does not name its algorithm, but each stores a setting that none of those after it has.
 _OWN_SETTINGS: dict[str, type[BaseAlgorithm]] = {
@@ -28,7 +28,7 @@ def load_model(path: PathLike) -> BaseAlgorithm:
     """Load a model without being told its algorithm.
 
     Args:
-        path: The zip file, with its suffix, of one of this package's models or of SB3's PPO, SAC or TD3. It can run
+        path: The zip file of one of this package's models or of SB3's PPO, SAC or TD3. It can run
             code, so trust it first.
 
     Returns:
@@ -43,6 +43,7 @@ def load_model(path: PathLike) -> BaseAlgorithm:
         >>> type(load_model("model.zip")).__name__
         'APLRPPO'
     """
+    path = zip_path(path)
     data = saved_settings(path)
     if "Recurrent" in str(data.get("policy_class", {}).get("__init__")):
         raise InputError(RECURRENT)

@@ -1,0 +1,108 @@
+"""What a closed loop needs of a control law, and the check that a user's law gives that."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+import numpy as np
+
+from gym_lyapunov.errors import InputError
+from gym_lyapunov.plants.adapters.source import explained
+from gym_lyapunov.symbolic import Vector, trace
+
+
+class Law(Protocol):
+    """The protocol that a closed loop needs of its controller. Every `Controller` follows it.
+
+    A *reading* is the vector of the measurements, followed by the set-points. The *memory* is the controller's state.
+    All methods must be pure, so that they can be traced.
+
+    Example:
+        >>> from gym_lyapunov import LQR, Law, Plant, frame
+        >>> def first_input(law: Law, reading):
+        ...     u, memory = law.law(reading, law.initial(reading))
+        ...     return u.tolist()
+        >>> import numpy as np
+        >>> lag = Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)})
+        >>> first_input(LQR(**frame(lag), gain=[[2.0]]), np.array([0.25]))
+        [-0.5]
+    """
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The names of the measurements, in their order in a reading."""
+
+    @property
+    def nominal_targets(self) -> Mapping[str, float]:
+        """The set-points after a reset, by name and in their order in a reading."""
+
+    @property
+    def rest_input(self) -> np.ndarray:
+        """The input at the nominal equilibrium, of shape (n_inputs,)."""
+
+    @property
+    def n_memory(self) -> int:
+        """The number of entries in the memory."""
+
+    def initial(self, reading: Vector) -> Vector:
+        """Compute the memory after a reset.
+
+        Args:
+            reading: The first measurements, and then the set-points.
+
+        Returns:
+            The memory, of shape (n_memory,).
+        """
+
+    def take_over(self, reading: Vector, u: Vector) -> Vector:
+        """Compute the memory for a bumpless transfer.
+
+        Args:
+            reading: The present measurements, and then the set-points.
+            u: The input that has acted so far, of shape (n_inputs,).
+
+        Returns:
+            The memory with which the law gives `u`, or comes nearest to it.
+        """
+
+    def law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        """Compute one sample of the control law.
+
+        Args:
+            reading: The measurements, and then the set-points.
+            memory: From the sample before, of shape (n_memory,).
+
+        Returns:
+            The input, of shape (n_inputs,), and the next memory.
+        """
+
+
+def require_sound_law(law: Law, unlimited: Callable[[Vector, Vector], tuple[Vector, Vector]], n_reading: int) -> None:
+    """Refuse a law that cannot be traced, or whose results have the wrong lengths.
+
+    Such a result would be broadcast or cut off, and so give a wrong score without any error.
+
+    Args:
+        law: The controller.
+        unlimited: Its law before the input limits, whose clipping would hide a wrong length.
+        n_reading: The length of a reading.
+
+    Raises:
+        InputError: With the line and the edit, or with the lengths.
+    """
+    n_inputs = len(law.rest_input)
+
+    def step(reading: Vector, memory: Vector) -> dict[str, Vector]:
+        u, following = unlimited(reading, memory)
+        return {"u": np.ravel(u), "memory": np.ravel(following)}
+
+    try:
+        size = trace(law.initial, n_reading).n_out
+        n_transferred = trace(law.take_over, n_reading, n_inputs).n_out
+        results = trace(step, n_reading, size).named(np.zeros(n_reading), np.zeros(size))
+    except Exception as error:
+        raise explained(error) from error
+    if len(results["u"]) != n_inputs:
+        raise InputError(f"_law gives {len(results['u'])} values for the inputs, but the plant has {n_inputs}")
+    for hook, given in (("_law", len(results["memory"])), ("_take_over", n_transferred)):
+        if given != size:
+            raise InputError(f"{hook} gives a memory of length {given}, but _initial gives one of length {size}")
