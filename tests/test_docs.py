@@ -1,30 +1,56 @@
+"""The manual and the docstrings are true: their examples run, their links lead somewhere, and nothing is left out."""
+
+import doctest
+import importlib
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
+from types import ModuleType
 
+import gymnasium as gym
 import pytest
 import typer
-from support import ROOT, command
+import yaml
+from support.commands import command
+from support.paths import ROOT
 
 import gym_lyapunov
 import sb3_ext
-from gym_lyapunov import Task, load_task
+from gym_lyapunov import LQR, Task, load_task
 from gym_lyapunov.cli import app
-from gym_lyapunov.controllers import LQR
+from gym_lyapunov.envs import is_ours
+from gym_lyapunov.envs.suite import JOBS
 from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.loop.sensors import Sensor
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.plants.actuators import Actuator
 from gym_lyapunov.tasks.baselines import Fixed
 from gym_lyapunov.tasks.learner import Learner
-from gym_lyapunov.tasks.loading import _PlantSpec
+from gym_lyapunov.tasks.loading import SPECS, _PlantSpec
 from gym_lyapunov.tasks.margins import Margins
 from gym_lyapunov.tasks.units import Unit
 from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import load_plan
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+MANUAL = sorted(page for page in DOCS.rglob("*.md") if "_build" not in page.relative_to(DOCS).parts)
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples/README.md", *MANUAL]
+SOURCES = sorted(file for package in ("gym_lyapunov", "sb3_ext") for file in (ROOT / package).rglob("*.py"))
+WITH_DOCTESTS = [
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for file in SOURCES
+    if ">>> " in file.read_text(encoding="utf-8")
+]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
 
 
 def blocks(page, language):
@@ -35,14 +61,24 @@ def blocks(page, language):
 WITH_PROGRAMS = [page for page in PAGES if blocks(page, "python") and page.name != "your-plant.md"]
 
 
-@pytest.mark.parametrize("page", WITH_PROGRAMS, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_PROGRAMS, ids=name_of)
 @pytest.mark.slow
-def test_python_examples_run(page, capsys):
+def test_python_examples_run(page, capsys, monkeypatch):
     for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), {})
+        program = ModuleType("example")  # pickle looks an example's own classes up by their module
+        monkeypatch.setitem(sys.modules, program.__name__, program)
+        exec(compile(block, page.name, "exec"), vars(program))
     printed = capsys.readouterr().out
     assert printed
     assert "nan" not in printed.split()
+
+
+@pytest.mark.parametrize("module", WITH_DOCTESTS)
+@pytest.mark.slow
+def test_docstring_examples_run(module):
+    outcome = doctest.testmod(importlib.import_module(module), verbose=False)
+    assert outcome.attempted
+    assert not outcome.failed
 
 
 def test_shell_examples_name_real_commands_and_options():
@@ -101,7 +137,41 @@ def test_the_references_have_every_key_name_and_option():
     assert not missing("reference.md", [*gym_lyapunov.__all__, *gym_lyapunov.controllers.__all__, *sb3_ext.__all__])
     commands = typer.main.get_command(app).commands
     options = [name for each in commands.values() for param in each.params for name in param.opts if name[0] == "-"]
-    assert not missing("reference.md", [*commands, *options])
+    assert not missing("commands.md", [*commands, *options])
+
+
+def test_the_api_pages_have_every_public_name_and_env_class():
+    text = "".join(page.read_text() for page in (DOCS / "api").glob("*.md"))
+    documented = set(re.findall(r"^\.\. auto\w+:: (\S+)", text, re.MULTILINE))
+    public = {f"{package.__name__}.{name}" for package in (gym_lyapunov, sb3_ext) for name in package.__all__}
+    envs = {spec.entry_point.replace(":", ".") for env_id, spec in gym.registry.items() if is_ours(env_id)}
+    assert not (public | envs) - documented
+
+
+def test_the_longer_import_paths_give_the_same_objects():
+    rows = re.findall(r"^\| `(\w+\.[\w.]+)` \| (.*)", (DOCS / "reference.md").read_text(), re.MULTILINE)
+    assert rows
+    for path, names in rows:
+        module = importlib.import_module(path)
+        package = importlib.import_module(path.split(".")[0])
+        for name in re.findall(r"`(\w+)`", names) or module.__all__:
+            assert getattr(module, name) is getattr(package, name)
+
+
+def test_every_env_id_has_a_page():
+    text = "".join(page.read_text() for page in (DOCS / "envs").glob("*.md"))
+    assert not [env_id for env_id in gym.registry if is_ours(env_id) and f"`{env_id}`" not in text]
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.slow
+def test_a_jobs_page_has_its_spec_and_spaces(job):
+    page = DOCS / f"envs/{job}.md"
+    (spec,) = blocks(page, "yaml")
+    assert yaml.safe_load(spec) == yaml.safe_load((SPECS / f"{job}.yaml").read_text())
+    env = gym.make(f"{JOBS[job].env}-v0")
+    assert f"| Action | {env.action_space.shape[0]} value" in page.read_text()
+    assert f"| Observation | {env.observation_space.shape[0]} scaled value" in page.read_text()
 
 
 def test_yaml_examples_load():
@@ -128,11 +198,17 @@ def test_yaml_examples_load():
     assert len({single_run.fingerprint(arm, plan.written[name]) for name, arm in plan.arms.items()}) == 2
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
         assert target.exists(), file
-        assert not anchor or anchor in [
-            title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-        ]
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_only_the_index_and_the_api_pages_need_sphinx():
+    """GitHub shows a directive as a block of code."""
+    plain = [page for page in MANUAL if page != DOCS / "index.md" and page.parent != DOCS / "api"]
+    assert not [name_of(page) for page in plain if "```{" in page.read_text()]
