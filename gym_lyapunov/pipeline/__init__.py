@@ -1,4 +1,4 @@
-"""The main job: from a task to scored, proved and exported controllers. `stages.py` has its course.
+"""The main job: from a task to scored, proved and exported controllers. `stages.py` runs its stages in order.
 
 It needs no torch. `sb3_ext.design` is the same job with the learned controller among the methods.
 """

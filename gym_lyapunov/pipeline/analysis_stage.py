@@ -17,7 +17,7 @@ from gym_lyapunov.tasks import Task
 
 
 class Diagnosis(NamedTuple):
-    """Of the recommended controller.
+    """The analyses that only the recommended controller gets.
 
     Attributes:
         continuous: Its score on the differential equation itself, if the spec fixes the integrator.
@@ -29,16 +29,23 @@ class Diagnosis(NamedTuple):
 
 
 class _Robustness(NamedTuple):
+    """The robustness of one controller.
+
+    Attributes:
+        performances: How it does under each perturbation, by that one's label.
+        tolerances: How far each parameter may move, by its name.
+    """
+
     performances: dict[str, Performance]
     tolerances: dict[str, Tolerance]
 
 
 class AnalysisStage:
-    """Each analysis is one job for each control law, however many entries have that law.
+    """Runs the analyses. Each is one job for each control law, however many entries have that law.
 
     Args:
         task: The task.
-        seed: The design's.
+        seed: The design's seed, which picks the cases.
         scheduler: Runs the jobs.
     """
 
@@ -48,7 +55,15 @@ class AnalysisStage:
         self._scheduler = scheduler
 
     def start_robustness(self, name: str, entry: Entry) -> Job[_Robustness]:
-        """Start to try the `entry` of this `name` under perturbations, and with each parameter moved."""
+        """Start to test a controller under perturbations, and with each parameter moved, unless that has begun.
+
+        Args:
+            name: The controller's name, for the display of progress.
+            entry: The controller and its scores.
+
+        Returns:
+            The job.
+        """
 
         def work(progress: StageProgress) -> _Robustness:
             weakest = None if entry.margins.linear is None else entry.margins.linear.point
@@ -58,7 +73,15 @@ class AnalysisStage:
         return self._scheduler.start_once(("robustness", entry.law.digest), f"Stressing {name}", work)
 
     def start_diagnosis(self, name: str, entry: Entry) -> Job[Diagnosis]:
-        """Start the performance bound and the diagnosis, for the `entry` of this `name`."""
+        """Start the performance bound and the diagnosis of a controller, unless they have begun.
+
+        Args:
+            name: The controller's name, for the display of progress.
+            entry: The controller and its scores.
+
+        Returns:
+            The job of the diagnosis.
+        """
 
         def work(_: StageProgress) -> Diagnosis:
             continuous = on_the_continuous_plant(self._task, entry.law, self._seed)
@@ -69,20 +92,50 @@ class AnalysisStage:
         return self._scheduler.start_once(("diagnosis", entry.law.digest), f"Examining {name}", work)
 
     def diagnosis(self, name: str, entry: Entry) -> Diagnosis:
-        """Wait for that of the `entry` of this `name`."""
+        """Wait for the diagnosis of a controller, after starting it if need be.
+
+        Args:
+            name: The controller's name, for the display of progress.
+            entry: The controller and its scores.
+
+        Returns:
+            The diagnosis.
+        """
         return self._scheduler.result(self.start_diagnosis(name, entry))
 
     def bound(self, entry: Entry) -> PerformanceBound | None:
-        """Wait for the performance bound on the cases that are hardest for this `entry`."""
+        """Wait for the performance bound on the cases that are hardest for a controller.
+
+        Args:
+            entry: The controller and its scores.
+
+        Returns:
+            The bound, or None if the problem is too large to solve in good time.
+        """
         return self._scheduler.result(self._start_bound(entry))
 
     def is_at_the_bound(self, entry: Entry) -> bool:
-        """Whether no trajectory was found that beats this `entry`."""
+        """Wait for the performance bound, and compare a controller's score with it.
+
+        Args:
+            entry: The controller and its scores.
+
+        Returns:
+            Whether there is a bound, and it leaves nothing to gain over that score.
+        """
         bound = self.bound(entry)
         return bound is not None and bound.leaves_nothing_over(entry.score.min_satisfaction)
 
     def robustness(self, entries: Mapping[str, Entry]) -> tuple[list[RobustnessTest], dict[str, dict[str, Tolerance]]]:
-        """Wait for how all `entries` fare under each perturbation, and for each one's tolerance of each parameter."""
+        """Wait for the robustness tests of all controllers.
+
+        Args:
+            entries: The controllers by name. There must be at least one.
+
+        Returns:
+            A test for each perturbation, which holds how every controller did; and the tolerances, by the name of the
+            controller and then of the parameter.
+        """
         found = {name: self._scheduler.result(self.start_robustness(name, entry)) for name, entry in entries.items()}
         labels = next(iter(found.values())).performances
         tests = [

@@ -18,11 +18,11 @@ _ORDER = ("loops", "portraits", "trade-off", "learning", "reward")  # in the rep
 
 
 class DrawingStage:
-    """Each group of pictures is a job.
+    """Draws the pictures of the report, with one job for each group of them.
 
     Args:
         task: The task.
-        seed: The design's.
+        seed: The design's seed, which picks the cases.
         scheduler: Runs the jobs.
         draws: Whether there is a report to draw for. Otherwise only the shown cases are found.
         learns: Whether a controller is learned, so that its reward is worth a picture.
@@ -37,7 +37,7 @@ class DrawingStage:
         self._jobs: dict[str, Job[list[Picture]]] = {}
 
     def start_reward_surface(self) -> None:
-        """It depends on the task alone."""
+        """Start the picture of the reward, if a controller is learned. It depends on the task alone."""
         if self._learns:
             self._start("reward", lambda painter: painter.reward_surface())
 
@@ -45,7 +45,7 @@ class DrawingStage:
         """Start the pictures that need no proofs.
 
         Args:
-            entries: All controllers.
+            entries: All controllers, by name.
             leader: The name of the one that is likely to be recommended.
             learning: The record of the training, if there was any.
         """
@@ -57,11 +57,23 @@ class DrawingStage:
         self.start_reward_surface()
 
     def start_portraits(self, proved: Entries) -> None:
-        """Start the phase portraits, which show the regions in the certificates of these `proved` entries."""
+        """Start the phase portraits, which show the proved regions.
+
+        Args:
+            proved: All controllers by name, with their certificates.
+        """
         self._start("portraits", lambda painter: painter.portraits(proved))
 
     def finish(self, entries: Entries, recommended: str) -> tuple[list[ShownStart], list[Picture]]:
-        """Wait for the shown cases and all pictures of these `entries`, of which one is `recommended`."""
+        """Wait for the shown cases and for all pictures.
+
+        Args:
+            entries: All controllers, by name.
+            recommended: The name of the one whose hardest cases are shown.
+
+        Returns:
+            The shown cases, and the pictures in the order of the report. Without a report there are no pictures.
+        """
         starts, responses = self._scheduler.result(self._start_responses(entries, recommended))
         others = [each for key in _ORDER if key in self._jobs for each in self._scheduler.result(self._jobs[key])]
         return starts, [*responses, *others]
@@ -88,7 +100,7 @@ class DrawingStage:
 
 
 def _distinct(entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    """Without a learned controller that is its base untouched, whose curves would hide that one's."""
+    """The entries, without a learned controller that has another's law, since its curves would hide that one's."""
     others = {name: entry for name, entry in entries.items() if name != LEARNED}
     repeats = LEARNED in entries and any(each.law.digest == entries[LEARNED].law.digest for each in others.values())
     return others if repeats else dict(entries)

@@ -28,12 +28,24 @@ from gym_lyapunov.report.verdict import verdict
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.verify import Certificate
 
-PROOF_BUDGET = 10.0
+PROOF_BUDGET = 10.0  # in seconds
+_LARGEST_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """What `design` found, and the trained SB3 `model` if there is one."""
+    """The result of `design`: the controllers, their scores and certificates, and the recommendation.
+
+    Attributes:
+        record: All that was found, from which `result` and the report are made.
+        model: The trained SB3 model, or None if nothing was trained.
+
+    Example:
+        >>> from gym_lyapunov import design
+        >>> found = design("cartpole", only="lqr", proof_budget=0)
+        >>> list(found.controllers), found.controller.kind, found.certificates
+        (['lqr'], 'lqr', {})
+    """
 
     record: DesignResult
     model: object
@@ -45,10 +57,12 @@ class Design:
 
     @property
     def task(self) -> Task:
+        """The task that the scores hold for. Its integrator is finer than the given one's if a replay required that."""
         return self.record.comparison.task
 
     @property
     def recommended(self) -> str:
+        """The name of the recommended controller."""
         return self.record.comparison.recommended
 
     @property
@@ -58,10 +72,12 @@ class Design:
 
     @property
     def controllers(self) -> dict[str, Controller]:
+        """The compared controllers by name, without those of methods that did not suit the plant."""
         return {name: entry.controller for name, entry in self.record.comparison.entries.items()}
 
     @property
     def certificates(self) -> dict[str, Certificate]:
+        """The outcome of each controller's proof, by its name. It is empty if the proofs were skipped."""
         entries = self.record.comparison.entries
         return {name: entry.certificate for name, entry in entries.items() if entry.certificate is not None}
 
@@ -90,7 +106,7 @@ def design(
         only: The names of the controllers to compare, as a list or with commas. By default, all are.
         proof_budget: About the seconds for the proof of the recommended controller; 0 skips the proofs.
         progress: Called with the name of a stage, and the fraction of it that is done.
-        all_proofs: Give the others that budget too, and not a tenth of it; and a region.
+        all_proofs: Whether the others get that whole budget too, and not a tenth of it, and also a proved region.
         methods: Your own ways to find a controller, to be compared with the built-in ones.
         spec_file: Where a `Task` came from, for errors.
 
@@ -110,7 +126,7 @@ def design(
     stopwatch.begin("Loading")
     spec_file = spec_file if isinstance(task, Task) else task
     task = load_task(task)
-    seed = count("seed", seed, 0, 2**32 - 1)
+    seed = count("seed", seed, 0, _LARGEST_SEED)
     number("proof_budget", proof_budget, 0)
     available = _all_methods(task, methods)
     compared = _compared(available, only)
@@ -120,7 +136,7 @@ def design(
     request = DesignRequest(available, needed, compared, context, proof_budget, all_proofs, spec_file)
     with located(spec_file):
         _require_room_at_the_target(task)
-    _load_for_every_job()
+    _import_before_forking()
     with threadpool_limits(1, user_api="blas"):  # the matrices are tiny, so more threads only wait on each other
         comparison, model = compare(task, request, stopwatch)
     stopwatch.pause()
@@ -134,7 +150,7 @@ def design(
 
 
 def _all_methods(task: Task, given: Iterable[Method]) -> list[Method]:
-    """In the order of the report."""
+    """The built-in and the given methods, in the order of the report. Each given one must have its own name."""
     given = checked_methods(given)
     methods = [*tuning_methods(), *given, *baseline_methods(task)]
     for method in given:
@@ -171,13 +187,14 @@ def _with_their_needs(task: Task, methods: Sequence[Method], compared: Sequence[
     return [method for method in methods if method.name in needed]
 
 
-def _load_for_every_job() -> None:
-    """Each would otherwise load these for itself."""
+def _import_before_forking() -> None:
+    """Import slow modules before any fork, since each job would otherwise import them for itself."""
     for module in ("scipy.stats", "gym_lyapunov.symbolic.native.batch"):
         importlib.import_module(module)
 
 
 def _require_room_at_the_target(task: Task) -> None:
+    """Refuse a task in which a state that the spec names has its equilibrium on one of its limits."""
     for (name, limits), value in zip(task.plant.states.items(), task.operating_point.x, strict=True):
         if name in task.named_states and value in limits:
             raise InputError(

@@ -14,16 +14,19 @@ from gym_lyapunov.report.pages import write_report
 from gym_lyapunov.report.result import DesignResult, Entry
 from gym_lyapunov.tasks import Task
 
-FORMAT = 1
+FORMAT = 1  # the version of the format of scores.json
 SCORES = "scores.json"
 
 
 class RunFolder:
-    """`path` must be new or empty. None stands for the first of runs/NAME-1, runs/NAME-2, ... that is free.
+    """The folder into which a design writes its results. Nothing is created before `claim`.
+
+    Args:
+        path: A new or empty folder. None stands for the first of runs/NAME-1, runs/NAME-2, ... that is free.
 
     Attributes:
-        entries: The finished controllers.
-        remarks: Sentences on exports that were left out.
+        entries: The finished controllers by name, in the order of the report.
+        remarks: For each controller of which an export was left out, a sentence that says why.
     """
 
     def __init__(self, path: PathLike | None = None) -> None:
@@ -35,11 +38,20 @@ class RunFolder:
 
     @property
     def path(self) -> Path:
+        """The folder's path, which is known only after `claim`."""
         assert self._claimed is not None
         return self._claimed
 
     def claim(self, task: Task, stems: Mapping[str, str]) -> None:
-        """Create the folder for a design of this `task`. `stems` gives the name of each controller's files."""
+        """Create the folder, with a scores.json that keeps any other run out of it.
+
+        Args:
+            task: The task, whose name serves for a folder that was given no path.
+            stems: The name of each controller's files, by the controller's name and in the order of the report.
+
+        Raises:
+            InputError: If the folder is not empty or is in use, or a baseline cannot be saved.
+        """
         for name, baseline in task.baseline_controllers.items():
             with located(f"baselines.{name}"):
                 baseline.require_storable()
@@ -53,10 +65,22 @@ class RunFolder:
         self._write_scores()
 
     def keep_controller(self, name: str, controller: Controller) -> None:
+        """Save a controller under controllers/, in place of any earlier one of that name.
+
+        Args:
+            name: Its name, which is one of those given to `claim`.
+            controller: The controller.
+        """
         controller.save(self.path / controller_file(self._stems[name]))
 
     def keep_scored(self, name: str, entry: Entry, task: Task) -> None:
-        """Save a controller, its score and its exports."""
+        """Save a controller, its row of scores.json, its C export and, for a network, its ONNX export.
+
+        Args:
+            name: Its name, which is one of those given to `claim`.
+            entry: The controller and its scores.
+            task: The task, for the ONNX export.
+        """
         self.entries[name] = entry
         self.entries = {name: self.entries[name] for name in self._stems if name in self.entries}  # as in the report
         self.keep_controller(name, entry.controller)
@@ -70,17 +94,28 @@ class RunFolder:
                 self.remarks[name] = f"There is no ONNX export of {name}: {error}"
 
     def keep_proved(self, name: str, entry: Entry) -> None:
+        """Save a controller's certificate, and update its row of scores.json.
+
+        Args:
+            name: Its name, which is one of those given to `claim`.
+            entry: The controller, with its scores and its certificate.
+        """
         assert entry.certificate is not None
         self.entries[name] = entry
         entry.certificate.save(self.path / "certificates" / f"{self._stems[name]}.json")
         self._write_scores()
 
     def keep_result(self, result: DesignResult) -> None:
+        """Write result.json and report.html.
+
+        Args:
+            result: The finished design.
+        """
         write_json(self.path / "result.json", result.as_json())
         write_report(self.path / "report.html", result)
 
     def withdraw_scores(self) -> None:
-        """For when the integrator has been refined, so that they no longer hold. Their proofs and exports go too."""
+        """Remove the scores, certificates and exports, which no longer hold once the integrator has been refined."""
         for stem in (self._stems[name] for name in self.entries):
             for file in (f"certificates/{stem}.json", f"export/{stem}.c", f"export/{stem}.h", f"export/{stem}.onnx"):
                 (self.path / file).unlink(missing_ok=True)
@@ -89,7 +124,11 @@ class RunFolder:
         self._write_scores()
 
     def after_stop(self) -> str | None:
-        """What a run that ended early has left. A folder with no result in it is given up, to be used again."""
+        """Tidy up after a run that ended early. A folder with no result in it is removed, so that it can be used again.
+
+        Returns:
+            A sentence for the user on what is left, or None if the folder was never claimed.
+        """
         if self._claimed is None:
             return None
         files = sorted(path.relative_to(self.path).as_posix() for path in self.path.rglob("*.*") if path.is_file())
@@ -107,16 +146,24 @@ class RunFolder:
 
 
 def controller_file(stem: str) -> str:
-    """The path, within a run's folder, of the controller whose files have this `stem`."""
+    """Give the path of a controller's file within a run's folder.
+
+    Args:
+        stem: The name of that controller's files, without a suffix.
+
+    Returns:
+        The relative path, with forward slashes.
+    """
     return f"controllers/{stem}.json"
 
 
 def _first_free(name: str) -> Path:
-    """Creating a folder fails if it exists, so no two runs get the same one."""
+    """Create the first free runs/NAME-N. Creating a folder fails if it exists, so no two runs get the same one."""
     stem = file_names([name])[name]
     require_room(Path("runs", stem))
     for number in itertools.count(1):
+        folder = Path("runs", f"{stem}-{number}")
         with suppress(FileExistsError):
-            (folder := Path("runs", f"{stem}-{number}")).mkdir(parents=True)
+            folder.mkdir(parents=True)
             break
     return folder

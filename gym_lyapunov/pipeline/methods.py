@@ -27,8 +27,16 @@ class DesignContext:
         seed: For all that is random. The same seed must give the same controller.
         folder: Where results are kept. It is None unless the design has one and the method runs in the main process.
         progress: To be called with the name of a stage, and the fraction of it that is done.
-        at_the_bound: Tells by an earlier method's name whether no trajectory was found to beat its controller. It
-            knows that only in the main process, and elsewhere says no.
+        at_the_bound: Given an earlier method's name, tells whether its controller reaches the performance bound.
+            Outside the main process it always gives False.
+
+    Example:
+        `design` makes it. Make one yourself to try a method's `fit` alone:
+
+        >>> from gym_lyapunov import DesignContext
+        >>> context = DesignContext(seed=0, folder=None, progress=print)
+        >>> context.progress("Tuning mine", 0.5)
+        Tuning mine 0.5
     """
 
     seed: int
@@ -50,7 +58,14 @@ class Candidate:
         learning: The record of its training.
         model: The SB3 model that was trained for it.
         score: From 0 to 1. The design fills this in, for the methods that come later.
-        has_margins: Likewise.
+        has_margins: Whether it has the margins that the spec asks for. The design fills this in too.
+
+    Example:
+        >>> from gym_lyapunov import LQR, Candidate, load_task
+        >>> lqr = LQR.design(load_task("cartpole").plant, Q=[100, 1], R=0.001)
+        >>> candidate = Candidate(lqr, details={"R": 0.001})
+        >>> candidate.controller.kind, candidate.details
+        ('lqr', {'R': 0.001})
     """
 
     controller: Controller
@@ -94,11 +109,26 @@ class Method(ABC):
     in_main_process: bool = False
 
     def needs(self, task: Task) -> tuple[str, ...]:
-        """The names of the earlier methods that it starts from on this `task`. They run even if not compared."""
+        """Name the earlier methods whose candidates it starts from. They run even if they are not compared.
+
+        Args:
+            task: The task.
+
+        Returns:
+            Their names. By default there are none.
+        """
         return ()
 
     def check(self, task: Task, seed: int) -> None:  # noqa: B027
-        """Raise `InputError` for settings that do not suit this `task` and `seed`, before any time is spent."""
+        """Refuse settings that cannot work, before the design waits for any method. By default it accepts all.
+
+        Args:
+            task: The task.
+            seed: The design's seed.
+
+        Raises:
+            InputError: If the method's settings do not suit the task or the seed.
+        """
 
     @abstractmethod
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
@@ -118,7 +148,7 @@ class Method(ABC):
 
 
 class LearningMethod(Method):
-    """The learned controller, as far as that can be said without torch."""
+    """The name, rank and needs of the learned controller, which take no torch. A subclass adds the training."""
 
     name = LEARNED
     title = "the learned controller"
@@ -126,7 +156,7 @@ class LearningMethod(Method):
     in_main_process = True
 
     def needs(self, task: Task) -> tuple[str, ...]:
-        """The learner may add a correction to the better of the controllers that are tuned for this `task`."""
+        """The tuned LQR and PID, if the learner is to add a correction to the better of them."""
         learner = task.learner
         corrects = learner.max_min if learner.correct is None else learner.correct
         return ("lqr", "pid") if corrects and not learner.subcontrollers else ()
@@ -141,6 +171,7 @@ class _Baseline(Method):
         self._controller = controller
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        """The given controller, as it is."""
         return Candidate(self._controller)
 
 
@@ -154,12 +185,23 @@ class _Tuning(Method):
         self._tune = tune
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        """The best controller that the tuner finds."""
         tuned = self._tune(task, context.seed, partial(context.progress, f"Tuning {self.name.upper()}"))
-        return Candidate(tuned.controller, tuned.merit, tuned.details, tuned.margins_cost)
+        return Candidate(tuned.controller, tuned.merit.value, tuned.details, tuned.margins_cost)
 
 
 def checked_methods(given: Iterable[Method]) -> list[Method]:
-    """The `given` methods as a list, if that is what they are."""
+    """Check the `methods` argument of `design`.
+
+    Args:
+        given: What the user passed.
+
+    Returns:
+        The methods as a list.
+
+    Raises:
+        InputError: If it is not an iterable of `Method` instances.
+    """
     methods = list(given) if isinstance(given, Iterable) else None
     if methods is None or not all(isinstance(method, Method) for method in methods):
         raise InputError("methods: give a list of instances of classes that derive from Method, as in [Mine()]")
@@ -172,5 +214,12 @@ def tuning_methods() -> list[Method]:
 
 
 def baseline_methods(task: Task) -> list[Method]:
-    """A method for each baseline of the `task`."""
+    """Wrap the controllers that a spec gives, so that they are compared like any other.
+
+    Args:
+        task: The task.
+
+    Returns:
+        A method for each of its baselines, with that baseline's name.
+    """
     return [_Baseline(name, controller) for name, controller in task.baseline_controllers.items()]

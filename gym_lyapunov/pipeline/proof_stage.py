@@ -15,26 +15,39 @@ from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Region
 from gym_lyapunov.verify.proof import Proof, can_have_a_region, prove, region_of
 
-_BRIEF_SHARE, _REGION_SHARE = 0.1, 0.05  # of the budget
+_BRIEF_FRACTION = 0.1  # of the budget, for a brief attempt
+_REGION_FRACTION = 0.05  # of the budget, for growing a proved region
 
 
 class _Attempt(NamedTuple):
+    """One attempt to prove a controller.
+
+    Attributes:
+        proof: Its outcome.
+        final: Whether no further attempt is due: it had the whole budget, or a larger one would give no more.
+    """
+
     proof: Proof
-    final: bool  # whether a larger budget would give no more
+    final: bool
 
 
 class ProofStage:
-    """Every controller gets a brief attempt, and the recommended one then the whole budget if it needs that.
+    """Runs the proofs. Every controller gets a brief attempt, and the recommended one the whole budget if it needs it.
 
-    With `in_full`, each gets the whole at once, and a region.
+    Args:
+        task: The task.
+        seconds: The whole budget of one proof. With 0, nothing is proved.
+        all_proofs: Whether every controller gets the whole budget at once, and a proved region.
+        scheduler: Runs the jobs.
+        folder: Where each certificate is saved as soon as it is found, or None.
     """
 
     def __init__(
-        self, task: Task, seconds: float, in_full: bool, scheduler: Scheduler, folder: RunFolder | None
+        self, task: Task, seconds: float, all_proofs: bool, scheduler: Scheduler, folder: RunFolder | None
     ) -> None:
         self._task = task
         self._seconds = seconds
-        self._in_full = in_full
+        self._all_proofs = all_proofs
         self._scheduler = scheduler
         self._folder = folder
         self._attempts: dict[tuple[str, bool], Job[_Attempt]] = {}
@@ -42,22 +55,40 @@ class ProofStage:
         self._final: set[str] = set()  # the controllers whose certificate is chosen
 
     def start_first_attempt(self, name: str, entry: Entry) -> None:
-        """For the `entry` of this `name`, before it is known which one leads."""
+        """Start to prove a controller before it is known which one leads.
+
+        Args:
+            name: The controller's name.
+            entry: The controller and its scores.
+        """
         if self._seconds:
-            self._attempt(name, entry, self._in_full)
+            self._attempt(name, entry, self._all_proofs)
 
     def start_all(self, entries: Mapping[str, Entry]) -> None:
-        """Start on all `entries`. A trained network is the last to be found, so if it leads it skips the brief try."""
+        """Start the first attempt of every controller that has had none, beginning with the leader.
+
+        A trained network is the last to be found, so if it leads, it skips the brief attempt.
+
+        Args:
+            entries: All controllers, by name.
+        """
         if not self._seconds:
             return
         best = recommend(entries)
-        self._first(best, entries[best], leads=True)
+        self._first_attempt(best, entries[best], leads=True)
         for name, entry in entries.items():
             if name != best:
-                self._first(name, entry, leads=False)
+                self._first_attempt(name, entry, leads=False)
 
     def finish(self, entries: Mapping[str, Entry]) -> dict[str, Entry]:
-        """The entries with their certificates. If the best is refuted, the next has the whole budget too."""
+        """Wait for the proofs and the regions. If the leader is refuted, the next gets the whole budget too.
+
+        Args:
+            entries: All controllers, by name.
+
+        Returns:
+            The same entries with their certificates, or without any if the budget is 0.
+        """
         proved = dict(entries)
         if not self._seconds:
             return proved
@@ -65,8 +96,9 @@ class ProofStage:
         proofs: dict[str, Proof] = {}
 
         def first(name: str) -> _Attempt:
-            return self._scheduler.result(self._first(name, entries[name], leads=name == leader))
+            return self._scheduler.result(self._first_attempt(name, entries[name], leads=name == leader))
 
+        # A refutation changes the recommendation, so go on until the recommended controller has had its turn.
         while (best := recommend(proved)) not in self._final:
             attempt = first(best)
             if not attempt.final:
@@ -75,11 +107,12 @@ class ProofStage:
             proved[best] = self._keep(best, entries[best], attempt.proof)
             self._final.add(best)
         for name in [name for name in entries if name not in self._final]:
-            same = [each for each in self._final if entries[each].law.digest == entries[name].law.digest]
-            proofs[name] = proofs[same[0]] if same else first(name).proof
+            same_law = [each for each in self._final if entries[each].law.digest == entries[name].law.digest]
+            proofs[name] = proofs[same_law[0]] if same_law else first(name).proof
             proved[name] = self._keep(name, entries[name], proofs[name])
             self._final.add(name)
-        regions = {name: self.start_region(name, entries[name]) for name in (entries if self._in_full else [best])}
+        with_a_region = list(entries) if self._all_proofs else [best]
+        regions = {name: self.start_region(name, entries[name]) for name in with_a_region}
         for name, job in regions.items():
             if job is not None:
                 certificate = proofs[name].certificate.with_region(self._scheduler.result(job))
@@ -87,10 +120,18 @@ class ProofStage:
         return proved
 
     def start_region(self, name: str, entry: Entry) -> Job[Region] | None:
-        """Start to grow the proved region of the `entry` of this `name`, if the task can have one."""
+        """Start to grow a controller's proved region, unless that has begun.
+
+        Args:
+            name: The controller's name, for the display of progress.
+            entry: The controller and its scores.
+
+        Returns:
+            The job, or None if the budget is 0 or the task cannot have a region.
+        """
 
         def work(progress: Progress) -> Region:
-            budget = Budget.of(_REGION_SHARE * self._seconds)
+            budget = Budget.of(_REGION_FRACTION * self._seconds)
             stage = f"Growing the region of {name}"
             progress(stage, 0.0)
             region = region_of(self._task, entry.law, budget, lambda fraction: progress(stage, fraction))
@@ -98,34 +139,38 @@ class ProofStage:
             return region
 
         if self._seconds and can_have_a_region(self._task) and entry.law.digest not in self._regions:
-            self._regions[entry.law.digest] = self._scheduler.start(work, after=self._compiling, at_leisure=True)
+            self._regions[entry.law.digest] = self._scheduler.start(work, after=self._compiling, low_priority=True)
         return self._regions.get(entry.law.digest)
 
-    def _first(self, name: str, entry: Entry, leads: bool) -> Job[_Attempt]:
-        was_trained = name == LEARNED and entry.law.kind == "network"  # an untouched one has its base's attempt
-        return self._attempt(name, entry, whole=self._in_full or (leads and was_trained))
+    def _first_attempt(self, name: str, entry: Entry, leads: bool) -> Job[_Attempt]:
+        was_trained = name == LEARNED and entry.law.kind == "network"  # a correction of zero shares its base's attempt
+        return self._attempt(name, entry, whole=self._all_proofs or (leads and was_trained))
 
     def _attempt(self, name: str, entry: Entry, whole: bool) -> Job[_Attempt]:
+        """The job that proves this control law with the `whole` budget or a brief one. It is started only once."""
+
         def work(progress: Progress) -> _Attempt:
-            budget = Budget.of(self._seconds * (1.0 if whole else _BRIEF_SHARE))
+            budget = Budget.of(self._seconds * (1.0 if whole else _BRIEF_FRACTION))
             stage = f"Proving {name}"
             progress(stage, 0.0)
             proof = prove(
                 self._task, entry.law, entry.score.hardest_cases, budget, lambda _, fraction: progress(stage, fraction)
             )
             progress(stage, 1.0)
-            found = proof.certificate
-            return _Attempt(proof, whole or found.outcome == "refuted" or (found.proved and not budget.ran_out))
+            certificate = proof.certificate
+            is_final = whole or certificate.outcome == "refuted" or (certificate.proved and not budget.ran_out)
+            return _Attempt(proof, is_final)
 
         def keep(attempt: _Attempt) -> None:
             if name not in self._final:  # a job that was not needed may end later
                 self._keep(name, entry, attempt.proof)
 
         if (key := (entry.law.digest, whole)) not in self._attempts:
-            self._attempts[key] = self._scheduler.start(work, keep, after=self._compiling, at_leisure=True)
+            self._attempts[key] = self._scheduler.start(work, keep, after=self._compiling, low_priority=True)
         return self._attempts[key]
 
     def _keep(self, name: str, entry: Entry, proof: Proof) -> Entry:
+        """Give an entry its certificate, tied to its own controller and not only to its law, and save that."""
         certificate = proof.certificate.model_copy(update={"controller_digest": entry.controller.digest})
         entry = replace(entry, certificate=certificate, proof_advice=proof.advice)
         if self._folder is not None:
@@ -134,12 +179,16 @@ class ProofStage:
 
     @cached_property
     def _compiling(self) -> list[Job[None]]:
-        """The verifier's kernels are loaded here, for every job to inherit. After an install, one job compiles them."""
+        """The jobs that a proof must wait for: after an install, one that compiles the verifier's kernels.
+
+        The kernels are loaded in this process, for every job to inherit.
+        """
         from gym_lyapunov.symbolic.jit import without_compiling  # numba is slow to load
         from gym_lyapunov.verify.kernels import load_kernels
 
         def compile_them(progress: Progress) -> None:
-            progress(stage := "Compiling the verifier, once after an install", 0.0)
+            stage = "Compiling the verifier, once after an install"
+            progress(stage, 0.0)
             load_kernels()
             progress(stage, 1.0)
 

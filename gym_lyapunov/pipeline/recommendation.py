@@ -10,17 +10,24 @@ from gym_lyapunov.objectives import ramp
 from gym_lyapunov.report.result import LEAST_GAIN, Entry, NetworkRejection
 from gym_lyapunov.tasks import Task
 
-_ALIKE = 1.05
+_ALIKE = 1.05  # controllers whose tie-break costs are within this factor are ranked by their simplicity
 _SHORTFALL_DIGITS = 1  # controllers that miss their margins by about as much are ranked by their scores
 
 
 def recommend(entries: Mapping[str, Entry]) -> str:
-    """The best of those that have their margins and are not refuted or, if there is none, the nearest to that.
+    """Pick the best controller among those that keep the limits, are not refuted and have their margins.
 
-    Among equal scores it is the one with more margin and a quieter input and, where those are alike, the simplest.
-    Among scores of 0, it is the one that misses by least. A network must first have earned its place.
+    If there is none, it is the one that comes nearest. Among equal scores it is the one with more margin and a quieter
+    input and, where those are alike, the simplest. Among scores of 0, it is the one that misses by least. A network
+    among the `rejections` is passed over.
+
+    Args:
+        entries: The controllers by name. There must be at least one.
+
+    Returns:
+        The name of the recommended one.
     """
-    ranks = {
+    sort_keys = {
         name: (
             _faults(entry),
             round(entry.margins.shortfall, _SHORTFALL_DIGITS),
@@ -30,13 +37,21 @@ def recommend(entries: Mapping[str, Entry]) -> str:
         for name, entry in entries.items()
         if _rejection(name, entries) is None
     }
-    strains = {name: _strain(entries[name]) for name, rank in ranks.items() if rank == min(ranks.values())}
-    alike = [name for name, strain in strains.items() if strain <= _ALIKE * min(strains.values())]
+    tied = [name for name, key in sort_keys.items() if key == min(sort_keys.values())]
+    costs = {name: _tie_break_cost(entries[name]) for name in tied}
+    alike = [name for name, cost in costs.items() if cost <= _ALIKE * min(costs.values())]
     return min(alike, key=lambda name: entries[name].rank)
 
 
 def rejections(entries: Mapping[str, Entry]) -> dict[str, NetworkRejection]:
-    """For each of the `entries` that holds a network which is not worth having, why it is not."""
+    """Find the networks that are not worth having in place of a controller without one.
+
+    Args:
+        entries: The controllers by name.
+
+    Returns:
+        The reason for each such network, by its name.
+    """
     return {name: why for name in entries if (why := _rejection(name, entries)) is not None}
 
 
@@ -58,10 +73,10 @@ def _rejection(name: str, entries: Mapping[str, Entry]) -> NetworkRejection | No
     if gain < LEAST_GAIN:
         return NetworkRejection(best, gain, under_errors=False)
     base = next((other for other, each in rivals.items() if each.controller in entry.controller.parts), best)
-    own = entry.margins.score_under_errors
-    its = rivals[base].margins.score_under_errors
-    if own is not None and its is not None and own < its:
-        return NetworkRejection(base, own - its, under_errors=True)
+    own_score = entry.margins.score_under_errors
+    base_score = rivals[base].margins.score_under_errors
+    if own_score is not None and base_score is not None and own_score < base_score:
+        return NetworkRejection(base, own_score - base_score, under_errors=True)
     return None
 
 
@@ -71,24 +86,35 @@ def _faults(entry: Entry) -> tuple[bool, bool, bool]:
 
 
 def _misses(score: Score) -> list[float]:
-    """For a score of 0, the furthest first."""
+    """For a score of 0, how far each objective is missed, the furthest first. For any other score, nothing."""
     return [] if score.min_satisfaction else sorted(score.misses.values(), reverse=True)
 
 
-def _strain(entry: Entry) -> float:
-    """Lower for more margin, and for a quieter input, which counts half as much."""
+def _tie_break_cost(entry: Entry) -> float:
+    """A cost that is lower for more disk margin, and for a quieter input, which counts half as much."""
     linear = entry.margins.linear
     return math.inf if linear is None or not linear.stable else linear.disk_peak * math.sqrt(entry.activity)
 
 
 def tightest_first(task: Task, score: Score) -> list[str]:
-    """The objectives by their satisfaction, not cut off at 0; and then those that are met, by their share of `good`."""
+    """Order the objectives by how little room a controller has on each.
+
+    Those that are not fully met come first, by their satisfaction, which is not cut off at 0. The others follow, by
+    their measure as a fraction of `good`, the largest first.
+
+    Args:
+        task: The task.
+        score: The controller's score.
+
+    Returns:
+        The names of all objectives.
+    """
 
     def room(name: str) -> float:
         measure = score.measures[name]
         objective = task.objectives[name]
         if measure < objective.good:
-            return 2 - measure / objective.good
+            return 2 - measure / objective.good  # above 1, where the ramp ends
         return float(ramp(measure, objective.good, objective.bad))
 
     return sorted(task.objectives, key=room)

@@ -1,4 +1,4 @@
-"""Stages of a design that run side by side.
+"""The scheduler, which runs the jobs of a design side by side.
 
 They spend much of their time in Python, so threads would only take turns. Each is a forked process, which has the
 user's plant without pickling it, and sends its result back through a pipe. Where that is not safe or there is only
@@ -25,17 +25,27 @@ from gym_lyapunov.progress import Progress, StageProgress, Stopwatch
 
 Result = TypeVar("Result")
 
-_NICENESS = 5  # of a job at leisure: it then gets a third of the time that another would
+_NICENESS = 5  # of a job of low priority: it then gets a third of the time that another would
 _REPORT_SECONDS = 0.1  # between two reports of one stage
-_MOST_AT_ONCE = 6  # each takes up to a few hundred MB
+_MOST_AT_ONCE = 6  # jobs, each of which takes up to a few hundred MB
 
 
 class _Report(NamedTuple):
+    """A job's message on its progress: the name of a stage, and the fraction of it that is done."""
+
     stage: str
     fraction: float
 
 
 class _Ending(NamedTuple):
+    """A job's last message.
+
+    Attributes:
+        result: What its work returned, or None if that failed.
+        error: What its work raised, or None.
+        stages: The seconds that it spent in each stage.
+    """
+
     result: object
     error: Exception | None
     stages: dict[str, float]
@@ -43,24 +53,45 @@ class _Ending(NamedTuple):
 
 @dataclass(eq=False)
 class Job(Generic[Result]):
+    """A piece of work that was given to a `Scheduler`, whose `result` waits for it.
+
+    Attributes:
+        work: Computes the result, given where to report its progress.
+        then: Called in the main process with the result, unless the work failed.
+        after: The jobs that must have ended before its process starts.
+        low_priority: Whether its process gives way to the others.
+        ending: Its result or its error, or None while it has not ended.
+    """
+
     work: Callable[[Progress], Result]
     then: Callable[[Result], None] | None
     after: Sequence["Job[None]"]
-    at_leisure: bool
+    low_priority: bool
     ending: _Ending | None = field(default=None, repr=False)
 
     @property
     def error(self) -> Exception | None:
+        """The exception that ended it, or None if it succeeded or has not ended."""
         return None if self.ending is None else self.ending.error
 
 
 def can_fork() -> bool:
-    """Windows cannot, and macOS's own libraries do not survive it. In a study's worker, the other cores are taken."""
+    """Whether jobs can run in forked processes: on Linux, with several cores, and not inside another worker.
+
+    Windows cannot fork, and macOS's own libraries do not survive it. In a study's worker, the other cores are taken.
+    """
     return sys.platform == "linux" and cores() > 1 and multiprocessing.parent_process() is None
 
 
 class Scheduler:
-    """Runs jobs in the order in which they are started. Leaving its `with` block ends those that still run."""
+    """Runs jobs in the order in which they are started. Leaving its `with` block ends those that still run.
+
+    Args:
+        stopwatch: Shows the progress of the jobs, and adds up their times.
+
+    Attributes:
+        parallel: Whether jobs run in forked processes. Otherwise each runs in this one, when its result is needed.
+    """
 
     def __init__(self, stopwatch: Stopwatch) -> None:
         self.parallel = can_fork()
@@ -69,7 +100,7 @@ class Scheduler:
         self._running: dict[Connection, tuple[Job, BaseProcess]] = {}
         self._ended: list[BaseProcess] = []
         self._by_key: dict[Hashable, Job] = {}
-        self._hurried = False
+        self._lowers_priority = True
 
     def __enter__(self) -> Self:
         return self
@@ -86,20 +117,28 @@ class Scheduler:
         work: Callable[[Progress], Result],
         then: Callable[[Result], None] | None = None,
         after: Sequence[Job[None]] = (),
-        at_leisure: bool = False,
+        low_priority: bool = False,
     ) -> Job[Result]:
-        """`then` is called in this process, with the result. An error is raised only when that is asked for.
+        """Queue a job, and launch it if a process is free. An error in it is raised only by `result`.
 
-        A job `at_leisure` gives way to the others and to this process, which trains, unless it starts after `hurry`.
+        Args:
+            work: Computes the result, given where to report its progress. The result must survive pickling.
+            then: Called in this process with the result, unless the work fails.
+            after: The jobs that must have ended before its process starts.
+            low_priority: Whether it gives way to the other jobs and to this process, which may be training. That has
+                no effect if it is launched after `stop_lowering_priority`.
+
+        Returns:
+            The job.
         """
-        job = Job(work, then, after, at_leisure)
+        job = Job(work, then, after, low_priority)
         if self.parallel:
             self._waiting.append(job)
             self._launch()
         return job
 
     def start_once(self, key: Hashable, stage: str, work: Callable[[StageProgress], Result]) -> Job[Result]:
-        """Start a job at leisure, unless it has been started before.
+        """Start a job of low priority, unless it has been started before.
 
         Args:
             key: Tells it from other jobs.
@@ -117,13 +156,25 @@ class Scheduler:
             return result
 
         if key not in self._by_key:
-            self._by_key[key] = self.start(staged, at_leisure=True)
+            self._by_key[key] = self.start(staged, low_priority=True)
         return self._by_key[key]
 
-    def hurry(self) -> None:
-        self._hurried = True
+    def stop_lowering_priority(self) -> None:
+        """Launch every job from now on at the normal priority, since the design is now waiting for them."""
+        self._lowers_priority = False
 
     def result(self, job: Job[Result]) -> Result:
+        """Wait for a job or, without forked processes, run it now.
+
+        Args:
+            job: One that this scheduler has started.
+
+        Returns:
+            What its work returned. If that raised an exception, so does this.
+
+        Raises:
+            ChildProcessError: If its process ended without a result, as when it is killed for lack of memory.
+        """
         if job.ending is None and not self.parallel:
             try:
                 ending = _Ending(job.work(self._stopwatch), None, {})
@@ -134,13 +185,17 @@ class Scheduler:
             self._waiting.sort(key=lambda each: each is not job)
         while job.ending is None:
             self._stopwatch.pause()
-            self.attend(timeout=None)
+            self.poll(timeout=None)
         if job.ending.error is not None:
             raise job.ending.error
         return cast(Result, job.ending.result)
 
-    def attend(self, timeout: float | None = 0) -> None:
-        """Pass on what the jobs have reported, and start the next ones. Long work in this process calls it often."""
+    def poll(self, timeout: float | None = 0) -> None:
+        """Pass on what the jobs have reported, and launch the next ones. Long work in this process calls it often.
+
+        Args:
+            timeout: The most seconds to wait for a first message. With None, there is no limit.
+        """
         for pipe in cast(list[Connection], wait(list(self._running), timeout)):
             while pipe in self._running and pipe.poll():
                 self._receive(pipe)
@@ -176,29 +231,31 @@ class Scheduler:
 
     def _launch(self) -> None:
         ready = [job for job in self._waiting if all(each.ending is not None for each in job.after)]
-        for job in ready[: min(cores() + 1, _MOST_AT_ONCE) - len(self._running)]:
+        free_places = min(cores() + 1, _MOST_AT_ONCE) - len(self._running)
+        for job in ready[:free_places]:
             self._waiting.remove(job)
-            if self._hurried:
-                job.at_leisure = False
+            if not self._lowers_priority:
+                job.low_priority = False
             if sys.__stdout__ is not None:
                 sys.__stdout__.flush()  # or each child would print what is waiting there
-            ours, theirs = multiprocessing.Pipe(duplex=False)
+            parent_end, child_end = multiprocessing.Pipe(duplex=False)
             process = multiprocessing.get_context("fork").Process(
-                target=_serve, args=(job, theirs, [ours, *self._running])
+                target=_serve, args=(job, child_end, [parent_end, *self._running])
             )
             # A signal must not reach the child before it has its own handlers, nor us before we know the child.
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+            old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
             try:
-                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # our threads only display
+                # Python warns of a fork beside other threads, but ours only display the progress.
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                     process.start()
-                self._running[ours] = job, process
+                self._running[parent_end] = job, process
             finally:
-                theirs.close()
-                signal.pthread_sigmask(signal.SIG_SETMASK, before)
+                child_end.close()
+                signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
 
 
 def _serve(job: Job, pipe: Connection, inherited: Sequence[Connection]) -> None:
-    """In the forked process. If its parent is killed, it ends with its next report."""
+    """Run a job in its forked process. If the parent is killed, the job ends with its next report."""
     for other in inherited:
         other.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -208,7 +265,7 @@ def _serve(job: Job, pipe: Connection, inherited: Sequence[Connection]) -> None:
     # The progress bars redirect these, and their lock may have been held at the fork.
     sys.stdout = sys.__stdout__ or sys.stdout
     sys.stderr = sys.__stderr__ or sys.stderr
-    os.nice(_NICENESS if job.at_leisure else 0)
+    os.nice(_NICENESS if job.low_priority else 0)
     last_stage = ""
     last_time = 0.0
 
@@ -232,7 +289,7 @@ def _serve(job: Job, pipe: Connection, inherited: Sequence[Connection]) -> None:
 
 
 def _sendable(error: Exception) -> Exception:
-    """An error from the user's own code may not survive pickling."""
+    """The error itself or, if it does not survive pickling as a user's own may not, a `RuntimeError` with its text."""
     try:
         pickle.loads(pickle.dumps(error))
     except Exception:

@@ -12,24 +12,37 @@ from gym_lyapunov.pipeline.recommendation import tightest_first
 from gym_lyapunov.report.result import Entry, ShownStart
 from gym_lyapunov.tasks import Task
 
-_MOST_SHOWN = 3
+_MOST_SHOWN = 3  # hardest starts, for a spec that has no scenarios and names no starts to plot
 
 
 def _hardest_of_each_group(task: Task, controller: Controller, seed: int) -> dict[tuple[float, ...], list[str]]:
+    """The hardest of the final cases in each group, with the names of the objectives that are judged there."""
     cases = final_cases(task, seed)
     measures = counted_measures(task, cases, Scorer.of(task, controller).run(cases.values))[0]
-    rooms = ramps(task, measures).min(axis=1)
-    hardest = [
-        np.flatnonzero(cases.box == box)[rooms[cases.box == box].argmin()] for box in range(len(task.case_set.groups))
-    ]
-    return {
-        tuple(cases.values[row].tolist()): group.objectives
-        for row, group in zip(hardest, task.case_set.groups, strict=True)
-    }
+    worst_satisfactions = ramps(task, measures).min(axis=1)  # not cut off at 0 or 1
+    hardest = {}
+    for box, group in enumerate(task.case_set.groups):
+        rows = np.flatnonzero(cases.box == box)
+        row = rows[worst_satisfactions[rows].argmin()]
+        hardest[tuple(cases.values[row].tolist())] = group.objectives
+    return hardest
 
 
 def shown_starts(task: Task, seed: int, entries: Mapping[str, Entry], recommended: str) -> list[ShownStart]:
-    """The hardest case of each scenario, and the starts that the spec asks to plot; or else the hardest starts."""
+    """Choose the cases to plot, and measure every controller in each.
+
+    They are the hardest case of each scenario, and the starts that the spec asks to plot. If there are none of those,
+    they are the hardest starts of the tightest objectives.
+
+    Args:
+        task: The task.
+        seed: The design's seed, which picks the cases.
+        entries: All controllers, by name.
+        recommended: The name of the one for which the cases are to be hardest.
+
+    Returns:
+        The cases, each with its objectives and every controller's measures.
+    """
     judged = _hardest_of_each_group(task, entries[recommended].law, seed) if task.scenarios else {}
     if task.shown_starts:
         for case in task.case_set.nominal_cases(np.array(task.shown_starts)).tolist():

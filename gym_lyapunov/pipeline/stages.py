@@ -1,4 +1,4 @@
-"""The course of a design, from top to bottom: find, prove, recommend, analyse and draw.
+"""The stages of a design, in order: find, prove, recommend, analyse and draw.
 
 Each stage runs its work as jobs of one `Scheduler`, and asks for a job's result when it needs that. A job depends on
 its arguments alone, and is made only once. So starting one early changes nothing but the time that a design takes.
@@ -51,7 +51,7 @@ class DesignRequest:
 
     @property
     def titles(self) -> dict[str, str]:
-        """Of the methods that have one, by their names."""
+        """The titles of the methods that have one, by their names."""
         return {method.name: method.title for method in self.available if method.title}
 
 
@@ -85,7 +85,7 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
     drawing = DrawingStage(task, context.seed, scheduler, context.folder is not None, LEARNED in request.compared)
 
     def start_early(entries: Mapping[str, Entry], all_tuned: bool) -> None:
-        """Keeps the cores busy while other methods still work, with what is likely to be needed below."""
+        """Start what the later stages are likely to need, to keep the cores busy while other methods still work."""
         if entries and all_tuned:
             leader = recommend(entries)
             analysis.start_diagnosis(leader, entries[leader])
@@ -117,7 +117,7 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
         raise InputError(_nothing_suits(request, synthesis.omitted))
 
     # 2. Start all that the present leader needs. Only a refutation can still change which one that is.
-    scheduler.hurry()
+    scheduler.stop_lowering_priority()
     leader = recommend(entries)
     proofs.start_all(entries)
     analysis.start_diagnosis(leader, entries[leader])
@@ -158,6 +158,7 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
 
 
 def _check_and_claim(task: Task, request: DesignRequest) -> None:
+    """Let each method check its settings, and only then create the folder."""
     with located(request.spec_file):
         for method in request.methods:
             method.check(task, request.context.seed)
@@ -166,6 +167,7 @@ def _check_and_claim(task: Task, request: DesignRequest) -> None:
 
 
 def _nothing_suits(request: DesignRequest, omitted: Mapping[str, str]) -> str:
+    """The message for a design in which no compared method suits the plant."""
     reasons = [wording.unsuited(request.titles, name, why) for name, why in omitted.items()]
     untried = [method.name for method in request.available if method.name not in omitted]
     return " ".join(reasons) + (f" Include {' or '.join(untried)}." if untried else "")

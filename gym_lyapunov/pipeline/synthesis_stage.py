@@ -21,11 +21,15 @@ from gym_lyapunov.report.result import LEARNED, Correction, Entry, Learning
 from gym_lyapunov.synthesis.optimizer.tuning import UnsuitedError
 from gym_lyapunov.tasks import Task
 
-_GAIN_DIGITS = 9
+_GAIN_DIGITS = 9  # to which the difference of two scores is rounded
 
 
 class TooCoarseError(Exception):
-    """A replay has shown that the integrator must be finer, so everything must be found again."""
+    """A replay has shown that the integrator must be finer, so every controller must be found again.
+
+    Args:
+        sampling: The finer integrator to use.
+    """
 
     def __init__(self, sampling: Sampling) -> None:
         super().__init__(sampling)
@@ -47,7 +51,7 @@ class SynthesisStage:
         context: The seed and the folder.
         scheduler: Runs the jobs.
         on_scored: Called with the `entries` so far and whether every job has ended, each time that changes.
-        is_at_the_bound: Tells whether no trajectory was found to beat an entry.
+        is_at_the_bound: Tells whether an entry reaches the performance bound.
 
     Attributes:
         omitted: For each method that does not suit the plant, why.
@@ -86,7 +90,7 @@ class SynthesisStage:
 
     @property
     def learning(self) -> Learning | None:
-        """The learner's own record, with its gain over the controller that it corrects."""
+        """The record of the training, with the gain over the corrected controller. None if no learner is compared."""
         if LEARNED not in self.entries:
             return None
         learned = self._scored[LEARNED].candidate
@@ -97,7 +101,11 @@ class SynthesisStage:
         return replace(learned.learning, correction=Correction(learned.base, gain, untouched))
 
     def start(self, method: Method) -> None:
-        """Start a `method` as a job or, if it must run in this process, run it to its end."""
+        """Start a method as a job or, if it must run in this process, run it to its end.
+
+        Args:
+            method: The method. Those that it needs must have ended.
+        """
         earlier = {name: self._scored[name].candidate for name in method.needs(self._task) if name in self._scored}
         if not method.in_main_process:
             work = partial(self._find, method, earlier)
@@ -109,7 +117,7 @@ class SynthesisStage:
             self.omitted[method.name] = str(error)
 
     def wait(self) -> None:
-        """Until every method that was started has ended."""
+        """Wait until every method that was started has ended, and note in `omitted` those that do not suit."""
         for name, job in self._jobs.items():
             try:
                 self._scheduler.result(job)
@@ -118,13 +126,16 @@ class SynthesisStage:
         self._on_scored({name: entry for name, entry in self.entries.items() if name in self._jobs}, True)
 
     def _find(self, method: Method, earlier: Mapping[str, Candidate], progress: Progress) -> _Scored:
+        """Fit and score a method, as the work of a job."""
         candidate = method.fit(self._task, replace(self._context, folder=None, progress=progress), earlier)
         return self._score(method, candidate, progress)
 
     def _find_here(self, method: Method, earlier: Mapping[str, Candidate]) -> None:
+        """Fit, score and keep a method that must run in this process."""
+
         def progress(stage: str, fraction: float) -> None:
-            """Also sees to the jobs, which go on meanwhile."""
-            self._scheduler.attend()
+            """Report the progress, and poll the jobs, which go on meanwhile."""
+            self._scheduler.poll()
             if any(not isinstance(job.error, UnsuitedError | None) for job in self._jobs.values()):
                 self.wait()  # which raises that error, so that no more training is wasted
             self._context.progress(stage, fraction)
@@ -140,12 +151,14 @@ class SynthesisStage:
     def _score(self, method: Method, candidate: Candidate, progress: Progress) -> _Scored:
         if not (isinstance(candidate, Candidate) and isinstance(candidate.controller, Controller)):
             raise InputError(f"methods: the fit of {method.name} must return Candidate(controller)")
-        if candidate.base is not None and idle_base(candidate.controller):  # so it is its base's very law
-            figures = self._scored[candidate.base].entry
+        if candidate.base not in (None, *method.needs(self._task)) or candidate.base in self.omitted:
+            raise InputError(f"methods: the base of {method.name} must be one of the earlier candidates")
+        if candidate.base is not None and idle_base(candidate.controller):  # a correction of zero has its base's law
+            evaluated = self._scored[candidate.base].entry
         else:
-            figures = self._figures(method.name, candidate.controller, progress)
+            evaluated = self._evaluate(method.name, candidate.controller, progress)
         entry = replace(
-            figures,
+            evaluated,
             controller=candidate.controller,
             file=controller_file(self._stems[method.name]),
             rank=method.rank,
@@ -154,7 +167,8 @@ class SynthesisStage:
         )
         return _Scored(replace(candidate, score=entry.score.min_satisfaction, has_margins=entry.margins.met), entry)
 
-    def _figures(self, name: str, controller: Controller, progress: Progress) -> Entry:
+    def _evaluate(self, name: str, controller: Controller, progress: Progress) -> Entry:
+        """Score a controller, confirm that by a replay, and check its margins. The entry has no file yet."""
         task = self._task
         seed = self._context.seed
         stage = f"Scoring {name}"
@@ -165,9 +179,9 @@ class SynthesisStage:
             raise TooCoarseError(confirmed.task.plant.sampling)
         progress(stage, 0.5)
         margins = check_margins(task, controller, seed)
-        travel = activity(task, controller, tuning_cases(task, seed + 1).values)
+        input_activity = activity(task, controller, tuning_cases(task, seed + 1).values)
         progress(stage, 1.0)
-        return Entry(controller, confirmed.score, margins, travel, file="")
+        return Entry(controller, confirmed.score, margins, input_activity, file="")
 
     def _keep(self, name: str, scored: _Scored) -> None:
         self._scored[name] = scored
