@@ -44,10 +44,10 @@ class Controller(ControllerInterface):
     To write a kind of your own, derive from this class:
 
     1. Declare `kind: Literal["mine"] = "mine"`, with a name that no other class has, and your gains as fields.
-    `load_controller` opens its files once the class is defined.
+       `load_controller` opens its files once the class is defined.
     2. Implement `_law(reading, memory)`, which returns the input and the next memory.
     3. If the law has memory, implement `_initial(reading)`, which returns the memory after a reset, and
-    `_take_over(reading, u)`, which returns the memory for a bumpless transfer from the input u.
+       `_take_over(reading, u)`, which returns the memory for a bumpless transfer from the input u.
     4. Implement `_check()` to refuse fields that do not fit together.
 
     The first three hooks are called with symbols as well as numbers. Write them in plain NumPy without side effects,

@@ -19,7 +19,7 @@ _INDEPENDENT = 1e-8  # the least singular value at which scaled equations count 
 _MOST_POINTS = 256  # operating points at which the model is compared with the plant
 
 
-def load_directions(task: Task, model: LinearModel) -> np.ndarray:
+def disturbance_directions(task: Task, model: LinearModel) -> np.ndarray:
     """Choose the disturbance model of an offset-free estimator.
 
     If the model's errors at the operating points lie in directions that the sensors can tell apart, those serve.

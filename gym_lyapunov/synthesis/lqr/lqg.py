@@ -1,4 +1,4 @@
-"""LQR with an estimator: for a loop with sensors, set-points, loads or dead time."""
+"""The searched weights and noise levels of an LQG, for a loop with sensors, set-points, disturbances or dead time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,167 +8,218 @@ import numpy as np
 
 from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import LQG
-from gym_lyapunov.controllers.kalman_filter import KalmanFilter
 from gym_lyapunov.controllers.reference_filter import ReferenceFilter
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.linear.riccati import kalman_gains, riccati_gains
 from gym_lyapunov.symbolic import Layout, Vector
-from gym_lyapunov.synthesis.design_model import sensed_signals, sensor_lags
+from gym_lyapunov.synthesis.lqr.kalman_model import KalmanMatrices, KalmanModel
 from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, between, weights_at
 from gym_lyapunov.tasks import Task
 
-_MOST_SEPARATE = 3  # loads or sensors; more of them share one weight
-_GUESSED_WEIGHTS, _GUESSED_NOISES = (-0.2, -0.1, 0, 0.1), (-0.25, -0.1, 0.05, 0.2)  # from the middle of the search
-_MOST_CORNERS = 16
-_NOISE_DECADES = 14
-_SHORTEST_SHAPING, _LONGEST_SHAPING = 0.05, 0.25  # in samples, and in runs
-_RATES = (0.5, 2)  # scales in a run, and in a sample
-_INDEPENDENT = 1e-10
+# The searched ranges.
+_MOST_SEPARATE = 3  # disturbances or sensors; more of them share one noise level
+_NOISE_DECADES = 14  # over which the process noise is searched
+_SHORTEST_FILTER_TIME = 0.05  # in samples: the time constant of the reference filter
+_LONGEST_FILTER_TIME = 0.25  # in runs
+_SLOWEST_FILTER_RATE = 0.5  # in scales per run: the rate limit of the reference filter
+_FASTEST_FILTER_RATE = 2  # in scales per sample
+
+# The first guesses, in coordinates of the unit cube.
+_GUESSED_WEIGHTS = (-0.2, -0.1, 0, 0.1)  # from the middle
+_GUESSED_NOISES = (-0.25, -0.1, 0.05, 0.2)  # from the middle
+_STATE_NOISE_DROP = 0.2  # below the other noises
+_GUESSED_FILTER_TIME = 0.2  # which is short
+_GUESSED_FILTER_RATE = 1.0  # which is the fastest
+
+_MOST_CORNERS = 16  # at which the effect of the uncertain parameters is sampled
+_NEGLIGIBLE_CHANGE = 1e-10  # of an entry of A, in scaled units
 
 
 class _Point(NamedTuple):
-    q: Vector  # on each state and output
-    r: Vector  # only the ratios matter, so the first input's weight and the first sensor's noise stay 1
+    """A point of the search. Each entry lies between 0 and 1, on a logarithmic scale.
+
+    Attributes:
+        q: The weight on each state and output.
+        r: The weight on each input but the first. Only the ratios matter, so that one's stays 1.
+        input_noise: The variance of the process noise that enters with the inputs.
+        state_noise: The variance of the process noise on every state.
+        disturbance_noise: The variance of the random walk of each disturbance, or of all of them.
+        sensor_noise: The variance of each sensor but the first, whose own stays 1. It is empty for many sensors.
+        robustness: Further weight, and further noise, in the directions in which the uncertain parameters act.
+        filter_time: The reference filter's time constant for each set-point.
+        filter_rate: Its rate limit for each set-point.
+    """
+
+    q: Vector
+    r: Vector
     input_noise: Vector
     state_noise: Vector
-    load_noise: Vector
+    disturbance_noise: Vector
     sensor_noise: Vector
-    robustness: Vector  # further weight and noise in the directions in which the uncertain parameters act
-    shaping_time: Vector
-    shaping_rate: Vector
+    robustness: Vector
+    filter_time: Vector
+    filter_rate: Vector
 
 
 class _Gains(NamedTuple):
+    """The controller's parameters, flattened and in the plant's own units.
+
+    Attributes:
+        regulator: The state feedback at each point of the schedule.
+        estimator: The Kalman gain at each point of the schedule.
+        filter_time: `ReferenceFilter.time`.
+        filter_rate: `ReferenceFilter.rate`.
+    """
+
     regulator: Vector
     estimator: Vector
-    shaping_time: Vector
-    shaping_rate: Vector
+    filter_time: Vector
+    filter_rate: Vector
 
 
-class _Design(NamedTuple):
-    """In scaled units, at one point of the schedule. The matrices are those of an `KalmanFilter`."""
+class _Uncertainty(NamedTuple):
+    """Where the parameters that are not measured act, from the changes dA that they cause at the corners.
 
-    plant: np.ndarray  # the plant's own a
-    lumped: np.ndarray  # the b with which the state one dead time ahead moves
-    levels: np.ndarray
-    a: np.ndarray
-    b: np.ndarray
-    c: np.ndarray
-    start: np.ndarray
-    take_over: np.ndarray
-    holding: np.ndarray
-    ahead: np.ndarray
-    pending: np.ndarray
+    Each matrix has a trace of 1, or is zero if they change nothing.
+
+    Attributes:
+        weight: The sum of `dA' dA`: the directions of the state that excite the model's error.
+        noise: The sum of `dA dA'`: the directions in which that error moves the state.
+    """
+
+    weight: np.ndarray
+    noise: np.ndarray
 
 
 class LQGWeights(Parametrization):
-    """A regulator on the state one dead time ahead, and a Kalman filter that also follows loads in these directions.
+    """An LQR on the state one dead time ahead, with a Kalman filter that also estimates constant disturbances.
 
-    Under those loads, it brings the `held` signals back to their targets.
+    If scenarios move set-points, a reference filter is searched too.
+
+    Args:
+        task: The task.
+        models: The plant with its dead time at each point of the schedule, in scaled units, from `design_models`.
+        disturbances: The directions in which constant disturbances act on the scaled state, of shape
+            (n_states, n_disturbances). With no columns, the controller has no integral action.
+        held: The names of the signals that are to return to their targets under those disturbances.
     """
 
-    def __init__(self, task: Task, models: list[LinearModel], loads: np.ndarray, held: Sequence[str]) -> None:
+    def __init__(self, task: Task, models: list[LinearModel], disturbances: np.ndarray, held: Sequence[str]) -> None:
+        n, m = task.scaling.model.B.shape
         self._task = task
-        self.complexity = loads.shape[1]
-        (n, m) = task.scaling.model.B.shape
-        sensed = sensed_signals(task)
-        lags = sensor_lags(task)
-        delays = [age for age in range(len(models[0].B_delayed)) if any(model.B_delayed[age].any() for model in models)]
-        self._designs = [_design(task, model, loads, delays, held) for model in models]
+        self._models = models
+        self._n_disturbances = disturbances.shape[1]
+        self._kalman = KalmanModel(task, models, disturbances, held)
         self._uncertainty = _uncertainty(task)
-
-        scales = task.scales
-        lagged = [name for name, (sections, _) in lags.items() for _ in range(sections)]
-        self._y = np.array([scales[name] for name in sensed])
-        self._z = np.r_[task.scaling.x, [scales[name] for name in lagged], np.ones(self.complexity)]
-        places = tuple(list(task.sensed).index(name) for name in lagged)
-        self._template = LQG(**task.frame, gain=np.zeros((m, n)), estimator=self._estimator(places, delays))
+        self._template = LQG(**task.frame, gain=np.zeros((m, n)), estimator=self._kalman.without_gain())
 
         targets = self._template.targets if task.scenarios else ()
+        scales = task.scales
         self._target_scales = np.array([scales[name] for name in targets])
-        self._point = Layout(
+        n_sensed = len(self._kalman.y_scales)
+        self._point_layout = Layout(
             _Point,
             q=n + len(task.outputs),
             r=m - 1,
             input_noise=1,
             state_noise=1,
-            load_noise=self.complexity if self.complexity <= _MOST_SEPARATE else 1,
-            sensor_noise=len(sensed) - 1 if len(sensed) <= _MOST_SEPARATE else 0,
-            robustness=2 if self._uncertainty[0].any() else 0,
-            shaping_time=len(targets),
-            shaping_rate=len(targets),
+            disturbance_noise=self._n_disturbances if self._n_disturbances <= _MOST_SEPARATE else 1,
+            sensor_noise=n_sensed - 1 if n_sensed <= _MOST_SEPARATE else 0,
+            robustness=2 if self._uncertainty.weight.any() else 0,
+            filter_time=len(targets),
+            filter_rate=len(targets),
         )
-        sizes = {"regulator": len(models) * m * n, "estimator": len(models) * len(self._z) * len(sensed)}
-        self._gains = Layout(_Gains, **sizes, shaping_time=len(targets), shaping_rate=len(targets))
-        self.n_parameters = self._gains.size
+        self._gain_layout = Layout(
+            _Gains,
+            regulator=len(models) * m * n,
+            estimator=len(models) * len(self._kalman.z_scales) * n_sensed,
+            filter_time=len(targets),
+            filter_rate=len(targets),
+        )
+        self.n_parameters = self._gain_layout.size
+        self.complexity = self._n_disturbances
 
     def guesses(self) -> np.ndarray:
-        """Equal weights, at several speeds of the regulator and of the estimator."""
-        middle = self._point.split(np.full(self._point.size, 0.5))
-        rows = []
-        unshaped = middle._replace(
-            robustness=0 * middle.robustness,
-            shaping_time=0.4 * middle.shaping_time,
-            shaping_rate=2 * middle.shaping_rate,
+        """Equal weights and a fast reference filter, at several speeds of the regulator and of the estimator."""
+        middle = self._point_layout.split(np.full(self._point_layout.size, 0.5))
+        plain = middle._replace(
+            robustness=np.zeros_like(middle.robustness),
+            filter_time=np.full_like(middle.filter_time, _GUESSED_FILTER_TIME),
+            filter_rate=np.full_like(middle.filter_rate, _GUESSED_FILTER_RATE),
         )
+        rows = []
         for weight in _GUESSED_WEIGHTS:
             for noise in _GUESSED_NOISES:
-                noises = {name: getattr(middle, name) + noise for name in ("input_noise", "load_noise")}
-                rows.append(
-                    self._point.join(
-                        unshaped._replace(q=middle.q + weight, state_noise=middle.state_noise + noise - 0.2, **noises)
-                    )
+                guess = plain._replace(
+                    q=middle.q + weight,
+                    input_noise=middle.input_noise + noise,
+                    state_noise=middle.state_noise + noise - _STATE_NOISE_DROP,
+                    disturbance_noise=middle.disturbance_noise + noise,
                 )
+                rows.append(self._point_layout.join(guess))
         return np.array(rows)
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
+        """The gains that the two Riccati equations give for each point, and the settings of its reference filter."""
         task = self._task
+        kalman = self._kalman
         count = len(points)
-        point = self._point.split(points)
-        regulators = np.stack([self._regulators(design, point) for design in self._designs], axis=1)
-        estimators = np.stack([self._estimators(design, point) for design in self._designs], axis=1)
+        point = self._point_layout.split(points)
+        schedule = zip(self._models, kalman.points, strict=True)
+        regulators = np.stack([self._regulator_gains(model, matrices, point) for model, matrices in schedule], axis=1)
+        estimators = np.stack([self._kalman_gains(matrices, point) for matrices in kalman.points], axis=1)
         dt = task.plant.dt
-        run = task.tuning_steps * task.plant.dt
+        run_time = task.tuning_steps * dt
+        time_range = (_SHORTEST_FILTER_TIME * dt, _LONGEST_FILTER_TIME * run_time)
+        rate_range = (_SLOWEST_FILTER_RATE / run_time, _FASTEST_FILTER_RATE / dt)
         gains = _Gains(
             regulator=task.scaling.physical(regulators).reshape(count, -1),
-            estimator=(self._z[:, None] * estimators / self._y).reshape(count, -1),
-            shaping_time=between(point.shaping_time, (_SHORTEST_SHAPING * dt, _LONGEST_SHAPING * run)),
-            shaping_rate=self._target_scales * between(point.shaping_rate, (_RATES[0] / run, _RATES[1] / dt)),
+            estimator=(kalman.z_scales[:, None] * estimators / kalman.y_scales).reshape(count, -1),
+            filter_time=between(point.filter_time, time_range),
+            filter_rate=self._target_scales * between(point.filter_rate, rate_range),
         )
-        return self._gains.join(gains)
+        return self._gain_layout.join(gains)
 
     def controller(self, parameters: Vector) -> LQG:
-        gains = self._gains.split(parameters)
+        """An `LQG`, whose gains are scheduled if there are several models."""
+        gains = self._gain_layout.split(parameters)
         template = self._template
-        regulator = gains.regulator.reshape(len(self._designs), *template.gain.shape)
-        estimator = template.estimator.model_copy(
-            update={"gain": gains.estimator.reshape(template.estimator.gain.shape)}
-        )
-        shaping = None
-        if len(gains.shaping_time):
-            shaping = ReferenceFilter.model_construct(
-                time=tuple(gains.shaping_time), rate=tuple(gains.shaping_rate), at_take_over=True
+        regulator = gains.regulator.reshape(len(self._models), *template.gain.shape)
+        kalman_gain = gains.estimator.reshape(template.estimator.gain.shape)
+        estimator = template.estimator.model_copy(update={"gain": kalman_gain})
+        reference_filter = None
+        if len(gains.filter_time):
+            reference_filter = ReferenceFilter.model_construct(
+                time=tuple(gains.filter_time), rate=tuple(gains.filter_rate), at_take_over=True
             )
         gain = regulator if len(regulator) > 1 else regulator[0]
-        return template.model_copy(update={"gain": gain, "estimator": estimator, "shaping": shaping})
+        return template.model_copy(update={"gain": gain, "estimator": estimator, "shaping": reference_filter})
 
     def details(self, point: np.ndarray) -> JsonObject:
-        return {"integrators": self.complexity}
+        """The number of integrators, which is that of the estimated disturbances."""
+        return {"integrators": self._n_disturbances}
 
-    def _regulators(self, design: _Design, point: _Point) -> np.ndarray:
-        q = design.levels.T @ (weights_at(point.q)[:, :, None] * design.levels)
+    def _regulator_gains(self, model: LinearModel, matrices: KalmanMatrices, point: _Point) -> np.ndarray:
+        """Each candidate's feedback of the predicted state, at one point of the schedule and in scaled units."""
+        signal_rows = model.rows([*model.states, *model.outputs])
+        q = signal_rows.T @ (weights_at(point.q)[:, :, None] * signal_rows)
         if point.robustness.size:
-            q = q + weights_at(point.robustness[:, 0, None, None]) * self._uncertainty[0]
+            q = q + weights_at(point.robustness[:, 0, None, None]) * self._uncertainty.weight
         r = np.column_stack([np.ones(len(q)), weights_at(point.r)])
-        return riccati_gains(design.plant, design.lumped, q, r[:, None] * np.eye(r.shape[1]))
+        return riccati_gains(model.A, matrices.predictor.b, q, r[:, None] * np.eye(r.shape[1]))
 
-    def _estimators(self, design: _Design, point: _Point) -> np.ndarray:
-        """Noise is scaled by what a unit input does in a sample, so that the ranges suit any sampling rate."""
+    def _kalman_gains(self, matrices: KalmanMatrices, point: _Point) -> np.ndarray:
+        """Each candidate's Kalman gain, at one point of the schedule and in scaled units.
+
+        Noise is scaled by what a unit input does in a sample, so that the ranges suit any sampling rate.
+        """
+        augmented = matrices.augmented
         count = len(point.q)
-        n = len(design.plant)
-        size = len(design.a)
-        by_input = design.b[:n].reshape(n, -1, design.lumped.shape[1]).sum(axis=1)
+        n, m = matrices.predictor.b.shape
+        size = len(augmented.a)
+        n_sensed = len(augmented.c)
+        by_input = augmented.b[:n].reshape(n, -1, m).sum(axis=1)  # over all delays
         unit = np.abs(by_input).max() ** 2
 
         def variance(fractions: np.ndarray) -> np.ndarray:
@@ -178,141 +229,23 @@ class LQGWeights(Parametrization):
         process[:, :n, :n] = variance(point.input_noise[..., None]) * (by_input @ by_input.T)
         process[:, :n, :n] += variance(point.state_noise[..., None]) * unit * np.eye(n)
         if point.robustness.size:
-            process[:, :n, :n] += variance(point.robustness[:, 1, None, None]) * unit * self._uncertainty[1]
-        loads = np.arange(size - self.complexity, size)
-        process[:, loads, loads] = variance(point.load_noise) * unit / self._task.tuning_steps
-        sensors = np.ones((count, len(design.c)))
+            process[:, :n, :n] += variance(point.robustness[:, 1, None, None]) * unit * self._uncertainty.noise
+        disturbances = np.arange(size - self._n_disturbances, size)
+        process[:, disturbances, disturbances] = variance(point.disturbance_noise) * unit / self._task.tuning_steps
+        sensors = np.ones((count, n_sensed))
         sensors[:, 1 : 1 + point.sensor_noise.shape[1]] = weights_at(point.sensor_noise)
-        return kalman_gains(design.a, design.c, process, sensors[:, None] * np.eye(len(design.c)))
-
-    def _estimator(self, lagged: tuple[int, ...], delays: list[int]) -> KalmanFilter:
-        """In the plant's own units."""
-        x = self._task.scaling.x
-        u = self._task.scaling.u
-        y = self._y
-        z = self._z
-
-        def table(name: str, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            return np.array([rows[:, None] * getattr(design, name) / columns for design in self._designs])
-
-        return KalmanFilter(
-            lagged=lagged,
-            delays=tuple(delays),
-            largest_moves=self._task.plant.largest_moves,
-            a=table("a", z, z),
-            b=table("b", z, np.tile(u, len(delays))),
-            c=table("c", y, z),
-            gain=np.zeros((len(self._designs), len(z), len(y))),
-            start=table("start", z, y),
-            take_over=table("take_over", z, np.r_[y, u]),
-            holding=table("holding", np.r_[x, u], np.ones(self.complexity)),
-            ahead=table("ahead", x, x),
-            pending=table("pending", x, np.tile(u, max(delays))),
-        )
+        return kalman_gains(augmented.a, augmented.c, process, sensors[:, None] * np.eye(n_sensed))
 
 
-def _design(task: Task, model: LinearModel, loads: np.ndarray, delays: list[int], held: Sequence[str]) -> _Design:
-    extended = _extended(task, model, loads, delays)
-    steady = _steady_maps(task, model, loads, extended.at_rest, held)
-    prediction = _prediction(model, delays)
-    return _Design(
-        model.A,
-        prediction.lumped,
-        model.rows([*model.states, *model.outputs]),
-        extended.a,
-        extended.b,
-        extended.c,
-        *steady,
-        prediction.ahead,
-        prediction.pending,
-    )
-
-
-class _Extended(NamedTuple):
-    """The plant with the lags of its slower sensors, and with its loads as states."""
-
-    a: np.ndarray
-    b: np.ndarray
-    c: np.ndarray
-    at_rest: np.ndarray  # from a steady plant's states to those and the lags
-
-
-def _extended(task: Task, model: LinearModel, loads: np.ndarray, delays: list[int]) -> _Extended:
-    (n, n_loads) = loads.shape
-    m = model.B_delayed.shape[2]
-    lags = sensor_lags(task)
-    known = n + sum(sections for sections, _ in lags.values())
-    a = np.eye(known + n_loads)
-    c = []
-    at_rest = [np.eye(n)]
-    a[:n, :n], a[:n, known:], place = model.A, loads, n
-    for name in sensed_signals(task):
-        (level,) = model.rows([name])
-        source = np.r_[level, np.zeros(len(a) - n)]
-        (sections, fraction) = lags.get(name, (0, 0.0))
-        for _ in range(sections):
-            a[place] = (1 - fraction) * a[place] + fraction * source
-            source = np.eye(len(a))[place]
-            place = place + 1
-            at_rest.append(level[None])
-        c.append(source)
-    b = np.vstack([np.hstack(list(model.B_delayed[delays])), np.zeros((len(a) - n, len(delays) * m))])
-    return _Extended(a, b, np.array(c), np.vstack(at_rest))
-
-
-def _steady_maps(
-    task: Task, model: LinearModel, loads: np.ndarray, with_lags: np.ndarray, held_signals: Sequence[str]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`start`, `take_over` and `holding`. A steady plant has (I - a) x = b u + loads d."""
-    (n, n_loads) = loads.shape
-    m = model.B_delayed.shape[2]
-    total = model.B
-    sensed = model.rows(sensed_signals(task))
-    held = model.rows(held_signals)
-    # Each row is balanced, since a short sample makes all of them small.
-    sizes = np.abs(np.hstack([np.eye(n) - model.A, total])).max(axis=1, keepdims=True) + _INDEPENDENT
-    change, by_input, by_load = (part / sizes for part in (np.eye(n) - model.A, total, loads))
-    on_target = np.block([[change, -by_input], [held, np.zeros((len(held), m))]])
-    holding = np.linalg.pinv(on_target, _INDEPENDENT)[:, :n] @ by_load
-
-    start = np.vstack([with_lags @ np.linalg.pinv(sensed), np.zeros((n_loads, len(sensed)))])
-    if not n_loads:
-        return start, np.hstack([start, np.zeros((len(start), m))]), holding
-    as_measured = np.block([[change, -by_load], [sensed, np.zeros((len(sensed), n_loads))]])
-    solved = np.linalg.pinv(as_measured, _INDEPENDENT)
-    steady = np.hstack([solved[:, n:], solved[:, :n] @ by_input])
-    return start, np.vstack([with_lags @ steady[:n], steady[n:]]), holding
-
-
-class _Prediction(NamedTuple):
-    lumped: np.ndarray
-    ahead: np.ndarray
-    pending: np.ndarray
-
-
-def _prediction(model: LinearModel, delays: list[int]) -> _Prediction:
-    """Ahead by the longest delay D, an input of age j has had its effect b[k] for D - 1 - (k - j) samples."""
-    longest = max(delays)
-    powers = [np.eye(len(model.A))]
-    for _ in range(longest):
-        powers.append(model.A @ powers[-1])
-    pending = [
-        sum(powers[longest - 1 - k + age] @ model.B_delayed[k] for k in delays if k >= age)
-        for age in range(1, longest + 1)
-    ]
-    lumped = np.sum([powers[longest - k] @ model.B_delayed[k] for k in delays], axis=0)
-    return _Prediction(lumped, powers[-1], np.hstack([np.zeros((len(model.A), 0)), *pending]))
-
-
-def _uncertainty(task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """The directions in which the state feels the parameters that are not measured, and those in which it is moved."""
+def _uncertainty(task: Task) -> _Uncertainty:
     n = task.plant.n_states
-    points = task.corner_points.rows(thinned(np.arange(len(task.corner_points)), _MOST_CORNERS))
-    params = np.where([name in task.measured_parameters for name in task.varied], points.params[0], points.params)
-    models = task.scaling.scaled(linearize(task.plant, replace(points, params=params), task.outputs, dead_time=False))
+    corners = task.corner_points.rows(thinned(np.arange(len(task.corner_points)), _MOST_CORNERS))
+    is_measured = [name in task.measured_parameters for name in task.varied]
+    params = np.where(is_measured, corners.params[0], corners.params)  # the first corner point is the nominal one
+    models = task.scaling.scaled(linearize(task.plant, replace(corners, params=params), task.outputs, dead_time=False))
     changes = np.nan_to_num(models.A - models.A[0])
-    if np.abs(changes).max() < _INDEPENDENT:
-        return np.zeros((n, n)), np.zeros((n, n))
-    felt = (changes.mT @ changes).sum(axis=0)
-    moved = (changes @ changes.mT).sum(axis=0)
-    return felt / np.trace(felt), moved / np.trace(moved)
+    if np.abs(changes).max() < _NEGLIGIBLE_CHANGE:
+        return _Uncertainty(np.zeros((n, n)), np.zeros((n, n)))
+    weight = (changes.mT @ changes).sum(axis=0)
+    noise = (changes @ changes.mT).sum(axis=0)
+    return _Uncertainty(weight / np.trace(weight), noise / np.trace(noise))

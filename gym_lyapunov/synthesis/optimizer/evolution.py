@@ -1,4 +1,4 @@
-"""Differential evolution over the unit cube, which tunes both PID and LQR."""
+"""Differential evolution over the unit cube, in rounds that each end with a look for counterexamples."""
 
 import itertools
 from collections.abc import Callable
@@ -8,77 +8,142 @@ import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.progress import StageProgress, unwatched
-from gym_lyapunov.synthesis.optimizer.merit import UNDEFINED
-from gym_lyapunov.synthesis.optimizer.problem import Choice, TuningProblem
+from gym_lyapunov.synthesis.optimizer.cost_function import Merit, Tier
+from gym_lyapunov.synthesis.optimizer.problem import TuningProblem
 
-_BUDGET = 4e10  # instructions
+USUAL_ROUNDS = 6
+_BUDGET = 4e10  # instructions, for the usual rounds
 _POPULATION = 48
-ROUNDS = 6
 _FEWEST_GENERATIONS = 30
 _MOST_GENERATIONS = 180
 _GENERATIONS_PER_UNKNOWN = 30
-_MOST_REPAIRS = 3
-_NEAR = 0.15  # the widest scatter about a guess
+_MOST_GUESSES = 6
+_WIDEST_SCATTER = 0.15  # about the best guess
+_RECOMBINATION = 0.9
 _CONVERGED = 1e-5  # the spread of the population's merits
 _CLIMBING = 0.1  # the gain in merit over two rounds
 _STALLED = 2e-4  # a round's gain in merit. A sample of settling time is worth at least ten times that in most specs
+_REFUTED = 0.05  # the loss in merit at which a candidate has failed its last check
 
 
 class Evolved(NamedTuple):
+    """A candidate that has been judged in full.
+
+    Attributes:
+        point: In the unit cube.
+        merit: On all the checking cases.
+    """
+
     point: np.ndarray
-    choice: Choice
+    merit: Merit
 
 
 class Evolution:
     """A population that starts half at and near the best guesses, and half everywhere.
 
+    Args:
+        problem: Rates the candidates.
+        parameters_of: From rows of points in the unit cube to rows of parameters.
+        guesses: Rows of points to start from.
+        seed: For the population.
+
     Attributes:
-        merit: The best so far, on the search's own cases.
+        problem: The one that was given.
+        searched_merit: That of the best candidate, before its counterexamples were added.
     """
 
     def __init__(
-        self, search: TuningProblem, parameters_of: Callable[[np.ndarray], np.ndarray], guesses: np.ndarray, seed: int
+        self, problem: TuningProblem, parameters_of: Callable[[np.ndarray], np.ndarray], guesses: np.ndarray, seed: int
     ) -> None:
-        self.search = search
+        self.problem = problem
         self._parameters_of = parameters_of
         self._rng = np.random.default_rng([seed, 2])
+        n_unknowns = guesses.shape[1]
+        best_first = np.argsort(-problem.merits(parameters_of(guesses)), kind="stable")
+        guesses = guesses[best_first[:_MOST_GUESSES]]
         half = _POPULATION // 2
-        size = guesses.shape[1]
-        merits = search.merits(parameters_of(guesses))
-        guesses = guesses[np.argsort(-merits, kind="stable")][: half // 4]
-        self.merit = float(merits.max())
-        near = guesses[0] + self._rng.normal(size=(half, size)) * np.linspace(0, _NEAR, half)[:, None]
+        scatter = np.linspace(0, _WIDEST_SCATTER, half)[:, None]
+        near = guesses[0] + self._rng.normal(size=(half, n_unknowns)) * scatter
         near[: len(guesses)] = guesses
-        everywhere = scipy.stats.qmc.LatinHypercube(size, rng=self._rng).random(half)
+        everywhere = scipy.stats.qmc.LatinHypercube(n_unknowns, rng=self._rng).random(half)
         self._population = np.vstack([near.clip(0, 1), everywhere])
         self._champions = [guesses[0]]
-        most = min(_GENERATIONS_PER_UNKNOWN * size, _MOST_GENERATIONS)
-        candidates = search.affordable(_BUDGET, _FEWEST_GENERATIONS * _POPULATION, most * _POPULATION)
-        self._checked_merits = [self.merit]
-        self._generations = candidates // _POPULATION // ROUNDS
-        self._finished = False
+        self._merits = [problem.merit(self._parameters(guesses[0]))]
+        self.searched_merit = self.merit
+        most = min(_GENERATIONS_PER_UNKNOWN * n_unknowns, _MOST_GENERATIONS)
+        generations = np.clip(problem.affordable(_BUDGET) / _POPULATION, _FEWEST_GENERATIONS, most)
+        self._generations = int(generations) // USUAL_ROUNDS
+        self._stalled = False
 
     @property
-    def checked_merit(self) -> float:
-        """The best candidate's, once its counterexamples have joined the search's cases."""
-        return self._checked_merits[-1]
+    def merit(self) -> Merit:
+        """That of the best candidate so far, with its counterexamples among the cases."""
+        return self._merits[-1]
+
+    @property
+    def needs_more_rounds(self) -> bool:
+        """Whether it still climbs, or keeps the limits but does not work yet.
+
+        A round has few generations where runs are long, so the usual number of rounds may end far from the top.
+        """
+        earlier = max((merit.value for merit in self._merits[:-2]), default=np.inf)
+        climbs = self.merit.value - earlier > _CLIMBING
+        return self.merit.tier > Tier.EXCEEDS_A_LIMIT and (climbs or self.merit.tier < Tier.WORKS)
 
     def advance(self, progress: StageProgress = unwatched) -> None:
-        """One round, after which the best candidate's counterexamples join the cases.
+        """Evolve for one round, and add the best candidate's counterexamples to the problem.
 
-        The last is one that gains nothing on an earlier round that worked, and finds no counterexample.
+        Nothing more happens once a round has gained nothing on a candidate that worked, and found no counterexample.
+
+        Args:
+            progress: Called with the fraction of the round that is done.
         """
-        if self._finished:
+        if self._stalled:
             return
-        evaluations = itertools.count()
         before = self.merit
-        extent = self.search.extent
+        extent = self.problem.extent
+        champion = self._evolve(progress)
+        self._champions.append(champion)
+        self.searched_merit = self.problem.merit(self._parameters(champion))
+        self.problem.add_counterexamples(self._parameters(champion))
+        self._merits.append(self.problem.merit(self._parameters(champion)))
+        past_the_first_round = len(self._champions) > 2
+        gained = abs(self.merit.value - before.value) >= _STALLED or self.problem.extent != extent
+        self._stalled = past_the_first_round and before.tier == Tier.WORKS and not gained
 
+    def best(self) -> Evolved:
+        """The best of the population and of each round's best."""
+        points = np.vstack([self._champions, self._population])
+        row, merit = self.problem.best(self._parameters_of(points))
+        return Evolved(points[row], merit)
+
+    def is_refuted(self, found: Evolved) -> bool:
+        """Give a candidate its last check. The counterexamples join the problem, for the search to go on with.
+
+        Args:
+            found: From `best`.
+
+        Returns:
+            Whether it is clearly worse than the search has seen a candidate be.
+        """
+        candidate = self._parameters(found.point)
+        self.problem.add_counterexamples(candidate, last=True)
+        checked = min(self.problem.merit(candidate).value, found.merit.value)
+        refuted = self.searched_merit.tier == Tier.WORKS and checked < self.searched_merit.value - _REFUTED
+        self._stalled &= not refuted
+        return refuted
+
+    def _parameters(self, point: np.ndarray) -> np.ndarray:
+        return np.asarray(self._parameters_of(point[None])[0])
+
+    def _evolve(self, progress: StageProgress) -> np.ndarray:
+        """One round's generations. Gives the best point."""
+        evaluations = itertools.count()
         parents = np.full(len(self._population), -np.inf)
 
         def costs(points: np.ndarray) -> np.ndarray:
             progress(next(evaluations) / (self._generations + 1))  # it first rates its population
-            return -self.search.merits(self._parameters_of(points.T), to_beat=parents)
+            return -self.problem.merits(self._parameters_of(points.T), to_beat=parents)
 
         def remember_parents(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
             """In the next generation, each trial takes its parent's place only if it is as good."""
@@ -91,7 +156,7 @@ class Evolution:
             maxiter=self._generations,
             tol=0,
             atol=_CONVERGED,
-            recombination=0.9,
+            recombination=_RECOMBINATION,
             init=self._population,
             rng=self._rng,
             polish=False,
@@ -100,44 +165,4 @@ class Evolution:
             callback=remember_parents,
         )
         self._population = result.population
-        self.merit = -result.fun
-        self._champions.append(result.x)
-        champion = self._parameters_of(result.x[None])
-        self.search.add_counterexamples(champion[0])
-        unchanged = self.search.extent == extent
-        self._checked_merits.append(self.merit if unchanged else float(self.search.merits(champion)[0]))
-        past_the_first_round = len(self._champions) > 2
-        stalled = past_the_first_round and before > 0 and abs(self.merit - before) < _STALLED
-        self._finished = stalled and unchanged
-
-    def persist(self) -> None:
-        """Up to as many rounds again, while it still climbs or only the margins are lacking.
-
-        A round has few generations where runs are long, so the usual number of rounds may end far from the top.
-        """
-        for _ in range(ROUNDS):
-            climbs = self.checked_merit - max(self._checked_merits[:-2], default=np.inf) > _CLIMBING
-            if not (self.checked_merit > UNDEFINED and (climbs or self.checked_merit <= 0)):
-                break
-            self.advance()
-
-    def repaired(self, found: Evolved) -> Evolved:
-        """That candidate, unless it fails late or in some rare case. The search then goes on with those cases."""
-        for _ in range(_MOST_REPAIRS):
-            (parameters,) = self._parameters_of(found.point[None])
-            if found.choice.merit >= 0:
-                fails = self.search.add_rare_failures(parameters)
-            else:  # if the search's own cases pass it, they have missed something
-                fails = self.merit > 0 and (self.search.add_late_failures(parameters) or self.checked_merit < 0)
-            if not fails:
-                break
-            self._finished = False
-            self.advance()
-            found = self.best()
-        return found
-
-    def best(self) -> Evolved:
-        """Judged in full."""
-        candidates = np.vstack([self._champions, self._population])
-        best = self.search.best(self._parameters_of(candidates))
-        return Evolved(candidates[best.row], best)
+        return np.asarray(result.x)

@@ -5,10 +5,18 @@ from gym_lyapunov.report.study import HAS_MARGINS
 from sb3_ext.workflows.design import design
 from sb3_ext.workflows.study.plan import DesignArm
 
-_TUNING = 4  # raise it when the same seed would give other controllers, so that stored runs are made again
+_TUNING = 5  # raise it when the same seed would give other controllers, so that stored runs are made again
 
 
 def fingerprint(arm: DesignArm) -> str:
+    """Identify all that an arm's results depend on, so that a change makes its stored runs stale.
+
+    Args:
+        arm: The arm.
+
+    Returns:
+        16 hexadecimal digits.
+    """
     task = arm.design
     baselines = {name: controller.digest for name, controller in task.baseline_controllers.items()}
     parts = [task.built(given).digest for given in task.learner.subcontrollers]
@@ -18,7 +26,16 @@ def fingerprint(arm: DesignArm) -> str:
 
 
 def run(arm: DesignArm, seed: int) -> dict[str, object]:
-    """A kind of controller that does not suit the plant scores 0."""
+    """Run one design, without proofs.
+
+    Args:
+        arm: The arm.
+        seed: The design's.
+
+    Returns:
+        Plain data with each controller's score and whether it has its margins, the gain of learning, and the
+        performance bound. A kind of controller that does not suit the plant scores 0.
+    """
     found = design(arm.design, seed=seed, proof_budget=0).record.comparison
     values: dict[str, float] = {}
     for name in dict.fromkeys(["pid", "lqr", *found.entries]):
