@@ -12,7 +12,7 @@ Made = TypeVar("Made")
 _CACHE_SIZE = 2
 
 
-def kept_for_the_last_pairs(make: Callable[[First, Second], Made]) -> Callable[[First, Second], Made]:
+def cache_by_identity(make: Callable[[First, Second], Made]) -> Callable[[First, Second], Made]:
     """Cache the last two results of a function of two arguments.
 
     It works like `lru_cache`, for frozen records that have no hash: arguments match by identity, not by equality.

@@ -60,6 +60,7 @@ class Stopwatch:
         self.stages: dict[str, float] = {}
 
     def __call__(self, stage: str, fraction: float) -> None:
+        """Count the time from now towards this `stage`, and show the `fraction` of it that is done."""
         self.begin(stage)
         self.show(stage, fraction)
 

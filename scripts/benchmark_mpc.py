@@ -36,7 +36,7 @@ class Settings(NamedTuple):
     others: float = 1e-3  # on the other states
     effort: float = 1e-3
     moves: float = 1e-3
-    drift: float = 1e-2  # of each parameter in a sample, as a share of its range
+    drift: float = 1e-2  # of each parameter in a sample, as a fraction of its range
 
 
 _FACTORS = Settings(horizon=1.5, others=8, effort=8, moves=8, drift=4)

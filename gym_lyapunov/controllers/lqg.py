@@ -4,12 +4,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.controllers.base import Controller
 from gym_lyapunov.controllers.feedforward import SteadyStateTarget
 from gym_lyapunov.controllers.kalman_filter import KalmanFilter, StateEstimate
 from gym_lyapunov.controllers.reference_filter import ReferenceFilter
+from gym_lyapunov.controllers.state_feedback import StateFeedback
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.schema import Numbers
 from gym_lyapunov.symbolic import Vector, array
 
 
@@ -19,7 +18,7 @@ class _Observation(NamedTuple):
     estimate: StateEstimate
 
 
-class LQG(Controller):
+class LQG(StateFeedback):
     """`u = the input at the equilibrium - gain (the predicted error of the state)`, within the input limits.
 
     The equilibrium is that under the estimated disturbances, which gives integral action. `design` makes one for a loop
@@ -44,20 +43,14 @@ class LQG(Controller):
     """
 
     kind: Literal["lqr"] = "lqr"
-    gain: Numbers
     estimator: KalmanFilter
     shaping: ReferenceFilter | None = None
 
-    @property
-    def gains(self) -> Vector:
-        """The `gain`, always with a first axis for the points of the schedule."""
-        return self.gain if self.gain.ndim == 3 else self.gain[None]
-
     def _check(self) -> None:
-        n = len(self.states)
-        m = len(self.inputs)
-        self._require_shapes(gain=(self.n_points, m, n) if self.gain.ndim == 3 else (m, n))
-        self.estimator.check(self.n_points, n, len(self.signal_places), len(self.measured), m)
+        super()._check()
+        self.estimator.check(
+            self.n_points, len(self.states), len(self.signal_places), len(self.measured), len(self.inputs)
+        )
         if self.shaping is not None and not len(self.shaping.time) == len(self.shaping.rate) == len(self.targets):
             raise InputError("shaping needs a time and a rate for each target")
 

@@ -94,6 +94,7 @@ class Normaliser(Strict):
     clip: Positive
 
     def __call__(self, observation: Vector) -> Vector:
+        """Normalise and clip an `observation`, as `VecNormalize` does."""
         return np.clip((observation - self.mean) / self.std, -self.clip, self.clip)
 
 

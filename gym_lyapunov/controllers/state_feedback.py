@@ -36,7 +36,27 @@ class Integral(Strict):
     start: Numbers
 
 
-class LQR(Controller):
+class StateFeedback(Controller):
+    """What `LQR` and `LQG` have in common.
+
+    Attributes:
+        gain: The state feedback, of shape (n_inputs, n_states), or with a first axis for the points of a schedule.
+    """
+
+    gain: Numbers
+
+    @property
+    def gains(self) -> Vector:
+        """The `gain`, always with a first axis for the points of the schedule."""
+        return self.gain if self.gain.ndim == 3 else self.gain[None]
+
+    def _check(self) -> None:
+        n = len(self.states)
+        m = len(self.inputs)
+        self._require_shapes(gain=(self.n_points, m, n) if self.gain.ndim == 3 else (m, n))
+
+
+class LQR(StateFeedback):
     """`u = the input at the equilibrium - gain (x - the state there)`, within the input limits. It reads every state.
 
     Attributes:
@@ -55,7 +75,6 @@ class LQR(Controller):
     """
 
     kind: Literal["lqr"] = "lqr"
-    gain: Numbers
     integral: Integral | None = None
 
     @classmethod
@@ -89,15 +108,10 @@ class LQR(Controller):
             ) from None
         return cls(**frame(plant, point), gain=gain)
 
-    @property
-    def gains(self) -> Vector:
-        """The `gain`, always with a first axis for the points of the schedule."""
-        return self.gain if self.gain.ndim == 3 else self.gain[None]
-
     def _check(self) -> None:
+        super()._check()
         n = len(self.states)
         m = len(self.inputs)
-        self._require_shapes(gain=(self.n_points, m, n) if self.gain.ndim == 3 else (m, n))
         if unmeasured := [name for name in self.states if name not in self.measured]:
             raise InputError(f"state feedback without an estimator needs a sensor on {', '.join(unmeasured)}")
         if (integral := self.integral) is not None:

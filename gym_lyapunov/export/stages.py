@@ -6,7 +6,7 @@ import numpy as np
 
 from gym_lyapunov.controllers import Controller, Layer, Network
 from gym_lyapunov.symbolic import Tape, Traced, Vector, trace
-from gym_lyapunov.symbolic.summation import Sums
+from gym_lyapunov.symbolic.summation import CompensatedSums
 
 
 class Stages(NamedTuple):
@@ -79,7 +79,7 @@ def traced_law(controller: Controller, single: bool, layered: bool = False) -> T
     n_own = controller.n_memory
     act = _act(controller) if layered else trace(controller.law, n_readings, n_own)
     n_watched = n_own if single else 0  # entries of the memory that may be running sums
-    sums = Sums(act, range(n_readings, n_readings + n_watched), range(n_inputs, n_inputs + n_watched))
+    sums = CompensatedSums(act, range(n_readings, n_readings + n_watched), range(n_inputs, n_inputs + n_watched))
     nothing_lost = np.zeros(len(sums.places))
     n_memory = n_own + len(nothing_lost)
 

@@ -28,7 +28,7 @@ _MOST_REFINED = 1000  # gaps in one round
 _NO_GAIN_LIMIT = 1e4  # a gain margin beyond this is rounding
 
 
-class Figures(NamedTuple):
+class ClassicalMargins(NamedTuple):
     """The stability margins and sensitivity peaks of a loop. A margin is infinite where nothing limits it.
 
     Attributes:
@@ -61,7 +61,7 @@ def sensitivity_peak(sensitivity: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def figures(frequencies: np.ndarray, sensitivity: np.ndarray) -> Figures:
+def figures(frequencies: np.ndarray, sensitivity: np.ndarray) -> ClassicalMargins:
     """Read the margins of a stable loop from its sensitivity.
 
     Args:
@@ -84,7 +84,7 @@ def figures(frequencies: np.ndarray, sensitivity: np.ndarray) -> Figures:
     lags = np.angle(1 - 1 / at_crossover) % (2 * np.pi)
     phase = _least(np.minimum(lags, 2 * np.pi - lags))
     delay = _least(lags / _where_zero(half, frequencies))
-    return Figures(up, down, phase, delay, sensitivity_peak(sensitivity), disk_peak(sensitivity))
+    return ClassicalMargins(up, down, phase, delay, sensitivity_peak(sensitivity), disk_peak(sensitivity))
 
 
 def coarse_grid(steps: int, poles: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def notes(found: Comparison) -> list[str]:
         *breaches,
         *continuous,
         *_tolerances(found),
-        *_limit(found),
+        *_performance_bound(found),
     ]
 
 
@@ -85,7 +85,7 @@ def _tolerances(found: Comparison) -> list[str]:
     return [f"With one parameter changed at a time, {title} keeps its limits and bands for {spans}."]
 
 
-def _limit(found: Comparison) -> list[str]:
+def _performance_bound(found: Comparison) -> list[str]:
     """How the performance bound compares with the recommended controller's score."""
     bound = found.bound
     score = found.best.score.min_satisfaction

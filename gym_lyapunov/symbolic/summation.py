@@ -14,7 +14,7 @@ _Form = dict[int, float]
 """A linear combination: the coefficient of each expression, by its hash."""
 
 
-class Sums:
+class CompensatedSums:
     """The states of a step that add a small increment to themselves, as integrals and slow estimates do.
 
     In float32 such an increment is lost once it is below half a unit in the state's last place, and the state stalls.

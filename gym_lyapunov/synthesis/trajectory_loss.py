@@ -38,7 +38,7 @@ _SETTLED_BY = 0.7  # the latest deadline as a fraction of a run, and that of a r
 _ROUNDING = 1e-9  # samples: a deadline that falls on a sample must not be rounded down to the one before
 
 
-class Assessed(NamedTuple):
+class LossResult(NamedTuple):
     """The trajectory loss of some runs, with its gradient and their outcomes.
 
     Attributes:
@@ -160,7 +160,7 @@ class TrajectoryLoss:
         self._only_the_shortfall = np.eye(step.n_out)[-1]
 
     @np.errstate(all="ignore")
-    def __call__(self, runs: Runs, weights: np.ndarray, level: float) -> Assessed:
+    def __call__(self, runs: Runs, weights: np.ndarray, level: float) -> LossResult:
         """Simulate some runs, and differentiate the loss of each.
 
         Args:
@@ -188,7 +188,7 @@ class TrajectoryLoss:
         short_under_errors = (runs.demands == Demand.UNDER_ERRORS) & below_level & (self._level_under_errors > 0)
         exceeded = final.exceeded[:, 0] != 0
         specified = runs.demands != Demand.REST
-        return Assessed(
+        return LossResult(
             shortfall=final.shortfall[:, 0],
             gradient=gradient.weights,
             degrees=np.where(counts, degrees, np.inf),

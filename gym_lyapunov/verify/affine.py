@@ -14,7 +14,7 @@ import numpy as np
 from gym_lyapunov.symbolic import Op, Tape
 from gym_lyapunov.symbolic.jit import inner
 from gym_lyapunov.verify import forms, intervals
-from gym_lyapunov.verify.derivatives import second_derivative, slopes
+from gym_lyapunov.verify.derivatives import partial_derivatives, second_derivative
 from gym_lyapunov.verify.forms import DISCONTINUOUS, SMOOTH, UNDEFINED, middle_and_radius
 from gym_lyapunov.verify.intervals import OVERFLOW, ROUNDING, TINY, Interval, add, enclose, exact_integer_result, scale
 
@@ -273,7 +273,7 @@ def _linearize(values: AffineForms, out: int, op: int, i: int, j: int, result: I
         sag = scale((min(second_order[0], 0.0), max(second_order[1], 0.0)), -0.5 * x_radius**2 * SUM_ROUNDING)
         remainder = add((min(at_low[0], at_high[0]), max(at_low[1], at_high[1])), sag)
     else:
-        by_x, by_y = slopes(op, x, y, 0.0, result)
+        by_x, by_y = partial_derivatives(op, x, y, 0.0, result)
         if not math.isfinite(by_x[0] + by_x[1] + by_y[0] + by_y[1]):
             _combine_with_error(values, out, 0.0, i, 0.0, j, result)
             return False

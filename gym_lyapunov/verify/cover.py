@@ -11,9 +11,9 @@ from gym_lyapunov.progress import StageProgress
 from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.claims import Claim
 from gym_lyapunov.verify.intervals import TINY
+from gym_lyapunov.verify.invariant_set import InvariantSet
 from gym_lyapunov.verify.parts import Bounds, ProofMethod, Request, Verdict
 from gym_lyapunov.verify.program import FlowProgram
-from gym_lyapunov.verify.recurrence import InvariantSet
 
 _MOST_PARTS = 200_000
 _BATCH = 16  # parts that are proved at once. It is fixed, so that the outcome does not depend on the cores

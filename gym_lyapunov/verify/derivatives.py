@@ -23,7 +23,7 @@ _TANH_SECOND_DERIVATIVE = 0.77  # just above its largest value, 4 / (3 sqrt(3))
 
 
 @inner()
-def slopes(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tuple[Interval, Interval]:
+def partial_derivatives(op: int, a: Interval, b: Interval, c: float, result: Interval) -> tuple[Interval, Interval]:
     """Enclose an instruction's derivatives with respect to its two operands.
 
     Args:

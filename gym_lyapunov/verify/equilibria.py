@@ -67,7 +67,11 @@ class LoopEquilibrium(NamedTuple):
             The generators, as columns, of a zonotope about the origin that contains the deviation.
         """
         count = self.generators.shape[1]
-        own = [states.centre - self.centre, states.slopes[:, :count] - self.generators, states.slopes[:, count:]]
+        own = [
+            states.centre - self.centre,
+            states.generators[:, :count] - self.generators,
+            states.generators[:, count:],
+        ]
         return np.asarray(self.metric.transform @ np.column_stack([*own, np.diag(states.slack)]))
 
     def distance(self, states: Zonotope) -> float:

@@ -72,8 +72,8 @@ class EquilibriumEnclosure:
                 return None
             reached = np.abs(mapped.ranges).max(axis=0) * free
             if (reached <= half_widths).all():
-                padded = Zonotope.stacked(guess, offsets).slopes
-                return guess._replace(slopes=padded[:size] + padded[size:])
+                padded = Zonotope.stacked(guess, offsets).generators
+                return guess._replace(generators=padded[:size] + padded[size:])
             half_widths = np.maximum(half_widths, _INFLATION * reached * SUM_ROUNDING)
         return None
 
@@ -82,18 +82,18 @@ class EquilibriumEnclosure:
 
         It comes with each signal's largest deviation from the fit, at those points and at two corners.
         """
-        count = conditions.slopes.shape[1]
+        count = conditions.generators.shape[1]
         places = np.vstack([np.zeros(count), np.eye(count), -np.eye(count), np.ones(count), -np.ones(count)])
-        solved = self._equilibria.solve(conditions.centre + places @ conditions.slopes.T)
+        solved = self._equilibria.solve(conditions.centre + places @ conditions.generators.T)
         signals = solved[:, :-1]
         if not solved[:, -1].all():
             return None, signals[0]
         guess = Zonotope.of(signals[0].copy(), (signals[1 : count + 1] - signals[count + 1 : -2]).T / 2)
         fixed = ~self._equilibria.free
         guess.centre[fixed] = self._equilibria.nominal[fixed]
-        guess.slopes[fixed] = 0.0
+        guess.generators[fixed] = 0.0
         targets = conditions.rows(slice(self._n_varied, None))
         guess.centre[self._moved] = targets.centre
-        guess.slopes[self._moved] = targets.slopes
+        guess.generators[self._moved] = targets.generators
         guess.slack[self._moved] = targets.slack
-        return guess, np.abs(signals - guess.centre - places @ guess.slopes.T).max(axis=0)
+        return guess, np.abs(signals - guess.centre - places @ guess.generators.T).max(axis=0)

@@ -117,13 +117,13 @@ class Flowpipe:
         time: int = 0,
         n_smooth: int = 0,
     ) -> None:
-        fixed = constants.slopes.shape[1]
+        fixed = constants.generators.shape[1]
         self._n = len(start.centre)
         # Product symbols are kept for the one parameter that spreads the constants most.
-        spreads = np.abs(constants.slopes) / (np.abs(constants.ranges).max(axis=0)[:, None] + TINY)
+        spreads = np.abs(constants.generators) / (np.abs(constants.ranges).max(axis=0)[:, None] + TINY)
         with_products = bool(spreads.any())
         self._propagator = make_propagator(
-            tape, True, limits, metric, fixed, start.slopes.shape[1], 0, n_smooth, with_products
+            tape, True, limits, metric, fixed, start.generators.shape[1], 0, n_smooth, with_products
         )
         self._propagator.values.counts[PARAMETER] = spreads.sum(axis=0).argmax() if with_products else 0
         start.put(self._propagator.values)

@@ -13,7 +13,7 @@ import numpy as np
 from gym_lyapunov.symbolic import Op, Tape
 from gym_lyapunov.symbolic.jit import inner, kernel
 from gym_lyapunov.verify import derivatives, intervals
-from gym_lyapunov.verify.derivatives import slopes
+from gym_lyapunov.verify.derivatives import partial_derivatives
 from gym_lyapunov.verify.intervals import OVERFLOW, ROUNDING, TINY, Interval, add, enclose
 
 USES = (intervals.__name__, derivatives.__name__, Tape.__module__)
@@ -139,7 +139,7 @@ def propagate(tape: Tape, forms: MeanValueForms) -> None:
         if worst_status == UNDEFINED or not abs(result[0]) + abs(result[1]) < OVERFLOW:
             status[out] = UNDEFINED
             continue
-        by_a, by_b = ((c, c), (1.0, 1.0)) if op == Op.ADD_SCALED else slopes(op, a, b, c, result)
+        by_a, by_b = ((c, c), (1.0, 1.0)) if op == Op.ADD_SCALED else partial_derivatives(op, a, b, c, result)
         constant = result[0] == result[1]
         if constant or not math.isfinite(by_a[0] + by_a[1] + by_b[0] + by_b[1]):
             status[out] = SMOOTH if constant else DISCONTINUOUS

@@ -12,9 +12,9 @@ from gym_lyapunov.verify.claims import Claim, bad_in_time, nominal_tolerance
 from gym_lyapunov.verify.equilibria import LoopEquilibria, LoopEquilibrium
 from gym_lyapunov.verify.flow import ARRIVED, GOING, Goal
 from gym_lyapunov.verify.flowpipe import Flowpipe, Metric
+from gym_lyapunov.verify.invariant_set import InvariantSet, InvariantSetSearch
 from gym_lyapunov.verify.loop import NominalLoop, step_limit_for
 from gym_lyapunov.verify.program import FlowProgram, InitialSet
-from gym_lyapunov.verify.recurrence import InvariantSet, InvariantSetSearch
 from gym_lyapunov.verify.terminal import TerminalSet, errors_within
 
 # The work that Python does for a part, during which the other cores wait.

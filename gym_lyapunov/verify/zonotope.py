@@ -29,13 +29,13 @@ class Zonotope(NamedTuple):
 
     Attributes:
         centre: The centre, of shape (n,).
-        slopes: The generator matrix G, of shape (n, symbols).
+        generators: The generator matrix G, of shape (n, symbols).
         slack: The half-widths of the remainder, of shape (n,).
         ranges: The rows (low, high) of the box, of shape (2, n).
     """
 
     centre: np.ndarray
-    slopes: np.ndarray
+    generators: np.ndarray
     slack: np.ndarray
     ranges: np.ndarray
 
@@ -93,7 +93,7 @@ class Zonotope(NamedTuple):
         Returns:
             The projection, with the same symbols.
         """
-        return Zonotope(self.centre[places], self.slopes[places], self.slack[places], self.ranges[:, places])
+        return Zonotope(self.centre[places], self.generators[places], self.slack[places], self.ranges[:, places])
 
     def with_symbols(self, count: int) -> "Zonotope":
         """Enclose the zonotope in one with fewer generators.
@@ -104,8 +104,8 @@ class Zonotope(NamedTuple):
         Returns:
             The zonotope whose slack has absorbed the other generators.
         """
-        slack = (self.slack + np.abs(self.slopes[:, count:]).sum(axis=1)) * SUM_ROUNDING
-        return self._replace(slopes=self.slopes[:, :count], slack=slack)
+        slack = (self.slack + np.abs(self.generators[:, count:]).sum(axis=1)) * SUM_ROUNDING
+        return self._replace(generators=self.generators[:, :count], slack=slack)
 
     def put(self, values: AffineForms, first: int = 0) -> None:
         """Copy the zonotope into consecutive registers.
@@ -115,10 +115,10 @@ class Zonotope(NamedTuple):
             first: The register of the first coordinate.
         """
         rows = slice(first, first + len(self.centre))
-        width = self.slopes.shape[1]
+        width = self.generators.shape[1]
         values.generators[rows] = 0.0
         values.centre[rows] = self.centre
-        values.generators[rows, :width] = self.slopes
+        values.generators[rows, :width] = self.generators
         values.slack[rows] = self.slack
         values.ranges[rows] = self.ranges.T
         values.length[rows] = width
@@ -139,7 +139,7 @@ class Zonotope(NamedTuple):
         """
         return cls(
             centre=values.centre[registers].copy(),
-            slopes=values.generators[registers, : values.counts[USED]].copy(),
+            generators=values.generators[registers, : values.counts[USED]].copy(),
             slack=values.slack[registers].copy(),
             ranges=values.ranges[registers].T.copy(),
         )
@@ -156,7 +156,7 @@ def image(tape: Tape, inputs: Zonotope, room: int) -> Zonotope | None:
     Returns:
         The enclosure, or None if the function may be undefined on the set.
     """
-    values = make_affine_forms(tape.n_registers, min(inputs.slopes.shape[1] + room, MOST_SYMBOLS))
+    values = make_affine_forms(tape.n_registers, min(inputs.generators.shape[1] + room, MOST_SYMBOLS))
     inputs.put(values)
     _evaluate(tape, values)
     return None if (values.status[tape.outputs] == UNDEFINED).any() else Zonotope.taken(values, tape.outputs)

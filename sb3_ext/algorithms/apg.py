@@ -15,7 +15,7 @@ from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.errors import InputError, count, number, positive, require_known
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.synthesis.runs import BaseRequirements, Draws, Runs
-from gym_lyapunov.synthesis.trajectory_loss import Assessed, TrajectoryLoss, steps_for
+from gym_lyapunov.synthesis.trajectory_loss import LossResult, TrajectoryLoss, steps_for
 from sb3_ext.algorithms.ppo import LOG_POINTS
 from sb3_ext.backend.callbacks import members, pass_at_once
 from sb3_ext.checkpoints.durable import Durable
@@ -122,7 +122,7 @@ class MaxMinAPG(Durable):
         self.further: BaseRequirements | None = None  # `design` sets it, for a correction
         self._hardest: Runs | None = None
         self._breaches: Runs | None = None
-        self._assessed: Assessed | None = None  # in the last update
+        self._assessed: LossResult | None = None  # in the last update
         if _init_setup_model:
             self._setup_model()
 
@@ -264,7 +264,7 @@ class MaxMinAPG(Durable):
             callback.on_training_end()
         return self
 
-    def _update(self, loss: TrajectoryLoss, runs: Runs) -> Assessed:
+    def _update(self, loss: TrajectoryLoss, runs: Runs) -> LossResult:
         """Take one Adam step on the loss of these runs, keep the hardest of them, and move the level."""
         hidden, last = self.policy.optimizer.param_groups
         parameters = [*hidden["params"], *last["params"]]

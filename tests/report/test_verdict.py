@@ -34,7 +34,7 @@ def test_where_none_has_its_margins_the_verdict_opens_with_that_and_names_the_ke
 
 def test_a_local_estimate_is_never_worded_as_a_bound():
     best = SimpleNamespace(score=SimpleNamespace(min_satisfaction=0.5))
-    (line,) = notes._limit(
+    (line,) = notes._performance_bound(
         SimpleNamespace(
             bound=PerformanceBound(0.875, 0.004, [], True), best=best, task=saturated_integrator_task(start={"x": 1})
         )

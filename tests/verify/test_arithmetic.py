@@ -72,7 +72,7 @@ EXACT = {op: lambda a, b, f=f: f(a) for op, f in EXACT.items()} | {
 @numba.njit
 def bounds(op, a, b):
     result = intervals.enclose(op, a, b, C)
-    return result, derivatives.slopes(op, a, b, C, result)
+    return result, derivatives.partial_derivatives(op, a, b, C, result)
 
 
 @given(spans, spans, st.floats(0, 1))
@@ -124,8 +124,8 @@ def test_forms_enclose_a_function_with_kinks_and_jumps(seed):
 
 def holds(zonotope, fixed, point):
     """Whether the set has this point for these values of its first symbols, by a linear program."""
-    left = point - zonotope.centre - zonotope.slopes[:, : len(fixed)] @ fixed
-    columns = np.hstack([zonotope.slopes[:, len(fixed) :], np.diag(zonotope.slack + 1e-12)])
+    left = point - zonotope.centre - zonotope.generators[:, : len(fixed)] @ fixed
+    columns = np.hstack([zonotope.generators[:, len(fixed) :], np.diag(zonotope.slack + 1e-12)])
     size = np.abs(columns).sum(axis=1, keepdims=True)
     return linprog(np.zeros(columns.shape[1]), A_eq=columns / size, b_eq=left / size[:, 0], bounds=(-1, 1)).success
 
@@ -148,10 +148,10 @@ def test_affine_forms_hold_a_function_with_kinks_and_jumps(seed):
     given = Zonotope.of(rng.normal(size=3) / 3, rng.uniform(-1, 1, (3, 4)) * 10 ** rng.uniform(-5, -0.6))
     found = image(traced.tape, given, 64)
     xi = np.clip(rng.uniform(-1.3, 1.3, (2000, 4)), -1, 1)
-    values = traced(given.centre + xi @ given.slopes.T)
+    values = traced(given.centre + xi @ given.generators.T)
     assert ((found.ranges[0] <= values) & (values <= found.ranges[1])).all()
-    left = np.abs(values - found.centre - xi @ found.slopes[:, :4].T)
-    assert (left <= np.abs(found.slopes[:, 4:]).sum(axis=1) + found.slack + 1e-14).all()
+    left = np.abs(values - found.centre - xi @ found.generators[:, :4].T)
+    assert (left <= np.abs(found.generators[:, 4:]).sum(axis=1) + found.slack + 1e-14).all()
     assert all(holds(found, *pair) for pair in zip(xi[:8], values, strict=False))
 
 
@@ -170,10 +170,10 @@ def test_a_flowpipe_holds_each_run_of_a_loop_with_a_parameter_through_many_reduc
     metric = Metric(eye, eye, np.ones(3))
     pipe = Flowpipe(traced.tape, limits, metric, box.rows(slice(3)), box.rows(slice(3, 4)), np.inf)
     xi = np.clip(rng.uniform(-1.5, 1.5, (12, 4)), -1, 1)
-    points = box.centre + xi @ box.slopes.T
+    points = box.centre + xi @ box.generators.T
     for steps in (1, 2, 9, 30, 80):
         assert pipe.advance(steps) == GOING
         for _ in range(steps):
             points[:, :3] = traced(points, np.zeros((12, 1)))[:, :3]
         assert all(holds(pipe.now, *pair) for pair in zip(xi, points[:, :3], strict=True))
-    assert np.abs(pipe.now.slopes).sum(axis=1).max() < 0.05
+    assert np.abs(pipe.now.generators).sum(axis=1).max() < 0.05

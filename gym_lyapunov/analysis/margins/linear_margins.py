@@ -15,7 +15,7 @@ from gym_lyapunov.analysis.scoring.breach import significant
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.linear.disk_margin import decibels, disk_gain, disk_phase
-from gym_lyapunov.linear.frequency_response import Figures, coarse_grid, figures, fine_response
+from gym_lyapunov.linear.frequency_response import ClassicalMargins, coarse_grid, figures, fine_response
 from gym_lyapunov.linear.stability import KINK_OFFSET, STABLE_BELOW
 from gym_lyapunov.linear.systems import Feedback, Systems
 from gym_lyapunov.loop import ClosedLoop
@@ -38,7 +38,9 @@ _SAME_JACOBIAN = 1e-5  # the relative difference up to which the Jacobians on tw
 _ONE = np.ones(1)
 _ZERO = np.zeros(1)
 _INFINITE = np.full(1, np.inf)
-_NO_MARGINS = Figures(gain_up=_ONE, gain_down=_ONE, phase=_ZERO, delay=_ZERO, sensitivity=_INFINITE, disk=_INFINITE)
+_NO_MARGINS = ClassicalMargins(
+    gain_up=_ONE, gain_down=_ONE, phase=_ZERO, delay=_ZERO, sensitivity=_INFINITE, disk=_INFINITE
+)
 _NO_POLES = np.zeros(0, dtype=complex)
 
 
@@ -130,7 +132,7 @@ class _Examined(NamedTuple):
     stable: bool
     frequencies: np.ndarray
     sensitivity: np.ndarray  # at each input
-    figures: Figures
+    figures: ClassicalMargins
 
     def loop_gain(self, place: int, dt: float) -> LoopGain:
         """The loop gain at one input.
@@ -218,7 +220,7 @@ class LinearAnalysis:
         """The worst margins over the inputs and the examined operating points."""
         found = self._examined
         dt = self._task.plant.dt
-        each = Figures(*np.array([item.figures for item in found]).swapaxes(0, 1))  # by point and input
+        each = ClassicalMargins(*np.array([item.figures for item in found]).swapaxes(0, 1))  # by point and input
         unstable = np.array([[not item.stable] for item in found])
         disk_peaks = np.where(unstable, np.inf, each.disk)
         point, place = map(int, np.unravel_index(disk_peaks.argmax(), each.disk.shape))
@@ -297,7 +299,7 @@ class LinearAnalysis:
         return np.array(list(dict.fromkeys(map(tuple, chosen))))
 
     def _severity(self, positions: np.ndarray) -> np.ndarray:
-        """The `Figures` at each position, with the margins inverted so that higher is worse. Infinite if unstable."""
+        """The `ClassicalMargins` at each position, turned so that higher is worse. Infinite if unstable."""
         new = list({row.tobytes(): row for row in positions if row.tobytes() not in self._severities}.values())
         for start in range(0, len(new), _BATCH):
             batch = np.array(new[start : start + _BATCH])

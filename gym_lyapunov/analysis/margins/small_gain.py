@@ -15,7 +15,7 @@ from gym_lyapunov.analysis.margins.open_loop import OpenLoop, Side
 from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.linear.stability import KINK_OFFSET
 from gym_lyapunov.linear.systems import Feedback
-from gym_lyapunov.memo import kept_for_the_last_pairs
+from gym_lyapunov.memo import cache_by_identity
 from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.margins import AskedMargins
@@ -67,7 +67,7 @@ class _SampledErrors:
         return np.asarray(changes / (delayed_part + TINY))
 
 
-@kept_for_the_last_pairs
+@cache_by_identity
 def _sampled_errors(task: Task, _: AskedMargins) -> _SampledErrors:
     return _SampledErrors(task)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import ClosedLoop, Process, Recorder, Trajectory
-from gym_lyapunov.memo import kept_for_the_last_pairs
+from gym_lyapunov.memo import cache_by_identity
 from gym_lyapunov.tasks import Task
 
 
@@ -23,7 +23,7 @@ def responses(task: Task, controller: Law, cases: np.ndarray, steps: int) -> Tra
     return _recorder(task, controller).run(cases, steps)
 
 
-@kept_for_the_last_pairs
+@cache_by_identity
 def _recorder(task: Task, controller: Law) -> Recorder:
     return Recorder(ClosedLoop(Process(task.plant, task.loop_setup), controller), task.operating_point)
 

@@ -11,7 +11,7 @@ from gym_lyapunov.analysis.scoring.settling import oscillating, watch
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import Perturbation
 from gym_lyapunov.loop.process import UNPERTURBED
-from gym_lyapunov.memo import kept_for_the_last_pairs
+from gym_lyapunov.memo import cache_by_identity
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import Value
 from gym_lyapunov.tasks import Task
@@ -229,6 +229,6 @@ class Scorer:
         return Outcomes(*(part.reshape(len(parameters), len(cases), *part.shape[1:]) for part in outcomes))
 
 
-@kept_for_the_last_pairs
+@cache_by_identity
 def _as_specified(task: Task, controller: Law) -> Scorer:
     return Scorer(task, lambda _: controller, 0)

@@ -201,6 +201,7 @@ class SystemOutputs:
         self._left_out = {*states, *self.direct}
 
     def __call__(self, x: Vector, **params: object) -> dict[str, object]:
+        """The system's outputs by name, at the state `x` and these `params`."""
         values = self._values(x, np.zeros(self._system.ninputs), params)
         pairs = zip(self._system.output_labels, values, strict=False)
         return {label: value for label, value in pairs if label not in self._left_out}

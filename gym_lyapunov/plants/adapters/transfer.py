@@ -112,6 +112,7 @@ class Transfer:
         self._require_single_poles(params)
 
     def __call__(self, x: Vector, u: Vector, **params: Value) -> Vector:
+        """dx/dt of the realisation, per second, at the state `x`, the inputs `u` and these `params`."""
         sources = {**params, **dict(zip(self._inputs, u, strict=True))}
         derivatives = []
         for block, (a, columns) in zip(self._blocks, self._equations(params), strict=True):

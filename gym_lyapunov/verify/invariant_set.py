@@ -145,7 +145,7 @@ class InvariantSetSearch:
         n = len(box.axes)
         metric = self._equilibrium.metric
         transform = box.goal.transform
-        difference = Zonotope.of(np.zeros(n), np.hstack([np.zeros_like(box.start.slopes), box.axes]))
+        difference = Zonotope.of(np.zeros(n), np.hstack([np.zeros_like(box.start.generators), box.axes]))
         doubled_metric = Metric(
             np.kron(np.eye(2), metric.transform), np.kron(np.eye(2), metric.inverse), np.tile(metric.scale, 2)
         )
@@ -155,8 +155,8 @@ class InvariantSetSearch:
         shrunk = False
         while not shrunk and pair.steps < 2 * self._steps and pair.advance(period) == GOING:
             remaining = pair.now.rows(slice(n, None))
-            sizes = np.abs(transform @ np.column_stack([remaining.centre, remaining.slopes])).sum(axis=1)
-            rounding = (n + 2) * EPSILON * (np.abs(remaining.centre) + np.abs(remaining.slopes).sum(axis=1))
+            sizes = np.abs(transform @ np.column_stack([remaining.centre, remaining.generators])).sum(axis=1)
+            rounding = (n + 2) * EPSILON * (np.abs(remaining.centre) + np.abs(remaining.generators).sum(axis=1))
             shrunk = (sizes + np.abs(transform) @ (remaining.slack + rounding)).max() < _SHRUNK * box.goal.radius
         self._work += pair.work
         return shrunk
