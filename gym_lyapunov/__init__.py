@@ -33,6 +33,7 @@ from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.pipeline import Candidate, Design, DesignContext, Method, design
 from gym_lyapunov.plants import Plant
+from gym_lyapunov.schema import Numbers
 from gym_lyapunov.simulation import simulate
 from gym_lyapunov.symbolic import array
 from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, Tuned, UnsuitedError, tune
@@ -69,6 +70,7 @@ __all__ = [
     "Method",
     "Network",
     "NonFiniteError",
+    "Numbers",
     "OperatingPoint",
     "Parametrization",
     "Partition",

@@ -14,7 +14,7 @@ from gym_lyapunov.controllers.interface import ControllerInterface
 from gym_lyapunov.controllers.law import require_sound_law
 from gym_lyapunov.controllers.registry import classes_by_kind, is_built_in
 from gym_lyapunov.errors import InputError, finite_array, located, number, require_known
-from gym_lyapunov.files import PathLike, digest, write_json
+from gym_lyapunov.files import JsonObject, PathLike, digest, write_json
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.symbolic import Vector, array, trace
 
@@ -177,7 +177,7 @@ class Controller(ControllerInterface):
         Returns:
             The memory, of shape (n_memory,).
         """
-        return array(self._initial(self.full_reading(reading)))
+        return np.atleast_1d(array(self._initial(self.full_reading(reading))))
 
     def take_over(self, reading: Vector, u: Vector) -> Vector:
         """Compute the memory for a bumpless transfer.
@@ -358,7 +358,7 @@ class Controller(ControllerInterface):
     @property
     def digest(self) -> str:
         """A hash that identifies the controller. Fields at their defaults do not count, so releases can add some."""
-        fields = self.model_dump(mode="json", exclude_defaults=True, context={"usual order": self.measured})
+        fields = self._as_json(exclude_defaults=True, context={"usual order": self.measured})
         return digest([self.kind, fields, *(each._law_digest for each in self._nested() if each.has_own_law)])
 
     @property
@@ -383,6 +383,19 @@ class Controller(ControllerInterface):
         stages = trace(self.initial, n), trace(self.take_over, n, m), trace(self.law, n, self.n_memory)
         return digest([each.tape.digest() for each in stages])
 
+    def _as_json(
+        self, exclude_none: bool = False, exclude_defaults: bool = False, context: object = None
+    ) -> JsonObject:
+        try:
+            return self.model_dump(
+                mode="json", exclude_none=exclude_none, exclude_defaults=exclude_defaults, context=context
+            )
+        except ValueError as error:
+            raise InputError(
+                f"{type(self).__name__} has a field that cannot be stored ({error}). "
+                "Declare an array as gym_lyapunov.Numbers."
+            ) from None
+
     def _nested(self) -> list["Controller"]:
         return [self, *(each for part in self.parts for each in part._nested())]
 
@@ -402,7 +415,9 @@ class Controller(ControllerInterface):
         for each in self._nested():
             if not is_built_in(type(each)):
                 with located(type(each).__name__):
-                    require_sound_law(each, each._law, len(each.rest_reading))
+                    if "kind" not in vars(each):  # `model_construct` does not notice
+                        raise InputError('give the class a kind, as in kind: Literal["mine"] = "mine"')
+                    require_sound_law(each, each._law)
 
     def require_storable(self) -> None:
         """Refuse a subclass whose file would open as another law.
@@ -482,7 +497,7 @@ class Controller(ControllerInterface):
             InputError: If the file would open as another law.
         """
         self.require_storable()
-        write_json(path, {"format": FORMAT, "kind": self.kind, **self.model_dump(mode="json", exclude_none=True)})
+        write_json(path, {"format": FORMAT, "kind": self.kind, **self._as_json(exclude_none=True)})
 
 
 def _is_bad_reading(y: ArrayLike, size: int) -> bool:

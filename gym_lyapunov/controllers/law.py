@@ -8,6 +8,9 @@ import numpy as np
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants.adapters.source import explained
 from gym_lyapunov.symbolic import Vector, trace
+from gym_lyapunov.symbolic.scalars import Scalar, is_symbolic
+
+_USAGE = "A reading is ({entries}), and _law returns (u, memory)."
 
 
 class Law(Protocol):
@@ -76,7 +79,7 @@ class Law(Protocol):
         """
 
 
-def require_sound_law(law: Law, unlimited: Callable[[Vector, Vector], tuple[Vector, Vector]], n_reading: int) -> None:
+def require_sound_law(law: Law, unlimited: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> None:
     """Refuse a law that cannot be traced, or whose results have the wrong lengths.
 
     Such a result would be broadcast or cut off, and so give a wrong score without any error.
@@ -84,11 +87,11 @@ def require_sound_law(law: Law, unlimited: Callable[[Vector, Vector], tuple[Vect
     Args:
         law: The controller.
         unlimited: Its law before the input limits, whose clipping would hide a wrong length.
-        n_reading: The length of a reading.
 
     Raises:
         InputError: With the line and the edit, or with the lengths.
     """
+    entries = [*law.measured, *(f"the set-point of {name}" for name in law.nominal_targets)]
     n_inputs = len(law.rest_input)
 
     def step(reading: Vector, memory: Vector) -> dict[str, Vector]:
@@ -96,13 +99,30 @@ def require_sound_law(law: Law, unlimited: Callable[[Vector, Vector], tuple[Vect
         return {"u": np.ravel(u), "memory": np.ravel(following)}
 
     try:
-        size = trace(law.initial, n_reading).n_out
-        n_transferred = trace(law.take_over, n_reading, n_inputs).n_out
-        results = trace(step, n_reading, size).named(np.zeros(n_reading), np.zeros(size))
+        size = trace(law.initial, len(entries)).n_out
+        n_transferred = trace(law.take_over, len(entries), n_inputs).n_out
+        results = trace(step, len(entries), size).named(np.zeros(len(entries)), np.zeros(size))
     except Exception as error:
-        raise explained(error) from error
-    if len(results["u"]) != n_inputs:
-        raise InputError(f"_law gives {len(results['u'])} values for the inputs, but the plant has {n_inputs}")
-    for hook, given in (("_law", len(results["memory"])), ("_take_over", n_transferred)):
+        failure = f"{explained(error)} {_USAGE.format(entries=', '.join(entries))}"
+    else:
+        failure = _wrong_length(n_inputs, size, len(results["u"]), len(results["memory"]), n_transferred)
+    if kept := [name for name, value in vars(law).items() if _holds_a_symbol(value)]:
+        failure = (
+            f"it keeps a signal in self.{kept[0]}. Return that in the memory, and give its first value in _initial."
+        )
+    if failure:
+        raise InputError(failure)
+
+
+def _wrong_length(n_inputs: int, size: int, n_given: int, n_following: int, n_transferred: int) -> str:
+    if n_given != n_inputs:
+        hint = "" if size else " Without an _initial, the memory is empty."
+        return f"_law gives {n_given} values for the inputs, but the plant has {n_inputs}.{hint}"
+    for hook, given in (("_law", n_following), ("_take_over", n_transferred)):
         if given != size:
-            raise InputError(f"{hook} gives a memory of length {given}, but _initial gives one of length {size}")
+            return f"{hook} gives a memory of length {given}, but _initial gives one of length {size}"
+    return ""
+
+
+def _holds_a_symbol(value: object) -> bool:
+    return isinstance(value, Scalar) or (isinstance(value, np.ndarray) and is_symbolic(value))

@@ -1,9 +1,11 @@
 """Saturated linear feedback of the measured state, with or without integral action."""
 
+from collections.abc import Mapping
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import model_validator
 
 from gym_lyapunov.controllers.base import NO_MEMORY, Controller
 from gym_lyapunov.controllers.interface import frame
@@ -76,6 +78,13 @@ class LQR(StateFeedback):
 
     kind: Literal["lqr"] = "lqr"
     integral: Integral | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_an_estimator(cls, data: object) -> object:
+        if isinstance(data, Mapping) and "estimator" in data and "estimator" not in cls.model_fields:
+            raise InputError("a regulator with an estimator is an LQG. Build that, or derive your class from it.")
+        return data
 
     @classmethod
     def design(cls, plant: Plant, Q: ArrayLike, R: ArrayLike, point: OperatingPoint | None = None) -> Self:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from gym_lyapunov.controllers.base import FORMAT, Controller
 from gym_lyapunov.controllers.registry import classes_by_kind
-from gym_lyapunov.errors import located, require_known
+from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.files import PathLike, read_json
 
 
@@ -36,9 +36,12 @@ def load_controller(path: PathLike) -> Controller:
 
 
 def _of_its_kind(data: Mapping[str, object]) -> Controller:
-    keys = [key for key, value in data.items() if value is not None]
-    kinds = classes_by_kind(Controller, keys)  # type: ignore[type-abstract]
-    require_known("controller kind", [data.get("kind")], kinds)
+    data = {key: value for key, value in data.items() if value is not None}
+    kinds = classes_by_kind(Controller, data)  # type: ignore[type-abstract]
+    try:
+        require_known("controller kind", [data.get("kind")], kinds)
+    except InputError as error:
+        raise InputError(f"{error} A kind of your own opens in Python, once its class is defined.") from None
     with located(""):
         return kinds[str(data["kind"])].model_validate(data)
 

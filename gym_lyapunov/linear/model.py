@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gym_lyapunov.errors import InputError, require_known
+from gym_lyapunov.errors import InputError, number, require_known
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuated import ActuatedPlant
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.trim import OperatingPoint, OperatingPoints, find_operating_point
+from gym_lyapunov.trim.equilibria import require_plant
 
 if TYPE_CHECKING:
     import control
@@ -50,6 +51,8 @@ class LinearModel:
     outputs: tuple[str, ...]
 
     def __getitem__(self, point: int) -> "LinearModel":
+        if self.A.ndim == 2:
+            raise IndexError("this model is of a single operating point")
         return replace(self, A=self.A[point], B_delayed=self.B_delayed[point], C=self.C[point])
 
     @property
@@ -136,7 +139,8 @@ def linearize(
 
     Args:
         plant: The plant. For a task's, pass `task.plant` and `task.operating_point`.
-        point: Where to linearise, by default at the origin. Rows of points give a model for each.
+        point: Where to linearise, by default at the origin. Rows of points give a model for each. One that you build
+            yourself is taken as it is, whether it is an equilibrium or not.
         outputs: The names of the states or outputs that make up y. By default they are every state, or the outputs
             of a transfer function.
         dead_time: Whether the inputs arrive after their dead times, as they do in the plant, or at once.
@@ -155,7 +159,12 @@ def linearize(
         >>> model.A.shape, model.B.shape, bool(abs(model.poles).max() > 1)
         ((2, 2), (2, 1), True)
     """
+    require_plant(plant)
+    number("extra_delay", extra_delay, 0)
     point = find_operating_point(plant) if point is None else point
+    if point.x.shape[-1:] != (plant.n_states,) or point.u.shape[-1:] != (plant.n_inputs,):
+        raise InputError(f"the point needs {plant.n_states} states and {plant.n_inputs} inputs, as the plant has")
+    outputs = [outputs] if isinstance(outputs, str) else outputs
     outputs = tuple(plant.measurable if outputs is None else outputs)
     names = list(point.parameters)
     params = np.reshape(list(point.parameters.values()), (len(names), *point.x.shape[:-1])).T

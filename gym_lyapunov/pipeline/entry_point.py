@@ -137,8 +137,13 @@ def design(
     with located(spec_file):
         _require_room_at_the_target(task)
     _import_before_forking()
-    with threadpool_limits(1, user_api="blas"):  # the matrices are tiny, so more threads only wait on each other
-        comparison, model = compare(task, request, stopwatch)
+    try:
+        with threadpool_limits(1, user_api="blas"):  # the matrices are tiny, so more threads only wait on each other
+            comparison, model = compare(task, request, stopwatch)
+    except BaseException:
+        if folder is not None and folder is not out:  # a caller that brings its own `RunFolder` sees to that
+            folder.after_stop()  # which frees it for another try if nothing was finished
+        raise
     stopwatch.pause()
     remarks = [] if folder is None else list(folder.remarks.values())
     result = DesignResult(
@@ -157,6 +162,8 @@ def _all_methods(task: Task, given: Iterable[Method]) -> list[Method]:
         name = getattr(method, "name", None)
         if not (isinstance(name, str) and name):
             raise InputError(f'methods: {type(method).__name__} needs a name, as in name = "mine"')
+        if not callable(method.needs):
+            raise InputError(f"methods: the needs of {name} must be a method, which takes the task and gives names")
         is_repeated = sum(getattr(other, "name", None) == name for other in methods) > 1
         if is_repeated or (name == LEARNED and not isinstance(method, LearningMethod)):
             raise InputError(f"methods: the name {name} is taken by another method or a baseline. Choose another.")

@@ -56,7 +56,7 @@ class Candidate:
         margins_cost: How much higher its kind scores without the margins, at least.
         base: The name of the earlier candidate that it corrects.
         learning: The record of its training.
-        model: The SB3 model that was trained for it.
+        model: For the learned controller alone, the SB3 model that becomes the design's `model`.
         score: From 0 to 1. The design fills this in, for the methods that come later.
         has_margins: Whether it has the margins that the spec asks for. The design fills this in too.
 
@@ -89,7 +89,7 @@ class Method(ABC):
         title: In sentences, such as "tuned PID". If it is empty, the name serves.
         rank: Among controllers that are as good as each other, the lowest rank is recommended. It stands for how
             complex they are: PID has 10, LQR 20 and a network 60.
-        in_main_process: Whether it must run in the caller's process, as a method that keeps a model must. The
+        in_main_process: Whether it must run in the caller's process, as the learner must. The
             others run side by side in forked processes, and their candidates come back by pickle.
 
     Example:

@@ -84,12 +84,16 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
     analysis = AnalysisStage(task, context.seed, scheduler)
     drawing = DrawingStage(task, context.seed, scheduler, context.folder is not None, LEARNED in request.compared)
 
+    def start_on_the_leader(entries: Mapping[str, Entry]) -> str:
+        leader = recommend(entries)
+        analysis.start_diagnosis(leader, entries[leader])
+        proofs.start_region(leader, entries[leader])
+        return leader
+
     def start_early(entries: Mapping[str, Entry], all_tuned: bool) -> None:
         """Start what the later stages are likely to need, to keep the cores busy while other methods still work."""
         if entries and all_tuned:
-            leader = recommend(entries)
-            analysis.start_diagnosis(leader, entries[leader])
-            proofs.start_region(leader, entries[leader])
+            start_on_the_leader(entries)
         for name, entry in entries.items():
             analysis.start_robustness(name, entry)
             proofs.start_first_attempt(name, entry)
@@ -118,10 +122,8 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
 
     # 2. Start all that the present leader needs. Only a refutation can still change which one that is.
     scheduler.stop_lowering_priority()
-    leader = recommend(entries)
     proofs.start_all(entries)
-    analysis.start_diagnosis(leader, entries[leader])
-    proofs.start_region(leader, entries[leader])
+    leader = start_on_the_leader(entries)
     drawing.start(entries, leader, synthesis.learning)
     for name, entry in entries.items():
         analysis.start_robustness(name, entry)

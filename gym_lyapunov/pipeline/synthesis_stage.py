@@ -1,5 +1,6 @@
 """The first stage of a design: a candidate by each method, scored, replayed and saved as soon as it is found."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,13 +12,14 @@ from gym_lyapunov.analysis.scoring.replay import confirmed_score
 from gym_lyapunov.analysis.scoring.responses import activity
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.controllers.network import idle_base
-from gym_lyapunov.errors import InputError
+from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.files import JsonObject
 from gym_lyapunov.pipeline.folder import controller_file
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, Method
 from gym_lyapunov.pipeline.scheduler import Job, Scheduler
 from gym_lyapunov.plants.integration.sampling import Sampling
 from gym_lyapunov.progress import Progress
-from gym_lyapunov.report.result import LEARNED, Correction, Entry, Learning
+from gym_lyapunov.report.result import LEARNED, PROOF_KEYS, Correction, Entry, Learning
 from gym_lyapunov.synthesis.optimizer.tuning import UnsuitedError
 from gym_lyapunov.tasks import Task
 
@@ -114,7 +116,7 @@ class SynthesisStage:
         try:
             self._find_here(method, earlier)
         except UnsuitedError as error:
-            self.omitted[method.name] = str(error)
+            self.omitted[method.name] = _sentence(error)
 
     def wait(self) -> None:
         """Wait until every method that was started has ended, and note in `omitted` those that do not suit."""
@@ -122,7 +124,7 @@ class SynthesisStage:
             try:
                 self._scheduler.result(job)
             except UnsuitedError as error:
-                self.omitted[name] = str(error)
+                self.omitted[name] = _sentence(error)
         self._on_scored({name: entry for name, entry in self.entries.items() if name in self._jobs}, True)
 
     def _find(self, method: Method, earlier: Mapping[str, Candidate], progress: Progress) -> _Scored:
@@ -153,6 +155,9 @@ class SynthesisStage:
             raise InputError(f"methods: the fit of {method.name} must return Candidate(controller)")
         if candidate.base not in (None, *method.needs(self._task)) or candidate.base in self.omitted:
             raise InputError(f"methods: the base of {method.name} must be one of the earlier candidates")
+        with located(f"methods: {method.name}"):
+            _ = candidate.controller.digest  # which refuses a field that cannot be stored
+            details = _plain(candidate.details)
         if candidate.base is not None and idle_base(candidate.controller):  # a correction of zero has its base's law
             evaluated = self._scored[candidate.base].entry
         else:
@@ -162,9 +167,13 @@ class SynthesisStage:
             controller=candidate.controller,
             file=controller_file(self._stems[method.name]),
             rank=method.rank,
-            details=candidate.details,
+            details=details,
             margins_cost=candidate.margins_cost,
         )
+        if taken := sorted(details.keys() & {*replace(entry, details={}).as_json(), *PROOF_KEYS}):
+            raise InputError(
+                f"methods: {method.name}: result.json has its own {taken[0]}. Give that detail another name."
+            )
         return _Scored(replace(candidate, score=entry.score.min_satisfaction, has_margins=entry.margins.met), entry)
 
     def _evaluate(self, name: str, controller: Controller, progress: Progress) -> Entry:
@@ -191,3 +200,15 @@ class SynthesisStage:
     def _receive(self, name: str, scored: _Scored) -> None:
         self._keep(name, scored)
         self._on_scored(self.entries, all(job.ending is not None for job in self._jobs.values()))
+
+
+def _sentence(error: UnsuitedError) -> str:
+    return f"{str(error).rstrip('.')}."
+
+
+def _plain(details: JsonObject) -> JsonObject:
+    """With lists and numbers in place of NumPy's own, as result.json needs them."""
+    try:
+        return dict(json.loads(json.dumps(details, default=lambda value: value.tolist(), allow_nan=False)))
+    except (AttributeError, TypeError, ValueError):
+        raise InputError("details must map names to finite numbers, text, lists or arrays") from None

@@ -19,6 +19,7 @@ from gym_lyapunov.verify import Certificate
 from gym_lyapunov.versions import versions
 
 FORMAT = 1
+PROOF_KEYS = ("proof", "covers_ranges", "proved_bounds")  # of a controller in result.json
 """The version of the layout of result.json."""
 LEARNED = "learned"
 """The name of the learned controller."""
@@ -84,7 +85,7 @@ class Entry:
         fields = {"kind": self.controller.kind, **figures, "file": self.file, **self.details}
         if (proof := self.certificate) is None:
             return fields
-        return {**fields, "proof": proof.outcome, "covers_ranges": proof.covers_ranges, "proved_bounds": proof.bounds}
+        return fields | dict(zip(PROOF_KEYS, (proof.outcome, proof.covers_ranges, proof.bounds), strict=True))
 
 
 class NetworkRejection(NamedTuple):

@@ -206,7 +206,7 @@ def breach(task: Task, titles: Titles, name: str, found: Breach | None) -> list[
     else:
         reaches = _told_apart(found.reaches * unit.factor, found.limit * unit.factor)
         what = f"{found.state} reaches {reaches} against {unit.text(found.limit, 'g')}"
-    return [f"{subject(titles, name)} exceeds a limit by {found.time:.4g} s: {what}, {case(task, found.case)}."]
+    return [f"{subject(titles, name)} exceeds a limit within {found.time:.4g} s: {what}, {case(task, found.case)}."]
 
 
 def continuous(task: Task, titles: Titles, name: str, found: Continuous | None) -> list[str]:

@@ -58,6 +58,7 @@ def find_operating_points(
     Returns:
         At least one equilibrium, the easiest to hold first.
     """
+    require_plant(plant)
     fixed = dict(target or dict.fromkeys(plant.states, 0.0))
     outputs = plant.outputs_among(fixed)
     if not set(fixed) <= set(plant.states):
@@ -67,6 +68,19 @@ def find_operating_points(
     solutions = solve_equilibria(plant.equilibrium_equations((), outputs), limits, fixed, guess or {})
     points = [OperatingPoint(signals[: plant.n_states], signals[-plant.n_inputs :]) for signals in solutions]
     return points if len(points) == 1 else sorted(points, key=lambda point: _difficulty(plant, point))
+
+
+def require_plant(plant: object) -> None:
+    """Refuse anything else in place of a `Plant`. The usual slip is to pass the task.
+
+    Args:
+        plant: What was passed.
+    """
+    if not isinstance(plant, Plant):
+        raise InputError(
+            f"expected a Plant, not a {type(plant).__name__}. A task has its plant as task.plant, and its "
+            "equilibrium as task.operating_point."
+        )
 
 
 def _difficulty(plant: Plant, point: OperatingPoint) -> tuple[int, float, float]:

@@ -34,6 +34,10 @@ class OperatingPoint:
     u: np.ndarray
     parameters: Mapping[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        for name in ("x", "u"):
+            object.__setattr__(self, name, np.atleast_1d(np.asarray(getattr(self, name), dtype=np.float64)))
+
 
 @dataclass(frozen=True, eq=False)
 class OperatingPoints:

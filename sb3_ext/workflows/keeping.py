@@ -60,13 +60,13 @@ def train_and_keep_the_best(
     keeper = _KeepBest(task, seed, model, steps // evaluations // model.n_envs, progress)
     model.learn(steps, keeper, reset_num_timesteps=not model.num_timesteps)
     progress(1.0)
-    best = keeper.judge.best(keeper.networks)
+    best = keeper.selector.best(keeper.networks)
     last = best.of(keeper.networks).layers[-1]
     head = {"action_net.weight": th.tensor(last.weight), "action_net.bias": th.tensor(last.bias)}
     model.policy.load_state_dict({**keeper.weights[best.row], **head})
     network = best.of(keeper.networks) if best.authority == 1 else _deployed(model)  # as float32 has rounded it
-    score = float(keeper.judge.satisfactions(network).min())
-    perfect = score == 1 and keeper.judge.is_perfect(network)
+    score = float(keeper.selector.satisfactions(network).min())
+    perfect = score == 1 and keeper.selector.is_perfect(network)
     return Trained(network, keeper.curve, keeper.curve[best.row].steps, score, perfect)
 
 
@@ -106,7 +106,7 @@ class _KeepBest(ShowProgress):
     def __init__(self, task: Task, seed: int, model: BaseAlgorithm, period: int, progress: StageProgress) -> None:
         super().__init__(period, progress)
         self.task = task
-        self.judge = PolicySelector(task, seed, _deployed(model))
+        self.selector = PolicySelector(task, seed, _deployed(model))
         self.networks: list[Network] = []
         self.weights: list[dict[str, th.Tensor]] = []
         self.curve: list[CurvePoint] = []
@@ -125,7 +125,7 @@ class _KeepBest(ShowProgress):
         network = _deployed(self.model)
         self.networks.append(network)
         self.weights.append({name: tensor.clone() for name, tensor in model.policy.state_dict().items()})
-        satisfactions = self.judge.satisfactions(network)
+        satisfactions = self.selector.satisfactions(network)
         episodes = [episode["r"] for episode in model.ep_info_buffer or ()]
         mean_return = float(np.mean(episodes)) if episodes else None
         self.curve.append(CurvePoint(model.num_timesteps, satisfactions.tolist(), mean_return))
@@ -134,7 +134,7 @@ class _KeepBest(ShowProgress):
         self.logger.dump(model.num_timesteps)
         super().on_period()
         stops_early = isinstance(model, MaxMinAPG | MaxMinPPO)
-        perfect = stops_early and satisfactions.min() == 1 and self.judge.is_perfect(network)
+        perfect = stops_early and satisfactions.min() == 1 and self.selector.is_perfect(network)
         return not (perfect or self._has_diverged())
 
     def _has_diverged(self) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.simple_plants import SLEDGE_TASK
 
-from gym_lyapunov import LQR, Controller, InputError, score
+from gym_lyapunov import LQR, Controller, InputError, Numbers, load_controller, score
 
 
 def controller_with(**hooks):
@@ -26,9 +26,19 @@ def relay(self, reading, memory):
     return np.array([-1.0 if reading[0] > 0 else 1.0]), memory
 
 
+def integrating_on_itself(self, reading, memory):
+    self._total = getattr(self, "_total", 0) + reading[0]
+    return np.array([-self._total]), memory
+
+
 @pytest.mark.parametrize(
     ("hooks", "message"),
     [
+        ({"_law": integrating_on_itself}, r"keeps a signal in self\._total"),
+        (
+            {"_law": lambda self, reading, memory: -reading[:1]},
+            r"A reading is \(x, v\), and _law returns \(u, memory\)",
+        ),
         ({"_law": relay}, r"Slip: a branch.*test_law.py, line \d+ .*np.where"),
         (
             {"_law": lambda self, reading, memory: (-reading, memory)},
@@ -44,3 +54,21 @@ def relay(self, reading, memory):
 def test_a_slip_is_refused_with_its_cause(hooks, message):
     with pytest.raises(InputError, match=message):
         score(SLEDGE_TASK, controller_with(**hooks))
+
+
+def test_an_array_field_is_stored_if_it_is_declared_as_numbers():
+    class Bare(Controller):
+        kind: Literal["bare_array"] = "bare_array"
+        k: np.ndarray
+
+        def _law(self, reading, memory):
+            return -self.k @ reading, memory
+
+    class Declared(Bare):
+        kind: Literal["declared_array"] = "declared_array"
+        k: Numbers
+
+    with pytest.raises(InputError, match=r"Declare an array as gym_lyapunov\.Numbers"):
+        Bare(**SLEDGE_TASK.frame, k=np.ones((1, 2))).save("own.json")
+    Declared(**SLEDGE_TASK.frame, k=[[1, 2]]).save("own.json")
+    assert load_controller("own.json")([1, 1]) == [-3]

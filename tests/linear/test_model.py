@@ -132,3 +132,20 @@ def test_a_point_without_a_finite_derivative_is_refused():
     plant = Plant(lambda x, u: u - np.arccos(1 - x), dt=DT, method="euler", states={"x": (0, 2)}, inputs={"u": (0, 3)})
     with pytest.raises(InputError, match="no finite derivative"):
         linearize(plant, OperatingPoint(np.zeros(1), np.zeros(1)))
+
+
+def test_usual_slips_are_understood_or_refused():
+    lag = Plant(lambda x, u: 2 * u - x, dt=0.1, states={"speed": (-5, 5)}, inputs={"u": (-1, 1)})
+    model = linearize(lag, OperatingPoint([1], [0.5]), outputs="speed")
+    assert model.outputs == ("speed",)
+    assert model.A[0, 0] == pytest.approx(np.exp(-0.1))
+    with pytest.raises(IndexError, match="single operating point"):
+        model[0]
+    with pytest.raises(InputError, match="needs 1 states and 1 inputs"):
+        linearize(lag, OperatingPoint([1, 2], [0.5]))
+    with pytest.raises(InputError, match="extra_delay"):
+        linearize(lag, extra_delay=-1)
+    task = Task(lag, horizon=1, start={"speed": 1}, objectives={"low": {"peak": "speed", "good": 1, "bad": 2}})
+    for function in (linearize, find_operating_point):
+        with pytest.raises(InputError, match=r"not a Task.*task\.plant"):
+            function(task)

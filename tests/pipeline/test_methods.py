@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.simple_plants import SLEDGE_TASK
 
@@ -109,3 +110,21 @@ class Bare(Method):
 def test_a_wrong_method_is_refused_by_name(methods, only, message):
     with pytest.raises(InputError, match=message):
         run(methods, only)
+
+
+class Detailed(Method):
+    name = "detailed"
+
+    def __init__(self, **details):
+        self.details = details
+
+    def fit(self, task, context, earlier):
+        return Candidate(LQR(**task.frame, gain=[[2, 2]]), details=self.details)
+
+
+def test_details_may_be_arrays_but_replace_no_figure_and_a_failed_design_frees_its_folder():
+    assert run([Detailed(poles=np.array([1.0, 2]))], "detailed").result["controllers"]["detailed"]["poles"] == [1, 2]
+    for key in ("min_satisfaction", "proof"):
+        with pytest.raises(InputError, match=f"has its own {key}"):
+            run([Detailed(**{key: 1})], "detailed", out="run")
+    assert not Path("run").exists()

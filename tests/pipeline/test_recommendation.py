@@ -57,4 +57,6 @@ def test_among_failures_one_that_keeps_the_limits_comes_first_and_a_breach_is_to
     peak = plain_run(plant, found.controllers["rash"], [1, 0], 100)[0][:, 1].min()
     assert [row["min_satisfaction"] for row in found.result["controllers"].values()] == [0, 0]
     assert found.recommended == "slow"
-    assert f"rash exceeds a limit by 0.55 s: v reaches {peak:.3g} against -0.5, from x = 1." in found.result["notes"]
+    assert (
+        f"rash exceeds a limit within 0.55 s: v reaches {peak:.3g} against -0.5, from x = 1." in found.result["notes"]
+    )

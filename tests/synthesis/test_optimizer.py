@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.simple_plants import FAST, discrete_task, settle_task
 
-from gym_lyapunov import Parametrization, Plant, Task, tune
+from gym_lyapunov import InputError, Parametrization, Plant, Task, tune
 from gym_lyapunov.analysis.scoring.case_samples import Cases
 from gym_lyapunov.analysis.scoring.scorer import Outcomes
 from gym_lyapunov.analysis.scoring.scores import score
@@ -159,3 +159,28 @@ def test_the_last_check_finds_a_failure_in_a_sliver_of_the_cases():
 def test_tuning_gives_up_the_score_that_the_sliver_forbids():
     free, confined = (tune(task, [OneGain(task)]).controller.gain[0, 0] for task in map(sliver_task, (5, 0.7312)))
     assert confined <= 0.501 < 0.6 < free
+
+
+def test_a_limit_that_the_last_check_shows_exceeded_counts_at_a_score_of_zero_too():
+    unreachable = {"fast": {"settle": "x", "band": 0.05, "good": 0.1, "bad": 0.5}}
+    task = sliver_task(0.7312).changed(objectives=unreachable, margins="none")
+    tuned = tune(task, [OneGain(task)])
+    assert tuned.merit.tier == Tier.SCORES_ZERO
+    assert tuned.controller.gain[0, 0] <= 0.501
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        ({"guesses": lambda self: np.array([0.5])}, "guesses must give rows of numbers from 0 to 1"),
+        ({"guesses": lambda self: np.array([[3.0]])}, "guesses must give rows of numbers from 0 to 1"),
+        ({"parameters": lambda self, points: points[0]}, r"a row of n_parameters \(1\) for each row"),
+        ({"controller": lambda self, values: LQR(**self.task.frame, gain=[[values[0], 0]])}, "model_construct"),
+    ],
+)
+def test_a_slip_in_a_parametrization_is_refused_with_its_cause(slip, message):
+    task = sliver_task(5)
+    with pytest.raises(InputError, match=f"Slip: .*{message}"):
+        tune(task, [type("Slip", (OneGain,), slip)(task)])
+    with pytest.raises(InputError, match="a list of at least one"):
+        tune(task, OneGain(task))

@@ -9,16 +9,16 @@ from gym_lyapunov.linear.stability import GROWS_ABOVE
 
 _STILL = 1e-3  # a run is at rest if, at its present speed, it would need 1,000 times its length to reach a band's edge
 _LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first run if that is more
-_WATCHED_LENGTHS = 16  # times the first run; beyond that, only runs with a settling time left to lose go on
-_WATCH_WORK = 3e9  # instructions for each doubling of the run; beyond that only the fastest-moving runs go on
+_WATCHED_LENGTHS = 16  # times the first run; beyond that, a run goes on only if it still satisfies a settling time
+_WATCH_WORK = 3e9  # arithmetic operations for each doubling of the runs; beyond that only the fastest-moving go on
 _FEWEST_WATCHED = 8  # runs that go on, whatever they cost
 _FEWEST_LENGTHS = 4  # a run that seems to fail goes on to this many times its first length
-_RUN_WORK = 3e6  # or for this many instructions, if that is longer
+_RUN_WORK = 3e6  # or for this many arithmetic operations, if that is longer
 _STEADY = 0.25  # a drift gets at least this fraction of the distance that its speed allows, which chatter does not
 _PREDICTED_DOUBLINGS = 30  # a billion samples ahead
 _MOST_LINEARISED = 64  # states; with a longer dead time, the runs alone decide
 _NOTICEABLE = 0.02  # of a signal's scale: a smaller swing is no oscillation, such as the chatter of dry friction
-_ONE_WAY = 0.99  # of the ranges that it fills: a signal that gets this far has not turned back
+_ONE_WAY = 0.99  # a signal whose net change is this fraction of its range has not turned back
 _NOT_DYING = 0.9  # a swing that keeps this fraction from one run's length to the next is lasting
 
 
@@ -26,7 +26,7 @@ class Watched(NamedTuple):
     """Runs that were continued past the horizon.
 
     Attributes:
-        runs: The vector of each run at its end.
+        runs: The state of each simulation at its end.
         lengths: The number of samples that each has lasted.
         leaves: Whether each signal cannot be said to stay in its band, of shape (n_runs, n_objectives).
     """

@@ -1,6 +1,6 @@
 """The tuner's cost function. Every controller is tuned to it, so that the comparison is fair.
 
-The optimizer minimises minus the *merit*: the spec's score, extended to have a slope everywhere. Each `Tier` has its
+The cost is the negative of the *merit*, which is the spec's score, smoothed and extended below 0. Each `Tier` has its
 own range of merits, so no gain in score makes up for lacking margins, exceeding a limit or being unstable.
 """
 
@@ -177,9 +177,10 @@ def _smooth_satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.nd
 
 
 def _smooth_settling_time(time: np.ndarray, last_miss: np.ndarray, never: np.ndarray, dt: float) -> np.ndarray:
-    """A settling time moves in whole samples, so the last error outside the band, in bands, fills in between.
+    """A settling time moves in whole samples, so this interpolates between them.
 
-    The narrower that miss, the nearer the time is to one sample less. A run that never settles is stretched by it.
+    `last_miss` is the last error outside the band, divided by the band. As it falls to 1, the time falls by one sample.
+    For a run that never settles, the time grows with it.
     """
     miss = np.maximum(last_miss, 1.0)
     return np.where(never, time * (1 + np.log(miss)), time - dt / miss)

@@ -74,6 +74,7 @@ class Evolution:
         generations = np.clip(problem.affordable(_BUDGET) / _POPULATION, _FEWEST_GENERATIONS, most)
         self._generations = int(generations) // USUAL_ROUNDS
         self._stalled = False
+        self._best: Evolved | None = None
 
     @property
     def merit(self) -> Merit:
@@ -100,6 +101,7 @@ class Evolution:
         """
         if self._stalled:
             return
+        self._best = None
         before = self.merit
         extent = self.problem.extent
         champion = self._evolve(progress)
@@ -112,26 +114,29 @@ class Evolution:
         self._stalled = past_the_first_round and before.tier == Tier.WORKS and not gained
 
     def best(self) -> Evolved:
-        """The best of the population and of each round's best."""
-        points = np.vstack([self._champions, self._population])
-        row, merit = self.problem.best(self._parameters_of(points))
-        return Evolved(points[row], merit)
+        """The best of the population and of each round's best. It is judged once after each round."""
+        if self._best is None:
+            points = np.vstack([self._champions, self._population])
+            row, merit = self.problem.best(self._parameters_of(points))
+            self._best = Evolved(points[row], merit)
+        return self._best
 
-    def is_refuted(self, found: Evolved) -> bool:
-        """Give a candidate its last check. The counterexamples join the problem, for the search to go on with.
-
-        Args:
-            found: From `best`.
+    def fails_its_last_check(self) -> bool:
+        """Check the `best` candidate on new cases. If it fails, it keeps the lower merit, and the search can go on.
 
         Returns:
             Whether it is clearly worse than the search has seen a candidate be.
         """
-        candidate = self._parameters(found.point)
+        point, merit = self.best()
+        candidate = self._parameters(point)
         self.problem.add_counterexamples(candidate, last=True)
-        checked = min(self.problem.merit(candidate).value, found.merit.value)
-        refuted = self.searched_merit.tier == Tier.WORKS and checked < self.searched_merit.value - _REFUTED
-        self._stalled &= not refuted
-        return refuted
+        checked = min(merit, self.problem.merit(candidate), key=lambda each: (each.tier, each.value))
+        seen = self.searched_merit
+        fails = checked.tier < seen.tier or (seen.tier == Tier.WORKS and checked.value < seen.value - _REFUTED)
+        if fails or checked.tier < merit.tier:
+            self._best = Evolved(point, checked)
+            self._stalled = False
+        return fails
 
     def _parameters(self, point: np.ndarray) -> np.ndarray:
         return np.asarray(self._parameters_of(point[None])[0])

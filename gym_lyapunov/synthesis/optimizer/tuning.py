@@ -2,15 +2,18 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import ValidationError
 
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import JsonObject
+from gym_lyapunov.plants.adapters.source import explained
 from gym_lyapunov.progress import StageProgress, part_of, unwatched
-from gym_lyapunov.symbolic import Vector
+from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.synthesis.optimizer.cost_function import Merit, Tier
 from gym_lyapunov.synthesis.optimizer.evolution import USUAL_ROUNDS, Evolution, Evolved
 from gym_lyapunov.synthesis.optimizer.problem import TuningProblem
@@ -20,7 +23,7 @@ _DECADES = 12  # over which a weight is searched, in scaled units
 _COMPLEXITY_COST = 0.002  # in merit: an integrator must earn its place
 _FAR_BEHIND = (0.8, 0.4, 0.15, 0.02)  # in merit, after the first rounds and then after each
 _MOST_CLIMBING_ROUNDS = 2 * USUAL_ROUNDS
-_MOST_LAST_CHECKS = 3
+_MOST_FAILED_CHECKS = 3  # after each, the search goes on for a round
 _LITTLE_LEFT = 0.98  # above this score, it is not worth asking what the margins cost
 
 
@@ -111,55 +114,79 @@ def tune(
     Returns:
         The best controller that was found. Its `merit.tier` tells whether it works.
     """
-    for each in parametrizations:  # with numbers, a fault in a user's law can be explained
-        task.require_fit(each.controller(each.parameters(each.guesses())[0]))
-    evolutions = {
-        each: Evolution(
+    if not (isinstance(parametrizations, Sequence) and parametrizations):
+        raise InputError("tune needs a list of at least one Parametrization, as in [Mine()]")
+    for each in parametrizations:
+        with located(type(each).__name__):
+            _require_sound(each, task)
+    forms = {
+        Evolution(
             TuningProblem(task, seed, each.controller, each.n_parameters), each.parameters, each.guesses(), seed
-        )
+        ): each
         for each in parametrizations
     }
-    racing = evolutions
-    found: dict[Parametrization, Evolved] = {}
-    last_checks = 0
+
+    def best_of(evolutions: Sequence[Evolution]) -> Evolution:
+        return max(evolutions, key=lambda each: each.best().merit.value - _COMPLEXITY_COST * forms[each].complexity)
+
+    racing = list(forms)
+    failed_checks = 0
     for number in itertools.count():
-        for place, evolution in enumerate(racing.values()):
+        for place, evolution in enumerate(racing):
             done = np.minimum(number + np.array([place, place + 1]) / len(racing), USUAL_ROUNDS)
             evolution.advance(part_of(progress, *done / (USUAL_ROUNDS + 1)))
-        leader = max(evolutions, key=lambda each: evolutions[each].merit.value)
-        contenders = _contenders(evolutions, evolutions[leader].merit, number)
+        leader = max(forms, key=lambda each: each.merit.value)
+        contenders = [each for each in forms if each is leader or not _is_far_behind(each, leader.merit, number)]
         if number + 1 < USUAL_ROUNDS:
             racing = contenders
-        elif number + 1 < _MOST_CLIMBING_ROUNDS and evolutions[leader].needs_more_rounds:
-            racing = {leader: evolutions[leader]}
+        elif number + 1 < _MOST_CLIMBING_ROUNDS and leader.needs_more_rounds:
+            racing = [leader]
         else:
-            found = {
-                each: found[each] if each in found and each not in racing else evolution.best()
-                for each, evolution in contenders.items()
-            }
-            winner = max(found, key=lambda each: found[each].merit.value - _COMPLEXITY_COST * each.complexity)
-            if last_checks == _MOST_LAST_CHECKS or not evolutions[winner].is_refuted(found[winner]):
+            winner = best_of(contenders)
+            if not winner.fails_its_last_check() or failed_checks == _MOST_FAILED_CHECKS:
                 break
-            last_checks += 1
-            racing = {winner: evolutions[winner]}
-    point, merit = found[winner]
+            failed_checks += 1
+            racing = [winner]
+    winner = best_of(contenders)  # the last check may have lowered a merit
+    form = forms[winner]
+    point, merit = winner.best()
     last_part = part_of(progress, USUAL_ROUNDS / (USUAL_ROUNDS + 1), 1)
-    margins_cost = _cost_of_the_margins(evolutions[winner].problem, winner, found[winner], seed, last_part)
+    margins_cost = _cost_of_the_margins(winner.problem, form, winner.best(), seed, last_part)
     progress(1.0)
-    controller = winner.controller(winner.parameters(point[None])[0])
-    return Tuned(type(controller).model_validate(controller.model_dump()), merit, winner.details(point), margins_cost)
+    controller = form.controller(form.parameters(point[None])[0])
+    return Tuned(type(controller).model_validate(controller.model_dump()), merit, form.details(point), margins_cost)
 
 
-def _contenders(
-    evolutions: Mapping[Parametrization, Evolution], leading: Merit, number: int
-) -> dict[Parametrization, Evolution]:
-    """Those that are not far behind after the round of this number. While none works, that is all of them."""
+def _require_sound(form: Parametrization, task: Task) -> None:
+    """Try it once, with numbers and then with symbols, so that a slip gets its cause before any time is spent."""
+    guesses = np.asarray(form.guesses())
+    if guesses.ndim != 2 or not guesses.size or not ((guesses >= 0) & (guesses <= 1)).all():
+        raise InputError("guesses must give rows of numbers from 0 to 1, as np.full((1, unknowns), 0.5) does")
+    points = guesses[[0] * (guesses.shape[1] + 1)]  # not square, so that mixed-up axes show
+    if np.shape(form.parameters(points)) != (len(points), form.n_parameters):
+        raise InputError(
+            f"parameters must give a row of n_parameters ({form.n_parameters}) for each row of points. "
+            "Take an unknown as points[:, 0]."
+        )
+    controller = form.controller(form.parameters(points)[0])
+    task.require_fit(controller)
+    n_reading = len(controller.rest_reading)
+
+    def law(parameters: Vector, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
+        return form.controller(parameters).law(reading, memory)
+
+    try:
+        trace(law, form.n_parameters, n_reading, controller.n_memory)
+    except ValidationError:
+        raise InputError("the parameters are symbols here, so build the controller with model_construct") from None
+    except Exception as error:
+        raise explained(error) from error
+
+
+def _is_far_behind(evolution: Evolution, leading: Merit, number: int) -> bool:
+    """After the round of this number. None is, while the leader does not work."""
     behind = _FAR_BEHIND[min(number, len(_FAR_BEHIND) - 1)]
-    return {
-        each: evolution
-        for each, evolution in evolutions.items()
-        if leading.tier < Tier.WORKS or evolution.searched_merit.value >= leading.value - behind
-    }
+    return leading.tier == Tier.WORKS and evolution.searched_merit.value < leading.value - behind
 
 
 def _cost_of_the_margins(
