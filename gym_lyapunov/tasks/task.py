@@ -258,6 +258,11 @@ class Task(Spec):
         return self.trim.holdable([*self.case_layout.moved, *self.set_points, *settled, *self.objective_signals])
 
     @property
+    def regulated(self) -> set[str]:
+        """The signals that have to end on their targets: those with a set-point, a settling time or an offset."""
+        return {*self.set_points, *(each.signal for each in self.objectives.values() if each.settles or each.offset)}
+
+    @property
     def named_states(self) -> list[str]:
         """The names of the states that have a set-point or an objective."""
         return [name for name in self.plant.states if name in (*self.set_points, *self.objective_signals)]

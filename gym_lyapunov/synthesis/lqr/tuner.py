@@ -61,6 +61,5 @@ def _held_signal_choices(task: Task) -> list[list[str]]:
 
     Holding a further one takes up a spare input, and can be impossible to do stably over the uncertain ranges.
     """
-    exact = {objective.signal for objective in task.objectives.values() if objective.settles or objective.offset}
-    needed = [name for name in task.held if name in {*task.set_points, *exact}]
+    needed = [name for name in task.held if name in task.regulated]
     return [task.held, needed] if 0 < len(needed) < len(task.held) else [task.held]

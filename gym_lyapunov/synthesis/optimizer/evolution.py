@@ -22,6 +22,7 @@ _WIDEST_SCATTER = 0.15  # about the best guess
 _RECOMBINATION = 0.9
 _CONVERGED = 1e-5  # the spread of the population's merits
 _CLIMBING = 0.1  # the gain in merit over two rounds
+_GATHERED = 0.05  # how far the median merit may lie below the best, for the population to have gathered there
 _STALLED = 2e-4  # a round's gain in merit. A sample of settling time is worth at least ten times that in most specs
 _REFUTED = 0.05  # the loss in merit at which a candidate has failed its last check
 
@@ -73,6 +74,7 @@ class Evolution:
         most = min(_GENERATIONS_PER_UNKNOWN * n_unknowns, _MOST_GENERATIONS)
         generations = np.clip(problem.affordable(_BUDGET) / _POPULATION, _FEWEST_GENERATIONS, most)
         self._generations = int(generations) // USUAL_ROUNDS
+        self._gathered = False
         self._stalled = False
         self._best: Evolved | None = None
 
@@ -83,18 +85,19 @@ class Evolution:
 
     @property
     def needs_more_rounds(self) -> bool:
-        """Whether it still climbs, or keeps the limits but does not work yet.
+        """Whether its best keeps the limits, but still climbs, is far ahead of the others or does not work yet.
 
         A round has few generations where runs are long, so the usual number of rounds may end far from the top.
         """
         earlier = max((merit.value for merit in self._merits[:-2]), default=np.inf)
         climbs = self.merit.value - earlier > _CLIMBING
-        return self.merit.tier > Tier.EXCEEDS_A_LIMIT and (climbs or self.merit.tier < Tier.WORKS)
+        return self.merit.tier > Tier.EXCEEDS_A_LIMIT and (climbs or not self._gathered or self.merit.tier < Tier.WORKS)
 
     def advance(self, progress: StageProgress = unwatched) -> None:
         """Evolve for one round, and add the best candidate's counterexamples to the problem.
 
-        Nothing more happens once a round has gained nothing on a candidate that worked, and found no counterexample.
+        Nothing more happens once the population has gathered about a candidate that works, and a round has neither
+        gained on that nor found a counterexample.
 
         Args:
             progress: Called with the fraction of the round that is done.
@@ -111,7 +114,7 @@ class Evolution:
         self._merits.append(self.problem.merit(self._parameters(champion)))
         past_the_first_round = len(self._champions) > 2
         gained = abs(self.merit.value - before.value) >= _STALLED or self.problem.extent != extent
-        self._stalled = past_the_first_round and before.tier == Tier.WORKS and not gained
+        self._stalled = past_the_first_round and before.tier == Tier.WORKS and self._gathered and not gained
 
     def best(self) -> Evolved:
         """The best of the population and of each round's best. It is judged once after each round."""
@@ -170,4 +173,5 @@ class Evolution:
             callback=remember_parents,
         )
         self._population = result.population
+        self._gathered = bool(np.median(result.population_energies) - result.fun < _GATHERED)
         return np.asarray(result.x)

@@ -103,12 +103,14 @@ class TuningProblem:
         self.cases = _first_of_each_box(tuning_cases(task, seed), self._per_box(_SEARCHED_WORK))
         self._checks = _first_of_each_box(checking_cases(task, seed), self._per_box(_CHECKED_WORK))
         self._perturbed = self.model_errors.drawn(_first_of_each_box(self.cases, _FEWEST_CASES))
+        self._followed = self._perturbed.rows(np.arange(0))  # those that fail late, and so are followed to their end
         self._most_cases = len(self.cases.box) + _MOST_COUNTEREXAMPLES
 
     @property
     def extent(self) -> tuple[int, ...]:
         """Counts of what candidates are rated on. One of them grows with each counterexample."""
-        return len(self.cases.box), len(self._perturbed.errors), self.steps, self._batch_margins.n_points
+        n_perturbed = len(self._perturbed.errors) + len(self._followed.errors)
+        return len(self.cases.box), n_perturbed, self.steps, self._batch_margins.n_points
 
     def affordable(self, budget: float) -> float:
         """How many candidates can be rated. Counting work, and not time, keeps a search repeatable.
@@ -171,6 +173,7 @@ class TuningProblem:
             self._add_worst_cases(candidate, checks)
         if self.margins is not None and len(self._perturbed.errors):
             self._add_worst_perturbed(candidate, checks, None if last else self.steps)
+            self._follow_late_failures(candidate)
         if self.steps < _LONGEST_SEARCHED * self.task.tuning_steps and self._fails_later(candidate):
             self.steps *= 2
 
@@ -238,6 +241,8 @@ class TuningProblem:
             degrees[going] = satisfactions(self.task, cases, outcomes)
         if self.margins is not None and (going := going & ~exceeds & (merits() >= to_beat)).any():
             failures = self._failures(parameters[going], perturbed, steps)
+            if steps is not None and len(perturbed.errors):
+                failures = np.hstack([failures, self._failures(parameters[going], self._followed, None)])
             shortfalls[going] = margin_shortfalls(peak_excess[going], failures)
         tiers = np.select(
             [~stable, exceeds, shortfalls > 0, ~(degrees.min(axis=1) > 0)],
@@ -281,16 +286,21 @@ class TuningProblem:
         rows = np.union1d(worst, thinned(failing, _MOST_FAILURES) if len(failing) else failing)
         self._perturbed = self._perturbed.joined(runs.rows(rows[rows >= known]))
 
+    def _follow_late_failures(self, candidate: np.ndarray) -> None:
+        """Under errors, a slow drift can take many times the search's runs to leave a band."""
+        if self._failures(candidate[None], self._followed, None).any():
+            return
+        soon, later = (self._failures(candidate[None], self._perturbed, steps)[0] for steps in (self.steps, None))
+        if later.any() and not soon.any():
+            self._followed = self._followed.joined(self._perturbed.rows(np.array([later.argmax()])))
+
     def _fails_later(self, candidate: np.ndarray) -> bool:
-        """Whether it leaves a band or a limit after the search has stopped looking."""
+        """Whether it leaves a band or a limit in one of the cases, after the search has stopped looking."""
         briefly, in_full = (
             satisfactions(self.task, self.cases, self._scorer.run(self.cases.values, candidate[None], steps))[0]
             for steps in (self.steps, None)
         )
-        if (in_full < briefly)[self.task.scorecard.settles].any():
-            return True
-        soon, later = (self._failures(candidate[None], self._perturbed, steps).any() for steps in (self.steps, None))
-        return bool(later and not soon)
+        return bool((in_full < briefly)[self.task.scorecard.settles].any())
 
     @cached_property
     def _last_checks(self) -> Cases:

@@ -1,11 +1,13 @@
 """PID, tuned to the same score, limits, starts and margins as every other controller."""
 
+from collections.abc import Sequence
+
 from gym_lyapunov.progress import StageProgress, unwatched
 from gym_lyapunov.synthesis.design_model import design_models
 from gym_lyapunov.synthesis.disturbance_model import needs_an_integrator
 from gym_lyapunov.synthesis.optimizer.cost_function import Tier
 from gym_lyapunov.synthesis.optimizer.tuning import Tuned, UnsuitedError, tune
-from gym_lyapunov.synthesis.pid.pairing import cascaded, pid_pairs
+from gym_lyapunov.synthesis.pid.pairing import Pair, cascaded, pid_pairs
 from gym_lyapunov.synthesis.pid.parametrization import PIDGains
 from gym_lyapunov.tasks import Task
 
@@ -27,8 +29,7 @@ def tune_pid(task: Task, seed: int = 0, progress: StageProgress = unwatched) -> 
     pairs = pid_pairs(task)
     models = design_models(task)
     middle_model = models[len(models) // 2]  # of the gain schedule
-    most_integrators = min(task.plant.n_inputs, len(pairs))
-    integrator_counts = [most_integrators] if needs_an_integrator(task) else [0, most_integrators]
+    integrator_counts = _integrator_counts(task, pairs)
     cascade = cascaded(task, pairs) or cascaded(task, pairs, for_its_lag=True)
     parametrizations = [
         PIDGains(task, middle_model, loops, count) for loops in (pairs, cascade) if loops for count in integrator_counts
@@ -41,3 +42,13 @@ def tune_pid(task: Task, seed: int = 0, progress: StageProgress = unwatched) -> 
             "the objectives do not name, or more phase lead than a PID has."
         )
     return best
+
+
+def _integrator_counts(task: Task, pairs: Sequence[Pair]) -> list[int]:
+    """How many of the first loops may integrate: none, those up to the last regulated signal, or one for each input.
+
+    A further integrator takes up a spare input, and may slowly drive another one into its limit.
+    """
+    most = min(task.plant.n_inputs, len(pairs))
+    needed = max((count for count, pair in enumerate(pairs[:most], 1) if pair.state in task.regulated), default=most)
+    return sorted({needed, most} if needs_an_integrator(task) else {0, needed, most})
