@@ -142,7 +142,7 @@ def test_the_references_have_every_key_name_and_option():
 
 def test_the_api_pages_have_every_public_name_and_env_class():
     text = "".join(page.read_text() for page in (DOCS / "api").glob("*.md"))
-    documented = set(re.findall(r"^\.\. auto\w+:: (\S+)", text, re.MULTILINE))
+    documented = set(re.findall(r"^\.\. (?:auto\w+|py:data):: (\S+)", text, re.MULTILINE))
     public = {f"{package.__name__}.{name}" for package in (gym_lyapunov, sb3_ext) for name in package.__all__}
     envs = {spec.entry_point.replace(":", ".") for env_id, spec in gym.registry.items() if is_ours(env_id)}
     assert not (public | envs) - documented

@@ -8,6 +8,7 @@ import pytest
 from support.controllers import network
 from support.fuzzy_systems import fuzzy_pd
 
+import gym_lyapunov
 from gym_lyapunov import Plant, Task, linearize, make_env, simulate
 from gym_lyapunov.analysis.scoring.run_program import RunProgram
 from gym_lyapunov.analysis.scoring.scorer import Scorer
@@ -146,7 +147,8 @@ def test_env_simulation_scorer_and_verifier_give_the_trajectory_of_a_loop_writte
 
 
 def test_the_contract_covers_every_kind_of_controller():
-    ours = {kind for kind in Controller.__subclasses__() if kind.__module__.startswith("gym_lyapunov")}
+    exported = [getattr(gym_lyapunov, name) for name in gym_lyapunov.__all__]
+    ours = {kind for kind in exported if isinstance(kind, type) and issubclass(kind, Controller)} - {Controller}
     assert {type(controller) for controller in CONTROLLERS.values()} == ours
 
 

@@ -48,11 +48,13 @@ def test_a_stopped_design_keeps_what_it_finished_and_says_so(number):
     assert load_controller("run/controllers/lqr.json").kind == "lqr"
 
 
-@pytest.mark.parametrize("stage", ["Refining", "Proving learned"])
+@pytest.mark.parametrize("stage", ["Refining", "Proving"])
 @pytest.mark.slow
 def test_a_trained_network_and_finished_proofs_outlive_a_later_interruption(stage):
-    def interrupt(current, share):
-        if current == stage:
+    def interrupt(current, fraction):
+        """The proofs run side by side, so which one ends first is not known."""
+        finished = Path("run/certificates/lqr.json").exists() and Path("run/export/learned.c").exists()
+        if finished if stage == "Proving" else current == stage:
             raise KeyboardInterrupt
 
     learner = {"steps": 2048, "correct": False, "refine": stage == "Refining"}
