@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
-from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers.feedforward import SteadyStateTarget
 from gym_lyapunov.linear import LinearModel
 from gym_lyapunov.symbolic import TINY
@@ -73,13 +72,9 @@ def needs_an_integrator(task: Task) -> bool:
     """
     if all(scenario.start is not None for scenario in task.scenarios.values()):
         return False
-    points = _thinned_points(task.trim.at(corner_conditions(task, task.trim)))
+    points = task.trim.at(corner_conditions(task, task.trim)).thinned(_MOST_POINTS)
     expected = [steady.u for _, steady in _steady_state_targets(task, points)]
     return bool(np.abs((points.u - expected) / task.scaling.u).max() > _NEGLIGIBLE)
-
-
-def _thinned_points(points: OperatingPoints) -> OperatingPoints:
-    return points.rows(thinned(np.arange(len(points.x)), _MOST_POINTS))
 
 
 def _steady_state_targets(task: Task, points: OperatingPoints) -> Iterator[tuple[np.ndarray, SteadyStateTarget]]:
@@ -95,7 +90,7 @@ def _steady_state_targets(task: Task, points: OperatingPoints) -> Iterator[tuple
 
 def _steady_state_errors(task: Task, model: LinearModel) -> tuple[np.ndarray, bool]:
     """How far the model drifts in a sample from each true equilibrium, and whether it misreads any output there."""
-    points = _thinned_points(task.corner_points)
+    points = task.corner_points.thinned(_MOST_POINTS)
     scaling = task.scaling
     input_error = 0.0 if task.asked_margins is None else task.asked_margins.input_error
     drifts = []

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.arrays import thinned
 from gym_lyapunov.symbolic import Traced, Vector
 
 
@@ -85,6 +86,17 @@ class OperatingPoints:
         """
         arrays = {name: values[indices] for name, values in vars(self).items() if name != "varied"}
         return replace(self, **arrays)
+
+    def thinned(self, most: int) -> "OperatingPoints":
+        """Select evenly spaced points, starting with the first.
+
+        Args:
+            most: The largest number of points to keep.
+
+        Returns:
+            Those points, in their order.
+        """
+        return self.rows(thinned(np.arange(len(self)), most))
 
 
 class EquilibriumMap(NamedTuple):

@@ -198,21 +198,6 @@ class ModelErrors:
         """
         return np.asarray(self.mismatch.layout.split(errors).delays.any(axis=-1))
 
-    def with_larger_gains(self, perturbed: PerturbedCases, factor: float) -> PerturbedCases:
-        """Scale the input errors, but never so far that an input changes its sign.
-
-        Args:
-            perturbed: The cases and their errors, which are not changed.
-            factor: Multiplies each input error.
-
-        Returns:
-            The same cases, with the scaled errors.
-        """
-        errors = perturbed.errors.copy()
-        gains = self.mismatch.layout.split(errors).gains
-        gains[:] = np.maximum(factor * gains, -1.0)
-        return perturbed._replace(errors=errors)
-
     def _rows(self, kind: str, values: np.ndarray) -> np.ndarray:
         """Rows of errors of one kind, without those that are all zero."""
         errors = self.mismatch.rows(kind, values)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import LQG
 from gym_lyapunov.controllers.reference_filter import ReferenceFilter
 from gym_lyapunov.files import JsonObject
@@ -239,7 +238,7 @@ class LQGWeights(Parametrization):
 
 def _uncertainty(task: Task) -> _Uncertainty:
     n = task.plant.n_states
-    corners = task.corner_points.rows(thinned(np.arange(len(task.corner_points)), _MOST_CORNERS))
+    corners = task.corner_points.thinned(_MOST_CORNERS)
     is_measured = [name in task.measured_parameters for name in task.varied]
     params = np.where(is_measured, corners.params[0], corners.params)  # the first corner point is the nominal one
     models = task.scaling.scaled(linearize(task.plant, replace(corners, params=params), task.outputs, dead_time=False))

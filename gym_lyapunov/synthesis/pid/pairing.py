@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
-from gym_lyapunov.arrays import thinned
 from gym_lyapunov.linear import linearize
 from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.synthesis.design_model import sensed_signals
@@ -136,7 +135,7 @@ def _pairing_costs(task: Task, names: list[str]) -> np.ndarray:
     integrator would then run away once the other loop closes or saturates (Skogestad and Postlethwaite, 2005).
     Nor may the loop's own gain change its sign anywhere that a set-point could be moved to.
     """
-    corners = task.corner_points.rows(thinned(np.arange(len(task.corner_points)), _MOST_POINTS))
+    corners = task.corner_points.thinned(_MOST_POINTS)
     gains = _frequency_responses(task, names, corners, _BANDWIDTH)
     distance_from_one = np.abs(np.log(np.abs(_relative_gain_array(gains)) + _NEGLIGIBLE_GAIN)).max(axis=0)
     steady_gains = _frequency_responses(task, names, corners, _STEADY_STATE)
