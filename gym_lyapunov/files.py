@@ -205,7 +205,7 @@ def require_unedited(path: PathLike) -> None:
     require_replaceable(path)
     if Path(path).exists():
         with located(path):
-            content = _read(path, MAX_JSON_BYTES)
+            content = read_bytes(path, MAX_JSON_BYTES)
             remedy = "so it is left alone. Choose another path, or delete it."
             if not _SEAL.search(content):
                 raise InputError(f"has no checksum that would show whether it was edited, {remedy}")
@@ -221,7 +221,19 @@ def _head(path: PathLike, size: int) -> bytes:
         raise InputError(f"cannot be read: {error.strerror}. Check the path.") from None
 
 
-def _read(path: PathLike, limit: int) -> bytes:
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    """Read a whole file, unless it is too large.
+
+    Args:
+        path: The file.
+        limit: The most bytes that it may have. No more than that is read.
+
+    Returns:
+        Its content.
+
+    Raises:
+        InputError: If it cannot be read, or is larger.
+    """
     content = _head(path, limit + 1)
     if len(content) > limit:
         raise InputError(f"the file is larger than the limit of {limit:,} bytes")
@@ -260,7 +272,7 @@ def read_versioned(path: PathLike, what: str, newest: int) -> tuple[int, dict[st
         InputError: If the file cannot be read, is not such an object, or has a newer format.
     """
     with located(path):
-        content = _read(path, MAX_JSON_BYTES)
+        content = read_bytes(path, MAX_JSON_BYTES)
         try:
             data = json.loads(content)
         except (ValueError, RecursionError) as error:
@@ -286,7 +298,7 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
             nested once its aliases are expanded.
     """
     with located(path):
-        content = _read(path, MAX_YAML_BYTES)
+        content = read_bytes(path, MAX_YAML_BYTES)
         try:
             _check_expansion(content)
             data = YAML(typ="safe", pure=True).load(content)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,8 @@ from pydantic import (
 )
 
 from gym_lyapunov.errors import InputError, require_known
+
+Default = TypeVar("Default")
 
 _QUANTITY = re.compile(
     r"(?P<value>.+?)\s*(?:(?P<degrees>deg|degs|degrees?|°)|rad|radians?)(?P<rate>/s(?:ec)?)?", re.IGNORECASE
@@ -80,6 +82,45 @@ def seconds(value: object) -> object:
     return value if found is None else found
 
 
+def percentage(value: object) -> float | None:
+    """Convert a percentage, such as "10%", to a fraction.
+
+    Args:
+        value: The user's value, of any type.
+
+    Returns:
+        The fraction, or None if the value is no percentage.
+    """
+    return with_unit(value, {"%": "0.01", "percent": "0.01"})
+
+
+def is_name(value: object) -> bool:
+    """Tell the name of a parameter from a number, with or without a unit.
+
+    Args:
+        value: The user's value, of any type.
+
+    Returns:
+        Whether it is text that could name an argument of a Python function.
+    """
+    return isinstance(value, str) and value.isidentifier()
+
+
+def stored_unless(default: Default, alias: str | None = None) -> Default:
+    """Declare a field that is left out of files and digests while it has its default.
+
+    Stored certificates and studies hold digests of specs, which a new field must not change.
+
+    Args:
+        default: The field's default.
+        alias: Its key in a spec, if that is not its name.
+
+    Returns:
+        What to assign to the field in the class's body.
+    """
+    return Field(default, alias=alias, exclude_if=lambda value: value == default)
+
+
 def angle_unit(value: object) -> str | None:
     """Find the unit in which to show a value that the user wrote in degrees.
 
@@ -114,6 +155,10 @@ def _pair(value: object) -> tuple[object, ...]:
     return tuple(value)
 
 
+def _as_pair(value: object) -> object:
+    return value if np.ndim(np.array(value, object)) else (value, value)
+
+
 def _rising(pair: tuple[float, float]) -> tuple[float, float]:
     if not pair[0] <= pair[1]:
         raise InputError(f"[{pair[0]:g}, {pair[1]:g}] is reversed. Write [low, high].")
@@ -143,8 +188,12 @@ Limits = Annotated[tuple[Bound, Bound], BeforeValidator(_pair)]
 """A pair [low, high] whose ends may be infinite. Their order is not checked here."""
 Range = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_rising)]
 """A finite pair [low, high] with low <= high."""
-Span = Annotated[Range, BeforeValidator(lambda value: value if np.ndim(np.array(value, object)) else (value, value))]
+Span = Annotated[Range, BeforeValidator(_as_pair)]
 """A range, or one number that stands for both its ends."""
+TimeSpan = Annotated[
+    tuple[SecondsOrZero, SecondsOrZero], BeforeValidator(_pair), AfterValidator(_rising), BeforeValidator(_as_pair)
+]
+"""A `Span` of times in seconds, which may be typed with units."""
 Numbers = Annotated[np.ndarray, BeforeValidator(_array), PlainSerializer(lambda array: array.tolist())]
 """A read-only array of finite numbers, which is stored as nested lists."""
 

@@ -7,7 +7,8 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, count, finite_array, located, number, require_known
 from gym_lyapunov.loop import Recorder
 from gym_lyapunov.loop.closed_loop import ClosedLoop
-from gym_lyapunov.loop.process import LoopSetup, Perturbation, Process
+from gym_lyapunov.loop.process import Process
+from gym_lyapunov.loop.setup import LoopSetup, Perturbation
 from gym_lyapunov.loop.trajectory import Trajectory
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.integration.selection import can_be_refined
@@ -31,7 +32,7 @@ def simulate(
 ) -> Trajectory:
     """Simulate a controller in closed loop, from one initial state, from several, or through a scenario.
 
-    The parameters are nominal, and a scenario takes the middle of its ranges. The run goes on past a state limit, and
+    The parameters are nominal, and a scenario takes the middle of its ranges. The run goes on past a limit, and
     `within_limits` on the result tells whether it crossed one.
 
     Args:
@@ -43,7 +44,7 @@ def simulate(
         bias: A constant that is added to each input after its limits: one number, or one for each input.
         noise: The half-width of extra uniform noise on the measurements: one number, or one for each sensor.
         delay: Extra dead time on every input, in whole samples.
-        seed: The seed of that noise, and of the noise of the task's sensors.
+        seed: The seed of that noise, and of the task's sensor noise and random signals.
 
     Returns:
         The recorded run. With several starts, its arrays have a first axis for the runs.
@@ -66,13 +67,17 @@ def simulate(
         task = plant
         plant = task.plant
     controller.require_fit(plant)
+    controller.require_same_levels(plant)
     if (start is None) == (scenario is None) or (task is None and start is None):
         raise InputError("give either a start or, with a task, the name of one of its scenarios")
     batch = np.array(start, dtype=object).shape[:-1][:1]  # the shape () for one start
     if start is not None:
         cases = finite_array("the start", start, (*batch, plant.n_states)).reshape(-1, plant.n_states)
     if task is None:
-        loop_setup = LoopSetup.bare(plant, plant.signals_for(controller.measured))
+        measured = plant.signals_for(controller.measured)
+        triples = zip(controller.measured, measured, controller.rest_reading.tolist(), strict=False)
+        angles = {name: rest for own, name, rest in triples if own in (controller.wrap or ())}
+        loop_setup = LoopSetup.bare(plant, measured, angles)
         require_known("sensor", loop_setup.sensors, [*plant.states, *loop_setup.outputs, *plant.params])
     else:
         task.require_readings(controller)

@@ -129,7 +129,7 @@ def judged(task: Task, settings: Settings, cases: Cases, steps: int) -> tuple[fl
         tally = card.open(process.about_nominal_equilibrium(state, setting.u)[0])
         for step in range(steps):
             begun = time.perf_counter()
-            u = control(measure(state), setting.values)
+            u = control(measure(state), setting.targets)
             seconds.append(time.perf_counter() - begun)
             state = advance(state, u)
             if not task.plant.inside(process.true_state(state)):

@@ -30,7 +30,7 @@ def with_steps(task: Task) -> Task:
 def largest_step(task: Task, name: str) -> float:
     """Of this set-point in the spec, or from a start to it. Without either, a tenth of the signal's scale."""
     ends = [*task.span_of_target(name, 0.0)] if name in task.case_layout.moved else []
-    starts = [each.start[name] for each in task.scenarios.values() if each.start and name in each.start]
+    starts = [each.start_ranges[name] for each in task.scenarios.values() if name in each.start_ranges]
     steps = np.abs(np.r_[ends, np.ravel(starts)] - task.target[name])
     return float(steps.max(initial=0.0)) or task.scales[name] / 10
 
@@ -38,7 +38,7 @@ def largest_step(task: Task, name: str) -> float:
 def drawn_loads(task: Task, name: str, signed: np.ndarray) -> np.ndarray:
     """`signed` lies in [-1, 1]. A parameter that is always positive, such as a resistance, steps by a ratio."""
     nominal = float(task.plant.params[name])
-    values = np.ravel([each.params[name] for each in task.scenarios.values() if name in each.params])
+    values = np.array(task.values_in_scenarios(name))
     if min(nominal, values.min()) > 0:
         return np.asarray(nominal * np.exp(FACTOR * np.abs(np.log(values / nominal)).max() * signed))
     return np.asarray(nominal + FACTOR * np.abs(values - nominal).max() * signed)
@@ -56,7 +56,7 @@ def steps(task: Task, stepping: Task, rng: np.random.Generator) -> np.ndarray:
         reach = FACTOR * largest_step(task, name) * np.array([-1, 1])
         limits = task.plant.states.get(name, (-np.inf, np.inf))
         least, most = np.clip(task.target[name] + reach, limits[0], limits[1])
-        case.knots[:, place * case_layout.n_knots] = np.where(moves, rng.uniform(least, most, CASES), task.target[name])
+        case.targets[:, place] = np.where(moves, rng.uniform(least, most, CASES), task.target[name])
     for place, name in enumerate(case_layout.stepped):
         case.params[:, place] = drawn_loads(task, name, rng.uniform(-1, 1, CASES) * (third != 1))
     return values

@@ -16,12 +16,14 @@ from gym_lyapunov.controllers.registry import classes_by_kind, is_built_in
 from gym_lyapunov.errors import InputError, finite_array, located, number, require_known
 from gym_lyapunov.files import JsonObject, PathLike, digest, write_json
 from gym_lyapunov.plants import Plant
+from gym_lyapunov.plants.actuators import modulated, nearest_levels
 from gym_lyapunov.symbolic import Vector, array, trace
 
-FORMAT = 3  # each adds optional fields to the one before, so no file needs rewriting
+FORMAT = 4  # each adds optional fields to the one before, so no file needs rewriting
 NO_MEMORY = np.zeros(0)
 FADE = 0.95
 """The factor per sample by which the input offset of a bumpless transfer decays, where no memory can hold it."""
+_ADAPT = "List it under baselines, or use task.adapted(controller)."
 
 
 class _Operation(NamedTuple):
@@ -32,6 +34,7 @@ class _Operation(NamedTuple):
     transfer: tuple[np.ndarray, np.ndarray] | None = None  # a pending bumpless transfer's input and set-points
     offset: np.ndarray | float = 0.0  # the part of that input which the memory could not reproduce
     last_input: np.ndarray | None = None
+    carried: np.ndarray | float = 0.0  # the error of rounding the last input to its levels
 
 
 class Controller(ControllerInterface):
@@ -293,7 +296,8 @@ class Controller(ControllerInterface):
         require_known("target", targets, self.targets)
         values = dict(zip(self.targets, self._running.target, strict=True))
         values |= {name: number(name, value) for name, value in targets.items()}
-        self._operation = self._running._replace(target=np.array(list(values.values())))
+        target = self.continued_targets(np.array(list(values.values())), self._running.target)
+        self._operation = self._running._replace(target=target)
 
     def __call__(self, y: ArrayLike) -> np.ndarray:
         """Compute the input for this sample, and update the memory.
@@ -303,7 +307,7 @@ class Controller(ControllerInterface):
                 returned and the memory stays as it is.
 
         Returns:
-            The input within its limits, of shape (n_inputs,).
+            The input within its limits and on its levels, of shape (n_inputs,).
 
         Raises:
             InputError: If `y` has the wrong shape, or is not finite and there is no `safe_input`.
@@ -312,14 +316,17 @@ class Controller(ControllerInterface):
             return self.on_a_bad_reading(self._running.last_input)
         now = self._running
         y = finite_array("the state" if self.sensors is None else "y", y, (len(self.measured),))
-        reading = np.concatenate([y, now.target])
+        reading = self.unwrapped(np.concatenate([y, now.target]))
         memory = now.memory
         offset = now.offset
         if now.transfer is not None:
-            memory, offset = self._bumpless_transfer(y, now.target, *now.transfer)
+            memory, offset = self._bumpless_transfer(reading[: len(y)], now.target, *now.transfer)
         u, memory = self.law(reading, self.initial(reading) if memory is None else memory)
         u = np.array(self.limit(u + offset), dtype=np.float64)
-        self._operation = _Operation(now.target, memory, None, FADE * offset, u.copy())
+        carried = now.carried
+        if self.resolution is not None:
+            u, carried = modulated(u, carried, self.input_limits, self.resolution)
+        self._operation = _Operation(now.target, memory, None, FADE * offset, u.copy(), carried)
         return u
 
     def on_a_bad_reading(self, last_input: np.ndarray | None = None) -> np.ndarray:
@@ -329,11 +336,12 @@ class Controller(ControllerInterface):
             last_input: The input of the sample before. None stands for the input at the equilibrium.
 
         Returns:
-            Each input's safe value, or else its last value, within the limits.
+            Each input's safe value, or else its last value, within the limits and on its levels.
         """
         last = self.rest_input if last_input is None else last_input
         safe = self.safe_input or (None,) * len(last)
-        return self.limit(np.array([held if own is None else own for own, held in zip(safe, last, strict=True)]))
+        u = self.limit(np.array([held if own is None else own for own, held in zip(safe, last, strict=True)]))
+        return u if self.resolution is None else nearest_levels(u, self.input_limits, self.resolution)
 
     @property
     def _running(self) -> _Operation:
@@ -457,6 +465,22 @@ class Controller(ControllerInterface):
         if not math.isclose(self.dt, plant.dt):
             raise InputError(f"the controller is sampled every {self.dt:g} s, but the plant every {plant.dt:g} s")
 
+    def require_same_levels(self, plant: Plant) -> None:
+        """Refuse a plant whose inputs have other levels than those to which this controller rounds.
+
+        Args:
+            plant: A plant with the same inputs.
+
+        Raises:
+            InputError: If their resolutions differ, or the limits from which the levels are counted.
+        """
+        stepped = np.flatnonzero(self.resolution or ())
+        if self.resolution != plant.resolution or (self.input_limits != plant.input_limits)[:, stepped].any():
+            raise InputError(
+                f"the controller's inputs have the resolution {self.resolution} within {self.input_limits.T.tolist()}, "
+                f"but the plant's have {plant.resolution} within {plant.input_limits.T.tolist()}. {_ADAPT}"
+            )
+
     def keeps_limits_of(self, plant: Plant) -> bool:
         """Compare the controller's input limits with a plant's.
 
@@ -477,7 +501,8 @@ class Controller(ControllerInterface):
             plant: The plant on which it is to be judged.
 
         Raises:
-            InputError: If the controller's input limits exceed the plant's, or `require_fit` refuses the plant.
+            InputError: If the controller's input limits exceed the plant's, it has other levels or wraps other angles,
+                or `require_fit` refuses the plant.
         """
         self.require_fit(plant)
         if not self.keeps_limits_of(plant):
@@ -486,6 +511,9 @@ class Controller(ControllerInterface):
                 f"{plant.input_limits.T.tolist()}, so its exported code would not be the law that is judged here. "
                 "Design it for these limits, or list it under baselines, which builds them in."
             )
+        self.require_same_levels(plant)
+        if set(self.wrap or ()) != set(self.angles_of(plant) or ()):
+            raise InputError(f"the controller wraps {list(self.wrap or ())}, but the spec {list(plant.wrap)}. {_ADAPT}")
 
     def save(self, path: PathLike) -> None:
         """Write the controller as JSON, atomically. `load_controller` reads it back.

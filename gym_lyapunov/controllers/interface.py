@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import model_validator
 
 from gym_lyapunov.controllers.feedforward import ONE_POINT, Feedforward, SteadyStateTarget
-from gym_lyapunov.errors import InputError, finite_array
+from gym_lyapunov.errors import InputError, finite_array, require_known
 from gym_lyapunov.plants import Plant
-from gym_lyapunov.schema import Number, Numbers, Positive, Strict
+from gym_lyapunov.schema import NotNegative, Number, Numbers, Positive, Strict
 from gym_lyapunov.symbolic import HUGE, Vector, array
+from gym_lyapunov.symbolic.angles import nearest_angle
 from gym_lyapunov.trim import OperatingPoint, find_operating_point
 
 
@@ -31,6 +32,9 @@ class ControllerInterface(Strict):
         feedforward: How the equilibrium moves with the set-points and the measured parameters, if it does.
         first_targets: The set-points after a reset, where those are not the ones that it was designed about.
         safe_input: What each input is given on a reading that is not finite. One that has none keeps its last value.
+        resolution: The step between each input's levels, or 0 for one that takes any value, if any has levels. Each
+            rounding error is carried into the next sample.
+        wrap: The names of the measurements and set-points that are angles, whose errors are taken the short way round.
 
     Example:
         >>> from gym_lyapunov import load_task
@@ -49,6 +53,8 @@ class ControllerInterface(Strict):
     feedforward: Feedforward | None = None
     first_targets: tuple[Number, ...] | None = None
     safe_input: tuple[Number | None, ...] | None = None
+    resolution: tuple[NotNegative, ...] | None = None
+    wrap: tuple[str, ...] | None = None
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -65,6 +71,9 @@ class ControllerInterface(Strict):
             self._require_shapes(first_targets=(len(self.targets),))
         if self.safe_input is not None and len(self.safe_input) != m:
             raise InputError("safe_input needs an entry for each input")
+        if self.resolution is not None:
+            self._require_shapes(resolution=(m,))
+        require_known("measurement or set-point to wrap", self.wrap or (), [*self.measured, *self.targets])
         return self
 
     def _require_shapes(self, **shapes: tuple[int, ...]) -> None:
@@ -160,6 +169,47 @@ class ControllerInterface(Strict):
         """
         return np.clip(array(u), *self.input_limits)
 
+    def angles_of(self, plant: Plant) -> tuple[str, ...] | None:
+        """Find what `wrap` must be on a plant.
+
+        Args:
+            plant: The plant, as its task has set it up.
+
+        Returns:
+            The names of the measurements and set-points that wrap on it, or None if there are none.
+        """
+        return tuple(name for name in dict.fromkeys([*self.measured, *self.targets]) if name in plant.wrap) or None
+
+    def continued_targets(self, targets: Vector, previous: Vector) -> Vector:
+        """Move each set-point of an angle by whole turns, so that it changes by the short way round.
+
+        Args:
+            targets: The new set-points, in the order of `targets`.
+            previous: Those that held so far.
+
+        Returns:
+            The set-points for the law.
+        """
+        triples = zip(self.targets, targets, previous, strict=True)
+        return array([nearest_angle(new, old) if name in (self.wrap or ()) else new for name, new, old in triples])
+
+    def unwrapped(self, reading: Vector) -> Vector:
+        """Move each measured angle by whole turns, to within half a turn of where it should come to rest.
+
+        Args:
+            reading: The measurements, and then the set-points.
+
+        Returns:
+            The reading for the law.
+        """
+        if not self.wrap:
+            return reading
+        y, targets = np.split(reading, [len(self.measured)])
+        triples = zip(self.measured, y, self.steady(reading).y, strict=True)
+        return array(
+            [*(nearest_angle(own, rest) if name in self.wrap else own for name, own, rest in triples), *targets]
+        )
+
     def _on_target(self, reading: Vector) -> Vector:
         """The reading with each set-point that has a sensor replaced by its measurement."""
         y, targets = np.split(reading, [len(self.measured)])
@@ -176,7 +226,8 @@ def frame(
     """Build the interface of a controller for a plant. For a task, `task.frame` fills in all the arguments.
 
     Args:
-        plant: The plant, which gives the names, the sampling time, and the inputs' limits and safe values.
+        plant: The plant, which gives the names, the sampling time, the inputs' limits, levels and safe values, and
+            the angles that wrap.
         point: The equilibrium to hold, by default the origin.
         sensors: The names of the measurements. None stands for every state.
         feedforward: How the equilibrium moves. It is needed with `sensors`.
@@ -191,7 +242,7 @@ def frame(
         [-0.5]
     """
     point = point or find_operating_point(plant)
-    return ControllerInterface(
+    interface = ControllerInterface(
         states=tuple(plant.states),
         inputs=tuple(plant.inputs),
         dt=plant.dt,
@@ -201,4 +252,6 @@ def frame(
         sensors=sensors,
         feedforward=feedforward,
         safe_input=plant.safe_input,
+        resolution=plant.resolution,
     )
+    return interface.model_copy(update={"wrap": interface.angles_of(plant)})

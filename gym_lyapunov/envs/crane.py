@@ -127,7 +127,7 @@ class OverheadCraneEnv(PlantEnv):
             steps=round(number("horizon", horizon, plant.dt) / plant.dt),
         )
         weight = number("shaping", shaping, 0)
-        reward = ObjectiveReward(lambda x: weight * band_potentials(card, x), scalar=not flag("vector", vector))
+        reward = ObjectiveReward(lambda x, _: weight * band_potentials(card, x), scalar=not flag("vector", vector))
         boxes = setup.boxes(CRANE.start, start)
         action_map = _action_map(plant, control, subcontrollers)
         features = Features.raw(plant.n_states, card)

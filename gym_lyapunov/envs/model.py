@@ -16,8 +16,9 @@ from gym_lyapunov.files import JsonObject, digest
 from gym_lyapunov.loop import LoopSetup, Perturbation, Process
 from gym_lyapunov.loop.cases import NO_SCENARIO, Case, ResolvedCase
 from gym_lyapunov.loop.closed_loop import first_memory
-from gym_lyapunov.loop.process import UNPERTURBED
+from gym_lyapunov.loop.setup import UNPERTURBED
 from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.objectives.scorecard import RunContext
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.rewards.lyapunov import StepTerms, Terms
@@ -43,6 +44,8 @@ class Wiring(TypedDict):
         feedforward: The stored feedforward, if the controller has one.
         first_targets: The set-points after a reset, if those are not the nominal ones.
         safe_input: What each input is given on a reading that is not finite, if the controller stores that.
+        resolution: The step between each input's levels, if any has levels.
+        wrap: The names of the measurements and set-points that are angles, if there are any.
         observer: The stored `Features`.
         drive: The stored `ActionMap`.
         hold: The number of plant steps for which one action is held.
@@ -58,6 +61,8 @@ class Wiring(TypedDict):
     feedforward: NotRequired[JsonObject]
     first_targets: NotRequired[list[float]]
     safe_input: NotRequired[list[float | None]]
+    resolution: NotRequired[list[float]]
+    wrap: NotRequired[list[str]]
     observer: JsonObject
     drive: JsonObject
     hold: int
@@ -135,13 +140,13 @@ class ObjectiveReward:
     """The satisfaction reward, with potential-based shaping. The episode ends with the scorecard's last step.
 
     Attributes:
-        potentials: Gives each objective's potential from the states and outputs.
+        potentials: Gives each objective's potential from the states and outputs, and the run's context.
         scalar: Whether the reward is one number, or else one for each objective.
         discount: If given, the shaping is the running cost that is worth the same to a learner with this discount
             factor. Its critics are smoother, but the shaping no longer cancels from the undiscounted return.
     """
 
-    potentials: Callable[[Vector], Vector]
+    potentials: Callable[[Vector, RunContext], Vector]
     scalar: bool = True
     discount: float | None = None
 
@@ -283,7 +288,8 @@ class EnvModel:
     def process(self) -> Process:
         """The plant with its actuators and sensors, and with any errors in their gains and dead times."""
         sensors = {} if self.loop_setup is None else self.loop_setup.sensors
-        mismatch = Mismatch.relative(self.plant, sensors, self.delay_error)
+        uncertain = () if self.loop_setup is None else self.loop_setup.case_layout.uncertain
+        mismatch = Mismatch.relative(self.plant, sensors, self.delay_error, uncertain)
         has_errors = self.input_error or mismatch.dead_times
         return Process(
             self.plant, self.loop_setup, self.perturbation, peaks=False, mismatch=mismatch if has_errors else None
@@ -386,7 +392,8 @@ class EnvModel:
         episode = blank._replace(process=beginning.state, parts=parts, judged=judged[: len(blank.judged)])
         if self._observes_another_tally:
             episode = episode._replace(observed_tally=self.card.open(self._x(episode)))
-        tally = self.card.open(*process.about_nominal_equilibrium(beginning.state, beginning.u))
+        signals, earlier_input = process.about_nominal_equilibrium(beginning.state, beginning.u)
+        tally = self.card.open(signals, earlier_input, process.context(beginning.state))
         return self._outputs(episode._replace(tally=tally))
 
     def _unless_given(self, drawn: Case, state: Vector, given: Value) -> Vector:
@@ -394,9 +401,11 @@ class EnvModel:
         case_layout = self.process.case_layout
         case = drawn._replace(x=np.where(given, state, drawn.x))
         if case_layout.scenarios:
-            nominal = np.repeat(case_layout.nominal_targets, case_layout.n_knots)
+            nominal = case_layout.nominal_targets
             case = case._replace(
-                knots=np.where(given, nominal, case.knots), scenario=np.where(given, NO_SCENARIO, case.scenario)
+                targets=np.where(given, nominal, case.targets),
+                origins=np.where(given, nominal[: len(case.origins)], case.origins),
+                scenario=np.where(given, NO_SCENARIO, case.scenario),
             )
         return case_layout.join(case)
 
@@ -410,6 +419,18 @@ class EnvModel:
             The states and then the outputs, in their own units.
         """
         return self.process.about_nominal_equilibrium(episode.process, self.operating_point.u)[0]
+
+    def since_the_event(self, episode: Episode) -> Value:
+        """Count the plant steps since the scenario's event.
+
+        Args:
+            episode: The episode's memory.
+
+        Returns:
+            That number, which is negative before the event.
+        """
+        event = self.process.event(episode.process)
+        return episode.step[0] if event is None else episode.step[0] - event
 
     def _advance(self, flat: Vector, action: Vector) -> dict[str, Value]:
         """One env step, which is `hold` plant steps, or fewer if the episode ends among them."""
@@ -430,7 +451,7 @@ class EnvModel:
         else:
             levels, paid = self._pay(self.reward, episode, ended, violated)
             episode = episode._replace(levels=levels)
-        measures = np.where(violated, np.inf, self.card.measures(episode.tally, episode.step[0]))
+        measures = np.where(violated, np.inf, self.card.measures(episode.tally, self.since_the_event(episode)))
         info = {"input": after["input"], "limit_violation": violated, "measures": measures}
         if self.process.loop_setup.outputs:
             info["outputs"] = self.process.states_and_outputs(episode.process)[self.plant.n_states :]
@@ -459,22 +480,23 @@ class EnvModel:
         process, sample = self.process.advance(before.process, u)
         x = np.where(np.sum(np.abs(sample.x)) < _OVERFLOW, sample.x, self._x(before))
         process = self.process.with_state(process, x)
-        shifted_signals, shifted_u = self.process.about_nominal_equilibrium(process, u)
-        drifts = self.process.drifts(before.process, process)
-        tally = card.update(before.tally, before.step[0], shifted_u, shifted_signals, drifts)
+        shifted_signals, shifted_u = self.process.about_nominal_equilibrium(process, sample.u)
+        context = self.process.context(process, before.process)
+        tally = card.update(before.tally, before.step[0], shifted_u, shifted_signals, context)
         after = before._replace(process=process, step=before.step + 1, parts=parts, tally=tally)
         if self._observes_another_tally:
             after = after._replace(observed_tally=card.update(before.observed_tally, before.step[0], u, x))
-        return {"memory": self.layout.join(after), "input": u, "violated": np.logical_not(self.plant.inside(sample.x))}
+        inside = self.process.keeps_limits(sample) if self.plant.limits else self.plant.inside(sample.x)
+        return {"memory": self.layout.join(after), "input": sample.u, "violated": np.logical_not(inside)}
 
     def _pay(self, reward: ObjectiveReward, episode: Episode, ended: Value, violated: Value) -> tuple[Vector, Terms]:
         """The new levels, and the step's reward with its terms.
 
         Exceeding a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash.
         """
-        levels = earned(self.card, episode.tally, episode.step[0], ended, violated)
+        levels = earned(self.card, episode.tally, self.since_the_event(episode), ended, violated)
         levels = np.where(np.logical_or(episode.judged, violated), levels, 1.0)
-        potentials = array(reward.potentials(self.states_and_outputs(episode)))
+        potentials = array(reward.potentials(self.states_and_outputs(episode), self.process.context(episode.process)))
         if reward.discount is None:
             shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))
         else:

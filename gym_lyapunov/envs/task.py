@@ -15,6 +15,7 @@ from gym_lyapunov.errors import InputError, flag, located, number
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.fuzzy import RuleTable
 from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.objectives.scorecard import RunContext
 from gym_lyapunov.rewards import LyapunovFuzzy, cartpole_rules, lyapunov_function
 from gym_lyapunov.rewards.lyapunov import StateFunction, StepTerms
 from gym_lyapunov.rewards.satisfaction import band_potentials, log_potential
@@ -59,7 +60,7 @@ class TaskEnv(PlantEnv):
         delay_error: Each episode draws each dead time within this fraction of its own, from 0 to 0.99. Default 0.
         progress: Whether, under the default reward, the observation ends with t / horizon and the satisfaction that
             each objective can still reach. Only a policy without those can be proved. Default None, which is True for
-            an ideal loop and False for any other, since no sensor gives them.
+            an ideal loop without percentages and False for any other, since no sensor gives them.
         vector: Whether the default reward has an entry for each objective. Default False.
         render_mode: "rgb_array" or "human". Default None.
 
@@ -100,7 +101,11 @@ class TaskEnv(PlantEnv):
         task = load_task(task)
         self.task = task
         wander = flag("wander", wander)
-        progress = flag("progress", task.ideal if progress is None else progress)
+        progress = flag("progress", task.ideal and not task.has_percentages if progress is None else progress)
+        if progress and task.has_percentages:
+            raise InputError(
+                "progress: a controller does not know the size of the step, so it cannot observe a percentage"
+            )
         vector = flag("vector", vector)
         card = task.scorecard
         if episode is not None:
@@ -210,14 +215,14 @@ def _wandering(task: Task) -> tuple[np.ndarray, np.ndarray]:
     return boxes, judged
 
 
-def _potentials(task: Task, weight: float) -> Callable[[Vector], Vector]:
+def _potentials(task: Task, weight: float) -> Callable[[Vector, RunContext], Vector]:
     """Each objective's own potential, plus a shared one that pays for any fall in the Lyapunov function."""
     value = riccati_function(task)
 
-    def potentials(signals: Vector) -> Vector:
+    def potentials(signals: Vector, context: RunContext) -> Vector:
         error = signals[: task.plant.n_states] - task.operating_point.x
         shared = log_potential(_SHARPNESS * value(error))
-        return weight * (band_potentials(task.scorecard, signals) + _SHARED_WEIGHT * shared)
+        return weight * (band_potentials(task.scorecard, signals, context) + _SHARED_WEIGHT * shared)
 
     return potentials
 

@@ -18,7 +18,8 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.export.precision import require_precision
 from gym_lyapunov.export.stages import stages
 from gym_lyapunov.files import MARK, UNSEALED, PathLike, require_unedited, sealed, write_text
-from gym_lyapunov.symbolic import HUGE, Op, Tape
+from gym_lyapunov.symbolic import HUGE, Op, Tape, trace
+from gym_lyapunov.symbolic.angles import TURN
 from gym_lyapunov.tasks import Task
 
 if TYPE_CHECKING:
@@ -187,7 +188,8 @@ def to_c(
         path: Where to write PATH.c and PATH.h. An ending of ".c" or ".h" is dropped.
         single: Whether to compute in `float` throughout, and not in `double`.
         prefix: The start of every public C name.
-        task: If given, its set-points and safe inputs are built in, and `single` is judged by its score.
+        task: If given, its set-points, safe inputs, levels and angles are built in, and `single` is judged by its
+            score.
 
     Returns:
         The paths of the source and the header.
@@ -219,6 +221,9 @@ def to_c(
         **_body(controller, single),
         "single": single,
         "range": _trained_range(controller),
+        "unwrap": trace(controller.unwrapped, len(controller.rest_reading)).tape if controller.wrap else None,
+        "wrapped_targets": [place for place, name in enumerate(controller.targets) if name in (controller.wrap or ())],
+        "turn": TURN,
         "fade": FADE,
         "huge": HUGE,
         "y": _identifiers("Y", controller.measured),

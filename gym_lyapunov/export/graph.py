@@ -14,7 +14,8 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.export.precision import require_precision
 from gym_lyapunov.export.stages import Stages, stages
 from gym_lyapunov.files import MARK, UNSEALED, PathLike, atomic, require_unedited, sealed
-from gym_lyapunov.symbolic import Op, Tape
+from gym_lyapunov.plants.actuators import modulated
+from gym_lyapunov.symbolic import Op, Tape, trace
 from gym_lyapunov.tasks import Task
 
 if TYPE_CHECKING:
@@ -23,7 +24,15 @@ if TYPE_CHECKING:
 OPSET = 17
 IR_VERSION = 8
 _BINARY = {Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.DIV: "Div", Op.FMIN: "Min", Op.FMAX: "Max"}
-_UNARY = {Op.FABS: "Abs", Op.SQRT: "Sqrt", Op.SIGN: "Sign", Op.INV: "Reciprocal", Op.TANH: "Tanh", Op.EXP: "Exp"}
+_UNARY = {
+    Op.FABS: "Abs",
+    Op.SQRT: "Sqrt",
+    Op.SIGN: "Sign",
+    Op.INV: "Reciprocal",
+    Op.TANH: "Tanh",
+    Op.EXP: "Exp",
+    Op.FLOOR: "Floor",
+}
 _TESTS = {Op.LT: "Less", Op.LE: "LessOrEqual", Op.EQ: "Equal"}
 
 
@@ -221,15 +230,17 @@ class _Graph:
 def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: Task | None = None) -> list[Path]:
     """Write a controller as an ONNX model, which maps a float32 batch of measurements, `state`, to `input`.
 
-    A controller with set-points has the optional input `target`. One with memory also maps `memory` to `next_memory`,
-    and has the optional input `take_over` for a bumpless transfer. On a row that is not finite, an input gets its safe
-    value or else its last, which a controller without memory takes from the optional input `last_input`.
+    A controller with set-points has the optional input `target`. One with memory, levels or the set-point of an angle
+    also maps `memory` to `next_memory`, and has the optional input `take_over` for a bumpless transfer. On a row that
+    is not finite, an input gets its safe value or else its last, which a controller without memory takes from the
+    optional input `last_input`.
 
     Args:
         controller: The controller to export.
         path: Where to write. The ending ".onnx" is added if it is missing.
         single: Whether to compute in float32, and not in float64.
-        task: If given, its set-points and safe inputs are built in, and the rounding is judged by its score.
+        task: If given, its set-points, safe inputs, levels and angles are built in, and the rounding is judged by its
+            score.
 
     Returns:
         A list with the path of the one file.
@@ -261,14 +272,15 @@ def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: 
     inputs = [port("state", onnx.TensorProto.FLOAT, len(controller.measured))]
     outputs = [port("input", onnx.TensorProto.FLOAT, n_inputs)]
     parts = stages(controller, single)
-    if parts.n_memory:
+    n_carried, n_previous = _outer_memory(controller)
+    if parts.n_memory or n_carried or n_previous:
         u, memory, last_input = _with_memory(graph, controller, parts, reading, zero)
         graph.node("Where", usable, memory, "memory", name="next_memory")
-        memory_width = 1 + parts.n_memory + 2 * n_inputs  # as `_with_memory` lays it out
+        memory_width = 1 + parts.n_memory + 2 * n_inputs + n_carried + n_previous  # as `_with_memory` lays it out
         inputs.append(port("memory", graph.kind, memory_width))
         outputs.append(port("next_memory", graph.kind, memory_width))
     else:
-        u = graph.joined(_law(graph, parts, reading, [], zero))
+        u = graph.joined(_law(graph, parts, _unwrapped(graph, controller, reading, zero), [], zero))
         last_input = graph.optional("last_input", controller.on_a_bad_reading().tolist(), zero)
     u = graph.node("Where", usable, u, _on_a_bad_reading(graph, controller, last_input))
     graph.node("Cast", u, name="input", to=onnx.TensorProto.FLOAT)
@@ -302,13 +314,33 @@ def _on_a_bad_reading(graph: _Graph, controller: Controller, last_input: str) ->
     return graph.node("Where", graph.constant([has_safe], bool), controller.on_a_bad_reading(), last_input)
 
 
+def _outer_memory(controller: Controller) -> tuple[int, int]:
+    """The numbers of rounding errors that are carried on, and of set-points that are kept so that angles continue."""
+    wraps_a_target = set(controller.targets) & set(controller.wrap or ())
+    return len(controller.resolution or ()), len(controller.targets) if wraps_a_target else 0
+
+
+def _unwrapped(graph: _Graph, controller: Controller, reading: list[str], zero: str) -> list[str]:
+    return graph.program(trace(controller.unwrapped, len(reading)).tape, reading, zero) if controller.wrap else reading
+
+
+def _rounded(graph: _Graph, controller: Controller, u: str, carried: list[str], zero: str) -> tuple[str, list[str]]:
+    """Round the inputs to any levels. The result is those inputs, and a column for each rounding error."""
+    if (resolution := controller.resolution) is None:
+        return u, []
+    n = len(controller.inputs)
+    traced = trace(lambda wanted, errors: modulated(wanted, errors, controller.input_limits, resolution), n, n)
+    columns = graph.program(traced.tape, graph.columns(u, n) + carried, zero)
+    return graph.joined(columns[:n]), columns[n:]
+
+
 def _with_memory(
     graph: _Graph, controller: Controller, parts: Stages, reading: list[str], zero: str
 ) -> tuple[str, ...]:
     """Add the law of a controller with memory. The result is the input, the next memory and the last input.
 
-    The model's memory has four parts: a 1 once it has started, the law's own memory, the fading offset from a bumpless
-    transfer, and the last input.
+    The model's memory has these parts: a 1 once it has started, the law's own memory, the fading offset from a bumpless
+    transfer, the last input, and then any `_outer_memory`.
     """
     n_own = parts.n_memory
     n_inputs = len(controller.inputs)
@@ -316,7 +348,18 @@ def _with_memory(
     def limited(u: str) -> str:
         return graph.node("Min", graph.node("Max", u, controller.input_limits[0]), controller.input_limits[1])
 
-    started, *given = graph.columns("memory", 1 + n_own + 2 * n_inputs)
+    n_carried, n_previous = _outer_memory(controller)
+    started, *given = graph.columns("memory", 1 + n_own + 2 * n_inputs + n_carried + n_previous)
+    outer = given[n_own + 2 * n_inputs :]
+    given = given[: n_own + 2 * n_inputs]
+    y = reading[: len(controller.measured)]
+    targets = reading[len(y) :]
+    if n_previous:
+        nominal = [graph.node("Add", zero, value) for value in controller.nominal_targets.values()]
+        previous = graph.chosen(graph.flag(started), outer[n_carried:], nominal)
+        continued = trace(controller.continued_targets, n_previous, n_previous)
+        targets = graph.program(continued.tape, targets + previous, zero)
+    reading = _unwrapped(graph, controller, y + targets, zero)
     last = graph.joined(given[-n_inputs:])
     given = given[:-n_inputs]
     wanted = graph.optional("take_over", [np.nan] * n_inputs, zero)
@@ -328,10 +371,15 @@ def _with_memory(
     result = _law(graph, parts, reading, memory, zero)
     own = graph.joined(result[:n_inputs])
     offset = graph.node("Where", taking_over, graph.node("Sub", wanted, own), graph.joined(given[n_own:]))
-    u = limited(graph.node("Add", own, offset))
-    following = graph.joined([graph.node("Add", zero, 1.0), *result[n_inputs:], graph.node("Mul", offset, FADE), u])
+    carried = graph.chosen(taking_over, [zero] * n_carried, outer[:n_carried])
+    u, carried = _rounded(graph, controller, limited(graph.node("Add", own, offset)), carried, zero)
+    faded = graph.node("Mul", offset, FADE)
+    following = graph.joined(
+        [graph.node("Add", zero, 1.0), *result[n_inputs:], faded, u, *carried, *targets[:n_previous]]
+    )
     last = graph.node("Where", graph.flag(started), last, controller.on_a_bad_reading())
-    return u, following, graph.node("Where", taking_over, wanted, last)
+    taken_over, _ = _rounded(graph, controller, wanted, [zero] * n_carried, zero)
+    return u, following, graph.node("Where", taking_over, taken_over, last)
 
 
 def _law(graph: _Graph, parts: Stages, reading: list[str], memory: list[str], zero: str) -> list[str]:

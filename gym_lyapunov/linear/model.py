@@ -1,6 +1,6 @@
 """The linear model of a sampled plant, and the linearisation that gives it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ import numpy as np
 from gym_lyapunov.errors import InputError, number, require_known
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuated import ActuatedPlant
+from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.trim import OperatingPoint, OperatingPoints, find_operating_point
 from gym_lyapunov.trim.equilibria import require_plant
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    """A sampled plant near an equilibrium: `x[k+1] = A x[k] + sum of B_delayed[j] u[k-j]`, and `y[k] = C x[k]`.
+    """A sampled plant near an equilibrium: `x[k+1] = A x[k] + sum of B_delayed[j] u[k-j]`, and `y = C x + D u`.
 
     x, u and y are deviations from the equilibrium. The models of several operating points share one `LinearModel`,
     whose matrices then have a first axis for the points. Index it to get one of them.
@@ -29,6 +30,7 @@ class LinearModel:
         B_delayed: Of shape (ages, n_states, n_inputs): the effect of the input that was given 0, 1, ... samples ago.
             Without dead time there is only one.
         C: Of shape (n_outputs, n_states).
+        D: Of shape (n_outputs, n_inputs): the direct feedthrough of the input as it reaches the plant.
         dt: The sampling time in seconds.
         states: The names of the entries of x.
         inputs: The names of the entries of u.
@@ -45,6 +47,7 @@ class LinearModel:
     A: np.ndarray
     B_delayed: np.ndarray
     C: np.ndarray
+    D: np.ndarray
     dt: float
     states: tuple[str, ...]
     inputs: tuple[str, ...]
@@ -53,7 +56,7 @@ class LinearModel:
     def __getitem__(self, point: int) -> "LinearModel":
         if self.A.ndim == 2:
             raise IndexError("this model is of a single operating point")
-        return replace(self, A=self.A[point], B_delayed=self.B_delayed[point], C=self.C[point])
+        return replace(self, A=self.A[point], B_delayed=self.B_delayed[point], C=self.C[point], D=self.D[point])
 
     @property
     def B(self) -> np.ndarray:
@@ -94,7 +97,11 @@ class LinearModel:
             The model whose signals are these multiples.
         """
         return replace(
-            self, A=self.A * x / x[:, None], B_delayed=self.B_delayed * u / x[:, None], C=self.C * x / y[:, None]
+            self,
+            A=self.A * x / x[:, None],
+            B_delayed=self.B_delayed * u / x[:, None],
+            C=self.C * x / y[:, None],
+            D=self.D * u / y[:, None],
         )
 
     def to_control(self) -> "control.StateSpace":
@@ -114,6 +121,8 @@ class LinearModel:
         if self.A.ndim != 2:
             raise InputError("this model holds several operating points. Pick one first, as in model[0].")
         ages, n, m = self.B_delayed.shape
+        if ages > 1 and self.D.any():
+            raise InputError("an output with direct feedthrough needs dead_time=False. Or leave that output out.")
         n_past = (ages - 1) * m
         a = np.zeros((n + n_past, n + n_past))
         a[:n] = np.hstack([self.A, *self.B_delayed[1:]])
@@ -122,7 +131,7 @@ class LinearModel:
         c = np.pad(self.C, [(0, 0), (0, n_past)])
         past = [f"{name}_{age}_ago" for age in range(1, ages) for name in self.inputs]
         names = {"states": [*self.states, *past], "inputs": list(self.inputs), "outputs": list(self.outputs)}
-        return control.ss(a, b, c, 0, self.dt, **names)
+        return control.ss(a, b, c, self.D, self.dt, **names)
 
 
 def linearize(
@@ -173,18 +182,27 @@ def linearize(
         plant = plant.sampled_for(np.atleast_2d(np.hstack([point.x, params])), names, equilibrium_input)
     n = plant.n_states
     if dead_time:
-        jacobian = _delayed_jacobian(ActuatedPlant(plant, names, extra_delay, peaks=False), point, params)
+        delays = {name: np.ravel(point.parameters[name]) for name in names if name in plant.delay_parameters}
+        timing = Mismatch.of_ranges(plant, {}, _ranges_from_nominal(plant, delays))
+        actuated = ActuatedPlant(plant, names, extra_delay, peaks=False, mismatch=timing)
+        jacobian = _delayed_jacobian(plant, actuated, timing, point, params)
     else:
         jacobian = plant.sampled(names).step.jacobian(point.x, point.u, params, columns=n + plant.n_inputs)
     if point.x.ndim == 1 and not np.isfinite(jacobian).all():
         raise InputError("the dynamics have no finite derivative at the equilibrium. Choose another target.")
     by_age = jacobian[..., n:].reshape(*jacobian.shape[:-1], -1, plant.n_inputs).swapaxes(-2, -3)
-    c = _output_jacobian(plant, outputs, point.x, names, params)
-    return LinearModel(jacobian[..., :n], by_age, c, plant.dt, tuple(plant.states), tuple(plant.inputs), outputs)
+    c, d = np.split(_output_jacobian(plant, outputs, point, params), [n], axis=-1)
+    return LinearModel(jacobian[..., :n], by_age, c, d, plant.dt, tuple(plant.states), tuple(plant.inputs), outputs)
+
+
+def _ranges_from_nominal(plant: Plant, values: Mapping[str, np.ndarray]) -> dict[str, tuple[float, float]]:
+    """The range of each of these parameters that holds its nominal value too, unless it has no other."""
+    with_nominal = {name: np.append(own, plant.params[name]) for name, own in values.items()}
+    return {name: (own.min(), own.max()) for name, own in with_nominal.items() if np.ptp(own)}
 
 
 def _delayed_jacobian(
-    actuated: ActuatedPlant, point: OperatingPoint | OperatingPoints, params: np.ndarray
+    plant: Plant, actuated: ActuatedPlant, timing: Mismatch, point: OperatingPoint | OperatingPoints, params: np.ndarray
 ) -> np.ndarray:
     """The Jacobian of the next state, by the state and then by the inputs of each age."""
     n = point.x.shape[-1]
@@ -193,22 +211,25 @@ def _delayed_jacobian(
 
     def step(x: Vector, inputs: Vector, values: Vector) -> Vector:
         lines = list(inputs.reshape(ages, m).T)
-        return actuated.move(x, lines, actuated.integrator(actuated.constants(values))).x
+        errors = timing.errors_at(plant, dict(zip(point.parameters, values, strict=True)))
+        return actuated.move(x, lines, actuated.integrator(actuated.constants(values)), errors).x
 
     traced = trace(step, n, ages * m, params.shape[-1])
     return traced.jacobian(point.x, np.tile(point.u, ages), params, columns=n + ages * m)
 
 
 def _output_jacobian(
-    plant: Plant, outputs: Sequence[str], x: np.ndarray, names: Sequence[str], params: np.ndarray
+    plant: Plant, outputs: Sequence[str], point: OperatingPoint | OperatingPoints, params: np.ndarray
 ) -> np.ndarray:
-    """The Jacobian of the named states or outputs by the state, which is the matrix C."""
+    """The Jacobian of the named states or outputs by the state and the input, which is C beside D."""
     n = plant.n_states
+    size = n + plant.n_inputs
     computed = plant.outputs_among(outputs)
     known = [*plant.states, *computed]
     if others := [name for name in outputs if name not in known]:
         require_known("state or output", others, [*plant.states, *plant.readout.names])
-    rows = np.broadcast_to(np.eye(n), (*x.shape[:-1], n, n))
+    rows = np.broadcast_to(np.eye(n, size), (*point.x.shape[:-1], n, size))
     if computed:
-        rows = np.concatenate([rows, plant.readout.traced(computed, names).jacobian(x, params, columns=n)], axis=-2)
+        readout = plant.readout.traced(computed, list(point.parameters))
+        rows = np.concatenate([rows, readout.jacobian(point.x, point.u, params, columns=size)], axis=-2)
     return rows[..., [known.index(name) for name in outputs], :]

@@ -1,4 +1,4 @@
-"""A case is the vector that defines one simulation: initial state, parameters, set-point profile and noise seed."""
+"""A case is the vector that defines one simulation: initial state, parameters, signals and noise seed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.loop.scenario import Profile, Scenario
+from gym_lyapunov.loop.scenario import Scenario
+from gym_lyapunov.loop.signals import Ends
 from gym_lyapunov.plants import Plant
-from gym_lyapunov.plants.actuators import in_samples
 from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
+from gym_lyapunov.symbolic.angles import nearest_angle
 from gym_lyapunov.trim.operating_point import EquilibriumMap
 
 NO_SCENARIO = -1
@@ -25,17 +26,23 @@ class Case(NamedTuple):
     Attributes:
         x: The start state, of shape (n_states,). A scenario that begins in steady operation ignores it.
         uncertain: The values of the uncertain parameters.
-        params: The values from time 0 on of the parameters that any scenario sets. A scenario that does not set one
-            ignores it.
-        knots: For each set-point that any scenario moves, its `n_knots` values in turn.
+        params: The level of each parameter that any scenario sets: its last value, or its mean. A scenario that does
+            not set one ignores it.
+        targets: The level of each set-point that any scenario moves.
+        origins: Those set-points before the event, if any scenario has a `from`.
+        event: One entry, if any scenario has an `at`: the time of the event in seconds.
+        draws: The other values of the signals, such as a sine's frequency. A scenario ignores those of the others.
         scenario: One entry: the scenario's index, or `NO_SCENARIO` or `POWER_ON`.
-        noise: One entry between 0 and 1: the seed of the sensors' noise.
+        noise: One entry between 0 and 1: the seed of the sensors' noise and of the random signals.
     """
 
     x: Vector
     uncertain: Vector
     params: Vector
-    knots: Vector
+    targets: Vector
+    origins: Vector
+    event: Vector
+    draws: Vector
     scenario: Vector
     noise: Vector
 
@@ -48,12 +55,15 @@ class ResolvedCase(NamedTuple):
         u: The input that held the plant until then, if it was `steady`, of shape (n_inputs,).
         steady: One entry: 1 if the run begins in steady operation, or else 0.
         off: One entry: 1 if the inputs were zero before time 0, or else 0.
-        before: The varied parameters before time 0.
-        after: The varied parameters from time 0 on.
-        earlier_targets: The moved set-points before time 0.
-        times: For each moved set-point, the times of its `n_knots` knots in turn, in samples.
-        values: The set-points at those knots.
-        noise: The seed of the sensors' noise, if they have any.
+        before: The varied parameters before the event.
+        after: Their levels from the event on.
+        earlier_targets: The moved set-points before the event.
+        targets: Their levels from the event on.
+        event: The number of the sample of the event, if any scenario has an `at`.
+        draws: As in the case.
+        scenario: As in the case.
+        noise: As in the case.
+        first_equilibrium: The states, outputs and inputs at the equilibrium before the event, if that can come late.
         final_equilibrium: The states, outputs and inputs at which the run should end. It is empty unless signals are
             measured about each case's own equilibrium.
     """
@@ -65,10 +75,29 @@ class ResolvedCase(NamedTuple):
     before: Vector
     after: Vector
     earlier_targets: Vector
-    times: Vector
-    values: Vector
+    targets: Vector
+    event: Vector
+    draws: Vector
+    scenario: Vector
     noise: Vector
+    first_equilibrium: Vector
     final_equilibrium: Vector
+
+
+class Draw(NamedTuple):
+    """One of the `ranges` of a signal.
+
+    Attributes:
+        scenario: The index of the signal's scenario.
+        signal: The name of its parameter or set-point.
+        key: The name of the range, such as "frequency".
+        ends: The (low, high) of the range.
+    """
+
+    scenario: int
+    signal: str
+    key: str
+    ends: Ends
 
 
 EquilibriumFunction = Callable[[Vector, Vector], Vector]
@@ -84,9 +113,11 @@ class CaseLayout:
         uncertain: The names of the uncertain parameters.
         scenarios: The scenarios, in the order of their numbers.
         target: The nominal value of each signal that has a set-point.
-        noisy: Whether a case has a seed for the sensors' noise.
+        noisy: Whether a case has a seed, for the sensors' noise or for a random signal.
         equilibria: The equilibrium for any operating conditions. A scenario without a start needs it, as does `shifts`.
         shifts: Whether signals are measured about each case's own equilibrium, and not the nominal one.
+        ranges: The (low, high) range of each uncertain parameter. A dead time that one gives needs it.
+        angles: The nominal value of each signal that is an angle which wraps.
     """
 
     plant: Plant
@@ -96,6 +127,8 @@ class CaseLayout:
     noisy: bool = False
     equilibria: EquilibriumMap | None = None
     shifts: bool = False
+    ranges: Mapping[str, Ends] = field(default_factory=dict)
+    angles: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def stepped(self) -> list[str]:
@@ -110,12 +143,22 @@ class CaseLayout:
     @cached_property
     def moved(self) -> list[str]:
         """The names of the set-points that any scenario moves."""
-        return [name for name in self.target if any(name in scenario.target for scenario in self.scenarios)]
+        return [name for name in self.target if any(name in scenario.target_levels for scenario in self.scenarios)]
 
     @cached_property
-    def n_knots(self) -> int:
-        """The number of points in the longest set-point profile. It is 1 if there are only steps."""
-        return max((len(profile.times) for each in self.scenarios for profile in each.target.values()), default=1)
+    def is_timed(self) -> bool:
+        """Whether any scenario's event can come after time 0."""
+        return any(scenario.is_timed for scenario in self.scenarios)
+
+    @cached_property
+    def draws(self) -> list[Draw]:
+        """What each entry of a case's `draws` stands for."""
+        return [
+            Draw(number, name, key, ends)
+            for number, scenario in enumerate(self.scenarios)
+            for name, signal in scenario.signals.items()
+            for key, ends in signal.ranges.items()
+        ]
 
     @cached_property
     def _layout(self) -> Layout[Case]:
@@ -124,7 +167,10 @@ class CaseLayout:
             x=self.plant.n_states,
             uncertain=len(self.uncertain),
             params=len(self.stepped),
-            knots=len(self.moved) * self.n_knots,
+            targets=len(self.moved),
+            origins=len(self.moved) * any(scenario.origin for scenario in self.scenarios),
+            event=int(self.is_timed),
+            draws=len(self.draws),
             scenario=int(bool(self.scenarios)),
             noise=int(self.noisy),
         )
@@ -170,22 +216,58 @@ class CaseLayout:
     @property
     def columns(self) -> list[str]:
         """A name for each entry of a case."""
-        knots = [f"target.{name}[{knot}]" for name in self.moved for knot in range(self.n_knots)]
-        names = [*self.plant.states, *self.uncertain, *(f"params.{name}" for name in self.stepped), *knots]
-        if self.scenarios:
-            names.append("scenario")
-        return [*names, "noise"] if self.noisy else names
+        blank = self.split(np.zeros(self.size))
+        return [
+            *self.plant.states,
+            *self.uncertain,
+            *(f"params.{name}" for name in self.stepped),
+            *(f"target.{name}[0]" for name in self.moved),
+            *(f"from.{name}" for name in self.moved[: len(blank.origins)]),
+            *["at"] * len(blank.event),
+            *(f"{draw.signal}.{draw.key} in scenario {draw.scenario}" for draw in self.draws),
+            *["scenario"] * len(blank.scenario),
+            *["noise"] * len(blank.noise),
+        ]
 
-    def changed(self, resolved: ResolvedCase) -> list[str]:
-        """Find the parameters that step at time 0.
+    def scenario_of(self, case: np.ndarray) -> Scenario:
+        """Look up a case's scenario.
 
         Args:
-            resolved: One case, with numbers for entries.
+            case: One case, of shape (size,).
+
+        Returns:
+            The scenario, or one in which nothing happens if the case has only a start.
+        """
+        return self._numbered(int(self.split(case).scenario[0]) if self.scenarios else NO_SCENARIO)
+
+    def holds_in(self, cases: np.ndarray, condition: Callable[[Scenario], bool]) -> np.ndarray:
+        """Test the scenario of each of some cases.
+
+        Args:
+            cases: Of shape (n_cases, size).
+            condition: The test. A case that has only a start is given a scenario in which nothing happens.
+
+        Returns:
+            Booleans of shape (n_cases,).
+        """
+        results = np.array([condition(scenario) for scenario in (Scenario(), *self.scenarios)])
+        if not self.scenarios:
+            return np.full(len(cases), results[0])
+        return np.asarray(results[np.maximum(self.split(cases).scenario[:, 0].astype(int), NO_SCENARIO) + 1])
+
+    def changed(self, case: np.ndarray) -> list[str]:
+        """Find the parameters that change in a run.
+
+        Args:
+            case: One case, of shape (size,).
 
         Returns:
             Their names.
         """
-        return [name for name, old, new in zip(self.varied, resolved.before, resolved.after, strict=True) if old != new]
+        resolved = self.resolve_all(case)
+        moving = [name for name, signal in self.scenario_of(case).params.items() if not signal.is_step]
+        pairs = zip(self.varied, resolved.before != resolved.after, strict=True)
+        return [name for name, steps in pairs if steps or name in moving]
 
     @property
     def nominal_targets(self) -> np.ndarray:
@@ -203,15 +285,17 @@ class CaseLayout:
         Returns:
             The lowest and the highest case, of shape (2, size).
         """
-        scenario = Scenario() if number == NO_SCENARIO else self.scenarios[number]
-        spans = [scenario.params.get(name, (float(self.plant.params[name]),) * 2) for name in self.stepped]
-        for name in self.moved:
-            values = self._profile(scenario, name).values
-            spans += [*values, *[(0.0, 0.0)] * (self.n_knots - len(values))]
-        if self.scenarios:
-            spans.append((number, number))
-        if self.noisy:
-            spans.append((0, 1))
+        scenario = self._numbered(number)
+        blank = self.split(np.zeros(self.size))
+        nominal = {name: (value, value) for name, value in self.target.items()}
+        levels = {name: signal.level for name, signal in scenario.signals.items()}
+        spans = [levels.get(name, (float(self.plant.params[name]),) * 2) for name in self.stepped]
+        spans += [levels.get(name, nominal[name]) for name in self.moved]
+        spans += [scenario.origin.get(name, nominal[name]) for name in self.moved[: len(blank.origins)]]
+        spans += [scenario.at] * len(blank.event)
+        spans += [draw.ends if draw.scenario == number else (0.0, 0.0) for draw in self.draws]
+        spans += [(number, number)] * len(blank.scenario)
+        spans += [(0, 1)] * len(blank.noise)
         return np.hstack([starts, ranges, np.reshape(spans, (-1, 2)).T])
 
     def resolve(
@@ -221,45 +305,76 @@ class CaseLayout:
 
         Args:
             row: The case, of shape (size,).
-            first: Gives the equilibrium before time 0, in place of `equilibria`.
+            first: Gives the equilibrium before the event, in place of `equilibria`.
             last: Gives the equilibrium at the end of the run, in place of `equilibria`.
 
         Returns:
-            The start state, the parameters and the set-point profiles of the run.
+            The start state, the parameters and the set-points of the run.
         """
         case = self.split(row)
-        nominal = dict(zip(self.stepped, self.plant.parameter_values(self.stepped), strict=True))
-        before = {**nominal, **dict(zip(self.uncertain, case.uncertain, strict=True))}
-        after = dict(before)
-        for name, value in zip(self.stepped, case.params, strict=True):
-            is_set = self._pick(case, [name in each.params for each in self.scenarios])
-            after[name] = np.where(is_set, value, before[name])
+        before, after = self._parameters(case)
         earlier = array([before[name] for name in self.varied])
         later = array([after[name] for name in self.varied])
-        x = case.x
+        earlier_targets, targets = self._targets(case)
+        x = self._start(case, before, after)
         u = np.zeros(self.plant.n_inputs)
         steady = np.zeros(1)
-        if self.equilibria is not None and any(scenario.start is None for scenario in self.scenarios):
-            steady = array([self._pick(case, [scenario.start is None for scenario in self.scenarios])])
-            signals = (first or self.equilibria)(earlier, self.nominal_targets)
+        signals = np.zeros(0)
+        if self.equilibria is not None and any(each.start is None or each.is_timed for each in self.scenarios):
+            steady = array([self._is_among(case, lambda scenario: scenario.start is None)])
+            signals = (first or self.equilibria)(earlier, earlier_targets)
             x = np.where(steady[0], signals[: len(x)], x)
             u = signals[-len(u) :]
-        times, values = self._knots(case)
-        final_equilibrium = self._final_equilibrium(later, self.last_values(values), last)
-        off = array([case.scenario[0] == POWER_ON]) if self.scenarios else np.zeros(1)
+        event = np.floor(case.event / self.plant.dt + 0.5) * self._is_among(case, lambda scenario: scenario.is_timed)
         return ResolvedCase(
             x=x,
             u=u,
             steady=steady,
-            off=off,
+            off=array([case.scenario[0] == POWER_ON]) if self.scenarios else np.zeros(1),
             before=earlier,
             after=later,
-            earlier_targets=self.nominal_targets,
-            times=times,
-            values=values,
+            earlier_targets=earlier_targets,
+            targets=targets,
+            event=event,
+            draws=case.draws,
+            scenario=case.scenario,
             noise=case.noise,
-            final_equilibrium=final_equilibrium,
+            first_equilibrium=signals if self.is_timed and self.shifts else np.zeros(0),
+            final_equilibrium=self._final_equilibrium(later, targets, last),
         )
+
+    def _parameters(self, case: Case) -> tuple[dict[str, Value], dict[str, Value]]:
+        """The varied parameters by name, before the event and after it."""
+        nominal = dict(zip(self.stepped, self.plant.parameter_values(self.stepped), strict=True))
+        before = {**nominal, **dict(zip(self.uncertain, case.uncertain, strict=True))}
+        after = dict(before)
+        for name, level in zip(self.stepped, case.params, strict=True):
+            after[name] = self._where(case, [name in each.params for each in self.scenarios], level, before[name])
+            before[name] = self._where(case, self._forces(name), level, before[name])
+        return before, after
+
+    def _targets(self, case: Case) -> tuple[Vector, Vector]:
+        """The moved set-points before the event, and after it."""
+        earlier = list(case.origins if len(case.origins) else self.nominal_targets)
+        later = list(case.targets)
+        for place, name in enumerate(self.moved):
+            stays = [name in each.origin and name not in each.target for each in self.scenarios]
+            later[place] = self._where(case, stays, earlier[place], later[place])
+            earlier[place] = self._where(case, self._forces(name), later[place], earlier[place])
+            if name in self.angles:
+                steps = [name in each.target and each.target[name].is_step for each in self.scenarios]
+                later[place] = self._where(case, steps, nearest_angle(later[place], earlier[place]), later[place])
+        return array(earlier), array(later)
+
+    def _start(self, case: Case, before: Mapping[str, Value], after: Mapping[str, Value]) -> Vector:
+        """The case's start, with each state that starts at a parameter's value set to that."""
+        x = dict(zip(self.plant.states, case.x, strict=True))
+        for number, scenario in enumerate(self.scenarios):
+            for state, name in scenario.start_parameters.items():
+                has_stepped = name in scenario.params and scenario.params[name].is_step and not scenario.is_timed
+                value = (after if has_stepped else before).get(name, self.plant.params[name])
+                x[state] = np.where(case.scenario[0] == number, value, x[state])[()]
+        return array(list(x.values()))
 
     def _final_equilibrium(
         self, params: Vector, targets: Vector, at_equilibrium: EquilibriumFunction | None = None
@@ -280,8 +395,8 @@ class CaseLayout:
         Returns:
             The resolved case.
         """
-        values = np.repeat(targets, self.n_knots)
-        noise = np.zeros(int(self.noisy))
+        blank = self.split(np.zeros(self.size))
+        equilibrium = self._final_equilibrium(params, targets)
         return ResolvedCase(
             x=x,
             u=u,
@@ -290,10 +405,13 @@ class CaseLayout:
             before=params,
             after=params,
             earlier_targets=targets,
-            times=np.zeros(len(values)),
-            values=values,
-            noise=noise,
-            final_equilibrium=self._final_equilibrium(params, targets),
+            targets=targets,
+            event=blank.event,
+            draws=blank.draws,
+            scenario=blank.scenario + NO_SCENARIO,
+            noise=blank.noise,
+            first_equilibrium=equilibrium if self.is_timed else np.zeros(0),
+            final_equilibrium=equilibrium,
         )
 
     def resolve_all(self, cases: np.ndarray) -> ResolvedCase:
@@ -307,51 +425,24 @@ class CaseLayout:
         """
         return ResolvedCase(**self._traced.named(cases))
 
-    def follows_a_profile(self, case: np.ndarray) -> bool:
-        """Tell a set-point profile from a step.
-
-        Args:
-            case: One case, of shape (size,).
-
-        Returns:
-            Whether its scenario gives any set-point more than one knot.
-        """
-        numbers = [int(number) for number in self.split(case).scenario if number > NO_SCENARIO]
-        return any(len(each.times) > 1 for number in numbers for each in self.scenarios[number].target.values())
-
-    def last_values(self, values: Vector) -> Vector:
-        """Select the set-points at the end of a run.
-
-        Args:
-            values: The `values` of a resolved case, or rows of them.
-
-        Returns:
-            The last knot's value for each moved set-point.
-        """
-        return values[..., self.n_knots - 1 :: self.n_knots]
-
     @cached_property
     def _traced(self) -> Traced:
         return trace(lambda row: self.resolve(row)._asdict(), self.size)
 
-    def _profile(self, scenario: Scenario, name: str) -> Profile:
-        return scenario.target.get(name, Profile(times=(0.0,), values=((self.target[name],) * 2,)))
+    def _numbered(self, number: int) -> Scenario:
+        return self.scenarios[number] if number > NO_SCENARIO else Scenario()
+
+    def _forces(self, name: str) -> list[bool]:
+        """Whether each scenario moves a parameter or a set-point for ever."""
+        return [name in each.signals and not each.signals[name].rests for each in self.scenarios]
+
+    def _is_among(self, case: Case, condition: Callable[[Scenario], bool]) -> Value:
+        return self._pick(case, list(map(condition, self.scenarios)))
 
     def _pick(self, case: Case, values: Sequence[float]) -> Value:
         """The value for the case's scenario, or 0 if it has none. A traced function cannot index."""
         return sum((case.scenario[0] == number) * float(value) for number, value in enumerate(values))
 
-    def _knots(self, case: Case) -> tuple[Vector, Vector]:
-        """The times and values of the knots of each moved set-point. A shorter profile repeats its last knot."""
-        times: list[Value] = []
-        values: list[Value] = []
-        for place, name in enumerate(self.moved):
-            own = [self._profile(scenario, name).times for scenario in self.scenarios]
-            for knot in range(self.n_knots):
-                times.append(self._pick(case, [in_samples(each[: knot + 1][-1], self.plant.dt) for each in own]))
-                value = case.knots[place * self.n_knots + knot]
-                if knot:
-                    in_profile = self._pick(case, [knot < len(each) for each in own])
-                    value = np.where(in_profile, value, values[-1])[()]
-                values.append(value)
-        return array(times), array(values)
+    def _where(self, case: Case, chosen: Sequence[bool], yes: Value, no: Value) -> Value:
+        """`yes` in the chosen scenarios, and `no` in any other case."""
+        return np.where(self._pick(case, chosen), yes, no)[()] if any(chosen) else no

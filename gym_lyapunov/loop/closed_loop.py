@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gym_lyapunov.controllers import Law
-from gym_lyapunov.loop.process import InitialCondition, Process, Reader, Sample
+from gym_lyapunov.loop.process import InitialCondition, Process, Sample
+from gym_lyapunov.loop.setup import Reader
 from gym_lyapunov.symbolic import Layout, Vector
 
 
@@ -108,7 +109,7 @@ class ClosedLoop:
         return self.layout.join(LoopState(beginning.state, first_memory(self.process, beginning, self.controller)))
 
     def at_equilibrium(self, x: Vector, u: Vector, params: Vector, targets: Vector) -> Vector:
-        """Compute the state in steady operation, with the sensors' noise and resolution switched off.
+        """Compute the state in steady operation, with the sensors' errors and the inputs' levels switched off.
 
         Args:
             x: The plant's state at the equilibrium, of shape (n_states,).
@@ -122,7 +123,7 @@ class ClosedLoop:
         process = self.process
         controller = self.controller
         beginning = process.begin(process.case_layout.at_equilibrium(x, u, params, targets), u)
-        beginning.state[process.sensor_places("noise_on", "resolution_on")] = 0.0
+        beginning.state[process.switches] = 0.0
         memory = controller.take_over(process.earlier_reading(beginning, controller), u)
         return self.layout.join(LoopState(beginning.state, memory))
 

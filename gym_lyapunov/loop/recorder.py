@@ -19,6 +19,7 @@ class _Recorded(NamedTuple):
     applied: Vector
     reading: Vector
     extremes: Vector
+    changing: Vector
 
 
 class Recorder:
@@ -33,7 +34,7 @@ class Recorder:
         self._loop = loop
         process = loop.process
         case_layout = loop.process.case_layout
-        outputs = process.plant.readout(process.loop_setup.outputs, point.x, process.plant.params)
+        outputs = process.plant.readout(process.loop_setup.outputs, point.x, point.u, process.plant.params)
         self._nominal = np.concatenate([point.x, outputs, point.u])
         if case_layout.shifts and case_layout.equilibria is not None:
             self._nominal = case_layout.equilibria.nominal
@@ -61,6 +62,8 @@ class Recorder:
         first_values, first_shift = np.split(self._signals(states)[:, None], [len(nominal) - plant.n_inputs], -1)
         shift = np.concatenate([first_shift, history.shift], axis=1)
         references = nominal + shift if shift.size else nominal
+        begun = process.layout.split(self._loop.layout.split(states).process)
+        resolved = process.case_layout.resolve_all(cases)
         return Trajectory(
             plant=plant,
             outputs=process.loop_setup.outputs,
@@ -71,7 +74,13 @@ class Recorder:
             applied=history.applied,
             reading=history.reading,
             extremes=history.extremes,
-            parameters=process.case_layout.resolve_all(cases).after,
+            varied=tuple(process.case_layout.varied),
+            parameters=resolved.after,
+            changing_names=tuple(process.exogenous.changing),
+            changing=history.changing,
+            event=resolved.event.sum(axis=-1) * plant.dt,
+            first_signals=begun.first,
+            angles=tuple(process.case_layout.angles),
         )
 
     def _states_and_outputs(self, state: Vector) -> tuple[Vector, Vector]:
@@ -84,8 +93,17 @@ class Recorder:
         loop = self._loop
         process = self._loop.process
         following, sample = loop.step(state)
-        reading = process.reading(loop.layout.split(state).process, loop.controller)
+        own = loop.layout.split(state).process
+        reading = process.reading(own, loop.controller)
         inside = array([process.keeps_limits(sample)])
         extremes = np.concatenate([sample.lowest, sample.highest])
-        recorded = _Recorded(*self._states_and_outputs(following), inside, sample.u, sample.applied, reading, extremes)
+        recorded = _Recorded(
+            *self._states_and_outputs(following),
+            inside,
+            sample.u,
+            sample.applied,
+            reading,
+            extremes,
+            process.changing(own),
+        )
         return {"state": following, **recorded._asdict()}

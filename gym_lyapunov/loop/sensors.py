@@ -7,24 +7,22 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.loop import noise
-from gym_lyapunov.plants.actuators import FRACTION_DIGITS, INSTANT, in_samples
-from gym_lyapunov.schema import NotNegative, SecondsOrZero, Strict
+from gym_lyapunov.plants.actuators import FRACTION_DIGITS, INSTANT, Delayed, in_samples
+from gym_lyapunov.schema import NotNegative
 from gym_lyapunov.symbolic import Layout, Value, Vector, array
 from gym_lyapunov.symbolic.interpolation import interpolation_weights, weights_from
 
 
-class Sensor(Strict):
-    """The imperfections of one sensor. With the defaults, it is perfect.
+class Sensor(Delayed):
+    """The imperfections of one sensor. With the defaults, it is perfect. Its dead time is `delay`.
 
     Attributes:
         noise: The standard deviation of its Gaussian noise, in the signal's units.
         resolution: The step to which readings are rounded, in the signal's units, or 0 for none.
-        delay: Its dead time in seconds.
     """
 
     noise: NotNegative = 0.0
     resolution: NotNegative = 0.0
-    delay: SecondsOrZero = 0.0
 
 
 class SensorState(NamedTuple):

@@ -10,9 +10,11 @@ from gym_lyapunov.objectives import Objective
 from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.symbolic import Value
+from gym_lyapunov.symbolic.angles import nearest_angle
 
 _BY_SAMPLE = ("states_and_outputs", "references", "inside")
-_BY_STEP = ("u", "applied", "reading", "extremes")
+_BY_STEP = ("u", "applied", "reading", "extremes", "changing")
+_BY_RUN = ("parameters", "event", "first_signals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +28,18 @@ class Trajectory:
         outputs: The names of the recorded outputs.
         states_and_outputs: Their true values from time 0 on, of shape (steps + 1, n_states + n_outputs).
         references: The values about which the states, outputs and inputs are measured, with a row for each sample.
-        inside: Whether the state limits held at each sample and on the way to it, of shape (steps + 1,).
-        u: The inputs as commanded, of shape (steps, n_inputs).
+        inside: Whether the limits held at each sample and on the way to it, of shape (steps + 1,).
+        u: The inputs as commanded and rounded to their levels, of shape (steps, n_inputs).
         applied: The inputs that reached the plant, of shape (steps, n_inputs).
         reading: What the controller read in each step: its measurements, and then its set-points.
-        extremes: The lowest and then the highest states within each step, of shape (steps, 2 n_states).
-        parameters: The values of the varied parameters from time 0 on.
+        extremes: The lowest and then the highest values of the plant's `limited_signals` within each step.
+        varied: The names of the parameters that differ between runs.
+        parameters: Their values from the event on. For one that goes on changing, that is its last value or its mean.
+        changing_names: The names of the parameters, and of any delayed loads, that change after time 0.
+        changing: Their values in each step, of shape (steps, len(changing_names)).
+        event: The time of the scenario's event, in seconds.
+        first_signals: What a `RunContext` has as `first`.
+        angles: The names of the signals whose errors are taken the short way round.
 
     Example:
         >>> from gym_lyapunov import LQR, Plant, frame, simulate
@@ -52,7 +60,13 @@ class Trajectory:
     applied: np.ndarray
     reading: np.ndarray
     extremes: np.ndarray
+    varied: tuple[str, ...]
     parameters: np.ndarray
+    changing_names: tuple[str, ...]
+    changing: np.ndarray
+    event: np.ndarray
+    first_signals: np.ndarray
+    angles: tuple[str, ...]
 
     @property
     def x(self) -> np.ndarray:
@@ -66,7 +80,7 @@ class Trajectory:
 
     @property
     def within_limits(self) -> np.ndarray | np.bool_:
-        """Whether the state limits held throughout the run."""
+        """Whether the limits held throughout the run."""
         return self.inside.all(axis=-1)
 
     def __getitem__(self, signal: str) -> np.ndarray:
@@ -96,7 +110,23 @@ class Trajectory:
             The errors, of shape (steps + 1,), or (steps,) for an input.
         """
         values = self[signal]
-        return np.asarray(values - self.target(signal)[..., -values.shape[-1] :])
+        errors = values - self.target(signal)[..., -values.shape[-1] :]
+        return np.asarray(nearest_angle(errors, 0.0) if signal in self.angles else errors)
+
+    def parameter(self, name: str) -> np.ndarray:
+        """Give the value of one of the plant's parameters in each step.
+
+        Args:
+            name: The name of a parameter that is a single number.
+
+        Returns:
+            The values, of shape (steps,).
+        """
+        if name in self.changing_names:
+            return self.changing[..., self.changing_names.index(name)]
+        require_known("parameter", [name], self.plant.params)
+        value = self.parameters[..., [self.varied.index(name)]] if name in self.varied else self.plant.params[name]
+        return np.broadcast_to(value, self.u.shape[:-1])
 
     def metrics(self, signal: str, band: float) -> dict[str, Value]:
         """Compute the step-response measures of one signal's errors.
@@ -106,9 +136,10 @@ class Trajectory:
             band: The largest error that counts as settled, in the signal's units.
 
         Returns:
-            The measures `settle`, `overshoot`, `peak`, `rms`, `rate`, `offset` and `iae`, as in `step_metrics`.
+            The measures of `step_metrics`, such as `settle` and `rise`. They are taken from the event on.
         """
-        return step_metrics(self.errors(signal), self.plant.dt, band)
+        event = round(float(self.event.max()) / self.plant.dt)  # several runs have one only if they share it
+        return step_metrics(self.errors(signal)[..., event:], self.plant.dt, band)
 
     def run(self, index: int) -> "Trajectory":
         """Select one of several runs.
@@ -119,7 +150,7 @@ class Trajectory:
         Returns:
             That run, without the leading axis.
         """
-        return replace(self, **{name: getattr(self, name)[index] for name in (*_BY_SAMPLE, *_BY_STEP, "parameters")})
+        return replace(self, **{name: getattr(self, name)[index] for name in (*_BY_SAMPLE, *_BY_STEP, *_BY_RUN)})
 
     def first(self, steps: int) -> "Trajectory":
         """Cut each run short.
@@ -136,8 +167,8 @@ class Trajectory:
 
     def points(self) -> np.ndarray:
         """The point at which each step begins: rows of the state, the applied input and the varied parameters."""
-        parameters = np.broadcast_to(self.parameters[..., None, :], (*self.u.shape[:-1], self.parameters.shape[-1]))
-        return np.concatenate([self.x[..., :-1, :], self.applied, parameters], axis=-1)
+        parameters = [self.parameter(name)[..., None] for name in self.varied]
+        return np.concatenate([self.x[..., :-1, :], self.applied, *parameters], axis=-1)
 
     def _place(self, signal: str) -> int:
         signals = [*self.plant.states, *self.outputs, *self.plant.inputs]
@@ -156,11 +187,12 @@ def step_metrics(y: ArrayLike, dt: float, band: float, target: float = 0.0) -> d
 
     Returns:
         The measure of each kind of objective, by the kind's name. `settle` is infinite if the response ends outside its
-        band. Unlike an objective's, `offset` is the error at the last sample, with its sign.
+        band, and `rise` if it does not get 90% of the way. `mean` is that of the error. Unlike an objective's, `offset`
+        is the error at the last sample, with its sign.
     """
     errors = np.moveaxis(np.asarray(y, dtype=np.float64), -1, 0) - target
     metrics: dict[str, Value] = {}
     for kind in KINDS:
-        fields = {kind: "y", "band": band if kind == "settle" else None, "good": 0, "bad": 1}
+        fields = {kind: "y", "band": band if KINDS[kind].has_a_band else None, "good": 0, "bad": 1}
         metrics[kind] = Objective.model_validate(fields).measure(errors, dt)
     return {**metrics, "offset": errors[-1]}

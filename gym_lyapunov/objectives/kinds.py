@@ -1,213 +1,40 @@
-"""The kinds of objective, such as settling time and overshoot.
-
-A `Kind` defines its measure in three forms:
-
-- running, one sample at a time, for rewards, tuning and scores;
-- as constraints on a planned trajectory, for the performance bound;
-- as an upper bound from the ranges of the errors, for proofs.
-"""
-
-from abc import ABC, abstractmethod
-from typing import NamedTuple
+"""The kinds of objective, such as settling time and overshoot."""
 
 import casadi as ca
 import numpy as np
 
-from gym_lyapunov.symbolic import Value
+from gym_lyapunov.objectives.kind import ErrorRanges, Kind, PlannedSignal, Reading, Tally
+from gym_lyapunov.symbolic import TINY, Value
 
-
-class Tally(NamedTuple):
-    """The state of a running measure. Both numbers start at 0.
-
-    Attributes:
-        total: The running figure, from which `Kind.measure` gives the measure.
-        note: One further value that the kind needs, such as the last error.
-    """
-
-    total: Value = 0.0
-    note: Value = 0.0
-
-
-class Reading(NamedTuple):
-    """One sample of a signal, as a running measure takes it.
-
-    Attributes:
-        error: The signal minus its target.
-        number: The index of the sample, counted from 0.
-        first: Whether no earlier value counts.
-        samples: The number of samples in the horizon.
-        stepwise: Whether the signal keeps its value until the next sample, as an input does.
-        drift: How far its target has moved since the last sample, if that follows a profile.
-    """
-
-    error: Value
-    number: Value
-    first: Value | bool
-    samples: int
-    stepwise: bool = False
-    drift: Value | None = None
-
-
-class PlannedSignal(NamedTuple):
-    """One signal along a planned trajectory, in units of its objective's band, or else of its `bad`.
-
-    Attributes:
-        values: The signal at each knot. An input's begin with the one before time 0.
-        errors: Its error at each knot. For a kind that `needs_sizes`, these are unknowns that bound the errors' sizes.
-        hold: The samples between two knots.
-        period: The seconds between two knots.
-        samples: The number of samples in the horizon.
-        stepwise: Whether it is an input, which keeps its value until the next knot.
-        side: The sign of the first error, or 0 on the target. None if the side of approach is not known beforehand.
-    """
-
-    values: ca.MX
-    errors: ca.MX
-    hold: int
-    period: float
-    samples: int
-    stepwise: bool
-    side: float | None
-
-
-class ErrorRanges(NamedTuple):
-    """What a proof knows of one signal's error.
-
-    Attributes:
-        ranges: Rows of (low, high) from time 0 on. An input's begin with the one before. The last holds for ever.
-        steps: The number of steps in the horizon.
-        dt: The sampling time in seconds.
-        stepwise: Whether it is an input.
-        along_a_profile: Whether its set-point still moves after time 0.
-    """
-
-    ranges: np.ndarray
-    steps: int
-    dt: float
-    stepwise: bool
-    along_a_profile: bool
-
-    @property
-    def counted(self) -> np.ndarray:
-        """The lowest and the highest error at each sample of the horizon, of shape (2, samples)."""
-        return self.ranges[self.stepwise : self.steps + 1].T
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """The largest absolute error at each sample of the horizon, of shape (samples,)."""
-        low, high = self.counted
-        return np.asarray(np.maximum(high, -low))
-
-
-class Kind(ABC):
-    """The definition of one kind of measure. A subclass implements `track`, and is listed in `KINDS`.
-
-    Attributes:
-        title: The measure's name, as it reads in a sentence.
-        adds_up: Whether it accumulates over the run, so that a small error that lasts matters to it.
-        tells_size: Whether its band, or else its `bad`, is in the signal's units, and so a guide to its scale.
-        needs_the_horizon: Whether it can only be measured on a run of the full length.
-        counts_the_first_move: Whether an input's move from its value before time 0 counts.
-        needs_sizes: Whether its constraints take bounds on the absolute errors, since IPOPT stalls on `abs`.
-    """
-
-    title: str
-    adds_up = False
-    tells_size = False
-    needs_the_horizon = False
-    counts_the_first_move = False
-    needs_sizes = False
-
-    def unit(self, signal_unit: str) -> str:
-        """Name the unit of the measure.
-
-        Args:
-            signal_unit: The name of the signal's unit, which may be empty.
-
-        Returns:
-            The name of the measure's unit, by default the same.
-        """
-        return signal_unit
-
-    @abstractmethod
-    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
-        """Update the running measure by one sample, in a way that can be traced.
-
-        Args:
-            tally: From the sample before.
-            reading: This sample of the signal.
-            band: The objective's settling band, or None if it has none.
-
-        Returns:
-            The next tally. Its total must never fall.
-        """
-
-    def measure(self, total: Value, samples: int, dt: float) -> Value:
-        """Convert a running total into the measure.
-
-        Args:
-            total: The total of the tally so far.
-            samples: The number of samples in the whole run.
-            dt: The sampling time in seconds.
-
-        Returns:
-            The best measure that the run can still reach, which at its end is the measure itself.
-        """
-        return total
-
-    def constraints(self, signal: PlannedSignal) -> ca.MX:
-        """Express the measure as constraints on a planned trajectory, for the performance bound.
-
-        Args:
-            signal: The signal along that trajectory.
-
-        Returns:
-            The values that must stay below the `ceiling`. By default they are the errors with both signs.
-        """
-        return _both_ways(signal.errors)
-
-    def ceiling(self, fraction: float) -> float:
-        """Compute the upper limit for the `constraints`.
-
-        Args:
-            fraction: The measure that is allowed, as a fraction of the objective's `bad`.
-
-        Returns:
-            The limit, by default that fraction.
-        """
-        return fraction
-
-    def bound(self, errors: ErrorRanges, band: float | None) -> float:
-        """Bound the measure over all runs that a proof covers.
-
-        Args:
-            errors: The ranges in which the errors of all those runs lie.
-            band: The objective's settling band, or None if it has none.
-
-        Returns:
-            An upper bound on the measure. It is infinite if none is known.
-        """
-        return np.inf
+_RISE_BEGINS = 0.9  # of the first error: what is left of it when the rise begins
+_RISE_ENDS = 0.1
+_EDGE_WIDTH = 0.25  # of a band or a step: the distance from an edge within which a count of samples has a gradient
 
 
 class Settle(Kind):
     """The time of the first sample from which the error stays within the band.
 
-    The total counts the samples up to the last one outside it, and the note is the error there.
+    The total counts the samples from the event up to the last one outside it, and the note is the error there.
     """
 
     title = "settling time"
+    has_a_band = True
+    is_a_time = True
+    from_the_event = True
     tells_size = True
-
-    def unit(self, signal_unit: str) -> str:
-        """Seconds, whatever the signal's unit."""
-        return "s"
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         """Note this sample if it lies outside the band."""
         size = np.abs(reading.error)
         within = size <= band
-        return Tally(np.where(within, tally.total, reading.number + 1.0), np.where(within, tally.note, size))
+        count = reading.number + 1.0
+        if reading.event is not None:
+            count = np.maximum(count - reading.event, 0.0)
+        return Tally(np.where(within, tally.total, count), np.where(within, tally.note, size))
+
+    def is_unfinished(self, tally: Tally, seen: Value) -> Value | bool:
+        """Whether the last sample lay outside the band."""
+        return tally.total >= seen
 
     def measure(self, total: Value, samples: int, dt: float) -> Value:
         """The counted samples, in seconds."""
@@ -219,6 +46,45 @@ class Settle(Kind):
         return np.inf if outside[-1] else float(np.flatnonzero(outside).max(initial=-1) + 1) * errors.dt
 
 
+class Rise(Kind):
+    """The time from the first sample at 10% of the step to the first at 90%.
+
+    The total counts the samples between those. The note is the error at the event, and 0 once the rise is over.
+    """
+
+    title = "rise time"
+    is_a_time = True
+    from_the_event = True
+    can_be_planned = False
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        """Count this sample if the rise has begun and is not over."""
+        at_the_event = reading.first if reading.event is None else reading.number <= reading.event
+        first_error = _pick(at_the_event, reading.error, tally.note)
+        step = np.abs(first_error)
+        left = np.sign(first_error) * reading.error
+        width = _EDGE_WIDTH * step + TINY
+        going = _is_positive(left - _RISE_ENDS * step, width)
+        begun = np.maximum(tally.total > 0, 1 - _is_positive(left - _RISE_BEGINS * step, width))
+        return Tally(tally.total + going * begun, np.where(going, first_error, 0.0))
+
+    def measure(self, total: Value, samples: int, dt: float) -> Value:
+        """The counted samples, in seconds."""
+        return total * dt
+
+    def is_unfinished(self, tally: Tally, seen: Value) -> Value | bool:
+        """Whether the signal has not reached 90% of the step."""
+        return tally.note != 0
+
+    def bound(self, errors: ErrorRanges, band: float | None) -> float:
+        """The time from the first range that may have reached 10% to the first that has surely reached 90%."""
+        low, high = errors.counted if errors.counted[0, 0] > 0 else -errors.counted[::-1]
+        over = np.flatnonzero(high <= _RISE_ENDS * low[0])
+        if low[0] <= 0 or not len(over):
+            return np.inf
+        return float(over[0] - (low <= _RISE_BEGINS * high[0]).argmax()) * errors.dt
+
+
 class Overshoot(Kind):
     """The furthest that the signal passes its target; from a start on the target, the peak.
 
@@ -227,6 +93,7 @@ class Overshoot(Kind):
     """
 
     title = "overshoot"
+    from_the_event = True
     tells_size = True
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
@@ -237,6 +104,8 @@ class Overshoot(Kind):
             moving = reading.drift != 0
             side = np.where(moving, -np.sign(reading.drift), side)
             beyond = np.where(moving, 0.0, beyond)
+        if reading.event is not None:
+            beyond = np.where(reading.number < reading.event, 0.0, beyond)
         return Tally(np.maximum(tally.total, beyond), side)
 
     def constraints(self, signal: PlannedSignal) -> ca.MX:
@@ -266,6 +135,79 @@ class Peak(Kind):
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
         """The largest absolute error in the ranges over the horizon."""
         return float(errors.sizes.max())
+
+
+class Excursion(Kind):
+    """The furthest that the signal goes to one side of its target. It is 0 if it never goes there.
+
+    Args:
+        side: 1 for above, and -1 for below.
+    """
+
+    tells_size = True
+
+    def __init__(self, side: int) -> None:
+        self._side = side
+        self.title = "upward excursion" if side > 0 else "downward excursion"
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        """Keep the largest error on that side."""
+        return Tally(np.maximum(tally.total, self._side * reading.error), tally.note)
+
+    def constraints(self, signal: PlannedSignal) -> ca.MX:
+        """The errors, counted towards that side."""
+        return self._side * signal.errors
+
+    def bound(self, errors: ErrorRanges, band: float | None) -> float:
+        """The furthest that the ranges go to that side over the horizon."""
+        return float((self._side * errors.counted).max(initial=0.0))
+
+
+class Outside(Kind):
+    """The fraction of the horizon's samples at which the error lies outside the band."""
+
+    title = "time out of range"
+    has_a_band = True
+    is_a_fraction = True
+    can_be_planned = False
+    tells_size = True
+    needs_the_horizon = True
+    adds_up = True
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        """Count this sample if it lies outside the band."""
+        assert band is not None
+        return Tally(tally.total + _is_positive(np.abs(reading.error) - band, _EDGE_WIDTH * band), tally.note)
+
+    def measure(self, total: Value, samples: int, dt: float) -> Value:
+        """The counted samples, as a fraction of all."""
+        return total / samples
+
+    def bound(self, errors: ErrorRanges, band: float | None) -> float:
+        """The fraction of the ranges that reach outside the band."""
+        return float(np.mean(errors.sizes > band))
+
+
+class Mean(Kind):
+    """The mean of the signal itself, over all samples of the horizon."""
+
+    title = "mean"
+    is_of_the_signal = True
+    can_be_planned = False
+    needs_the_horizon = True
+    adds_up = True
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        """Add this sample to the total."""
+        return Tally(tally.total + reading.error, tally.note)
+
+    def measure(self, total: Value, samples: int, dt: float) -> Value:
+        """The mean over all `samples`, with those still to come as zero."""
+        return total / samples
+
+    def bound(self, errors: ErrorRanges, band: float | None) -> float:
+        """The mean of each sample's highest value."""
+        return float(errors.counted[1].mean())
 
 
 class RootMeanSquare(Kind):
@@ -308,10 +250,7 @@ class Rate(Kind):
 
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         """Keep the largest change of the signal from one sample to the next."""
-        change = reading.error - tally.note
-        if reading.drift is not None:
-            change = change + reading.drift
-        largest = np.maximum(tally.total, np.abs(change))
+        largest = np.maximum(tally.total, _distance_moved(tally, reading))
         return Tally(_pick(reading.first, tally.total, largest), reading.error)
 
     def measure(self, total: Value, samples: int, dt: float) -> Value:
@@ -324,10 +263,26 @@ class Rate(Kind):
 
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
         """The largest change per second from one range to the next. It is infinite along a profile."""
-        if errors.along_a_profile:  # the signal's own change is then not that of its error
-            return np.inf
-        low, high = errors.ranges[: errors.steps + 1].T
-        return float(np.maximum(high[1:] - low[:-1], high[:-1] - low[1:]).max() / errors.dt)
+        return float(_largest_moves(errors).max() / errors.dt)
+
+
+class Travel(Rate):
+    """The signal's own mean absolute change per second, over the horizon. The note is the last error."""
+
+    title = "mean travel"
+    can_be_planned = False
+    needs_the_horizon = True
+    adds_up = True
+
+    def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
+        """Add this sample's part of the mean change from one sample to the next."""
+        intervals = max(reading.samples - (not reading.stepwise), 1)
+        total = tally.total + _distance_moved(tally, reading) / intervals
+        return Tally(_pick(reading.first, tally.total, total), reading.error)
+
+    def bound(self, errors: ErrorRanges, band: float | None) -> float:
+        """The mean of the largest changes per second from one range to the next. It is infinite along a profile."""
+        return float(_largest_moves(errors).mean() / errors.dt)
 
 
 class Offset(Kind):
@@ -395,6 +350,12 @@ KINDS: dict[str, Kind] = {
     "rate": Rate(),
     "offset": Offset(),
     "iae": IntegralOfAbsoluteError(),
+    "rise": Rise(),
+    "above": Excursion(1),
+    "below": Excursion(-1),
+    "outside": Outside(),
+    "travel": Travel(),
+    "mean": Mean(),
 }
 
 
@@ -408,6 +369,28 @@ def last_tenth(samples: int) -> int:
         A tenth of them, rounded down, but at least 1.
     """
     return max(samples // 10, 1)
+
+
+def _distance_moved(tally: Tally, reading: Reading) -> Value:
+    """The signal's own absolute change since the last sample, whose error is the tally's note."""
+    change = reading.error - tally.note
+    return np.abs(change if reading.drift is None else change + reading.drift)
+
+
+def _largest_moves(errors: ErrorRanges) -> np.ndarray:
+    """The furthest that a signal can move in each step of the horizon."""
+    if errors.along_a_profile:  # the signal's own change is then not that of its error
+        return np.array([np.inf])
+    low, high = errors.ranges[: errors.steps + 1].T
+    return np.asarray(np.maximum(high[1:] - low[:-1], high[:-1] - low[1:]))
+
+
+def _is_positive(value: Value, width: Value) -> Value:
+    """1 if the value is above 0, or else 0.
+
+    It is written as a rounding, so that a straight-through gradient sees a ramp within `width` of 0.
+    """
+    return 1 - np.floor(np.clip(1 - value / width, 0.0, 1.5))
 
 
 def _both_ways(values: ca.MX) -> ca.MX:

@@ -8,12 +8,34 @@ import numpy as np
 from pydantic import PositiveInt, model_validator
 
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.objectives.kinds import Reading, Tally
+from gym_lyapunov.objectives.kind import Reading, Tally
 from gym_lyapunov.objectives.objective import Objective
-from gym_lyapunov.schema import Numbers, Ordered, Positive
+from gym_lyapunov.schema import Numbers, Ordered, Positive, stored_unless
 from gym_lyapunov.symbolic import Value, Vector, array
 
+NO_STEP = 1e-7
+"""The size, in a signal's scale, below which its step is only rounding."""
 _ROUNDING = 1e-9  # of an objective's `bad`: a target that moves by less stands still
+
+
+class RunContext(NamedTuple):
+    """What a scorecard must know of a run besides its signals. Each vector has an entry for each of those.
+
+    Attributes:
+        shift: What has been subtracted from the signals, to put the run's equilibrium on the nominal one.
+        drifts: How far that shift has moved in the last step, if it can move.
+        first: The signals at time 0, shifted by the run's last shift. Their errors are the sizes of its steps.
+        event: The number of the sample at which the scenario's event comes, if that can be after time 0.
+    """
+
+    shift: Vector | Sequence[Value] | None = None
+    drifts: Vector | None = None
+    first: Vector | None = None
+    event: Value | None = None
+
+
+NO_CONTEXT = RunContext()
+"""That of a run about the nominal equilibrium, in which nothing happens after time 0."""
 
 
 class _Row(NamedTuple):
@@ -34,8 +56,9 @@ class Scorecard(Ordered):
         rest: The equilibrium about which errors are taken: a value for each of `states`, and then of `inputs`.
         dt: The sampling time in seconds.
         steps: The number of steps in the horizon.
-        first_move: Whether an input's `rate` counts its move from the value before time 0. A stored network may have
-            been trained without that.
+        first_move: Whether an input's `rate` or `travel` counts its move from the value before time 0. A stored network
+            may have been trained without that.
+        scales: The natural size of each signal, if any objective is `relative`.
     """
 
     ordered = "objectives"
@@ -47,6 +70,7 @@ class Scorecard(Ordered):
     dt: Positive
     steps: PositiveInt
     first_move: bool | None = None
+    scales: tuple[Positive, ...] = stored_unless(())
 
     @model_validator(mode="after")
     def _signals_exist(self) -> Self:
@@ -72,6 +96,11 @@ class Scorecard(Ordered):
         """Whether each objective is a settling time."""
         return np.array([objective.settles for objective in self.objectives.values()])
 
+    @property
+    def least(self) -> np.ndarray:
+        """The lowest that each objective's measure can be."""
+        return np.array([objective.least for objective in self.objectives.values()])
+
     def tallies(self, memory: Vector) -> list[Tally]:
         """Split the memory by objective.
 
@@ -83,39 +112,58 @@ class Scorecard(Ordered):
         """
         return [Tally(total, note) for total, note in zip(memory[0::2], memory[1::2], strict=True)]
 
-    def errors(self, x: Iterable[Value], u: Iterable[Value] = ()) -> list[Value]:
+    def errors(self, x: Iterable[Value], u: Iterable[Value] = (), context: RunContext = NO_CONTEXT) -> list[Value]:
         """Compute each objective's error.
 
         Args:
             x: The states and outputs.
-            u: The inputs. Without them, their errors are 0.
+            u: The inputs. Without them, they are at the equilibrium.
+            context: What else is known of the run.
 
         Returns:
-            For each objective, its signal minus that signal's value in `rest`.
+            For each objective, its signal minus that signal's value in `rest`, or minus its `about`. That is divided by
+            the step if the objective is `relative`, and counted from the centre of any band.
         """
         values = [*x, *u]
-        return [values[row.place] - self.rest[row.place] if row.place < len(values) else 0.0 for row in self._rows]
+        values += list(self.rest[len(values) :])
+        errors = []
+        for objective, place, _ in self._rows:
+            if (reference := objective.fixed_reference) is None:
+                error = values[place] - self.rest[place]
+            else:
+                error = values[place] + (0.0 if context.shift is None else context.shift[place]) - reference
+            if objective.relative:
+                error = error / self._step_size(place, context)
+            errors.append(error - objective.centre if objective.centre else error)
+        return errors
 
-    def open(self, x: Vector, u: Iterable[Value] = ()) -> Vector:
+    def _step_size(self, place: int, context: RunContext) -> Value:
+        """The size of a signal's step. In a run without one, where the objective does not count, it is its scale."""
+        assert context.first is not None
+        size = np.abs(context.first[place] - self.rest[place])
+        return np.where(size > NO_STEP * self.scales[place], size, self.scales[place])[()]
+
+    def open(self, x: Vector, u: Iterable[Value] = (), context: RunContext = NO_CONTEXT) -> Vector:
         """Compute the memory at time 0.
 
         Args:
             x: The states and outputs then.
             u: The inputs before then, from which their first move counts. By default they are at the equilibrium.
+            context: What else is known of the run.
 
         Returns:
             The memory, with the first sample of each state and output counted.
         """
         memory: list[Value] = []
-        for row, error in zip(self._rows, self.errors(x, u), strict=True):
+        for row, error in zip(self._rows, self.errors(x, u, context), strict=True):
             if row.on_a_state:
-                memory += row.objective.track(Tally(), Reading(error, 0, True, self.steps + 1))
+                memory += row.objective.track(Tally(), Reading(error, 0, True, self.steps + 1, event=context.event))
             else:
                 memory += Tally(note=error if row.objective.definition.counts_the_first_move else 0.0)
         return array(memory)
 
     def update(
-        self, memory: Vector, step: Value, u: Iterable[Value], following: Vector, drifts: Vector | None = None
+        self, memory: Vector, step: Value, u: Iterable[Value], following: Vector, context: RunContext = NO_CONTEXT
     ) -> Vector:
         """Count one step.
 
@@ -124,20 +172,21 @@ class Scorecard(Ordered):
             step: The index of this step, counted from 0.
             u: The inputs during it.
             following: The states and outputs at its end.
-            drifts: How far each signal's target has moved in it, if the set-points follow a profile.
+            context: What else is known of the run at that end.
 
         Returns:
             The next memory.
         """
         updated: list[Value] = []
-        for row, tally, error in zip(self._rows, self.tallies(memory), self.errors(following, u), strict=True):
+        for row, tally, error in zip(self._rows, self.tallies(memory), self.errors(following, u, context), strict=True):
             has_predecessor = row.on_a_state or (self.first_move and row.objective.definition.counts_the_first_move)
             first = False if has_predecessor else step == 0
             extra = int(row.on_a_state)
             drift = None
-            if drifts is not None:
-                drift = np.where(np.abs(drifts[row.place]) > _ROUNDING * row.objective.bad, drifts[row.place], 0.0)
-            reading = Reading(error, step + extra, first, self.steps + extra, not row.on_a_state, drift)
+            if context.drifts is not None and row.objective.fixed_reference is None:
+                moved = context.drifts[row.place]
+                drift = np.where(np.abs(moved) > _ROUNDING * row.objective.bad, moved, 0.0)
+            reading = Reading(error, step + extra, first, self.steps + extra, not row.on_a_state, drift, context.event)
             updated += row.objective.track(tally, reading)
         return array(updated)
 
@@ -171,7 +220,7 @@ class Scorecard(Ordered):
 
         Args:
             memory: The scorecard's last memory.
-            steps: The number of steps that the run had.
+            steps: The number of steps that the run had, from its event on.
 
         Returns:
             Each objective's measure. A settling time is infinite if the run ended outside its band.
@@ -179,7 +228,7 @@ class Scorecard(Ordered):
         measures = []
         for row, tally in zip(self._rows, self.tallies(memory), strict=True):
             extra = int(row.on_a_state)
-            measures.append(row.objective.final(tally.total, self.steps + extra, self.dt, seen=steps + extra))
+            measures.append(row.objective.final(tally, self.steps + extra, self.dt, seen=steps + extra))
         return array(measures)
 
     def satisfaction(self, measures: Sequence[Value] | Vector) -> Vector:

@@ -100,7 +100,7 @@ def tightest_first(task: Task, score: Score) -> list[str]:
     """Order the objectives by how little room a controller has on each.
 
     Those that are not fully met come first, by their satisfaction, which is not cut off at 0. The others follow, by
-    their measure as a fraction of `good`, the largest first.
+    their measure as a fraction of `good`, the largest first. A mean has no such fraction, and stays on its ramp.
 
     Args:
         task: The task.
@@ -113,7 +113,7 @@ def tightest_first(task: Task, score: Score) -> list[str]:
     def room(name: str) -> float:
         measure = score.measures[name]
         objective = task.objectives[name]
-        if measure < objective.good:
+        if measure < objective.good and objective.least == 0:
             return 2 - measure / objective.good  # above 1, where the ramp ends
         return float(ramp(measure, objective.good, objective.bad))
 

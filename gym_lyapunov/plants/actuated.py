@@ -16,7 +16,7 @@ from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import Value, Vector, array
 from gym_lyapunov.symbolic.interpolation import weights_from
 
-_NO_ERRORS = np.zeros(0)
+_NOTHING = np.zeros(0)
 
 Advance = Callable[[float, Vector, Vector], Sequence[Vector]]
 """`(fraction of a sample, x, u) -> x at its end, and the lowest and the highest x on the way`."""
@@ -52,6 +52,7 @@ class Moved(NamedTuple):
         highest: The highest value of each state on the way.
         applied: The inputs that reach the plant as the sample ends.
         states: The state at 0 and at each of the `looks`, by the fraction of the sample.
+        pieces: The inputs over each piece of the sample, by the fractions at which the piece begins and ends.
     """
 
     x: Vector
@@ -59,6 +60,7 @@ class Moved(NamedTuple):
     highest: Vector
     applied: Vector
     states: dict[float, Vector]
+    pieces: dict[tuple[float, float], Vector]
 
 
 class ActuatedPlant:
@@ -73,6 +75,7 @@ class ActuatedPlant:
         looks: The fractions of a sample at which the state is wanted, such as by delayed sensors.
         peaks: Whether to look between the samples. Without that, a sample's lowest and highest states are its last.
         mismatch: The dead times that may be off. By default none is.
+        changing: The names of the parameters that change during a run, whether they are `varied` or not.
 
     Attributes:
         lengths: How many past values of each input the queue holds, of shape (n_inputs,).
@@ -87,8 +90,10 @@ class ActuatedPlant:
         looks: Iterable[float] = (),
         peaks: bool = True,
         mismatch: Mismatch | None = None,
+        changing: Sequence[str] = (),
     ) -> None:
         self._plant = plant
+        self._constant = [place for place, name in enumerate(varied) if name not in changing]
         self._looks = {*looks} - {0.0}
         self._peaks = peaks
         delays = (plant.dead_times / plant.dt + delay).round(FRACTION_DIGITS)
@@ -109,7 +114,8 @@ class ActuatedPlant:
         longest = (delays + error_map @ mismatch.longest).round(FRACTION_DIGITS).max(axis=0)
         self.lengths = np.maximum(np.ceil(longest), plant.largest_moves > 0).astype(int)
         fractions = sorted({piece.length for group in self._groups for piece in group.pieces})
-        self._sampled = {fraction: plant.sampled(varied, peaks, fraction) for fraction in fractions}
+        names = [*(varied[place] for place in self._constant), *changing]
+        self._sampled = {each: plant.sampled(names, peaks, each).hoisted(len(changing)) for each in fractions}
         self._sizes = [sampled.constants.n_out for sampled in self._sampled.values()]
         self.n_constants = sum(self._sizes)
 
@@ -127,13 +133,15 @@ class ActuatedPlant:
         Returns:
             A vector of length `n_constants`, for `integrator`.
         """
-        return np.concatenate([sampled.constants(parameters) for sampled in self._sampled.values()])
+        constant = parameters[self._constant]
+        return np.concatenate([sampled.constants(constant) for sampled in self._sampled.values()])
 
-    def integrator(self, constants: Vector) -> Advance:
+    def integrator(self, constants: Vector, changing: Vector = _NOTHING) -> Advance:
         """Make the function that advances the plant over one piece of a sample.
 
         Args:
             constants: The result of `constants` for this run.
+            changing: The values of the changing parameters in this sample.
 
         Returns:
             The function, for `move`.
@@ -141,7 +149,7 @@ class ActuatedPlant:
         own = dict(zip(self._sampled, np.split(constants, np.cumsum(self._sizes)[:-1]), strict=True))
 
         def advance(fraction: float, x: Vector, u: Vector) -> Sequence[Vector]:
-            result = self._sampled[fraction].advance(x, u, own[fraction])
+            result = self._sampled[fraction].advance(x, u, own[fraction], changing)
             return np.split(result, 3) if self._peaks else (result, result, result)
 
         return advance
@@ -174,7 +182,7 @@ class ActuatedPlant:
             lines.append(array([newest, *past]))
         return lines, np.concatenate([line[:-1] for line in lines])
 
-    def move(self, start: Vector, lines: Sequence[Vector], advance: Advance, errors: Vector = _NO_ERRORS) -> Moved:
+    def move(self, start: Vector, lines: Sequence[Vector], advance: Advance, errors: Vector = _NOTHING) -> Moved:
         """Advance the plant over one sample.
 
         Args:
@@ -198,21 +206,23 @@ class ActuatedPlant:
         x = merged(moved.x for moved in each)
         lowest = merged(moved.lowest for moved in each)
         highest = merged(moved.highest for moved in each)
-        return Moved(x, lowest, highest, each[0].applied, states)
+        return Moved(x, lowest, highest, each[0].applied, states, each[0].pieces)
 
     def _move_group(self, group: _Group, errors: Vector, x: Vector, lines: Sequence[Vector], advance: Advance) -> Moved:
         states = {0.0: x}
         lows = []
         highs = []
+        pieces = {}
         delays = group.delays + group.error_map @ errors if len(errors) else group.delays
         for piece in group.pieces:
             u = array([_mean_over(piece, *each) for each in zip(lines, piece.ages, delays, strict=True)])
             x, low, high = advance(piece.length, x, u)
             lows.append(low)
             highs.append(high)
+            pieces[piece.begin, piece.end] = u
             if piece.end in self._looks:
                 states[piece.end] = x
-        return Moved(x, reduce(np.minimum, lows), reduce(np.maximum, highs), u, states)
+        return Moved(x, reduce(np.minimum, lows), reduce(np.maximum, highs), u, states, pieces)
 
     def _cut(self, delays: np.ndarray, error_map: np.ndarray, mismatch: Mismatch) -> list[_Piece]:
         """Cut a sample into pieces, where a delayed input changes and where the state is wanted."""

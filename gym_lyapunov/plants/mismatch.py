@@ -1,25 +1,17 @@
 """Plant-model mismatch: errors in the gain of each input and in each dead time, which differ between runs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from gym_lyapunov.plants import Plant
-from gym_lyapunov.plants.actuators import FRACTION_DIGITS, in_samples
+from gym_lyapunov.plants.actuators import FRACTION_DIGITS, Delayed, in_samples
 from gym_lyapunov.plants.adapters.transfer import Transfer
-from gym_lyapunov.symbolic import Layout, Vector
-
-
-class Delayed(Protocol):
-    """A part with a dead time, such as a sensor."""
-
-    @property
-    def delay(self) -> float:
-        """The dead time in seconds."""
+from gym_lyapunov.symbolic import Layout, Value, Vector, array
 
 
 class DeadTime(NamedTuple):
@@ -30,17 +22,34 @@ class DeadTime(NamedTuple):
         output: The name of the sensor or of the element's output, or None for an input.
         samples: The nominal dead time in samples, which need not be whole.
         states: The states whose equations the input reaches after it. For a sensor there are none.
+        parameter: The name of the parameter that gives it, if there is one.
+        samples_per_unit: How much it grows with each unit of that parameter.
     """
 
     input: str | None
     output: str | None
     samples: float
     states: slice
+    parameter: str | None = None
+    samples_per_unit: float = 0.0
 
     @property
     def name(self) -> str:
         """The name of the input or sensor, or "output by input" for an element of a transfer matrix."""
         return " by ".join(name for name in (self.output, self.input) if name is not None)
+
+    def error(self, plant: Plant, value: Value) -> Value:
+        """Compute how much longer than nominal it is, in a way that can be traced.
+
+        Args:
+            plant: The plant, which gives the nominal value of its `parameter`.
+            value: Another value of that parameter.
+
+        Returns:
+            The difference in samples. On a discrete plant it is rounded to a whole number.
+        """
+        samples = (value - plant.params[str(self.parameter)]) * self.samples_per_unit
+        return np.floor(samples + 0.5) if plant.method == "discrete" else samples
 
 
 class Errors(NamedTuple):
@@ -75,13 +84,16 @@ class Mismatch:
     exact: bool = False
 
     @classmethod
-    def relative(cls, plant: Plant, sensors: Mapping[str, Delayed], error: float, exact: bool = False) -> "Mismatch":
+    def relative(
+        cls, plant: Plant, sensors: Mapping[str, Delayed], error: float, uncertain: Collection[str], exact: bool = False
+    ) -> "Mismatch":
         """Allow each dead time of a loop to be off by a fraction, either way.
 
         Args:
             plant: The plant, with the dead times of its inputs and transfer functions.
             sensors: The sensors, by the name of their signal.
             error: The fraction. On a discrete plant, the error is rounded to whole samples.
+            uncertain: The names of the uncertain parameters. A dead time that one of them gives has its range instead.
             exact: Whether the largest errors are to be simulated exactly.
 
         Returns:
@@ -89,12 +101,61 @@ class Mismatch:
         """
         # Round a discrete plant's errors to the nearest sample, or several short dead times would have no error at all.
         nearest = 0.5 if plant.method == "discrete" else 0.0
-        every = dead_times(plant, sensors)
+        every = [each for each in dead_times(plant, sensors) if each.parameter not in uncertain]
         changes = {each.name: _representable(plant, error * each.samples + nearest) for each in every}
-        uncertain = tuple(each for each in every if changes[each.name])
-        longest = tuple(changes[each.name] for each in uncertain)
+        erring = tuple(each for each in every if changes[each.name])
+        longest = tuple(changes[each.name] for each in erring)
         shortest = tuple(-change for change in longest)
-        return cls(plant.n_inputs, uncertain, shortest, longest, exact and bool(uncertain))
+        return cls(plant.n_inputs, erring, shortest, longest, exact and bool(erring))
+
+    @classmethod
+    def of_ranges(
+        cls, plant: Plant, sensors: Mapping[str, Delayed], ranges: Mapping[str, tuple[float, float]]
+    ) -> "Mismatch":
+        """Allow each dead time that an uncertain parameter gives to lie anywhere in its range.
+
+        Args:
+            plant: The plant, with the dead times of its inputs and transfer functions.
+            sensors: The sensors, by the name of their signal.
+            ranges: The (low, high) range of each uncertain parameter.
+
+        Returns:
+            The mismatch, with only those dead times. The ends of their ranges are simulated exactly.
+        """
+        uncertain = tuple(each for each in dead_times(plant, sensors) if each.parameter in ranges)
+        shortest, longest = (
+            tuple(float(each.error(plant, ranges[str(each.parameter)][end])) for each in uncertain) for end in (0, 1)
+        )
+        return cls(plant.n_inputs, uncertain, shortest, longest, bool(uncertain))
+
+    def errors_at(self, plant: Plant, values: Mapping[str, Value]) -> Vector:
+        """Compute the errors of the dead times of a mismatch from `of_ranges`, in a way that can be traced.
+
+        Args:
+            plant: The plant.
+            values: The values of the uncertain parameters in one run, by name.
+
+        Returns:
+            The samples by which each dead time is longer than nominal.
+        """
+        return array([each.error(plant, values[str(each.parameter)]) for each in self.dead_times])
+
+    def joined(self, other: "Mismatch") -> "Mismatch":
+        """Allow for another mismatch's dead times too.
+
+        Args:
+            other: A mismatch of the same plant.
+
+        Returns:
+            The mismatch with these dead times, and then the other's.
+        """
+        return Mismatch(
+            self.n_inputs,
+            self.dead_times + other.dead_times,
+            self.shortest + other.shortest,
+            self.longest + other.longest,
+            self.exact or other.exact,
+        )
 
     @classmethod
     def added(cls, plant: Plant, samples: float) -> "Mismatch":
@@ -161,7 +222,7 @@ class Mismatch:
 
 
 def dead_times(plant: Plant, sensors: Mapping[str, Delayed]) -> list[DeadTime]:
-    """List the dead times of a loop that are not zero.
+    """List the dead times of a loop that are not zero, or that a parameter gives.
 
     Args:
         plant: The plant.
@@ -174,14 +235,19 @@ def dead_times(plant: Plant, sensors: Mapping[str, Delayed]) -> list[DeadTime]:
     if isinstance(plant.dynamics, Transfer):
         for each in plant.dynamics.elements:
             if each.source in plant.inputs:
-                found.append(DeadTime(each.source, each.output, in_samples(each.delay, plant.dt), each.states))
-    found += [DeadTime(None, name, in_samples(each.delay, plant.dt), slice(0)) for name, each in sensors.items()]
-    return [each for each in found if each.samples]
+                samples = in_samples(float(each.dead_time(plant.params)), plant.dt)
+                per_unit = each.seconds_per_unit / plant.dt
+                found.append(DeadTime(each.source, each.output, samples, each.states, each.delay_parameter, per_unit))
+    found += [_of_a_part(plant, each, None, name, slice(0)) for name, each in sensors.items()]
+    return [each for each in found if each.samples or each.parameter]
 
 
 def _of_the_input(plant: Plant, name: str) -> DeadTime:
-    seconds = plant.actuators[name].delay if name in plant.actuators else 0.0
-    return DeadTime(name, None, in_samples(seconds, plant.dt), slice(None))
+    return _of_a_part(plant, plant.actuators.get(name, Delayed()), name, None, slice(None))
+
+
+def _of_a_part(plant: Plant, part: Delayed, input_name: str | None, output: str | None, states: slice) -> DeadTime:
+    return DeadTime(input_name, output, in_samples(part.delay, plant.dt), states, part.delay_parameter, 1 / plant.dt)
 
 
 def _representable(plant: Plant, samples: float) -> float:

@@ -11,16 +11,17 @@ from gym_lyapunov.errors import InputError, count, located, number, positive, re
 from gym_lyapunov.files import digest
 from gym_lyapunov.plants.actuators import Actuator, require_dead_time
 from gym_lyapunov.plants.adapters.fidelity import check_within, window
-from gym_lyapunov.plants.adapters.outputs import OutputFunction, Outputs, parameters_of
+from gym_lyapunov.plants.adapters.outputs import MAX_OUTPUTS, OutputFunction, Outputs, parameters_of
 from gym_lyapunov.plants.adapters.physics import Physics
 from gym_lyapunov.plants.adapters.systems import SystemOutputs, is_system, method_of
-from gym_lyapunov.plants.adapters.transfer import Transfer
+from gym_lyapunov.plants.adapters.transfer import Element, Transfer
 from gym_lyapunov.plants.checks import METHODS, checked_limits
 from gym_lyapunov.plants.integration.integrators import RK4, Discrete, Euler, Integrator, even_fractions, halved
 from gym_lyapunov.plants.integration.sampling import Grid, SampledPlant, Sampling
 from gym_lyapunov.plants.integration.selection import GRIDS, MAX_SUBSTEPS, IntegratorSelection
 from gym_lyapunov.plants.proof_scope import ProofScope
 from gym_lyapunov.symbolic import HUGE, Traced, Vector, trace
+from gym_lyapunov.symbolic.angles import nearest_angle
 
 MAX_STATES = 24
 MAX_INPUTS = 8
@@ -42,13 +43,18 @@ class Plant:
         dt: The sampling time in seconds.
         states: Each state's (low, high) limits by name, in the order of x. They may be infinite.
         inputs: Each input's finite (low, high) limits by name, in the order of u. In place of the limits, a mapping may
-            give `limits`, a dead time `delay` in seconds, `slew`, the largest change per second, and `safe`, the value
-            that controllers give on a reading that is not finite.
-        outputs: `h(x, **params)`, giving further signals by name. A python-control system brings its own.
+            give `limits`, a dead time `delay` in seconds or as a parameter's name, `slew`, the largest change per
+            second, `resolution`, the step between its levels, and `safe`, the value that controllers give on a reading
+            that is not finite.
+        outputs: `h(x, **params)`, giving further signals by name, or `h(x, u, **params)` for signals that no sensor
+            reads. A python-control system brings its own.
+        limits: The (low, high) limits of some outputs, by name. They count as a state's do.
         params: Keyword arguments for `dynamics` and `outputs`, at their nominal values.
         method: "rk4" integrates accurately: with as many substeps as that takes, a stiff method, or exactly. "euler"
             takes one Euler step a sample. "discrete" takes the next state from `dynamics`.
         substeps: A fixed number of RK4 or Euler steps a sample, whether that is accurate or not.
+        sensor_params: The names of any `params` that only give a sensor's dead time.
+        wrap: The names of the states and outputs that are angles. A `Task` sets it from its own `wrap`.
         actuators: Set from `inputs`, for those that have more than limits.
         sampling: The chosen integrator and grid. A `Task` sets it on its own copy of the plant.
         proof_scope: What a certificate must cover. A `Task` sets it on its own copy of the plant.
@@ -74,9 +80,12 @@ class Plant:
     states: Mapping[str, Sequence[float]]
     inputs: Mapping[str, Sequence[float]]
     outputs: OutputFunction | None = None
+    limits: Mapping[str, Sequence[float]] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
     method: str = "rk4"
     substeps: int | None = None
+    sensor_params: Sequence[str] = field(default=(), repr=False)
+    wrap: Sequence[str] = field(default=(), repr=False)
     actuators: Mapping[str, Actuator] = field(default_factory=dict, repr=False)
     sampling: Sampling | None = field(default=None, repr=False)
     proof_scope: ProofScope | None = field(default=None, repr=False)
@@ -85,8 +94,10 @@ class Plant:
         require_known("method", [self.method], METHODS)
         object.__setattr__(self, "dt", positive("dt", self.dt))
         object.__setattr__(self, "states", checked_limits("states", self.states, MAX_STATES))
-        self._read_inputs()
         object.__setattr__(self, "params", dict(self.params))
+        self._read_inputs()
+        if self.limits:
+            object.__setattr__(self, "limits", checked_limits("limits", self.limits, MAX_OUTPUTS))
         for name, limits in self.inputs.items():
             if name in self.states:
                 raise InputError(f"inputs.{name}: a state has this name too. Rename one of them.")
@@ -113,6 +124,10 @@ class Plant:
                 check_within(physics, np.hstack([self.state_limits, self.input_limits]))
             if self.outputs is not None and (taken := set(self.signals).intersection(self.readout.names)):
                 raise InputError(f"outputs: a state or input is called {min(taken)} too. Rename one of them.")
+            with located("limits"):
+                if own := [name for name in self.limits if name in self.signals]:
+                    raise InputError(f"{own[0]} is no output. Give its limits under states or inputs.")
+                require_known("output", self.limits, self.readout.names if self.limits else ())
 
     def _read_inputs(self) -> None:
         """Split `inputs` into plain limits, and the actuators of those that have more than limits."""
@@ -124,11 +139,15 @@ class Plant:
                 if isinstance(given, Mapping | Actuator):
                     with located(f"inputs.{name}"):
                         actuator = Actuator.model_validate(given)
-                    inputs[name] = actuator.limits
+                    inputs[name] = actuator.reachable_limits
                     actuators[str(name)] = actuator
         object.__setattr__(self, "inputs", checked_limits("inputs", inputs, MAX_INPUTS))
-        special = {name for name, each in actuators.items() if each.delay or each.slew or each.safe is not None}
-        object.__setattr__(self, "actuators", {name: actuators[name] for name in self.inputs if name in special})
+        special = {}
+        for name in self.inputs:
+            if name in actuators and not actuators[name].is_ideal:
+                with located(f"inputs.{name}.delay"):
+                    special[name] = actuators[name].with_nominal_delay(self.params)
+        object.__setattr__(self, "actuators", special)
 
     @property
     def n_states(self) -> int:
@@ -155,6 +174,23 @@ class Plant:
         """The state limits, with `HUGE` for infinity."""
         return np.clip(self.state_limits, -HUGE, HUGE)
 
+    @property
+    def limited_signals(self) -> list[str]:
+        """The names of the signals whose extremes are watched: the states, and then the outputs that have `limits`."""
+        return [*self.states, *self.limits]
+
+    @cached_property
+    def signal_limits(self) -> np.ndarray:
+        """The limits of the `limited_signals` as the rows (low, high), with `HUGE` for infinity."""
+        return np.clip(np.array([*self.states.values(), *self.limits.values()]).T, -HUGE, HUGE)
+
+    @cached_property
+    def feeds_a_limited_output(self) -> np.ndarray:
+        """Whether each state appears in the formula of an output that has limits, of shape (n_states,)."""
+        if not self.limits:
+            return np.zeros(self.n_states, dtype=bool)
+        return np.array(list(map(self.readout.traced(list(self.limits)).tape.uses, range(self.n_states))))
+
     @cached_property
     def input_limits(self) -> np.ndarray:
         """The limits of the inputs as the rows (low, high), of shape (2, n_inputs)."""
@@ -163,14 +199,16 @@ class Plant:
     @cached_property
     def physics(self) -> Physics:
         """The dynamics as one function to call and to trace, whatever form they were given in."""
-        elsewhere = parameters_of(self.outputs) if callable(self.outputs) else None
-        return Physics(self.dynamics, list(self.states), list(self.inputs), self.params, elsewhere or ())
+        of_outputs = parameters_of(self.outputs) if callable(self.outputs) else None
+        of_actuators = filter(None, (each.delay_parameter for each in self.actuators.values()))
+        elsewhere = [*(of_outputs or ()), *of_actuators, *self.sensor_params]
+        return Physics(self.dynamics, list(self.states), list(self.inputs), self.params, elsewhere)
 
     @cached_property
     def readout(self) -> Outputs:
         """The outputs, from `outputs` or else from a transfer function or python-control system."""
         with located("outputs"):
-            return Outputs(self.outputs or self._own_outputs, self.n_states, self.params)
+            return Outputs(self.outputs or self._own_outputs, self.n_states, self.n_inputs, self.params)
 
     @property
     def direct_outputs(self) -> list[str]:
@@ -234,8 +272,26 @@ class Plant:
     def dead_times(self) -> np.ndarray:
         """The seconds after which each input enters each state's equation, of shape (n_states, n_inputs)."""
         delays = [self.actuators[name].delay if name in self.actuators else 0.0 for name in self.inputs]
-        lags = self.dynamics.lags if isinstance(self.dynamics, Transfer) else np.zeros((self.n_states, 1))
+        lags = self.dynamics.lags(self.params) if isinstance(self.dynamics, Transfer) else np.zeros((self.n_states, 1))
         return np.asarray(np.add(lags, delays))
+
+    @property
+    def delayed_loads(self) -> list[Element]:
+        """The transfer functions through which a load acts after a dead time."""
+        return self.dynamics.delayed_loads if isinstance(self.dynamics, Transfer) else []
+
+    @cached_property
+    def delay_parameters(self) -> list[str]:
+        """The names of the parameters that give the dead time of an input or of a transfer function."""
+        elements = self.dynamics.elements if isinstance(self.dynamics, Transfer) else []
+        names = [each.delay_parameter for each in self.actuators.values()] + [each.delay_parameter for each in elements]
+        return list(dict.fromkeys(filter(None, names)))
+
+    @property
+    def resolution(self) -> tuple[float, ...] | None:
+        """The step between each input's levels, with 0 for one that takes any value. None if no input has levels."""
+        steps = tuple((name in self.actuators and self.actuators[name].resolution) or 0.0 for name in self.inputs)
+        return steps if any(steps) else None
 
     @cached_property
     def largest_moves(self) -> np.ndarray:
@@ -246,7 +302,7 @@ class Plant:
     @property
     def acts_at_once(self) -> bool:
         """Whether the inputs have neither dead times nor slew limits."""
-        return not (self.dead_times.any() or self.largest_moves.any())
+        return not (self.dead_times.any() or self.largest_moves.any() or self.delay_parameters)
 
     @property
     def fixed_integrator(self) -> Integrator | None:
@@ -294,7 +350,7 @@ class Plant:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the physics, limits, dead times and slew limits, whatever file or function they came from.
+        """A hash of the physics, limits and actuators, whatever file or function they came from.
 
         An automatically chosen integrator is no part of the plant, so one RK4 step stands for all of them.
         """
@@ -302,6 +358,14 @@ class Plant:
         parts = [self.dt, step.tape.digest(), self.state_limits.tolist(), self.input_limits.tolist()]
         if not self.acts_at_once:
             parts += [self.dead_times.tolist(), self.largest_moves.tolist()]
+        if self.delay_parameters or self.delayed_loads:
+            named = {name: each.delay_parameter for name, each in self.actuators.items() if each.delay_parameter}
+            typed = [each.read for each in self.dynamics.elements] if isinstance(self.dynamics, Transfer) else []
+            parts += [named, typed, [each.dead_time(self.params) for each in self.delayed_loads]]
+        if self.resolution is not None:
+            parts.append({"resolution": self.resolution})
+        if self.limits:
+            parts += [self.signal_limits.tolist(), self.readout.traced(list(self.limits)).tape.digest()]
         return digest(parts)
 
     @cached_property
@@ -414,6 +478,18 @@ class Plant:
         low, high = self.finite_limits
         return np.logical_and.reduce((x >= low) & (x <= high), axis=-1)
 
+    def within_limits(self, extremes: np.ndarray) -> np.ndarray:
+        """Test whether the states and the outputs are within their limits.
+
+        Args:
+            extremes: Values of the `limited_signals`, along the last axis.
+
+        Returns:
+            Booleans without that axis. NaN and magnitudes above 1e15 count as outside.
+        """
+        low, high = self.signal_limits
+        return np.logical_and.reduce((extremes >= low) & (extremes <= high), axis=-1)
+
     def equilibrium_equations(self, names: Sequence[str] = (), outputs: Sequence[str] = ()) -> Traced:
         """Trace the equations that hold at an equilibrium.
 
@@ -428,7 +504,12 @@ class Plant:
 
         def residuals(x: Vector, y: Vector, u: Vector, p: Vector) -> tuple[Vector, ...]:
             change = physics(x, u, p) - x if self.method == "discrete" else physics(x, u, p)
-            return (change, self.readout.traced(outputs, names)(x, p) - y) if outputs else (change,)
+            if not outputs:
+                return (change,)
+            errors = self.readout.traced(outputs, names)(x, u, p) - y
+            for place in np.flatnonzero([name in self.wrap for name in outputs]):
+                errors[place] = nearest_angle(errors[place], 0.0)
+            return change, errors
 
         return trace(residuals, self.n_states, len(outputs), self.n_inputs, len(names))
 

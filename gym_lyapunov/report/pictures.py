@@ -14,7 +14,7 @@ from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import Supervisory
 from gym_lyapunov.envs.task import fuzzy_rules
 from gym_lyapunov.loop import Trajectory
-from gym_lyapunov.report import plots, wording
+from gym_lyapunov.report import plots, response_plots, wording
 from gym_lyapunov.report.loop_plots import bode_and_nyquist
 from gym_lyapunov.report.result import Entry, Learning, NetworkTraining, Picture, ShownStart
 from gym_lyapunov.report.style import colours, picture, styled
@@ -59,12 +59,14 @@ class Painter:
             caption += " Black: the set-points and the loads. Each scenario is shown in its hardest case."
         if not task.plant.acts_at_once:
             caption += " Inputs are as commanded, before their slew and dead time."
+        if task.plant.resolution is not None:
+            caption += " An input with few levels is drawn thin, under its moving mean."
         pictures = []
         for first in range(0, len(starts), _MOST_COLUMNS):
             rows = {wording.case(task, starts[row].case): row for row in range(len(starts))[first:][:_MOST_COLUMNS]}
             runs = {title: {name: own.run(row) for name, own in every.items()} for title, row in rows.items()}
             judged = {title: starts[row].objectives for title, row in rows.items()}
-            figure = plots.responses(task, runs, judged, _shown_time(task, entries, every))
+            figure = response_plots.responses(task, runs, judged, _shown_time(task, entries, every))
             pictures.append(picture("Responses", caption, figure))
         return pictures
 
@@ -170,13 +172,13 @@ def _shown_time(task: Task, entries: Entries, runs: Mapping[str, Trajectory]) ->
         working = [run for name, run in runs.items() if entries[name].score.min_satisfaction > 0]
         peaks = [objective.signal for objective in task.objectives.values() if objective.kind == "peak"]
         times += [_time_of_recovery(run, signal) for run in working for signal in peaks if signal in task.set_points]
-    return min(task.scored_steps * task.plant.dt, _SHOWN_TIME * max(times, default=math.inf))
+    return min(task.scored_steps * task.plant.dt, task.latest_event + _SHOWN_TIME * max(times, default=math.inf))
 
 
 def _time_of_recovery(runs: Trajectory, signal: str) -> float:
     sizes = np.abs(runs.errors(signal))
     still_large = sizes > _RECOVERED * sizes.max(axis=1, keepdims=True)
-    return float(runs.t[still_large.any(axis=0)].max(initial=0))
+    return float(np.where(still_large, runs.t - runs.event[:, None], 0.0).max())
 
 
 def _fixed_blends(task: Task, entries: Entries) -> dict[float, list[float]]:

@@ -1,12 +1,10 @@
 """The plots of a design run, and of training episodes."""
 
 import math
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -14,103 +12,19 @@ from matplotlib.patches import Patch
 from gym_lyapunov.analysis.pareto import pareto_front
 from gym_lyapunov.fuzzy import RuleTable
 from gym_lyapunov.loop import Trajectory
-from gym_lyapunov.objectives import Objective, Scorecard
+from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.report.response_plots import MOST_STATES, mark_objectives, until_violation
 from gym_lyapunov.report.result import Learning, NetworkTraining, RuleTraining
-from gym_lyapunov.report.style import BAD, GOOD, PROVED, colours, legend, panels, styled
+from gym_lyapunov.report.style import GOOD, PROVED, colours, legend, panels, styled
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.naming import unit_of
 from gym_lyapunov.tasks.units import Unit
 from gym_lyapunov.verify import Certificate
 
-_MOST_STATES = 6  # rows of states in a plot of responses, unless the spec names more
 _MOST_PORTRAIT_COLUMNS = 4
-_LIMIT_REACH = 0.6  # of the height of the axes: a limit that lies further beyond them is not drawn
 _SURFACE_POINTS = 61  # along each axis of the reward surface
 _SHOWN_DEADLINES = 3  # a training episode is shown for at most this many times its latest settling deadline
 _MARKERS = "osD^v"  # for the controllers in a trade-off, each smaller than the last so that ties stay visible
-_TITLE_WIDTH = 110  # characters, across the figure
-
-
-def _until_violation(x: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    return x if inside.all() else x[: inside.argmin() + 1]
-
-
-def _mark_objectives(
-    axes: Axes, objectives: Iterable[Objective], times: np.ndarray, target: np.ndarray, factor: float = 1.0
-) -> None:
-    """Draw the bands and bounds of one signal's objectives, about its `target`. `factor` is that of its unit."""
-    for item in objectives:
-        if item.band:
-            axes.fill_between(
-                times, factor * (target - item.band), factor * (target + item.band), color=GOOD, lw=0, zorder=0
-            )
-            for moment in (item.good, item.bad):
-                axes.axvline(moment, color="#999999", lw=0.8, ls=":")
-        elif item.kind == "peak":
-            for level in (target - item.good, target + item.good):
-                axes.plot(times, factor * level, color="#999999", lw=0.8, ls=":")
-
-
-def _mark_limits(axes: Axes, limits: Sequence[float]) -> None:
-    """Draw the limits that are near enough not to squash the curves."""
-    low, high = axes.get_ylim()
-    reach = _LIMIT_REACH * (high - low)
-    for limit in limits:
-        if low - reach <= limit <= high + reach:
-            axes.axhline(limit, color=BAD, lw=0.8, ls="--")
-
-
-def responses(
-    task: Task, runs: Mapping[str, Mapping[str, Trajectory]], judged: Mapping[str, Sequence[str]], end: float
-) -> Figure:
-    """Plot responses, with a column for each case and a row for each signal and each parameter that steps.
-
-    Args:
-        task: The task, which gives the names and units of the signals.
-        runs: By the title of each case, and then by the name of each controller.
-        judged: The names of the objectives to mark in each case, by its title.
-        end: The last time to show, in seconds.
-
-    Returns:
-        The figure. A run that exceeds a limit is cut off there.
-    """
-    plant = task.plant
-    named = {*task.set_points, *(item.signal for item in task.objectives.values())}
-    hidden = set() if plant.measurable == list(plant.states) else set(plant.states)  # a transfer function's own
-    spare = [name for name in plant.states if name not in {*named, *hidden}][: max(0, _MOST_STATES - len(named))]
-    signals = [name for name in task.signals if name in (*named, *spare, *task.outputs, *plant.inputs)]
-    figure, grid = panels(len(signals) + len(task.case_layout.stepped), len(runs), 1.55, sharex=True)
-    lines = {}
-    last = round(end / plant.dt) + 2
-    for column, (title, by_name) in zip(grid.T, runs.items(), strict=True):
-        column[0].set_title(textwrap.fill(title, _TITLE_WIDTH // len(runs)))
-        column[-1].set(xlabel="time (s)", xlim=(0, end))
-        for axes, signal in zip(column, signals, strict=False):
-            factor = task.unit(signal).factor
-            for (name, run), colour in zip(by_name.items(), colours(by_name).values(), strict=True):
-                length = min(len(_until_violation(run.x, run.inside)), last)
-                y = factor * run[signal][:length]
-                style = {
-                    "drawstyle": "steps-post" if signal in plant.inputs else "default",
-                    "ls": "--" if name == "learned" else "-",
-                }
-                (lines[name],) = axes.plot(run.t[: len(y)], y, color=colour, zorder=2 + (name == "learned"), **style)
-            times = run.t[:last]
-            target = run.target(signal)[:last]
-            if task.scenarios and signal in task.set_points:
-                axes.plot(times, factor * target, color="black", lw=0.8, zorder=1.5)
-            own = [task.objectives[name] for name in judged[title] if task.objectives[name].signal == signal]
-            _mark_objectives(axes, own, times, target, factor)
-            limits = {**plant.states, **plant.inputs}.get(signal, ())
-            _mark_limits(axes, [factor * limit for limit in limits])
-        for axes, name in zip(column[len(signals) :], task.case_layout.stepped, strict=True):
-            after = task.unit(name).factor * run.parameters[task.varied.index(name)]
-            axes.plot([0, end], [after, after], color="black", lw=1.2)
-            axes.axhline(task.unit(name).factor * plant.params[name], color="#999999", lw=0.8, ls=":")
-    for axes, signal in zip(grid[:, 0], [*signals, *task.case_layout.stepped], strict=True):
-        axes.set_ylabel(task.unit(signal).label(signal))
-    legend(figure, lines)
-    return figure
 
 
 def phase_plane(task: Task) -> tuple[int, int]:
@@ -148,7 +62,7 @@ def phase_portraits(task: Task, runs: Mapping[str, Trajectory], certificates: Ma
     factors = np.array([task.unit(name).factor for name in names])
     labels = [task.unit(name).label(name) for name in names]
     for axes, (name, run), colour in zip(grid.flat, runs.items(), colours(runs).values(), strict=False):
-        for x in map(_until_violation, factors * run.x, run.inside):
+        for x in map(until_violation, factors * run.x, run.inside):
             axes.plot(x[:, i], x[:, j], color=colour, lw=0.9)
             (entries["start"],) = axes.plot(x[0, i], x[0, j], "o", color="#333333", ms=2.5)
         (entries["target"],) = axes.plot(*(factors * task.operating_point.x)[[i, j]], "k+", ms=9)
@@ -245,12 +159,14 @@ def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mappi
     factors = np.array([unit.factor for unit in units])
     good, bad = factors * np.transpose([(item.good, item.bad) for _, item in items])
     points = factors * np.array([*measures.values(), *blends.values()])[:, :2]
-    edge = 1.1 * np.max([*np.where(np.isfinite(points), points, 0), bad], axis=0)
+    seen = np.array([*np.where(np.isfinite(points), points, 0), good, bad])
+    corner = np.minimum(1.1 * seen.min(axis=0), 0)  # a mean may be negative
+    edge = corner + 1.1 * (seen.max(axis=0) - corner)
     points = np.minimum(points, edge)
     front = points[pareto_front(-points)]
     front = front[front[:, 0].argsort()]
     entries = {"Pareto front": axes.step(*front.T, where="post", color="#999999", lw=1)[0]}
-    axes.fill_between([0, good[0]], 0, good[1], color=GOOD, lw=0, zorder=0.6)
+    axes.fill_between([corner[0], good[0]], corner[1], good[1], color=GOOD, lw=0, zorder=0.6)
     if blends:
         (entries["fixed blends"],) = axes.plot(*points[len(measures) :].T, ".", color="#777777")
         for weight, point in zip(blends, points[len(measures) :], strict=True):
@@ -260,7 +176,8 @@ def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mappi
         size = 11 - 1.5 * marker
         (entries[name],) = axes.plot(*points[index], _MARKERS[marker], color=colour, ms=size, mfc="none", mew=1.8)
     labels = [unit.label(f"{name}: {item.title}") for unit, (name, item) in zip(units, items, strict=True)]
-    axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(0, 1.05 * edge[0]), ylim=(0, 1.05 * edge[1]))
+    far = corner + 1.05 * (edge - corner)
+    axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(corner[0], far[0]), ylim=(corner[1], far[1]))
     legend(figure, entries)
     return figure
 
@@ -277,16 +194,16 @@ def episode_figures(card: Scorecard, episodes: Sequence[np.ndarray], period: flo
         The figures "response" and "phase".
     """
     names = card.states + card.inputs
-    rows = [*range(min(len(card.states), _MOST_STATES)), *range(len(card.states), len(names))]
-    deadline = _SHOWN_DEADLINES * max((item.bad for item in card.objectives.values() if item.band), default=np.inf)
+    rows = [*range(min(len(card.states), MOST_STATES)), *range(len(card.states), len(names))]
+    deadline = _SHOWN_DEADLINES * max((item.bad for item in card.objectives.values() if item.settles), default=np.inf)
     duration = period * max(map(len, episodes))
     with styled():
         response, grid = panels(len(rows), 1, 1.2, width=6, sharex=True)
         for axes, row in zip(grid[:, 0], rows, strict=True):
             for episode in episodes:
                 axes.plot(period * np.arange(1, len(episode) + 1), episode[:, row])
-            own = [item for item in card.objectives.values() if item.signal == names[row]]
-            _mark_objectives(axes, own, np.array([0, duration]), np.full(2, card.rest[row]))
+            own = [item for item in card.objectives.values() if item.signal == names[row] and not item.relative]
+            mark_objectives(axes, own, np.array([0, duration]), np.full(2, card.rest[row]))
             axes.set_ylabel(names[row])
         axes.set(xlabel="time (s)", xlim=(0, min(deadline, duration)))
         phase, ((axes,),) = panels(1, 1, 3.5, width=4.5)

@@ -40,6 +40,7 @@ def verdict(found: Comparison) -> list[str]:
         *_chatter(found),
         " ".join(rivals),
         *_other_equilibria(task),
+        *_schedule(task),
         task.note,
         next_step(found),
     ]
@@ -68,8 +69,8 @@ def _achievement(found: Comparison) -> list[str]:
     objective = task.objectives[name]
     measure = score.measures[name]
     if math.isinf(measure):
-        band = task.unit(objective.signal).text(objective.band or 0)
-        return [f'It fails "{name}": {objective.signal} does not settle within {band}.']
+        how = f"settle within {naming.band(task, objective)}" if objective.settles else "reach 90% of its step"
+        return [f'It fails "{name}": {objective.signal} does not {how}.']
     value = naming.amount(task, objective, measure)
     good = naming.amount(task, objective, objective.good)
     figure = f'"{name}", the {objective.title}: {value}, where {good} is good.'
@@ -154,6 +155,12 @@ def _other_equilibria(task: Task) -> list[str]:
         f"The plant rests at {held}, which is the easiest to hold. It could also rest at {'; or '.join(others)}. "
         "To choose, name more states under target."
     ]
+
+
+def _schedule(task: Task) -> list[str]:
+    if task.schedule is None or task.schedule in [axis.parameter for axis in task.schedule_axes]:
+        return []
+    return [f"No gains are scheduled on {task.schedule}: so far, only a measured parameter can schedule them."]
 
 
 def _learning(found: Comparison) -> list[str]:

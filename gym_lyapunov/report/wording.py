@@ -14,7 +14,7 @@ from gym_lyapunov.objectives import Objective
 from gym_lyapunov.plants.mismatch import dead_times
 from gym_lyapunov.report.result import LEAST_GAIN, NetworkRejection
 from gym_lyapunov.tasks import Task
-from gym_lyapunov.tasks.naming import amount, at_most, case, point, unit_of
+from gym_lyapunov.tasks.naming import amount, at_most, band, case, point, unit_of
 from gym_lyapunov.verify import Certificate
 
 Titles = Mapping[str, str]
@@ -129,11 +129,12 @@ def describe(task: Task, objective: Objective) -> str:
     Returns:
         A phrase such as `settling time of angle within 0.1 rad: good 0.3 s, bad 1 s`.
     """
-    band = f" within {task.unit(objective.signal).text(objective.band)}" if objective.band else ""
+    within = f" {'within' if objective.settles else 'beyond'} {band(task, objective)}" if objective.band else ""
+    about = "" if objective.about is None else f" about {task.unit(objective.signal).text(objective.about)}"
     good = amount(task, objective, objective.good)
     bad = amount(task, objective, objective.bad)
     where = f" in {', '.join(objective.scenarios)}" if objective.scenarios else ""
-    return f"{objective.title}{band}{where}: good {good}, bad {bad}"
+    return f"{objective.title}{within}{about}{where}: good {good}, bad {bad}"
 
 
 def measure(task: Task, name: str, found: Measures) -> str:
@@ -149,7 +150,9 @@ def measure(task: Task, name: str, found: Measures) -> str:
     """
     if math.isfinite(found.measures[name]):
         return amount(task, task.objectives[name], found.measures[name])
-    return "not settled" if found.within_limits else "exceeds a limit"
+    if not found.within_limits:
+        return "exceeds a limit"
+    return "not settled" if task.objectives[name].settles else "not risen"
 
 
 def bound(task: Task, name: str, proof: Certificate | None) -> list[str]:
@@ -165,7 +168,8 @@ def bound(task: Task, name: str, proof: Certificate | None) -> list[str]:
     """
     if proof is None or proof.bounds is None or name not in proof.bounds:
         return []
-    scope = "without noise" if proof.noise_left_out else "proved"
+    without = ["noise"] * bool(proof.noise_left_out) + ["levels"] * (task.plant.resolution is not None)
+    scope = f"without {' or '.join(without)}" if without else "proved"
     return [f"{scope} <= {at_most(unit_of(task, task.objectives[name]), proof.bounds[name])}"]
 
 
@@ -185,7 +189,7 @@ def region(proof: Certificate) -> list[str]:
 
 
 def breach(task: Task, titles: Titles, name: str, found: Breach | None) -> list[str]:
-    """Say which state exceeds its limit, how far, and in which case.
+    """Say which signal exceeds its limit, how far, and in which case.
 
     Args:
         task: The task, which gives the names and units.
@@ -251,7 +255,7 @@ def asked(task: Task) -> str:
     peak = "" if margins.sensitivity is None else f", a peak sensitivity of at most {margins.sensitivity:g}"
     disk = f"a disk margin of {margins.gain:g} dB and {math.degrees(margins.phase):g} deg"
     errors = f"with each input off by {100 * margins.input_error:g}%"
-    if dead_times(task.plant, task.sensed):
+    if any(each.parameter not in task.uncertain for each in dead_times(task.plant, task.sensed)):
         errors += f", or each dead time by {100 * margins.delay_error:g}%"
     runs = f"runs that keep their limits and bands {errors}"
     return f"The spec asks for {disk}{peak}, and {runs}."

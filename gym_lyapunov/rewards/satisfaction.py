@@ -8,6 +8,7 @@ carries a potential between the first step and the last, which cancels in the sa
 import numpy as np
 
 from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.objectives.scorecard import NO_CONTEXT, RunContext
 from gym_lyapunov.rewards.lyapunov import Terms
 from gym_lyapunov.symbolic import Value, Vector, array
 
@@ -24,17 +25,18 @@ def log_potential(square: Value) -> Value:
     return -0.5 * np.log1p(square)
 
 
-def band_potentials(card: Scorecard, x: Vector) -> np.ndarray:
-    """Compute each settling objective's potential, from its error as a multiple of its band.
+def band_potentials(card: Scorecard, x: Vector, context: RunContext = NO_CONTEXT) -> np.ndarray:
+    """Compute each banded objective's potential, from its error as a multiple of its band.
 
     Args:
         card: The objectives.
         x: The states, followed by any outputs that the objectives refer to.
+        context: What else is known of the run.
 
     Returns:
         The potentials, of shape (n_objectives,). An objective without a band has 0.
     """
-    pairs = zip(card.objectives.values(), card.errors(x), strict=True)
+    pairs = zip(card.objectives.values(), card.errors(x, context=context), strict=True)
     return array([0.0 if item.band is None else log_potential((error / item.band) ** 2) for item, error in pairs])
 
 
@@ -44,7 +46,7 @@ def earned(card: Scorecard, memory: Vector, steps: Value, ended: Value, failed: 
     Args:
         card: The objectives.
         memory: The scorecard's memory of the episode so far.
-        steps: The number of plant steps so far.
+        steps: The number of plant steps since the scenario's event.
         ended: Whether the episode is over.
         failed: Whether it ended in failure, as by exceeding a limit.
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 
 import casadi as ca
 
+from gym_lyapunov.symbolic.lookup import called_tables
+
 Rule = Callable[[int, Sequence[ca.SX]], ca.SX]
 """Gives the value of an operation, from its CasADi code and its operands."""
 
@@ -119,6 +121,7 @@ def _rewritten(function: ca.Function, rule: Rule, read: Callable[[ca.SX], ca.SX]
     arguments = ca.vertsplit(point)
     results = [ca.SX(0)] * function.nnz_out(0)
     registers: dict[int, ca.SX] = {}
+    tables = called_tables(function)
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
         sources = function.instruction_input(k)
@@ -129,6 +132,8 @@ def _rewritten(function: ca.Function, rule: Rule, read: Callable[[ca.SX], ca.SX]
             registers[targets[0]] = read(arguments[sources[1]])
         elif code == ca.OP_CONST:
             registers[targets[0]] = read(ca.SX(function.instruction_constant(k)))
+        elif code == ca.OP_CALL:
+            registers[targets[0]] = tables[k](registers[sources[0]])
         else:
             registers[targets[0]] = rule(code, [registers[source] for source in sources])
     return ca.Function("rewritten", [point], [ca.vertcat(ca.SX(0, 1), *results)])

@@ -1,6 +1,7 @@
 """A traced function as plain arrays: the form that the compiler, the verifier and the C export read."""
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Mapping
 from enum import IntEnum
 from hashlib import sha256
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import casadi as ca
 import numpy as np
 
 from gym_lyapunov.errors import InputError
+from gym_lyapunov.symbolic.lookup import called_tables, entries_of
 
 
 class Op(IntEnum):
@@ -63,6 +65,7 @@ class Op(IntEnum):
     FMOD = 43
     HYPOT = 44
     COPYSIGN = 45
+    LOOKUP = 46  # tables[c + a]
 
 
 _FROM_CASADI = {getattr(ca, f"OP_{op.name}"): op for op in Op if hasattr(ca, f"OP_{op.name}")}
@@ -92,6 +95,7 @@ class Tape(NamedTuple):
         outputs: Of shape (n_out,), uint32: the registers that hold the result.
         n_in: The number of inputs.
         n_registers: The number of registers, including those of the inputs.
+        tables: The entries of all its lookup tables in turn, float64.
     """
 
     code: np.ndarray
@@ -99,6 +103,7 @@ class Tape(NamedTuple):
     outputs: np.ndarray
     n_in: int
     n_registers: int
+    tables: np.ndarray
 
     @classmethod
     def of(cls, function: ca.Function) -> "Tape":
@@ -113,8 +118,9 @@ class Tape(NamedTuple):
         Raises:
             InputError: If the function has an operation that is not among `Op`.
         """
-        nodes, outputs = _single_assignment(function)
-        return _allocate(nodes, outputs, function.nnz_in(0))
+        offsets, tables = _joined_tables(function)
+        nodes, outputs = _single_assignment(function, offsets)
+        return _allocate(nodes, outputs, function.nnz_in(0), tables)
 
     def digest(self) -> str:
         """A SHA-256 hash of the expressions, which does not depend on their order on the tape or on their registers."""
@@ -122,7 +128,8 @@ class Tape(NamedTuple):
         for (op, result, a, b), constant in zip(self.code.tolist(), self.constants.tolist(), strict=True):
             operands = "" if op == Op.CONST else f"{hashes[a]} {hashes[b]}"
             hashes[result] = sha256(f"{Op(op).name} {constant.hex()} {operands}".encode()).hexdigest()
-        return sha256(" ".join(hashes[register] for register in self.outputs).encode()).hexdigest()
+        expressions = " ".join(hashes[register] for register in self.outputs)
+        return sha256(expressions.encode() + self.tables.tobytes()).hexdigest()
 
     @property
     def jumps(self) -> bool:
@@ -181,7 +188,16 @@ def _dependence(op: int, a: _Dependence, b: _Dependence) -> _Dependence:
     return _Dependence.NONLINEAR
 
 
-def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:
+def _joined_tables(function: ca.Function) -> tuple[dict[int, int], np.ndarray]:
+    """Where the table of each lookup begins, by the number of its instruction; and the entries of all tables."""
+    called = called_tables(function)
+    by_name = {table.name(): table for table in called.values()}
+    entries = {name: entries_of(by_name[name]) for name in sorted(by_name)}
+    starts = dict(zip(entries, itertools.accumulate(map(len, entries.values()), initial=0), strict=False))
+    return {k: starts[table.name()] for k, table in called.items()}, np.concatenate([np.zeros(0), *entries.values()])
+
+
+def _single_assignment(function: ca.Function, table_offsets: Mapping[int, int]) -> tuple[list[_Node], list[int]]:
     """One node for each value, the inputs first; and the nodes of the outputs. Constant operands are folded in."""
     nodes = [_Node(Op.SCALE, i, i, 1.0) for i in range(function.nnz_in(0))]
     outputs = [0] * function.nnz_out(0)
@@ -200,6 +216,8 @@ def _single_assignment(function: ca.Function) -> tuple[list[_Node], list[int]]:
             nodes.append(_Node(Op.CONST, _NO_OPERAND, _NO_OPERAND, function.instruction_constant(k)))
         elif code in _SCALINGS:
             nodes.append(_Node(Op.SCALE, node_in[sources[0]], node_in[sources[0]], _SCALINGS[code]))
+        elif code == ca.OP_CALL:
+            nodes.append(_Node(Op.LOOKUP, node_in[sources[0]], node_in[sources[0]], float(table_offsets[k])))
         elif code in _FROM_CASADI:
             nodes.append(_folded(_FROM_CASADI[code], node_in[sources[0]], node_in[sources[-1]], nodes))
         else:
@@ -231,7 +249,7 @@ def _needed(nodes: list[_Node], outputs: list[int], n_in: int) -> list[int]:
     return sorted(index for index in needed if index >= n_in)
 
 
-def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
+def _allocate(nodes: list[_Node], outputs: list[int], n_in: int, tables: np.ndarray) -> Tape:
     """Share registers between values, so that the verifier's working space stays in the cache."""
     order = _needed(nodes, outputs, n_in)
     last_use = {operand: index for index in order for operand in (nodes[index].a, nodes[index].b)}
@@ -255,4 +273,5 @@ def _allocate(nodes: list[_Node], outputs: list[int], n_in: int) -> Tape:
         np.array([register[node] for node in outputs], dtype=np.uint32),
         n_in,
         size,
+        tables,
     )

@@ -33,7 +33,7 @@ def design_models(task: Task) -> list[LinearModel]:
     Returns:
         A model in scaled units for each point, with the schedule's last axis changing fastest.
     """
-    points = task.trim.on_grid({axis.parameter: axis.points for axis in task.schedule})
+    points = task.trim.on_grid({axis.parameter: axis.points for axis in task.schedule_axes})
     models = task.scaling.scaled(linearize(task.plant, points, task.outputs, extra_delay=_shared_delay(task)))
     return [models[point] for point in range(len(points))]
 

@@ -50,7 +50,7 @@ def disturbance_directions(task: Task, model: LinearModel) -> np.ndarray:
         balanced = steady / (np.abs(steady).max(axis=0) + TINY)
         return bool(np.linalg.matrix_rank(balanced, _INDEPENDENT) == steady.shape[1])
 
-    if not (misread or task.schedule) and is_observable(physical):
+    if not (misread or task.schedule_axes) and is_observable(physical):
         return np.asarray(physical)
     chosen = np.zeros((n, 0))
     for direction in [*model.B.T, *physical.T, *np.eye(n)]:
@@ -72,9 +72,15 @@ def needs_an_integrator(task: Task) -> bool:
     """
     if all(scenario.start is not None for scenario in task.scenarios.values()):
         return False
-    points = task.trim.at(corner_conditions(task, task.trim)).thinned(_MOST_POINTS)
+    points = task.trim.at(_first_conditions(task)).thinned(_MOST_POINTS)
     expected = [steady.u for _, steady in _steady_state_targets(task, points)]
     return bool(np.abs((points.u - expected) / task.scaling.u).max() > _NEGLIGIBLE)
+
+
+def _first_conditions(task: Task) -> np.ndarray:
+    """The corners of the conditions in which scenarios begin, and of the ends of those that begin elsewhere."""
+    elsewhere = [name for name, scenario in task.scenarios.items() if scenario.origin or not scenario.rests]
+    return np.vstack([corner_conditions(task, task.trim, name) for name in (None, *elsewhere)])
 
 
 def _steady_state_targets(task: Task, points: OperatingPoints) -> Iterator[tuple[np.ndarray, SteadyStateTarget]]:

@@ -4,7 +4,7 @@ A spec steps a load to one or two values, and a network would learn those by hea
 on other loads and set-points, as far as its base stands them, and it is switched off beyond those.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from gym_lyapunov.controllers.trained_range import IndicatorBound, TrainedRange,
 from gym_lyapunov.envs.features import START_SLACK, features_of, gate_of, specified_range, specified_starts
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.loop.cases import NO_SCENARIO, POWER_ON
+from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
@@ -46,7 +47,7 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
 
     Loads take either sign, and up to `LOAD_FACTOR` times their size. Set-points and measured parameters stay within
     the spec's spans, since the base acts alone beyond those. So do the starts, but for a little slack. Some runs start
-    at the equilibrium of another set-point, and some with the inputs off.
+    at the equilibrium of another set-point, and some with the inputs off. A signal that is no step stays as it is.
 
     Args:
         task: The task.
@@ -66,8 +67,14 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     values = drawn(task.case_set.boxes[box, 0], task.case_set.boxes[box, 1], task.case_set.boxes.shape[2])
     case = case_layout.split(values)  # views, which change `values`
     case.noise[:] = rng.random(case.noise.shape)
+    if any(scenario.start_parameters for scenario in case_layout.scenarios):
+        case.x[:] = case_layout.resolve_all(values).x
+    steps = {
+        name: case_layout.holds_in(values, partial(_is_stepped, name))
+        for name in (*case_layout.stepped, *case_layout.moved)
+    }
     for place, name in enumerate(case_layout.stepped):
-        case.params[:, place] = drawn(*_span_of_load(task, name))
+        case.params[:, place] = np.where(steps[name], drawn(*_span_of_load(task, name)), case.params[:, place])
     slack = START_SLACK * drawn(-task.scaling.x, task.scaling.x, task.plant.n_states)
     case.x[:] = np.clip(case.x + slack, *limits)
     # A controller's model may assume that the equilibrium input was on its way, where a real actuator was off.
@@ -80,7 +87,8 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     low, high = np.transpose([task.span_of_target(name, 0.0) for name in case_layout.moved])
     other_target = rng.random(count) < _OTHER_TARGET
     other_start = rng.random(count) < _OTHER_START
-    case.knots[other_target] = drawn(low, high, len(low)).repeat(case_layout.n_knots, axis=1)[other_target]
+    redrawn = other_target[:, None] & np.column_stack([steps[name] for name in case_layout.moved])
+    case.targets[:] = np.where(redrawn, drawn(low, high, len(low)), case.targets)
     params = np.tile(case_layout.plant.parameter_values(case_layout.varied), (count, 1))
     params[:, : len(case_layout.uncertain)] = case.uncertain
     conditions = np.hstack([params, drawn(low, high, len(low))])
@@ -100,7 +108,7 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
         cases: The cases to search from.
 
     Returns:
-        Those cases, followed by one more for each that has a scenario and in which the base exceeds a limit.
+        Those cases, followed by one more for each that has a scenario of steps and in which the base exceeds a limit.
     """
     task = scorer.task
     if not task.case_layout.stepped:
@@ -109,7 +117,8 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
     def exceeded(values: np.ndarray) -> np.ndarray:
         return np.asarray(scorer.run(values, base, task.tuning_steps).exceeded[0])
 
-    failing = cases.rows(np.flatnonzero(exceeded(cases.values) & _has_a_scenario(task, cases)))
+    stepped = _has_a_scenario(task, cases) & task.case_layout.holds_in(cases.values, lambda each: each.only_steps)
+    failing = cases.rows(np.flatnonzero(exceeded(cases.values) & stepped))
     if not len(failing.box):
         return cases
     safe = failing.values.copy()
@@ -123,6 +132,11 @@ def with_edge_cases(scorer: Scorer, base: np.ndarray, cases: Cases) -> Cases:
     return cases.joined(Cases(safe, failing.box))
 
 
+def _is_stepped(name: str, scenario: Scenario) -> bool:
+    """Whether a parameter or a set-point is constant from a scenario's event on."""
+    return name not in scenario.signals or scenario.signals[name].is_step
+
+
 def _has_a_scenario(task: Task, cases: Cases) -> np.ndarray:
     return np.asarray((task.case_layout.split(cases.values).scenario > NO_SCENARIO).all(axis=1))
 
@@ -130,7 +144,7 @@ def _has_a_scenario(task: Task, cases: Cases) -> np.ndarray:
 def _span_of_load(task: Task, name: str) -> tuple[float, float]:
     """The range from which a stepped parameter is drawn."""
     nominal = float(task.plant.params[name])
-    values = [nominal, *(end for each in task.scenarios.values() for end in each.params.get(name, ()))]
+    values = [nominal, *task.values_in_scenarios(name)]
     low = min(values)
     high = max(values)
     if name in task.measured_parameters:
@@ -145,7 +159,8 @@ class RunEndings(NamedTuple):
     """How some runs end. Each array has the axes (candidate, case).
 
     Attributes:
-        limit_excess: The furthest that a state goes beyond a limit, in its own scale. It is negative within the limits.
+        limit_excess: The furthest that a signal goes beyond a limit, in its own scale. It is negative within the
+            limits.
         settles: Whether the run keeps the limits and does not go on oscillating.
         within_bands: Whether each objective's measure is finite, as a settling time is if the run ends in its band.
             It has a last axis for the objectives.
@@ -174,7 +189,7 @@ class RunEndings(NamedTuple):
         return cls(
             limit_excess=np.nan_to_num(excess(task, outcomes.lowest, outcomes.highest).max(axis=-1), nan=np.inf),
             settles=~(outcomes.exceeded | outcomes.oscillates),
-            within_bands=np.isfinite(outcomes.measures),
+            within_bands=np.isfinite(outcomes.measures) | ~_must_end(scorer, cases),
             error=_held_error(task, outcomes),
         )
 
@@ -191,6 +206,17 @@ class RunEndings(NamedTuple):
         off_band = (base.within_bands & ~self.within_bands).any(axis=-1)
         ends_worse = ~self.settles | off_band | (self.error > base.error + _SAME_END)
         return np.asarray((base.limit_excess <= 0) & (nearer | (base.settles & ends_worse)))
+
+
+def _must_end(scorer: Scorer, cases: Cases) -> np.ndarray:
+    """Whether each objective's measure should be finite in each case.
+
+    A rise time need not be, nor a settling time in a run that never rests.
+    """
+    task = scorer.task
+    rests = task.case_layout.holds_in(cases.values, lambda each: each.rests)
+    is_a_rise = np.array([each.rise is not None for each in task.objectives.values()])
+    return np.asarray(~is_a_rise & (rests[:, None] | ~task.scorecard.settles))
 
 
 @np.errstate(all="ignore")
@@ -229,7 +255,8 @@ class Safeguards:
             return drawn
         drawn = with_edge_cases(self._scorer, NO_PARAMETERS, drawn)
         ends = RunEndings.of(self._scorer, drawn, NO_PARAMETERS)
-        return drawn.rows(np.flatnonzero(ends.settles[0] & ends.within_bands[0].all(axis=-1)))
+        forced = task.case_layout.holds_in(drawn.values, lambda each: not each.rests)  # the spec's own cases have those
+        return drawn.rows(np.flatnonzero(ends.settles[0] & ends.within_bands[0].all(axis=-1) & ~forced))
 
     @cached_property
     def score_under_errors(self) -> float:
@@ -263,10 +290,15 @@ class Safeguards:
         if not (bounds or starts):
             return specified
         values = task.case_layout.resolve_all(own.joined(self.cases).values).after
-        loads = {
-            name: (float(column.min()), float(column.max()))
+        unmeasured = [name for name in task.case_layout.stepped if name not in task.measured_parameters]
+        met = {
+            name: np.r_[column, task.values_in_scenarios(name)]
             for name, column in zip(task.varied, values.T, strict=True)
-            if name in task.case_layout.stepped and name not in task.measured_parameters and np.ptp(column)
+        }
+        loads = {
+            name: (float(own.min()), float(own.max()))
+            for name, own in met.items()
+            if name in unmeasured and np.ptp(own)
         }
         unbounded = specified or TrainedRange(wait=task.scored_steps)
         return TrainedRange(**{**dict(unbounded), "loads": loads, "bounds": bounds, "starts": starts})

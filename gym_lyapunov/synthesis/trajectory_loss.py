@@ -15,13 +15,14 @@ from gym_lyapunov.controllers import Layer
 from gym_lyapunov.controllers.network import flat_weights, with_weights
 from gym_lyapunov.envs.model import EnvModel, Episode
 from gym_lyapunov.objectives import ramp
-from gym_lyapunov.symbolic import HUGE, Layout, Value, Vector, array, trace
+from gym_lyapunov.plants.output_limits import can_be_passed
+from gym_lyapunov.symbolic import HUGE, TINY, Layout, Value, Vector, array, trace
 from gym_lyapunov.symbolic.adjoint import Adjoint
 from gym_lyapunov.synthesis.runs import Demand, Runs
 
 # An optimum lies on the edge of its bounds, so the shortfall begins a little inside them.
 _BAND_FRACTION = 0.9  # of a settling band
-_LIMIT_FRACTION = 0.96  # of the way from the equilibrium to a state's limit
+_LIMIT_FRACTION = 0.96  # of the way from the equilibrium to a limit
 _SPARE_SATISFACTION = 0.01  # above the level, for the other objectives
 
 # The weights are relative to one sample that lies a band's width outside its band.
@@ -121,13 +122,16 @@ def steps_for(model: EnvModel, level: float) -> int:
     """
     card = model.card
     objectives = model.card.objectives.values()
-    needs_the_horizon = model.process.case_layout.n_knots > 1 or any(
-        each.definition.needs_the_horizon for each in objectives
-    )
+    has_profiles = not all(scenario.only_steps for scenario in model.process.case_layout.scenarios)
+    needs_the_horizon = has_profiles or any(each.definition.needs_the_horizon for each in objectives)
     if needs_the_horizon or not card.settles.any():
         return card.steps
     deadline = max(each.allowed(level) for each in objectives if each.settles) / card.dt
-    return min(card.steps, max(round(_DEADLINES * deadline), _LEAST_STEPS))
+    return min(card.steps, _latest_event(model) + max(round(_DEADLINES * deadline), _LEAST_STEPS))
+
+
+def _latest_event(model: EnvModel) -> int:
+    return round(max((each.at[1] for each in model.process.case_layout.scenarios), default=0.0) / model.card.dt)
 
 
 class TrajectoryLoss:
@@ -200,6 +204,7 @@ class TrajectoryLoss:
     def _bounds(self, level: float, steps: int) -> np.ndarray:
         """The deadlines and largest measures, with a row for each `Demand` and a column for each objective."""
         card = self._model.card
+        steps -= _latest_event(self._model)  # deadlines are counted from the event
 
         def at(level: float) -> np.ndarray:
             allowed = np.array([objective.allowed(level) for objective in self._objectives])
@@ -235,7 +240,9 @@ class TrajectoryLoss:
         change = np.where(before.step[0] > 0, action - now.action, 0.0)
         clipped = np.maximum(np.abs(action) - 1, 0.0)  # without a cost on this, such an action could never come back
         costs = _MOVE_WEIGHT * np.sum(change**2) + np.sum(clipped**2)
-        running = now.running + self._late(after, signals, now.bounds) + _LIMIT_WEIGHT * self._near_a_limit(x) + costs
+        running = (
+            now.running + self._late(after, signals, now.bounds) + _LIMIT_WEIGHT * self._near_a_limit(after) + costs
+        )
         scaled_error = (signals[: len(x)] - model.operating_point.x) / model.scale
         shortfall = running + self._beyond_bounds(after, now.bounds) + _END_WEIGHT * np.sum(scaled_error**2)
 
@@ -247,10 +254,12 @@ class TrajectoryLoss:
     def _late(self, episode: Episode, signals: Vector, bounds: Vector) -> Value:
         """The squared errors outside the bands, from the deadlines on."""
         total: Value = 0.0
-        for objective, error, deadline in zip(self._objectives, self._model.card.errors(signals), bounds, strict=True):
-            if objective.band is not None:
+        context = self._model.process.context(episode.process)
+        errors = self._model.card.errors(signals, context=context)
+        for objective, error, deadline in zip(self._objectives, errors, bounds, strict=True):
+            if objective.settles:
                 outside = np.maximum(np.abs(error) / objective.band - _BAND_FRACTION, 0.0)
-                total = total + np.where(episode.step[0] >= deadline, outside**2, 0.0)
+                total = total + np.where(self._model.since_the_event(episode) >= deadline, outside**2, 0.0)
         return total
 
     def _beyond_bounds(self, episode: Episode, bounds: Vector) -> Value:
@@ -263,13 +272,18 @@ class TrajectoryLoss:
                 total = total + np.maximum(missing / _SATISFACTION_UNIT, 0.0) ** 2
         return total
 
-    def _near_a_limit(self, x: Vector) -> Value:
-        """The squared distances by which the states are beyond most of the way from the equilibrium to each limit."""
+    def _near_a_limit(self, episode: Episode) -> Value:
+        """The squared distances by which the signals are beyond most of the way from the equilibrium to each limit."""
         model = self._model
+        plant = model.plant
+        values = model.process.limited_signals(episode.process)
+        nominal = model.card.rest[[model.card.signals.index(name) for name in plant.limited_signals]]
+        scales = np.r_[model.scale, np.full(len(plant.limits), TINY)]
+        counted = np.where(can_be_passed(plant), plant.signal_limits, HUGE)
         total = 0.0
-        for limits, outward in zip(model.plant.state_limits, (-1, 1), strict=True):
-            for value, equilibrium, limit, scale in zip(x, model.operating_point.x, limits, model.scale, strict=True):
-                if np.isfinite(limit):
+        for limits, outward in zip(counted, (-1, 1), strict=True):
+            for value, equilibrium, limit, scale in zip(values, nominal, limits, scales, strict=True):
+                if abs(limit) < HUGE:
                     room = abs(limit - equilibrium)
                     beyond = np.maximum(outward * (value - equilibrium) - _LIMIT_FRACTION * room, 0.0)
                     total = total + (beyond / max(room, scale)) ** 2

@@ -1,6 +1,6 @@
 """All cases of a task, grouped by where they start and by the objectives that are judged on them.
 
-A case is the vector that defines one simulation: initial state, parameters, set-point profile and noise seed. A box
+A case is the vector that defines one simulation: initial state, parameters, signals and noise seed. A box
 of cases is two such rows, the lowest and the highest.
 """
 
@@ -78,7 +78,9 @@ class CaseSet:
                 shared.append(CaseGroup(START, box(spec.start), []))
         for number, (name, scenario) in enumerate(spec.scenarios.items()):
             with located(f"scenarios.{name}.start"):
-                shared.append(CaseGroup(name, box(scenario.start or {}, number), []))
+                # A run takes such a state from its parameters, so the box has only a typical value for it.
+                typical = {key: (spec.plant.params[own],) * 2 for key, own in scenario.start_parameters.items()}
+                shared.append(CaseGroup(name, box(scenario.start_ranges | typical, number), []))
         groups = list(shared) if spec.start or spec.scenarios else []
         for name, objective in spec.objectives.items():
             with located(f"objectives.{name}.{'in' if objective.start is None else 'start'}"):

@@ -7,6 +7,7 @@ import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.symbolic import HUGE
+from gym_lyapunov.tasks.case_set import CaseSet
 from gym_lyapunov.tasks.operating_conditions import corner_conditions
 from gym_lyapunov.tasks.scaling import Scaling
 from gym_lyapunov.tasks.spec import Spec
@@ -34,6 +35,51 @@ def check_something_to_do(spec: Spec, starts: np.ndarray, point: OperatingPoint)
         raise InputError(
             "start: every state starts at its equilibrium, so there is nothing to do. Give a start or a scenario."
         )
+
+
+def check_outputs_at_rest(spec: Spec, nominal: np.ndarray) -> None:
+    """Check the limits of the outputs at the nominal equilibrium.
+
+    Args:
+        spec: The spec.
+        nominal: The signals there.
+
+    Raises:
+        InputError: If an output lies outside its limits.
+    """
+    if breach := _output_beyond_limits(spec, nominal[None, spec.limited_places[spec.plant.n_states :]]):
+        raise InputError(f"at the equilibrium, {breach}. Choose another target, or widen the limits.")
+
+
+def check_outputs_at_the_starts(spec: Spec, cases: CaseSet, point: OperatingPoint) -> None:
+    """Check the limits of the outputs where runs start away from steady operation.
+
+    Args:
+        spec: The spec.
+        cases: Its cases.
+        point: Its nominal equilibrium, whose input is taken to act then.
+
+    Raises:
+        InputError: If an output starts outside its limits.
+    """
+    plant = spec.plant
+    if not plant.limits:
+        return
+    displaced = cases.layout.holds_in(cases.representative, lambda each: each.start is not None or not each.signals)
+    resolved = cases.layout.resolve_all(cases.representative[displaced])
+    readout = plant.readout.traced(list(plant.limits), cases.layout.varied)
+    outputs = readout(resolved.x, np.tile(point.u, (len(resolved.x), 1)), resolved.after)
+    if breach := _output_beyond_limits(spec, outputs):
+        raise InputError(f"start: a run starts where {breach}. Move the start, or widen the limits.")
+
+
+def _output_beyond_limits(spec: Spec, rows: np.ndarray) -> str:
+    """Describe the first breach in rows of the limited outputs, if there is one."""
+    for (name, (low, high)), values in zip(spec.plant.limits.items(), rows.T, strict=True):
+        if len(outside := values[~((values >= low) & (values <= high))]):
+            unit = spec.unit(name)
+            return f"{name} is {unit.text(outside[0])}, outside its limits {unit.span(low, high)}"
+    return ""
 
 
 def check_sizes(spec: Spec, point: OperatingPoint, scaling: Scaling) -> None:
@@ -103,10 +149,10 @@ def check_holdable(spec: Spec, trim: Trim) -> None:
         trim: Its trim problem.
 
     Raises:
-        InputError: If no equilibrium is found at a corner, or it needs a state or an input outside its limits.
+        InputError: If no equilibrium is found at a corner, or it needs a signal outside its limits.
     """
     plant = spec.plant
-    limits = {**spec.plant.states, **spec.plant.inputs}
+    limits = {**plant.states, **plant.limits, **plant.inputs}
     scenarios: list[str | None] = [*spec.scenarios]
     if any(scenario.start is None for scenario in spec.scenarios.values()):
         scenarios.insert(0, None)  # for the steady operation in which they begin
@@ -116,7 +162,7 @@ def check_holdable(spec: Spec, trim: Trim) -> None:
 
     for scenario in scenarios:
         points = trim.at(corner_conditions(spec, trim, scenario))
-        values = np.hstack([points.x, points.u])
+        values = points.signals[:, [spec.signals.index(name) for name in limits]]
         low, high = np.transpose(list(limits.values()))
         outside = (values < low) | (values > high)
         if not (failing := ~points.found | outside.any(axis=1)).any():
@@ -128,7 +174,7 @@ def check_holdable(spec: Spec, trim: Trim) -> None:
         need = "The search found no equilibrium there"
         place = int(outside[row].argmax())
         if points.found[row]:
-            need = f"That needs {listed({plant.signals[place]: values[row, place]}, '.4g')}, outside its limits"
+            need = f"That needs {listed({list(limits)[place]: values[row, place]}, '.4g')}, outside its limits"
         raise InputError(
             f"{'target' if scenario is None else f'scenarios.{scenario}'}: the inputs cannot hold {asked}"
             f"{f' with {given}' if given else ''}. {need}. Choose a target that they can hold, or widen the limits."

@@ -106,8 +106,8 @@ def _table(spec: Spec, trim: Trim, target: str, linear: Feedforward, stored: lis
     Without a sensor, no integrator can remove the error of a linear feedforward. `stored` gives the indices of (x, y,
     u) among the signals and the measured parameters.
     """
-    profiles = [scenario.target[target] for scenario in spec.scenarios.values() if target in scenario.target]
-    asked = np.concatenate([[trim.set_points[target]], *(np.ravel(profile.values) for profile in profiles)])
+    levels = [end for scenario in spec.scenarios.values() for end in scenario.target_levels.get(target, ())]
+    asked = np.array([trim.set_points[target], *levels, *spec.values_in_scenarios(target)])
     values = np.union1d(asked, np.linspace(asked.min(), asked.max(), _TABLE_POINTS))
     values = values[np.r_[True, np.diff(values) > INDEPENDENT * np.ptp(values)]]  # drop near duplicates
     conditions = np.tile(trim.nominal_conditions, (len(values), 1))

@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field, TypeAdapter
 
 from gym_lyapunov.errors import InputError, located, require_known, unknown
-from gym_lyapunov.files import PathLike, read_yaml
+from gym_lyapunov.files import JsonObject, PathLike, read_yaml
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import Actuator
 from gym_lyapunov.plants.adapters.transfer import Transfer
-from gym_lyapunov.schema import Limits, Number, Positive, Seconds, Strict
+from gym_lyapunov.schema import Limits, Number, Positive, Seconds, Strict, is_name, seconds
 from gym_lyapunov.tasks.references import find
 from gym_lyapunov.tasks.task import Task
 from gym_lyapunov.tasks.units import with_typed_degrees
@@ -50,6 +50,7 @@ class _PlantSpec(Strict):
     transfer: str | dict[str, str | dict[str, str]] | None = None
     time_unit: Annotated[Seconds, BeforeValidator(_one_of_a_unit)] | None = None
     outputs: str | None = None
+    limits: dict[str, Limits] = Field(default_factory=dict)
     params: dict[str, Annotated[Any, BeforeValidator(_parameter)]] = Field(default_factory=dict)
     dt: Seconds
     method: str = "rk4"
@@ -86,8 +87,9 @@ def load_task(spec: PathLike | Task) -> Task:
     with located(spec):
         require_known("key", data, Task.model_fields)
         _refuse_blanks(data)
+        data = _with_dead_times_in_seconds(data)
         with located("plant"):
-            plant = _plant(data.get("plant"), path.parent)
+            plant = _plant(data.get("plant"), path.parent, _delay_parameters(data.get("sensors")))
         fields = {"name": _name(path), **data, "plant": plant, "units": with_typed_degrees(data)}
         return Task.model_validate(fields, context={"folder": path.parent})
 
@@ -102,6 +104,35 @@ def _refuse_blanks(value: object, path: tuple[str, ...] = ()) -> None:
         for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(value, dict) or entry is not None:
                 _refuse_blanks(entry, (*path, str(key)))
+
+
+def _delay_parameters(parts: object) -> list[str]:
+    """The names that stand under `delay` in a spec's inputs or sensors."""
+    entries = parts.values() if isinstance(parts, dict) else ()
+    return [entry["delay"] for entry in entries if isinstance(entry, dict) and is_name(entry.get("delay"))]
+
+
+def _with_dead_times_in_seconds(data: JsonObject) -> JsonObject:
+    """Convert the parameters that give an input's or a sensor's dead time, which may be typed as "45 ms"."""
+    plant = data.get("plant")
+    if not isinstance(plant, dict):
+        return data
+    names = _delay_parameters(plant.get("inputs")) + _delay_parameters(data.get("sensors"))
+
+    def converted(values: object) -> object:
+        if not isinstance(values, dict):
+            return values
+        own = {name: value for name, value in values.items() if name in names}
+        return values | {
+            name: list(map(seconds, value)) if isinstance(value, list) else seconds(value)
+            for name, value in own.items()
+        }
+
+    return {
+        **data,
+        "plant": {**plant, "params": converted(plant.get("params"))},
+        "uncertain": converted(data.get("uncertain")),
+    }
 
 
 def _require_flags(params: Mapping[str, object], *functions: object) -> None:
@@ -126,7 +157,7 @@ def _name(path: Path) -> str:
     return (path.stem.casefold() in _GENERIC_NAMES and path.resolve().parent.name) or path.stem
 
 
-def _plant(given: object, folder: Path) -> Plant:
+def _plant(given: object, folder: Path, sensor_params: list[str]) -> Plant:
     """Build the plant from its keys, or from a reference to a function that returns it."""
     if isinstance(given, str):
         make = find(given, folder)
@@ -143,6 +174,7 @@ def _plant(given: object, folder: Path) -> Plant:
         raise InputError(f"missing. {_PLANT_FORMS}")
     spec = _PlantSpec.model_validate(given)
     fields = {name: value for name, value in spec if name not in ("dynamics", "transfer", "time_unit")}
+    fields["sensor_params"] = sensor_params
     if spec.outputs is not None:
         with located("outputs"):
             fields["outputs"] = find(spec.outputs, folder)
@@ -157,7 +189,7 @@ def _plant(given: object, folder: Path) -> Plant:
         raise InputError("transfer: it needs inputs, is in continuous time, and names its own outputs")
     _require_flags(spec.params)
     with located("transfer"):
-        transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params, spec.time_unit or 1.0)
+        transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params, spec.dt, spec.time_unit or 1.0)
     with located("states"):
         require_known("state", spec.states, transfer.states)
     unlimited = dict.fromkeys(transfer.states, (-np.inf, np.inf))

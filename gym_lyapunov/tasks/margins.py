@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, FiniteFloat, TypeAdapter, field_validator
 
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.linear.disk_margin import peak_for_gain, peak_for_phase
-from gym_lyapunov.schema import NotNegative, Number, Strict, with_unit
+from gym_lyapunov.schema import NotNegative, Number, Strict, percentage, with_unit
 
 _MOST_GAIN_DB = 40
 _PLAIN = TypeAdapter(FiniteFloat)  # without the units of an angle
@@ -54,7 +54,7 @@ class Margins(Strict):
     @field_validator("input_error", "delay_error", mode="before")
     @classmethod
     def _as_a_fraction(cls, value: object) -> float:
-        fraction = with_unit(value, {"%": "0.01", "percent": "0.01"})
+        fraction = percentage(value)
         if fraction is None:
             fraction = _PLAIN.validate_python(value)
         if not 0 <= fraction < 1:

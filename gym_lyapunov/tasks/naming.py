@@ -8,9 +8,10 @@ import numpy as np
 from gym_lyapunov.loop.cases import NO_SCENARIO
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks.task import Task
-from gym_lyapunov.tasks.units import Unit
+from gym_lyapunov.tasks.units import PERCENT, Unit
 
 _BOUND_DIGITS = 3
+_DRAWN_UNITS = {"frequency": Unit(name="Hz"), "time": Unit(name="s")}
 
 
 def unit_of(task: Task, objective: Objective) -> Unit:
@@ -23,10 +24,30 @@ def unit_of(task: Task, objective: Objective) -> Unit:
     Returns:
         The unit, such as seconds for a settling time.
     """
+    kind = objective.definition
+    if kind.is_a_time:
+        return Unit(name="s")
+    if kind.is_a_fraction or objective.relative:
+        return PERCENT
     own = task.unit(objective.signal)
-    return Unit.model_construct(
-        name=objective.definition.unit(own.name), factor=1.0 if objective.settles else own.factor
-    )
+    return Unit.model_construct(name=kind.unit(own.name), factor=own.factor)
+
+
+def band(task: Task, objective: Objective) -> str:
+    """Format an objective's band.
+
+    Args:
+        task: The task, which gives the signal's unit.
+        objective: An objective that has a band.
+
+    Returns:
+        Text such as "0.5 K", "2%" or "[-50, 60] mg/dl".
+    """
+    unit = PERCENT if objective.relative else task.unit(objective.signal)
+    half_width = objective.band or 0.0
+    if objective.centre:
+        return unit.span(objective.centre - half_width, objective.centre + half_width)
+    return unit.text(half_width)
 
 
 def amount(task: Task, objective: Objective, value: float) -> str:
@@ -101,14 +122,25 @@ def case(task: Task, values: Sequence[float]) -> str:
     case_layout = task.case_layout
     parts = task.case_layout.split(np.array(values))
     names = [*task.plant.states, *task.uncertain]
-    start = point(task, names, [*parts.x, *parts.uncertain], task.operating_point.x.tolist())
+    start = point(
+        task, names, [*case_layout.resolve_all(np.array(values)).x, *parts.uncertain], task.operating_point.x.tolist()
+    )
     if not len(parts.scenario) or parts.scenario[0] == NO_SCENARIO:
         return f"from {start}"
-    name, scenario = list(task.scenarios.items())[int(parts.scenario[0])]
-    changes = dict(zip(case_layout.stepped, parts.params, strict=True))
-    changes |= dict(zip(case_layout.moved, parts.knots[:: case_layout.n_knots], strict=True))
-    stepped = [*scenario.params, *(key for key, profile in scenario.target.items() if len(profile.times) == 1)]
-    details = [f"{key} to {task.unit(key).text(changes[key])}" for key in stepped]
+    number = int(parts.scenario[0])
+    name, scenario = list(task.scenarios.items())[number]
+    levels = dict(zip([*case_layout.stepped, *case_layout.moved], [*parts.params, *parts.targets], strict=True))
+    origins = dict(zip(case_layout.moved, parts.origins, strict=False))
+    details = [f"{key} from {task.unit(key).text(origins[key])}" for key in scenario.origin]
+    for key, signal in scenario.signals.items():
+        if signal.is_step or np.ptp(signal.level):
+            details.append(f"{key} {'to' if signal.rests else 'about'} {task.unit(key).text(levels[key])}")
+    for draw, value in zip(case_layout.draws, parts.draws, strict=True):
+        if draw.scenario == number and np.ptp(draw.ends):
+            unit = _DRAWN_UNITS.get(draw.key, task.unit(draw.signal))
+            details.append(f"{draw.key} of {draw.signal} = {unit.text(value)}")
+    if scenario.is_timed:
+        details.append(f"at {parts.event[0]:.4g} s")
     if start != "rest":
         details.append(start)
     return f"in {name} ({', '.join(details)})" if details else f"in {name}"

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gym_lyapunov.arrays import unbounded
+from gym_lyapunov.loop.scenario import Scenario
+from gym_lyapunov.loop.signals import Ends
 from gym_lyapunov.plants.adapters.fidelity import window
 from gym_lyapunov.tasks.spec import Spec
 from gym_lyapunov.trim import OperatingPoints, Trim
@@ -15,22 +17,25 @@ MOST_CORNER_POINTS = 4096  # of more corners than this, a sample stands for all
 
 
 def corner_conditions(spec: Spec, trim: Trim, scenario: str | None = None) -> np.ndarray:
-    """The corners of the conditions on which a scenario ends.
+    """The corners of the conditions on which a scenario ends, and then of any under its `from`.
 
     Args:
         spec: The spec.
         trim: Its trim problem.
-        scenario: The scenario's name. None stands for the steady operation in which scenarios begin.
+        scenario: The scenario's name. None stands for the steady operation in which scenarios usually begin.
 
     Returns:
         Rows of the varied parameters, and then the moved set-points.
     """
+    own = Scenario() if scenario is None else spec.scenarios[scenario]
+    corners = _corners(spec, trim, own.parameter_levels, own.target_levels)
+    return np.vstack([corners, _corners(spec, trim, {}, own.origin)]) if own.origin else corners
+
+
+def _corners(spec: Spec, trim: Trim, params: Mapping[str, Ends], set_points: Mapping[str, Ends]) -> np.ndarray:
     spans = {name: (value, value) for name, value in zip(trim.varied, trim.nominal_params.tolist(), strict=True)}
-    spans |= spec.uncertain
-    targets = {name: (trim.set_points[name],) * 2 for name in trim.moved}
-    if scenario is not None:
-        spans |= spec.scenarios[scenario].params
-        targets |= {name: profile.values[-1] for name, profile in spec.scenarios[scenario].target.items()}
+    spans |= {**spec.uncertain, **params}
+    targets = {name: set_points.get(name, (trim.set_points[name],) * 2) for name in trim.moved}
     values = [sorted(set(ends)) for ends in (*spans.values(), *targets.values())]
     if np.prod([float(len(each)) for each in values]) <= MOST_CORNER_POINTS:
         return np.array(list(itertools.product(*values)))
@@ -77,11 +82,14 @@ def extreme_equilibria(
     width = np.r_[np.ptp(window(limits), axis=0), np.ones(len(varied))]
     free = np.array([name not in set_points for name in spec.signals] + [False] * len(varied))
     equations = plant.equilibrium_equations(varied, spec.outputs)
-    for scenario, (side, extreme) in itertools.product(spec.scenarios.values(), enumerate((np.min, np.max))):
+    conditions = [(scenario.target, scenario.params) for scenario in spec.scenarios.values()]
+    extents = [[{name: signal.extent for name, signal in part.items()} for part in each] for each in conditions]
+    extents += [[scenario.origin, {}] for scenario in spec.scenarios.values() if scenario.origin]
+    for (targets, loads), side in itertools.product(extents, (0, 1)):
         signals = dict(zip(spec.signals, nominal, strict=True))
-        signals |= {name: extreme(profile.values) for name, profile in scenario.target.items()}
+        signals |= {name: ends[side] for name, ends in targets.items()}
         params = dict(zip(varied, plant.parameter_values(varied), strict=True))
-        params |= {name: ends[side] for name, ends in scenario.params.items()}
+        params |= {name: ends[side] for name, ends in loads.items()}
         point = find_zero(equations, np.array([*signals.values(), *params.values()]), free, width)
         if point is not None and plant.inside(point[: plant.n_states]):
             rows = np.vstack([rows, [*point[: plant.n_states], *params.values()]])

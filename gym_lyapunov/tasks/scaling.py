@@ -1,6 +1,5 @@
 """The natural size of each state and input, so that nothing downstream depends on units or on the sampling rate."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,9 +8,8 @@ import numpy as np
 
 from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.linear.riccati import riccati
-from gym_lyapunov.objectives import Scorecard
-from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.integration.integrators import RK4
+from gym_lyapunov.tasks.spec import Spec
 from gym_lyapunov.trim import OperatingPoint
 
 _NO_WEIGHT = 1e-8  # the regulator's weight on a state whose size the spec does not tell, in scaled units
@@ -38,7 +36,7 @@ class Scaling:
     @property
     def outputs(self) -> np.ndarray:
         """The size of each output."""
-        sizes = np.abs(self.physical_model.C) @ self.x
+        sizes = np.abs(self.physical_model.C) @ self.x + np.abs(self.physical_model.D) @ self.u
         return np.where(sizes > 0, sizes, 1.0)
 
     @property
@@ -63,36 +61,33 @@ class Scaling:
         return model.scaled(self.x, self.u, self.outputs)
 
     @classmethod
-    def of(
-        cls, plant: Plant, point: OperatingPoint, starts: np.ndarray, card: Scorecard, outputs: Sequence[str]
-    ) -> Self:
+    def of(cls, spec: Spec, point: OperatingPoint, starts: np.ndarray) -> Self:
         """Size each state by its peak response from the starts under a gentle regulator, within its limits.
 
         Args:
-            plant: The plant.
+            spec: The spec, whose bands and thresholds also tell of sizes.
             point: Its nominal equilibrium.
             starts: Boxes of start states, of shape (boxes, 2, n_states).
-            card: The objectives, whose bands and thresholds also tell of sizes.
-            outputs: The names of the outputs that need a size.
 
         Returns:
             The scaling.
         """
-        model = linearize(plant, point, outputs, dead_time=False)
+        plant = spec.plant
+        model = linearize(plant, point, spec.outputs, dead_time=False)
         a = model.A
         b = model.B
         u = np.diff(plant.input_limits, axis=0)[0] / 2
         away = np.abs(starts - point.x).max(axis=(0, 1))
         room = np.abs(plant.state_limits - point.x).max(axis=0)
         asked = np.zeros(plant.n_states)
-        for item in card.objectives.values():
-            if item.signal in plant.states and item.definition.tells_size:
-                place = card.states.index(item.signal)
+        for item in spec.objectives.values():
+            if item.signal in plant.states and item.tells_size:
+                place = spec.signals.index(item.signal)
                 asked[place] = max(asked[place], item.band or item.bad)
         known = np.maximum(away, asked)
         sizes = _spread(a, b * u, known, room)
         # One sample moves the far end of a chain by next to nothing, above all where substeps couple every state.
-        reach = _reach(a, b * u, sizes, card.steps)
+        reach = _reach(a, b * u, sizes, spec.steps)
         substepped = plant.fixed_integrator is None and plant.integrator != RK4()
         if substepped or (sizes < _NEXT_TO_NOTHING * reach).any():
             sizes = np.where(known > 0, known, reach)
@@ -101,7 +96,7 @@ class Scaling:
         loop = first.model.A - first.model.B @ gain
         response = np.diag(known / first.x)
         peak = known / first.x
-        for _ in range(card.steps):
+        for _ in range(spec.steps):
             response = loop @ response
             peak = np.maximum(peak, np.abs(response).max(axis=1))
         return cls(np.where(peak > _UNMOVED, np.minimum(peak * first.x, room), first.x), u, model)

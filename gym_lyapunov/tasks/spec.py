@@ -6,12 +6,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from gym_lyapunov.errors import InputError
+from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.loop.sensors import Sensor
+from gym_lyapunov.loop.signals import RandomProcess
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.plants import Plant
-from gym_lyapunov.schema import Number, Range, Seconds, Span, Strict
+from gym_lyapunov.schema import Number, Range, Seconds, Span, Strict, stored_unless
 from gym_lyapunov.tasks.baselines import Given
 from gym_lyapunov.tasks.learner import Learner
 from gym_lyapunov.tasks.margins import AskedMargins, Margins
@@ -40,6 +41,10 @@ def _by_name(given: object) -> object:
     return {name: {} if entry is None else entry for name, entry in given.items()}
 
 
+def _as_list(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
 class Spec(Strict):
     """The keys of a spec file. `Task` documents them, checks them against each other, and solves the rest."""
 
@@ -50,6 +55,8 @@ class Spec(Strict):
     start: dict[str, Span] = Field(default_factory=dict)
     target: dict[str, Number] = Field(default_factory=dict)
     guess: dict[str, Number] = Field(default_factory=dict)
+    wrap: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = stored_unless(())
+    schedule: str | None = stored_unless(None)
     scenarios: Annotated[dict[str, Scenario], Field(max_length=MAX_SCENARIOS), BeforeValidator(_by_name)] = Field(
         default_factory=dict
     )
@@ -74,17 +81,25 @@ class Spec(Strict):
 
     @property
     def bands(self) -> dict[str, float]:
-        """The narrowest settle band of each signal that has one."""
+        """The largest error, either way, that keeps each signal in all its settle bands.
+
+        A band that is a percentage or has an `about` does not count, since it differs between runs.
+        """
         bands: dict[str, float] = {}
         for item in self.objectives.values():
-            if item.band is not None:
-                bands[item.signal] = min(item.band, bands.get(item.signal, item.band))
+            if item.settles and item.band is not None and item.about is None and not item.relative:
+                bands[item.signal] = min(item.band - abs(item.centre), bands.get(item.signal, item.band))
         return bands
+
+    @property
+    def latest_event(self) -> float:
+        """The latest time at which any scenario's event can come, in seconds."""
+        return max((scenario.at[1] for scenario in self.scenarios.values()), default=0.0)
 
     @property
     def scored_steps(self) -> int:
         """The fewest steps of a scored run, which lasts to the horizon and to the last settling deadline."""
-        deadline = _last_deadline(self.objectives.values()) or 0.0
+        deadline = self.latest_event + (_last_deadline(self.objectives.values()) or 0.0)
         return max(self.steps, min(round(deadline / self.plant.dt), MAX_STEPS))
 
     def run_duration(self, deadlines: float, least_steps: int, objectives: Iterable[Objective] | None = None) -> float:
@@ -106,7 +121,7 @@ class Spec(Strict):
             return self.horizon
         if self.has_profiles or any(objective.definition.needs_the_horizon for objective in objectives):
             return whole
-        return min(whole, max(deadlines * deadline, least_steps * self.plant.dt))
+        return min(whole, self.latest_event + max(deadlines * deadline, least_steps * self.plant.dt))
 
     @property
     def tuning_steps(self) -> int:
@@ -115,25 +130,54 @@ class Spec(Strict):
 
     @property
     def has_profiles(self) -> bool:
-        """Whether any set-point still moves after time 0."""
-        return any(len(each.times) > 1 for scenario in self.scenarios.values() for each in scenario.target.values())
+        """Whether any set-point or parameter goes on changing after its scenario's event."""
+        return not all(scenario.only_steps for scenario in self.scenarios.values())
+
+    @property
+    def has_percentages(self) -> bool:
+        """Whether any objective is stated as a percentage of the step."""
+        return any(objective.relative for objective in self.objectives.values())
 
     @cached_property
     def sensed(self) -> dict[str, Sensor]:
         """The sensors by name. The default is a perfect one on each state, or each output of a transfer function."""
-        return dict.fromkeys(self.plant.measurable, Sensor()) if self.sensors is None else self.sensors
+        if self.sensors is None:
+            return dict.fromkeys(self.plant.measurable, Sensor())
+        sensors = {}
+        for name, sensor in self.sensors.items():
+            with located(f"sensors.{name}.delay"):
+                sensors[name] = sensor.with_nominal_delay(self.plant.params)
+        return sensors
+
+    @property
+    def delay_parameters(self) -> list[str]:
+        """The names of the parameters that give a dead time."""
+        of_sensors = filter(None, (sensor.delay_parameter for sensor in self.sensed.values()))
+        return list(dict.fromkeys([*self.plant.delay_parameters, *of_sensors]))
+
+    @property
+    def is_quantised(self) -> bool:
+        """Whether any sensor or input has a resolution, so that a loop may hunt between two steps for ever."""
+        return self.plant.resolution is not None or any(sensor.resolution for sensor in self.sensed.values())
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
-        """The names of the plant's outputs that a set-point, a sensor or an objective uses."""
-        moved = [name for scenario in self.scenarios.values() for name in scenario.target]
+        """The names of the plant's outputs that a set-point, a sensor, an objective or a limit uses."""
+        moved = [name for scenario in self.scenarios.values() for name in scenario.target_levels]
         sensed = [name for name in self.sensed if name not in self.plant.params]
-        return tuple(self.plant.outputs_among([*self.target, *moved, *sensed, *self.objective_signals]))
+        return tuple(
+            self.plant.outputs_among([*self.target, *moved, *sensed, *self.objective_signals, *self.plant.limits])
+        )
 
     @property
     def signals(self) -> list[str]:
         """The names of the states, the `outputs` and the inputs."""
         return [*self.plant.states, *self.outputs, *self.plant.inputs]
+
+    @property
+    def limited_places(self) -> list[int]:
+        """The index among the `signals` of each of the plant's `limited_signals`."""
+        return [self.signals.index(name) for name in self.plant.limited_signals]
 
     def unit(self, name: str) -> Unit:
         """Look up the unit in which a signal or a parameter is shown.
@@ -168,6 +212,12 @@ class Spec(Strict):
         return any(sensor.noise for sensor in self.sensed.values())
 
     @property
+    def is_random(self) -> bool:
+        """Whether a case needs a seed, for a sensor's noise or for a random signal."""
+        signals = (signal for scenario in self.scenarios.values() for signal in scenario.signals.values())
+        return self.noisy or any(isinstance(signal, RandomProcess) for signal in signals)
+
+    @property
     def quiet_sensors(self) -> dict[str, Sensor]:
         """The sensors without their noise."""
         return {name: sensor.model_copy(update={"noise": 0.0}) for name, sensor in self.sensed.items()}
@@ -195,9 +245,22 @@ class Spec(Strict):
         Returns:
             Its lowest and its highest value, the nominal one included.
         """
-        ranges = [self.uncertain, *(scenario.params for scenario in self.scenarios.values())]
-        values = [float(self.plant.params[name]), *(end for each in ranges for end in each.get(name, ()))]
+        values = [float(self.plant.params[name]), *self.uncertain.get(name, ()), *self.values_in_scenarios(name)]
         return min(values), max(values)
+
+    def values_in_scenarios(self, name: str) -> list[float]:
+        """Collect the extreme values that the scenarios give a parameter or a set-point.
+
+        Args:
+            name: Its name.
+
+        Returns:
+            The ends of the extent of each signal on it, and of each range under `from`.
+        """
+        scenarios = self.scenarios.values()
+        ranges = [each.signals[name].extent for each in scenarios if name in each.signals]
+        ranges += [each.origin[name] for each in scenarios if name in each.origin]
+        return [end for ends in ranges for end in ends]
 
 
 def _last_deadline(objectives: Iterable[Objective]) -> float | None:

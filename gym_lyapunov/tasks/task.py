@@ -19,7 +19,7 @@ from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.adapters.fidelity import require_same_values
 from gym_lyapunov.schema import Strict
-from gym_lyapunov.tasks import checks, feasibility
+from gym_lyapunov.tasks import checks, feasibility, objective_checks
 from gym_lyapunov.tasks.baselines import Given, build, within_limits
 from gym_lyapunov.tasks.case_set import CaseSet, start_box
 from gym_lyapunov.tasks.feedforward import design_feedforward
@@ -27,6 +27,7 @@ from gym_lyapunov.tasks.margins import AskedMargins
 from gym_lyapunov.tasks.operating_conditions import corner_points, extreme_equilibria
 from gym_lyapunov.tasks.proof_scope import proof_scope
 from gym_lyapunov.tasks.scaling import Scaling
+from gym_lyapunov.tasks.scenarios import as_run, check_scenarios
 from gym_lyapunov.tasks.spec import MAX_STEPS, Spec
 from gym_lyapunov.tasks.units import with_typed_degrees
 from gym_lyapunov.trim import OperatingPoint, OperatingPoints, Trim, find_operating_points
@@ -51,8 +52,9 @@ class Task(Spec):
         plant: The `Plant`: its equations, sampling time and limits. Required.
         horizon: The seconds over which a run is judged, at most 20,000 samples. Required.
         objectives: From 1 to 16 objectives, by name. Each names its signal under one of `settle`, `overshoot`, `peak`,
-            `rms`, `rate`, `offset` and `iae`, and has the thresholds `good` and `bad`. `settle` also needs a `band`. It
-            may count only `in` some scenarios, or have its own `start`. Required.
+            `rms`, `rate`, `offset`, `iae`, `rise`, `above`, `below`, `outside`, `travel` and `mean`, and has the
+            thresholds `good` and `bad`. `settle` and `outside` also need a `band`. It may be measured `about` a value,
+            count only `in` some scenarios, or have its own `start`. Required.
         sensors: All that a controller reads: a list of states, outputs and parameters, or a mapping from those to their
             `noise`, `resolution` and `delay`. By default it reads every state, or every output of a transfer function,
             exactly.
@@ -60,8 +62,11 @@ class Task(Spec):
         target: The set-points of some states or outputs, from which the equilibrium is solved. By default it is the
             origin.
         guess: Rough values of some states or inputs, for an equilibrium that the search misses.
-        scenarios: Up to 12 events in service, by name. Each may have a `target` (a step, or `times` and `values`),
-            `params` that step at time 0, and a `start`. Without a start, it begins in steady operation.
+        wrap: The names of the states and outputs that are angles, whose errors are taken the short way round.
+        schedule: A set-point or a measured state on which gains could be scheduled. No tuner uses it yet.
+        scenarios: Up to 12 events in service, by name. Each may give signals to set-points under `target` and to
+            `params`, a time `at` which they begin, and a `start`. Without a start, it begins in steady operation, at
+            the set-points under `from` if it has that. A signal is a step, a table, a sine or a random process.
         uncertain: A range for up to 12 of the plant's parameters, which must hold the nominal value. Every objective
             must be met over all of it.
         margins: The `gain`, `phase`, `input_error`, `delay_error` and `sensitivity` that a controller must stand, or
@@ -116,15 +121,23 @@ class Task(Spec):
             raise InputError(f"horizon: horizon / dt must be between 1 and the limit of {MAX_STEPS:,} samples")
         with located("guess"):
             require_known("state or input", self.guess, self.plant.signals)
+        with located("wrap"):
+            checks.check_wrap(self)
+        if tuple(self.plant.wrap) != self.wrap:
+            object.__setattr__(self, "plant", replace(self.plant, wrap=self.wrap))
         with located("target"):
-            _ = self.operating_point
-        with located(""):
-            _ = self.scorecard
+            checks.require_no_feedthrough(self, list(self.target), "have a set-point")
+            feasibility.check_outputs_at_rest(self, self.nominal_signals)
+        objective_checks.check_signals(self)
         with located("sensors"):
             checks.check_sensors(self)
         with located("uncertain"):
             checks.check_uncertain(self)
-        checks.check_scenarios(self)
+        with located("schedule"):
+            checks.check_schedule(self)
+        check_scenarios(self)
+        object.__setattr__(self, "scenarios", as_run(self, self.set_points))
+        objective_checks.check_rest(self, self.case_set)
         feasibility.check_something_to_do(self, self.case_set.starts, self.operating_point)
         with located("plant"):
             checks.check_inputs(self, self.varied)
@@ -133,6 +146,8 @@ class Task(Spec):
         with located("sensors"):
             feasibility.check_detectable(self, self.scaling)
         feasibility.check_holdable(self, self.trim)
+        feasibility.check_outputs_at_the_starts(self, self.case_set, self.operating_point)
+        objective_checks.check_steps(self, self.case_set, self.loop_setup, self.nominal_signals, self.scaling.signals)
         if self.learner.algorithm == "maxmin_fuzzy" and not self.ideal:
             raise InputError("learner: maxmin_fuzzy reads the exact state and holds one target. Use maxmin_apg.")
         for name in self.baselines:
@@ -216,14 +231,14 @@ class Task(Spec):
     @cached_property
     def nominal_signals(self) -> np.ndarray:
         """The states, outputs and inputs at the nominal equilibrium, in the order of `signals`."""
-        values = self.plant.readout(self.outputs, self.operating_point.x, self.plant.params)
+        values = self.plant.readout(self.outputs, self.operating_point.x, self.operating_point.u, self.plant.params)
         outputs = [self.target.get(name, value) for name, value in zip(self.outputs, values, strict=True)]
         return np.concatenate([self.operating_point.x, outputs, self.operating_point.u])
 
     @cached_property
     def set_points(self) -> dict[str, float]:
         """The nominal set-points. Without a `target`, they are the equilibrium values of the signals that move."""
-        moved = {name for scenario in self.scenarios.values() for name in scenario.target}
+        moved = {name for scenario in self.scenarios.values() for name in scenario.target_levels}
         nominal = zip(self.signals, self.nominal_signals.tolist(), strict=True)
         return self.target or {name: value for name, value in nominal if name in moved}
 
@@ -237,9 +252,8 @@ class Task(Spec):
         Returns:
             The lowest and the highest set-point, the nominal one included.
         """
-        profiles = [scenario.target[name] for scenario in self.scenarios.values() if name in scenario.target]
-        values = np.concatenate([[self.set_points.get(name, otherwise)], *(np.ravel(each.values) for each in profiles)])
-        return float(values.min()), float(values.max())
+        values = [self.set_points.get(name, otherwise), *self.values_in_scenarios(name)]
+        return min(values), max(values)
 
     @property
     def trim(self) -> Trim:
@@ -255,7 +269,9 @@ class Task(Spec):
     def held(self) -> list[str]:
         """The states and outputs that the spec names and the inputs can hold at any values. Set-points come first."""
         settled = [objective.signal for objective in self.objectives.values() if objective.settles]
-        return self.trim.holdable([*self.case_layout.moved, *self.set_points, *settled, *self.objective_signals])
+        names = [*self.case_layout.moved, *self.set_points, *settled, *self.objective_signals]
+        direct = self.plant.readout.direct if self.outputs else ()
+        return self.trim.holdable(name for name in names if name not in direct)
 
     @property
     def regulated(self) -> set[str]:
@@ -272,7 +288,7 @@ class Task(Spec):
         """The natural size of each signal, and the linear model in those units."""
         ends = self._extreme_equilibria[:, None, : self.plant.n_states].repeat(2, axis=1)
         starts = np.concatenate([self.case_set.starts, ends])
-        return Scaling.of(self.plant, self.operating_point, starts, self.scorecard, self.outputs)
+        return Scaling.of(self, self.operating_point, starts)
 
     @property
     def scales(self) -> dict[str, float]:
@@ -309,7 +325,9 @@ class Task(Spec):
         nearby = np.outer(np.linspace(*_NEARBY, len(cases)), self.plant.parameter_values(further))
         before, after = np.split(cases, [self.plant.n_states + len(self.uncertain)], axis=1)
         resolved = layout.resolve_all(np.hstack([before, nearby, after]))
-        samples = np.hstack([resolved.after, layout.last_values(resolved.values)])
+        samples = np.hstack([resolved.after, resolved.targets])
+        if any(scenario.origin for scenario in self.scenarios.values()):
+            samples = np.vstack([samples, np.hstack([resolved.before, resolved.earlier_targets])])
         targeted = [name for name in self.signals if name in (self.target or self.plant.states)]
         judged = [name for name in targeted if name in self.objective_signals]
         required = list(self.set_points) if self.scenarios and self.set_points else judged
@@ -322,7 +340,17 @@ class Task(Spec):
     def case_layout(self) -> CaseLayout:
         """The format of a case. That of `loop_setup` also knows the equilibrium of each."""
         scenarios = tuple(self.scenarios.values())
-        return CaseLayout(self.plant, tuple(self.uncertain), scenarios, self.set_points, self.noisy)
+        nominal = dict(zip(self.signals, self.nominal_signals.tolist(), strict=True))
+        angles = {name: value for name, value in nominal.items() if name in self.wrap}
+        return CaseLayout(
+            self.plant,
+            tuple(self.uncertain),
+            scenarios,
+            self.set_points,
+            self.is_random,
+            ranges=self.uncertain,
+            angles=angles,
+        )
 
     @cached_property
     def case_set(self) -> CaseSet:
@@ -358,7 +386,18 @@ class Task(Spec):
         equilibria = self._trim_with(tuple(further)).equilibria
         shifts = bool(self.scenarios) or not set(self.objective_signals) <= set(self.target or self.plant.states)
         layout = replace(self._layout_with(further), equilibria=equilibria, shifts=shifts)
-        return LoopSetup(layout, self.sensed, self.outputs)
+        return LoopSetup(layout, self.sensed, self.outputs, self.has_percentages, self._angle_slopes)
+
+    @cached_property
+    def _angle_slopes(self) -> dict[str, dict[str, float]]:
+        followers = [name for name in self.case_layout.angles if name not in self.set_points]
+        if not (followers and self.case_layout.moved) or self.trim.equilibria is None:
+            return {}
+        by_target = self.trim.equilibria.solve.jacobian(self.trim.nominal_conditions)[:, len(self.varied) :]
+        return {
+            name: dict(zip(self.trim.moved, by_target[self.signals.index(name)].tolist(), strict=True))
+            for name in followers
+        }
 
     def _layout_with(self, further: Sequence[str]) -> CaseLayout:
         return replace(self.case_layout, uncertain=(*self.uncertain, *further))
@@ -366,7 +405,7 @@ class Task(Spec):
     @cached_property
     def scorecard(self) -> Scorecard:
         """The running measures of the objectives over the horizon, about the nominal equilibrium."""
-        input_rate = any(item.rate in self.plant.inputs for item in self.objectives.values())
+        of_inputs = [item for item in self.objectives.values() if item.signal in self.plant.inputs]
         return Scorecard(
             objectives=self.objectives,
             states=(*self.plant.states, *self.outputs),
@@ -374,7 +413,8 @@ class Task(Spec):
             rest=self.nominal_signals,
             dt=self.plant.dt,
             steps=self.steps,
-            first_move=input_rate or None,
+            first_move=any(item.definition.counts_the_first_move for item in of_inputs) or None,
+            scales=tuple(self.scaling.signals) if self.has_percentages else (),
         )
 
     # Its controllers.
@@ -391,7 +431,7 @@ class Task(Spec):
         return design_feedforward(self, self.trim, self.held)
 
     @property
-    def schedule(self) -> Sequence[ScheduleAxis]:
+    def schedule_axes(self) -> Sequence[ScheduleAxis]:
         """The measured parameters on which gains are scheduled."""
         return () if self.feedforward is None else self.feedforward.schedule
 
@@ -442,7 +482,7 @@ class Task(Spec):
             raise InputError(f"a scenario moves the target of {fixed[0]}, but this controller has no such set-point")
 
     def adapted(self, controller: Controller) -> Controller:
-        """Give a controller this task's nominal set-points and safe inputs, with which it is judged and exported.
+        """Give a controller this task's nominal set-points, safe inputs, levels and angles, to be judged and exported.
 
         Args:
             controller: A controller that may have been made for another task.
@@ -456,6 +496,9 @@ class Task(Spec):
             changes["first_targets"] = tuple(self.set_points.get(name, value) for name, value in own.items())
         if self.plant.safe_input is not None:
             changes["safe_input"] = self.plant.safe_input
+        for name, value in (("resolution", self.plant.resolution), ("wrap", controller.angles_of(self.plant))):
+            if controller[name] != value:
+                changes[name] = value
         return controller.model_copy(update=changes) if changes else controller
 
     def other_targets(self, controller: Controller) -> dict[str, float]:

@@ -11,7 +11,7 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives.kinds import KINDS
 from gym_lyapunov.schema import Positive, Strict, angle_unit
 
-_BY_NAME = ("states", "inputs", "params", "sensors", "start", "target", "uncertain")
+_BY_NAME = ("states", "inputs", "limits", "params", "sensors", "start", "from", "target", "uncertain")
 _DEGREES = re.compile(r"\s*(deg(ree)?s?|°)\s*($|/|per\b|s\b)", re.IGNORECASE)  # but not deg C
 _RADIANS = re.compile(r"\s*($|rad)", re.IGNORECASE)
 
@@ -42,7 +42,7 @@ class Unit(Strict):
         Returns:
             Text such as "1.5 m".
         """
-        return f"{value * self.factor:{style}} {self.name}".rstrip()
+        return f"{value * self.factor:{style}}{'' if self.name == '%' else ' '}{self.name}".rstrip()
 
     @property
     def reminder(self) -> str:
@@ -74,6 +74,7 @@ class Unit(Strict):
 
 
 NO_UNIT = Unit()
+PERCENT = Unit(name="%", factor=100)
 
 
 def with_typed_degrees(spec: Mapping[str, object]) -> object:
@@ -129,7 +130,7 @@ def _typed_degrees(part: object) -> Iterator[tuple[str, str]]:
         yield from _typed_degrees(objective)
         fields = dict(_entries(objective))
         for kind in (name for name in fields if name in KINDS and KINDS[name].tells_size):
-            sizes = [fields.get(key) for key in ("band", "good", "bad")]
+            sizes = [fields.get(key) for key in ("band", "about", "good", "bad")]
             yield from ((str(fields[kind]), unit) for unit in _angle_units(sizes))
 
 

@@ -323,6 +323,26 @@ def _nonlinear(values: AffineForms, out: int, op: int, i: int, j: int, result: I
 
 
 @inner()
+def _look_up(values: AffineForms, out: int, table: np.ndarray, i: int) -> None:
+    """Set register `out` to the range of the entries that register i may index."""
+    if values.status[i] == UNDEFINED:
+        values.status[out] = UNDEFINED
+        return
+    first = max(math.ceil(values.ranges[i, 0]), 0)
+    last = min(math.floor(values.ranges[i, 1]), len(table) - 1)
+    low = high = table[first]
+    for index in range(first, last + 1):
+        low = min(low, table[index])
+        high = max(high, table[index])
+    set_constant(values, out, low)
+    if low < high:
+        _combine_with_error(values, out, 0.0, i, 0.0, i, (low, high))
+        values.ranges[out, 1] = high
+        values.status[out] = DISCONTINUOUS
+        values.is_truth[out] = False
+
+
+@inner()
 def run(tape: Tape, values: AffineForms) -> None:
     """Run a tape in affine arithmetic.
 
@@ -350,6 +370,9 @@ def run(tape: Tape, values: AffineForms) -> None:
         worst_status = max(status[i], status[j])
         if op == Op.IF_ELSE_ZERO and status[i] != UNDEFINED and a[0] == 0 and a[1] == 0:
             set_constant(values, out, 0.0)
+            continue
+        if op == Op.LOOKUP:
+            _look_up(values, out, tape.tables[int(c) :], i)
             continue
         result = enclose(op, a, b, c)
         if worst_status == UNDEFINED or not abs(result[0]) + abs(result[1]) < OVERFLOW:

@@ -1,6 +1,7 @@
 """The result of a proof, and its file."""
 
 import base64
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
@@ -16,7 +17,8 @@ from gym_lyapunov.plants.integration.integrators import RK4
 from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.tasks import Task
 
-FORMAT = 3
+FORMAT = 4
+_FIRST_WITH_RANGES = 3  # the format from which proofs cover the ranges and the scenarios
 Outcome = Literal["proved", "refuted", "undecided"]
 _LEAST_STATED_FRACTION = 0.01  # a label leaves out a smaller proved fraction
 BOUNDS_FOLLOW = " The objectives are at most: "  # introduces the bounds in a summary
@@ -148,6 +150,7 @@ class Certificate(Strict):
         objectives: A digest of the objectives that the bounds are about.
         nominal: For "undecided", True if all cases are proved at the nominal parameters.
         noise_left_out: True if the spec has sensor noise, which no proof covers.
+        left_out: What else of the spec is not covered, in words: inputs' levels, and scenarios that never rest.
         integrator: How the proof computed a sample. None stands for a single RK4 step, whether accurate or not.
         sensing: A digest of the outputs and the sensors' delays, if there are any.
         core: The starts that lie in the terminal set.
@@ -187,6 +190,7 @@ class Certificate(Strict):
     objectives: str | None = None
     nominal: bool | None = None
     noise_left_out: bool | None = None
+    left_out: tuple[str, ...] | None = None
     integrator: str | None = None
     sensing: str | None = None
     core: Ellipsoid | None = None
@@ -223,10 +227,11 @@ class Certificate(Strict):
     def label(self) -> str:
         """The outcome with what it covers, in a few words."""
         if self.proved or self.nominal:
+            without = [*["noise"] * bool(self.noise_left_out), *(self.left_out or ())]
             qualifiers = {
                 "at nominal parameters only": not self.covers_ranges,
                 "to the horizon": self.horizon,
-                "without noise": self.noise_left_out,
+                f"without {listed(without)}": without,
             }
             return " ".join(["proved", *(words for words, holds in qualifiers.items() if holds)])
         if self.outcome == "undecided" and self.share >= _LEAST_STATED_FRACTION:
@@ -361,6 +366,18 @@ class Certificate(Strict):
         )
 
 
+def listed(phrases: Sequence[str]) -> str:
+    """Join phrases as a sentence does.
+
+    Args:
+        phrases: Any number of them.
+
+    Returns:
+        Text such as "a, b and c".
+    """
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
+
+
 def _all_within(boxes: np.ndarray, others: np.ndarray, slack: np.ndarray | float = 0.0) -> bool:
     """Whether each of the boxes lies inside one of the others."""
     above = boxes[:, None, 0] >= others[:, 0] - slack
@@ -404,7 +421,7 @@ def load_certificate(
             raise InputError("the certificate is damaged: it is not as it was written. Run certify again.")
         if other := certificate.difference(plant, controller):
             raise InputError(f"this certificate is about {other}. Run certify again.")
-    if version < FORMAT:
+    if version < _FIRST_WITH_RANGES:
         certificate = _said_to_be_nominal(certificate)
     plant = plant.plant if isinstance(plant, Task) else plant
     if plant is None or plant.proof_scope is None:

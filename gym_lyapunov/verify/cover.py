@@ -44,7 +44,7 @@ class Proved(NamedTuple):
 
     Attributes:
         part: The part.
-        bounds: The bounds on its runs. They are 0 for an objective that does not count in it.
+        bounds: The bounds on its runs. They are the least possible for an objective that does not count in it.
         influence: How far each axis moved the states, which decides where to split it.
     """
 
@@ -137,7 +137,9 @@ class Cover:
         """
         objectives = self._method.task.objectives.values()
         dt = self._method.task.plant.dt
-        close = np.array([_TIGHT_ENOUGH * (each.bad - each.good) + each.settles * dt / 2 for each in objectives])
+        close = np.array(
+            [_TIGHT_ENOUGH * (each.bad - each.good) + each.definition.is_a_time * dt / 2 for each in objectives]
+        )
         final: list[int] = []
         while budget.left:
             highest = np.array([each.bounds.highest for each in self.proved])
@@ -168,7 +170,8 @@ class Cover:
         return len(proved) == 2
 
     def _as_proved(self, part: Part, bounds: Bounds, influence: np.ndarray | None) -> Proved:
-        highest, typical = np.where(self._claims[part.group].judged, [bounds.highest, bounds.typical], 0.0)
+        least = self._method.task.scorecard.least
+        highest, typical = np.where(self._claims[part.group].judged, [bounds.highest, bounds.typical], least)
         return Proved(part, Bounds(highest, typical, bounds.last), influence)
 
     def _verdicts(self, parts: Sequence[Part], budget: Budget) -> list[Verdict]:

@@ -103,7 +103,7 @@ class LoopEquilibria:
 
         def at_equilibrium(case: Vector) -> Vector:
             resolved = case_layout.resolve(case)
-            targets = case_layout.last_values(resolved.values)
+            targets = resolved.targets
             signals = (
                 task.nominal_signals
                 if case_layout.equilibria is None

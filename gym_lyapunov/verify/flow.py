@@ -38,13 +38,13 @@ class Propagator(NamedTuple):
     """One step of a loop, with the zonotope that it acts on and the working space for that.
 
     The tape's first inputs are the state, then come any constants, and perhaps last the time in samples. Its outputs
-    are the next state, the lowest and the highest values of the plant's states during the step, and then any signals.
+    are the next state, the lowest and the highest values of the limited signals during the step, and then any signals.
 
     Attributes:
         tape: The step.
         timed: Whether its last input is the time.
         with_products: Whether the symbols' products with an uncertain parameter get symbols of their own.
-        limits: The rows (low, high) of the plant's state limits.
+        limits: The rows (low, high) of the limits of those signals.
         scale: The typical size of each of the loop's states.
         widest: For each state, the radius at which the set is given up.
         n_smooth: How many of the first states must not depend on a jump.

@@ -52,7 +52,7 @@ def make_propagator(
     Args:
         tape: The step, with the inputs and outputs that `Propagator` describes.
         timed: Whether its last input is the time in samples.
-        limits: The rows (low, high) of the plant's state limits.
+        limits: The rows (low, high) of the limits of the plant's `limited_signals`.
         metric: The norm that guides order reduction.
         fixed: How many of the first symbols stand for the case, and are never reduced.
         given: The number of generators of the initial set.
@@ -92,7 +92,7 @@ class Flowpipe:
 
     Args:
         tape: The loop's step, with the inputs and outputs that `Propagator` describes. Its last input is the time.
-        limits: The rows (low, high) of the plant's state limits.
+        limits: The rows (low, high) of the limits of the plant's `limited_signals`.
         metric: The norm that guides order reduction.
         start: The initial set. Its first symbols are those of the `constants`, and keep their meaning.
         constants: The set of the step's constant inputs, which follow from the parameters and set-points.

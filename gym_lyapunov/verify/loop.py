@@ -11,9 +11,8 @@ from gym_lyapunov.linear.stability import KINK_OFFSET, UNDEFINED_DERIVATIVE, spe
 from gym_lyapunov.loop import ClosedLoop, LoopSetup, Perturbation, Process
 from gym_lyapunov.loop.cases import CaseLayout
 from gym_lyapunov.loop.equilibrium import FixedPointSolver
-from gym_lyapunov.loop.process import UNPERTURBED
-from gym_lyapunov.loop.sensors import Sensor
-from gym_lyapunov.symbolic import Layout, Traced, Vector, trace
+from gym_lyapunov.loop.setup import UNPERTURBED
+from gym_lyapunov.symbolic import Layout, Traced, Vector, array, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import SIMULATED, Budget
@@ -30,7 +29,7 @@ class Step(NamedTuple):
 
     Attributes:
         state: The loop's next state.
-        lowest: The lowest value of each of the plant's states during the step.
+        lowest: The lowest value of each of the plant's `limited_signals` during the step.
         highest: The highest value of each.
         errors: The errors of the states and the outputs at the end of the step, and of the inputs during it.
     """
@@ -78,14 +77,26 @@ class NominalLoop:
         self.task = task
         self.controller = controller
         self.n = plant.n_states
-        sensors = {name: Sensor(delay=sensor.delay) for name, sensor in task.sensed.items()}
-        loop_setup = LoopSetup(CaseLayout(plant, target=task.set_points), sensors, task.outputs)
-        self._closed = ClosedLoop(Process(plant, loop_setup, perturbation), controller)
-        self.size = self._closed.layout.size
-        self.outputs = Layout(Step, state=self.size, lowest=self.n, highest=self.n, errors=len(task.signals))
+        sensors = {
+            name: each.model_copy(update={"noise": 0.0, "resolution": 0.0}) for name, each in task.sensed.items()
+        }
+        # The delay lines are as long as any uncertain dead time needs, so that all cases have the same states.
+        delays = {name: ends for name, ends in task.uncertain.items() if name in task.delay_parameters}
+        case_layout = CaseLayout(
+            plant, tuple(delays), target=task.set_points, ranges=delays, angles=task.case_layout.angles
+        )
+        process = Process(plant, LoopSetup(case_layout, sensors, task.outputs), perturbation, levels=False)
+        self._closed = ClosedLoop(process, controller)
+        initial = trace(
+            lambda x: self._closed.initial(np.concatenate([x, plant.parameter_values(list(delays))])), self.n
+        )
+        self._whole_state = initial(task.operating_point.x)
+        self.size = len(self._closed.dynamic)
+        n_limited = len(plant.limited_signals)
+        self.outputs = Layout(Step, state=self.size, lowest=n_limited, highest=n_limited, errors=len(task.signals))
         self.sample = trace(self._sample, self.size)
         self.step = trace(lambda state: self.outputs.split(self.sample(state)).state, self.size)
-        self.begin = trace(lambda x, _: self._closed.initial(x), self.n, self.size - self.n)
+        self.begin = trace(lambda x, _: initial(x)[self._closed.dynamic], self.n, self.size - self.n)
         self._counters: dict[tuple[bytes, float], Traced] = {}
         self.limits = unbounded(self.size)
         self.limits[:, : self.n] = plant.finite_limits
@@ -135,9 +146,10 @@ class NominalLoop:
 
     def _guarded(self, state: Vector) -> Vector:
         """The next state. Once a limit is exceeded, that is NaN."""
-        inside = self.task.plant.inside
+        plant = self.task.plant
         step = self.outputs.split(self.sample(state))
-        return np.where(inside(step.lowest) & inside(step.highest) & inside(state[: self.n]), step.state, np.nan)
+        inside = plant.within_limits(step.lowest) & plant.within_limits(step.highest) & plant.inside(state[: self.n])
+        return np.where(inside, step.state, np.nan)
 
     def arrivals(self, x: np.ndarray, transform: np.ndarray, radius: float, budget: Budget) -> np.ndarray:
         """Simulate how long runs take to enter the ellipsoid `|transform @ (state - equilibrium)| <= radius`.
@@ -184,10 +196,13 @@ class NominalLoop:
         return self._counters[key]
 
     def _sample(self, state: Vector) -> Step:
-        following, sample = self._closed.step(state)
-        signals = self._closed.process.states_and_outputs(self._closed.layout.split(following).process)
-        errors = np.concatenate([signals, sample.u]) - self.task.nominal_signals
-        return Step(following, sample.lowest, sample.highest, errors)
+        closed = self._closed
+        whole = self._whole_state.astype(state.dtype)
+        whole[closed.dynamic] = state
+        following, sample = closed.step(array(whole))
+        signals = closed.process.about_nominal_equilibrium(closed.layout.split(following).process, sample.u)
+        errors = np.concatenate(signals) - self.task.nominal_signals
+        return Step(following[closed.dynamic], sample.lowest, sample.highest, errors)
 
     def _scale_at(self, point: np.ndarray) -> np.ndarray:
         """The task's scales and, for the other states, how far a full-scale plant error moves each over a run."""

@@ -112,11 +112,38 @@ class ProofMethod(ABC):
             initial = program.begin(request.part)
         if initial is None:
             return Verdict(work)
-        flowpipe = Flowpipe(
-            program.step, program.limits, self._metric, initial.state, initial.constants, request.most_work
-        )
+        time = 0
+        if request.claim.events[0]:
+            waiting, before_the_event = self._wait_for_the_event(request, initial)
+            work += waiting.work
+            if before_the_event is None:
+                return _failed(waiting)._replace(work=work)
+            initial = before_the_event
+            time = -1
+        flowpipe = self._flowpipe(request, initial, time)
         verdict = self._prove(request, initial, flowpipe)
         return verdict._replace(work=verdict.work + work)
+
+    def _flowpipe(self, request: Request, initial: InitialSet, time: int) -> Flowpipe:
+        program = request.program
+        return Flowpipe(
+            program.step, program.limits, self._metric, initial.state, initial.constants, request.most_work, time
+        )
+
+    def _wait_for_the_event(self, request: Request, initial: InitialSet) -> tuple[Flowpipe, InitialSet | None]:
+        """Enclose where the runs are one sample before their event, whenever that comes.
+
+        The result is the flowpipe in which no event comes, and that set with the errors so far, or None if it fails.
+        """
+        events = request.claim.events
+        flowpipe = self._flowpipe(request, initial, -events[-1])
+        reached = None
+        for event in events:
+            if flowpipe.advance(event - 1 - flowpipe.steps) != GOING:
+                return flowpipe, None
+            reached = flowpipe.now if reached is None else reached.joined(flowpipe.now, len(request.program.axes))
+        assert reached is not None
+        return flowpipe, initial._replace(state=reached, errors=np.concatenate([initial.errors, flowpipe.record]))
 
     @abstractmethod
     def _prove(self, request: Request, initial: InitialSet, flowpipe: Flowpipe) -> Verdict:
@@ -124,12 +151,13 @@ class ProofMethod(ABC):
 
     def _bounds(self, claim: Claim, initial: InitialSet, record: np.ndarray, tail: np.ndarray | None) -> Bounds:
         """Bound the objectives. The `tail` encloses the errors after the record; without one, the run ends there."""
-        errors = np.concatenate([initial.errors[None], record])
+        errors = np.concatenate([initial.errors, record])
         if tail is not None:
             errors = np.concatenate([errors, np.tile(tail, (max(self.task.steps - len(record), 1), 1, 1))])
         middles = errors.mean(axis=-1, keepdims=True).repeat(2, axis=-1)
-        highest = objective_bounds(self.task, errors, claim.along_a_profile)
-        typical = objective_bounds(self.task, middles, claim.along_a_profile)
+        highest, typical = (
+            objective_bounds(self.task, claim, *np.split(each, [claim.events[-1]])) for each in (errors, middles)
+        )
         return Bounds(highest, typical, errors[-1])
 
     def _least_steps(self, request: Request) -> int:

@@ -8,11 +8,12 @@ import casadi as ca
 import numpy as np
 
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.loop import ClosedLoop, LoopSetup, Process
+from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.symbolic import Tape, Traced, Vector, array
 from gym_lyapunov.symbolic.rewriting import with_switched_kinks
 from gym_lyapunov.symbolic.scalars import from_sx, to_sx
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.verify.claims import Claim
 from gym_lyapunov.verify.equilibrium_enclosure import EquilibriumEnclosure
 from gym_lyapunov.verify.zonotope import Zonotope, image
 
@@ -20,7 +21,7 @@ _ROOM = 256  # the most new symbols in enclosing the initial set
 
 
 def quiet_loop(task: Task, controller: Controller) -> ClosedLoop:
-    """Build the task's closed loop without the sensors' noise.
+    """Build the task's closed loop without the sensors' noise and the inputs' levels.
 
     Args:
         task: The plant, its cases and its sensors.
@@ -29,8 +30,9 @@ def quiet_loop(task: Task, controller: Controller) -> ClosedLoop:
     Returns:
         The loop. Its cases lack the last entry of a noisy task's, which is the seed of the noise.
     """
-    loop_setup = LoopSetup(replace(task.loop_setup.case_layout, noisy=False), task.quiet_sensors, task.outputs)
-    return ClosedLoop(Process(task.plant, loop_setup), controller)
+    case_layout = replace(task.loop_setup.case_layout, noisy=False)
+    loop_setup = task.loop_setup._replace(case_layout=case_layout, sensors=task.quiet_sensors)
+    return ClosedLoop(Process(task.plant, loop_setup, levels=False), controller)
 
 
 def errors_of(task: Task, loop: ClosedLoop, state: Vector, u: Vector) -> Vector:
@@ -43,10 +45,14 @@ def errors_of(task: Task, loop: ClosedLoop, state: Vector, u: Vector) -> Vector:
         u: The inputs.
 
     Returns:
-        The errors of the states, outputs and inputs, in the order of `task.signals`.
+        The errors of the states, outputs and inputs, in the order of `task.signals`. Those of the objectives that are
+        not plain follow.
     """
-    signals = loop.process.about_nominal_equilibrium(loop.layout.split(state).process, u)
-    return np.concatenate(signals) - task.nominal_signals
+    own = loop.layout.split(state).process
+    signals = loop.process.about_nominal_equilibrium(own, u)
+    pairs = zip(task.objectives.values(), task.scorecard.errors(*signals, loop.process.context(own)), strict=True)
+    further = [error for objective, error in pairs if not objective.is_plain]
+    return array([*(np.concatenate(signals) - task.nominal_signals), *further])
 
 
 def _depends(expression: ca.SX, values: ca.SX) -> np.ndarray:
@@ -60,7 +66,8 @@ class InitialSet(NamedTuple):
     Attributes:
         state: The set of the loop's initial states.
         constants: The set of the step's constant inputs, with one symbol for each axis of the part.
-        errors: The range of each signal's error at time 0, or for an input just before. Its shape is (signals, 2).
+        errors: The range of each error at each sample so far, of shape (samples, errors, 2). An input's is that just
+            before.
     """
 
     state: Zonotope
@@ -77,25 +84,26 @@ class FlowProgram:
         task: The task that the cases belong to.
         loop: Its closed loop without noise.
         equilibria: Encloses the equilibria of a part. None if the equilibrium never moves.
-        box: The rows (low, high) of the cases.
+        claim: Gives the cases. The time of its event is no axis: the step counts its time from the event.
 
     Attributes:
         axes: The indices of the entries of a case that have a range and affect the run.
         persistent: Whether each axis still matters once the start is forgotten, as a parameter or a set-point does.
-        step: The tape that `Propagator` describes. Its signals are the errors of the states, outputs and inputs.
-        limits: The rows (low, high) of the plant's state limits.
+        step: The tape that `Propagator` describes. Its signals are those of `errors_of`.
+        limits: The rows (low, high) of the limits of the plant's `limited_signals`.
         n_states: The number of states that the step changes.
         n_equilibria: How many equilibria must be enclosed for a part, of the initial and the final one.
         last_time: The sample from which the step no longer depends on the time.
     """
 
-    def __init__(self, task: Task, loop: ClosedLoop, equilibria: EquilibriumEnclosure | None, box: np.ndarray) -> None:
+    def __init__(self, task: Task, loop: ClosedLoop, equilibria: EquilibriumEnclosure | None, claim: Claim) -> None:
         self._task = task
         self._loop = loop
         self._equilibria = equilibria
-        self.box = box[:, : loop.process.case_layout.size]
-        self.last_time = loop.process.set_points.last_time
-        self.limits = task.plant.finite_limits
+        self.box = claim.box[:, : loop.process.case_layout.size].copy()
+        loop.process.case_layout.split(self.box).event[:] = claim.events[-1] * task.plant.dt
+        self.last_time = loop.process.exogenous.last_time(claim.scenario)
+        self.limits = task.plant.signal_limits
         ranged = np.flatnonzero(self.box[0] < self.box[1])
         values = ca.SX.sym("case", len(ranged))
         first = ca.SX.sym("first_equilibrium", len(task.signals))
@@ -183,7 +191,7 @@ class FlowProgram:
         return InitialSet(
             state=begun.rows(state),
             constants=begun.rows(constants).with_symbols(len(self.axes)),
-            errors=begun.ranges[:, errors].T,
+            errors=begun.ranges[:, errors].T[None],
         )
 
     @cached_property
@@ -212,7 +220,7 @@ class FlowProgram:
         state = loop.start(initial)
         conditions = [
             [*resolved.before, *resolved.earlier_targets],
-            [*resolved.after, *case_layout.last_values(resolved.values)],
+            [*resolved.after, *resolved.targets],
         ]
         return (
             to_sx(state),
@@ -227,7 +235,7 @@ class FlowProgram:
         state = from_sx(first)
         state[loop.dynamic] = from_sx(dynamic)
         state[varying] = from_sx(given)
-        clock = process.layout.places("set_points")[process.set_points.layout.places("clock")]
+        clock = process.layout.places("exogenous")[process.exogenous.layout.places("clock")]
         state[clock] = from_sx(time)[: len(clock)]
         following, sample = loop.step(state)
         errors = errors_of(self._task, loop, following, sample.u)

@@ -7,7 +7,7 @@ import numpy as np
 from gym_lyapunov.loop import ClosedLoop
 from gym_lyapunov.symbolic import Layout, Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
-from gym_lyapunov.verify.claims import Counterexample, is_quantised
+from gym_lyapunov.verify.claims import Counterexample, error_scales, is_quantised
 from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.program import errors_of
 
@@ -20,7 +20,7 @@ _REPEATS = 1e-5  # of the swing: a run that fills the same range this closely in
 _HUNTS = 0.99  # a run that hunts between a sensor's steps never repeats, but keeps this fraction of its largest error
 _ROUNDING = 1e-11  # of a state's scale: ranges that differ by less count as the same
 _UNSTABLE = 1 + 1e-9  # the spectral radius above which an equilibrium repels
-EXCEEDS_A_LIMIT = "it exceeds a state limit"
+EXCEEDS_A_LIMIT = "it exceeds a limit"
 
 
 class _Window(NamedTuple):
@@ -52,7 +52,7 @@ class Refuter:
         self._nominal = nominal
         self._loop = loop
         self._task = nominal.task
-        self._scale = np.concatenate([nominal.scale, self._task.scaling.signals])
+        self._scale = np.concatenate([nominal.scale, error_scales(self._task)])
         self._layout = Layout(_Window, low=len(self._scale), high=len(self._scale), state=loop.layout.size)
         self._begin = trace(loop.initial, loop.process.case_layout.size)
         self._step = trace(self._watch, self._layout.size)

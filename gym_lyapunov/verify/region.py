@@ -128,7 +128,12 @@ def _cells(
     begin = loop.begin.tape
     goal = goal_of(terminal, terminal.radius)
     propagator = make_propagator(
-        loop.sample.tape, False, loop.limits[:, :n], metric_of(terminal, loop.scale), n, registers=begin.n_registers
+        loop.sample.tape,
+        False,
+        task.plant.signal_limits,
+        metric_of(terminal, loop.scale),
+        n,
+        registers=begin.n_registers,
     )
     grid = Grid(edges, np.zeros((side,) * n + (1,) * (3 - n), dtype=bool), usable)
     for finest in _FINEST_PARTS[n]:

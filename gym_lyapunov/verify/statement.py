@@ -9,8 +9,8 @@ from gym_lyapunov.analysis.scoring.breach import significant
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task, naming
-from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Ellipsoid, Outcome
-from gym_lyapunov.verify.claims import Counterexample, is_quantised
+from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Ellipsoid, Outcome, listed
+from gym_lyapunov.verify.claims import Counterexample, is_covered, is_quantised, left_out
 
 _ROUNDING = 1e-9  # of a signal's scale: a smaller final error is stated as convergence to the target
 
@@ -76,7 +76,8 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
         assert findings.bounds is not None
         boxes = task.case_set.starts
         distance = np.abs(findings.last_errors[:, :n]).max(axis=0)
-        pairs = zip(task.objectives, findings.bounds.tolist(), strict=True)
+        partly_covered = task.case_set.judged[~is_covered(task, task.case_set.boxes[:, 0])].any(axis=0)
+        pairs = zip(task.objectives, np.where(partly_covered, np.inf, findings.bounds).tolist(), strict=True)
         bounds = {name: _bound(task.objectives[name], bound) for name, bound in pairs if math.isfinite(bound)}
     elif findings.boxes:
         boxes = np.array(findings.boxes)
@@ -110,6 +111,7 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
         objectives=proof_scope.objectives,
         nominal=findings.nominal or None,
         noise_left_out=task.noisy or None,
+        left_out=tuple(left_out(task)) or None,
         integrator=task.plant.integrator.description,
         sensing=proof_scope.sensing,
         core=findings.terminal_starts,
@@ -118,19 +120,22 @@ def certificate_of(task: Task, controller: Controller, findings: Findings) -> Ce
 
 
 def _bound(objective: Objective, value: float) -> float:
-    """A bound as the certificate states it: rounded up, except for a settling time, which is a number of samples."""
-    return significant(value) if objective.settles else naming.rounded_up(value)
+    """A bound as the certificate states it: rounded up, except for a time, which is a number of samples."""
+    return significant(value) if objective.definition.is_a_time else naming.rounded_up(value)
 
 
 def _cases(task: Task) -> str:
     """The words for the cases that a proof covers, such as "in every scenario and for every value of mass"."""
     where = "in every scenario" if task.scenarios else "from every start"
+    if not all(scenario.rests for scenario in task.scenarios.values()):
+        where = "in every other scenario" if any(each.rests for each in task.scenarios.values()) else "from every start"
     return f"{where} and for every value of {', '.join(task.uncertain)}" if task.uncertain else where
 
 
 def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
     if findings.outcome == "proved" and findings.last_errors is not None:
-        proved = "Proved without the sensors' noise" if task.noisy else "Proved"
+        without = ["the sensors' noise"] * task.noisy + left_out(task)
+        proved = f"Proved without {listed(without)}" if without else "Proved"
         units = {name: naming.unit_of(task, task.objectives[name]) for name in bounds}
         at_most = ", ".join(f'"{name}" {naming.at_most(units[name], bound)}' for name, bound in bounds.items())
         ending = _final_behaviour(task, findings, findings.last_errors)
@@ -192,7 +197,7 @@ def _assumptions(task: Task, controller: Controller, findings: Findings) -> tupl
         else f"{name} = {np.asarray(value).tolist()}"
         for name, value in plant.params.items()
     ]
-    parameters = f"The parameters are constant, but for a scenario's step: {', '.join(values)}."
+    parameters = f"The parameters are constant, but for a scenario's signals: {', '.join(values)}."
 
     sensing = "The controller sees the exact state, with no noise, delay, bias or model error."
     if not task.ideal:
@@ -208,6 +213,10 @@ def _assumptions(task: Task, controller: Controller, findings: Findings) -> tupl
         "The formulas hold in real arithmetic. Rounding in a deployed controller, such as float32, is not covered.",
         "The proof rounds outward, and allows the C library's functions an error of 64 units in the last place.",
     ]
+    if task.plant.resolution is not None:
+        assumptions.append("Each input takes the very value that the law asks for. Its rounding to levels is left out.")
+    if forced := [name for name, scenario in task.scenarios.items() if not scenario.rests]:
+        assumptions.append(f"A scenario that never comes to rest is only simulated: {', '.join(forced)}.")
     if task.uncertain and findings.terminal_starts is not None:
         assumptions.append("Starts beyond the spec's own are proved only at the nominal parameters.")
     return tuple(assumptions)

@@ -276,7 +276,7 @@ def _contraction_rate(loop: NominalLoop, terminal: TerminalSet, aligned: bool) -
         evaluate(tape, forms, middle, np.hstack([span, terminal.inverse]), bounds)
         if (forms.status[following] != SMOOTH).any() or (forms.status[tape.outputs] == UNDEFINED).any():
             return np.inf
-        least, most = loop.limits[:, : loop.n]
+        least, most = loop.task.plant.signal_limits
         if (forms.ranges[lowest, 0] < least).any() or (forms.ranges[highest, 1] > most).any():
             return np.inf
         jacobian = forms.middles[following, loop.size :]

@@ -14,7 +14,14 @@ from gym_lyapunov.cores import cores
 from gym_lyapunov.progress import Progress, unwatched
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import SIMULATED, Budget
-from gym_lyapunov.verify.claims import Counterexample, bad_in_time, claims_of, has_one_equilibrium, is_quantised
+from gym_lyapunov.verify.claims import (
+    Counterexample,
+    bad_in_time,
+    claims_of,
+    has_one_equilibrium,
+    is_covered,
+    is_quantised,
+)
 from gym_lyapunov.verify.cover import Cover
 from gym_lyapunov.verify.equilibria import LoopEquilibria, metric_for
 from gym_lyapunov.verify.equilibrium_enclosure import EquilibriumEnclosure
@@ -34,6 +41,7 @@ from gym_lyapunov.verify.terminal import (
 )
 
 MOST_STATES = 128  # of the loop, with its delays and its controller's memory
+_NOTHING_RESTS = "No scenario comes to rest, so none can be proved. Add one with a step or a start."
 
 # Fractions of the budget.
 _SIMULATION = 0.05  # for the first search for a counterexample
@@ -82,6 +90,9 @@ class Verifier:
 
     def _findings(self, suspects: np.ndarray, budget: Budget, progress: Progress, pool: Executor) -> Findings:
         progress("Looking for a failing case", 0.0)
+        if not self._claims:
+            return Findings(obstacle=_NOTHING_RESTS)
+        suspects = suspects[is_covered(self._task, suspects)]
         failure = self._failure(np.vstack([suspects, _corners_first(self._task)]), _SIMULATION * budget.total)
         try:
             method = self._method()
@@ -99,12 +110,12 @@ class Verifier:
         if not cover.left:
             with budget.part(_TIGHTENING) as own:
                 cover.tighten(own, partial(progress, "Tightening the bounds"))
-            return replace(found, bounds=cover.bounds, last_errors=cover.last_errors)
+            return replace(found, bounds=cover.bounds, last_errors=cover.last_errors[:, : len(self._task.signals)])
 
         if failure is None:
             found = replace(found, unprovable=cover.unprovable and not budget.ran_out)
             middles = np.array([self._programs[part.group].case(part.ends.mean(axis=0)) for part in cover.left])
-            noise = np.zeros((len(middles), int(self._task.noisy)))
+            noise = np.zeros((len(middles), int(self._task.is_random)))
             shuffled = np.random.default_rng(0).permutation(np.hstack([middles, noise]))
             found = replace(found, failure=self._failure(shuffled, _SECOND_SEARCH * budget.total))
         if found.failure is None and self._task.uncertain:
@@ -117,7 +128,7 @@ class Verifier:
     @cached_property
     def _programs(self) -> list[FlowProgram]:
         equilibria = None if self._task.loop_setup.case_layout.equilibria is None else EquilibriumEnclosure(self._task)
-        return [FlowProgram(self._task, self._loop, equilibria, claim.box) for claim in self._claims]
+        return [FlowProgram(self._task, self._loop, equilibria, claim) for claim in self._claims]
 
     @cached_property
     def _terminal(self) -> TerminalSet | None:
@@ -186,7 +197,8 @@ class Verifier:
 
     def _failure_in_time(self, cases: np.ndarray) -> Counterexample | None:
         """Look for a case that exceeds a limit, or has a bad objective, by the horizon."""
-        outcomes = self._quiet_scorer.run(cases[:, : self._loop.process.case_layout.size], steps=self._task.steps)
+        scorer = self._quiet_scorer
+        outcomes = scorer.run(cases[:, : scorer.task.case_layout.size], steps=self._task.steps)
         if outcomes.exceeded.any():
             return Counterexample(cases[outcomes.exceeded[0].argmax()], EXCEEDS_A_LIMIT)
         judged = np.array([self._claims[group].judged for group in self._groups(cases)])
@@ -224,7 +236,8 @@ def _affordable(work: float, instructions: int) -> int:
 
 
 def _corners_first(task: Task) -> np.ndarray:
-    """The cases on which controllers are scored, with the boxes taking turns."""
+    """The scored cases that a proof is about, with the boxes taking turns."""
     cases = final_cases(task)
+    cases = cases.rows(np.flatnonzero(is_covered(task, cases.values)))
     places = np.arange(len(cases.box)) - np.searchsorted(cases.box, cases.box)
     return np.asarray(cases.values[np.argsort(places, kind="stable")])

@@ -107,6 +107,25 @@ class Zonotope(NamedTuple):
         slack = (self.slack + np.abs(self.generators[:, count:]).sum(axis=1)) * SUM_ROUNDING
         return self._replace(generators=self.generators[:, :count], slack=slack)
 
+    def joined(self, other: "Zonotope", count: int) -> "Zonotope":
+        """Enclose the union with another zonotope, for each value of the symbols that the two have in common.
+
+        Args:
+            other: The other zonotope.
+            count: How many of the first symbols are common to both.
+
+        Returns:
+            A zonotope with this one's generators for those symbols, and no others.
+        """
+        own = self.with_symbols(count)
+        its = other.with_symbols(count)
+        reach = its.slack + np.abs(its.generators - own.generators).sum(axis=1)
+        low = np.minimum(own.centre - own.slack, its.centre - reach)
+        high = np.maximum(own.centre + own.slack, its.centre + reach)
+        slack = ((high - low) / 2 + 2 * ROUNDING * (np.abs(low) + np.abs(high))) * SUM_ROUNDING
+        ranges = np.array([np.minimum(own.ranges[0], its.ranges[0]), np.maximum(own.ranges[1], its.ranges[1])])
+        return Zonotope((low + high) / 2, own.generators, slack, ranges)
+
     def put(self, values: AffineForms, first: int = 0) -> None:
         """Copy the zonotope into consecutive registers.
 

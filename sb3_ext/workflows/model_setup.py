@@ -197,7 +197,7 @@ def _longest_hold(task: Task, base: Safeguards | None) -> int:
 
     Without a base that acts on every sample, an action must not outlast the plant's fastest mode.
     """
-    instructions = len(task.plant.sampled(task.varied).advance.tape.code)
+    instructions = len(task.plant.sampled(task.varied).hoisted().advance.tape.code)
     if base is not None and not task.ideal:
         instructions += _PER_MEMORY * base.controller.n_memory
     longest = int(np.clip(_MAX_HELD_INSTRUCTIONS // instructions, 1, MAX_HOLD))

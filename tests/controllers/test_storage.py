@@ -21,7 +21,7 @@ def test_a_saved_controller_runs_the_same_traced_or_not(kind):
     KINDS[kind].save("controller.json")
     loaded = load_controller("controller.json")
     assert loaded == KINDS[kind]
-    assert json.loads(Path("controller.json").read_text())["format"] == 3
+    assert json.loads(Path("controller.json").read_text())["format"] == 4
     run = simulate(crane(), loaded, [1, 0, 0.7, 0], 2.5)
     (x, u) = plain_run(crane(), KINDS[kind], [1, 0, 0.7, 0], 250)
     np.testing.assert_allclose(np.c_[run.x[1:], run.u], np.c_[x[1:], u], atol=1e-9)
@@ -30,7 +30,7 @@ def test_a_saved_controller_runs_the_same_traced_or_not(kind):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 4}, "Upgrade"),
+        ({"format": 5}, "Upgrade"),
         ({"gain": [[1, 2]]}, "gain must have shape"),
         ({"kind": "lqg"}, "Did you mean 'lqr'"),
         ({"dt": -1}, "dt"),

@@ -12,11 +12,13 @@ import pytest
 from support.commands import python
 
 from gym_lyapunov.symbolic import Op, Traced, trace
+from gym_lyapunov.symbolic.lookup import LookupTable
 from gym_lyapunov.symbolic.native import batch
 from gym_lyapunov.symbolic.native.engine import Kernel, Processor, host
 from gym_lyapunov.symbolic.native.plan import Roles, plan
 from gym_lyapunov.symbolic.native.source import module_texts
 from gym_lyapunov.symbolic.repetition import record, repeat
+from gym_lyapunov.symbolic.scalars import Scalar
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, 2, np.inf, -np.inf, np.nan, 1e308, -1e308, 5e-324, 1e-310, 709.7, -745, 1e22, np.pi]
 SERIES = ["sin", "cos", "tanh", "exp", "log"]
@@ -45,7 +47,7 @@ TWO_OPERANDS = [getattr(ca, name) for name in BINARY.split()] + [
 def every_operation():
     a, b = ca.vertsplit(point := ca.SX.sym("point", 2))
     results = [getattr(ca, name)(a) for name in SERIES] + [f(a) for f in ONE_OPERAND] + [f(a, b) for f in TWO_OPERANDS]
-    return Traced.of(point, ca.vertcat(*results))
+    return Traced.of(point, ca.vertcat(*results, LookupTable([3, 1, 4, 1, 5])(Scalar(a)).sx))
 
 
 def plainest_processor():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gym_lyapunov.symbolic import Layout, Op, trace
+from gym_lyapunov.symbolic.lookup import LookupTable
 from gym_lyapunov.symbolic.repetition import record
 
 
@@ -23,7 +24,7 @@ def test_compiled_interpreter_agrees_with_casadi_on_every_operation(lanes):
             np.ceil(9 * a),
             np.arccosh(1 + a),
         ]
-        others = [1 / a, a * b, a * a, 3 * a + b, a - 2, np.tanh(60 * a - 30)]
+        others = [1 / a, a * b, a * a, 3 * a + b, a - 2, np.tanh(60 * a - 30), LookupTable([3, 1, 4, 1, 5])(7 * a - 1)]
         return [
             *(getattr(np, f)(a) for f in unary.split()),
             *(getattr(np, f)(a, b) for f in binary.split()),

@@ -22,7 +22,7 @@ ONE_CASE = Cases(np.array([[1.0]]), np.array([0]))
 def outcome(settle=5.0, last_miss=0.2, peak=0.7, effort=0.0, final=1.0, survived=1.0):
     """One run of the task with the objectives FAST and GENTLE."""
     measures = [settle, peak] if survived == 1 else [np.inf, np.inf]
-    parts = measures, [min(settle, 41), last_miss, peak, 0], survived, effort, [final], [0], [1], 0
+    parts = measures, [min(settle, 41), last_miss, peak, 0], survived, effort, [final], [0], [1], 0, 0
     return Outcomes(*(np.array([[part]], dtype=float) for part in parts))
 
 

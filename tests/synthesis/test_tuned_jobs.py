@@ -46,7 +46,7 @@ def run_in_c(task, controller, case):
         law.reset(u=earlier)
         law([{**before, **dict(zip(plant.states, setting.x, strict=True))}[name] for name in task.sensed])
     if controller.targets:
-        law.set_target(**{**task.set_points, **dict(zip(task.case_layout.moved, setting.values, strict=True))})
+        law.set_target(**{**task.set_points, **dict(zip(task.case_layout.moved, setting.targets, strict=True))})
     (delay,) = {round(seconds / plant.dt) for seconds in plant.dead_times.flat}
     xs = [setting.x]
     commands = []

@@ -78,7 +78,7 @@ def bounds(op, a, b):
 @given(spans, spans, st.floats(0, 1))
 @pytest.mark.slow
 def test_every_interval_operation_and_derivative_encloses_mpmath(a, b, share):
-    assert set(EXACT) == set(Op)
+    assert set(EXACT) == set(Op) - {Op.LOOKUP}  # it needs a table, and has a test of its own
     with mp.workprec(2500):
         xs, ys = ([mp.mpf(low), low + (mp.mpf(high) - low) * share, mp.mpf(high)] for low, high in (a, b))
         for op, exact in EXACT.items():

@@ -62,23 +62,25 @@ def find_bottlenecks(task: Task, controller: Controller, score: Score, name: str
     case = np.array(score.hardest[name])
     duration = task.run_duration(1, 1, [objective])
     if objective.settles:
-        duration = min(score.measures[name], objective.bad)
+        duration = float(task.case_layout.split(case).event.sum()) + min(score.measures[name], objective.bad)
     run = response(task, controller, case, max(round(duration / plant.dt), 2))
+    event = round(float(run.event) / plant.dt)
     near = _ON_A_LIMIT * np.ptp(plant.input_limits, axis=0)
     on_a_limit = (run.u <= plant.input_limits[0] + near) | (run.u >= plant.input_limits[1] - near)
-    moves = np.abs(np.diff(run.applied, axis=0))
+    on_a_limit = on_a_limit[min(event, len(run.u) - 1) :] & _is_continuous(task)
+    moves = np.abs(np.diff(run.applied, axis=0))[min(event, len(run.u) - 2) :]
     largest_moves = plant.largest_moves
     lag = plant.dead_times.max() + max(sensor.delay for sensor in task.sensed.values()) + plant.dt
     sensor = task.sensed.get(objective.signal)
     sensor_error = 0.0 if sensor is None else sensor.resolution / 2 + _NOISE_PEAK * sensor.noise
-    coarse = objective.definition.tells_size and sensor_error > _COARSE * (objective.band or objective.good)
+    coarse = objective.tells_size and sensor_error > _COARSE * (objective.band or objective.good)
     # Wider limits would not help an objective that asks for less of that very input.
-    wants_more = [objective.settles or each != objective.signal for each in plant.inputs]
-    time_to_act = objective.good if objective.settles else np.inf
+    wants_more = [objective.definition.is_a_time or each != objective.signal for each in plant.inputs]
+    time_to_act = objective.good if objective.definition.is_a_time else np.inf
     if objective.kind == "peak":
-        time_to_act = np.abs(run.errors(objective.signal)).argmax() * plant.dt or np.inf
+        time_to_act = np.abs(run.errors(objective.signal)[event:]).argmax() * plant.dt or np.inf
     resolved = task.loop_setup.case_layout.resolve_all(case)
-    loads = task.case_layout.changed(resolved)
+    loads = task.case_layout.changed(case)
     return Bottlenecks(
         saturated=_often(task, on_a_limit & wants_more),
         slewing=_often(task, (largest_moves > 0) & (moves >= (1 - _ON_A_LIMIT) * largest_moves) & wants_more),
@@ -93,16 +95,22 @@ def find_bottlenecks(task: Task, controller: Controller, score: Score, name: str
 
 def _chatter(task: Task, controller: Controller, case: np.ndarray, score: Score) -> dict[str, float]:
     """The inputs' large swings over half a horizon, once the horizon has passed and every signal has long settled."""
-    if not any(sensor.noise or sensor.resolution for sensor in task.sensed.values()):
+    imperfect = any(sensor.noise or sensor.resolution for sensor in task.sensed.values())
+    if not (imperfect and task.case_layout.scenario_of(case).rests):
         return {}
     settled = [score.measures[name] for name, objective in task.objectives.items() if objective.settles]
-    at_rest = max(task.steps, round(_LONG_SETTLED * max(settled, default=0.0) / task.plant.dt))
+    at_rest = max(task.steps, round((task.latest_event + _LONG_SETTLED * max(settled, default=0.0)) / task.plant.dt))
     u = response(task, controller, case, at_rest + max(task.steps // 2, 1)).u[at_rest:]
     travel = np.abs(np.diff(u, axis=0)).sum(axis=0)
     peak_to_peak = np.ptp(u, axis=0)
     swings = np.where(travel > _SWINGS * peak_to_peak, peak_to_peak, 0.0)
-    large = swings > _CHATTER * np.ptp(task.plant.input_limits, axis=0)
+    large = (swings > _CHATTER * np.ptp(task.plant.input_limits, axis=0)) & _is_continuous(task)
     return {name: float(swing) for name, swing, counts in zip(task.plant.inputs, swings, large, strict=True) if counts}
+
+
+def _is_continuous(task: Task) -> np.ndarray:
+    """Whether each input can take any value. A relay is always on a limit, and always switching."""
+    return np.equal(task.plant.resolution or [0.0] * task.plant.n_inputs, 0)
 
 
 def _often(task: Task, happens: np.ndarray) -> dict[str, float]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gym_lyapunov.analysis.diagnostics.trajectory_optimisation import TrajectoryProblem
+from gym_lyapunov.analysis.diagnostics.trajectory_optimisation import TrajectoryProblem, can_be_planned
 from gym_lyapunov.analysis.scoring.scores import Score
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.progress import StageProgress, part_of, unwatched
@@ -65,7 +65,7 @@ def performance_bound(
         progress: Called with the fraction of the work that is done.
 
     Returns:
-        The bound, or None if the problem is so large that it would take minutes.
+        The bound, or None if the problem is so large that it would take minutes, or a case cannot be planned.
     """
     worst_first = sorted(score.satisfaction, key=score.satisfaction.__getitem__)
     hardest = list(dict.fromkeys(tuple(score.hardest[name]) for name in worst_first))[:_MOST_CASES]
@@ -77,7 +77,10 @@ def performance_bound(
         reached = min(score.satisfaction[name] for name in names)
         if reached >= level:
             continue
-        problem = TrajectoryProblem(task, [task.objectives[name] for name in names], controller, case, reached)
+        objectives = [task.objectives[name] for name in names]
+        if not can_be_planned(task, objectives, case):
+            return None
+        problem = TrajectoryProblem(task, objectives, controller, case, reached)
         if problem.work > _MOST_WORK:
             return None
         case_progress = part_of(progress, index / len(hardest), (index + 1) / len(hardest))

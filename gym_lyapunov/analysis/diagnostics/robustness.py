@@ -10,7 +10,7 @@ from gym_lyapunov.analysis.scoring.scorer import Scorer
 from gym_lyapunov.analysis.scoring.scores import satisfactions
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.loop import Perturbation
-from gym_lyapunov.loop.process import UNPERTURBED
+from gym_lyapunov.loop.setup import UNPERTURBED
 from gym_lyapunov.progress import StageProgress, unwatched
 from gym_lyapunov.tasks import Task
 

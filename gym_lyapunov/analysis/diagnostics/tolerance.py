@@ -60,7 +60,12 @@ def varied_parameters(task: Task) -> list[str]:
     """
     names = list(task.uncertain)
     for name, value in task.plant.params.items():
-        if name not in task.varied and type(value) in (int, float) and value and len(names) < MOST_PARAMETERS:
+        if (
+            name not in (*task.varied, *task.delay_parameters)
+            and type(value) in (int, float)
+            and value
+            and len(names) < MOST_PARAMETERS
+        ):
             try:
                 task.plant.equilibrium_equations([name], task.outputs)
             except InputError:  # such as a count of loop passes
@@ -100,7 +105,8 @@ def tolerances(
         The tolerance of each parameter, by its name. It is empty if a run fails at the specified values already.
     """
     names = varied_parameters(task)
-    movable = [name for name in names if name not in task.case_layout.stepped]  # a scenario would undo the move
+    # A scenario would undo the move of one that it sets, and for a dead time there is the delay margin.
+    movable = [name for name in names if name not in (*task.case_layout.stepped, *task.delay_parameters)]
     moved = movable[:MOST_PARAMETERS]
     if not moved:
         return {}

@@ -10,9 +10,11 @@ from gym_lyapunov.analysis.scoring.responses import response
 from gym_lyapunov.analysis.scoring.run_program import ON_TARGET
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective, ramp
-from gym_lyapunov.objectives.kinds import PlannedSignal
+from gym_lyapunov.objectives.kind import PlannedSignal
 from gym_lyapunov.plants.actuated import ActuatedPlant
 from gym_lyapunov.plants.actuators import in_samples
+from gym_lyapunov.plants.mismatch import Mismatch
+from gym_lyapunov.plants.output_limits import can_be_passed
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.tasks import Task
 
@@ -26,6 +28,27 @@ _EXCESS_TOLERANCE = 1e-4  # the largest excess at which a level counts as met
 _ROUNDING = 1e-9  # of a knot's period: a deadline this little before a knot falls on it
 _WILDEST_GUESS = 10.0  # scales, to which a run that diverges is cut
 _IPOPT = {"print_level": 0, "sb": "yes", "max_iter": 80, "tol": 1e-8, "mu_strategy": "adaptive"}
+
+
+def can_be_planned(task: Task, objectives: list[Objective], case: np.ndarray) -> bool:
+    """Tell whether an open-loop trajectory says anything about what feedback could do in a case.
+
+    It would foresee a load that goes on changing. And a count, such as a rise time, makes no smooth constraint.
+
+    Args:
+        task: The task.
+        objectives: Those that are judged in the case.
+        case: The vector that defines the run.
+
+    Returns:
+        Whether the parameters only step, without a dead time; the run comes to rest; the inputs have no levels; and
+        each objective has `constraints`.
+    """
+    scenario = task.case_layout.scenario_of(case)
+    delayed = any(each.source in scenario.params for each in task.plant.delayed_loads)
+    only_steps = all(signal.is_step for signal in scenario.params.values()) and not delayed
+    smooth = all(each.definition.can_be_planned for each in objectives) and task.plant.resolution is None
+    return only_steps and scenario.rests and smooth
 
 
 class TrajectoryProblem:
@@ -51,11 +74,14 @@ class TrajectoryProblem:
         self, task: Task, objectives: list[Objective], controller: Controller, case: np.ndarray, reached: float
     ) -> None:
         plant = task.plant
+        case = case.copy()
+        task.case_layout.split(case).event[:] = 0.0  # nothing can be done before it
         resolved = task.loop_setup.case_layout.resolve_all(case)
+        self._follows_a_path = task.case_layout.scenario_of(case).moves_a_target
         steps = task.steps
         if deadlines := [objective.allowed(reached) for objective in objectives if objective.settles]:
             steps = min(task.scored_steps, max(round(_DEADLINES * max(deadlines) / plant.dt), _LEAST_STEPS))
-        if task.has_profiles:
+        if self._follows_a_path:
             steps = task.scored_steps
         self._task = task
         # A trajectory that knows the parameters and has settled leaves no offset.
@@ -168,12 +194,15 @@ class TrajectoryProblem:
         states_and_outputs = [x]
         if task.outputs:
             readout = task.plant.readout.traced(task.outputs, task.varied).differentiable
-            states_and_outputs.append(
-                readout.map(count)(ca.vertcat(x, ca.repmat(ca.DM(self._run.parameters), 1, count)))
-            )
+            parameters = ca.repmat(ca.DM(self._run.parameters), 1, count)
+            states_and_outputs.append(readout.map(count)(ca.vertcat(x, commands, parameters)))
         rows = []
         sizes = []
-        limits = [ca.vec(overruns), self._slewing(commands)]
+        limits = [
+            ca.vec(overruns),
+            self._slewing(commands),
+            self._beyond_output_limits(ca.vertcat(*states_and_outputs)),
+        ]
         for objective in self._objectives:
             values, error = self._signal(objective, ca.vertcat(*states_and_outputs), commands)
             if objective.definition.needs_sizes:
@@ -204,7 +233,9 @@ class TrajectoryProblem:
         task = self._task
         plant = self._task.plant
         n = self._task.plant.n_states
-        actuated_plant = ActuatedPlant(plant, task.varied)
+        uncertain = Mismatch.of_ranges(plant, {}, task.uncertain)
+        delay_errors = uncertain.errors_at(plant, dict(zip(task.varied, self._run.parameters, strict=True)))
+        actuated_plant = ActuatedPlant(plant, task.varied, mismatch=uncertain)
         advance = actuated_plant.integrator(actuated_plant.constants(self._run.parameters))
         # Which command acts in each sample of a knot at each age, counted from that knot's own.
         samples, ages = np.ogrid[: self._hold, : int(actuated_plant.lengths.max()) + 1]
@@ -217,7 +248,7 @@ class TrajectoryProblem:
             columns = inputs.reshape(len(used), plant.n_inputs)
             for row in offsets:
                 by_age = columns[np.searchsorted(used, row).clip(max=len(used) - 1)]
-                moved = actuated_plant.move(state, list(by_age.T), advance)
+                moved = actuated_plant.move(state, list(by_age.T), advance, delay_errors)
                 state = moved.x
             beyond = np.concatenate([least - moved.lowest, moved.highest - most]) / np.tile(task.scaling.x, 2)
             return {"x": state, "beyond": beyond[watched]}
@@ -226,6 +257,18 @@ class TrajectoryProblem:
         inputs = [commands[:, np.maximum(np.arange(self._knots) + offset + 1, 0).tolist()] for offset in used]
         results = step.map(self._knots)(ca.vertcat(x, *inputs))
         return results[:n, :], results[n:, :]
+
+    def _beyond_output_limits(self, states_and_outputs: ca.MX) -> ca.MX:
+        """How far each output lies beyond each of its limits at each knot, in its own scale."""
+        task = self._task
+        rows = [ca.MX(0, 1)]
+        passable = can_be_passed(task.plant).T[task.plant.n_states :]
+        for (name, limits), sides in zip(task.plant.limits.items(), passable, strict=True):
+            values = states_and_outputs[task.signals.index(name), :].T
+            for outward, limit, counts in zip((-1, 1), limits, sides, strict=True):
+                if counts and np.isfinite(limit):
+                    rows.append(outward * (values - limit) / task.scales[name])
+        return ca.vertcat(*rows)
 
     def _slewing(self, commands: ca.MX) -> ca.MX:
         """How far each move exceeds its input's slew, as a fraction of that."""
@@ -241,18 +284,21 @@ class TrajectoryProblem:
         """An objective's signal and its errors, in units of its band or its `bad`. An input begins before time 0."""
         place = self._task.signals.index(objective.signal)
         unit = objective.band or objective.bad
+        step = abs(self._run.first_signals[place] - self._task.nominal_signals[place]) if objective.relative else 1.0
+        targets = self._targets[place] if objective.about is None else np.full(self._knots + 1, objective.about)
         on_an_input = place >= states_and_outputs.shape[0]
         values = commands[place - states_and_outputs.shape[0], :].T if on_an_input else states_and_outputs[place, :].T
-        deviation = values[1:] - self._targets[place, :-1] if on_an_input else values - self._targets[place]
-        error = deviation / unit
+        deviation = values[1:] - targets[:-1] if on_an_input else values - targets
+        error = (deviation / step - objective.centre) / unit
         return values / unit, error
 
     def _side(self, objective: Objective) -> float | None:
         """The side from which the signal approaches its target, as `PlannedSignal` has it."""
         task = self._task
-        if objective.signal in task.plant.inputs or task.has_profiles:
+        if objective.signal in task.plant.inputs or self._follows_a_path:
             return None
-        first = self._run.errors(objective.signal)[0]
+        signal = objective.signal
+        first = self._run.errors(signal)[0] if objective.about is None else self._run[signal][0] - objective.about
         return float(np.sign(first)) if abs(first) > ON_TARGET * task.scales[objective.signal] else 0.0
 
     def _first_due(self, objective: Objective, level: float) -> int:
@@ -271,17 +317,22 @@ class TrajectoryProblem:
 def _reads_any(task: Task, output: str, parameters: list[str]) -> bool:
     """Whether the formula of an `output` uses any of these `parameters`."""
     tape = task.plant.readout.traced([output], parameters).tape
-    return any(tape.uses(task.plant.n_states + place) for place in range(len(parameters)))
+    return any(tape.uses(len(task.plant.signals) + place) for place in range(len(parameters)))
 
 
 def _blind_samples(task: Task, case: np.ndarray) -> int:
     """How long no controller can know that anything has happened: a load shows only in its effect on a sensor."""
     resolved = task.loop_setup.case_layout.resolve_all(case)
-    new_target = (resolved.values != np.repeat(resolved.earlier_targets, task.case_layout.n_knots)).any()
+    new_target = (resolved.targets != resolved.earlier_targets).any() or task.case_layout.scenario_of(
+        case
+    ).moves_a_target
     if new_target or not resolved.steady[0]:
         return 0
-    changed = task.case_layout.changed(resolved)
-    delays = {name: in_samples(sensor.delay, task.plant.dt) for name, sensor in task.sensed.items()}
+    changed = task.case_layout.changed(case)
+    params = {**task.plant.params, **dict(zip(task.varied, resolved.after, strict=True))}
+    delays = {
+        name: in_samples(each.with_nominal_delay(params).delay, task.plant.dt) for name, each in task.sensed.items()
+    }
     direct = [name for name in task.outputs if _reads_any(task, name, changed)]
     at_once = [math.ceil(delays[name]) for name in (*changed, *direct) if name in delays]
     by_its_effect = [math.floor(delays[name]) + 1 for name in (*task.plant.states, *task.outputs) if name in delays]

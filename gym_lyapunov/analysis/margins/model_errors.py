@@ -115,7 +115,7 @@ class ModelErrors:
         self._seed = seed
         self.input_error = 0.0 if asked is None else asked.input_error
         delay_error = 0.0 if asked is None else asked.delay_error
-        self.mismatch = Mismatch.relative(task.plant, task.sensed, delay_error, exact=True)
+        self.mismatch = Mismatch.relative(task.plant, task.sensed, delay_error, task.uncertain, exact=True)
         rng = np.random.default_rng([seed, _SIGNS_STREAM])
         gain_signs = _signs(task.plant.n_inputs, rng)
         delay_signs = _signs(len(self.mismatch.dead_times), rng)
@@ -239,7 +239,7 @@ def offsets(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     objectives = task.objectives.values()
     is_offset = [each.offset not in (None, *task.plant.inputs) for each in objectives]
     counts = task.case_set.judged[cases.box] & is_offset
-    relative = outcomes.measures / [each.bad for each in objectives]
+    relative = outcomes.measures / np.where(is_offset, [each.bad for each in objectives], 1.0)
     return np.asarray(np.where(counts, relative, 0.0).max(axis=-1))
 
 

@@ -8,12 +8,14 @@ import numpy as np
 import scipy  # its stats module is slow to load, and loads on first use
 
 from gym_lyapunov.loop.scenario import Scenario
+from gym_lyapunov.loop.signals import Signal, Table
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.operating_conditions import MOST_CORNER_POINTS
 from gym_lyapunov.trim import OperatingPoints
 
 _ALONG_ONE_RANGE = 15  # evenly spaced points inside a region with one range, before any search
 _INSIDE_SEVERAL = 32  # Sobol points inside a region with several
+_MOST_WAY_POINTS = 64  # of a table of set-points
 _FIRST_STEP = 1 / 8  # of a search, as a fraction of a range
 _SHORTEST_STEP = 1 / 200  # a search ends once its step is shorter
 _SHRINK = 4  # the step is divided by this when no neighbour is worse
@@ -28,7 +30,7 @@ class _Region(NamedTuple):
     """The operating points of one scenario, or of none."""
 
     params: np.ndarray  # the rows (low, high) of the varied parameters
-    paths: list[np.ndarray]  # for each moved target, a row (low, high) for its nominal value and for each later one
+    paths: list[np.ndarray]  # for each moved target, a row (low, high) for its first value and for each later one
 
     @property
     def free(self) -> np.ndarray:
@@ -64,7 +66,7 @@ class OperatingRange:
     The set-points on the way to a scenario's targets are included. A point is addressed by a *position*, which is a row
     of three parts. First comes the number of a region: 0 for no scenario, and then one for each. Next is the fraction
     of its range at which each varied parameter and each moved set-point lies. Last is the fraction of the way that the
-    set-points have come from their nominal values to their final ones.
+    set-points have come from their first values to their final ones.
 
     Args:
         task: The task whose ranges and scenarios span the points.
@@ -167,12 +169,20 @@ def _region(task: Task, scenario: Scenario) -> _Region:
     spans = {
         name: (value, value) for name, value in zip(task.varied, task.plant.parameter_values(task.varied), strict=True)
     }
-    spans |= task.uncertain | scenario.params
+    spans |= task.uncertain | scenario.parameter_levels
     paths = []
     for name in task.case_layout.moved:
-        later = scenario.target[name].values if name in scenario.target else ()
-        paths.append(np.array([(task.set_points[name],) * 2, *later]))
+        later = _way_points(scenario.target[name]) if name in scenario.target else ()
+        paths.append(np.array([scenario.origin.get(name, (task.set_points[name],) * 2), *later]))
     return _Region(np.reshape(list(spans.values()), (-1, 2)).T, paths)
+
+
+def _way_points(signal: Signal) -> np.ndarray:
+    """Rows (low, high) of the values that a set-point goes through. Its extremes stand for a long table."""
+    if isinstance(signal, Table) and len(signal.times) <= _MOST_WAY_POINTS:
+        return signal.values
+    low, high = signal.extent
+    return np.array([(low, low), (high, high), signal.level])
 
 
 def _corners(count: int) -> np.ndarray:

@@ -31,7 +31,7 @@ def run_with_worst_signs(
 
     def severity(runs: PerturbedCases, outcomes: Outcomes) -> np.ndarray:
         task = scorer.task
-        measures = np.where(task.case_set.judged[runs.cases.box], outcomes.measures[0], 0.0)
+        measures = np.where(task.case_set.judged[runs.cases.box], outcomes.measures[0], task.scorecard.least)
         beyond = excess(task, outcomes.lowest[0], outcomes.highest[0])
         return np.column_stack([beyond, measures, offsets(task, runs.cases, outcomes)[0]])
 

@@ -1,4 +1,4 @@
-"""Which state exceeds its limit in a run, when, and how far."""
+"""Which state or output exceeds its limit in a run, when, and how far."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from gym_lyapunov.analysis.scoring.responses import response
 from gym_lyapunov.controllers import Law
+from gym_lyapunov.plants.output_limits import can_be_passed
 from gym_lyapunov.symbolic import HUGE
 from gym_lyapunov.tasks import Task
 
@@ -15,10 +16,10 @@ DIGITS = 12  # enough to be exact, and few enough that 7 samples of 0.05 s read 
 
 @dataclass(frozen=True)
 class Breach:
-    """The first state that exceeds a limit in a run, and how far it goes before it is back within the limit.
+    """The first state or output that exceeds a limit in a run, and how far it goes before it is back within the limit.
 
     Attributes:
-        state: The name of that state.
+        state: The name of that signal.
         limit: The limit that it exceeds. None if it overflows or becomes NaN.
         reaches: Its furthest value in that excursion. None if it runs away, overflows or becomes NaN.
         time: The end of the sample in which it first exceeds the limit, in seconds.
@@ -45,18 +46,24 @@ def significant(value: float) -> float:
 
 
 def excess(task: Task, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
-    """Measure how far the states go beyond their limits.
+    """Measure how far the states and outputs go beyond their limits.
 
     Args:
         task: The task, which gives the limits and the scales.
-        lowest: The least value of each state, of shape (..., n_states).
-        highest: The greatest value of each state, in the same shape.
+        lowest: The least value of each of the plant's `limited_signals`, along the last axis.
+        highest: The greatest value of each, in the same shape.
 
     Returns:
-        The distance in each state's scale, in that shape. It is negative within the limits.
+        The distance in each signal's scale, in that shape. It is negative within the limits.
     """
-    least, most = task.plant.finite_limits
-    return np.asarray(np.maximum(least - lowest, highest - most) / task.scaling.x)
+    least, most = task.plant.signal_limits
+    sides = [least - lowest, highest - most]
+    if task.plant.limits:  # to come near a limit that cannot be passed is no risk
+        sides = [
+            np.where(passed | (side > 0), side, -np.inf)
+            for side, passed in zip(sides, can_be_passed(task.plant), strict=True)
+        ]
+    return np.asarray(np.maximum(*sides) / task.scaling.signals[task.limited_places])
 
 
 @np.errstate(all="ignore")
@@ -78,13 +85,13 @@ def find_breach(task: Task, controller: Law, case: np.ndarray) -> Breach:
         if steps > _LONGEST_RUN:  # the score watched it without its noise
             return Breach(task.watched_state, None, None, significant(steps * plant.dt), case.tolist())
     sample = int(run.inside.argmin())
-    ends = run.x[sample:]
+    ends = run.states_and_outputs[sample:, task.limited_places]
     lowest, highest = np.split(run.extremes[sample - 1 :], 2, axis=1)
     beyond = np.where(np.isnan(ends), 0.0, excess(task, lowest, highest))
     place = int(beyond[0].argmax())
-    name = list(plant.states)[place]
+    name = plant.limited_signals[place]
     time = significant(sample * plant.dt)
-    low, high = plant.states[name]
+    low, high = {**plant.states, **plant.limits}[name]
     above = highest[0, place] > min(high, HUGE)
     limit = high if above else low
     if not beyond[0, place] > 0 or np.isinf(limit):

@@ -1,5 +1,6 @@
 """The replay of a score's hardest runs on the user's own function, which must agree before the score is reported."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.analysis.scoring.case_samples import final_cases
-from gym_lyapunov.analysis.scoring.responses import response
+from gym_lyapunov.analysis.scoring.responses import objective_errors, response
 from gym_lyapunov.analysis.scoring.scores import Score, score
 from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import Controller
@@ -17,6 +18,7 @@ from gym_lyapunov.loop import ClosedLoop, Process, Trajectory
 from gym_lyapunov.plants.adapters.fidelity import require_same_values
 from gym_lyapunov.plants.integration.reference import Reference, StalledError
 from gym_lyapunov.symbolic import Vector, trace
+from gym_lyapunov.symbolic.angles import nearest_angle
 from gym_lyapunov.tasks import Task
 
 _AGREEMENT = 0.005  # the most by which the satisfactions of a run and of its replay may differ
@@ -151,10 +153,11 @@ def _until_settled(task: Task, run: Trajectory) -> Trajectory:
         return run.first(int(run.inside.argmin()))
     active = (np.abs(run.x - run.x[-1]) > _AT_REST * task.scaling.x).any(axis=1)
     active |= (run.references != run.references[-1]).any(axis=1)
+    active[1:] |= (run.changing != run.changing[-1]).any(axis=1)
     last = np.flatnonzero(active).max(initial=0)
     for item, measure in zip(task.objectives.values(), _measures(task, run), strict=True):
         if item.settles and np.isfinite(measure):
-            last = max(last, round(measure / task.plant.dt))
+            last = max(last, round((float(run.event) + measure) / task.plant.dt))
     return run.first(min(last + 2, len(run.u)))
 
 
@@ -162,29 +165,36 @@ def _true_run(task: Task, controller: Controller, case: np.ndarray, model: Traje
     """The model's run again, with SciPy's solver on the user's functions in place of the traced plant.
 
     A sensor errs just as it did in the model's run. Otherwise one count of its resolution would set the two apart.
+    For the same reason, an input takes the level that it took there, plus any difference in the command.
     """
     plant = task.plant
     loop = ClosedLoop(Process(task.plant, task.loop_setup), controller)
     process = loop.process
     first = loop.layout.split(trace(loop.initial, len(case))(case))
-    params = plant.physics.params_at(task.varied, model.parameters)
+    names = list(dict.fromkeys([*task.varied, *model.changing_names]))
+    parameters = np.reshape([model.parameter(name) for name in names], (len(names), len(model.u))).T
+    delay_errors = process.delay_errors(first.process)
     calls = 0
 
     @cache
     def reference(fraction: float) -> Reference:
-        return Reference(plant.physics, task.varied, fraction * plant.dt, plant.state_limits, task.scaling.x)
+        return Reference(plant.physics, names, fraction * plant.dt, plant.state_limits, task.scaling.x)
 
     def advance(fraction: float, x: Vector, u: Vector) -> tuple[Vector, ...]:
         nonlocal calls
         calls -= reference(fraction).calls
-        motion = reference(fraction).solve(x, u, model.parameters)
+        motion = reference(fraction).solve(x, u, parameters[step])
         calls += reference(fraction).calls
         return motion.path[-1], *motion.extremes
+
+    def outputs(chosen: Sequence[str], x: Vector, u: Vector, sample: int) -> Vector:
+        own = parameters[min(sample, len(parameters) - 1)]
+        return plant.readout(chosen, x, u, plant.physics.params_at(names, own))
 
     lags = dict(zip(task.sensed, process.sensors.lengths, strict=True))
     read = [(place, name) for place, name in enumerate(plant.signals_for(controller.measured)) if name in task.signals]
     law = trace(controller.law, model.reading.shape[1], controller.n_memory)
-    memory = first.memory
+    memory = model_memory = first.memory
     queue = process.layout.split(first.process).queue
     states_and_outputs = [model.states_and_outputs[0]]
     inside = [True]
@@ -194,14 +204,18 @@ def _true_run(task: Task, controller: Controller, case: np.ndarray, model: Traje
         for place, name in read:
             then = max(step - lags[name], 0)
             departure = states_and_outputs[then] - model.states_and_outputs[then]
-            reading[place] += departure[task.signals.index(name)]
+            own = departure[task.signals.index(name)]
+            reading[place] += nearest_angle(own, 0.0) if name in task.wrap else own
         u, memory = np.split(law(reading, memory), [plant.n_inputs])
+        if plant.resolution is not None:
+            model_command, model_memory = np.split(law(model.reading[step], model_memory), [plant.n_inputs])
+            u = model.u[step] + u - model_command
         lines, queue = process.actuated_plant.commanded(queue, u)
-        moved = process.actuated_plant.move(states_and_outputs[-1][: plant.n_states], lines, advance)
-        outputs = plant.readout(task.outputs, moved.x, params)
-        states_and_outputs.append(np.concatenate([moved.x, outputs]))
+        moved = process.actuated_plant.move(states_and_outputs[-1][: plant.n_states], lines, advance, delay_errors)
+        states_and_outputs.append(np.concatenate([moved.x, outputs(task.outputs, moved.x, moved.applied, step + 1)]))
         inputs.append((u, moved.applied))
-        inside.append(bool(plant.inside(np.array([moved.lowest, moved.highest])).all()))
+        extremes = process.extremes(moved, lambda x, given: outputs(list(plant.limits), x, given, len(inputs) - 1))
+        inside.append(bool(plant.within_limits(np.array(extremes)).all()))
     u, applied = np.swapaxes(inputs, 0, 1)
     return replace(
         model.first(len(u)),
@@ -215,13 +229,15 @@ def _true_run(task: Task, controller: Controller, case: np.ndarray, model: Traje
 def _measures(task: Task, run: Trajectory) -> np.ndarray:
     """Each objective's measure of a recorded run, which is taken to stay as it ends."""
     card = task.scorecard
+    event = round(float(run.event) / card.dt)
     measures = []
-    for item in task.objectives.values():
-        errors = run.errors(item.signal)
+    for item, errors in zip(task.objectives.values(), objective_errors(task, run), strict=True):
         if not item.settles:
             samples = card.steps + (item.signal in card.states)
             errors = np.pad(errors[:samples], (0, max(samples - len(errors), 0)), mode="edge")
-        if item.rate in card.inputs:
+        if item.definition.from_the_event:
+            errors = errors[min(event, len(errors) - 1) :]
+        if item.definition.counts_the_first_move and item.signal in card.inputs:
             errors = np.r_[0.0, errors]
         measures.append(item.measure(errors, card.dt, stepwise=item.signal in card.inputs))
     return np.array(measures)

@@ -5,6 +5,7 @@ import numpy as np
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import ClosedLoop, Process, Recorder, Trajectory
 from gym_lyapunov.memo import cache_by_identity
+from gym_lyapunov.objectives.scorecard import RunContext
 from gym_lyapunov.tasks import Task
 
 
@@ -41,6 +42,25 @@ def response(task: Task, controller: Law, case: np.ndarray, steps: int) -> Traje
         That run.
     """
     return responses(task, controller, case[None], steps).run(0)
+
+
+def objective_errors(task: Task, run: Trajectory) -> list[np.ndarray]:
+    """Compute the errors of one recorded run, as each objective takes them.
+
+    Args:
+        task: The task that has the objectives.
+        run: The run.
+
+    Returns:
+        For each objective, its error at each sample. That allows for its `about`, its percentages and its band's
+        centre.
+    """
+    card = task.scorecard
+    shifted = [rest + run.errors(name) for name, rest in zip(card.signals, card.rest, strict=True)]
+    shifts = [
+        (run.target(name) - rest)[-len(own) :] for name, rest, own in zip(card.signals, card.rest, shifted, strict=True)
+    ]
+    return [np.asarray(errors) for errors in card.errors(shifted, context=RunContext(shifts, first=run.first_signals))]
 
 
 @np.errstate(all="ignore")

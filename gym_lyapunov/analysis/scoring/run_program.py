@@ -31,8 +31,8 @@ class RunState(NamedTuple):
         loop: The closed loop's state.
         u: The last input.
         tally: The scorecard's memory.
-        lowest: The least value of each state so far, between the samples too.
-        highest: The greatest value of each state, likewise.
+        lowest: The least value of each state and limited output so far, between the samples too.
+        highest: The greatest value of each, likewise.
         kept: The number of steps within the limits.
         effort: The sum over time of a cost on the scaled errors and inputs.
         parameters: The controller's parameters, which never change.
@@ -61,6 +61,7 @@ class RunProgram:
 
     Attributes:
         task: The task.
+        case_layout: The format of the cases, with any further parameters.
         layout: Splits a run's vector into a `RunState`.
     """
 
@@ -77,11 +78,12 @@ class RunProgram:
         self.task = task
         self._family = family
         self._process = Process(task.plant, task.loop_setup_with(further), perturbation, mismatch=mismatch)
+        self.case_layout = self._process.case_layout
         self._n_errors = mismatch.layout.size
         self._prototype = ClosedLoop(
             self._process, family(symbols(n_parameters))
         )  # all of the family are laid out alike
-        n = task.plant.n_states
+        n = len(task.plant.limited_signals)
         self.layout = Layout(
             RunState,
             loop=self._prototype.layout.size,
@@ -97,6 +99,7 @@ class RunProgram:
         self._start = trace(self._started, self._process.beginning.size, n_parameters)
         self._step = trace(self._sample, self.layout.size)
         self._signals = trace(lambda flat: self._about_nominal_equilibrium(self.layout.split(flat)), self.layout.size)
+        self._errors = trace(self._objective_errors, self.layout.size)
         self._beginnings: dict[bytes, np.ndarray] = {}
 
     @property
@@ -128,22 +131,19 @@ class RunProgram:
         beginnings = np.tile(self._beginnings[key], (len(parameters), 1))
         return self._start(beginnings, np.repeat(parameters, len(cases), axis=0))
 
-    def without(self, runs: np.ndarray, *switches: str) -> np.ndarray:
-        """Switch off some errors of the sensors.
+    def quiet(self, runs: np.ndarray) -> np.ndarray:
+        """Switch off the sensors' noise.
 
         Args:
             runs: The vectors of the runs, of shape (n_runs, layout.size).
-            switches: The names of switches of a `SensorState`, such as "noise_on".
 
         Returns:
-            A copy of the runs with those off.
+            A copy of the runs without it.
         """
-        runs = runs.copy()
-        runs[:, self._process.sensor_places(*switches)] = 0.0
-        return runs
+        return _with_zeros(runs, self._process.noise_switch)
 
     def smooth(self, runs: np.ndarray) -> np.ndarray:
-        """Switch off the sensors' noise and quantisation.
+        """Switch off the sensors' noise, and the quantisation of the sensors and the inputs.
 
         Args:
             runs: The vectors of the runs, of shape (n_runs, layout.size).
@@ -151,7 +151,19 @@ class RunProgram:
         Returns:
             A copy of the runs with those off.
         """
-        return self.without(runs, "noise_on", "resolution_on")
+        return _with_zeros(runs, self._process.switches)
+
+    def events(self, runs: np.ndarray) -> np.ndarray:
+        """Read when each run's event comes.
+
+        Args:
+            runs: The vectors of the runs, of shape (n_runs, layout.size).
+
+        Returns:
+            The number of its sample, of shape (n_runs,).
+        """
+        event = self._process.event(self._process_of(self.layout.split(runs)))
+        return np.zeros(len(runs)) if event is None else np.asarray(event)
 
     def advance(self, runs: np.ndarray, steps: int) -> np.ndarray:
         """Simulate the runs further.
@@ -227,7 +239,7 @@ class RunProgram:
         Returns:
             The errors, of shape (n_runs, n_objectives).
         """
-        return np.array(self.task.scorecard.errors(self.signals(runs).T)).T
+        return self._errors(runs)
 
     def jacobians(self, runs: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Linearise one step of each run, without the sensors' noise and quantisation.
@@ -264,16 +276,16 @@ class RunProgram:
         task = self.task
         beginning = self._process.beginning.split(flat)
         loop = ClosedLoop(self._process, self._family(parameters))
-        x = self._process.true_state(beginning.state)
+        limited = self._process.limited_signals(beginning.state)
         signals, earlier_u = self._process.about_nominal_equilibrium(beginning.state, beginning.u)
         if self._process.shift(beginning.state) is not None or task.outputs:
             # Rounding must not pick an overshoot's side.
             nominal = task.nominal_signals[: len(signals)]
             scale = task.scaling.signals[: len(signals)]
             signals = np.where(np.abs(signals - nominal) < ON_TARGET * scale, nominal, signals)
-        tally = task.scorecard.open(signals, earlier_u)
+        tally = task.scorecard.open(signals, earlier_u, self._process.context(beginning.state))
         return RunState(
-            loop.start(beginning), task.operating_point.u, tally, x, x, np.zeros(1), np.zeros(1), parameters
+            loop.start(beginning), task.operating_point.u, tally, limited, limited, np.zeros(1), np.zeros(1), parameters
         )
 
     def _sample(self, flat: Vector) -> tuple[Vector, ...]:
@@ -283,13 +295,13 @@ class RunProgram:
         state, sample = loop.step(run.loop)
         lowest = np.minimum(run.lowest, sample.lowest)
         highest = np.maximum(run.highest, sample.highest)
-        least, most = task.plant.finite_limits
+        least, most = task.plant.signal_limits
         defined = np.abs(np.sum(sample.x)) < np.inf  # the extremes pass over NaN
         inside = np.logical_and.reduce((lowest >= least) & (highest <= most)) & defined
         after = run._replace(loop=state, u=sample.u, lowest=lowest, highest=highest, kept=run.kept + inside)
         signals, u = self._about_nominal_equilibrium(after)
-        drifts = self._process.drifts(*(loop.layout.split(each).process for each in (run.loop, state)))
-        tally = task.scorecard.update(run.tally, run.kept[0], u, signals, drifts)
+        context = self._process.context(self._process_of(after), self._process_of(run))
+        tally = task.scorecard.update(run.tally, run.kept[0], u, signals, context)
         x_before = self._about_nominal_equilibrium(run)[0][: task.plant.n_states]
         effort = run.effort + self._effort(x_before, u)
         return after._replace(tally=tally, effort=array(effort))[:-1]  # without the parameters, which never change
@@ -301,4 +313,18 @@ class RunProgram:
         return square / (_QUADRATIC_REACH + np.sqrt(square))
 
     def _about_nominal_equilibrium(self, run: RunState) -> tuple[Vector, Vector]:
-        return self._process.about_nominal_equilibrium(self._prototype.layout.split(run.loop).process, run.u)
+        return self._process.about_nominal_equilibrium(self._process_of(run), run.u)
+
+    def _objective_errors(self, flat: Vector) -> Vector:
+        run = self.layout.split(flat)
+        context = self._process.context(self._process_of(run))
+        return array(self.task.scorecard.errors(*self._about_nominal_equilibrium(run), context))
+
+    def _process_of(self, run: RunState) -> Vector:
+        return self._prototype.layout.split(run.loop).process
+
+
+def _with_zeros(runs: np.ndarray, places: np.ndarray) -> np.ndarray:
+    runs = runs.copy()
+    runs[:, places] = 0.0
+    return runs

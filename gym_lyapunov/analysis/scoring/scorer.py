@@ -10,7 +10,7 @@ from gym_lyapunov.analysis.scoring.run_program import Laws, RunProgram
 from gym_lyapunov.analysis.scoring.settling import oscillating, watch
 from gym_lyapunov.controllers import Law
 from gym_lyapunov.loop import Perturbation
-from gym_lyapunov.loop.process import UNPERTURBED
+from gym_lyapunov.loop.setup import UNPERTURBED
 from gym_lyapunov.memo import cache_by_identity
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import Value
@@ -18,7 +18,9 @@ from gym_lyapunov.tasks import Task
 
 NO_PARAMETERS = np.zeros((1, 0))
 """The `parameters` of a single, fixed controller."""
-_QUANTISED_LENGTHS = 4  # a loop hunts between the steps of its sensor for ever, so it is watched only this long
+_QUANTISED_LENGTHS = (
+    4  # a loop hunts between the steps of a sensor or an input for ever, so it is watched only this long
+)
 
 
 class Outcomes(NamedTuple):
@@ -29,9 +31,11 @@ class Outcomes(NamedTuple):
         tally: The scorecard's memory.
         survived: The fraction of the steps that were within the limits.
         effort: The mean over time of a cost on the scaled errors and inputs.
-        final: The last state, shifted so that the case's own equilibrium lies on the nominal one.
-        lowest: The least value of each state, between the samples too.
-        highest: The greatest value of each state, likewise.
+        final: The last state, shifted so that the case's own equilibrium lies on the nominal one. In a scenario that
+            never rests, it is that equilibrium.
+        lowest: The least value of each state and limited output, between the samples too.
+        highest: The greatest value of each, likewise.
+        event: The number of the sample at which its scenario's event came.
         oscillates: Whether the run keeps oscillating. It is always False unless the runs were followed `to_rest`.
     """
 
@@ -42,6 +46,7 @@ class Outcomes(NamedTuple):
     final: np.ndarray
     lowest: np.ndarray
     highest: np.ndarray
+    event: np.ndarray
     oscillates: np.ndarray
 
     @property
@@ -165,7 +170,8 @@ class Scorer:
             cases: Of shape (n_cases, case size).
             parameters: Of shape (n_candidates, n_parameters). The default suits a single controller.
             steps: The exact number of samples in a run. By default, each run goes on past the horizon, without the
-                sensors' noise, until it is clear whether its settled signals stay so.
+                sensors' noise, until it is clear whether its settled signals stay so. A run in a scenario that never
+                rests ends at the horizon in any case.
             longest: A run that has lasted this many samples is not continued again.
             errors: A row for each case, laid out by the mismatch. By default there are none.
             to_rest: Whether also to find out if each run keeps oscillating.
@@ -201,30 +207,39 @@ class Scorer:
         task = self.task
         card = self.task.scorecard
         length = steps or task.scored_steps
-        runs = program.advance(program.start(cases, parameters, errors), min(length, task.steps))
-        at_the_horizon = program.layout.split(runs)
-        runs = program.advance(runs, max(length - task.steps, 0))
-        lengths = np.full(len(runs), length)
-        leaves = np.zeros((len(runs), len(card.objectives)), dtype=bool)
-        if steps is None and (card.settles.any() or to_rest):
-            if any(sensor.resolution for sensor in task.sensed.values()):
-                longest = min(longest, _QUANTISED_LENGTHS * length)
-            runs, lengths, leaves = watch(program, program.without(runs, "noise_on"), length, longest)
+        at_the_horizon = program.advance(program.start(cases, parameters, errors), min(length, task.steps))
+        rests = np.tile(program.case_layout.holds_in(cases, lambda each: each.rests), len(parameters))
+        lengths = np.where(rests, length, min(length, task.steps))
+        leaves = np.zeros((len(rests), len(card.objectives)), dtype=bool)
+        oscillates = np.zeros(len(rests), dtype=bool)
+        runs = at_the_horizon
+        watches = steps is None and (card.settles.any() or to_rest)
+        if rests.any() and (length > task.steps or watches or to_rest):
+            resting = program.advance(at_the_horizon[rests], max(length - task.steps, 0))
+            if watches:
+                longest = min(longest, _QUANTISED_LENGTHS * length) if task.is_quantised else longest
+                resting, lengths[rests], leaves[rests] = watch(program, program.quiet(resting), length, longest)
+            if to_rest:
+                oscillates[rests] = oscillating(program, resting, lengths[rests])
+            runs = at_the_horizon.copy()
+            runs[rests] = resting
 
         end = program.layout.split(runs)
         counts_to_the_end = np.repeat(card.settles, card.n_memory // len(card.objectives))
-        tally = np.where(counts_to_the_end, end.tally, at_the_horizon.tally)
+        tally = np.where(counts_to_the_end, end.tally, program.layout.split(at_the_horizon).tally)
+        event = program.events(runs)
         survived = end.kept[:, 0] / lengths
         failed = leaves | (survived < 1)[:, None]
         outcomes = Outcomes(
-            measures=np.where(failed, np.inf, card.measures(tally.T, lengths).T),
+            measures=np.where(failed, np.inf, card.measures(tally.T, lengths - event).T),
             tally=tally,
             survived=survived,
             effort=end.effort[:, 0] / lengths,
-            final=program.signals(runs)[:, : task.plant.n_states],
+            final=np.where(rests[:, None], program.signals(runs)[:, : task.plant.n_states], task.operating_point.x),
             lowest=end.lowest,
             highest=end.highest,
-            oscillates=oscillating(program, runs, lengths) if to_rest else np.zeros(len(runs), dtype=bool),
+            event=event,
+            oscillates=oscillates,
         )
         return Outcomes(*(part.reshape(len(parameters), len(cases), *part.shape[1:]) for part in outcomes))
 

@@ -21,7 +21,7 @@ class Measures:
     Attributes:
         measures: Each objective's measure, in its own units. It is infinite if the signal never settled or a limit was
             exceeded.
-        within_limits: Whether every state kept its limits.
+        within_limits: Whether every state and output kept its limits.
     """
 
     measures: dict[str, float]
@@ -82,7 +82,7 @@ class Score(Measures):
         }
 
 
-def counted_measures(task: Task, cases: Cases, outcomes: Outcomes, otherwise: float = 0.0) -> np.ndarray:
+def counted_measures(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
     """Keep the measures of the runs that count for each objective.
 
     The cases in which an objective is judged count. So does a run that exceeds a limit from a case in which no
@@ -92,14 +92,13 @@ def counted_measures(task: Task, cases: Cases, outcomes: Outcomes, otherwise: fl
         task: The task whose objectives are measured.
         cases: The cases that ran.
         outcomes: The outcomes of the runs from those cases.
-        otherwise: The value that replaces the measures which do not count.
 
     Returns:
-        The measures, of shape (n_candidates, n_cases, n_objectives).
+        The measures, of shape (n_candidates, n_cases, n_objectives). Those that do not count are minus infinity.
     """
     judged = task.case_set.judged[cases.box]
     unowned_breach = ~judged.any(axis=1) & outcomes.exceeded
-    return np.where(judged | unowned_breach[..., None], outcomes.measures, otherwise)
+    return np.where(judged | unowned_breach[..., None], outcomes.measures, -np.inf)
 
 
 def satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
@@ -173,11 +172,11 @@ def score(task: Task, controller: Controller, cases: Cases | None = None) -> Sco
     task.require_fit(controller)
     cases = final_cases(task) if cases is None else cases
     cases, outcomes = run_with_worst_corners(Scorer.of(task, controller), cases, exhaustive=True)
-    measures = counted_measures(task, cases, outcomes, otherwise=-1.0)[0]  # below any measure that counts
+    measures = counted_measures(task, cases, outcomes)[0]
     exceeded = outcomes.exceeded[0]
     beyond = excess(task, outcomes.lowest[0], outcomes.highest[0]).max(axis=1)
     closest = np.lexsort([beyond, exceeded])[-1]  # the last key sorts first
-    hardest = np.where(np.isinf(measures[closest]), closest, measures.argmax(axis=0))
+    hardest = np.where(np.isposinf(measures[closest]), closest, measures.argmax(axis=0))
     worst = measures.max(axis=0)
     misses = np.maximum(1 - ramps(task, worst), 0.0)
     return Score(

@@ -116,10 +116,10 @@ def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> n
 
 
 def _left_lately(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """For each run and objective, whether the signal was outside its band in the second half of the run."""
+    """For each run and objective, whether the signal left its band in the later half of the time since the event."""
     card = program.task.scorecard
     last_exits = np.transpose([tally.total for tally in card.tallies(program.layout.split(runs).tally.T)])
-    return np.asarray(card.settles & (last_exits > lengths[:, None] / 2))
+    return np.asarray(card.settles & (last_exits > (lengths - program.events(runs))[:, None] / 2))
 
 
 def _unstable(program: RunProgram, runs: np.ndarray, motion: np.ndarray, so_far: np.ndarray) -> np.ndarray:
@@ -149,8 +149,8 @@ def _relative_motion(program: RunProgram, runs: np.ndarray, length: int) -> np.n
     speed = (np.abs(program.advance(runs, 1) - runs)[:, signals] / scale).max(axis=1)
     room = np.ones(len(runs))
     for objective, error in zip(task.objectives.values(), program.errors(runs).T, strict=True):
-        if objective.band is not None:
-            own_scale = task.scaling.signals[task.signals.index(objective.signal)]
+        if objective.settles:
+            own_scale = 1.0 if objective.relative else task.scales[objective.signal]
             room = np.minimum(room, np.abs(objective.band - np.abs(error)) / own_scale)
     return np.asarray(np.nan_to_num(speed * length / room, nan=np.inf))
 
@@ -173,7 +173,7 @@ def _drifts_out(program: RunProgram, runs: np.ndarray, before: np.ndarray, windo
     places = np.concatenate([program.dynamic, program.layout.places("u")])
     growth = np.nan_to_num(program.jacobians(runs, places))
     move = (following - runs)[:, places, None]
-    bands = np.array([objective.band or np.inf for objective in task.objectives.values()])
+    bands = np.array([objective.band if objective.settles else np.inf for objective in task.objectives.values()])
     leaves = np.zeros((len(runs), len(bands)), dtype=bool)
     ahead = runs.copy()
     for _ in range(_PREDICTED_DOUBLINGS):

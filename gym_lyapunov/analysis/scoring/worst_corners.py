@@ -78,10 +78,11 @@ def run_with_worst_corners(
 
 
 def _severity(scorer: Scorer, cases: Cases, outcomes: Outcomes) -> np.ndarray:
-    """For each case, what the search maximises: each measure, and the reach of each state that comes near a limit."""
+    """For each case, what the search maximises: each measure, and the reach of each signal that comes near a limit."""
     task = scorer.task
-    measures = np.where(task.case_set.judged[cases.box], outcomes.measures[0], 0.0)
-    reach = np.hstack([task.operating_point.x - outcomes.lowest[0], outcomes.highest[0] - task.operating_point.x])
-    room = np.abs(task.plant.state_limits - task.operating_point.x).ravel()
+    measures = np.where(task.case_set.judged[cases.box], outcomes.measures[0], task.scorecard.least)
+    nominal = task.nominal_signals[task.limited_places]
+    reach = np.hstack([nominal - outcomes.lowest[0], outcomes.highest[0] - nominal])
+    room = np.abs(task.plant.signal_limits - nominal).ravel()
     near = reach.max(axis=0) > _NEAR_A_LIMIT * room
     return np.hstack([measures, np.where(near, reach, 0.0)])

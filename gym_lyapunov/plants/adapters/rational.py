@@ -47,11 +47,18 @@ class Rational(NamedTuple):
         above: The factors of the numerator.
         below: The factors of the denominator.
         delay: The dead time in `e^(-delay s)`, in the unit of time in which it was typed.
+        named_delays: Further dead times that parameters give. Each is a parameter's name, and the factor on it.
     """
 
     above: tuple[Factor, ...] = ()
     below: tuple[Factor, ...] = ()
     delay: float = 0.0
+    named_delays: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def is_delayed(self) -> bool:
+        """Whether it has a dead time of either kind."""
+        return bool(self.delay or self.named_delays)
 
     @property
     def numerator(self) -> Polynomial:
@@ -66,7 +73,8 @@ class Rational(NamedTuple):
     @property
     def inverse(self) -> "Rational":
         """The reciprocal, whose dead time has the opposite sign."""
-        return Rational(self.below, self.above, -self.delay)
+        named_delays = tuple((name, -factor) for name, factor in self.named_delays)
+        return Rational(self.below, self.above, -self.delay, named_delays)
 
     def times(self, other: "Rational") -> "Rational":
         """Multiply by another transfer function. No factors are cancelled.
@@ -80,9 +88,10 @@ class Rational(NamedTuple):
         Raises:
             InputError: If its order or its number of factors is above the limit.
         """
-        product = Rational(self.above + other.above, self.below + other.below, self.delay + other.delay)
+        named_delays = self.named_delays + other.named_delays
+        product = Rational(self.above + other.above, self.below + other.below, self.delay + other.delay, named_delays)
         _require_order(max(order_of(product.above), order_of(product.below)))
-        if len(product.above + product.below) > MAX_LENGTH:
+        if len(product.above + product.below) + len(named_delays) > MAX_LENGTH:
             raise InputError(f"more factors than the limit of {MAX_LENGTH}")
         return product
 
@@ -149,13 +158,13 @@ def _without(factors: Iterable[Factor], others: Iterable[Factor]) -> list[Factor
 
 
 def _sum(terms: Sequence[Rational]) -> Rational:
-    if len({term.delay for term in terms}) > 1:
+    if len({(term.delay, term.named_delays) for term in terms}) > 1:
         raise InputError("the terms of a sum must have the same dead time")
     common = common_denominator(terms)
     powers = itertools.zip_longest(*(term.numerator_over(common) for term in terms), fillvalue=0.0)
     texts = [_spelling(term) for term in terms]
     numerator = Factor(f"({'+'.join(sorted(texts))})", [sum(each) for each in powers])
-    return Rational((numerator,), common, terms[0].delay)
+    return Rational((numerator,), common, terms[0].delay, terms[0].named_delays)
 
 
 def _spelling(term: Rational) -> str:
@@ -254,6 +263,8 @@ def as_text(element: Rational) -> str:
         return f"({text})" if len(coefficients) > 1 else text
 
     dead_time = f" exp(-{element.delay:.6g} s)" if element.delay else ""
+    for name, factor in element.named_delays:
+        dead_time += f" exp(-{name} s)" if factor == 1 else f" exp(-{factor:.6g} {name} s)"
     return f"{polynomial(element.numerator)}{dead_time} / {polynomial(element.denominator)}"
 
 
@@ -264,6 +275,7 @@ class _Parser:
         self._tokens = ["", *reversed(tokens)]  # a stack with the next token on top; "" marks the end
         self._params = params
         self._in_dead_time = False
+        self._in_exponent: list[str] = []  # the parameters in the dead time that is being read
         self._in_denominator = False
         self._ambiguous: list[re.Match[str]] = []  # numbers that may be dead times, unless they are in a polynomial
 
@@ -312,9 +324,9 @@ class _Parser:
         self._in_denominator = True
         first, *others = self._factors()
         self._in_denominator = was_in_denominator
-        if any(not other.delay for other in others) and (begins_with_a_number or self._tokens[-1] == "/"):
+        if any(not other.is_delayed for other in others) and (begins_with_a_number or self._tokens[-1] == "/"):
             raise InputError("it is not clear how much is below the line. Put that in brackets, as in 1 / (2 (s + 1)).")
-        return [first.inverse, *(other if other.delay else other.inverse for other in others)]
+        return [first.inverse, *(other if other.is_delayed else other.inverse for other in others)]
 
     def _factors(self) -> list[Rational]:
         """Read the factors that stand side by side. The first takes their sign."""
@@ -322,7 +334,7 @@ class _Parser:
         negative = self._take("-")
         factors = [self._power()]
         while _FACTOR.match(self._tokens[-1]):
-            if _NUMBER.match(number := self._tokens[-1]) and not (factors[-1].delay or self._in_dead_time):
+            if _NUMBER.match(number := self._tokens[-1]) and not (factors[-1].is_delayed or self._in_dead_time):
                 raise InputError(
                     f"the {number} after a factor could be a power or a factor. Write ^{number} or * {number}."
                 )
@@ -363,7 +375,8 @@ class _Parser:
             return _single(repr(float(token)), float(token))
         require_known("parameter", [token], self._params)
         if self._in_dead_time:
-            raise InputError(f"a dead time cannot vary, so write its number in place of {token}")
+            self._in_exponent.append(token)
+            return _single(token, 1.0)  # so that the exponent's coefficient is the factor on the parameter
         return _single(token, self._params[token])
 
     def _bare_exponent(self) -> Rational:
@@ -385,8 +398,16 @@ class _Parser:
 
     def _dead_time(self) -> Rational:
         self._in_dead_time = True
+        self._in_exponent = []
         exponent = self._atom() if self._tokens[-1] == "(" else self._bare_exponent()
         self._in_dead_time = False
-        if len(exponent.numerator) != 2 or exponent.numerator[0] or len(exponent.denominator) != 1 or exponent.delay:
+        is_a_multiple_of_s = len(exponent.numerator) == 2 and not exponent.numerator[0]
+        if not is_a_multiple_of_s or len(exponent.denominator) != 1 or exponent.is_delayed:
             raise InputError("write a dead time as exp(-3 s)")
-        return Rational(delay=-float(np.divide(exponent.numerator[1], exponent.denominator[0])))
+        delay = -float(np.divide(exponent.numerator[1], exponent.denominator[0]))
+        if not self._in_exponent:
+            return Rational(delay=delay)
+        name, *others = self._in_exponent
+        if others or [factor.text for factor in exponent.above].count(name) != 1:
+            raise InputError(f"write a dead time as one parameter times s, as in exp(-{name} s) exp(-3 s)")
+        return Rational(named_delays=((name, delay),))

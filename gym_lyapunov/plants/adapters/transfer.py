@@ -1,5 +1,6 @@
 """A plant from typed transfer functions with dead time, or a matrix of them."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.plants.adapters.rational import (
+    Factor,
     Rational,
     as_text,
     common_denominator,
@@ -26,6 +28,10 @@ Typed = str | Mapping[str, str | Mapping[str, str]]
 _LARGEST_DERIVATIVE = 1e10  # in a step response that ends on 1
 _LARGEST_WITH_THE_GAIN = 1e12  # in the response to a unit step of the input
 _ON_THE_AXIS = 1e-9  # the real part that counts as zero, relative to the fastest pole
+# A pure dead time has no state, so it gets a lag that is over between two samples. Its input arrives early enough for
+# the lag to have settled, to within exp(-20), by the sample at which the pure dead time would first show it.
+_UNSEEN_LAG = 5e-5  # samples
+_UNSEEN_LEAD = 1e-3  # samples
 _SAME_POLE = 1e-7  # the distance within which two poles count as one, relative to the fastest pole
 
 
@@ -46,8 +52,10 @@ class Element(NamedTuple):
         source: The name of its input, or of a parameter that acts as a load.
         typed: Its text as the user gave it.
         read: Its text as it was understood, multiplied out at the nominal parameters.
-        delay: Its dead time in seconds.
+        delay: The part of its dead time that is a plain number, in seconds.
         states: The place of its states in x.
+        delay_parameter: The name of the parameter that gives the rest of its dead time, if there is one.
+        seconds_per_unit: The dead time for each unit of that parameter.
     """
 
     output: str
@@ -56,6 +64,26 @@ class Element(NamedTuple):
     read: str
     delay: float
     states: slice
+    delay_parameter: str | None = None
+    seconds_per_unit: float = 0.0
+
+    @property
+    def name(self) -> str:
+        """The text "output by source". The dynamics take a load's value after its dead time under this keyword."""
+        return f"{self.output} by {self.source}"
+
+    def dead_time(self, params: Mapping[str, Value]) -> Value:
+        """Compute its whole dead time.
+
+        Args:
+            params: The parameters by name, as numbers or symbols.
+
+        Returns:
+            The dead time in seconds.
+        """
+        if self.delay_parameter is None:
+            return self.delay
+        return self.delay + self.seconds_per_unit * params[self.delay_parameter]
 
 
 class _Equations(NamedTuple):
@@ -76,30 +104,29 @@ class Transfer:
             alone for an output called y.
         inputs: The names of the inputs, in the order of u.
         params: The nominal values of the loads, and of the names in the texts.
+        dt: The sampling time in seconds.
         time_unit: The unit of the typed time constants and dead times, in seconds.
 
     Attributes:
         measured: The names of the outputs.
         states: The names of the states.
-        lags: The dead time, in seconds, with which each input enters each state's equation. It has a row for each
-            state.
         elements: The transfer functions that are not zero.
 
     Raises:
-        InputError: If a text cannot be read or is not strictly proper, if no input reaches an output, or if a repeated
-            integrator or unstable pole is uncontrollable or unobservable.
+        InputError: If a text cannot be read or has direct feedthrough without a dead time, if no input reaches an
+            output, or if a repeated integrator or unstable pole is uncontrollable or unobservable.
     """
 
     def __init__(
-        self, typed: Typed, inputs: Sequence[str], params: Mapping[str, Value], time_unit: float = 1.0
+        self, typed: Typed, inputs: Sequence[str], params: Mapping[str, Value], dt: float, time_unit: float = 1.0
     ) -> None:
+        self._dt = dt
         self._time_unit = time_unit
         rows = {"y": typed} if isinstance(typed, str) else typed
         self.measured = list(rows)
         self._inputs = list(inputs)
         self._blocks = list[_Block]()
         self.states = list[str]()
-        self.lags = list[list[float]]()
         self.elements: list[Element] = []
         self._last: tuple[bytes, list[_Equations]] | None = None
         for output, row in rows.items():
@@ -116,8 +143,32 @@ class Transfer:
         sources = {**params, **dict(zip(self._inputs, u, strict=True))}
         derivatives = []
         for block, (a, columns) in zip(self._blocks, self._equations(params), strict=True):
-            derivatives.append(a @ x[block.places] + sum(column * sources[name] for name, column in columns.items()))
+            values = [sources.get(f"{block.output} by {name}", sources[name]) for name in columns]
+            derivatives.append(a @ x[block.places] + sum(map(operator.mul, columns.values(), values)))
         return np.concatenate(derivatives) / self._time_unit
+
+    @property
+    def delayed_loads(self) -> list[Element]:
+        """The elements through which a load acts after a dead time."""
+        loads = (each for each in self.elements if each.source not in self._inputs)
+        return [each for each in loads if each.delay or each.delay_parameter]
+
+    def lags(self, params: Mapping[str, Value]) -> np.ndarray:
+        """Find the dead time with which each input enters each state's equation.
+
+        Args:
+            params: The parameters by name.
+
+        Returns:
+            Seconds, of shape (len(states), number of inputs).
+        """
+        lags = np.zeros((len(self.states), len(self._inputs)))
+        driven = [each for each in self.elements if each.source in self._inputs]
+        for each in reversed(driven):  # an input that does not enter takes the first one's, and so cuts no sample
+            lags[each.states] = each.dead_time(params)
+        for each in driven:
+            lags[each.states, self._inputs.index(each.source)] = each.dead_time(params)
+        return lags
 
     def outputs(self, x: Vector) -> dict[str, Value]:
         """Compute the outputs that are sums of several states. The others are states themselves.
@@ -155,10 +206,11 @@ class Transfer:
         """Add the elements of one output, and their states."""
         if not set(texts) & set(self._inputs):
             raise InputError("no input reaches it")
-        elements = {}
+        typed = {}
         for name, text in texts.items():
             with located(f"{text!r}"):
-                elements[name] = _checked(parse(text, params), is_load=name not in self._inputs)
+                typed[name] = _checked(parse(text, params), params)
+        elements = {name: self._strictly_proper(element) for name, element in typed.items()}
         separate_order = sum(order_of(element.below) for element in elements.values())
         share_a_pole = order_of(common_denominator(elements.values())) < separate_order
         groups = [list(texts)] if share_a_pole else [[name] for name in texts]
@@ -167,14 +219,27 @@ class Transfer:
             order = len(units)
             places = slice(len(self.states), len(self.states) + order)
             self._blocks.append(_Block(output, {name: texts[name] for name in names}, places, units))
-            for name in names:
-                delay = self._time_unit * elements[name].delay
-                self.elements.append(Element(output, name, texts[name], as_text(elements[name]), delay, places))
+            self.elements += [self._element(output, name, texts[name], typed[name], places) for name in names]
             first = output if len(groups) == 1 else f"{output} by {names[0]}"
             self.states += [first + "'" * count + " scaled" * bool(unit != 1) for count, unit in enumerate(units)]
-            # An input that does not enter takes the first one's dead time, so that it does not cut the sample.
-            delays = [elements[name if name in names else names[0]].delay for name in self._inputs]
-            self.lags += [[self._time_unit * delay for delay in delays]] * order
+
+    def _element(self, output: str, source: str, text: str, typed: Rational, states: slice) -> Element:
+        delay = self._time_unit * typed.delay
+        if _is_direct(typed) and source in self._inputs:
+            delay -= _UNSEEN_LEAD * self._dt
+        parameter, factor = typed.named_delays[0] if typed.named_delays else (None, 0.0)
+        return Element(output, source, text, as_text(typed), delay, states, parameter, self._time_unit * factor)
+
+    def _strictly_proper(self, element: Rational) -> Rational:
+        if not _is_direct(element):
+            return element
+        lag = Factor("unseen lag", [1.0, _UNSEEN_LAG * self._dt / self._time_unit])
+        return element.times(Rational(below=(lag,)))
+
+    def _realised(self, block: _Block, params: Mapping[str, Value]) -> _Equations:
+        return _realised(
+            block, {name: self._strictly_proper(parse(text, params)) for name, text in block.texts.items()}
+        )
 
     def _require_single_poles(self, params: Mapping[str, Value]) -> None:
         """Refuse copies of an integrator or an unstable pole that are uncontrollable or unobservable."""
@@ -208,14 +273,17 @@ class Transfer:
         key = None if is_symbolic(values) else values.tobytes()
         if self._last is not None and self._last[0] == key:
             return self._last[1]
-        equations = [_realised(block, params) for block in self._blocks]
+        equations = [self._realised(block, params) for block in self._blocks]
         if key is not None:
             self._last = key, equations
         return equations
 
 
-def _realised(block: _Block, params: Mapping[str, Value]) -> _Equations:
-    elements = {name: parse(text, params) for name, text in block.texts.items()}
+def _is_direct(element: Rational) -> bool:
+    return order_of(element.above) == order_of(element.below)
+
+
+def _realised(block: _Block, elements: Mapping[str, Rational]) -> _Equations:
     common = common_denominator(elements.values())
     each = {name: realisation(element.numerator_over(common), expanded(common)) for name, element in elements.items()}
     a, _ = next(iter(each.values()))  # it depends only on the denominator
@@ -243,15 +311,15 @@ def _units(elements: Sequence[Rational]) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def _checked(element: Rational, is_load: bool) -> Rational:
+def _checked(element: Rational, params: Mapping[str, Value]) -> Rational:
     numerator = element.numerator
     denominator = element.denominator
-    if len(numerator) >= len(denominator):
+    if len(numerator) > len(denominator) or (_is_direct(element) and not element.is_delayed):
         raise InputError("the input would reach the output directly. Add the lag of the sensor or the actuator.")
     if not (denominator[-1] and np.isfinite(array([*numerator, *denominator, element.delay])).all()):
         raise InputError("the highest power of s below the line needs a finite coefficient that is not zero")
-    if element.delay < 0:
+    if len(element.named_delays) > 1:
+        raise InputError("only one parameter can give its dead time")
+    if element.delay < 0 or any(factor < 0 or params[name] < 0 for name, factor in element.named_delays):
         raise InputError("the dead time is negative. Write exp(-3 s), above the line.")
-    if is_load and element.delay:
-        raise InputError("a load cannot have a dead time. Leave it out: it would only postpone the whole response.")
     return element

@@ -1,7 +1,8 @@
 """The sampled plant: the physics, an integrator, and the grid on which limits are checked between samples."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -27,6 +28,18 @@ class Sampling:
     integrator: Integrator
     grid: Grid
     refinements: int = 0
+
+
+class Hoisted(NamedTuple):
+    """A sampled plant's step, with all that is constant over a run taken out of it.
+
+    Attributes:
+        constants: `the constant parameters -> c`. c comes from a matrix exponential, or else is just those parameters.
+        advance: The step, as a function of `(x, u, c, the changing parameters)`.
+    """
+
+    constants: Traced
+    advance: Traced
 
 
 class SampledPlant:
@@ -61,26 +74,31 @@ class SampledPlant:
         self.step = Traced.of(ca.vertcat(x, u, p), result)
         self._n_params = p.numel()
         self._exact = isinstance(integrator, Exact)
+        self._hoisted: dict[int, Hoisted] = {}
 
-    @property
-    def constants(self) -> Traced:
-        """The function `p -> c` that a run calls once. c comes from a matrix exponential, or else is just p."""
-        return self._split[0]
+    def hoisted(self, n_changing: int = 0) -> Hoisted:
+        """Split the step into what a run computes once, and the rest. The result is cached.
 
-    @property
-    def advance(self) -> Traced:
-        """The function `step`, with the `constants` c in place of p."""
-        return self._split[1]
+        Args:
+            n_changing: How many of the last parameters change during a run.
 
-    @cached_property
-    def _split(self) -> tuple[Traced, Traced]:
+        Returns:
+            The two functions.
+        """
+        if n_changing not in self._hoisted:
+            self._hoisted[n_changing] = self._split(n_changing)
+        return self._hoisted[n_changing]
+
+    def _split(self, n_changing: int) -> Hoisted:
         signals = ca.SX.sym("signals", self.step.n_in - self._n_params)
-        p = ca.SX.sym("p", self._n_params)
-        if not (self._exact and self._n_params):
-            return Traced.of(p, p), self.step
-        result = self.step.function(ca.vertcat(signals, p))
+        p = ca.SX.sym("p", self._n_params - n_changing)
+        changing = ca.SX.sym("changing", n_changing)
+        if not (self._exact and p.numel()):
+            return Hoisted(Traced.of(p, p), self.step)
+        result = self.step.function(ca.vertcat(signals, p, changing))
         result, symbols, values = ca.extract_parametric(result, p, {"extract_trivial": True})
-        return Traced.of(p, ca.vertcat(*values)), Traced.of(ca.vertcat(signals, *symbols), result)
+        constants = Traced.of(p, ca.vertcat(ca.SX(0, 1), *values))
+        return Hoisted(constants, Traced.of(ca.vertcat(signals, *symbols, changing), result))
 
 
 def growth_per_sample(integrator: Integrator, exponents: np.ndarray) -> np.ndarray:

@@ -58,6 +58,10 @@ class PlantModel(Protocol):
         """The limits of the states as the rows (low, high), of shape (2, n_states)."""
 
     @property
+    def feeds_a_limited_output(self) -> np.ndarray:
+        """Whether each state appears in the formula of an output that has limits, of shape (n_states,)."""
+
+    @property
     def input_limits(self) -> np.ndarray:
         """The limits of the inputs as the rows (low, high), of shape (2, n_inputs)."""
 
@@ -194,8 +198,8 @@ class IntegratorSelection:
 
     @cached_property
     def grid(self) -> Grid:
-        """The smallest of the even and graded grids that shows the peaks of every state that has a limit."""
-        if np.isinf(self._plant.state_limits).all():
+        """The smallest of the even and graded grids that shows the peaks of every state on which a limit bears."""
+        if np.isinf(self._plant.state_limits).all() and not self._plant.feeds_a_limited_output.any():
             return AT_SAMPLES
         if self.probes.stalled or not len(self.probes.points):
             return FINEST_GRID
@@ -241,7 +245,8 @@ class IntegratorSelection:
     @cached_property
     def _scale_near_limits(self) -> np.ndarray:
         """A peak matters only near a limit, so a state that stays far from its limits is held to that distance."""
-        return np.asarray(np.maximum(self._scale, np.abs(self._plant.state_limits - self._bounding_box).min(axis=0)))
+        distance = np.abs(self._plant.state_limits - self._bounding_box).min(axis=0)
+        return np.where(self._plant.feeds_a_limited_output, self._scale, np.maximum(self._scale, distance))
 
     def _jacobians(self, points: np.ndarray) -> np.ndarray:
         """The Jacobians by the state, times the sampling time. Those that are not finite are left out."""

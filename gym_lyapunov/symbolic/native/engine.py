@@ -113,6 +113,7 @@ class Kernel:
             )
         planned = plan(tape, roles)
         processor = processor or host()
+        self._tables = tape.tables  # the machine code reads them
         self.lanes = lanes
         self.optimised = optimise
         self.space = len(planned.slots)

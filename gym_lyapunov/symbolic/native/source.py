@@ -6,6 +6,8 @@ Arithmetic is rounded just as the tape states it, so it agrees bit for bit with 
 from collections.abc import Iterator
 from string import Template
 
+import numpy as np
+
 from gym_lyapunov.symbolic.native.elementary import Elementary
 from gym_lyapunov.symbolic.native.plan import Roles, Schedule
 from gym_lyapunov.symbolic.native.writer import Operand, VectorType, Writer
@@ -78,7 +80,7 @@ def module_texts(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType)
         library: set[Elementary] = set()
         functions = []
         for index, numbers in enumerate(parts[first : first + _PARTS_PER_MODULE], first):
-            part = _Part(Writer(lanes, declarations), tape.n_in - roles.fed, planned, library)
+            part = _Part(Writer(lanes, declarations), tape.n_in - roles.fed, planned, library, tape.tables)
             part.compute(numbers)
             if index == len(parts) - 1:
                 part.deliver(roles.carried)
@@ -114,10 +116,14 @@ class _Part:
         first_fed: The index of the first input that is fed anew in each step.
         planned: The schedule of the whole tape.
         library: Gathers the elementary functions that the part calls.
+        tables: The tape's lookup tables. The code holds their address, so they must outlive it.
     """
 
-    def __init__(self, out: Writer, first_fed: int, planned: Schedule, library: set[Elementary]) -> None:
+    def __init__(
+        self, out: Writer, first_fed: int, planned: Schedule, library: set[Elementary], tables: np.ndarray
+    ) -> None:
         self.out = out
+        self._tables = tables
         self._first_fed = first_fed
         self._plan = planned
         self._library = library
@@ -199,6 +205,8 @@ class _Part:
             return out.select(self._truth(node.a), b, 0.0)
         if op == Op.SIGN:  # zero and NaN stay
             return out.select(out.compare("one", a, 0.0), out.intrinsic("copysign", 1.0, a), a)
+        if op == Op.LOOKUP:
+            return out.gather(self._tables[int(node.constant) :].ctypes.data, a)
         if op in _INTRINSICS:
             return out.intrinsic(_INTRINSICS[op], a)
         if op in _INTRINSICS_OF_TWO:

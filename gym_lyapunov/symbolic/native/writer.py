@@ -273,6 +273,28 @@ class Writer:
         """
         return self.emit(f"load {self.lanes.real}, ptr {self._address(array, index)}, align {self.lanes.bits // 8}")
 
+    def gather(self, address: int, index: Operand) -> str:
+        """Read one entry of a table for each lane.
+
+        Args:
+            address: That of the table's first entry. The entries are float64.
+            index: The index for each lane, as a whole floating-point number within the table.
+
+        Returns:
+            The name of the entries, in the vector's precision.
+        """
+        lanes = self.lanes
+        table = self.emit(f"inttoptr i64 {address} to ptr")
+        indices = self.emit(f"fptosi {lanes.real} {self.text(index)} to <{lanes.width} x i32>")
+        entries = "poison"
+        for lane in range(lanes.width):
+            own = self.emit(f"extractelement <{lanes.width} x i32> {indices}, i32 {lane}")
+            entry = self.emit(f"load double, ptr {self.emit(f'getelementptr double, ptr {table}, i32 {own}')}")
+            if lanes.bits == 32:
+                entry = self.emit(f"fptrunc double {entry} to float")
+            entries = self.emit(f"insertelement {lanes.real} {entries}, {lanes.element} {entry}, i32 {lane}")
+        return entries
+
     def store(self, value: Operand, array: str, index: int) -> None:
         """Write one vector to memory.
 

@@ -164,7 +164,7 @@ class BatchMargins:
         points = self._range.points(positions)
         states = self._open_loop.at_equilibrium(points, np.zeros((len(positions), self._n_parameters)))
         systems = Systems.stacked([self._open_loop.plants(states, points.u, side) for side in self._sides])
-        scheduled = [axis.parameter for axis in task.schedule]
+        scheduled = [axis.parameter for axis in task.schedule_axes]
         values = points.params[:, [task.varied.index(name) for name in scheduled]]
         distinct, places = np.unique(values, axis=0, return_inverse=True)
         schedule_points = task.trim.with_parameters(scheduled, distinct)

@@ -151,7 +151,11 @@ def run_failures(task: Task, cases: Cases, outcomes: Outcomes, steps: int | None
     misses = []
     for index, (objective, tally) in enumerate(zip(task.objectives.values(), tallies, strict=True)):
         never = np.isinf(outcomes.measures[..., index])
-        lateness = np.where(never, 1 - _SETTLED_BY, 0.0) if steps is None else tally.total / steps - _SETTLED_BY
+        lateness = (
+            np.where(never, 1 - _SETTLED_BY, 0.0)
+            if steps is None
+            else tally.total / np.maximum(steps - outcomes.event, 1) - _SETTLED_BY
+        )
         last_miss = np.log(np.maximum(tally.note / (objective.band or np.inf), 1.0))
         miss = lateness + np.where(never, last_miss / (1 + last_miss), 0)
         misses.append(np.where(must_settle[index] & (lateness > 0), miss, 0))
@@ -166,11 +170,13 @@ def _smooth_satisfactions(task: Task, cases: Cases, outcomes: Outcomes) -> np.nd
     rows = []
     for index, (objective, tally) in enumerate(zip(task.objectives.values(), tallies, strict=True)):
         measure = objective.so_far(tally.total, task.steps, task.plant.dt)
-        if objective.band is not None:
-            never = np.isinf(outcomes.measures[..., index])
+        never = np.isinf(outcomes.measures[..., index])
+        if objective.rise is not None:  # a rise that has not begun has counted no time
+            measure = np.where(never, task.horizon, measure)
+        if objective.settles and objective.band is not None:
             last_miss = np.asarray(tally.note / objective.band)
             measure = _smooth_settling_time(np.asarray(measure), last_miss, never, task.plant.dt)
-        worst = np.where(task.case_set.judged[cases.box, index], measure, 0.0).max(axis=1)
+        worst = np.where(task.case_set.judged[cases.box, index], measure, objective.least).max(axis=1)
         degree = ramp(worst, objective.good, objective.bad)
         rows.append(np.where(degree < 0, -np.log1p(np.abs(degree)), np.minimum(degree, _MOST_SATISFACTION)))
     return np.array(rows)

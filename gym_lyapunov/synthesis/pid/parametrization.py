@@ -78,7 +78,7 @@ class PIDGains(Parametrization):
         self._model = model
         self._pairs = pairs
         self._rates = measured_rates(task)
-        self._axes = task.schedule
+        self._axes = task.schedule_axes
 
         # Each of these lists holds numbers of loops, which are their places in `pairs`.
         driven = {pair.input for pair in pairs}

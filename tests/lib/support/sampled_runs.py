@@ -36,7 +36,7 @@ def errors_of_runs(task, controller, cases, steps):
     setting = task.loop_setup.case_layout.resolve_all(cases)
     count = len(cases)
     before, after = (dict(zip(task.varied, each.T, strict=True)) for each in (setting.before, setting.after))
-    targets = {**task.set_points, **dict(zip(task.case_layout.moved, setting.values.T, strict=True))}
+    targets = {**task.set_points, **dict(zip(task.case_layout.moved, setting.targets.T, strict=True))}
 
     def reading(x, params, wanted, rounded):
         values = {**plant.params, **params, **dict(zip(plant.states, x.T, strict=True))}
