@@ -18,6 +18,8 @@ from gym_lyapunov.plants.mismatch import Errors, Mismatch
 from gym_lyapunov.symbolic import HUGE, Layout, Value, Vector, array
 from gym_lyapunov.symbolic.angles import nearest_angle
 
+UNCERTAIN_CUTS = (0.25, 0.5, 0.75)
+"""The fractions at which a sample is cut for an uncertain dead time. Between two cuts, an input acts by its mean."""
 _NO_INPUT = np.zeros(0)
 
 
@@ -127,9 +129,10 @@ class Process:
         timing = (mismatch or Mismatch(plant.n_inputs)).joined(self._uncertain)
         self._on_sensors = timing.on_sensors(list(self.loop_setup.sensors))
         sensor_errors = np.array([timing.shortest, timing.longest]) @ self._on_sensors.T
-        self.sensors = Sensors(list(self.loop_setup.sensors.values()), plant.dt, sensor_errors, timing.exact)
+        cuts = UNCERTAIN_CUTS if self._uncertain.dead_times and plant.method != "discrete" else ()
+        self.sensors = Sensors(list(self.loop_setup.sensors.values()), plant.dt, sensor_errors, timing.exact, cuts)
         self.exogenous = ExogenousSignals(self.case_layout)
-        looks = set(self.sensors.looks)
+        looks = {*self.sensors.looks, *cuts}
         if plant.limits and peaks:
             looks |= {round(fraction, FRACTION_DIGITS) for fraction in plant.grid}
         self.actuated_plant = ActuatedPlant(

@@ -49,6 +49,7 @@ class Sensors:
         dt: The sampling time in seconds.
         errors: The rows (shortest, longest) of the samples by which each sensor's delay may be off.
         exact: Whether to sample the plant at the instants that those ends call for too, and not to interpolate there.
+        cuts: Further fractions of a sample at which a sensor whose delay varies looks at the plant.
 
     Attributes:
         lengths: The length of each sensor's delay line, in samples.
@@ -56,12 +57,14 @@ class Sensors:
         layout: Splits the flat state into a `SensorState`.
     """
 
-    def __init__(self, sensors: Sequence[Sensor], dt: float, errors: np.ndarray, exact: bool) -> None:
+    def __init__(
+        self, sensors: Sequence[Sensor], dt: float, errors: np.ndarray, exact: bool, cuts: Sequence[float] = ()
+    ) -> None:
         self._sensors = sensors
         self._delays = np.array([in_samples(sensor.delay, dt) for sensor in sensors])
         self._shortest, self._longest = (self._delays + errors).round(FRACTION_DIGITS)
         self.lengths = [math.ceil(delay) for delay in self._longest]
-        self._looks = [self._looks_of(place, exact) for place in range(len(sensors))]
+        self._looks = [self._looks_of(place, exact, cuts) for place in range(len(sensors))]
         self.looks = {look for own in self._looks for look in own}
         self._noisy = [place for place, sensor in enumerate(sensors) if sensor.noise]
         noisy = int(bool(self._noisy))
@@ -137,10 +140,10 @@ class Sensors:
     def _delay_varies(self, place: int) -> bool:
         return bool(self._shortest[place] < self._longest[place])
 
-    def _looks_of(self, place: int, exact: bool) -> list[float]:
+    def _looks_of(self, place: int, exact: bool, cuts: Sequence[float]) -> list[float]:
         delays = [self._delays[place], *((self._shortest[place], self._longest[place]) if exact else ())]
         looks = {round(math.ceil(delay) - float(delay), FRACTION_DIGITS) for delay in delays}
-        return sorted(looks | {0.0, 1.0} if self._delay_varies(place) else looks)
+        return sorted(looks | {0.0, *cuts, 1.0} if self._delay_varies(place) else looks)
 
     def _read_weights(self, place: int, error: Value) -> Vector:
         """1 for the entry of the line that is read, the newest first, and 0 for the others."""

@@ -118,12 +118,13 @@ def _proof(found: Comparison) -> list[str]:
         return []
     if certificate.proved:
         return [certificate.summary]
+    left_out = f" Any proof leaves out {certificate.without}." if certificate.left_out else ""
     if certificate.outcome == "refuted":
-        return [certificate.summary + _best_proved(found)] if found.best.score.within_limits else []
+        return [certificate.summary + _best_proved(found) + left_out] if found.best.score.within_limits else []
     line = f"Its stability is not proved over all cases ({certificate.label}), but no failing one was found."
     if certificate.nominal:
         line = "Its stability is proved at the nominal parameters only. Over the ranges, no failing case was found."
-    return [line + _best_proved(found)]
+    return [line + _best_proved(found) + left_out]
 
 
 def _best_proved(found: Comparison) -> str:

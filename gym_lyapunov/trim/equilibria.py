@@ -8,6 +8,7 @@ from gym_lyapunov.errors import InputError, number, require_known
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.adapters.fidelity import window
 from gym_lyapunov.symbolic import TINY, Traced
+from gym_lyapunov.symbolic.angles import nearest_angle
 from gym_lyapunov.trim.newton import find_zero
 from gym_lyapunov.trim.operating_point import OperatingPoint
 
@@ -67,7 +68,20 @@ def find_operating_points(
     limits = {**plant.states, **dict.fromkeys(outputs, (-np.inf, np.inf)), **plant.inputs}
     solutions = solve_equilibria(plant.equilibrium_equations((), outputs), limits, fixed, guess or {})
     points = [OperatingPoint(signals[: plant.n_states], signals[-plant.n_inputs :]) for signals in solutions]
-    return points if len(points) == 1 else sorted(points, key=lambda point: _difficulty(plant, point))
+    if len(points) == 1:
+        return points
+    points.sort(key=lambda point: _difficulty(plant, point))
+    return _within_one_turn(points) if plant.wrap else points
+
+
+def _within_one_turn(points: list[OperatingPoint]) -> list[OperatingPoint]:
+    """The first of each group of equilibria that differ only by whole turns."""
+    distinct: list[OperatingPoint] = []
+    for point in points:
+        differences = (np.r_[nearest_angle(point.x - other.x, 0.0), point.u - other.u] for other in distinct)
+        if not any(np.allclose(each, 0.0, atol=_SAME_POINT) for each in differences):
+            distinct.append(point)
+    return distinct
 
 
 def require_plant(plant: object) -> None:

@@ -224,14 +224,18 @@ class Certificate(Strict):
         return self.proved and self.ranges is not None
 
     @property
+    def without(self) -> str:
+        """All of the spec that the proof leaves out, such as "noise and the levels of heater". It may be empty."""
+        return listed([*["noise"] * bool(self.noise_left_out), *(self.left_out or ())])
+
+    @property
     def label(self) -> str:
         """The outcome with what it covers, in a few words."""
         if self.proved or self.nominal:
-            without = [*["noise"] * bool(self.noise_left_out), *(self.left_out or ())]
             qualifiers = {
                 "at nominal parameters only": not self.covers_ranges,
                 "to the horizon": self.horizon,
-                f"without {listed(without)}": without,
+                f"without {self.without}": self.without,
             }
             return " ".join(["proved", *(words for words, holds in qualifiers.items() if holds)])
         if self.outcome == "undecided" and self.share >= _LEAST_STATED_FRACTION:

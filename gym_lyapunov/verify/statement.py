@@ -213,6 +213,8 @@ def _assumptions(task: Task, controller: Controller, findings: Findings) -> tupl
         "The formulas hold in real arithmetic. Rounding in a deployed controller, such as float32, is not covered.",
         "The proof rounds outward, and allows the C library's functions an error of 64 units in the last place.",
     ]
+    if set(task.uncertain) & set(task.delay_parameters) and plant.method != "discrete":
+        assumptions.append("Inside its range, an uncertain dead time is interpolated within each quarter of a sample.")
     if task.plant.resolution is not None:
         assumptions.append("Each input takes the very value that the law asks for. Its rounding to levels is left out.")
     if forced := [name for name, scenario in task.scenarios.items() if not scenario.rests]:

@@ -16,6 +16,7 @@ _MOST_CALLS = 20_000  # of the user's function, in one sample
 _MOST_CALLS_WITH_JUMPS = 600  # the same for a discontinuous function, which then falls back on Euler steps
 _SLIDING_STEPS = 512  # those Euler steps, in one sample
 _RINGING = 16.0  # radians in a sample, from which TIMES would miss the peaks of an oscillation
+_INSTANTANEOUS = 1e4  # time constants in a sample, from which LSODA may fail to start, as on a pure dead time
 _POINTS_PER_RADIAN = 16
 _MOST_POINTS = 2**18
 _POINTS_PER_CALL = 200  # of the exact solution, which take about as long as a call of the user's function
@@ -107,8 +108,10 @@ class Reference:
 
         if self._linear:
             a = self._physics.traced(self._names).jacobian(x, u, p, columns=len(x)) * self._dt
-            if (ringing := np.abs(np.linalg.eigvals(a).imag).max()) > _RINGING:
-                return self._exact(x, a, derivative(x) * self._dt, ringing)
+            poles = np.linalg.eigvals(a)
+            ringing = np.abs(poles.imag).max()
+            if ringing > _RINGING or np.abs(poles).max() > _INSTANTANEOUS:
+                return self._exact(x, a, derivative(x) * self._dt, max(ringing, _RINGING))
         try:
             path = self._adaptive(derivative, x)
         except StalledError:
@@ -152,7 +155,7 @@ class Reference:
         return np.column_stack([np.interp(TIMES, knots, signal) for signal in np.transpose(states)])
 
     def _exact(self, x: np.ndarray, a: np.ndarray, derivative: np.ndarray, ringing: float) -> TrueSample:
-        """Solve by SciPy's matrix exponential, for a linear plant that oscillates too fast for LSODA.
+        """Solve by SciPy's matrix exponential, for a linear plant that oscillates or decays too fast for LSODA.
 
         Time is in samples, so `a` and `derivative` are multiplied by dt, and `ringing` is in radians per sample.
         """
