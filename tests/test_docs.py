@@ -132,8 +132,12 @@ def test_the_references_have_every_key_name_and_option():
         text = (ROOT / "docs" / page).read_text()
         return [name for name in names if not re.search(rf"[`{{ .\[]{name}\b", text)]
 
+    derived = ("delay_parameter", "relative", "centre")  # a spec gives these by the form of another key
     parts = (Task, _PlantSpec, Actuator, Sensor, Scenario, Objective, Margins, Learner, Fixed, Unit)
-    assert not missing("spec.md", [field.alias or name for part in parts for name, field in part.model_fields.items()])
+    assert not missing(
+        "spec.md",
+        [field.alias or name for part in parts for name, field in part.model_fields.items() if name not in derived],
+    )
     assert not missing("reference.md", [*gym_lyapunov.__all__, *gym_lyapunov.controllers.__all__, *sb3_ext.__all__])
     commands = typer.main.get_command(app).commands
     options = [name for each in commands.values() for param in each.params for name in param.opts if name[0] == "-"]

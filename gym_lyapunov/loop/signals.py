@@ -13,6 +13,8 @@ from gym_lyapunov.logs import MAX_ROWS, Log
 from gym_lyapunov.schema import Numbers, SecondsOrZero, Span, Strict, TimeSpan, stored_unless, with_unit
 
 MAX_RANGES = 64  # among the values of one table
+SPEED = "speed"
+"""The factor on a table's clock. It is 1 in a spec's own cases, and varied where a network must not learn its timing."""
 _USUAL_DEVIATIONS = 2.0  # standard deviations, within which a random process spends 95% of the time
 _HERTZ = {"hz": "1", "khz": "1e3"}
 
@@ -147,8 +149,9 @@ class Table(Signal):
 
     @property
     def ranges(self) -> dict[str, Ends]:
-        """The ranges of the `drawn_points`."""
-        return {f"values[{point}]": (self.values[point, 0], self.values[point, 1]) for point in self.drawn_points}
+        """The ranges of the `drawn_points`, and then that of its `SPEED` unless it is a step."""
+        values = {f"values[{point}]": (self.values[point, 0], self.values[point, 1]) for point in self.drawn_points}
+        return values if self.is_step else {**values, SPEED: (1.0, 1.0)}
 
     @property
     def is_step(self) -> bool:

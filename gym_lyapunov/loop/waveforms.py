@@ -86,7 +86,9 @@ class _TableWaveform(Waveform):
         self._weights = list(map(LookupTable, weights))
 
     def value(self, sample: Value, level: Value, draws: Vector, memory: Vector) -> Value:
-        drawn = [*draws, level] if self._level_is_drawn else draws
+        *values, speed = draws
+        drawn = [*values, level] if self._level_is_drawn else values
+        sample = speed * sample
         return sum(
             (own * weight(sample) for own, weight in zip(drawn, self._weights, strict=True)), self._fixed(sample)
         )

@@ -21,12 +21,14 @@ from gym_lyapunov.envs.features import START_SLACK, features_of, gate_of, specif
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.loop.cases import NO_SCENARIO, POWER_ON
 from gym_lyapunov.loop.scenario import Scenario
+from gym_lyapunov.loop.signals import SPEED
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.tasks import Task
 
 LOAD_FACTOR = 2.0  # loads are drawn up to this many times as far from nominal as the spec's, either way
 _LEAST_SIZE = 0.25  # of its smallest value in the spec, for a parameter whose sign never changes there
+_SPEEDS = (0.7, 1.6)  # of a table, relative to the spec's
 _ON_AN_END = 0.3  # the fraction of each range's draws that land on one of its ends
 _POWERED_ON = 0.5  # the fraction of displaced starts in which the inputs were off
 _OTHER_TARGET = 0.5  # the fraction of cases whose set-points are drawn anew
@@ -47,7 +49,8 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
 
     Loads take either sign, and up to `LOAD_FACTOR` times their size. Set-points and measured parameters stay within
     the spec's spans, since the base acts alone beyond those. So do the starts, but for a little slack. Some runs start
-    at the equilibrium of another set-point, and some with the inputs off. A signal that is no step stays as it is.
+    at the equilibrium of another set-point, and some with the inputs off. A table is played faster or slower, so
+    that the times of its points cannot be learned by heart.
 
     Args:
         task: The task.
@@ -75,6 +78,9 @@ def further_cases(task: Task, count: int, rng: np.random.Generator) -> Cases:
     }
     for place, name in enumerate(case_layout.stepped):
         case.params[:, place] = np.where(steps[name], drawn(*_span_of_load(task, name)), case.params[:, place])
+    for place, draw in enumerate(case_layout.draws):
+        if draw.key == SPEED:
+            case.draws[:, place] *= drawn(*_SPEEDS)
     slack = START_SLACK * drawn(-task.scaling.x, task.scaling.x, task.plant.n_states)
     case.x[:] = np.clip(case.x + slack, *limits)
     # A controller's model may assume that the equilibrium input was on its way, where a real actuator was off.

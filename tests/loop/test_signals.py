@@ -12,6 +12,7 @@ from gym_lyapunov.analysis.scoring.case_samples import final_cases, tuning_cases
 from gym_lyapunov.analysis.scoring.replay import confirmed_score
 from gym_lyapunov.analysis.scoring.responses import responses
 from gym_lyapunov.loop import Process
+from gym_lyapunov.synthesis.safeguards import further_cases
 
 TIMES = DT * np.arange(120)
 
@@ -137,3 +138,10 @@ def test_an_output_has_its_limits_between_the_samples_and_of_the_input():
     breach = within(power=(-1, 0.999 * power)).breach
     assert (breach.state, breach.reaches) == ("power", pytest.approx(power))
     assert within(size=(0, 0.999 * y.max())).breach.state == "size"
+
+
+def test_a_network_is_also_trained_on_other_timings_of_a_table():
+    task = lag_task({"params": {"load": {"times": [0, 4, 4], "values": [0, 0, 1]}}})
+    cases = further_cases(task, 50, np.random.default_rng(0)).values
+    onsets = DT * (responses(task, pi(task), cases, task.steps).parameter("load") > 0).argmax(axis=1)
+    assert onsets.min() < 3 < 5 < onsets.max()
