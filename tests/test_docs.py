@@ -182,7 +182,7 @@ def test_yaml_examples_load():
     command("init", "tank")
     starter = load_task("tank/spec.yaml")
     first, uncertain, sensors, scenarios, objectives = blocks(ROOT / "docs/your-plant.md", "yaml")
-    units, baselines = blocks(ROOT / "docs/spec.md", "yaml")
+    measures, units, baselines = blocks(ROOT / "docs/spec.md", "yaml")
     LQR.design(starter.plant, [1, 1], 1, starter.operating_point).save("tank/old/controllers/lqr.json")
     Path("tank/plant.py").write_text(blocks(ROOT / "docs/your-plant.md", "python")[0])
     Path("tank/spec.yaml").write_text(first + objectives + uncertain + sensors + scenarios)
@@ -197,6 +197,10 @@ def test_yaml_examples_load():
     (column,) = (block for block in blocks(ROOT / "docs/real-loops.md", "yaml") if "transfer" in block)
     Path("column.yaml").write_text(column)
     assert load_task("column.yaml").outputs == ("top", "bottom")
+    for text in yaml.safe_load(measures)["objectives"].values():
+        Objective.model_validate(text)
+    for text in yaml.safe_load(blocks(ROOT / "docs/scenarios.md", "yaml")[0])["scenarios"].values():
+        Scenario.model_validate(text)
     Path("study.yaml").write_text(blocks(ROOT / "docs/studies.md", "yaml")[0])
     plan = load_plan("study.yaml")
     assert len({single_run.fingerprint(arm, plan.written[name]) for name, arm in plan.arms.items()}) == 2

@@ -14,7 +14,7 @@ from gym_lyapunov.schema import Numbers, SecondsOrZero, Span, Strict, TimeSpan, 
 
 MAX_RANGES = 64  # among the values of one table
 SPEED = "speed"
-"""The factor on a table's clock. It is 1 in a spec's own cases, and varied where a network must not learn its timing."""
+"""The factor on a table's clock. It is 1 in a spec's own cases, and varied so that no network learns the timing."""
 _USUAL_DEVIATIONS = 2.0  # standard deviations, within which a random process spends 95% of the time
 _HERTZ = {"hz": "1", "khz": "1e3"}
 
