@@ -201,11 +201,12 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
+        found = [(each["loc"], each["msg"].removeprefix("Value error, ")) for each in error.errors()[:_MOST_PROBLEMS]]
         problems = []
-        for problem in error.errors()[:_MOST_PROBLEMS]:
-            field = ".".join(map(str, problem["loc"]))
-            message = problem["msg"].removeprefix("Value error, ")
+        for path, message in found:
+            at_both_ends = all(((*path[:-1], end), message) in found for end in (0, 1))  # one value stands for a range
+            field = ".".join(map(str, path[:-1] if at_both_ends else path))
             problems.append(": ".join(filter(None, [field, message])))
-        raise InputError("\n".join(prefix + problem for problem in problems)) from None
+        raise InputError("\n".join(prefix + problem for problem in dict.fromkeys(problems))) from None
     except InputError as error:
         raise InputError("\n".join(prefix + line for line in str(error).splitlines())) from None

@@ -21,12 +21,14 @@ MAX_BYTES = 50_000_000
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # the first that fits wins, since a comma may be a decimal mark
 _LOOKED_AT = 200  # lines, in which the separator and the header are found
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_DURATION = re.compile(r"\d+:\d\d:\d\d([.,]\d+)?")
+_DURATION = re.compile(r"\d+:\d\d?:\d\d([.,]\d+)?")
 _ISO_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?")
 _CLOCK_TIME = re.compile(r".*\d:\d\d.*")
 _UNIT = re.compile(r"(?P<name>.*?)\s*(?:[(\[](?P<bracketed>[^()\[\]]*)[)\]]|/\s*(?P<divided>[^\s/]+))")
-_TIME_NAME = re.compile(r"(t|time|timestamp|date ?time|elapsed( time)?)(?:[_ ](?P<unit>\w+))?", re.IGNORECASE)
+_TIME_NAME = re.compile(r"(t|time|timestamp|date ?time|elapsed( time)?)(?:(?:[_ ]| in )(?P<unit>\w+))?", re.IGNORECASE)
 _GAPS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
+_THOUSANDS = r"-?[1-9]\d{0,2}(?:,\d{3})+"
+_LATEST_TIME = 1e11  # seconds; a Unix time in milliseconds is larger, and one in seconds smaller
 _DAY = 86_400.0  # seconds
 
 
@@ -57,7 +59,7 @@ class Log:
             lines = text.splitlines()
             if len(lines) > MAX_ROWS + _LOOKED_AT:
                 raise InputError(f"it has {len(lines):,} lines, and the limit is {MAX_ROWS:,} rows")
-            separator = _separator(lines[:_LOOKED_AT])
+            separator = self._separator = _separator(lines[:_LOOKED_AT])
             first, self.columns = _header([_cells(line, separator) for line in lines[:_LOOKED_AT]])
             body = "\n".join("" if line.lstrip().startswith("#") else line.strip(" ") for line in lines[first:])
             width = max(line.count(separator) for line in lines[first:]) + 1
@@ -87,7 +89,8 @@ class Log:
 
         Args:
             column: The name of its column, with or without the unit.
-            time: The name of the column of times. By default it is the one that is named like a time, or the first.
+            time: The name of the column of times. By default it is the one that is named like a time, or else one
+                whose unit or cells are times.
 
         Returns:
             The times in seconds, and the values. Clock times are counted from the first row.
@@ -97,8 +100,7 @@ class Log:
         """
         with located(self._path):
             place = self._place(column)
-            named = [place for place, name in enumerate(self.columns) if _TIME_NAME.fullmatch(_split_unit(name)[0])]
-            time_place = (named or [0])[0] if time is None else self._place(time)
+            time_place = self._time_place() if time is None else self._place(time)
             if time_place == place:
                 raise InputError(f"{column} is also taken for the times. Add a column of times, or name it under time.")
             values = self._numbers(place)
@@ -111,6 +113,31 @@ class Log:
             if backwards.any():
                 raise InputError(f"the times in {self.columns[time_place]} go backwards at line {backwards.idxmax()}")
             return times.to_numpy(), values.to_numpy()
+
+    def unit(self, column: str) -> str:
+        """Look up the unit in a column's header.
+
+        Args:
+            column: The name of the column, with or without the unit.
+
+        Returns:
+            The unit, or an empty string if the header has none.
+        """
+        return _split_unit(self.columns[self._place(column)])[1]
+
+    def _time_place(self) -> int:
+        parts = [_split_unit(header) for header in self.columns]
+        first_row = self._table.iloc[0].tolist()
+        for are_times in (
+            [bool(_TIME_NAME.fullmatch(name)) for name, _ in parts],
+            [bool(_CLOCK_TIME.fullmatch(cell)) for cell in first_row[: len(parts)]],
+            [_is_unit_of_time(unit or name) for name, unit in parts],
+        ):
+            if any(are_times):
+                return are_times.index(True)
+        raise InputError(
+            f"none of {', '.join(self.columns)} is called time, or has a unit of time. Name one under time."
+        )
 
     def _place(self, wanted: str) -> int:
         """The column of this very name or, failing that, of this name whatever its unit and its case."""
@@ -133,6 +160,8 @@ class Log:
         has_a_comma = cells.str.contains(",", regex=False)
         if has_a_comma.any() and cells.str.contains(".", regex=False).any():
             raise self._unreadable(cells, has_a_comma, place, "has a comma where the column has decimal points too")
+        if self._separator == "," and has_a_comma.any() and cells[has_a_comma].str.fullmatch(_THOUSANDS).all():
+            raise self._unreadable(cells, has_a_comma, place, "may have a decimal comma, or one between thousands")
         plain = cells.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
         unreadable = ~np.isfinite(pd.to_numeric(plain, errors="coerce").astype(float))
         if unreadable.any():
@@ -144,7 +173,13 @@ class Log:
 
         cells = self._filled(place)
         if cells.empty or not _CLOCK_TIME.fullmatch(cells.iloc[0]):
-            return self._numbers(place) * _seconds_per_unit(self.columns[place])
+            times = self._numbers(place) * _seconds_per_unit(self.columns[place])
+            if (times > _LATEST_TIME).any():
+                raise self._unreadable(
+                    cells, times > _LATEST_TIME, place, "cannot be seconds. Write time (ms) above it"
+                )
+            return times
+        cells = self._with_their_dates(cells, _split_unit(self.columns[place])[1].casefold())
         plain = cells.str.replace(",", ".")
         if _DURATION.fullmatch(cells.iloc[0]):
             times = pd.to_timedelta(plain, errors="coerce").dt.total_seconds()
@@ -159,6 +194,14 @@ class Log:
                 cells, times.isna(), place, "is no time such as 12.5, 14:30:05 or 2024-02-01 14:30:05"
             )
         return times - times.iloc[0]
+
+    def _with_their_dates(self, clock: "pd.Series[str]", unit: str) -> "pd.Series[str]":
+        """Clock times with hours, minutes and seconds, and after their dates if those have a column of their own."""
+        clock = {"mm:ss": "0:" + clock, "hh:mm": clock + ":00"}.get(unit, clock)
+        for place, header in enumerate(self.columns):
+            if header.casefold() == "date" and _ISO_DATE.fullmatch(self._table[place].iloc[0].strip()):
+                return self._table[place].str.strip()[clock.index] + " " + clock
+        return clock
 
     def _unreadable(self, cells: "pd.Series[str]", wrong: "pd.Series[bool]", place: int, why: str) -> InputError:
         line = wrong.idxmax()
@@ -206,7 +249,8 @@ def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
     units = [cell.strip("()[]") for cell in names]
     if len(above) > 1 and len(above[-2]) >= max(len(names), 2) and any(map(_is_unit_of_time, units)):
         units += [""] * len(above[-2])
-        names = [f"{name} ({unit})" if unit else name for name, unit in zip(above[-2], units, strict=False)]
+        pairs = zip(above[-2], units, strict=False)
+        names = [f"{name} ({unit})" if unit and not _split_unit(name)[1] else name for name, unit in pairs]
     return first, names
 
 

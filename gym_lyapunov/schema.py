@@ -30,15 +30,15 @@ _QUANTITY = re.compile(
     r"(?P<value>.+?)\s*(?:(?P<degrees>deg|degs|degrees?|°)|rad|radians?)(?P<rate>/s(?:ec)?)?", re.IGNORECASE
 )
 _NOTHING = "nothing. Does a colon lack the space after it?"
-_ON_UNITS = ". Only deg, deg/s and times are converted; write the rest in the function's own units."
+_ON_UNITS = ". Only deg, deg/s and the keys that are times take a unit; write the rest in the function's own."
 _WITH_UNIT = re.compile(r"(?P<value>[-+\d.eE]+)\s*(?P<unit>[^\d\s.]+)")
 _TIME_UNITS = {
     "ns": "1e-9",
     **dict.fromkeys(["us", "\N{GREEK SMALL LETTER MU}s"], "1e-6"),
-    **dict.fromkeys(["ms", "msec"], "1e-3"),
+    **dict.fromkeys(["ms", "msec", "millis", "milliseconds"], "1e-3"),
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], "1"),
     **dict.fromkeys(["min", "mins", "minute", "minutes"], "60"),
-    **dict.fromkeys(["h", "hr", "hour", "hours"], "3600"),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], "3600"),
 }
 
 
@@ -146,6 +146,10 @@ def _number(value: Any) -> float:
                 return math.radians(float(match["value"])) if match["degrees"] else float(match["value"])
         return float(value)
     except (TypeError, ValueError, OverflowError):
+        if isinstance(value, list | tuple):
+            raise InputError(
+                f"expected one number, not {value!r}. For a range, name a parameter that is uncertain."
+            ) from None
         raise InputError(f"expected a number such as 0.5, 1e-3 or 90 deg, not {value!r}{_ON_UNITS}") from None
 
 
@@ -208,8 +212,8 @@ class Strict(BaseModel):
     def _known_keys(cls, data: object) -> object:
         if not isinstance(data, Mapping):
             return data
-        aliases = [field.alias for field in cls.model_fields.values() if field.alias]
-        require_known("key", data, [*cls.model_fields, *aliases])
+        listed = [field.alias or name for name, field in cls.model_fields.items()]
+        require_known("key", (key for key in data if key not in cls.model_fields), listed)
         return {key: value for key, value in data.items() if value is not None}
 
     def one_of(self, *keys: str) -> str:

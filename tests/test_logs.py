@@ -28,8 +28,13 @@ def read(text, column="speed", **keywords):
         "clock,speed\n23:59:00,1.5\n23:59:30,-2\n00:00:30,1000",
         "timestamp,speed\n2026-03-01 12:00:00,1.5\n2026-03-01 12:00:30,-2\n2026-03-01 12:01:30,1000",
         "time,air (\N{DEGREE SIGN}C),speed\n0,3,1.5\n30,3,-2\n90,3,1000".encode("cp1252"),
+        "sample,Zeit (min),speed\n1,0,1.5\n2,0.5,-2\n3,1.5,1000",
+        "Time in minutes,speed\n0,1.5\n0.5,-2\n1.5,1000",
+        "time (mm:ss),speed\n00:00,1.5\n00:30,-2\n01:30,1000",
+        "time (min),speed (m/s)\n(min),(m/s)\n0,1.5\n0.5,-2\n1.5,1000",
+        "date,time,speed\n2026-03-01,23:59:00,1.5\n2026-03-01,23:59:30,-2\n2026-03-02,00:00:30,1000",
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
     assert read(text) == [[0, 30, 90], [1.5, -2, 1000]]
@@ -48,8 +53,11 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
         ("time,speed\n01/02/2026 12:00,1\n01/02/2026 12:01,2", "is no time such as"),
         ("time (days),speed\n0,1\n1,2", "have the unit days"),
         ("time,speed\n0,1".encode("utf-16"), "Save it as CSV UTF-8"),
+        ("inside,speed\n20,1\n21,2", "none of inside, speed is called time"),
+        ('time,speed\n0,1\n"1,200",2', "line 3: '1,200' .* may have a decimal comma, or one between thousands"),
+        ("timestamp,speed\n1700000000000,1\n1700000001000,2", "cannot be seconds"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_bad_file_is_refused_with_its_cause(text, message):
     with pytest.raises(InputError, match=f"log.csv: .*{message}"):

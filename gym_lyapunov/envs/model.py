@@ -331,8 +331,10 @@ class EnvModel:
 
     @property
     def _observes_another_tally(self) -> bool:
+        """A controller knows neither its equilibrium's shift, nor the level to which its input was rounded."""
         case_layout = self.process.case_layout
-        return case_layout.shifts and case_layout.equilibria is not None and self.features.sees is None
+        shifts = case_layout.shifts and case_layout.equilibria is not None
+        return (shifts or self.plant.resolution is not None) and self.features.sees is None
 
     def goal(self, memory: np.ndarray) -> np.ndarray:
         """Find the equilibrium that an episode should now reach, given its parameters and set-points.
@@ -480,7 +482,7 @@ class EnvModel:
         process, sample = self.process.advance(before.process, u)
         x = np.where(np.sum(np.abs(sample.x)) < _OVERFLOW, sample.x, self._x(before))
         process = self.process.with_state(process, x)
-        shifted_signals, shifted_u = self.process.about_nominal_equilibrium(process, sample.u)
+        shifted_signals, shifted_u = self.process.about_nominal_equilibrium(process, sample.u, before.process)
         context = self.process.context(process, before.process)
         tally = card.update(before.tally, before.step[0], shifted_u, shifted_signals, context)
         after = before._replace(process=process, step=before.step + 1, parts=parts, tally=tally)

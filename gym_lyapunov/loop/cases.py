@@ -351,6 +351,9 @@ class CaseLayout:
         for name, level in zip(self.stepped, case.params, strict=True):
             after[name] = self._where(case, [name in each.params for each in self.scenarios], level, before[name])
             before[name] = self._where(case, self._forces(name), level, before[name])
+        for number, scenario in enumerate(self.scenarios):
+            for name, (first, _) in scenario.first_parameters.items():
+                before[name] = np.where(case.scenario[0] == number, first, before[name])[()]
         return before, after
 
     def _targets(self, case: Case) -> tuple[Vector, Vector]:

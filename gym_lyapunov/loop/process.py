@@ -316,13 +316,15 @@ class Process:
         Returns:
             The context.
         """
-        shift = self.shift(state)
+        shift = self._step_shift(state, previous)
         drifts = None
         if previous is not None and shift is not None and self.exogenous.moves_the_reference:
-            drifts = shift - self.shift(previous)
+            drifts = self.shift(state) - self.shift(previous)  # type: ignore[operator]
         return RunContext(shift, drifts, self.layout.split(state).first, self.event(state))
 
-    def about_nominal_equilibrium(self, state: Vector, u: Vector) -> tuple[Vector, Vector]:
+    def about_nominal_equilibrium(
+        self, state: Vector, u: Vector, previous: Vector | None = None
+    ) -> tuple[Vector, Vector]:
         """Subtract the `shift` from the signals, so that errors can be taken about the nominal equilibrium.
 
         An angle that wraps is then brought within half a turn of that.
@@ -330,12 +332,22 @@ class Process:
         Args:
             state: The process's flat state.
             u: An input, of shape (n_inputs,).
+            previous: The state one sample earlier, if `u` acted from then on. The input's shift is then that of its own
+                sample.
 
         Returns:
             The shifted states and outputs, and the shifted input.
         """
-        signals = self._shifted(np.concatenate([self.states_and_outputs(state), u]), self.shift(state))
+        signals = self._shifted(np.concatenate([self.states_and_outputs(state), u]), self._step_shift(state, previous))
         return signals[: -len(u)], signals[-len(u) :]
+
+    def _step_shift(self, state: Vector, previous: Vector | None) -> Vector | None:
+        """The shift of the states and outputs at the end of a step, and that of the inputs during it."""
+        shift = self.shift(state)
+        earlier = self.shift(previous) if previous is not None and self.exogenous.moves_the_reference else None
+        if shift is None or earlier is None:
+            return shift
+        return np.concatenate([shift[: -self.plant.n_inputs], earlier[-self.plant.n_inputs :]])
 
     def measure(self, state: Vector) -> Vector:
         """Read the sensors, with their delay, noise and resolution, and the perturbation's noise.

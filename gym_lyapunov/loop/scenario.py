@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.loop.signals import Ends, GivenSignal, Signal
+from gym_lyapunov.loop.signals import Ends, GivenSignal, Signal, Table
 from gym_lyapunov.schema import Span, Strict, TimeSpan, is_name, stored_unless
 
 
@@ -79,6 +79,12 @@ class Scenario(Strict):
     def parameter_levels(self) -> dict[str, Ends]:
         """The range of the value on which each of its parameters ends, or about which it moves."""
         return {name: signal.level for name, signal in self.params.items()}
+
+    @property
+    def first_parameters(self) -> dict[str, Ends]:
+        """The first value of each parameter that follows a log. Steady operation before the event is at that value."""
+        logs = {name: each for name, each in self.params.items() if isinstance(each, Table) and each.column is not None}
+        return {name: log.first for name, log in logs.items() if self.start is None}
 
     @property
     def target_levels(self) -> dict[str, Ends]:

@@ -10,12 +10,23 @@ from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, ValidationInf
 
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.logs import MAX_ROWS, Log
-from gym_lyapunov.schema import Numbers, SecondsOrZero, Span, Strict, TimeSpan, stored_unless, with_unit
+from gym_lyapunov.schema import (
+    Number,
+    Numbers,
+    SecondsOrZero,
+    Span,
+    Strict,
+    TimeSpan,
+    angle_unit,
+    stored_unless,
+    with_unit,
+)
 
 MAX_RANGES = 64  # among the values of one table
 SPEED = "speed"
 """The factor on a table's clock. It is 1 in a spec's own cases, and varied so that no network learns the timing."""
 _USUAL_DEVIATIONS = 2.0  # standard deviations, within which a random process spends 95% of the time
+_RAMP = 2  # rows, of a log that may well end after the run
 _HERTZ = {"hz": "1", "khz": "1e3"}
 
 Ends = tuple[float, float]
@@ -138,6 +149,12 @@ class Table(Signal):
         return low, high
 
     @property
+    def first(self) -> Ends:
+        """The range of its first value."""
+        low, high = self.values[0].tolist()
+        return low, high
+
+    @property
     def extent(self) -> Ends:
         """The lowest and the highest of its values."""
         return float(self.values.min()), float(self.values.max())
@@ -167,16 +184,25 @@ class Table(Signal):
         """Add the `offset` to every value."""
         return self.model_copy(update={"values": self.values + offset})
 
-    def until(self, horizon: float) -> Self:
+    def until(self, horizon: float, dt: float) -> Self:
         """Cut a table from a file to the length of a run.
 
         Args:
             horizon: That length in seconds. A log whose first time lies beyond it is counted from its first row.
+            dt: The sampling time in seconds.
 
         Returns:
             The part of the table that a run meets.
+
+        Raises:
+            InputError: If its times cannot be in seconds: the run would meet only one row, or all within one sample.
         """
         times = self.times - self.times[0] if self.times[0] >= horizon else self.times
+        remedy = "Is the unit of its times right? Give that in the header, as in time (ms)."
+        if len(times) > _RAMP and times[1] > horizon:
+            raise InputError(f"the log's second row comes at {times[1]:g} s, after the end of the run. {remedy}")
+        if 0 < times[-1] < dt:
+            raise InputError(f"the whole log lasts {times[-1]:g} s, which is less than one sample. {remedy}")
         values = self.values
         if times[-1] > horizon:
             before = times < horizon
@@ -193,6 +219,19 @@ class _Column(Strict):
     column: str
     time: str | None = None
     smooth: bool = False
+    factor: Number | None = None
+
+    def read(self, folder: str | Path) -> Table:
+        """Read the table, from a `file` that is relative to this `folder`."""
+        log = Log(Path(folder, self.file))
+        times, values = log.signal(self.column, self.time)
+        if self.factor is None and angle_unit(f"1 {log.unit(self.column)}"):
+            raise InputError(
+                f"the column {self.column} is in degrees. Add factor: 1 deg to turn it into radians, or factor: 1 if "
+                "your function takes it as it is."
+            )
+        factor = 1.0 if self.factor is None else self.factor
+        return Table(times=times, values=factor * values, smooth=self.smooth, column=self.column)
 
 
 class _Forcing(Signal):
@@ -287,15 +326,14 @@ def _signal(given: object, info: ValidationInfo) -> Signal:
     if isinstance(given, Signal):
         return given
     with located(""):
+        if isinstance(given, str) and given.casefold().endswith(".csv"):
+            raise InputError(f"write {{file: {given}, column: NAME}}")
         if not isinstance(given, Mapping):
             return Table.model_validate({"times": [0], "values": [TypeAdapter(Span).validate_python(given)]})
         if given.keys() & {"times", "values"}:
             return Table.model_validate(given)
         if given.keys() & {"file", "column"}:
-            source = _Column.model_validate(given)
-            path = Path((info.context or {}).get("folder", "."), source.file)
-            times, values = Log(path).signal(source.column, source.time)
-            return Table(times=times, values=values, smooth=source.smooth, column=source.column)
+            return _Column.model_validate(given).read((info.context or {}).get("folder", "."))
         if given.keys() & {"amplitude", "frequency"}:
             return Sine.model_validate(given)
         if given.keys() & {"std", "time"}:

@@ -110,7 +110,7 @@ class Trajectory:
             The errors, of shape (steps + 1,), or (steps,) for an input.
         """
         values = self[signal]
-        errors = values - self.target(signal)[..., -values.shape[-1] :]
+        errors = values - self.target(signal)[..., : values.shape[-1]]
         return np.asarray(nearest_angle(errors, 0.0) if signal in self.angles else errors)
 
     def parameter(self, name: str) -> np.ndarray:

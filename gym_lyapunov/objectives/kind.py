@@ -39,6 +39,7 @@ class Reading(NamedTuple):
         stepwise: Whether the signal keeps its value until the next sample, as an input does.
         drift: How far its target has moved since the last sample, if that can move after time 0.
         event: The number of the sample at which the scenario's event comes, if that can be after time 0.
+        turn: The size of a whole turn in the error's unit, if the signal is an angle that wraps.
     """
 
     error: Value
@@ -48,6 +49,7 @@ class Reading(NamedTuple):
     stepwise: bool = False
     drift: Value | None = None
     event: Value | None = None
+    turn: Value | None = None
 
 
 class PlannedSignal(NamedTuple):

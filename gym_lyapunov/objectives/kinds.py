@@ -5,6 +5,7 @@ import numpy as np
 
 from gym_lyapunov.objectives.kind import ErrorRanges, Kind, PlannedSignal, Reading, Tally
 from gym_lyapunov.symbolic import TINY, Value
+from gym_lyapunov.symbolic.angles import nearest_angle
 
 _RISE_BEGINS = 0.9  # of the first error: what is left of it when the rise begins
 _RISE_ENDS = 0.1
@@ -88,8 +89,9 @@ class Rise(Kind):
 class Overshoot(Kind):
     """The furthest that the signal passes its target; from a start on the target, the peak.
 
-    The note is the side on which the signal started. Along a profile it is the side from which the target last came,
-    and nothing counts while the target moves.
+    The note is the side from which the signal comes, or 0 if it was on its target. After a timed event or along a path,
+    that is the side from which the target last moved, and nothing counts while it moves. An angle that is over a
+    quarter turn from its target is taken to be on its way there.
     """
 
     title = "overshoot"
@@ -99,6 +101,13 @@ class Overshoot(Kind):
     def track(self, tally: Tally, reading: Reading, band: float | None) -> Tally:
         """Keep the largest error on the far side of the target."""
         side = _pick(reading.first, np.sign(reading.error), tally.note)
+        if reading.event is not None:
+            # At a late event the error of a state is only what noise or an earlier start has left, and tells no side.
+            follows_its_target = reading.drift is not None and not reading.stepwise
+            at_the_event = 0.0 if follows_its_target else np.sign(reading.error)
+            side = np.where(reading.number <= reading.event, at_the_event, side)
+        if reading.turn is not None:
+            side = np.where((side != 0) & (np.abs(reading.error) > reading.turn / 4), np.sign(reading.error), side)
         beyond = np.where(side == 0, np.abs(reading.error), -side * reading.error)
         if reading.drift is not None:
             moving = reading.drift != 0
@@ -262,7 +271,7 @@ class Rate(Kind):
         return _both_ways(ca.diff(signal.values) / signal.period)
 
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
-        """The largest change per second from one range to the next. It is infinite along a profile."""
+        """The largest change per second from one range to the next."""
         return float(_largest_moves(errors).max() / errors.dt)
 
 
@@ -281,7 +290,7 @@ class Travel(Rate):
         return Tally(_pick(reading.first, tally.total, total), reading.error)
 
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
-        """The mean of the largest changes per second from one range to the next. It is infinite along a profile."""
+        """The mean of the largest changes per second from one range to the next."""
         return float(_largest_moves(errors).mean() / errors.dt)
 
 
@@ -372,15 +381,13 @@ def last_tenth(samples: int) -> int:
 
 
 def _distance_moved(tally: Tally, reading: Reading) -> Value:
-    """The signal's own absolute change since the last sample, whose error is the tally's note."""
+    """The absolute change since the last sample, whose error is the tally's note. An angle goes the short way round."""
     change = reading.error - tally.note
-    return np.abs(change if reading.drift is None else change + reading.drift)
+    return np.abs(change if reading.turn is None else nearest_angle(change, 0.0))
 
 
 def _largest_moves(errors: ErrorRanges) -> np.ndarray:
     """The furthest that a signal can move in each step of the horizon."""
-    if errors.along_a_profile:  # the signal's own change is then not that of its error
-        return np.array([np.inf])
     low, high = errors.ranges[: errors.steps + 1].T
     return np.asarray(np.maximum(high[1:] - low[:-1], high[:-1] - low[1:]))
 

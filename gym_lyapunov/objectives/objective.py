@@ -125,9 +125,13 @@ class Objective(Strict):
             raise InputError(f"good ({self.good:g}) must be at least 0 and below bad ({self.bad:g})")
         if self.definition.is_a_fraction and self.bad > 1:
             raise InputError(f"bad ({self.bad:g}) is a fraction of the time. Write 40% or 0.4.")
-        if self.about is None and self.centre and not abs(self.centre) < (self.band or 0):
+        if self.about is None and self.centre and abs(self.centre) > (self.band or 0):
             raise InputError(
                 "band: it is a range of errors, so it must hold 0. For the signal's own values, add about: 0."
+            )
+        if self.about is None and self.settles and abs(self.centre) == self.band:
+            raise InputError(
+                "band: a signal that settles on its target would sit on this band's edge. Widen it past 0."
             )
         return self
 

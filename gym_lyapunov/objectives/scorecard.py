@@ -12,6 +12,7 @@ from gym_lyapunov.objectives.kind import Reading, Tally
 from gym_lyapunov.objectives.objective import Objective
 from gym_lyapunov.schema import Numbers, Ordered, Positive, stored_unless
 from gym_lyapunov.symbolic import Value, Vector, array
+from gym_lyapunov.symbolic.angles import TURN
 
 NO_STEP = 1e-7
 """The size, in a signal's scale, below which its step is only rounding."""
@@ -59,6 +60,7 @@ class Scorecard(Ordered):
         first_move: Whether an input's `rate` or `travel` counts its move from the value before time 0. A stored network
             may have been trained without that.
         scales: The natural size of each signal, if any objective is `relative`.
+        angles: The names of the signals that are angles which wrap.
     """
 
     ordered = "objectives"
@@ -71,6 +73,7 @@ class Scorecard(Ordered):
     steps: PositiveInt
     first_move: bool | None = None
     scales: tuple[Positive, ...] = stored_unless(())
+    angles: tuple[str, ...] = stored_unless(())
 
     @model_validator(mode="after")
     def _signals_exist(self) -> Self:
@@ -186,7 +189,11 @@ class Scorecard(Ordered):
             if context.drifts is not None and row.objective.fixed_reference is None:
                 moved = context.drifts[row.place]
                 drift = np.where(np.abs(moved) > _ROUNDING * row.objective.bad, moved, 0.0)
-            reading = Reading(error, step + extra, first, self.steps + extra, not row.on_a_state, drift, context.event)
+            turn = None
+            if row.objective.signal in self.angles:
+                turn = TURN / self._step_size(row.place, context) if row.objective.relative else TURN
+            samples = self.steps + extra
+            reading = Reading(error, step + extra, first, samples, not row.on_a_state, drift, context.event, turn)
             updated += row.objective.track(tally, reading)
         return array(updated)
 

@@ -24,7 +24,10 @@ def next_step(found: Comparison) -> str:
     if not fails and not best.margins.met and (change := _to_accept(found)):
         return f"Next: to accept it, {change}."
     if fails or not best.margins.met:
-        ask_for_less = "narrow start or uncertain, or widen a band or a limit"
+        ranges = [key for key in ("start", "uncertain") if getattr(found.task, key)]
+        ask_for_less = f"narrow {' or '.join(ranges)}, or widen a band or a limit"
+        if not ranges:
+            ask_for_less = "ask for less in the scenarios or the objectives, or widen a limit"
         return f"Next: do not use it. {_near_miss(found) or _either([*_remedies(found), ask_for_less])}"
     if best.score.min_satisfaction < 1:
         return f"Next: {_to_score_higher(found)}"

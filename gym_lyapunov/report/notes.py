@@ -3,8 +3,10 @@
 import math
 
 from gym_lyapunov.analysis.diagnostics.tolerance import specified_range
+from gym_lyapunov.loop.signals import Table
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
+from gym_lyapunov.tasks import Task
 
 _MOST_PARAMETERS = 3  # whose tolerance is told
 
@@ -27,12 +29,24 @@ def notes(found: Comparison) -> list[str]:
     if not found.continuous_differs:  # otherwise it is in the verdict
         continuous = wording.continuous(task, found.titles, found.recommended, found.continuous)
     return [
+        *_logs(task),
         *_ties(found),
         *_passed_over(found),
         *breaches,
         *continuous,
         *_tolerances(found),
         *_performance_bound(found),
+    ]
+
+
+def _logs(task: Task) -> list[str]:
+    """How each log was read, since a wrong column or unit would otherwise go unseen."""
+    return [
+        f"In {scenario}, {name} follows the column {log.column}: {len(log.times):,} rows over {log.duration:g} s, "
+        f"within {task.unit(name).span(*log.extent)}."
+        for scenario, own in task.scenarios.items()
+        for name, log in own.signals.items()
+        if isinstance(log, Table) and log.column is not None
     ]
 
 
@@ -82,7 +96,8 @@ def _tolerances(found: Comparison) -> list[str]:
         return []
     spans = "; ".join(f"{name} from {wording.tolerated(found.task, name, ranges[name])}" for name in tightest)
     title = found.title(found.recommended)
-    return [f"With one parameter changed at a time, {title} keeps its limits and bands for {spans}."]
+    works = "keeps its limits and bands" if found.task.scorecard.settles.any() else "keeps its limits and comes to rest"
+    return [f"With one parameter changed at a time, {title} {works} for {spans}."]
 
 
 def _performance_bound(found: Comparison) -> list[str]:

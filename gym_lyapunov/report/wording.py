@@ -130,7 +130,9 @@ def describe(task: Task, objective: Objective) -> str:
         A phrase such as `settling time of angle within 0.1 rad: good 0.3 s, bad 1 s`.
     """
     within = f" {'within' if objective.settles else 'beyond'} {band(task, objective)}" if objective.band else ""
-    about = "" if objective.about is None else f" about {task.unit(objective.signal).text(objective.about)}"
+    about = ""
+    if objective.about is not None and not objective.definition.counts_the_first_move:  # a rate is the same about any
+        about = f" about {task.unit(objective.signal).text(objective.about)}"
     good = amount(task, objective, objective.good)
     bad = amount(task, objective, objective.bad)
     where = f" in {', '.join(objective.scenarios)}" if objective.scenarios else ""

@@ -79,7 +79,11 @@ def needs_an_integrator(task: Task) -> bool:
 
 def _first_conditions(task: Task) -> np.ndarray:
     """The corners of the conditions in which scenarios begin, and of the ends of those that begin elsewhere."""
-    elsewhere = [name for name, scenario in task.scenarios.items() if scenario.origin or not scenario.rests]
+    elsewhere = [
+        name
+        for name, scenario in task.scenarios.items()
+        if scenario.origin or scenario.first_parameters or not scenario.rests
+    ]
     return np.vstack([corner_conditions(task, task.trim, name) for name in (None, *elsewhere)])
 
 

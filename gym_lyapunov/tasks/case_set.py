@@ -13,6 +13,7 @@ import numpy as np
 
 from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.loop.cases import NO_SCENARIO, CaseLayout
+from gym_lyapunov.symbolic.angles import nearest_angle
 from gym_lyapunov.tasks.spec import Spec
 
 START = "start"
@@ -69,7 +70,14 @@ class CaseSet:
 
         def box(start: Mapping[str, tuple[float, float]], scenario: int = NO_SCENARIO) -> np.ndarray:
             ranges = np.reshape(list(spec.uncertain.values()), (-1, 2)).T
-            return layout.box(start_box(spec, start, nominal_state), ranges, scenario)
+            starts = start_box(spec, start, nominal_state)
+            levels = layout.scenarios[scenario].target_levels if scenario > NO_SCENARIO else {}
+            for place, name in enumerate(spec.plant.states):
+                if name in spec.wrap:  # so that the run ends on the equilibrium's own turn, as bounds and proofs assume
+                    middle = starts[:, place].mean()
+                    target = float(np.mean(levels.get(name, nominal_state[place])))
+                    starts[:, place] += nearest_angle(middle, target) - middle
+            return layout.box(starts, ranges, scenario)
 
         shared: list[CaseGroup] = []
         all_have_own_starts = all(each.start is not None for each in spec.objectives.values())

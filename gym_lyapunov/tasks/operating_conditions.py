@@ -17,7 +17,7 @@ MOST_CORNER_POINTS = 4096  # of more corners than this, a sample stands for all
 
 
 def corner_conditions(spec: Spec, trim: Trim, scenario: str | None = None) -> np.ndarray:
-    """The corners of the conditions on which a scenario ends, and then of any under its `from`.
+    """The corners of the conditions on which a scenario ends, and then of those on which it begins.
 
     Args:
         spec: The spec.
@@ -29,7 +29,9 @@ def corner_conditions(spec: Spec, trim: Trim, scenario: str | None = None) -> np
     """
     own = Scenario() if scenario is None else spec.scenarios[scenario]
     corners = _corners(spec, trim, own.parameter_levels, own.target_levels)
-    return np.vstack([corners, _corners(spec, trim, {}, own.origin)]) if own.origin else corners
+    if not (own.origin or own.first_parameters):
+        return corners
+    return np.vstack([corners, _corners(spec, trim, own.first_parameters, own.origin)])
 
 
 def _corners(spec: Spec, trim: Trim, params: Mapping[str, Ends], set_points: Mapping[str, Ends]) -> np.ndarray:

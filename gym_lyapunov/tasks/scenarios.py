@@ -8,7 +8,7 @@ from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.loop.scenario import Scenario
 from gym_lyapunov.loop.signals import Ends, RandomProcess, Signal, Sine, Table
 from gym_lyapunov.plants.adapters.signature import require_parameters
-from gym_lyapunov.symbolic.angles import nearest_angle
+from gym_lyapunov.symbolic.angles import TURN, nearest_angle
 from gym_lyapunov.tasks import checks
 from gym_lyapunov.tasks.case_set import START
 from gym_lyapunov.tasks.spec import Spec
@@ -44,11 +44,11 @@ def check_scenarios(spec: Spec) -> None:
             for key, signal in scenario.target.items():
                 with located(key):
                     _check_timing(spec, scenario, signal)
-                    _check_path(spec, key, signal)
+                    _check_path(spec, key, _cut(spec, scenario, key))
 
 
 def as_run(spec: Spec, set_points: Mapping[str, float]) -> dict[str, Scenario]:
-    """Cut each table from a file to the horizon, and move each set-point of an angle to the turn that is nearest.
+    """Cut each log to the horizon and begin at its first value, and move each angle's set-point to the nearest turn.
 
     Args:
         spec: The spec, whose scenarios have been checked.
@@ -59,9 +59,10 @@ def as_run(spec: Spec, set_points: Mapping[str, float]) -> dict[str, Scenario]:
     """
     scenarios = {}
     for name, scenario in spec.scenarios.items():
-        params = {key: _cut(signal, spec.horizon) for key, signal in scenario.params.items()}
-        target = {key: _cut(signal, spec.horizon, key in spec.wrap) for key, signal in scenario.target.items()}
-        origin = dict(scenario.origin)
+        params = {key: _cut(spec, scenario, key) for key in scenario.params}
+        target = {key: _cut(spec, scenario, key) for key in scenario.target}
+        logs = {key: each.first for key, each in target.items() if isinstance(each, Table) and each.column is not None}
+        origin = {**(logs if scenario.start is None else {}), **scenario.origin}
         for key in set(spec.wrap) & set(scenario.target_levels):
             before = set_points[key]
             if key in origin:
@@ -70,19 +71,22 @@ def as_run(spec: Spec, set_points: Mapping[str, float]) -> dict[str, Scenario]:
                 before = float(np.mean(origin[key]))
             if key in target:
                 signal = target[key]
-                target[key] = signal.plus(
-                    _turns(signal.values[0] if isinstance(signal, Table) else signal.level, before)
-                )
+                target[key] = signal.plus(_turns(signal.first if isinstance(signal, Table) else signal.level, before))
         scenarios[name] = scenario.model_copy(update={"params": params, "target": target, "origin": origin})
     return scenarios
 
 
-def _cut(signal: Signal, horizon: float, wraps: bool = False) -> Signal:
-    if not isinstance(signal, Table) or signal.column is None:
+def _cut(spec: Spec, scenario: Scenario, name: str) -> Signal:
+    """One of a scenario's signals. A log ends with the run, and an angle jumps the short way round."""
+    signal = scenario.signals[name]
+    if not isinstance(signal, Table):
         return signal
-    if wraps:  # a logged angle jumps by a turn, where the real one moves on
-        signal = signal.model_copy(update={"values": np.unwrap(signal.values, axis=0)})
-    return signal.until(horizon)
+    if name in spec.wrap:
+        moves = np.diff(signal.values.mean(axis=1))
+        jumps = (np.diff(signal.times) == 0) | (signal.column is not None)  # a logged angle wraps between any two rows
+        turns = np.r_[0.0, np.cumsum(np.where(jumps, -TURN * np.round(moves / TURN), 0.0))]
+        signal = signal.model_copy(update={"values": signal.values + turns[:, None]})
+    return signal if signal.column is None else signal.until(spec.horizon - scenario.at[1], spec.plant.dt)
 
 
 def _turns(ends: Ends, reference: float) -> float:
@@ -117,13 +121,15 @@ def _check_parameters(spec: Spec, scenario: Scenario) -> None:
                     "it gives a dead time, which cannot change during a run. Give its range under uncertain."
                 )
             _check_timing(spec, scenario, signal)
+            _cut(spec, scenario, name)
     checks.require_same_order(plant, {name: signal.extent for name, signal in scenario.params.items()})
     checks.require_effects(spec, list(scenario.params), "its change would test nothing", "the scenario")
 
 
 def _check_timing(spec: Spec, scenario: Scenario, signal: Signal) -> None:
     dt = spec.plant.dt
-    if isinstance(signal, Table) and signal.column is None and scenario.at[1] + signal.duration > spec.horizon:
+    is_cut = isinstance(signal, Table) and signal.column is not None and not signal.smooth
+    if not is_cut and scenario.at[1] + signal.duration > spec.horizon:
         after = f" after an event at {scenario.at[1]:g} s" if scenario.is_timed else ""
         raise InputError(f"its last time, {signal.duration:g} s{after}, lies beyond the horizon")
     if isinstance(signal, Sine) and signal.frequency[1] * dt * _LEAST_SAMPLES_PER_PERIOD > 1:
@@ -147,7 +153,6 @@ def _check_path(spec: Spec, name: str, signal: Signal) -> None:
     """Refuse a set-point that leaves its limits on the way. Where it ends is checked with its equilibrium."""
     if signal.is_step:
         return
-    signal = _cut(signal, spec.horizon)
     low, high = {**spec.plant.states, **spec.plant.limits}.get(name, (-np.inf, np.inf))
     values = signal.values[:-1].ravel() if isinstance(signal, Table) else np.array(signal.extent)
     if len(outside := values[(values < low) | (values > high)]):

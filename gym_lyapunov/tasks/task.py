@@ -136,7 +136,9 @@ class Task(Spec):
         with located("schedule"):
             checks.check_schedule(self)
         check_scenarios(self)
+        _ = self._as_given
         object.__setattr__(self, "scenarios", as_run(self, self.set_points))
+        object.__setattr__(self, "objectives", self._about_fixed_values())
         objective_checks.check_rest(self, self.case_set)
         feasibility.check_something_to_do(self, self.case_set.starts, self.operating_point)
         with located("plant"):
@@ -158,6 +160,23 @@ class Task(Spec):
         with located("units"):
             checks.check_units(self)
         return self
+
+    @cached_property
+    def _as_given(self) -> dict[str, object]:
+        """The keywords that building the task rewrites, as they were before. A variant is built from these."""
+        return {"scenarios": self.scenarios, "objectives": self.objectives}
+
+    def _about_fixed_values(self) -> dict[str, Objective]:
+        """The objectives. A rate is that of the signal itself, so it must not be taken about a target that moves."""
+        if not any(scenario.is_timed or scenario.moves_a_target for scenario in self.scenarios.values()):
+            return self.objectives
+        nominal = dict(zip(self.signals, self.nominal_signals.tolist(), strict=True))
+        return {
+            name: each.model_copy(update={"about": nominal[each.signal]})
+            if each.definition.counts_the_first_move
+            else each
+            for name, each in self.objectives.items()
+        }
 
     def _sampled_plant(self) -> Plant:
         """The plant with an integrator that is accurate on this task's cases, and with what a proof must cover."""
@@ -181,7 +200,8 @@ class Task(Spec):
         Returns:
             The new task.
         """
-        return Task(**{**{name: getattr(self, name) for name in Task.model_fields}, **fields})
+        own = {name: getattr(self, name) for name in Task.model_fields}
+        return Task(**{**own, **self._as_given, **fields})
 
     def with_plant(self, plant: Plant, objectives: Mapping[str, Objective] | None = None) -> "Task":
         """Copy the task for a variant of its own plant, such as one with a finer integrator. Nothing is solved anew.
@@ -214,6 +234,8 @@ class Task(Spec):
         copy = Task.model_construct(None, **{**{name: getattr(self, name) for name in Task.model_fields}, **changes})
         for solved in _SOLVED:
             object.__setattr__(copy, solved, getattr(self, solved))
+        as_given = {name: given for name, given in self._as_given.items() if getattr(copy, name) is getattr(self, name)}
+        object.__setattr__(copy, "_as_given", as_given)
         return copy
 
     # The trim.
@@ -326,7 +348,7 @@ class Task(Spec):
         before, after = np.split(cases, [self.plant.n_states + len(self.uncertain)], axis=1)
         resolved = layout.resolve_all(np.hstack([before, nearby, after]))
         samples = np.hstack([resolved.after, resolved.targets])
-        if any(scenario.origin for scenario in self.scenarios.values()):
+        if any(scenario.origin or scenario.first_parameters for scenario in self.scenarios.values()):
             samples = np.vstack([samples, np.hstack([resolved.before, resolved.earlier_targets])])
         targeted = [name for name in self.signals if name in (self.target or self.plant.states)]
         judged = [name for name in targeted if name in self.objective_signals]
@@ -415,6 +437,7 @@ class Task(Spec):
             steps=self.steps,
             first_move=any(item.definition.counts_the_first_move for item in of_inputs) or None,
             scales=tuple(self.scaling.signals) if self.has_percentages else (),
+            angles=self.wrap,
         )
 
     # Its controllers.

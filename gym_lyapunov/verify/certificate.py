@@ -237,7 +237,7 @@ class Certificate(Strict):
                 "to the horizon": self.horizon,
                 f"without {self.without}": self.without,
             }
-            return " ".join(["proved", *(words for words, holds in qualifiers.items() if holds)])
+            return f"proved {', '.join(words for words, holds in qualifiers.items() if holds)}".strip()
         if self.outcome == "undecided" and self.share >= _LEAST_STATED_FRACTION:
             return f"undecided, {int(100 * self.share)}% proved"
         return self.outcome

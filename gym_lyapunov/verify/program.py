@@ -35,7 +35,7 @@ def quiet_loop(task: Task, controller: Controller) -> ClosedLoop:
     return ClosedLoop(Process(task.plant, loop_setup, levels=False), controller)
 
 
-def errors_of(task: Task, loop: ClosedLoop, state: Vector, u: Vector) -> Vector:
+def errors_of(task: Task, loop: ClosedLoop, state: Vector, u: Vector, previous: Vector | None = None) -> Vector:
     """Compute how far the signals are from their equilibrium values.
 
     Args:
@@ -43,14 +43,18 @@ def errors_of(task: Task, loop: ClosedLoop, state: Vector, u: Vector) -> Vector:
         loop: The closed loop.
         state: The loop's whole state.
         u: The inputs.
+        previous: The loop's state one sample earlier, if `u` acted from then on.
 
     Returns:
         The errors of the states, outputs and inputs, in the order of `task.signals`. Those of the objectives that are
         not plain follow.
     """
     own = loop.layout.split(state).process
-    signals = loop.process.about_nominal_equilibrium(own, u)
-    pairs = zip(task.objectives.values(), task.scorecard.errors(*signals, loop.process.context(own)), strict=True)
+    earlier = None if previous is None else loop.layout.split(previous).process
+    signals = loop.process.about_nominal_equilibrium(own, u, earlier)
+    pairs = zip(
+        task.objectives.values(), task.scorecard.errors(*signals, loop.process.context(own, earlier)), strict=True
+    )
     further = [error for objective, error in pairs if not objective.is_plain]
     return array([*(np.concatenate(signals) - task.nominal_signals), *further])
 
@@ -238,5 +242,5 @@ class FlowProgram:
         clock = process.layout.places("exogenous")[process.exogenous.layout.places("clock")]
         state[clock] = from_sx(time)[: len(clock)]
         following, sample = loop.step(state)
-        errors = errors_of(self._task, loop, following, sample.u)
+        errors = errors_of(self._task, loop, following, sample.u, state)
         return to_sx(np.concatenate([following[loop.dynamic], sample.lowest, sample.highest, errors]))

@@ -140,6 +140,8 @@ def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
         at_most = ", ".join(f'"{name}" {naming.at_most(units[name], bound)}' for name, bound in bounds.items())
         ending = _final_behaviour(task, findings, findings.last_errors)
         limits = f"{proved}: {_cases(task)}, the loop keeps the limits {ending}."
+        if task.plant.resolution is not None:  # a relay's travel, say, is nothing like that of the command
+            return f"{limits} It takes the inputs to be continuous, so it does not bound the ripple of their levels."
         return f"{limits}{BOUNDS_FOLLOW}{at_most}." if bounds else limits
     if findings.failure is not None:
         case = naming.case(task, findings.failure.case.tolist())

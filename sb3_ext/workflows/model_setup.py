@@ -170,7 +170,9 @@ def _ppo_setup(
 
     envs = learner.envs or _ENVS
     env_keywords = (
-        {"discount": gamma, "wander": not base_works, "progress": True} if learner.reward == "objectives" else {}
+        {"discount": gamma, "wander": not base_works, "progress": not task.has_percentages}
+        if learner.reward == "objectives"
+        else {}
     )
     env_keywords |= _robustness_keywords(task, base)
     env = make_vec_env(TASK_ID, envs, task=task, hold=hold, episode=seconds, corners=_CORNERS, **env_keywords)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from support.loaded_lag import DT, by_hand, lag_plant, lag_task, pi
 
-from gym_lyapunov import InputError, make_env, score
+from gym_lyapunov import InputError, Layer, Network, Task, make_env, score, simulate
+from gym_lyapunov.analysis.diagnostics.performance_bound import performance_bound
 from gym_lyapunov.analysis.scoring.replay import confirmed_score
 
 OBJECTIVES = {
@@ -89,3 +90,39 @@ SINE = {"mean": 0, "amplitude": 1, "frequency": 1}
 def test_an_objective_that_cannot_be_measured_is_refused(scenario, objective, message):
     with pytest.raises(InputError, match=message):
         task_with(scenario, {"it": OBJECTIVES[objective] if isinstance(objective, str) else objective})
+
+
+@pytest.mark.parametrize("kind", ["peak", "below", "iae", "overshoot", "rate", "travel"])
+def test_an_inputs_measure_does_not_depend_on_when_the_step_comes(kind):
+    objectives = {"it": {kind: "u", "good": 0, "bad": 50}}
+    tasks = [lag_task({"target": {"y": 2}, "at": at}, objectives, horizon=30) for at in (0, 2)]
+    at_once, later = (confirmed_score(task, pi(task)).score.measures["it"] for task in tasks)
+    assert later == pytest.approx(at_once, abs=1e-6)
+
+
+@pytest.mark.parametrize("start", [-1e-3, 1e-3])
+def test_what_is_left_of_a_start_does_not_hide_the_overshoot_after_a_late_load(start):
+    objectives = {"over": {"overshoot": "y", "good": 0, "bad": 9}}
+    task = lag_task({"start": {"y": start}, "params": {"load": 2}, "at": 6}, objectives)
+    assert score(task, pi(task)).measures["over"] == pytest.approx(by_hand(loads=2.0)[0].max(), abs=1e-4)
+
+
+def test_the_bound_makes_no_claim_where_the_loop_moves_before_the_event():
+    objectives = {"fast": {"settle": "y", "band": 0.05, "good": 0.1, "bad": 2}}
+    task = lag_task({"start": {"y": -8}, "target": {"y": 1}, "at": 6}, objectives)
+    controller = pi(task, 3, 3)
+    assert performance_bound(task, controller, score(task, controller)) is None
+
+
+def test_a_policy_that_observes_its_progress_acts_alike_in_the_env_and_as_a_controller_under_a_relay():
+    objectives = {"wear": {"travel": "u", "good": 0, "bad": 40}}
+    task = Task(lag_plant(resolution=4), horizon=3, start={"y": -2}, objectives=objectives)
+    env = make_env(task)
+    layer = Layer(weight=[[-0.3, 0, 0.3]], bias=[-0.2], activation="tanh")
+    observation, _ = env.reset(seed=0)
+    inputs = []
+    for _ in range(task.steps):
+        observation, *_, info = env.step(layer(observation))
+        inputs.append(info["input"][0])
+    network = Network(**env.unwrapped.model.wiring, layers=[layer])
+    np.testing.assert_allclose(inputs, simulate(task, network, start=[-2.0])["u"])

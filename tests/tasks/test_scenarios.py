@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.loaded_lag import lag_plant, lag_task
+from support.loaded_lag import lag_plant, lag_task, typical_run
 
 from gym_lyapunov import InputError, load_task
 
@@ -83,3 +83,34 @@ def test_a_spec_file_finds_its_log_and_reads_the_units_of_a_dead_time():
     assert (task.sensed["y"].delay, task.uncertain["late"]) == (0.15, (0.1, 0.3))
     assert task.scenarios["it"].params["load"].times.tolist() == [0, 4, 10]
     assert task.changed(name="again").scenarios == task.scenarios
+
+
+def logged(text, **keys):
+    Path("log.csv").write_text(text)
+    return {"file": "log.csv", "column": "v", **keys}
+
+
+@pytest.mark.parametrize(("key", "name"), [("params", "load"), ("target", "y")])
+def test_a_log_begins_in_steady_operation_at_its_first_value(key, name):
+    run = typical_run(lag_task({key: {name: logged("t,v\n0,3\n5,3\n6,1\n")}, "at": 1}))
+    assert np.abs(run.errors("y")[:55]).max() < 1e-9 < np.abs(run.errors("y")).max()
+
+
+def test_a_log_is_cut_where_the_run_ends_and_a_longer_horizon_gets_more_of_it():
+    task = lag_task({"params": {"load": logged("t,v\n0,0\n20,2\n")}, "at": 4}, horizon=10)
+    assert typical_run(task).target("u")[-1] == pytest.approx(-0.6)
+    assert typical_run(task.without_units().changed(horizon=24)).target("u")[-1] == pytest.approx(-2)
+
+
+def test_a_column_in_degrees_needs_a_factor():
+    text = "t,v (deg)\n0,0\n1,90\n"
+    with pytest.raises(InputError, match=r"is in degrees\. Add factor: 1 deg"):
+        lag_task({"target": {"y": logged(text)}})
+    task = lag_task({"target": {"y": logged(text, factor="1 deg")}})
+    assert typical_run(task).target("y")[-1] == pytest.approx(np.pi / 2)
+
+
+@pytest.mark.parametrize("times", [(0, 500, 1000), (45292.0, 45292.003, 45292.006)])
+def test_a_log_whose_times_cannot_be_seconds_is_refused(times):
+    with pytest.raises(InputError, match="Is the unit of its times right"):
+        lag_task({"params": {"load": logged("t,v\n{},0\n{},1\n{},2\n".format(*times))}})

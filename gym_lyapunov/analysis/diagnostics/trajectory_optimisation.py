@@ -41,14 +41,19 @@ def can_be_planned(task: Task, objectives: list[Objective], case: np.ndarray) ->
         case: The vector that defines the run.
 
     Returns:
-        Whether the parameters only step, without a dead time; the run comes to rest; the inputs have no levels; and
-        each objective has `constraints`.
+        Whether the parameters only step, without a dead time; the run comes to rest; the inputs have no levels; each
+        objective has `constraints`; nothing moves before the event; and no angle goes the other way round.
     """
     scenario = task.case_layout.scenario_of(case)
     delayed = any(each.source in scenario.params for each in task.plant.delayed_loads)
     only_steps = all(signal.is_step for signal in scenario.params.values()) and not delayed
     smooth = all(each.definition.can_be_planned for each in objectives) and task.plant.resolution is None
-    return only_steps and scenario.rests and smooth
+    if not (only_steps and scenario.rests and smooth) or (scenario.is_timed and scenario.start is not None):
+        return False
+    resolved = task.loop_setup.case_layout.resolve_all(case)
+    final = resolved.final_equilibrium if resolved.final_equilibrium.size else task.nominal_signals
+    wraps = [name in task.wrap for name in task.plant.states]
+    return bool((np.abs(resolved.x - final[: len(wraps)])[wraps] <= np.pi).all())
 
 
 class TrajectoryProblem:

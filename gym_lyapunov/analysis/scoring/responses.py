@@ -58,7 +58,7 @@ def objective_errors(task: Task, run: Trajectory) -> list[np.ndarray]:
     card = task.scorecard
     shifted = [rest + run.errors(name) for name, rest in zip(card.signals, card.rest, strict=True)]
     shifts = [
-        (run.target(name) - rest)[-len(own) :] for name, rest, own in zip(card.signals, card.rest, shifted, strict=True)
+        (run.target(name) - rest)[: len(own)] for name, rest, own in zip(card.signals, card.rest, shifted, strict=True)
     ]
     return [np.asarray(errors) for errors in card.errors(shifted, context=RunContext(shifts, first=run.first_signals))]
 

@@ -299,7 +299,7 @@ class RunProgram:
         defined = np.abs(np.sum(sample.x)) < np.inf  # the extremes pass over NaN
         inside = np.logical_and.reduce((lowest >= least) & (highest <= most)) & defined
         after = run._replace(loop=state, u=sample.u, lowest=lowest, highest=highest, kept=run.kept + inside)
-        signals, u = self._about_nominal_equilibrium(after)
+        signals, u = self._process.about_nominal_equilibrium(self._process_of(after), after.u, self._process_of(run))
         context = self._process.context(self._process_of(after), self._process_of(run))
         tally = task.scorecard.update(run.tally, run.kept[0], u, signals, context)
         x_before = self._about_nominal_equilibrium(run)[0][: task.plant.n_states]

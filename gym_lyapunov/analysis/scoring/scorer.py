@@ -18,9 +18,8 @@ from gym_lyapunov.tasks import Task
 
 NO_PARAMETERS = np.zeros((1, 0))
 """The `parameters` of a single, fixed controller."""
-_QUANTISED_LENGTHS = (
-    4  # a loop hunts between the steps of a sensor or an input for ever, so it is watched only this long
-)
+# A loop hunts between the steps of a sensor or an input for ever, so it is watched only for this many runs' lengths.
+_QUANTISED_LENGTHS = 4
 
 
 class Outcomes(NamedTuple):
