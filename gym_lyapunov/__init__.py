@@ -6,6 +6,7 @@ The whole public API is here. It loads neither torch, numba nor matplotlib.
 from gym_lyapunov.analysis.margins import MarginCheck, check_margins
 from gym_lyapunov.analysis.pareto import dominates, pareto_front
 from gym_lyapunov.analysis.scoring import Score, score
+from gym_lyapunov.benchmark import PolicyScore, score_policy
 from gym_lyapunov.controllers import (
     LQG,
     LQR,
@@ -75,6 +76,7 @@ __all__ = [
     "Parametrization",
     "Partition",
     "Plant",
+    "PolicyScore",
     "RuleTable",
     "SatisfactionReward",
     "Score",
@@ -97,6 +99,7 @@ __all__ = [
     "make_env",
     "pareto_front",
     "score",
+    "score_policy",
     "simulate",
     "to_c",
     "to_onnx",

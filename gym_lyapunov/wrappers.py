@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_lyapunov.errors import InputError, NonFiniteError, flag, located, number, positive
+from gym_lyapunov.errors import InputError, NonFiniteError, finite_array, flag, located, number, positive
 from gym_lyapunov.fuzzy import Mamdani
 from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.rewards import LyapunovFuzzy, cartpole_rules, lyapunov_function
@@ -21,6 +21,7 @@ from gym_lyapunov.rewards.satisfaction import band_potentials, earned, payments
 StateFunction = Callable[[Any], Any]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 _PROGRESS = "progress"
+_PAPER_STATES = 2  # the pole's angle and its rate
 
 
 def _state_of(function: StateFunction | None, observation: Any) -> np.ndarray:
@@ -68,7 +69,7 @@ class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
                 origin = np.zeros(int(np.prod(space.shape)))
                 reward(origin, origin, False)
             except InputError as error:
-                remedy = "Give a function as `state` that picks from the observation, or a P or `system` of its size."
+                remedy = "Give a function as `state` that picks from it, or a P, `system` or `spans` of its size."
                 raise InputError(f"{str(error).rstrip('.')}. {remedy}") from None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -184,8 +185,9 @@ class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
         env: The env to wrap. Its own reward moves to `info["env_reward"]`.
         P: A symmetric positive definite matrix of shape (n_states, n_states), for `V = x' P x`.
         V: A function of the state, in place of `P`.
-        system: A `RuleTable`, a `Mamdani` or a scikit-fuzzy `ControlSystem`. The default is the paper's table, on the
-            pole's angle in rad and its rate in rad/s.
+        system: A `RuleTable`, a `Mamdani` or a scikit-fuzzy `ControlSystem`. For two states the default is the paper's
+            table, on the pole's angle in rad and its rate in rad/s. For a `P` of any other size, or with `spans`, it is
+            the mean of that table over each state and its change in a step.
         state: The function from an observation to the state, measured from the equilibrium. By default it is the
             observation itself.
         lyapunov_weight: The factor on R_L, which is 5 where V is within `tolerance`, 1 where V fell, and otherwise 0.
@@ -193,6 +195,8 @@ class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
         tolerance: The value of V up to which the state counts as being at the equilibrium.
         penalty: Replaces the reward on a step that exceeds a limit: one with `info["limit_violation"]` or, without that
             key, one that terminates. Pass None for an env in which terminating is a success.
+        spans: How far either way the fuzzy sets of each state reach. By default, as far as the level set `x' P x = 1`.
+        crossing_steps: The sets of each state's change reach the speed that crosses its span in this many steps.
 
     Raises:
         InputError: Unless exactly one of `P` and `V` is given, or if `P` is not positive definite.
@@ -220,14 +224,41 @@ class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
         fuzzy_weight: float = paper.FUZZY_WEIGHT,
         tolerance: float = paper.TOLERANCE,
         penalty: float | None = paper.PENALTY,
+        spans: ArrayLike | None = None,
+        crossing_steps: float = 10.0,
     ) -> None:
         weights = {"lyapunov_weight": lyapunov_weight, "fuzzy_weight": fuzzy_weight, "tolerance": tolerance}
+        value = lyapunov_function(P, V)
         rules = cartpole_rules() if system is None else _inference(system)
+        reach = _reach(P, spans, positive("crossing_steps", crossing_steps)) if system is None else None
+        if system is not None and spans is not None:
+            raise InputError("give either a fuzzy system, or the spans of the default one")
         gym.utils.RecordConstructorArgs.__init__(
-            self, P=P, V=V, system=system, state=state, penalty=penalty, _disable_deepcopy=True, **weights
+            self,
+            P=P,
+            V=V,
+            system=system,
+            state=state,
+            penalty=penalty,
+            spans=spans,
+            crossing_steps=crossing_steps,
+            _disable_deepcopy=True,
+            **weights,
         )
-        reward = LyapunovFuzzy(lyapunov_function(P, V), rules, penalty=penalty or 0.0, **weights)
+        reward = LyapunovFuzzy(value, rules, penalty=penalty or 0.0, spans=reach, **weights)
         super().__init__(env, reward, state, penalty is not None)
+
+
+def _reach(P: ArrayLike | None, spans: ArrayLike | None, crossing_steps: float) -> np.ndarray | None:
+    """The spans of the fuzzy sets of each state and of its change, or None where the paper's own table serves."""
+    if spans is None:
+        if P is None or len(np.asarray(P)) == _PAPER_STATES:
+            return None
+        spans = np.sqrt(np.diag(np.linalg.inv(np.asarray(P, dtype=np.float64))))
+    checked = finite_array("spans", spans, (np.size(np.array(spans, dtype=object)),))
+    if (checked <= 0).any():
+        raise InputError(f"spans must be positive, not {checked.tolist()}")
+    return np.array([checked, checked / crossing_steps])
 
 
 def _with_progress(space: gym.Space[object], size: int) -> gym.spaces.Box | gym.spaces.Dict:

@@ -9,6 +9,7 @@ from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.callbacks.evaluation import MaxMinEvalCallback, evaluate_objectives
 from sb3_ext.callbacks.monitoring import ControlCallback
+from sb3_ext.callbacks.selection import BestScoreCallback
 from sb3_ext.checkpoints.snapshot import Resumable
 from sb3_ext.convert import load_model, to_controller
 from sb3_ext.envs.vec_env import PlantVecEnv, make_vec_env
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "APLRPPO",
+    "BestScoreCallback",
     "ControlCallback",
     "MaxMinAPG",
     "MaxMinEvalCallback",

@@ -1,7 +1,7 @@
 """Actor-critic policies with one critic for each objective. Stored models name these classes, so they stay put."""
 
 import inspect
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch as th
@@ -10,6 +10,10 @@ from stable_baselines3.common.policies import ActorCriticCnnPolicy, ActorCriticP
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, MlpExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
+
+from gym_lyapunov.controllers import Features
+from gym_lyapunov.envs.batch import wiring_of
+from gym_lyapunov.errors import InputError, require_known
 
 MAX_CATEGORIES = 1024  # the largest number of one-hot features
 _INITIAL_WEIGHT_GAIN = 2.5  # a single hidden layer's initial weights have this standard deviation, over sqrt(inputs)
@@ -86,7 +90,8 @@ class MultiCriticPolicy(ActorCriticPolicy):
         *args: The arguments of SB3's `ActorCriticPolicy`.
         n_objectives: The outputs of the value network: one critic each, on shared hidden layers.
         critic_activation_fn: The value network's activation. None means the actor's.
-        actor_inputs: The actor reads only this many leading features, and the critics all of them. None means all.
+        actor_inputs: The actor reads only this many leading features, and the critics all of them. "sensed" means those
+            that the sensors give on one of this package's envs, without the true state. None means all.
         **kwargs: The keywords of SB3's `ActorCriticPolicy`.
     """
 
@@ -95,7 +100,7 @@ class MultiCriticPolicy(ActorCriticPolicy):
         *args: Any,
         n_objectives: int = 1,
         critic_activation_fn: type[nn.Module] | None = None,
-        actor_inputs: int | None = None,
+        actor_inputs: int | Literal["sensed"] | None = None,
         **kwargs: Any,
     ) -> None:
         self.n_objectives = n_objectives
@@ -105,7 +110,7 @@ class MultiCriticPolicy(ActorCriticPolicy):
 
     def _build_mlp_extractor(self) -> None:
         self.mlp_extractor = towers = _Towers(self.features_dim, self.net_arch, self.activation_fn, self.device)
-        towers.narrow_actor(self.actor_inputs)
+        towers.narrow_actor(self._n_actor_inputs())
         if self.critic_activation_fn is not None:
             for place in range(1, len(towers.value_net), 2):
                 towers.value_net[place] = self.critic_activation_fn()
@@ -119,6 +124,16 @@ class MultiCriticPolicy(ActorCriticPolicy):
             if self.ortho_init:
                 self.init_weights(self.value_net)
             self.optimizer = self.optimizer_class(self.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
+
+    def _n_actor_inputs(self) -> int | None:
+        if not isinstance(self.actor_inputs, str):
+            return self.actor_inputs
+        require_known("actor_inputs", [self.actor_inputs], ["sensed"])
+        if (wiring := wiring_of(self.observation_space)) is None:
+            raise InputError(
+                'actor_inputs="sensed" needs the observation of one of this package\'s envs. Give a number.'
+            )
+        return Features.model_validate(wiring["observer"]).n_sensed
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("n_objectives", "critic_activation_fn", "actor_inputs")}

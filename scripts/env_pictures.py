@@ -1,5 +1,6 @@
-"""Draws the pictures of the manual's env pages, each a frame that the env renders itself."""
+"""Draws the pictures of the manual's env pages, from frames that the env renders itself."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,45 +8,46 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image, ImageOps
 
+from gym_lyapunov import load_task
 from gym_lyapunov.envs.suite import JOBS
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs/envs/images"
 MARGIN = 16  # pixels that are kept below the drawing
 COLOURS = 32
-
-# The seed picks the scenario, and the steps a moment at which the plant is on its way to the target.
-SEED_AND_STEPS = {
-    "motor": (2, 8),
-    "dead-time": (0, 25),
-    "heater": (2, 40),
-    "two-masses": (0, 40),
-    "buck": (0, 3),
-    "reactor": (2, 4),
-    "four-tanks": (0, 20),
-    "cart-pendulum": (0, 25),
-    "lane": (2, 15),
-    "quadrotor": (3, 8),
-}
+FRAMES = 40  # of an animation
+FRAME_MILLISECONDS = 80
+SHOWN_FRACTION = 0.35  # of an episode, within which the tuned controllers have settled
 
 
-def draw(name: str, env_id: str, seed: int, steps: int, **keywords: Any) -> None:
-    """Write the frame after some steps with an action of zero, which leaves any base controller to act alone."""
+def frames(
+    env_id: str, steps: Sequence[int], options: dict[str, object] | None = None, **keywords: Any
+) -> list[Image.Image]:
+    """The frames after these numbers of steps with an action of zero, which leaves any base controller to act alone."""
     env = gym.make(env_id, render_mode="rgb_array", **keywords)
-    env.reset(seed=seed)
-    for _ in range(steps):
+    env.reset(seed=0, options=options)
+    images = []
+    for step in range(max(steps) + 1):
+        if step in steps:
+            images.append(Image.fromarray(np.asarray(env.render())))
         env.step(np.zeros_like(env.action_space.sample()))
-    image = Image.fromarray(np.asarray(env.render()))
-    *_, bottom = ImageOps.invert(image).getbbox() or (image.height,)
-    image = image.crop((0, 0, image.width, min(bottom + MARGIN, image.height)))
-    image.quantize(COLOURS, Image.Quantize.MAXCOVERAGE).save(FOLDER / f"{name}.png", optimize=True)
+    bottom = max((ImageOps.invert(image).getbbox() or (image.height,))[-1] for image in images)
+    box = (0, 0, images[0].width, min(bottom + MARGIN, images[0].height))
+    return [image.crop(box).quantize(COLOURS, Image.Quantize.MAXCOVERAGE) for image in images]
 
 
 def main() -> None:
-    draw("cartpole", "CartPoleLyapunov-v0", 0, 0, start={"angle": 0.4})
-    draw("crane", "OverheadCrane-v0", 0, 0)
-    draw("task", "LyapunovTask-v0", 0, 0, task="crane-tight")
+    stills = {
+        "cartpole": frames("CartPoleLyapunov-v0", [0], start={"angle": 0.4}),
+        "crane": frames("OverheadCrane-v0", [0]),
+        "task": frames("LyapunovTask-v0", [0], task="crane-tight"),
+    }
+    for name, (image,) in stills.items():
+        image.save(FOLDER / f"{name}.png", optimize=True)
     for name, job in JOBS.items():
-        draw(name, f"{job.env}-v0", *SEED_AND_STEPS[name], base="tuned")
+        task = load_task(name)
+        steps = np.linspace(0, SHOWN_FRACTION * task.steps, FRAMES).astype(int).tolist()
+        first, *others = frames(f"{job.env}-v1", steps, {"scenario": next(iter(task.scenarios))}, base="tuned")
+        first.save(FOLDER / f"{name}.gif", save_all=True, append_images=others, duration=FRAME_MILLISECONDS, loop=0)
 
 
 if __name__ == "__main__":

@@ -20,16 +20,20 @@ import torch
 from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_ext
-from gym_lyapunov import Plant, Task, certify, load_controller, load_task, simulate
-from gym_lyapunov.analysis.scoring.scores import score
+from gym_lyapunov import Plant, Task, certify, load_controller, load_task, score, score_policy, simulate
+from gym_lyapunov.analysis.diagnostics.performance_bound import performance_bound
+from gym_lyapunov.benchmark.references import tuned_references
 from gym_lyapunov.controllers import LQR
-from gym_lyapunov.envs.suite import JOBS, tuned_file
+from gym_lyapunov.envs.suite import JOBS, TUNED_FOLDER, reference_files
 from gym_lyapunov.export import to_c
 from gym_lyapunov.files import read_yaml
 from gym_lyapunov.plants import pendulum
 from sb3_ext.workflows.hyperparams import resolved
 
 CONFIGS = Path(str(files("zoo_configs")))
+WIDEST = 16  # times its present `good`, within which a classical controller's measure must lie
+CLASSICAL_SCORE = 0.6  # where the suite's scales put the best classical controller
+LEAST_BAD = 2  # times `good`, so that no scale is narrower than that
 TIMER = """#include <stdio.h>
 #include <time.h>
 #include "c.h"
@@ -66,11 +70,32 @@ def design(names: list[str], seeds: range) -> None:
 
 
 def tuned(names: list[str], seeds: range) -> None:
-    """Write the controller that `base="tuned"` names for each new job: what `design --only pid,lqr` recommends."""
-    for name in names or [job for job in JOBS if not tuned_file(job).exists()]:
-        found = sb3_ext.design(name, only="pid,lqr", proof_budget=0)
-        found.controller.save(tuned_file(name))
-        print(name, found.recommended, found.record.comparison.best.score.min_satisfaction, flush=True)
+    """Write the suite's classical references, for the named jobs or for those that have none. Scores depend on them."""
+    for name in names or [job for job in JOBS if not reference_files(job)]:
+        task = load_task(name)
+        for kind, controller in tuned_references(task).items():
+            controller.save(TUNED_FOLDER / f"{name}.{kind}.json")
+            result = score_policy(f"{JOBS[name].env}-v1", controller)
+            print(name, kind, f"{result.score:.3f} {result.mean:.3f}", result.robust, result.measures, flush=True)
+
+
+def thresholds(names: list[str], seeds: range) -> None:
+    """The factors on each job's present `good` that give its `good` and `bad`, by the rule in docs/suite.md."""
+    for name in names or JOBS:
+        task = load_task(name)
+        # On this scale, a score s means that every measure is within WIDEST (1 - s) times its present `good`.
+        wide = {
+            key: each.model_copy(update={"good": 0.0, "bad": WIDEST * each.good})
+            for key, each in task.objectives.items()
+        }
+        task = task.changed(objectives=wide)
+        scores = [(score(task, controller), controller) for controller in tuned_references(task).values()]
+        best, controller = max(scores, key=lambda pair: pair[0].min_satisfaction)
+        bound = performance_bound(task, controller, best)
+        assert bound is not None
+        good, classical = (WIDEST * (1 - each.min_satisfaction) for each in (bound, best))
+        bad = max(LEAST_BAD * good, good + (classical - good) / (1 - CLASSICAL_SCORE))
+        print(f"{name}: good {good:.3g}, bad {bad:.3g}, classical {classical:.3g}", flush=True)
 
 
 def maxmin(names: list[str], seeds: range) -> None:
@@ -230,7 +255,10 @@ def export(names: list[str], seeds: range) -> None:
 
 
 if __name__ == "__main__":
-    figures = {job.__name__: job for job in (design, tuned, maxmin, crane, plain, backends, zoo, proofs, jobs, export)}
+    figures = {
+        job.__name__: job
+        for job in (design, tuned, thresholds, maxmin, crane, plain, backends, zoo, proofs, jobs, export)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=figures)
     parser.add_argument("names", nargs="*")

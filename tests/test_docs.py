@@ -173,7 +173,7 @@ def test_a_jobs_page_has_its_spec_and_spaces(job):
     page = DOCS / f"envs/{job}.md"
     (spec,) = blocks(page, "yaml")
     assert yaml.safe_load(spec) == yaml.safe_load((SPECS / f"{job}.yaml").read_text())
-    env = gym.make(f"{JOBS[job].env}-v0")
+    env = gym.make(f"{JOBS[job].env}-v1")
     assert f"| Action | {env.action_space.shape[0]} value" in page.read_text()
     assert f"| Observation | {env.observation_space.shape[0]} scaled value" in page.read_text()
 

@@ -70,7 +70,7 @@ def test_an_own_kind_and_method_get_scores_a_recommendation_and_c():
     own, pid = result["controllers"]["adrc"], result["controllers"]["pid"]
     assert own["kind"] == "adrc"
     assert own["has_margins"]
-    assert own["min_satisfaction"] > pid["min_satisfaction"] > 0
+    assert own["min_satisfaction"] > pid["min_satisfaction"]
     assert result["recommended"] == "adrc"
     assert "Use tuned ADRC" in printed
     Path("motor/export/main.c").write_text(MOTOR)

@@ -9,6 +9,7 @@ from support.fuzzy_systems import declared
 
 from gym_lyapunov import InputError
 from gym_lyapunov.fuzzy import Mamdani
+from gym_lyapunov.rewards import cartpole_rules
 from gym_lyapunov.wrappers import FuzzyReward, LyapunovFuzzyReward, LyapunovReward, SatisfactionReward
 
 
@@ -46,4 +47,14 @@ def test_a_missing_task_and_a_table_of_the_wrong_size_are_refused_when_the_env_i
     with pytest.raises(InputError, match="needs its task"):
         gym.make("LyapunovTask-v0")
     with pytest.raises(InputError, match=r"2 inputs.*`state`"):
-        LyapunovFuzzyReward(gym.make("CartPole-v1"), P=np.eye(4))
+        FuzzyReward(gym.make("CartPole-v1"))
+
+
+def test_the_lyapunov_fuzzy_reward_takes_any_number_of_states():
+    spans = np.array([2.4, 3, 0.2, 3])
+    env = LyapunovFuzzyReward(gym.make("CartPole-v1"), P=np.diag(spans**-2.0))
+    before, _ = env.reset(seed=0)
+    after, *_, info = env.step(1)
+    pairs = zip(after, after - before, spans, strict=True)
+    each = [cartpole_rules(span, span / 10)([error, change]) for error, change, span in pairs]
+    assert info["reward_fuzzy"] == pytest.approx(np.mean(each), rel=1e-5)

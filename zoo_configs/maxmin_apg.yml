@@ -15,26 +15,26 @@ LyapunovTask-v0:
   env_kwargs: {task: cartpole-fast}
 
 # The suite, as a correction that keeps the margins of each job's tuned controller.
-MotorPositionMO-v0: &job
+MotorPositionMO-v1: &job
   policy: MlpPolicy
   n_timesteps: 10000000
   env_kwargs: {base: tuned, gate: true, input_error: 0.1, delay_error: 0.2}
-DeadTimeMO-v0: *job
-HeaterMO-v0: *job
-TwoMassesMO-v0: *job
-BuckConverterMO-v0: *job
-StirredReactorMO-v0: *job
-FourTanksMO-v0: *job
-CartPendulumMO-v0: *job
-LaneKeepingMO-v0: *job
-PlanarQuadrotorMO-v0: *job
-MotorPosition-v0: *job
-DeadTime-v0: *job
-Heater-v0: *job
-TwoMasses-v0: *job
-BuckConverter-v0: *job
-StirredReactor-v0: *job
-FourTanks-v0: *job
-CartPendulum-v0: *job
-LaneKeeping-v0: *job
-PlanarQuadrotor-v0: *job
+DeadTimeMO-v1: *job
+HeaterMO-v1: *job
+TwoMassesMO-v1: *job
+BuckConverterMO-v1: *job
+StirredReactorMO-v1: *job
+FourTanksMO-v1: *job
+CartPendulumMO-v1: *job
+LaneKeepingMO-v1: *job
+PlanarQuadrotorMO-v1: *job
+MotorPosition-v1: *job
+DeadTime-v1: *job
+Heater-v1: *job
+TwoMasses-v1: *job
+BuckConverter-v1: *job
+StirredReactor-v1: *job
+FourTanks-v1: *job
+CartPendulum-v1: *job
+LaneKeeping-v1: *job
+PlanarQuadrotor-v1: *job

@@ -21,22 +21,27 @@ LyapunovTask-v0:
   n_timesteps: 600000
   env_kwargs: {task: cartpole-fast}
 
-# The suite, as a correction to each job's tuned controller.
-MotorPositionMO-v0: &job
+# The suite, from scratch. With N steps in a job's horizon, gamma is 1 - 1 / (0.3 N), and an episode has 0.4 N steps.
+MotorPositionMO-v1: &job
   policy: MlpPolicy
-  n_timesteps: 600000
-  n_envs: 16
-  n_steps: 128
-  gamma: 0.98
-  learning_rate: lin_3e-4
-  policy_kwargs: {net_arch: {pi: [24], vf: [64, 64]}, log_std_init: -4}
-  env_kwargs: {base: tuned, gate: true, discount: 0.98, corners: 0.2}
-DeadTimeMO-v0: *job
-HeaterMO-v0: *job
-TwoMassesMO-v0: *job
-BuckConverterMO-v0: *job
-StirredReactorMO-v0: *job
-FourTanksMO-v0: *job
-CartPendulumMO-v0: *job
-LaneKeepingMO-v0: *job
-PlanarQuadrotorMO-v0: *job
+  n_timesteps: 10000000
+  n_envs: 128
+  n_steps: 64
+  batch_size: 1024
+  n_epochs: 4
+  gae_lambda: 0.95
+  ent_coef: 0.005
+  learning_rate: lin_1e-3
+  value_learning_rate: 2.0e-3
+  policy_kwargs: {net_arch: [64, 64], log_std_init: -0.7, actor_inputs: sensed}
+  gamma: 0.9889
+  env_kwargs: &draws {corners: 0.2, wander: true, true_state: true, max_episode_steps: 120}
+DeadTimeMO-v1: {<<: *job, gamma: 0.9917, env_kwargs: {<<: *draws, max_episode_steps: 160}}
+HeaterMO-v1: {<<: *job, gamma: 0.9963, env_kwargs: {<<: *draws, max_episode_steps: 360}}
+TwoMassesMO-v1: {<<: *job, gamma: 0.9972, env_kwargs: {<<: *draws, max_episode_steps: 480}}
+BuckConverterMO-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
+StirredReactorMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+FourTanksMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+CartPendulumMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+LaneKeepingMO-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
+PlanarQuadrotorMO-v1: {<<: *job, gamma: 0.9889, env_kwargs: {<<: *draws, max_episode_steps: 120}}

@@ -27,22 +27,26 @@ OverheadCraneSupervisor-v0:
   <<: *crane
   n_timesteps: 50000
 
-# The suite. One sample of the sensors rarely tells the state, so the policy sees the last few.
-MotorPosition-v0: &job
-  <<: *cartpole
-  n_timesteps: 400000
-  gamma: 0.98
+# The suite, from scratch. With N steps in a job's horizon, gamma is 1 - 1 / (0.3 N), and an episode has 0.4 N steps.
+MotorPosition-v1: &job
+  policy: MlpPolicy
+  n_timesteps: 1000000
+  n_envs: 64
+  n_steps: 64
+  batch_size: 512
+  n_epochs: 4
   gae_lambda: 0.95
+  ent_coef: 0.005
   learning_rate: lin_1e-3
-  policy_kwargs: {log_std_init: -1.5}
-  frame_stack: 4
-  env_kwargs: {discount: 0.98}
-DeadTime-v0: *job
-Heater-v0: *job
-TwoMasses-v0: *job
-BuckConverter-v0: *job
-StirredReactor-v0: *job
-FourTanks-v0: *job
-CartPendulum-v0: *job
-LaneKeeping-v0: *job
-PlanarQuadrotor-v0: *job
+  policy_kwargs: {log_std_init: -0.7}
+  gamma: 0.9889
+  env_kwargs: &draws {corners: 0.2, wander: true, max_episode_steps: 120}
+DeadTime-v1: {<<: *job, gamma: 0.9917, env_kwargs: {<<: *draws, max_episode_steps: 160}}
+Heater-v1: {<<: *job, gamma: 0.9963, env_kwargs: {<<: *draws, max_episode_steps: 360}}
+TwoMasses-v1: {<<: *job, gamma: 0.9972, env_kwargs: {<<: *draws, max_episode_steps: 480}}
+BuckConverter-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
+StirredReactor-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+FourTanks-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+CartPendulum-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+LaneKeeping-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
+PlanarQuadrotor-v1: {<<: *job, gamma: 0.9889, env_kwargs: {<<: *draws, max_episode_steps: 120}}

@@ -24,3 +24,27 @@ OverheadCrane-v0: &crane
 OverheadCraneSupervisor-v0:
   <<: *crane
   n_timesteps: 8000
+
+# The suite, from scratch. With N steps in a job's horizon, gamma is 1 - 1 / (0.3 N), and an episode has 0.4 N steps.
+MotorPosition-v1: &job
+  policy: MlpPolicy
+  n_timesteps: 200000
+  n_envs: 32
+  learning_rate: 1.0e-3
+  learning_starts: 3200
+  buffer_size: 200000
+  batch_size: 256
+  tau: 0.02
+  ent_coef: auto_0.1
+  policy_kwargs: {net_arch: [64, 64]}
+  gamma: 0.9889
+  env_kwargs: &draws {corners: 0.2, wander: true, max_episode_steps: 120}
+DeadTime-v1: {<<: *job, gamma: 0.9917, env_kwargs: {<<: *draws, max_episode_steps: 160}}
+Heater-v1: {<<: *job, gamma: 0.9963, env_kwargs: {<<: *draws, max_episode_steps: 360}}
+TwoMasses-v1: {<<: *job, gamma: 0.9972, env_kwargs: {<<: *draws, max_episode_steps: 480}}
+BuckConverter-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
+StirredReactor-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+FourTanks-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+CartPendulum-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+LaneKeeping-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
+PlanarQuadrotor-v1: {<<: *job, gamma: 0.9889, env_kwargs: {<<: *draws, max_episode_steps: 120}}

@@ -13,9 +13,11 @@ from typer import Argument, Option
 
 from gym_lyapunov.analysis.margins.check import check_margins
 from gym_lyapunov.analysis.scoring.replay import confirmed_score, on_the_continuous_plant
+from gym_lyapunov.benchmark import score_policy
 from gym_lyapunov.cli import display
 from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.controllers.importing import ports_of
+from gym_lyapunov.envs.suite import JOB_IDS
 from gym_lyapunov.envs.task import TASK_ID, make_env
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
@@ -129,16 +131,44 @@ def init(folder: Annotated[Path, Argument(help="A new or empty folder.")]) -> No
     print(f"  gym-lyapunov design {shlex.quote(str(folder / 'spec.yaml'))}")
 
 
+def _evaluate_on_the_suite(env_id: str, files: list[Path], normaliser: str | None) -> None:
+    """Print the scores of any policies on a job of the suite, beside those of its classical controllers."""
+    task = load_task(JOB_IDS[env_id])
+    results = {}
+    for path in files:
+        with located(path):
+            if path.suffix == ".zip":
+                from sb3_ext.workflows.stored_policy import score_file
+
+                results[str(path)] = score_file(env_id, path, False if normaliser == "none" else normaliser)
+            else:
+                results[str(path)] = score_policy(env_id, task.read_controller(path))
+    references = next(iter(results.values())).references
+    display.policy_scores(task, {**results, **{f"tuned {name.upper()}": each for name, each in references.items()}})
+
+
 @app.command()
 def evaluate(
-    spec: Spec,
+    spec: Annotated[
+        str, Argument(help=f"A spec file, a suite id such as Heater-v1, or one of: {', '.join(BUILT_IN)}.")
+    ],
     controllers: Annotated[list[Path], Argument(help="Controllers' JSON files, SB3 models' zips, or ONNX MLPs.")],
     seed: Annotated[int, Option(min=0, help="Picks the points inside the ranges, as in design.")] = 0,
     env: TrainedOn = None,
     normaliser: Normaliser = None,
     plot: Annotated[Path | None, Option(help="An HTML file for the margins, with Bode and Nyquist curves.")] = None,
 ) -> None:
-    """Score saved controllers or SB3 models on the same starts, and give their margins."""
+    """Score saved controllers or SB3 models on the same starts, and give their margins.
+
+    With a suite id, any policy is scored beside the tuned PID and LQR, and tested under input and delay errors.
+    """
+    if spec in JOB_IDS:
+        if seed or env or plot:
+            raise InputError(
+                f"{spec} has fixed cases, and takes no --seed, --env or --plot. Give {JOB_IDS[spec]} for those."
+            )
+        _evaluate_on_the_suite(spec, controllers, normaliser)
+        return
     task = load_task(spec)
     if plot is not None:
         require_replaceable(plot)
@@ -227,7 +257,7 @@ def zoo(context: typer.Context) -> None:
 
 @app.command()
 def study(
-    study: Annotated[str, Argument(help="A study file, or chen2020, kang-bien or suite.")],
+    study: Annotated[str, Argument(help="A study file, or chen2020, kang-bien, suite or rewards.")],
     out: Annotated[
         Path | None, Option(help="The study's folder. Finished runs in it are kept.", show_default="runs/NAME")
     ] = None,

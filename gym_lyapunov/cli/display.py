@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from gym_lyapunov.analysis.margins.check import MarginCheck
-from gym_lyapunov.analysis.scoring.scores import Score
+from gym_lyapunov.analysis.scoring.scores import Measures, Score
+from gym_lyapunov.benchmark import PolicyScore
 from gym_lyapunov.cli.signals import stop_if_signalled
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Entry
@@ -62,6 +63,24 @@ def scores(task: Task, found: Mapping[str, Score], proofs: Mapping[str, Certific
             cells.append("" if proof is None else proof.label)
         rows.append([name, *cells])
     table(header, rows)
+
+
+def policy_scores(task: Task, found: Mapping[str, PolicyScore]) -> None:
+    """Print a table of each policy's scores, its worst measures, and how it fares under input and delay errors.
+
+    Args:
+        task: The task, which gives the objectives and their units.
+        found: The score of each policy, by its name.
+    """
+    rows = []
+    for name, result in found.items():
+        worst = Measures(result.measures, within_limits=not result.exceeded)
+        measures = [wording.measure(task, key, worst) for key in task.objectives]
+        errors = result.under_errors
+        under_errors = "" if errors is None else f"{errors.score:.3f}, {errors.mean:.3f}"
+        robust = "yes" if result.robust else "no"
+        rows.append([name, f"{result.score:.3f}", f"{result.mean:.3f}", *measures, under_errors, robust])
+    table(["policy", "worst", "mean", *task.objectives, "worst, mean under errors", "robust"], rows)
 
 
 def entries(task: Task, found: Mapping[str, Entry]) -> None:

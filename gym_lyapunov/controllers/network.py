@@ -99,12 +99,13 @@ class Normaliser(Strict):
 
 
 class _Memory(NamedTuple):
-    """The memory of a `Network`. One that is not `timed` has only the last part."""
+    """The memory of a `Network`. One that is not `timed` has only the last two parts."""
 
     step: Vector
     u: Vector  # the last input
     held: Vector  # the action
     tally: Vector  # the scorecard's memory
+    filtered: Vector  # the filters' memory
     parts: Vector  # the action map's memory
 
 
@@ -143,6 +144,10 @@ class Network(Controller):
             raise InputError("the observer needs one center for each state, or each other value that it sees")
         if self.features.sees is not None and self.features.scorecard is not None:
             raise InputError("the policy observes its own progress, which no sensor gives. Train with progress=False.")
+        if self.features.filters is not None:
+            self.features.filters.check(self._n_seen, len(self.inputs))
+        if self.action_map.center is not None and len(self.action_map.center) != len(self.inputs):
+            raise InputError("the drive needs one center for each input")
         if (norm := self.normaliser) and not (norm.mean.shape == norm.std.shape == (size,) and norm.std.min() > 0):
             raise InputError(f"the normaliser needs {size} means and positive deviations")
         for index, layer in enumerate(self.layers):
@@ -203,7 +208,8 @@ class Network(Controller):
         if card is not None:
             running = (step > 0) & (step <= card.steps)
             now = now._replace(tally=np.where(running, card.update(now.tally, step - 1, now.u, x), now.tally))
-        features = self.features(self.action_map.seen(self.features, reading, now.parts), step, now.tally)
+        scaled = self.action_map.seen(self.features, reading, now.parts)
+        features = self.features(scaled, step, now.tally, now.filtered)
         if self.normaliser is not None:
             features = self.normaliser(features)
         return np.clip(features, -HUGE, HUGE), self._layout.join(now)
@@ -224,37 +230,38 @@ class Network(Controller):
         if self.hold > 1:
             action = np.where(np.fmod(now.step[0], self.hold) == 0, action, now.held)
         u, parts = self.action_map(self.input_limits, action, reading, now.parts, self.features)
+        filtered = self.features.updated(reading, u, now.filtered)
         if not self.timed:
-            return u, parts
+            return u, np.concatenate([filtered, parts])
         end = self.hold if card is None else self.hold + card.steps + 1
         # The count wraps around by whole holds, so that it stays exact in float32.
         step = np.where(now.step + 1 < end, now.step + 1, now.step + 1 - self.hold)
-        return u, self._layout.join(_Memory(step, u, action, now.tally, parts))
+        return u, self._layout.join(_Memory(step, u, action, now.tally, filtered, parts))
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         features, memory = self.sense(reading, memory)
         return self.act(reading, memory, self.action(features))
 
     def _initial(self, reading: Vector) -> Vector:
-        return self._first_memory(reading, self.action_map.initial(reading))
+        return self._first_memory(reading, self.features.initial(reading), self.action_map.initial(reading))
 
     def _take_over(self, reading: Vector, u: Vector) -> Vector:
-        return self._first_memory(reading, self.action_map.take_over(reading, u))
+        return self._first_memory(reading, self.features.take_over(reading, u), self.action_map.take_over(reading, u))
 
-    def _first_memory(self, reading: Vector, parts: Vector) -> Vector:
+    def _first_memory(self, reading: Vector, filtered: Vector, parts: Vector) -> Vector:
         card = self.features.scorecard
         zeros = self._layout.split(np.zeros(self._layout.size))
         tally = NO_MEMORY if card is None else card.open(reading[: len(self.states)])
-        return array(self._layout.join(zeros._replace(tally=tally, parts=parts)))
+        return array(self._layout.join(zeros._replace(tally=tally, filtered=filtered, parts=parts)))
 
     @property
     def _layout(self) -> Layout[_Memory]:
         card = self.features.scorecard
-        parts = self.action_map.n_memory
+        always = {"filtered": self.features.n_memory, "parts": self.action_map.n_memory}
         if not self.timed:
-            return Layout(_Memory, step=0, u=0, held=0, tally=0, parts=parts)
+            return Layout(_Memory, step=0, u=0, held=0, tally=0, **always)
         tally = 0 if card is None else card.n_memory
-        return Layout(_Memory, step=1, u=len(self.inputs), held=len(self.layers[-1].bias), tally=tally, parts=parts)
+        return Layout(_Memory, step=1, u=len(self.inputs), held=len(self.layers[-1].bias), tally=tally, **always)
 
     def widened(self, fraction: float) -> Self:
         """Widen the limits of a correction or a blend. A network that drives the inputs directly stays as it is."""

@@ -10,21 +10,22 @@ import numpy as np
 from pydantic import model_validator
 
 from gym_lyapunov.controllers.base import NO_MEMORY, Controller
+from gym_lyapunov.controllers.filter_bank import FilterBank
 from gym_lyapunov.controllers.fuzzy import blend
 from gym_lyapunov.controllers.parts import initial_memory, run_parts, transfer_memory
 from gym_lyapunov.controllers.storage import Part
 from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives import Scorecard
-from gym_lyapunov.schema import Number, Numbers, Strict
+from gym_lyapunov.schema import Number, Numbers, Positive, Strict, stored_unless
 from gym_lyapunov.symbolic import Value, Vector, array
 
 
 class Features(Strict):
     """What a policy observes: `(its signals - center) / scale`.
 
-    With a scorecard, the observation goes on with the elapsed fraction of the horizon, and the satisfaction that each
-    objective can still reach.
+    The observation goes on with the outputs of any filters. With a scorecard, it ends with the elapsed fraction of the
+    horizon, and the satisfaction that each objective can still reach.
 
     Attributes:
         center: The value of each signal that is observed as 0.
@@ -32,6 +33,8 @@ class Features(Strict):
         scorecard: The objectives whose progress it observes, if any.
         sees: The signals. None stands for the state, `sensors` for the measurements and the set-points, and `estimate`
             for the `Controller.estimate` of the controller that it corrects.
+        filters: The bank of filters that is its memory, if it has one.
+        bound: The size to which each entry is clipped, if any.
 
     Example:
         >>> import numpy as np
@@ -45,11 +48,15 @@ class Features(Strict):
     scale: Numbers
     scorecard: Scorecard | None = None
     sees: Literal["sensors", "estimate"] | None = None
+    filters: FilterBank | None = stored_unless(None)
+    bound: Positive | None = stored_unless(None)
 
     @model_validator(mode="after")
     def _positive(self) -> Self:
         if self.center.ndim != 1 or self.scale.shape != self.center.shape or (self.scale <= 0).any():
             raise InputError("center and scale need one value for each state, and scales must be positive")
+        if self.filters is not None and self.sees != "sensors":
+            raise InputError("only features that see the sensors can have filters")
         return self
 
     @classmethod
@@ -68,10 +75,56 @@ class Features(Strict):
     @property
     def size(self) -> int:
         """The number of entries in the observation."""
-        return len(self.center) + (0 if self.scorecard is None else 1 + len(self.scorecard.objectives))
+        return self.n_sensed + (0 if self.scorecard is None else 1 + len(self.scorecard.objectives))
+
+    @property
+    def n_sensed(self) -> int:
+        """The number of leading entries that follow from the sensors alone, which are all but the scorecard's."""
+        return len(self.center) + (0 if self.filters is None else self.filters.size)
+
+    @property
+    def n_memory(self) -> int:
+        """The number of entries in the filters' memory."""
+        return 0 if self.filters is None else self.filters.n_memory
+
+    def initial(self, reading: Vector) -> Vector:
+        """Compute the filters' memory after a reset.
+
+        Args:
+            reading: The first measurements, and then the set-points.
+
+        Returns:
+            The memory of a loop that has stood there, with the inputs at their nominal equilibrium.
+        """
+        return NO_MEMORY if self.filters is None else self.take_over(reading, self.filters.input_center)
+
+    def take_over(self, reading: Vector, u: Vector) -> Vector:
+        """Compute the filters' memory in steady operation.
+
+        Args:
+            reading: The present measurements, and then the set-points.
+            u: The input that has acted so far.
+
+        Returns:
+            The memory, of shape (n_memory,).
+        """
+        return NO_MEMORY if self.filters is None else self.filters.at_rest(reading - self.center, u)
+
+    def updated(self, reading: Vector, u: Vector, memory: Vector) -> Vector:
+        """Advance the filters by one sample.
+
+        Args:
+            reading: The measurements, and then the set-points.
+            u: The input that is commanded in this sample.
+            memory: The filters' memory from the sample before.
+
+        Returns:
+            Their next memory.
+        """
+        return memory if self.filters is None else self.filters.updated(reading - self.center, u, memory)
 
     def scaled(self, reading: Vector, parts: Sequence[Controller], memory: Vector) -> Vector:
-        """Compute the scaled signals: the observation without the scorecard's entries.
+        """Compute the scaled signals: the observation without the entries of the filters and the scorecard.
 
         Args:
             reading: The measurements, and then the set-points.
@@ -90,11 +143,18 @@ class Features(Strict):
             seen = seen - equilibrium_shift
         return (seen - self.center) / self.scale
 
-    def __call__(self, scaled: Vector, step: Value = 0, tally: Vector = NO_MEMORY) -> Vector:
-        """The observation after `step` steps, where `tally` is the scorecard's memory."""
+    def __call__(
+        self, scaled: Vector, step: Value = 0, tally: Vector = NO_MEMORY, filtered: Vector = NO_MEMORY
+    ) -> Vector:
+        """The observation after `step` steps, where `tally` is the scorecard's memory and `filtered` the filters'."""
+        sensed = scaled
+        if self.filters is not None:
+            sensed = array([*scaled, *self.filters.outputs(scaled * self.scale, filtered)])
+        if self.bound is not None:
+            sensed = np.clip(sensed, -self.bound, self.bound)
         if self.scorecard is None:
-            return scaled
-        return array([*scaled, np.minimum(step / self.scorecard.steps, 1.0), *self.scorecard.reachable(tally)])
+            return sensed
+        return array([*sensed, np.minimum(step / self.scorecard.steps, 1.0), *self.scorecard.reachable(tally)])
 
 
 class ActionMap(Strict):
@@ -102,7 +162,8 @@ class ActionMap(Strict):
 
     There are three modes:
 
-    - `direct`: the action spans the input range.
+    - `direct`: the action spans the input range. With a `center`, 0 gives that input, and 1 is as far as the further
+      limit. The nearer one saturates, since a separate slope for each side would put a kink at the equilibrium.
     - `correct`: it adds up to the whole input range to the input of one controller, so it can overrule that.
     - `blend`: it weighs two controllers, with `w = (a + 1) / 2` on the first.
 
@@ -115,6 +176,7 @@ class ActionMap(Strict):
             of the weighted features. It and its derivative vanish at the equilibrium, so the linearised loop is that of
             the corrected controller.
         trained_range: If given, a correction acts only within it.
+        center: The input that a direct action of 0 gives. None stands for the middle of the range.
 
     Example:
         >>> import numpy as np
@@ -129,11 +191,14 @@ class ActionMap(Strict):
     parts: tuple[Part, ...] = ()
     gate: tuple[Number, ...] | None = None
     trained_range: TrainedRange | None = None
+    center: tuple[Number, ...] | None = stored_unless(None)
 
     @model_validator(mode="after")
     def _enough_parts(self) -> Self:
         if len(self.parts) != (needed := ("direct", "correct", "blend").index(self.mode)):
             raise InputError(f"mode {self.mode} takes {needed} controllers, not {len(self.parts)}")
+        if self.center is not None and self.mode != "direct":
+            raise InputError("only a direct action can have a center")
         if self.trained_range is not None:
             if self.mode != "correct":
                 raise InputError("only a correction can have a trained range")
@@ -217,6 +282,8 @@ class ActionMap(Strict):
         low, high = limits
         if self.mode != "direct":
             return np.zeros(self.n_actions(len(low)))
+        if self.center is not None:
+            return np.asarray((rest_input - self.center) / reach(limits, self.center))
         action: np.ndarray = (2 * rest_input - high - low) / (high - low)
         return action
 
@@ -237,6 +304,8 @@ class ActionMap(Strict):
         """
         low, high = limits
         action = np.clip(action, -1.0, 1.0)
+        if self.center is not None:
+            return np.clip(np.array(self.center) + reach(limits, self.center) * action, low, high), memory
         if self.mode == "direct":
             return (high + low) / 2 + (high - low) / 2 * action, memory
         if self.gate is not None:
@@ -252,6 +321,19 @@ class ActionMap(Strict):
             return np.clip(u, low, high), np.concatenate([memory, wait])
         inputs, memory = run_parts(self.parts, reading, memory)
         return np.clip(blend(blend_weights(action[0]), inputs), low, high), memory
+
+
+def reach(limits: np.ndarray, center: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Measure how far each input can move from a value.
+
+    Args:
+        limits: The inputs' rows (low, high), of shape (2, n_inputs).
+        center: The value, of shape (n_inputs,).
+
+    Returns:
+        The distance to the further limit of each input.
+    """
+    return np.asarray(np.abs(limits - center).max(axis=0))
 
 
 def blend_weights(action: Value) -> Vector:

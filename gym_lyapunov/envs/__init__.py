@@ -9,7 +9,7 @@ from gym_lyapunov.envs.cartpole import EPISODE_STEPS, CartPoleLyapunovEnv, CartP
 from gym_lyapunov.envs.crane import OverheadCraneEnv, crane_subcontrollers
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.envs.suite import JOBS, JobEnv
-from gym_lyapunov.envs.task import TASK_ID, TaskEnv, make_env
+from gym_lyapunov.envs.task import LEARNABLE, LEARNABLE_TASK_ID, TASK_ID, TaskEnv, make_env
 from gym_lyapunov.envs.vector import PlantVectorEnv
 
 __all__ = ["PlantEnv", "PlantVectorEnv", "crane_subcontrollers", "is_ours", "make_env"]
@@ -31,17 +31,22 @@ _register("CartPoleThreshold-v0", CartPoleThresholdEnv, "cartpole_threshold", ma
 _register("OverheadCrane-v0", OverheadCraneEnv, "crane")
 _register("OverheadCraneMO-v0", OverheadCraneEnv, "crane", kwargs={"vector": True}, disable_env_checker=True)
 _register("OverheadCraneSupervisor-v0", OverheadCraneEnv, "crane", kwargs={"control": "supervisor"})
+_register("OverheadCraneTight-v0", TaskEnv, "task", kwargs={"task": "crane-tight"})
+_register(
+    "OverheadCraneTightMO-v0", TaskEnv, "task", kwargs={"task": "crane-tight", "vector": True}, disable_env_checker=True
+)
 _register(TASK_ID, TaskEnv, "task")
+_register(LEARNABLE_TASK_ID, TaskEnv, "task", kwargs=LEARNABLE)
 for _name, _job in JOBS.items():
-    _register(f"{_job.env}-v0", JobEnv, "job", kwargs={"job": _name})
-    _register(f"{_job.env}MO-v0", JobEnv, "job", kwargs={"job": _name, "vector": True}, disable_env_checker=True)
+    _register(f"{_job.env}-v1", JobEnv, "job", kwargs={"job": _name})
+    _register(f"{_job.env}MO-v1", JobEnv, "job", kwargs={"job": _name, "vector": True}, disable_env_checker=True)
 
 
 def is_ours(env_id: str) -> bool:
     """Tell this package's envs from others.
 
     Args:
-        env_id: A Gymnasium id, such as `Heater-v0`.
+        env_id: A Gymnasium id, such as `Heater-v1`.
 
     Returns:
         Whether it is registered with an entry point in this package.

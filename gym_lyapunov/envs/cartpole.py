@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 from gym_lyapunov.controllers import Features
 from gym_lyapunov.envs import scenes
 from gym_lyapunov.envs.keywords import Noise, Setup, Starts, set_up
-from gym_lyapunov.envs.model import EnvModel, StepReward
+from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.envs.papers import CARTPOLE
+from gym_lyapunov.envs.reward_kinds import StepReward
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import number, positive
 from gym_lyapunov.objectives import Scorecard

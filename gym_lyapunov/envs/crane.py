@@ -7,8 +7,9 @@ import numpy as np
 from gym_lyapunov.controllers import ActionMap, Controller, Features, Fuzzy, load_controller
 from gym_lyapunov.envs import scenes
 from gym_lyapunov.envs.keywords import Noise, Starts, set_up
-from gym_lyapunov.envs.model import EnvModel, ObjectiveReward
+from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.envs.papers import CRANE
+from gym_lyapunov.envs.reward_kinds import ObjectiveReward
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, flag, number, positive, require_known
 from gym_lyapunov.files import PathLike

@@ -5,14 +5,18 @@ from collections.abc import Callable
 import numpy as np
 
 from gym_lyapunov.controllers import Controller, Features
+from gym_lyapunov.controllers.filter_bank import FilterBank, FilteredSensor
 from gym_lyapunov.controllers.trained_range import TrainedRange
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.objectives import Scorecard
+from gym_lyapunov.objectives.kind import LEAST_TOLERANCE
 from gym_lyapunov.symbolic import Vector, trace
 from gym_lyapunov.symbolic.repetition import record
 from gym_lyapunov.tasks import Task
 
 START_SLACK = 0.01  # of each signal's scale: a start this near to one of the spec's counts as that
+_N_FILTERS = 4
+_LONGEST_FILTER = 0.1  # of the horizon, which is about the time that a good loop takes to settle
 _GATE_SIZE = 0.05  # the scaled error at which half of a correction acts
 _UNMOVED = 1e-6  # a scaled feature that stays within this at every operating point counts as zero there
 _ROUNDING = 1e-6  # of a set-point or a measured parameter, which an export may hold in float32
@@ -20,19 +24,20 @@ _NOISE_REACH = 6  # standard deviations, which a sensor's noise is taken never t
 _NOTHING = 1e-9  # a value that never exceeds this is rounding, and gets a scale of 1
 
 
-def features_of(task: Task, base: Controller | None, card: Scorecard | None) -> Features:
+def features_of(task: Task, base: Controller | None, card: Scorecard | None, memory: bool = False) -> Features:
     """Choose what a policy observes, and how that is scaled.
 
     Args:
         task: The task.
         base: The controller that the policy corrects, if any.
         card: The objectives whose progress is observed too, or None for no progress.
+        memory: Whether the policy gets a bank of filters on the sensors, in an ideal loop too. It cannot have a `base`.
 
     Returns:
         Features on the state in an ideal loop. In any other they are on the estimate of `base` or, without one, on the
         sensors and set-points.
     """
-    if task.ideal:
+    if task.ideal and not memory:
         return Features(center=task.operating_point.x, scale=task.scaling.x, scorecard=card)
     if base is not None:
         sizes = _estimate_scale(task, base)
@@ -42,7 +47,42 @@ def features_of(task: Task, base: Controller | None, card: Scorecard | None) -> 
     spans = np.abs(task.corner_points.params - task.plant.parameter_values(task.varied)).max(axis=0)
     scales |= {name: span for name, span in zip(task.varied, spans, strict=True) if span}
     scale = [scales.get(name, 1.0) for name in (*interface.measured, *interface.targets)]
-    return Features(center=interface.rest_reading, scale=np.array(scale), scorecard=card, sees="sensors")
+    filters = filter_bank(task) if memory else None
+    center = interface.rest_reading
+    return Features(center=center, scale=np.array(scale), scorecard=card, sees="sensors", filters=filters)
+
+
+def filter_bank(task: Task) -> FilterBank:
+    """Choose the filters that are a policy's memory.
+
+    Args:
+        task: The task.
+
+    Returns:
+        Filters on every input and every measured state or output, from one sample to a tenth of the horizon.
+    """
+    interface = task.frame
+    set_points = {name: len(interface.measured) + place for place, name in enumerate(interface.targets)}
+    sensors = []
+    for place in interface.signal_places:
+        name = interface.measured[place]
+        bands = [each.band for each in task.objectives.values() if each.signal == name and each.band and each.is_plain]
+        tolerance = min(bands, default=LEAST_TOLERANCE * task.scales[name])
+        sensors.append(
+            FilteredSensor(
+                place=place,
+                target=set_points.get(name),
+                tolerance=tolerance,
+                integrated=name in task.regulated and name in task.held,  # or no input could bring it to rest
+                wraps=name in task.wrap,
+            )
+        )
+    return FilterBank(
+        sensors=tuple(sensors),
+        time_constants=tuple(np.geomspace(1, max(_LONGEST_FILTER * task.steps, _N_FILTERS), _N_FILTERS)),
+        input_center=task.operating_point.u,
+        input_scale=task.scaling.u,
+    )
 
 
 def gate_of(task: Task, base: Controller, features: Features) -> tuple[float, ...]:

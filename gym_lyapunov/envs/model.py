@@ -1,9 +1,9 @@
 """An env as two traced functions. The single env, the vector envs and the compiled rollout all run these."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, NotRequired, TypedDict, cast
+from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -11,94 +11,43 @@ import numpy as np
 from gym_lyapunov.arrays import stretched
 from gym_lyapunov.controllers import ActionMap, ControllerInterface, Features, frame
 from gym_lyapunov.controllers.parts import shared_interface
+from gym_lyapunov.envs.reward_kinds import DenseReward, ObjectiveReward, StepReward
+from gym_lyapunov.envs.stored_wiring import Wiring, wiring_for
 from gym_lyapunov.errors import InputError, count
-from gym_lyapunov.files import JsonObject, digest
+from gym_lyapunov.files import digest
 from gym_lyapunov.loop import LoopSetup, Perturbation, Process
 from gym_lyapunov.loop.cases import NO_SCENARIO, Case, ResolvedCase
 from gym_lyapunov.loop.closed_loop import first_memory
 from gym_lyapunov.loop.setup import UNPERTURBED
 from gym_lyapunov.objectives import Scorecard
-from gym_lyapunov.objectives.scorecard import RunContext
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.mismatch import Mismatch
-from gym_lyapunov.rewards.lyapunov import StepTerms, Terms
+from gym_lyapunov.plants.output_limits import can_be_passed
+from gym_lyapunov.rewards.dense import Transition, caution
+from gym_lyapunov.rewards.lyapunov import PENALTY, Terms
 from gym_lyapunov.rewards.satisfaction import earned, payments
-from gym_lyapunov.symbolic import Layout, Traced, Value, Vector, array, trace
+from gym_lyapunov.symbolic import HUGE, TINY, Layout, Traced, Value, Vector, array, trace
+from gym_lyapunov.tasks.case_set import CaseSet
 from gym_lyapunov.trim import OperatingPoint
 
 MAX_HOLD = 200  # plant steps for one action
 _OVERFLOW = 1e30  # an observation of such a state would not fit float32
 
 
-class Wiring(TypedDict):
-    """The stored fields of the `Network` that runs a policy, except for its layers. Stored models keep it.
-
-    Attributes:
-        states: The names of the plant's states.
-        inputs: The names of its inputs.
-        dt: The sampling time in seconds.
-        input_limits: The lower and the upper limits of the inputs.
-        rest_state: The state at the nominal equilibrium.
-        rest_input: The input at the nominal equilibrium.
-        sensors: The names of the measured signals, if those are not the states.
-        feedforward: The stored feedforward, if the controller has one.
-        first_targets: The set-points after a reset, if those are not the nominal ones.
-        safe_input: What each input is given on a reading that is not finite, if the controller stores that.
-        resolution: The step between each input's levels, if any has levels.
-        wrap: The names of the measurements and set-points that are angles, if there are any.
-        observer: The stored `Features`.
-        drive: The stored `ActionMap`.
-        hold: The number of plant steps for which one action is held.
-    """
-
-    states: list[str]
-    inputs: list[str]
-    dt: float
-    input_limits: list[list[float]]
-    rest_state: list[float]
-    rest_input: list[float]
-    sensors: NotRequired[list[str]]
-    feedforward: NotRequired[JsonObject]
-    first_targets: NotRequired[list[float]]
-    safe_input: NotRequired[list[float | None]]
-    resolution: NotRequired[list[float]]
-    wrap: NotRequired[list[str]]
-    observer: JsonObject
-    drive: JsonObject
-    hold: int
-
-
-def wiring_for(interface: ControllerInterface, features: Features, action_map: ActionMap, hold: int) -> Wiring:
-    """Collect what a policy needs to become a controller.
-
-    Args:
-        interface: The signals, limits and equilibrium of that controller.
-        features: How a reading becomes an observation.
-        action_map: How an action becomes the plant's inputs.
-        hold: The number of plant steps for which one action is held.
-
-    Returns:
-        The wiring, as data for JSON.
-    """
-    parts = (interface, features, action_map)
-    fields, observer, drive = (part.model_dump(mode="json", exclude_none=True) for part in parts)
-    return cast(Wiring, {**fields, "observer": observer, "drive": drive, "hold": hold})
-
-
-class _Parts(NamedTuple):
-    """The controllers that an action corrects or blends, as one reader of the process."""
+class _Reader(NamedTuple):
+    """A part of the wiring that has memory, as a reader of the process."""
 
     measured: tuple[str, ...]
     nominal_targets: Mapping[str, float]
-    action_map: ActionMap
+    part: ActionMap | Features
 
     def initial(self, reading: Vector) -> Vector:
-        """The controllers' memory at the start of a run."""
-        return self.action_map.initial(reading)
+        """Its memory at the start of a run."""
+        return self.part.initial(reading)
 
     def take_over(self, reading: Vector, u: Vector) -> Vector:
-        """The controllers' memory for a bumpless transfer from the input u."""
-        return self.action_map.take_over(reading, u)
+        """Its memory for a bumpless transfer from the input u."""
+        return self.part.take_over(reading, u)
 
 
 class Episode(NamedTuple):
@@ -113,6 +62,8 @@ class Episode(NamedTuple):
         levels: What each objective has paid so far, unshaped and then shaped. Empty under a `StepReward`.
         observed_tally: The scorecard's memory with errors taken from the nominal equilibrium, since a controller does
             not know the parameters. Empty where `tally` serves for the observation.
+        filtered: The memory of the features' filters, if they have any.
+        last_input: The input of the step before. Empty except under a `DenseReward`.
     """
 
     process: Vector
@@ -122,33 +73,8 @@ class Episode(NamedTuple):
     judged: Vector
     levels: Vector
     observed_tally: Vector
-
-
-@dataclass(frozen=True)
-class StepReward:
-    """A reward that depends on one step alone. The episode terminates only past a limit.
-
-    Attributes:
-        terms: The function `(x, next x, violated) -> terms`.
-    """
-
-    terms: StepTerms
-
-
-@dataclass(frozen=True)
-class ObjectiveReward:
-    """The satisfaction reward, with potential-based shaping. The episode ends with the scorecard's last step.
-
-    Attributes:
-        potentials: Gives each objective's potential from the states and outputs, and the run's context.
-        scalar: Whether the reward is one number, or else one for each objective.
-        discount: If given, the shaping is the running cost that is worth the same to a learner with this discount
-            factor. Its critics are smoother, but the shaping no longer cancels from the undiscounted return.
-    """
-
-    potentials: Callable[[Vector, RunContext], Vector]
-    scalar: bool = True
-    discount: float | None = None
+    filtered: Vector
+    last_input: Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,8 +90,8 @@ class EnvModel:
         reward: What each step pays, and when the episode ends.
         action_map: How an action becomes the plant's inputs. By default, it spans their limits.
         loop_setup: The sensors and the layout of a case. By default, every state is measured and a case is its start.
-        judged: Which objectives count on which box, of shape (n_boxes, n_objectives). One that does not count is paid
-            in full. By default, all count.
+        judged: Which objectives count on which box, of shape (n_boxes, n_objectives). One that does not count has a
+            satisfaction of 1. By default, all count.
         hold: The number of plant steps for which one action is held, up to `MAX_HOLD`.
         corners: The fraction of draws, for each range, that land on one of its ends.
         frame: The interface of the controller that the policy becomes, if it reads more than the state.
@@ -173,13 +99,17 @@ class EnvModel:
         perturbation: An input bias, noise or delay beyond those of the spec. By default there is none.
         input_error: Each episode draws a gain on each input, within this fraction of 1.
         delay_error: Each episode draws each dead time within this fraction of its nominal value.
+        true_state: Whether the observation ends with what no controller knows: the true errors of the states, and then
+            how far the inputs at the episode's equilibrium lie from the nominal ones. Both are scaled.
+        case_set: The cases of a task, whose boxes are the first of `boxes`. A reset can then pick a scenario, and
+            `info` has each step's `cost` and the last one's `score`.
     """
 
     plant: Plant
     card: Scorecard
     boxes: np.ndarray
     features: Features
-    reward: StepReward | ObjectiveReward
+    reward: StepReward | ObjectiveReward | DenseReward
     action_map: ActionMap = field(default_factory=ActionMap)
     loop_setup: LoopSetup | None = None
     judged: np.ndarray | None = None
@@ -190,6 +120,8 @@ class EnvModel:
     perturbation: Perturbation = UNPERTURBED
     input_error: float = 0.0
     delay_error: float = 0.0
+    true_state: bool = False
+    case_set: CaseSet | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hold", count("hold", self.hold, 1, MAX_HOLD))
@@ -222,6 +154,11 @@ class EnvModel:
         return self.action_map.n_actions(self.plant.n_inputs)
 
     @property
+    def n_observations(self) -> int:
+        """The number of entries in an observation."""
+        return self.features.size + self.true_state * len(self.plant.signals)
+
+    @property
     def action_at_rest(self) -> np.ndarray:
         """The action that holds the plant at its nominal equilibrium."""
         return self.action_map.at_rest(self.plant.input_limits, self.operating_point.u)
@@ -234,7 +171,7 @@ class EnvModel:
     @property
     def vector_valued(self) -> bool:
         """Whether the reward has an entry for each objective."""
-        return isinstance(self.reward, ObjectiveReward) and not self.reward.scalar
+        return not (isinstance(self.reward, StepReward) or self.reward.scalar)
 
     @cached_property
     def digest(self) -> str:
@@ -305,7 +242,7 @@ class EnvModel:
     @cached_property
     def layout(self) -> Layout[Episode]:
         """The positions of an `Episode`'s parts in the flat memory."""
-        n_paid = len(self.card.objectives) if isinstance(self.reward, ObjectiveReward) else 0
+        n_paid = 0 if isinstance(self.reward, StepReward) else len(self.card.objectives)
         return Layout(
             Episode,
             process=self.process.layout.size,
@@ -315,6 +252,8 @@ class EnvModel:
             judged=n_paid,
             levels=2 * n_paid,
             observed_tally=self.card.n_memory if self._observes_another_tally else 0,
+            filtered=self.features.n_memory,
+            last_input=self.plant.n_inputs if isinstance(self.reward, DenseReward) else 0,
         )
 
     @cached_property
@@ -326,8 +265,8 @@ class EnvModel:
         return own.model_copy(update={name: shared[name] for name in ("sensors", "feedforward", "first_targets")})
 
     @cached_property
-    def _parts(self) -> _Parts:
-        return _Parts(self._frame.measured, self._frame.nominal_targets, self.action_map)
+    def _parts(self) -> _Reader:
+        return _Reader(self._frame.measured, self._frame.nominal_targets, self.action_map)
 
     @property
     def _observes_another_tally(self) -> bool:
@@ -357,11 +296,20 @@ class EnvModel:
             episode: The episode's memory.
 
         Returns:
-            The observation, of shape (features.size,).
+            The observation, of shape (n_observations,).
         """
         tally = episode.observed_tally if self._observes_another_tally else episode.tally
         scaled = self.action_map.seen(self.features, self._reading(episode), episode.parts)
-        return self.features(scaled, episode.step[0], tally)
+        observation = self.features(scaled, episode.step[0], tally, episode.filtered)
+        if not self.true_state:
+            return observation
+        point = self.operating_point
+        errors = (self.states_and_outputs(episode)[: len(point.x)] - point.x) / self.scale
+        shift = self.process.shift(episode.process)
+        input_shift = np.zeros(len(point.u)) if shift is None else shift[-len(point.u) :]
+        truth = array([*errors, *(2 * input_shift / np.ptp(self.plant.input_limits, axis=0))])
+        bound = self.features.bound
+        return array([*observation, *(truth if bound is None else np.clip(truth, -bound, bound))])
 
     def _outputs(self, episode: Episode) -> dict[str, Vector]:
         return {"memory": self.layout.join(episode), "obs": self.observation(episode)}
@@ -374,17 +322,38 @@ class EnvModel:
         chosen = np.floor(uniforms[0] * len(self.boxes)) == np.arange(len(self.boxes))
         low = chosen @ self.boxes[:, 0]
         high = chosen @ self.boxes[:, 1]
-        case_draws, error_draws = np.split(stretched(uniforms[1:], self.corners), [len(low)])
-        drawn = self.process.case_layout.split(low + (high - low) * case_draws)
-        case = self._unless_given(drawn, state, given[0])
-        errors = self.largest_errors * (2 * error_draws - 1)
-        if self.plant.method == "discrete":  # its dead times are whole samples
-            errors[self.plant.n_inputs :] = np.floor(errors[self.plant.n_inputs :] + 0.5)
+        drawn, errors = self._drawn(uniforms, low, high)
+        case = self._unless_given(self.process.case_layout.split(drawn), state, given[0])
         judged = np.ones(len(self.card.objectives))
         if self.judged is not None:
             judged = np.where(given[0], 1.0, chosen @ self.judged)
         resolved = self.process.case_layout.resolve(case)._replace(off=np.zeros(1))  # no box is a power-on
         return self._begin_at(resolved, errors, judged)
+
+    def _drawn(self, uniforms: Vector, low: Vector, high: Vector) -> tuple[Vector, Vector]:
+        """The case between `low` and `high`, and the model errors, that a start's uniform numbers stand for."""
+        case_draws, error_draws = np.split(stretched(uniforms[1:], self.corners), [len(low)])
+        errors = self.largest_errors * (2 * error_draws - 1)
+        if self.plant.method == "discrete":  # its dead times are whole samples
+            errors[self.plant.n_inputs :] = np.floor(errors[self.plant.n_inputs :] + 0.5)
+        return low + (high - low) * case_draws, errors
+
+    def begin_within(self, uniforms: np.ndarray, boxes: np.ndarray, judged: np.ndarray) -> dict[str, np.ndarray]:
+        """Begin episodes as `begin` does, but within other boxes of cases.
+
+        Args:
+            uniforms: Of shape (n_starts, n_draws).
+            boxes: Of shape (n_boxes, 2, the size of a case). Each is equally likely.
+            judged: Which objectives count on which box, of shape (n_boxes, n_objectives).
+
+        Returns:
+            The `memory` and the `obs`, with a row for each start.
+        """
+        chosen = (uniforms[:, 0] * len(boxes)).astype(int)
+        cases, errors = zip(
+            *(self._drawn(row, *box) for row, box in zip(uniforms, boxes[chosen], strict=True)), strict=True
+        )
+        return self.begin_at.named(np.array(cases), np.array(errors), judged[chosen].astype(np.float64))
 
     def _begin_at(self, resolved: ResolvedCase, errors: Vector, judged: Vector) -> dict[str, Vector]:
         process = self.process
@@ -392,6 +361,10 @@ class EnvModel:
         beginning = process.begin(resolved, self.operating_point.u, errors)
         parts = first_memory(process, beginning, self._parts)
         episode = blank._replace(process=beginning.state, parts=parts, judged=judged[: len(blank.judged)])
+        if self.features.n_memory:
+            filtered = first_memory(process, beginning, self._parts._replace(part=self.features))
+            episode = episode._replace(filtered=filtered)
+        episode = episode._replace(last_input=beginning.u[: len(blank.last_input)])
         if self._observes_another_tally:
             episode = episode._replace(observed_tally=self.card.open(self._x(episode)))
         signals, earlier_input = process.about_nominal_equilibrium(beginning.state, beginning.u)
@@ -441,15 +414,24 @@ class EnvModel:
         for _ in range(self.hold - 1):
             stopped = np.logical_or(after["violated"], self._over(self.layout.split(after["memory"])))
             following = sample.named(after["memory"], action)
+            if "payments" in following:
+                following["payments"] = following["payments"] + after["payments"]
             after = {name: np.where(stopped, value, following[name]) for name, value in after.items()}
         episode = self.layout.split(after["memory"])
         violated = after["violated"]
         ended = np.logical_or(violated, self._over(episode))
+        terminated = violated if isinstance(self.reward, DenseReward) else ended
         if isinstance(self.reward, StepReward):
             states = self.states_and_outputs if self.process.case_layout.scenarios else self._x
             x = states(self.layout.split(flat))[: self.plant.n_states]
             x_next = states(episode)[: self.plant.n_states]
             paid = self.reward.terms(x, x_next, violated)
+        elif isinstance(self.reward, DenseReward):
+            unshaped = self._earned(episode, ended, violated)
+            levels, paid = payments(episode.levels, unshaped, np.zeros(len(unshaped)), self.reward.scalar)
+            episode = episode._replace(levels=levels)
+            each = np.where(violated, PENALTY, after["payments"] / self.hold)
+            paid |= {"reward": np.sum(each) / len(each) if self.reward.scalar else each, "vector_reward": each}
         else:
             levels, paid = self._pay(self.reward, episode, ended, violated)
             episode = episode._replace(levels=levels)
@@ -457,13 +439,13 @@ class EnvModel:
         info = {"input": after["input"], "limit_violation": violated, "measures": measures}
         if self.process.loop_setup.outputs:
             info["outputs"] = self.process.states_and_outputs(episode.process)[self.plant.n_states :]
-        return {**self._outputs(episode), "terminated": ended, **paid, **info}
+        return {**self._outputs(episode), "terminated": terminated, **paid, **info}
 
     def _x(self, episode: Episode) -> Vector:
         return self.process.true_state(episode.process)
 
     def _over(self, episode: Episode) -> Value:
-        return isinstance(self.reward, ObjectiveReward) and episode.step[0] >= self.card.steps
+        return not isinstance(self.reward, StepReward) and episode.step[0] >= self.card.steps
 
     def sample(self, flat: Vector, action: Vector) -> dict[str, Value]:
         """Take one plant step. Physics that gives NaN or overflows counts as exceeding a limit, and leaves x alone.
@@ -473,7 +455,7 @@ class EnvModel:
             action: Of shape (n_actions,).
 
         Returns:
-            The next `memory`, the commanded `input`, and whether a limit was `violated`.
+            The next `memory`, the commanded `input`, whether a limit was `violated`, and any dense `payments`.
         """
         before = self.layout.split(flat)
         card = self.card
@@ -486,18 +468,50 @@ class EnvModel:
         context = self.process.context(process, before.process)
         tally = card.update(before.tally, before.step[0], shifted_u, shifted_signals, context)
         after = before._replace(process=process, step=before.step + 1, parts=parts, tally=tally)
+        after = after._replace(filtered=self.features.updated(reading, u, before.filtered))
         if self._observes_another_tally:
             after = after._replace(observed_tally=card.update(before.observed_tally, before.step[0], u, x))
         inside = self.process.keeps_limits(sample) if self.plant.limits else self.plant.inside(sample.x)
-        return {"memory": self.layout.join(after), "input": sample.u, "violated": np.logical_not(inside)}
+        dense = {}
+        if isinstance(self.reward, DenseReward):
+            errors = card.in_tolerances(
+                before.tally, before.step[0], shifted_u, shifted_signals, context, self.reward.scales
+            )
+            nominal = card.rest[: len(shifted_signals)]
+            banded = np.array([each.band is not None for each in card.objectives.values()])
+            transition = Transition(
+                errors, banded, self.states_and_outputs(before) - nominal, shifted_signals - nominal
+            )
+            moves = 2 * (u - before.last_input) / np.ptp(self.plant.input_limits, axis=0)
+            dense["payments"] = self.reward.payments(transition) * caution(moves, self._nearness(after))
+            after = after._replace(last_input=u)
+        return {"memory": self.layout.join(after), "input": sample.u, "violated": np.logical_not(inside), **dense}
+
+    def _nearness(self, episode: Episode) -> Vector:
+        """For each limit, how much of the way to it from the episode's equilibrium its signal has gone."""
+        plant = self.plant
+        places = [self.card.signals.index(name) for name in plant.limited_signals]
+        errors = self.states_and_outputs(episode)[places] - self.card.rest[places]
+        equilibrium = self.process.limited_signals(episode.process) - errors
+        counted = can_be_passed(plant) & (np.abs(plant.signal_limits) < HUGE)
+        fractions = []
+        for side, place in np.argwhere(counted):
+            outward = 2 * side - 1
+            room = outward * (plant.signal_limits[side, place] - equilibrium[place])
+            fractions.append(outward * errors[place] / np.maximum(room, TINY))
+        return array(fractions)
+
+    def _earned(self, episode: Episode, ended: Value, violated: Value) -> Vector:
+        """Each objective's unshaped level. One that does not count in this episode has 1, except past a limit."""
+        levels = earned(self.card, episode.tally, self.since_the_event(episode), ended, violated)
+        return np.where(np.logical_or(episode.judged, violated), levels, 1.0)
 
     def _pay(self, reward: ObjectiveReward, episode: Episode, ended: Value, violated: Value) -> tuple[Vector, Terms]:
         """The new levels, and the step's reward with its terms.
 
         Exceeding a limit keeps the potential and costs 1 more, or a discounting learner would be paid to crash.
         """
-        levels = earned(self.card, episode.tally, self.since_the_event(episode), ended, violated)
-        levels = np.where(np.logical_or(episode.judged, violated), levels, 1.0)
+        levels = self._earned(episode, ended, violated)
         potentials = array(reward.potentials(self.states_and_outputs(episode), self.process.context(episode.process)))
         if reward.discount is None:
             shaping = np.where(violated, potentials - 1.0, np.where(ended, 0.0, potentials))

@@ -228,6 +228,111 @@ def quadrotor(pen: "ImageDraw", model: EnvModel, state: np.ndarray, goal: np.nda
     pen.circle([x, y], 7, fill=BLUE)
 
 
+def dead_time(pen: "ImageDraw", model: EnvModel, state: np.ndarray, goal: np.ndarray) -> None:
+    """Draw the lag with dead time as a tank that a long pipe feeds.
+
+    Args:
+        pen: Draws on the frame.
+        model: Not used.
+        state: The level's deviation from the middle of the tank, whose height stands for 2.
+        goal: The level to reach, which is the green line.
+    """
+    floor = 370
+    height = 230
+    surface, wanted = floor - height * np.clip((np.array([state[0], goal[0]]) + 1) / 2, 0, 1)
+    pen.line([60, 100, 440, 100, 440, 130], fill=FAINT, width=18, joint="curve")
+    pen.polygon([(70, 82), (70, 118), (120, 82), (120, 118)], fill=ORANGE)  # the valve
+    pen.rectangle([360, surface, 520, floor], fill=BLUE)
+    pen.line([360, floor - height, 360, floor, 520, floor, 520, floor - height], fill=INK, width=3)
+    pen.line([520, floor - 8, 590, floor - 8], fill=BLUE, width=10)
+    pen.line([344, wanted, 536, wanted], fill=MARK, width=3)
+
+
+def heater(pen: "ImageDraw", model: EnvModel, state: np.ndarray, goal: np.ndarray) -> None:
+    """Draw the heater's element, which glows with its temperature, and a thermometer.
+
+    Args:
+        pen: Draws on the frame.
+        model: Not used.
+        state: The temperature in degrees Celsius.
+        goal: The temperature to reach, which is the green mark.
+    """
+    shown = (20.0, 65.0)
+    colour = _glow(state[0], shown)
+    for fin in range(120, 330, 35):
+        pen.rectangle([fin, 110, fin + 14, 250], fill=colour)
+    pen.rounded_rectangle([110, 240, 319, 330], 8, fill=colour, outline=INK, width=2)
+    pen.line([(130 + 17 * turn, 285 + 22 * (-1) ** turn) for turn in range(11)], fill=INK, width=3)
+    _thermometer(pen, state[0], goal[0], shown)
+
+
+def buck(pen: "ImageDraw", model: EnvModel, state: np.ndarray, goal: np.ndarray) -> None:
+    """Draw the converter's circuit, with a bar for the inductor's current and one for the output voltage.
+
+    Args:
+        pen: Draws on the frame.
+        model: Its upper state limits are the ends of the bars.
+        state: The current in A, and the voltage in V.
+        goal: The values to reach, which are the green marks.
+    """
+    top = 190
+    ground = 350
+    middle = (top + ground) / 2
+    pen.line([100, top, 50, top, 50, ground, 470, ground, 470, top, 340, top], fill=INK, width=3)
+    pen.circle([50, middle], 26, fill="white", outline=INK, width=3)  # the supply
+    pen.line([100, top, 146, top - 24], fill=ORANGE, width=5)  # the switch
+    pen.line([150, top, 220, top], fill=INK, width=3)
+    pen.line([185, top, 185, ground], fill=INK, width=3)
+    pen.polygon([(167, middle + 14), (203, middle + 14), (185, middle - 14)], fill=INK)  # the diode
+    pen.line([167, middle - 14, 203, middle - 14], fill=INK, width=3)
+    for turn in range(220, 340, 30):  # the inductor
+        pen.arc([turn, top - 15, turn + 30, top + 15], 180, 360, fill=INK, width=3)
+    for end, plate in ((top, middle - 7), (ground, middle + 7)):  # the capacitor
+        pen.line([390, end, 390, plate, 366, plate, 414, plate], fill=INK, width=3)
+    pen.rectangle([456, middle - 36, 484, middle + 36], fill="white", outline=INK, width=3)  # the load
+    amps, volts = np.clip(np.array([state, goal]) / model.plant.state_limits[1], 0, 1).T
+    pen.rectangle([180, 110, 180 + 200 * amps[0], 134], fill=BLUE)
+    pen.rectangle([180, 110, 380, 134], outline=FAINT)
+    pen.line([180 + 200 * amps[1], 104, 180 + 200 * amps[1], 140], fill=MARK, width=3)
+    pen.rectangle([530, ground - 240 * volts[0], 554, ground], fill=BLUE)
+    pen.rectangle([530, ground - 240, 554, ground], outline=FAINT)
+    pen.line([524, ground - 240 * volts[1], 560, ground - 240 * volts[1]], fill=MARK, width=3)
+
+
+def reactor(pen: "ImageDraw", model: EnvModel, state: np.ndarray, goal: np.ndarray) -> None:
+    """Draw the stirred tank in its cooling jacket, and a thermometer.
+
+    Args:
+        pen: Draws on the frame.
+        model: Not used.
+        state: Its second entry is the temperature in K.
+        goal: The state to reach, whose temperature is the green mark.
+    """
+    shown = (340.0, 360.0)
+    pen.rounded_rectangle([110, 170, 350, 370], 30, fill=FAINT)
+    pen.rounded_rectangle([135, 120, 325, 348], 22, fill=_glow(state[1], shown), outline=INK, width=3)
+    pen.line([50, 90, 170, 90, 170, 120], fill=INK, width=6)
+    pen.line([230, 80, 230, 300], fill=INK, width=4)
+    for blade in (180, 230):
+        pen.ellipse([blade, 290, blade + 50, 310], fill=INK)
+    _thermometer(pen, state[1], goal[1], shown)
+
+
+def _glow(temperature: float, shown: tuple[float, float]) -> tuple[int, ...]:
+    """The colour of a temperature, from blue at the low end of the range to orange at the high one."""
+    cold, hot = (np.array(list(bytes.fromhex(colour[1:]))) for colour in (BLUE, ORANGE))
+    return tuple((cold + np.interp(temperature, shown, (0, 1)) * (hot - cold)).astype(int).tolist())
+
+
+def _thermometer(pen: "ImageDraw", temperature: float, wanted: float, shown: tuple[float, float]) -> None:
+    x = 470
+    level, mark = np.interp([temperature, wanted], shown, (330, 80))
+    pen.rounded_rectangle([x - 12, 70, x + 12, 345], 12, outline=INK, width=2)
+    pen.rectangle([x - 7, level, x + 7, 345], fill=ORANGE)
+    pen.circle([x, 350], 22, fill=ORANGE, outline=INK, width=2)
+    pen.line([x - 30, mark, x + 30, mark], fill=MARK, width=3)
+
+
 def _placed(points: np.ndarray, x: float, y: float, angle: float) -> list[tuple[float, float]]:
     """The points, turned anticlockwise on the screen by `angle` in rad, and moved to (x, y)."""
     sin = np.sin(angle)

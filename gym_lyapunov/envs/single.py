@@ -9,6 +9,7 @@ import numpy as np
 from gym_lyapunov.envs.batch import NO_LIMIT, Batch, lane_of
 from gym_lyapunov.envs.fixed import FixedSettings, keywords_of
 from gym_lyapunov.envs.model import EnvModel
+from gym_lyapunov.envs.options import chosen_start
 from gym_lyapunov.envs.rendering import MODES, Display
 from gym_lyapunov.envs.scenes import Scene, gauges
 from gym_lyapunov.errors import finite_array
@@ -78,7 +79,8 @@ class PlantEnv(FixedSettings, gym.Env[np.ndarray, np.ndarray]):
 
         Args:
             seed: Seeds this start and those that follow. By default the random stream continues.
-            options: `{"state": x}` starts at x, of shape (n_states,), in the plant's own units. By default it is drawn.
+            options: `{"state": x}` starts at x, of shape (n_states,), in the plant's own units. On a task's env,
+                `{"scenario": name, "params": {...}, "target": {...}}` picks a case. All else is drawn.
 
         Returns:
             The observation, and an `info` with the true `state`.
@@ -86,7 +88,7 @@ class PlantEnv(FixedSettings, gym.Env[np.ndarray, np.ndarray]):
         Raises:
             InputError: If an option is unknown, or the state is misshapen or not finite.
         """
-        start = self.batch.chosen_start(options)
+        start = chosen_start(self.batch.model, options)
         super().reset(seed=seed)
         if self.np_random is not self._seeded_from:  # a new seed, or a generator that the user has set
             self._seeded_from = self.np_random
@@ -103,7 +105,8 @@ class PlantEnv(FixedSettings, gym.Env[np.ndarray, np.ndarray]):
 
         Returns:
             The observation, reward, termination, truncation and `info`. That has the true `state`, the `input`,
-            `limit_violation`, each objective's entry of `measures`, and the reward's terms.
+            `limit_violation`, each objective's entry of `measures`, and the reward's terms. On a task's env it has
+            the `cost` too, which is 1 past a limit, and in the last step the episode's `score`.
 
         Raises:
             InputError: If the action is misshapen or not finite.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs import scenes
 from gym_lyapunov.envs.scenes import Scene
-from gym_lyapunov.envs.task import TaskEnv
+from gym_lyapunov.envs.task import LEARNABLE, LEARNABLE_TASK_ID, TaskEnv
 from gym_lyapunov.errors import require_known
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.tasks import Task, load_task
@@ -16,38 +16,58 @@ from gym_lyapunov.tasks.loading import SPECS
 
 TUNED = "tuned"
 """As `base`, this names the job's own tuned controller."""
+TUNED_FOLDER = Path(__file__).with_name("tuned")
 
 
 class SuiteJob(NamedTuple):
     """How a built-in job is registered and drawn.
 
     Attributes:
-        env: Its Gymnasium id, without "-v0".
+        env: Its Gymnasium id, without "-v1".
         scene: Draws its plant.
+        tuned: The better of its classical controllers, `pid` or `lqr`.
     """
 
     env: str
     scene: Scene
+    tuned: str = "lqr"
 
 
 JOBS = {
     "motor": SuiteJob("MotorPosition", scenes.motor),
-    "dead-time": SuiteJob("DeadTime", scenes.gauges),
-    "heater": SuiteJob("Heater", scenes.gauges),
+    "dead-time": SuiteJob("DeadTime", scenes.dead_time, "pid"),
+    "heater": SuiteJob("Heater", scenes.heater),
     "two-masses": SuiteJob("TwoMasses", scenes.two_masses),
-    "buck": SuiteJob("BuckConverter", scenes.gauges),
-    "reactor": SuiteJob("StirredReactor", scenes.gauges),
-    "four-tanks": SuiteJob("FourTanks", scenes.four_tanks),
-    "cart-pendulum": SuiteJob("CartPendulum", scenes.cart_pendulum),
+    "buck": SuiteJob("BuckConverter", scenes.buck),
+    "reactor": SuiteJob("StirredReactor", scenes.reactor),
+    "four-tanks": SuiteJob("FourTanks", scenes.four_tanks, "pid"),
+    "cart-pendulum": SuiteJob("CartPendulum", scenes.cart_pendulum, "pid"),
     "lane": SuiteJob("LaneKeeping", scenes.lane),
     "quadrotor": SuiteJob("PlanarQuadrotor", scenes.quadrotor),
 }
 
 
-def tuned_file(job: str) -> Path:
-    """Find the better of a job's tuned PID and LQR, which `scripts/figures.py tuned` wrote.
+JOB_IDS = {f"{job.env}{kind}-v1": name for name, job in JOBS.items() for kind in ("", "MO")}
+"""The job of each of the suite's ids."""
+SCORED_IDS = (*JOB_IDS, LEARNABLE_TASK_ID)
+"""The ids on which zoo runs and studies rank policies by their score, and not by their return."""
 
-    Stored models depend on this controller.
+
+def reference_files(job: str) -> dict[str, Path]:
+    """Find a job's tuned classical controllers, which `scripts/figures.py tuned` wrote. Scores depend on them.
+
+    Args:
+        job: A key of `JOBS`.
+
+    Returns:
+        The files of `pid` and `lqr`, without one that cannot stabilise the plant.
+    """
+    files = {name: TUNED_FOLDER / f"{job}.{name}.json" for name in ("pid", "lqr")}
+    return {name: path for name, path in files.items() if path.is_file()}
+
+
+def tuned_file(job: str) -> Path:
+    """Find the better of a job's classical controllers, which `base="tuned"` names. Stored models depend on it.
 
     Args:
         job: A key of `JOBS`.
@@ -55,7 +75,7 @@ def tuned_file(job: str) -> Path:
     Returns:
         The path of the controller's file.
     """
-    return Path(__file__).with_name("tuned") / f"{job}.json"
+    return reference_files(job)[JOBS[job].tuned]
 
 
 @cache
@@ -65,13 +85,13 @@ def _task(job: str) -> Task:
 
 
 class JobEnv(TaskEnv):
-    """A `TaskEnv` for a built-in job, registered under ids such as `Heater-v0` and `HeaterMO-v0`.
+    """A `TaskEnv` for a built-in job, registered under ids such as `Heater-v1` and `HeaterMO-v1`.
 
     Args:
         job: A key of `JOBS`, such as "heater". Each registered id sets it.
         base: A controller or its file, or "tuned" for the job's tuned PID or LQR. The action then corrects it. Default
             None.
-        **keywords: Those of `TaskEnv` other than `task`, with the same units and defaults. The MO ids set `vector`.
+        **keywords: Those of `TaskEnv` other than `task`, with the defaults of `LEARNABLE`. The MO ids set `vector`.
 
     Raises:
         InputError: If the job or a keyword is unknown, or a keyword's value does not suit the job.
@@ -79,7 +99,7 @@ class JobEnv(TaskEnv):
     Example:
         >>> import gymnasium as gym
         >>> import gym_lyapunov
-        >>> env = gym.make("MotorPosition-v0", base="tuned")
+        >>> env = gym.make("MotorPosition-v1", base="tuned")
         >>> observation, info = env.reset(seed=0)
         >>> observation, reward, terminated, truncated, info = env.step([0.0])  # the tuned controller acts alone
         >>> info["limit_violation"]
@@ -90,4 +110,6 @@ class JobEnv(TaskEnv):
         require_known("job", [job], JOBS)
         require_known("keyword", keywords, inspect.signature(TaskEnv).parameters.keys() - {"task"})
         self.scene = JOBS[job].scene
-        super().__init__(task=_task(job), base=tuned_file(job) if base == TUNED else base, **keywords)
+        self.job = job
+        base = tuned_file(job) if base == TUNED else base
+        super().__init__(task=_task(job), base=base, **{**LEARNABLE, **keywords})

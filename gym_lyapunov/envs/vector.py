@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from gym_lyapunov.envs.batch import Batch
 from gym_lyapunov.envs.fixed import FixedSettings
+from gym_lyapunov.envs.options import chosen_start
 from gym_lyapunov.envs.rendering import Display
 from gym_lyapunov.envs.single import PlantEnv
 from gym_lyapunov.errors import InputError, count, finite_array
@@ -73,7 +74,8 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
 
         Args:
             seed: One for each copy, or a single one, from which copy i gets `seed + i`.
-            options: `state` sets the start, of shape (n_states,) or (num_envs, n_states). `reset_mask`, of shape
+            options: `state` sets the start, of shape (n_states,) or (num_envs, n_states). `scenario`, `params`
+                and `target` pick a case, as on the single env. `reset_mask`, of shape
                 (num_envs,), says which copies to reset. By default all are.
 
         Returns:
@@ -85,7 +87,7 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
         options = dict(options or {})
         reset_mask = options.pop("reset_mask", np.ones(self.num_envs))
         mask = finite_array("reset_mask", reset_mask, (self.num_envs,)) != 0
-        start = self.batch.chosen_start(options, self.num_envs)
+        start = chosen_start(self.batch.model, options, self.num_envs)
         seeds = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed or [None] * self.num_envs
         if len(seeds) != self.num_envs:
             raise InputError(f"give one seed, or one for each of the {self.num_envs} envs")
@@ -99,7 +101,7 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
         for lane, lane_seed in enumerate(seeds):
             if lane_seed is not None and mask[lane]:
                 self.batch.seed(lane, lane_seed)
-        if start is not None and start.ndim == 2:
+        if isinstance(start, np.ndarray) and start.ndim == 2:
             start = start[mask]
         self.batch.reset(np.flatnonzero(mask), start)
         self._ended = ~mask if self._ended is None else self._ended & ~mask
@@ -161,4 +163,8 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
 
 def _masked(entries: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
     """Gymnasium's vector info: beside each key, `_key` tells which envs have it."""
-    return {**entries, **{f"_{name}": mask.copy() for name in entries}}
+    masks = {f"_{name}": mask.copy() for name in entries}
+    if "score" in entries:
+        masks["_score"] &= ~np.isnan(entries["score"])
+        entries = {**entries, "score": np.nan_to_num(entries["score"])}
+    return {**entries, **masks}

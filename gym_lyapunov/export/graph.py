@@ -164,6 +164,10 @@ class _Graph:
             return self.number(self.node("Not", self.flag(a)))
         if op == Op.IF_ELSE_ZERO:
             return self.node("Where", self.flag(a), b, 0.0)
+        if op == Op.ASINH:  # runtimes have ONNX's own only in float32
+            root = self.node("Sqrt", self.node("Add", self.node("Mul", a, a), 1.0))
+            size = self.node("Log", self.node("Add", self.node("Abs", a), root))
+            return self.node("Mul", self.node("Sign", a), size)
         if op == Op.FMOD:
             return self.node("Mod", a, b, fmod=1)
         raise InputError(f"the controller uses {op.name.lower()}, which the ONNX export lacks. Export it to C.")

@@ -15,6 +15,9 @@ import numpy as np
 
 from gym_lyapunov.symbolic import Value
 
+LEAST_TOLERANCE = 0.05
+"""The fraction of a `bad` measure, or of a signal's scale, that stands in for a tolerance that the spec omits."""
+
 
 class Tally(NamedTuple):
     """The state of a running measure. Both numbers start at 0.
@@ -50,6 +53,29 @@ class Reading(NamedTuple):
     drift: Value | None = None
     event: Value | None = None
     turn: Value | None = None
+
+
+class Sizes(NamedTuple):
+    """What a kind may use to say how large one sample's error is.
+
+    Attributes:
+        good: The objective's measure that satisfies fully.
+        bad: Its measure that does not satisfy at all.
+        band: Its band, if it has one.
+        dt: The sampling time in seconds.
+        scale: The natural size of its signal's error.
+    """
+
+    good: float
+    bad: float
+    band: float | None
+    dt: float
+    scale: float
+
+    @property
+    def wanted(self) -> float:
+        """The measure to aim at. It is `good`, unless that is next to 0."""
+        return max(self.good, LEAST_TOLERANCE * self.bad)
 
 
 class PlannedSignal(NamedTuple):
@@ -170,6 +196,19 @@ class Kind(ABC):
             The best measure that the run can still reach, which at its end is the measure itself.
         """
         return total
+
+    def in_tolerances(self, tally: Tally, reading: Reading, sizes: Sizes) -> Value:
+        """Say how large one sample's error is, for a dense reward. By default it is the absolute error.
+
+        Args:
+            tally: From the sample before.
+            reading: This sample of the signal.
+            sizes: The objective's thresholds.
+
+        Returns:
+            A number from 0 up. A run in which it is always 1 just stays within the band, or scores `good`.
+        """
+        return np.abs(reading.error) / (sizes.band or sizes.wanted)
 
     def is_unfinished(self, tally: Tally, seen: Value) -> Value | bool:
         """Tell whether a run ended before the time that is measured was over. The measure is then infinite.

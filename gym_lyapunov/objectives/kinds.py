@@ -3,7 +3,7 @@
 import casadi as ca
 import numpy as np
 
-from gym_lyapunov.objectives.kind import ErrorRanges, Kind, PlannedSignal, Reading, Tally
+from gym_lyapunov.objectives.kind import ErrorRanges, Kind, PlannedSignal, Reading, Sizes, Tally
 from gym_lyapunov.symbolic import TINY, Value
 from gym_lyapunov.symbolic.angles import nearest_angle
 
@@ -77,6 +77,10 @@ class Rise(Kind):
         """Whether the signal has not reached 90% of the step."""
         return tally.note != 0
 
+    def in_tolerances(self, tally: Tally, reading: Reading, sizes: Sizes) -> Value:
+        """The error, in the tenths of the signal's scale at which a rise is over."""
+        return np.abs(reading.error) / (_RISE_ENDS * sizes.scale)
+
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
         """The time from the first range that may have reached 10% to the first that has surely reached 90%."""
         low, high = errors.counted if errors.counted[0, 0] > 0 else -errors.counted[::-1]
@@ -123,6 +127,10 @@ class Overshoot(Kind):
             return 0 * signal.errors
         return -signal.side * signal.errors if signal.side else _both_ways(signal.errors)
 
+    def in_tolerances(self, tally: Tally, reading: Reading, sizes: Sizes) -> Value:
+        """The error on the far side of the target."""
+        return self.track(Tally(note=tally.note), reading, None).total / sizes.wanted
+
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
         """The furthest that the ranges pass the target, or their peak if a run may come from either side."""
         low, high = errors.counted
@@ -166,6 +174,10 @@ class Excursion(Kind):
     def constraints(self, signal: PlannedSignal) -> ca.MX:
         """The errors, counted towards that side."""
         return self._side * signal.errors
+
+    def in_tolerances(self, tally: Tally, reading: Reading, sizes: Sizes) -> Value:
+        """The error on that side."""
+        return np.maximum(self._side * reading.error, 0.0) / sizes.wanted
 
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
         """The furthest that the ranges go to that side over the horizon."""
@@ -213,6 +225,10 @@ class Mean(Kind):
     def measure(self, total: Value, samples: int, dt: float) -> Value:
         """The mean over all `samples`, with those still to come as zero."""
         return total / samples
+
+    def in_tolerances(self, tally: Tally, reading: Reading, sizes: Sizes) -> Value:
+        """It is 1 at `good`, 0 as far below that as `bad` is above, and 0 from there down."""
+        return np.maximum(1 + (reading.error - sizes.good) / (sizes.bad - sizes.good), 0.0)
 
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
         """The mean of each sample's highest value."""
@@ -269,6 +285,10 @@ class Rate(Kind):
     def constraints(self, signal: PlannedSignal) -> ca.MX:
         """The change per second between the knots, with both signs."""
         return _both_ways(ca.diff(signal.values) / signal.period)
+
+    def in_tolerances(self, tally: Tally, reading: Reading, sizes: Sizes) -> Value:
+        """The change per second in this sample."""
+        return _pick(reading.first, 0.0, _distance_moved(tally, reading)) / sizes.dt / sizes.wanted
 
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
         """The largest change per second from one range to the next."""
@@ -345,6 +365,10 @@ class IntegralOfAbsoluteError(Kind):
         """The integral of the bounds on the absolute errors."""
         sizes = signal.errors
         return (ca.sum1(sizes) - (0 if signal.stepwise else (sizes[0] + sizes[-1]) / 2)) * signal.period
+
+    def in_tolerances(self, tally: Tally, reading: Reading, sizes: Sizes) -> Value:
+        """The area that this error would give over the whole horizon."""
+        return np.abs(reading.error) * reading.samples * sizes.dt / sizes.wanted
 
     def bound(self, errors: ErrorRanges, band: float | None) -> float:
         """The integral of each sample's largest absolute error."""

@@ -1,6 +1,6 @@
 """The running measures of several objectives over one run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import PositiveInt, model_validator
 
 from gym_lyapunov.errors import InputError, located, require_known
-from gym_lyapunov.objectives.kind import Reading, Tally
+from gym_lyapunov.objectives.kind import Reading, Sizes, Tally
 from gym_lyapunov.objectives.objective import Objective
 from gym_lyapunov.schema import Numbers, Ordered, Positive, stored_unless
 from gym_lyapunov.symbolic import Value, Vector, array
@@ -181,7 +181,42 @@ class Scorecard(Ordered):
             The next memory.
         """
         updated: list[Value] = []
-        for row, tally, error in zip(self._rows, self.tallies(memory), self.errors(following, u, context), strict=True):
+        readings = self._readings(step, u, following, context)
+        for row, tally, reading in zip(self._rows, self.tallies(memory), readings, strict=True):
+            updated += row.objective.track(tally, reading)
+        return array(updated)
+
+    def in_tolerances(
+        self,
+        memory: Vector,
+        step: Value,
+        u: Iterable[Value],
+        following: Vector,
+        context: RunContext,
+        scales: np.ndarray,
+    ) -> Vector:
+        """Say how large each objective's error is in one step, as `Kind.in_tolerances` does.
+
+        Args:
+            memory: From the step before, or from `open`.
+            step: The index of this step, counted from 0.
+            u: The inputs during it.
+            following: The states and outputs at its end.
+            context: What else is known of the run at that end.
+            scales: The natural size of each of the `signals`.
+
+        Returns:
+            A number from 0 up for each objective.
+        """
+        errors = []
+        readings = self._readings(step, u, following, context)
+        for (objective, place, _), tally, reading in zip(self._rows, self.tallies(memory), readings, strict=True):
+            sizes = Sizes(objective.good, objective.bad, objective.band, self.dt, float(scales[place]))
+            errors.append(objective.definition.in_tolerances(tally, reading, sizes))
+        return array(errors)
+
+    def _readings(self, step: Value, u: Iterable[Value], following: Vector, context: RunContext) -> Iterator[Reading]:
+        for row, error in zip(self._rows, self.errors(following, u, context), strict=True):
             has_predecessor = row.on_a_state or (self.first_move and row.objective.definition.counts_the_first_move)
             first = False if has_predecessor else step == 0
             extra = int(row.on_a_state)
@@ -193,9 +228,7 @@ class Scorecard(Ordered):
             if row.objective.signal in self.angles:
                 turn = TURN / self._step_size(row.place, context) if row.objective.relative else TURN
             samples = self.steps + extra
-            reading = Reading(error, step + extra, first, samples, not row.on_a_state, drift, context.event, turn)
-            updated += row.objective.track(tally, reading)
-        return array(updated)
+            yield Reading(error, step + extra, first, samples, not row.on_a_state, drift, context.event, turn)
 
     def so_far(self, memory: Vector) -> list[Value]:
         """Compute the measures of a run that is still going on.

@@ -12,7 +12,7 @@ from gym_lyapunov.analysis.scoring.scorer import Scorer
 from gym_lyapunov.analysis.scoring.scores import counted_measures
 from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import Supervisory
-from gym_lyapunov.envs.task import fuzzy_rules
+from gym_lyapunov.envs.task_rewards import fuzzy_rules
 from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.report import plots, response_plots, wording
 from gym_lyapunov.report.loop_plots import bode_and_nyquist

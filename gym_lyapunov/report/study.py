@@ -18,7 +18,10 @@ Groups = Mapping[str, tuple[str, str]]
 """Each arm's group and measure."""
 
 HAS_MARGINS = "has margins"
+ROBUST = "robust"
+MEAN = "mean over the cases"
 OVERVIEW = "Scores"
+MEAN_OVERVIEW = "Mean scores"
 _NOT_SUMMARISED = ("steps", "episodes", "converged")
 _SMOOTHING_PARTS = 25  # a curve is smoothed over one of this many parts of its length
 _CURVE_POINTS = 100
@@ -63,18 +66,24 @@ def _by_group(runs: Sequence[StudyRun], groups: Groups) -> dict[str, dict[str, l
     return result
 
 
-def _overview(by_group: Mapping[str, Mapping[str, Sequence[StudyRun]]]) -> Table:
-    """A row for each group that has scores. An arm named "GROUP: NAME" goes into the column NAME."""
+def _overview(by_group: Mapping[str, Mapping[str, Sequence[StudyRun]]], figure: str) -> Table:
+    """A row for each group that has this figure. An arm named "GROUP: NAME" goes into the column NAME."""
     rows: dict[str, dict[str, str]] = {}
     for group, arms in by_group.items():
         for arm, own in arms.items():
             finished = [run.values for run in own if not run.error]
-            for key in (key for key in (finished[0] if finished else ()) if key.endswith("score") or key == "bound"):
-                column = key.removesuffix(" score") if key != "score" else arm.removeprefix(f"{group}: ")
+            for key in (
+                key
+                for key in (finished[0] if finished else ())
+                if key.endswith(figure) or (key, figure) == ("bound", "score")
+            ):
+                column = key.removesuffix(f" {figure}") if key != figure else arm.removeprefix(f"{group}: ")
                 estimate = median([values[key] for values in finished if key in values])
                 cell = _number(estimate.value) if estimate.low == estimate.high else _interval(estimate)
                 lacking = sum(values.get(key.removesuffix("score") + HAS_MARGINS) is False for values in finished)
-                remarks = {"without margins": lacking if estimate.high else 0, "crashed": len(own) - len(finished)}
+                fragile = sum(values.get(ROBUST) is False for values in finished if figure == "score")
+                remarks = {"without margins": lacking, "not robust": fragile} if estimate.high else {}
+                remarks["crashed"] = len(own) - len(finished)
                 counted = (f"{count} {remark}" for remark, count in remarks.items() if count)
                 rows.setdefault(group, {})[column] = ", ".join([cell, *counted])
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
@@ -97,9 +106,10 @@ def summary_tables(
     """
     tables: dict[str, Table] = {}
     by_group = _by_group(runs, groups)
-    overview = _overview(by_group)
-    if len(overview) > 2:  # a header and a single row would only repeat that group's table
-        tables[OVERVIEW] = overview
+    for title, figure in ((OVERVIEW, "score"), (MEAN_OVERVIEW, MEAN)):
+        overview = _overview(by_group, figure)
+        if len(overview) > 2:  # a header and a single row would only repeat that group's table
+            tables[title] = overview
     for group, arms in by_group.items():
         rows = []
         for arm, own in arms.items():
@@ -113,7 +123,7 @@ def summary_tables(
                 figures.append(["converged", f"{converged} of {len(own)} [{low:.0%}, {high:.0%}]", ""])
             for key in (key for key in (finished[0] if finished else ()) if key not in _NOT_SUMMARISED):
                 data = [np.inf if values[key] is None else values[key] for values in finished if key in values]
-                if key.endswith(HAS_MARGINS):
+                if key.endswith(HAS_MARGINS) or key == ROBUST:
                     figures.append([key, f"{sum(data)} of {len(own)}", ""])
                 else:
                     figures.append(
@@ -121,13 +131,12 @@ def summary_tables(
                     )
             rows += [["" if i else arm, *figure] for i, figure in enumerate(figures)]
         tables[group] = [["arm", "figure", "median", "interquartile mean"], *rows]
-    if references:
-        columns = list(dict.fromkeys(key for values in references.values() for key in values))
-        rows = [
-            [name, *(_cell(values[key]) if key in values else "" for key in columns)]
-            for name, values in references.items()
-        ]
-        tables["Classical controllers"] = [["controller", *columns], *rows]
+    by_columns: dict[tuple[str, ...], Table] = {}  # tasks with other objectives would fill one table with empty cells
+    for name, values in references.items():
+        by_columns.setdefault(tuple(values), []).append([name, *map(_cell, values.values())])
+    for columns, rows in by_columns.items():
+        task = "" if len(by_columns) == 1 else f" of {rows[0][0].rpartition(': ')[0]}"
+        tables[f"Classical controllers{task}"] = [["controller", *columns], *rows]
     return tables
 
 

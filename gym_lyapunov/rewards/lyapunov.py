@@ -52,6 +52,21 @@ def cartpole_rules(max_angle: float = np.pi / 2, max_rate: float = 5.0) -> RuleT
     return RuleTable(inputs, np.array(_ORDINARY_THIRDS) / 3 + np.array(_BONUS)[:, None], "min")
 
 
+def error_rate_rules(errors: Vector, changes: Vector, spans: np.ndarray, change_spans: np.ndarray) -> Vector:
+    """Apply the paper's table to any number of errors, each with its own rate.
+
+    Args:
+        errors: The errors after a step, of shape (n_errors,).
+        changes: How far each has moved in that step.
+        spans: The sets of each error span this far either way.
+        change_spans: The sets of each change span this far either way.
+
+    Returns:
+        The fuzzy reward of each error, from 0 to 8/3. It is highest near 0, and on the way there.
+    """
+    return cartpole_rules(1.0, 1.0)(np.stack([errors / spans, changes / change_spans], axis=-1))
+
+
 def lyapunov_function(P: ArrayLike | None = None, V: StateFunction | None = None) -> StateFunction:
     """Check a Lyapunov function that is given either as a matrix or as a function.
 
@@ -102,6 +117,8 @@ class LyapunovFuzzy:
         fuzzy_weight: The weight on R_F, at least 0.
         tolerance: The value up to which V counts as zero.
         penalty: Replaces the whole reward on a step that exceeds a limit.
+        spans: In place of `rules`, the rows (spans, change_spans) of `error_rate_rules` on every state. R_F is then
+            their mean.
     """
 
     V: StateFunction | None
@@ -110,6 +127,7 @@ class LyapunovFuzzy:
     fuzzy_weight: float = FUZZY_WEIGHT
     tolerance: float = TOLERANCE
     penalty: float = PENALTY
+    spans: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for name in ("lyapunov_weight", "fuzzy_weight", "tolerance"):
@@ -138,8 +156,13 @@ class LyapunovFuzzy:
                 "lyapunov_falls": falls,
             }
             total = total + self.lyapunov_weight * terms["reward_lyapunov"]
-        if self.rules is not None:
+        if self.spans is not None:
+            if len(x) != self.spans.shape[1]:
+                raise InputError(f"there are spans for {self.spans.shape[1]} entries, but the state has {len(x)}")
+            terms["reward_fuzzy"] = np.sum(error_rate_rules(x_next, x_next - x, *self.spans)) / len(x)
+        elif self.rules is not None:
             terms["reward_fuzzy"] = self.rules(x_next)
+        if "reward_fuzzy" in terms:
             total = total + self.fuzzy_weight * terms["reward_fuzzy"]
         terms["reward_penalty"] = np.where(violated, self.penalty, 0.0)
         return {"reward": np.where(violated, self.penalty, total), **terms}

@@ -146,7 +146,7 @@ class MaxMinAPG(Durable):
             self.objectives = list(model.card.objectives)
             self.policy_kwargs = {
                 "net_arch": [HIDDEN_UNITS],
-                "actor_inputs": len(model.features.center),
+                "actor_inputs": model.features.n_sensed,
                 **self.policy_kwargs,
             }
         self.policy = self.policy_class(  # type: ignore[assignment]

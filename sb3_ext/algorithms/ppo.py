@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule, explained_variance, get_device
 from stable_baselines3.common.vec_env import VecEnv
 
+from gym_lyapunov.envs.batch import wiring_of
 from gym_lyapunov.errors import InputError, count, flag, number, positive, require_known
 from gym_lyapunov.files import PathLike
 from sb3_ext.backend import BACKENDS, callbacks, choose_trainer, suits_the_kernels
@@ -110,6 +111,9 @@ class SharedPPO(ActorCriticPPO):
         if self._picks_its_device and get_device("auto") != self.device and not suits_the_kernels(self):
             self.device = get_device("auto")
             super()._setup_model()
+        if (wiring := wiring_of(self.observation_space)) is not None and wiring["drive"].get("mode") == "correct":
+            for parameter in self.policy.action_net.parameters():  # even a small random correction can spoil its base
+                parameter.data.zero_()
         value_rate = self.value_learning_rate
         self._value_schedule = self.lr_schedule if value_rate is None else FloatSchedule(value_rate)
 

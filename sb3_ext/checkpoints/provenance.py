@@ -9,7 +9,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs import PlantEnv
-from gym_lyapunov.envs.model import EnvModel, Wiring
+from gym_lyapunov.envs.model import EnvModel
+from gym_lyapunov.envs.stored_wiring import Wiring
 from gym_lyapunov.tasks import Task
 from sb3_ext.checkpoints.snapshot import structure
 from sb3_ext.envs.vector_rewards import layers

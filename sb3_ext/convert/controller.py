@@ -8,7 +8,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from gym_lyapunov.controllers import Controller, Features, Network, Supervisory
 from gym_lyapunov.controllers.wiring import ActionMap, blend_weights
-from gym_lyapunov.envs.model import Wiring
+from gym_lyapunov.envs.batch import frame_size_of, wiring_of
+from gym_lyapunov.envs.stored_wiring import Wiring
 from gym_lyapunov.errors import InputError, flag, located
 from gym_lyapunov.files import PathLike
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
@@ -64,7 +65,14 @@ def to_controller(
             return supervisor
         layers = actor_layers(model, wiring["input_limits"])
         size = layers[0].weight.shape[1]
-        if size == len(features.center):  # an actor that does not read the progress
+        if wiring_of(model.observation_space) and size > frame_size_of(model.observation_space):
+            raise InputError("a stack of frames cannot be built into a controller. Score the policy with score_policy.")
+        if size > features.size and features.sees is not None:
+            raise InputError(
+                "the policy observes the true state, which no sensor gives. Score it with score_policy, or leave that "
+                "to its critic with policy_kwargs={'actor_inputs': 'sensed'}."
+            )
+        if size == features.n_sensed:  # an actor that does not read the progress
             features = features.model_copy(update={"scorecard": None})
         frozen = frozen_normaliser(find_statistics(model, env, normaliser, path), size)
         hold = getattr(model, "deployed_hold", wiring.get("hold", 1))  # `design` judges its policies on every sample

@@ -28,14 +28,14 @@ def load_model(path: PathLike) -> BaseAlgorithm:
     """Load a model without being told its algorithm.
 
     Args:
-        path: The zip file of one of this package's models or of SB3's PPO, SAC or TD3. It can run
+        path: The zip file of one of this package's models or of PPO, SAC, TD3, TQC or RecurrentPPO. It can run
             code, so trust it first.
 
     Returns:
         The model, on the CPU and without an env. SAC and TD3 get a replay buffer of one step.
 
     Raises:
-        InputError: If the file is damaged, or holds a recurrent policy or an unknown algorithm.
+        InputError: If the file is damaged, or holds an unknown algorithm.
 
     Example:
         >>> from sb3_ext import APLRPPO, load_model
@@ -46,10 +46,18 @@ def load_model(path: PathLike) -> BaseAlgorithm:
     path = zip_path(path)
     data = saved_settings(path)
     if "Recurrent" in str(data.get("policy_class", {}).get("__init__")):
-        raise InputError(RECURRENT)
+        from sb3_contrib import RecurrentPPO  # rl-zoo requires it
+
+        return RecurrentPPO.load(Path(path), device="cpu")
+    if "sb3_contrib" in str(data.get("policy_class", {}).get("__module__")) and "top_quantiles_to_drop_per_net" in data:
+        from sb3_contrib import TQC
+
+        return TQC.load(Path(path), device="cpu", buffer_size=1)
     for setting, algorithm in _OWN_SETTINGS.items():
         if setting in data and algorithm in (SAC, TD3):
             return algorithm.load(Path(path), device="cpu", buffer_size=1)  # a replay buffer can take gigabytes
         if setting in data:
             return algorithm.load(Path(path), device="cpu")
-    raise InputError("only our models and PPO, SAC and TD3 can become controllers")
+    raise InputError(
+        "only the files of our models, PPO, SAC, TD3, TQC and RecurrentPPO are known. Load it with its own class."
+    )

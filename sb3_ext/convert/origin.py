@@ -13,7 +13,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from gym_lyapunov.controllers import ActionMap, Features, frame
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.envs.batch import SCALED_BOUND, wiring_of
-from gym_lyapunov.envs.model import Wiring, wiring_for
+from gym_lyapunov.envs.stored_wiring import Wiring, wiring_for
+from gym_lyapunov.envs.suite import JOB_IDS
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.files import PathLike
@@ -58,7 +59,8 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_
     recorded = getattr(model, "provenance", None)
     from_space = wiring_of(model.observation_space)
     if isinstance(env, str) and env not in BUILT_IN and not Path(env).is_file():
-        require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
+        if not (from_space and f"{env.removesuffix('-v0')}-v1" in JOB_IDS):  # a model outlives its env's id
+            require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
         return from_space or _of_env(gym.make(env))
     if recorded and "wiring" in recorded["env"]:
         _require_plain(_recorded_alterations(recorded))
@@ -71,8 +73,8 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_
                 "Pass the one that it was trained on: to_controller(model, env)."
             )
         return wiring
-    if file is not None and (trained_on := _zoo_env(file)) is not None:
-        return _of_env(trained_on)
+    if file is not None and (of_the_run := _zoo_wiring(file, from_space)) is not None:
+        return of_the_run
     if env is None:
         raise _unknown()
     plant = env if isinstance(env, Plant) else load_task(env)
@@ -145,6 +147,8 @@ def _of_plant(model: BaseAlgorithm, plant: Plant | Task, from_space: Wiring | No
         plant = plant.plant
     space = model.observation_space
     on_a_task = isinstance(space, gym.spaces.Box) and (space.high == np.float32(SCALED_BOUND)).all()
+    if from_space is not None and from_space["observer"].get("bound"):
+        return from_space
     if on_a_task and from_space is None:
         raise InputError(
             "the file does not say whether its env had `base` or `hold`. Pass that env to to_controller or, "
@@ -183,15 +187,36 @@ def zoo_normalises(folder: Path) -> bool:
     return bool(yaml.unsafe_load((folder / "config.yml").read_text()).get("normalize"))
 
 
-def _zoo_env(file: Path) -> gym.Env[Any, Any] | None:
-    """The env of the model's rl-zoo run, if it is one of ours. Like the model, the run's files can run code."""
+def zoo_env(file: Path) -> tuple[str, dict[str, Any]] | None:
+    """Read the env's id and keywords from the rl-zoo run in which a model lies.
+
+    Args:
+        file: The model's file. Like the model, the run's files can run code.
+
+    Returns:
+        The id and the keywords, or None if the file is not in a run.
+
+    Raises:
+        InputError: If the run had a wrapper, other than a stack of frames, that may change observations or actions.
+    """
     if (folder := zoo_settings_folder(file)) is None:
         return None
+    _require_plain([name for name in _zoo_alterations(folder) if name != "VecFrameStack"])
     settings, flags = (yaml.unsafe_load((folder / name).read_text()) for name in ("config.yml", "args.yml"))
-    if not is_ours(flags["env"]):
+    return flags["env"], dict(flags["env_kwargs"] or settings.get("env_kwargs") or {})
+
+
+def _zoo_wiring(file: Path, from_space: Wiring | None) -> Wiring | None:
+    """The wiring of the env of the model's rl-zoo run, if that is one of ours."""
+    if (folder := zoo_settings_folder(file)) is None:
+        return None
+    env_id = yaml.unsafe_load((folder / "args.yml").read_text())["env"]
+    if not is_ours(env_id) and from_space is None:
         return None
     _require_plain(_zoo_alterations(folder))
-    return gym.make(flags["env"], **(flags["env_kwargs"] or settings.get("env_kwargs") or {}))
+    # An id may have been withdrawn since, but the model's observation space still holds its wiring.
+    _, keywords = zoo_env(file) or (env_id, {})
+    return _of_env(gym.make(env_id, **keywords)) if is_ours(env_id) else from_space
 
 
 def _zoo_alterations(folder: Path) -> list[str]:

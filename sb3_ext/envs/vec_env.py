@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvO
 
 from gym_lyapunov.envs import PlantEnv
 from gym_lyapunov.envs.batch import Batch, lane_of
+from gym_lyapunov.envs.options import chosen_start
 from gym_lyapunov.envs.rendering import Display
 from gym_lyapunov.errors import InputError, count, finite_array
 
@@ -55,7 +56,7 @@ class PlantVecEnv(VecEnv):
 
     def reset(self) -> np.ndarray:
         """Start a new episode in every env, with any seeds and options that were set since the last reset."""
-        starts = [self.batch.chosen_start(options) for options in self._options]
+        starts = [chosen_start(self.batch.model, options) for options in self._options]
         for lane, (seed, start) in enumerate(zip(self._seeds, starts, strict=True)):
             if seed is not None:
                 self.batch.seed(lane, seed)

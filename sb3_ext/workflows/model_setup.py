@@ -179,7 +179,7 @@ def _ppo_setup(
 
     traced = env_model(env.unwrapped)
     assert traced is not None
-    policy: dict[str, object] = {"log_std_init": exploration.log_std, "actor_inputs": len(traced.features.center)}
+    policy: dict[str, object] = {"log_std_init": exploration.log_std, "actor_inputs": traced.features.n_sensed}
     if not given.get("paper_networks"):
         policy["net_arch"] = {"pi": list(exploration.actor), "vf": list(_CRITIC)}
     settings = {

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.paths import SUITE_V0
 from support.simple_plants import DT, double_integrator, first_order, saturated_integrator_task, settle_task
 
 from gym_lyapunov import Plant, load_controller, load_task, simulate
@@ -10,7 +11,6 @@ from gym_lyapunov.analysis.diagnostics.robustness import performances
 from gym_lyapunov.analysis.diagnostics.tolerance import tolerances
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
-from gym_lyapunov.envs.suite import tuned_file
 
 
 def test_a_temperature_is_moved_only_as_far_as_the_loop_fails():
@@ -31,8 +31,8 @@ def test_a_parameters_tolerance_holds_at_the_corners_of_the_others():
 
 
 def test_a_parameter_that_the_scenario_sets_gets_no_tolerance():
-    task = load_task("two-masses")
-    tuned = load_controller(tuned_file("two-masses"))
+    task = load_task(SUITE_V0 / "two-masses.yaml")
+    tuned = load_controller(SUITE_V0 / "two-masses.json")
     assert tolerances(task, tuned, score(task, tuned).hardest_cases) == {}
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from support.paths import SUITE_V0
 from support.simple_plants import double_integrator, settle_task
 
 from gym_lyapunov import load_controller, load_task
 from gym_lyapunov.analysis.diagnostics.performance_bound import performance_bound
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR
-from gym_lyapunov.envs.suite import tuned_file
 
 
 @pytest.mark.parametrize(("good", "bad"), [(1, 3), (0.5, 1.5)])
@@ -22,8 +22,8 @@ def test_the_performance_bound_of_a_double_integrator_is_its_minimum_time(good, 
 
 def test_the_performance_bound_knows_that_a_load_shows_only_after_the_dead_time():
     """Until 1.05 s nothing can act, so y = 1 - exp(-t). Then the input pulls it back at its limit of -10."""
-    task = load_task("dead-time").changed(horizon=8)
-    controller = load_controller(tuned_file("dead-time"))
+    task = load_task(SUITE_V0 / "dead-time.yaml").changed(horizon=8)
+    controller = load_controller(SUITE_V0 / "dead-time.json")
     task = task.changed(objectives={"area": {"iae": "y", "good": 0, "bad": 2}})
     peak = 1 - np.exp(-1.05)
     area = 1.05 - peak + peak - 9 * np.log(1 + peak / 9)
@@ -34,8 +34,8 @@ def test_the_performance_bound_knows_that_a_load_shows_only_after_the_dead_time(
 
 def test_the_performance_bound_is_no_lower_than_what_another_controller_reaches():
     """The lane's heading has a tiny scale, so the trajectory is large in scaled units."""
-    task = load_task("lane")
-    tuned = load_controller(tuned_file("lane"))
+    task = load_task(SUITE_V0 / "lane.yaml")
+    tuned = load_controller(SUITE_V0 / "lane.json")
     slower = tuned.model_copy(update={"gain": 0.7 * tuned.gain})
     reached = score(task, slower)
     assert reached.min_satisfaction < score(task, tuned).min_satisfaction == 1

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from support.controllers import PD_LOOPS, network
 from support.exported import InC, needs_c
+from support.paths import SUITE_V0
 from support.simple_plants import SLEDGE_TASK
 
 from gym_lyapunov import LQG, InputError, certify, load_controller
 from gym_lyapunov.controllers import PID, ActionMap, Controller, frame
-from gym_lyapunov.envs.suite import tuned_file
 from gym_lyapunov.export import to_c
 from gym_lyapunov.pipeline import design
 from gym_lyapunov.plants.cartpole import cartpole
@@ -83,7 +83,7 @@ def test_a_subclass_keeps_its_law_and_its_fields_inside_another_controller():
         def __call__(self, y):
             return 2 * super().__call__(y)
 
-    base = Halved(**dict(load_controller(tuned_file("buck"))))
+    base = Halved(**dict(load_controller(SUITE_V0 / "buck.json")))
     reading = base.rest_reading
     memory = base.initial(base.rest_reading)
     assert base.corrected(reading, memory, np.zeros(1))[0] == pytest.approx(base.law(reading, memory)[0])

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import scipy
 from support.exported import InC
+from support.paths import SUITE_V0
 
 from gym_lyapunov import load_task, make_env
 from gym_lyapunov.analysis.margins.check import check_margins
-from gym_lyapunov.envs.suite import tuned_file
 from sb3_ext import MaxMinAPG, design, to_controller
 
 
 @pytest.fixture(scope="module")
 def buck(tmp_path_factory):
     folder = tmp_path_factory.mktemp("buck") / "run"
-    return design("buck", folder, only="lqr,learned", proof_budget=0), folder
+    return design(SUITE_V0 / "buck.yaml", folder, only="lqr,learned", proof_budget=0), folder
 
 
 def converter(controller, targets, load=3.0, supply=28.0, steps=1200, volts=15.0, takes_over=True):
@@ -76,7 +76,7 @@ def test_the_verdict_and_the_header_give_the_range(buck):
 
 @pytest.mark.slow
 def test_a_gated_correction_of_the_users_own_ends_where_its_base_does():
-    model = MaxMinAPG("MlpPolicy", make_env("buck", base=tuned_file("buck"), gate=True), seed=0)
+    model = MaxMinAPG("MlpPolicy", make_env(SUITE_V0 / "buck.yaml", base=SUITE_V0 / "buck.json", gate=True), seed=0)
     model.policy.action_net.bias.data += 0.2
     assert converter(to_controller(model), [12])[1, -1] == pytest.approx(12, abs=0.01)
 
@@ -96,5 +96,5 @@ def test_from_a_start_that_it_never_saw_the_base_acts_alone(buck, volts, takes_o
 
 @pytest.mark.slow
 def test_its_margins_are_found_at_equilibria_beyond_its_starts(buck):
-    task = load_task("buck")
+    task = load_task(SUITE_V0 / "buck.yaml")
     assert check_margins(task.with_plant(task.plant.with_params(resistance=1.5)), buck[0].controller).linear.stable

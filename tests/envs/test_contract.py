@@ -124,7 +124,7 @@ def test_a_step_after_the_end_needs_a_reset():
         (lambda: gym.make("CartPoleLyapunov-v0"), "length", r"gym.make\(ID, length="),
         (lambda: gym.make("CartPoleLyapunov-v0"), "penalty", r"gym.make\(ID, penalty="),
         (lambda: gym.make("OverheadCrane-v0"), "state", "options"),
-        (lambda: gym.make("Heater-v0"), "room", "the spec's params"),
+        (lambda: gym.make("Heater-v1"), "room", "the spec's params"),
         (lambda: gym.make_vec("CartPoleLyapunov-v0", 2), "gravity", "gravity="),
     ],
 )
@@ -139,9 +139,9 @@ def test_an_attribute_that_could_not_act_is_refused_with_its_keyword(make, name,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*(f"{job.env}-v0" for job in JOBS.values()), "CartPoleLyapunov-v0", "own", "vector"])
+@pytest.mark.parametrize("name", [*(f"{job.env}-v1" for job in JOBS.values()), "CartPoleLyapunov-v0", "own", "vector"])
 def test_a_pickled_env_goes_on_as_the_original_does(name):
-    makers = {"own": lambda: make_env(starter()), "vector": lambda: gym.make_vec("Heater-v0", 2)}
+    makers = {"own": lambda: make_env(starter()), "vector": lambda: gym.make_vec("Heater-v1", 2)}
     env = makers.get(name, lambda: gym.make(name))()
     env.reset(seed=0)
     assert env.spec is not None

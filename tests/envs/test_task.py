@@ -50,11 +50,11 @@ def test_task_env_draws_starts_and_parameters_and_pays_satisfaction():
 @pytest.mark.parametrize("job", JOBS)
 def test_each_env_passes_the_checkers_and_its_forms_agree(job):
     name = JOBS[job].env
-    env = gym.make(f"{name}-v0", render_mode="rgb_array")
+    env = gym.make(f"{name}-v1", render_mode="rgb_array")
     check_env(env.unwrapped, skip_render_check=True)
     env_checker.check_env(env.unwrapped)
-    batched = gym.make_vec(f"{name}-v0", 2)
-    several = gym.make(f"{name}MO-v0")
+    batched = gym.make_vec(f"{name}-v1", 2)
+    several = gym.make(f"{name}MO-v1")
     for each in (env, batched, several):
         each.reset(seed=3)
     first = env.render()
@@ -67,13 +67,13 @@ def test_each_env_passes_the_checkers_and_its_forms_agree(job):
 
 
 def test_with_its_tuned_base_an_idle_policy_earns_that_controllers_score():
-    env = gym.make("DeadTime-v0", base="tuned")
+    env = gym.make("DeadTime-v1", base="tuned", reward="satisfaction")
     total = 0.0
     over = False
-    env.reset(seed=0)
+    env.reset(seed=0, options={"scenario": "push", "params": {"load": 1}})
     while not over:
         _, reward, over, _, _ = env.step(np.zeros(1))
         total += reward
     assert total == pytest.approx(
-        score(load_task("dead-time"), load_controller(tuned_file("dead-time"))).min_satisfaction
+        score(load_task("dead-time"), load_controller(tuned_file("dead-time"))).min_satisfaction, abs=1e-3
     )

@@ -3,13 +3,12 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pytest
-from support.exported import InC, needs_c
+from support.exported import InC, InOnnx, needs_c
 from support.loaded_lag import lag_plant, lag_task, pi, typical_run
 from support.paths import FORMAT_4
 
-from gym_lyapunov import PID, InputError, Plant, Task, load_certificate, load_controller, score, simulate, to_onnx
+from gym_lyapunov import PID, InputError, Plant, Task, load_certificate, load_controller, score, simulate
 from gym_lyapunov.analysis.scoring.replay import confirmed_score
 
 TURN = 2 * np.pi
@@ -37,30 +36,6 @@ def compass_task(target, sensor="compass", scenario=None, resolution=None):
 def pd(task, ki=0.0):
     loop = {"state": next(iter(task.sensed)), "input": "drive", "kp": 3, "ki": ki, "kd": 0.2, "filter": 0.02}
     return PID(**task.frame, loops=[loop])
-
-
-class InOnnx:
-    def __init__(self, controller):
-        self.session = onnxruntime.InferenceSession(to_onnx(controller, "law")[0])
-        self.first = list(controller.nominal_targets.values())
-        self.reset()
-
-    def reset(self, u=None):
-        if u is None:
-            self.feed = {
-                "memory": np.zeros((1, self.session.get_inputs()[1].shape[1])),
-                "target": np.float32([self.first]),
-            }
-        else:
-            self.feed["take_over"] = np.float32([u])
-
-    def set_target(self, **targets):
-        self.feed["target"] = np.float32([list(targets.values())])
-
-    def __call__(self, y):
-        u, self.feed["memory"] = self.session.run(None, {"state": np.float32([y]), **self.feed})
-        self.feed.pop("take_over", None)
-        return u[0]
 
 
 def test_a_relay_gives_the_mean_that_the_law_asks_for():

@@ -8,6 +8,7 @@ import control
 import numpy as np
 import pytest
 from support.commands import command, python
+from support.paths import SUITE_V0
 from support.reference_runs import plain_run, settling_time
 from support.simple_plants import double_integrator, settle_task
 from support.spec_files import starter
@@ -166,7 +167,7 @@ def test_from_init_to_a_report_with_every_scenario():
 
 @pytest.mark.slow
 def test_a_controller_that_leaves_no_room_for_a_network_is_not_trained_on():
-    task = load_task("dead-time").changed(objectives={"area": {"iae": "y", "good": 1.49, "bad": 3}})
+    task = load_task(SUITE_V0 / "dead-time.yaml").changed(objectives={"area": {"iae": "y", "good": 1.49, "bad": 3}})
     found = design(task, only="pid,learned", proof_budget=0)
     assert 0.98 < found.result["controllers"]["pid"]["min_satisfaction"] < 1
     assert (found.recommended, found.result["learning"]["steps"]) == ("pid", 0)

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from support.exported import InC
+from support.paths import SUITE_V0
 
 from gym_lyapunov import load_controller, load_task
 from gym_lyapunov.analysis.margins.check import check_margins
 from gym_lyapunov.analysis.scoring.responses import response
 from gym_lyapunov.analysis.scoring.scores import score
-from gym_lyapunov.envs.suite import JOBS, tuned_file
+from gym_lyapunov.envs.suite import JOBS
 
 # Of designs made by hand from the textbooks' rules, and scored by another simulator. On dead-time, an IAE of 1.51.
 BY_HAND = dict(zip(JOBS, [0.35, 0.745, 0.8, 0.36, 0.27, 0.55, 0.87, 0.88, 0.51, 0.49], strict=True))
@@ -90,9 +91,9 @@ def degrees_in_c(task, controller, found):
 @pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_each_tuned_controller_has_its_margins_and_its_c_gives_its_score(job):
-    """The files are part of the -v0 envs, so the motor's stays as it is."""
-    task = load_task(job)
-    controller = load_controller(tuned_file(job))
+    """These are stored files, so the motor's stays without its margins."""
+    task = load_task(SUITE_V0 / f"{job}.yaml")
+    controller = load_controller(SUITE_V0 / f"{job}.json")
     found = score(task, controller)
     assert found.min_satisfaction >= BY_HAND[job]
     assert check_margins(task, controller).lacking == (["delay_error"] if job == "motor" else [])

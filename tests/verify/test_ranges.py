@@ -6,13 +6,13 @@ from unittest import mock
 import numpy as np
 import pytest
 from support.controllers import network, pi
+from support.paths import SUITE_V0
 from support.sampled_runs import worst_measures
 from support.simple_plants import delayed_lag_task, double_integrator, settle_task, uncertain_lag_task
 
 from gym_lyapunov import InputError, Plant, Task, certify, load_controller, load_task, simulate
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR
-from gym_lyapunov.envs.suite import tuned_file
 from gym_lyapunov.report import wording
 
 
@@ -32,8 +32,8 @@ def test_every_kind_of_bound_holds_and_is_tight_under_scipys_solver():
 @pytest.mark.slow
 @pytest.mark.parametrize("job", ["heater", "buck", "reactor", "four-tanks"])
 def test_a_jobs_tuned_controller_is_proved_and_keeps_its_bounds(job):
-    task = load_task(job)
-    controller = load_controller(tuned_file(job))
+    task = load_task(SUITE_V0 / f"{job}.yaml")
+    controller = load_controller(SUITE_V0 / f"{job}.json")
     proof = certify(task, controller, 10)
     assert proof.covers_ranges
     assert proof.label == ("proved without noise" if task.noisy else "proved")

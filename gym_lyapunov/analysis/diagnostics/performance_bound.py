@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gym_lyapunov.analysis.diagnostics.trajectory_optimisation import TrajectoryProblem, can_be_planned
+from gym_lyapunov.analysis.scoring.breach import DIGITS
 from gym_lyapunov.analysis.scoring.scores import Score
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.progress import StageProgress, part_of, unwatched
@@ -84,7 +85,7 @@ def performance_bound(
         if problem.work > _MOST_WORK:
             return None
         case_progress = part_of(progress, index / len(hardest), (index + 1) / len(hardest))
-        highest = _highest(problem, reached, level, case_progress)
+        highest = round(_highest(problem, reached, level, case_progress), DIGITS)
         if highest < level:
             level = highest
             resolution = min(max(_RESOLUTION, problem.resolution), 1 - highest)

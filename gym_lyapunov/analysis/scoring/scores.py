@@ -9,6 +9,7 @@ from gym_lyapunov.analysis.scoring.case_samples import Cases, final_cases
 from gym_lyapunov.analysis.scoring.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring.worst_corners import run_with_worst_corners
 from gym_lyapunov.controllers import Controller
+from gym_lyapunov.errors import InputError
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.objectives import ramp
 from gym_lyapunov.tasks import Task
@@ -169,6 +170,11 @@ def score(task: Task, controller: Controller, cases: Cases | None = None) -> Sco
         >>> round(result.min_satisfaction, 2)
         0.21
     """
+    if not isinstance(controller, Controller):
+        raise InputError(
+            f"a {type(controller).__name__} is no Controller. Score a model or a function with score_policy, or "
+            "convert a model with sb3_ext.to_controller."
+        )
     task.require_fit(controller)
     cases = final_cases(task) if cases is None else cases
     cases, outcomes = run_with_worst_corners(Scorer.of(task, controller), cases, exhaustive=True)

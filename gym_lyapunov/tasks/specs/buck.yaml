@@ -11,9 +11,9 @@ units: {amps: A, volts: V, supply: V, resistance: Ω}
 horizon: 0.005
 scenarios:
   power_on: {start: {amps: 0, volts: 0}}
-  heavy: {params: {resistance: 2}}
-  light: {params: {resistance: 6}}
+  heavy: {params: {resistance: [2, 2.4]}, at: [0, 0.5 ms]}
+  light: {params: {resistance: [4, 6]}, at: [0, 0.5 ms]}
 objectives:
-  up: {settle: volts, band: 0.15, good: 0.001, bad: 0.004, in: power_on}
-  droop: {peak: volts, good: 0.15, bad: 0.8, in: [heavy, light]}
-  recover: {settle: volts, band: 0.03, good: 0.0003, bad: 0.002, in: [heavy, light]}
+  up: {settle: volts, band: 0.15, good: 0.00087, bad: 0.0017, in: power_on}
+  droop: {peak: volts, good: 0.13, bad: 0.26, in: [heavy, light]}
+  recover: {settle: volts, band: 0.03, good: 0.00026, bad: 0.00052, in: [heavy, light]}

@@ -12,8 +12,9 @@ units: {position: m, speed: m/s, rate: deg/s, force: N, cart: kg}
 horizon: 6
 scenarios:
   release: {start: {angle: [-5 deg, 5 deg]}}
-  move: {target: {position: 0.2}}
+  right: {target: {position: [0.1, 0.2]}, at: [0, 0.6]}
+  left: {target: {position: [-0.2, -0.1]}, at: [0, 0.6]}
 objectives:
-  cart: {settle: position, band: 0.005, good: 0.8, bad: 4}
-  lean: {peak: angle, good: 15 deg, bad: 30 deg}
-  quiet: {rms: force, good: 0.7, bad: 2}
+  cart: {settle: position, band: 0.005, good: 0.72, bad: 1.4}
+  lean: {peak: angle, good: 14 deg, bad: 27 deg}
+  quiet: {rms: force, good: 0.63, bad: 1.3}

@@ -9,6 +9,7 @@ target: {y: 0}
 margins: {sensitivity: 1.59}
 horizon: 20
 scenarios:
-  load: {params: {load: 1}}
+  push: {params: {load: [0.5, 1]}, at: [0, 2]}
+  pull: {params: {load: [-1, -0.5]}, at: [0, 2]}
 objectives:
-  area: {iae: y, good: 1, bad: 3}
+  area: {iae: y, good: 0.4, bad: 3.2}

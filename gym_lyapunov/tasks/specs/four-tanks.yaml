@@ -11,7 +11,8 @@ uncertain: {k1: [2.98, 3.3], k2: [3.13, 3.45]}
 units: {h1: cm, h2: cm, h3: cm, h4: cm, v1: V, v2: V}
 horizon: 3000
 scenarios:
-  step: {target: {h1: 13.6}}
+  fill: {target: {h1: [13.1, 13.6]}, at: [0, 300]}
+  drain: {target: {h1: [11.6, 12.1]}, at: [0, 300]}
 objectives:
-  left: {settle: h1, band: 0.1, good: 100, bad: 1000}
-  right: {settle: h2, band: 0.1, good: 100, bad: 1000}
+  left: {settle: h1, band: 0.1, good: 20, bad: 320}
+  right: {settle: h2, band: 0.1, good: 20, bad: 320}

@@ -11,9 +11,11 @@ uncertain: {gain: [0.8, 1.0]}
 units: {temperature: °C, power: "%", gain: K/%, room: °C}
 horizon: 900
 scenarios:
-  warm: {target: {temperature: 55}}
-  draught: {params: {room: 13}}
+  warm: {target: {temperature: [47.5, 55]}, at: [0, 90]}
+  cool: {target: {temperature: [35, 37.5]}, at: [0, 90]}
+  draught: {params: {room: [13, 18]}, at: [0, 90]}
+  sun: {params: {room: [28, 33]}, at: [0, 90]}
 objectives:
-  fast: {settle: temperature, band: 0.5, good: 80, bad: 400, in: warm}
-  calm: {overshoot: temperature, good: 0.5, bad: 4, in: warm}
-  recover: {settle: temperature, band: 0.5, good: 100, bad: 500, in: draught}
+  fast: {settle: temperature, band: 0.5, good: 62, bad: 120, in: [warm, cool]}
+  calm: {overshoot: temperature, good: 0.39, bad: 0.78, in: [warm, cool]}
+  recover: {settle: temperature, band: 0.5, good: 78, bad: 160, in: [draught, sun]}

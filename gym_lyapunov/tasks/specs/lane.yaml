@@ -12,7 +12,8 @@ units: {offset: m, drift: m/s, heading: rad, turn: rad/s, steer: rad, speed: m/s
 horizon: 10
 scenarios:
   displaced: {start: {offset: [-0.5, 0.5]}}
-  bend: {params: {curvature: 0.002}}
+  left: {params: {curvature: [0.001, 0.002]}, at: [0, 1]}
+  right: {params: {curvature: [-0.002, -0.001]}, at: [0, 1]}
 objectives:
-  centre: {settle: offset, band: 0.05, good: 0.8, bad: 4}
-  wide: {peak: offset, good: 0.03, bad: 0.3, in: bend}
+  centre: {settle: offset, band: 0.05, good: 0.7, bad: 1.4}
+  wide: {peak: offset, good: 0.026, bad: 0.052, in: [left, right]}

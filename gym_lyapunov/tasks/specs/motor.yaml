@@ -11,10 +11,12 @@ uncertain: {inertia: [2.6e-6, 3.9e-6]}
 units: {angle: rad, speed: rad/s, current: A, volts: V, inertia: kg m², load: N m}
 horizon: 0.3
 scenarios:
-  move: {target: {angle: 1}}
-  load: {params: {load: 0.007}}
+  forward: {target: {angle: [0.5, 1]}, at: [0, 30 ms]}
+  back: {target: {angle: [-1, -0.5]}, at: [0, 30 ms]}
+  brake: {params: {load: [0.0035, 0.007]}, at: [0, 30 ms]}
+  drive: {params: {load: [-0.007, -0.0035]}, at: [0, 30 ms]}
 objectives:
-  fast: {settle: angle, band: 0.02, good: 0.025, bad: 0.08, in: move}
-  calm: {overshoot: angle, good: 0.16, bad: 0.3, in: move}
-  stiff: {peak: angle, good: 0.03, bad: 0.1, in: load}
-  exact: {offset: angle, good: 0.002, bad: 0.01}
+  fast: {settle: angle, band: 0.02, good: 0.01, bad: 0.046, in: [forward, back]}
+  calm: {overshoot: angle, good: 0.066, bad: 0.3, in: [forward, back]}
+  stiff: {peak: angle, good: 0.012, bad: 0.056, in: [brake, drive]}
+  exact: {offset: angle, good: 0.00082, bad: 0.0037}

@@ -10,7 +10,7 @@ uncertain: {mass: [0.44, 0.535]}
 units: {x: m, z: m, vx: m/s, vz: m/s, rate: deg/s, left: N, right: N, mass: kg}
 horizon: 6
 scenarios:
-  go: {target: {x: [-1, 1], z: [-1, 1]}}
+  go: {target: {x: [-1, 1], z: [-1, 1]}, at: [0, 0.6]}
 objectives:
-  across: {settle: x, band: 0.03, good: 0.8, bad: 4}
-  up: {settle: z, band: 0.03, good: 0.8, bad: 4}
+  across: {settle: x, band: 0.03, good: 0.6, bad: 2.1}
+  up: {settle: z, band: 0.03, good: 0.6, bad: 2.1}

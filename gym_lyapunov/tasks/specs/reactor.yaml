@@ -11,8 +11,10 @@ uncertain: {transfer: [45000, 55000]}
 units: {concentration: mol/L, temperature: K, coolant: K, transfer: J/(min K), feed: K}
 horizon: 600
 scenarios:
-  step: {target: {temperature: [345, 355]}}
-  hot_feed: {params: {feed: 355}}
+  up: {target: {temperature: [352.5, 355]}, at: [0, 60]}
+  down: {target: {temperature: [345, 347.5]}, at: [0, 60]}
+  hot_feed: {params: {feed: [352.5, 355]}, at: [0, 60]}
+  cold_feed: {params: {feed: [345, 347.5]}, at: [0, 60]}
 objectives:
-  fast: {settle: temperature, band: 0.25, good: 20, bad: 200}
-  calm: {overshoot: temperature, good: 0.5, bad: 4, in: step}
+  fast: {settle: temperature, band: 0.25, good: 4, bad: 34}
+  calm: {overshoot: temperature, good: 0.1, bad: 0.85, in: [up, down]}

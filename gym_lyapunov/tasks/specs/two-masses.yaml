@@ -10,6 +10,7 @@ uncertain: {k: [0.5, 2]}
 margins: none             # the benchmark asks only for stability over the range
 horizon: 60
 scenarios:
-  impulse: {start: {v2: 1}, params: {k: 1}}
+  push: {start: {v2: [0.5, 1]}}
+  pull: {start: {v2: [-1, -0.5]}}
 objectives:
-  quiet: {settle: x2, band: 0.1, good: 8, bad: 20}
+  quiet: {settle: x2, band: 0.1, good: 3.8, bad: 23}

@@ -1,24 +1,56 @@
 """The schema of a study's file, and reading one."""
 
+import pkgutil
 from collections.abc import Callable
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
 
 import gymnasium as gym
 from pydantic import Field, PositiveInt
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
 
-from gym_lyapunov.envs.task import TASK_ID
-from gym_lyapunov.errors import InputError, located, require_known, unknown
+from gym_lyapunov.envs.task import LEARNABLE_TASK_ID, TASK_ID
+from gym_lyapunov.errors import InputError, flag, located, require_known, unknown
 from gym_lyapunov.files import PathLike, read_yaml
 from gym_lyapunov.schema import Number, Strict
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from gym_lyapunov.tasks.margins import AskedMargins
 from sb3_ext.workflows import hyperparams
 
+CONFIGS = Path(str(files("zoo_configs")))
 STUDIES = Path(__file__).parent / "studies"
 ALGORITHMS = {**hyperparams.ALGORITHMS, "ppo": PPO, "a2c": A2C, "sac": SAC, "td3": TD3, "ddpg": DDPG, "dqn": DQN}
+CONTRIB = {"ppo_lstm": "RecurrentPPO", "tqc": "TQC", "trpo": "TRPO", "qrdqn": "QRDQN", "ars": "ARS", "crossq": "CrossQ"}
+"""The algorithms of sb3-contrib, by their names in rl-zoo."""
+_MAX_FRAMES = 256
+
+
+def algorithm_of(name: str) -> type[BaseAlgorithm]:
+    """Find an arm's algorithm.
+
+    Args:
+        name: A key of `ALGORITHMS` or `CONTRIB`, or an import path such as `my_module:MyAlgorithm`.
+
+    Returns:
+        The class.
+
+    Raises:
+        InputError: If the name is unknown, or its path gives no algorithm of Stable-Baselines3.
+    """
+    if name.isidentifier():
+        require_known("algo", [name], [*ALGORITHMS, *CONTRIB])
+    try:
+        found = ALGORITHMS.get(name) or pkgutil.resolve_name(
+            f"sb3_contrib:{CONTRIB[name]}" if name in CONTRIB else name
+        )
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"algo: {name} cannot be imported: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, BaseAlgorithm)):
+        raise InputError(f"algo: {name} is no subclass of Stable-Baselines3's BaseAlgorithm")
+    return found
 
 
 class Success(Strict):
@@ -47,7 +79,7 @@ class Arm(Strict):
     """An algorithm, an env and their settings, to be run on each seed.
 
     Attributes:
-        algo: A key of `ALGORITHMS`, such as "aplr_ppo" or "sac".
+        algo: A name such as "aplr_ppo", "sac" or "ppo_lstm", or an import path such as `my_module:MyAlgorithm`.
         env: An env id, or `module:Id` for one that a module registers.
         n_timesteps: The timesteps of training, in each phase.
         n_envs: The number of envs that are stepped together.
@@ -55,6 +87,8 @@ class Arm(Strict):
         env_kwargs: The keywords for `gym.make`.
         env_wrapper: A wrapper's dotted name, a mapping from that name to its keywords, or a list of those.
         normalize: Whether to train under VecNormalize, or its keywords.
+        frame_stack: The number of observations that the policy sees at once.
+        keep_best: Whether a run on a task's env ends with its best policy by the score; see `BestScoreCallback`.
         max_episodes: Training stops soon after this many episodes, and later ones are not reported.
         measure: What an episode is judged by: "return", or a key of `info` to sum.
         success: When a run counts as converged. The fuzzy learner needs none.
@@ -73,6 +107,8 @@ class Arm(Strict):
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
     env_wrapper: Any = None
     normalize: bool | dict[str, Any] = False
+    frame_stack: Annotated[int, Field(ge=1, le=_MAX_FRAMES)] = 1
+    keep_best: bool = False
     max_episodes: PositiveInt | None = None
     measure: str = "return"
     success: Success | None = None
@@ -178,20 +214,33 @@ def load_plan(study: PathLike) -> Plan:
                     written[name] = own
                     arms[name] = DesignArm.model_validate({**own, "design": judged_on(str(own["design"]))})
                 else:
-                    written[name] = hyperparams.numeric({**file.defaults, **(own or {})})
+                    written[name] = hyperparams.numeric(_with_the_shipped_config({**file.defaults, **(own or {})}))
                     arms[name] = _arm(written[name], task, judged_on)
     return Plan(
         source=str(study), title=file.title or path.stem, note=file.note, seeds=file.seeds, arms=arms, written=written
     )
 
 
+def _with_the_shipped_config(written: dict[str, Any]) -> dict[str, Any]:
+    """With `shipped: true`, the settings of the zoo's config for this algorithm and env, under the arm's own."""
+    own = {key: value for key, value in written.items() if key != "shipped"}
+    if not flag("shipped", written.get("shipped", False)):
+        return own
+    require_known("algo with a shipped config", [own.get("algo")], sorted(path.stem for path in CONFIGS.glob("*.yml")))
+    configs = read_yaml(CONFIGS / f"{own['algo']}.yml")
+    require_known("env with a shipped config", [own.get("env")], configs)
+    shipped = configs[own["env"]]
+    both = [key for key in shipped if isinstance(shipped[key], dict) and isinstance(own.get(key), dict)]
+    return {**shipped, **own, **{key: {**shipped[key], **own[key]} for key in both}}
+
+
 def _arm(written: dict[str, Any], task: Callable[[str], Task], judged_on: Callable[[str], Task]) -> Arm:
     if "algo" not in written:
-        raise InputError(f"give an algo: one of {', '.join(ALGORITHMS)}")
-    require_known("algo", [written["algo"]], ALGORITHMS)
+        raise InputError(f"give an algo: one of {', '.join([*ALGORITHMS, *CONTRIB])}, or module:Class")
+    algorithm = algorithm_of(str(written["algo"]))
     own = Arm.model_fields.keys() - {"settings"}
-    hyperparams.check_keys(written, ALGORITHMS[written["algo"]], sorted(own))
-    written = hyperparams.checked(written, ALGORITHMS[written["algo"]])
+    hyperparams.check_keys(written, algorithm, sorted(own))
+    written = hyperparams.checked(written, algorithm)
     fields = {key: value for key, value in written.items() if key in own}
     if fields.get("score") is not None:
         fields["score"] = judged_on(str(fields["score"]))
@@ -200,6 +249,6 @@ def _arm(written: dict[str, Any], task: Callable[[str], Task], judged_on: Callab
         raise InputError("maxmin_apg steps no episodes, so it takes neither success nor max_episodes")
     if ":" not in arm.env:  # `module:Id` registers itself
         require_known("env", [arm.env], gym.registry)
-    if arm.env == TASK_ID and "task" in arm.env_kwargs:
+    if arm.env in (TASK_ID, LEARNABLE_TASK_ID) and "task" in arm.env_kwargs:
         arm.env_kwargs["task"] = task(str(arm.env_kwargs["task"]))
     return arm

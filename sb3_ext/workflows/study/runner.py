@@ -4,22 +4,26 @@ import contextlib
 import csv
 import io
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 from torch.utils.tensorboard import SummaryWriter
 
+from gym_lyapunov.benchmark.references import references_of
+from gym_lyapunov.envs.task import TaskEnv
 from gym_lyapunov.errors import count, located
-from gym_lyapunov.files import PathLike, file_names, new_folder, read_json, require_room, write_json, write_text
+from gym_lyapunov.files import PathLike, atomic, file_names, new_folder, read_json, require_room, write_json, write_text
 from gym_lyapunov.report.study import StudyRun, Table, summary_tables, write_report
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
 from gym_lyapunov.synthesis.optimizer.tuning import UnsuitedError
 from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from gym_lyapunov.versions import versions
 from sb3_ext.workflows.study import single_run
-from sb3_ext.workflows.study.plan import Plan, load_plan
+from sb3_ext.workflows.study.plan import Arm, Plan, load_plan
+from sb3_ext.workflows.study.policy_scores import policy_columns
 from sb3_ext.workflows.study.pools import open_pool
 
 FORMAT = 1  # of study.json and of the runs' files
@@ -54,8 +58,8 @@ def run_study(
     Runs that `out` already holds are kept, unless their arm has changed. Crashed runs are tried again next time.
 
     Args:
-        study: A study's YAML file, or a built-in name: "chen2020", "kang-bien" or "suite".
-        out: A new folder, or that of an earlier study. It gets `runs.csv`, `report.html` and `tensorboard/`.
+        study: A study's YAML file, or a built-in name: "chen2020", "kang-bien", "suite" or "rewards".
+        out: A new folder, or that of an earlier study. It gets `runs.csv`, `report.html`, `models/` and `tensorboard/`.
         seeds: The number of seeds. None means the file's.
         workers: The number of local processes. None means one for each core.
         scheduler: The address of a Dask scheduler, whose cluster then runs the study.
@@ -102,6 +106,7 @@ def run_study(
             if isinstance(outcome, BaseException):
                 errors[file] = f"{type(outcome).__name__}: {outcome}".splitlines()[0]
             else:
+                _write_models(folder / "models", plan, files, file, outcome.pop("files", {}))
                 write_json(file, {"format": FORMAT, **outcome})
             progress(stage, done / len(jobs))
     progress("Reporting", 0.0)
@@ -131,6 +136,17 @@ def _claim(folder: Path, plan: Plan) -> None:
     write_json(marker, {"format": FORMAT, "title": plan.title, "arms": arms, "versions": versions()})
 
 
+def _write_models(
+    folder: Path, plan: Plan, files: Mapping[tuple[str, int], Path], finished: Path, contents: Mapping[str, bytes]
+) -> None:
+    """Keep a finished run's model under the name of each arm that has that run."""
+    stems = file_names(plan.arms)
+    for name, seed in (run for run, file in files.items() if file == finished):
+        for ending, content in contents.items():
+            with atomic(folder / stems[name] / f"seed-{seed}{ending}") as file:
+                file.write(content)
+
+
 def _references(plan: Plan) -> dict[str, dict[str, Any]]:
     """The classical controllers of each task on which an arm is scored."""
     rows: dict[str, dict[str, Any]] = {}
@@ -139,6 +155,14 @@ def _references(plan: Plan) -> dict[str, dict[str, Any]]:
         with contextlib.suppress(UnsuitedError):
             controllers["tuned PID"] = tune_pid(task).controller
         rows |= {f"{title}: {name}": single_run.scored(task, item) for name, item in controllers.items()}
+    for arm in plan.arms.values():
+        if isinstance(arm, Arm) and arm.score is None and single_run.is_scored(arm):
+            keywords = {key: value for key, value in arm.env_kwargs.items() if key == "task"}
+            env = gym.make(arm.env, **keywords).unwrapped
+            assert isinstance(env, TaskEnv)
+            if not any(row.startswith(f"{env.task.name}: ") for row in rows):
+                for name, controller in references_of(env).items():
+                    rows[f"{env.task.name}: {name}"] = policy_columns(controller, arm.env, keywords)
     return rows
 
 

@@ -1,6 +1,8 @@
 """One run of one arm. It takes plain settings and gives plain data, so it can run on any worker."""
 
 import ast
+import io
+import pickle
 import pydoc
 import sys
 import threading
@@ -12,14 +14,17 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 from gym_lyapunov.analysis.margins.check import check_margins
 from gym_lyapunov.analysis.scoring.replay import confirmed_score
 from gym_lyapunov.analysis.scoring.scores import measures_from
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs import is_ours
+from gym_lyapunov.envs.batch import mark_with_the_wiring
+from gym_lyapunov.envs.suite import SCORED_IDS
 from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.files import digest
 from gym_lyapunov.report.study import HAS_MARGINS
@@ -28,7 +33,8 @@ from gym_lyapunov.tasks import Task
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.backend.callbacks import PeriodicCallback
-from sb3_ext.callbacks.evaluation import evaluate_objectives, run_episodes
+from sb3_ext.callbacks.evaluation import evaluate_objectives, normalised_as, run_episodes
+from sb3_ext.callbacks.selection import BestScoreCallback
 from sb3_ext.checkpoints import provenance
 from sb3_ext.checkpoints.durable import Durable
 from sb3_ext.checkpoints.normaliser import install_normaliser, normaliser_record
@@ -38,7 +44,8 @@ from sb3_ext.envs.vector_rewards import MinReturn, layers
 from sb3_ext.settings import typed
 from sb3_ext.workflows import hyperparams
 from sb3_ext.workflows.study import design_run
-from sb3_ext.workflows.study.plan import ALGORITHMS, Arm, DesignArm
+from sb3_ext.workflows.study.plan import Arm, DesignArm, algorithm_of
+from sb3_ext.workflows.study.policy_scores import policy_columns
 from sb3_ext.workflows.study.sources import source_digests
 
 _Wrapping = tuple[Callable[..., gym.Env[np.ndarray, np.ndarray]], dict[str, object]]
@@ -83,9 +90,19 @@ def _vec_env(arm: Arm, n_envs: int, changes: dict[str, Any]) -> VecEnv:
 def _training_env(arm: Arm, changes: dict[str, Any]) -> VecEnv:
     env = EpisodeLog(_vec_env(arm, arm.n_envs, changes), None if arm.measure == "return" else arm.measure)
     if arm.normalize is False:
-        return env
+        return _stacked(arm, env)
     gamma = {"gamma": arm.settings["gamma"]} if "gamma" in arm.settings else {}
-    return VecNormalize(env, **{**gamma, **(arm.normalize if isinstance(arm.normalize, dict) else {})})
+    return _stacked(arm, VecNormalize(env, **{**gamma, **(arm.normalize if isinstance(arm.normalize, dict) else {})}))
+
+
+def _stacked(arm: Arm, env: VecEnv) -> VecEnv:
+    """As in rl-zoo, frames are stacked after they have been normalised."""
+    if arm.frame_stack == 1:
+        return env
+    stacked = VecFrameStack(env, arm.frame_stack)
+    if arm.env_wrapper is None and (model := provenance.env_model(env.unwrapped)) is not None:
+        mark_with_the_wiring(stacked.observation_space, model)
+    return stacked
 
 
 def _policy_kwargs(text: str) -> dict[str, Any]:
@@ -115,7 +132,7 @@ def build(arm: Arm, seed: int) -> Any:
     settings = dict(arm.settings)
     if isinstance(settings.get("policy_kwargs"), str):
         settings["policy_kwargs"] = _policy_kwargs(settings["policy_kwargs"])
-    algorithm = ALGORITHMS[arm.algo]
+    algorithm = algorithm_of(arm.algo)
     if issubclass(algorithm, Durable):
         settings["checkpoint_path"] = False
     return algorithm(arm.policy, _training_env(arm, {}), seed=seed, device="cpu", **hyperparams.resolved(settings))
@@ -144,6 +161,8 @@ def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
         raise
     except (ValueError, TypeError, AssertionError, ImportError, gym.error.Error) as error:
         raise InputError(f"cannot be built: {error}") from None
+    if arm.keep_best and not is_scored(arm):
+        raise InputError("keep_best needs a job of the suite or LearnableTask-v0, without an env_wrapper")
     if arm.measure != "return":
         env.reset()
         info = env.unwrapped.step(np.stack([env.action_space.sample()] * env.num_envs))[3][0]
@@ -160,7 +179,7 @@ def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
         *([] if arm.score.ideal else [arm.score.model_dump(mode="json", include={"sensors", "scenarios"})]),
     ]
     settings = hyperparams.checked(
-        {key: value for key, value in written.items() if key != "group"}, ALGORITHMS[arm.algo]
+        {key: value for key, value in written.items() if key != "group"}, algorithm_of(arm.algo)
     )
     if "env_kwargs" in settings:
         settings["env_kwargs"] = hyperparams.env_keywords(arm.env, written["env_kwargs"] or {})
@@ -173,13 +192,14 @@ def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
 
 
 def _code_of(arm: Arm, env: VecEnv) -> list[object]:
-    """The classes, functions and modules that make the arm's env."""
+    """The classes, functions and modules that make the arm's env, and any algorithm of the user's own."""
     singles = getattr(env.unwrapped, "envs", [])[:1]
     classes = [parent for single in singles for layer in layers(single) for parent in type(layer).__mro__]
     module, _, name = arm.env.rpartition(":")
     creator = gym.registry[name].entry_point if name in gym.registry else None
     modules = [sys.modules.get(source) for source in (module, str(creator).partition(":")[0])]
-    return [*classes, *filter(None, [creator, *modules]), *(wrapper for wrapper, _ in _wrappers(arm))]
+    own_algorithm = [] if arm.algo.isidentifier() else list(algorithm_of(arm.algo).__mro__)
+    return [*own_algorithm, *classes, *filter(None, [creator, *modules]), *(wrapper for wrapper, _ in _wrappers(arm))]
 
 
 class _EpisodeLimit(PeriodicCallback):
@@ -196,7 +216,10 @@ def _train(arm: Arm, model: BaseAlgorithm, fresh: bool) -> np.ndarray:
     """Train the model, and give a row of (steps so far, measure) for each episode."""
     assert model.env is not None
     log = next(layer for layer in layers(model.env) if isinstance(layer, EpisodeLog))
-    model.learn(arm.n_timesteps, _EpisodeLimit(log, arm.max_episodes), reset_num_timesteps=fresh)
+    callbacks: list[BaseCallback] = [_EpisodeLimit(log, arm.max_episodes)]
+    if arm.keep_best:
+        callbacks.append(BestScoreCallback())
+    model.learn(arm.n_timesteps, callbacks, reset_num_timesteps=fresh)
     episodes = np.array(log.episodes[: arm.max_episodes]).reshape(-1, 2)
     return np.c_[episodes[:, 0].cumsum(), episodes[:, 1]]
 
@@ -210,7 +233,7 @@ def run(arm: Arm | DesignArm, seed: int) -> dict[str, Any]:
 
     Returns:
         A dict. "values" holds the run's columns in the table, and "curve" up to 500 rows of (episode, steps, mean
-        measure).
+        measure). "files" holds the model and any VecNormalize as bytes, by the ending of their names.
     """
     with _GLOBAL_GENERATORS:
         th.set_num_threads(1)
@@ -232,12 +255,35 @@ def run(arm: Arm | DesignArm, seed: int) -> dict[str, Any]:
         values |= _convergence(arm, model, episodes, earlier_failures) | _evaluation(arm, model, changes, seed)
         if arm.score is not None:
             values |= scored(arm.score, to_controller(model, arm.score))
+        elif is_scored(arm):
+            values |= policy_columns(model, arm.env, hyperparams.env_keywords(arm.env, {**arm.env_kwargs, **changes}))
+        files = _files(model)
     numbered = np.c_[np.arange(1, len(episodes) + 1), episodes]
     bins = np.array_split(numbered, min(len(episodes), CURVE_POINTS) or 1)
     return {
         "values": values,
         "curve": [[*part[-1, :2].tolist(), float(part[:, 2].mean())] for part in bins if len(part)],
+        "files": files,
     }
+
+
+def is_scored(arm: Arm) -> bool:
+    """Tell whether `score_policy` applies to an arm.
+
+    Args:
+        arm: The arm.
+
+    Returns:
+        Whether its env is a job of the suite or `LearnableTask-v0`, and no wrapper may change what its policy sees.
+    """
+    return arm.env in SCORED_IDS and arm.env_wrapper is None
+
+
+def _files(model: BaseAlgorithm) -> dict[str, bytes]:
+    file = io.BytesIO()
+    model.save(file)
+    normaliser = model.get_vec_normalize_env()
+    return {".zip": file.getvalue(), **({} if normaliser is None else {"_vecnormalize.pkl": pickle.dumps(normaliser)})}
 
 
 def _convergence(arm: Arm, model: BaseAlgorithm, episodes: np.ndarray, earlier_failures: int) -> dict[str, Any]:
@@ -258,6 +304,7 @@ def _convergence(arm: Arm, model: BaseAlgorithm, episodes: np.ndarray, earlier_f
 
 def _evaluation(arm: Arm, model: BaseAlgorithm, changes: dict[str, Any], seed: int) -> dict[str, Any]:
     env = _vec_env(arm, min(arm.eval_episodes, _MAX_EVALUATION_ENVS), changes)
+    env = _stacked(arm, normalised_as(model, env))
     first_seed = _EVALUATION_SEEDS + _MAX_EVALUATION_ENVS * seed  # each env takes the next seed
     if not isinstance(model, MaxMinPPO | MaxMinFuzzyAC):
         runs = run_episodes(model, env, arm.eval_episodes, True, first_seed)

@@ -14,10 +14,12 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalC
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.envs import is_ours
+from gym_lyapunov.envs.suite import SCORED_IDS
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import read_yaml, require_room
 from sb3_ext.callbacks.evaluation import MaxMinEvalCallback
 from sb3_ext.callbacks.monitoring import ControlCallback
+from sb3_ext.callbacks.selection import BestScoreCallback
 from sb3_ext.checkpoints.durable import Durable, require_whole
 from sb3_ext.checkpoints.signals import held_signals
 from sb3_ext.workflows import hyperparams as settings
@@ -65,6 +67,7 @@ class Manager(exp_manager.ExperimentManager):
     """
 
     resume = False
+    _has_env_wrapper = False
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -116,6 +119,7 @@ class Manager(exp_manager.ExperimentManager):
             settings.resolved(values)
             if is_ours(self.env_name.gym_id):  # before a run folder is made
                 gym.make(self.env_name.gym_id, **self.env_kwargs)
+        self._has_env_wrapper = bool(values.get("env_wrapper"))
         env_settings = {"env_kwargs": self.env_kwargs} if self.env_kwargs else {}
         saved = OrderedDict(sorted({**values, **env_settings}.items()))
         return values, saved
@@ -136,9 +140,13 @@ class Manager(exp_manager.ExperimentManager):
         return super().create_envs(n_envs, eval_env, no_log or self.optimize_hyperparameters)
 
     def create_callbacks(self) -> None:
-        """Create rl-zoo's callbacks, with `MaxMinEvalCallback` and `ControlCallback` where they apply."""
+        """Create rl-zoo's callbacks, with ours for evaluation and for `ControlCallback`'s plots where they apply."""
         if self._ours and not any(flag.startswith("--eval-f") for flag in sys.argv):  # or evaluation would take longest
             self.eval_freq = max(self.eval_freq, self.n_timesteps // _EVALUATIONS)
+        is_scored = self.env_name.gym_id in SCORED_IDS and not self._has_env_wrapper
+        if is_scored and not self.optimize_hyperparameters:  # the score picks the best model, in place of the return
+            self.eval_freq = -1
+            self.callbacks.append(BestScoreCallback(best_model_save_path=self.save_path))
         super().create_callbacks()
         if self._max_min and self.callbacks and type(stock := self.callbacks[-1]) is EvalCallback:
             self.callbacks[-1] = MaxMinEvalCallback(

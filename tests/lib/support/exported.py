@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from gym_lyapunov import to_onnx
 from gym_lyapunov.export import to_c
 from support.controllers import STATES, outputs
 
@@ -102,3 +103,27 @@ def operated(controller, rest, name, late_target=True):
             controller.set_target(**{name: 1.25})
         inputs.append(controller((rest + rng.normal(size=len(rest)) * 0.1 * (1 + call % 7)).astype(np.float32)))
     return np.array(inputs)
+
+
+class InOnnx:
+    def __init__(self, controller):
+        self.session = onnxruntime.InferenceSession(to_onnx(controller, "law")[0])
+        self.first = list(controller.nominal_targets.values())
+        self.reset()
+
+    def reset(self, u=None):
+        if u is None:
+            self.feed = {
+                "memory": np.zeros((1, self.session.get_inputs()[1].shape[1])),
+                "target": np.float32([self.first]),
+            }
+        else:
+            self.feed["take_over"] = np.float32([u])
+
+    def set_target(self, **targets):
+        self.feed["target"] = np.float32([list(targets.values())])
+
+    def __call__(self, y):
+        u, self.feed["memory"] = self.session.run(None, {"state": np.float32([y]), **self.feed})
+        self.feed.pop("take_over", None)
+        return u[0]

@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import (
 )
 from stable_baselines3.common.vec_env import VecNormalize
 from support.commands import command
-from support.paths import FORMAT_1
+from support.paths import FORMAT_1, SUITE_V0
 from support.training import events, weights
 
 from gym_lyapunov import InputError, Plant, Task, load_task, make_env
@@ -143,7 +143,9 @@ def test_a_model_goes_on_with_other_objectives_and_opens_only_as_its_own_class(c
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_model_of_format_1_loads_and_trains_on():
     """The file pickles classes of `gym_lyapunov.synthesis.runs`. SB3 only warns of one that it cannot find."""
-    model = MaxMinAPG.load(FORMAT_1 / "apg.zip", env=gym.make("LaneKeepingMO-v0", base="tuned"))
+    model = MaxMinAPG.load(
+        FORMAT_1 / "apg.zip", env=make_env(SUITE_V0 / "lane.yaml", base=SUITE_V0 / "lane.json", vector=True)
+    )
     steps_before = model.num_timesteps
     weights_before = weights(model)
     assert steps_before >= 20_000

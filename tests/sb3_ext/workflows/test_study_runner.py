@@ -163,8 +163,8 @@ def test_a_study_of_designs_gives_one_table_and_resumes():
         defaults: {algo: maxmin_ppo, n_timesteps: 2048, eval_episodes: 1, env_kwargs: {base: tuned, gate: true}}
         arms:
           "lag: design": {group: lag, design: dead-time}
-          "lag: PPO": {group: lag, env: DeadTimeMO-v0, score: dead-time}
-          "other: PPO": {group: other, env: DeadTime-v0, score: dead-time}
+          "lag: PPO": {group: lag, env: DeadTimeMO-v1, score: dead-time}
+          "other: PPO": {group: other, env: DeadTime-v1, score: dead-time}
     """)
     code, output = command("study", "two.yaml", "--out", "two", "--workers", 1)
     assert code == 0, output

@@ -1,80 +1,92 @@
 title: "The suite: ten control jobs"
 note: >-
-  A score is the worst objective's satisfaction in the worst case. The columns pid, lqr and learned are those of a
-  design, whose learner is MaxMinAPG, and the bound is its estimate by trajectory optimisation. PPO is SB3's own,
-  and sees one sample of the sensors. An arm "on tuned" corrects the job's tuned controller, and sees its estimate.
-  Those three show their last policy.
+  An episode's score is its worst satisfaction. The tables give the worst and the mean of that over each job's fixed
+  cases, for each run's best policy. An arm "on tuned" corrects the job's tuned controller, and the others learn from
+  scratch. RecurrentPPO sees the raw sensors.
 seeds: 5
-defaults:
-  n_envs: 32
-  n_steps: 64
-  batch_size: 256
-  n_epochs: 4
-  gamma: 0.98
-  gae_lambda: 0.95
-  eval_episodes: 1
+defaults: {shipped: true, keep_best: true, eval_episodes: 1}
 arms:
-  "motor: design": {group: motor, design: motor}
-  "motor: PPO": &alone
+  "motor: APLRPPO": &aplr {group: motor, env: MotorPosition-v1, algo: aplr_ppo}
+  "motor: MaxMinPPO": &maxmin {group: motor, env: MotorPositionMO-v1, algo: maxmin_ppo}
+  "motor: MaxMinPPO on tuned": &corrected
+    <<: *maxmin
+    n_timesteps: 4000000
+    learning_rate: lin_5e-4
+    ent_coef: 0
+    policy_kwargs: {log_std_init: -2.5}
+    env_kwargs: {base: tuned, gate: true, wander: false}
+  "motor: MaxMinAPG on tuned": &apg {group: motor, env: MotorPositionMO-v1, algo: maxmin_apg}
+  "motor: PPO": &ppo {group: motor, env: MotorPosition-v1, algo: ppo}
+  "motor: SAC": &sac {group: motor, env: MotorPosition-v1, algo: sac}
+  "motor: RecurrentPPO": &recurrent
     group: motor
-    score: motor
-    env: MotorPosition-v0
-    algo: ppo
-    n_timesteps: 150000
+    env: MotorPosition-v1
+    algo: ppo_lstm
+    shipped: false
+    policy: MlpLstmPolicy
+    n_timesteps: 100000
+    n_envs: 32
+    n_steps: 32
+    batch_size: 512
+    n_epochs: 4
     learning_rate: lin_1e-3
-    policy_kwargs: {net_arch: [32, 32], log_std_init: -1.5}
-    env_kwargs: {discount: 0.98, corners: 0.2}
-  "motor: PPO on tuned": &residual
-    <<: *alone
-    learning_rate: lin_3e-4
-    policy_kwargs: {net_arch: {pi: [24], vf: [64, 64]}, log_std_init: -4}
-    env_kwargs: {base: tuned, gate: true, discount: 0.98, corners: 0.2}
-  "motor: MaxMinPPO on tuned": &maxmin
-    <<: *residual
-    env: MotorPositionMO-v0
-    algo: maxmin_ppo
+    policy_kwargs: {lstm_hidden_size: 32, net_arch: [32], log_std_init: -0.7}
+    env_kwargs: {memory: false, corners: 0.2, wander: true, max_episode_steps: 200}
 
-  "dead-time: design": {group: dead-time, design: dead-time}
-  "dead-time: PPO": {<<: *alone, group: dead-time, score: dead-time, env: DeadTime-v0}
-  "dead-time: PPO on tuned": {<<: *residual, group: dead-time, score: dead-time, env: DeadTime-v0}
-  "dead-time: MaxMinPPO on tuned": {<<: *maxmin, group: dead-time, score: dead-time, env: DeadTimeMO-v0}
+  "dead-time: APLRPPO": {<<: *aplr, group: dead-time, env: DeadTime-v1}
+  "dead-time: MaxMinPPO": {<<: *maxmin, group: dead-time, env: DeadTimeMO-v1}
+  "dead-time: MaxMinPPO on tuned": {<<: *corrected, group: dead-time, env: DeadTimeMO-v1}
+  "dead-time: MaxMinAPG on tuned": {<<: *apg, group: dead-time, env: DeadTimeMO-v1}
+  "dead-time: PPO": {<<: *ppo, group: dead-time, env: DeadTime-v1}
+  "dead-time: SAC": {<<: *sac, group: dead-time, env: DeadTime-v1}
+  "dead-time: RecurrentPPO": {<<: *recurrent, group: dead-time, env: DeadTime-v1}
 
-  "heater: design": {group: heater, design: heater}
-  "heater: PPO": {<<: *alone, group: heater, score: heater, env: Heater-v0}
-  "heater: PPO on tuned": {<<: *residual, group: heater, score: heater, env: Heater-v0}
-  "heater: MaxMinPPO on tuned": {<<: *maxmin, group: heater, score: heater, env: HeaterMO-v0}
+  "heater: APLRPPO": {<<: *aplr, group: heater, env: Heater-v1}
+  "heater: MaxMinPPO": {<<: *maxmin, group: heater, env: HeaterMO-v1}
+  "heater: MaxMinPPO on tuned": {<<: *corrected, group: heater, env: HeaterMO-v1}
+  "heater: MaxMinAPG on tuned": {<<: *apg, group: heater, env: HeaterMO-v1}
+  "heater: PPO": {<<: *ppo, group: heater, env: Heater-v1}
 
-  "two-masses: design": {group: two-masses, design: two-masses}
-  "two-masses: PPO": {<<: *alone, group: two-masses, score: two-masses, env: TwoMasses-v0}
-  "two-masses: PPO on tuned": {<<: *residual, group: two-masses, score: two-masses, env: TwoMasses-v0}
-  "two-masses: MaxMinPPO on tuned": {<<: *maxmin, group: two-masses, score: two-masses, env: TwoMassesMO-v0}
+  "two-masses: APLRPPO": {<<: *aplr, group: two-masses, env: TwoMasses-v1}
+  "two-masses: MaxMinPPO": {<<: *maxmin, group: two-masses, env: TwoMassesMO-v1}
+  "two-masses: MaxMinPPO on tuned": {<<: *corrected, group: two-masses, env: TwoMassesMO-v1}
+  "two-masses: MaxMinAPG on tuned": {<<: *apg, group: two-masses, env: TwoMassesMO-v1}
+  "two-masses: PPO": {<<: *ppo, group: two-masses, env: TwoMasses-v1}
 
-  "buck: design": {group: buck, design: buck}
-  "buck: PPO": {<<: *alone, group: buck, score: buck, env: BuckConverter-v0}
-  "buck: PPO on tuned": {<<: *residual, group: buck, score: buck, env: BuckConverter-v0}
-  "buck: MaxMinPPO on tuned": {<<: *maxmin, group: buck, score: buck, env: BuckConverterMO-v0}
+  "buck: APLRPPO": {<<: *aplr, group: buck, env: BuckConverter-v1}
+  "buck: MaxMinPPO": {<<: *maxmin, group: buck, env: BuckConverterMO-v1}
+  "buck: MaxMinPPO on tuned": {<<: *corrected, group: buck, env: BuckConverterMO-v1}
+  "buck: MaxMinAPG on tuned": {<<: *apg, group: buck, env: BuckConverterMO-v1}
+  "buck: PPO": {<<: *ppo, group: buck, env: BuckConverter-v1}
 
-  "reactor: design": {group: reactor, design: reactor}
-  "reactor: PPO": {<<: *alone, group: reactor, score: reactor, env: StirredReactor-v0}
-  "reactor: PPO on tuned": {<<: *residual, group: reactor, score: reactor, env: StirredReactor-v0}
-  "reactor: MaxMinPPO on tuned": {<<: *maxmin, group: reactor, score: reactor, env: StirredReactorMO-v0}
+  "reactor: APLRPPO": {<<: *aplr, group: reactor, env: StirredReactor-v1}
+  "reactor: MaxMinPPO": {<<: *maxmin, group: reactor, env: StirredReactorMO-v1}
+  "reactor: MaxMinPPO on tuned": {<<: *corrected, group: reactor, env: StirredReactorMO-v1}
+  "reactor: MaxMinAPG on tuned": {<<: *apg, group: reactor, env: StirredReactorMO-v1}
+  "reactor: PPO": {<<: *ppo, group: reactor, env: StirredReactor-v1}
+  "reactor: SAC": {<<: *sac, group: reactor, env: StirredReactor-v1}
+  "reactor: RecurrentPPO": {<<: *recurrent, group: reactor, env: StirredReactor-v1}
 
-  "four-tanks: design": {group: four-tanks, design: four-tanks}
-  "four-tanks: PPO": {<<: *alone, group: four-tanks, score: four-tanks, env: FourTanks-v0}
-  "four-tanks: PPO on tuned": {<<: *residual, group: four-tanks, score: four-tanks, env: FourTanks-v0}
-  "four-tanks: MaxMinPPO on tuned": {<<: *maxmin, group: four-tanks, score: four-tanks, env: FourTanksMO-v0}
+  "four-tanks: APLRPPO": {<<: *aplr, group: four-tanks, env: FourTanks-v1}
+  "four-tanks: MaxMinPPO": {<<: *maxmin, group: four-tanks, env: FourTanksMO-v1}
+  "four-tanks: MaxMinPPO on tuned": {<<: *corrected, group: four-tanks, env: FourTanksMO-v1}
+  "four-tanks: MaxMinAPG on tuned": {<<: *apg, group: four-tanks, env: FourTanksMO-v1}
+  "four-tanks: PPO": {<<: *ppo, group: four-tanks, env: FourTanks-v1}
 
-  "cart-pendulum: design": {group: cart-pendulum, design: cart-pendulum}
-  "cart-pendulum: PPO": {<<: *alone, group: cart-pendulum, score: cart-pendulum, env: CartPendulum-v0}
-  "cart-pendulum: PPO on tuned": {<<: *residual, group: cart-pendulum, score: cart-pendulum, env: CartPendulum-v0}
-  "cart-pendulum: MaxMinPPO on tuned": {<<: *maxmin, group: cart-pendulum, score: cart-pendulum, env: CartPendulumMO-v0}
+  "cart-pendulum: APLRPPO": {<<: *aplr, group: cart-pendulum, env: CartPendulum-v1}
+  "cart-pendulum: MaxMinPPO": {<<: *maxmin, group: cart-pendulum, env: CartPendulumMO-v1}
+  "cart-pendulum: MaxMinPPO on tuned": {<<: *corrected, group: cart-pendulum, env: CartPendulumMO-v1}
+  "cart-pendulum: MaxMinAPG on tuned": {<<: *apg, group: cart-pendulum, env: CartPendulumMO-v1}
+  "cart-pendulum: PPO": {<<: *ppo, group: cart-pendulum, env: CartPendulum-v1}
 
-  "lane: design": {group: lane, design: lane}
-  "lane: PPO": {<<: *alone, group: lane, score: lane, env: LaneKeeping-v0}
-  "lane: PPO on tuned": {<<: *residual, group: lane, score: lane, env: LaneKeeping-v0}
-  "lane: MaxMinPPO on tuned": {<<: *maxmin, group: lane, score: lane, env: LaneKeepingMO-v0}
+  "lane: APLRPPO": {<<: *aplr, group: lane, env: LaneKeeping-v1}
+  "lane: MaxMinPPO": {<<: *maxmin, group: lane, env: LaneKeepingMO-v1}
+  "lane: MaxMinPPO on tuned": {<<: *corrected, group: lane, env: LaneKeepingMO-v1}
+  "lane: MaxMinAPG on tuned": {<<: *apg, group: lane, env: LaneKeepingMO-v1}
+  "lane: PPO": {<<: *ppo, group: lane, env: LaneKeeping-v1}
 
-  "quadrotor: design": {group: quadrotor, design: quadrotor}
-  "quadrotor: PPO": {<<: *alone, group: quadrotor, score: quadrotor, env: PlanarQuadrotor-v0}
-  "quadrotor: PPO on tuned": {<<: *residual, group: quadrotor, score: quadrotor, env: PlanarQuadrotor-v0}
-  "quadrotor: MaxMinPPO on tuned": {<<: *maxmin, group: quadrotor, score: quadrotor, env: PlanarQuadrotorMO-v0}
+  "quadrotor: APLRPPO": {<<: *aplr, group: quadrotor, env: PlanarQuadrotor-v1}
+  "quadrotor: MaxMinPPO": {<<: *maxmin, group: quadrotor, env: PlanarQuadrotorMO-v1}
+  "quadrotor: MaxMinPPO on tuned": {<<: *corrected, group: quadrotor, env: PlanarQuadrotorMO-v1}
+  "quadrotor: MaxMinAPG on tuned": {<<: *apg, group: quadrotor, env: PlanarQuadrotorMO-v1}
+  "quadrotor: PPO": {<<: *ppo, group: quadrotor, env: PlanarQuadrotor-v1}
