@@ -76,7 +76,7 @@ def load_task(spec: PathLike | Task) -> Task:
         >>> from gym_lyapunov import load_task
         >>> task = load_task("heater")
         >>> task.horizon, list(task.scenarios), list(task.objectives)
-        (900.0, ['warm', 'draught'], ['fast', 'calm', 'recover'])
+        (900.0, ['warm', 'cool', 'draught', 'sun'], ['fast', 'calm', 'recover'])
     """
     if isinstance(spec, Task):
         return spec

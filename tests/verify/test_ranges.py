@@ -103,7 +103,7 @@ def test_a_proof_to_the_horizon_leaves_out_noise_and_later_deadlines():
     noisy = Task(plant, horizon=10, start={"y": (-0.1, 0.1)}, sensors={"y": {"noise": 0.3}}, objectives=near)
     assert score(noisy, pi(noisy)).min_satisfaction == 0
     proof = certify(noisy, pi(noisy), 1, to_horizon=True)
-    assert proof.label == "proved to the horizon without noise"
+    assert proof.label == "proved to the horizon, without noise"
     assert wording.bound(noisy, "near", proof)[0].startswith("without noise <= 0.1")
     late = {"fast": {"settle": "y", "band": 0.05, "good": 6, "bad": 10}}
     slow = Task(plant, horizon=2, start={"y": (0.5, 1)}, objectives=late)

@@ -89,7 +89,7 @@ def test_the_crane_from_a_box_under_lqr_and_from_its_start_under_fuzzy_control()
 @pytest.mark.parametrize(
     ("controller", "how"),
     [
-        (LQR(**frame(PENDULUM.plant), gain=-REGULATOR.gain), "exceeds a state limit"),
+        (LQR(**frame(PENDULUM.plant), gain=-REGULATOR.gain), "exceeds a limit"),
         (corrected(([[0, 300]], [0], "tanh"), ([[-0.0004]], [0], "none")), "never comes to rest"),
         (corrected(([[0, 0]], [0.02], "none")), "outside the band"),
     ],

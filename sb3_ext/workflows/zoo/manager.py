@@ -144,7 +144,7 @@ class Manager(exp_manager.ExperimentManager):
         if self._ours and not any(flag.startswith("--eval-f") for flag in sys.argv):  # or evaluation would take longest
             self.eval_freq = max(self.eval_freq, self.n_timesteps // _EVALUATIONS)
         is_scored = self.env_name.gym_id in SCORED_IDS and not self._has_env_wrapper
-        if is_scored and not self.optimize_hyperparameters:  # the score picks the best model, in place of the return
+        if is_scored and self.eval_freq > 0 and not self.optimize_hyperparameters:  # the score replaces the return
             self.eval_freq = -1
             self.callbacks.append(BestScoreCallback(best_model_save_path=self.save_path))
         super().create_callbacks()

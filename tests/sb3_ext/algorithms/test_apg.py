@@ -149,7 +149,8 @@ def test_a_model_of_format_1_loads_and_trains_on():
     steps_before = model.num_timesteps
     weights_before = weights(model)
     assert steps_before >= 20_000
-    model.learn(20_000, reset_num_timesteps=False)
+    with pytest.warns(UserWarning, match="goes on with new episodes"):  # its env's id has been withdrawn
+        model.learn(20_000, reset_num_timesteps=False)
     assert model.num_timesteps >= steps_before + 20_000
     assert np.isfinite(weights(model)).all()
     assert (weights(model) != weights_before).any()

@@ -41,7 +41,9 @@ def test_the_built_in_studies_run(name, arms):
     plan = load_plan(name)
     assert len({single_run.fingerprint(arm, plan.written[key]) for key, arm in plan.arms.items()}) == arms
     last = list(plan.arms.values())[-1].model_copy(update={"n_timesteps": 4000})
-    result = json.loads(json.dumps(single_run.run(last, 0), allow_nan=False))
+    outcome = single_run.run(last, 0)
+    assert outcome.pop("files")[".zip"].startswith(b"PK")
+    result = json.loads(json.dumps(outcome, allow_nan=False))
     assert result["curve"]
     assert {"upright from angle = 1.047", "final_swing"} & result["values"].keys()
 
