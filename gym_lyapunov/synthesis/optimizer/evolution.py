@@ -136,6 +136,8 @@ class Evolution:
         checked = min(merit, self.problem.merit(candidate), key=lambda each: (each.tier, each.value))
         seen = self.searched_merit
         fails = checked.tier < seen.tier or (seen.tier == Tier.WORKS and checked.value < seen.value - _REFUTED)
+        if merit.tier < seen.tier:  # the search's own best has failed in full runs, and the search must learn why
+            self.problem.add_counterexamples(self._parameters(self._champions[-1]), last=True)
         if fails or checked.tier < merit.tier:
             self._best = Evolved(point, checked)
             self._stalled = False

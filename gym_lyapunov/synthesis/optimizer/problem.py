@@ -46,6 +46,7 @@ _LONGEST_SEARCHED = 4  # times the task's tuning steps
 _FEWEST_FINALISTS = 2
 _MOST_FINALISTS = 8
 _MOST_IN_FULL = 4
+_CHANCE_RUNS = 48  # of a quantised loop that fails now and then: too many for a candidate to pass by luck
 _NO_FLAW = 0.01  # in merit
 _NO_RUNS = np.zeros((0, 0))
 
@@ -174,6 +175,8 @@ class TuningProblem:
         if self.margins is not None and len(self._perturbed.errors):
             self._add_worst_perturbed(candidate, checks, None if last else self.steps)
             self._follow_late_failures(candidate)
+        if last and self.margins is not None and self.task.is_quantised:
+            self._follow_chance_failures(candidate, checks)
         if self.steps < _LONGEST_SEARCHED * self.task.tuning_steps and self._fails_later(candidate):
             self.steps *= 2
 
@@ -293,6 +296,22 @@ class TuningProblem:
         soon, later = (self._failures(candidate[None], self._perturbed, steps)[0] for steps in (self.steps, None))
         if later.any() and not soon.any():
             self._followed = self._followed.joined(self._perturbed.rows(np.array([later.argmax()])))
+
+    def _follow_chance_failures(self, candidate: np.ndarray, checks: Cases) -> None:
+        """A loop that hunts between the levels of a sensor or an input leaves a band by chance, and often late.
+
+        One such run is no counterexample for the candidate's neighbours, among which the search would find a lucky one.
+        So many are followed to their end. If too few fail, those run again with other noise.
+        """
+        runs = self.model_errors.none(checks).joined(self.model_errors.thorough(checks))
+        failing = np.flatnonzero(self._failures(candidate[None], runs, None)[0])
+        if len(failing):
+            chosen = runs.rows(np.resize(thinned(failing, _CHANCE_RUNS), _CHANCE_RUNS))
+            repeats = chosen.cases.values[len(failing) :]
+            noise = self.task.case_layout.places("noise")
+            rng = np.random.default_rng([self._seed, len(self._followed.errors)])
+            repeats[:, noise] = rng.random((len(repeats), len(noise)))
+            self._followed = self._followed.joined(chosen)
 
     def _fails_later(self, candidate: np.ndarray) -> bool:
         """Whether it leaves a band or a limit in one of the cases, after the search has stopped looking."""
