@@ -14,6 +14,7 @@ from torch import nn
 from gym_lyapunov.controllers import Features
 from gym_lyapunov.envs.batch import wiring_of
 from gym_lyapunov.errors import InputError, require_known
+from sb3_ext.torch_threads import one_torch_thread
 
 MAX_CATEGORIES = 1024  # the largest number of one-hot features
 _INITIAL_WEIGHT_GAIN = 2.5  # a single hidden layer's initial weights have this standard deviation, over sqrt(inputs)
@@ -106,7 +107,8 @@ class MultiCriticPolicy(ActorCriticPolicy):
         self.n_objectives = n_objectives
         self.critic_activation_fn = critic_activation_fn
         self.actor_inputs = actor_inputs
-        super().__init__(*args, **kwargs)
+        with one_torch_thread():  # the QR decomposition behind orthogonal weights rounds differently on several
+            super().__init__(*args, **kwargs)
 
     def _build_mlp_extractor(self) -> None:
         self.mlp_extractor = towers = _Towers(self.features_dim, self.net_arch, self.activation_fn, self.device)

@@ -17,7 +17,9 @@ LyapunovTask-v0:
 # The suite, as a correction that keeps the margins of each job's tuned controller.
 MotorPositionMO-v1: &job
   policy: MlpPolicy
-  n_timesteps: 10000000
+  n_timesteps: 60000000
+  n_runs: 64
+  learning_rate: lin_2e-2
   env_kwargs: {base: tuned, gate: true, input_error: 0.1, delay_error: 0.2}
 DeadTimeMO-v1: *job
 HeaterMO-v1: *job

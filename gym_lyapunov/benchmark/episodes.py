@@ -6,9 +6,8 @@ import numpy as np
 
 from gym_lyapunov.analysis.scoring.case_samples import Cases
 from gym_lyapunov.benchmark.policies import Policy, started
-from gym_lyapunov.envs.batch import Batch, episode_scores
+from gym_lyapunov.envs.batch import Batch
 from gym_lyapunov.envs.model import EnvModel
-from gym_lyapunov.errors import finite_array
 
 
 @dataclass(frozen=True)
@@ -59,14 +58,14 @@ def run_episodes(model: EnvModel, policy: Policy, cases: Cases, errors: np.ndarr
     act = started(policy, model, n)
     exceeded = np.zeros(n, dtype=bool)
     for _ in range(-(-model.card.steps // model.hold)):  # rounded up
-        result = batch.step(finite_array("the policy's actions", act(batch.obs.copy()), (n, model.n_actions)))
+        batch.stepper.accept("the policy's actions", act(batch.obs.copy()))
+        result = batch.stepper.step()
         exceeded |= result["limit_violation"]
         if exceeded.all():
             break
     measures = np.where(exceeded[:, None], np.inf, result["measures"])
-    scores = np.nan_to_num(
-        episode_scores(model.card, measures, judged, exceeded), nan=1.0
-    )  # it asks only for the limits
+    last_scores = np.nan_to_num(result.get("score", np.ones(n)), nan=1.0)  # such a case asks only for the limits
+    scores = np.where(exceeded, 0.0, last_scores)
     counted = {name: measures[judged[:, place], place] for place, name in enumerate(model.card.objectives)}
     return Results(
         score=float(scores.min()),

@@ -16,6 +16,7 @@ from gym_lyapunov.controllers import Controller
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.envs.task import TaskEnv
 from gym_lyapunov.errors import InputError, require_known
+from gym_lyapunov.tasks import Task
 
 TRAINING_KEYWORDS = frozenset({"episode", "max_episode_steps", "corners", "wander", "input_error", "delay_error"})
 """They change only which episodes training sees. A score ignores them, so they may be passed along."""
@@ -29,13 +30,14 @@ class PolicyScore(Results):
     The test of robustness and the references are run when they are first asked for.
     """
 
+    _task: Task = field(repr=False, compare=False)
     _make: EnvMaker = field(repr=False, compare=False)
     _policy: Policy = field(repr=False, compare=False)
 
     @cached_property
     def under_errors(self) -> Results | None:
         """The same cases under the input and delay errors of the task's margins, or None if it asks for none."""
-        task = self._make().task
+        task = self._task
         if (margins := task.asked_margins) is None:
             return None
         cases, errors = ModelErrors(task, seed=0).drawn(final_cases(task))
@@ -50,7 +52,7 @@ class PolicyScore(Results):
 
         Where a task has no settling band, every run must score above 0 instead.
         """
-        has_a_band = self._make().task.scorecard.settles.any()
+        has_a_band = self._task.scorecard.settles.any()
         results = [each for each in (self, self.under_errors) if each is not None]
         return not any(each.exceeded or each.unsettled or not (has_a_band or each.score) for each in results)
 
@@ -109,7 +111,8 @@ def _maker(env_id: str, keywords: Mapping[str, object]) -> EnvMaker:
 
 def _scored(make: EnvMaker, policy: Policy) -> PolicyScore:
     env = make()
-    return PolicyScore(**vars(run_episodes(env.model, policy, final_cases(env.task))), _make=make, _policy=policy)
+    results = run_episodes(env.model, policy, final_cases(env.task))
+    return PolicyScore(**vars(results), _task=env.task, _make=make, _policy=policy)
 
 
 def _of_a_controller(env: TaskEnv, controller: Controller) -> PolicyScore:

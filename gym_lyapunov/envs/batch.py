@@ -1,8 +1,8 @@
 """The batch of episodes under every env."""
 
 import json
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,11 @@ from gymnasium.utils import seeding
 from gym_lyapunov.envs.draws import draw
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.envs.options import ChosenCases, Start
+from gym_lyapunov.envs.stepping import Stepper
 from gym_lyapunov.envs.stored_wiring import Wiring
-from gym_lyapunov.objectives import Scorecard
 
 NO_LIMIT = 2**62  # a time limit that is never reached, and still fits int64
 SCALED_BOUND = 1e30  # the bound of an observation space whose states are scaled
-_FLAGS = ("terminated", "limit_violation", "lyapunov_falls", "upright")  # the results that are truth values
 _WIRING = "gym_lyapunov_wiring"  # the attribute of an observation space that carries the wiring
 _FRAME_SIZE = "gym_lyapunov_frame_size"  # and the one with the size of one observation, if frames are stacked
 _LARGEST = float(np.finfo(np.float32).max)
@@ -25,6 +24,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 class Batch:
     """The episodes of several copies of one env. Each copy is called a lane.
+
+    Machine code holds the addresses of its arrays, so change those only in place.
 
     Args:
         model: The env.
@@ -97,51 +98,38 @@ class Batch:
         self.obs[lanes] = first["obs"]
         self.elapsed[lanes] = 0
 
-    def step(self, actions: np.ndarray) -> dict[str, np.ndarray]:
-        """Advance every lane by one env step. The new observations are in `obs`.
+    def reset_one(self, lane: int) -> None:
+        """Begin a drawn episode in one lane. It is `reset`, without the cost of handling a batch.
 
         Args:
-            actions: Of shape (lanes, n_actions). The caller must have checked that they are finite.
-
-        Returns:
-            `reward`, `terminated` and the entries of `info`, each with a first axis for the lanes. A `score` is
-            there if any episode has ended, and is NaN for the others.
+            lane: The index of the lane.
         """
-        result = self.model.advance.named(self.memory, actions)
-        self.memory[:] = result.pop("memory")
-        self.obs[:] = result.pop("obs")
-        self.elapsed += 1
-        for name in _FLAGS:
-            if name in result:
-                result[name] = result[name] != 0
-        if self.model.vector_valued:
-            result["reward"] = result["reward"].astype(np.float32)
-        result["state"] = self.states
-        if self.model.case_set is not None:
-            result["cost"] = result["limit_violation"].astype(np.float64)
-            ended = result["terminated"] | (self.elapsed * self.model.hold >= self.model.card.steps)
-            if ended.any():
-                judged = self.model.layout.split(self.memory).judged != 0
-                scores = episode_scores(self.model.card, result["measures"], judged, result["limit_violation"])
-                if not np.isnan(scores[ended]).all():
-                    result["score"] = np.where(ended, scores, np.nan)
-        return result
+        arguments = np.zeros(self.model.begin.n_in)
+        with np.errstate(over="ignore"):
+            draw(self.streams, lane, arguments[: self.model.n_draws])
+        first = self.model.begin(arguments)
+        self.memory[lane] = first[: self.memory.shape[1]]
+        self.obs[lane] = first[self.memory.shape[1] :]
+        self.elapsed[lane] = 0
 
+    @cached_property
+    def restart(self) -> Callable[[np.ndarray], None]:
+        """`reset` with drawn starts as a kernel, which takes an array of the lanes' indices."""
+        from gym_lyapunov.envs.restarts import restart  # numba is slow to load
+        from gym_lyapunov.symbolic.programs import program_of
 
-def episode_scores(card: Scorecard, measures: np.ndarray, judged: np.ndarray, exceeded: np.ndarray) -> np.ndarray:
-    """Score episodes that have ended.
+        begin = program_of(self.model.begin)
+        arrays = (np.zeros(begin.n_registers), self.streams, self.memory, self.obs, self.elapsed)
+        return partial(restart, begin.address, begin.n_in, self.model.n_draws, *arrays)
 
-    Args:
-        card: The objectives.
-        measures: Of shape (n_episodes, n_objectives).
-        judged: Whether each of those counts. With no columns, all do.
-        exceeded: Whether each episode exceeded a limit.
+    @cached_property
+    def stepper(self) -> Stepper:
+        """What advances the lanes. It is compiled on first use."""
+        return Stepper(self.model, self.memory, self.obs, self.elapsed)
 
-    Returns:
-        Each episode's worst satisfaction. It is 0 past a limit, and otherwise NaN if no objective counts.
-    """
-    satisfactions = np.where(judged if judged.size else True, card.satisfaction(measures.T).T, np.nan)
-    return np.where(exceeded, 0.0, np.fmin.reduce(satisfactions, axis=1))
+    def __getstate__(self) -> dict[str, object]:
+        """Machine code belongs to one process, and to these very arrays."""
+        return {name: value for name, value in vars(self).items() if name not in ("restart", "stepper")}
 
 
 def mark_with_the_wiring(space: spaces.Space[np.ndarray], model: EnvModel) -> None:
@@ -179,17 +167,19 @@ def wiring_of(space: spaces.Space[np.ndarray]) -> Wiring | None:
     return json.loads(getattr(space, _WIRING)) if hasattr(space, _WIRING) else None
 
 
-def lane_of(result: Mapping[str, np.ndarray], lane: int) -> dict[str, Any]:
-    """Take one lane out of a batched result.
+def by_lane(result: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Split a batched result.
 
     Args:
-        result: Arrays with a first axis for the lanes, as from `Batch.step`.
-        lane: The index of the lane.
+        result: Arrays with a first axis for the lanes, as from `Stepper.step`.
 
     Returns:
-        Copies of its entries, with single values as Python numbers.
+        Each lane's entries, with single values as Python numbers.
     """
-    own = {name: value.item(lane) if value.ndim == 1 else value[lane].copy() for name, value in result.items()}
-    if math.isnan(own.get("score", 0.0)):
-        del own["score"]
-    return own
+    columns = [value.tolist() if value.ndim == 1 else np.ascontiguousarray(value) for value in result.values()]
+    names = list(result)
+    lanes = [dict(zip(names, row, strict=False)) for row in zip(*columns, strict=False)]
+    if "score" in result:
+        for lane in np.flatnonzero(np.isnan(result["score"])):
+            del lanes[lane]["score"]
+    return lanes

@@ -10,6 +10,8 @@ import numpy as np
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
+_SHIFTS = tuple(np.uint64(bits) for bits in (30, 27, 31))
+_DROPPED = np.uint64(11)  # bits: a float64 holds the other 53 exactly
 
 
 def draw(streams: np.ndarray, lane: int, uniforms: np.ndarray) -> None:
@@ -23,7 +25,7 @@ def draw(streams: np.ndarray, lane: int, uniforms: np.ndarray) -> None:
     for i in range(len(uniforms)):
         streams[lane] += _INCREMENT
         bits = streams[lane]
-        bits = (bits ^ (bits >> np.uint64(30))) * _FIRST_MULTIPLIER
-        bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MULTIPLIER
-        bits = bits ^ (bits >> np.uint64(31))
-        uniforms[i] = (bits >> np.uint64(11)) * 2.0**-53  # the top 53 bits, which a float64 holds exactly
+        bits = (bits ^ (bits >> _SHIFTS[0])) * _FIRST_MULTIPLIER
+        bits = (bits ^ (bits >> _SHIFTS[1])) * _SECOND_MULTIPLIER
+        bits = bits ^ (bits >> _SHIFTS[2])
+        uniforms[i] = float(bits >> _DROPPED) * 2.0**-53

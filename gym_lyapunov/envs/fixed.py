@@ -49,7 +49,8 @@ class FixedSettings:
             )
 
     def __setattr__(self, name: str, value: object) -> None:
-        if type(self).__module__.startswith(f"{__package__}."):  # a user's subclass may keep what it likes
+        is_fixed = name in self._keywords or name in self._parameters
+        if is_fixed and type(self).__module__.startswith(f"{__package__}."):  # a user's subclass may keep what it likes
             self._require_free(name)
         super().__setattr__(name, value)
 

@@ -163,7 +163,7 @@ class EnvModel:
         """The action that holds the plant at its nominal equilibrium."""
         return self.action_map.at_rest(self.plant.input_limits, self.operating_point.u)
 
-    @property
+    @cached_property
     def n_draws(self) -> int:
         """How many uniform numbers one start takes, for its box, then its case, then its model errors."""
         return int(self.boxes.shape[2]) + 1 + len(self.largest_errors)

@@ -43,9 +43,9 @@ def chosen_start(model: EnvModel, options: Mapping[str, object] | None, lanes: i
     Raises:
         InputError: If an option or a name is unknown, the state is misshapen, or a value lies outside its range.
     """
-    require_known("reset option", options or {}, ["state", *(_OF_A_CASE if model.case_set else ())])
     if not options:
         return None
+    require_known("reset option", options, ["state", *(_OF_A_CASE if model.case_set else ())])
     if "state" not in options:
         assert model.case_set is not None
         return _chosen_cases(model.case_set, options)

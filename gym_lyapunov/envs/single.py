@@ -6,13 +6,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_lyapunov.envs.batch import NO_LIMIT, Batch, lane_of
+from gym_lyapunov.envs.batch import NO_LIMIT, Batch
 from gym_lyapunov.envs.fixed import FixedSettings, keywords_of
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.envs.options import chosen_start
 from gym_lyapunov.envs.rendering import MODES, Display
 from gym_lyapunov.envs.scenes import Scene, gauges
-from gym_lyapunov.errors import finite_array
 from gym_lyapunov.plants import Plant
 
 
@@ -93,9 +92,14 @@ class PlantEnv(FixedSettings, gym.Env[np.ndarray, np.ndarray]):
         if self.np_random is not self._seeded_from:  # a new seed, or a generator that the user has set
             self._seeded_from = self.np_random
             self.batch.seed(0, self.np_random)
-        self.batch.reset([0], start)
+        if start is None:
+            self.batch.reset_one(0)
+        else:
+            self.batch.reset([0], start)
         self.running = True
-        return self._observe(), {"state": self.batch.states[0]}
+        if self.render_mode == "human":
+            self.render()
+        return self.batch.obs[0].copy(), {"state": self.batch.states[0]}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         """Apply an action for `model.hold` plant steps.
@@ -112,21 +116,16 @@ class PlantEnv(FixedSettings, gym.Env[np.ndarray, np.ndarray]):
             InputError: If the action is misshapen or not finite.
             gymnasium.error.ResetNeeded: Before the first reset, and after termination.
         """
-        checked = finite_array("the action", action, (self.model.n_actions,))
         if not self.running:
             raise gym.error.ResetNeeded("no episode is running. Call reset() first.")
-        info = lane_of(self.batch.step(checked[None]), 0)
+        observation, elapsed, info = self.batch.stepper.step_alone(action)
         reward = info.pop("reward")
         terminated = info.pop("terminated")
-        self.running = not terminated
-        truncated = bool(self.batch.elapsed[0] >= self.time_limit)
-        return self._observe(), reward, terminated, truncated, info
-
-    def _observe(self) -> np.ndarray:
+        if terminated:
+            self.running = False
         if self.render_mode == "human":
             self.render()
-        observation: np.ndarray = self.batch.obs[0].copy()
-        return observation
+        return observation, reward, terminated, elapsed >= self.time_limit, info
 
     def render(self) -> Any:
         """Draw the present state, and return the frame in `rgb_array` mode or show it in `human` mode."""

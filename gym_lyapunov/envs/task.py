@@ -42,8 +42,10 @@ class TaskEnv(PlantEnv):
         base: A controller or its file, which the action then corrects. Default None.
         reward: "tracking" or "lyapunov_fuzzy", which pay in every step, or "satisfaction". Default None, for the one
             that the spec's learner names.
-        memory: Whether the observation goes on with a `FilterBank` on the sensors and the inputs. With `base`, that
-            controller's estimate is the memory. Default False.
+        memory: Whether the observation goes on with a `FilterBank` on the sensors and the inputs. It has no effect
+            where the policy sees an `estimate`. Default False.
+        estimate: Whether, with `base`, the policy sees that controller's estimate. Otherwise it sees what it would
+            without a base. Default True.
         true_state: Whether the observation ends with the true errors of the states, and the inputs at the episode's
             equilibrium. Only a policy whose actor leaves those to its critic can become a controller. Default False.
         centred: Whether an action of 0 is the input at the equilibrium, and not the middle of its range. Default False.
@@ -87,6 +89,7 @@ class TaskEnv(PlantEnv):
         base: Controller | PathLike | None = None,
         reward: str | None = None,
         memory: bool = False,
+        estimate: bool = True,
         true_state: bool = False,
         centred: bool = False,
         bound: float | None = None,
@@ -109,7 +112,8 @@ class TaskEnv(PlantEnv):
         task = load_task(task)
         self.task = task
         wander = flag("wander", wander)
-        memory = flag("memory", memory) and base is None
+        estimate = flag("estimate", estimate) and base is not None
+        memory = flag("memory", memory) and not estimate
         paid = reward_of(
             task,
             reward,
@@ -133,7 +137,9 @@ class TaskEnv(PlantEnv):
             base = base if isinstance(base, Controller) else load_controller(base)
             base.require_fit(task.plant)
             task.require_readings(base)
-        features = features_of(task, base, card if pays_objectives and progress else None, memory)
+            if not estimate:
+                _require_the_same_readings(task, base, flag("gate", gate))
+        features = features_of(task, base if estimate else None, card if pays_objectives and progress else None, memory)
         if bound is not None:
             features = features.model_copy(update={"bound": positive("bound", bound)})
         action_map = _action_map(task, base, features, flag("gate", gate), trained_range)
@@ -160,6 +166,15 @@ class TaskEnv(PlantEnv):
         super().__init__(model, render_mode)
         if not pays_objectives:
             self.time_limit = -(-card.steps // model.hold)  # rounded up
+
+
+def _require_the_same_readings(task: Task, base: Controller, gate: bool) -> None:
+    """A policy that does without the estimate of its base shares that controller's reading."""
+    if gate:
+        raise InputError("gate tells the equilibrium from the estimate of base, so it cannot go with estimate=False")
+    wanted = (*task.frame.measured, *task.frame.targets)
+    if (*base.measured, *base.targets) != wanted:
+        raise InputError(f"with estimate=False, base must read all sensors and set-points: {', '.join(wanted)}")
 
 
 def _wandering(task: Task) -> tuple[np.ndarray, np.ndarray]:

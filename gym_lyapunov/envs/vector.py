@@ -63,7 +63,7 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
         if single.model.vector_valued:
             self.reward_space = single.reward_space
             self.reward_dim = single.reward_dim
-        self._ended: np.ndarray | None = None
+        self._ended = np.ones(self.num_envs, dtype=bool)
         self._seeded_from: np.random.Generator | None = None
         self._fix(single.keywords, single.model.plant.params)
 
@@ -104,7 +104,7 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
         if isinstance(start, np.ndarray) and start.ndim == 2:
             start = start[mask]
         self.batch.reset(np.flatnonzero(mask), start)
-        self._ended = ~mask if self._ended is None else self._ended & ~mask
+        self._ended = self._ended & ~mask
         return self._observe(), {"state": self.batch.states, "_state": mask}
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
@@ -120,30 +120,39 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
             InputError: If the actions are misshapen or not finite.
             gymnasium.error.ResetNeeded: If a copy has no episode running, and will not be reset automatically.
         """
-        checked = finite_array("the actions", actions, (self.num_envs, self.batch.model.n_actions))
-        if self._ended is None or (self.mode == AutoresetMode.DISABLED and self._ended.any()):
+        batch = self.batch
+        ended = self._ended
+        if self._seeded_from is None or (self.mode is AutoresetMode.DISABLED and ended.any()):
             raise gym.error.ResetNeeded("an env has no episode running. Call reset() first.")
-        result = self.batch.step(checked)
-        if self._ended.any():  # these lanes spend the step on their reset
-            self.batch.reset(np.flatnonzero(self._ended))
-            for value in result.values():
-                value[self._ended] = 0
+        batch.stepper.accept("the actions", actions)
+        stepped = ~ended
+        (restarting,) = ended.nonzero()  # these lanes spend the step on their reset
+        result = batch.stepper.step(restarting if len(restarting) else None)
+        if len(restarting):
+            batch.restart(restarting)
         rewards = result.pop("reward")
         terminated = result.pop("terminated")
-        truncated = self.batch.elapsed >= self.time_limit
-        stepped = ~self._ended
-        self._ended = terminated | truncated
-        info = _masked(result, stepped)
-        if self.mode == AutoresetMode.SAME_STEP and self._ended.any():
-            final_obs = np.full(self.num_envs, None, dtype=object)
-            for lane in np.flatnonzero(self._ended):
-                final_obs[lane] = self.batch.obs[lane].copy()
-            final = _masked({"final_obs": final_obs, "final_info": _masked(result, self._ended)}, self._ended)
-            info = {**_masked(result, ~self._ended), **final}
-            self.batch.reset(np.flatnonzero(self._ended))
-            self._ended = np.zeros(self.num_envs, dtype=bool)
-        info.update(state=self.batch.states, _state=np.ones(self.num_envs, dtype=bool))
+        truncated = batch.elapsed >= self.time_limit
+        np.logical_or(terminated, truncated, out=ended)
+        if self.mode is AutoresetMode.SAME_STEP and ended.any():
+            info = self._restart_at_once(result)
+        else:
+            info = _masked(result, stepped)
+        info["state"] = batch.states
+        info["_state"].fill(True)
         return self._observe(), rewards, terminated, truncated, info
+
+    def _restart_at_once(self, result: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Reset the copies whose episodes have ended, and give the `info` of `SAME_STEP`."""
+        ended = self._ended
+        final_obs = np.full(self.num_envs, None, dtype=object)
+        for lane in np.flatnonzero(ended):
+            final_obs[lane] = self.batch.obs[lane].copy()
+        final = _masked({"final_obs": final_obs, "final_info": _masked(result, ended)}, ended)
+        info = {**_masked(result, ~ended), **final}
+        self.batch.restart(np.flatnonzero(ended))
+        ended.fill(False)
+        return info
 
     def _observe(self) -> np.ndarray:
         if self.render_mode == "human":
@@ -163,8 +172,10 @@ class PlantVectorEnv(FixedSettings, VectorEnv[np.ndarray, np.ndarray, np.ndarray
 
 def _masked(entries: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
     """Gymnasium's vector info: beside each key, `_key` tells which envs have it."""
-    masks = {f"_{name}": mask.copy() for name in entries}
+    info = entries.copy()
+    for name in entries:
+        info["_" + name] = mask.copy()
     if "score" in entries:
-        masks["_score"] &= ~np.isnan(entries["score"])
-        entries = {**entries, "score": np.nan_to_num(entries["score"])}
-    return {**entries, **masks}
+        info["_score"] &= ~np.isnan(entries["score"])
+        info["score"] = np.where(info["_score"], entries["score"], 0.0)
+    return info

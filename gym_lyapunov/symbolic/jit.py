@@ -2,14 +2,21 @@
 
 import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba.core import event
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
+
+Values = Sequence[ir.Value]
+Definition = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value | None]]
+"""What an intrinsic gives numba: its types, and the function that writes its code."""
 
 
 @cache

@@ -43,6 +43,7 @@ class Traced:
         self._jacobians: dict[int, Traced] = {}
         self._square_jacobians: dict[tuple[int, ...], Traced] = {}
         self._compiled: dict[tuple[Roles, int], Compiled] = {}
+        self._scalar_kernels: dict[Roles, Kernel] = {}
         self._local = threading.local()
 
     @classmethod
@@ -179,13 +180,21 @@ class Traced:
             self._compiled[roles, bits] = Compiled(self.tape, roles, bits)
         return self._compiled[roles, bits]
 
-    @cached_property
-    def scalar_kernel(self) -> "Kernel":
-        """The function as machine code for one point at a time. Its results are CasADi's, bit for bit."""
+    def scalar_kernel(self, roles: Roles) -> "Kernel":
+        """Get the function as machine code for one point at a time. Its results are CasADi's, bit for bit.
+
+        Args:
+            roles: Which inputs are carried from step to step, and which are fed anew.
+
+        Returns:
+            The kernel, which is compiled on first use and then kept.
+        """
         from gym_lyapunov.symbolic.native.engine import Kernel
 
-        is_short = len(self.tape.code) < _QUICK_TO_OPTIMISE
-        return Kernel(self.tape, Roles(carried=0), VectorType(width=1, bits=64), optimise=is_short)
+        if roles not in self._scalar_kernels:
+            is_short = len(self.tape.code) < _QUICK_TO_OPTIMISE
+            self._scalar_kernels[roles] = Kernel(self.tape, roles, VectorType(width=1, bits=64), optimise=is_short)
+        return self._scalar_kernels[roles]
 
     @cached_property
     def tape(self) -> Tape:

@@ -15,9 +15,7 @@ from sb3_ext.training.aplr_rule import PAPER_ETAS, checked_etas
 class APLRPPO(SharedPPO):
     """PPO with an adjustable policy learning rate (APLR), from Chen, Lam, Shi and Xiao (2020).
 
-    For each minibatch, the actor's learning rate is multiplied by `aplr_factor` of the mean advantage before
-    normalisation. The thresholds among the etas are in the reward's units, so scaling or normalising rewards changes
-    their meaning.
+    For each minibatch, the actor's learning rate is multiplied by `aplr_factor` of its mean advantage.
 
     Args:
         policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a policy class.
@@ -25,6 +23,9 @@ class APLRPPO(SharedPPO):
         learning_rate: The actor's learning rate before APLR's factor, or a schedule for it. Default 1e-4.
         aplr: False leaves the actor's learning rate unscaled. Default True.
         etas: Eta 1 to 7 of the paper's Algorithm 1; see `aplr_factor`. Default (2, 2, 1.5, 1, 1, 1.5, 1e-4).
+        relative_advantage: Whether the factor is fed the mean advantage in standard deviations, free of the critic's
+            offset and of sampling noise. False feeds it the plain mean, as the paper does, so that the thresholds among
+            the etas are in the reward's units. The default None follows `normalize_advantage`.
         paper_networks: Whether to use the paper's networks, with one hidden layer of 100 units each: tanh for the actor
             and ReLU for the critic. Default False.
         value_learning_rate: The critic's learning rate, or a schedule for it. None means `learning_rate`. Default 1e-3.
@@ -80,11 +81,18 @@ class APLRPPO(SharedPPO):
         *,
         aplr: bool = True,
         etas: Sequence[float] = PAPER_ETAS,
+        relative_advantage: bool | None = None,
         paper_networks: bool = False,
         **kwargs: Any,
     ) -> None:
         self.aplr = flag("aplr", aplr)
         self.etas = checked_etas(etas)
+        if relative_advantage is None:  # a stored model without this setting was fed the plain mean
+            is_loaded = not kwargs.get("_init_setup_model", True)
+            relative_advantage = (
+                False if is_loaded else flag("normalize_advantage", kwargs.get("normalize_advantage", True))
+            )
+        self.relative_advantage = flag("relative_advantage", relative_advantage)
         if flag("paper_networks", paper_networks):
             paper = {"net_arch": [100], "activation_fn": nn.Tanh, "critic_activation_fn": nn.ReLU}
             kwargs["policy_kwargs"] = {**paper, **(kwargs.get("policy_kwargs") or {})}

@@ -333,8 +333,8 @@ class MaxMinFuzzyAC(Durable):
 
     def _arrays(self, has_offset: bool) -> tuple["FuzzyWeights", "Trial"]:
         """The kernels' arguments. `has_offset` says that the env adds 1 to the first reward of a trial."""
+        from gym_lyapunov.symbolic.programs import program_of
         from sb3_ext.compiled.fuzzy import FuzzyWeights, Trial
-        from sb3_ext.compiled.programs import program_of
 
         mode = self.mode
         strengths = program_of(self._strengths)

@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from stable_baselines3.common.callbacks import BaseCallback
-from threadpoolctl import ThreadpoolController
 
 from gym_lyapunov.errors import InputError
 from sb3_ext.backend import callbacks
@@ -58,13 +56,6 @@ def compiles(model: Durable, callback: BaseCallback, own_obstacle: Callable[[], 
     return bool(model.backend_in_use == "compiled")
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls)
-
-    return ThreadpoolController()
-
-
 def suits_the_kernels(model: ActorCriticPPO) -> bool:
     """Tell whether the kernels can train a model, whatever its env and callbacks.
 
@@ -88,7 +79,7 @@ def _ppo_obstacle(model: ActorCriticPPO) -> str | None:
 
 @contextmanager
 def choose_trainer(model: ActorCriticPPO, callback: BaseCallback) -> Iterator["Trainer | None"]:
-    """Set up the backend for one call of `learn`. Under the kernels, BLAS keeps to one thread, so results repeat.
+    """Set up the backend for one call of `learn`.
 
     Args:
         model: The PPO model in training.
@@ -102,5 +93,6 @@ def choose_trainer(model: ActorCriticPPO, callback: BaseCallback) -> Iterator["T
         return
     from sb3_ext.backend.trainer import Trainer
 
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        yield Trainer(model)
+    trainer = Trainer(model)
+    with closing(trainer.threads):
+        yield trainer

@@ -14,9 +14,9 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from gym_lyapunov.symbolic import Layout
+from gym_lyapunov.symbolic.programs import program_of, registers_of
 from sb3_ext.backend.mirroring import chains
 from sb3_ext.compiled.plants import FINISHED, LANE, LENGTH, STEPS, TOTALS, Envs
-from sb3_ext.compiled.programs import program_of, registers_of
 from sb3_ext.envs.vec_env import EpisodeLog
 from sb3_ext.envs.vector_rewards import UNSHAPED, MinReturn, layers
 
@@ -77,9 +77,13 @@ class Lanes:
             rewards=registers(key or "reward"),
             reward_scale=np.array(reward_scale, dtype=np.float64),
             tracked=self._sums.join(tracked),
+            n_paid=len(tracked.reward),
+            paid=np.zeros(env.num_envs),
+            outcomes=np.zeros(env.num_envs, dtype=np.int64),
+            last_obs=np.zeros((env.num_envs, model.n_observations), dtype=np.float32),
             totals=np.zeros((env.num_envs, self._sums.size)),
             episodes=np.zeros((capacity, TOTALS + self._sums.size)),
-            counts=np.zeros(3, dtype=np.int64),
+            counts=np.zeros(2, dtype=np.int64),
             **{name: np.concatenate([getattr(batch, name) for batch in self._batches]) for name in _BATCH_ARRAYS},
         )
 

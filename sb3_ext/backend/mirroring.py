@@ -101,7 +101,9 @@ def compilable(env: VecEnv, key: str | None) -> bool:
         Whether all envs share one traced model that gives those rewards, under wrappers that `Lanes` reproduces.
     """
     found = chains(env)
-    if not all(_is_mirrored(layer) and not _needs_python(layer) for chain in found for layer in chain.layers):
+    # The kernel normalises last, so a wrapper around a `VecNormalize` would be shown the wrong rewards.
+    inner = [layer for chain in found for layer in chain.layers if not (layer is env and type(env) is VecNormalize)]
+    if not all(_is_mirrored(layer) and not _needs_python(layer) for layer in inner):
         return False
     if not all(isinstance(chain.layers[-1], PlantEnv | PlantVecEnv) for chain in found):
         return False

@@ -11,9 +11,10 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
+from sb3_ext.compiled.losses import VALUE_LOSS
 from sb3_ext.compiled.networks import make_net
 from sb3_ext.compiled.policy import Policy
-from sb3_ext.compiled.update import Adam
+from sb3_ext.compiled.update import ADAM_STEPS, EPOCHS, make_adam
 from sb3_ext.policies import EagerAdam, MultiCriticPolicy, OneHotIntegers, linear_layers
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -90,30 +91,35 @@ class Parameters:
 
     Args:
         policy: A policy for which `policy_obstacle` finds nothing.
-        samples: The size of a minibatch, which sets the networks' working space.
+        samples: The size of a minibatch, which sets the optimiser's working space.
 
     Attributes:
-        policy: The kernels' view of the parameters and networks.
+        policy: The kernels' view of the parameters and networks, for the first thread.
         adam: The kernels' view of the optimiser.
     """
 
     def __init__(self, policy: ActorCriticPolicy, samples: int) -> None:
-        discrete = isinstance(policy.action_dist, CategoricalDistribution)
+        self._discrete = isinstance(policy.action_dist, CategoricalDistribution)
         self._optimizer = policy.optimizer
-        self._tensors: list[th.Tensor] = [] if discrete else [policy.log_std]
-        nets = []
+        self._tensors: list[th.Tensor] = [] if self._discrete else [policy.log_std]
+        self._networks = []
         for layers, activations in _actor_and_critic(policy):
             sizes = [layers[0].in_features, *(layer.out_features for layer in layers)]
-            nets.append(make_net(sizes, "relu" in activations, sum(map(th.numel, self._tensors)), samples))
+            self._networks.append((sizes, "relu" in activations, sum(map(th.numel, self._tensors))))
             self._tensors += [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
-        # The rows are the parameters, Adam's first and second moments, and the gradient. torch shares the first three.
-        self._flat = np.zeros((4, sum(map(th.numel, self._tensors))), dtype=np.float32)
-        pieces = [th.from_numpy(row).split(list(map(th.numel, self._tensors))) for row in self._flat[:3]]
+        # The rows are the parameters, and Adam's first and second moments.
+        self._flat = np.zeros((3, sum(map(th.numel, self._tensors))), dtype=np.float32)
+        pieces = [th.from_numpy(row).split(list(map(th.numel, self._tensors))) for row in self._flat]
         self._views = [
             [piece.view_as(tensor) for piece in three] for tensor, *three in zip(self._tensors, *pieces, strict=True)
         ]
-        self.policy = Policy(self._flat[0], nets[0], nets[1], discrete)
-        self.adam = Adam(self._flat[3], self._flat[1], self._flat[2], np.zeros(2, dtype=np.int64))
+        self.policy = self.for_a_thread()
+        self.adam = make_adam(self._flat[1], self._flat[2], samples, VALUE_LOSS + policy.value_net.out_features)
+
+    def for_a_thread(self) -> Policy:
+        """The kernels' view of the parameters, with working space of its own."""
+        actor, critic = (make_net(*network) for network in self._networks)
+        return Policy(self._flat[0], actor, critic, self._discrete)
 
     def bind(self) -> None:
         """Make torch's tensors views of the flat arrays, wherever they are not."""
@@ -126,11 +132,11 @@ class Parameters:
                     state[name] = view.copy_(state[name]) if name in state else view.zero_()
             if "step" not in state:
                 state["step"] = th.tensor(0.0)
-        self.adam.counts[0] = int(state["step"])
-        self.adam.counts[1] = 0
+        self.adam.counts[:] = 0
+        self.adam.counts[ADAM_STEPS] = int(state["step"])
 
     def count_steps(self) -> int:
         """Tell torch how many Adam steps the kernel has taken, and return the number of epochs that it began."""
         for tensor in self._tensors:
-            self._optimizer.state[tensor]["step"].fill_(int(self.adam.counts[0]))
-        return int(self.adam.counts[1])
+            self._optimizer.state[tensor]["step"].fill_(int(self.adam.counts[ADAM_STEPS]))
+        return int(self.adam.counts[EPOCHS])

@@ -8,20 +8,28 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_ext.backend import callbacks
+from sb3_ext.backend import callbacks, normalising
 from sb3_ext.backend.lanes import Lanes
 from sb3_ext.backend.mirroring import compilable
 from sb3_ext.backend.parameters import Parameters, encoder
+from sb3_ext.backend.threads import Threads
 from sb3_ext.compiled import policy as acting
 from sb3_ext.compiled import training
-from sb3_ext.compiled.plants import BAD_LANE, STEPS, Envs
-from sb3_ext.compiled.update import MINIBATCHES, VALUE_LOSS, Settings
+from sb3_ext.compiled.losses import MINIBATCHES, VALUE_LOSS
+from sb3_ext.compiled.plants import STEPS, Envs
+from sb3_ext.compiled.team import Team, make_team
+from sb3_ext.compiled.tiles import WIDTH
+from sb3_ext.compiled.update import BAD_GRADIENT, STATE, Settings
 from sb3_ext.envs.vec_env import PlantVecEnv
 from sb3_ext.training import rollout
 from sb3_ext.training.learner import ActorCriticPPO, Rates
 from sb3_ext.training.update import Statistics, bad_gradient, summarise
 
 STEPS_PER_CALL = 16_384  # few enough for a prompt Ctrl-C and flat memory, enough to hide Python's overhead
+
+# With less work than this, in parameters times samples, more threads cost more than they save.
+_LEAST_SHARED_MINIBATCH = 200_000
+_LEAST_SHARED_CALL = 20_000_000
 
 
 @cache
@@ -39,6 +47,7 @@ class Trainer:
     Attributes:
         lanes: The env as arrays, or None where it must be stepped in Python.
         fuses: Whether several rollouts and updates can run in one kernel call.
+        threads: Those that share the kernel's work. The caller closes them.
     """
 
     def __init__(self, model: ActorCriticPPO) -> None:
@@ -71,6 +80,21 @@ class Trainer:
         )
         self._observations = np.zeros((*per_step, *model.rollout_buffer.obs_shape), dtype=model.observation_space.dtype)
         self._stats = np.zeros(VALUE_LOSS + n_objectives)
+        self._no_normaliser = normalising.no_normaliser(envs)
+        self.threads = self._threads()
+        self._policies = [self._parameters.for_a_thread() for _ in range(self.threads.size)]
+
+    def _threads(self) -> Threads:
+        model = self.model
+        n_parameters = len(self._parameters.policy.params)
+        samples = model.n_steps * model.n_envs
+        minibatch_work = n_parameters * min(model.batch_size, samples)
+        call_work = n_parameters * samples * model.n_epochs * (self._max_rollouts if self.fuses else 1)
+        networks, shards, _ = self._parameters.adam.gradients.shape
+        busiest = max(networks * shards, math.ceil(model.n_envs / WIDTH) if self.lanes else 1)
+        worth_sharing = minibatch_work >= _LEAST_SHARED_MINIBATCH and call_work >= _LEAST_SHARED_CALL
+        most_tasks = max(busiest, math.ceil((samples + model.n_envs) / acting.VALUED_AT_ONCE))
+        return Threads(busiest if worth_sharing else 1, most_tasks)
 
     def draw_noise(self, rollouts: int) -> np.ndarray:
         """Draw the random numbers from which the kernels sample actions.
@@ -114,6 +138,7 @@ class Trainer:
             separate_clipping=bool(model.separate_clipping),
             target_kl=math.inf if model.target_kl is None else float(model.target_kl),
             etas=np.array(model.active_etas, dtype=np.float64),
+            relative_advantage=bool(model.relative_advantage),
             beta1=float(adam["betas"][0]),
             beta2=float(adam["betas"][1]),
             eps=float(adam["eps"]),
@@ -126,18 +151,22 @@ class Trainer:
         running = model.running_returns
         self._parameters.bind()
         envs = lanes.gather(running) if lanes else _no_envs()
-        status = training.train(
-            self._parameters.policy,
-            self._buffer,
-            self._parameters.adam,
-            self._settings(),
-            envs,
-            (float(model.gamma), float(model.gae_lambda)),
-            self.draw_noise(rollouts),
-            np.array(rates, dtype=np.float64).reshape(-1, len(Rates._fields)),
-            self.draw_orders(len(rates)),
-            self._stats,
-        )
+        wrapper = model.get_vec_normalize_env() if lanes else None
+        normaliser = self._no_normaliser if wrapper is None else normalising.gather(wrapper)
+        adam = self._parameters.adam
+        settings = self._settings()
+        discounts = (float(model.gamma), float(model.gae_lambda))
+        schedule = np.array(rates, dtype=np.float64).reshape(-1, len(Rates._fields))
+        draws = (self.draw_noise(rollouts), schedule, self.draw_orders(len(rates)))
+        bad_lane = np.array([training.ALL_FINITE])
+
+        def train(team: Team) -> None:
+            policy = self._policies[team.member]
+            own_envs = envs._replace(registers=np.zeros_like(envs.registers))
+            state = (policy, self._buffer, adam, settings, own_envs, normaliser)
+            training.train(team, *state, discounts, *draws, self._stats, bad_lane)
+
+        self.threads.run(train)
         if rates:
             model._n_updates += self._parameters.count_steps()
         step = model.num_timesteps + (int(envs.counts[STEPS]) * model.n_envs if lanes else 0)
@@ -145,11 +174,16 @@ class Trainer:
             returns = lanes.write_back(model, running)
             if running is not None:
                 model.note_returns(returns)
+            if wrapper is not None:
+                normalising.write_back(normaliser, wrapper, envs.obs, envs.paid)
+                model._last_obs = self._buffer.features[-1].copy()
             self._publish(self._buffer.features[:-1])
-        if status != training.FINE:
+        if bad_lane[0] != training.ALL_FINITE:
             model.num_timesteps = step
-            bad_step = rollout.not_finite("a reward or observation", int(envs.counts[BAD_LANE]), step)
-            raise bad_step if status == training.BAD_STEP else bad_gradient(step)
+            raise rollout.not_finite("a reward or observation", int(bad_lane[0]), step)
+        if adam.counts[STATE] == BAD_GRADIENT:
+            model.num_timesteps = step
+            raise bad_gradient(step)
 
     def _publish(self, observations: np.ndarray) -> None:
         """Show the rollout in the model's own buffer, as the torch backend does."""
@@ -236,8 +270,8 @@ class Trainer:
         terminal_observations = [observation for _, _, observation in truncations]
         features = self._encode(np.array(terminal_observations)) if truncations else buffer.features[0, :0]
         discounts = float(model.gamma), float(model.gae_lambda)
-        acting.estimate(
-            self._parameters.policy, buffer, places, np.array(features, dtype=np.float32, order="C"), *discounts
-        )
+        (alone,) = make_team(1, 1)
+        terminal_features = np.array(features, dtype=np.float32, order="C")
+        acting.estimate(alone, self._parameters.policy, buffer, places, terminal_features, *discounts)
         self._publish(self._observations)
         return buffer.objective_advantages

@@ -20,7 +20,7 @@ from sb3_ext.checkpoints.provenance import altering_layers
 
 _FEW_CASES = 128  # inside the ranges of all scenarios together
 _MANY_CASES = 1024
-_N_FINALISTS = 3
+_N_FINALISTS = 5
 _LEAST_GAIN = 0.02  # over an untrained policy that works, since a smaller one is not worth the risk of a rare failure
 _KEPT = "best_score_progress"  # the model's attribute for what a resumed run needs, so that checkpoints hold it
 
@@ -35,7 +35,7 @@ class BestScoreCallback(PeriodicCallback):
     """A callback that scores the policy during training on a task's env, and gives the model its best one at the end.
 
     Policies are ranked by their worst score, and then by their mean. Each check runs the corners of the scenarios and
-    128 inner points. A settling time can jump in a small part of the ranges, so at the end the best three are compared
+    128 inner points. A settling time can jump in a small part of the ranges, so at the end the best five are compared
     on 1,024 more. None of those inner points is one of `score_policy`'s.
 
     The untrained policy is a finalist too if it scores at all, and must be beaten by 0.02. So a correction that starts

@@ -15,7 +15,7 @@ from gym_lyapunov.tasks import Task
 from sb3_ext.checkpoints.snapshot import structure
 from sb3_ext.envs.vector_rewards import layers
 
-_WIRED_METHODS = ("step", "reset", "_observe")  # a subclass that overrides one may change observations or actions
+_WIRED_METHODS = ("step", "reset")  # a subclass that overrides one may change observations or actions
 # Wrappers of these names, from these packages, leave a policy's meaning as it is. VecNormalize is handled separately.
 _TRUSTED = ("gymnasium", "stable_baselines3", "rl_zoo3", "mo_gymnasium", "gym_lyapunov", "sb3_ext")
 _HARMLESS = {

@@ -70,7 +70,9 @@ def _fields(holder: object) -> dict[str, Any]:
 
 def _fill(holder: object, state: Mapping[str, Any]) -> None:
     for name, (kind, value) in state.items():
-        if kind == "value":
+        if isinstance(holder, Batch):
+            getattr(holder, name)[...] = value
+        elif kind == "value":
             vars(holder)[name] = value
         elif kind == "record":
             _fill(getattr(holder, name), value)

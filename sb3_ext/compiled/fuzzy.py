@@ -6,9 +6,9 @@ import numpy as np
 
 from gym_lyapunov.envs import draws
 from gym_lyapunov.symbolic.jit import inner, kernel
+from gym_lyapunov.symbolic.programs import Program, run
 from sb3_ext.compiled import plants
 from sb3_ext.compiled.plants import STEPS, Envs, restart_lane, step_lane
-from sb3_ext.compiled.programs import Program, run
 
 USES = (*plants.USES, plants.__name__)
 
@@ -207,10 +207,11 @@ def run_trial(rules: FuzzyWeights, trial: Trial, envs: Envs, steps: int) -> int:
     for _ in range(steps):
         action[0] = _act(rules, trial, envs.obs[0])
         envs.counts[STEPS] += 1
-        finite, done, truncated = step_lane(envs, 0, action, rewards)
-        if not finite:
+        outcome = step_lane(envs, 0, action, rewards)
+        if outcome == plants.NOT_FINITE:
             return NOT_FINITE
-        _learn(rules, trial, rewards, envs.obs[0], done, truncated)
+        done = outcome != plants.RUNNING
+        _learn(rules, trial, rewards, envs.obs[0], done, outcome == plants.TRUNCATED)
         if done:
             restart_lane(envs, 0)
             return ENDED

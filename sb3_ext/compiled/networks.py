@@ -1,20 +1,21 @@
 """Forward and backward passes of an MLP of any depth and width.
 
-Activations are stored by unit, with the samples along each row, so every loop runs over samples whatever the
-layer's shape. Weights keep torch's layout and are read where they are.
+A pass takes one tile of samples. Activations are stored by unit, with a tile in each row, so every product runs over
+samples whatever the layer's shape. Weights keep torch's layout and are read where they are.
 """
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from gym_lyapunov.symbolic.jit import inner
-from sb3_ext.compiled.tiles import WIDTH, load, multiply, multiply_add, positive, splat, store, total, totals
+from sb3_ext.compiled.products import BLOCK, ROWS, product_of_one_row, product_of_rows, transpose_block
+from sb3_ext.compiled.tiles import WIDTH, Tile, add, load, multiply, multiply_add, positive, splat, store, total, totals
 
-_BLAS_FROM = 16  # a layer with at least this many inputs and outputs goes to BLAS
+_TRANSPOSE_FROM = 12  # with at least this many inputs and outputs, a layer's gradient is worth transposing its inputs
 _DOT_FROM = 8  # for one sample, a layer with at least this many inputs takes a dot product for each output
-_MAX_SAMPLES = 256  # in one pass; a larger minibatch takes several
 _CACHE_LINE = 64  # bytes
 _FLOAT_BYTES = 4
 
@@ -44,12 +45,14 @@ class Net(NamedTuple):
     """An MLP's shape and working space. Its parameters lie in a flat array, each weight matrix before its bias.
 
     Attributes:
-        layers: int64 of shape (layers, 4): inputs, outputs, offset of the weights, and row of the first input.
+        layers: int64 of shape (layers, 5): inputs, outputs, offset of the weights, row of the first input, and row of
+            the first output.
         relu: Whether the hidden units are ReLU, and not tanh.
-        units: The activations, as float32 of shape (all units, samples), with the inputs first and the outputs last.
+        units: The activations, as float32 of shape (rows, WIDTH). Each layer's are followed by rows of zeros, up to a
+            multiple of WIDTH.
         deltas: The derivative of the loss with respect to each unit, in the layout of `units`.
-        single: The activations of one sample, of shape (all units,).
-        scratch: Room for the largest weight matrix.
+        single: The activations of one sample, of shape (rows,).
+        transposed: Room for WIDTH units with a row for each sample, of shape (WIDTH, WIDTH).
     """
 
     layers: np.ndarray
@@ -57,7 +60,7 @@ class Net(NamedTuple):
     units: np.ndarray
     deltas: np.ndarray
     single: np.ndarray
-    scratch: np.ndarray
+    transposed: np.ndarray
 
 
 def aligned(rows: int, columns: int) -> np.ndarray:
@@ -75,14 +78,13 @@ def aligned(rows: int, columns: int) -> np.ndarray:
     return raw[start : start + rows * columns].reshape(rows, columns)
 
 
-def make_net(sizes: list[int], relu: bool, offset: int, samples: int) -> Net:
+def make_net(sizes: list[int], relu: bool, offset: int) -> Net:
     """Lay out an MLP, and allocate its working space.
 
     Args:
         sizes: The number of units in each layer, from the inputs to the outputs.
         relu: Whether the hidden units are ReLU, and not tanh.
         offset: The index of its first weight in the flat parameters.
-        samples: The samples in one pass. It is rounded up to whole tiles, and capped at 256.
 
     Returns:
         The network, without its parameters.
@@ -90,18 +92,18 @@ def make_net(sizes: list[int], relu: bool, offset: int, samples: int) -> Net:
     table = []
     row = 0
     for n_in, n_out in itertools.pairwise(sizes):
-        table.append((n_in, n_out, offset, row))
+        next_row = row + math.ceil(n_in / WIDTH) * WIDTH
+        table.append((n_in, n_out, offset, row, next_row))
         offset = offset + (n_in + 1) * n_out
-        row = row + n_in
-    width = min(-(-samples // WIDTH) * WIDTH, _MAX_SAMPLES)  # rounded up to whole tiles
-    scratch = np.zeros(max(n_in * n_out for n_in, n_out, _, _ in table), dtype=np.float32)
+        row = next_row
+    rows = row + sizes[-1]
     return Net(
         layers=np.array(table, dtype=np.int64),
         relu=relu,
-        units=aligned(sum(sizes), width),
-        deltas=aligned(sum(sizes), width),
-        single=np.zeros(sum(sizes), dtype=np.float32),
-        scratch=scratch,
+        units=aligned(rows, WIDTH),
+        deltas=aligned(rows, WIDTH),
+        single=np.zeros(rows, dtype=np.float32),
+        transposed=aligned(WIDTH, WIDTH),
     )
 
 
@@ -119,25 +121,17 @@ def _activate(values: np.ndarray, relu: bool) -> None:
         values[i] = numerator / (_Q0 + s * (_Q2 + s * (_Q4 + s * _Q6)))
 
 
-@inner(fastmath={"contract"})
-def _through_activation(deltas: np.ndarray, values: np.ndarray, relu: bool) -> None:
-    """Multiply the deltas in place by the activation's derivative, which follows from its output `values`."""
-    if relu:
-        for i in range(len(deltas)):
-            deltas[i] *= np.float32(values[i] > _ZERO)
-    else:
-        for i in range(len(deltas)):
-            deltas[i] *= _ONE - values[i] * values[i]
-
-
-@inner(_nrt=True)  # numba's np.dot needs its reference counting
-def _blas(a: np.ndarray, b: np.ndarray, product: np.ndarray) -> None:
-    np.dot(a, b, product)
+@inner(forceinline=True)
+def _derivative(net: Net, row: int) -> Tile:
+    """That of a hidden unit's activation function, which follows from its output."""
+    output = load(net.units, row * WIDTH)
+    return positive(output) if net.relu else multiply_add(multiply(output, splat(-_ONE)), output, splat(_ONE))
 
 
 @inner(inline="always")
-def _shape(net: Net, layer: int) -> tuple[int, int, int, int]:
-    return net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2], net.layers[layer, 3]
+def _shape(net: Net, layer: int) -> tuple[int, int, int, int, int]:
+    table = net.layers
+    return table[layer, 0], table[layer, 1], table[layer, 2], table[layer, 3], table[layer, 4]
 
 
 @inner(inline="always")
@@ -150,7 +144,21 @@ def first_output(net: Net) -> int:
     Returns:
         The row of the first output unit.
     """
-    return net.layers[len(net.layers) - 1, 3] + net.layers[len(net.layers) - 1, 0]
+    return net.layers[len(net.layers) - 1, 4]
+
+
+@inner(forceinline=True)
+def set_inputs(net: Net, features: np.ndarray, row: int, lane: int) -> None:
+    """Make one sample the inputs of one lane of a batch.
+
+    Args:
+        net: The network. It reads as many leading features as it has inputs.
+        features: Of shape (samples, features).
+        row: The index of the sample.
+        lane: The index of the lane, below WIDTH.
+    """
+    for i in range(net.layers[0, 0]):
+        net.units[i, lane] = features[np.uintp(row), i]  # an unsigned index saves a test for wrapping round
 
 
 @inner(fastmath={"contract", "reassoc"})
@@ -162,9 +170,9 @@ def forward_one(net: Net, params: np.ndarray) -> None:
         params: The flat parameters.
     """
     for layer in range(len(net.layers)):
-        n_in, n_out, offset, row = _shape(net, layer)
+        n_in, n_out, offset, row, next_row = _shape(net, layer)
         x = net.single[row : row + n_in]
-        y = net.single[row + n_in : row + n_in + n_out]
+        y = net.single[next_row : next_row + n_out]
         weights = params[offset : offset + n_in * n_out].reshape(n_out, n_in)
         bias = params[offset + n_in * n_out :]
         if n_in < _DOT_FROM:
@@ -191,42 +199,41 @@ def forward(net: Net, params: np.ndarray) -> None:
         net: The network. The inputs are read from the first rows of `net.units`, and the outputs are left in the last.
         params: The flat parameters.
     """
-    width = net.units.shape[1]
     for layer in range(len(net.layers)):
-        n_in, n_out, offset, row = _shape(net, layer)
-        x = net.units[row : row + n_in]
-        y = net.units[row + n_in : row + n_in + n_out]
-        weights = params[offset : offset + n_in * n_out].reshape(n_out, n_in)
+        n_in, n_out, offset, row, next_row = _shape(net, layer)
+        y = net.units[next_row : next_row + n_out]
         bias = params[offset + n_in * n_out :]
-        if min(n_in, n_out) >= _BLAS_FROM:
-            _blas(weights, x, y)
-            for j in range(n_out):
-                for at in range(j * width, (j + 1) * width, WIDTH):
-                    store(y, at, multiply_add(splat(bias[j]), splat(_ONE), load(y, at)))
-        else:
-            _thin_product(weights, x, bias, y)
+        in_blocks = n_out - n_out % ROWS
+        for j in range(0, in_blocks, ROWS):
+            sums = product_of_rows(params, offset + j * n_in, n_in, 1, n_in, net.units, row * WIDTH)
+            for k in range(ROWS):
+                store(y, (j + k) * WIDTH, add(sums[k], splat(bias[np.uintp(j + k)])))
+        for j in range(in_blocks, n_out):
+            (one_sum,) = product_of_one_row(params, offset + j * n_in, n_in, 1, n_in, net.units, row * WIDTH)
+            store(y, j * WIDTH, add(one_sum, splat(bias[j])))
         if layer < len(net.layers) - 1:
-            _activate(y.reshape(n_out * width), net.relu)
+            _activate(y.reshape(n_out * WIDTH), net.relu)
 
 
 @inner()
 def _shallow_backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
-    """Backpropagate in registers, for APLR's paper: two inputs, one hidden layer, one output and one tile."""
+    """Backpropagate in registers, for APLR's paper: two inputs, one hidden layer and one output."""
     n_in = net.layers[0, 0]
     hidden = net.layers[0, 1]
+    hidden_row = net.layers[0, 4]
     first = net.layers[0, 2]
     last = net.layers[1, 2]
     first_grad = gradient[first:]
     bias_grad = gradient[first + n_in * hidden :]
     last_grad = gradient[last:]
     weights = params[last:]
-    dy = load(net.deltas, (n_in + hidden) * WIDTH)
+    dy = load(net.deltas, first_output(net) * WIDTH)
     x0 = multiply(dy, load(net.units, 0))
     x1 = multiply(dy, load(net.units, WIDTH))
     last_grad[hidden] += total(dy)
     for j in range(hidden):
-        h = load(net.units, (n_in + j) * WIDTH)
-        derivative = positive(h) if net.relu else multiply_add(multiply(h, splat(-_ONE)), h, splat(_ONE))
+        h = load(net.units, (hidden_row + j) * WIDTH)
+        derivative = _derivative(net, hidden_row + j)
         a, b, c, d = totals(
             multiply(h, dy), multiply(derivative, dy), multiply(derivative, x0), multiply(derivative, x1)
         )
@@ -244,79 +251,80 @@ def backward(net: Net, params: np.ndarray, gradient: np.ndarray) -> None:
         net: The network, with the loss's derivatives in the output rows of `net.deltas`. Those of unused samples must
             be zero.
         params: The flat parameters.
-        gradient: The gradient is added to this array, which has the layout of `params`.
+        gradient: The gradient is added to this array, which has the layout of `params`. Up to WIDTH zeros are added
+            beyond the network's last entry, so it must have room for them, which no other thread writes.
     """
-    width = net.units.shape[1]
-    if len(net.layers) == 2 and net.layers[0, 0] == 2 and net.layers[1, 1] == 1 and width == WIDTH:
+    if len(net.layers) == 2 and net.layers[0, 0] == 2 and net.layers[1, 1] == 1:
         _shallow_backward(net, params, gradient)
         return
     for layer in range(len(net.layers) - 1, -1, -1):
-        n_in, n_out, offset, row = _shape(net, layer)
+        n_in, n_out, offset, row, next_row = _shape(net, layer)
         x = net.units[row : row + n_in]
-        dx = net.deltas[row : row + n_in]
-        dy = net.deltas[row + n_in : row + n_in + n_out]
-        size = n_in * n_out
-        weights = params[offset : offset + size].reshape(n_out, n_in)
-        weight_grad = gradient[offset:]
-        bias_grad = gradient[offset + size :]
-        _sum_rows(dy, bias_grad)
-        if min(n_in, n_out) >= _BLAS_FROM:
-            _blas(dy, x.T, net.scratch[:size].reshape(n_out, n_in))
-            for i in range(size):
-                weight_grad[i] += net.scratch[i]
-            if layer:
-                _blas(weights.T, dy, dx)
+        dy = net.deltas[next_row : next_row + n_out]
+        _add_row_sums(dy, gradient[offset + n_in * n_out :])
+        if min(n_in, n_out) >= _TRANSPOSE_FROM:
+            _add_weight_gradient(net, layer, gradient)
+        elif n_in < n_out:
+            for i in range(n_in):
+                _add_dot_products(load(x, i * WIDTH), dy, gradient[offset + i :], n_in)
         else:
-            matrix_grad = weight_grad[:size].reshape(n_out, n_in)
-            if n_in < n_out:
-                _thin_weight_gradient(x, dy, matrix_grad.T)
-            else:
-                _thin_weight_gradient(dy, x, matrix_grad)
-            if layer:
-                _thin_product(weights.T, dy, params[:0], dx)
+            for j in range(n_out):
+                _add_dot_products(load(dy, j * WIDTH), x, gradient[offset + j * n_in :], 1)
         if layer:
-            _through_activation(dx.reshape(n_in * width), x.reshape(n_in * width), net.relu)
-
-
-@inner(inline="always")
-def _sum_rows(dy: np.ndarray, result: np.ndarray) -> None:
-    width = dy.shape[1]
-    for j in range(len(dy)):
-        tile = load(dy, j * width)
-        for at in range(WIDTH, width, WIDTH):
-            tile = multiply_add(load(dy, j * width + at), splat(_ONE), tile)
-        result[j] += total(tile)
+            _propagate(net, layer, params)
 
 
 @inner(forceinline=True)
-def _thin_weight_gradient(few: np.ndarray, many: np.ndarray, result: np.ndarray) -> None:
-    """result += few @ many.T"""
-    width = few.shape[1]
-    for j in range(len(few)):
-        first = load(few, j * width)
-        for i in range(len(many)):
-            tile = multiply(first, load(many, i * width))
-            for at in range(WIDTH, width, WIDTH):
-                tile = multiply_add(load(few, j * width + at), load(many, i * width + at), tile)
-            result[j, i] += total(tile)
+def _propagate(net: Net, layer: int, params: np.ndarray) -> None:
+    """Compute the deltas of a layer's inputs from those of its outputs."""
+    n_in, n_out, offset, row, next_row = _shape(net, layer)
+    in_blocks = n_in - n_in % ROWS
+    for i in range(0, in_blocks, ROWS):
+        sums = product_of_rows(params, offset + i, 1, n_in, n_out, net.deltas, next_row * WIDTH)
+        for k in range(ROWS):
+            store(net.deltas, (row + i + k) * WIDTH, multiply(sums[k], _derivative(net, row + i + k)))
+    for i in range(in_blocks, n_in):
+        (one_sum,) = product_of_one_row(params, offset + i, 1, n_in, n_out, net.deltas, next_row * WIDTH)
+        store(net.deltas, (row + i) * WIDTH, multiply(one_sum, _derivative(net, row + i)))
 
 
 @inner(forceinline=True)
-def _thin_product(weights: np.ndarray, source: np.ndarray, bias: np.ndarray, result: np.ndarray) -> None:
-    """result = weights @ source + bias, where the bias may be empty. One or two source rows stay in registers."""
-    width = source.shape[1]
-    for at in range(0, width, WIDTH):
-        if len(source) <= 2:
-            first = load(source, at)
-            last = load(source, (len(source) - 1) * width + at)
-            for j in range(len(result)):
-                tile = multiply_add(splat(weights[j, 0]), first, splat(bias[j] if len(bias) else _ZERO))
-                if len(source) == 2:
-                    tile = multiply_add(splat(weights[j, 1]), last, tile)
-                store(result, j * width + at, tile)
-            continue
-        for j in range(len(result)):
-            tile = splat(bias[j] if len(bias) else _ZERO)
-            for i in range(len(source)):
-                tile = multiply_add(splat(weights[j, i]), load(source, i * width + at), tile)
-            store(result, j * width + at, tile)
+def _add_weight_gradient(net: Net, layer: int, gradient: np.ndarray) -> None:
+    """Add deltas @ inputs.T, for a tile of the inputs at a time. Past the last input, that tile holds zeros."""
+    n_in, n_out, offset, row, next_row = _shape(net, layer)
+    in_blocks = n_out - n_out % ROWS
+    for i in range(0, n_in, WIDTH):
+        for unit in range(0, WIDTH, BLOCK):
+            for lane in range(0, WIDTH, BLOCK):
+                transpose_block(net.units, (row + i + unit) * WIDTH + lane, net.transposed, lane * WIDTH + unit)
+        for j in range(0, in_blocks, ROWS):
+            sums = product_of_rows(net.deltas, (next_row + j) * WIDTH, WIDTH, 1, WIDTH, net.transposed, 0)
+            for k in range(ROWS):
+                at = offset + (j + k) * n_in + i
+                store(gradient, at, add(sums[k], load(gradient, at)))
+        for j in range(in_blocks, n_out):
+            (one_sum,) = product_of_one_row(net.deltas, (next_row + j) * WIDTH, WIDTH, 1, WIDTH, net.transposed, 0)
+            at = offset + j * n_in + i
+            store(gradient, at, add(one_sum, load(gradient, at)))
+
+
+@inner(forceinline=True)
+def _add_row_sums(tiles: np.ndarray, result: np.ndarray) -> None:
+    _add_dot_products(splat(_ONE), tiles, result, 1)
+
+
+@inner(forceinline=True)
+def _add_dot_products(tile: Tile, tiles: np.ndarray, result: np.ndarray, stride: int) -> None:
+    """result[::stride] += tiles @ tile, four rows at a time."""
+    in_fours = len(tiles) - len(tiles) % 4
+    for j in range(0, in_fours, 4):
+        products = totals(
+            multiply(tile, load(tiles, j * WIDTH)),
+            multiply(tile, load(tiles, (j + 1) * WIDTH)),
+            multiply(tile, load(tiles, (j + 2) * WIDTH)),
+            multiply(tile, load(tiles, (j + 3) * WIDTH)),
+        )
+        for k in range(4):
+            result[np.uintp((j + k) * stride)] += products[k]
+    for j in range(in_fours, len(tiles)):
+        result[j * stride] += total(multiply(tile, load(tiles, j * WIDTH)))

@@ -1,15 +1,15 @@
-"""Stepping any traced env inside a kernel. It mirrors `gym_lyapunov.envs.batch.Batch`."""
+"""Stepping any traced env inside a kernel. It mirrors `gym_lyapunov.envs.stepping.Stepper`."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.envs import draws
+from gym_lyapunov.envs import restarts
+from gym_lyapunov.envs.restarts import draw_episode, read_episode
 from gym_lyapunov.symbolic.jit import inner
-from sb3_ext.compiled import programs
-from sb3_ext.compiled.programs import Program, run
+from gym_lyapunov.symbolic.programs import Program, run
 
-USES = (draws.__name__, programs.__name__)
+USES = (*restarts.USES, restarts.__name__)
 
 # The columns of a finished episode's record.
 LANE = 0  # the index of its env
@@ -19,9 +19,12 @@ TOTALS = 2  # the first of its tracked sums
 # The entries of `Envs.counts`.
 FINISHED = 0  # the number of records written
 STEPS = 1  # the number of steps that the batch has taken
-BAD_LANE = 2  # the env that gave a value that is not finite
 
-_draw = inner()(draws.draw)
+# What a step leaves in `Envs.outcomes`.
+RUNNING = 0
+TERMINATED = 1
+TRUNCATED = 2  # by the time limit
+NOT_FINITE = 3  # an action, a reward or an observation was not finite
 
 
 class Envs(NamedTuple):
@@ -30,20 +33,24 @@ class Envs(NamedTuple):
     Attributes:
         begin: The program that starts an episode. It outputs the memory first, and then the observation.
         advance: The program that takes a step from the memory and the action. Its outputs start in the same way.
-        registers: The float64 registers of both programs.
+        registers: The float64 registers of both programs. Each thread needs its own.
         n_draws: How many random numbers `begin` takes.
         time_limit: The largest number of steps in an episode.
         terminated: The register that holds this flag after `advance`.
         rewards: The registers of the rewards to learn from, of shape (objectives,).
         reward_scale: The factor on each of those rewards.
         tracked: The registers to sum over each episode.
+        n_paid: How many of the first of those are the env's own reward, which may be a vector.
         memory: The whole state of each env, of shape (lanes, memory).
         obs: The current observations, of shape (lanes, n_observations).
         elapsed: The steps so far in each episode, of shape (lanes,).
         streams: The state of each env's random generator, of shape (lanes,).
         totals: The sums so far, of shape (lanes, tracked).
+        paid: Each env's last reward as a float, of shape (lanes,). Of a vector, it is the change in the worst return.
+        outcomes: How each env's last step ended: `RUNNING`, `TERMINATED`, `TRUNCATED` or `NOT_FINITE`.
+        last_obs: The last observation of each env's last finished episode, in the shape of `obs`.
         episodes: A record for each finished episode, with the columns `LANE`, `LENGTH`, and the sums from `TOTALS` on.
-        counts: int64, with the entries `FINISHED`, `STEPS` and `BAD_LANE`.
+        counts: int64, with the entries `FINISHED` and `STEPS`.
     """
 
     begin: Program
@@ -55,27 +62,39 @@ class Envs(NamedTuple):
     rewards: np.ndarray
     reward_scale: np.ndarray
     tracked: np.ndarray
+    n_paid: int
     memory: np.ndarray
     obs: np.ndarray
     elapsed: np.ndarray
     streams: np.ndarray
     totals: np.ndarray
+    paid: np.ndarray
+    outcomes: np.ndarray
+    last_obs: np.ndarray
     episodes: np.ndarray
     counts: np.ndarray
 
 
+@inner(fastmath={"reassoc"})
+def _probe(values: np.ndarray) -> np.float32:
+    """0 if all values are finite, and otherwise NaN."""
+    zero = np.float32(0)
+    probe = zero
+    for i in range(len(values)):
+        probe += zero * values[i]
+    return probe
+
+
 @inner(inline="always")
-def _read(envs: Envs, program: Program, lane: int) -> None:
-    """Copy the memory and the observation that a program has just computed into a lane."""
-    size = envs.memory.shape[1]
-    for i in range(size):
-        envs.memory[lane, i] = envs.registers[program.n_in + i]
-    for i in range(envs.obs.shape[1]):
-        envs.obs[lane, i] = envs.registers[program.n_in + size + i]
+def _worst_return(envs: Envs, lane: int) -> float:
+    worst = np.inf
+    for k in range(envs.n_paid):
+        worst = min(worst, envs.totals[lane, k])
+    return worst
 
 
-@inner()
-def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) -> tuple[bool, bool, bool]:
+@inner(forceinline=True)
+def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) -> int:
     """Advance one env by one step.
 
     Args:
@@ -85,8 +104,7 @@ def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) ->
         rewards: It receives the scaled rewards, of shape (objectives,).
 
     Returns:
-        Whether the action, rewards and observation are all finite; whether the episode is done; and whether it was
-        truncated by the time limit.
+        The env's new entry of `outcomes`.
     """
     size = envs.memory.shape[1]
     probe = 0.0  # 0 * x is NaN unless x is finite, so this sum tests every value without a branch
@@ -96,20 +114,24 @@ def step_lane(envs: Envs, lane: int, action: np.ndarray, rewards: np.ndarray) ->
         envs.registers[size + j] = action[j]
         probe += 0 * action[j]
     run(envs.advance.address, envs.registers)
-    _read(envs, envs.advance, lane)
+    read_episode(envs.registers[envs.advance.n_in :], envs.memory[lane], envs.obs[lane])
     envs.elapsed[lane] += 1
     for k in range(len(rewards)):
         rewards[k] = envs.registers[envs.rewards[k]] * envs.reward_scale[k]
         probe += 0 * rewards[k]
-    for i in range(envs.obs.shape[1]):
-        probe += 0 * envs.obs[lane, i]
+    probe += _probe(envs.obs[lane])
+    before = _worst_return(envs, lane)
     for k in range(len(envs.tracked)):
         envs.totals[lane, k] += envs.registers[envs.tracked[k]]
-    terminated = envs.registers[envs.terminated] != 0
-    at_time_limit = envs.elapsed[lane] >= envs.time_limit
+    envs.paid[lane] = envs.registers[envs.tracked[0]] if envs.n_paid == 1 else _worst_return(envs, lane) - before
     if probe != 0:
-        envs.counts[BAD_LANE] = lane
-    return probe == 0, terminated or at_time_limit, at_time_limit and not terminated
+        outcome = NOT_FINITE
+    elif envs.registers[envs.terminated] != 0:
+        outcome = TERMINATED
+    else:
+        outcome = TRUNCATED if envs.elapsed[lane] >= envs.time_limit else RUNNING
+    envs.outcomes[lane] = outcome
+    return outcome
 
 
 @inner()
@@ -128,8 +150,7 @@ def restart_lane(envs: Envs, lane: int) -> None:
         record[TOTALS + k] = envs.totals[lane, k]
         envs.totals[lane, k] = 0.0
     envs.elapsed[lane] = 0
-    for i in range(envs.begin.n_in):
-        envs.registers[i] = 0.0
-    _draw(envs.streams, lane, envs.registers[: envs.n_draws])
-    run(envs.begin.address, envs.registers)
-    _read(envs, envs.begin, lane)
+    for i in range(envs.obs.shape[1]):
+        envs.last_obs[lane, i] = envs.obs[lane, i]
+    draw_episode(envs.begin.address, envs.begin.n_in, envs.n_draws, envs.registers, envs.streams, lane)
+    read_episode(envs.registers[envs.begin.n_in :], envs.memory[lane], envs.obs[lane])

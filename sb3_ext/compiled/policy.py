@@ -6,16 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.symbolic.jit import inner, kernel
-from sb3_ext.compiled import networks, tiles
-from sb3_ext.compiled.networks import Net, first_output, forward, forward_one
+from sb3_ext.compiled import networks, products, team, tiles
+from sb3_ext.compiled.networks import Net, first_output, forward, forward_one, set_inputs
+from sb3_ext.compiled.team import Team, claim_task, claimed_task
+from sb3_ext.compiled.tiles import WIDTH
 
-USES = (networks.__name__, tiles.__name__)
+USES = (networks.__name__, products.__name__, team.__name__, tiles.__name__)
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)  # the constant in a Gaussian's log density
+VALUED_AT_ONCE = 8 * WIDTH  # the states in one task of `estimate_inside`
 _MAX_UNBATCHED = 4  # up to this many envs, the actor runs on one at a time
 
 
 class Policy(NamedTuple):
-    """An actor and a critic, as the kernels see them.
+    """An actor and a critic, as the kernels see them. Threads share the parameters, but not the networks.
 
     Attributes:
         params: Flat float32: the log standard deviations (none for discrete actions), the actor's weights, and then the
@@ -96,63 +99,58 @@ def _sample(policy: Policy, outputs: np.ndarray, noise: np.ndarray, action: np.n
 
 
 @inner()
-def act_inside(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> None:
-    """Sample one step's actions, from within another kernel.
+def act_inside(policy: Policy, buffer: Buffer, step: int, first: int, noise: np.ndarray) -> None:
+    """Sample one step's actions for a tile of envs, from within another kernel.
 
     Args:
         policy: The networks.
         buffer: The step's features are read from it, and its actions and log probabilities written.
         step: The index of the step in the rollout.
+        first: The index of the tile's first env.
         noise: Of shape (envs, actions): standard normal, or uniform for discrete actions.
     """
     actor = policy.actor
     features = buffer.features[step]
-    n_in = actor.layers[0, 0]
-    out = first_output(actor)
-    width = actor.units.shape[1]
+    outputs = actor.single[first_output(actor) :]
+    lanes = min(WIDTH, len(features) - first)
     batched = len(features) > _MAX_UNBATCHED
-    for first in range(0, len(features), width):
-        lanes = min(width, len(features) - first)
-        if batched:
-            for lane in range(lanes):
-                for i in range(n_in):
-                    actor.units[i, lane] = features[first + lane, i]
-            forward(actor, policy.params)
+    if batched:
         for lane in range(lanes):
-            if batched:
-                for j in range(out, len(actor.single)):
-                    actor.single[j] = actor.units[j, lane]
-            else:
-                for i in range(n_in):
-                    actor.single[i] = features[first + lane, i]
-                forward_one(actor, policy.params)
-            at = first + lane
-            buffer.log_probs[step, at] = _sample(policy, actor.single[out:], noise[at], buffer.actions[step, at])
+            set_inputs(actor, features, first + lane, lane)
+        forward(actor, policy.params)
+    for lane in range(lanes):
+        env = first + lane
+        if batched:
+            for j in range(len(outputs)):
+                outputs[j] = actor.units[first_output(actor) + j, lane]
+        else:
+            for i in range(actor.layers[0, 0]):
+                actor.single[i] = features[env, i]
+            forward_one(actor, policy.params)
+        buffer.log_probs[step, env] = _sample(policy, outputs, noise[env], buffer.actions[step, env])
 
 
 @inner()
-def bootstrap_inside(policy: Policy, features: np.ndarray, gamma: float, rewards: np.ndarray) -> None:
+def bootstrap_inside(policy: Policy, gamma: float, rewards: np.ndarray) -> None:
     """Add the discounted value of a truncated episode's last state to its last rewards.
 
     Args:
-        policy: The networks.
-        features: Those of the terminal observation, of shape (features,).
+        policy: The networks. The features of that state must be at the start of the critic's `single`.
         gamma: The discount factor.
         rewards: Of shape (objectives,). They are changed in place.
     """
     critic = policy.critic
-    for i in range(len(features)):
-        critic.single[i] = features[i]
     forward_one(critic, policy.params)
     for k in range(len(rewards)):
         rewards[k] += gamma * critic.single[first_output(critic) + k]
 
 
 @inner()
-def estimate_inside(policy: Policy, buffer: Buffer, gamma: float, gae_lambda: float) -> None:
+def estimate_inside(team: Team, policy: Policy, buffer: Buffer, gamma: float, gae_lambda: float) -> None:
     """Value every state, and compute the returns and the generalised advantage estimates.
 
     Args:
+        team: The threads that share the work.
         policy: The networks.
         buffer: A full rollout, which is completed in place. The actor's advantages are the first objective's.
         gamma: The discount factor.
@@ -161,18 +159,27 @@ def estimate_inside(policy: Policy, buffer: Buffer, gamma: float, gae_lambda: fl
     critic = policy.critic
     steps, envs, objectives = buffer.rewards.shape
     rows = (steps + 1) * envs
-    width = critic.units.shape[1]
     features = buffer.features.reshape(rows, buffer.features.shape[2])
     values = buffer.values.reshape(rows, objectives)
-    for first in range(0, rows, width):
-        lanes = min(width, rows - first)
-        for lane in range(lanes):
-            for i in range(features.shape[1]):
-                critic.units[i, lane] = features[first + lane, i]
-        forward(critic, policy.params)
-        for lane in range(lanes):
+    outputs = critic.units[first_output(critic) :]
+    n_tasks = math.ceil(rows / VALUED_AT_ONCE)
+    while claim_task(team, n_tasks):
+        task = claimed_task(team)
+        for first in range(task * VALUED_AT_ONCE, min((task + 1) * VALUED_AT_ONCE, rows), WIDTH):
+            lanes = min(WIDTH, rows - first)
+            for lane in range(lanes):
+                set_inputs(critic, features, first + lane, lane)
+            forward(critic, policy.params)
             for k in range(objectives):
-                values[first + lane, k] = critic.units[first_output(critic) + k, lane]
+                for lane in range(lanes):
+                    values[first + lane, k] = outputs[k, lane]
+    while claim_task(team, 1):
+        _estimate_advantages(buffer, gamma, gae_lambda)
+
+
+@inner(forceinline=True)
+def _estimate_advantages(buffer: Buffer, gamma: float, gae_lambda: float) -> None:
+    steps, envs, objectives = buffer.rewards.shape
     for step in range(steps - 1, -1, -1):
         for env in range(envs):
             discount = gamma * (1 - buffer.starts[step + 1, env])
@@ -196,11 +203,13 @@ def act(policy: Policy, buffer: Buffer, step: int, noise: np.ndarray) -> None:
         step: The index of the step in the rollout.
         noise: That of the whole rollout, of shape (steps, envs, actions).
     """
-    act_inside(policy, buffer, step, noise[step])
+    for first in range(0, noise.shape[1], WIDTH):
+        act_inside(policy, buffer, step, first, noise[step])
 
 
 @kernel(uses=USES, _nrt=False)
 def estimate(
+    team: Team,
     policy: Policy,
     buffer: Buffer,
     truncations: np.ndarray,
@@ -211,6 +220,7 @@ def estimate(
     """Finish a rollout that was stepped in Python: bootstrap truncated episodes, and estimate the advantages.
 
     Args:
+        team: A team of one.
         policy: The networks.
         buffer: A full rollout, which is completed in place.
         truncations: The (step, env) at which each such episode ended, of shape (n, 2).
@@ -219,5 +229,7 @@ def estimate(
         gae_lambda: The lambda of generalised advantage estimation.
     """
     for i in range(len(truncations)):
-        bootstrap_inside(policy, terminal_features[i], gamma, buffer.rewards[truncations[i, 0], truncations[i, 1]])
-    estimate_inside(policy, buffer, gamma, gae_lambda)
+        for j in range(terminal_features.shape[1]):
+            policy.critic.single[j] = terminal_features[i, j]
+        bootstrap_inside(policy, gamma, buffer.rewards[truncations[i, 0], truncations[i, 1]])
+    estimate_inside(team, policy, buffer, gamma, gae_lambda)

@@ -1,9 +1,9 @@
 """A tile of 32 float32 values as one LLVM vector, which each CPU splits into its own registers.
 
-Layers with 2 inputs or 1 output are too thin for BLAS, and their loops too short for the auto-vectoriser.
+A policy's layers are too small for BLAS to reach its speed, and their loops too short for the auto-vectoriser.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 from llvmlite import ir
 from numba import types
@@ -13,12 +13,10 @@ from numba.core.datamodel import DataModelManager
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, register_model
 
-Values = Sequence[ir.Value]
-Definition = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value | None]]
-"""What an intrinsic gives numba: its types, and the function that writes its code."""
+from gym_lyapunov.symbolic.jit import Definition, Values
 
 WIDTH = 32  # the values in a tile
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 
 class Tile(types.Type):
@@ -31,20 +29,58 @@ class Tile(types.Type):
 @register_model(Tile)
 class _TileModel(models.PrimitiveModel):
     def __init__(self, manager: DataModelManager, tile_type: Tile) -> None:
-        super().__init__(manager, tile_type, _VECTOR)
+        super().__init__(manager, tile_type, VECTOR)
 
 
-_TILE = Tile()
+TILE = Tile()
 
 
 def _pointer(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [arguments[1]]), VECTOR.as_pointer())
 
 
-def _lanes(indices: Iterable[int]) -> ir.Constant:
+def lane_indices(indices: Iterable[int]) -> ir.Constant:
+    """Make the mask of a shuffle.
+
+    Args:
+        indices: For each lane of the result, the lane that it takes from the two operands laid end to end.
+
+    Returns:
+        The constant vector.
+    """
     indices = list(indices)
     return ir.Constant(ir.VectorType(ir.IntType(32), len(indices)), indices)
+
+
+def broadcast(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    """Write the code of `splat`.
+
+    Args:
+        builder: Takes the instructions.
+        value: A float32.
+
+    Returns:
+        The vector.
+    """
+    one = builder.insert_element(ir.Constant(VECTOR, None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(one, one, lane_indices([0] * WIDTH))
+
+
+def fused(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    """Write the code of `multiply_add`.
+
+    Args:
+        builder: Takes the instructions.
+        a: The first factor.
+        b: The second factor.
+        c: The vector to add.
+
+    Returns:
+        The vector `a * b + c`.
+    """
+    kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f32"), [a, b, c])
 
 
 @intrinsic
@@ -58,7 +94,7 @@ def load(_: Context, array: types.Array, offset: types.Integer) -> Definition:
     Returns:
         In a kernel, the tile.
     """
-    return _TILE(array, types.intp), lambda *call: call[1].load(_pointer(*call), align=4, typ=_VECTOR)
+    return TILE(array, types.intp), lambda *call: call[1].load(_pointer(*call), align=4, typ=VECTOR)
 
 
 @intrinsic
@@ -77,7 +113,7 @@ def store(_: Context, array: types.Array, offset: types.Integer, tile: Tile) -> 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=4)
 
-    return types.none(array, types.intp, _TILE), generate
+    return types.none(array, types.intp, TILE), generate
 
 
 @intrinsic
@@ -91,11 +127,21 @@ def splat(_: Context, value: types.Float) -> Definition:
         In a kernel, a tile with that value in every lane.
     """
 
-    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-        one = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(one, one, _lanes([0] * WIDTH))
+    return TILE(types.float32), lambda context, builder, signature, arguments: broadcast(builder, arguments[0])
 
-    return _TILE(types.float32), generate
+
+@intrinsic
+def add(_: Context, a: Tile, b: Tile) -> Definition:
+    """Add two tiles, lane by lane.
+
+    Args:
+        a: The first term.
+        b: The second term.
+
+    Returns:
+        In a kernel, the tile `a + b`.
+    """
+    return TILE(TILE, TILE), lambda context, builder, signature, arguments: builder.fadd(*arguments)
 
 
 @intrinsic
@@ -109,7 +155,7 @@ def multiply(_: Context, a: Tile, b: Tile) -> Definition:
     Returns:
         In a kernel, the tile `a * b`.
     """
-    return _TILE(_TILE, _TILE), lambda context, builder, signature, arguments: builder.fmul(*arguments)
+    return TILE(TILE, TILE), lambda context, builder, signature, arguments: builder.fmul(*arguments)
 
 
 @intrinsic
@@ -125,13 +171,7 @@ def multiply_add(_: Context, a: Tile, b: Tile, c: Tile) -> Definition:
         In a kernel, the tile `a * b + c`.
     """
 
-    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f32"), arguments
-        )
-
-    return _TILE(_TILE, _TILE, _TILE), generate
+    return TILE(TILE, TILE, TILE), lambda context, builder, signature, arguments: fused(builder, *arguments)
 
 
 @intrinsic
@@ -146,17 +186,17 @@ def positive(_: Context, tile: Tile) -> Definition:
     """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-        zeros, ones = (ir.Constant(_VECTOR, [value] * WIDTH) for value in (0.0, 1.0))
+        zeros, ones = (ir.Constant(VECTOR, [value] * WIDTH) for value in (0.0, 1.0))
         return builder.select(builder.fcmp_ordered(">", arguments[0], zeros), ones, zeros)
 
-    return _TILE(_TILE), generate
+    return TILE(TILE), generate
 
 
 def _halved(builder: ir.IRBuilder, vector: ir.Value, width: int) -> ir.Value:
     """The vector folded onto itself until it has `width` lanes."""
     while (half := vector.type.count // 2) >= width:
         vector = builder.fadd(
-            *(builder.shuffle_vector(vector, vector, _lanes(range(at, at + half))) for at in (0, half))
+            *(builder.shuffle_vector(vector, vector, lane_indices(range(at, at + half))) for at in (0, half))
         )
     return vector
 
@@ -175,7 +215,7 @@ def total(_: Context, tile: Tile) -> Definition:
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         return builder.extract_element(_halved(builder, arguments[0], 1), ir.IntType(32)(0))
 
-    return types.float32(_TILE), generate
+    return types.float32(TILE), generate
 
 
 @intrinsic
@@ -194,7 +234,7 @@ def totals(_: Context, a: Tile, b: Tile, c: Tile, d: Tile) -> Definition:
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         def merge(first: ir.Value, second: ir.Value, *masks: list[int]) -> ir.Value:
-            return builder.fadd(*(builder.shuffle_vector(first, second, _lanes(mask)) for mask in masks))
+            return builder.fadd(*(builder.shuffle_vector(first, second, lane_indices(mask)) for mask in masks))
 
         pairs = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
         quads = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
@@ -203,4 +243,4 @@ def totals(_: Context, a: Tile, b: Tile, c: Tile, d: Tile) -> Definition:
         parts = [builder.extract_element(sums, ir.IntType(32)(i)) for i in range(4)]
         return context.make_tuple(builder, signature.return_type, parts)
 
-    return types.UniTuple(types.float32, 4)(_TILE, _TILE, _TILE, _TILE), generate
+    return types.UniTuple(types.float32, 4)(TILE, TILE, TILE, TILE), generate

@@ -9,10 +9,10 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from gym_lyapunov.envs import PlantEnv
-from gym_lyapunov.envs.batch import Batch, lane_of
+from gym_lyapunov.envs.batch import Batch, by_lane
 from gym_lyapunov.envs.options import chosen_start
 from gym_lyapunov.envs.rendering import Display
-from gym_lyapunov.errors import InputError, count, finite_array
+from gym_lyapunov.errors import InputError, count
 
 
 class PlantVecEnv(VecEnv):
@@ -68,20 +68,20 @@ class PlantVecEnv(VecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         """Keep the actions for `step_wait`. They must be finite, and of shape (n_envs, n_actions)."""
-        self._actions = finite_array("the actions", actions, (self.num_envs, self.batch.model.n_actions))
+        self.batch.stepper.accept("the actions", actions)
 
     def step_wait(self) -> VecEnvStepReturn:
         """Step all envs at once, and reset those whose episode has ended."""
-        result = self.batch.step(self._actions)
+        result = self.batch.stepper.step()
         rewards = result.pop("reward")
         terminated = result.pop("terminated")
         dones = terminated | (self.batch.elapsed >= self.time_limit)
         result["TimeLimit.truncated"] = dones & ~terminated
-        infos = [lane_of(result, lane) for lane in range(self.num_envs)]
+        infos = by_lane(result)
         if len(ended := np.flatnonzero(dones)):
             final = self.batch.obs.copy()
-            self.batch.reset(ended)
-            for lane, state in zip(ended, self.batch.states[ended], strict=True):
+            self.batch.restart(ended)
+            for lane, state in zip(ended.tolist(), self.batch.states[ended], strict=True):
                 infos[lane]["terminal_observation"] = final[lane]
                 self.reset_infos[lane] = {"state": state}
         return self.batch.obs.copy(), rewards.astype(np.float32), dones, infos

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from gym_lyapunov.errors import InputError, finite_array, number
 
 PAPER_ETAS = (2.0, 2.0, 1.5, 1.0, 1.0, 1.5, 1e-4)
+_STANDARD_ERRORS = 2  # a minibatch's mean that lies within this many of the baseline may be chance
 
 
 def factor(advantage: float, etas: Sequence[float]) -> float:
@@ -25,6 +26,27 @@ def factor(advantage: float, etas: Sequence[float]) -> float:
     base = etas[first + 2]
     damping = height * (2 - base ** (height - size)) / size if size > threshold else 1.0
     return float(damping if advantage >= 0 else damping * etas[6])
+
+
+def relative_advantage(mean: float, samples: int, rollout_mean: float, rollout_std: float) -> float:
+    """Judge a minibatch against its rollout, for APLR's factor. numba compiles this function too.
+
+    A critic that lies above the returns makes every advantage negative, which would stop the actor. So a negative mean
+    of the whole rollout is taken off. Even under a perfect critic, half of the minibatches are then negative by chance.
+    So the result is the upper end of the mean's confidence interval, and is negative only for a clearly worse one.
+
+    Args:
+        mean: The mean advantage of a minibatch.
+        samples: Its size.
+        rollout_mean: The mean advantage of the whole rollout.
+        rollout_std: The standard deviation of those advantages. It is NaN for a single one.
+
+    Returns:
+        The advantage in standard deviations, which do not depend on the reward's unit.
+    """
+    if not rollout_std > 0:
+        return 0.0
+    return (mean - min(rollout_mean, 0.0)) / rollout_std + _STANDARD_ERRORS / math.sqrt(samples)
 
 
 def checked_etas(etas: Sequence[float]) -> tuple[float, ...]:

@@ -33,12 +33,14 @@ class ActorCriticPPO(Durable, PPO):
     Attributes:
         n_objectives: The number of critics.
         active_etas: The etas of APLR, or an empty tuple if it is off.
+        relative_advantage: Whether APLR's factor is fed `aplr_rule.relative_advantage`, and not the plain mean.
         reward_key: The entry of `info` that the critics learn from. None means the env's reward.
         separate_clipping: Whether the actor's and the critics' gradients are clipped separately.
     """
 
     n_objectives = 1
     active_etas: tuple[float, ...] = ()
+    relative_advantage = False
     reward_key: str | None = None
     separate_clipping: bool
     _value_schedule: Schedule

@@ -71,6 +71,9 @@ def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
     policy.set_training_mode(True)
     critic = critic_parameters(policy)
     actor = [parameter for parameter in policy.parameters() if not any(parameter is other for other in critic)]
+    all_advantages = model.rollout_buffer.advantages.astype(np.float64)
+    rollout_mean = float(all_advantages.mean())
+    rollout_std = float(all_advantages.std(ddof=1)) if all_advantages.size > 1 else math.nan
     stopped = False
     for _ in range(model.n_epochs):
         model._n_updates += 1
@@ -95,7 +98,10 @@ def update(model: ActorCriticPPO, rates: Rates) -> Statistics:
                 values = old + (values - old).clamp(-rates.value_clip, rates.value_clip)
             value_losses = (batch.returns.view_as(values) - values).square().mean(dim=0)
 
-            factor = aplr_rule.factor(mean_advantage, model.active_etas) if model.active_etas else 1.0
+            judged = mean_advantage
+            if model.relative_advantage:
+                judged = aplr_rule.relative_advantage(mean_advantage, len(advantages), rollout_mean, rollout_std)
+            factor = aplr_rule.factor(judged, model.active_etas) if model.active_etas else 1.0
             kl = (ratio - 1 - log_ratio).mean().item()
             clip_fraction = ((ratio - 1).abs() > rates.clip).float().mean().item()
             rows.append(

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger, configure
 
@@ -23,6 +22,7 @@ from sb3_ext.algorithms.ppo import SharedPPO
 from sb3_ext.checkpoints.durable import Durable
 from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.convert import to_controller
+from sb3_ext.torch_threads import one_torch_thread
 from sb3_ext.workflows.keeping import ShowProgress, Trained, train_and_keep_the_best
 from sb3_ext.workflows.model_setup import apg_model, fuzzy_model, ppo_model
 
@@ -50,7 +50,7 @@ class Learned(LearningMethod):
 
     def check(self, task: Task, seed: int) -> None:
         """Build the untrained model, so that bad settings of the spec's `learner` are refused early."""
-        with _one_torch_thread():
+        with one_torch_thread():
             if task.learner.algorithm == "maxmin_fuzzy":
                 fuzzy_model(task, seed)
             elif task.learner.algorithm != "maxmin_apg":
@@ -66,21 +66,10 @@ class Learned(LearningMethod):
         )
         if not task.learner.max_min:  # the papers' own learners are judged by the margins, and no more
             task = task.with_margins("none")
-        with _one_torch_thread(), _logger(context.folder) as logger:
+        with one_torch_thread(), _logger(context.folder) as logger:
             if task.learner.algorithm == "maxmin_fuzzy":
                 return _learn_rules(task, context, logger)
             return replace(_learn_network(task, tuned, base, context, logger), base=base)
-
-
-@contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    """The networks are tiny, so more threads only wait on each other. The first weights depend on their number, too."""
-    before = th.get_num_threads()
-    th.set_num_threads(1)
-    try:
-        yield
-    finally:
-        th.set_num_threads(before)
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import ctypes
 import os
 import threading
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -40,9 +41,14 @@ class Processor(NamedTuple):
     features: str
 
     @property
+    def has_avx512(self) -> bool:
+        """Whether it has 32 vector registers of 512 bits."""
+        return "+avx512f" in self.features.split(",")
+
+    @property
     def chains(self) -> int:
         """How many registers a value should fill. Independent chains hide each other's latency, while there is room."""
-        return 4 if "+avx512f" in self.features.split(",") else 2
+        return 4 if self.has_avx512 else 2
 
     def lanes(self, bits: int, registers: int) -> VectorType:
         """Find the vector type that fills some of the processor's vector registers.
@@ -54,10 +60,9 @@ class Processor(NamedTuple):
         Returns:
             The type, with as many lanes as fit.
         """
-        features = self.features.split(",")
-        if "+avx512f" in features:
+        if self.has_avx512:
             register_bits = 512
-        elif "+avx" in features:
+        elif "+avx" in self.features.split(","):
             register_bits = 256
         else:
             register_bits = 128  # SSE2 and NEON; LLVM splits vectors for any other
@@ -159,11 +164,28 @@ class Kernel:
             fed: The fed inputs, of shape (blocks, steps, values, lanes). They are read from the last step backwards.
             recorded: Takes the recorded outputs, of shape (blocks, steps, values, lanes).
         """
+        self.bound(inputs, fed, recorded)()
+
+    def bound(self, inputs: np.ndarray, fed: np.ndarray, recorded: np.ndarray) -> Callable[[], None]:
+        """Check the arrays of `run` once, for calls that are too short to check them each time.
+
+        Args:
+            inputs: As for `run`.
+            fed: As for `run`.
+            recorded: As for `run`.
+
+        Returns:
+            The call, which keeps the arrays and the machine code alive.
+        """
         blocks, steps, _, width = recorded.shape
         if inputs.shape != (blocks, self._n_inputs, width) or fed.shape != (blocks, steps, self._n_fed, width):
             raise ValueError(f"expected {self._n_inputs} values for each point, got {inputs.shape[1]}")
         assert recorded.shape[2:] == (self._n_recorded, self.lanes.width)
         arrays = inputs, self.zeros(self.space), fed, recorded
         assert all(array.flags.c_contiguous and array.dtype == self.lanes.dtype for array in arrays)
-        if blocks and steps:
-            self._run(*(array.ctypes.data for array in arrays), blocks, steps)
+        if not (blocks and steps):
+            return lambda: None
+        addresses = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
+        call = partial(self._run, *addresses, ctypes.c_int64(blocks), ctypes.c_int64(steps))
+        vars(call)["kept"] = (self, arrays)
+        return call

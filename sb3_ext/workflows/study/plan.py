@@ -96,6 +96,7 @@ class Arm(Strict):
         score: A task on which the last policy is scored as a controller.
         then: A second phase, which is then the one that is reported.
         group: Arms of the same group share a plot and a table.
+        max_seeds: For a slow arm, the most seeds on which it runs.
         settings: The remaining keys, which go to the algorithm.
     """
 
@@ -116,6 +117,7 @@ class Arm(Strict):
     score: Task | None = None
     then: Change | None = None
     group: str = ""
+    max_seeds: PositiveInt | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -163,6 +165,19 @@ class Plan(Strict):
     seeds: int
     arms: dict[str, Arm | DesignArm]
     written: dict[str, dict[str, Any]]
+
+    def seeds_of(self, name: str, seeds: int) -> range:
+        """List the seeds on which an arm runs.
+
+        Args:
+            name: The arm's name.
+            seeds: The study's number of seeds.
+
+        Returns:
+            The first of those, up to the arm's `max_seeds`.
+        """
+        arm = self.arms[name]
+        return range(min(seeds, arm.max_seeds) if isinstance(arm, Arm) and arm.max_seeds else seeds)
 
     @property
     def scored_tasks(self) -> dict[str, Task]:
@@ -222,12 +237,16 @@ def load_plan(study: PathLike) -> Plan:
 
 
 def _with_the_shipped_config(written: dict[str, Any]) -> dict[str, Any]:
-    """With `shipped: true`, the settings of the zoo's config for this algorithm and env, under the arm's own."""
+    """The settings of a zoo config for the arm's env, under its own. `shipped: true` names its algorithm's config."""
     own = {key: value for key, value in written.items() if key != "shipped"}
-    if not flag("shipped", written.get("shipped", False)):
-        return own
-    require_known("algo with a shipped config", [own.get("algo")], sorted(path.stem for path in CONFIGS.glob("*.yml")))
-    configs = read_yaml(CONFIGS / f"{own['algo']}.yml")
+    names = sorted(path.stem for path in CONFIGS.glob("*.yml"))
+    name = written.get("shipped", False)
+    if name not in names:
+        if not flag("shipped, unless it names a config,", name):
+            return own
+        name = own.get("algo")
+        require_known("algo with a shipped config", [name], names)
+    configs = read_yaml(CONFIGS / f"{name}.yml")
     require_known("env with a shipped config", [own.get("env")], configs)
     shipped = configs[own["env"]]
     both = [key for key in shipped if isinstance(shipped[key], dict) and isinstance(own.get(key), dict)]

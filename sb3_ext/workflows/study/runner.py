@@ -1,6 +1,5 @@
 """Running a study: which runs are still to do, and the files that record them."""
 
-import contextlib
 import csv
 import io
 import shutil
@@ -12,14 +11,11 @@ from typing import Any
 import gymnasium as gym
 from torch.utils.tensorboard import SummaryWriter
 
-from gym_lyapunov.benchmark.references import references_of
+from gym_lyapunov.benchmark.references import references_of, tuned_references
 from gym_lyapunov.envs.task import TaskEnv
 from gym_lyapunov.errors import count, located
 from gym_lyapunov.files import PathLike, atomic, file_names, new_folder, read_json, require_room, write_json, write_text
 from gym_lyapunov.report.study import StudyRun, Table, summary_tables, write_report
-from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
-from gym_lyapunov.synthesis.optimizer.tuning import UnsuitedError
-from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from gym_lyapunov.versions import versions
 from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import Arm, Plan, load_plan
@@ -58,7 +54,8 @@ def run_study(
     Runs that `out` already holds are kept, unless their arm has changed. Crashed runs are tried again next time.
 
     Args:
-        study: A study's YAML file, or a built-in name: "chen2020", "kang-bien", "suite" or "rewards".
+        study: A study's YAML file, or a built-in name: "chen2020", "kang-bien", "suite", "rewards" or
+            "stock-ppo".
         out: A new folder, or that of an earlier study. It gets `runs.csv`, `report.html`, `models/` and `tensorboard/`.
         seeds: The number of seeds. None means the file's.
         workers: The number of local processes. None means one for each core.
@@ -90,7 +87,7 @@ def run_study(
     files = {
         (name, seed): folder / "runs" / f"{fingerprints[name]}-{seed}.json"
         for name in plan.arms
-        for seed in range(seeds)
+        for seed in plan.seeds_of(name, seeds)
     }
     errors: dict[Path, str] = {}
     with open_pool(workers and count("workers", workers), scheduler) as pool:
@@ -151,18 +148,17 @@ def _references(plan: Plan) -> dict[str, dict[str, Any]]:
     """The classical controllers of each task on which an arm is scored."""
     rows: dict[str, dict[str, Any]] = {}
     for title, task in plan.scored_tasks.items():
-        controllers = {**task.baseline_controllers, "tuned LQR": tune_lqr(task).controller}
-        with contextlib.suppress(UnsuitedError):
-            controllers["tuned PID"] = tune_pid(task).controller
+        tuned = {f"tuned {name.upper()}": controller for name, controller in tuned_references(task).items()}
+        controllers = task.baseline_controllers | tuned
         rows |= {f"{title}: {name}": single_run.scored(task, item) for name, item in controllers.items()}
-    for arm in plan.arms.values():
-        if isinstance(arm, Arm) and arm.score is None and single_run.is_scored(arm):
-            keywords = {key: value for key, value in arm.env_kwargs.items() if key == "task"}
-            env = gym.make(arm.env, **keywords).unwrapped
-            assert isinstance(env, TaskEnv)
-            if not any(row.startswith(f"{env.task.name}: ") for row in rows):
-                for name, controller in references_of(env).items():
-                    rows[f"{env.task.name}: {name}"] = policy_columns(controller, arm.env, keywords)
+    scored = [arm for arm in plan.arms.values() if isinstance(arm, Arm) and not arm.score and single_run.is_scored(arm)]
+    for arm in {(arm.env, id(arm.env_kwargs.get("task"))): arm for arm in scored}.values():
+        keywords = {key: value for key, value in arm.env_kwargs.items() if key == "task"}
+        env = gym.make(arm.env, **keywords).unwrapped
+        assert isinstance(env, TaskEnv)
+        if not any(row.startswith(f"{env.task.name}: ") for row in rows):
+            for name, controller in references_of(env).items():
+                rows[f"{env.task.name}: {name}"] = policy_columns(controller, arm.env, keywords)
     return rows
 
 

@@ -53,6 +53,7 @@ _Wrapping = tuple[Callable[..., gym.Env[np.ndarray, np.ndarray]], dict[str, obje
 CURVE_POINTS = 500  # at most, in a run's learning curve
 _SCORING = 2  # raise it when the same controller would get another score, so that stored runs are scored again
 _DEFAULTS = {"maxmin_ppo": 2}  # likewise, when an algorithm's defaults change
+_RELATIVE_ADVANTAGE = 1  # likewise, when what APLR is fed under normalised advantages changes
 _EVALUATION_SEEDS = 1_000_000  # the first seed of evaluation, far above those of training
 _MAX_EVALUATION_ENVS = 16
 _EPISODE_CHECK_PERIOD = 2000  # steps of the vector env between checks of `max_episodes`
@@ -179,13 +180,15 @@ def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
         *([] if arm.score.ideal else [arm.score.model_dump(mode="json", include={"sensors", "scenarios"})]),
     ]
     settings = hyperparams.checked(
-        {key: value for key, value in written.items() if key != "group"}, algorithm_of(arm.algo)
+        {key: value for key, value in written.items() if key not in ("group", "max_seeds")}, algorithm_of(arm.algo)
     )
     if "env_kwargs" in settings:
         settings["env_kwargs"] = hyperparams.env_keywords(arm.env, written["env_kwargs"] or {})
     parts: list[object] = [repr(sorted(settings.items())), provenance.describe(env).get("model"), task]
     if arm.algo in _DEFAULTS:
         parts.append(_DEFAULTS[arm.algo])
+    if arm.algo == "aplr_ppo" and arm.settings.get("aplr", True) and arm.settings.get("normalize_advantage", True):
+        parts.append(_RELATIVE_ADVANTAGE)
     if code := source_digests(_code_of(arm, env)):
         parts.append(code)
     return digest(parts)[:16]

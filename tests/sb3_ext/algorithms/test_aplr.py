@@ -17,6 +17,7 @@ from support.training import BACKENDS, scalars, weights
 from gym_lyapunov import InputError, simulate
 from gym_lyapunov.plants.cartpole import cartpole
 from sb3_ext import APLRPPO, aplr_factor, make_vec_env, to_controller
+from sb3_ext.training.aplr_rule import relative_advantage
 
 
 def test_golden_factors():
@@ -102,7 +103,7 @@ def test_the_first_adam_step_has_the_size_that_algorithm_1_says(backend, reward)
 
 @BACKENDS
 def test_the_rate_changes_during_training_and_is_logged(backend):
-    settings = {"n_steps": 32, "batch_size": 32, "n_epochs": 2, "paper_networks": True}
+    settings = {"n_steps": 32, "batch_size": 32, "n_epochs": 2, "paper_networks": True, "relative_advantage": False}
     model = APLRPPO(
         "MlpPolicy", "CartPoleLyapunov-v0", tensorboard_log="tb", seed=0, backend=backend, **settings
     ).learn(960)
@@ -119,6 +120,21 @@ def test_the_rate_changes_during_training_and_is_logged(backend):
         (100, torch.nn.Tanh),
         (100, torch.nn.ReLU),
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("settings", "learns"), [({}, True), ({"relative_advantage": False}, False)])
+def test_a_critic_that_starts_above_the_returns_does_not_stop_the_default_actor(settings, learns):
+    """Every reward of Acrobot-v1 is -1, so the first advantages are all negative."""
+    model = APLRPPO("MlpPolicy", "Acrobot-v1", seed=100, **settings).learn(30_000)
+    assert (np.mean([episode["r"] for episode in model.ep_info_buffer][-10:]) > -150) == learns
+
+
+def test_the_relative_advantage_is_negative_only_for_a_clearly_worse_minibatch():
+    assert relative_advantage(-20.0, 64, -20.0, 4.0) == 0.25
+    assert relative_advantage(-22.0, 64, -20.0, 4.0) == -0.25
+    assert relative_advantage(12.0, 64, 10.0, 4.0) == 3.25
+    assert relative_advantage(-1.0, 1, -1.0, np.nan) == 0
 
 
 @BACKENDS

@@ -92,7 +92,9 @@ def test_models_of_format_1_resume_as_if_unbroken(name):
     """The files may come from another CPU, whose rounding differs. A resume with other random numbers is far off."""
     algorithm, make, settings = resumable.RUNS[name]
     small = {} if name == "fuzzy" else {"policy_kwargs": {"net_arch": [4]}}
-    if name == "maxmin":  # the defaults with which the file was made
+    if name == "aplr":  # the default with which the file was made
+        small["relative_advantage"] = False
+    if name == "maxmin":  # likewise
         small = {"policy_kwargs": {"net_arch": [4], "log_std_init": 0}, "weight_floor": 0.02}
     unbroken = algorithm("MlpPolicy", make(), seed=5, **settings, **small).learn(resumable.STEPS)
 

@@ -2,27 +2,22 @@ title: "The suite: ten control jobs"
 note: >-
   An episode's score is its worst satisfaction. The tables give the worst and the mean of that over each job's fixed
   cases, for each run's best policy. An arm "on tuned" corrects the job's tuned controller, and the others learn from
-  scratch. RecurrentPPO sees the raw sensors.
+  scratch. RecurrentPPO sees the raw sensors. It, PPO and SAC are slow, and so run on one seed.
 seeds: 5
 defaults: {shipped: true, keep_best: true, eval_episodes: 1}
 arms:
   "motor: APLRPPO": &aplr {group: motor, env: MotorPosition-v1, algo: aplr_ppo}
   "motor: MaxMinPPO": &maxmin {group: motor, env: MotorPositionMO-v1, algo: maxmin_ppo}
-  "motor: MaxMinPPO on tuned": &corrected
-    <<: *maxmin
-    n_timesteps: 4000000
-    learning_rate: lin_5e-4
-    ent_coef: 0
-    policy_kwargs: {log_std_init: -2.5}
-    env_kwargs: {base: tuned, gate: true, wander: false}
+  "motor: MaxMinPPO on tuned": &corrected {<<: *maxmin, shipped: maxmin_ppo_tuned}
   "motor: MaxMinAPG on tuned": &apg {group: motor, env: MotorPositionMO-v1, algo: maxmin_apg}
-  "motor: PPO": &ppo {group: motor, env: MotorPosition-v1, algo: ppo}
-  "motor: SAC": &sac {group: motor, env: MotorPosition-v1, algo: sac}
+  "motor: PPO": &ppo {group: motor, env: MotorPosition-v1, algo: ppo, max_seeds: 1}
+  "motor: SAC": &sac {group: motor, env: MotorPosition-v1, algo: sac, max_seeds: 1}
   "motor: RecurrentPPO": &recurrent
     group: motor
     env: MotorPosition-v1
     algo: ppo_lstm
     shipped: false
+    max_seeds: 1
     policy: MlpLstmPolicy
     n_timesteps: 100000
     n_envs: 32

@@ -9,8 +9,9 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from gym_lyapunov.symbolic import Traced
-from sb3_ext.compiled.tiles import Definition, Values
+from gym_lyapunov.symbolic.jit import Definition, Values
+from gym_lyapunov.symbolic.native.plan import Roles
+from gym_lyapunov.symbolic.tracing import Traced
 
 
 class Program(NamedTuple):
@@ -36,7 +37,7 @@ def program_of(function: Traced) -> Program:
     Returns:
         Its address and sizes.
     """
-    kernel = function.scalar_kernel
+    kernel = function.scalar_kernel(Roles(carried=0))
     return Program(kernel.once, function.n_in, function.n_in + function.n_out + kernel.space)
 
 

@@ -1,0 +1,25 @@
+# The suite, as a correction to each job's tuned controller, for --algo maxmin_ppo. The base already does well on
+# ordinary cases, so most draws are corners. Gamma and the episodes are those of maxmin_ppo.yml.
+MotorPositionMO-v1: &job
+  policy: MlpPolicy
+  n_timesteps: 8000000
+  n_envs: 128
+  n_steps: 64
+  batch_size: 1024
+  n_epochs: 4
+  gae_lambda: 0.98
+  ent_coef: 0
+  learning_rate: lin_5e-4
+  value_learning_rate: 2.0e-3
+  policy_kwargs: {net_arch: [64, 64], log_std_init: -1.8, actor_inputs: sensed}
+  gamma: 0.9889
+  env_kwargs: &draws {base: tuned, estimate: false, corners: 0.6, true_state: true, max_episode_steps: 120}
+DeadTimeMO-v1: {<<: *job, gamma: 0.9917, env_kwargs: {<<: *draws, max_episode_steps: 160}}
+HeaterMO-v1: {<<: *job, gamma: 0.9963, env_kwargs: {<<: *draws, max_episode_steps: 360}}
+TwoMassesMO-v1: {<<: *job, gamma: 0.9972, env_kwargs: {<<: *draws, max_episode_steps: 480}}
+BuckConverterMO-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
+StirredReactorMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+FourTanksMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+CartPendulumMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+LaneKeepingMO-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
+PlanarQuadrotorMO-v1: {<<: *job, gamma: 0.9889, env_kwargs: {<<: *draws, max_episode_steps: 120}}
