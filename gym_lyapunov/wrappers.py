@@ -4,19 +4,23 @@
 observation itself. The env's own reward moves to `info["env_reward"]`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_lyapunov.errors import InputError, NonFiniteError, finite_array, flag, located, number, positive
-from gym_lyapunov.fuzzy import Mamdani
+from gym_lyapunov.fuzzy import Mamdani, RuleTable
 from gym_lyapunov.objectives import Objective, Scorecard
 from gym_lyapunov.rewards import LyapunovFuzzy, cartpole_rules, lyapunov_function
 from gym_lyapunov.rewards import lyapunov as paper
+from gym_lyapunov.rewards.lyapunov import Terms
 from gym_lyapunov.rewards.satisfaction import band_potentials, earned, payments
+from gym_lyapunov.symbolic import Value, Vector, array
+from gym_lyapunov.symbolic.scalars import is_symbolic
 
 StateFunction = Callable[[Any], Any]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
@@ -25,10 +29,85 @@ _PAPER_STATES = 2  # the pole's angle and its rate
 
 
 def _state_of(function: StateFunction | None, observation: Any) -> np.ndarray:
-    state = np.array(observation if function is None else function(observation), dtype=np.float64).reshape(-1)
+    given = observation if function is None else function(observation)
+    if is_symbolic(given):
+        return array(given).reshape(-1)
+    state = np.array(given, dtype=np.float64).reshape(-1)
     if not np.isfinite(state).all():
         raise NonFiniteError(f"the state is not finite: {state.tolist()}")
     return state
+
+
+class Ending(NamedTuple):
+    """How a step of the wrapped env ended.
+
+    Attributes:
+        terminated: Whether it terminated the episode.
+        truncated: Whether it truncated the episode.
+        violated: Whether it exceeded a limit.
+    """
+
+    terminated: Value
+    truncated: Value
+    violated: Value
+
+
+class RewardWrapper(gym.Wrapper[Any, Any, Any, Any], ABC):
+    """A wrapper whose work is stated as functions of its memory. They take symbols too, so a kernel can run them.
+
+    Attributes:
+        functions: Those that the user gave it.
+    """
+
+    functions: tuple[object, ...] = ()
+
+    @property
+    @abstractmethod
+    def memory(self) -> np.ndarray:
+        """All that it keeps from one step to the next, as a vector."""
+
+    @abstractmethod
+    def remember(self, memory: np.ndarray) -> None:
+        """Replace its memory.
+
+        Args:
+            memory: The new one.
+        """
+
+    @abstractmethod
+    def first_memory(self, observation: Vector) -> Vector:
+        """Compute the memory at the start of an episode.
+
+        Args:
+            observation: The wrapped env's first.
+
+        Returns:
+            The memory.
+        """
+
+    @abstractmethod
+    def transition(self, memory: Vector, observation: Vector, ending: Ending) -> tuple[Vector, Value, Terms]:
+        """Compute what a step of the wrapped env leads to.
+
+        Args:
+            memory: That before the step.
+            observation: The wrapped env's, after it.
+            ending: How it ended.
+
+        Returns:
+            The next memory, whether the episode is terminated, and the `reward` with its terms.
+        """
+
+    def progress(self, memory: Vector) -> Vector:
+        """Compute what it adds to the observation.
+
+        Args:
+            memory: Its memory.
+
+        Returns:
+            The further entries. By default there are none.
+        """
+        return np.zeros(0)
 
 
 def _inference(system: object) -> StateFunction:
@@ -41,7 +120,7 @@ def _inference(system: object) -> StateFunction:
     return rules
 
 
-class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
+class PaperReward(RewardWrapper):
     """The base of the wrappers that replace an env's reward with one of Chen, Lam, Shi and Xiao (2020).
 
     A step exceeds a limit when `info["limit_violation"]` says so or, without that key, when it terminates.
@@ -75,22 +154,39 @@ class PaperReward(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Reset the env, and keep the initial state for the first step's reward."""
         observation, info = self.env.reset(seed=seed, options=options)
-        self._last_state = _state_of(self._state_function, observation)
+        self._last_state = self.first_memory(observation)
         self._reward(self._last_state, self._last_state, False)  # a state of the wrong size fails before any step
         return observation, info
 
     def step(self, action: Any) -> Step:
         """Step the env and replace its reward. `info` gains `env_reward` and the new reward's terms."""
         observation, env_reward, terminated, truncated, info = self.env.step(action)
-        state = _state_of(self._state_function, observation)
-        violated = self._penalise and info.get("limit_violation", terminated)
-        raw_terms = self._reward(self._last_state, state, violated)
+        ending = Ending(terminated, truncated, info.get("limit_violation", terminated))
+        state, _, raw_terms = self.transition(self._last_state, observation, ending)
         terms = {name: np.asarray(value).item() for name, value in raw_terms.items()}
         self._last_state = state
         if not np.isfinite(list(terms.values())).all():
             raise NonFiniteError(f"the reward is not finite at the state {state.tolist()}: {terms}")
         reward = terms.pop("reward")
         return observation, reward, terminated, truncated, {**info, "env_reward": env_reward, **terms}
+
+    @property
+    def memory(self) -> np.ndarray:
+        """The state after the last step."""
+        return self._last_state
+
+    def remember(self, memory: np.ndarray) -> None:
+        """Replace the state after the last step."""
+        self._last_state = memory
+
+    def first_memory(self, observation: Vector) -> Vector:
+        """The initial state."""
+        return _state_of(self._state_function, observation)
+
+    def transition(self, memory: Vector, observation: Vector, ending: Ending) -> tuple[Vector, Value, Terms]:
+        """The new state, the env's own termination, and the reward of the move between the two states."""
+        state = _state_of(self._state_function, observation)
+        return state, ending.terminated, self._reward(memory, state, ending.violated if self._penalise else False)
 
 
 class LyapunovReward(PaperReward, gym.utils.RecordConstructorArgs):
@@ -137,6 +233,7 @@ class LyapunovReward(PaperReward, gym.utils.RecordConstructorArgs):
         )
         reward = LyapunovFuzzy(lyapunov_function(P, V), None, weight, 0.0, tolerance, penalty or 0.0)
         super().__init__(env, reward, state, penalty is not None)
+        self.functions = (state, V)
 
 
 class FuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
@@ -174,6 +271,7 @@ class FuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
         )
         reward = LyapunovFuzzy(None, rules, 0.0, weight, penalty=penalty or 0.0)
         super().__init__(env, reward, state, penalty is not None)
+        self.functions = (state, _plain_function(system))
 
 
 class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
@@ -247,6 +345,12 @@ class LyapunovFuzzyReward(PaperReward, gym.utils.RecordConstructorArgs):
         )
         reward = LyapunovFuzzy(value, rules, penalty=penalty or 0.0, spans=reach, **weights)
         super().__init__(env, reward, state, penalty is not None)
+        self.functions = (state, V, _plain_function(system))
+
+
+def _plain_function(system: object) -> object:
+    """A fuzzy system that the user wrote as a function, or None for one that is data."""
+    return None if isinstance(system, RuleTable | Mamdani) or hasattr(system, "antecedents") else system
 
 
 def _reach(P: ArrayLike | None, spans: ArrayLike | None, crossing_steps: float) -> np.ndarray | None:
@@ -271,7 +375,7 @@ def _with_progress(space: gym.Space[object], size: int) -> gym.spaces.Box | gym.
     return gym.spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
 
-class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+class SatisfactionReward(RewardWrapper, gym.utils.RecordConstructorArgs):
     """A wrapper whose undiscounted return is the satisfaction of a settling time.
 
     Each band is one objective, and the scalar return is the lowest of their satisfactions. The episode is terminated at
@@ -346,6 +450,7 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
             steps = round(horizon / dt)
             self._card = Scorecard(objectives=goals, states=tuple(goals), rest=origin, dt=dt, steps=steps)
         self._state_function = state
+        self.functions = (state,)
         self._shaping = number("shaping", shaping, 0)
         self._vector = flag("vector", vector)
         self.observation_space = _with_progress(space, len(goals) + 1)
@@ -363,7 +468,7 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         return state[list(self._bands)]
 
     def _extend(self, observation: Any) -> np.ndarray | dict[str, np.ndarray]:
-        progress = [self._steps / self._card.steps, *self._card.reachable(self._tally)]
+        progress = self.progress(self.memory)
         if isinstance(observation, Mapping):
             return {**observation, _PROGRESS: np.array(progress, dtype=np.float32)}
         return np.concatenate([observation, progress], dtype=np.float32)
@@ -371,23 +476,50 @@ class SatisfactionReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Reset the env and the objectives' measures, and add the progress to the observation."""
         observation, info = self.env.reset(seed=seed, options=options)
-        self._tally = self._card.open(self._errors(observation))
-        self._steps = 0
-        self._levels = np.zeros(2 * len(self._bands))  # of each objective, unshaped and then shaped
+        self.remember(self.first_memory(observation))
         return self._extend(observation), info
 
     def step(self, action: Any) -> Step:
         """Step the env and reward the change in satisfaction. Every end is a termination, never a truncation."""
         observation, env_reward, terminated, truncated, info = self.env.step(action)
-        errors = self._errors(observation)
-        self._tally = self._card.update(self._tally, self._steps, (), errors)
-        self._steps += 1
-        at_horizon = self._steps >= self._card.steps
-        ended = bool(at_horizon or terminated or truncated)
-        ended_early = ended and not at_horizon
-        levels = earned(self._card, self._tally, self._steps, ended, ended_early)
-        potentials = np.zeros(len(levels)) if ended else self._shaping * band_potentials(self._card, errors)
-        self._levels, paid = payments(self._levels, levels, potentials, not self._vector)
+        memory, ended, paid = self.transition(self.memory, observation, Ending(terminated, truncated, False))
+        self.remember(memory)
         reward = paid.pop("reward")
         reward = np.asarray(reward, dtype=np.float32) if self._vector else float(reward)
-        return self._extend(observation), reward, ended, False, {**info, "env_reward": env_reward, **paid}
+        return self._extend(observation), reward, bool(ended), False, {**info, "env_reward": env_reward, **paid}
+
+    @property
+    def memory(self) -> np.ndarray:
+        """The number of steps, the scorecard's memory, and each objective's level, unshaped and then shaped."""
+        return np.concatenate([[self._steps], self._tally, self._levels])
+
+    def remember(self, memory: np.ndarray) -> None:
+        """Replace the number of steps, the scorecard's memory and the levels."""
+        steps, self._tally, self._levels = self._split(memory)
+        self._steps = int(steps)
+
+    def _split(self, memory: Vector) -> tuple[Value, Vector, Vector]:
+        first_level = 1 + self._card.n_memory
+        return memory[0], memory[1:first_level], memory[first_level:]
+
+    def first_memory(self, observation: Vector) -> Vector:
+        """No steps, the first errors, and nothing paid."""
+        return array([0.0, *self._card.open(self._errors(observation)), *np.zeros(2 * len(self._bands))])
+
+    def transition(self, memory: Vector, observation: Vector, ending: Ending) -> tuple[Vector, Value, Terms]:
+        """Track the errors and pay the change in satisfaction. Any end of the episode terminates it."""
+        steps, tally, levels = self._split(memory)
+        errors = self._errors(observation)
+        tally = self._card.update(tally, steps, (), errors)
+        at_horizon = steps + 1 >= self._card.steps
+        ended = np.logical_or(at_horizon, np.logical_or(ending.terminated, ending.truncated))
+        ended_early = np.logical_and(ended, np.logical_not(at_horizon))
+        unshaped = earned(self._card, tally, steps + 1, ended, ended_early)
+        potentials = np.where(ended, 0.0, self._shaping * band_potentials(self._card, errors))
+        levels, paid = payments(levels, unshaped, potentials, not self._vector)
+        return array([steps + 1, *tally, *levels]), ended, paid
+
+    def progress(self, memory: Vector) -> Vector:
+        """The fraction of the horizon that has passed, and each satisfaction that can still be reached."""
+        steps, tally, _ = self._split(memory)
+        return array([steps / self._card.steps, *self._card.reachable(tally)])

@@ -20,7 +20,7 @@ from gym_lyapunov.objectives import ramp
 from gym_lyapunov.symbolic import Value, trace
 from sb3_ext.backend import BACKENDS, callbacks
 from sb3_ext.backend.choice import compiles
-from sb3_ext.backend.mirroring import compilable
+from sb3_ext.backend.mirroring import compiled_chains
 from sb3_ext.checkpoints.durable import Durable
 from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.envs.vector_rewards import (
@@ -312,8 +312,10 @@ class MaxMinFuzzyAC(Durable):
         assert self._last_episode_starts is not None
         if self._last_episode_starts[0]:
             self._trial = self._new_trial(self._trial["stream"])
-        compiled = compiles(self, callback, lambda: None) and compilable(self.env, UNSHAPED)
-        lanes = Lanes(self.env, UNSHAPED, np.ones(len(self.objectives)), 1) if compiled else None
+        chains = compiled_chains(self.env, UNSHAPED) if compiles(self, callback, lambda: None) else None
+        lanes = None
+        if chains and chains[0].wrapper is None and self._vec_normalize_env is None:  # its kernel steps a bare env
+            lanes = Lanes(self.env, chains, UNSHAPED, np.ones(len(self.objectives)), 1)
         trials_at_start = len(self.trials)
         continue_training = True
         with self._checkpoint_on_signals():

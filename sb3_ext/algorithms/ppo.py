@@ -181,6 +181,8 @@ class SharedPPO(ActorCriticPPO):
     def _iterate(self, callback: BaseCallback, max_iterations: int) -> int:
         """Run a rollout and an update, or several while no callback is due. Returns their number, or 0 to stop."""
         assert self.env is not None
+        if self._trainer is not None:
+            self._trainer.notice_changes()
         quiet = callbacks.quiet_steps(callback, self) // self.n_steps
         if self._trainer is not None and self._trainer.fuses and quiet:
             self._updating = True

@@ -5,6 +5,7 @@ the wrappers are brought to where their own `step` would have left them.
 """
 
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from gym_lyapunov.symbolic import Layout
 from gym_lyapunov.symbolic.programs import program_of, registers_of
-from sb3_ext.backend.mirroring import chains
+from sb3_ext.backend.mirroring import Chain
+from sb3_ext.backend.wrapped import ENV_REWARD, WrappedModel, constants_of
 from sb3_ext.compiled.plants import FINISHED, LANE, LENGTH, STEPS, TOTALS, Envs
 from sb3_ext.envs.vec_env import EpisodeLog
 from sb3_ext.envs.vector_rewards import UNSHAPED, MinReturn, layers
@@ -30,13 +32,15 @@ class _Sums(NamedTuple):
     reward: np.ndarray  # the env's reward, which may be a vector
     unshaped: np.ndarray  # each objective's reward, if the learner tracks them
     logged: np.ndarray  # one for each `EpisodeLog`
+    env_reward: np.ndarray  # the reward beneath a reward wrapper, if there is one
 
 
 class Lanes:
     """The state of a vector env as arrays for a kernel. `gather` reads it, and `write_back` returns it.
 
     Args:
-        env: An env for which `compilable` holds.
+        env: The vector env, with its wrappers.
+        chains: Its `compiled_chains`.
         key: The entry of `info` with the rewards to learn from. None means the env's reward.
         reward_scale: The factor on each of those rewards, of shape (objectives,).
         capacity: The largest number of episodes that can end in one call of a kernel.
@@ -45,28 +49,36 @@ class Lanes:
         arrays: What the kernels step.
     """
 
-    def __init__(self, env: VecEnv, key: str | None, reward_scale: np.ndarray, capacity: int) -> None:
-        self._chains = chains(env)
+    def __init__(
+        self, env: VecEnv, chains: list[Chain], key: str | None, reward_scale: np.ndarray, capacity: int
+    ) -> None:
+        self._chains = chains
         self._batches = [chain.core.batch for chain in self._chains]
         self._monitors = [[layer for layer in chain.layers if isinstance(layer, Monitor)] for chain in self._chains]
         self._min_returns = [
-            [layer for layer in chain.layers if isinstance(layer, MinReturn)] for chain in self._chains
+            [layer for layer in chain.layers if isinstance(layer, MinReturn) and layer not in chain.beneath]
+            for chain in chains
         ]
         self._vec_monitors = [layer for layer in layers(env) if isinstance(layer, VecMonitor)]
         self._logs = [layer for layer in layers(env) if isinstance(layer, EpisodeLog)]
-        self._vector_valued = self._batches[0].model.vector_valued
+        self._wrappers = [chain.wrapper for chain in chains if chain.wrapper is not None]
+        self._constants = self._present_constants()
         model = self._batches[0].model
-        advance = program_of(model.advance)
-        begin = program_of(model.begin)
-        registers = partial(registers_of, model.advance)
+        wrapper = chains[0].traced_wrapper
+        # The traced functions own the machine code, so they are kept.
+        self._traced = model if wrapper is None else WrappedModel(model, wrapper, chains[0].inner_time_limit)
+        self._vector_valued = isinstance(self._traced.advance.layout["reward"], slice)
+        advance = program_of(self._traced.advance)
+        begin = program_of(self._traced.begin)
+        registers = partial(registers_of, self._traced.advance)
+        obs = np.zeros((env.num_envs, len(registers("obs"))), dtype=np.float32)
         tracked = _Sums(
             reward=registers("reward"),
             unshaped=registers(UNSHAPED) if key else np.zeros(0, dtype=np.int64),
             logged=np.array([registers(log.key or "reward")[0] for log in self._logs], dtype=np.int64),
+            env_reward=registers(ENV_REWARD) if self._wrappers else np.zeros(0, dtype=np.int64),
         )
-        self._sums = Layout(
-            _Sums, reward=len(tracked.reward), unshaped=len(tracked.unshaped), logged=len(tracked.logged)
-        )
+        self._sums = Layout(_Sums, **{name: len(places) for name, places in tracked._asdict().items()})
         self.arrays = Envs(
             begin=begin,
             advance=advance,
@@ -80,12 +92,34 @@ class Lanes:
             n_paid=len(tracked.reward),
             paid=np.zeros(env.num_envs),
             outcomes=np.zeros(env.num_envs, dtype=np.int64),
-            last_obs=np.zeros((env.num_envs, model.n_observations), dtype=np.float32),
+            last_obs=np.zeros_like(obs),
             totals=np.zeros((env.num_envs, self._sums.size)),
             episodes=np.zeros((capacity, TOTALS + self._sums.size)),
             counts=np.zeros(2, dtype=np.int64),
-            **{name: np.concatenate([getattr(batch, name) for batch in self._batches]) for name in _BATCH_ARRAYS},
+            memory=np.zeros((env.num_envs, len(registers("memory")))),
+            obs=obs,
+            elapsed=np.zeros(env.num_envs, dtype=np.int64),
+            streams=np.zeros(env.num_envs, dtype=np.uint64),
         )
+
+    def _present_constants(self) -> object:
+        return constants_of(list({wrapper.functions: None for wrapper in self._wrappers}))
+
+    @property
+    def is_current(self) -> bool:
+        """Whether all that the reward wrappers' functions refer to is still as it was traced."""
+        try:
+            return bool(self._present_constants() == self._constants)
+        except TypeError:
+            return False
+
+    def _batch_parts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each array of each batch, with the view of the kernel's array that stands for it."""
+        for name in _BATCH_ARRAYS:
+            whole = getattr(self.arrays, name)
+            for batch, rows in zip(self._batches, whole.reshape(len(self._batches), -1, *whole.shape[1:]), strict=True):
+                own = getattr(batch, name)
+                yield own, rows[..., : own.shape[-1]]
 
     def gather(self, running: np.ndarray | None = None) -> Envs:
         """Copy the current state of the envs and their wrappers into the arrays.
@@ -98,8 +132,13 @@ class Lanes:
         """
         arrays = self.arrays
         sums = self._sums.split(self.arrays.totals)
-        for name in _BATCH_ARRAYS:
-            np.concatenate([getattr(batch, name) for batch in self._batches], out=getattr(arrays, name))
+        for own, rows in self._batch_parts():
+            rows[:] = own
+        model = self._batches[0].model
+        if (traced := self._chains[0].traced_wrapper) is not None:
+            memories = np.array([wrapper.memory for wrapper in self._wrappers])
+            arrays.memory[:, model.layout.size :] = np.column_stack([memories, arrays.elapsed])
+            arrays.obs[:, model.n_observations :] = traced.progress(memories)
         arrays.counts[:] = 0
         if running is not None:
             sums.unshaped[:] = running
@@ -107,13 +146,14 @@ class Lanes:
             sums.reward[:, 0] = vec_monitor.episode_returns
         for column, log in enumerate(self._logs):
             sums.logged[:, column] = log.running[:, 1]
-        for lane in range(len(self._chains)):
-            if self._vector_valued:
-                for wrapper in self._min_returns[lane]:
-                    sums.reward[lane] = 0.0 if wrapper.totals is None else wrapper.totals
-            else:
-                for monitor in self._monitors[lane]:
-                    sums.reward[lane, 0] = sum(monitor.rewards)
+        for lane, chain in enumerate(self._chains):
+            for wrapper in self._min_returns[lane] if self._vector_valued else []:
+                sums.reward[lane] = 0.0 if wrapper.totals is None else wrapper.totals
+            for monitor in self._monitors[lane]:
+                if monitor in chain.beneath:
+                    sums.env_reward[lane] = sum(monitor.rewards)
+                elif not self._vector_valued:
+                    sums.reward[lane] = sum(monitor.rewards)
         return arrays
 
     def write_back(self, algorithm: BaseAlgorithm, running: np.ndarray | None = None) -> np.ndarray:
@@ -129,9 +169,10 @@ class Lanes:
         """
         arrays = self.arrays
         sums = self._sums.split(self.arrays.totals)
-        for name in _BATCH_ARRAYS:
-            for batch, part in zip(self._batches, getattr(arrays, name).reshape(len(self._batches), -1), strict=True):
-                getattr(batch, name).flat = part
+        for own, rows in self._batch_parts():
+            own[:] = rows
+        for wrapper, memory in zip(self._wrappers, arrays.memory, strict=False):
+            wrapper.remember(memory[self._batches[0].model.layout.size : -1].copy())
         algorithm._last_obs = arrays.obs.copy()
         algorithm._last_episode_starts = arrays.elapsed == 0
         if running is not None:
@@ -150,7 +191,8 @@ class Lanes:
         for lane, chain in enumerate(self._chains):
             steps = int(elapsed[lane])
             for monitor in self._monitors[lane]:  # it reads only the sum and the length of its list
-                monitor.rewards = [float(returns[lane]), *[0.0] * (steps - 1)] if steps else []
+                so_far = sums.env_reward[lane, 0] if monitor in chain.beneath else returns[lane]
+                monitor.rewards = [float(so_far), *[0.0] * (steps - 1)] if steps else []
                 monitor.total_steps += int(self.arrays.counts[STEPS])
             for wrapper in self._min_returns[lane]:
                 wrapper.totals = sums.reward[lane].copy() if self._vector_valued else None
@@ -162,17 +204,22 @@ class Lanes:
         sums = self._sums.split(episodes[:, TOTALS:])
         lengths = episodes[:, LENGTH]
         returns = sums.reward.min(axis=1)
-        for lane, length, total in zip(episodes[:, LANE].tolist(), lengths.tolist(), returns.tolist(), strict=True):
-            self._report(algorithm, int(lane), int(length), total)
+        env_returns = sums.env_reward.sum(axis=1)
+        for lane, length, *totals in np.column_stack([episodes[:, LANE], lengths, returns, env_returns]).tolist():
+            self._report(algorithm, int(lane), int(length), *totals)
         for column, log in enumerate(self._logs):
             log.episodes += np.column_stack([lengths, sums.logged[:, column] if log.key else returns]).tolist()
         return sums.unshaped
 
-    def _report(self, algorithm: BaseAlgorithm, lane: int, length: int, total: float) -> None:
-        """Do what each monitor does at the end of an episode. The outermost one's record reaches the algorithm."""
-        own = self._monitors[lane] if lane < len(self._monitors) else []  # a batched env has one chain for all lanes
-        monitors: list[Monitor | VecMonitor] = [*own, *self._vec_monitors]
+    def _report(self, algorithm: BaseAlgorithm, lane: int, length: int, outer: float, inner: float) -> None:
+        """Do what each monitor does at the end of an episode. The outermost one's record reaches the algorithm.
+
+        A monitor beneath a reward wrapper records the `inner` return, and any other the `outer` one.
+        """
+        chain = min(lane, len(self._chains) - 1)  # a batched env has one chain for all lanes
+        monitors: list[Monitor | VecMonitor] = [*reversed(self._monitors[chain]), *reversed(self._vec_monitors)]
         for monitor in monitors:
+            total = inner if monitor in self._chains[chain].beneath else outer
             record = {"r": round(total, _DIGITS), "l": length, "t": round(time.time() - monitor.t_start, _DIGITS)}
             if isinstance(monitor, Monitor):
                 monitor.episode_returns.append(total)

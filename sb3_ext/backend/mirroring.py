@@ -1,5 +1,8 @@
 """Which stacks of wrappers a kernel can stand in for."""
 
+from functools import cached_property
+from typing import cast
+
 import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.monitor import Monitor
@@ -7,6 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 
 from gym_lyapunov import wrappers
 from gym_lyapunov.envs import PlantEnv
+from sb3_ext.backend.wrapped import TracedWrapper, constants_of
 from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.checkpoints.snapshot import Resumable
 from sb3_ext.envs.vec_env import EpisodeLog, PlantVecEnv
@@ -22,15 +26,14 @@ _MIRRORED = (
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
 )
-# These are stepped in Python, while the networks still run compiled.
-_STEPPED = (
-    VecNormalize,
-    SubprocVecEnv,
+_REWARD_WRAPPERS = (
     wrappers.LyapunovReward,
     wrappers.FuzzyReward,
     wrappers.LyapunovFuzzyReward,
     wrappers.SatisfactionReward,
 )
+# Where a kernel cannot take the place of these, they are stepped in Python, while the networks still run compiled.
+_STEPPED = (VecNormalize, SubprocVecEnv, *_REWARD_WRAPPERS)
 
 
 class Chain:
@@ -38,11 +41,18 @@ class Chain:
 
     Args:
         members: The wrappers from the outside in, and last the env itself.
+
+    Attributes:
+        wrapper: The outermost reward wrapper, if there is one.
+        beneath: The layers beneath that.
     """
 
     def __init__(self, members: list[EnvLayer]) -> None:
         self.layers = members
         self.time_limits = [layer for layer in members if _is_time_limit(layer) and isinstance(layer, TimeLimit)]
+        rewarding = (layer for layer in members if type(layer) in _REWARD_WRAPPERS)
+        self.wrapper = cast("wrappers.RewardWrapper | None", next(rewarding, None))
+        self.beneath = [] if self.wrapper is None else layers(self.wrapper.env)
 
     @property
     def core(self) -> PlantEnv | PlantVecEnv:
@@ -54,6 +64,26 @@ class Chain:
     def time_limit(self) -> int:
         """The smallest limit on an episode's steps, among the env's own and its wrappers'."""
         return int(min([self.core.time_limit, *(layer._max_episode_steps for layer in self.time_limits)]))
+
+    @property
+    def inner_time_limit(self) -> int:
+        """The same, for the layers beneath the reward wrapper."""
+        return Chain(self.beneath).time_limit
+
+    @cached_property
+    def traced_wrapper(self) -> TracedWrapper | None:
+        """The reward wrapper's functions. None if there is none, or if a kernel cannot take its place."""
+        if self.wrapper is None:
+            return None
+        model = self.core.batch.model
+        is_monitored = any(isinstance(layer, Monitor) for layer in self.beneath)
+        if model.vector_valued or (is_monitored and isinstance(self.wrapper, wrappers.SatisfactionReward)):
+            return None  # the layers beneath it would see other rewards or other ends than those above
+        try:
+            constants_of(self.wrapper.functions)
+            return TracedWrapper(self.wrapper, model.n_observations)
+        except Exception:  # the user's own function may fail on symbols in any way
+            return None
 
 
 def chains(env: VecEnv) -> list[Chain]:
@@ -90,31 +120,41 @@ def unknown_wrapper(env: VecEnv) -> str | None:
     return None
 
 
-def compilable(env: VecEnv, key: str | None) -> bool:
-    """Tell whether a kernel can take an env's steps.
+def compiled_chains(env: VecEnv, key: str | None) -> list[Chain] | None:
+    """Find out whether a kernel can take an env's steps.
 
     Args:
         env: The vector env, with its wrappers.
         key: The entry of `info` with the rewards to learn from. None means the env's reward.
 
     Returns:
-        Whether all envs share one traced model that gives those rewards, under wrappers that `Lanes` reproduces.
+        Its `chains`, if all envs share one traced model that gives those rewards, under wrappers that `Lanes`
+        reproduces. Otherwise None.
     """
     found = chains(env)
     # The kernel normalises last, so a wrapper around a `VecNormalize` would be shown the wrong rewards.
-    inner = [layer for chain in found for layer in chain.layers if not (layer is env and type(env) is VecNormalize)]
-    if not all(_is_mirrored(layer) and not _needs_python(layer) for layer in inner):
-        return False
+    normaliser = env if type(env) is VecNormalize else None
+    others = [layer for chain in found for layer in chain.layers if layer not in (normaliser, chain.wrapper)]
+    if not all(_is_mirrored(layer) and not _needs_python(layer) for layer in others):
+        return None
     if not all(isinstance(chain.layers[-1], PlantEnv | PlantVecEnv) for chain in found):
-        return False
-    kinds = {(chain.core.batch.model.digest, chain.time_limit, len(chain.layers)) for chain in found}
-    if len(kinds) > 1:
-        return False
-    model = found[0].core.batch.model
-    if key is None and model.vector_valued:
-        return False
-    logged = [layer.key for layer in found[0].layers if isinstance(layer, EpisodeLog)]
-    return all((name or "reward") in model.advance.layout for name in (key, *logged))
+        return None
+    if not all(chain.wrapper is None or chain.traced_wrapper for chain in found) or len(set(map(_kind, found))) > 1:
+        return None
+    first = found[0]
+    results = first.core.batch.model.advance.layout
+    if first.traced_wrapper is not None:
+        results = {**results, **first.traced_wrapper.transition.layout}
+    if key is None and isinstance(results["reward"], slice):
+        return None
+    logged = [layer.key for layer in first.layers if isinstance(layer, EpisodeLog)]
+    return found if all((name or "reward") in results for name in (key, *logged)) else None
+
+
+def _kind(chain: Chain) -> tuple[object, ...]:
+    """All that must be the same for two envs to share a kernel."""
+    wrapper = chain.traced_wrapper and (chain.traced_wrapper.digest, chain.inner_time_limit, len(chain.beneath))
+    return chain.core.batch.model.digest, chain.time_limit, len(chain.layers), wrapper
 
 
 def _is_time_limit(layer: EnvLayer) -> bool:

@@ -10,7 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_ext.backend import callbacks, normalising
 from sb3_ext.backend.lanes import Lanes
-from sb3_ext.backend.mirroring import compilable
+from sb3_ext.backend.mirroring import chains, compiled_chains
 from sb3_ext.backend.parameters import Parameters, encoder
 from sb3_ext.backend.threads import Threads
 from sb3_ext.compiled import policy as acting
@@ -35,7 +35,8 @@ _LEAST_SHARED_CALL = 20_000_000
 @cache
 def _no_envs() -> Envs:
     """Arrays of the right types, for calls that only update. Their programs are never run."""
-    return Lanes(PlantVecEnv("CartPoleThreshold-v0"), None, np.ones(1), 0).arrays
+    env = PlantVecEnv("CartPoleThreshold-v0")
+    return Lanes(env, chains(env), None, np.ones(1), 0).arrays
 
 
 class Trainer:
@@ -46,7 +47,6 @@ class Trainer:
 
     Attributes:
         lanes: The env as arrays, or None where it must be stepped in Python.
-        fuses: Whether several rollouts and updates can run in one kernel call.
         threads: Those that share the kernel's work. The caller closes them.
     """
 
@@ -61,9 +61,9 @@ class Trainer:
         self._discrete = self._parameters.policy.discrete
         self._max_rollouts = max(1, STEPS_PER_CALL // (steps * envs))
         self.lanes: Lanes | None = None
-        if compilable(model.env, model.reward_key):
-            self.lanes = Lanes(model.env, model.reward_key, model.reward_scale, self._max_rollouts * steps * envs)
-        self.fuses = self.lanes is not None and model.reward_key is None  # max-min weighs each rollout in Python
+        if found := compiled_chains(model.env, model.reward_key):
+            capacity = self._max_rollouts * steps * envs
+            self.lanes = Lanes(model.env, found, model.reward_key, model.reward_scale, capacity)
         per_step = (steps, envs)
         with_last_step = (steps + 1, envs)
         actions = model.rollout_buffer.action_dim
@@ -83,6 +83,16 @@ class Trainer:
         self._no_normaliser = normalising.no_normaliser(envs)
         self.threads = self._threads()
         self._policies = [self._parameters.for_a_thread() for _ in range(self.threads.size)]
+
+    @property
+    def fuses(self) -> bool:
+        """Whether several rollouts and updates can run in one kernel call. Max-min weighs each rollout in Python."""
+        return self.lanes is not None and self.model.reward_key is None
+
+    def notice_changes(self) -> None:
+        """Step in Python from now on, if a callback has changed what a reward wrapper's function refers to."""
+        if self.lanes is not None and not self.lanes.is_current:
+            self.lanes = None
 
     def _threads(self) -> Threads:
         model = self.model

@@ -1,17 +1,20 @@
 """The choice between the compiled backend, torch and a GPU."""
 
 import logging
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.callbacks import BaseCallback, EveryNTimesteps
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from support.training import weights
 
 from gym_lyapunov import InputError
 from gym_lyapunov.wrappers import LyapunovReward
-from sb3_ext import APLRPPO
+from sb3_ext import APLRPPO, PeriodicCallback
+from sb3_ext.training import rollout
 
 
 class EveryStep(BaseCallback):
@@ -53,10 +56,41 @@ def test_what_the_kernels_cannot_do_falls_back_once_or_raises(change, reason, ca
         build("compiled").learn(16, change.get("callback"))
 
 
-def test_our_own_reward_wrappers_are_stepped_and_not_skipped():
-    env = LyapunovReward(gym.make("CartPoleLyapunov-v0"), P=np.eye(2), weight=3)
-    model = APLRPPO("MlpPolicy", env, n_steps=64, seed=0, backend="compiled").learn(64)
+def steps_in_python(env, callback=None, steps=64):
+    model = APLRPPO("MlpPolicy", env, n_steps=64, seed=0, backend="compiled")
+    with mock.patch("sb3_ext.training.rollout.collect", wraps=rollout.collect) as collect:
+        model.learn(steps, callback)
+    return collect.call_count, model
+
+
+def test_our_own_reward_wrappers_and_the_normaliser_run_in_the_kernel():
+    env = LyapunovReward(gym.make("CartPoleLyapunov-v0"), P=np.eye(2), weight=3, state=lambda obs: np.sin(obs))
+    calls, model = steps_in_python(VecNormalize(DummyVecEnv([lambda: env]), norm_reward=False))
+    assert calls == 0
     assert set(model.rollout_buffer.rewards.flat) == {0, 3}
+
+
+def test_a_state_function_that_tracing_would_freeze_or_cannot_follow_is_stepped_in_python():
+    pole = gym.make("CartPoleLyapunov-v0")
+    for state in (
+        lambda _: pole.unwrapped.batch.states[0],
+        lambda obs: obs + np.random.normal(size=2),
+        lambda obs: obs if obs[0] > 0 else -obs,
+    ):
+        assert steps_in_python(LyapunovReward(pole, P=np.eye(2), state=state))[0] == 1
+
+
+def test_a_set_point_that_a_callback_moves_is_heeded():
+    goal = np.zeros(2)
+
+    class Move(PeriodicCallback):
+        def on_period(self):
+            goal[0] = 1e3
+
+    env = LyapunovReward(gym.make("CartPoleLyapunov-v0"), P=np.eye(2), state=lambda obs: obs - goal, tolerance=1e3)
+    calls, model = steps_in_python(env, Move(128), steps=256)
+    assert calls == 2
+    assert model.rollout_buffer.rewards.max() == 1  # near the goal it would be 5
 
 
 @pytest.mark.parametrize(("first", "second"), [("compiled", "torch"), ("torch", "compiled")])
