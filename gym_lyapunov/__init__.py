@@ -4,7 +4,7 @@ The whole public API is here. It loads neither torch, numba nor matplotlib.
 """
 
 from gym_lyapunov.analysis.margins import MarginCheck, check_margins
-from gym_lyapunov.analysis.pareto import dominates, pareto_front
+from gym_lyapunov.analysis.pareto import dominates, expected_utility, hypervolume, pareto_front
 from gym_lyapunov.analysis.scoring import Score, score
 from gym_lyapunov.benchmark import PolicyScore, score_policy
 from gym_lyapunov.controllers import (
@@ -90,8 +90,10 @@ __all__ = [
     "check_margins",
     "design",
     "dominates",
+    "expected_utility",
     "find_operating_point",
     "frame",
+    "hypervolume",
     "linearize",
     "load_certificate",
     "load_controller",

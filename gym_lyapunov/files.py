@@ -298,17 +298,31 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
             nested once its aliases are expanded.
     """
     with located(path):
-        content = read_bytes(path, MAX_YAML_BYTES)
-        try:
-            _check_expansion(content)
-            data = YAML(typ="safe", pure=True).load(content)
-        except InputError:
-            raise
-        except (YAMLError, ValueError, TypeError) as error:
-            raise InputError(_yaml_problem(error)) from None
-        if not isinstance(data, dict):
-            raise InputError("the file must hold `key: value` lines")
-        return data
+        return parsed_yaml(read_bytes(path, MAX_YAML_BYTES))
+
+
+def parsed_yaml(content: bytes) -> dict[str, Any]:
+    """Parse a YAML 1.2 mapping, as `read_yaml` does.
+
+    Args:
+        content: The text.
+
+    Returns:
+        The mapping as plain data.
+
+    Raises:
+        InputError: If it is no valid mapping, or is too large.
+    """
+    try:
+        _check_expansion(content)
+        data = YAML(typ="safe", pure=True).load(content)
+    except InputError:
+        raise
+    except (YAMLError, ValueError, TypeError) as error:
+        raise InputError(_yaml_problem(error)) from None
+    if not isinstance(data, dict):
+        raise InputError("it must hold `key: value` lines")
+    return data
 
 
 def _yaml_problem(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """Stable-Baselines3 extensions: the two papers' algorithms, a learner that differentiates the plant, and workflows."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from sb3_ext.algorithms.apg import MaxMinAPG
@@ -18,12 +19,15 @@ from sb3_ext.training.aplr_rule import aplr_factor
 from sb3_ext.workflows.design import design
 
 if TYPE_CHECKING:
+    from sb3_ext.workflows.front import Front, ReferencePointError, pareto_front
+    from sb3_ext.workflows.papers import paper_figures
     from sb3_ext.workflows.study import run_study
 
 __all__ = [
     "APLRPPO",
     "BestScoreCallback",
     "ControlCallback",
+    "Front",
     "MaxMinAPG",
     "MaxMinEvalCallback",
     "MaxMinFuzzyAC",
@@ -31,21 +35,30 @@ __all__ = [
     "MinReturn",
     "PeriodicCallback",
     "PlantVecEnv",
+    "ReferencePointError",
     "Resumable",
     "aplr_factor",
     "design",
     "evaluate_objectives",
     "load_model",
     "make_vec_env",
+    "paper_figures",
+    "pareto_front",
     "run_study",
     "to_controller",
 ]
+# These workflows load their statistics and plots, which would make every import a third slower.
+_LOADED_ON_USE = {
+    "Front": "front",
+    "ReferencePointError": "front",
+    "pareto_front": "front",
+    "paper_figures": "papers",
+    "run_study": "study",
+}
 
 
 def __getattr__(name: str) -> object:
-    """Studies load their statistics and plots, which would make every import a third slower."""
-    if name != "run_study":
+    """Import a workflow when one of its names is first used."""
+    if name not in _LOADED_ON_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from sb3_ext.workflows.study import run_study
-
-    return run_study
+    return getattr(import_module(f"{__name__}.workflows.{_LOADED_ON_USE[name]}"), name)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,20 +18,25 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from scipy.optimize import linprog
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sb3_ext
 from gym_lyapunov import Plant, Task, certify, load_controller, load_task, score, score_policy, simulate
 from gym_lyapunov.analysis.diagnostics.performance_bound import performance_bound
+from gym_lyapunov.analysis.statistics import median
 from gym_lyapunov.benchmark.references import tuned_references
 from gym_lyapunov.controllers import LQR
 from gym_lyapunov.envs.suite import JOBS, TUNED_FOLDER, reference_files
 from gym_lyapunov.export import to_c
 from gym_lyapunov.files import read_yaml
 from gym_lyapunov.plants import pendulum
+from sb3_ext.callbacks.evaluation import run_episodes
 from sb3_ext.workflows.hyperparams import resolved
 
 CONFIGS = Path(str(files("zoo_configs")))
+EPISODES = 4000  # over which a stochastic policy's returns are averaged
 WIDEST = 16  # times its present `good`, within which a classical controller's measure must lie
 CLASSICAL_SCORE = 0.6  # where the suite's scales put the best classical controller
 LEAST_BAD = 2  # times `good`, so that no scale is narrower than that
@@ -99,41 +105,78 @@ def thresholds(names: list[str], seeds: range) -> None:
 
 
 def maxmin(names: list[str], seeds: range) -> None:
-    """MaxMinPPO at its defaults. The values are exact, from the policy's probabilities."""
+    """MaxMinPPO at its defaults: the smallest expected return of its last policy, on the scale that it was given."""
     import mo_gymnasium
 
-    sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from toys import TwoStates
+    sys.path.append(str(Path(__file__).parent.parent / "tests" / "lib"))
+    from support.toy_envs import TwoStates
 
-    def chances(model: Any, observations: Any) -> Any:
-        return model.policy.get_distribution(torch.tensor(observations)).distribution.probs.numpy(force=True)
+    def scale(*ends: tuple[float, float]) -> dict[str, object]:
+        return {"satisfaction": [{"bad": bad, "good": good} for bad, good in ends]}
 
-    def fruit(model: Any) -> float:
-        reach = np.ones(1)
-        tree = model.get_env().envs[0].unwrapped
-        for depth in range(6):
-            reach = (reach[:, None] * chances(model, [[depth, i] for i in range(2**depth)])).ravel()
-        return float((reach @ [tree.get_tree_value([6, i]) for i in range(64)]).min())
-
-    def fish(model: Any) -> float:
-        moves = chances(model, [[0], [1]])
-        place = np.array([0.0, 1.0])
-        total = np.zeros(2)
-        for _ in range(200):
-            total = total + place * [0.1, 0.9]
-            place = place @ moves
-        return float(total.min())
-
-    problems: dict[str, Any] = {
-        "two-state": (TwoStates, "return", 30_000, lambda model: chances(model, [1])[0, 1]),
-        "two-state-rule": (TwoStates, "state", 30_000, lambda model: chances(model, [1])[0, 1]),
-        "fishwood": (lambda: mo_gymnasium.make("fishwood-v0"), "return", 150_000, fish),
-        "fruit-tree": (lambda: mo_gymnasium.make("fruit-tree-v0", depth=6), "return", 299_000, fruit),
+    problems: dict[str, tuple[str | None, int, dict[str, Any]]] = {
+        "two-state": (None, 30_000, {}),
+        "two-state-rule": (None, 30_000, {"rule": "state"}),
+        "fishwood": ("fishwood-v0", 150_000, {}),
+        "fruit-tree": ("fruit-tree-v0", 299_000, {}),
+        "treasure": ("deep-sea-treasure-v0", 150_000, scale((0, 23.7), (-19, -1))),
+        "concave-treasure": ("deep-sea-treasure-concave-v0", 150_000, scale((0, 124), (-19, -1))),
+        "resources": ("resource-gathering-v0", 150_000, scale((-1, 0), (0, 1), (0, 1))),
     }
     for name in names or problems:
-        make, rule, steps, value = problems[name]
-        values = [value(sb3_ext.MaxMinPPO("MlpPolicy", make(), rule=rule, seed=seed).learn(steps)) for seed in seeds]
-        print(name, steps, np.round(values, 3), f"median {np.median(values):.3f}", flush=True)
+        env_id, steps, settings = problems[name]
+        make = TwoStates if env_id is None else partial(mo_gymnasium.make, env_id)
+        episodes = 64 if name == "fishwood" else EPISODES  # its episodes are long, and average themselves
+        values = []
+        for seed in seeds:
+            model = sb3_ext.MaxMinPPO("MlpPolicy", make(), seed=seed, **settings).learn(steps)
+            found = sb3_ext.evaluate_objectives(model, DummyVecEnv([make] * 32), episodes, seed=seed)
+            values.append(found.min_of_means)
+        known = getattr(make().unwrapped, "pareto_front", None)
+        optimum = "" if known is None else f"; optimum {best_mixture(model.satisfaction_of(np.array(known(1.0)))):.3f}"
+        print(name, steps, np.round(values, 3), f"median {np.median(values):.3f}{optimum}", flush=True)
+
+
+def best_mixture(returns: np.ndarray) -> float:
+    """The largest smallest return of any mixture of some policies, by a linear program."""
+    n_policies, n_objectives = returns.shape
+    at_most = np.c_[-returns.T, np.ones(n_objectives)]  # the unknowns are the mixture, and then its smallest return
+    bounds = [*[(0, 1)] * n_policies, (None, None)]
+    adding_up = [np.r_[np.ones(n_policies), 0]]
+    return float(-linprog(np.r_[np.zeros(n_policies), -1], at_most, np.zeros(n_objectives), adding_up, 1, bounds).fun)
+
+
+def reacher(names: list[str], seeds: range) -> None:
+    """MaxMinPPO at its defaults on mo-reacher-v5, which needs MuJoCo: 100 steps, with returns discounted by 0.99."""
+    import mo_gymnasium
+
+    make = partial(mo_gymnasium.make, "mo-reacher-v5", max_episode_steps=100)
+    values = []
+    for seed in seeds:
+        model = sb3_ext.MaxMinPPO("MlpPolicy", make(), seed=seed).learn(150_000)
+        runs = run_episodes(model, DummyVecEnv([make] * 32), 64, deterministic=False, seed=seed)
+        rewards = np.array([[step["vector_reward"] for step in steps] for steps in runs])
+        values.append((0.99 ** np.arange(100) @ rewards).mean(axis=0).min())
+    print(np.round(values, 2), f"mean {np.mean(values):.2f}")
+
+
+def aplr(names: list[str], seeds: range) -> None:
+    """APLRPPO at its defaults on other people's envs, and with aplr=False: the mean of the last training episodes."""
+    budgets = {
+        "Acrobot-v1": 40_000,
+        "CartPole-v1": 40_000,
+        "Pendulum-v1": 200_000,
+        "MountainCarContinuous-v0": 40_000,
+        "FrozenLake-v1": 100_000,
+    }
+    for name in names or budgets:
+        cells = []
+        for on in (True, False):
+            models = (sb3_ext.APLRPPO("MlpPolicy", name, aplr=on, seed=seed).learn(budgets[name]) for seed in seeds)
+            last = -100 if name == "FrozenLake-v1" else -20  # its returns are 0 or 1
+            returns = [np.mean([each["r"] for each in list(model.ep_info_buffer or ())[last:]]) for model in models]
+            cells.append("{:.3g} [{:.3g}, {:.3g}]".format(*median(returns)))
+        print(f"| `{name}` | {budgets[name]:,} | {' | '.join(cells)} |", flush=True)
 
 
 def crane(names: list[str], seeds: range) -> None:
@@ -179,7 +222,7 @@ def backends(names: list[str], seeds: range) -> None:
 def zoo(names: list[str], seeds: range) -> None:
     """Each shipped config to its end on seed 0: the last and the best evaluation, and the time of the command."""
     for config in sorted(CONFIGS.glob("*.yml")):
-        algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem
+        algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem.removesuffix("_tuned")
         for env, settings in read_yaml(config).items():
             wanted = not names or any(f"{config.stem}:{env}".startswith(name) for name in names)
             if not wanted or env.startswith(tuple(job.env for job in JOBS.values())):  # the suite has its own study
@@ -257,7 +300,7 @@ def export(names: list[str], seeds: range) -> None:
 if __name__ == "__main__":
     figures = {
         job.__name__: job
-        for job in (design, tuned, thresholds, maxmin, crane, plain, backends, zoo, proofs, jobs, export)
+        for job in (design, tuned, thresholds, maxmin, reacher, aplr, crane, plain, backends, zoo, proofs, jobs, export)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=figures)

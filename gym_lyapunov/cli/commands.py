@@ -2,7 +2,8 @@
 
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -20,12 +21,13 @@ from gym_lyapunov.controllers.importing import ports_of
 from gym_lyapunov.envs.suite import JOB_IDS
 from gym_lyapunov.envs.task import TASK_ID, make_env
 from gym_lyapunov.errors import InputError, located
-from gym_lyapunov.files import new_folder, require_replaceable, require_room, write_text
+from gym_lyapunov.files import new_folder, parsed_yaml, require_replaceable, require_room, write_text
 from gym_lyapunov.pipeline.entry_point import PROOF_BUDGET
 from gym_lyapunov.pipeline.entry_point import design as run_design
-from gym_lyapunov.pipeline.folder import RunFolder
+from gym_lyapunov.pipeline.folder import RunFolder, first_free
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
 from gym_lyapunov.report import wording
+from gym_lyapunov.report.front import front_summary, front_table
 from gym_lyapunov.report.pages import write_loop_page
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from gym_lyapunov.tasks.loading import STARTER
@@ -41,6 +43,8 @@ Spec = Annotated[str, Argument(help=f"A spec file, or one of: {', '.join(BUILT_I
 ControllerFile = Annotated[Path, Argument(help="A controller's JSON file, an SB3 model's zip, or an ONNX MLP.")]
 TrainedOn = Annotated[str | None, Option(help="For a stock SB3 model: the id of the env that it was trained on.")]
 Normaliser = Annotated[str | None, Option(help="For a stock SB3 model: its VecNormalize's .pkl file, or none.")]
+Workers = Annotated[int | None, Option(min=1, help="Local processes.", show_default="one for each core")]
+Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler to run on.")]
 
 
 class Target(StrEnum):
@@ -257,13 +261,13 @@ def zoo(context: typer.Context) -> None:
 
 @app.command()
 def study(
-    study: Annotated[str, Argument(help="A study file, or chen2020, kang-bien, suite or rewards.")],
+    study: Annotated[str, Argument(help="A study file, or chen2020, kang-bien, suite, rewards or stock-ppo.")],
     out: Annotated[
         Path | None, Option(help="The study's folder. Finished runs in it are kept.", show_default="runs/NAME")
     ] = None,
     seeds: Annotated[int | None, Option(min=1, help="How many seeds, in place of the file's number.")] = None,
-    workers: Annotated[int | None, Option(min=1, help="Local processes.", show_default="one for each core")] = None,
-    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run on.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run the arms of a study over many seeds, and report with intervals. Exits 1 if a run crashed."""
     from sb3_ext.workflows.study import run_study
@@ -275,3 +279,70 @@ def study(
         display.table(header, rows)
     print(*summary.crashes, f"Report: {out / 'report.html'}", sep="\n")
     raise typer.Exit(1 if summary.crashes else 0)
+
+
+@contextmanager
+def _folder(asked: Path | None, name: str) -> Iterator[Path]:
+    """The folder that was asked for, or else a new one under runs/, which is taken away again if it stays empty."""
+    folder = asked or first_free(name)
+    try:
+        yield folder
+    finally:
+        if asked is None and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+@app.command()
+def front(
+    env: Annotated[str, Argument(help="The id of an env with a vector reward, a spec file, or a built-in spec.")],
+    out: Annotated[Path | None, Option(help="A new folder for the results.", show_default="runs/front-N")] = None,
+    objectives: Annotated[
+        str | None, Option(help="For a spec: those to trade, with commas. The others are held.", show_default="all")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(help="The returns from which the hypervolume is measured, with commas, as in 0,-25.")
+    ] = None,
+    steps: Annotated[int | None, Option(min=1, help="For an env: the steps of all runs together.")] = None,
+    runs: Annotated[int | None, Option(min=0, help="The gaps to aim at.", show_default="24, or 8 for a spec")] = None,
+    env_kwargs: Annotated[str | None, Option(help="The env's keywords, as in '{hold: 10}'.")] = None,
+    seed: int = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Find the Pareto front of an env or a spec: what more of one objective costs in the others."""
+    from sb3_ext.workflows.front import pareto_front
+
+    with located("--env-kwargs"):
+        keywords = None if env_kwargs is None else parsed_yaml(env_kwargs.encode())
+    with _folder(out, "front") as out, display.stages() as progress:
+        found = pareto_front(
+            env,
+            steps,
+            reference=None if reference is None else reference.split(","),
+            objectives=None if objectives is None else [name.strip() for name in objectives.split(",")],
+            runs=runs,
+            env_kwargs=keywords,
+            seed=seed,
+            out=out,
+            workers=workers,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    header, *rows = front_table(found.shown)
+    display.table(header, rows)
+    print(*front_summary(found.shown), f"Report: {out / 'report.html'}", sep="\n")
+
+
+@app.command()
+def figures(
+    out: Annotated[Path | None, Option(help="A new folder for the images.", show_default="runs/figures-N")] = None,
+    seeds: Annotated[int, Option(min=1, help="The seeds behind the learning curves.")] = 5,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train as both papers do, and write each of their figures as a PNG file."""
+    from sb3_ext.workflows.papers import paper_figures
+
+    with _folder(out, "figures") as out, display.stages() as progress:
+        files = paper_figures(out, seeds, workers, scheduler, progress)
+    print(*files, sep="\n")

@@ -56,7 +56,7 @@ class RunFolder:
             with located(f"baselines.{name}"):
                 baseline.require_storable()
         self._stems = dict(stems)
-        folder = new_folder(_first_free(task.name) if self._asked is None else self._asked)
+        folder = new_folder(first_free(task.name) if self._asked is None else self._asked)
         try:
             (folder / SCORES).touch(exist_ok=False)  # of two runs that both found the folder empty, one fails here
         except FileExistsError:
@@ -157,8 +157,15 @@ def controller_file(stem: str) -> str:
     return f"controllers/{stem}.json"
 
 
-def _first_free(name: str) -> Path:
-    """Create the first free runs/NAME-N. Creating a folder fails if it exists, so no two runs get the same one."""
+def first_free(name: str) -> Path:
+    """Create the first free runs/NAME-N. Creating a folder fails if it exists, so no two runs get the same one.
+
+    Args:
+        name: The start of the folder's name.
+
+    Returns:
+        The folder.
+    """
     stem = file_names([name])[name]
     require_room(Path("runs", stem))
     for number in itertools.count(1):

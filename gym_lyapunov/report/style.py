@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from gym_lyapunov.files import PathLike, atomic
 from gym_lyapunov.report.result import Picture
 
 _TUNED = {"pid": "#d9822b", "lqr": "#2a6fb0", "learned": "#1b9168"}
@@ -102,3 +103,14 @@ def picture(title: str, caption: str, figure: Figure) -> Picture:
         figure.set_layout_engine(None)
     figure.savefig(content, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
     return Picture(title, caption, "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode())
+
+
+def save_image(path: PathLike, figure: Figure) -> None:
+    """Write a figure as a PNG file.
+
+    Args:
+        path: The file.
+        figure: The figure.
+    """
+    with atomic(path) as file:
+        figure.savefig(file, format="png", dpi=150, metadata={"Software": None})

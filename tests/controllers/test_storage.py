@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.controllers import KINDS, STATES, each_kind, outputs
-from support.paths import FORMAT_1, FORMAT_2, FORMAT_3, STORED
+from support.paths import FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, STORED
 from support.reference_runs import plain_run
 from support.spec_files import resaved
 
@@ -103,3 +103,10 @@ def test_an_lqr_file_opens_as_lqg_only_with_an_estimator(file, expected):
     controller.save("again.json")
     assert json.loads(Path("again.json").read_text())["kind"] == "lqr"
     assert type(load_controller("again.json")) is expected
+
+
+def test_a_stored_network_with_filters_acts_the_same():
+    controller = load_controller(FORMAT_4 / "filtered.json")
+    assert controller.features.filters is not None
+    for reading, expected in json.loads((FORMAT_4 / "filtered_inputs.json").read_text()):
+        assert controller([reading]) == pytest.approx([expected], abs=1e-9)

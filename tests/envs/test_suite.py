@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy.interpolate import CubicSpline
 from scipy.signal import lfilter
 
 from gym_lyapunov import (
@@ -170,10 +171,52 @@ def test_the_best_classical_controller_leaves_room_and_no_open_loop_policy_score
     constants = np.linspace(-1, 1, 21)[:, None, None] * np.ones(solved.shape[1:])
     candidates = np.vstack([solved[::4], solved.mean(axis=0, keepdims=True), constants])
     n = len(cases.box)
-    every_pair = cases.rows(np.tile(np.arange(n), len(candidates)))
-    scores = run_episodes(env.model, Sequences(candidates.repeat(n, axis=0)), every_pair).scores.reshape(-1, n)
+
+    def scores_of(sequences):
+        every_pair = cases.rows(np.tile(np.arange(n), len(sequences)))
+        return run_episodes(env.model, Sequences(sequences.repeat(n, axis=0)), every_pair).scores.reshape(-1, n)
+
+    scores = scores_of(candidates)
     assert scores.min(axis=1).max() <= 0.1
-    assert score_policy(env_id, Sequences(candidates[[scores.mean(axis=1).argmax()]])).score <= 0.1
+    best = optimised(scores_of, candidates[scores.mean(axis=1).argmax()])
+    assert scores_of(best[None]).min() <= 0.1
+    assert score_policy(env_id, Sequences(best[None])).score <= 0.1
+
+
+def optimised(scores_of, sequence, knots=12, population=24, generations=12):
+    """Hill climbing on the worst score, and then the mean, by smooth changes whose sizes span three decades."""
+    rng = np.random.default_rng(0)
+    steps, inputs = sequence.shape
+    spline = CubicSpline(np.linspace(0, 1, knots) ** 2, np.eye(knots))(np.linspace(0, 1, steps))  # denser at first
+    sizes = np.r_[0, np.geomspace(1e-3, 1, population - 1)][:, None, None]
+    for _ in range(generations):
+        trials = np.clip(sequence + sizes * (spline @ rng.normal(size=(population, knots, inputs))), -1, 1)
+        scores = scores_of(trials)
+        sequence = trials[np.argmax(scores.min(axis=1) + 0.1 * scores.mean(axis=1))]
+    return sequence
+
+
+def test_that_optimiser_does_solve_a_job_that_can_be_memorised():
+    plant = Plant(lambda x, u: u - x, dt=0.1, states={"x": (-3, 3)}, inputs={"u": (-2, 2)})
+    objectives = {"near": {"rms": "x", "good": 0.15, "bad": 0.6}}
+    task = Task(plant, horizon=10, scenarios={"step": {"target": {"x": 1}}}, objectives=objectives)
+    model = gym.make("LearnableTask-v0", task=task).unwrapped.model
+
+    def scores_of(sequences):
+        cases = tuning_cases(task).rows(np.zeros(len(sequences), dtype=int))
+        return run_episodes(model, Sequences(sequences), cases).scores[:, None]
+
+    start = np.full((task.steps, 1), 0.25)
+    assert scores_of(start[None]).item() < 0.2
+    assert scores_of(optimised(scores_of, start)[None]).item() > 0.6
+
+
+def test_a_correction_can_see_the_filters_in_place_of_the_estimate_of_its_base():
+    seen = gym.make("Heater-v1", base="tuned", estimate=False)
+    assert seen.observation_space.shape == gym.make("Heater-v1").observation_space.shape
+    assert seen.observation_space.shape != gym.make("Heater-v1", base="tuned").observation_space.shape
+    with pytest.raises(InputError, match="cannot go with estimate=False"):
+        gym.make("Heater-v1", base="tuned", estimate=False, gate=True)
 
 
 def test_only_what_the_inputs_can_hold_is_integrated_and_an_angle_wraps_in_the_filters():

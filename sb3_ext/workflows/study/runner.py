@@ -17,10 +17,10 @@ from gym_lyapunov.errors import count, located
 from gym_lyapunov.files import PathLike, atomic, file_names, new_folder, read_json, require_room, write_json, write_text
 from gym_lyapunov.report.study import StudyRun, Table, summary_tables, write_report
 from gym_lyapunov.versions import versions
+from sb3_ext.workflows.pools import open_pool
 from sb3_ext.workflows.study import single_run
 from sb3_ext.workflows.study.plan import Arm, Plan, load_plan
 from sb3_ext.workflows.study.policy_scores import policy_columns
-from sb3_ext.workflows.study.pools import open_pool
 
 FORMAT = 1  # of study.json and of the runs' files
 _MAX_SEEDS = 10_000

@@ -5,14 +5,12 @@ import io
 import pickle
 import pydoc
 import sys
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
@@ -43,6 +41,7 @@ from sb3_ext.envs.vec_env import EpisodeLog, make_vec_env
 from sb3_ext.envs.vector_rewards import MinReturn, layers
 from sb3_ext.settings import typed
 from sb3_ext.workflows import hyperparams
+from sb3_ext.workflows.pools import undisturbed
 from sb3_ext.workflows.study import design_run
 from sb3_ext.workflows.study.plan import Arm, DesignArm, algorithm_of
 from sb3_ext.workflows.study.policy_scores import policy_columns
@@ -58,7 +57,6 @@ _EVALUATION_SEEDS = 1_000_000  # the first seed of evaluation, far above those o
 _MAX_EVALUATION_ENVS = 16
 _EPISODE_CHECK_PERIOD = 2000  # steps of the vector env between checks of `max_episodes`
 _ROUNDING = 1e-9
-_GLOBAL_GENERATORS = threading.Lock()  # runs in the threads of one worker would draw from each other's
 
 
 def _wrappers(arm: Arm) -> list[_Wrapping]:
@@ -238,8 +236,7 @@ def run(arm: Arm | DesignArm, seed: int) -> dict[str, Any]:
         A dict. "values" holds the run's columns in the table, and "curve" up to 500 rows of (episode, steps, mean
         measure). "files" holds the model and any VecNormalize as bytes, by the ending of their names.
     """
-    with _GLOBAL_GENERATORS:
-        th.set_num_threads(1)
+    with undisturbed():
         if isinstance(arm, DesignArm):
             return design_run.run(arm, seed)
         model = build(arm, seed)

@@ -134,7 +134,7 @@ def test_a_crash_is_reported_and_spares_the_other_runs(monkeypatch):
 
 
 def test_an_unreachable_scheduler_or_a_foreign_folder_loses_nothing(monkeypatch):
-    monkeypatch.setattr("sb3_ext.workflows.study.pools.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("sb3_ext.workflows.pools.CONNECT_SECONDS", 0.5)
     Path("study.yaml").write_text(STUDY)
     code, output = command("study", "study.yaml", "--out", "out", "--scheduler", f"127.0.0.1:{free_port()}")
     assert code == 2

@@ -16,15 +16,15 @@ from gym_lyapunov import InputError, check_margins, load_task, score, score_poli
 from gym_lyapunov.envs.suite import JOBS
 from gym_lyapunov.files import read_yaml
 from sb3_ext import APLRPPO, BestScoreCallback, MaxMinPPO, load_model, make_vec_env, to_controller
-from sb3_ext.workflows.study.plan import CONFIGS
+from sb3_ext.workflows.study.plan import CONFIGS, load_plan
 
 
-@pytest.mark.parametrize("algo", ["aplr_ppo", "maxmin_ppo", "ppo", "sac"])
+@pytest.mark.parametrize("algo", ["aplr_ppo", "maxmin_ppo", "maxmin_ppo_tuned", "ppo", "sac"])
 def test_the_shipped_configs_follow_one_rule_on_every_job(algo):
     configs = read_yaml(CONFIGS / f"{algo}.yml")
     shared = []
     for name, job in JOBS.items():
-        config = configs[f"{job.env}{'MO' * (algo == 'maxmin_ppo')}-v1"]
+        config = configs[f"{job.env}{'MO' * algo.startswith('maxmin')}-v1"]
         steps = load_task(name).steps
         assert config["gamma"] == pytest.approx(1 - 1 / (0.3 * steps), abs=1e-4)
         assert config["env_kwargs"]["max_episode_steps"] == int(0.4 * steps)
@@ -153,3 +153,26 @@ def test_a_policy_with_filters_exports_to_onnx():
     exported = InOnnx(controller)
     for y in np.sin(np.arange(20.0)):
         assert exported([y]) == pytest.approx(controller([y]), abs=1e-5)
+
+
+@needs_c
+def test_a_correction_that_sees_the_filters_scores_the_same_as_a_controller_and_in_c():
+    keywords = {"base": "tuned", "estimate": False}
+    model = APLRPPO("MlpPolicy", make_vec_env("DeadTime-v1", **keywords), seed=0)
+    model.policy.action_net.weight.data.fill_(2e-4)
+    as_a_policy = score_policy("DeadTime-v1", model, **keywords)
+    assert as_a_policy.mean != pytest.approx(as_a_policy.references["pid"].mean, abs=1e-3)
+    controller = to_controller(model)
+    assert score_policy("DeadTime-v1", controller).mean == pytest.approx(as_a_policy.mean, abs=1e-4)
+    in_c = InC(controller)
+    for reading in np.linspace(0, 0.3, 20)[:, None]:
+        assert in_c(reading) == pytest.approx(controller(reading), abs=1e-9)
+
+
+def test_a_slow_arm_runs_on_fewer_seeds_and_a_config_can_be_named():
+    Path("study.yaml").write_text(
+        "arms: {a: {algo: maxmin_ppo, env: HeaterMO-v1, shipped: maxmin_ppo_tuned, max_seeds: 2}}"
+    )
+    plan = load_plan("study.yaml")
+    assert plan.arms["a"].env_kwargs["base"] == "tuned"
+    assert (plan.seeds_of("a", 5), plan.seeds_of("a", 1)) == (range(2), range(1))

@@ -1,0 +1,108 @@
+"""Keeping the lucky episodes of a run with discrete actions, and turning each into a policy.
+
+Exploration often passes a point of the front long before PPO would settle on it, or while it aims at another.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from sb3_ext.envs.vector_rewards import SHAPED, UNSHAPED
+
+_LEAD = 2.5  # of the episode's action over the others, in logits: it is the likeliest, but a later run still explores
+_RIDGE = 1e-6  # on the change of the weights, relative to the features' mean square
+
+
+class Episode(NamedTuple):
+    """One episode of training.
+
+    Attributes:
+        returns: Of shape (objectives,).
+        observations: Those on which the policy acted, of shape (steps, ...).
+        actions: Of shape (steps,).
+    """
+
+    returns: np.ndarray
+    observations: np.ndarray
+    actions: np.ndarray
+
+
+class LuckyEpisodes(VecEnvWrapper):
+    """A wrapper that keeps each episode whose returns no known point and no other episode reaches.
+
+    Args:
+        venv: A vector env whose observations are arrays, and whose `info` has the vector of rewards.
+        known: The returns of the known points, of shape (points, objectives).
+
+    Attributes:
+        episodes: Those that it has kept.
+    """
+
+    def __init__(self, venv: VecEnv, known: np.ndarray) -> None:
+        super().__init__(venv)
+        self._known = known
+        self._to_beat = known
+        self._steps: list[list[tuple[np.ndarray, int, np.ndarray]]] = []
+        self.episodes: list[Episode] = []
+
+    def reset(self) -> VecEnvObs:
+        """Reset the envs, and drop the episodes in progress."""
+        self._steps = [[] for _ in range(self.num_envs)]
+        self._observations = np.asarray(self.venv.reset())
+        return self._observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        """Note the actions, and pass them on."""
+        self._actions = actions.tolist()
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        """Step the envs, and judge the episodes that end."""
+        observations, _, dones, infos = result = self.venv.step_wait()
+        for steps, observation, action, info in zip(self._steps, self._observations, self._actions, infos, strict=True):
+            steps.append((observation, action, info.get(UNSHAPED, info[SHAPED])))
+        for env in dones.nonzero()[0]:
+            self._judge(self._steps[env])
+            self._steps[env] = []
+        self._observations = np.asarray(observations)
+        return result
+
+    def _judge(self, steps: list[tuple[np.ndarray, int, np.ndarray]]) -> None:
+        observations, actions, rewards = zip(*steps, strict=True)
+        returns = np.array(rewards, dtype=np.float64).sum(axis=0)
+        if (self._to_beat >= returns).all(axis=1).any():
+            return
+        unbeaten = [episode for episode in self.episodes if (episode.returns > returns).any()]
+        self.episodes = [*unbeaten, Episode(returns, np.array(observations), np.array(actions))]
+        self._to_beat = np.vstack([self._known, *(episode.returns for episode in self.episodes)])
+
+
+@th.no_grad()
+def imitate(policy: ActorCriticPolicy, episode: Episode) -> None:
+    """Change a policy's last layer as little as possible, so that it prefers an episode's actions.
+
+    It is a linear least-squares problem, and is exact for as many distinct observations as the layer has inputs. Where
+    the episode came to an observation twice, its later action counts, which cuts the loop out.
+
+    Args:
+        policy: A policy with discrete actions. It is changed in place.
+        episode: The episode.
+    """
+    layer = policy.action_net
+    assert isinstance(layer, th.nn.Linear)
+    _, from_the_end = np.unique(episode.observations[::-1], axis=0, return_index=True)
+    rows = len(episode.actions) - 1 - from_the_end
+    observations, _ = policy.obs_to_tensor(episode.observations[rows])
+    features = policy.extract_features(observations, policy.pi_features_extractor)
+    hidden = policy.mlp_extractor.forward_actor(features[0] if isinstance(features, tuple) else features)
+    wanted = _LEAD * th.nn.functional.one_hot(th.as_tensor(episode.actions[rows]), layer.out_features)
+    error = (wanted - layer(hidden)).double()
+    error -= error.mean(dim=1, keepdim=True)  # adding the same to every logit changes nothing
+    inputs = hidden.double()
+    gram = inputs @ inputs.T
+    gram += _RIDGE * gram.diagonal().mean() * th.eye(len(rows)) + th.finfo(th.float32).tiny * th.eye(len(rows))
+    layer.weight += (th.linalg.solve(gram, error).T @ inputs).float()
