@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import reprlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -183,7 +184,7 @@ def finite_array(name: str, value: object, shape: tuple[int, ...]) -> np.ndarray
     if array.shape != shape:
         raise InputError(f"{name} must have shape {shape}, not {array.shape}")
     if not np.isfinite(array).all():
-        raise InputError(f"{name} must be finite, not {array.tolist()}")
+        raise InputError(f"{name} must be finite, not {reprlib.repr(array.tolist())}")
     return array
 
 

@@ -6,6 +6,7 @@ observation itself. The env's own reward moves to `info["env_reward"]`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -29,7 +30,7 @@ _PAPER_STATES = 2  # the pole's angle and its rate
 
 
 def _state_of(function: StateFunction | None, observation: Any) -> np.ndarray:
-    given = observation if function is None else function(observation)
+    given = observation if function is None else function(copy(observation))  # it may work in place
     if is_symbolic(given):
         return array(given).reshape(-1)
     state = np.array(given, dtype=np.float64).reshape(-1)

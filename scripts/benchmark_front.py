@@ -34,7 +34,7 @@ Slices = Iterator[Callable[[], list[np.ndarray]]]
 class Problem(NamedTuple):
     """An env, the reference point, our budget, and the peers that take its spaces."""
 
-    keywords: dict[str, object]
+    keywords: dict[str, float]
     reference: list[float]
     steps: int
     runs: int
@@ -67,9 +67,7 @@ def gpi_linear_support(make: Callable[[], Env], reference: np.ndarray, seed: int
     env = make()
     while True:
         agent.train(2000, env, reference, timesteps_per_iteration=2000, num_eval_episodes_for_front=1)
-        yield lambda: [
-            returns_of(env, lambda seen, w=w: agent.eval(seen, w)) for w in agent.linear_support.weight_support
-        ]
+        yield lambda: [returns_of(env, partial(agent.eval, w=w)) for w in agent.linear_support.weight_support]
 
 
 def capql(make: Callable[[], Env], reference: np.ndarray, seed: int) -> Slices:
@@ -79,7 +77,7 @@ def capql(make: Callable[[], Env], reference: np.ndarray, seed: int) -> Slices:
     weights = np.linspace([0, 1], [1, 0], 11, dtype=np.float32)
     while True:
         agent.train(2000, env, reference, eval_freq=10**9)
-        yield lambda: [returns_of(env, lambda seen, w=w: agent.eval(seen, w)) for w in weights]
+        yield lambda: [returns_of(env, partial(agent.eval, w=w)) for w in weights]
 
 
 # GPI-LS is left out on the fruit tree, where one of its slices can take minutes.
@@ -141,7 +139,7 @@ def main() -> None:
     for name in options.envs:
         problem = PROBLEMS[name]
         reference = np.array(problem.reference, dtype=np.float64)
-        make = partial(mo_gymnasium.make, name, **problem.keywords)
+        make = partial(mo_gymnasium.make, name, **problem.keywords)  # type: ignore[arg-type]
         seeds = range(options.seeds)
         curves = {
             peer: [peer_curve(train(make, reference, seed), reference, options.seconds) for seed in seeds]

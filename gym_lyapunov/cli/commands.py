@@ -20,7 +20,7 @@ from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.controllers.importing import ports_of
 from gym_lyapunov.envs.suite import JOB_IDS
 from gym_lyapunov.envs.task import TASK_ID, make_env
-from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.files import new_folder, parsed_yaml, require_replaceable, require_room, write_text
 from gym_lyapunov.pipeline.entry_point import PROOF_BUDGET
 from gym_lyapunov.pipeline.entry_point import design as run_design
@@ -173,6 +173,8 @@ def evaluate(
             )
         _evaluate_on_the_suite(spec, controllers, normaliser)
         return
+    if not (Path(spec).exists() or Path(spec).suffix):
+        require_known("spec or suite id", [spec], [*BUILT_IN, *JOB_IDS])
     task = load_task(spec)
     if plot is not None:
         require_replaceable(plot)
@@ -287,6 +289,10 @@ def _folder(asked: Path | None, name: str) -> Iterator[Path]:
     folder = asked or first_free(name)
     try:
         yield folder
+    except BaseException as error:
+        for note in getattr(error, "__notes__", ()):  # on what the folder holds
+            print(note, file=sys.stderr)
+        raise
     finally:
         if asked is None and not any(folder.iterdir()):
             folder.rmdir()
@@ -300,9 +306,10 @@ def front(
         str | None, Option(help="For a spec: those to trade, with commas. The others are held.", show_default="all")
     ] = None,
     reference: Annotated[
-        str | None, Option(help="The returns from which the hypervolume is measured, with commas, as in 0,-25.")
+        str | None,
+        Option(help="The returns from which the hypervolume is measured, as in 0,-25. For a spec, in satisfactions."),
     ] = None,
-    steps: Annotated[int | None, Option(min=1, help="For an env: the steps of all runs together.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="For an env: the training steps of all runs together.")] = None,
     runs: Annotated[int | None, Option(min=0, help="The gaps to aim at.", show_default="24, or 8 for a spec")] = None,
     env_kwargs: Annotated[str | None, Option(help="The env's keywords, as in '{hold: 10}'.")] = None,
     seed: int = 0,

@@ -49,6 +49,11 @@ class Shown(NamedTuple):
     measures: list[dict[str, float]]
 
 
+def _titles(objectives: list[str]) -> list[str]:
+    """An env that does not name its objectives has them numbered."""
+    return [f"objective {name}" if name.isdigit() else name for name in objectives]
+
+
 def front_table(front: Shown) -> list[list[str]]:
     """List a front's points.
 
@@ -59,7 +64,7 @@ def front_table(front: Shown) -> list[list[str]]:
         A header, and a row for each point: its file, and its returns or, for a spec, all its measures.
     """
     if (task := front.task) is None:
-        names = front.objectives
+        names = _titles(front.objectives)
         cells = [[f"{value:.4g}" for value in row] for row in front.returns]
     else:
         names = list(dict.fromkeys([*front.objectives, *task.objectives]))
@@ -84,7 +89,10 @@ def front_summary(front: Shown) -> list[str]:
         f"({reference}), and its expected utility {front.expected_utility:.4g}{scale}."
     ]
     if front.task is not None and count == 1:
-        lines.append("No trade-off was found: one controller is the best in every objective.")
+        lines.append(
+            f"Of {front.curve[-1][0]} tunings, the others were no better in any objective, or missed a margin or a "
+            "held objective."
+        )
     elif front.task is not None and len(front.objectives) == 2:
         _, first, *_, last = front_table(front)
         gained, lost = front.objectives
@@ -95,7 +103,7 @@ def front_summary(front: Shown) -> list[str]:
 def _coordinates(front: Shown) -> tuple[np.ndarray, list[str]]:
     """The values to plot, and the label of each column. A spec's are its measures, in the units that it names."""
     if (task := front.task) is None:
-        return front.returns, [f"return of objective {name}" if name.isdigit() else name for name in front.objectives]
+        return front.returns, _titles(front.objectives)
     units = {name: unit_of(task, task.objectives[name]) for name in front.objectives}
     values = [[row[name] * unit.factor for name, unit in units.items()] for row in front.measures]
     return np.array(values), [unit.label(f"{name}: {task.objectives[name].title}") for name, unit in units.items()]
@@ -141,9 +149,10 @@ def write_front_report(folder: Path, front: Shown) -> None:
         else:
             figure, ((axes,),) = panels(1, 1, 3.6)
             _parallel_coordinates(front, axes)
+        better = "larger returns are better" if front.task is None else "smaller measures are better"
+        figure.suptitle(f"{front.name}: {better}", fontsize="medium")
         save_image(folder / "front.png", figure)
-        better = "Larger returns are better." if front.task is None else "Smaller measures are better."
-        plot = picture("The front", f"{better} Each policy is a {'point' if size <= _MOST_PAIRED else 'line'}.", figure)
+        plot = picture("The front", f"Each policy is a {'point' if size <= _MOST_PAIRED else 'line'}.", figure)
         figure, ((axes,),) = panels(1, 1, 2.2, width=6.5)
         axes.plot(*np.transpose(front.curve), "o-", color=_BLUE, ms=4)
         axes.set(xlabel="runs", ylabel="hypervolume")

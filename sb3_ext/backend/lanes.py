@@ -103,7 +103,7 @@ class Lanes:
         )
 
     def _present_constants(self) -> object:
-        return constants_of(list({wrapper.functions: None for wrapper in self._wrappers}))
+        return constants_of(tuple(dict.fromkeys(wrapper.functions for wrapper in self._wrappers)))
 
     @property
     def is_current(self) -> bool:

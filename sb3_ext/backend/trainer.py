@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ext.backend import callbacks, normalising
 from sb3_ext.backend.lanes import Lanes
@@ -161,7 +162,7 @@ class Trainer:
         running = model.running_returns
         self._parameters.bind()
         envs = lanes.gather(running) if lanes else _no_envs()
-        wrapper = model.get_vec_normalize_env() if lanes else None
+        wrapper = model.env if lanes and isinstance(model.env, VecNormalize) else None
         normaliser = self._no_normaliser if wrapper is None else normalising.gather(wrapper)
         adam = self._parameters.adam
         settings = self._settings()

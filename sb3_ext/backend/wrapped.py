@@ -16,6 +16,9 @@ from gym_lyapunov.wrappers import Ending, RewardWrapper
 
 ENV_REWARD = "env_reward"  # the result that holds the reward of the env beneath the wrapper
 _DEEPEST = 8  # functions that call functions
+_REACHING_OUT = {
+    dis.opmap[name] for name in ("IMPORT_NAME", "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR")
+}
 
 
 def constants_of(value: object, depth: int = 0) -> object:
@@ -29,7 +32,8 @@ def constants_of(value: object, depth: int = 0) -> object:
         Those constants, in a form that can be compared.
 
     Raises:
-        TypeError: If it refers to anything that could change unseen, such as an env or a random generator.
+        TypeError: If it refers to anything that could change unseen, such as an env, a list or a random
+            generator, or if it keeps a state of its own.
     """
     if value is None or value is np or value is math or isinstance(value, int | float | str | np.number | np.ufunc):
         return value
@@ -37,21 +41,21 @@ def constants_of(value: object, depth: int = 0) -> object:
         return value.shape, value.tobytes()
     if isinstance(value, BuiltinFunctionType) and value.__module__ == "math":
         return value
-    if isinstance(value, list | tuple) and depth < _DEEPEST:
+    if isinstance(value, tuple) and depth < _DEEPEST:
         return [constants_of(item, depth + 1) for item in value]
     if isinstance(value, FunctionType) and depth < _DEEPEST and _is_self_contained(value):
         outside = inspect.getclosurevars(value)
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        return constants_of([*outside.nonlocals.values(), *outside.globals.values(), *defaults], depth + 1)
+        return constants_of((*outside.nonlocals.values(), *outside.globals.values(), *defaults), depth + 1)
     raise TypeError(f"a {type(value).__name__} may change between steps")
 
 
 def _is_self_contained(function: FunctionType) -> bool:
-    """Whether `getclosurevars` sees all that it reads. That misses the names in nested code, and in what it imports."""
+    """Whether it writes only to its own variables, and `getclosurevars` sees all that it reads."""
     code = function.__code__
     has_nested_code = any(inspect.iscode(constant) for constant in code.co_consts)
-    imports = dis.opmap["IMPORT_NAME"] in code.co_code[::2]
-    return not (has_nested_code or imports or "random" in code.co_names)
+    reaches_out = not _REACHING_OUT.isdisjoint(code.co_code[::2])
+    return not (has_nested_code or reaches_out or vars(function) or "random" in code.co_names)
 
 
 class TracedWrapper:
@@ -67,8 +71,8 @@ class TracedWrapper:
 
     def __init__(self, wrapper: RewardWrapper, n_observations: int) -> None:
         self._wrapper = wrapper
-        self.n_memory = len(wrapper.first_memory(np.zeros(n_observations)))
         self.first_memory = trace(wrapper.first_memory, n_observations)
+        self.n_memory = self.first_memory.n_out
         self.progress = trace(wrapper.progress, self.n_memory)
         self.transition = trace(self._transition, self.n_memory, n_observations, len(Ending._fields))
 
@@ -111,6 +115,11 @@ class WrappedModel:
         ending = Ending(inner["terminated"], taken >= float(self._time_limit), inner["limit_violation"])
         outer = self._wrapper.transition.named(own, inner["obs"], np.hstack(ending))
         first = self._outputs(inner, outer["memory"], taken)
+        # A comparison can hide a state or a term that is not finite. It is made to show in the observation.
+        checked = np.hstack(
+            [self._wrapper.first_memory(inner["obs"]), *(outer[name] for name in outer if name != "memory")]
+        )
+        first["obs"] = first["obs"] + np.sum(np.where(np.abs(checked) < np.inf, 0.0, np.nan))
         rest = {**inner, ENV_REWARD: inner["reward"], **outer}
         return {**first, **{name: value for name, value in rest.items() if name not in first}}
 

@@ -259,6 +259,8 @@ def update_inside(
         orders: The samples in the order of each epoch, of shape (epochs, samples).
         stats: It receives the sums over the minibatches, at the indices `POLICY_LOSS` and so on.
     """
+    if not len(orders):
+        return
     size = buffer.advantages.size
     advantages = buffer.advantages.reshape(size)
     rollout_mean, rollout_std = _mean_and_std(advantages, orders[0])

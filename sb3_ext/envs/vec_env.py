@@ -68,10 +68,11 @@ class PlantVecEnv(VecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         """Keep the actions for `step_wait`. They must be finite, and of shape (n_envs, n_actions)."""
-        self.batch.stepper.accept("the actions", actions)
+        self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
         """Step all envs at once, and reset those whose episode has ended."""
+        self.batch.stepper.accept("the actions", self._actions)
         result = self.batch.stepper.step()
         rewards = result.pop("reward")
         terminated = result.pop("terminated")

@@ -2,8 +2,10 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -34,7 +36,10 @@ _CHECKS = 8  # policies that a run offers, at even intervals
 _MOST_IMITATED = 64  # episodes of one run
 _OWN_WEIGHT = 0.9  # in a first run that looks for the best of one objective
 _PROBES = 4  # copies of an env, with different seeds, that must agree for it to count as deterministic
-_PROBED_STEPS = 1000
+_PROBED_STEPS = 250
+_REPEATS = 3  # episodes of a chosen policy that must agree too
+_LONGEST_EPISODE = 20_000  # steps
+EPISODES = 32  # by default, for the returns of a policy on an env that is not deterministic
 _SELECTION_SEED = 1_000_000  # of the episodes on which policies are compared, far above those of training
 _FINAL_SEED = 2_000_000  # of those on which the chosen ones are reported
 
@@ -42,6 +47,27 @@ _FINAL_SEED = 2_000_000  # of those on which the chosen ones are reported
 _CONTINUOUS = {"n_steps": 128, "learning_rate": LinearSchedule(1e-3, 0.0, 1.0)}
 _DISCRETE = {"n_steps": 32, "learning_rate": 2e-3, "ent_coef": 0.1}
 _LOWEST_LOG_STD = -1.0  # relative to a new policy's: a run that starts from another's policy must explore again
+
+
+class _Finite(gym.Wrapper[object, object, object, object]):
+    """Refuses an episode that goes on for too long, since a return is the sum over a whole one."""
+
+    _steps = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, object] | None = None
+    ) -> tuple[object, dict[str, object]]:
+        self._steps = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, dict[str, object]]:
+        self._steps += 1
+        if self._steps > _LONGEST_EPISODE:
+            raise InputError(
+                f"an episode has not ended after {_LONGEST_EPISODE:,} steps, so it has no return. Wrap the env in "
+                "TimeLimit, or give max_episode_steps among its keywords."
+            )
+        return self.env.step(action)
 
 
 @dataclass(frozen=True)
@@ -52,7 +78,7 @@ class Problem:
         source: The env's registration, or an env to copy, or a function that makes one.
         keywords: Those for `gym.make`.
         settings: Those for `MaxMinPPO`, over the defaults.
-        episodes: The number over which a policy's returns are averaged.
+        episodes: The number over which a policy's returns are averaged while policies are compared.
     """
 
     source: EnvSource
@@ -69,7 +95,12 @@ class Problem:
         """Make one copy of the env."""
         if isinstance(self.source, EnvSpec):
             return gym.make(self.source, disable_env_checker=True, **self.keywords)  # type: ignore[arg-type]
-        return copy.deepcopy(self.source) if isinstance(self.source, gym.Env) else self.source()
+        if not isinstance(self.source, gym.Env):
+            return self.source()
+        try:
+            return copy.deepcopy(self.source)
+        except TypeError as error:
+            raise InputError(f"the env cannot be copied ({error}). Give a function that makes it.") from None
 
     def vec_env(self, n_envs: int) -> VecEnv:
         """Make a vector env.
@@ -82,7 +113,7 @@ class Problem:
         """
         if isinstance(self.source, EnvSpec) and self.is_compiled:
             return PlantVecEnv(self.source.id, n_envs, **self.keywords)
-        return DummyVecEnv([lambda: MinReturn(self.single_env())] * n_envs)
+        return DummyVecEnv([lambda: MinReturn(_Finite(self.single_env()))] * n_envs)
 
     def model(self, env: VecEnv, seed: int | None, /, **aim: object) -> MaxMinPPO:
         """Build a learner.
@@ -109,6 +140,7 @@ class EnvLearner:
         total_timesteps: The steps of all runs together.
         n_gaps: The number of runs after the first ones.
         seed: Seeds every run.
+        may_save_episodes: Whether one episode may stand for all, where the env seems deterministic.
 
     Attributes:
         objectives: Their names.
@@ -118,8 +150,13 @@ class EnvLearner:
         InputError: If the env's reward is a float, or a setting is refused.
     """
 
-    def __init__(self, problem: Problem, total_timesteps: int, n_gaps: int, seed: int) -> None:
-        self._env = problem.vec_env(N_ENVS)
+    def __init__(self, problem: Problem, total_timesteps: int, n_gaps: int, seed: int, may_save_episodes: bool) -> None:
+        try:
+            self._env = problem.vec_env(N_ENVS)
+        except TypeError as error:  # how Gymnasium refuses a keyword
+            raise InputError(f"the env cannot be made: {error}") from None
+        if getattr(self._env.action_space, "start", np.zeros(1)).any():
+            raise InputError("Stable-Baselines3 counts discrete actions from 0, so the action space must start there")
         try:
             self.objectives = objective_names(self._env)
         except InputError:
@@ -132,7 +169,9 @@ class EnvLearner:
         self._n_gaps = n_gaps
         with undisturbed():
             problem.model(self._env, seed)  # it refuses bad settings before any worker starts
-        is_deterministic = _is_deterministic(problem.vec_env(_PROBES), seed)
+        self._episodes = problem.episodes
+        with closing(problem.vec_env(_PROBES)) as probes:
+            is_deterministic = may_save_episodes and _is_deterministic(probes, seed)
         self.problem = replace(problem, episodes=1) if is_deterministic else problem
 
     def first_runs(self) -> list[Run[Weights]]:
@@ -165,13 +204,20 @@ class EnvLearner:
             points: The chosen policies.
 
         Returns:
-            The same, with new returns unless the env is deterministic.
+            The same, with new returns. Their episodes follow each other in one env, since copies of an env may share
+            their random numbers. Noise may show only under a good policy, so a single episode is never trusted.
         """
-        if self.problem.episodes == 1:
-            return list(points)
-        with undisturbed():
-            judge = _Judge(self.problem, self.model_of(points[0].solution), _FINAL_SEED)
-            return [judge.of(point.solution) for point in points]
+        n_envs = N_ENVS if self.problem.is_compiled else 1
+        with undisturbed(), closing(self.problem.vec_env(n_envs)) as env:
+            model = self.model_of(points[0].solution)
+            confirmed = []
+            for point in points:
+                _load(model, point.solution)
+                found = evaluate_objectives(model, env, _REPEATS, deterministic=True, seed=_FINAL_SEED)
+                if self.problem.episodes > 1 or np.ptp(found.returns, axis=0).any():
+                    found = evaluate_objectives(model, env, self._episodes, deterministic=True, seed=_FINAL_SEED)
+                confirmed.append(point._replace(returns=found.means))
+        return confirmed
 
     def model_of(self, weights: Weights) -> MaxMinPPO:
         """Rebuild a policy.
@@ -210,26 +256,14 @@ def _weights_of(model: MaxMinPPO) -> Weights:
     return {name: tensor.numpy(force=True).copy() for name, tensor in model.policy.state_dict().items()}
 
 
-class _Judge:
-    """Measures the mean returns of a model's most likely actions, always on the same episodes."""
-
-    def __init__(self, problem: Problem, model: MaxMinPPO, seed: int) -> None:
-        self._model = model
-        self._episodes = problem.episodes
-        self._env = problem.vec_env(min(problem.episodes, N_ENVS))
-        self._seed = seed
-
-    def __call__(self) -> Point[Weights]:
-        found = evaluate_objectives(self._model, self._env, self._episodes, deterministic=True, seed=self._seed)
-        return Point(found.means, _weights_of(self._model))
-
-    def of(self, weights: Weights) -> Point[Weights]:
-        _load(self._model, weights)
-        return self()
+def _judged(model: MaxMinPPO, env: VecEnv, episodes: int) -> Point[Weights]:
+    """The model's policy with the mean returns of its most likely actions, always on the same episodes."""
+    found = evaluate_objectives(model, env, episodes, deterministic=True, seed=_SELECTION_SEED)
+    return Point(found.means, _weights_of(model))
 
 
 class _Checks(PeriodicCallback):
-    def __init__(self, period: int, judge: _Judge) -> None:
+    def __init__(self, period: int, judge: Callable[[], Point[Weights]]) -> None:
         super().__init__(period)
         self._judge = judge
         self.points: list[Point[Weights]] = []
@@ -242,8 +276,11 @@ def _run(
     problem: Problem, seed: int, steps: int, aim: Mapping[str, object], start: Weights | None, known: np.ndarray
 ) -> list[Point[Weights]]:
     """Train once. Gives the policies along the way and at the end, and those that imitate its lucky episodes."""
-    with undisturbed():
-        env = problem.vec_env(N_ENVS)
+    with (
+        undisturbed(),
+        closing(problem.vec_env(N_ENVS)) as env,
+        closing(problem.vec_env(min(problem.episodes, N_ENVS))) as judging_env,
+    ):
         imitates = isinstance(env.action_space, spaces.Discrete) and env.observation_space.shape is not None
         lucky = LuckyEpisodes(env, known) if imitates else None
         model = problem.model(lucky or env, seed, **aim)
@@ -253,7 +290,7 @@ def _run(
                 name: np.maximum(start[name], fresh[name] + _LOWEST_LOG_STD) for name in start.keys() & {"log_std"}
             }
             _load(model, start | explores)
-        judge = _Judge(problem, model, _SELECTION_SEED)
+        judge = partial(_judged, model, judging_env, problem.episodes)
         rollouts = -(-steps // (N_ENVS * model.n_steps))  # rounded up
         checks = _Checks(model.n_steps * (rollouts // _CHECKS + 1), judge)
         model.learn(steps, checks, log_interval=None)

@@ -15,6 +15,7 @@ from sb3_ext.envs.vector_rewards import SHAPED, UNSHAPED
 
 _LEAD = 2.5  # of the episode's action over the others, in logits: it is the likeliest, but a later run still explores
 _RIDGE = 1e-6  # on the change of the weights, relative to the features' mean square
+_TINY = 1e-30
 
 
 class Episode(NamedTuple):
@@ -103,6 +104,5 @@ def imitate(policy: ActorCriticPolicy, episode: Episode) -> None:
     error = (wanted - layer(hidden)).double()
     error -= error.mean(dim=1, keepdim=True)  # adding the same to every logit changes nothing
     inputs = hidden.double()
-    gram = inputs @ inputs.T
-    gram += _RIDGE * gram.diagonal().mean() * th.eye(len(rows)) + th.finfo(th.float32).tiny * th.eye(len(rows))
-    layer.weight += (th.linalg.solve(gram, error).T @ inputs).float()
+    ridge = _RIDGE * inputs.square().mean() * th.eye(layer.in_features) + _TINY * th.eye(layer.in_features)
+    layer.weight += th.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ error).T.float()

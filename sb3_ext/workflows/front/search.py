@@ -99,6 +99,10 @@ class Search(Generic[Solution]):
         self.points: list[Point[Solution]] = []
         self.history: list[Snapshot] = []
 
+    def first_runs(self) -> list[Run[Solution]]:
+        """The runs of the first round, which begin with nothing."""
+        return self._learner.first_runs()
+
     def next_runs(self, n_gaps: int) -> list[Run[Solution]]:
         """Aim a round of runs at the widest gaps.
 

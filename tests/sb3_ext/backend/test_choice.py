@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from support.training import weights
 
 from gym_lyapunov import InputError
+from gym_lyapunov.errors import NonFiniteError
 from gym_lyapunov.wrappers import LyapunovReward
 from sb3_ext import APLRPPO, PeriodicCallback
 from sb3_ext.training import rollout
@@ -72,12 +73,29 @@ def test_our_own_reward_wrappers_and_the_normaliser_run_in_the_kernel():
 
 def test_a_state_function_that_tracing_would_freeze_or_cannot_follow_is_stepped_in_python():
     pole = gym.make("CartPoleLyapunov-v0")
+    seen = []
+    calls = 0
+
+    def drifting(obs):
+        nonlocal calls
+        calls += 1
+        return obs - 0.1 * calls
+
     for state in (
+        drifting,
+        lambda obs: seen.append(obs) or obs,
         lambda _: pole.unwrapped.batch.states[0],
         lambda obs: obs + np.random.normal(size=2),
         lambda obs: obs if obs[0] > 0 else -obs,
     ):
         assert steps_in_python(LyapunovReward(pole, P=np.eye(2), state=state))[0] == 1
+    assert all(obs.dtype == np.float32 for obs in seen)
+
+
+def test_a_wrapper_that_computes_nan_stops_a_compiled_rollout():
+    env = LyapunovReward(gym.make("CartPoleLyapunov-v0"), V=lambda x: np.sqrt(0.3 - x[1] ** 2))
+    with pytest.raises(NonFiniteError, match="a reward or observation"):
+        steps_in_python(env)
 
 
 def test_a_set_point_that_a_callback_moves_is_heeded():

@@ -83,6 +83,33 @@ def test_a_noisy_env_is_reported_on_episodes_that_did_not_choose_its_policies():
     assert not np.allclose(front.returns, front.history[-1].returns)
 
 
+def test_noise_that_copies_of_an_env_share_is_not_taken_for_a_return():
+    class OwnGenerator(Lottery):
+        def __init__(self):
+            self.own = np.random.default_rng(3)
+
+        def step(self, action):
+            return np.ones(1, np.float32), self.own.normal(0, 3, 2), True, False, {}
+
+    assert np.abs(pareto_front(OwnGenerator(), 1000, runs=0, workers=1).returns).max() < 1.6  # three standard errors
+
+
+def test_an_interrupted_search_leaves_the_front_so_far():
+    def interrupt(stage, fraction):
+        if fraction:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        pareto_front("deep-sea-treasure-v0", 3000, out="front", workers=1, progress=interrupt)
+    assert json.loads(Path("front/front.json").read_text())["points"][0]["returns"] == pytest.approx([0.7, -1])
+
+
+def test_an_episode_without_an_end_is_refused(monkeypatch):
+    monkeypatch.setattr("sb3_ext.workflows.front.env_runs._LONGEST_EPISODE", 300)
+    with pytest.raises(InputError, match="Wrap the env in TimeLimit"):
+        pareto_front(Constant(np.ones(2), length=10**9), 1000, runs=0, workers=1)
+
+
 def test_a_front_is_thinned_to_its_limit_and_keeps_its_ends():
     search = Search(None, None)
     search.add([[Point(np.array([x, 1 - x]), None) for x in np.linspace(0, 1, 2 * MOST_POINTS)]])
@@ -139,6 +166,9 @@ def test_a_reference_point_that_nothing_dominates_is_an_error_that_loses_nothing
         ("deep-sea-treasure-v0", {"reference": [0]}, r"reference must have shape \(2,\)"),
         ("deep-sea-treasure-v0", {"weights": [1, 2]}, "the search sets it"),
         ("deep-sea-treasure-v0", {"gama": 0.9}, "gamma"),
+        ("deep-sea-treasure-v0", {"refrence": [0, 0]}, "'reference'"),
+        ("deep-sea-treasure-v0", {"env_kwargs": {"deep": 1}}, "cannot be made"),
+        ("nowhere:Toy-v0", {}, "no module nowhere"),
         ("deep-see-treasure-v0", {}, "deep-sea-treasure-v0"),
         ("crane", {"objectives": ["swing", "postion"]}, "position"),
         ("crane", {"total_timesteps": 5}, "total_timesteps is for an env"),
