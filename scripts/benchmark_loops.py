@@ -1,4 +1,4 @@
-"""The speed of traced loops on one core: scoring, gradients, and how the cost grows. benchmark.py runs this.
+"""The speed of traced loops on one core: scoring, gradients, and how the cost grows.
 
 Scoring uses only names that release 0.1.0 has too, so that both can be timed by the same code.
 """
