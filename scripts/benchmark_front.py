@@ -82,10 +82,8 @@ def capql(make: Callable[[], Env], reference: np.ndarray, seed: int) -> Slices:
 
 # GPI-LS is left out on the fruit tree, where one of its slices can take minutes.
 PROBLEMS = {
-    "deep-sea-treasure-v0": Problem(
-        {}, [0, -50], 100_000, 24, {"PQL": pareto_q_learning, "GPI-LS": gpi_linear_support}
-    ),
-    "fruit-tree-v0": Problem({}, [0] * 6, 6000, 4, {"PQL": pareto_q_learning}),
+    "deep-sea-treasure-v0": Problem({}, [0, -50], 100_000, 24, {"PQL": pareto_q_learning, "GPI-LS": gpi_linear_support}),
+    "fruit-tree-v0": Problem({}, [0] * 6, 3000, 8, {"PQL": pareto_q_learning}),
     "OverheadCraneTightMO-v0": Problem({"hold": 10, "episode": 6}, [0, 0], 4_000_000, 12, {"CAPQL": capql}),
 }
 Curve = list[tuple[float, float]]
@@ -123,8 +121,8 @@ def our_curve(name: str, problem: Problem, seed: int) -> Curve:
 
 
 def seconds_to(curve: Curve, volume: float) -> float:
-    """When a curve first comes within rounding of this hypervolume."""
-    return next((seconds for seconds, reached in curve if reached >= volume * (1 - 1e-5)), np.inf)
+    """When a curve first comes within rounding of this hypervolume, and lies above 0."""
+    return next((seconds for seconds, reached in curve if reached > volume * (1 - 1e-5)), np.inf)
 
 
 def main() -> None:

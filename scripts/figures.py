@@ -126,7 +126,7 @@ def maxmin(names: list[str], seeds: range) -> None:
     for name in names or problems:
         env_id, steps, settings = problems[name]
         make = TwoStates if env_id is None else partial(mo_gymnasium.make, env_id)
-        episodes = 64 if name == "fishwood" else EPISODES  # its episodes are long, and average themselves
+        episodes = EPISODES // 8 if name == "fishwood" else EPISODES  # its episodes are long
         values = []
         for seed in seeds:
             model = sb3_ext.MaxMinPPO("MlpPolicy", make(), seed=seed, **settings).learn(steps)

@@ -54,12 +54,15 @@ class MinReturn(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         """Step the env, and give the change in the smallest cumulative return as the reward."""
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if np.ndim(reward) == 0:  # type: ignore[arg-type]
-            return observation, reward, terminated, truncated, info
         vector = np.array(reward, dtype=np.float64)
+        if vector.ndim == 0:
+            return observation, reward, terminated, truncated, info
         before = np.zeros(len(vector)) if self.totals is None else self.totals
-        self.totals = before + vectors_of([{SHAPED: vector}], SHAPED, len(before))[0]
-        return observation, float(self.totals.min() - before.min()), terminated, truncated, {**info, SHAPED: vector}
+        if vector.shape != before.shape:
+            vectors_of([{SHAPED: vector}], SHAPED, len(before))  # raises the error that says how
+        self.totals = before + vector
+        change = float(np.minimum.reduce(self.totals) - np.minimum.reduce(before))
+        return observation, change, terminated, truncated, {**info, SHAPED: vector}
 
 
 def with_float_reward(env: GymEnv) -> GymEnv:

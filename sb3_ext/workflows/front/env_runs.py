@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +12,7 @@ import torch as th
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.errors import InputError
@@ -22,7 +21,8 @@ from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.callbacks.evaluation import evaluate_objectives
 from sb3_ext.envs.vec_env import PlantVecEnv
 from sb3_ext.envs.vector_rewards import SHAPED, MinReturn, objective_names, vectors_of
-from sb3_ext.workflows.front.imitation import LuckyEpisodes, imitate
+from sb3_ext.workflows.front.episodic_vec_env import EpisodicVecEnv
+from sb3_ext.workflows.front.imitation import LuckyEpisodes, imitating
 from sb3_ext.workflows.front.search import Gap, Point, Run
 from sb3_ext.workflows.pools import undisturbed
 
@@ -38,7 +38,6 @@ _OWN_WEIGHT = 0.9  # in a first run that looks for the best of one objective
 _PROBES = 4  # copies of an env, with different seeds, that must agree for it to count as deterministic
 _PROBED_STEPS = 250
 _REPEATS = 3  # episodes of a chosen policy that must agree too
-_LONGEST_EPISODE = 20_000  # steps
 EPISODES = 32  # by default, for the returns of a policy on an env that is not deterministic
 _SELECTION_SEED = 1_000_000  # of the episodes on which policies are compared, far above those of training
 _FINAL_SEED = 2_000_000  # of those on which the chosen ones are reported
@@ -47,27 +46,6 @@ _FINAL_SEED = 2_000_000  # of those on which the chosen ones are reported
 _CONTINUOUS = {"n_steps": 128, "learning_rate": LinearSchedule(1e-3, 0.0, 1.0)}
 _DISCRETE = {"n_steps": 32, "learning_rate": 2e-3, "ent_coef": 0.1}
 _LOWEST_LOG_STD = -1.0  # relative to a new policy's: a run that starts from another's policy must explore again
-
-
-class _Finite(gym.Wrapper[object, object, object, object]):
-    """Refuses an episode that goes on for too long, since a return is the sum over a whole one."""
-
-    _steps = 0
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, object] | None = None
-    ) -> tuple[object, dict[str, object]]:
-        self._steps = 0
-        return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, dict[str, object]]:
-        self._steps += 1
-        if self._steps > _LONGEST_EPISODE:
-            raise InputError(
-                f"an episode has not ended after {_LONGEST_EPISODE:,} steps, so it has no return. Wrap the env in "
-                "TimeLimit, or give max_episode_steps among its keywords."
-            )
-        return self.env.step(action)
 
 
 @dataclass(frozen=True)
@@ -113,7 +91,7 @@ class Problem:
         """
         if isinstance(self.source, EnvSpec) and self.is_compiled:
             return PlantVecEnv(self.source.id, n_envs, **self.keywords)
-        return DummyVecEnv([lambda: MinReturn(_Finite(self.single_env()))] * n_envs)
+        return EpisodicVecEnv([lambda: MinReturn(self.single_env())] * n_envs)
 
     def model(self, env: VecEnv, seed: int | None, /, **aim: object) -> MaxMinPPO:
         """Build a learner.
@@ -294,10 +272,9 @@ def _run(
         rollouts = -(-steps // (N_ENVS * model.n_steps))  # rounded up
         checks = _Checks(model.n_steps * (rollouts // _CHECKS + 1), judge)
         model.learn(steps, checks, log_interval=None)
-        last = judge()
-        points = [last, *checks.points]
+        points = [judge(), *checks.points]
         for episode in lucky.episodes[-_MOST_IMITATED:] if lucky else []:
-            _load(model, last.solution)
-            imitate(model.policy, episode)
-            points.append(judge())
+            with imitating(model.policy, episode) as repeats_it:
+                is_known = repeats_it and problem.episodes == 1
+                points.append(Point(episode.returns, _weights_of(model)) if is_known else judge())
         return points

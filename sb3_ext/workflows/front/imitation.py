@@ -3,6 +3,8 @@
 Exploration often passes a point of the front long before PPO would settle on it, or while it aims at another.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -82,16 +84,20 @@ class LuckyEpisodes(VecEnvWrapper):
         self._to_beat = np.vstack([self._known, *(episode.returns for episode in self.episodes)])
 
 
+@contextmanager
 @th.no_grad()
-def imitate(policy: ActorCriticPolicy, episode: Episode) -> None:
-    """Change a policy's last layer as little as possible, so that it prefers an episode's actions.
+def imitating(policy: ActorCriticPolicy, episode: Episode) -> Iterator[bool]:
+    """Within a block, change a policy's last layer as little as possible, so that it prefers an episode's actions.
 
     It is a linear least-squares problem, and is exact for as many distinct observations as the layer has inputs. Where
     the episode came to an observation twice, its later action counts, which cuts the loop out.
 
     Args:
-        policy: A policy with discrete actions. It is changed in place.
+        policy: A policy with discrete actions.
         episode: The episode.
+
+    Yields:
+        Whether the policy would take every one of the episode's actions.
     """
     layer = policy.action_net
     assert isinstance(layer, th.nn.Linear)
@@ -105,4 +111,9 @@ def imitate(policy: ActorCriticPolicy, episode: Episode) -> None:
     error -= error.mean(dim=1, keepdim=True)  # adding the same to every logit changes nothing
     inputs = hidden.double()
     ridge = _RIDGE * inputs.square().mean() * th.eye(layer.in_features) + _TINY * th.eye(layer.in_features)
+    before = layer.weight.clone()
     layer.weight += th.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ error).T.float()
+    try:
+        yield len(rows) == len(episode.actions) and th.equal(layer(hidden).argmax(dim=1), wanted.argmax(dim=1))
+    finally:
+        layer.weight.copy_(before)

@@ -105,7 +105,7 @@ def test_an_interrupted_search_leaves_the_front_so_far():
 
 
 def test_an_episode_without_an_end_is_refused(monkeypatch):
-    monkeypatch.setattr("sb3_ext.workflows.front.env_runs._LONGEST_EPISODE", 300)
+    monkeypatch.setattr("sb3_ext.workflows.front.episodic_vec_env.LONGEST_EPISODE", 300)
     with pytest.raises(InputError, match="Wrap the env in TimeLimit"):
         pareto_front(Constant(np.ones(2), length=10**9), 1000, runs=0, workers=1)
 
