@@ -82,7 +82,9 @@ def capql(make: Callable[[], Env], reference: np.ndarray, seed: int) -> Slices:
 
 # GPI-LS is left out on the fruit tree, where one of its slices can take minutes.
 PROBLEMS = {
-    "deep-sea-treasure-v0": Problem({}, [0, -50], 100_000, 24, {"PQL": pareto_q_learning, "GPI-LS": gpi_linear_support}),
+    "deep-sea-treasure-v0": Problem(
+        {}, [0, -50], 100_000, 24, {"PQL": pareto_q_learning, "GPI-LS": gpi_linear_support}
+    ),
     "fruit-tree-v0": Problem({}, [0] * 6, 3000, 8, {"PQL": pareto_q_learning}),
     "OverheadCraneTightMO-v0": Problem({"hold": 10, "episode": 6}, [0, 0], 4_000_000, 12, {"CAPQL": capql}),
 }

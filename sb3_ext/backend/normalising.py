@@ -4,10 +4,10 @@ import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ext.compiled.normaliser import Moments, Normaliser
+from sb3_ext.compiled.normaliser import Moments, RunningNormaliser
 
 
-def no_normaliser(n_envs: int) -> Normaliser:
+def no_normaliser(n_envs: int) -> RunningNormaliser:
     """Make a normaliser that changes nothing.
 
     Args:
@@ -17,10 +17,10 @@ def no_normaliser(n_envs: int) -> Normaliser:
         The arrays for a kernel.
     """
     idle = _moments(RunningMeanStd(), epsilon=0.0, clip=0.0, applies=False, learns=False)
-    return Normaliser(idle, idle, np.zeros((n_envs, 1)), 0.0, 0.0)
+    return RunningNormaliser(idle, idle, np.zeros((n_envs, 1)), 0.0, 0.0)
 
 
-def gather(env: VecNormalize) -> Normaliser:
+def gather(env: VecNormalize) -> RunningNormaliser:
     """Copy a wrapper's present state and settings, which a callback may have changed.
 
     Args:
@@ -32,7 +32,7 @@ def gather(env: VecNormalize) -> Normaliser:
     epsilon = float(env.epsilon)
     observations = env.obs_rms if env.norm_obs else RunningMeanStd()
     assert isinstance(observations, RunningMeanStd)
-    return Normaliser(
+    return RunningNormaliser(
         observations=_moments(observations, epsilon, env.clip_obs, env.norm_obs, env.training and env.norm_obs),
         rewards=_moments(env.ret_rms, epsilon, env.clip_reward, env.norm_reward, env.training),
         returns=np.array(env.returns, dtype=np.float64).reshape(-1, 1),
@@ -41,7 +41,7 @@ def gather(env: VecNormalize) -> Normaliser:
     )
 
 
-def write_back(normaliser: Normaliser, env: VecNormalize, observations: np.ndarray, rewards: np.ndarray) -> None:
+def write_back(normaliser: RunningNormaliser, env: VecNormalize, observations: np.ndarray, rewards: np.ndarray) -> None:
     """Bring a wrapper to where its own steps would have left it.
 
     Args:

@@ -32,7 +32,7 @@ class Moments(NamedTuple):
     learns: bool
 
 
-class Normaliser(NamedTuple):
+class RunningNormaliser(NamedTuple):
     """The state of a `VecNormalize`. Without one, its moments neither apply nor learn.
 
     Attributes:
@@ -101,7 +101,7 @@ def observe(moments: Moments, observation: np.ndarray, features: np.ndarray) -> 
 
 
 @inner(forceinline=True)
-def scale_rewards(normaliser: Normaliser, paid: np.ndarray, rewards: np.ndarray) -> None:
+def scale_rewards(normaliser: RunningNormaliser, paid: np.ndarray, rewards: np.ndarray) -> None:
     """Take in one step's rewards, and scale those that are learned from.
 
     Args:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gym_lyapunov.symbolic.jit import inner, kernel
 from sb3_ext.compiled import losses, normaliser, plants, policy, update
-from sb3_ext.compiled.normaliser import Normaliser, learn_moments, observe, scale_rewards
+from sb3_ext.compiled.normaliser import RunningNormaliser, learn_moments, observe, scale_rewards
 from sb3_ext.compiled.plants import NOT_FINITE, RUNNING, STEPS, TRUNCATED, Envs, restart_lane, step_lane
 from sb3_ext.compiled.policy import Buffer, Policy, act_inside, bootstrap_inside, estimate_inside
 from sb3_ext.compiled.team import Team, claim_task, claimed_task
@@ -22,13 +22,13 @@ ALL_FINITE = -1
 
 
 @inner(forceinline=True)
-def _observe(envs: Envs, normaliser: Normaliser, buffer: Buffer, step: int, lane: int) -> None:
+def _observe(envs: Envs, normaliser: RunningNormaliser, buffer: Buffer, step: int, lane: int) -> None:
     buffer.starts[step, lane] = envs.elapsed[lane] == 0
     observe(normaliser.observations, envs.obs[lane], buffer.features[step, lane])
 
 
 @inner(inline="always")
-def _close_step(policy: Policy, envs: Envs, normaliser: Normaliser, gamma: float, rewards: np.ndarray) -> int:
+def _close_step(policy: Policy, envs: Envs, normaliser: RunningNormaliser, gamma: float, rewards: np.ndarray) -> int:
     """Do what follows a step of all envs, in the order of SB3's wrappers. Gives the first bad lane, or `ALL_FINITE`."""
     envs.counts[STEPS] += 1
     ended = 0
@@ -58,7 +58,7 @@ def train(
     adam: Adam,
     settings: Settings,
     envs: Envs,
-    normaliser: Normaliser,
+    normaliser: RunningNormaliser,
     discounts: tuple[float, float],
     noise: np.ndarray,
     rates: np.ndarray,

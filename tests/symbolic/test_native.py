@@ -120,7 +120,9 @@ def test_one_lane_is_casadi_bit_for_bit_and_no_lane_depends_on_the_others(seed):
     (point, values) = random_expressions(rng, 150, with_series=True)
     points = random_points(rng)
     function = Traced.of(point, ca.vertcat(*values))
-    np.testing.assert_array_equal(once(function, points, function.scalar_kernel.lanes, True), function(points))
+    np.testing.assert_array_equal(
+        once(function, points, function.scalar_kernel(Roles(carried=0)).lanes, True), function(points)
+    )
     quick = once(function, points, host().lanes(64, 1))
     optimised = once(function, points[::-1], host().lanes(64, 2), True)
     np.testing.assert_array_equal(quick, optimised[::-1])

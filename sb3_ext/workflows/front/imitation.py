@@ -20,7 +20,7 @@ _RIDGE = 1e-6  # on the change of the weights, relative to the features' mean sq
 _TINY = 1e-30
 
 
-class Episode(NamedTuple):
+class LuckyEpisode(NamedTuple):
     """One episode of training.
 
     Attributes:
@@ -50,7 +50,7 @@ class LuckyEpisodes(VecEnvWrapper):
         self._known = known
         self._to_beat = known
         self._steps: list[list[tuple[np.ndarray, int, np.ndarray]]] = []
-        self.episodes: list[Episode] = []
+        self.episodes: list[LuckyEpisode] = []
 
     def reset(self) -> VecEnvObs:
         """Reset the envs, and drop the episodes in progress."""
@@ -80,13 +80,13 @@ class LuckyEpisodes(VecEnvWrapper):
         if (self._to_beat >= returns).all(axis=1).any():
             return
         unbeaten = [episode for episode in self.episodes if (episode.returns > returns).any()]
-        self.episodes = [*unbeaten, Episode(returns, np.array(observations), np.array(actions))]
+        self.episodes = [*unbeaten, LuckyEpisode(returns, np.array(observations), np.array(actions))]
         self._to_beat = np.vstack([self._known, *(episode.returns for episode in self.episodes)])
 
 
 @contextmanager
 @th.no_grad()
-def imitating(policy: ActorCriticPolicy, episode: Episode) -> Iterator[bool]:
+def imitating(policy: ActorCriticPolicy, episode: LuckyEpisode) -> Iterator[bool]:
     """Within a block, change a policy's last layer as little as possible, so that it prefers an episode's actions.
 
     It is a linear least-squares problem, and is exact for as many distinct observations as the layer has inputs. Where

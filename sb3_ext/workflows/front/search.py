@@ -53,7 +53,7 @@ Run = Callable[[], list[Point[Solution]]]
 """One job for a worker. It can be pickled, and gives the points that it has found."""
 
 
-class Learner(Protocol[Solution]):
+class MaxMinLearner(Protocol[Solution]):
     """What the search needs of a max-min learner."""
 
     def first_runs(self) -> list[Run[Solution]]:
@@ -89,7 +89,7 @@ class Search(Generic[Solution]):
         history: A snapshot after each round.
     """
 
-    def __init__(self, learner: Learner[Solution], reference: np.ndarray | None) -> None:
+    def __init__(self, learner: MaxMinLearner[Solution], reference: np.ndarray | None) -> None:
         self._learner = learner
         self._reference = reference
         self._tried: list[np.ndarray] = []
