@@ -38,7 +38,7 @@ def zoo(*lines, code=0):
 def test_every_shipped_config_trains():
     lines = []
     for config in CONFIGS:
-        algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem
+        algo = "aplr_ppo" if config.stem.startswith("chen") else config.stem.removesuffix("_tuned")
         for env in yaml.safe_load(config.read_text()):
             if "job" in gym.spec(env).kwargs and not env.startswith("Heater"):  # the jobs share one entry
                 continue
