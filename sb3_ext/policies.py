@@ -212,3 +212,29 @@ def linear_layers(*modules: nn.Module) -> tuple[list[nn.Linear], list[str]] | No
         else:
             return None
     return layers, activations
+
+
+Weights = dict[str, np.ndarray]
+"""A policy's parameters by name, as plain arrays."""
+
+
+def weights_of(policy: nn.Module) -> Weights:
+    """Copy a policy's parameters.
+
+    Args:
+        policy: The policy.
+
+    Returns:
+        Arrays that further training leaves alone.
+    """
+    return {name: tensor.numpy(force=True).copy() for name, tensor in policy.state_dict().items()}
+
+
+def load_weights(policy: nn.Module, weights: Weights) -> None:
+    """Replace a policy's parameters.
+
+    Args:
+        policy: The policy, which is changed in place.
+        weights: From `weights_of` a policy of the same shape.
+    """
+    policy.load_state_dict({name: th.tensor(array) for name, array in weights.items()})

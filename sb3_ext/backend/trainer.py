@@ -83,7 +83,8 @@ class Trainer:
         self._stats = np.zeros(VALUE_LOSS + n_objectives)
         self._no_normaliser = normalising.no_normaliser(envs)
         self.threads = self._threads()
-        self._policies = [self._parameters.for_a_thread() for _ in range(self.threads.size)]
+        helpers = [self._parameters.for_a_thread() for _ in range(self.threads.size - 1)]
+        self._policies = [self._parameters.policy, *helpers]
 
     @property
     def fuses(self) -> bool:

@@ -4,8 +4,6 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from gym_lyapunov.analysis.scoring.case_samples import Cases, trial_cases
@@ -18,6 +16,7 @@ from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.checkpoints.durable import save
 from sb3_ext.checkpoints.normaliser import NormaliserRecord, install_normaliser, normaliser_record
 from sb3_ext.checkpoints.provenance import altering_layers
+from sb3_ext.policies import Weights, load_weights, weights_of
 
 _CHECKS = 16
 _APG_CHECKS = 64
@@ -30,7 +29,7 @@ _KEPT = "best_score_progress"  # the model's attribute for what a resumed run ne
 
 class _Snapshot(NamedTuple):
     rank: tuple[float, float]  # its worst and its mean score on the few cases
-    weights: dict[str, np.ndarray]
+    weights: Weights
     statistics: NormaliserRecord | None
 
 
@@ -125,8 +124,7 @@ class BestScoreCallback(PeriodicCallback):
         is_the_best = all(rank >= snapshot.rank for snapshot in self._snapshots)
         normaliser = model.get_vec_normalize_env()
         statistics = None if normaliser is None else normaliser_record(normaliser)
-        weights = {name: tensor.numpy(force=True).copy() for name, tensor in model.policy.state_dict().items()}
-        newest = _Snapshot(rank, weights, statistics)
+        newest = _Snapshot(rank, weights_of(model.policy), statistics)
         best_first = sorted([newest, *self._snapshots[1:]], key=lambda snapshot: snapshot.rank, reverse=True)
         self._snapshots = [*self._snapshots[:1], *best_first[:_N_FINALISTS]]
         setattr(model, _KEPT, (self.period, self._first_step, list(map(tuple, self._snapshots))))
@@ -143,7 +141,7 @@ class BestScoreCallback(PeriodicCallback):
         return results.score, results.mean
 
     def _restore(self, snapshot: _Snapshot) -> None:
-        self.model.policy.load_state_dict({name: th.tensor(array) for name, array in snapshot.weights.items()})
+        load_weights(self.model.policy, snapshot.weights)
         if (normaliser := self.model.get_vec_normalize_env()) is not None and snapshot.statistics is not None:
             install_normaliser(normaliser, snapshot.statistics)
 

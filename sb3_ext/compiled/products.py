@@ -11,17 +11,13 @@ from numba.extending import intrinsic
 
 from gym_lyapunov.symbolic.jit import Definition, Values
 from gym_lyapunov.symbolic.native.engine import host
-from sb3_ext.compiled.tiles import TILE, VECTOR, WIDTH, Tile, broadcast, fused, lane_indices
+from sb3_ext.compiled.tiles import TILE, VECTOR, WIDTH, Tile, address_of, broadcast, fused, lane_indices
 
 ROWS = 8 if host().has_avx512 else 2
 """How many tiles of sums fit the vector registers. Each sum runs in the same order, whatever this is."""
 
 BLOCK = 8  # `transpose_block` takes this many rows and columns
 _BLOCK_ROW = ir.VectorType(ir.FloatType(), BLOCK)
-
-
-def _address(context: BaseContext, builder: ir.IRBuilder, kind: types.Array, array: ir.Value, at: ir.Value) -> ir.Value:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 
 
 def _product_of(rows: int) -> Callable[..., tuple[Tile, ...]]:
@@ -32,11 +28,11 @@ def _product_of(rows: int) -> Callable[..., tuple[Tile, ...]]:
     """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-        matrix, at, row_stride, column_stride, columns, tiles, first = arguments
-        index = at.type
-        corner = _address(context, builder, signature.args[0], matrix, at)
+        row_stride, column_stride, columns = arguments[2:5]
+        index = columns.type
+        corner = address_of(context, builder, signature, arguments)
         row_starts = [builder.gep(corner, [builder.mul(row_stride, index(row))]) for row in range(rows)]
-        first_tile = _address(context, builder, signature.args[5], tiles, first)
+        first_tile = address_of(context, builder, signature, arguments, at=5)
         sums = [cgutils.alloca_once_value(builder, ir.Constant(VECTOR, None)) for _ in range(rows)]
         with cgutils.for_range(builder, columns) as loop:
             place = builder.gep(first_tile, [builder.mul(loop.index, index(WIDTH))])
@@ -85,7 +81,7 @@ def transpose_block(
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         def rows_of(argument: int) -> list[ir.Value]:
-            corner = _address(context, builder, signature.args[argument], *arguments[argument : argument + 2])
+            corner = address_of(context, builder, signature, arguments, at=argument)
             starts = [builder.gep(corner, [arguments[1].type(row * WIDTH)]) for row in range(BLOCK)]
             return [builder.bitcast(start, _BLOCK_ROW.as_pointer()) for start in starts]
 

@@ -26,6 +26,7 @@ from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from gym_lyapunov.symbolic.jit import Definition, Values, inner
+from sb3_ext.compiled.tiles import address_of
 
 _SPACING = 16  # in int64: counters that different threads write lie in different cache lines
 _SPINS = 100_000  # reads of a counter, some tens of microseconds, before a waiting thread offers its core to others
@@ -135,14 +136,10 @@ def _claim_shared_task(team: Team, n_tasks: int) -> bool:
     return False
 
 
-def _entry(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-    return builder.gep(context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]])
-
-
 @intrinsic
 def _read(_: Context, counters: types.Array, index: types.Integer) -> Definition:
     """An atomic read. What a thread wrote before it changed the counter is visible afterwards."""
-    return types.int64(counters, types.intp), lambda *call: call[1].load_atomic(_entry(*call), "acquire", 8)
+    return types.int64(counters, types.intp), lambda *call: call[1].load_atomic(address_of(*call), "acquire", 8)
 
 
 @intrinsic
@@ -150,7 +147,7 @@ def _add(_: Context, counters: types.Array, index: types.Integer, amount: types.
     """An atomic addition."""
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
-        builder.atomic_rmw("add", _entry(context, builder, signature, arguments), arguments[2], "acq_rel")
+        builder.atomic_rmw("add", address_of(context, builder, signature, arguments), arguments[2], "acq_rel")
 
     return types.none(counters, types.intp, types.int64), generate
 
@@ -160,7 +157,7 @@ def _raise_to(_: Context, counters: types.Array, index: types.Integer, value: ty
     """An atomic maximum, which tells whether the counter was lower."""
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-        before = builder.atomic_rmw("max", _entry(context, builder, signature, arguments), arguments[2], "acq_rel")
+        before = builder.atomic_rmw("max", address_of(context, builder, signature, arguments), arguments[2], "acq_rel")
         return builder.icmp_signed("<", before, arguments[2])
 
     return types.boolean(counters, types.intp, types.int64), generate

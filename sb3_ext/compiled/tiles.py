@@ -35,9 +35,27 @@ class _TileModel(models.PrimitiveModel):
 TILE = Tile()
 
 
+def address_of(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values, at: int = 0
+) -> ir.Value:
+    """Write the code that locates an entry of an array.
+
+    Args:
+        context: numba's, for the intrinsic that is being written.
+        builder: Takes the instructions.
+        signature: The intrinsic's.
+        arguments: The intrinsic's.
+        at: The place of the array among those. The next one is the entry's flat index.
+
+    Returns:
+        The entry's address.
+    """
+    data = context.make_array(signature.args[at])(context, builder, arguments[at]).data
+    return builder.gep(data, [arguments[at + 1]])
+
+
 def _pointer(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), VECTOR.as_pointer())
+    return builder.bitcast(address_of(context, builder, signature, arguments), VECTOR.as_pointer())
 
 
 def lane_indices(indices: Iterable[int]) -> ir.Constant:

@@ -20,9 +20,19 @@ from gym_lyapunov.progress import Progress, silent
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.checkpoints.durable import keywords_of
-from sb3_ext.workflows.front.env_runs import EPISODES, AnyEnv, EnvLearner, EnvSource, Problem, Weights
+from sb3_ext.policies import Weights
+from sb3_ext.workflows.front.env_runs import EPISODES, AnyEnv, EnvLearner, EnvSource, Problem
 from sb3_ext.workflows.front.result import Front, ReferencePointError
-from sb3_ext.workflows.front.search import RUNS_PER_ROUND, Point, Run, Search, Solution, non_dominated
+from sb3_ext.workflows.front.search import (
+    RUNS_PER_ROUND,
+    Point,
+    Run,
+    Search,
+    Solution,
+    is_dominated,
+    non_dominated,
+    ranges_of,
+)
 from sb3_ext.workflows.front.spec_runs import SpecLearner, Tuning, no_controller
 from sb3_ext.workflows.pools import Pool, open_pool
 
@@ -124,7 +134,7 @@ def pareto_front(
             front = _searched(tunings, n_gaps, dispatcher, partial(_spec_front, task, learner, origin), out)
         else:
             front = _searched(Search(learner, origin), n_gaps, dispatcher, partial(_env_front, learner, origin), out)
-    if origin is not None and not _is_dominated(origin, front.returns):
+    if origin is not None and not is_dominated(origin, front.returns):
         raise _undominated(front, origin, out)
     return front
 
@@ -244,17 +254,12 @@ def _spec_front(task: Task, learner: SpecLearner, reference: np.ndarray | None, 
     )
 
 
-def _is_dominated(point: np.ndarray, returns: np.ndarray) -> bool:
-    return bool((returns > point).all(axis=1).any())
-
-
 def _usable_reference(returns: np.ndarray, *wished: np.ndarray | None) -> np.ndarray:
     """The first of some reference points that a policy dominates, or else one that all do."""
     for point in wished:
-        if point is not None and _is_dominated(point, returns):
+        if point is not None and is_dominated(point, returns):
             return point
-    ranges = np.ptp(returns, axis=0)
-    return np.asarray(returns.min(axis=0) - _DEFAULT_MARGIN * np.where(ranges > 0, ranges, 1.0))
+    return np.asarray(returns.min(axis=0) - _DEFAULT_MARGIN * ranges_of(returns))
 
 
 def _undominated(front: Front, reference: np.ndarray, out: PathLike | None) -> ReferencePointError:

@@ -21,12 +21,12 @@ from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.callbacks.evaluation import evaluate_objectives
 from sb3_ext.envs.vec_env import PlantVecEnv
 from sb3_ext.envs.vector_rewards import SHAPED, MinReturn, objective_names, vectors_of
+from sb3_ext.policies import Weights, load_weights, weights_of
 from sb3_ext.workflows.front.episodic_vec_env import EpisodicVecEnv
 from sb3_ext.workflows.front.imitation import LuckyEpisodes, imitating
 from sb3_ext.workflows.front.search import Gap, Point, Run
 from sb3_ext.workflows.pools import undisturbed
 
-Weights = dict[str, np.ndarray]
 AnyEnv = gym.Env[object, object]
 EnvSource = EnvSpec | AnyEnv | Callable[[], AnyEnv]
 
@@ -190,7 +190,7 @@ class EnvLearner:
             model = self.model_of(points[0].solution)
             confirmed = []
             for point in points:
-                _load(model, point.solution)
+                load_weights(model.policy, point.solution)
                 found = evaluate_objectives(model, env, _REPEATS, deterministic=True, seed=_FINAL_SEED)
                 if self.problem.episodes > 1 or np.ptp(found.returns, axis=0).any():
                     found = evaluate_objectives(model, env, self._episodes, deterministic=True, seed=_FINAL_SEED)
@@ -208,7 +208,7 @@ class EnvLearner:
         """
         with th.random.fork_rng([]):
             model = self.problem.model(self._env, None)
-        _load(model, weights)
+        load_weights(model.policy, weights)
         return model
 
 
@@ -226,18 +226,10 @@ def _is_deterministic(env: VecEnv, seed: int) -> bool:
     return True
 
 
-def _load(model: MaxMinPPO, weights: Weights) -> None:
-    model.policy.load_state_dict({name: th.tensor(array) for name, array in weights.items()})
-
-
-def _weights_of(model: MaxMinPPO) -> Weights:
-    return {name: tensor.numpy(force=True).copy() for name, tensor in model.policy.state_dict().items()}
-
-
 def _judged(model: MaxMinPPO, env: VecEnv, episodes: int) -> Point[Weights]:
     """The model's policy with the mean returns of its most likely actions, always on the same episodes."""
     found = evaluate_objectives(model, env, episodes, deterministic=True, seed=_SELECTION_SEED)
-    return Point(found.means, _weights_of(model))
+    return Point(found.means, weights_of(model.policy))
 
 
 class _Checks(PeriodicCallback):
@@ -263,11 +255,11 @@ def _run(
         lucky = LuckyEpisodes(env, known) if imitates else None
         model = problem.model(lucky or env, seed, **aim)
         if start is not None:
-            fresh = _weights_of(model)
+            fresh = weights_of(model.policy)
             explores = {
                 name: np.maximum(start[name], fresh[name] + _LOWEST_LOG_STD) for name in start.keys() & {"log_std"}
             }
-            _load(model, start | explores)
+            load_weights(model.policy, start | explores)
         judge = partial(_judged, model, judging_env, problem.episodes)
         rollouts = -(-steps // (N_ENVS * model.n_steps))  # rounded up
         checks = _Checks(model.n_steps * (rollouts // _CHECKS + 1), judge)
@@ -276,5 +268,5 @@ def _run(
         for episode in lucky.episodes[-_MOST_IMITATED:] if lucky else []:
             with imitating(model.policy, episode) as repeats_it:
                 is_known = repeats_it and problem.episodes == 1
-                points.append(Point(episode.returns, _weights_of(model)) if is_known else judge())
+                points.append(Point(episode.returns, weights_of(model.policy)) if is_known else judge())
         return points

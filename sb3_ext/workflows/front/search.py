@@ -133,7 +133,7 @@ class Search(Generic[Solution]):
         seen = returns if self._ends is None else np.vstack([returns, self._ends])
         self._ends = np.array([seen.min(axis=0), seen.max(axis=0)])
         kept = non_dominated(returns, _ROUNDING * np.abs(self._ends).max(axis=0))
-        kept = kept[_least_crowded(returns[kept] / _positive(np.ptp(self._ends, axis=0)))]
+        kept = kept[_least_crowded(returns[kept] / ranges_of(self._ends))]
         self.points = sorted((candidates[row] for row in kept), key=lambda point: tuple(point.returns))
         front = np.array([point.returns for point in self.points])
         self.history.append(Snapshot(time.perf_counter() - self._began, self._runs, front))
@@ -142,9 +142,9 @@ class Search(Generic[Solution]):
         """The corner that lies furthest from every point, where the distance shrinks with each earlier try."""
         assert self._ends is not None
         returns = np.array([point.returns for point in self.points])
-        room = _ROOM * _positive(np.ptp(self._ends, axis=0))
+        room = _ROOM * ranges_of(self._ends)
         origin = returns.min(axis=0) - room
-        if self._reference is not None and (returns > self._reference).all(axis=1).any():
+        if self._reference is not None and is_dominated(self._reference, returns):
             origin = self._reference
         scale = returns.max(axis=0) - origin
         points = (returns - origin) / scale
@@ -187,6 +187,27 @@ def _least_crowded(points: np.ndarray) -> np.ndarray:
     return np.sort(rows)
 
 
-def _positive(ranges: np.ndarray) -> np.ndarray:
-    """An objective that has never varied gets a range of 1."""
+def ranges_of(returns: np.ndarray) -> np.ndarray:
+    """Measure how far each objective's returns spread.
+
+    Args:
+        returns: Of shape (points, objectives).
+
+    Returns:
+        The ranges. An objective that has never varied gets 1.
+    """
+    ranges = np.ptp(returns, axis=0)
     return np.where(ranges > 0, ranges, 1.0)
+
+
+def is_dominated(reference: np.ndarray, returns: np.ndarray) -> bool:
+    """Tell whether some point lies above a reference point in every objective, and so has a hypervolume.
+
+    Args:
+        reference: Of shape (objectives,).
+        returns: Of shape (points, objectives).
+
+    Returns:
+        Whether one does.
+    """
+    return bool((returns > reference).all(axis=1).any())
