@@ -9,9 +9,10 @@ undiscounted returns. A peer trains for S seconds, and is measured between slice
 import argparse
 import time
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from functools import partial
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -19,8 +20,10 @@ import mo_gymnasium
 import numpy as np
 import torch
 from morl_baselines.multi_policy.capql.capql import CAPQL
+from morl_baselines.multi_policy.gpi_pd.gpi_pd_continuous_action import GPIPDContinuousAction
 from morl_baselines.multi_policy.multi_policy_moqlearning.mp_mo_q_learning import MPMOQLearning
 from morl_baselines.multi_policy.pareto_q_learning.pql import PQL
+from morl_baselines.multi_policy.pcn.pcn import PCN
 
 from gym_lyapunov import hypervolume
 from sb3_ext import pareto_front
@@ -80,13 +83,37 @@ def capql(make: Callable[[], Env], reference: np.ndarray, seed: int) -> Slices:
         yield lambda: [returns_of(env, partial(agent.eval, w=w)) for w in weights]
 
 
+def conditioned_network(make: Callable[[], Env], reference: np.ndarray, seed: int) -> Slices:
+    """Pareto conditioned networks, which imitate their best episodes. Each slice starts from new random ones."""
+    env = make()
+    size = len(reference)
+    agent = PCN(env, np.full(size + 1, 0.1), 1e-2, gamma=1.0, batch_size=256, seed=seed, log=False, device="cpu")
+    while True:
+        agent.train(agent.global_step + 5000, make(), reference, num_er_episodes=50, max_buffer_size=200)
+        yield lambda: list(agent.evaluate(env, np.full(size, 100.0), n=64)[0])
+
+
+def gpi_continuous(make: Callable[[], Env], reference: np.ndarray, seed: int) -> Slices:
+    """TD3 that is conditioned on the weights, with generalised policy improvement, small networks and no model."""
+    settings = {"net_arch": [64, 64], "gradient_updates": 1, "dyna": False, "learning_starts": 500}
+    agent = GPIPDContinuousAction(make(), 1e-3, 0.97, seed=seed, log=False, device="cpu", **settings)
+    env = make()
+    weights = np.linspace([0, 1], [1, 0], 11, dtype=np.float32)
+    agent.set_weight_support(list(weights[::5]))
+    while True:
+        agent.train_iteration(2000, weights[5], list(weights[::5]), change_weight_every_episode=True)
+        yield lambda: [returns_of(env, partial(agent.eval, w=w)) for w in weights]
+
+
 # GPI-LS is left out on the fruit tree, where one of its slices can take minutes.
 PROBLEMS = {
     "deep-sea-treasure-v0": Problem(
-        {}, [0, -50], 100_000, 24, {"PQL": pareto_q_learning, "GPI-LS": gpi_linear_support}
+        {}, [0, -50], 100_000, 24, {"PQL": pareto_q_learning, "GPI-LS": gpi_linear_support, "PCN": conditioned_network}
     ),
-    "fruit-tree-v0": Problem({}, [0] * 6, 3000, 8, {"PQL": pareto_q_learning}),
-    "OverheadCraneTightMO-v0": Problem({"hold": 10, "episode": 6}, [0, 0], 4_000_000, 12, {"CAPQL": capql}),
+    "fruit-tree-v0": Problem({}, [0] * 6, 3000, 8, {"PQL": pareto_q_learning, "PCN": conditioned_network}),
+    "OverheadCraneTightMO-v0": Problem(
+        {"hold": 10, "episode": 6}, [0, 0], 4_000_000, 12, {"CAPQL": capql, "GPI-LS": gpi_continuous}
+    ),
 }
 Curve = list[tuple[float, float]]
 """Seconds, and the hypervolume by then."""
@@ -154,4 +181,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as folder, chdir(folder):  # PCN saves its weights unasked
+        main()

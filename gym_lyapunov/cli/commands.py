@@ -326,7 +326,7 @@ def front(
             env,
             steps,
             reference=None if reference is None else reference.split(","),
-            objectives=None if objectives is None else [name.strip() for name in objectives.split(",")],
+            objectives=objectives,
             runs=runs,
             env_kwargs=keywords,
             seed=seed,

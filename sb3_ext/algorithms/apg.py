@@ -84,6 +84,7 @@ class MaxMinAPG(Durable):
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": DeterministicPolicy}
     _resumed = (*Durable._resumed, "_hardest", "_breaches")
     own_setting = "level_step"
+    score_checks = 64  # for `BestScoreCallback`, since the worst case changes much from update to update
 
     def __init__(
         self,

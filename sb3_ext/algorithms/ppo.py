@@ -189,8 +189,9 @@ class SharedPPO(ActorCriticPPO):
             taken, self._statistics = self._trainer.fast_forward(callback, min(max_iterations, quiet))
         else:
             uninterrupted = quiet and self._trainer is not None and self._trainer.lanes is not None
-            # A callback may save in the middle of the rollout. It must then store the state at the rollout's start.
-            self._safe_point = None if uninterrupted else self._capture()
+            # A callback or a signal may save in mid-rollout. It must then store the state at the rollout's start.
+            may_be_saved = not quiet or (not uninterrupted and self.checkpoint_path is not False)
+            self._safe_point = self._capture() if may_be_saved else None
             self._updating = bool(uninterrupted)
             continue_training = self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps)
             self._safe_point = None

@@ -11,7 +11,6 @@ from gym_lyapunov.benchmark.episodes import run_episodes
 from gym_lyapunov.envs.task import TaskEnv
 from gym_lyapunov.errors import InputError, count
 from gym_lyapunov.files import PathLike
-from sb3_ext.algorithms.apg import MaxMinAPG
 from sb3_ext.backend.callbacks import PeriodicCallback
 from sb3_ext.checkpoints.durable import save
 from sb3_ext.checkpoints.normaliser import NormaliserRecord, install_normaliser, normaliser_record
@@ -19,7 +18,6 @@ from sb3_ext.checkpoints.provenance import altering_layers
 from sb3_ext.policies import Weights, load_weights, weights_of
 
 _CHECKS = 16
-_APG_CHECKS = 64
 _FEW_CASES = 128  # inside the ranges of all scenarios together
 _MANY_CASES = 1024
 _N_FINALISTS = 5
@@ -47,8 +45,8 @@ class BestScoreCallback(PeriodicCallback):
     It logs `score/worst` and `score/mean`, and works with any SB3 algorithm.
 
     Args:
-        n_checks: How often to score the policy after the start, at even intervals. The default is 16, or 64 for
-            `MaxMinAPG`, whose worst case changes much from update to update.
+        n_checks: How often to score the policy after the start, at even intervals. The default is the model's
+            `score_checks`, which is 64 for `MaxMinAPG`, and otherwise 16.
         best_model_save_path: The folder for `best_model.zip`, which is the best so far. None saves no model.
         verbose: SB3's verbosity level.
 
@@ -78,7 +76,7 @@ class BestScoreCallback(PeriodicCallback):
         self._few_cases = self._cases(_FEW_CASES)
         remaining = (model._total_timesteps - model.num_timesteps) // model.n_envs
         rollout = getattr(model, "n_steps", 1)  # the policy changes only between rollouts
-        n_checks = self.n_checks or (_APG_CHECKS if isinstance(model, MaxMinAPG) else _CHECKS)
+        n_checks = self.n_checks or getattr(model, "score_checks", _CHECKS)
         self.period = rollout * max(round(remaining / n_checks / rollout), 1)
         self._first_step = model.num_timesteps
         self._snapshots = []

@@ -111,7 +111,8 @@ def pareto_front(
         if given := [*settings, *(["env_kwargs"] * bool(env_kwargs)), *(["total_timesteps"] * bool(total_timesteps))]:
             raise InputError(f"{given[0]} is for an env. The front of a spec comes from tuning PID and LQR.")
         task = load_task(env)  # type: ignore[arg-type]
-        learner = SpecLearner(task, objectives.split(",") if isinstance(objectives, str) else objectives, seed)
+        traded = [name.strip() for name in objectives.split(",")] if isinstance(objectives, str) else objectives
+        learner = SpecLearner(task, traded, seed)
     else:
         if objectives is not None:
             raise InputError("objectives is for a spec. The front of an env is in all entries of its reward.")
@@ -234,7 +235,7 @@ def _env_front(learner: EnvLearner, reference: np.ndarray | None, search: Search
         returns=returns,
         reference=_usable_reference(returns, reference),
         history=search.history,
-        _build=lambda: [learner.model_of(point.solution) for point in points],
+        _build=partial(learner.problem.models_of, [point.solution for point in points]),
     )
 
 
@@ -248,7 +249,7 @@ def _spec_front(task: Task, learner: SpecLearner, reference: np.ndarray | None, 
         returns=returns,
         reference=_usable_reference(returns, reference, np.zeros(len(learner.objectives))),
         history=search.history,
-        _build=lambda: [point.solution.controller for point in search.points],
+        _build=partial(list, [point.solution.controller for point in search.points]),
         task=task,
         measures=[point.solution.measures for point in search.points],
     )

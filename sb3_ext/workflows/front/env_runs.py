@@ -109,6 +109,22 @@ class Problem:
         settings = {"policy": policy, **defaults, "device": "cpu", **self.settings, **aim}
         return MaxMinPPO(env=env, seed=seed, checkpoint_path=False, **settings)  # type: ignore[arg-type]
 
+    def models_of(self, policies: Sequence[Weights]) -> list[MaxMinPPO]:
+        """Rebuild policies.
+
+        Args:
+            policies: The weights of each.
+
+        Returns:
+            Models that can be saved, converted or trained further. They share one env.
+        """
+        env = self.vec_env(N_ENVS)
+        with th.random.fork_rng([]):
+            models = [self.model(env, None) for _ in policies]
+        for model, weights in zip(models, policies, strict=True):
+            load_weights(model.policy, weights)
+        return models
+
 
 class EnvLearner:
     """Shares out a budget of steps among runs of `MaxMinPPO`.
@@ -130,13 +146,13 @@ class EnvLearner:
 
     def __init__(self, problem: Problem, total_timesteps: int, n_gaps: int, seed: int, may_save_episodes: bool) -> None:
         try:
-            self._env = problem.vec_env(N_ENVS)
+            env = problem.vec_env(N_ENVS)
         except TypeError as error:  # how Gymnasium refuses a keyword
             raise InputError(f"the env cannot be made: {error}") from None
-        if getattr(self._env.action_space, "start", np.zeros(1)).any():
+        if getattr(env.action_space, "start", np.zeros(1)).any():
             raise InputError("Stable-Baselines3 counts discrete actions from 0, so the action space must start there")
         try:
-            self.objectives = objective_names(self._env)
+            self.objectives = objective_names(env)
         except InputError:
             raise InputError(
                 "a Pareto front needs a reward for each objective, and this env's reward is one float. Return a 1-D "
@@ -146,7 +162,10 @@ class EnvLearner:
         self._total_timesteps = total_timesteps
         self._n_gaps = n_gaps
         with undisturbed():
-            problem.model(self._env, seed)  # it refuses bad settings before any worker starts
+            model = problem.model(env, seed)  # it refuses bad settings before any worker starts
+            if problem.settings and model.learn(0).backend_in_use == "torch":  # it says why, once for all runs
+                problem = replace(problem, settings={**problem.settings, "backend": "torch"})
+        env.close()
         self._episodes = problem.episodes
         with closing(problem.vec_env(_PROBES)) as probes:
             is_deterministic = may_save_episodes and _is_deterministic(probes, seed)
@@ -187,29 +206,16 @@ class EnvLearner:
         """
         n_envs = N_ENVS if self.problem.is_compiled else 1
         with undisturbed(), closing(self.problem.vec_env(n_envs)) as env:
-            model = self.model_of(points[0].solution)
+            (model,) = self.problem.models_of([points[0].solution])
+            measure = partial(evaluate_objectives, model, env, deterministic=True, seed=_FINAL_SEED)
             confirmed = []
             for point in points:
                 load_weights(model.policy, point.solution)
-                found = evaluate_objectives(model, env, _REPEATS, deterministic=True, seed=_FINAL_SEED)
-                if self.problem.episodes > 1 or np.ptp(found.returns, axis=0).any():
-                    found = evaluate_objectives(model, env, self._episodes, deterministic=True, seed=_FINAL_SEED)
+                found = measure(_REPEATS if self.problem.episodes == 1 else self._episodes)
+                if self.problem.episodes == 1 and np.ptp(found.returns, axis=0).any():
+                    found = measure(self._episodes)
                 confirmed.append(point._replace(returns=found.means))
         return confirmed
-
-    def model_of(self, weights: Weights) -> MaxMinPPO:
-        """Rebuild a policy.
-
-        Args:
-            weights: Its `solution`.
-
-        Returns:
-            A model that can be saved, converted or trained further.
-        """
-        with th.random.fork_rng([]):
-            model = self.problem.model(self._env, None)
-        load_weights(model.policy, weights)
-        return model
 
 
 def _is_deterministic(env: VecEnv, seed: int) -> bool:
@@ -251,8 +257,9 @@ def _run(
         closing(problem.vec_env(N_ENVS)) as env,
         closing(problem.vec_env(min(problem.episodes, N_ENVS))) as judging_env,
     ):
+        is_deterministic = problem.episodes == 1
         imitates = isinstance(env.action_space, spaces.Discrete) and env.observation_space.shape is not None
-        lucky = LuckyEpisodes(env, known) if imitates else None
+        lucky = LuckyEpisodes(env, known, is_deterministic) if imitates else None
         model = problem.model(lucky or env, seed, **aim)
         if start is not None:
             fresh = weights_of(model.policy)
@@ -263,10 +270,11 @@ def _run(
         judge = partial(_judged, model, judging_env, problem.episodes)
         rollouts = -(-steps // (N_ENVS * model.n_steps))  # rounded up
         checks = _Checks(model.n_steps * (rollouts // _CHECKS + 1), judge)
-        model.learn(steps, checks, log_interval=None)
+        # Without noise, training's own episodes show what the policies along the way can do, at no further cost.
+        model.learn(steps, None if lucky and is_deterministic else checks, log_interval=None)
         points = [judge(), *checks.points]
         for episode in lucky.episodes[-_MOST_IMITATED:] if lucky else []:
             with imitating(model.policy, episode) as repeats_it:
-                is_known = repeats_it and problem.episodes == 1
+                is_known = is_deterministic and repeats_it and episode.is_whole
                 points.append(Point(episode.returns, weights_of(model.policy)) if is_known else judge())
         return points

@@ -19,6 +19,8 @@ _LEAD = 2.5  # of the episode's action over the others, in logits: it is the lik
 _RIDGE = 1e-6  # on the change of the weights, relative to the features' mean square
 _TINY = 1e-30
 
+_Step = tuple[np.ndarray, int, np.ndarray]  # the observation, the action and the rewards
+
 
 class LuckyEpisode(NamedTuple):
     """One episode of training.
@@ -27,11 +29,13 @@ class LuckyEpisode(NamedTuple):
         returns: Of shape (objectives,).
         observations: Those on which the policy acted, of shape (steps, ...).
         actions: Of shape (steps,).
+        is_whole: False if loops were cut out of it. Its returns are then a guess, since rewards may depend on the time.
     """
 
     returns: np.ndarray
     observations: np.ndarray
     actions: np.ndarray
+    is_whole: bool
 
 
 class LuckyEpisodes(VecEnvWrapper):
@@ -40,16 +44,18 @@ class LuckyEpisodes(VecEnvWrapper):
     Args:
         venv: A vector env whose observations are arrays, and whose `info` has the vector of rewards.
         known: The returns of the known points, of shape (points, objectives).
+        is_deterministic: Whether the env is. An episode is then judged without its loops, which no policy would repeat.
 
     Attributes:
         episodes: Those that it has kept.
     """
 
-    def __init__(self, venv: VecEnv, known: np.ndarray) -> None:
+    def __init__(self, venv: VecEnv, known: np.ndarray, is_deterministic: bool) -> None:
         super().__init__(venv)
+        self._is_deterministic = is_deterministic
         self._known = known
         self._to_beat = known
-        self._steps: list[list[tuple[np.ndarray, int, np.ndarray]]] = []
+        self._steps: list[list[_Step]] = []
         self.episodes: list[LuckyEpisode] = []
 
     def reset(self) -> VecEnvObs:
@@ -74,14 +80,29 @@ class LuckyEpisodes(VecEnvWrapper):
         self._observations = np.asarray(observations)
         return result
 
-    def _judge(self, steps: list[tuple[np.ndarray, int, np.ndarray]]) -> None:
-        observations, actions, rewards = zip(*steps, strict=True)
+    def _judge(self, steps: list[_Step]) -> None:
+        path = _without_loops(steps) if self._is_deterministic else steps
+        observations, actions, rewards = zip(*path, strict=True)
         returns = np.array(rewards, dtype=np.float64).sum(axis=0)
         if (self._to_beat >= returns).all(axis=1).any():
             return
         unbeaten = [episode for episode in self.episodes if (episode.returns > returns).any()]
-        self.episodes = [*unbeaten, LuckyEpisode(returns, np.array(observations), np.array(actions))]
+        newest = LuckyEpisode(returns, np.array(observations), np.array(actions), len(path) == len(steps))
+        self.episodes = [*unbeaten, newest]
         self._to_beat = np.vstack([self._known, *(episode.returns for episode in self.episodes)])
+
+
+def _without_loops(steps: list[_Step]) -> list[_Step]:
+    """The steps that are left if each observation goes on as it did on its last visit."""
+    keys = [observation.tobytes() for observation, _, _ in steps]
+    last_visits = {key: index for index, key in enumerate(keys)}
+    path = []
+    index = 0
+    while index < len(steps):
+        index = last_visits[keys[index]]
+        path.append(steps[index])
+        index += 1
+    return path
 
 
 @contextmanager

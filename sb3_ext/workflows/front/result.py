@@ -43,6 +43,10 @@ class Front:
     task: Task | None = field(default=None, repr=False)
     measures: list[dict[str, float]] = field(default_factory=list, repr=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the models, which hold live envs and are built again on demand."""
+        return {name: value for name, value in vars(self).items() if name != "policies"}
+
     @cached_property
     def policies(self) -> list[MaxMinPPO | Controller]:
         """For each row of `returns`, a `MaxMinPPO` or, for a spec, a controller that has its margins."""

@@ -185,7 +185,8 @@ def fingerprint(arm: Arm | DesignArm, written: dict[str, Any]) -> str:
     parts: list[object] = [repr(sorted(settings.items())), provenance.describe(env).get("model"), task]
     if arm.algo in _DEFAULTS:
         parts.append(_DEFAULTS[arm.algo])
-    if arm.algo == "aplr_ppo" and arm.settings.get("aplr", True) and arm.settings.get("normalize_advantage", True):
+    is_relative = arm.settings.get("relative_advantage", arm.settings.get("normalize_advantage", True))
+    if arm.algo == "aplr_ppo" and arm.settings.get("aplr", True) and is_relative:
         parts.append(_RELATIVE_ADVANTAGE)
     if code := source_digests(_code_of(arm, env)):
         parts.append(code)

@@ -1,6 +1,7 @@
 """Pareto fronts of envs and specs, against fronts that are known."""
 
 import json
+import pickle
 from pathlib import Path
 
 import gymnasium as gym
@@ -38,6 +39,30 @@ class Lottery(Quarter):
 
     def step(self, action):
         return np.ones(1, np.float32), np.eye(2)[action] + self.np_random.normal(0, 3, 2), True, False, {}
+
+
+class Corridor(gym.Env):
+    """Action 1 moves on and action 0 waits. The prize at the end grows with the time, which the policy cannot see."""
+
+    observation_space = gym.spaces.Box(0, 3, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.place += action
+        self.time += 1
+        arrived = self.place == 3
+        return np.float32([self.place]), np.array([arrived * self.time, -action]), arrived, self.time == 20, {}
+
+
+def test_an_episode_whose_loops_were_cut_out_is_measured_again_and_the_front_can_be_pickled():
+    front = pickle.loads(pickle.dumps(pareto_front(Corridor, 2000, runs=0, workers=1)))
+    assert front.returns.tolist() == [[0, 0], [3, -3]]
+    assert front.history[-1].returns.max() == 3
+    assert [int(each.predict([0], deterministic=True)[0]) for each in front.policies] == [0, 1]
 
 
 def test_the_measures_of_a_front_worked_out_by_hand():
