@@ -10,6 +10,7 @@ from gym_lyapunov.benchmark import PolicyScore, score_policy
 from gym_lyapunov.controllers import (
     LQG,
     LQR,
+    MPC,
     PID,
     ActionMap,
     Controller,
@@ -46,6 +47,7 @@ from gym_lyapunov.wrappers import FuzzyReward, LyapunovFuzzyReward, LyapunovRewa
 __all__ = [
     "LQG",
     "LQR",
+    "MPC",
     "PID",
     "ActionMap",
     "Candidate",

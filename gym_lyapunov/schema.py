@@ -118,7 +118,7 @@ def stored_unless(default: Default, alias: str | None = None) -> Default:
     Returns:
         What to assign to the field in the class's body.
     """
-    return Field(default, alias=alias, exclude_if=lambda value: value == default)
+    return Field(default, alias=alias, exclude_if=lambda value: value is None if default is None else value == default)
 
 
 def angle_unit(value: object) -> str | None:

@@ -7,6 +7,7 @@ from gym_lyapunov.controllers.interface import ControllerInterface, frame
 from gym_lyapunov.controllers.kalman_filter import KalmanFilter
 from gym_lyapunov.controllers.law import Law
 from gym_lyapunov.controllers.lqg import LQG
+from gym_lyapunov.controllers.mpc import MPC
 from gym_lyapunov.controllers.network import Layer, Network
 from gym_lyapunov.controllers.pid import PID, Loop
 from gym_lyapunov.controllers.state_feedback import LQR
@@ -16,6 +17,7 @@ from gym_lyapunov.controllers.wiring import ActionMap, Features
 __all__ = [
     "LQG",
     "LQR",
+    "MPC",
     "PID",
     "ActionMap",
     "Controller",

@@ -19,7 +19,7 @@ from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import modulated, nearest_levels
 from gym_lyapunov.symbolic import Vector, array, trace
 
-FORMAT = 4  # each adds optional fields to the one before, so no file needs rewriting
+FORMAT = 5  # each adds optional fields to the one before, so no file needs rewriting
 NO_MEMORY = np.zeros(0)
 FADE = 0.95
 """The factor per sample by which the input offset of a bumpless transfer decays, where no memory can hold it."""
@@ -30,6 +30,7 @@ class _Operation(NamedTuple):
     """What a controller keeps between calls."""
 
     target: np.ndarray
+    path: np.ndarray  # the rows (rate, acceleration) of the set-points
     memory: np.ndarray | None = None  # None until the first call
     transfer: tuple[np.ndarray, np.ndarray] | None = None  # a pending bumpless transfer's input and set-points
     offset: np.ndarray | float = 0.0  # the part of that input which the memory could not reproduce
@@ -230,11 +231,11 @@ class Controller(ControllerInterface):
 
         Returns:
             A flat vector that begins with the `n_errors` errors that this controller knows. It ends with the set-points
-            and the measured parameters, minus their nominal values.
+            and the measured parameters, minus their nominal values, and then any rates and accelerations.
         """
         reading = self.full_reading(reading)
         deviations = NO_MEMORY if self.feedforward is None else self.feedforward.deviations(self.measured, reading)
-        return array([*self._estimate(reading, memory), *deviations])
+        return array([*self._estimate(reading, memory), *deviations, *self.split_reading(reading).path])
 
     @property
     def n_errors(self) -> int:
@@ -251,6 +252,24 @@ class Controller(ControllerInterface):
             Those entries. By default there are none.
         """
         return NO_MEMORY
+
+    def gain_memory(self, memory: Vector) -> Vector:
+        """Select the memory that only sets gains, as an extended Kalman filter's covariance does.
+
+        A gain multiplies an error that is zero at rest, so this memory drops out of the loop's linearisation.
+
+        Args:
+            memory: The whole memory, of shape (n_memory,).
+
+        Returns:
+            Those entries. By default there are none.
+        """
+        return NO_MEMORY
+
+    @property
+    def has_fixed_gains(self) -> bool:
+        """Whether its linearisation is the same at all operating points that have the same measured parameters."""
+        return False
 
     def widened(self, fraction: float) -> Self:
         """Copy the controller with wider input limits, in any controllers inside it too.
@@ -282,22 +301,28 @@ class Controller(ControllerInterface):
             return
         target = self._running.target
         given = finite_array("u", np.atleast_1d(u), (len(self.inputs),))
-        self._operation = _Operation(target, transfer=(self.limit(given), target), last_input=self.limit(given))
+        path = self._running.path
+        self._operation = _Operation(target, path, transfer=(self.limit(given), target), last_input=self.limit(given))
 
-    def set_target(self, **targets: float) -> None:
+    def set_target(self, **targets: float | Sequence[float]) -> None:
         """Move some set-points, at any time.
 
         Args:
-            **targets: The new values, by their names in `targets` and in the plant's units.
+            **targets: The new values, by their names in `targets` and in the plant's units. On a path, give
+                `(value, rate, acceleration)` in each sample, with time in seconds. A controller that was not made to
+                follow paths uses only the value.
 
         Raises:
             InputError: If the controller has no set-point of that name, or a value is not a finite number.
         """
         require_known("target", targets, self.targets)
-        values = dict(zip(self.targets, self._running.target, strict=True))
-        values |= {name: number(name, value) for name, value in targets.items()}
-        target = self.continued_targets(np.array(list(values.values())), self._running.target)
-        self._operation = self._running._replace(target=target)
+        now = self._running
+        values = np.vstack([now.target, now.path])
+        for name, given in targets.items():
+            on_a_path = isinstance(given, tuple | list) or np.ndim(given) > 0
+            own = finite_array(f"{name}: (value, rate, acceleration)", given, (3,)) if on_a_path else None
+            values[:, self.targets.index(name)] = (number(name, given), 0.0, 0.0) if own is None else own
+        self._operation = now._replace(target=self.continued_targets(values[0], now.target), path=values[1:])
 
     def __call__(self, y: ArrayLike) -> np.ndarray:
         """Compute the input for this sample, and update the memory.
@@ -316,17 +341,17 @@ class Controller(ControllerInterface):
             return self.on_a_bad_reading(self._running.last_input)
         now = self._running
         y = finite_array("the state" if self.sensors is None else "y", y, (len(self.measured),))
-        reading = self.unwrapped(np.concatenate([y, now.target]))
+        reading = self.unwrapped(np.concatenate([y, now.target, now.path.ravel()])[: self.n_read])
         memory = now.memory
         offset = now.offset
         if now.transfer is not None:
-            memory, offset = self._bumpless_transfer(reading[: len(y)], now.target, *now.transfer)
+            memory, offset = self._bumpless_transfer(reading, *now.transfer)
         u, memory = self.law(reading, self.initial(reading) if memory is None else memory)
         u = np.array(self.limit(u + offset), dtype=np.float64)
         carried = now.carried
         if self.resolution is not None:
             u, carried = modulated(u, carried, self.input_limits, self.resolution)
-        self._operation = _Operation(now.target, memory, None, FADE * offset, u.copy(), carried)
+        self._operation = _Operation(now.target, now.path, memory, None, FADE * offset, u.copy(), carried)
         return u
 
     def on_a_bad_reading(self, last_input: np.ndarray | None = None) -> np.ndarray:
@@ -345,15 +370,18 @@ class Controller(ControllerInterface):
 
     @property
     def _running(self) -> _Operation:
-        return self._operation or _Operation(np.array(list(self.nominal_targets.values())))
+        if self._operation is not None:
+            return self._operation
+        return _Operation(np.array(list(self.nominal_targets.values())), np.zeros((2, len(self.targets))))
 
-    def _bumpless_transfer(self, y: Vector, target: Vector, u: Vector, earlier: Vector) -> tuple[Vector, Vector]:
+    def _bumpless_transfer(self, reading: Vector, u: Vector, earlier: Vector) -> tuple[Vector, Vector]:
         """The memory and the input offset with which the law continues from `u`.
 
         A set-point that has moved from its `earlier` value, that at `reset(u)`, acts as a step from where the plant is.
         """
-        here = self._on_target(np.concatenate([y, earlier]))[len(y) :]
-        reading = np.concatenate([y, np.where(target == earlier, target, here)])
+        y, target, path = self.split_reading(reading)
+        here = self.split_reading(self._on_target(np.concatenate([y, earlier]))).targets
+        reading = np.concatenate([y, np.where(target == earlier, target, here), path])
         memory = self.take_over(reading, u)
         return memory, u - self.law(reading, memory)[0]
 

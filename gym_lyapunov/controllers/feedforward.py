@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import AfterValidator
 
 from gym_lyapunov.errors import InputError, finite_array, require_known
-from gym_lyapunov.schema import Numbers, Strict
+from gym_lyapunov.schema import Numbers, Strict, stored_unless
 from gym_lyapunov.symbolic import Vector
 from gym_lyapunov.symbolic.interpolation import interpolation_weights
 
@@ -59,15 +59,17 @@ _Points = Annotated[Numbers, AfterValidator(_rising)]
 
 
 class ScheduleAxis(Strict):
-    """A measured parameter on which gains are scheduled.
+    """A measurement or a set-point on which gains are scheduled.
 
     Attributes:
-        parameter: The parameter's name.
+        parameter: The name of that scheduling variable.
         points: Its breakpoints: at least two rising values.
+        set_point: Whether it is the set-point of that name, and not the measurement.
     """
 
     parameter: str
     points: _Points
+    set_point: bool = stored_unless(False)
 
 
 class FeedforwardTable(Strict):
@@ -98,6 +100,8 @@ class Feedforward(Strict):
         rest: The equilibrium (x, y, u) at the nominal set-points, of shape (n_points, n_signals).
         slopes: Its Jacobian by the set-points and the parameters, of shape (n_points, n_signals, len(nominal)).
         bends: Lookup tables of the nonlinear remainder, each for one set-point.
+        path: For a controller that follows paths, how far (x, y, u) lie from the equilibrium while the set-points move.
+            It is the matrix from their rates, and then their accelerations, of shape (n_signals, 2 len(targets)).
     """
 
     targets: tuple[str, ...] = ()
@@ -107,6 +111,7 @@ class Feedforward(Strict):
     rest: Numbers
     slopes: Numbers
     bends: tuple[FeedforwardTable, ...] = ()
+    path: Numbers | None = stored_unless(None)
 
     @property
     def n_points(self) -> int:
@@ -122,12 +127,15 @@ class Feedforward(Strict):
             n_inputs: The number of inputs.
         """
         require_known("sensor", self.parameters, measured)
-        require_known("parameter", [axis.parameter for axis in self.schedule], self.parameters)
+        for axis in self.schedule:
+            require_known("scheduling variable", [axis.parameter], self.targets if axis.set_point else measured)
         deviations = len(self.targets) + len(self.parameters)
         signals = n_states + len(measured) + n_inputs
         finite_array("feedforward.nominal", self.nominal, (deviations,))
         finite_array("feedforward.rest", self.rest, (self.n_points, signals))
         finite_array("feedforward.slopes", self.slopes, (self.n_points, signals, deviations))
+        if self.path is not None:
+            finite_array("feedforward.path", self.path, (signals, 2 * len(self.targets)))
         for table in self.bends:
             require_known("target", [table.target], self.targets)
             finite_array("feedforward.bends.excess", table.excess, (len(table.points), signals))
@@ -160,8 +168,20 @@ class Feedforward(Strict):
         Returns:
             The set-points and then the measured parameters, minus `nominal`.
         """
-        places = [*range(len(measured), len(reading)), *map(measured.index, self.parameters)]
+        places = [*range(len(measured), len(measured) + len(self.targets)), *map(measured.index, self.parameters)]
         return reading[places] - self.nominal
+
+    def place_of(self, axis: ScheduleAxis, measured: Sequence[str]) -> int:
+        """Find a scheduling variable in a reading.
+
+        Args:
+            axis: One of the `schedule`.
+            measured: The names of the measurements.
+
+        Returns:
+            Its index.
+        """
+        return len(measured) + self.targets.index(axis.parameter) if axis.set_point else measured.index(axis.parameter)
 
     def steady(self, n_states: int, measured: Sequence[str], reading: Vector) -> SteadyStateTarget:
         """Compute the equilibrium for a reading.
@@ -169,12 +189,13 @@ class Feedforward(Strict):
         Args:
             n_states: The number of the plant's states.
             measured: The names of the measurements.
-            reading: Their values, and then the set-points. Of the measurements, only the parameters count.
+            reading: Their values, and then the set-points. Of the measurements, only the parameters and any
+                scheduling variable count.
 
         Returns:
             The equilibrium, with the weights of the schedule there.
         """
-        axes = [interpolation_weights(axis.points, reading[measured.index(axis.parameter)]) for axis in self.schedule]
+        axes = [interpolation_weights(axis.points, reading[self.place_of(axis, measured)]) for axis in self.schedule]
         weights = reduce(lambda first, second: (first[:, None] * second).ravel(), axes, ONE_POINT)  # their product
         signals = _interpolated(weights, self.rest)
         if len(self.nominal):

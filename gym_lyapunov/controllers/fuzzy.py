@@ -10,7 +10,7 @@ from pydantic import Field
 
 from gym_lyapunov.controllers.base import Controller
 from gym_lyapunov.controllers.interface import frame
-from gym_lyapunov.controllers.parts import initial_memory, run_parts, shared_interface, transfer_memory
+from gym_lyapunov.controllers.parts import gain_memories, initial_memory, run_parts, shared_interface, transfer_memory
 from gym_lyapunov.controllers.storage import Part
 from gym_lyapunov.errors import InputError, positive, require_known
 from gym_lyapunov.fuzzy import Partition, RuleTable
@@ -191,6 +191,10 @@ class Supervisory(Controller):
         """Widen the subcontrollers' input limits along with its own."""
         parts = tuple(part.widened(fraction) for part in self.subcontrollers)
         return super().widened(fraction).model_copy(update={"subcontrollers": parts})
+
+    def gain_memory(self, memory: Vector) -> Vector:
+        """Those of the subcontrollers."""
+        return gain_memories(self.subcontrollers, memory)
 
     def _initial(self, reading: Vector) -> Vector:
         return initial_memory(self.subcontrollers, reading)

@@ -1,7 +1,7 @@
 """A controller's interface: what it reads, what it drives, and the equilibrium about which it works."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -15,11 +15,26 @@ from gym_lyapunov.symbolic.angles import nearest_angle
 from gym_lyapunov.trim import OperatingPoint, find_operating_point
 
 
+class Reading(NamedTuple):
+    """The parts of what a controller reads in one sample.
+
+    Attributes:
+        y: The measurements.
+        targets: The set-points.
+        path: Their rates, and then their accelerations. It is empty unless the controller follows paths.
+    """
+
+    y: Vector
+    targets: Vector
+    path: Vector
+
+
 class ControllerInterface(Strict):
     """All that ties a controller to its plant, without any control law. Every `Controller` has these fields.
 
     `task.frame` and `frame(plant)` give one. It unpacks into a controller's keywords, as in `PID(**task.frame, ...)`. A
-    *reading* is the vector of the measurements y, followed by the set-points.
+    *reading* is the vector of the measurements y, followed by the set-points. If it `follows_paths`, their rates and
+    then their accelerations come last.
 
     Attributes:
         states: The names of the plant's states.
@@ -112,6 +127,27 @@ class ControllerInterface(Strict):
         return np.zeros(0) if self.feedforward is None else self.feedforward.nominal[: len(self.targets)]
 
     @property
+    def follows_paths(self) -> bool:
+        """Whether it reads the rates and the accelerations of its set-points, and feeds them forward."""
+        return self.feedforward is not None and self.feedforward.path is not None
+
+    @property
+    def n_read(self) -> int:
+        """The length of a whole reading."""
+        return len(self.measured) + len(self.targets) * (3 if self.follows_paths else 1)
+
+    def split_reading(self, reading: Vector) -> Reading:
+        """Split a reading into its parts.
+
+        Args:
+            reading: A whole one.
+
+        Returns:
+            The parts.
+        """
+        return Reading(*np.split(reading, [len(self.measured), len(self.measured) + len(self.targets)]))
+
+    @property
     def signal_places(self) -> list[int]:
         """The indices in y of the states and outputs, without the measured parameters."""
         parameters = () if self.feedforward is None else self.feedforward.parameters
@@ -123,13 +159,19 @@ class ControllerInterface(Strict):
         return 1 if self.feedforward is None else self.feedforward.n_points
 
     @property
+    def is_scheduled_on_a_signal(self) -> bool:
+        """Whether its gains follow a set-point or a measured state, and not only measured parameters."""
+        forward = self.feedforward
+        return forward is not None and any(axis.parameter not in forward.parameters for axis in forward.schedule)
+
+    @property
     def rest_reading(self) -> np.ndarray:
         """The reading at the nominal equilibrium, with the set-points that the controller was designed about."""
         if self.feedforward is None:
             return self.rest_state
         values = dict(zip(self.feedforward.parameters, self.feedforward.nominal[len(self.targets) :], strict=True))
         reading = np.array([*(values.get(name, 0.0) for name in self.measured), *self._design_targets])
-        return np.concatenate([self.steady(reading).y, self._design_targets])
+        return np.pad(np.concatenate([self.steady(reading).y, self._design_targets]), (0, self.n_read - len(reading)))
 
     def steady(self, reading: Vector) -> SteadyStateTarget:
         """Compute the equilibrium for the present set-points and measured parameters.
@@ -144,6 +186,22 @@ class ControllerInterface(Strict):
             return SteadyStateTarget(self.rest_state, self.rest_state, self.rest_input, ONE_POINT)
         return self.feedforward.steady(len(self.states), self.measured, reading)
 
+    def on_path(self, reading: Vector) -> SteadyStateTarget:
+        """Compute where the plant should be while its set-points move.
+
+        Args:
+            reading: A whole one.
+
+        Returns:
+            The result of `steady`, moved by the feedforward of the rates and accelerations if it follows paths.
+        """
+        steady = self.steady(reading)
+        if self.feedforward is None or self.feedforward.path is None:
+            return steady
+        moves = self.split_reading(reading).path @ self.feedforward.path.T
+        x, y, u = np.split(moves, [len(self.states), len(self.states) + len(self.measured)])
+        return SteadyStateTarget(steady.x + x, steady.y + y, steady.u + u, steady.weights)
+
     def full_reading(self, reading: Vector) -> Vector:
         """Complete a reading, and clip it to +-1e15, so that nothing finite can overflow into NaN.
 
@@ -151,12 +209,13 @@ class ControllerInterface(Strict):
             reading: The measurements, with or without the set-points. Any further entries are dropped.
 
         Returns:
-            The measurements and the set-points, which are the nominal ones if `reading` has none.
+            The whole reading. If `reading` has no set-points they are the nominal ones, and if it has no rates they
+            stand still.
         """
-        own = np.clip(reading[..., : len(self.measured) + len(self.targets)], -HUGE, HUGE)
+        own = np.clip(reading[..., : self.n_read], -HUGE, HUGE)
         if self.targets and len(own) == len(self.measured):
-            return array([*own, *self.nominal_targets.values()])
-        return own
+            own = array([*own, *self.nominal_targets.values()])
+        return array([*own, *np.zeros(self.n_read - len(own))]) if self.follows_paths else own
 
     def limit(self, u: Vector) -> Vector:
         """Clip an input to the input limits.
@@ -204,17 +263,18 @@ class ControllerInterface(Strict):
         """
         if not self.wrap:
             return reading
-        y, targets = np.split(reading, [len(self.measured)])
+        y, others = np.split(reading, [len(self.measured)])
         triples = zip(self.measured, y, self.steady(reading).y, strict=True)
         return array(
-            [*(nearest_angle(own, rest) if name in self.wrap else own for name, own, rest in triples), *targets]
+            [*(nearest_angle(own, rest) if name in self.wrap else own for name, own, rest in triples), *others]
         )
 
     def _on_target(self, reading: Vector) -> Vector:
         """The reading with each set-point that has a sensor replaced by its measurement."""
-        y, targets = np.split(reading, [len(self.measured)])
+        y, targets, path = self.split_reading(reading)
         measured = dict(zip(self.measured, y, strict=True))
-        return array([*y, *(measured.get(name, value) for name, value in zip(self.targets, targets, strict=True))])
+        here = [measured.get(name, value) for name, value in zip(self.targets, targets, strict=True)]
+        return array([*y, *here, *path])
 
 
 def frame(

@@ -39,12 +39,26 @@ class Law(Protocol):
         """The set-points after a reset, by name and in their order in a reading."""
 
     @property
+    def follows_paths(self) -> bool:
+        """Whether a reading ends with the set-points' rates, and then their accelerations."""
+
+    @property
     def rest_input(self) -> np.ndarray:
         """The input at the nominal equilibrium, of shape (n_inputs,)."""
 
     @property
     def n_memory(self) -> int:
         """The number of entries in the memory."""
+
+    def gain_memory(self, memory: Vector) -> Vector:
+        """Select the memory that drops out of the loop's linearisation.
+
+        Args:
+            memory: The whole memory, of shape (n_memory,).
+
+        Returns:
+            Those entries.
+        """
 
     def initial(self, reading: Vector) -> Vector:
         """Compute the memory after a reset.
@@ -92,6 +106,8 @@ def require_sound_law(law: Law, unlimited: Callable[[Vector, Vector], tuple[Vect
         InputError: With the line and the edit, or with the lengths.
     """
     entries = [*law.measured, *(f"the set-point of {name}" for name in law.nominal_targets)]
+    if law.follows_paths:
+        entries += [f"the {kind} of {name}" for kind in ("rate", "acceleration") for name in law.nominal_targets]
     n_inputs = len(law.rest_input)
 
     def step(reading: Vector, memory: Vector) -> dict[str, Vector]:

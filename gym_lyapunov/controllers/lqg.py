@@ -15,6 +15,7 @@ from gym_lyapunov.symbolic import Vector, array
 class _Observation(NamedTuple):
     filtered_targets: Vector  # empty without a reference filter
     steady: SteadyStateTarget
+    on_path: SteadyStateTarget
     estimate: StateEstimate
 
 
@@ -78,9 +79,13 @@ class LQG(StateFeedback):
         return self._corrected_law(self.full_reading(reading), memory, change)
 
     def _estimate(self, reading: Vector, memory: Vector) -> Vector:
-        filtered_targets, steady, estimate = self._observe(reading, memory)
-        left_to_go = reading[len(self.measured) :][: len(filtered_targets)] - filtered_targets
-        return array([*self.estimator.predict(steady, estimate), *left_to_go, *estimate.disturbance_input])
+        seen = self._observe(reading, memory)
+        left_to_go = self.split_reading(reading).targets[: len(seen.filtered_targets)] - seen.filtered_targets
+        return array([*self._predicted_errors(seen), *left_to_go, *seen.estimate.disturbance_input])
+
+    def _predicted_errors(self, seen: _Observation) -> Vector:
+        errors = self.estimator.predict(seen.steady, seen.estimate)
+        return errors - (seen.on_path.x - seen.steady.x) if self.follows_paths else errors
 
     @property
     def n_errors(self) -> int:
@@ -92,9 +97,8 @@ class LQG(StateFeedback):
         return self.estimator.disturbances(memory)
 
     def _corrected_law(self, reading: Vector, memory: Vector, change: Vector | None) -> tuple[Vector, Vector]:
-        filtered_targets, steady, estimate = self._observe(reading, memory)
-        predicted = self.estimator.predict(steady, estimate)
-        u = self.limit(steady.u + estimate.disturbance_input - predicted @ steady.at(self.gains).T)
+        filtered_targets, steady, on_path, estimate = seen = self._observe(reading, memory)
+        u = self.limit(on_path.u + estimate.disturbance_input - self._predicted_errors(seen) @ steady.at(self.gains).T)
         if change is not None:
             u = self.limit(u + change)
         u = self.estimator.within_slew(estimate, u)
@@ -104,15 +108,18 @@ class LQG(StateFeedback):
         """Filter the set-points and update the estimate. The memory is the estimator's, and then those set-points."""
         estimator_memory, filtered_targets = np.split(memory, [self.estimator.n_memory])
         if self.shaping is not None:
-            y, targets = np.split(reading, [len(self.measured)])
+            y, targets, path = self.split_reading(reading)
+            if self.follows_paths:  # a known motion passes the filter without lag
+                rates, accelerations = np.split(path, 2)
+                filtered_targets = filtered_targets + self.dt * (rates - self.dt / 2 * accelerations)
             filtered_targets = self.shaping(filtered_targets, targets, self.dt)
-            reading = np.concatenate([y, filtered_targets])
+            reading = np.concatenate([y, filtered_targets, path])
         steady = self.steady(reading)
         estimate = self.estimator.correct(steady, estimator_memory, self._errors(reading, steady))
-        return _Observation(filtered_targets, steady, estimate)
+        return _Observation(filtered_targets, steady, self.on_path(reading), estimate)
 
     def _errors(self, reading: Vector, steady: SteadyStateTarget) -> Vector:
         return (reading[: len(self.measured)] - steady.y)[self.signal_places]
 
     def _with_targets(self, memory: Vector, reading: Vector) -> Vector:
-        return memory if self.shaping is None else array([*memory, *reading[len(self.measured) :]])
+        return memory if self.shaping is None else array([*memory, *self.split_reading(reading).targets])

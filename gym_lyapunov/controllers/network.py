@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, PositiveInt
 
 from gym_lyapunov.controllers.base import NO_MEMORY, Controller
+from gym_lyapunov.controllers.parts import gain_memories
 from gym_lyapunov.controllers.wiring import ActionMap, Features
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.schema import Number, Numbers, Positive, Strict
@@ -162,7 +163,7 @@ class Network(Controller):
     @property
     def _n_seen(self) -> int:
         if self.features.sees != "estimate":
-            return len(self.states if self.features.sees is None else self.rest_reading)
+            return len(self.states) if self.features.sees is None else len(self.measured) + len(self.targets)
         if self.action_map.mode != "correct":
             raise InputError("only a correction can see an estimate")
         base = self.action_map.parts[0]
@@ -177,6 +178,15 @@ class Network(Controller):
     def timed(self) -> bool:
         """Whether the law counts samples, so that it is not one fixed function of the state."""
         return self.hold > 1 or self.features.scorecard is not None
+
+    @property
+    def has_fixed_gains(self) -> bool:
+        """That of its parts. A correction's gate removes the network from the linearisation."""
+        return all(part.has_fixed_gains for part in self.parts)
+
+    def gain_memory(self, memory: Vector) -> Vector:
+        """Those of its parts."""
+        return gain_memories(self.parts, self._layout.split(memory).parts)
 
     def action(self, features: Vector) -> Vector:
         """Apply the layers.

@@ -36,6 +36,20 @@ def transfer_memory(parts: Sequence[Controller], reading: Vector, u: Vector) -> 
     return np.concatenate([NO_MEMORY, *(part.take_over(reading, u) for part in parts)])
 
 
+def gain_memories(parts: Sequence[Controller], memory: Vector) -> Vector:
+    """Select the `gain_memory` of several controllers.
+
+    Args:
+        parts: The controllers.
+        memory: Their memories, joined in order. Any further entries are left out.
+
+    Returns:
+        Those entries, joined in order.
+    """
+    memories = np.split(memory, np.cumsum([part.n_memory for part in parts], dtype=int))
+    return np.concatenate([NO_MEMORY, *(part.gain_memory(own) for part, own in zip(parts, memories, strict=False))])
+
+
 def shared_interface(parts: Sequence[Controller]) -> ControllerInterface:
     """Choose the interface for a controller that holds others.
 
@@ -43,9 +57,9 @@ def shared_interface(parts: Sequence[Controller]) -> ControllerInterface:
         parts: The controllers that it holds.
 
     Returns:
-        The interface of the first, with the feedforward and the set-points of the first that has set-points.
+        The interface of the first, with the feedforward and the set-points of the first that reads the most of those.
     """
-    with_targets = next((part for part in parts if part.targets), parts[0])
+    with_targets = max(parts, key=lambda part: part.n_read if part.targets else 0)
     return parts[0].interface.model_copy(
         update={"feedforward": with_targets.feedforward, "first_targets": with_targets.first_targets}
     )

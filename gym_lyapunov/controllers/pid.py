@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from gym_lyapunov.controllers.base import Controller
 from gym_lyapunov.controllers.feedforward import SteadyStateTarget
+from gym_lyapunov.controllers.registry import is_built_in
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.schema import NotNegative, Number, Positive, Range, SecondsOrZero, Strict
 from gym_lyapunov.symbolic import Value, Vector, array
@@ -165,6 +166,11 @@ class PID(Controller):
                 raise InputError(f"{loop.state} is the inner signal of a cascade, so it can have only one loop")
 
     @property
+    def has_fixed_gains(self) -> bool:
+        """Whether no schedule on a signal, and no law of a subclass, changes its gains."""
+        return is_built_in(type(self)) and not self.is_scheduled_on_a_signal
+
+    @property
     def feeds_forward(self) -> bool:
         """Whether the feedforward's linear term moves any input with a set-point or a measured parameter."""
         return self.feedforward is not None and bool(self.feedforward.slopes[:, -len(self.inputs) :].any())
@@ -259,7 +265,7 @@ class PID(Controller):
 
     def _pass(self, reading: Vector, filters: Mapping[int, Value] | None, integrals: Mapping[int, Value]) -> _Pass:
         """Evaluate every loop once. Without `filters`, each filter starts on its present input."""
-        steady = self.steady(reading)
+        steady = self.on_path(reading)
         y = dict(zip(self.measured, reading, strict=False))
         steady_y = dict(zip(self.measured, steady.y, strict=True))
         steady_u = dict(zip(self.inputs, steady.u, strict=True))

@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from gym_lyapunov.controllers.base import NO_MEMORY, Controller
 from gym_lyapunov.controllers.interface import frame
+from gym_lyapunov.controllers.registry import is_built_in
 from gym_lyapunov.errors import InputError, finite_array, require_known
 from gym_lyapunov.linear import linearize
 from gym_lyapunov.linear.riccati import riccati
@@ -46,6 +47,11 @@ class StateFeedback(Controller):
     """
 
     gain: Numbers
+
+    @property
+    def has_fixed_gains(self) -> bool:
+        """Whether no schedule on a signal, and no law of a subclass, changes its gains."""
+        return is_built_in(type(self)) and not self.is_scheduled_on_a_signal
 
     @property
     def gains(self) -> Vector:
@@ -121,6 +127,8 @@ class LQR(StateFeedback):
         super()._check()
         n = len(self.states)
         m = len(self.inputs)
+        if self.follows_paths:
+            raise InputError("state feedback without an estimator cannot follow paths. Use an LQG.")
         if unmeasured := [name for name in self.states if name not in self.measured]:
             raise InputError(f"state feedback without an estimator needs a sensor on {', '.join(unmeasured)}")
         if (integral := self.integral) is not None:

@@ -103,7 +103,7 @@ class TrainedRange(Strict):
         Returns:
             The samples for which the correction is still off. It is `wait` outside the range, and inside falls to 0.
         """
-        y, targets = np.split(base.full_reading(reading), [len(base.measured)])
+        y, targets, _ = base.split_reading(base.full_reading(reading))
         values = [
             *((targets[base.targets.index(name)], self._widened(name, ends)) for name, ends in self.targets.items()),
             *((y[base.measured.index(name)], self._widened(name, ends)) for name, ends in self.parameters.items()),
@@ -138,7 +138,7 @@ def disturbance_indicators(base: Controller, reading: Vector, memory: Vector) ->
     Returns:
         Its `disturbances`, the errors of its `estimate`, and each measured set-point minus its measurement.
     """
-    y, targets = np.split(base.full_reading(reading), [len(base.measured)])
+    y, targets, _ = base.split_reading(base.full_reading(reading))
     tracking = [
         target - y[base.measured.index(name)]
         for name, target in zip(base.targets, targets, strict=True)

@@ -108,7 +108,7 @@ class Features(Strict):
         Returns:
             The memory, of shape (n_memory,).
         """
-        return NO_MEMORY if self.filters is None else self.filters.at_rest(reading - self.center, u)
+        return NO_MEMORY if self.filters is None else self.filters.at_rest(self._deviations(reading), u)
 
     def updated(self, reading: Vector, u: Vector, memory: Vector) -> Vector:
         """Advance the filters by one sample.
@@ -121,7 +121,10 @@ class Features(Strict):
         Returns:
             Their next memory.
         """
-        return memory if self.filters is None else self.filters.updated(reading - self.center, u, memory)
+        return memory if self.filters is None else self.filters.updated(self._deviations(reading), u, memory)
+
+    def _deviations(self, reading: Vector) -> Vector:
+        return reading[: len(self.center)] - self.center
 
     def scaled(self, reading: Vector, parts: Sequence[Controller], memory: Vector) -> Vector:
         """Compute the scaled signals: the observation without the entries of the filters and the scorecard.

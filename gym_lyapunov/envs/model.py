@@ -39,6 +39,7 @@ class _Reader(NamedTuple):
 
     measured: tuple[str, ...]
     nominal_targets: Mapping[str, float]
+    follows_paths: bool
     part: ActionMap | Features
 
     def initial(self, reading: Vector) -> Vector:
@@ -266,7 +267,7 @@ class EnvModel:
 
     @cached_property
     def _parts(self) -> _Reader:
-        return _Reader(self._frame.measured, self._frame.nominal_targets, self.action_map)
+        return _Reader(self._frame.measured, self._frame.nominal_targets, self._frame.follows_paths, self.action_map)
 
     @property
     def _observes_another_tally(self) -> bool:

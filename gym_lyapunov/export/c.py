@@ -20,12 +20,14 @@ from gym_lyapunov.export.stages import stages
 from gym_lyapunov.files import MARK, UNSEALED, PathLike, require_unedited, sealed, write_text
 from gym_lyapunov.symbolic import HUGE, Op, Tape, trace
 from gym_lyapunov.symbolic.angles import TURN
+from gym_lyapunov.symbolic.tape import TapeLoop
 from gym_lyapunov.tasks import Task
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 _LINE_WIDTH = 116  # of a table of numbers
+_NAME_DIGITS = 8  # of a digest, in the name of a function
 # Any other operation is the function of libm that has its name.
 _EXPRESSIONS = {
     Op.CONST: "{c}",
@@ -62,6 +64,7 @@ class _Writer:
 
     def __init__(self, single: bool) -> None:
         self.suffix = "f" if single else ""
+        self._bodies: set[str] = set()  # the names of those that are written
 
     def number(self, value: float) -> str:
         """Write a number.
@@ -108,8 +111,25 @@ class _Writer:
             return self.table([0.0])
         return ",\n\n".join(",\n".join(map(self.table, each)) for each in matrix.reshape(-1, *matrix.shape[-2:]))
 
+    def bodies(self, tape: Tape) -> str:
+        """Write the body of each of a program's loops as a C function, unless that has been done.
+
+        Args:
+            tape: The program, which must be written after this.
+
+        Returns:
+            The definitions, each followed by a blank line.
+        """
+        definitions = []
+        for body, _ in tape.loops:
+            if (name := _body_name(body)) not in self._bodies:
+                self._bodies.add(name)
+                header = f"/* One iteration of a solver. */\nstatic void {name}(const real *in, real *out)"
+                definitions.append(f"{self.bodies(body)}{header}\n{{\n{self.program(body)}\n}}\n\n")
+        return "".join(definitions)
+
     def program(self, tape: Tape) -> str:
-        """Write a straight-line program as the body of a C function.
+        """Write a program as the body of a C function.
 
         Args:
             tape: The program.
@@ -122,13 +142,37 @@ class _Writer:
             return f"in[{index}]" if index < tape.n_in else f"w[{index - tape.n_in}]"
 
         lines = [f"real w[{tape.n_registers - tape.n_in}];"] if len(tape.code) else []
+        if tape.loops:
+            n_arguments = max(body.n_in for body, _ in tape.loops)
+            n_carried = max(len(body.outputs) for body, _ in tape.loops)
+            lines.append(f"real state[{n_arguments}], next[{n_carried}];")
         lines += ["(void)in;", "(void)out;"]
         for (op, result, a, b), c in zip(tape.code.tolist(), tape.constants.tolist(), strict=True):
-            expression = _EXPRESSIONS.get(op, Op(op).name.lower() + "{f}({a})")
-            value = expression.format(a=register(a), b=register(b), c=self.number(c), f=self.suffix)
-            lines.append(f"{register(result)} = {value};")
+            if op == Op.ARGUMENT:
+                lines.append(f"state[{int(c)}] = {register(a)};")
+            elif op == Op.LOOP:
+                lines += _loop(tape.loops[int(c)])
+            elif op == Op.RESULT:
+                lines.append(f"{register(result)} = state[{int(c)}];")
+            else:
+                expression = _EXPRESSIONS.get(op, Op(op).name.lower() + "{f}({a})")
+                value = expression.format(a=register(a), b=register(b), c=self.number(c), f=self.suffix)
+                lines.append(f"{register(result)} = {value};")
         lines += [f"out[{i}] = {register(index)};" for i, index in enumerate(tape.outputs.tolist())]
         return textwrap.indent("\n".join(lines), "    ")
+
+
+def _body_name(body: Tape) -> str:
+    return f"iterate_{body.digest()[:_NAME_DIGITS]}"
+
+
+def _loop(loop: TapeLoop) -> list[str]:
+    return [
+        f"for (int iteration = 0; iteration < {loop.most} && state[0] > 0; ++iteration) {{",
+        f"    {_body_name(loop.body)}(state, next);",
+        f"    copy(state, next, {len(loop.body.outputs)});",
+        "}",
+    ]
 
 
 def _comment(name: str) -> str:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 OPSET = 17
 IR_VERSION = 8
-_BINARY = {Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.DIV: "Div", Op.FMIN: "Min", Op.FMAX: "Max"}
+_BINARY = {Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.DIV: "Div", Op.FMIN: "Min", Op.FMAX: "Max", Op.POW: "Pow"}
 _UNARY = {
     Op.FABS: "Abs",
     Op.SQRT: "Sqrt",
@@ -32,7 +32,17 @@ _UNARY = {
     Op.TANH: "Tanh",
     Op.EXP: "Exp",
     Op.FLOOR: "Floor",
+    Op.CEIL: "Ceil",
+    Op.LOG: "Log",
+    Op.SIN: "Sin",
 }
+_THROUGH_SINGLE = {
+    Op.COS: "Cos",
+    Op.TAN: "Tan",
+    Op.ASIN: "Asin",
+    Op.ACOS: "Acos",
+    Op.ATAN: "Atan",
+}  # runtimes lack float64
 _TESTS = {Op.LT: "Less", Op.LE: "LessOrEqual", Op.EQ: "Equal"}
 
 
@@ -136,6 +146,8 @@ class _Graph:
         Returns:
             A column for each of its outputs.
         """
+        if tape.loops:
+            raise InputError("the controller runs a solver's loop, which the ONNX export lacks. Export it to C.")
         registers = dict(enumerate(inputs))
         for (op, result, a, b), c in zip(tape.code.tolist(), tape.constants.tolist(), strict=True):
             registers[result] = (
@@ -170,6 +182,11 @@ class _Graph:
             return self.node("Mul", self.node("Sign", a), size)
         if op == Op.FMOD:
             return self.node("Mod", a, b, fmod=1)
+        if op in _THROUGH_SINGLE:
+            single = self.node("Cast", a, to=self.onnx.TensorProto.FLOAT)
+            return self.node("Cast", self.node(_THROUGH_SINGLE[op], single), to=self.kind)
+        if op == Op.NE:
+            return self.number(self.node("Not", self.node("Equal", a, b)))
         raise InputError(f"the controller uses {op.name.lower()}, which the ONNX export lacks. Export it to C.")
 
     def layer(self, layer: Layer, values: str) -> str:
@@ -234,7 +251,8 @@ class _Graph:
 def to_onnx(controller: Controller, path: PathLike, single: bool = False, task: Task | None = None) -> list[Path]:
     """Write a controller as an ONNX model, which maps a float32 batch of measurements, `state`, to `input`.
 
-    A controller with set-points has the optional input `target`. One with memory, levels or the set-point of an angle
+    A controller with set-points has the optional input `target`, and one that follows paths `rate` and `acceleration`.
+    One with memory, levels or the set-point of an angle
     also maps `memory` to `next_memory`, and has the optional input `take_over` for a bumpless transfer. On a row that
     is not finite, an input gets its safe value or else its last, which a controller without memory takes from the
     optional input `last_input`.
@@ -309,6 +327,9 @@ def _reading(graph: _Graph, controller: Controller) -> tuple[str, list[str], str
     zero = graph.node("Mul", graph.number(graph.all_finite(raw)), 0.0)
     if controller.targets:
         raw = graph.joined([raw, graph.optional("target", list(controller.nominal_targets.values()), zero)])
+    if controller.follows_paths:
+        still = [0.0] * len(controller.targets)
+        raw = graph.joined([raw, graph.optional("rate", still, zero), graph.optional("acceleration", still, zero)])
     usable = graph.all_finite(raw)
     return usable, graph.columns(graph.node("Where", usable, raw, 0.0), len(controller.rest_reading)), zero
 
@@ -357,13 +378,14 @@ def _with_memory(
     outer = given[n_own + 2 * n_inputs :]
     given = given[: n_own + 2 * n_inputs]
     y = reading[: len(controller.measured)]
-    targets = reading[len(y) :]
+    targets = reading[len(y) : len(y) + len(controller.targets)]
+    path = reading[len(y) + len(targets) :]
     if n_previous:
         nominal = [graph.node("Add", zero, value) for value in controller.nominal_targets.values()]
         previous = graph.chosen(graph.flag(started), outer[n_carried:], nominal)
         continued = trace(controller.continued_targets, n_previous, n_previous)
         targets = graph.program(continued.tape, targets + previous, zero)
-    reading = _unwrapped(graph, controller, y + targets, zero)
+    reading = _unwrapped(graph, controller, y + targets + path, zero)
     last = graph.joined(given[-n_inputs:])
     given = given[:-n_inputs]
     wanted = graph.optional("take_over", [np.nan] * n_inputs, zero)

@@ -38,6 +38,8 @@ class RoundedLaw:
         self.n_memory = law.initial.n_out
         self.measured = controller.measured
         self.nominal_targets = controller.nominal_targets
+        self.follows_paths = controller.follows_paths
+        self._controller = controller
         n = len(controller.rest_reading)
         self._n_inputs = len(controller.inputs)
         functions = law.initial, law.take_over, law.act
@@ -45,6 +47,10 @@ class RoundedLaw:
         self._initial, self._take_over, self._law = rounded
         reading = ca.SX.sym("reading", n)
         self._read = Traced.of(reading, ca.vertcat(*map(to_single, ca.vertsplit(reading))))
+
+    def gain_memory(self, memory: np.ndarray) -> np.ndarray:
+        """That of the controller's own memory, without what rounding has lost."""
+        return self._controller.gain_memory(memory[: self._controller.n_memory])
 
     def initial(self, reading: np.ndarray) -> np.ndarray:
         """The memory after a reset, from the rounded reading."""

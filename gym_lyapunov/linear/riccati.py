@@ -52,7 +52,7 @@ def riccati_gains(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) ->
     Returns:
         The gains, of shape (batch, m, n), for `u = -K x`. They are zero where weights are too extreme to solve for.
     """
-    return _finite(_gain(a, b, r, _costs(a, b, q, r)))
+    return _finite(_gain(a, b, r, riccati_costs(a, b, q, r)))
 
 
 @np.errstate(all="ignore")
@@ -69,12 +69,23 @@ def kalman_gains(a: np.ndarray, c: np.ndarray, process: np.ndarray, sensors: np.
         The gains from the present innovation to the present estimate, of shape (batch, n, p). They are zero where
         covariances are too extreme to solve for.
     """
-    covariance = _costs(a.T, c.T, process, sensors)
+    covariance = riccati_costs(a.T, c.T, process, sensors)
     return _finite(_solved(sensors + c @ covariance @ c.T, c @ covariance).mT)
 
 
-def _costs(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> np.ndarray:
-    """Solve a batch of Riccati equations by structure-preserving doubling: each pass doubles the horizon."""
+@np.errstate(all="ignore")
+def riccati_costs(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """Solve a batch of Riccati equations by structure-preserving doubling: each pass doubles the horizon.
+
+    Args:
+        a: The state matrix, of shape (n, n).
+        b: The input matrix, of shape (n, m).
+        q: The weights on the state, of shape (batch, n, n).
+        r: The weights on the input, of shape (batch, m, m).
+
+    Returns:
+        The cost matrices, of shape (batch, n, n). They are not finite where weights are too extreme to solve for.
+    """
     eye = np.eye(len(a))
     transition = np.tile(a, (len(q), 1, 1))
     gramian = b @ np.linalg.solve(r, b.T[None])

@@ -83,8 +83,13 @@ class ClosedLoop:
 
     @property
     def dynamic(self) -> np.ndarray:
-        """The indices in the state of what feedback acts on, without the case's constants and the noise."""
-        return np.concatenate([self.process.dynamic, self.layout.places("memory")])
+        """The indices in the state of what feedback acts on: no constant of the case, no noise and no `gain_memory`."""
+        return np.concatenate([self.process.dynamic, np.setdiff1d(self.layout.places("memory"), self.gain_memory)])
+
+    @property
+    def gain_memory(self) -> np.ndarray:
+        """The indices in the state of the controller's memory that drops out of the linearisation."""
+        return self.controller.gain_memory(self.layout.places("memory")).astype(int)
 
     def initial(self, case: Vector) -> Vector:
         """Compute the state at time 0 for a case.

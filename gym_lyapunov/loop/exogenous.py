@@ -214,6 +214,25 @@ class ExogenousSignals:
         """
         return self.named(self._moved(self.layout.split(state)))
 
+    def paths(self, state: Vector) -> dict[str, Vector]:
+        """Compute how the set-points move now.
+
+        Args:
+            state: The flat state.
+
+        Returns:
+            The rate and the acceleration, with time in seconds, of each that follows a signal in any scenario.
+        """
+        now = self.layout.split(state)
+        levels = dict(zip(self._case_layout.moved, now.targets, strict=True))
+        paths: dict[str, Vector] = {}
+        for source in self._sources:
+            if (name := source.tap.name) in levels:
+                own = source.waveform.derivatives(now.clock[0], levels[name], now.draws[source.draws])
+                applies = (now.scenario[0] == source.scenario) & (now.clock[0] >= 0)
+                paths[name] = np.where(applies, own, paths.get(name, np.zeros(2)))
+        return paths
+
     def named(self, moved: Vector) -> dict[str, Value]:
         """Complete the moved set-points with those that stay nominal.
 

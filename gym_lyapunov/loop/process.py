@@ -374,9 +374,11 @@ class Process:
             reader: The controller.
 
         Returns:
-            Its measurements, and then its set-points.
+            Its measurements, then its set-points, and then their rates and accelerations if it follows paths.
         """
-        return self._routed(self.measure(state), self.exogenous.targets(self.layout.split(state).exogenous), reader)
+        exogenous = self.layout.split(state).exogenous
+        paths = self.exogenous.paths(exogenous) if reader.follows_paths else {}
+        return self._routed(self.measure(state), self.exogenous.targets(exogenous), paths, reader)
 
     def earlier_reading(self, beginning: InitialCondition, reader: Reader) -> Vector:
         """Compute what a controller read before time 0, without the sensors' errors.
@@ -388,7 +390,7 @@ class Process:
         Returns:
             Its measurements, and then its set-points.
         """
-        return self._routed(beginning.y, self.exogenous.named(beginning.targets), reader)
+        return self._routed(beginning.y, self.exogenous.named(beginning.targets), {}, reader)
 
     def advance(self, state: Vector, u: Vector) -> tuple[Vector, Sample]:
         """Advance the process by one sample.
@@ -532,8 +534,11 @@ class Process:
         values.update(zip(self._signals, self._states_and_outputs(x, parameters), strict=False))
         return array(list(self._unwrapped({name: values[name] for name in self.loop_setup.sensors}, targets).values()))
 
-    def _routed(self, y: Vector, targets: Mapping[str, Value], reader: Reader) -> Vector:
+    def _routed(self, y: Vector, targets: Mapping[str, Value], paths: Mapping[str, Vector], reader: Reader) -> Vector:
         """The reading in the controller's order. A set-point that the process lacks keeps the controller's value."""
         own_targets = {name: targets.get(name, nominal) for name, nominal in reader.nominal_targets.items()}
         measured = self._unwrapped(dict(zip(self.loop_setup.sensors, y, strict=True)), own_targets)
-        return array([*(measured[name] for name in self.plant.signals_for(reader.measured)), *own_targets.values()])
+        reading = [*(measured[name] for name in self.plant.signals_for(reader.measured)), *own_targets.values()]
+        if reader.follows_paths:
+            reading += [paths[name][order] if name in paths else 0.0 for order in range(2) for name in own_targets]
+        return array(reading)

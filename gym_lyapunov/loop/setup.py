@@ -78,3 +78,7 @@ class Reader(Protocol):
     @property
     def nominal_targets(self) -> Mapping[str, float]:
         """The set-points after a reset, by name and in their order in a reading."""
+
+    @property
+    def follows_paths(self) -> bool:
+        """Whether a reading ends with the set-points' rates, and then their accelerations."""

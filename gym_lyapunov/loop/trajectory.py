@@ -31,7 +31,7 @@ class Trajectory:
         inside: Whether the limits held at each sample and on the way to it, of shape (steps + 1,).
         u: The inputs as commanded and rounded to their levels, of shape (steps, n_inputs).
         applied: The inputs that reached the plant, of shape (steps, n_inputs).
-        reading: What the controller read in each step: its measurements, and then its set-points.
+        reading: What the controller read in each step: its measurements, its set-points, and any of their derivatives.
         extremes: The lowest and then the highest values of the plant's `limited_signals` within each step.
         varied: The names of the parameters that differ between runs.
         parameters: Their values from the event on. For one that goes on changing, that is its last value or its mean.

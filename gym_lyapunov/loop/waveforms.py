@@ -5,6 +5,7 @@ stands for all of it: a table's mean, so that no short pulse is lost, and a sine
 """
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
@@ -43,6 +44,19 @@ class Waveform(ABC):
             The value.
         """
 
+    def derivatives(self, sample: Value, level: Value, draws: Vector) -> Vector:
+        """Compute its rate and its acceleration at the start of a sample. Jumps and random changes have none.
+
+        Args:
+            sample: The number of the sample, counted from the event.
+            level: The case's value for the signal's `level`.
+            draws: The case's values for the signal's `ranges`.
+
+        Returns:
+            Both, with time in seconds.
+        """
+        return np.zeros(2)
+
     def initial(self, seed: Vector) -> Vector:
         """Compute the memory at the event.
 
@@ -71,27 +85,42 @@ class _TableWaveform(Waveform):
     """A table is linear in its values. So it is one lookup for those that are fixed, and one for each that is drawn."""
 
     def __init__(self, table: Table, dt: float, held: bool, wraps: bool) -> None:
-        times = (table.times / dt).round(FRACTION_DIGITS)
-        shape = _MINIMUM_JERK if table.smooth else _STRAIGHT
-        sampled = _means if held else _values_at_samples
+        self._dt = dt
+        self._times = (table.times / dt).round(FRACTION_DIGITS)
+        self._shape = _MINIMUM_JERK if table.smooth else _STRAIGHT
         self._level_is_drawn = table.level[0] < table.level[1]
-        drawn = [*table.drawn_points, *[len(times) - 1] * self._level_is_drawn]
-        weights = [sampled(times, 1.0 * (np.arange(len(times)) == point), shape) for point in drawn]
+        points = np.arange(len(self._times))
+        drawn = [*table.drawn_points, *[points[-1]] * self._level_is_drawn]
         middles = table.values.mean(axis=1)
-        fixed = sampled(times, np.where(np.isin(np.arange(len(times)), drawn), 0.0, middles), shape)
+        self._terms = [np.where(np.isin(points, drawn), 0.0, middles), *(1.0 * (points == point) for point in drawn)]
+        sampled = _means if held else _values_at_samples
+        fixed, *weights = (sampled(self._times, term, self._shape) for term in self._terms)
         if wraps:  # a jump goes the short way round, as it does in a controller
-            typical = sampled(times, middles, shape)
+            typical = sampled(self._times, middles, self._shape)
             fixed += TURN * np.round((np.unwrap(typical) - typical) / TURN)
-        self._fixed = LookupTable(fixed)
-        self._weights = list(map(LookupTable, weights))
+        self._values = list(map(LookupTable, [fixed, *weights]))
 
     def value(self, sample: Value, level: Value, draws: Vector, memory: Vector) -> Value:
+        return self._looked_up(self._values, sample, level, draws)
+
+    def derivatives(self, sample: Value, level: Value, draws: Vector) -> Vector:
+        rate, acceleration = (self._looked_up(tables, sample, level, draws) for tables in self._derivatives)
+        samples_per_second = draws[-1] / self._dt
+        return array([rate * samples_per_second, acceleration * samples_per_second**2])
+
+    @cached_property
+    def _derivatives(self) -> list[list[LookupTable]]:
+        return [
+            [LookupTable(_derivatives_at_samples(self._times, term, self._shape, order)) for term in self._terms]
+            for order in (1, 2)
+        ]
+
+    def _looked_up(self, tables: list[LookupTable], sample: Value, level: Value, draws: Vector) -> Value:
         *values, speed = draws
         drawn = [*values, level] if self._level_is_drawn else values
+        fixed, *weights = tables
         sample = speed * sample
-        return sum(
-            (own * weight(sample) for own, weight in zip(drawn, self._weights, strict=True)), self._fixed(sample)
-        )
+        return sum((own * weight(sample) for own, weight in zip(drawn, weights, strict=True)), fixed(sample))
 
 
 class _SineWaveform(Waveform):
@@ -102,6 +131,12 @@ class _SineWaveform(Waveform):
     def value(self, sample: Value, level: Value, draws: Vector, memory: Vector) -> Value:
         amplitude, frequency = draws
         return level + amplitude * np.sin(TURN * self._dt * frequency * (sample + self._lead))
+
+    def derivatives(self, sample: Value, level: Value, draws: Vector) -> Vector:
+        amplitude, frequency = draws
+        omega = TURN * frequency
+        phase = omega * self._dt * sample
+        return array([amplitude * omega * np.cos(phase), -amplitude * omega**2 * np.sin(phase)])
 
 
 class _RandomWaveform(Waveform):
@@ -162,6 +197,17 @@ def _values_at_samples(times: np.ndarray, values: np.ndarray, shape: np.polynomi
     _, points, fractions = _located(times)
     changes = np.append(np.diff(values), 0.0)
     return np.asarray(values[points] + changes[points] * shape(fractions))
+
+
+def _derivatives_at_samples(
+    times: np.ndarray, values: np.ndarray, shape: np.polynomial.Polynomial, order: int
+) -> np.ndarray:
+    """With time in samples. A move that is over within one sample is a jump to a controller, and has none."""
+    samples, points, fractions = _located(times)
+    changes = np.append(np.diff(values), 0.0)[points]
+    lengths = np.append(np.diff(times), 0.0)[points]
+    is_moving = (lengths >= 1) & (samples >= times[0])
+    return np.where(is_moving, changes * shape.deriv(order)(fractions) / np.maximum(lengths, 1.0) ** order, 0.0)
 
 
 def _means(times: np.ndarray, values: np.ndarray, shape: np.polynomial.Polynomial) -> np.ndarray:

@@ -41,27 +41,11 @@ class LookupTable:
         return self._entries[int(within)]
 
 
-def called_tables(function: ca.Function) -> dict[int, ca.Function]:
-    """Find the lookups in a traced function.
-
-    Args:
-        function: An `SX` function.
-
-    Returns:
-        The interpolant that each lookup calls, by the number of its instruction.
-    """
-    if not function.find_functions():
-        return {}
-    expressions = function.instructions_sx()
-    calls = [k for k in range(function.n_instructions()) if function.instruction_id(k) == ca.OP_CALL]
-    return {k: expressions[k].which_function() for k in calls}
-
-
 def entries_of(interpolant: ca.Function) -> np.ndarray:
     """Read a table back from its interpolant, which is all that a pickled function keeps of it.
 
     Args:
-        interpolant: One of the `called_tables`.
+        interpolant: The function that a lookup calls.
 
     Returns:
         Its entries.

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 import casadi as ca
 
-from gym_lyapunov.symbolic.lookup import called_tables
+from gym_lyapunov.symbolic.loops import WhileLoop, called_functions
 
 Rule = Callable[[int, Sequence[ca.SX]], ca.SX]
 """Gives the value of an operation, from its CasADi code and its operands."""
+Call = Callable[[ca.SX], ca.SX]
 
 _ROOTS = (ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW)
 _NO_FRACTION = 2.0**120  # multiplied by this, any number that matters is an integer
@@ -16,10 +17,11 @@ _SPLITTER = 2.0**29 + 1  # Veltkamp's factor, which splits off the leading 24 of
 
 
 def with_flat_roots(function: ca.Function) -> ca.Function:
-    """Give each root of zero a derivative of zero.
+    """Give each root of zero, and each result of a loop, a derivative of zero.
 
     In `sqrt(max(h - 2, 0))` below h = 2, the chain rule multiplies the root's infinite derivative by zero, which gives
-    NaN. A switch on both sides of the root keeps that out of forward and reverse derivatives alike.
+    NaN. A switch on both sides of the root keeps that out of forward and reverse derivatives alike. A loop declares
+    that it has no derivative, but CasADi's forward mode then takes whatever its working space held before.
 
     Args:
         function: A CasADi function with one input and one output.
@@ -36,8 +38,12 @@ def with_flat_roots(function: ca.Function) -> ca.Function:
         switched_base = ca.if_else(base != 0, base, 0)
         return ca.if_else(base != 0, _operation(code, [switched_base, *exponent]), 0)
 
+    def flat(called: ca.Function) -> Call:
+        return called if WhileLoop.behind(called) is None else lambda values: _without_derivative(called(values))
+
     has_roots = any(function.instruction_id(k) in _ROOTS for k in range(function.n_instructions()))
-    return _rewritten(function, guarded) if has_roots else function
+    has_loops = any(map(WhileLoop.behind, called_functions(function).values()))
+    return _rewritten(function, guarded, call=flat) if has_roots or has_loops else function
 
 
 def with_switched_kinks(function: ca.Function) -> ca.Function:
@@ -77,8 +83,7 @@ def through_rounding(function: ca.Function) -> ca.Function:
         if code != ca.OP_FLOOR:
             return _operation(code, operands)
         (value,) = operands
-        without_derivative = ca.floor(value * _NO_FRACTION) / _NO_FRACTION
-        return ca.floor(value) + (value - without_derivative)
+        return ca.floor(value) + (value - _without_derivative(value))
 
     return _rewritten(function, straight_through)
 
@@ -92,7 +97,12 @@ def in_single_precision(function: ca.Function) -> ca.Function:
     Returns:
         A float64 function with the rounding errors of float32.
     """
-    return _rewritten(function, lambda code, operands: to_single(_operation(code, operands)), to_single)
+
+    def rounded(called: ca.Function) -> ca.Function:
+        loop = WhileLoop.behind(called)
+        return called if loop is None else loop._replace(body=in_single_precision(loop.body)).function()
+
+    return _rewritten(function, lambda code, operands: to_single(_operation(code, operands)), to_single, rounded)
 
 
 def to_single(value: ca.SX) -> ca.SX:
@@ -111,17 +121,29 @@ def to_single(value: ca.SX) -> ca.SX:
     return large + ca.fmax(value - large, -sys.float_info.max)
 
 
+def _without_derivative(values: ca.SX) -> ca.SX:
+    return ca.floor(values * _NO_FRACTION) / _NO_FRACTION
+
+
 def _operation(code: int, operands: Sequence[ca.SX]) -> ca.SX:
     return ca.SX.unary(code, *operands) if len(operands) == 1 else ca.SX.binary(code, *operands)
 
 
-def _rewritten(function: ca.Function, rule: Rule, read: Callable[[ca.SX], ca.SX] = lambda value: value) -> ca.Function:
-    """Rebuild a function, with `read` applied to its arguments and constants, and `rule` in place of each operation."""
+def _rewritten(
+    function: ca.Function,
+    rule: Rule,
+    read: Callable[[ca.SX], ca.SX] = lambda value: value,
+    call: Callable[[ca.Function], Call] = lambda called: called,
+) -> ca.Function:
+    """Rebuild a function, with `rule` in place of each operation.
+
+    `read` is applied to its arguments and constants, and `call` to its loops and lookup tables.
+    """
     point = ca.SX.sym("point", function.nnz_in(0))
     arguments = ca.vertsplit(point)
     results = [ca.SX(0)] * function.nnz_out(0)
     registers: dict[int, ca.SX] = {}
-    tables = called_tables(function)
+    called = called_functions(function)
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
         sources = function.instruction_input(k)
@@ -133,7 +155,8 @@ def _rewritten(function: ca.Function, rule: Rule, read: Callable[[ca.SX], ca.SX]
         elif code == ca.OP_CONST:
             registers[targets[0]] = read(ca.SX(function.instruction_constant(k)))
         elif code == ca.OP_CALL:
-            registers[targets[0]] = tables[k](registers[sources[0]])
+            values = call(called[k])(ca.vertcat(*(registers[source] for source in sources)))
+            registers.update(zip(targets, ca.vertsplit(values), strict=True))
         else:
             registers[targets[0]] = rule(code, [registers[source] for source in sources])
     return ca.Function("rewritten", [point], [ca.vertcat(ca.SX(0, 1), *results)])

@@ -10,7 +10,8 @@ import casadi as ca
 import numpy as np
 
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.symbolic.lookup import called_tables, entries_of
+from gym_lyapunov.symbolic.lookup import entries_of
+from gym_lyapunov.symbolic.loops import WhileLoop, called_functions
 
 
 class Op(IntEnum):
@@ -66,6 +67,13 @@ class Op(IntEnum):
     HYPOT = 44
     COPYSIGN = 45
     LOOKUP = 46  # tables[c + a]
+    # A loop is all its arguments, the loop itself, and then its results, with no other instruction between them.
+    ARGUMENT = 47  # passes a as the argument number c; b is the argument before
+    LOOP = 48  # runs loops[c]; a is its last argument
+    RESULT = 49  # the entry c of the last state of the loop a
+
+
+LOOP_OPS = (Op.ARGUMENT, Op.LOOP, Op.RESULT)
 
 
 _FROM_CASADI = {getattr(ca, f"OP_{op.name}"): op for op in Op if hasattr(ca, f"OP_{op.name}")}
@@ -85,8 +93,20 @@ class _Node(NamedTuple):
     constant: float
 
 
+class TapeLoop(NamedTuple):
+    """A `WhileLoop` in a tape.
+
+    Attributes:
+        body: From the state, followed by any fixed values, to the next state.
+        most: The largest number of iterations.
+    """
+
+    body: "Tape"
+    most: int
+
+
 class Tape(NamedTuple):
-    """A straight-line program. The inputs fill the first registers, which no instruction overwrites.
+    """A program without branches. The inputs fill the first registers, which no instruction overwrites.
 
     Attributes:
         code: Of shape (instructions, 4), uint32: the `Op`, and the registers of the result, a and b. The result's
@@ -96,6 +116,7 @@ class Tape(NamedTuple):
         n_in: The number of inputs.
         n_registers: The number of registers, including those of the inputs.
         tables: The entries of all its lookup tables in turn, float64.
+        loops: Its loops. The verifier and ONNX take only a tape that has none.
     """
 
     code: np.ndarray
@@ -104,6 +125,7 @@ class Tape(NamedTuple):
     n_in: int
     n_registers: int
     tables: np.ndarray
+    loops: tuple[TapeLoop, ...] = ()
 
     @classmethod
     def of(cls, function: ca.Function) -> "Tape":
@@ -118,16 +140,33 @@ class Tape(NamedTuple):
         Raises:
             InputError: If the function has an operation that is not among `Op`.
         """
-        offsets, tables = _joined_tables(function)
-        nodes, outputs = _single_assignment(function, offsets)
-        return _allocate(nodes, outputs, function.nnz_in(0), tables)
+        called = called_functions(function)
+        loops = {k: loop for k, each in called.items() if (loop := WhileLoop.behind(each)) is not None}
+        offsets, tables = _joined_tables({k: each for k, each in called.items() if k not in loops})
+        nodes, outputs = _single_assignment(function, offsets, list(loops))
+        tape = _allocate(nodes, outputs, function.nnz_in(0), tables)
+        return tape._replace(loops=tuple(TapeLoop(cls.of(loop.body), loop.most) for loop in loops.values()))
+
+    @property
+    def usual_length(self) -> int:
+        """About how many instructions it runs in most samples, with one iteration of each loop."""
+        return len(self.code) + sum(loop.body.usual_length for loop in self.loops)
+
+    @property
+    def longest_length(self) -> int:
+        """How many instructions it runs if every loop takes all its iterations."""
+        return len(self.code) + sum(loop.most * loop.body.longest_length for loop in self.loops)
 
     def digest(self) -> str:
         """A SHA-256 hash of the expressions, which does not depend on their order on the tape or on their registers."""
         hashes = [f"input {i}" for i in range(self.n_registers)]
         for (op, result, a, b), constant in zip(self.code.tolist(), self.constants.tolist(), strict=True):
             operands = "" if op == Op.CONST else f"{hashes[a]} {hashes[b]}"
-            hashes[result] = sha256(f"{Op(op).name} {constant.hex()} {operands}".encode()).hexdigest()
+            detail = constant.hex()
+            if op == Op.LOOP:
+                body, most = self.loops[int(constant)]
+                detail = f"{body.digest()} {most}"
+            hashes[result] = sha256(f"{Op(op).name} {detail} {operands}".encode()).hexdigest()
         expressions = " ".join(hashes[register] for register in self.outputs)
         return sha256(expressions.encode() + self.tables.tobytes()).hexdigest()
 
@@ -188,17 +227,21 @@ def _dependence(op: int, a: _Dependence, b: _Dependence) -> _Dependence:
     return _Dependence.NONLINEAR
 
 
-def _joined_tables(function: ca.Function) -> tuple[dict[int, int], np.ndarray]:
+def _joined_tables(called: Mapping[int, ca.Function]) -> tuple[dict[int, int], np.ndarray]:
     """Where the table of each lookup begins, by the number of its instruction; and the entries of all tables."""
-    called = called_tables(function)
     by_name = {table.name(): table for table in called.values()}
     entries = {name: entries_of(by_name[name]) for name in sorted(by_name)}
     starts = dict(zip(entries, itertools.accumulate(map(len, entries.values()), initial=0), strict=False))
     return {k: starts[table.name()] for k, table in called.items()}, np.concatenate([np.zeros(0), *entries.values()])
 
 
-def _single_assignment(function: ca.Function, table_offsets: Mapping[int, int]) -> tuple[list[_Node], list[int]]:
-    """One node for each value, the inputs first; and the nodes of the outputs. Constant operands are folded in."""
+def _single_assignment(
+    function: ca.Function, table_offsets: Mapping[int, int], loops: list[int]
+) -> tuple[list[_Node], list[int]]:
+    """One node for each value, the inputs first; and the nodes of the outputs. Constant operands are folded in.
+
+    `loops` holds the numbers of the instructions that call one.
+    """
     nodes = [_Node(Op.SCALE, i, i, 1.0) for i in range(function.nnz_in(0))]
     outputs = [0] * function.nnz_out(0)
     node_in = {}
@@ -211,6 +254,16 @@ def _single_assignment(function: ca.Function, table_offsets: Mapping[int, int]) 
             continue
         if code == ca.OP_OUTPUT:
             outputs[targets[1]] = node_in[sources[0]]
+            continue
+        if code == ca.OP_CALL and k in loops:
+            for place, source in enumerate(sources):
+                before = len(nodes) - 1 if place else node_in[source]
+                nodes.append(_Node(Op.ARGUMENT, node_in[source], before, float(place)))
+            loop = len(nodes)
+            nodes.append(_Node(Op.LOOP, loop - 1, loop - 1, float(loops.index(k))))
+            for place, target in enumerate(targets):
+                node_in[target] = len(nodes)
+                nodes.append(_Node(Op.RESULT, loop, loop, float(place)))
             continue
         if code == ca.OP_CONST:
             nodes.append(_Node(Op.CONST, _NO_OPERAND, _NO_OPERAND, function.instruction_constant(k)))

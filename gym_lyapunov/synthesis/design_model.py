@@ -5,6 +5,7 @@ import numpy as np
 from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.plants.actuators import in_samples
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.trim import OperatingPoints
 
 _MOST_SECTIONS = 4  # first-order lags in the chain that stands for a sensor's delay
 _ROUNDING = 1e-9  # samples: a whole delay must not be rounded down to one sample fewer
@@ -33,8 +34,20 @@ def design_models(task: Task) -> list[LinearModel]:
     Returns:
         A model in scaled units for each point, with the schedule's last axis changing fastest.
     """
-    points = task.trim.on_grid({axis.parameter: axis.points for axis in task.schedule_axes})
-    models = task.scaling.scaled(linearize(task.plant, points, task.outputs, extra_delay=_shared_delay(task)))
+    return models_at(task, task.trim.on_grid({axis.parameter: axis.points for axis in task.schedule_axes}))
+
+
+def models_at(task: Task, points: OperatingPoints) -> list[LinearModel]:
+    """Linearise a task's plant as `design_models` does, but at any equilibria.
+
+    Args:
+        task: The task.
+        points: The equilibria.
+
+    Returns:
+        A model in scaled units for each.
+    """
+    models = task.scaling.scaled(linearize(task.plant, points, task.outputs, extra_delay=shared_delay(task)))
     return [models[point] for point in range(len(points))]
 
 
@@ -52,7 +65,7 @@ def sensor_lags(task: Task) -> dict[str, tuple[int, float]]:
     """
     lags = {}
     for name in sensed_signals(task):
-        excess = in_samples(task.sensed[name].delay, task.plant.dt) - _shared_delay(task)
+        excess = in_samples(task.sensed[name].delay, task.plant.dt) - shared_delay(task)
         if sections := min(int(excess + _ROUNDING), _MOST_SECTIONS):
             lags[name] = sections, sections / excess
     return lags
@@ -80,6 +93,13 @@ def step_response(model: LinearModel, signal: str, input_name: str, steps: int) 
     return np.array(response)
 
 
-def _shared_delay(task: Task) -> float:
-    """The delay of the quickest sensor, in samples."""
+def shared_delay(task: Task) -> float:
+    """Find the delay that all sensors have.
+
+    Args:
+        task: The task.
+
+    Returns:
+        That of the quickest sensor, in samples.
+    """
     return min(in_samples(task.sensed[name].delay, task.plant.dt) for name in sensed_signals(task))

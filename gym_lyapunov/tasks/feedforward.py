@@ -38,8 +38,7 @@ def design_feedforward(spec: Spec, trim: Trim, held: Sequence[str]) -> Feedforwa
     points = trim.on_grid({axis.parameter: axis.points for axis in schedule})
     nominal = spec.plant.parameter_values(parameters)
     scheduled = np.array([name in [axis.parameter for axis in schedule] for name in parameters], dtype=bool)
-    names = [*spec.signals, *parameters]
-    stored = [names.index(name) for name in (*spec.plant.states, *spec.sensed, *spec.plant.inputs)]
+    stored = _stored_places(spec)
     jacobians = []
     for signals, params in zip(points.signals, points.params, strict=True):
         by_signal, by_parameter = trim.jacobians(signals, params, parameters)
@@ -54,7 +53,8 @@ def design_feedforward(spec: Spec, trim: Trim, held: Sequence[str]) -> Feedforwa
         slopes=np.array(jacobians),
     )
     unmeasured = [name for name in targets if name in trim.moved and name not in spec.sensed]
-    tables = (_table(spec, trim, name, linear, stored) for name in unmeasured)
+    # Without a sensor, no integrator can remove the error of a linear feedforward.
+    tables = (set_point_table(spec, trim, name, linear) for name in unmeasured)
     return linear.model_copy(update={"bends": tuple(filter(None, tables))})
 
 
@@ -100,12 +100,25 @@ def _schedule(spec: Spec, trim: Trim) -> tuple[ScheduleAxis, ...]:
     )
 
 
-def _table(spec: Spec, trim: Trim, target: str, linear: Feedforward, stored: list[int]) -> FeedforwardTable | None:
-    """The table of the nonlinear remainder for a set-point that has no sensor, or None if `linear` is right.
+def _stored_places(spec: Spec) -> list[int]:
+    """The indices of (x, y, u) among the signals and the measured parameters."""
+    names = [*spec.signals, *spec.measured_parameters]
+    return [names.index(name) for name in (*spec.plant.states, *spec.sensed, *spec.plant.inputs)]
 
-    Without a sensor, no integrator can remove the error of a linear feedforward. `stored` gives the indices of (x, y,
-    u) among the signals and the measured parameters.
+
+def set_point_table(spec: Spec, trim: Trim, target: str, linear: Feedforward) -> FeedforwardTable | None:
+    """Tabulate how far the true equilibria along one set-point lie from a linear feedforward.
+
+    Args:
+        spec: The spec.
+        trim: Its trim problem.
+        target: The name of a set-point that a scenario moves.
+        linear: The feedforward.
+
+    Returns:
+        The table, or None if the feedforward is right as it is.
     """
+    stored = _stored_places(spec)
     levels = [end for scenario in spec.scenarios.values() for end in scenario.target_levels.get(target, ())]
     asked = np.array([trim.set_points[target], *levels, *spec.values_in_scenarios(target)])
     values = np.union1d(asked, np.linspace(asked.min(), asked.max(), _TABLE_POINTS))

@@ -33,7 +33,7 @@ from gym_lyapunov.tasks.units import with_typed_degrees
 from gym_lyapunov.trim import OperatingPoint, OperatingPoints, Trim, find_operating_points
 from gym_lyapunov.trim.equilibrium_map import equilibrium_map
 
-RESERVED_NAMES = ("pid", "lqr", "learned")
+RESERVED_NAMES = ("pid", "lqr", "mpc", "learned")
 """The names of the built-in methods, which no baseline may have."""
 _NEARBY = (0.9, 1.1)  # factors on a further parameter, with which to see whether it moves the equilibrium
 _ROUNDING = 1e-9  # relative: horizon / dt may fall just short of a whole number of samples
@@ -63,7 +63,8 @@ class Task(Spec):
             origin.
         guess: Rough values of some states or inputs, for an equilibrium that the search misses.
         wrap: The names of the states and outputs that are angles, whose errors are taken the short way round.
-        schedule: A set-point or a measured state on which gains could be scheduled. No tuner uses it yet.
+        schedule: A set-point or a measured state on which PID and LQR schedule their gains. By default, one is tried
+            where the gain of the plant changes threefold.
         scenarios: Up to 12 events in service, by name. Each may give signals to set-points under `target` and to
             `params`, a time `at` which they begin, and a `start`. Without a start, it begins in steady operation, at
             the set-points under `from` if it has that. A signal is a step, a table, a sine or a random process.
@@ -225,6 +226,19 @@ class Task(Spec):
             The copy.
         """
         return self._copy(margins=margins)
+
+    def with_feedforward(self, feedforward: Feedforward) -> "Task":
+        """Copy the task with another feedforward in its `frame`, such as one with a further axis of a gain schedule.
+
+        Args:
+            feedforward: It must have the same set-points.
+
+        Returns:
+            The copy.
+        """
+        copy = self._copy()
+        object.__setattr__(copy, "feedforward", feedforward)
+        return copy
 
     def without_units(self) -> "Task":
         """Copy the task without its `units`, so that figures are shown as the plant's own numbers."""
@@ -455,7 +469,7 @@ class Task(Spec):
 
     @property
     def schedule_axes(self) -> Sequence[ScheduleAxis]:
-        """The measured parameters on which gains are scheduled."""
+        """The axes of the gain schedule in its `frame`."""
         return () if self.feedforward is None else self.feedforward.schedule
 
     def read_controller(self, path: PathLike) -> Controller:

@@ -19,6 +19,7 @@ from gym_lyapunov.symbolic.native.plan import Roles, plan
 from gym_lyapunov.symbolic.native.source import module_texts
 from gym_lyapunov.symbolic.repetition import record, repeat
 from gym_lyapunov.symbolic.scalars import Scalar
+from gym_lyapunov.symbolic.tape import LOOP_OPS
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, 2, np.inf, -np.inf, np.nan, 1e308, -1e308, 5e-324, 1e-310, 709.7, -745, 1e22, np.pi]
 SERIES = ["sin", "cos", "tanh", "exp", "log"]
@@ -61,7 +62,7 @@ def plainest_processor():
 def test_every_operation_on_every_pair_of_special_values(bits, tolerance, processor, optimise):
     function = every_operation()
     kind = f"float{bits}"
-    assert set(function.tape.code[:, 0]) == set(Op)
+    assert set(function.tape.code[:, 0]) == set(Op) - set(LOOP_OPS)
     with np.errstate(over="ignore"):
         pairs = np.reshape(np.meshgrid(SPECIAL, SPECIAL), (2, -1)).T.astype(kind).astype(float)
         expected = function(pairs).astype(kind)

@@ -8,6 +8,7 @@ import pytest
 from gym_lyapunov.symbolic import Layout, Op, trace
 from gym_lyapunov.symbolic.lookup import LookupTable
 from gym_lyapunov.symbolic.repetition import record
+from gym_lyapunov.symbolic.tape import LOOP_OPS
 
 
 @pytest.mark.parametrize("lanes", [1, 5, 300])
@@ -34,7 +35,7 @@ def test_compiled_interpreter_agrees_with_casadi_on_every_operation(lanes):
 
     traced = trace(everything, 2)
     points = np.random.default_rng(0).uniform(0.05, 0.95, (lanes, 2))
-    assert set(traced.tape.code[:, 0]) == set(Op)
+    assert set(traced.tape.code[:, 0]) == set(Op) - set(LOOP_OPS)
     np.testing.assert_allclose(record(traced, points, 1, traced.n_out)[:, 0], traced(points), rtol=1e-13)
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from gym_lyapunov.symbolic import Op, trace
+from gym_lyapunov.symbolic.tape import LOOP_OPS
 from gym_lyapunov.verify import derivatives, forms, intervals
 from gym_lyapunov.verify.flow import GOING
 from gym_lyapunov.verify.flowpipe import Flowpipe, Metric
@@ -78,7 +79,7 @@ def bounds(op, a, b):
 @given(spans, spans, st.floats(0, 1))
 @pytest.mark.slow
 def test_every_interval_operation_and_derivative_encloses_mpmath(a, b, share):
-    assert set(EXACT) == set(Op) - {Op.LOOKUP}  # it needs a table, and has a test of its own
+    assert set(EXACT) == set(Op) - {Op.LOOKUP, *LOOP_OPS}  # a lookup has its own test, and loops are not proved
     with mp.workprec(2500):
         xs, ys = ([mp.mpf(low), low + (mp.mpf(high) - low) * share, mp.mpf(high)] for low, high in (a, b))
         for op, exact in EXACT.items():

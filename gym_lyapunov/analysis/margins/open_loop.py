@@ -12,6 +12,7 @@ from gym_lyapunov.linear.systems import JacobianStructure, Systems
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.plants.mismatch import Mismatch
 from gym_lyapunov.symbolic import Value, Vector, trace
+from gym_lyapunov.symbolic.repetition import repeat
 from gym_lyapunov.symbolic.scalars import symbols
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.trim import OperatingPoints
@@ -92,6 +93,7 @@ class OpenLoop:
     Attributes:
         process: The plant with its actuators and sensors.
         measured: The names of the plant's signals that the controllers read.
+        has_fixed_gains: Whether their linearisation depends on no operating condition but the measured parameters.
     """
 
     def __init__(self, task: Task, family: Family, n_parameters: int, mismatch: Mismatch | None = None) -> None:
@@ -102,16 +104,25 @@ class OpenLoop:
         places = process.dynamic
         prototype = family(symbols(n_parameters))
         self.measured = task.plant.signals_for(prototype.measured)
-        n_memory = prototype.n_memory
+        self.has_fixed_gains = prototype.has_fixed_gains
+        self._gain_memory = prototype.gain_memory(np.arange(prototype.n_memory)).astype(int)
+        self._dynamic = np.setdiff1d(np.arange(prototype.n_memory), self._gain_memory)
         n_measured = len(self.measured)
 
         def plant(dynamic: Vector, u: Vector, state: Vector) -> tuple[Vector, Vector]:
             state[places] = dynamic
             return process.advance(state, u)[0][places], process.reading(state, prototype)[:n_measured]
 
-        def controller(memory: Vector, reading: Vector, parameters: Vector) -> tuple[Vector, Vector]:
-            u, following = family(parameters).widened(_LIMIT_WIDENING).law(reading, memory)
-            return following, u
+        def law(dynamic: Vector, reading: Vector, parameters: Vector, gain_memory: Vector) -> tuple[Vector, Vector]:
+            memory = np.concatenate([dynamic, gain_memory])[np.argsort(np.r_[self._dynamic, self._gain_memory])]
+            return family(parameters).widened(_LIMIT_WIDENING).law(reading, memory)
+
+        def controller(*arguments: Vector) -> tuple[Vector, Vector]:
+            u, following = law(*arguments)
+            return following[self._dynamic], u
+
+        def next_gain_memory(gain_memory: Vector, dynamic: Vector, reading: Vector, parameters: Vector) -> Vector:
+            return law(dynamic, reading, parameters, gain_memory)[1][self._gain_memory]
 
         def at_equilibrium(x: Vector, u: Vector, params: Vector, targets: Vector, parameters: Vector) -> Vector:
             return ClosedLoop(process, family(parameters)).at_equilibrium(x, u, params, targets)
@@ -120,24 +131,34 @@ class OpenLoop:
         m = task.plant.n_inputs
         self._reading = trace(lambda state: process.reading(state, prototype), process.layout.size)
         self._plant = JacobianStructure(trace(plant, len(places), m, process.layout.size), len(places), m)
-        self._controller = JacobianStructure(
-            trace(controller, n_memory, self._reading.n_out, n_parameters), n_memory, n_measured
-        )
+        sizes = len(self._dynamic), self._reading.n_out, n_parameters
+        n_gain_memory = len(self._gain_memory)
+        self._controller = JacobianStructure(trace(controller, *sizes, n_gain_memory), len(self._dynamic), n_measured)
+        self._next_gain_memory = trace(next_gain_memory, n_gain_memory, *sizes) if n_gain_memory else None
         self._equilibrium_state = trace(
             at_equilibrium, n, m, len(task.varied), len(task.case_layout.moved), n_parameters
         )
 
-    def at_equilibrium(self, points: OperatingPoints, parameters: np.ndarray) -> np.ndarray:
+    def at_equilibrium(self, points: OperatingPoints, parameters: np.ndarray, converged: bool = True) -> np.ndarray:
         """Put the closed loop at each operating point.
 
         Args:
             points: The operating points.
             parameters: The controller's parameters, of shape (n_points, n_parameters).
+            converged: Whether the controller's `gain_memory` gets the length of a run to converge there.
 
         Returns:
             The closed loop's state, with a row for each point.
         """
-        return self._equilibrium_state(points.x, points.u, points.params, points.targets, parameters)
+        states = self._equilibrium_state(points.x, points.u, points.params, points.targets, parameters)
+        if converged and self._next_gain_memory is not None:
+            process, memory = np.split(states, [self.process.layout.size], axis=1)
+            first = np.hstack(
+                [memory[:, self._gain_memory], memory[:, self._dynamic], self._reading(process), parameters]
+            )
+            last = repeat(self._next_gain_memory, first, self._task.scored_steps)
+            memory[:, self._gain_memory] = last[:, : len(self._gain_memory)]
+        return states
 
     def plants(self, states: np.ndarray, u: np.ndarray, side: Side, errors: np.ndarray | None = None) -> Systems:
         """Linearise the process, from the commanded inputs to the measurements.
@@ -176,7 +197,7 @@ class OpenLoop:
         """
         memory = states[:, self.process.layout.size :]
         reading = self._reading(self._offset_process(states, distance))
-        return self._controller.at(memory, reading, parameters)
+        return self._controller.at(memory[:, self._dynamic], reading, parameters, memory[:, self._gain_memory])
 
     def _offset_process(self, states: np.ndarray, distance: Value) -> np.ndarray:
         """The process's part of each row of `states`, with the plant's states moved by `distance` scales."""

@@ -105,7 +105,7 @@ class RunProgram:
     @property
     def instructions(self) -> int:
         """The number of instructions in one step of one run."""
-        return len(self._step.tape.code)
+        return self._step.tape.usual_length
 
     @property
     def dynamic(self) -> np.ndarray:

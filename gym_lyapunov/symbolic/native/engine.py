@@ -109,9 +109,9 @@ class Kernel:
     def __init__(
         self, tape: Tape, roles: Roles, lanes: VectorType, optimise: bool, processor: Processor | None = None
     ) -> None:
-        self._n_inputs = tape.n_in - roles.fed
+        self._n_inputs: int = tape.n_in - roles.fed
         self._n_fed = roles.fed
-        self._n_recorded = len(tape.outputs) - roles.carried
+        self._n_recorded: int = len(tape.outputs) - roles.carried
         if not 0 <= roles.carried <= min(self._n_inputs, len(tape.outputs)) or lanes.bits not in (32, 64):
             raise ValueError(
                 f"{roles} in {lanes.bits} bits does not fit {tape.n_in} inputs and {len(tape.outputs)} outputs"
@@ -121,13 +121,15 @@ class Kernel:
         self._tables = tape.tables  # the machine code reads them
         self.lanes = lanes
         self.optimised = optimise
-        self.space = len(planned.slots)
+        self._bodies = [Kernel(loop.body, Roles(carried=0), lanes, optimise, processor) for loop in tape.loops]
+        loop_space = max((body._n_inputs + body._n_recorded + body.space for body in self._bodies), default=0)
+        self.space: int = len(planned.slots) + loop_space
         library_calls = int(np.isin(tape.code[:, 0], _MAY_CALL_THE_LIBRARY).sum())
-        self.work = len(tape.code) + _LIBRARY_CALL * library_calls + 1  # never zero, since callers divide by it
+        self.work = tape.usual_length + _LIBRARY_CALL * library_calls + 1  # never zero, since callers divide by it
         with _compiling:
             blank = llvm.parse_assembly(f'target triple = "{processor.triple}"')
             self._engine = llvm.create_mcjit_compiler(blank, processor.target_machine(optimise))
-            for text in module_texts(tape, roles, planned, lanes):
+            for text in module_texts(tape, roles, planned, lanes, [body.once for body in self._bodies]):
                 self._compile(text, processor)
             self._run = _RUN(self._engine.get_function_address("run"))
             self.once: int = self._engine.get_function_address("once")

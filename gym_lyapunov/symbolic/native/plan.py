@@ -5,7 +5,7 @@ LLVM's time grows faster than the size of a function, so a long tape becomes man
 
 from typing import NamedTuple
 
-from gym_lyapunov.symbolic.tape import Op, Tape
+from gym_lyapunov.symbolic.tape import LOOP_OPS, Op, Tape
 
 _PART = 600  # the most instructions in one part
 
@@ -75,7 +75,8 @@ def plan(tape: Tape, roles: Roles) -> Schedule:
     rows = zip(tape.code.tolist(), tape.constants.tolist(), strict=True)
     for number, ((op, result, a, b), constant) in enumerate(rows, tape.n_in):
         nodes[number] = Node(op, node_in[a], node_in[b], constant)
-        if op != Op.CONST and (node_in[a] in varying or node_in[b] in varying):
+        # A loop overwrites its arguments, so they are passed anew in each step.
+        if op in LOOP_OPS or (op != Op.CONST and (node_in[a] in varying or node_in[b] in varying)):
             varying.add(number)
         node_in[result] = number
     outputs = [node_in[register] for register in tape.outputs.tolist()]
@@ -87,11 +88,18 @@ def plan(tape: Tape, roles: Roles) -> Schedule:
     parts = [*before, *each_step]
     slots = dict[int, int]()
     part_of = {number: index for index, part in enumerate(parts) for number in part}
-    uses = [(operand, part_of[number]) for number in order for operand in (nodes[number].a, nodes[number].b)]
+    uses = [(operand, part_of[number]) for number in order for operand in _values_read(nodes[number])]
     for operand, part in [*uses, *((output, len(parts) - 1) for output in outputs)]:
         if part_of.get(operand, part) != part:
             slots.setdefault(operand, len(slots))
     return Schedule(nodes, outputs, before, each_step, slots)
+
+
+def _values_read(node: Node) -> tuple[int, ...]:
+    """The other operands of a loop's instructions only keep them in order."""
+    if node.op in LOOP_OPS:
+        return (node.a,) if node.op == Op.ARGUMENT else ()
+    return node.a, node.b
 
 
 def _parts(order: list[int]) -> list[list[int]]:

@@ -3,7 +3,8 @@
 Arithmetic is rounded just as the tape states it, so it agrees bit for bit with CasADi on every processor.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from string import Template
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from gym_lyapunov.symbolic.native.elementary import Elementary
 from gym_lyapunov.symbolic.native.plan import Roles, Schedule
 from gym_lyapunov.symbolic.native.writer import Operand, VectorType, Writer
-from gym_lyapunov.symbolic.tape import Op, Tape
+from gym_lyapunov.symbolic.tape import LOOP_OPS, Op, Tape
 
 _ARITHMETIC = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
 _COMPARISONS = {Op.LT: "olt", Op.LE: "ole", Op.EQ: "oeq", Op.NE: "une"}
@@ -61,8 +62,46 @@ define void @once(ptr %inputs) nounwind {
 }
 """)
 
+# A loop works on an array that its body's `once` takes. It goes on while any lane does. A lane that has finished keeps
+# its state, so no result depends on the other lanes.
+_LOOP = Template("""
+define void @loop$number(ptr %state) nounwind {
+entry:
+  br label %check
+check:
+  %count = phi i64 [0, %entry], [%next.count, %keep]
+  %flag = load $real, ptr %state, align $align
+  %going = fcmp ogt $real %flag, zeroinitializer
+  %going.bits = bitcast $mask %going to i$width
+  %any = icmp ne i$width %going.bits, 0
+  %allowed = icmp slt i64 %count, $most
+  %again = and i1 %any, %allowed
+  br i1 %again, label %iterate, label %done
+iterate:
+  %body = inttoptr i64 $body to ptr
+  call void %body(ptr %state)
+  %next.count = add i64 %count, 1
+  br label %keep
+keep:
+  %place = phi i64 [0, %iterate], [%next.place, %keep]
+  %old.at = getelementptr $real, ptr %state, i64 %place
+  %new.at = getelementptr $real, ptr %old.at, i64 $n_inputs
+  %old = load $real, ptr %old.at, align $align
+  %new = load $real, ptr %new.at, align $align
+  %kept = select $mask %going, $real %new, $real %old
+  store $real %kept, ptr %old.at, align $align
+  %next.place = add i64 %place, 1
+  %more = icmp slt i64 %next.place, $n_carried
+  br i1 %more, label %keep, label %check
+done:
+  ret void
+}
+""")
 
-def module_texts(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType) -> Iterator[str]:
+
+def module_texts(
+    tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType, bodies: Sequence[int] = ()
+) -> Iterator[str]:
     """Write a tape as LLVM modules. Each compiles in a fraction of a second, which is how long Ctrl-C must wait.
 
     Args:
@@ -70,10 +109,13 @@ def module_texts(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType)
         roles: Which of its inputs are carried from step to step, and which are fed anew.
         planned: The result of `plan` for that tape and those roles.
         lanes: The vector type to compute in.
+        bodies: For each of the tape's loops, the address of its body's `once`.
 
     Yields:
         The assembly of each module, to compile in turn. The last defines the entry points `run` and `once`.
     """
+    if bodies:
+        yield "".join(_loop(number, tape, body, lanes) for number, body in enumerate(bodies))
     parts = [*planned.before, *planned.each_step]
     for first in range(0, len(parts), _PARTS_PER_MODULE):
         declarations: set[str] = set()
@@ -90,6 +132,21 @@ def module_texts(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType)
             declarations |= {f"declare void @part{earlier}({_ARRAYS})" for earlier in range(first)}
             functions.append(_entries(tape, roles, planned, lanes))
         yield "\n".join([*sorted(declarations), *functions])
+
+
+def _loop(number: int, tape: Tape, body: int, lanes: VectorType) -> str:
+    loop = tape.loops[number]
+    return _LOOP.substitute(
+        number=number,
+        real=lanes.real,
+        mask=lanes.mask,
+        width=lanes.width,
+        align=lanes.bits // 8,
+        most=loop.most,
+        body=body,
+        n_inputs=loop.body.n_in,
+        n_carried=len(loop.body.outputs),
+    )
 
 
 def _entries(tape: Tape, roles: Roles, planned: Schedule, lanes: VectorType) -> str:
@@ -134,8 +191,9 @@ class _Part:
     def compute(self, numbers: list[int]) -> None:
         """Write the instructions of the nodes with these numbers, and store the values that later parts need."""
         for number in numbers:
-            mask = self._test(number)
-            if mask is None:
+            if self._plan.nodes[number].op in LOOP_OPS:
+                self._loop_instruction(number)
+            elif (mask := self._test(number)) is None:
                 self._values[number] = self._calculate(number)
             else:
                 self._masks[number] = mask
@@ -150,6 +208,20 @@ class _Part:
             self.out.store(value, "%inputs", index)
         for index, value in enumerate(values[carried:]):
             self.out.store(value, "%recorded", index)
+
+    def _loop_instruction(self, number: int) -> None:
+        """Loops work in the space behind the slots."""
+        out = self.out
+        node = self._plan.nodes[number]
+        first = len(self._plan.slots)
+        index = int(node.constant)
+        if node.op == Op.ARGUMENT:
+            out.store(self._value(node.a), "%space", first + index)
+        elif node.op == Op.LOOP:
+            out.declarations.add(f"declare void @loop{index}(ptr)")
+            out.lines.append(f"call void @loop{index}(ptr {out.address('%space', first)})")
+        else:
+            self._values[number] = out.load("%space", first + index)
 
     def _value(self, number: int) -> Operand:
         if number not in self._values:
@@ -207,6 +279,8 @@ class _Part:
             return out.select(out.compare("one", a, 0.0), out.intrinsic("copysign", 1.0, a), a)
         if op == Op.LOOKUP:
             return out.gather(self._tables[int(node.constant) :].ctypes.data, a)
+        if op == Op.POW and isinstance(a, float) and 0 < a < math.inf and a != 1 and out.lanes.width > 1:
+            return self._elementary("exp", (out.multiply(b, math.log(a)),))  # the C library takes a lane at a time
         if op in _INTRINSICS:
             return out.intrinsic(_INTRINSICS[op], a)
         if op in _INTRINSICS_OF_TWO:

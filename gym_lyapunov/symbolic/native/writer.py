@@ -271,7 +271,7 @@ class Writer:
         Returns:
             The name of the value.
         """
-        return self.emit(f"load {self.lanes.real}, ptr {self._address(array, index)}, align {self.lanes.bits // 8}")
+        return self.emit(f"load {self.lanes.real}, ptr {self.address(array, index)}, align {self.lanes.bits // 8}")
 
     def gather(self, address: int, index: Operand) -> str:
         """Read one entry of a table for each lane.
@@ -303,8 +303,17 @@ class Writer:
             array: The name of a pointer.
             index: The offset from it, in vectors.
         """
-        address = self._address(array, index)
+        address = self.address(array, index)
         self.lines.append(f"store {self.lanes.real} {self.text(value)}, ptr {address}, align {self.lanes.bits // 8}")
 
-    def _address(self, array: str, index: int) -> str:
+    def address(self, array: str, index: int) -> str:
+        """Locate one vector in memory.
+
+        Args:
+            array: The name of a pointer.
+            index: The offset from it, in vectors.
+
+        Returns:
+            The name of the pointer to that vector.
+        """
         return self.emit(f"getelementptr {self.lanes.real}, ptr {array}, i64 {index}")

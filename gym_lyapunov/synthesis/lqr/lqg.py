@@ -14,6 +14,7 @@ from gym_lyapunov.linear.riccati import kalman_gains, riccati_gains
 from gym_lyapunov.symbolic import Layout, Vector
 from gym_lyapunov.synthesis.lqr.kalman_model import KalmanMatrices, KalmanModel
 from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, between, weights_at
+from gym_lyapunov.synthesis.schedule import GainSchedule
 from gym_lyapunov.tasks import Task
 
 # The searched ranges.
@@ -97,14 +98,16 @@ class LQGWeights(Parametrization):
     If scenarios move set-points, a reference filter is searched too.
 
     Args:
-        task: The task.
-        models: The plant with its dead time at each point of the schedule, in scaled units, from `design_models`.
+        schedule: The task and its local models.
         disturbances: The directions in which constant disturbances act on the scaled state, of shape
             (n_states, n_disturbances). With no columns, the controller has no integral action.
         held: The names of the signals that are to return to their targets under those disturbances.
     """
 
-    def __init__(self, task: Task, models: list[LinearModel], disturbances: np.ndarray, held: Sequence[str]) -> None:
+    def __init__(self, schedule: GainSchedule, disturbances: np.ndarray, held: Sequence[str]) -> None:
+        task = schedule.task
+        models = schedule.models
+        self._variable = schedule.variable
         n, m = task.scaling.model.B.shape
         self._task = task
         self._models = models
@@ -137,7 +140,7 @@ class LQGWeights(Parametrization):
             filter_rate=len(targets),
         )
         self.n_parameters = self._gain_layout.size
-        self.complexity = self._n_disturbances
+        self.complexity = self._n_disturbances + bool(schedule.variable)
 
     def guesses(self) -> np.ndarray:
         """Equal weights and a fast reference filter, at several speeds of the regulator and of the estimator."""
@@ -196,8 +199,8 @@ class LQGWeights(Parametrization):
         return template.model_copy(update={"gain": gain, "estimator": estimator, "shaping": reference_filter})
 
     def details(self, point: np.ndarray) -> JsonObject:
-        """The number of integrators, which is that of the estimated disturbances."""
-        return {"integrators": self._n_disturbances}
+        """The number of integrators, which is that of the estimated disturbances, and any scheduling signal."""
+        return {"integrators": self._n_disturbances} | ({"schedule": self._variable} if self._variable else {})
 
     def _regulator_gains(self, model: LinearModel, matrices: KalmanMatrices, point: _Point) -> np.ndarray:
         """Each candidate's feedback of the predicted state, at one point of the schedule and in scaled units."""

@@ -1,12 +1,16 @@
 """LQR, tuned to the same score, limits, starts and margins as every other controller."""
 
+from collections.abc import Sequence
+
 from gym_lyapunov.progress import StageProgress, unwatched
-from gym_lyapunov.synthesis.design_model import design_models
+from gym_lyapunov.synthesis.design_model import shared_delay
 from gym_lyapunov.synthesis.disturbance_model import disturbance_directions, needs_an_integrator
 from gym_lyapunov.synthesis.lqr.lqg import LQGWeights
 from gym_lyapunov.synthesis.lqr.state_feedback import LQRWeights
 from gym_lyapunov.synthesis.optimizer.cost_function import Tier
-from gym_lyapunov.synthesis.optimizer.tuning import Tuned, UnsuitedError, tune
+from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, Tuned, UnsuitedError, tune
+from gym_lyapunov.synthesis.paths import FollowingPaths, has_paths
+from gym_lyapunov.synthesis.schedule import GainSchedule, gain_schedules
 from gym_lyapunov.tasks import Task
 
 
@@ -43,17 +47,25 @@ def _lqr_parametrizations(task: Task) -> list[LQRWeights]:
     return parametrizations
 
 
-def _lqg_parametrizations(task: Task) -> list[LQGWeights]:
+def _lqg_parametrizations(task: Task) -> Sequence[Parametrization]:
+    schedules = gain_schedules(task)
+    parametrizations = [each for schedule in schedules for each in _with_and_without_disturbances(schedule)]
+    if not has_paths(task):
+        return parametrizations
+    lead = len(schedules[0].middle_model.B_delayed) - 1 - shared_delay(task)  # the predictor's reach beyond the present
+    return [FollowingPaths(task, each, lead) for each in parametrizations]
+
+
+def _with_and_without_disturbances(schedule: GainSchedule) -> list[LQGWeights]:
     """A filter without disturbance states where that can work, and then those with them where there are any."""
-    models = design_models(task)
-    middle_model = models[len(models) // 2]  # of the gain schedule
-    disturbances = disturbance_directions(task, middle_model)
+    task = schedule.task
+    disturbances = disturbance_directions(task, schedule.middle_model)
     if not disturbances.size:
-        return [LQGWeights(task, models, disturbances, task.held)]
-    estimating = [LQGWeights(task, models, disturbances, held) for held in _held_signal_choices(task)]
+        return [LQGWeights(schedule, disturbances, task.held)]
+    estimating = [LQGWeights(schedule, disturbances, held) for held in _held_signal_choices(task)]
     if needs_an_integrator(task):
         return estimating
-    return [LQGWeights(task, models, disturbances[:, :0], task.held), *estimating]
+    return [LQGWeights(schedule, disturbances[:, :0], task.held), *estimating]
 
 
 def _held_signal_choices(task: Task) -> list[list[str]]:

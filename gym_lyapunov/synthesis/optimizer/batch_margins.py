@@ -69,8 +69,9 @@ class _Plants(NamedTuple):
 class BatchMargins:
     """Computes the stability and margins of many candidates at a few operating points.
 
-    The plant is linearised at the equilibrium of each point. A controller is linearised at the nominal equilibrium
-    for that point's scheduled parameters. The points, and the frequencies, grow by those at which a candidate turns
+    The plant is linearised at the equilibrium of each point. So is a controller, unless it has fixed gains: the
+    nominal equilibrium for that point's scheduled parameters then serves.
+    The points, and the frequencies, grow by those at which a candidate turns
     out to be worst.
 
     Args:
@@ -162,8 +163,10 @@ class BatchMargins:
     def _plants_at(self, positions: np.ndarray) -> _Plants:
         task = self._task
         points = self._range.points(positions)
-        states = self._open_loop.at_equilibrium(points, np.zeros((len(positions), self._n_parameters)))
+        states = self._open_loop.at_equilibrium(points, np.zeros((len(positions), self._n_parameters)), converged=False)
         systems = Systems.stacked([self._open_loop.plants(states, points.u, side) for side in self._sides])
+        if not self._open_loop.has_fixed_gains:
+            return _Plants(positions, systems, points, np.tile(np.arange(len(positions)), len(self._sides)))
         scheduled = [axis.parameter for axis in task.schedule_axes]
         values = points.params[:, [task.varied.index(name) for name in scheduled]]
         distinct, places = np.unique(values, axis=0, return_inverse=True)

@@ -47,6 +47,7 @@ class Evolution:
         parameters_of: From rows of points in the unit cube to rows of parameters.
         guesses: Rows of points to start from.
         seed: For the population.
+        starts_near: Whether to leave out the half that starts everywhere, and take twice the generations instead.
 
     Attributes:
         problem: The one that was given.
@@ -54,12 +55,19 @@ class Evolution:
     """
 
     def __init__(
-        self, problem: TuningProblem, parameters_of: Callable[[np.ndarray], np.ndarray], guesses: np.ndarray, seed: int
+        self,
+        problem: TuningProblem,
+        parameters_of: Callable[[np.ndarray], np.ndarray],
+        guesses: np.ndarray,
+        seed: int,
+        starts_near: bool = False,
     ) -> None:
         self.problem = problem
         self._parameters_of = parameters_of
         self._rng = np.random.default_rng([seed, 2])
         n_unknowns = guesses.shape[1]
+        if starts_near:  # so that the guesses are ranked on what will count
+            problem.add_counterexamples(parameters_of(guesses)[problem.merits(parameters_of(guesses)).argmax()])
         best_first = np.argsort(-problem.merits(parameters_of(guesses)), kind="stable")
         guesses = guesses[best_first[:_MOST_GUESSES]]
         half = _POPULATION // 2
@@ -67,13 +75,13 @@ class Evolution:
         near = guesses[0] + self._rng.normal(size=(half, n_unknowns)) * scatter
         near[: len(guesses)] = guesses
         everywhere = scipy.stats.qmc.LatinHypercube(n_unknowns, rng=self._rng).random(half)
-        self._population = np.vstack([near.clip(0, 1), everywhere])
+        self._population = near.clip(0, 1) if starts_near else np.vstack([near.clip(0, 1), everywhere])
         self._champions = [guesses[0]]
         self._merits = [problem.merit(self._parameters(guesses[0]))]
         self.searched_merit = self.merit
         most = min(_GENERATIONS_PER_UNKNOWN * n_unknowns, _MOST_GENERATIONS)
         generations = np.clip(problem.affordable(_BUDGET) / _POPULATION, _FEWEST_GENERATIONS, most)
-        self._generations = int(generations) // USUAL_ROUNDS
+        self._generations = int(generations) // USUAL_ROUNDS * (_POPULATION // len(self._population))
         self._gathered = False
         self._stalled = False
         self._best: Evolved | None = None

@@ -53,10 +53,12 @@ class Parametrization(ABC):
     Attributes:
         n_parameters: The length of a vector of parameters. It need not be that of a point.
         complexity: How many more parts it has than the plainest of its kind. Each must gain a little to be chosen.
+        starts_near: Whether its guesses are near the best. The search then stays about them, with half the population.
     """
 
     n_parameters: int
     complexity: int = 0
+    starts_near: bool = False
 
     @abstractmethod
     def guesses(self) -> np.ndarray:
@@ -121,7 +123,11 @@ def tune(
             _require_sound(each, task)
     forms = {
         Evolution(
-            TuningProblem(task, seed, each.controller, each.n_parameters), each.parameters, each.guesses(), seed
+            TuningProblem(task, seed, each.controller, each.n_parameters),
+            each.parameters,
+            each.guesses(),
+            seed,
+            each.starts_near,
         ): each
         for each in parametrizations
     }
@@ -196,7 +202,7 @@ def _cost_of_the_margins(
     if problem.margins is None or found.merit.score >= _LITTLE_LEFT or found.merit.tier == Tier.UNSTABLE:
         return 0.0
     problem.margins = None
-    free = Evolution(problem, parametrization.parameters, found.point[None], seed)
+    free = Evolution(problem, parametrization.parameters, found.point[None], seed, parametrization.starts_near)
     free.advance(progress)
     return max(free.best().merit.score - found.merit.score, 0.0)
 

@@ -7,13 +7,12 @@ import numpy as np
 
 from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.files import JsonObject
-from gym_lyapunov.linear import LinearModel
 from gym_lyapunov.symbolic import TINY, Layout, Vector
 from gym_lyapunov.synthesis.design_model import step_response
 from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, between
 from gym_lyapunov.synthesis.pid.pairing import Pair, measured_rates
 from gym_lyapunov.synthesis.pid.rules import PIDSettings, fit_lag, rule_tunings
-from gym_lyapunov.tasks import Task
+from gym_lyapunov.synthesis.schedule import GainSchedule
 
 # The searched ranges. A gain is a sinh, which is linear through zero and spans decades of either sign.
 _GAIN_UNIT = 0.02  # in scaled units
@@ -25,6 +24,8 @@ _TRACKING_RATIOS = (0.1, 10)  # the time constant of the anti-windup over the in
 _LARGEST_SET_POINT_WEIGHT = 1.25
 _CLAMP_FRACTIONS = (0.4, 1.2)  # of the way from the equilibrium to the inner state's limits
 _STEEPEST_SCHEDULE = 4.0  # the factor on a gain at either end of a parameter's range
+_LARGEST_COMPENSATION = 1.5
+_LEAST_GAIN = 0.01  # of its highest: a loop's gain counts as no less, so that no factor is vast
 
 # The first guesses.
 _GUESSED_DERIVATIVE_DIVISOR = 100  # the derivative time is a hundredth of a run, where no state gives the rate
@@ -50,6 +51,8 @@ class _Settings(NamedTuple):
         tracking: The time constant of the anti-windup, in seconds.
         clamp: The fraction of the way to its limits that an inner set-point may go.
         schedule: Two values for each axis: the logarithm of the factor at its upper end on kp and ki, and that on kd.
+        compensation: With a schedule on a signal, the powers of the plant's local gain by which kp and ki, and then kd,
+            are divided. With 1, the loop's gain is the same at every point.
     """
 
     kp: Vector
@@ -61,21 +64,23 @@ class _Settings(NamedTuple):
     tracking: Vector
     clamp: Vector
     schedule: Vector
+    compensation: Vector
 
 
 class PIDGains(Parametrization):
     """The PID controllers with given loops. The inner loop of a cascade is proportional only.
 
     Args:
-        task: The task.
-        model: The plant with its dead time, in scaled units. The tuning rules are applied to its step responses.
+        schedule: The task and its local models. The tuning rules are applied to the middle one's step responses.
         pairs: The loops, from `pid_pairs` or `cascaded`.
         integrators: How many of the first loops have integral action.
     """
 
-    def __init__(self, task: Task, model: LinearModel, pairs: list[Pair], integrators: int) -> None:
+    def __init__(self, schedule: GainSchedule, pairs: list[Pair], integrators: int) -> None:
+        task = schedule.task
         self._task = task
-        self._model = model
+        self._model = schedule.middle_model
+        self._variable = schedule.variable
         self._pairs = pairs
         self._rates = measured_rates(task)
         self._axes = task.schedule_axes
@@ -105,10 +110,12 @@ class PIDGains(Parametrization):
             "tracking": integrating,
             "clamp": inner,
             "schedule": np.repeat(np.arange(len(pairs)), 2 * len(self._axes)).tolist(),
+            "compensation": np.repeat(np.arange(len(pairs)), 2 * bool(schedule.variable)).tolist(),
         }
         self._layout = Layout(_Settings, **{name: len(numbers) for name, numbers in self._loops_of.items()})
         self.n_parameters = self._layout.size
-        self.complexity = integrators + len(inner)
+        self.complexity = integrators + len(inner) + bool(schedule.variable)
+        self._log_gains = _log_gains(schedule, pairs) if schedule.variable else None
 
         scales = task.scales
         dt = task.plant.dt
@@ -145,6 +152,7 @@ class PIDGains(Parametrization):
             tracking=integral_time * between(point.tracking, _TRACKING_RATIOS),
             clamp=between(point.clamp, _CLAMP_FRACTIONS),
             schedule=np.log(_STEEPEST_SCHEDULE) * (2 * point.schedule - 1),
+            compensation=_LARGEST_COMPENSATION * point.compensation,
         )
         return self._layout.join(settings)
 
@@ -166,20 +174,25 @@ class PIDGains(Parametrization):
                 fraction = own["clamp"][0]
                 fields["clamp"] = tuple(equilibrium + (limit - equilibrium) * fraction for limit in limits)
             if "schedule" in own:
-                fields["schedule"] = self._schedule_factors(own["schedule"].reshape(len(self._axes), 2))
+                tilts = own["schedule"].reshape(len(self._axes), 2)
+                fields["schedule"] = self._schedule_factors(number, tilts, own.get("compensation"))
+                fields.pop("compensation", None)
             rate = self._rates.get(pair.state) if "kd" in own else None
             loops.append(Loop.model_construct(state=pair.state, input=pair.input, rate=rate, **fields))
         return PID.model_construct(**self._interface, loops=tuple(loops))
 
     def details(self, point: np.ndarray) -> JsonObject:
-        """The number of integrators."""
-        return {"integrators": len(self._loops_of["ki"])}
+        """The number of integrators, and any signal on which the gains are scheduled."""
+        return {"integrators": len(self._loops_of["ki"])} | ({"schedule": self._variable} if self._variable else {})
 
-    def _schedule_factors(self, log_factors: Vector) -> tuple[tuple[Vector, ...], ...]:
+    def _schedule_factors(self, number: int, tilts: Vector, powers: Vector | None) -> tuple[tuple[Vector, ...], ...]:
         """The factors on (kp, ki, kd) at each point of the schedule, from the (axes, 2) logarithms of one loop."""
         places = itertools.product(*(np.linspace(-1, 1, len(axis.points)) for axis in self._axes))
+        logarithms = [np.array(place) @ tilts for place in places]
+        if self._log_gains is not None and powers is not None:
+            logarithms = [own - powers * gain for own, gain in zip(logarithms, self._log_gains[number], strict=True)]
         columns = [0, 0, 1]  # kp and ki share a factor, so that the integral time stays the same
-        return tuple(tuple(np.exp(np.array(place) @ log_factors)[columns]) for place in places)
+        return tuple(tuple(np.exp(own)[columns]) for own in logarithms)
 
     def _point_of(self, tunings: list[PIDSettings]) -> np.ndarray:
         """The point of the search that gives each loop its tuning.
@@ -195,6 +208,7 @@ class PIDGains(Parametrization):
             weight=np.full_like(middle.weight, 1 / _LARGEST_SET_POINT_WEIGHT),
             derivative_weight=np.zeros_like(middle.derivative_weight),
             clamp=np.full_like(middle.clamp, _GUESSED_CLAMP),
+            compensation=np.full_like(middle.compensation, 1 / _LARGEST_COMPENSATION),
         )
         return self._layout.join(point).clip(0, 1)
 
@@ -242,6 +256,21 @@ class PIDGains(Parametrization):
         response = step_response(self._model, pair.state, pair.input, steps) * scales[pair.state] / scales[pair.input]
         lag = fit_lag(response, task.plant.dt)
         return [] if lag is None else rule_tunings(lag, _SLOWEST_RULE * self._run_time)
+
+
+def _log_gains(schedule: GainSchedule, pairs: list[Pair]) -> np.ndarray:
+    """The logarithm of the gain that each loop meets at each point, relative to that in the middle of the schedule."""
+    input_of = {pair.state: pair.input for pair in pairs}
+    rows = []
+    for pair in pairs:
+        if pair.input in schedule.task.plant.inputs:
+            gains = schedule.gains(pair.state, pair.input)
+        else:  # an outer loop acts through the inner signal
+            driven = input_of[pair.input]
+            gains = schedule.gains(pair.state, driven) / (schedule.gains(pair.input, driven) + TINY)
+        gains = np.maximum(gains, _LEAST_GAIN * gains.max()) + TINY
+        rows.append(np.log(gains / gains[len(gains) // 2]))
+    return np.array(rows)
 
 
 def _fraction_of(values: Vector, ends: tuple[float, float]) -> Vector:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from gym_lyapunov.progress import StageProgress, unwatched
-from gym_lyapunov.synthesis.design_model import design_models
 from gym_lyapunov.synthesis.disturbance_model import needs_an_integrator
 from gym_lyapunov.synthesis.optimizer.cost_function import Tier
-from gym_lyapunov.synthesis.optimizer.tuning import Tuned, UnsuitedError, tune
+from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, Tuned, UnsuitedError, tune
+from gym_lyapunov.synthesis.paths import FollowingPaths, has_paths
 from gym_lyapunov.synthesis.pid.pairing import Pair, cascaded, pid_pairs
 from gym_lyapunov.synthesis.pid.parametrization import PIDGains
+from gym_lyapunov.synthesis.schedule import gain_schedules
 from gym_lyapunov.tasks import Task
 
 
@@ -27,13 +28,17 @@ def tune_pid(task: Task, seed: int = 0, progress: StageProgress = unwatched) -> 
         UnsuitedError: If no gains were found that make the loop stable.
     """
     pairs = pid_pairs(task)
-    models = design_models(task)
-    middle_model = models[len(models) // 2]  # of the gain schedule
     integrator_counts = _integrator_counts(task, pairs)
     cascade = cascaded(task, pairs) or cascaded(task, pairs, for_its_lag=True)
-    parametrizations = [
-        PIDGains(task, middle_model, loops, count) for loops in (pairs, cascade) if loops for count in integrator_counts
+    parametrizations: list[Parametrization] = [
+        PIDGains(schedule, loops, count)
+        for schedule in gain_schedules(task)
+        for loops in (pairs, cascade)
+        if loops
+        for count in integrator_counts
     ]
+    if has_paths(task):
+        parametrizations = [FollowingPaths(task, each) for each in parametrizations]
     best = tune(task, parametrizations, seed, progress)
     if best.merit.tier == Tier.UNSTABLE:
         loops = ", ".join(f"{pair.state} to {pair.input}" for pair in pairs)
