@@ -24,6 +24,7 @@ from gym_lyapunov.controllers import (
     Loop,
     Network,
     Supervisory,
+    UserLaw,
     frame,
     load_controller,
 )
@@ -87,6 +88,7 @@ __all__ = [
     "Trajectory",
     "Tuned",
     "UnsuitedError",
+    "UserLaw",
     "array",
     "certify",
     "check_margins",

@@ -41,3 +41,17 @@ def stretched(uniforms: np.ndarray, on_the_ends: float) -> np.ndarray:
         Values in [0, 1], of the same shape.
     """
     return np.clip((uniforms - on_the_ends / 2) / (1 - on_the_ends), 0.0, 1.0)
+
+
+def within(fractions: np.ndarray | float, ends: tuple[float, float]) -> np.ndarray:
+    """Map the unit interval onto a range: on a logarithmic scale if its ends have the same sign, and else evenly.
+
+    Args:
+        fractions: Each from 0 to 1.
+        ends: The values at 0 and at 1.
+
+    Returns:
+        The values, in the shape of `fractions`.
+    """
+    low, high = ends
+    return np.asarray(low * (high / low) ** fractions if low * high > 0 else low + (high - low) * fractions)

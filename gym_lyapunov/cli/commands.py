@@ -99,7 +99,7 @@ def design(
     spec: Spec,
     out: Annotated[Path | None, Option(help="A new folder for the results.", show_default="runs/NAME-N")] = None,
     seed: int = 0,
-    only: Annotated[str | None, Option(help="Some of pid, lqr, learned and the baselines, with commas.")] = None,
+    only: Annotated[str | None, Option(help="Some of pid, lqr, mpc, learned and baselines, with commas.")] = None,
     proof_budget: Annotated[
         float, Option(help="About the seconds for the recommended proof; 0 skips all.")
     ] = PROOF_BUDGET,
@@ -107,7 +107,7 @@ def design(
         bool, Option("--all-proofs", help="Give every controller that budget, and a region.")
     ] = False,
 ) -> None:
-    """Tune PID and LQR, train a controller, compare and prove them, and write a report."""
+    """Tune PID, LQR and MPC, train a controller, compare and prove them, and write a report."""
     task = load_task(spec)
     folder = RunFolder(out)
     try:

@@ -12,6 +12,7 @@ from gym_lyapunov.controllers.network import Layer, Network
 from gym_lyapunov.controllers.pid import PID, Loop
 from gym_lyapunov.controllers.state_feedback import LQR
 from gym_lyapunov.controllers.storage import load_controller
+from gym_lyapunov.controllers.user_law import UserLaw
 from gym_lyapunov.controllers.wiring import ActionMap, Features
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Loop",
     "Network",
     "Supervisory",
+    "UserLaw",
     "frame",
     "load_controller",
 ]

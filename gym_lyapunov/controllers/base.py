@@ -271,6 +271,11 @@ class Controller(ControllerInterface):
         """Whether its linearisation is the same at all operating points that have the same measured parameters."""
         return False
 
+    @property
+    def iterates(self) -> bool:
+        """Whether its law runs a solver, which neither a proof nor an ONNX file can hold."""
+        return any(part.iterates for part in self.parts)
+
     def widened(self, fraction: float) -> Self:
         """Copy the controller with wider input limits, in any controllers inside it too.
 

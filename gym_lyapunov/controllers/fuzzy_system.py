@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from gym_lyapunov.controllers.base import Controller
 from gym_lyapunov.controllers.interface import ControllerInterface
 from gym_lyapunov.errors import InputError, located, require_known
+from gym_lyapunov.fuzzy.control_system import control_system
 from gym_lyapunov.fuzzy.declared import Mamdani, output_labels
 from gym_lyapunov.fuzzy.inference import Inference
 from gym_lyapunov.schema import Strict
 from gym_lyapunov.symbolic import Traced, Value, Vector, array, trace
+
+if TYPE_CHECKING:
+    from skfuzzy.control import ControlSystem
 
 
 class Port(Strict):
@@ -130,18 +134,10 @@ class FuzzySystem(Controller):
         return array([last[name] for name in self._rates])
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
-        y = dict(zip(self.measured, reading, strict=False))
-        errors = self._errors(reading)
         last = dict(zip(self._rates, memory, strict=True))
         u = dict(zip(self.inputs, self.steady(reading).u, strict=True))
-
-        def read(port: Port) -> Value:
-            if port.rate is not None:
-                return (errors[port.rate] - last[port.rate]) / self.dt
-            return y[port.signal] if port.error is None else errors[port.error]
-
-        for inference, infer in zip(self.inferences, self._traced, strict=True):
-            (result,) = infer(array([read(self.ports[variable.label]) for variable in inference.inputs]))
+        for place, inference in enumerate(self.inferences):
+            result = self._infer(place, self.antecedents(inference, reading, memory))
             port = self.ports[inference.output.label]
             if port.rate is not None:
                 u[port.rate] = last[port.rate] + self.dt * result
@@ -149,6 +145,40 @@ class FuzzySystem(Controller):
                 u[port.signal] = result if port.error is None else u[port.error] + result
         limited = self.limit(array(list(u.values())))
         return limited, self._take_over(reading, limited)
+
+    def _infer(self, place: int, values: Vector) -> Value:
+        (result,) = self._traced[place](values)
+        return result
+
+    def antecedents(self, inference: Inference, reading: Vector, memory: Vector) -> Vector:
+        """Compute the values of the fuzzy inputs.
+
+        Args:
+            inference: One of the `inferences`.
+            reading: The measurements, and then the set-points.
+            memory: From the sample before.
+
+        Returns:
+            A value for each of its inputs.
+        """
+        y = dict(zip(self.measured, reading, strict=False))
+        errors = self._errors(reading)
+        last = dict(zip(self._rates, memory, strict=True))
+
+        def read(port: Port) -> Value:
+            if port.rate is not None:
+                return (errors[port.rate] - last[port.rate]) / self.dt
+            return y[port.signal] if port.error is None else errors[port.error]
+
+        return array([read(self.ports[variable.label]) for variable in inference.inputs])
+
+    def to_skfuzzy(self) -> "ControlSystem":
+        """Build the scikit-fuzzy system with the same variables, sets and rules, as tuning has left them.
+
+        Returns:
+            A `skfuzzy.control.ControlSystem`.
+        """
+        return control_system(self.inferences)
 
     def _errors(self, reading: Vector) -> dict[str, Value]:
         return dict(zip(self.measured, self.steady(reading).y - reading[: len(self.measured)], strict=True))

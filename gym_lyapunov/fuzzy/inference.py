@@ -74,6 +74,18 @@ class Variable(Strict):
         kept = np.r_[True, np.abs(np.diff(slopes)) * gaps[1:] > _STRAIGHT, True]
         return np.asanyarray(np.interp(value, self.universe[kept], curve[kept]))[()]
 
+    def peak(self, name: str) -> float:
+        """Find where a set is highest.
+
+        Args:
+            name: The name of the set.
+
+        Returns:
+            The middle of the points of the universe at which it is.
+        """
+        curve = self.sets[name]
+        return float(self.universe[curve == curve.max()].mean())
+
 
 class Condition(Strict):
     """A rule's antecedent, which either says that a variable is in a set or joins other conditions.
@@ -95,6 +107,12 @@ class Condition(Strict):
         if self.join is None or not self.of:
             return [(str(self.variable), str(self.set))]
         return [leaf for part in self.of for leaf in part.leaves()]
+
+    def __str__(self) -> str:
+        if self.join is None or not self.of:
+            return f"{self.variable} is {self.set}"
+        parts = [str(part) if part.join in (None, self.join) else f"({part})" for part in self.of]
+        return f"not {parts[0]}" if self.join == "not" else f" {self.join} ".join(parts)
 
     def firing(self, grades: Mapping[tuple[str, str], np.ndarray], conjunction: np.ufunc) -> np.ndarray:
         """Compute the degree to which the condition holds. OR is the maximum, and NOT is `1 - a`.
@@ -169,6 +187,17 @@ class Inference(Strict):
         moments, areas = zip(*(self._integrate(interval, cuts) for interval in intervals), strict=True)
         return sum(moments) / np.maximum(sum(areas), _TINY)
 
+    def sentences(self) -> list[str]:
+        """Each rule in words, with the peak of each set that it implies."""
+        output = self.output
+
+        def implied(name: str, weight: float) -> str:
+            return f"{name} (about {output.peak(name):.4g})" + (f" with weight {weight:g}" if weight != 1 else "")
+
+        consequents = (" and ".join(itertools.starmap(implied, rule.then.items())) for rule in self.rules)
+        pairs = zip(self.rules, consequents, strict=True)
+        return [f"If {rule.condition}, then {output.label} is {consequent}." for rule, consequent in pairs]
+
     def _integrate(self, interval: int, cuts: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The moment and area in one interval of the universe, with a further point where each set meets its cut."""
         left, right = self.output.universe[interval : interval + 2]
@@ -186,4 +215,4 @@ class Inference(Strict):
         for fraction in fractions:
             cut_sets = [np.minimum(cuts[name], y0 + (y1 - y0) * fraction) for name, (y0, y1) in ends.items()]
             heights.append(reduce(np.maximum, cut_sets or [0.0]))
-        return moment_and_area(left + (right - left) * np.array(fractions), np.array(heights))
+        return moment_and_area(np.array([left + (right - left) * each for each in fractions]), np.array(heights))

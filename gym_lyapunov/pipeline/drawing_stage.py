@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gym_lyapunov.report.pictures import Painter
 
 Entries = Mapping[str, Entry]
-_ORDER = ("loops", "portraits", "trade-off", "learning", "reward")  # in the report, after the responses
+_ORDER = ("loops", "portraits", "trade-off", "learning", "reward", "surfaces")  # in the report, after the responses
 
 
 class DrawingStage:
@@ -54,6 +54,8 @@ class DrawingStage:
         self._start("loops", lambda painter: painter.loops(checks))
         self._start("trade-off", lambda painter: painter.trade_off(entries))
         self._start("learning", lambda painter: painter.learning_curve(learning))
+        if any(entry.controller.kind == "fuzzy_system" for entry in entries.values()):
+            self._start("surfaces", lambda painter: painter.control_surfaces(entries))
         self.start_reward_surface()
 
     def start_portraits(self, proved: Entries) -> None:

@@ -94,7 +94,7 @@ def design(
     methods: Iterable[Method] = (),
     spec_file: PathLike = "",
 ) -> Design:
-    """Tune PID and LQR, score and prove them beside the spec's baselines, and recommend one.
+    """Tune PID, LQR and MPC, score and prove them beside the spec's baselines, and recommend one.
 
     It loads no torch. `sb3_ext.design` takes the same arguments, and trains a controller too.
 
@@ -128,8 +128,9 @@ def design(
     task = load_task(task)
     seed = count("seed", seed, 0, _LARGEST_SEED)
     number("proof_budget", proof_budget, 0)
-    available = _all_methods(task, methods)
-    compared = _compared(available, only)
+    named = None if only is None else [name.strip() for name in (only.split(",") if isinstance(only, str) else only)]
+    available = _all_methods(task, methods, named or ())
+    compared = _compared(available, named)
     folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
     context = DesignContext(seed, folder, stopwatch)
     needed = _with_their_needs(task, available, compared)
@@ -154,10 +155,10 @@ def design(
     return Design(result, model)
 
 
-def _all_methods(task: Task, given: Iterable[Method]) -> list[Method]:
+def _all_methods(task: Task, given: Iterable[Method], named: Sequence[str]) -> list[Method]:
     """The built-in and the given methods, in the order of the report. Each given one must have its own name."""
     given = checked_methods(given)
-    methods = [*tuning_methods(), *given, *baseline_methods(task)]
+    methods = [*tuning_methods(named), *given, *baseline_methods(task)]
     for method in given:
         name = getattr(method, "name", None)
         if not (isinstance(name, str) and name):
@@ -170,15 +171,14 @@ def _all_methods(task: Task, given: Iterable[Method]) -> list[Method]:
     return methods
 
 
-def _compared(methods: Sequence[Method], only: Iterable[str] | str | None) -> list[str]:
+def _compared(methods: Sequence[Method], named: Sequence[str] | None) -> list[str]:
     """The names of the controllers to compare, in the order of the report."""
     known = [method.name for method in methods]
-    if only is None:
+    if named is None:
         return known
-    asked = [name.strip() for name in (only.split(",") if isinstance(only, str) else only)]
     with located("only"):
-        require_known("controller", asked or [""], known)
-    return [name for name in known if name in asked]
+        require_known("controller", named or [""], known)
+    return [name for name in known if name in named]
 
 
 def _with_their_needs(task: Task, methods: Sequence[Method], compared: Sequence[str]) -> list[Method]:
@@ -186,7 +186,7 @@ def _with_their_needs(task: Task, methods: Sequence[Method], compared: Sequence[
     needed = set(compared)
     for place, method in reversed(list(enumerate(methods))):
         if method.name in needed:
-            at_once = [each for each in methods if not (each.needs(task) or each.in_main_process)]
+            at_once = [each for each in methods if not each.starts_later(task)]
             ready = [each.name for each in (*methods[:place], *at_once)]
             with located(f"methods: what {method.name} needs"):
                 require_known("earlier method", method.needs(task), ready)

@@ -87,7 +87,7 @@ class RunFolder:
         self._write_scores()
         stem = self.path / "export" / self._stems[name]
         to_c(entry.controller, stem)
-        if isinstance(entry.controller, Network):
+        if isinstance(entry.controller, Network) and not entry.controller.iterates:
             try:
                 to_onnx(entry.controller, stem, task=task)
             except PrecisionError as error:

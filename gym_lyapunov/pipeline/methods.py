@@ -1,22 +1,38 @@
 """The ways to find a controller. `design` runs each, and compares what they find."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.pipeline.folder import RunFolder
 from gym_lyapunov.progress import Progress, StageProgress
 from gym_lyapunov.report.result import LEARNED, Learning
+from gym_lyapunov.synthesis.given.tuner import tune_baseline
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.mpc.tuner import tune_mpc
 from gym_lyapunov.synthesis.optimizer.tuning import Tuned
 from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from gym_lyapunov.tasks import Task
 
-_RANKS = {"pid": 10, "lqr": 20, "fuzzy": 30, "fuzzy_system": 40, "supervisory": 50, "network": 60}  # by kind
+_RANKS = {  # by kind
+    "pid": 10,
+    "lqr": 20,
+    "law": 25,
+    "fuzzy": 30,
+    "fuzzy_system": 40,
+    "supervisory": 50,
+    "mpc": 55,
+    "network": 60,
+}
+
+
+class NotNeededError(Exception):
+    """An earlier controller leaves this method nothing to gain. The message says which."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +104,7 @@ class Method(ABC):
         name: In tables, in the names of files, and for `only`.
         title: In sentences, such as "tuned PID". If it is empty, the name serves.
         rank: Among controllers that are as good as each other, the lowest rank is recommended. It stands for how
-            complex they are: PID has 10, LQR 20 and a network 60.
+            complex they are: PID has 10, LQR 20, MPC 55 and a network 60.
         in_main_process: Whether it must run in the caller's process, as the learner must. The
             others run side by side in forked processes, and their candidates come back by pickle.
 
@@ -119,6 +135,28 @@ class Method(ABC):
         """
         return ()
 
+    def consults(self, task: Task) -> tuple[str, ...]:
+        """Name the earlier methods whose candidates it wants to see if they are compared. It makes none of them run.
+
+        Args:
+            task: The task.
+
+        Returns:
+            Their names. By default there are none.
+        """
+        return ()
+
+    def starts_later(self, task: Task) -> bool:
+        """Tell whether it must wait for other methods to be started, or to end.
+
+        Args:
+            task: The task.
+
+        Returns:
+            False for a method that can run from the start, in a process of its own.
+        """
+        return bool(self.in_main_process or self.needs(task) or self.consults(task))
+
     def check(self, task: Task, seed: int) -> None:  # noqa: B027
         """Refuse settings that cannot work, before the design waits for any method. By default it accepts all.
 
@@ -137,7 +175,7 @@ class Method(ABC):
         Args:
             task: The task.
             context: The seed, and where to report progress.
-            earlier: The scored candidates of the methods that it `needs`, without those that did not suit the plant.
+            earlier: The scored candidates of the methods that it `needs` or `consults`, if they gave one.
 
         Returns:
             The controller, as a `Candidate`.
@@ -161,6 +199,10 @@ class LearningMethod(Method):
         corrects = learner.max_min if learner.correct is None else learner.correct
         return ("lqr", "pid") if corrects and not learner.subcontrollers else ()
 
+    def consults(self, task: Task) -> tuple[str, ...]:
+        """The MPC and the user's own tuned controllers, from which it may start as well."""
+        return ("mpc", *task.tuned_baselines) if self.needs(task) else ()
+
 
 class _Baseline(Method):
     """A controller that the spec gives."""
@@ -176,18 +218,47 @@ class _Baseline(Method):
 
 
 class _Tuning(Method):
-    """A classical controller, tuned to the spec."""
+    """A classical controller or a user's structure, tuned to the spec."""
 
-    def __init__(self, kind: str, tune: Callable[[Task, int, StageProgress], Tuned]) -> None:
-        self.name = kind
-        self.title = f"tuned {kind.upper()}"
-        self.rank = _RANKS[kind]
+    def __init__(self, name: str, tune: Callable[[Task, int, StageProgress], Tuned], kind: str | None = None) -> None:
+        self.name = name
+        self._label = name if kind else name.upper()  # a kind is given for a baseline, whose name is the user's
+        self.title = f"tuned {self._label}"
+        self.rank = _RANKS[kind or name]
         self._tune = tune
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         """The best controller that the tuner finds."""
-        tuned = self._tune(task, context.seed, partial(context.progress, f"Tuning {self.name.upper()}"))
+        tuned = self._tune(task, context.seed, partial(context.progress, f"Tuning {self._label}"))
         return Candidate(tuned.controller, tuned.merit.value, tuned.details, tuned.margins_cost)
+
+
+class _Predictive(_Tuning):
+    """The predictive controller. It costs most to tune and to run, so it waits to see whether it is needed."""
+
+    in_main_process = True  # where it can ask for the performance bound. Its runs use all cores from there
+
+    def __init__(self, is_asked_for: bool) -> None:
+        super().__init__("mpc", tune_mpc)
+        self._is_asked_for = is_asked_for
+
+    def consults(self, task: Task) -> tuple[str, ...]:
+        """The simpler controllers."""
+        return ("pid", "lqr", *task.baselines)
+
+    def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        """The best controller that the tuner finds, unless a simpler one with its margins leaves nothing to gain."""
+        scores = {name: each.score for name, each in earlier.items() if each.has_margins and each.score > 0}
+        if scores:
+            best = max(scores, key=scores.__getitem__)
+            if scores[best] == 1:
+                raise NotNeededError(f"{best} is simpler, and already scores 1")
+            if not self._is_asked_for and context.at_the_bound(best):
+                raise NotNeededError(
+                    f"{best} is simpler, and a local search found no trajectory that does even {WORTH_HAVING} better. "
+                    "To tune it all the same, name mpc in --only"
+                )
+        return super().fit(task, context, earlier)
 
 
 def checked_methods(given: Iterable[Method]) -> list[Method]:
@@ -208,9 +279,16 @@ def checked_methods(given: Iterable[Method]) -> list[Method]:
     return methods
 
 
-def tuning_methods() -> list[Method]:
-    """The methods that tune PID and LQR."""
-    return [_Tuning("pid", tune_pid), _Tuning("lqr", tune_lqr)]
+def tuning_methods(named: Collection[str] = ()) -> list[Method]:
+    """The methods that tune PID, LQR and MPC.
+
+    Args:
+        named: The controllers that the user has asked for by name.
+
+    Returns:
+        The three methods.
+    """
+    return [_Tuning("pid", tune_pid), _Tuning("lqr", tune_lqr), _Predictive("mpc" in named)]
 
 
 def baseline_methods(task: Task) -> list[Method]:
@@ -222,4 +300,9 @@ def baseline_methods(task: Task) -> list[Method]:
     Returns:
         A method for each of its baselines, with that baseline's name.
     """
-    return [_Baseline(name, controller) for name, controller in task.baseline_controllers.items()]
+    return [
+        _Tuning(name, partial(tune_baseline, name), given.kind)
+        if name in task.tuned_baselines
+        else _Baseline(name, given)
+        for name, given in task.baseline_controllers.items()
+    ]

@@ -14,6 +14,7 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Region
 from gym_lyapunov.verify.proof import Proof, can_have_a_region, prove, region_of
+from gym_lyapunov.verify.statement import why_no_proof
 
 _BRIEF_FRACTION = 0.1  # of the budget, for a brief attempt
 _REGION_FRACTION = 0.05  # of the budget, for growing a proved region
@@ -138,7 +139,7 @@ class ProofStage:
             progress(stage, 1.0)
             return region
 
-        if self._seconds and can_have_a_region(self._task) and entry.law.digest not in self._regions:
+        if self._seconds and can_have_a_region(self._task, entry.law) and entry.law.digest not in self._regions:
             self._regions[entry.law.digest] = self._scheduler.start(work, after=self._compiling, low_priority=True)
         return self._regions.get(entry.law.digest)
 
@@ -158,7 +159,8 @@ class ProofStage:
             )
             progress(stage, 1.0)
             certificate = proof.certificate
-            is_final = whole or certificate.outcome == "refuted" or (certificate.proved and not budget.ran_out)
+            is_decided = certificate.outcome == "refuted" or (certificate.proved and not budget.ran_out)
+            is_final = whole or is_decided or bool(why_no_proof(entry.law))
             return _Attempt(proof, is_final)
 
         def keep(attempt: _Attempt) -> None:

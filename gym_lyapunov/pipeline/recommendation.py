@@ -17,9 +17,9 @@ _SHORTFALL_DIGITS = 1  # controllers that miss their margins by about as much ar
 def recommend(entries: Mapping[str, Entry]) -> str:
     """Pick the best controller among those that keep the limits, are not refuted and have their margins.
 
-    If there is none, it is the one that comes nearest. Among equal scores it is the one with more margin and a quieter
-    input and, where those are alike, the simplest. Among scores of 0, it is the one that misses by least. A network
-    among the `rejections` is passed over.
+    If there is none, it is the one that comes nearest. Among equal scores it is one without a solver; then the one with
+    more margin and a quieter input; and, where those are alike, the simplest. Among scores of 0, it is the one that
+    misses by least. A network among the `rejections` is passed over.
 
     Args:
         entries: The controllers by name. There must be at least one.
@@ -33,6 +33,7 @@ def recommend(entries: Mapping[str, Entry]) -> str:
             round(entry.margins.shortfall, _SHORTFALL_DIGITS),
             -entry.score.min_satisfaction,
             _misses(entry.score),
+            entry.law.iterates,
         )
         for name, entry in entries.items()
         if _rejection(name, entries) is None

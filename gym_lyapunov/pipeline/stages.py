@@ -104,7 +104,7 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
     synthesis = SynthesisStage(
         task, request.compared, request.stems, context, scheduler, start_early, analysis.is_at_the_bound
     )
-    later = [method for method in request.methods if method.needs(task) or method.in_main_process]
+    later = [method for method in request.methods if method.starts_later(task)]
     for method in reversed(request.methods):  # the quickest first, so that a stopped run has kept the most
         if method not in later:
             synthesis.start(method)
@@ -112,7 +112,7 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
         _check_and_claim(task, request)  # this may load torch, and the jobs need not wait for that
     with located(request.spec_file):
         for method in later:
-            if method.needs(task) or not scheduler.parallel:
+            if method.needs(task) or method.consults(task) or not scheduler.parallel:
                 synthesis.wait()
             synthesis.start(method)
         synthesis.wait()
@@ -153,6 +153,7 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
         robustness=robustness,
         tolerances=tolerances,
         omitted=synthesis.omitted,
+        skipped=synthesis.skipped,
         learning=synthesis.learning,
         pictures=pictures,
     )

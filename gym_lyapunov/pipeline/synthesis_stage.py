@@ -15,7 +15,7 @@ from gym_lyapunov.controllers.network import idle_base
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.pipeline.folder import controller_file
-from gym_lyapunov.pipeline.methods import Candidate, DesignContext, Method
+from gym_lyapunov.pipeline.methods import Candidate, DesignContext, Method, NotNeededError
 from gym_lyapunov.pipeline.scheduler import Job, Scheduler
 from gym_lyapunov.plants.integration.sampling import Sampling
 from gym_lyapunov.progress import Progress
@@ -57,6 +57,7 @@ class SynthesisStage:
 
     Attributes:
         omitted: For each method that does not suit the plant, why.
+        skipped: For each that was not needed, why.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class SynthesisStage:
         self._scored: dict[str, _Scored] = {}
         self._jobs: dict[str, Job[_Scored]] = {}
         self.omitted: dict[str, str] = {}
+        self.skipped: dict[str, str] = {}
 
     @property
     def entries(self) -> dict[str, Entry]:
@@ -108,7 +110,7 @@ class SynthesisStage:
         Args:
             method: The method. Those that it needs must have ended.
         """
-        earlier = {name: self._scored[name].candidate for name in method.needs(self._task) if name in self._scored}
+        earlier = {name: self._scored[name].candidate for name in self._earlier(method)}
         if not method.in_main_process:
             work = partial(self._find, method, earlier)
             self._jobs[method.name] = self._scheduler.start(work, then=partial(self._receive, method.name))
@@ -117,6 +119,8 @@ class SynthesisStage:
             self._find_here(method, earlier)
         except UnsuitedError as error:
             self.omitted[method.name] = _sentence(error)
+        except NotNeededError as error:
+            self.skipped[method.name] = _sentence(error)
 
     def wait(self) -> None:
         """Wait until every method that was started has ended, and note in `omitted` those that do not suit."""
@@ -125,7 +129,12 @@ class SynthesisStage:
                 self._scheduler.result(job)
             except UnsuitedError as error:
                 self.omitted[name] = _sentence(error)
-        self._on_scored({name: entry for name, entry in self.entries.items() if name in self._jobs}, True)
+        self._on_scored(self.entries, True)
+
+    def _earlier(self, method: Method) -> list[str]:
+        """The methods that this one needs or consults, and that have given a candidate."""
+        consulted = [name for name in method.consults(self._task) if name in self._compared]
+        return [name for name in (*method.needs(self._task), *consulted) if name in self._scored]
 
     def _find(self, method: Method, earlier: Mapping[str, Candidate], progress: Progress) -> _Scored:
         """Fit and score a method, as the work of a job."""
@@ -153,13 +162,14 @@ class SynthesisStage:
     def _score(self, method: Method, candidate: Candidate, progress: Progress) -> _Scored:
         if not (isinstance(candidate, Candidate) and isinstance(candidate.controller, Controller)):
             raise InputError(f"methods: the fit of {method.name} must return Candidate(controller)")
-        if candidate.base not in (None, *method.needs(self._task)) or candidate.base in self.omitted:
+        if candidate.base not in (None, *self._earlier(method)):
             raise InputError(f"methods: the base of {method.name} must be one of the earlier candidates")
         with located(f"methods: {method.name}"):
             _ = candidate.controller.digest  # which refuses a field that cannot be stored
             details = _plain(candidate.details)
-        if candidate.base is not None and idle_base(candidate.controller):  # a correction of zero has its base's law
-            evaluated = self._scored[candidate.base].entry
+        base = None if candidate.base is None else self._scored[candidate.base].entry
+        if base is not None and idle_base(candidate.controller) == base.controller:  # it then has its base's law
+            evaluated = base
         else:
             evaluated = self._evaluate(method.name, candidate.controller, progress)
         entry = replace(
@@ -202,7 +212,7 @@ class SynthesisStage:
         self._on_scored(self.entries, all(job.ending is not None for job in self._jobs.values()))
 
 
-def _sentence(error: UnsuitedError) -> str:
+def _sentence(error: Exception) -> str:
     return f"{str(error).rstrip('.')}."
 
 

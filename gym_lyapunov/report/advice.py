@@ -4,6 +4,7 @@ from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.analysis.margins.model_errors import Fault
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
+from gym_lyapunov.verify.statement import why_no_proof
 
 _MOST_REMEDIES = 2
 
@@ -31,6 +32,8 @@ def next_step(found: Comparison) -> str:
         return f"Next: do not use it. {_near_miss(found) or _either([*_remedies(found), ask_for_less])}"
     if best.score.min_satisfaction < 1:
         return f"Next: {_to_score_higher(found)}"
+    if best.proof == "undecided" and why_no_proof(best.law):
+        return "Next: use it if simulations will do. For a proof, leave mpc out with --only."
     if best.proof == "undecided":
         advice = best.proof_advice
         return f"Next: use it if simulations will do. For a proof: {advice[:1].lower()}{advice[1:]}"

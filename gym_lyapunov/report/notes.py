@@ -61,6 +61,8 @@ def _ties(found: Comparison) -> list[str]:
     if not (tied and score and found.best.margins.met):
         return []
     rule = "A tie goes to more margin and a quieter input, and then to the simpler controller."
+    if any(rivals[name].law.iterates for name in tied):
+        rule = "A tie goes to a controller without a solver, then to more margin and a quieter input."
     subject = wording.subject(found.titles, found.recommended)
     return [f"{subject} ties with {' and '.join(map(found.title, tied))}. {rule}"]
 

@@ -11,7 +11,7 @@ from gym_lyapunov.analysis.scoring.responses import responses
 from gym_lyapunov.analysis.scoring.scorer import Scorer
 from gym_lyapunov.analysis.scoring.scores import counted_measures
 from gym_lyapunov.arrays import thinned
-from gym_lyapunov.controllers import Supervisory
+from gym_lyapunov.controllers import FuzzySystem, Supervisory
 from gym_lyapunov.envs.task_rewards import fuzzy_rules
 from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.report import plots, response_plots, wording
@@ -157,6 +157,27 @@ class Painter:
             return []
         caption = "The fuzzy term of the training reward."
         return [picture("Reward surface", caption, plots.reward_surface(self._task, rules))]
+
+    @styled()
+    def control_surfaces(self, entries: Entries) -> list[Picture]:
+        """Draw the surface of each scikit-fuzzy system.
+
+        Args:
+            entries: The compared controllers, by name.
+
+        Returns:
+            A picture for each of their outputs.
+        """
+        pictures = []
+        for name, entry in entries.items():
+            if isinstance(system := entry.controller, FuzzySystem):
+                for inference in system.inferences:
+                    at_rest = system.antecedents(inference, system.rest_reading, system.initial(system.rest_reading))
+                    caption = f"What the rules of {name} give for {inference.output.label}."
+                    if len(at_rest) > 2:
+                        caption += " Its other inputs are at rest."
+                    pictures.append(picture("Control surface", caption, plots.control_surface(inference, at_rest)))
+        return pictures
 
 
 def _shown_time(task: Task, entries: Entries, runs: Mapping[str, Trajectory]) -> float:

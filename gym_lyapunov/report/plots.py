@@ -11,18 +11,21 @@ from matplotlib.patches import Patch
 
 from gym_lyapunov.analysis.pareto import pareto_front
 from gym_lyapunov.fuzzy import RuleTable
+from gym_lyapunov.fuzzy.inference import Inference
 from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.report.response_plots import MOST_STATES, mark_objectives, until_violation
 from gym_lyapunov.report.result import Learning, NetworkTraining, RuleTraining
 from gym_lyapunov.report.style import GOOD, PROVED, colours, legend, panels, styled
+from gym_lyapunov.symbolic import trace
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.naming import unit_of
 from gym_lyapunov.tasks.units import Unit
 from gym_lyapunov.verify import Certificate
 
 _MOST_PORTRAIT_COLUMNS = 4
-_SURFACE_POINTS = 61  # along each axis of the reward surface
+_SURFACE_POINTS = 61  # along each axis of a surface
+_SURFACE_LEVELS = 16
 _SHOWN_DEADLINES = 3  # a training episode is shown for at most this many times its latest settling deadline
 _MARKERS = "osD^v"  # for the controllers in a trade-off, each smaller than the last so that ties stay visible
 
@@ -139,6 +142,29 @@ def reward_surface(task: Task, rules: RuleTable) -> Figure:
     solid.set(xlabel=first, ylabel=second)
     flat = figure.add_subplot(1, 2, 2, xlabel=first, ylabel=second)
     figure.colorbar(flat.pcolormesh(x, y, z, shading="gouraud", rasterized=True), label="fuzzy reward")
+    return figure
+
+
+def control_surface(inference: Inference, at_rest: np.ndarray) -> Figure:
+    """Plot a fuzzy controller's output over its first input, or its first two.
+
+    Args:
+        inference: One of its inferences.
+        at_rest: The value of each of its inputs at the equilibrium, at which any further ones stay.
+
+    Returns:
+        The figure, with a curve or a contour map.
+    """
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    shown = inference.inputs[:2]
+    grids = np.meshgrid(*(np.linspace(*each.universe[[0, -1]], _SURFACE_POINTS) for each in shown))
+    values = np.stack(np.broadcast_arrays(*grids, *at_rest[len(shown) :]), axis=-1)
+    output = trace(inference, len(at_rest))(values)[..., 0]
+    axes = figure.add_subplot(xlabel=shown[0].label, ylabel=[*shown, inference.output][1].label)
+    if len(shown) == 1:
+        axes.plot(*grids, output)
+    else:
+        figure.colorbar(axes.contourf(*grids, output, _SURFACE_LEVELS), label=inference.output.label)
     return figure
 
 

@@ -234,6 +234,7 @@ class Comparison:
         robustness: How each controller does under each departure from the spec.
         tolerances: The ranges in which the loop works, by controller and then by parameter.
         omitted: For each kind of controller that does not suit the plant, why not.
+        skipped: For each kind that was not needed, why not.
         learning: The record of the training, if the learned controller is among the entries.
         pictures: The plots of the report.
     """
@@ -252,6 +253,7 @@ class Comparison:
     robustness: list[RobustnessTest]
     tolerances: dict[str, dict[str, Tolerance]]
     omitted: dict[str, str]
+    skipped: dict[str, str]
     learning: Learning | None
     pictures: list[Picture]
 
@@ -342,7 +344,7 @@ class DesignResult:
                 name: {parameter: asdict(each) for parameter, each in own.items()}
                 for name, own in found.tolerances.items()
             },
-            "omitted": found.omitted,
+            "omitted": found.omitted | found.skipped,
             "learning": None if found.learning is None else found.learning.as_json(),
             "verdict": self.verdict,
             "notes": self.notes,

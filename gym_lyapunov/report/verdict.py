@@ -11,6 +11,7 @@ from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
 from gym_lyapunov.report.result import LEARNED, LEAST_GAIN, Comparison, RuleTraining
 from gym_lyapunov.tasks import Task, naming
+from gym_lyapunov.verify.statement import why_no_proof
 
 _MOST_OTHER_EQUILIBRIA = 3
 
@@ -26,7 +27,8 @@ def verdict(found: Comparison) -> list[str]:
     """
     task = found.task
     omitted = [wording.unsuited(found.titles, name, why) for name, why in found.omitted.items()]
-    rivals = [*_learning(found), *omitted]
+    skipped = [f"{wording.subject(found.titles, name)} was skipped: {why}" for name, why in found.skipped.items()]
+    rivals = [*_learning(found), *omitted, *skipped]
     continuous = []
     if found.continuous_differs:
         continuous = wording.continuous(task, found.titles, found.recommended, found.continuous)
@@ -40,7 +42,7 @@ def verdict(found: Comparison) -> list[str]:
         *_chatter(found),
         " ".join(rivals),
         *_other_equilibria(task),
-        *_schedule(task),
+        *_schedule(found),
         task.note,
         next_step(found),
     ]
@@ -122,7 +124,9 @@ def _proof(found: Comparison) -> list[str]:
     if certificate.outcome == "refuted":
         return [certificate.summary + _best_proved(found) + left_out] if found.best.score.within_limits else []
     line = f"Its stability is not proved over all cases ({certificate.label}), but no failing one was found."
-    if certificate.nominal:
+    if why := why_no_proof(found.best.law):
+        line = f"{why} No failing case was found."
+    elif certificate.nominal:
         line = "Its stability is proved at the nominal parameters only. Over the ranges, no failing case was found."
     return [line + _best_proved(found) + left_out]
 
@@ -158,10 +162,14 @@ def _other_equilibria(task: Task) -> list[str]:
     ]
 
 
-def _schedule(task: Task) -> list[str]:
-    if task.schedule is None or task.schedule in [axis.parameter for axis in task.schedule_axes]:
+def _schedule(found: Comparison) -> list[str]:
+    """Say so if the spec asks for a schedule that the tuned PID and LQR could not have."""
+    name = found.task.schedule
+    tuned = [found.entries[kind].controller.feedforward for kind in ("pid", "lqr") if kind in found.entries]
+    axes = [axis.parameter for forward in tuned if forward is not None for axis in forward.schedule]
+    if name is None or not tuned or name in axes:
         return []
-    return [f"No gains are scheduled on {task.schedule}: so far, only a measured parameter can schedule them."]
+    return [f"No gains are scheduled on {name}, since no scenario moves its value at rest."]
 
 
 def _learning(found: Comparison) -> list[str]:

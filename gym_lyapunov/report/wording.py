@@ -404,6 +404,22 @@ def tolerated(task: Task, name: str, found: Tolerance) -> str:
     return f"{lowest} to {'' if high.fault else 'over '}{unit.text(high.value)}"
 
 
+def safe_inputs(controller: Controller) -> str:
+    """Say what a controller's inputs are when it cannot compute them.
+
+    Args:
+        controller: The controller.
+
+    Returns:
+        A clause such as "duty goes to 0".
+    """
+    values = controller.safe_input or (None,) * len(controller.inputs)
+    pairs = zip(controller.inputs, values, strict=True)
+    return " and ".join(
+        f"{name} keeps its last value" if own is None else f"{name} goes to {own:g}" for name, own in pairs
+    )
+
+
 def gains(names: Sequence[str], values: Sequence[float]) -> str:
     """Format a row of gains.
 

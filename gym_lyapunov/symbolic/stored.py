@@ -25,6 +25,7 @@ _WITH_A_CONSTANT: dict[Op, Callable[[ca.SX, ca.SX, float], ca.SX]] = {
 }
 _BINARY = {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FMIN, Op.FMAX, Op.LT, Op.LE, Op.EQ, Op.NE, Op.AND, Op.OR}
 _BINARY |= {Op.IF_ELSE_ZERO, Op.POW, Op.ATAN2, Op.FMOD, Op.HYPOT, Op.COPYSIGN}
+_PIECEWISE_CONSTANT = {Op.LT, Op.LE, Op.EQ, Op.NE, Op.NOT, Op.SIGN, Op.FLOOR, Op.CEIL}
 
 _Instruction = tuple[str, NonNegativeInt, NonNegativeInt, Number]
 
@@ -87,6 +88,47 @@ class Formulas(Strict):
         for name, a, b, constant in self.instructions:
             values.append(_value(_OPS[name], values[a], values[b], constant))
         return Traced.of(point, ca.vertcat(ca.SX(0, 1), *(values[number] for number in self.results)))
+
+    def sources(self) -> list[frozenset[int]]:
+        """For each value, the numbers of the arguments from which it is computed."""
+        found = [frozenset([number]) for number in range(self.n_arguments)]
+        for name, a, b, _ in self.instructions:
+            found.append(frozenset() if _OPS[name] == Op.CONST else found[a] | found[b])
+        return found
+
+    def with_fixed_switches(self, point: np.ndarray, n_unknowns: int) -> Self:
+        """Fix each limit, comparison and rounding that depends on the first arguments, as it stands at a point.
+
+        Newton's method for those arguments then cannot get stuck on a saturation.
+
+        Args:
+            point: All the arguments.
+            n_unknowns: How many of them count.
+
+        Returns:
+            Formulas that agree with these near the point, and wherever none of those switches changes.
+        """
+        every_value = tuple(range(self.n_arguments + len(self.instructions)))
+        values = (
+            self.model_construct(n_arguments=self.n_arguments, instructions=self.instructions, results=every_value)
+            .traced(point)
+            .tolist()
+        )
+        is_unknown = [min(sources, default=n_unknowns) < n_unknowns for sources in self.sources()]
+        instructions = list(self.instructions)
+        for place, (name, a, b, _) in enumerate(self.instructions):
+            number = self.n_arguments + place
+            op = _OPS[name]
+            if is_unknown[number] and op in (Op.FMIN, Op.FMAX):
+                passed = max((a, b), key=lambda each: (values[each] == values[number], is_unknown[each]))
+                instructions[place] = ("scale", passed, passed, 1.0)
+            elif is_unknown[number] and op == Op.FABS:
+                instructions[place] = ("scale", a, a, -1.0 if values[a] < 0 else 1.0)
+            elif is_unknown[number] and op in _PIECEWISE_CONSTANT:
+                instructions[place] = ("const", 0, 0, values[number])
+        return self.model_construct(
+            n_arguments=self.n_arguments, instructions=tuple(instructions), results=self.results
+        )
 
     def require_sizes(self, name: str, n_arguments: int, n_results: int) -> None:
         """Refuse formulas that do not fit their place in a controller.

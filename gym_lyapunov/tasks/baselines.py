@@ -1,19 +1,25 @@
-"""Controllers that a spec gives, to be compared as they are."""
+"""Controllers that a spec gives, to be compared as they are or after tuning."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from gym_lyapunov.arrays import within
 from gym_lyapunov.controllers import LQR, PID, Controller, ControllerInterface, Fuzzy, FuzzySystem, Loop, Supervisory
 from gym_lyapunov.controllers.fuzzy import diagonal_rules
 from gym_lyapunov.controllers.fuzzy_system import Port
 from gym_lyapunov.controllers.importing import read_controller
+from gym_lyapunov.controllers.user_law import MAX_MEMORY, UserLaw
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.plants import Plant
-from gym_lyapunov.schema import Number, Numbers, Positive, Strict
+from gym_lyapunov.schema import Number, Numbers, Positive, Span, Strict
 from gym_lyapunov.tasks.references import find
 from gym_lyapunov.trim import OperatingPoint
+
+_MAX_GAINS = 32
+_ONLY_FOR = {"feedforward": ["pid"], "memory": ["law"], "gains": ["law"], "tune": ["law", "pid", "skfuzzy"]}
 
 
 class Weights(Strict):
@@ -70,9 +76,15 @@ class Blend(Strict):
     of: Annotated[list["Fixed"], Field(min_length=1)]
     weights: list[Number]
 
+    @model_validator(mode="after")
+    def _as_given(self) -> Self:
+        if any(part.tune for part in self.of):
+            raise InputError("of: the parts of a blend are not tuned. Tune each as a baseline, and blend their files.")
+        return self
+
 
 class Fixed(Strict):
-    """The recipe of a controller that is given, not tuned. Exactly one key is set, besides `feedforward` for a PID.
+    """The recipe of a controller that is given. Exactly one of the first seven keys is set.
 
     Attributes:
         file: A controller's JSON file or an ONNX network, relative to the spec.
@@ -81,7 +93,11 @@ class Fixed(Strict):
         fuzzy: The settings of a diagonal fuzzy table.
         skfuzzy: A scikit-fuzzy system.
         blend: A fixed blend of other recipes.
+        law: A function `law(y, r, memory, **gains)`, or a reference to one, such as `laws.py:foc`.
+        memory: The length of a `law`'s memory.
+        gains: Each of a `law`'s gains, as a value or as a range to search.
         feedforward: Whether a `pid` has the feedforward of the tuned controllers. By default it is the textbook one.
+        tune: Whether `design` tunes a `law`, a `pid` or a `skfuzzy` to the spec.
     """
 
     file: Path | None = None
@@ -90,7 +106,16 @@ class Fixed(Strict):
     fuzzy: Diagonal | None = None
     skfuzzy: Declared | None = None
     blend: Blend | None = None
+    law: Callable[..., object] | None = None
+    memory: Annotated[int, Field(ge=0, le=MAX_MEMORY)] = 0
+    gains: Annotated[dict[str, Span], Field(max_length=_MAX_GAINS)] = Field(default_factory=dict)
     feedforward: bool = False
+    tune: bool = False
+
+    @field_validator("law", mode="before")
+    @classmethod
+    def _found(cls, law: object, info: ValidationInfo) -> object:
+        return find(law, Path((info.context or {}).get("folder", "."))) if isinstance(law, str) else law
 
     @field_validator("file")
     @classmethod
@@ -99,21 +124,35 @@ class Fixed(Strict):
 
     @model_validator(mode="after")
     def _one(self) -> Self:
-        kind = self.one_of(*(name for name in Fixed.model_fields if name != "feedforward"))
-        if self.feedforward and kind != "pid":
-            raise InputError("feedforward: only a pid has this choice")
+        kind = self.one_of("file", "pid", "lqr", "fuzzy", "skfuzzy", "blend", "law")
+        for key, kinds in _ONLY_FOR.items():
+            if getattr(self, key) and kind not in kinds:
+                raise InputError(f"{key}: only a {' or a '.join(kinds)} has this choice")
+        if self.tune and kind == "law" and not self.gains:
+            raise InputError("tune: the law has no gains to tune. List them under gains.")
+        if self.tune and self.pid is not None and not any(loop.kp or loop.ki or loop.kd for loop in self.pid):
+            raise InputError("tune: a gain of 0 stays 0, and all are. Give a first guess of those to tune.")
+        for name, (low, high) in self.gains.items():
+            if low < high and not self.tune:
+                raise InputError(f"gains.{name}: a range is for tuning. Add tune: true, or give one value.")
+            if low == high == 0 and self.tune:
+                raise InputError(f"gains.{name}: a first guess of 0 has no size or sign. Give a range, as in [0, 1].")
         return self
 
-    def build(self, plant: Plant, frame: ControllerInterface) -> Controller:
-        """Build the controller.
+    def build(self, plant: Plant, frame: ControllerInterface, set_points: Mapping[str, float]) -> Controller:
+        """Build the controller, without tuning it.
 
         Args:
             plant: The plant, for which an LQR is designed.
             frame: The controller's interface. A JSON file has its own.
+            set_points: The spec's, which a `law` gets in that order.
 
         Returns:
-            The controller.
+            The controller. A gain that is a range is in the middle of that.
         """
+        if self.law is not None:
+            gains = {name: float(within(0.5, span)) for name, span in self.gains.items()}
+            return UserLaw.of(self.law, frame, self.memory, gains, set_points)
         if self.pid is not None:
             pid = PID(**frame, loops=tuple(self.pid))
             return pid if self.feedforward else pid.without_feedforward()
@@ -125,7 +164,9 @@ class Fixed(Strict):
         if self.skfuzzy is not None:
             return FuzzySystem.of(self.skfuzzy.system, frame, self.skfuzzy.ports)
         if self.blend is not None:
-            return Supervisory.over([part.build(plant, frame) for part in self.blend.of], self.blend.weights)
+            return Supervisory.over(
+                [part.build(plant, frame, set_points) for part in self.blend.of], self.blend.weights
+            )
         return read_controller(str(self.file), frame)
 
 
@@ -139,18 +180,21 @@ def _given(value: object, info: ValidationInfo) -> Fixed | Controller:
     return value if isinstance(value, Controller) else Fixed.model_validate(value, context=info.context)
 
 
-def build(given: Fixed | Controller, plant: Plant, frame: ControllerInterface) -> Controller:
+def build(
+    given: Fixed | Controller, plant: Plant, frame: ControllerInterface, set_points: Mapping[str, float]
+) -> Controller:
     """Build a baseline, and check that it fits its plant.
 
     Args:
         given: A recipe, or a controller, which is taken as it is.
         plant: The plant.
         frame: The interface for a recipe's controller.
+        set_points: The spec's.
 
     Returns:
         The controller.
     """
-    controller = given if isinstance(given, Controller) else given.build(plant, frame)
+    controller = given if isinstance(given, Controller) else given.build(plant, frame, set_points)
     controller.require_fit(plant)
     return controller
 

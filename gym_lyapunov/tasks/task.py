@@ -20,7 +20,7 @@ from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.adapters.fidelity import require_same_values
 from gym_lyapunov.schema import Strict
 from gym_lyapunov.tasks import checks, feasibility, objective_checks
-from gym_lyapunov.tasks.baselines import Given, build, within_limits
+from gym_lyapunov.tasks.baselines import Fixed, Given, build, within_limits
 from gym_lyapunov.tasks.case_set import CaseSet, start_box
 from gym_lyapunov.tasks.feedforward import design_feedforward
 from gym_lyapunov.tasks.margins import AskedMargins
@@ -560,6 +560,11 @@ class Task(Spec):
                 self.require_fit(controllers[name])
         return controllers
 
+    @property
+    def tuned_baselines(self) -> list[str]:
+        """The names of the baselines that `design` tunes. `baseline_controllers` has them as they were given."""
+        return [name for name, given in self.baselines.items() if isinstance(given, Fixed) and given.tune]
+
     def built(self, given: Given) -> Controller:
         """Build a controller that is written like a baseline.
 
@@ -569,4 +574,5 @@ class Task(Spec):
         Returns:
             The controller, checked against the plant.
         """
-        return build(given, self.plant, self._given_frame)
+        is_a_law = isinstance(given, Fixed) and given.law is not None  # it reads set-points even in an ideal loop
+        return build(given, self.plant, self.frame if is_a_law else self._given_frame, self.set_points)

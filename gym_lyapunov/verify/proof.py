@@ -18,7 +18,7 @@ from gym_lyapunov.progress import Progress, StageProgress, silent
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Certificate, Region
-from gym_lyapunov.verify.statement import advice_for, certificate_of
+from gym_lyapunov.verify.statement import advice_for, certificate_of, why_no_proof
 
 _MOST_REGION_STATES = 3
 _LEAST_REGION_FRACTION = 0.15  # of the budget, which a region gets even if the proof left less
@@ -84,7 +84,7 @@ def certify(
     suspects = _hardest_cases(task, controller)
     task = replayed(task, controller, suspects)
     certificate = prove(task, controller, suspects, work, progress, to_horizon).certificate
-    if not region or to_horizon or not can_have_a_region(task):
+    if not region or to_horizon or not can_have_a_region(task, controller):
         return certificate
     region_budget = Budget(max(work.left, _LEAST_REGION_FRACTION * work.total))
     return certificate.with_region(region_of(task, controller, region_budget, partial(progress, "Growing the region")))
@@ -118,16 +118,17 @@ def prove(
     return Proof(certificate_of(task, controller, findings), advice)
 
 
-def can_have_a_region(task: Task) -> bool:
+def can_have_a_region(task: Task, controller: Controller) -> bool:
     """Tell whether a region of attraction can be grown for a task.
 
     Args:
         task: The plant and the spec.
+        controller: The controller that closes the loop.
 
     Returns:
-        Whether the loop is ideal and the plant has at most three states.
+        Whether the loop is ideal, the plant has at most three states, and the verifier takes the law.
     """
-    return task.ideal and task.plant.n_states <= _MOST_REGION_STATES
+    return task.ideal and task.plant.n_states <= _MOST_REGION_STATES and not why_no_proof(controller)
 
 
 def region_of(task: Task, controller: Controller, budget: Budget, progress: StageProgress) -> Region:

@@ -152,6 +152,22 @@ def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
     return f"Undecided: {found}, and no failing one was found.{nominal} {advice_for(task, findings)}"
 
 
+def why_no_proof(controller: Controller) -> str:
+    """Say why the verifier cannot take a controller's law.
+
+    Args:
+        controller: Any controller.
+
+    Returns:
+        A sentence, or nothing if it can.
+    """
+    if controller.iterates:
+        return "No proof is possible, since it solves an optimisation problem in each sample."
+    if len(controller.gain_memory(np.zeros(controller.n_memory))):
+        return "No proof is possible, since its gains adapt as it runs."
+    return ""
+
+
 def advice_for(task: Task, findings: Findings) -> str:
     """Say what to try after an undecided proof.
 

@@ -30,7 +30,7 @@ from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.parts import IntoAnInvariantSet, IntoTheTerminalSet, ProofMethod, ToTheHorizon
 from gym_lyapunov.verify.program import FlowProgram, quiet_loop
 from gym_lyapunov.verify.refutation import EXCEEDS_A_LIMIT, Refuter
-from gym_lyapunov.verify.statement import Findings
+from gym_lyapunov.verify.statement import Findings, why_no_proof
 from gym_lyapunov.verify.terminal import (
     TIMED,
     ObstacleError,
@@ -144,6 +144,8 @@ class Verifier:
         """Choose how parts are proved, or raise the `ObstacleError` that rules a proof out."""
         task = self._task
         nominal = self._nominal
+        if why := why_no_proof(self._controller):
+            raise ObstacleError(why)
         if nominal.size > MOST_STATES:
             raise ObstacleError(
                 f"With its dead time the loop has {nominal.size} states, and proofs take {MOST_STATES}."

@@ -23,14 +23,14 @@ def design(
     *,
     methods: Iterable[pipeline.Method] = (),
 ) -> pipeline.Design:
-    """Tune PID and LQR, train a controller, score and prove them all, and recommend one.
+    """Tune PID, LQR and MPC, train a controller, score and prove them all, and recommend one.
 
     Args:
         task: A `Task`, a spec file or a built-in name.
         out: A new folder for the report, the controllers, their certificates and exports, and the model.
             Each is saved as soon as it is finished. With None, nothing is written.
         seed: For the search, the training and the scored cases. The same seed gives the same result.
-        only: The controllers to compare, among pid, lqr, learned, the spec's baselines and `methods`.
+        only: The controllers to compare, among pid, lqr, mpc, learned, the spec's baselines and `methods`.
         proof_budget: About the seconds for the proof of the recommended controller; 0 skips the proofs.
         progress: Called with the name of a stage, and the fraction of it that is done.
         all_proofs: Give the others that budget too, and not a tenth of it; and a region.

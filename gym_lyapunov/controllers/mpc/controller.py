@@ -68,6 +68,11 @@ class MPC(MPCFields, Controller):
         """Whether the plant is linear."""
         return self.model.is_linear
 
+    @property
+    def iterates(self) -> bool:
+        """Whether it solves a quadratic program."""
+        return self.iterations > 0
+
     def disturbances(self, memory: Vector) -> Vector:
         """The filter's disturbance states in `memory`."""
         return memory[self.estimator.size - self.n_disturbances : self.estimator.size]

@@ -67,6 +67,9 @@ class FirstEstimate(Strict):
             unknowns = state[1:]
             jacobian = residuals.jacobian(unknowns, known, columns=len(unknowns)) * self.scales
             step = least_squares_step(jacobian, residuals(unknowns, known), _DAMPING)
+            step[n:] = np.clip(
+                step[n:], -1.0, 1.0
+            )  # a longer one may land where a nonlinear model has a false solution
             x, disturbances = np.split(unknowns + self.scales * step, [n])
             return array([np.max(np.abs(step)) > _CONVERGED, *np.clip(x, *self.domain), *disturbances])
 

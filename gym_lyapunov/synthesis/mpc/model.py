@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.controllers.mpc.model import SERIES_REACH, PredictionModel
-from gym_lyapunov.symbolic import TINY, Traced, Vector, trace
+from gym_lyapunov.symbolic import TINY, Traced, Vector, array, trace
 from gym_lyapunov.symbolic.stored import Formulas
 from gym_lyapunov.synthesis.design_model import sensed_signals, shared_delay
 from gym_lyapunov.tasks import Task
@@ -23,13 +23,15 @@ class Disturbance(NamedTuple):
     """A constant that the estimator follows.
 
     Attributes:
-        kind: `parameter` for the first-order effect of a parameter's change, `input` for a bias on an input, or `state`
-            for a drift of a state.
+        kind: `parameter` for a parameter's change, `input` for a bias on an input, or `state` for a drift of a state.
         name: That of the parameter, the input or the state.
+        span: The changes of a parameter for which the model has the plant's own equations. Beyond them its effect goes
+            on in a straight line, since the equations may not hold there.
     """
 
     kind: str
     name: str
+    span: tuple[float, float] = (0.0, 0.0)
 
 
 def prediction_model(task: Task) -> tuple[PredictionModel, list[Disturbance]]:
@@ -78,28 +80,51 @@ def modes(task: Task, points: OperatingPoints) -> np.ndarray:
 
 
 def _rate(task: Task, disturbances: Sequence[Disturbance]) -> Traced:
-    """From (x, u, d, the measured parameters) to the state's rate of change per sample. It is linear in d."""
+    """From (x, u, d, the measured parameters) to the state's rate of change per sample."""
     plant = task.plant
     measured = task.measured_parameters
-    estimated = [name for kind, name in disturbances if kind == "parameter"]
+    estimated = [each.name for each in disturbances if each.kind == "parameter"]
     physics = plant.physics.traced([*estimated, *measured])
     n_signals = plant.n_states + plant.n_inputs
+    spans = [each.span for each in disturbances if each.kind == "parameter"]
 
     def rate(x: Vector, u: Vector, d: Vector, parameters: Vector) -> Vector:
         def of_kind(kind: str, names: Sequence[str]) -> Vector:
-            chosen = [[each == (kind, name) for each in disturbances] for name in names]
+            chosen = [[(each.kind, each.name) == (kind, name) for each in disturbances] for name in names]
             return np.reshape(chosen, (len(names), len(d))).astype(float) @ d if len(d) else np.zeros(len(names))
 
+        changes = of_kind("parameter", estimated)
+        exact = array(
+            [np.clip(change, *span) if any(span) else 0.0 for change, span in zip(changes, spans, strict=True)]
+        )
         point = np.concatenate(
-            [x, u + of_kind("input", list(plant.inputs)), plant.parameter_values(estimated), parameters]
+            [x, u + of_kind("input", list(plant.inputs)), plant.parameter_values(estimated) + exact, parameters]
         )
         value = physics(point)
         if estimated:
             by_parameter = physics.jacobian(point, columns=n_signals + len(estimated))[:, n_signals:]
-            value = value + by_parameter @ of_kind("parameter", estimated)
+            value = value + by_parameter @ (changes - exact)
         return (value - x if plant.method == "discrete" else plant.dt * value) + of_kind("state", list(plant.states))
 
     return trace(rate, plant.n_states, plant.n_inputs, len(disturbances), len(measured))
+
+
+def _exact_span(task: Task, name: str) -> tuple[float, float]:
+    """The changes of a parameter over the spec's cases, unless its effect always has the shape of its first-order one.
+
+    That of a resistance has. The disturbance then stands for the size of that effect, in which the model is linear.
+    """
+    points = task.corner_points.thinned(_MOST_POINTS)
+    physics = task.plant.physics.traced([name])
+    nominal = float(task.plant.params[name])
+    low, high = task.span_of_parameter(name)
+    before, *after = (np.column_stack([points.x, points.u, np.full(len(points.x), p)]) for p in (nominal, low, high))
+    first_order = (physics.jacobian(before)[..., -1] / task.scaling.x).reshape(-1, 1)
+    effects = np.column_stack([((physics(each) - physics(before)) / task.scaling.x).ravel() for each in after])
+    rest = effects - first_order @ np.linalg.pinv(first_order) @ effects
+    if np.linalg.norm(rest) <= _NEGLIGIBLE * np.linalg.norm(effects):
+        return 0.0, 0.0
+    return min(low - nominal, 0.0), max(high - nominal, 0.0)
 
 
 def _measured_at(task: Task, points: OperatingPoints) -> np.ndarray:
@@ -119,7 +144,9 @@ def _disturbances(task: Task, points: OperatingPoints) -> list[Disturbance]:
     n = plant.n_states
     m = plant.n_inputs
     unknown = [name for name in task.varied if name not in (*task.measured_parameters, *task.delay_parameters)]
-    loads = [Disturbance("parameter", name) for name in task.case_layout.stepped if name in unknown]
+    loads = [
+        Disturbance("parameter", name, _exact_span(task, name)) for name in task.case_layout.stepped if name in unknown
+    ]
     candidates = [
         *loads,
         *(Disturbance("input", name) for name in plant.inputs),

@@ -12,7 +12,7 @@ from gym_lyapunov.controllers.mpc.model import PredictionModel
 from gym_lyapunov.plants.output_limits import can_be_passed
 from gym_lyapunov.symbolic import HUGE, TINY
 from gym_lyapunov.synthesis.design_model import sensed_signals, sensor_lags, shared_delay
-from gym_lyapunov.synthesis.mpc.model import modes, prediction_model
+from gym_lyapunov.synthesis.mpc.model import Disturbance, modes, prediction_model
 from gym_lyapunov.synthesis.paths import has_paths, with_path
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.trim.problem import INDEPENDENT
@@ -72,7 +72,7 @@ def untuned_mpc(task: Task) -> MPC:
         **interface,
         model=model,
         estimator=estimator,
-        start=_first_estimate(task, model, len(disturbances)),
+        start=_first_estimate(task, model, disturbances),
         held=tuple(held),
         spare=spare,
         horizon=horizon,
@@ -122,8 +122,12 @@ def _limits(task: Task) -> Limits:
     return Limits(largest_moves=plant.largest_moves, signals=tuple(names), bounds=bounds[:, kept], scales=scales)
 
 
-def _first_estimate(task: Task, model: PredictionModel, n_disturbances: int) -> FirstEstimate:
-    """A disturbance of one scale moves some rate about as much as a state or an input of one scale does."""
+def _first_estimate(task: Task, model: PredictionModel, disturbances: list[Disturbance]) -> FirstEstimate:
+    """A disturbance of one scale moves some rate about as much as a state or an input of one scale does.
+
+    One that enters nonlinearly has half its span instead, so that no step of the estimate leaps far beyond that.
+    """
+    n_disturbances = len(disturbances)
     plant = task.plant
     point = task.operating_point
     n_signals = len(plant.signals)
@@ -132,6 +136,8 @@ def _first_estimate(task: Task, model: PredictionModel, n_disturbances: int) -> 
     rate_scales = np.abs(jacobian[:, :n_signals] * np.r_[task.scaling.x, task.scaling.u]).max(axis=1)
     rate_scales = np.where(rate_scales > 0, rate_scales, task.scaling.x)
     disturbance_scales = 1 / np.abs(jacobian[:, n_signals:] / rate_scales[:, None]).max(axis=0)
+    spans = np.array([np.ptp(each.span) for each in disturbances])
+    disturbance_scales = np.where(spans > 0, spans / 2, disturbance_scales)
     domain = plant.finite_limits.copy()
     for side, place in np.ndindex(domain.shape):
         beyond = point.x.copy()

@@ -53,7 +53,8 @@ class Parametrization(ABC):
     Attributes:
         n_parameters: The length of a vector of parameters. It need not be that of a point.
         complexity: How many more parts it has than the plainest of its kind. Each must gain a little to be chosen.
-        starts_near: Whether its guesses are near the best. The search then stays about them, with half the population.
+        starts_near: Whether its guesses are near the best. The search then stays about them, with half the population,
+            and ends as soon as it scores 1.
     """
 
     n_parameters: int
@@ -143,9 +144,10 @@ def tune(
             evolution.advance(part_of(progress, *done / (USUAL_ROUNDS + 1)))
         leader = max(forms, key=lambda each: each.merit.value)
         contenders = [each for each in forms if each is leader or not _is_far_behind(each, leader.merit, number)]
-        if number + 1 < USUAL_ROUNDS:
+        is_done = forms[leader].starts_near and leader.merit.tier == Tier.WORKS and leader.merit.score == 1
+        if number + 1 < USUAL_ROUNDS and not is_done:
             racing = contenders
-        elif number + 1 < _MOST_CLIMBING_ROUNDS and leader.needs_more_rounds:
+        elif number + 1 < _MOST_CLIMBING_ROUNDS and leader.needs_more_rounds and not is_done:
             racing = [leader]
         else:
             winner = best_of(contenders)

@@ -5,7 +5,7 @@ from gym_lyapunov.report.study import HAS_MARGINS
 from sb3_ext.workflows.design import design
 from sb3_ext.workflows.study.plan import DesignArm
 
-_TUNING = 5  # raise it when the same seed would give other controllers, so that stored runs are made again
+_TUNING = 6  # raise it when the same seed would give other controllers, so that stored runs are made again
 
 
 def fingerprint(arm: DesignArm) -> str:
@@ -19,10 +19,11 @@ def fingerprint(arm: DesignArm) -> str:
     """
     task = arm.design
     baselines = {name: controller.digest for name, controller in task.baseline_controllers.items()}
+    searched = {name: task.baselines[name].gains for name in task.tuned_baselines}
     parts = [task.built(given).digest for given in task.learner.subcontrollers]
     left_out = {"plant": True, "baselines": True, "units": True, "learner": {"subcontrollers"}}
     fields = task.model_dump(mode="json", exclude=left_out)  # type: ignore[arg-type]
-    return digest([task.plant.digest, fields, baselines, parts, _TUNING])[:16]
+    return digest([task.plant.digest, fields, baselines, searched, parts, _TUNING])[:16]
 
 
 def run(arm: DesignArm, seed: int) -> dict[str, object]:
