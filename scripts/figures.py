@@ -26,7 +26,7 @@ import sb3_ext
 from gym_lyapunov import Plant, Task, certify, load_controller, load_task, score, score_policy, simulate
 from gym_lyapunov.analysis.diagnostics.performance_bound import performance_bound
 from gym_lyapunov.analysis.statistics import median
-from gym_lyapunov.benchmark.references import tuned_references
+from gym_lyapunov.benchmark.references import TUNERS, tuned_references
 from gym_lyapunov.controllers import LQR
 from gym_lyapunov.envs.suite import JOBS, TUNED_FOLDER, reference_files
 from gym_lyapunov.export import to_c
@@ -76,10 +76,10 @@ def design(names: list[str], seeds: range) -> None:
 
 
 def tuned(names: list[str], seeds: range) -> None:
-    """Write the suite's classical references, for the named jobs or for those that have none. Scores depend on them."""
-    for name in names or [job for job in JOBS if not reference_files(job)]:
+    """Write those of the suite's classical references that are missing. Scores depend on them, so none is replaced."""
+    for name in names or JOBS:
         task = load_task(name)
-        for kind, controller in tuned_references(task).items():
+        for kind, controller in tuned_references(task, TUNERS.keys() - reference_files(name).keys()).items():
             controller.save(TUNED_FOLDER / f"{name}.{kind}.json")
             result = score_policy(f"{JOBS[name].env}-v1", controller)
             print(name, kind, f"{result.score:.3f} {result.mean:.3f}", result.robust, result.measures, flush=True)
@@ -95,7 +95,8 @@ def thresholds(names: list[str], seeds: range) -> None:
             for key, each in task.objectives.items()
         }
         task = task.changed(objectives=wide)
-        scores = [(score(task, controller), controller) for controller in tuned_references(task).values()]
+        references = map(load_controller, reference_files(name).values())
+        scores = [(score(task, controller), controller) for controller in references]
         best, controller = max(scores, key=lambda pair: pair[0].min_satisfaction)
         bound = performance_bound(task, controller, best)
         assert bound is not None

@@ -1,29 +1,34 @@
 """The classical controllers with which a policy is compared."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from gym_lyapunov.controllers import Controller, load_controller
 from gym_lyapunov.envs.suite import JobEnv, reference_files
 from gym_lyapunov.envs.task import TaskEnv
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
+from gym_lyapunov.synthesis.mpc.tuner import tune_mpc
 from gym_lyapunov.synthesis.optimizer.tuning import UnsuitedError
 from gym_lyapunov.synthesis.pid.tuner import tune_pid
 from gym_lyapunov.tasks import Task
 
+TUNERS = {"pid": tune_pid, "lqr": tune_lqr, "mpc": tune_mpc}
 
-def tuned_references(task: Task) -> dict[str, Controller]:
+
+def tuned_references(task: Task, kinds: Collection[str] = TUNERS.keys()) -> dict[str, Controller]:
     """Tune the classical controllers for a task, as `design` does with seed 0.
 
     Args:
         task: The task.
+        kinds: Some of `pid`, `lqr` and `mpc`. By default, all.
 
     Returns:
-        `pid` and `lqr`, without one that cannot stabilise the plant.
+        Those by name, without any that cannot stabilise the plant.
     """
     controllers = {}
-    for name, tuner in (("pid", tune_pid), ("lqr", tune_lqr)):
+    for name in [name for name in TUNERS if name in kinds]:
         with suppress(UnsuitedError):
-            controllers[name] = tuner(task).controller
+            controllers[name] = TUNERS[name](task).controller
     return controllers
 
 

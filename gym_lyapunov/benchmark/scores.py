@@ -58,7 +58,7 @@ class PolicyScore(Results):
 
     @cached_property
     def references(self) -> dict[str, "PolicyScore"]:
-        """The tuned `pid` and `lqr` on the same cases, where they can stabilise the plant, and the spec's baselines."""
+        """The tuned `pid`, `lqr` and `mpc` on the same cases, where they stabilise the plant, and any baselines."""
         env = self._make()
         return {name: _of_a_controller(env, controller) for name, controller in references_of(env).items()}
 

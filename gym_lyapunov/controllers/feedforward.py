@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from gym_lyapunov.errors import InputError, finite_array, require_known
 from gym_lyapunov.schema import Numbers, Strict, stored_unless
@@ -111,7 +111,8 @@ class Feedforward(Strict):
     rest: Numbers
     slopes: Numbers
     bends: tuple[FeedforwardTable, ...] = ()
-    path: Numbers | None = stored_unless(None)
+    # A digest compares each field with a plain default, which an array does not allow.
+    path: Numbers | None = Field(default_factory=lambda _: None, exclude_if=lambda path: path is None)
 
     @property
     def n_points(self) -> int:

@@ -249,6 +249,17 @@ class ActionMap(Strict):
         """
         return features.scaled(reading, self.parts, self._split(memory)[0])
 
+    def gating(self, scaled: Vector) -> Value:
+        """Compute the gate's factor on the action.
+
+        Args:
+            scaled: The signals that the policy observes, from `seen`.
+
+        Returns:
+            From 0 at the equilibrium to 1 far from it. It is 1 without a gate.
+        """
+        return 1.0 if self.gate is None else 1 - 1 / (1 + np.sum((scaled * self.gate) ** 2))
+
     @property
     def _n_waits(self) -> int:
         return int(self.trained_range is not None)
@@ -312,8 +323,7 @@ class ActionMap(Strict):
         if self.mode == "direct":
             return (high + low) / 2 + (high - low) / 2 * action, memory
         if self.gate is not None:
-            squared_distance = np.sum((self.seen(features, reading, memory) * self.gate) ** 2)
-            action = action * (1 - 1 / (1 + squared_distance))
+            action = action * self.gating(self.seen(features, reading, memory))
         if self.mode == "correct":
             (base,) = self.parts
             memory, wait = self._split(memory)

@@ -258,12 +258,12 @@ def heater(pen: "ImageDraw", model: EnvModel, state: np.ndarray, goal: np.ndarra
         goal: The temperature to reach, which is the green mark.
     """
     shown = (20.0, 65.0)
-    colour = _glow(state[0], shown)
+    colour = glow(state[0], shown)
     for fin in range(120, 330, 35):
         pen.rectangle([fin, 110, fin + 14, 250], fill=colour)
     pen.rounded_rectangle([110, 240, 319, 330], 8, fill=colour, outline=INK, width=2)
     pen.line([(130 + 17 * turn, 285 + 22 * (-1) ** turn) for turn in range(11)], fill=INK, width=3)
-    _thermometer(pen, state[0], goal[0], shown)
+    thermometer(pen, state[0], goal[0], shown)
 
 
 def buck(pen: "ImageDraw", model: EnvModel, state: np.ndarray, goal: np.ndarray) -> None:
@@ -310,21 +310,37 @@ def reactor(pen: "ImageDraw", model: EnvModel, state: np.ndarray, goal: np.ndarr
     """
     shown = (340.0, 360.0)
     pen.rounded_rectangle([110, 170, 350, 370], 30, fill=FAINT)
-    pen.rounded_rectangle([135, 120, 325, 348], 22, fill=_glow(state[1], shown), outline=INK, width=3)
+    pen.rounded_rectangle([135, 120, 325, 348], 22, fill=glow(state[1], shown), outline=INK, width=3)
     pen.line([50, 90, 170, 90, 170, 120], fill=INK, width=6)
     pen.line([230, 80, 230, 300], fill=INK, width=4)
     for blade in (180, 230):
         pen.ellipse([blade, 290, blade + 50, 310], fill=INK)
-    _thermometer(pen, state[1], goal[1], shown)
+    thermometer(pen, state[1], goal[1], shown)
 
 
-def _glow(temperature: float, shown: tuple[float, float]) -> tuple[int, ...]:
-    """The colour of a temperature, from blue at the low end of the range to orange at the high one."""
+def glow(temperature: float, shown: tuple[float, float]) -> tuple[int, ...]:
+    """Choose the colour of a temperature.
+
+    Args:
+        temperature: In any unit.
+        shown: The temperatures that are blue and orange.
+
+    Returns:
+        Its red, green and blue.
+    """
     cold, hot = (np.array(list(bytes.fromhex(colour[1:]))) for colour in (BLUE, ORANGE))
     return tuple((cold + np.interp(temperature, shown, (0, 1)) * (hot - cold)).astype(int).tolist())
 
 
-def _thermometer(pen: "ImageDraw", temperature: float, wanted: float, shown: tuple[float, float]) -> None:
+def thermometer(pen: "ImageDraw", temperature: float, wanted: float, shown: tuple[float, float]) -> None:
+    """Draw a thermometer on the right of the frame.
+
+    Args:
+        pen: Draws on the frame.
+        temperature: What it shows.
+        wanted: Where its green mark is.
+        shown: The temperatures at its bottom and its top.
+    """
     x = 470
     level, mark = np.interp([temperature, wanted], shown, (330, 80))
     pen.rounded_rectangle([x - 12, 70, x + 12, 345], 12, outline=INK, width=2)

@@ -1,4 +1,4 @@
-"""The ten built-in jobs as envs."""
+"""The built-in jobs as envs."""
 
 import inspect
 from functools import cache
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gym_lyapunov.controllers import Controller
-from gym_lyapunov.envs import scenes
+from gym_lyapunov.envs import applied_scenes, scenes
 from gym_lyapunov.envs.scenes import Scene
 from gym_lyapunov.envs.task import LEARNABLE, LEARNABLE_TASK_ID, TaskEnv
 from gym_lyapunov.errors import require_known
@@ -25,7 +25,7 @@ class SuiteJob(NamedTuple):
     Attributes:
         env: Its Gymnasium id, without "-v1".
         scene: Draws its plant.
-        tuned: The better of its classical controllers, `pid` or `lqr`.
+        tuned: The better of its `pid` and `lqr`, or `mpc` where neither keeps the limits.
     """
 
     env: str
@@ -44,6 +44,14 @@ JOBS = {
     "cart-pendulum": SuiteJob("CartPendulum", scenes.cart_pendulum, "pid"),
     "lane": SuiteJob("LaneKeeping", scenes.lane),
     "quadrotor": SuiteJob("PlanarQuadrotor", scenes.quadrotor),
+    "oven": SuiteJob("CuringOven", applied_scenes.oven),
+    "boost": SuiteJob("BoostConverter", applied_scenes.boost),
+    "insulin": SuiteJob("InsulinPump", applied_scenes.insulin),
+    "wind": SuiteJob("WindTurbine", applied_scenes.wind_turbine),
+    "pmsm": SuiteJob("SynchronousMotor", applied_scenes.pmsm, "mpc"),
+    "ph": SuiteJob("Neutralisation", applied_scenes.neutralisation, "pid"),
+    "shell": SuiteJob("Fractionator", applied_scenes.fractionator),
+    "arm": SuiteJob("TwoLinkArm", applied_scenes.arm),
 }
 
 
@@ -60,14 +68,14 @@ def reference_files(job: str) -> dict[str, Path]:
         job: A key of `JOBS`.
 
     Returns:
-        The files of `pid` and `lqr`, without one that cannot stabilise the plant.
+        The files of `pid`, `lqr` and `mpc`, without any that cannot stabilise the plant.
     """
-    files = {name: TUNED_FOLDER / f"{job}.{name}.json" for name in ("pid", "lqr")}
+    files = {name: TUNED_FOLDER / f"{job}.{name}.json" for name in ("pid", "lqr", "mpc")}
     return {name: path for name, path in files.items() if path.is_file()}
 
 
 def tuned_file(job: str) -> Path:
-    """Find the better of a job's classical controllers, which `base="tuned"` names. Stored models depend on it.
+    """Find the job's classical controller that `base="tuned"` names. Stored models depend on it.
 
     Args:
         job: A key of `JOBS`.
@@ -89,8 +97,7 @@ class JobEnv(TaskEnv):
 
     Args:
         job: A key of `JOBS`, such as "heater". Each registered id sets it.
-        base: A controller or its file, or "tuned" for the job's tuned PID or LQR. The action then corrects it. Default
-            None.
+        base: A controller or its file, or "tuned" for the job's tuned one. The action then corrects it. Default None.
         **keywords: Those of `TaskEnv` other than `task`, with the defaults of `LEARNABLE`. The MO ids set `vector`.
 
     Raises:

@@ -158,7 +158,9 @@ def design(
 def _all_methods(task: Task, given: Iterable[Method], named: Sequence[str]) -> list[Method]:
     """The built-in and the given methods, in the order of the report. Each given one must have its own name."""
     given = checked_methods(given)
-    methods = [*tuning_methods(named), *given, *baseline_methods(task)]
+    own = [*given, *baseline_methods(task)]
+    has_own_mpc = any(getattr(method, "name", None) == "mpc" for method in own)  # which takes the place of ours
+    methods = [*(each for each in tuning_methods(named) if not (has_own_mpc and each.name == "mpc")), *own]
     for method in given:
         name = getattr(method, "name", None)
         if not (isinstance(name, str) and name):

@@ -1,4 +1,4 @@
-"""The plants of the ten built-in jobs, in SI units unless a docstring says otherwise. Their specs name the sources."""
+"""The textbook plants of the suite, in SI units unless a docstring says otherwise. Their specs name the sources."""
 
 import numpy as np
 

@@ -152,12 +152,14 @@ class NetworkTraining:
         backend: What PPO ran on, "compiled" or "torch". None if PPO was not used.
         refined: Whether PPO's best policy was then improved by the plant's gradient.
         explored: The number of steps of PPO, if training by the gradient followed them. Otherwise 0.
+        imitated: Whether it first imitated the MPC.
     """
 
     chosen_at: int
     backend: str | None
     refined: bool = False
     explored: int = 0
+    imitated: bool = False
 
 
 @dataclass(frozen=True)

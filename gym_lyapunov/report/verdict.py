@@ -6,7 +6,7 @@ Each function gives the sentences on one subject, or none.
 import math
 
 from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
-from gym_lyapunov.controllers import Network
+from gym_lyapunov.controllers import MPC, Network
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
 from gym_lyapunov.report.result import LEARNED, LEAST_GAIN, Comparison, RuleTraining
@@ -184,6 +184,15 @@ def _learning(found: Comparison) -> list[str]:
         score = found.entries[LEARNED].score.min_satisfaction
         return [f"The learned controller, trained from scratch, scores {score:.3f}."]
     base = found.title(correction.base)
+    learned = found.entries[LEARNED]
+    if any(isinstance(part, MPC) for part in learned.controller.parts):
+        network = (
+            "with a network that corrects it" if learned.law is learned.controller else "to which no network added"
+        )
+        line = f"The learned controller is {base} without its solver, {network}. It scores "
+        return [
+            f"{line}{learned.score.min_satisfaction:.3f}{'' if learned.margins.met else ', but lacks its margins'}."
+        ]
     if not found.learning.steps:
         score = found.entries[LEARNED].score.min_satisfaction
         if score == 1:

@@ -33,7 +33,7 @@ from gym_lyapunov.tasks.units import with_typed_degrees
 from gym_lyapunov.trim import OperatingPoint, OperatingPoints, Trim, find_operating_points
 from gym_lyapunov.trim.equilibrium_map import equilibrium_map
 
-RESERVED_NAMES = ("pid", "lqr", "mpc", "learned")
+RESERVED_NAMES = ("pid", "lqr", "learned")
 """The names of the built-in methods, which no baseline may have."""
 _NEARBY = (0.9, 1.1)  # factors on a further parameter, with which to see whether it moves the equilibrium
 _ROUNDING = 1e-9  # relative: horizon / dt may fall just short of a whole number of samples

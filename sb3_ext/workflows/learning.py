@@ -9,11 +9,12 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger, configure
 
-from gym_lyapunov.controllers import Controller, Network
+from gym_lyapunov.controllers import MPC, Controller, Network
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.pipeline.folder import RunFolder
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
 from gym_lyapunov.report.result import LEAST_GAIN, CurvePoint, Learning, NetworkTraining, RuleTraining
+from gym_lyapunov.synthesis.mpc.teaching import student_of
 from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.synthesis.trajectory_loss import steps_for
 from gym_lyapunov.tasks import Task
@@ -24,7 +25,7 @@ from sb3_ext.checkpoints.provenance import env_model
 from sb3_ext.convert import to_controller
 from sb3_ext.torch_threads import one_torch_thread
 from sb3_ext.workflows.keeping import ShowProgress, Trained, train_and_keep_the_best
-from sb3_ext.workflows.model_setup import apg_model, fuzzy_model, ppo_model
+from sb3_ext.workflows.model_setup import apg_model, cloned_model, fuzzy_model, ppo_model
 
 _MAX_TRIALS = 60  # of the fuzzy learner
 
@@ -44,8 +45,9 @@ _APG_EVALUATIONS = 20
 class Learned(LearningMethod):
     """The design method that trains a controller.
 
-    By default it runs `MaxMinAPG` on a correction to the better tuned controller. Where that controller scores 0, PPO
-    explores first. The spec's `learner` can choose another algorithm.
+    By default it runs `MaxMinAPG` on a correction to the best tuned controller. Where that controller scores 0, PPO
+    explores first. An MPC is corrected without its solver and, if it fails so, the correction first imitates it.
+    The spec's `learner` can choose another algorithm.
     """
 
     def check(self, task: Task, seed: int) -> None:
@@ -60,16 +62,23 @@ class Learned(LearningMethod):
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         """Train the spec's learner, from the best of the tuned controllers that it needs, if there is one."""
-        tuned = {name: earlier[name] for name in self.needs(task) if name in earlier}
-        base = max(
-            tuned, key=lambda name: (tuned[name].has_margins, tuned[name].score, tuned[name].merit), default=None
-        )
+        base = _best_start(earlier)
         if not task.learner.max_min:  # the papers' own learners are judged by the margins, and no more
             task = task.with_margins("none")
         with one_torch_thread(), _logger(context.folder) as logger:
             if task.learner.algorithm == "maxmin_fuzzy":
                 return _learn_rules(task, context, logger)
-            return replace(_learn_network(task, tuned, base, context, logger), base=base)
+            return replace(_learn_network(task, earlier, base, context, logger), base=base)
+
+
+def _best_start(tuned: Mapping[str, Candidate]) -> str | None:
+    """An MPC must lead by as much as a network would have to, since a correction to it costs more to train and run."""
+
+    def rank(name: str) -> tuple[bool, float, float]:
+        own = tuned[name]
+        return own.has_margins, own.score - LEAST_GAIN * own.controller.iterates, own.merit or 0.0
+
+    return max(tuned, key=rank, default=None)
 
 
 @contextmanager
@@ -112,6 +121,11 @@ def _learn_network(
     """Train a network, starting from the tuned controller of this name, or from scratch for None."""
     start = None if name is None else tuned[name]
     learner = task.learner
+    teacher = None
+    if start is not None and isinstance(start.controller, MPC):
+        student = student_of(task, start.controller, context.seed)
+        teacher = student.teacher if start.score > 0 else None
+        start = Candidate(student.base, score=student.score, has_margins=student.score > 0)
     base = None if start is None else Safeguards(task, start.controller, context.seed)
     base_works = start is not None and start.score > 0
 
@@ -131,13 +145,21 @@ def _learn_network(
         )
 
     if start is not None and base_works and learner.algorithm == "maxmin_apg":
-        no_room = start.score > 1 - LEAST_GAIN or context.at_the_bound(str(name))
+        no_room = start.score > 1 - LEAST_GAIN or (teacher is None and context.at_the_bound(str(name)))
         nothing_to_gain = start.has_margins and (start.score == 1 or (no_room and not learner.steps))
         safeguards = Safeguards(task, start.controller, context.seed, trains=not nothing_to_gain)
         model = apg_model(task, safeguards, context.seed)
         steps = 0 if nothing_to_gain else learner.steps or _affordable_apg_steps(model, start.score)
         found = train(model, "Training", steps, _APG_EVALUATIONS)
         return candidate(model, found.network, found.curve, NetworkTraining(found.chosen_at, None))
+
+    if base is not None and teacher is not None and learner.algorithm == "maxmin_apg":
+        context.progress("Imitating the MPC", 0.0)
+        model = cloned_model(task, base, teacher, context.seed)
+        context.progress("Imitating the MPC", 1.0)
+        steps = learner.steps or _affordable_apg_steps(model, tuned[str(name)].score)
+        found = train(model, "Refining", steps, _APG_EVALUATIONS)
+        return candidate(model, found.network, found.curve, NetworkTraining(found.chosen_at, None, imitated=True))
 
     explorer = ppo_model(task, base, base_works, context.seed)
     first = train(explorer, "Training", learner.steps or _affordable_ppo_steps(explorer), _PPO_EVALUATIONS)

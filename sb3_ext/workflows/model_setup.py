@@ -8,9 +8,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from gym_lyapunov.controllers import MPC, Network
 from gym_lyapunov.envs.model import MAX_HOLD
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.synthesis.mpc.teaching import demonstrations
 from gym_lyapunov.synthesis.runs import BaseRequirements
 from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.tasks import Task
@@ -19,13 +21,15 @@ from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.algorithms.ppo import SharedPPO
 from sb3_ext.checkpoints.provenance import env_model
+from sb3_ext.convert import to_controller
 from sb3_ext.envs.vec_env import make_vec_env
 from sb3_ext.policies import start_flat
+from sb3_ext.training.cloning import clone
 from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, checked, resolved
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
-_REFINING_RATE = 0.003  # APG's learning rate after PPO: a larger one would lose what that has found
+_REFINING_RATE = 0.003  # APG's learning rate after PPO or cloning: a larger one would lose what those have found
 
 # Time is counted in decisions, so the sampling rate does not matter.
 _DECISIONS = 150  # in an episode
@@ -114,6 +118,27 @@ def apg_model(task: Task, base: Safeguards | None, seed: int, start: SharedPPO |
     model = _fresh_apg_model(task, env, seed, start)
     if base is not None:
         model.further = BaseRequirements(base.cases.values, base.score_under_errors)
+    return model
+
+
+def cloned_model(task: Task, base: Safeguards, teacher: MPC, seed: int) -> MaxMinAPG:
+    """Build a `MaxMinAPG` whose correction imitates a predictive controller, to be refined by the gradient.
+
+    Args:
+        task: The task.
+        base: The teacher without its solver, with its safeguards.
+        teacher: The predictive controller.
+        seed: The model's seed.
+
+    Returns:
+        The model, ready for `learn` at a lower learning rate.
+    """
+    model = apg_model(task, base, seed)
+    if "learning_rate" not in task.learner.settings:
+        model.learning_rate = model.lr_schedule = LinearSchedule(_REFINING_RATE, 0, 1)
+    network = to_controller(model)
+    assert isinstance(network, Network)
+    clone(model.policy, demonstrations(task, teacher, network, seed))
     return model
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.controllers import KINDS, STATES, each_kind, outputs
-from support.paths import FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, STORED
+from support.paths import FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, STORED
 from support.reference_runs import plain_run
 from support.spec_files import resaved
 
@@ -21,7 +21,7 @@ def test_a_saved_controller_runs_the_same_traced_or_not(kind):
     KINDS[kind].save("controller.json")
     loaded = load_controller("controller.json")
     assert loaded == KINDS[kind]
-    assert json.loads(Path("controller.json").read_text())["format"] == 4
+    assert json.loads(Path("controller.json").read_text())["format"] == 5
     run = simulate(crane(), loaded, [1, 0, 0.7, 0], 2.5)
     (x, u) = plain_run(crane(), KINDS[kind], [1, 0, 0.7, 0], 250)
     np.testing.assert_allclose(np.c_[run.x[1:], run.u], np.c_[x[1:], u], atol=1e-9)
@@ -30,7 +30,7 @@ def test_a_saved_controller_runs_the_same_traced_or_not(kind):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 5}, "Upgrade"),
+        ({"format": 6}, "Upgrade"),
         ({"gain": [[1, 2]]}, "gain must have shape"),
         ({"kind": "lqg"}, "Did you mean 'lqr'"),
         ({"dt": -1}, "dt"),
@@ -110,3 +110,13 @@ def test_a_stored_network_with_filters_acts_the_same():
     assert controller.features.filters is not None
     for reading, expected in json.loads((FORMAT_4 / "filtered_inputs.json").read_text()):
         assert controller([reading]) == pytest.approx([expected], abs=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["mpc.json", "law.json", "path.json", "schedule.json"])
+def test_stored_controllers_of_format_5_act_the_same(file):
+    controller = load_controller(FORMAT_5 / file)
+    controller.reset(u=controller.rest_input)
+    for targets, y, u in json.loads((FORMAT_5 / "inputs.json").read_text())[file]:
+        controller.set_target(**targets)
+        assert controller(y) == pytest.approx(u, rel=1e-7, abs=1e-9)

@@ -10,10 +10,20 @@ from gym_lyapunov import load_controller, load_task
 from gym_lyapunov.analysis.margins.check import check_margins
 from gym_lyapunov.analysis.scoring.responses import response
 from gym_lyapunov.analysis.scoring.scores import score
-from gym_lyapunov.envs.suite import JOBS
 
 # Of designs made by hand from the textbooks' rules, and scored by another simulator. On dead-time, an IAE of 1.51.
-BY_HAND = dict(zip(JOBS, [0.35, 0.745, 0.8, 0.36, 0.27, 0.55, 0.87, 0.88, 0.51, 0.49], strict=True))
+BY_HAND = {
+    "motor": 0.35,
+    "dead-time": 0.745,
+    "heater": 0.8,
+    "two-masses": 0.36,
+    "buck": 0.27,
+    "reactor": 0.55,
+    "four-tanks": 0.87,
+    "cart-pendulum": 0.88,
+    "lane": 0.51,
+    "quadrotor": 0.49,
+}
 
 
 def run_in_c(task, controller, case):
@@ -89,7 +99,7 @@ def degrees_in_c(task, controller, found):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", BY_HAND)
 def test_each_tuned_controller_has_its_margins_and_its_c_gives_its_score(job):
     """These are stored files, so the motor's stays without its margins."""
     task = load_task(SUITE_V0 / f"{job}.yaml")

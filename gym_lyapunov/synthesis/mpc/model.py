@@ -86,6 +86,7 @@ def _rate(task: Task, disturbances: Sequence[Disturbance]) -> Traced:
     estimated = [each.name for each in disturbances if each.kind == "parameter"]
     physics = plant.physics.traced([*estimated, *measured])
     n_signals = plant.n_states + plant.n_inputs
+    is_affine = physics.tape.is_linear(range(plant.n_states, n_signals))
     spans = [each.span for each in disturbances if each.kind == "parameter"]
 
     def rate(x: Vector, u: Vector, d: Vector, parameters: Vector) -> Vector:
@@ -97,10 +98,13 @@ def _rate(task: Task, disturbances: Sequence[Disturbance]) -> Traced:
         exact = array(
             [np.clip(change, *span) if any(span) else 0.0 for change, span in zip(changes, spans, strict=True)]
         )
-        point = np.concatenate(
-            [x, u + of_kind("input", list(plant.inputs)), plant.parameter_values(estimated) + exact, parameters]
-        )
+        constants = np.concatenate([plant.parameter_values(estimated) + exact, parameters])
+        biases = of_kind("input", list(plant.inputs))
+        point = np.concatenate([x, u + biases if is_affine else u, constants])
         value = physics(point)
+        if not is_affine:  # inside the equations, a saturation could hide a bias from the estimator
+            by_input = physics.jacobian(x, task.operating_point.u, constants, columns=n_signals)[:, plant.n_states :]
+            value = value + by_input @ biases
         if estimated:
             by_parameter = physics.jacobian(point, columns=n_signals + len(estimated))[:, n_signals:]
             value = value + by_parameter @ (changes - exact)

@@ -38,7 +38,7 @@ _GUESSED_TIMES = np.linspace(0.3, 0.8, 6)  # in coordinates of the unit cube
 _GUESSED_ESTIMATOR_LEADS = (-0.2, 0.0)  # beside those
 _GUESSED_RATES = (0.3, 0.5, 0.7)
 _GUESSED_INPUT_NOISES = (0.55, 0.85)  # much of it recovers the margins of state feedback
-_GUESSED_BACK_OFF = 0.3
+_GUESSED_BACK_OFF = 0.7  # much, since among candidates that exceed a limit the search has little to go by
 
 
 class _Point(NamedTuple):

@@ -39,6 +39,7 @@ _LAST_CHECK_WORK = 1e10
 _FINALISTS_WORK = 2e10
 
 _FEWEST_CASES = 2  # of each box
+_FEWEST_PERTURBED = 8  # runs under errors, before their counterexamples
 _MOST_LAST_CHECKED = 1024  # points inside each box
 _MOST_COUNTEREXAMPLES = 24  # without errors, before the last check
 _MOST_FAILURES = 8  # runs under errors that one check adds
@@ -103,7 +104,9 @@ class TuningProblem:
         self._run_work = self._scorer.instructions * task.tuning_steps
         self.cases = _first_of_each_box(tuning_cases(task, seed), self._per_box(_SEARCHED_WORK))
         self._checks = _first_of_each_box(checking_cases(task, seed), self._per_box(_CHECKED_WORK))
-        self._perturbed = self.model_errors.drawn(_first_of_each_box(self.cases, _FEWEST_CASES))
+        drawn = self.model_errors.drawn(_first_of_each_box(self.cases, _FEWEST_CASES))
+        affordable = max(int(_SEARCHED_WORK / self._run_work), _FEWEST_PERTURBED)
+        self._perturbed = drawn.rows(np.sort(np.random.default_rng(seed).permutation(len(drawn.errors))[:affordable]))
         self._followed = self._perturbed.rows(np.arange(0))  # those that fail late, and so are followed to their end
         self._most_cases = len(self.cases.box) + _MOST_COUNTEREXAMPLES
 

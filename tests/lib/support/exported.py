@@ -41,7 +41,10 @@ class InC:
 
     def set_target(self, **targets):
         values = np.array([targets[name] for name in self.controller.targets], dtype=self.dtype)
-        self.library.controller_set_target(self.state.ctypes, values.ctypes)
+        if values.ndim == 1:
+            self.library.controller_set_target(self.state.ctypes, values.ctypes)
+        else:
+            self.library.controller_set_path(self.state.ctypes, *(row.ctypes for row in values.T.copy()))
 
     def __call__(self, y):
         u = np.zeros(len(self.controller.inputs), dtype=self.dtype)
