@@ -37,8 +37,9 @@ from sb3_ext.workflows.hyperparams import resolved
 
 CONFIGS = Path(str(files("zoo_configs")))
 EPISODES = 4000  # over which a stochastic policy's returns are averaged
-WIDEST = 16  # times its present `good`, within which a classical controller's measure must lie
+WIDEST = 6  # times its present `good`, within which a classical controller's measure must lie
 CLASSICAL_SCORE = 0.6  # where the suite's scales put the best classical controller
+WITHOUT_A_BOUND = 0.7  # of the classical measure, where no bound can be computed. `bad` is then about twice `good`
 LEAST_BAD = 2  # times `good`, so that no scale is narrower than that
 TIMER = """#include <stdio.h>
 #include <time.h>
@@ -99,10 +100,13 @@ def thresholds(names: list[str], seeds: range) -> None:
         scores = [(score(task, controller), controller) for controller in references]
         best, controller = max(scores, key=lambda pair: pair[0].min_satisfaction)
         bound = performance_bound(task, controller, best)
-        assert bound is not None
-        good, classical = (WIDEST * (1 - each.min_satisfaction) for each in (bound, best))
+        classical = WIDEST * (1 - best.min_satisfaction)
+        good = WITHOUT_A_BOUND * classical if bound is None else WIDEST * (1 - bound.min_satisfaction)
         bad = max(LEAST_BAD * good, good + (classical - good) / (1 - CLASSICAL_SCORE))
-        print(f"{name}: good {good:.3g}, bad {bad:.3g}, classical {classical:.3g}", flush=True)
+        print(
+            f"{name}: good {good:.3g}, bad {bad:.3g}, classical {classical:.3g}; has a bound: {bound is not None}",
+            flush=True,
+        )
 
 
 def maxmin(names: list[str], seeds: range) -> None:

@@ -30,6 +30,14 @@ FourTanksMO-v1: *job
 CartPendulumMO-v1: *job
 LaneKeepingMO-v1: *job
 PlanarQuadrotorMO-v1: *job
+CuringOvenMO-v1: *job
+BoostConverterMO-v1: *job
+InsulinPumpMO-v1: *job
+WindTurbineMO-v1: *job
+SynchronousMotorMO-v1: *job
+NeutralisationMO-v1: *job
+FractionatorMO-v1: *job
+TwoLinkArmMO-v1: *job
 MotorPosition-v1: *job
 DeadTime-v1: *job
 Heater-v1: *job
@@ -40,3 +48,11 @@ FourTanks-v1: *job
 CartPendulum-v1: *job
 LaneKeeping-v1: *job
 PlanarQuadrotor-v1: *job
+CuringOven-v1: *job
+BoostConverter-v1: *job
+InsulinPump-v1: *job
+WindTurbine-v1: *job
+SynchronousMotor-v1: *job
+Neutralisation-v1: *job
+Fractionator-v1: *job
+TwoLinkArm-v1: *job

@@ -45,3 +45,11 @@ FourTanksMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_s
 CartPendulumMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
 LaneKeepingMO-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
 PlanarQuadrotorMO-v1: {<<: *job, gamma: 0.9889, env_kwargs: {<<: *draws, max_episode_steps: 120}}
+CuringOvenMO-v1: {<<: *job, gamma: 0.9907, env_kwargs: {<<: *draws, max_episode_steps: 144}}
+BoostConverterMO-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+InsulinPumpMO-v1: {<<: *job, gamma: 0.9884, env_kwargs: {<<: *draws, max_episode_steps: 115}}
+WindTurbineMO-v1: {<<: *job, gamma: 0.9972, env_kwargs: {<<: *draws, max_episode_steps: 480}}
+SynchronousMotorMO-v1: {<<: *job, gamma: 0.9978, env_kwargs: {<<: *draws, max_episode_steps: 600}}
+NeutralisationMO-v1: {<<: *job, gamma: 0.9861, env_kwargs: {<<: *draws, max_episode_steps: 96}}
+FractionatorMO-v1: {<<: *job, gamma: 0.9778, env_kwargs: {<<: *draws, max_episode_steps: 60}}
+TwoLinkArmMO-v1: {<<: *job, gamma: 0.9958, env_kwargs: {<<: *draws, max_episode_steps: 320}}

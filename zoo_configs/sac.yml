@@ -48,3 +48,11 @@ FourTanks-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_ste
 CartPendulum-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
 LaneKeeping-v1: {<<: *job, gamma: 0.9933, env_kwargs: {<<: *draws, max_episode_steps: 200}}
 PlanarQuadrotor-v1: {<<: *job, gamma: 0.9889, env_kwargs: {<<: *draws, max_episode_steps: 120}}
+CuringOven-v1: {<<: *job, gamma: 0.9907, env_kwargs: {<<: *draws, max_episode_steps: 144}}
+BoostConverter-v1: {<<: *job, gamma: 0.9944, env_kwargs: {<<: *draws, max_episode_steps: 240}}
+InsulinPump-v1: {<<: *job, gamma: 0.9884, env_kwargs: {<<: *draws, max_episode_steps: 115}}
+WindTurbine-v1: {<<: *job, gamma: 0.9972, env_kwargs: {<<: *draws, max_episode_steps: 480}}
+SynchronousMotor-v1: {<<: *job, gamma: 0.9978, env_kwargs: {<<: *draws, max_episode_steps: 600}}
+Neutralisation-v1: {<<: *job, gamma: 0.9861, env_kwargs: {<<: *draws, max_episode_steps: 96}}
+Fractionator-v1: {<<: *job, gamma: 0.9778, env_kwargs: {<<: *draws, max_episode_steps: 60}}
+TwoLinkArm-v1: {<<: *job, gamma: 0.9958, env_kwargs: {<<: *draws, max_episode_steps: 320}}

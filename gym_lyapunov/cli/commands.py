@@ -164,7 +164,7 @@ def evaluate(
 ) -> None:
     """Score saved controllers or SB3 models on the same starts, and give their margins.
 
-    With a suite id, any policy is scored beside the tuned PID and LQR, and tested under input and delay errors.
+    With a suite id, any policy is scored beside the tuned references, and tested under input and delay errors.
     """
     if spec in JOB_IDS:
         if seed or env or plot:

@@ -25,7 +25,7 @@ class SuiteJob(NamedTuple):
     Attributes:
         env: Its Gymnasium id, without "-v1".
         scene: Draws its plant.
-        tuned: The better of its `pid` and `lqr`, or `mpc` where neither keeps the limits.
+        tuned: The better of its `pid` and `lqr`, or `mpc` where both score 0.
     """
 
     env: str
@@ -51,7 +51,7 @@ JOBS = {
     "pmsm": SuiteJob("SynchronousMotor", applied_scenes.pmsm, "mpc"),
     "ph": SuiteJob("Neutralisation", applied_scenes.neutralisation, "pid"),
     "shell": SuiteJob("Fractionator", applied_scenes.fractionator),
-    "arm": SuiteJob("TwoLinkArm", applied_scenes.arm),
+    "arm": SuiteJob("TwoLinkArm", applied_scenes.arm, "mpc"),
 }
 
 

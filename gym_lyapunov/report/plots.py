@@ -157,7 +157,7 @@ def control_surface(inference: Inference, at_rest: np.ndarray) -> Figure:
     """
     figure = Figure(figsize=(6, 4), layout="constrained")
     shown = inference.inputs[:2]
-    grids = np.meshgrid(*(np.linspace(*each.universe[[0, -1]], _SURFACE_POINTS) for each in shown))
+    grids = np.meshgrid(*(np.linspace(each.universe[0], each.universe[-1], _SURFACE_POINTS) for each in shown))
     values = np.stack(np.broadcast_arrays(*grids, *at_rest[len(shown) :]), axis=-1)
     output = trace(inference, len(at_rest))(values)[..., 0]
     axes = figure.add_subplot(xlabel=shown[0].label, ylabel=[*shown, inference.output][1].label)

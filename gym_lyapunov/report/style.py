@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from gym_lyapunov.files import PathLike, atomic
 from gym_lyapunov.report.result import Picture
 
-_TUNED = {"pid": "#d9822b", "lqr": "#2a6fb0", "learned": "#1b9168"}
-_OTHERS = ["#8c5fb3", "#c2455c", "#7a6a4f", "#3aa6b9", "#9a9a23", "#d070b0", "#555555"]
+_TUNED = {"pid": "#d9822b", "lqr": "#2a6fb0", "mpc": "#8c5fb3", "learned": "#1b9168"}
+_OTHERS = ["#c2455c", "#7a6a4f", "#3aa6b9", "#9a9a23", "#d070b0", "#555555"]
 GOOD = "#dcefdc"  # pale green, for bands and for what meets the objectives
 BAD = "#b03030"  # red, for limits and the critical point
 PROVED = "#cfe0f3"  # pale blue, for proved regions
@@ -37,7 +37,7 @@ _SETTINGS = {
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
-    """Give each controller a colour. PID, LQR and the learned one always have the same.
+    """Give each controller a colour. PID, LQR, MPC and the learned one always have the same.
 
     Args:
         names: The names of the controllers.

@@ -74,7 +74,7 @@ class Task(Spec):
             `"none"`. The defaults are 6 dB, 35 deg, 10% and 20%, with no limit on the sensitivity.
         learner: How the learned controller is trained, such as its `algorithm`, `steps` and `settings`. The defaults
             need no tuning.
-        baselines: Up to 12 controllers to compare as they are, by name. Each is a `Controller`, a scikit-fuzzy
+        baselines: Up to 12 controllers to compare or to tune, by name. Each is a `Controller`, a scikit-fuzzy
             `ControlSystem`, or a recipe under one of `file`, `pid`, `lqr`, `fuzzy`, `skfuzzy` and `blend`.
         shown: Up to 4 starts for the report to plot, such as `[{"level": 0.5}]`. By default it plots the hardest.
         units: The unit in which to show each signal or parameter: a name, or a `name` and a `factor`. It changes no

@@ -12,7 +12,7 @@ from gym_lyapunov.controllers import MPC, Network
 from gym_lyapunov.envs.model import MAX_HOLD
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, located
-from gym_lyapunov.synthesis.mpc.teaching import demonstrations
+from gym_lyapunov.synthesis.mpc.teaching import Teacher
 from gym_lyapunov.synthesis.runs import BaseRequirements
 from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.tasks import Task
@@ -29,7 +29,8 @@ from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, checked, resol
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
-_REFINING_RATE = 0.003  # APG's learning rate after PPO or cloning: a larger one would lose what those have found
+_REFINING_RATE = 0.003  # APG's learning rate after PPO: a larger one would lose what that has found
+_RATE_AFTER_CLONING = 0.0005  # lower still, since an actor that keeps a limit is steep
 
 # Time is counted in decisions, so the sampling rate does not matter.
 _DECISIONS = 150  # in an episode
@@ -135,10 +136,10 @@ def cloned_model(task: Task, base: Safeguards, teacher: MPC, seed: int) -> MaxMi
     """
     model = apg_model(task, base, seed)
     if "learning_rate" not in task.learner.settings:
-        model.learning_rate = model.lr_schedule = LinearSchedule(_REFINING_RATE, 0, 1)
+        model.learning_rate = model.lr_schedule = LinearSchedule(_RATE_AFTER_CLONING, 0, 1)
     network = to_controller(model)
     assert isinstance(network, Network)
-    clone(model.policy, demonstrations(task, teacher, network, seed))
+    clone(model.policy, Teacher(task, teacher, network, seed))
     return model
 
 

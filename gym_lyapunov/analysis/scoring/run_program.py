@@ -108,6 +108,11 @@ class RunProgram:
         return self._step.tape.usual_length
 
     @property
+    def has_a_solver(self) -> bool:
+        """Whether the controller iterates in a step."""
+        return bool(self._step.tape.loops)
+
+    @property
     def dynamic(self) -> np.ndarray:
         """The places in a run's vector of what feedback acts on. The plant's states come first."""
         return self._prototype.dynamic

@@ -80,7 +80,7 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
 
     leaves = unstable[:, None] | (moving[:, None] & _left_lately(program, runs, lengths))
     drifting = np.flatnonzero(moving & ~leaves[:, card.settles].all(axis=1))
-    if len(drifting) and len(program.dynamic) <= _MOST_LINEARISED:
+    if len(drifting) and _is_linearised(program):
         leaves[drifting] |= _drifts_out(program, runs[drifting], before[drifting], lengths[drifting] / 2)
     return Watched(runs, lengths, card.settles & leaves)
 
@@ -115,6 +115,11 @@ def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> n
     return lasting
 
 
+def _is_linearised(program: RunProgram) -> bool:
+    """A solver's result has no derivative, so the Jacobian of a run that rests on a constraint would be wrong."""
+    return len(program.dynamic) <= _MOST_LINEARISED and not program.has_a_solver
+
+
 def _left_lately(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """For each run and objective, whether the signal left its band in the later half of the time since the event."""
     card = program.task.scorecard
@@ -126,7 +131,7 @@ def _unstable(program: RunProgram, runs: np.ndarray, motion: np.ndarray, so_far:
     """A run that was near an unstable equilibrium counts as unstable until it is near a stable one, or stands still."""
     unstable = so_far & (motion != 0)
     nearly_resting = (motion > 0) & (motion < _STILL)
-    if nearly_resting.any() and len(program.dynamic) <= _MOST_LINEARISED:
+    if nearly_resting.any() and _is_linearised(program):
         unstable[nearly_resting] = program.radii(runs[nearly_resting]) > GROWS_ABOVE
     return unstable
 

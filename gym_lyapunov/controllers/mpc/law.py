@@ -170,7 +170,7 @@ class MPCSample:
         moves, solved = self.plan()
         wanted = self._last + moves[: len(self._last)]
         safe = array([last if own is None else own for own, last in zip(self._safe_values, self._last, strict=True)])
-        u = self._kept(np.where(solved & _is_finite(wanted), wanted, safe))
+        u = self._kept(np.where(solved * _is_finite(wanted), wanted, safe))
         if change is not None:
             u = self._kept(u + change)
         return u, self._next_memory(u)
@@ -185,9 +185,7 @@ class MPCSample:
             self._belief, self._signals(fields.sensed_signals, self._x), self._local, rate
         )
         terminal = fields.horizon.improved(self._terminal, self._local, self._errors[1])
-        is_sound = _is_finite(z)
-        if fields.adapts:
-            is_sound = is_sound & _is_finite(np.diag(covariance)) & _is_finite(np.diag(terminal))
+        is_sound = _is_finite(np.concatenate([z, np.diag(covariance), np.diag(terminal)]) if fields.adapts else z)
         return fields.memory_of(
             np.where(is_sound, z, np.pad(fields.rest_state, (0, estimator.size - len(self._x)))),
             by_age[:-1],

@@ -51,7 +51,8 @@ class _Point(NamedTuple):
         moves: The weight on the moves of each input but the first.
         effect: For a nonlinear plant, the weight on the moves' effect over that on their size.
         largest_errors: The size at which the error of each held signal is cut off.
-        back_off: How far inside the limits of the states and outputs it plans.
+        back_off: How far inside the limits of the states and outputs it plans. Outputs that depend directly on the
+            inputs have a second value, since their predictions err for other reasons.
         estimator_time: That of the estimator, in samples.
         input_noise: The variance of the noise on the inputs.
         state_noise: That on the states.
@@ -102,6 +103,8 @@ class MPCWeights(Parametrization):
         self._scale = np.r_[task.scaling.x, self._error_scales]  # of the rates and the errors
         n_sensed = len(template.signal_places)
         n_disturbances = template.n_disturbances
+        direct = task.plant.readout.direct if task.outputs else ()
+        groups, self._back_off_of = np.unique([name in direct for name in template.limits.signals], return_inverse=True)
         self._layout = Layout(
             _Point,
             time=1,
@@ -110,7 +113,7 @@ class MPCWeights(Parametrization):
             moves=m - 1,
             effect=int(not template.model.is_linear),
             largest_errors=len(template.held),
-            back_off=int(bool(template.limits.signals)),
+            back_off=len(groups),
             estimator_time=1,
             input_noise=1,
             state_noise=1,
@@ -246,7 +249,7 @@ class MPCWeights(Parametrization):
         at_rest = task.corner_points.signals[:, places]
         nearest = np.clip([at_rest.min(axis=0), at_rest.max(axis=0)], *limits.bounds)
         room = np.where(np.abs(limits.bounds) < HUGE, limits.bounds - nearest, 0.0)
-        return np.asarray(limits.bounds - between(point.back_off, _BACK_OFFS)[..., None] * room)
+        return np.asarray(limits.bounds - between(point.back_off, _BACK_OFFS)[:, None, self._back_off_of] * room)
 
 
 def _after_a_one(fractions: np.ndarray, decades: float) -> np.ndarray:

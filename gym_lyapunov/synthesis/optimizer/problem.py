@@ -84,6 +84,8 @@ class TuningProblem:
         seed: Picks the cases.
         family: Gives the controller for a vector of parameters, which may be symbols.
         n_parameters: The length of that vector.
+        cautious: Whether a population must keep limits that are backed off twice, under the errors. Where a search
+            cannot afford many cases, its best would otherwise ride a limit in those and just pass it in the next.
 
     Attributes:
         task: The task with its bands and limits backed off.
@@ -93,8 +95,9 @@ class TuningProblem:
         steps: The length of their runs.
     """
 
-    def __init__(self, task: Task, seed: int, family: Family, n_parameters: int) -> None:
+    def __init__(self, task: Task, seed: int, family: Family, n_parameters: int, cautious: bool = False) -> None:
         self.task = backed_off(task)
+        self._narrower = backed_off(self.task) if cautious else None
         self.margins = task.asked_margins
         self.model_errors = ModelErrors(task, seed)
         self.steps = task.tuning_steps
@@ -137,7 +140,9 @@ class TuningProblem:
         Returns:
             The values of the merits, of shape (candidates,).
         """
-        return self._evaluate(parameters, self.cases, self._perturbed, self.steps, to_beat=to_beat).merits
+        return self._evaluate(
+            parameters, self.cases, self._perturbed, self.steps, to_beat=to_beat, narrower=self._narrower
+        ).merits
 
     def merit(self, candidate: np.ndarray) -> Merit:
         """Rate one candidate on the search's own cases.
@@ -221,11 +226,13 @@ class TuningProblem:
         steps: int | None,
         everywhere: bool = False,
         to_beat: np.ndarray | float = -np.inf,
+        narrower: Task | None = None,
     ) -> _Evaluation:
         """In three stages: the linearised loop, the runs, and the runs under errors.
 
         Each can only lower a merit, so it is spared for the candidates that are already below `to_beat`.
-        With `everywhere`, there is one candidate, and its margins are the worst over all operating points.
+        With `everywhere`, there is one candidate, and its margins are the worst over all operating points. The limits
+        of a `narrower` task count under the errors.
         """
         linear = self._batch_margins.everywhere(parameters[0]) if everywhere else self._batch_margins(parameters)
         radii = linear.radii.max(axis=1)
@@ -246,7 +253,7 @@ class TuningProblem:
             exceeds[going] = outcomes.exceeded.any(axis=1)
             degrees[going] = satisfactions(self.task, cases, outcomes)
         if self.margins is not None and (going := going & ~exceeds & (merits() >= to_beat)).any():
-            failures = self._failures(parameters[going], perturbed, steps)
+            failures = self._failures(parameters[going], perturbed, steps, narrower)
             if steps is not None and len(perturbed.errors):
                 failures = np.hstack([failures, self._failures(parameters[going], self._followed, None)])
             shortfalls[going] = margin_shortfalls(peak_excess[going], failures)
@@ -257,10 +264,17 @@ class TuningProblem:
         )
         return _Evaluation(merits(), tiers, degrees)
 
-    def _failures(self, parameters: np.ndarray, perturbed: PerturbedCases, steps: int | None) -> np.ndarray:
+    def _failures(
+        self, parameters: np.ndarray, perturbed: PerturbedCases, steps: int | None, narrower: Task | None = None
+    ) -> np.ndarray:
         if self.margins is None or not len(perturbed.errors):
             return np.zeros((len(parameters), 0))
-        return run_failures(self.task, perturbed.cases, self._run_perturbed(parameters, perturbed, steps), steps)
+        outcomes = self._run_perturbed(parameters, perturbed, steps)
+        failures = run_failures(self.task, perturbed.cases, outcomes, steps)
+        if narrower is None:
+            return failures
+        beyond = excess(narrower, outcomes.lowest, outcomes.highest).max(axis=-1)
+        return np.where(outcomes.exceeded, failures, np.maximum(failures, beyond))
 
     def _run_perturbed(self, parameters: np.ndarray, perturbed: PerturbedCases, steps: int | None) -> Outcomes:
         cases, errors = perturbed

@@ -54,7 +54,7 @@ class Parametrization(ABC):
         n_parameters: The length of a vector of parameters. It need not be that of a point.
         complexity: How many more parts it has than the plainest of its kind. Each must gain a little to be chosen.
         starts_near: Whether its guesses are near the best. The search then stays about them, with half the population,
-            and ends as soon as it scores 1.
+            keeps further from the limits, and ends as soon as it scores 1. That suits a costly controller.
     """
 
     n_parameters: int
@@ -124,7 +124,7 @@ def tune(
             _require_sound(each, task)
     forms = {
         Evolution(
-            TuningProblem(task, seed, each.controller, each.n_parameters),
+            TuningProblem(task, seed, each.controller, each.n_parameters, cautious=each.starts_near),
             each.parameters,
             each.guesses(),
             seed,

@@ -18,9 +18,9 @@ scenarios:
     at: [0, 0.1]
   grab: {params: {payload: [0, 2]}, at: [0, 0.1]}
 objectives:
-  track1: {peak: q1, good: 0.0004, bad: 0.002, in: move}
-  track2: {peak: q2, good: 0.0004, bad: 0.002, in: move}
-  sag1: {peak: q1, good: 0.0004, bad: 0.002, in: grab}
-  sag2: {peak: q2, good: 0.0004, bad: 0.002, in: grab}
-  exact1: {offset: q1, good: 0.0001, bad: 0.0005}
-  exact2: {offset: q2, good: 0.0001, bad: 0.0005}
+  track1: {peak: q1, good: 0.000094, bad: 0.00094, in: move}
+  track2: {peak: q2, good: 0.000094, bad: 0.00094, in: move}
+  sag1: {peak: q1, good: 0.000094, bad: 0.00094, in: grab}
+  sag2: {peak: q2, good: 0.000094, bad: 0.00094, in: grab}
+  exact1: {offset: q1, good: 0.000023, bad: 0.00024}
+  exact2: {offset: q2, good: 0.000023, bad: 0.00024}

@@ -16,7 +16,7 @@ scenarios:
   supply: {params: {vin: [9, 18]}, at: [0, 0.5 ms]}
   power_on: {start: {amps: 0.5, volts: vin}}
 objectives:
-  droop: {peak: volts, good: 0.5, bad: 1.5, in: [heavy, light, supply]}
-  recover: {settle: volts, band: 0.12, good: 0.0005, bad: 0.002, in: [heavy, light, supply]}
-  up: {settle: volts, band: 0.24, good: 0.0015, bad: 0.004, in: power_on}
-  over: {overshoot: volts, good: 0.5, bad: 2, in: power_on}
+  droop: {peak: volts, good: 0.29, bad: 1.2, in: [heavy, light, supply]}
+  recover: {settle: volts, band: 0.12, good: 0.00029, bad: 0.0012, in: [heavy, light, supply]}
+  up: {settle: volts, band: 0.24, good: 0.00088, bad: 0.0035, in: power_on}
+  over: {overshoot: volts, good: 0.29, bad: 1.2, in: power_on}

@@ -19,6 +19,6 @@ scenarios:
     at: [0, 2 h]
   exercise: {params: {si: [0.011, 0.012]}, at: [0, 2 h]}
 objectives:
-  range: {outside: glucose, band: [-50, 60], good: 0.15, bad: 0.4, in: day}
-  low: {below: glucose, good: 30, bad: 60}
-  high: {above: glucose, good: 90, bad: 180}
+  range: {outside: glucose, band: [-50, 60], good: 0.14, bad: 0.28, in: day}
+  low: {below: glucose, good: 27, bad: 57}
+  high: {above: glucose, good: 82, bad: 170}

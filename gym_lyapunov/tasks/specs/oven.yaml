@@ -15,7 +15,7 @@ scenarios:
   cool: {target: {air: [70, 90]}, at: [0, 5 min]}
   door: {params: {door: [15, 30]}, at: [0, 5 min]}
 objectives:
-  fast: {settle: air, band: 2, good: 900, bad: 2400, in: [cure, cool]}
-  over: {overshoot: air, good: 2, bad: 8, in: [cure, cool]}
-  dip: {peak: air, good: 8, bad: 16, in: door}
-  back: {settle: air, band: 2, good: 900, bad: 2400, in: door}
+  fast: {settle: air, band: 2, good: 750, bad: 1500, in: [cure, cool]}
+  over: {overshoot: air, good: 1.7, bad: 3.4, in: [cure, cool]}
+  dip: {peak: air, good: 6.7, bad: 14, in: door}
+  back: {settle: air, band: 2, good: 750, bad: 1500, in: door}

@@ -16,7 +16,7 @@ scenarios:
   down: {from: {ph: 10}, target: {ph: [5, 8.3]}, at: [0, 60]}
   upset: {params: {acid: [17.3, 18]}, at: [0, 60]}
 objectives:
-  fast: {settle: ph, band: 0.1, good: 200, bad: 800, in: [move, down]}
-  over: {overshoot: ph, good: 0.2, bad: 1, in: [move, down]}
-  dip: {peak: ph, good: 0.3, bad: 1, in: upset}
-  back: {settle: ph, band: 0.1, good: 200, bad: 800, in: upset}
+  fast: {settle: ph, band: 0.1, good: 55, bad: 670, in: [move, down]}
+  over: {overshoot: ph, good: 0.055, bad: 0.67, in: [move, down]}
+  dip: {peak: ph, good: 0.082, bad: 1, in: upset}
+  back: {settle: ph, band: 0.1, good: 55, bad: 670, in: upset}

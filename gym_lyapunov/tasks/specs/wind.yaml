@@ -15,8 +15,8 @@ scenarios:
   lull: {params: {wind: [14, 16]}, at: [0, 5]}
   turbulence: {params: {wind: {mean: [17, 21], std: 1.5, time: 20}}}
 objectives:
-  speed: {peak: omega, good: 0.06, bad: 0.2, in: [gust, lull]}
-  back: {settle: omega, band: 0.012, good: 6, bad: 20, in: [gust, lull]}
-  steady: {rms: omega, good: 0.012, bad: 0.05, in: turbulence}
-  tower: {rms: sway_rate, good: 0.04, bad: 0.2}
-  wear: {travel: demand, good: 0.0105, bad: 0.05, in: turbulence}
+  speed: {peak: omega, good: 0.055, bad: 0.11, in: [gust, lull]}
+  back: {settle: omega, band: 0.012, good: 5.5, bad: 11, in: [gust, lull]}
+  steady: {rms: omega, good: 0.011, bad: 0.023, in: turbulence}
+  tower: {rms: sway_rate, good: 0.037, bad: 0.076}
+  wear: {travel: demand, good: 0.0096, bad: 0.02, in: turbulence}

@@ -122,7 +122,7 @@ class Arm(Strict):
 
 
 class DesignArm(Strict):
-    """A whole design without its proofs: tuned PID and LQR, the learned controller, and the performance bound.
+    """A whole design without its proofs: the tuned and the learned controllers, and the performance bound.
 
     Attributes:
         design: The task.

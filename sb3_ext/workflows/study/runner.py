@@ -148,7 +148,9 @@ def _references(plan: Plan) -> dict[str, dict[str, Any]]:
     """The classical controllers of each task on which an arm is scored."""
     rows: dict[str, dict[str, Any]] = {}
     for title, task in plan.scored_tasks.items():
-        tuned = {f"tuned {name.upper()}": controller for name, controller in tuned_references(task).items()}
+        tuned = {
+            f"tuned {name.upper()}": controller for name, controller in tuned_references(task, ("pid", "lqr")).items()
+        }
         controllers = task.baseline_controllers | tuned
         rows |= {f"{title}: {name}": single_run.scored(task, item) for name, item in controllers.items()}
     scored = [arm for arm in plan.arms.values() if isinstance(arm, Arm) and not arm.score and single_run.is_scored(arm)]

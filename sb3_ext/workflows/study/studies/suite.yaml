@@ -1,4 +1,4 @@
-title: "The suite: ten control jobs"
+title: "The suite: eighteen control jobs"
 note: >-
   An episode's score is its worst satisfaction. The tables give the worst and the mean of that over each job's fixed
   cases, for each run's best policy. An arm "on tuned" corrects the job's tuned controller, and the others learn from
@@ -85,3 +85,51 @@ arms:
   "quadrotor: MaxMinPPO on tuned": {<<: *corrected, group: quadrotor, env: PlanarQuadrotorMO-v1}
   "quadrotor: MaxMinAPG on tuned": {<<: *apg, group: quadrotor, env: PlanarQuadrotorMO-v1}
   "quadrotor: PPO": {<<: *ppo, group: quadrotor, env: PlanarQuadrotor-v1}
+
+  "oven: APLRPPO": {<<: *aplr, group: oven, env: CuringOven-v1}
+  "oven: MaxMinPPO": {<<: *maxmin, group: oven, env: CuringOvenMO-v1}
+  "oven: MaxMinPPO on tuned": {<<: *corrected, group: oven, env: CuringOvenMO-v1}
+  "oven: MaxMinAPG on tuned": {<<: *apg, group: oven, env: CuringOvenMO-v1}
+  "oven: PPO": {<<: *ppo, group: oven, env: CuringOven-v1}
+
+  "boost: APLRPPO": {<<: *aplr, group: boost, env: BoostConverter-v1}
+  "boost: MaxMinPPO": {<<: *maxmin, group: boost, env: BoostConverterMO-v1}
+  "boost: MaxMinPPO on tuned": {<<: *corrected, group: boost, env: BoostConverterMO-v1}
+  "boost: MaxMinAPG on tuned": {<<: *apg, group: boost, env: BoostConverterMO-v1}
+  "boost: PPO": {<<: *ppo, group: boost, env: BoostConverter-v1}
+
+  "insulin: APLRPPO": {<<: *aplr, group: insulin, env: InsulinPump-v1}
+  "insulin: MaxMinPPO": {<<: *maxmin, group: insulin, env: InsulinPumpMO-v1}
+  "insulin: MaxMinPPO on tuned": {<<: *corrected, group: insulin, env: InsulinPumpMO-v1}
+  "insulin: MaxMinAPG on tuned": {<<: *apg, group: insulin, env: InsulinPumpMO-v1}
+  "insulin: PPO": {<<: *ppo, group: insulin, env: InsulinPump-v1}
+
+  "wind: APLRPPO": {<<: *aplr, group: wind, env: WindTurbine-v1}
+  "wind: MaxMinPPO": {<<: *maxmin, group: wind, env: WindTurbineMO-v1}
+  "wind: MaxMinPPO on tuned": {<<: *corrected, group: wind, env: WindTurbineMO-v1}
+  "wind: MaxMinAPG on tuned": {<<: *apg, group: wind, env: WindTurbineMO-v1}
+  "wind: PPO": {<<: *ppo, group: wind, env: WindTurbine-v1}
+
+  "pmsm: APLRPPO": {<<: *aplr, group: pmsm, env: SynchronousMotor-v1}
+  "pmsm: MaxMinPPO": {<<: *maxmin, group: pmsm, env: SynchronousMotorMO-v1}
+  "pmsm: MaxMinPPO on tuned": {<<: *corrected, group: pmsm, env: SynchronousMotorMO-v1}
+  "pmsm: MaxMinAPG on tuned": {<<: *apg, group: pmsm, env: SynchronousMotorMO-v1}
+  "pmsm: PPO": {<<: *ppo, group: pmsm, env: SynchronousMotor-v1}
+
+  "ph: APLRPPO": {<<: *aplr, group: ph, env: Neutralisation-v1}
+  "ph: MaxMinPPO": {<<: *maxmin, group: ph, env: NeutralisationMO-v1}
+  "ph: MaxMinPPO on tuned": {<<: *corrected, group: ph, env: NeutralisationMO-v1}
+  "ph: MaxMinAPG on tuned": {<<: *apg, group: ph, env: NeutralisationMO-v1}
+  "ph: PPO": {<<: *ppo, group: ph, env: Neutralisation-v1}
+
+  "shell: APLRPPO": {<<: *aplr, group: shell, env: Fractionator-v1}
+  "shell: MaxMinPPO": {<<: *maxmin, group: shell, env: FractionatorMO-v1}
+  "shell: MaxMinPPO on tuned": {<<: *corrected, group: shell, env: FractionatorMO-v1}
+  "shell: MaxMinAPG on tuned": {<<: *apg, group: shell, env: FractionatorMO-v1}
+  "shell: PPO": {<<: *ppo, group: shell, env: Fractionator-v1}
+
+  "arm: APLRPPO": {<<: *aplr, group: arm, env: TwoLinkArm-v1}
+  "arm: MaxMinPPO": {<<: *maxmin, group: arm, env: TwoLinkArmMO-v1}
+  "arm: MaxMinPPO on tuned": {<<: *corrected, group: arm, env: TwoLinkArmMO-v1}
+  "arm: MaxMinAPG on tuned": {<<: *apg, group: arm, env: TwoLinkArmMO-v1}
+  "arm: PPO": {<<: *ppo, group: arm, env: TwoLinkArm-v1}
