@@ -28,7 +28,7 @@ from gym_lyapunov.analysis.diagnostics.performance_bound import performance_boun
 from gym_lyapunov.analysis.statistics import median
 from gym_lyapunov.benchmark.references import TUNERS, tuned_references
 from gym_lyapunov.controllers import LQR
-from gym_lyapunov.envs.suite import JOBS, TUNED_FOLDER, reference_files
+from gym_lyapunov.envs.suite import JOBS, TUNED_FOLDER, reference_files, tuned_file
 from gym_lyapunov.export import to_c
 from gym_lyapunov.files import read_yaml
 from gym_lyapunov.plants import pendulum
@@ -38,7 +38,7 @@ from sb3_ext.workflows.hyperparams import resolved
 CONFIGS = Path(str(files("zoo_configs")))
 EPISODES = 4000  # over which a stochastic policy's returns are averaged
 WIDEST = 6  # times its present `good`, within which a classical controller's measure must lie
-CLASSICAL_SCORE = 0.6  # where the suite's scales put the best classical controller
+CLASSICAL_SCORE = 0.6  # where the suite's scales put the controller of `base="tuned"`
 WITHOUT_A_BOUND = 0.7  # of the classical measure, where no bound can be computed. `bad` is then about twice `good`
 LEAST_BAD = 2  # times `good`, so that no scale is narrower than that
 TIMER = """#include <stdio.h>
@@ -96,9 +96,8 @@ def thresholds(names: list[str], seeds: range) -> None:
             for key, each in task.objectives.items()
         }
         task = task.changed(objectives=wide)
-        references = map(load_controller, reference_files(name).values())
-        scores = [(score(task, controller), controller) for controller in references]
-        best, controller = max(scores, key=lambda pair: pair[0].min_satisfaction)
+        controller = load_controller(tuned_file(name))
+        best = score(task, controller)
         bound = performance_bound(task, controller, best)
         classical = WIDEST * (1 - best.min_satisfaction)
         good = WITHOUT_A_BOUND * classical if bound is None else WIDEST * (1 - bound.min_satisfaction)

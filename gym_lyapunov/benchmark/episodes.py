@@ -67,6 +67,7 @@ def run_episodes(model: EnvModel, policy: Policy, cases: Cases, errors: np.ndarr
     last_scores = np.nan_to_num(result.get("score", np.ones(n)), nan=1.0)  # such a case asks only for the limits
     scores = np.where(exceeded, 0.0, last_scores)
     counted = {name: measures[judged[:, place], place] for place, name in enumerate(model.card.objectives)}
+    counted = {name: values for name, values in counted.items() if len(values)}
     return Results(
         score=float(scores.min()),
         mean=float(scores.mean()),

@@ -324,9 +324,9 @@ class Controller(ControllerInterface):
         now = self._running
         values = np.vstack([now.target, now.path])
         for name, given in targets.items():
-            on_a_path = isinstance(given, tuple | list) or np.ndim(given) > 0
-            own = finite_array(f"{name}: (value, rate, acceleration)", given, (3,)) if on_a_path else None
-            values[:, self.targets.index(name)] = (number(name, given), 0.0, 0.0) if own is None else own
+            entries = list(given) if isinstance(given, tuple | list) or np.ndim(given) else [given]  # type: ignore[arg-type]
+            own = [number(name, entries[0]), 0.0, 0.0] if len(entries) == 1 else entries
+            values[:, self.targets.index(name)] = finite_array(f"{name}: (value, rate, acceleration)", own, (3,))
         self._operation = now._replace(target=self.continued_targets(values[0], now.target), path=values[1:])
 
     def __call__(self, y: ArrayLike) -> np.ndarray:

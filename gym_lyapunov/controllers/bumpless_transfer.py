@@ -59,7 +59,8 @@ def bumpless_transfer(law: Formulas, known: np.ndarray, u: np.ndarray, input_ran
     wanted = ca.SX.sym("u", len(u))
     given = ca.SX.sym("known", len(known))
     memory = ca.SX(nominal)
-    for _ in range(bool(rows) * (1 if smooth.tape.is_linear(range(size)) else _NEWTON_STEPS)):
+    steps = 1 if smooth.tape.is_linear(range(size)) else _NEWTON_STEPS
+    for _ in range(steps if rows else 0):
         unknown = ca.SX.sym("memory", size)
         residuals = (smooth.differentiable(ca.vertcat(unknown, given)) - ca.vertcat(unknown, wanted))[rows]
         step = Elimination(ca.jacobian(residuals, unknown[columns])).solve(residuals)
@@ -109,21 +110,25 @@ def _jacobian(law: Traced, memory: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def _pivots(jacobian: np.ndarray) -> _Pivots:
-    """Gaussian elimination that takes the equations in order, so that the input gets only what the others leave free.
+    """Gaussian elimination on the equations of the filters first, then of the integrators, and then of the input.
 
-    The entries have unknown units, so one counts as zero if it is small beside the terms of which it is the sum.
+    So each gets only what those before it leave free. The entries have unknown units, so one counts as zero if it is
+    small beside the terms of which it is the sum.
     """
+    size = jacobian.shape[1]
     reduced = jacobian.copy()
     terms = np.abs(jacobian) + np.eye(*jacobian.shape)
     column_sizes = np.abs(jacobian).max(axis=0) + TINY
+    filters_first = np.argsort(np.abs(np.diag(jacobian)) <= _ROUNDING, kind="stable").tolist()
     found = _Pivots([], [])
-    for row, entries in enumerate(reduced):
+    for row in [*filters_first, *range(size, len(jacobian))]:
+        entries = reduced[row].copy()
         sizes = np.where(np.abs(entries) > _ROUNDING * terms[row], np.abs(entries) / column_sizes, 0.0)
         if sizes.any():
-            column = row if row < len(sizes) and sizes[row] else int(sizes.argmax())
-            factors = reduced[row + 1 :, [column]] / entries[column]
-            reduced[row + 1 :] -= factors * entries
-            terms[row + 1 :] += np.abs(factors) * terms[row]
+            column = row if row < size and sizes[row] else int(sizes.argmax())
+            factors = reduced[:, [column]] / entries[column]
+            reduced -= factors * entries
+            terms += np.abs(factors) * terms[row]
             found.rows.append(row)
             found.columns.append(column)
     return found

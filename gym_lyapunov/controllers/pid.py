@@ -13,8 +13,7 @@ from gym_lyapunov.controllers.registry import is_built_in
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.schema import NotNegative, Number, Positive, Range, SecondsOrZero, Strict
 from gym_lyapunov.symbolic import Value, Vector, array
-
-_TINY = 1e-30  # float32 can hold it too
+from gym_lyapunov.symbolic.scalars import LEAST_DIVISOR
 
 
 def _used(gain: Value) -> bool:
@@ -118,7 +117,7 @@ class Loop(Strict):
         if _used(self.tracking):
             return dt / np.maximum(self.tracking, dt)
         step = np.abs(gains.ki) * dt
-        return step / np.maximum(np.maximum(np.abs(gains.kp), step), _TINY)
+        return step / np.maximum(np.maximum(np.abs(gains.kp), step), LEAST_DIVISOR)
 
 
 class _Pass(NamedTuple):

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Literal, Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from gym_lyapunov.controllers.interface import ControllerInterface
 from gym_lyapunov.errors import InputError, count, number, require_known
 from gym_lyapunov.plants.adapters.source import definition, explained
 from gym_lyapunov.schema import Number
-from gym_lyapunov.symbolic import Traced, Vector, array, trace
+from gym_lyapunov.symbolic import HUGE, Traced, Vector, array, trace
+from gym_lyapunov.symbolic.scalars import Scalar
 from gym_lyapunov.symbolic.stored import Formulas
 
 MAX_MEMORY = 64
@@ -25,7 +27,8 @@ class UserLaw(Controller):
     """A law of your own with named gains. Its file holds the traced formulas, and opening that runs no code.
 
     After a reset its memory is zero. For a bumpless transfer, the memory is that which stays as it is and gives the
-    present input.
+    present input. Where the law gives no finite number, the memory stays, and each input gets its safe value or else
+    that of the equilibrium.
 
     Attributes:
         formulas: From the memory, the reading and the gains in the order of their names, to the next memory and the
@@ -131,16 +134,22 @@ class UserLaw(Controller):
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         following, u = np.split(self.formulas.traced(memory, reading, self._gain_vector), [self.n_memory])
-        return u, following
+        is_finite = np.abs(np.sum(u) + np.sum(following)) < HUGE**2
+        safe_values = zip(self.safe_input or (None,) * len(u), self.steady(reading).u, strict=True)
+        safe = array([at_rest if own is None else own for own, at_rest in safe_values])
+        return np.where(is_finite, u, safe), np.where(is_finite, following, memory)
 
 
 def _path_arguments(function: Callable[..., object], gains: list[str]) -> list[str]:
     """Check the signature against the gains, and find which of `rate` and `acceleration` it takes."""
     signature = inspect.signature(function)
-    further = list(signature.parameters.values())[3:]
-    named = [each.name for each in further if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-    path = [name for name in _PATH if name in named and name not in gains]
-    if not any(each.kind == each.VAR_KEYWORD for each in further):
+    arguments = list(signature.parameters.values())
+    if any(each.name in gains for each in arguments[:3]):
+        raise InputError(f"the law ({definition(function)}) has a gain among its first three arguments. {_FORM}")
+    named = {each.name: each for each in arguments[3:] if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+    is_own = {name: name in gains or isinstance(each.default, Real) for name, each in named.items()}
+    path = [name for name in _PATH if name in named and not is_own[name]]
+    if not any(each.kind == each.VAR_KEYWORD for each in arguments):
         require_known("gain", gains, named)
     try:
         signature.bind(None, None, None, **dict.fromkeys([*gains, *path]))
@@ -173,23 +182,42 @@ def _traced(
         return {"memory": _flat(result[1]), "u": _flat(result[0])}
 
     usage = f"Here y is ({', '.join(frame.measured)}), r is ({', '.join(set_points)}), and memory has {size} entries."
+    if not (size and set_points):
+        usage += " The spec's target gives r, and the key memory beside the law gives the length of that."
+    sizes = size, frame.n_read, len(gains)
     try:
-        traced = trace(sample, size, frame.n_read, len(gains))
+        traced = trace(sample, *sizes)
     except Exception as error:
         raise InputError(f"{explained(error)} {usage}") from error
+    if not _repeats(traced, lambda: trace(sample, *sizes)):
+        raise InputError(
+            f"the law ({definition(function)}) differs from one call to the next, so it keeps state or draws noise. "
+            "Return all that it must remember in the memory."
+        )
     n_following, n_inputs = map(len, traced.named(np.zeros(traced.n_in)).values())
     if n_inputs != len(frame.inputs):
         raise InputError(
-            f"the law gives {n_inputs} values for u, but the inputs are ({', '.join(frame.inputs)}). {_FORM}"
+            f"the law gives {n_inputs} values for u, but the inputs are ({', '.join(frame.inputs)}). {usage}"
         )
     if n_following != size:
         raise InputError(f"memory: it is {size}, but the law returns a memory of length {n_following}")
     return traced
 
 
+def _repeats(first: Traced, again: Callable[[], Traced]) -> bool:
+    try:
+        return again().tape.digest() == first.tape.digest()
+    except RuntimeError:  # CasADi has found a symbol of the first call, which the law has kept
+        return False
+
+
 def _flat(values: object) -> Vector:
-    parts = values if isinstance(values, tuple | list) else [values]
-    return array([each for part in parts for each in np.ravel(np.asarray(part, dtype=object))])
+    """None stands for no values."""
+    parts = values if isinstance(values, tuple | list) else [] if values is None else [values]
+    entries = [each for part in parts for each in np.ravel(np.asarray(part, dtype=object))]
+    if not all(isinstance(each, Real | Scalar | np.bool_) for each in entries):
+        raise InputError("u and the memory must be numbers. Return each as a list or an array")
+    return array(entries)
 
 
 def _require_effects(formulas: Formulas, size: int, gains: list[str]) -> None:

@@ -194,7 +194,7 @@ class LearningMethod(Method):
     in_main_process = True
 
     def needs(self, task: Task) -> tuple[str, ...]:
-        """The tuned LQR and PID, if the learner is to add a correction to the better of them."""
+        """The tuned LQR and PID, if the learner is to add a correction to the best tuned controller."""
         learner = task.learner
         corrects = learner.max_min if learner.correct is None else learner.correct
         return ("lqr", "pid") if corrects and not learner.subcontrollers else ()
@@ -220,11 +220,11 @@ class _Baseline(Method):
 class _Tuning(Method):
     """A classical controller or a user's structure, tuned to the spec."""
 
-    def __init__(self, name: str, tune: Callable[[Task, int, StageProgress], Tuned], kind: str | None = None) -> None:
+    def __init__(self, name: str, label: str, kind: str, tune: Callable[[Task, int, StageProgress], Tuned]) -> None:
         self.name = name
-        self._label = name if kind else name.upper()  # a kind is given for a baseline, whose name is the user's
-        self.title = f"tuned {self._label}"
-        self.rank = _RANKS[kind or name]
+        self.title = f"tuned {label}"
+        self.rank = _RANKS[kind]
+        self._label = label
         self._tune = tune
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
@@ -239,7 +239,7 @@ class _Predictive(_Tuning):
     in_main_process = True  # where it can ask for the performance bound. Its runs use all cores from there
 
     def __init__(self, is_asked_for: bool) -> None:
-        super().__init__("mpc", tune_mpc)
+        super().__init__("mpc", "MPC", "mpc", tune_mpc)
         self._is_asked_for = is_asked_for
 
     def consults(self, task: Task) -> tuple[str, ...]:
@@ -288,7 +288,7 @@ def tuning_methods(named: Collection[str] = ()) -> list[Method]:
     Returns:
         The three methods.
     """
-    return [_Tuning("pid", tune_pid), _Tuning("lqr", tune_lqr), _Predictive("mpc" in named)]
+    return [_Tuning("pid", "PID", "pid", tune_pid), _Tuning("lqr", "LQR", "lqr", tune_lqr), _Predictive("mpc" in named)]
 
 
 def baseline_methods(task: Task) -> list[Method]:
@@ -301,7 +301,7 @@ def baseline_methods(task: Task) -> list[Method]:
         A method for each of its baselines, with that baseline's name.
     """
     return [
-        _Tuning(name, partial(tune_baseline, name), given.kind)
+        _Tuning(name, name, given.kind, partial(tune_baseline, name))
         if name in task.tuned_baselines
         else _Baseline(name, given)
         for name, given in task.baseline_controllers.items()

@@ -1,10 +1,8 @@
-"""Solving with a positive definite matrix, in a way that can be traced."""
+"""Symmetric and positive definite matrices, in a way that can be traced."""
 
 import numpy as np
 
-from gym_lyapunov.symbolic.scalars import Vector, array
-
-_TINY = 1e-30  # the least pivot; it is a normal number in float32 too
+from gym_lyapunov.symbolic.scalars import LEAST_DIVISOR, Vector, array
 
 
 def inverse_factor(matrix: Vector) -> Vector:
@@ -24,7 +22,7 @@ def inverse_factor(matrix: Vector) -> Vector:
             known = sum(lower[row, :column] * lower[column, :column])
             lower[row, column] = (matrix[row, column] - known) * inverse[column, column]
         pivot = matrix[row, row] - sum(lower[row, :row] * lower[row, :row])
-        inverse[row, row] = 1 / np.sqrt(np.maximum(pivot, _TINY))
+        inverse[row, row] = 1 / np.sqrt(np.maximum(pivot, LEAST_DIVISOR))
         for column in range(row):
             inverse[row, column] = -inverse[row, row] * sum(lower[row, column:row] * inverse[column:row, column])
     return array(inverse.T)
@@ -43,3 +41,18 @@ def least_squares_step(jacobian: Vector, residuals: Vector, damping: float) -> V
     """
     factor = inverse_factor(jacobian.T @ jacobian + damping * np.eye(jacobian.shape[1]))
     return -(factor @ (residuals @ jacobian @ factor))
+
+
+def symmetric(triangle: Vector) -> Vector:
+    """Build a symmetric matrix.
+
+    Args:
+        triangle: Its upper triangle, row by row.
+
+    Returns:
+        The matrix.
+    """
+    size = int(np.sqrt(2 * len(triangle)))
+    places = np.zeros((size, size), dtype=int)
+    places[np.triu_indices(size)] = np.arange(len(triangle))
+    return triangle[np.maximum(places, places.T)]

@@ -22,6 +22,7 @@ Value: TypeAlias = np.ndarray | float
 """One such number, or one for each of a batch."""
 
 # CasADi's `a + b` and `sin(a)` first try each of its matrix types, which takes eight times as long as these.
+LEAST_DIVISOR = 1e-30  # it keeps a traced quotient defined, in float32 too
 _UNARY = "sin cos tan sinh cosh tanh exp expm1 log log1p sqrt fabs sign floor ceil"
 _BINARY = {"add": ca.OP_ADD, "subtract": ca.OP_SUB, "multiply": ca.OP_MUL, "divide": ca.OP_DIV}
 _BINARY |= {"minimum": ca.OP_FMIN, "maximum": ca.OP_FMAX, "less": ca.OP_LT, "less_equal": ca.OP_LE}

@@ -117,6 +117,14 @@ class Fixed(Strict):
     def _found(cls, law: object, info: ValidationInfo) -> object:
         return find(law, Path((info.context or {}).get("folder", "."))) if isinstance(law, str) else law
 
+    @field_validator("gains", mode="before")
+    @classmethod
+    def _single_numbers(cls, gains: object) -> object:
+        for name, value in gains.items() if isinstance(gains, Mapping) else ():
+            if isinstance(value, list | tuple) and len(value) != 2:
+                raise InputError(f"{name}: a gain is one number, or a range [low, high]. Name each entry of a vector.")
+        return gains
+
     @field_validator("file")
     @classmethod
     def _beside_the_spec(cls, path: Path, info: ValidationInfo) -> Path:
@@ -139,6 +147,11 @@ class Fixed(Strict):
                 raise InputError(f"gains.{name}: a first guess of 0 has no size or sign. Give a range, as in [0, 1].")
         return self
 
+    @property
+    def has_a_law(self) -> bool:
+        """Whether it is a `law`, or a blend with one."""
+        return self.law is not None or (self.blend is not None and any(part.has_a_law for part in self.blend.of))
+
     def build(self, plant: Plant, frame: ControllerInterface, set_points: Mapping[str, float]) -> Controller:
         """Build the controller, without tuning it.
 
@@ -148,10 +161,11 @@ class Fixed(Strict):
             set_points: The spec's, which a `law` gets in that order.
 
         Returns:
-            The controller. A gain that is a range is in the middle of that.
+            The controller. A gain that is a range is in the middle of that or, if that is zero, of its upper half.
         """
         if self.law is not None:
-            gains = {name: float(within(0.5, span)) for name, span in self.gains.items()}
+            # A gain of zero would hide a part of the law from the search for its bumpless transfer.
+            gains = {name: float(within(0.5, span) or span[1] / 2) for name, span in self.gains.items()}
             return UserLaw.of(self.law, frame, self.memory, gains, set_points)
         if self.pid is not None:
             pid = PID(**frame, loops=tuple(self.pid))

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, model_validator
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.rewards.lyapunov import TOLERANCE
 from gym_lyapunov.schema import Numbers, Positive, Seconds, Strict
-from gym_lyapunov.tasks.baselines import Given
+from gym_lyapunov.tasks.baselines import Fixed, Given
 
 
 class Learner(Strict):
@@ -61,4 +61,6 @@ class Learner(Strict):
             raise InputError(f"{self.algorithm} learns from the objectives. For reward {self.reward}, use aplr_ppo.")
         if len(self.subcontrollers) != (2 if self.algorithm == "maxmin_fuzzy" else 0):
             raise InputError("maxmin_fuzzy needs two subcontrollers, and no other algorithm takes any")
+        if any(isinstance(each, Fixed) and each.tune for each in self.subcontrollers):
+            raise InputError("subcontrollers are not tuned. Tune each as a baseline, and give its file here.")
         return self

@@ -75,7 +75,7 @@ class Task(Spec):
         learner: How the learned controller is trained, such as its `algorithm`, `steps` and `settings`. The defaults
             need no tuning.
         baselines: Up to 12 controllers to compare or to tune, by name. Each is a `Controller`, a scikit-fuzzy
-            `ControlSystem`, or a recipe under one of `file`, `pid`, `lqr`, `fuzzy`, `skfuzzy` and `blend`.
+            `ControlSystem`, or a recipe under one of `file`, `pid`, `lqr`, `fuzzy`, `skfuzzy`, `blend` and `law`.
         shown: Up to 4 starts for the report to plot, such as `[{"level": 0.5}]`. By default it plots the hardest.
         units: The unit in which to show each signal or parameter: a name, or a `name` and a `factor`. It changes no
             stored number.
@@ -574,5 +574,5 @@ class Task(Spec):
         Returns:
             The controller, checked against the plant.
         """
-        is_a_law = isinstance(given, Fixed) and given.law is not None  # it reads set-points even in an ideal loop
-        return build(given, self.plant, self.frame if is_a_law else self._given_frame, self.set_points)
+        has_a_law = isinstance(given, Fixed) and given.has_a_law  # which reads set-points even in an ideal loop
+        return build(given, self.plant, self.frame if has_a_law else self._given_frame, self.set_points)

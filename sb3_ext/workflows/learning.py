@@ -76,7 +76,8 @@ def _best_start(tuned: Mapping[str, Candidate]) -> str | None:
 
     def rank(name: str) -> tuple[bool, float, float]:
         own = tuned[name]
-        return own.has_margins, own.score - LEAST_GAIN * own.controller.iterates, own.merit or 0.0
+        handicap = LEAST_GAIN if own.controller.iterates else 0.0
+        return own.has_margins, own.score - handicap, own.merit or 0.0
 
     return max(tuned, key=rank, default=None)
 

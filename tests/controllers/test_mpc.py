@@ -4,6 +4,7 @@ import casadi as ca
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.linalg import block_diag
 from support.exported import InC, needs_c
 
 from gym_lyapunov import InputError, certify, load_controller, load_task, to_onnx
@@ -75,7 +76,7 @@ def closed_loop(task, controller, targets, steps, start=None):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "targets", "start"),
-    [("buck", {}, [0, 0]), ("lane", {}, [0.8, 0, 0, 0]), ("quadrotor", {"x": 1, "y": -0.5}, None)],
+    [("buck", {}, [0, 0]), ("lane", {}, [0.8, 0, 0, 0]), ("quadrotor", {"x": 1, "z": -0.5}, None)],
 )
 def test_its_moves_are_those_of_daqp_with_the_limits_of_inputs_slew_and_states(job, targets, start):
     task = load_task(job)
@@ -93,24 +94,28 @@ def test_its_moves_are_those_of_daqp_with_the_limits_of_inputs_slew_and_states(j
         return {"moves": sample.plan().moves, "cost": sample.cost.ravel(), "states": np.ravel(states)}
 
     traced = trace(problem, mpc.n_read, mpc.n_memory)
-    slew = np.outer(
-        (np.r_[1, blocks[:-1]] + blocks) / 2, np.where(task.plant.largest_moves, task.plant.largest_moves, 1e9)
-    )
+    largest = np.where(task.plant.largest_moves, task.plant.largest_moves, np.inf)
+    slew = np.outer((np.r_[1, blocks[:-1]] + blocks) / 2, largest).ravel()
+    times = blocks.cumsum() + np.ceil(mpc.model.delays.max())
+    widening = np.outer(times[0] / times, mpc.limits.scales).reshape(-1, 1)
+    half_ranges = np.ptp(mpc.input_limits, axis=0) / 2
     memory = mpc.initial(readings[0])
     constrained = 0
     for reading in readings:
         moves, cost, states = traced.named(reading, memory).values()
-        cost = cost.reshape(1 + size, -1) / cost.reshape(1 + size, -1)[1, 1]
-        states = states.reshape(-1, 1 + size)
-        last = mpc.layout.split(memory).past_inputs[:m]
-        rows = np.vstack([np.kron(np.tri(len(blocks)), np.eye(m)), np.eye(size), states[:, 1:]])
-        low, high = (
-            np.r_[np.tile(limit - last, len(blocks)), sign * slew.ravel(), np.tile(bound, len(blocks)) - states[:, 0]]
-            for sign, limit, bound in zip((-1, 1), mpc.input_limits, mpc.limits.bounds, strict=True)
-        )
-        if (expected := daqp(cost[1:, 1:], cost[1:, 0], rows, low, high)) is not None:
-            assert moves[:m] == pytest.approx(expected[:m], abs=2e-3 * np.ptp(mpc.input_limits, axis=0).max())
-            constrained += not np.allclose(expected, -np.linalg.solve(cost[1:, 1:], cost[1:, 0]), atol=1e-6)
+        cost = cost.reshape(1 + size, -1) / cost[size + 2]
+        hessian = cost[1:, 1:]
+        unit_slack = 1e-3 * (np.sqrt(np.diag(np.linalg.inv(hessian))[:m]) / half_ranges).max()
+        free, by_move = np.split(states.reshape(-1, 1 + size), [1], axis=1)
+        low, high = np.tile(mpc.limits.bounds, len(blocks)) - free.T
+        lowest, highest = np.tile(mpc.input_limits - mpc.layout.split(memory).past_inputs[:m], len(blocks))
+        of_the_inputs = np.pad(np.vstack([np.kron(np.tri(len(blocks)), np.eye(m)), np.eye(size)]), [(0, 0), (0, 1)])
+        rows = np.vstack([of_the_inputs, np.c_[by_move, unit_slack * widening], np.c_[by_move, -unit_slack * widening]])
+        none = np.full(len(low), np.inf)
+        bounds = np.r_[lowest, -slew, low, -none], np.r_[highest, slew, none, high]
+        expected = daqp(block_diag(hessian, 1), np.r_[cost[1:, 0], 0], rows, *bounds)
+        assert moves[:m] == pytest.approx(expected[:m], abs=1e-4 * half_ranges.max())
+        constrained += not np.allclose(expected[:-1], -np.linalg.solve(hessian, cost[1:, 0]), atol=1e-6)
         memory = mpc.law(reading, memory)[1]
     assert constrained >= 5
 
@@ -131,6 +136,7 @@ def test_its_c_gives_the_same_closed_loop(job, targets):
 def test_the_solver_keeps_the_current_within_its_circle_and_without_it_the_law_does_not():
     task = load_task("pmsm")
     mpc = mpc_of("pmsm")
+    mpc = mpc.model_copy(update={"horizon": mpc.horizon.model_copy(update={"largest_errors": np.full(2, 1e3)})})
     amps = []
     for controller in (mpc, mpc.model_copy(update={"iterations": 0})):
         readings, inputs = closed_loop(task, controller, {"speed": -200}, 300)

@@ -39,6 +39,11 @@ def cubic(y, r, memory, kp):
     return integral + kp * (filtered / 40) ** 3, [integral + r[0] - y[0], 0.5 * (y[0] + filtered)]
 
 
+def integral_before_its_filter(y, r, memory, kp):
+    filtered = memory[1] + 0.1 * (y[0] - memory[1])
+    return kp * (r[0] - filtered + memory[0]), [memory[0] + r[0] - filtered, filtered]
+
+
 def proportional(y, r, memory, kp):
     return kp * (r[0] - memory[0]), 0.5 * (y + memory)
 
@@ -57,9 +62,31 @@ def test_it_takes_over_at_another_point_and_with_other_gains(function, expected)
     assert retuned.take_over(np.array([45.0, 45.0]), np.array([35.0])) == pytest.approx(expected)
 
 
+def test_off_its_target_a_filter_still_starts_on_its_signal():
+    controller = UserLaw.of(integral_before_its_filter, load_task("heater").frame, 2, {"kp": 2})
+    assert controller.take_over(np.array([38.0, 40.0]), np.array([30.0])) == pytest.approx([13, 38])
+
+
+def test_a_range_about_zero_does_not_hide_an_integrator():
+    law = "def law(y, r, memory, ki): return ki * memory, memory + r - y"
+    task = lag_with("{mine: {law: laws.py:law, memory: 1, gains: {ki: [-5, 5]}, tune: true}}", law)
+    assert task.baseline_controllers["mine"].integrators == (0,)
+
+
+@needs_c
+def test_where_it_gives_no_number_the_input_is_safe_and_the_memory_stays():
+    def law(y, r, memory):
+        return memory, memory + np.sqrt(50 - y)
+
+    controller = UserLaw.of(law, load_task("heater").frame, 1).model_copy(update={"safe_input": (7.0,)})
+    for each in (controller, InC(controller)):
+        each.reset()
+        assert [each([y]).item() for y in (46, 51, 49, 49)] == [0, 7, 2, 3]
+
+
 def test_it_gets_the_rate_and_the_acceleration_that_it_asks_for():
     def law(y, r, memory, acceleration, rate):
-        return r + 2 * rate + 3 * acceleration, memory
+        return r + 2 * rate + 3 * acceleration, None
 
     controller = UserLaw.of(law, load_task("heater").frame)
     controller.set_target(temperature=(30, 5, 7))
@@ -89,6 +116,14 @@ def test_its_exports_act_alike(exported, tolerance):
         (GIVEN, PI.replace("return u, ", "return [u, u], "), r"2 values for u, but the inputs are \(u\)"),
         (GIVEN.replace("memory: 1", "memory: 2"), PI, "memory: it is 2, but the law returns a memory of length 1"),
         (GIVEN.replace("memory: 1, ", ""), PI, "memory has 0 entries"),
+        (GIVEN, PI.replace("r[0] - y[0]", "r[0] - y[0] + np.random.randn()"), "keeps state or draws noise"),
+        (
+            GIVEN,
+            "past = [0]" + PI.replace("    u = ", "    past[0] = wanted = past[0] + wanted\n    u = "),
+            "keeps state",
+        ),
+        (GIVEN, PI.replace("r, memory, kp", "r, kp"), "a gain among its first three arguments"),
+        (GIVEN.replace("ki: 2", "ki: [1, 2, 3]"), PI, "ki: a gain is one number"),
         (GIVEN.replace("kp:", "kpp:"), PI, "Did you mean 'kp'"),
         (GIVEN.replace(", ki: 2", ""), PI, "'ki'.* List each gain under gains"),
         (GIVEN.replace("ki: 2", "ki: [1, 3]"), PI, "gains.ki: a range is for tuning"),

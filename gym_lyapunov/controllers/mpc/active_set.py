@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.symbolic import HUGE, Layout, Value, Vector, array
+from gym_lyapunov.symbolic.cholesky import symmetric
 from gym_lyapunov.symbolic.loops import while_loop
+from gym_lyapunov.symbolic.scalars import LEAST_DIVISOR
 
 _DEPENDENT = 1e-12  # of a normal's squared length: with less outside the span of the active ones, it lies within that
-_TINY = 1e-30  # it keeps a quotient defined, in float32 too
 
 
 class Constraint(NamedTuple):
@@ -102,21 +103,6 @@ def solve(factor: Vector, constraints_at: Callable[[Vector], Sequence[Constraint
     return Solution(factor @ last.w, last.going[0] == 0)
 
 
-def symmetric(triangle: Vector) -> Vector:
-    """Build a symmetric matrix.
-
-    Args:
-        triangle: Its upper triangle, row by row.
-
-    Returns:
-        The matrix.
-    """
-    size = int(np.sqrt(2 * len(triangle)))
-    places = np.zeros((size, size), dtype=int)
-    places[np.triu_indices(size)] = np.arange(len(triangle))
-    return triangle[np.maximum(places, places.T)]
-
-
 def _most_violated(constraints: Sequence[Constraint]) -> tuple[Value, Value, Vector]:
     """How far the worst constraint lies beyond its tolerance; and its violation and normal."""
     excesses = array([each.violation - each.tolerance for each in constraints])
@@ -144,8 +130,8 @@ def _advanced(state: _State) -> tuple[_State, Value]:
     released = inverse @ state.normal  # how fast each multiplier falls
     squared = direction @ direction
     is_independent = (squared > _DEPENDENT * (state.normal @ state.normal)) & (np.sum(state.active) < size)
-    to_arrive = np.where(is_independent, state.violation[0] / np.maximum(squared, _TINY), HUGE)
-    to_release = np.where(released > _TINY, state.multipliers / np.maximum(released, _TINY), HUGE)
+    to_arrive = np.where(is_independent, state.violation[0] / np.maximum(squared, LEAST_DIVISOR), HUGE)
+    to_release = np.where(released > LEAST_DIVISOR, state.multipliers / np.maximum(released, LEAST_DIVISOR), HUGE)
     to_first_release = np.min(to_release)
     is_stuck = np.minimum(to_arrive, to_first_release) >= HUGE  # the constraints conflict
     length = np.where(is_stuck, 0.0, np.minimum(to_arrive, to_first_release))
@@ -156,7 +142,7 @@ def _advanced(state: _State) -> tuple[_State, Value]:
     # Adding a normal and dropping one both change the projector and the pseudo-inverse by a matrix of rank one.
     freed = dropped @ inverse
     vector = adds * direction + freed
-    scaled = vector / np.maximum(vector @ vector, _TINY)
+    scaled = vector / np.maximum(vector @ vector, LEAST_DIVISOR)
     projector = state.projector + np.outer((1 - 2 * adds) * vector, scaled)[np.triu_indices(size)]
     inverse = (1 - dropped)[:, None] * (inverse + np.outer(added - adds * released - inverse @ freed, scaled))
     multiplier = state.multiplier + length

@@ -11,7 +11,7 @@ from gym_lyapunov.controllers.mpc.fields import MPCFields
 from gym_lyapunov.controllers.mpc.law import MPCSample, first_memory
 from gym_lyapunov.symbolic import Traced, Vector, trace
 
-_TUNED = {
+SEARCHED = {
     "estimator": ("process_noise", "input_noise", "sensor_noise", "covariance"),
     "horizon": ("error_weights", "rate_weights", "move_weights", "effect_weights", "terminal", "largest_errors"),
     "limits": ("bounds",),
@@ -104,7 +104,7 @@ class MPC(MPCFields, Controller):
     @cached_property
     def settings(self) -> Vector:
         """The arrays that a tuner searches, and then the input limits, as one vector."""
-        arrays = [getattr(getattr(self, part), name) for part, names in _TUNED.items() for name in names]
+        arrays = [getattr(getattr(self, part), name) for part, names in SEARCHED.items() for name in names]
         return np.concatenate([each.ravel() for each in (*arrays, self.input_limits)])
 
     def with_settings(self, settings: Vector) -> Self:
@@ -117,7 +117,7 @@ class MPC(MPCFields, Controller):
             The copy.
         """
         update: dict[str, object] = {}
-        for part, names in _TUNED.items():
+        for part, names in SEARCHED.items():
             arrays = {}
             for name in names:
                 like = getattr(getattr(self, part), name)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from gym_lyapunov.controllers.mpc.active_set import symmetric
 from gym_lyapunov.controllers.mpc.model import LocalModel
 from gym_lyapunov.errors import InputError, finite_array
 from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.symbolic import Vector, array
+from gym_lyapunov.symbolic.cholesky import symmetric
 
 
 class SensorLag(Strict):

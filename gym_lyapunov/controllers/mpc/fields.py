@@ -59,7 +59,7 @@ class MPCFields(ControllerInterface):
         self.model.check(n, m, self.n_disturbances, len(self.parameter_places))
         self.start.check(n, self.n_disturbances, n_signals)
         if self.spare.size:
-            finite_array("spare", self.spare, (len(self.spare), n + m))
+            finite_array("spare", self.spare, (self.spare.size // (n + m), n + m))
         self.horizon.check(n, m, len(self.held) + len(self.spare))
         self.limits.check(m)
 
@@ -88,7 +88,7 @@ class MPCFields(ControllerInterface):
         Returns:
             The flat memory.
         """
-        triangles = [each[np.triu_indices(len(each) * self.adapts)] for each in (covariance, terminal)]
+        triangles = [each[np.triu_indices(len(each) if self.adapts else 0)] for each in (covariance, terminal)]
         return self.layout.join(MPCMemory(z, past_inputs.ravel(), *triangles))
 
     @property

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_lyapunov.controllers.mpc.active_set import Constraint, solve, symmetric
+from gym_lyapunov.controllers.mpc.active_set import Constraint, solve
 from gym_lyapunov.controllers.mpc.extended_kalman_filter import Belief, Signals
 from gym_lyapunov.controllers.mpc.fields import MPCFields
 from gym_lyapunov.controllers.mpc.horizon import Predicted
 from gym_lyapunov.symbolic import HUGE, Traced, Value, Vector, array, trace
-from gym_lyapunov.symbolic.cholesky import inverse_factor
+from gym_lyapunov.symbolic.cholesky import inverse_factor, symmetric
 
 _SOFTNESS = 1e-3  # the slack that costs as much as a first move over half an input's range
 

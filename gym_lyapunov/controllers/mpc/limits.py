@@ -9,6 +9,7 @@ from gym_lyapunov.errors import InputError, finite_array
 from gym_lyapunov.plants.actuators import slew_limited
 from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.symbolic import Traced, Value, Vector, array
+from gym_lyapunov.symbolic.scalars import LEAST_DIVISOR
 
 LINEAR_TOLERANCE = 1e-4
 """The fraction of its scale by which a prediction may pass a linear limit."""
@@ -16,7 +17,6 @@ CURVED_TOLERANCE = 2e-3
 """That for the limit of a nonlinear output, which the solver approaches by tangents."""
 _PROJECTIONS = 2  # steps of Newton's method; one is exact for a norm
 _OF_THE_INPUTS_ALONE = 0.01  # the fraction of the slack that such an output gets, since it can always be kept
-_TINY = 1e-30
 
 
 class Limits(Strict):
@@ -121,11 +121,11 @@ class Limits(Strict):
         n_moving = len(x) + len(u)
         u = np.clip(u, low, high)
         for signal, bounds in zip(signals, self.bounds.T, strict=True):
-            for _ in range(_PROJECTIONS * self._is_of_the_inputs_alone(signal, n_moving)):
+            for _ in range(_PROJECTIONS if self._is_of_the_inputs_alone(signal, n_moving) else 0):
                 (value,) = signal(x, u, parameters)
                 gradient = signal.jacobian(x, u, parameters, columns=n_moving)[0, len(x) :]
                 direction = (high - low) ** 2 * gradient
-                u = u - (value - np.clip(value, *bounds)) / np.maximum(gradient @ direction, _TINY) * direction
+                u = u - (value - np.clip(value, *bounds)) / np.maximum(gradient @ direction, LEAST_DIVISOR) * direction
         slewed = [slew_limited(*each) for each in zip(u, last, self.largest_moves, strict=True)]
         return np.clip(array(slewed), low, high)
 

@@ -13,7 +13,7 @@ from gym_lyapunov.synthesis.design_model import sensed_signals, shared_delay
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.trim import OperatingPoints
 
-_MOST_POINTS = 64  # equilibria at which the model is compared with the plant
+MOST_POINTS = 64  # equilibria at which the model is compared with the plant
 _DISTINCT = 1e-3  # the least singular value, in balanced units, at which the sensors can tell disturbances apart
 _NEGLIGIBLE = 1e-7  # a scaled drift that counts as none
 _TRANSIENT_ROOM = 2.0  # a factor on the fastest mode at any equilibrium, for those in between
@@ -44,7 +44,7 @@ def prediction_model(task: Task) -> tuple[PredictionModel, list[Disturbance]]:
         The model, and its disturbances.
     """
     plant = task.plant
-    points = task.corner_points.thinned(_MOST_POINTS)
+    points = task.corner_points.thinned(MOST_POINTS)
     disturbances = _disturbances(task, points)
     rate = _rate(task, disturbances)
     measured = task.measured_parameters
@@ -118,7 +118,7 @@ def _exact_span(task: Task, name: str) -> tuple[float, float]:
 
     That of a resistance has. The disturbance then stands for the size of that effect, in which the model is linear.
     """
-    points = task.corner_points.thinned(_MOST_POINTS)
+    points = task.corner_points.thinned(MOST_POINTS)
     physics = task.plant.physics.traced([name])
     nominal = float(task.plant.params[name])
     low, high = task.span_of_parameter(name)

@@ -12,7 +12,7 @@ from gym_lyapunov.controllers.mpc.model import PredictionModel
 from gym_lyapunov.plants.output_limits import can_be_passed
 from gym_lyapunov.symbolic import HUGE, TINY
 from gym_lyapunov.synthesis.design_model import sensed_signals, sensor_lags, shared_delay
-from gym_lyapunov.synthesis.mpc.model import Disturbance, modes, prediction_model
+from gym_lyapunov.synthesis.mpc.model import MOST_POINTS, Disturbance, modes, prediction_model
 from gym_lyapunov.synthesis.paths import has_paths, with_path
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.trim.problem import INDEPENDENT
@@ -21,7 +21,6 @@ _BLOCKS = {1: 4, 2: 3, 3: 3}  # by the number of inputs; with more there are two
 _LAST_BLOCK = 0.04  # of a tuning run, which is about an eighth of a good loop's settling time
 _LARGEST_TURN = 1.5  # radians that a mode may turn in one block, or e-foldings that it may grow
 _ITERATIONS_PER_VARIABLE = 10
-_MOST_POINTS = 64
 _DOMAIN_ROOM = 0.1  # of a state's scale: how far the estimate may lie beyond a limit at which the equations go on
 
 
@@ -85,7 +84,7 @@ def untuned_mpc(task: Task) -> MPC:
 
 def _blocks(task: Task) -> tuple[int, ...]:
     """Lengths that grow from one sample. They are powers of two, whose transitions are the cheapest."""
-    eigenvalues = modes(task, task.corner_points.thinned(_MOST_POINTS))
+    eigenvalues = modes(task, task.corner_points.thinned(MOST_POINTS))
     if task.plant.method == "discrete":
         eigenvalues = np.log(eigenvalues + 1 + TINY * 1j)
     lasting = eigenvalues[eigenvalues.real > -np.abs(eigenvalues.imag)]  # a well damped mode cannot be missed

@@ -6,11 +6,13 @@ With all else at 1, the controller and the estimator then take about those times
 """
 
 import itertools
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gym_lyapunov.controllers import MPC
+from gym_lyapunov.controllers.mpc.controller import SEARCHED
 from gym_lyapunov.controllers.mpc.extended_kalman_filter import Signals
 from gym_lyapunov.controllers.mpc.horizon import velocity_form
 from gym_lyapunov.controllers.mpc.law import signal_function
@@ -72,6 +74,16 @@ class _Point(NamedTuple):
     state_noise: Vector
     disturbance_noise: Vector
     sensor_noise: Vector
+
+
+class _FilterModel(NamedTuple):
+    """The filter's model at the nominal equilibrium, with z and the measurements scaled."""
+
+    a: np.ndarray
+    b: np.ndarray
+    c: np.ndarray
+    scale: np.ndarray  # of z
+    first_disturbance: int  # its index in z
 
 
 class MPCWeights(Parametrization):
@@ -140,8 +152,8 @@ class MPCWeights(Parametrization):
     def parameters(self, points: np.ndarray) -> np.ndarray:
         """The controller's `settings`, with the solutions of two Riccati equations at the nominal equilibrium."""
         point = self._layout.split(points)
-        arrays = [*self._noises(point), *self._weights(point), self._bounds(point)]
-        return np.hstack([each.reshape(len(points), -1) for each in arrays])
+        arrays = {**self._noises(point), **self._weights(point), "bounds": self._bounds(point)}
+        return np.hstack([arrays[name].reshape(len(points), -1) for names in SEARCHED.values() for name in names])
 
     def controller(self, parameters: Vector) -> MPC:
         """An `MPC`."""
@@ -164,7 +176,7 @@ class MPCWeights(Parametrization):
         a, b = self._velocity_form(1)
         return fading_gramians(a, (b / moves[:, None]) @ b.T, times + _LEAST_FADING)
 
-    def _weights(self, point: _Point) -> list[np.ndarray]:
+    def _weights(self, point: _Point) -> dict[str, np.ndarray]:
         by_input = self._local.by_input
         n = len(by_input)
         n_held = len(self._template.held)
@@ -173,7 +185,7 @@ class MPCWeights(Parametrization):
         reach = self._reach(times, moves)
         errors = _after_a_one(point.errors, _WEIGHT_DECADES) * _diagonal_of_the_inverse(reach[:, n:, n:])
         errors[:, max(n_held, 1) :] *= _SPARE_WEIGHT
-        rates = _RATE_WEIGHT * weights_at(point.rates, _WEIGHT_DECADES) / _diagonal(reach[:, :n, :n])
+        rates = _RATE_WEIGHT * weights_at(point.rates, _WEIGHT_DECADES) / _diagonal(reach)[:, :n]
         weights = np.hstack([rates, errors]) / times
 
         ratio = weights_at(point.effect, _WEIGHT_DECADES) if point.effect.size else np.full_like(times, _LEAST_REACH)
@@ -188,7 +200,14 @@ class MPCWeights(Parametrization):
         largest = np.full(errors.shape, HUGE)
         largest[:, :n_held] = between(point.largest_errors, _LARGEST_ERRORS) * self._error_scales[:n_held]
         rates, errors = np.split(weights / self._scale**2, [n], axis=1)
-        return [errors, rates, moves, effects, terminal, largest]
+        return {
+            "error_weights": errors,
+            "rate_weights": rates,
+            "move_weights": moves,
+            "effect_weights": effects,
+            "terminal": terminal,
+            "largest_errors": largest,
+        }
 
     def _terminal(self, weights: np.ndarray, move_costs: np.ndarray) -> np.ndarray:
         """The cost of going on for ever, with a move after each further block of the last one's length."""
@@ -197,48 +216,62 @@ class MPCWeights(Parametrization):
         cost = _finite_or(riccati_costs(*self._velocity_form(length), q, move_costs / length), q)
         return np.asarray((cost + cost.mT) / 2 / np.outer(self._scale, self._scale))
 
-    def _noises(self, point: _Point) -> list[np.ndarray]:
+    @cached_property
+    def _filter_model(self) -> _FilterModel:
         template = self._template
         estimator = template.estimator
         n = len(template.states)
-        first_disturbance = n + len(estimator.lags)
         sensor_scales = template.start.sensor_scales
-        scale = np.insert(
-            template.start.scales, [n] * len(estimator.lags), [sensor_scales[lag.signal] for lag in estimator.lags]
-        )
-        a = estimator.state_matrix(self._sensed, self._local) * scale / scale[:, None]
-        c = estimator.output_matrix(self._sensed) * scale / sensor_scales[:, None]
-        effect = (
-            np.pad(self._local.over(1).of_the_state @ self._local.by_input, [(0, len(a) - n), (0, 0)]) / scale[:, None]
+        lag_scales = [sensor_scales[lag.signal] for lag in estimator.lags]
+        scale = np.insert(template.start.scales, [n] * len(lag_scales), lag_scales)
+        by_input = self._local.over(1).of_the_state @ self._local.by_input
+        return _FilterModel(
+            a=estimator.state_matrix(self._sensed, self._local) * scale / scale[:, None],
+            b=np.pad(by_input, [(0, len(scale) - n), (0, 0)]) / scale[:, None],
+            c=estimator.output_matrix(self._sensed) * scale / sensor_scales[:, None],
+            scale=scale,
+            first_disturbance=n + len(lag_scales),
         )
 
-        # A sensor's noise is relative to how far the inputs and the disturbances move its signal.
-        times = self._times(point.estimator_time)
-        drivers = np.hstack(
-            [effect * self._task.scaling.u, a[:, first_disturbance:] * (np.arange(len(a)) < n)[:, None]]
-        )
-        of_the_plant = a * (np.arange(len(a)) < first_disturbance)
-        sensors = _diagonal(c @ fading_gramians(of_the_plant, drivers @ drivers.T, times + _LEAST_FADING) @ c.T)
+    def _sensor_noises(self, point: _Point, times: np.ndarray) -> np.ndarray:
+        """Each is relative to how far the inputs and the disturbances move its signal."""
+        a, b, c, _, first_disturbance = self._filter_model
+        places = np.arange(len(a))
+        by_disturbance = a[:, first_disturbance:] * (places < len(self._template.states))[:, None]
+        drivers = np.hstack([b * self._task.scaling.u, by_disturbance])
+        reach = fading_gramians(a * (places < first_disturbance), drivers @ drivers.T, times + _LEAST_FADING)
+        sensors = _diagonal(c @ reach @ c.T)
         sensors = sensors / sensors.max(axis=1, keepdims=True)
-        if point.sensor_noise.size:
-            sensors = sensors * _after_a_one(point.sensor_noise, _NOISE_DECADES)
+        return sensors * _after_a_one(point.sensor_noise, _NOISE_DECADES) if point.sensor_noise.size else sensors
 
-        shown = fading_gramians(a.T, (c.T / sensors[:, None]) @ c, times + _LEAST_FADING)
-        process = np.zeros((len(times), len(a)))
+    def _process_noises(self, point: _Point, shown: np.ndarray) -> np.ndarray:
+        """Each is relative to how clearly the sensors show its state or disturbance, by the observability Gramians."""
+        n = len(self._template.states)
+        first = self._filter_model.first_disturbance
+        process = np.zeros(shown.shape[:2])
         process[:, :n] = _STATE_NOISE * weights_at(point.state_noise, _NOISE_DECADES) / _diagonal(shown[:, :n, :n])
-        if template.n_disturbances:
-            process[:, first_disturbance:] = _diagonal_of_the_inverse(shown[:, first_disturbance:, first_disturbance:])
+        if self._template.n_disturbances:
+            process[:, first:] = _diagonal_of_the_inverse(shown[:, first:, first:])
         if point.disturbance_noise.size:
-            process[:, first_disturbance:] *= _after_a_one(point.disturbance_noise, _NOISE_DECADES)
-        inputs = weights_at(point.input_noise, _NOISE_DECADES) / np.diagonal(effect.T @ shown @ effect, 0, 1, 2).clip(
-            1 / HUGE**2
-        )
-        process /= times
-        inputs /= times
-        added = process[:, None] * np.eye(len(a)) + (inputs[:, None] * effect) @ effect.T
+            process[:, first:] *= _after_a_one(point.disturbance_noise, _NOISE_DECADES)
+        return process
+
+    def _noises(self, point: _Point) -> dict[str, np.ndarray]:
+        a, b, c, scale, _ = self._filter_model
+        times = self._times(point.estimator_time)
+        sensors = self._sensor_noises(point, times)
+        shown = fading_gramians(a.T, (c.T / sensors[:, None]) @ c, times + _LEAST_FADING)
+        process = self._process_noises(point, shown) / times
+        inputs_shown = np.diagonal(b.T @ shown @ b, 0, 1, 2).clip(1 / HUGE**2)
+        inputs = weights_at(point.input_noise, _NOISE_DECADES) / inputs_shown / times
+        added = process[:, None] * np.eye(len(a)) + (inputs[:, None] * b) @ b.T
         covariance = _finite_or(riccati_costs(a.T, c.T, added, sensors[:, None] * np.eye(len(c))), added)
-        covariance = (covariance + covariance.mT) / 2
-        return [process * scale**2, inputs, sensors * sensor_scales**2, covariance * np.outer(scale, scale)]
+        return {
+            "process_noise": process * scale**2,
+            "input_noise": inputs,
+            "sensor_noise": sensors * self._template.start.sensor_scales**2,
+            "covariance": (covariance + covariance.mT) / 2 * np.outer(scale, scale),
+        }
 
     def _bounds(self, point: _Point) -> np.ndarray:
         task = self._task

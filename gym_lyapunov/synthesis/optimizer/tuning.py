@@ -14,6 +14,7 @@ from gym_lyapunov.files import JsonObject
 from gym_lyapunov.plants.adapters.source import explained
 from gym_lyapunov.progress import StageProgress, part_of, unwatched
 from gym_lyapunov.symbolic import Vector, trace
+from gym_lyapunov.symbolic.scalars import symbols
 from gym_lyapunov.synthesis.optimizer.cost_function import Merit, Tier
 from gym_lyapunov.synthesis.optimizer.evolution import USUAL_ROUNDS, Evolution, Evolved
 from gym_lyapunov.synthesis.optimizer.problem import TuningProblem
@@ -184,7 +185,8 @@ def _require_sound(form: Parametrization, task: Task) -> None:
         return form.controller(parameters).law(reading, memory)
 
     try:
-        trace(law, form.n_parameters, n_reading, controller.n_memory)
+        n_memory = form.controller(symbols(form.n_parameters)).n_memory  # a gain that is the number 0 may need none
+        trace(law, form.n_parameters, n_reading, n_memory)
     except ValidationError:
         raise InputError("the parameters are symbols here, so build the controller with model_construct") from None
     except Exception as error:

@@ -20,7 +20,7 @@ scenarios:
   load: {params: {load: [0.7, 1.2]}, at: [0, 5 ms]}
   weaken: {target: {speed: [400, 450], i_d: -10}, at: [0, 5 ms]}     # above the base speed of 385
 objectives:
-  up: {settle: speed, band: 4, good: 0.021, bad: 0.045, in: run_up}
-  far: {settle: speed, band: 4, good: 0.053, bad: 0.11, in: [reverse, weaken]}
-  over: {overshoot: speed, good: 1.8, bad: 3.8, in: [run_up, reverse, weaken]}
-  dip: {peak: speed, good: 3.2, bad: 6.8, in: load}
+  up: {settle: speed, band: 4, good: 0.017, bad: 0.049, in: run_up}
+  far: {settle: speed, band: 4, good: 0.043, bad: 0.12, in: [reverse, weaken]}
+  over: {overshoot: speed, good: 1.5, bad: 4.2, in: [run_up, reverse, weaken]}
+  dip: {peak: speed, good: 2.6, bad: 7.5, in: load}

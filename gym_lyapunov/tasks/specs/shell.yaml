@@ -18,8 +18,8 @@ scenarios:
   upset: {params: {d: [0.25, 0.5]}, at: [0, 40 min]}
   grade: {target: {top: [-0.2, 0.2], middle: [-0.1, 0.1]}, at: [0, 40 min]}
 objectives:
-  top_back: {settle: top, band: 0.02, good: 8400, bad: 18000}
-  mid_back: {settle: middle, band: 0.02, good: 8400, bad: 18000}
+  top_back: {settle: top, band: 0.02, good: 6300, bad: 13000}
+  mid_back: {settle: middle, band: 0.02, good: 6300, bad: 13000}
   top_peak: {peak: top, good: 0.37, bad: 0.8, in: upset}
   mid_peak: {peak: middle, good: 0.51, bad: 1.1, in: upset}
   floor: {below: bottom, about: 0, good: 0.47, bad: 1}
