@@ -21,7 +21,7 @@ _NEWTON_STEPS = 4  # of the transfer, if the law is not linear in its memory
 _ROUNDING = 1e-9  # a relative size that counts as zero
 
 
-class Transfer(NamedTuple):
+class BumplessTransfer(NamedTuple):
     """How a law takes over.
 
     Attributes:
@@ -40,7 +40,7 @@ class _Pivots(NamedTuple):
     columns: list[int]
 
 
-def bumpless_transfer(law: Formulas, known: np.ndarray, u: np.ndarray, input_ranges: np.ndarray) -> Transfer:
+def bumpless_transfer(law: Formulas, known: np.ndarray, u: np.ndarray, input_ranges: np.ndarray) -> BumplessTransfer:
     """Work out a law's bumpless transfer.
 
     Args:
@@ -67,7 +67,7 @@ def bumpless_transfer(law: Formulas, known: np.ndarray, u: np.ndarray, input_ran
         step = ca.substitute(step, unknown, memory)
         memory[columns] = memory[columns] - ca.if_else(ca.fabs(step) < HUGE, step, 0)  # a pivot may vanish elsewhere
     integrators = sorted(column for row, column in zip(rows, columns, strict=True) if row != column)
-    return Transfer(Formulas.of(Traced.of(ca.vertcat(wanted, given), memory)), tuple(integrators))
+    return BumplessTransfer(Formulas.of(Traced.of(ca.vertcat(wanted, given), memory)), tuple(integrators))
 
 
 @np.errstate(all="ignore")

@@ -15,7 +15,7 @@ from gym_lyapunov.symbolic.angles import nearest_angle
 from gym_lyapunov.trim import OperatingPoint, find_operating_point
 
 
-class Reading(NamedTuple):
+class ReadingParts(NamedTuple):
     """The parts of what a controller reads in one sample.
 
     Attributes:
@@ -136,7 +136,7 @@ class ControllerInterface(Strict):
         """The length of a whole reading."""
         return len(self.measured) + len(self.targets) * (3 if self.follows_paths else 1)
 
-    def split_reading(self, reading: Vector) -> Reading:
+    def split_reading(self, reading: Vector) -> ReadingParts:
         """Split a reading into its parts.
 
         Args:
@@ -145,7 +145,7 @@ class ControllerInterface(Strict):
         Returns:
             The parts.
         """
-        return Reading(*np.split(reading, [len(self.measured), len(self.measured) + len(self.targets)]))
+        return ReadingParts(*np.split(reading, [len(self.measured), len(self.measured) + len(self.targets)]))
 
     @property
     def signal_places(self) -> list[int]:

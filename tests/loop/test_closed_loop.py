@@ -9,7 +9,7 @@ from support.controllers import network
 from support.fuzzy_systems import fuzzy_pd
 
 import gym_lyapunov
-from gym_lyapunov import Plant, Task, linearize, make_env, simulate
+from gym_lyapunov import Plant, Task, UserLaw, linearize, make_env, simulate
 from gym_lyapunov.analysis.scoring.run_program import RunProgram
 from gym_lyapunov.analysis.scoring.scorer import Scorer
 from gym_lyapunov.controllers import (
@@ -28,7 +28,10 @@ from gym_lyapunov.controllers import (
 )
 from gym_lyapunov.envs import PlantEnv
 from gym_lyapunov.loop import Perturbation
+from gym_lyapunov.synthesis.mpc.structure import untuned_mpc
+from gym_lyapunov.synthesis.mpc.weights import MPCWeights
 from gym_lyapunov.verify.loop import NominalLoop
+from gym_lyapunov.verify.statement import why_no_proof
 
 DT = 0.05
 STEPS = 30
@@ -74,6 +77,7 @@ def controllers():
     rng = np.random.default_rng(0)
     pid = PID(**frame(PLANT, rest), loops=(Loop(state="angle", input="torque", kp=9, ki=4, kd=2, filter=0.1),))
     fuzzy = Fuzzy.pd(PLANT, {"angle": 1, "rate": 3}, [-4], rest)
+    weights = MPCWeights(TASK, untuned_mpc(TASK))
 
     def net(inputs, **fields):
         layers = (rng.normal(size=(4, inputs)), np.zeros(4), "tanh"), (0.3 * rng.normal(size=(1, 4)), [0], "none")
@@ -86,6 +90,8 @@ def controllers():
         "fuzzy": fuzzy,
         "supervisory": Supervisory.over([pid, fuzzy], [[1, 0.2], [0.3, 1]], {"angle": (-1, 1)}),
         "network": net(2),
+        "law": UserLaw.of(lambda y, r, m: (m - 8 * y[0] - 2 * y[1], m - 0.2 * y[0]), frame(PLANT, rest), 1),
+        "mpc": weights.controller(weights.parameters(weights.guesses())[30]),
         "scikit-fuzzy": FuzzySystem.of(
             fuzzy_pd(),
             frame(PLANT, rest),
@@ -142,7 +148,8 @@ def in_the_verifier(controller, delay):
 def test_env_simulation_scorer_and_verifier_give_the_trajectory_of_a_loop_written_by_hand(name, delay):
     expected = by_hand(CONTROLLERS[name], delay)
     assert np.abs(expected - by_hand(CONTROLLERS[name], delay + 1)).max() > 0.01
-    for run in (in_the_env, in_simulate, in_the_scorer, in_the_verifier):
+    proved = [] if why_no_proof(CONTROLLERS[name]) else [in_the_verifier]
+    for run in (in_the_env, in_simulate, in_the_scorer, *proved):
         np.testing.assert_allclose(run(CONTROLLERS[name], delay), expected, rtol=0, atol=1e-11, err_msg=run.__name__)
 
 

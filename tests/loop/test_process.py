@@ -51,7 +51,7 @@ def test_the_env_is_the_same_loop_and_draws_every_scenario(with_base):
     for seed in range(20):
         observation, info = env.reset(seed=seed)
         if with_base:
-            flow, target = (features.scale * observation)[[-1, -2]] + 1
+            flow, target = (features.scale * observation)[[-3, -4]] + 1  # the rate and the acceleration come last
         else:
             *y, target = features.center + features.scale * observation
             flow = y[2]
@@ -71,7 +71,9 @@ def test_the_env_is_the_same_loop_and_draws_every_scenario(with_base):
             pressures.append(info["outputs"][0])
         names = ["release"] if released else ["step"] if target > 1.01 else ["load", "sweep"]
         if not ends.issuperset(names):
-            gaps = [np.abs(by_hand(controller, name, flow, target)[0][1:26] - pressures).max() for name in names]
+            gaps = [
+                np.abs(by_hand(controller, name, flow, target, with_base)[0][1:26] - pressures).max() for name in names
+            ]
             assert min(gaps) < 3e-3
             ends.add(names[np.argmin(gaps)])
     assert ends == set(SCENARIOS)

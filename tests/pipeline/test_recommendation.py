@@ -16,9 +16,9 @@ def entry(kind, degree, proof=None, shortfall=0, peak=1.2, activity=1, under_err
     score = SimpleNamespace(min_satisfaction=degree, within_limits=True, misses=dict(enumerate(misses)))
     linear = SimpleNamespace(stable=True, disk_peak=peak)
     margins = SimpleNamespace(met=not shortfall, shortfall=shortfall, linear=linear, score_under_errors=under_errors)
-    (method,) = baseline_methods(SimpleNamespace(baseline_controllers={kind: KINDS[kind]}))
+    (method,) = baseline_methods(SimpleNamespace(baseline_controllers={kind: KINDS[kind]}, tuned_baselines=[]))
     figures = {"score": score, "proof": proof, "margins": margins, "activity": activity}
-    return SimpleNamespace(controller=KINDS[kind], rank=method.rank, **figures)
+    return SimpleNamespace(controller=KINDS[kind], law=KINDS[kind], rank=method.rank, **figures)
 
 
 def test_a_network_must_earn_its_recommendation():
@@ -60,3 +60,10 @@ def test_among_failures_one_that_keeps_the_limits_comes_first_and_a_breach_is_to
     assert (
         f"rash exceeds a limit within 0.55 s: v reaches {peak:.3g} against -0.5, from x = 1." in found.result["notes"]
     )
+
+
+def test_among_equal_scores_a_controller_without_a_solver_wins():
+    mpc = entry("lqr", 0.5, peak=0.6)
+    mpc.law = SimpleNamespace(iterates=True)
+    assert recommend({"mpc": mpc, "pid": entry("pid", 0.5)}) == "pid"
+    assert recommend({"mpc": mpc, "pid": entry("pid", 0.499)}) == "mpc"

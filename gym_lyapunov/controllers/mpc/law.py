@@ -64,7 +64,7 @@ def first_memory(fields: MPCFields, reading: Vector, u: Vector, is_steady: bool)
     )
 
 
-class Plan(NamedTuple):
+class PlannedMoves(NamedTuple):
     """The result of the optimisation.
 
     Attributes:
@@ -141,13 +141,13 @@ class MPCSample:
             ]
         return constraints
 
-    def plan(self) -> Plan:
+    def plan(self) -> PlannedMoves:
         """Minimise the cost within the constraints, or without them if the controller has no iterations."""
         fields = self._fields
         factor = inverse_factor(self.cost[1:, 1:])
         free = -(factor @ (self.cost[1:, 0] @ factor))
         if not fields.iterations:
-            return Plan(free, True)
+            return PlannedMoves(free, True)
         low, high = fields.input_limits
         reach = np.sqrt(np.sum(factor[: len(low)] ** 2, axis=1)) / (
             (high - low) / 2
@@ -155,7 +155,7 @@ class MPCSample:
         with_slack = array([*([*row, 0.0] for row in factor), [*np.zeros(len(free)), _SOFTNESS * np.max(reach)]])
         first = array([*free, 0.0])
         step, solved = solve(with_slack, lambda step: self.constraints(first + step), fields.iterations)
-        return Plan(free + step[:-1], solved)
+        return PlannedMoves(free + step[:-1], solved)
 
     def acted(self, change: Vector | None = None) -> tuple[Vector, Vector]:
         """Choose the input, and advance the estimate under it.

@@ -19,7 +19,7 @@ _SERIES_TERMS = 4
 _MOST_HALVINGS = 40
 
 
-class Transition(NamedTuple):
+class StateTransition(NamedTuple):
     """How a linear model moves in some samples while its inputs are held.
 
     Attributes:
@@ -30,7 +30,7 @@ class Transition(NamedTuple):
     of_the_rate: Vector
     of_the_state: Vector
 
-    def then(self, later: "Transition") -> "Transition":
+    def then(self, later: "StateTransition") -> "StateTransition":
         """Join two transitions.
 
         Args:
@@ -39,7 +39,7 @@ class Transition(NamedTuple):
         Returns:
             That over both.
         """
-        return Transition(
+        return StateTransition(
             later.of_the_rate @ self.of_the_rate, self.of_the_state + later.of_the_state @ self.of_the_rate
         )
 
@@ -59,13 +59,13 @@ class LocalModel:
         by_disturbance: As given.
     """
 
-    def __init__(self, rate: Vector, by_input: Vector, by_disturbance: Vector, one_sample: Transition) -> None:
+    def __init__(self, rate: Vector, by_input: Vector, by_disturbance: Vector, one_sample: StateTransition) -> None:
         self.rate = rate
         self.by_input = by_input
         self.by_disturbance = by_disturbance
         self._transitions = {1: one_sample}
 
-    def over(self, samples: int) -> Transition:
+    def over(self, samples: int) -> StateTransition:
         """Compute a transition, by repeated squaring.
 
         Args:
@@ -177,15 +177,15 @@ class PredictionModel(Strict):
         fractions = self.fractions_by_age()
         return [np.sum(fractions[:, first] * by_age, axis=0) for first in self._groups[0]]
 
-    def _one_sample(self, by_state: Vector) -> Transition:
+    def _one_sample(self, by_state: Vector) -> StateTransition:
         identity = np.eye(len(by_state))
         if self.halvings is None:
-            return Transition(identity + by_state, identity)
+            return StateTransition(identity + by_state, identity)
         step = 0.5**self.halvings
         series = identity
         for order in range(_SERIES_TERMS, 1, -1):
             series = identity + (step / order * by_state) @ series
-        transition = Transition(identity + (step * by_state) @ series, step * series)
+        transition = StateTransition(identity + (step * by_state) @ series, step * series)
         for _ in range(self.halvings):
             transition = transition.then(transition)
         return transition

@@ -160,7 +160,9 @@ def tune(
     form = forms[winner]
     point, merit = winner.best()
     last_part = part_of(progress, USUAL_ROUNDS / (USUAL_ROUNDS + 1), 1)
-    margins_cost = _cost_of_the_margins(winner.problem, form, winner.best(), seed, last_part)
+    margins_cost = 0.0  # which is too dear to find out for a costly controller
+    if not form.starts_near:
+        margins_cost = _cost_of_the_margins(winner.problem, form, winner.best(), seed, last_part)
     progress(1.0)
     controller = form.controller(form.parameters(point[None])[0])
     return Tuned(type(controller).model_validate(controller.model_dump()), merit, form.details(point), margins_cost)
@@ -206,7 +208,7 @@ def _cost_of_the_margins(
     if problem.margins is None or found.merit.score >= _LITTLE_LEFT or found.merit.tier == Tier.UNSTABLE:
         return 0.0
     problem.margins = None
-    free = Evolution(problem, parametrization.parameters, found.point[None], seed, parametrization.starts_near)
+    free = Evolution(problem, parametrization.parameters, found.point[None], seed)
     free.advance(progress)
     return max(free.best().merit.score - found.merit.score, 0.0)
 

@@ -95,16 +95,18 @@ def controller_of(kind):
     return PID(**task.frame, loops=(inner, Loop(state="pressure", input="pump", tracking=0.5, **settings)))
 
 
-def by_hand(controller, scenario, flow=1.0, step=1.7):
+def by_hand(controller, scenario, flow=1.0, step=1.7, gives_rates=True):
     """The true pressure at each sample, and its target. Time runs in ticks of 0.01 s, which make each delay whole."""
     leak = 0.1 * (scenario == "load")
     level = level_at(1)
     held = 0.5 * np.sqrt(level)
     x = np.array([0.2 if scenario == "release" else level, held])
     targets = np.full(STEPS + 1, step if scenario == "step" else 1.0)
+    rates = np.zeros(STEPS + 1)
     if scenario == "sweep":
         times = np.arange(STEPS + 1) / 10
         targets = np.where(times < 1, 1 + 0.5 * times, np.interp(times, [1, 3], [0.8, 1.2]))
+        rates = np.select([times < 1, times < 3], [0.5, 0.2])
     if scenario == "release":
         controller.reset()
     else:
@@ -113,8 +115,8 @@ def by_hand(controller, scenario, flow=1.0, step=1.7):
         controller([1.0, held, flow])
     pressures = [gauge(x, 2)["pressure"]] * 15
     drives = [held] * 23
-    for target in targets[:-1]:
-        controller.set_target(pressure=target)
+    for target, rate in zip(targets[:-1], rates, strict=False):
+        controller.set_target(pressure=(target, rate, 0) if gives_rates else target)
         (u,) = controller([RESOLUTION * np.round(pressures[-15] / RESOLUTION), x[1], flow])
         drives += [np.clip(u, drives[-1] - SLEW * DT, drives[-1] + SLEW * DT)] * 10
         for drive, ticks in ((drives[-33], 3), (drives[-30], 7)):
