@@ -186,9 +186,7 @@ def _learning(found: Comparison) -> list[str]:
     base = found.title(correction.base)
     learned = found.entries[LEARNED]
     if any(isinstance(part, MPC) for part in learned.controller.parts):
-        network = (
-            "with a network that corrects it" if learned.law is learned.controller else "to which no network added"
-        )
+        network = "with a network that corrects it" if learned.law is learned.controller else "and with no network"
         line = f"The learned controller is {base} without its solver, {network}. It scores "
         return [
             f"{line}{learned.score.min_satisfaction:.3f}{'' if learned.margins.met else ', but lacks its margins'}."

@@ -57,6 +57,15 @@ def test_gains_of_the_wrong_sign_are_named_as_the_cause():
         tune_baseline("mine", task)
 
 
+@pytest.mark.slow
+def test_the_given_gains_are_kept_where_no_others_have_the_margins_and_they_score_higher():
+    task = lag_with("{mine: {law: laws.py:law, memory: 1, gains: {kp: 1.5, ki: 2}, tune: true}}")
+    task = task.changed(margins={"input_error": 0.9})  # with which no input can hold the target
+    given = task.baseline_controllers["mine"]
+    tuned = tune_baseline("mine", task).controller
+    assert score(task, tuned).min_satisfaction >= score(task, given).min_satisfaction > 0
+
+
 def test_the_fuzzy_system_that_is_searched_is_the_one_that_is_kept():
     form = FuzzyScales(lag_with(FUZZY, RULES).baseline_controllers["mine"])
     rng = np.random.default_rng(0)

@@ -5,14 +5,16 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from gym_lyapunov.analysis.scoring.breach import DIGITS, Breach, excess, find_breach, significant
-from gym_lyapunov.analysis.scoring.case_samples import Cases, final_cases
+from gym_lyapunov.analysis.scoring.case_samples import Cases, final_cases, trial_cases
 from gym_lyapunov.analysis.scoring.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring.worst_corners import run_with_worst_corners
-from gym_lyapunov.controllers import Controller
+from gym_lyapunov.controllers import Controller, Law
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.objectives import ramp
 from gym_lyapunov.tasks import Task
+
+_TRIAL_INSIDE = 64  # points inside each box of cases
 
 
 @dataclass(frozen=True)
@@ -215,3 +217,18 @@ def measures_from(task: Task, controller: Controller, cases: np.ndarray) -> list
 
 def _named(task: Task, values: np.ndarray) -> dict[str, float]:
     return dict(zip(task.objectives, map(significant, values), strict=True))
+
+
+def trial_score(task: Task, controller: Law, seed: int) -> float:
+    """Score a controller on cases that no search was fitted to, for a choice that must not look at the final ones.
+
+    Args:
+        task: The task.
+        controller: The controller.
+        seed: Picks the cases.
+
+    Returns:
+        Its lowest satisfaction.
+    """
+    cases = trial_cases(task, seed, _TRIAL_INSIDE)
+    return float(satisfactions(task, cases, Scorer.of(task, controller).run(cases.values)).min())

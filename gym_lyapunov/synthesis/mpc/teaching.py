@@ -4,6 +4,7 @@ Without its solver, the controller is an estimator and a smooth feedback law, wh
 at rest. The network corrects that law, so all that it must learn from the teacher is what the constraints change.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,8 @@ import numpy as np
 from gym_lyapunov.analysis.margins.check import check_margins
 from gym_lyapunov.analysis.margins.model_errors import ModelErrors
 from gym_lyapunov.analysis.scoring.case_samples import tuning_cases
-from gym_lyapunov.analysis.scoring.scorer import Scorer
-from gym_lyapunov.analysis.scoring.scores import satisfactions
-from gym_lyapunov.controllers import MPC, Controller, Network
+from gym_lyapunov.analysis.scoring.scores import trial_score
+from gym_lyapunov.controllers import MPC, Network
 from gym_lyapunov.controllers.network import flat_weights, with_weights
 from gym_lyapunov.loop import ClosedLoop, Process
 from gym_lyapunov.symbolic import Value, Vector, trace
@@ -34,7 +34,7 @@ class Student(NamedTuple):
     Attributes:
         base: The predictive controller without its solver.
         teacher: The same with it.
-        score: That of the base on the tuning cases, or 0 if it lacks its margins.
+        score: That of the base on trial cases, or 0 if it lacks its margins.
     """
 
     base: MPC
@@ -67,11 +67,7 @@ def student_of(task: Task, mpc: MPC, seed: int) -> Student:
     Returns:
         The base for a correction, and its teacher.
     """
-    cases = tuning_cases(task, seed)
-
-    def score(controller: Controller) -> float:
-        return float(satisfactions(task, cases, Scorer.of(task, controller).run(cases.values)).min())
-
+    score = partial(trial_score, task, seed=seed)
     teacher = mpc.model_copy(update={"adapts": False})
     if mpc.adapts and not (score(teacher) >= score(mpc) - _ALLOWED_LOSS and check_margins(task, teacher, seed).met):
         teacher = mpc
