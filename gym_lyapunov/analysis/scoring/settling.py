@@ -19,6 +19,7 @@ _PREDICTED_DOUBLINGS = 30  # a billion samples ahead
 _MOST_LINEARISED = 64  # states; with a longer dead time, the runs alone decide
 _NOTICEABLE = 0.02  # of a signal's scale: a smaller swing is no oscillation, such as the chatter of dry friction
 _ONE_WAY = 0.99  # a signal whose net change is this fraction of its range has not turned back
+_SECOND_LOOKS = 3  # at a run that was cut short and seems to oscillate
 _NOT_DYING = 0.9  # a swing that keeps this fraction from one run's length to the next is lasting
 
 
@@ -105,14 +106,27 @@ def oscillating(program: RunProgram, runs: np.ndarray, lengths: np.ndarray) -> n
     n_moving = int((motion >= _STILL).sum())
     fastest = np.argsort(-motion, kind="stable")[: min(affordable, n_moving)]
     if len(fastest):
-        later, first_swing, first_move = program.swings(program.smooth(runs[fastest]), window)
-        _, second_swing, second_move = program.swings(later, window)
-        one_way = np.abs(first_move + second_move) > _ONE_WAY * (first_swing + second_swing)
-        swings = np.where(one_way & (second_swing < first_swing), 0.0, second_swing).max(
-            axis=1
-        )  # a slow mode that decays is no swing
-        lasting[fastest] = (swings > _NOTICEABLE) & (swings > _NOT_DYING * first_swing.max(axis=1))
+        lasting[fastest] = _keeps_swinging(program, runs[fastest])
+    # In a large batch `watch` cannot afford every run, and one that it cut short may still be on its way to rest.
+    doubtful = np.flatnonzero(lasting & (lengths < _FEWEST_LENGTHS * window))
+    later = runs[doubtful]
+    for _ in range(_SECOND_LOOKS):
+        if len(doubtful):
+            later = program.advance(later, _FEWEST_LENGTHS * window)
+            lasting[doubtful] = still = _keeps_swinging(program, later)
+            doubtful = doubtful[still]
+            later = later[still]
     return lasting
+
+
+def _keeps_swinging(program: RunProgram, runs: np.ndarray) -> np.ndarray:
+    """Compare each run's swings in the next two windows of a run's length. A slow mode that decays is no swing."""
+    window = program.task.scored_steps
+    later, first_swing, first_move = program.swings(program.smooth(runs), window)
+    _, second_swing, second_move = program.swings(later, window)
+    one_way = np.abs(first_move + second_move) > _ONE_WAY * (first_swing + second_swing)
+    swings = np.where(one_way & (second_swing < first_swing), 0.0, second_swing).max(axis=1)
+    return np.asarray((swings > _NOTICEABLE) & (swings > _NOT_DYING * first_swing.max(axis=1)))
 
 
 def _is_linearised(program: RunProgram) -> bool:
