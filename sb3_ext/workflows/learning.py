@@ -14,7 +14,7 @@ from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.pipeline.folder import RunFolder
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
 from gym_lyapunov.report.result import LEAST_GAIN, CurvePoint, Learning, NetworkTraining, RuleTraining
-from gym_lyapunov.synthesis.mpc.teaching import student_of
+from gym_lyapunov.synthesis.mpc.teaching import Student, student_of
 from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.synthesis.trajectory_loss import steps_for
 from gym_lyapunov.tasks import Task
@@ -27,6 +27,7 @@ from sb3_ext.torch_threads import one_torch_thread
 from sb3_ext.workflows.keeping import ShowProgress, Trained, train_and_keep_the_best
 from sb3_ext.workflows.model_setup import apg_model, cloned_model, fuzzy_model, ppo_model
 
+_MPC_LEAD = 0.15  # of score: about what a correction gains on a simpler controller
 _MAX_TRIALS = 60  # of the fuzzy learner
 
 # Budgets count instructions and not seconds, so that a seed gives the same result every time.
@@ -63,20 +64,27 @@ class Learned(LearningMethod):
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         """Train the spec's learner, from the best of the tuned controllers that it needs, if there is one."""
         base = _best_start(earlier)
+        student = None
+        if base is not None and isinstance(mpc := earlier[base].controller, MPC):
+            student = student_of(task, mpc, context.seed)
+            working = {name: each for name, each in earlier.items() if name != base and each.has_margins and each.score}
+            if working and not student.score:  # a correction to one that works is surer than an imitation
+                base = _best_start(working)
+                student = None
         if not task.learner.max_min:  # the papers' own learners are judged by the margins, and no more
             task = task.with_margins("none")
         with one_torch_thread(), _logger(context.folder) as logger:
             if task.learner.algorithm == "maxmin_fuzzy":
                 return _learn_rules(task, context, logger)
-            return replace(_learn_network(task, earlier, base, context, logger), base=base)
+            return replace(_learn_network(task, earlier, base, student, context, logger), base=base)
 
 
 def _best_start(tuned: Mapping[str, Candidate]) -> str | None:
-    """An MPC must lead by as much as a network would have to, since a correction to it costs more to train and run."""
+    """An MPC must lead by far, since a correction to it costs more to train and run, and is harder to prove."""
 
     def rank(name: str) -> tuple[bool, float, float]:
         own = tuned[name]
-        handicap = LEAST_GAIN if own.controller.iterates else 0.0
+        handicap = _MPC_LEAD if own.controller.iterates else 0.0
         return own.has_margins, own.score - handicap, own.merit or 0.0
 
     return max(tuned, key=rank, default=None)
@@ -117,14 +125,21 @@ def _learn_rules(task: Task, context: DesignContext, logger: Logger) -> Candidat
 
 
 def _learn_network(
-    task: Task, tuned: Mapping[str, Candidate], name: str | None, context: DesignContext, logger: Logger
+    task: Task,
+    tuned: Mapping[str, Candidate],
+    name: str | None,
+    student: Student | None,
+    context: DesignContext,
+    logger: Logger,
 ) -> Candidate:
-    """Train a network, starting from the tuned controller of this name, or from scratch for None."""
+    """Train a network, starting from the tuned controller of this name, or from scratch for None.
+
+    If that is an MPC, the `student` is its form without a solver.
+    """
     start = None if name is None else tuned[name]
     learner = task.learner
     teacher = None
-    if start is not None and isinstance(start.controller, MPC):
-        student = student_of(task, start.controller, context.seed)
+    if start is not None and student is not None:
         teacher = student.teacher if start.score > 0 else None
         start = Candidate(student.base, score=student.score, has_margins=student.score > 0)
     base = None if start is None else Safeguards(task, start.controller, context.seed)

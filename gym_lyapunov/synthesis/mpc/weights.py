@@ -40,7 +40,6 @@ _GUESSED_TIMES = np.linspace(0.3, 0.8, 6)  # in coordinates of the unit cube
 _GUESSED_ESTIMATOR_LEADS = (-0.2, 0.0)  # beside those
 _GUESSED_RATES = (0.3, 0.5, 0.7)
 _GUESSED_INPUT_NOISES = (0.55, 0.85)  # much of it recovers the margins of state feedback
-_GUESSED_CUT_OFFS = (1.0, 0.5)  # with one, a fast controller may keep the limits in a large step
 _GUESSED_BACK_OFF = 0.7  # much, since among candidates that exceed a limit the search has little to go by
 
 
@@ -136,19 +135,17 @@ class MPCWeights(Parametrization):
         self.n_parameters = len(template.settings) - template.input_limits.size
 
     def guesses(self) -> np.ndarray:
-        """Middling weights, at several speeds of the controller and of the estimator."""
-        grid = itertools.product(
-            _GUESSED_CUT_OFFS, _GUESSED_TIMES, _GUESSED_ESTIMATOR_LEADS, _GUESSED_RATES, _GUESSED_INPUT_NOISES
-        )
+        """Middling weights and no cut-off, at several speeds of the controller and of the estimator."""
+        grid = itertools.product(_GUESSED_TIMES, _GUESSED_ESTIMATOR_LEADS, _GUESSED_RATES, _GUESSED_INPUT_NOISES)
         settings = np.array(list(grid))
-        cut_off, time, lead, rate, noise = settings.T[..., None]
+        time, lead, rate, noise = settings.T[..., None]
         rows = np.full((len(settings), self._layout.size), 0.5)
         point = self._layout.split(rows)
         point.time[:] = time
         point.estimator_time[:] = np.maximum(time + lead, 0.0)
         point.rates[:] = rate
         point.input_noise[:] = noise
-        point.largest_errors[:] = cut_off
+        point.largest_errors[:] = 1.0
         point.back_off[:] = _GUESSED_BACK_OFF
         return rows
 

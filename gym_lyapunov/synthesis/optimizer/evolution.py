@@ -66,15 +66,10 @@ class Evolution:
         self._parameters_of = parameters_of
         self._rng = np.random.default_rng([seed, 2])
         n_unknowns = guesses.shape[1]
-
-        def ranked(points: np.ndarray) -> np.ndarray:
-            return points[np.argsort(-problem.merits(parameters_of(points)), kind="stable")]
-
-        guesses = ranked(guesses)
-        if starts_near:  # so that the best are ranked on what will count
-            problem.add_counterexamples(self._parameters(guesses[0]))
-            guesses = ranked(guesses[:_POPULATION])
-        guesses = guesses[:_MOST_GUESSES]
+        if starts_near:  # so that the guesses are ranked on what will count
+            problem.add_counterexamples(parameters_of(guesses)[problem.merits(parameters_of(guesses)).argmax()])
+        best_first = np.argsort(-problem.merits(parameters_of(guesses)), kind="stable")
+        guesses = guesses[best_first[:_MOST_GUESSES]]
         half = _POPULATION // 2
         scatter = np.linspace(0, _WIDEST_SCATTER, half)[:, None]
         near = guesses[0] + self._rng.normal(size=(half, n_unknowns)) * scatter
