@@ -43,7 +43,7 @@ def stretched(uniforms: np.ndarray, on_the_ends: float) -> np.ndarray:
     return np.clip((uniforms - on_the_ends / 2) / (1 - on_the_ends), 0.0, 1.0)
 
 
-def within(fractions: np.ndarray | float, ends: tuple[float, float]) -> np.ndarray:
+def between(fractions: np.ndarray | float, ends: tuple[float, float]) -> np.ndarray:
     """Map the unit interval onto a range: on a logarithmic scale if its ends have the same sign, and else evenly.
 
     Args:

@@ -369,8 +369,7 @@ class Controller(ControllerInterface):
             Each input's safe value, or else its last value, within the limits and on its levels.
         """
         last = self.rest_input if last_input is None else last_input
-        safe = self.safe_input or (None,) * len(last)
-        u = self.limit(np.array([held if own is None else own for own, held in zip(safe, last, strict=True)]))
+        u = self.limit(self.safe_or(last))
         return u if self.resolution is None else nearest_levels(u, self.input_limits, self.resolution)
 
     @property

@@ -103,6 +103,22 @@ class ControllerInterface(Strict):
         return vars(self)[name]
 
     @property
+    def safe_values(self) -> tuple[float | None, ...]:
+        """Each input's safe value, or None for one that has none."""
+        return self.safe_input or (None,) * len(self.inputs)
+
+    def safe_or(self, others: Vector) -> Vector:
+        """Choose the inputs for a sample in which the law cannot be used.
+
+        Args:
+            others: What each input gets if it has no safe value, as numbers or symbols.
+
+        Returns:
+            The inputs, of shape (n_inputs,).
+        """
+        return array([other if own is None else own for own, other in zip(self.safe_values, others, strict=True)])
+
+    @property
     def interface(self) -> "ControllerInterface":
         """The fields of the interface alone, without a controller's own."""
         return ControllerInterface.model_construct(**{name: self[name] for name in ControllerInterface.model_fields})

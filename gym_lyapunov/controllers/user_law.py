@@ -135,8 +135,7 @@ class UserLaw(Controller):
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         following, u = np.split(self.formulas.traced(memory, reading, self._gain_vector), [self.n_memory])
         is_finite = np.abs(np.sum(u) + np.sum(following)) < HUGE**2
-        safe_values = zip(self.safe_input or (None,) * len(u), self.steady(reading).u, strict=True)
-        safe = array([at_rest if own is None else own for own, at_rest in safe_values])
+        safe = self.safe_or(self.steady(reading).u)
         return np.where(is_finite, u, safe), np.where(is_finite, following, memory)
 
 

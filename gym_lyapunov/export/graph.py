@@ -335,7 +335,7 @@ def _reading(graph: _Graph, controller: Controller) -> tuple[str, list[str], str
 
 
 def _on_a_bad_reading(graph: _Graph, controller: Controller, last_input: str) -> str:
-    has_safe = [own is not None for own in controller.safe_input or (None,) * len(controller.inputs)]
+    has_safe = [own is not None for own in controller.safe_values]
     return graph.node("Where", graph.constant([has_safe], bool), controller.on_a_bad_reading(), last_input)
 
 

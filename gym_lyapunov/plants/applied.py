@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gym_lyapunov.plants.textbook import GRAVITY
 from gym_lyapunov.symbolic import Value, Vector
 
-_GRAVITY = 9.81  # m/s^2
 _SECONDS_PER_MINUTE = 60
 _SMOOTHING = 1e-9  # under a root, so that a magnitude has a derivative at zero
 
@@ -234,8 +234,8 @@ def arm(x: Vector, u: Vector, payload: Value) -> Vector:
     m12 = lower_inertia + coupling * np.cos(q2)
     m11 = upper_inertia + 2 * m12 - lower_inertia + drive_inertias[0]
     m22 = lower_inertia + drive_inertias[1]
-    elbow_weight = _GRAVITY * lower_moment * np.cos(q1 + q2)
-    shoulder_weight = _GRAVITY * (upper_mass / 2 + lower_mass + payload) * upper * np.cos(q1) + elbow_weight
+    elbow_weight = GRAVITY * lower_moment * np.cos(q1 + q2)
+    shoulder_weight = GRAVITY * (upper_mass / 2 + lower_mass + payload) * upper * np.cos(q1) + elbow_weight
     shoulder = u[0] - shoulder_weight - frictions[0] * w1 + coupling * np.sin(q2) * w2 * (2 * w1 + w2)
     elbow = u[1] - elbow_weight - frictions[1] * w2 - coupling * np.sin(q2) * w1**2
     determinant = m11 * m22 - m12**2

@@ -4,7 +4,7 @@ import numpy as np
 
 from gym_lyapunov.symbolic import Value, Vector
 
-_GRAVITY = 9.81  # m/s^2
+GRAVITY = 9.81  # m/s^2
 _CM_PER_M = 100
 
 
@@ -138,7 +138,7 @@ def four_tanks(x: Vector, u: Vector, k1: Value, k2: Value) -> Vector:
     areas = (28.0, 32.0, 28.0, 32.0)  # the tanks' cross-sections in cm^2
     left_valve = 0.43  # the fraction of the left pump's flow that goes straight to its lower tank
     right_valve = 0.34  # the same for the right pump
-    outflow = [hole * np.sqrt(2 * _CM_PER_M * _GRAVITY * level) for hole, level in zip(holes, x, strict=True)]
+    outflow = [hole * np.sqrt(2 * _CM_PER_M * GRAVITY * level) for hole, level in zip(holes, x, strict=True)]
     left = k1 * u[0]
     right = k2 * u[1]
     lower = [outflow[2] + left_valve * left, outflow[3] + right_valve * right]
@@ -217,6 +217,6 @@ def quadrotor(x: Vector, u: Vector, mass: Value) -> Vector:
     _, _, pitch, vx, vz, rate = x
     lift = (u[0] + u[1]) / mass
     ax = -lift * np.sin(pitch)
-    az = lift * np.cos(pitch) - _GRAVITY
+    az = lift * np.cos(pitch) - GRAVITY
     pitch_acceleration = arm * (u[0] - u[1]) / inertia
     return np.array([vx, vz, rate, ax, az, pitch_acceleration])

@@ -413,8 +413,7 @@ def safe_inputs(controller: Controller) -> str:
     Returns:
         A clause such as "duty goes to 0".
     """
-    values = controller.safe_input or (None,) * len(controller.inputs)
-    pairs = zip(controller.inputs, values, strict=True)
+    pairs = zip(controller.inputs, controller.safe_values, strict=True)
     return " and ".join(
         f"{name} keeps its last value" if own is None else f"{name} goes to {own:g}" for name, own in pairs
     )

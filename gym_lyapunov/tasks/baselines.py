@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from gym_lyapunov.arrays import within
+from gym_lyapunov.arrays import between
 from gym_lyapunov.controllers import LQR, PID, Controller, ControllerInterface, Fuzzy, FuzzySystem, Loop, Supervisory
 from gym_lyapunov.controllers.fuzzy import diagonal_rules
 from gym_lyapunov.controllers.fuzzy_system import Port
@@ -165,7 +165,7 @@ class Fixed(Strict):
         """
         if self.law is not None:
             # A gain of zero would hide a part of the law from the search for its bumpless transfer.
-            gains = {name: float(within(0.5, span) or span[1] / 2) for name, span in self.gains.items()}
+            gains = {name: float(between(0.5, span) or span[1] / 2) for name, span in self.gains.items()}
             return UserLaw.of(self.law, frame, self.memory, gains, set_points)
         if self.pid is not None:
             pid = PID(**frame, loops=tuple(self.pid))

@@ -169,7 +169,7 @@ class MPCSample:
         """
         moves, solved = self.plan()
         wanted = self._last + moves[: len(self._last)]
-        safe = array([last if own is None else own for own, last in zip(self._safe_values, self._last, strict=True)])
+        safe = self._fields.safe_or(self._last)
         u = self._kept(np.where(solved * _is_finite(wanted), wanted, safe))
         if change is not None:
             u = self._kept(u + change)
@@ -192,10 +192,6 @@ class MPCSample:
             np.where(is_sound, covariance, estimator.covariance),
             np.where(is_sound, terminal, fields.horizon.terminal),
         )
-
-    @property
-    def _safe_values(self) -> tuple[float | None, ...]:
-        return self._fields.safe_input or (None,) * len(self._last)
 
     @cached_property
     def _limited(self) -> list[Traced]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gym_lyapunov.arrays import within
+from gym_lyapunov.arrays import between
 from gym_lyapunov.controllers import PID, Controller, UserLaw
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.symbolic import Vector
@@ -29,7 +29,7 @@ class _InRanges(Parametrization):
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         """The values in their own units."""
-        return np.column_stack([within(column, span) for column, span in zip(points.T, self._spans, strict=True)])
+        return np.column_stack([between(column, span) for column, span in zip(points.T, self._spans, strict=True)])
 
 
 class LawGains(_InRanges):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.arrays import between
 from gym_lyapunov.controllers import LQG
 from gym_lyapunov.controllers.reference_filter import ReferenceFilter
 from gym_lyapunov.files import JsonObject
@@ -13,7 +14,7 @@ from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.linear.riccati import kalman_gains, riccati_gains
 from gym_lyapunov.symbolic import Layout, Vector
 from gym_lyapunov.synthesis.lqr.kalman_model import KalmanMatrices, KalmanModel
-from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, between, weights_at
+from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, weights_at
 from gym_lyapunov.synthesis.schedule import GainSchedule
 from gym_lyapunov.tasks import Task
 

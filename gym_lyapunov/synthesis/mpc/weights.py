@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.arrays import between
 from gym_lyapunov.controllers import MPC
 from gym_lyapunov.controllers.mpc.controller import SEARCHED
 from gym_lyapunov.controllers.mpc.extended_kalman_filter import Signals
@@ -20,7 +21,7 @@ from gym_lyapunov.files import JsonObject
 from gym_lyapunov.linear.gramians import fading_gramians
 from gym_lyapunov.linear.riccati import riccati_costs
 from gym_lyapunov.symbolic import HUGE, Layout, Vector
-from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, between, weights_at
+from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, weights_at
 from gym_lyapunov.tasks import Task
 
 # The searched ranges.
@@ -94,7 +95,7 @@ class MPCWeights(Parametrization):
         template: Its controller from `untuned_mpc`.
     """
 
-    starts_near = True
+    is_costly = True
 
     def __init__(self, task: Task, template: MPC) -> None:
         self._task = task

@@ -70,9 +70,8 @@ class BatchMargins:
     """Computes the stability and margins of many candidates at a few operating points.
 
     The plant is linearised at the equilibrium of each point. So is a controller, unless it has fixed gains: the
-    nominal equilibrium for that point's scheduled parameters then serves.
-    The points, and the frequencies, grow by those at which a candidate turns
-    out to be worst.
+    nominal equilibrium for that point's scheduled parameters then serves. The points, and the frequencies, grow by
+    those at which a candidate turns out to be worst.
 
     Args:
         task: The task.

@@ -66,13 +66,14 @@ class Merit(NamedTuple):
     score: float
 
 
-def performance_merits(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarray:
+def performance_merits(task: Task, cases: Cases, outcomes: Outcomes, n_spared: int = 0) -> np.ndarray:
     """The merits of stable candidates, before their margins count.
 
     Args:
         task: The task.
         cases: Those that were run.
         outcomes: Of each candidate in each case.
+        n_spared: The number of further cases that were not run. They count as perfect, which gives an upper bound.
 
     Returns:
         An array of shape (candidates,).
@@ -81,10 +82,12 @@ def performance_merits(task: Task, cases: Cases, outcomes: Outcomes) -> np.ndarr
     smooth = _smooth_satisfactions(task, cases, outcomes)
     distance = np.linalg.norm((outcomes.final - task.operating_point.x) / task.scaling.x, axis=-1).max(axis=1)
     reward = score + _WORST_WEIGHT * smooth.min(axis=0) + _MEAN_WEIGHT * smooth.mean(axis=0)
-    cost = _EFFORT_WEIGHT * outcomes.effort.mean(axis=1) + _FINISH_WEIGHT * np.log10(distance + _NEAR_ENOUGH)
+    n_cases = len(cases.box) + n_spared
+    cost = _EFFORT_WEIGHT * outcomes.effort.sum(axis=1) / n_cases + _FINISH_WEIGHT * np.log10(distance + _NEAR_ENOUGH)
     within_limits = np.nan_to_num(reward - cost, nan=_UNDEFINED)
-    fraction_exceeding = outcomes.exceeded.mean(axis=1)
-    beyond_limits = _EXCEEDING - fraction_exceeding + outcomes.survived.mean(axis=1)  # fewer breaches, and later ones
+    fraction_exceeding = outcomes.exceeded.sum(axis=1) / n_cases
+    survived = (outcomes.survived.sum(axis=1) + n_spared) / n_cases
+    beyond_limits = _EXCEEDING - fraction_exceeding + survived  # fewer breaches, and later ones
     return np.where(fraction_exceeding > 0, beyond_limits, within_limits)
 
 

@@ -1,29 +1,25 @@
-"""Differential evolution over the unit cube, in rounds that each end with a look for counterexamples."""
+"""A search over the unit cube, in rounds that each end with a look for counterexamples."""
 
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.progress import StageProgress, unwatched
 from gym_lyapunov.synthesis.optimizer.cost_function import Merit, Tier
+from gym_lyapunov.synthesis.optimizer.populations import GlobalPopulation, LocalPopulation, Population
 from gym_lyapunov.synthesis.optimizer.problem import TuningProblem
 
 USUAL_ROUNDS = 6
 _BUDGET = 4e10  # instructions, for the usual rounds
-_POPULATION = 48
+_GENERATION = 48  # ratings
 _FEWEST_GENERATIONS = 30
 _MOST_GENERATIONS = 180
 _GENERATIONS_PER_UNKNOWN = 30
-_MOST_GUESSES = 6
-_WIDEST_SCATTER = 0.15  # about the best guess
-_RECOMBINATION = 0.9
-_CONVERGED = 1e-5  # the spread of the population's merits
 _CLIMBING = 0.1  # the gain in merit over two rounds
 _GATHERED = 0.05  # how far the median merit may lie below the best, for the population to have gathered there
 _STALLED = 2e-4  # a round's gain in merit. A sample of settling time is worth at least ten times that in most specs
+_HOPELESS = 0.02  # the gain in merit over two rounds, of a search that has neither a score nor its margins
 _REFUTED = 0.05  # the loss in merit at which a candidate has failed its last check
 
 
@@ -40,14 +36,14 @@ class Evolved(NamedTuple):
 
 
 class Evolution:
-    """A population that starts half at and near the best guesses, and half everywhere.
+    """A population, and the best candidate of each of its rounds.
 
     Args:
         problem: Rates the candidates.
         parameters_of: From rows of points in the unit cube to rows of parameters.
         guesses: Rows of points to start from.
         seed: For the population.
-        starts_near: Whether to leave out the half that starts everywhere, and take twice the generations instead.
+        is_local: Whether to climb from the best guess, and look everywhere only if two rounds find none that works.
 
     Attributes:
         problem: The one that was given.
@@ -60,28 +56,23 @@ class Evolution:
         parameters_of: Callable[[np.ndarray], np.ndarray],
         guesses: np.ndarray,
         seed: int,
-        starts_near: bool = False,
+        is_local: bool = False,
     ) -> None:
         self.problem = problem
         self._parameters_of = parameters_of
+        candidates = parameters_of(guesses)
+        if is_local:  # so that the guesses are ranked on what will count
+            problem.add_counterexamples(candidates[problem.merits(candidates).argmax()])
+        guesses = guesses[np.argsort(-problem.merits(candidates), kind="stable")]
+        self._guesses = guesses
         self._rng = np.random.default_rng([seed, 2])
-        n_unknowns = guesses.shape[1]
-        if starts_near:  # so that the guesses are ranked on what will count
-            problem.add_counterexamples(parameters_of(guesses)[problem.merits(parameters_of(guesses)).argmax()])
-        best_first = np.argsort(-problem.merits(parameters_of(guesses)), kind="stable")
-        guesses = guesses[best_first[:_MOST_GUESSES]]
-        half = _POPULATION // 2
-        scatter = np.linspace(0, _WIDEST_SCATTER, half)[:, None]
-        near = guesses[0] + self._rng.normal(size=(half, n_unknowns)) * scatter
-        near[: len(guesses)] = guesses
-        everywhere = scipy.stats.qmc.LatinHypercube(n_unknowns, rng=self._rng).random(half)
-        self._population = near.clip(0, 1) if starts_near else np.vstack([near.clip(0, 1), everywhere])
+        self._population: Population = (LocalPopulation if is_local else GlobalPopulation)(guesses, self._rng)
         self._champions = [guesses[0]]
         self._merits = [problem.merit(self._parameters(guesses[0]))]
         self.searched_merit = self.merit
-        most = min(_GENERATIONS_PER_UNKNOWN * n_unknowns, _MOST_GENERATIONS)
-        generations = np.clip(problem.affordable(_BUDGET) / _POPULATION, _FEWEST_GENERATIONS, most)
-        self._generations = int(generations) // USUAL_ROUNDS * (_POPULATION // len(self._population))
+        most = min(_GENERATIONS_PER_UNKNOWN * guesses.shape[1], _MOST_GENERATIONS)
+        generations = np.clip(problem.affordable(_BUDGET) / _GENERATION, _FEWEST_GENERATIONS, most)
+        self._ratings = int(generations) // USUAL_ROUNDS * _GENERATION  # in each round
         self._gathered = False
         self._stalled = False
         self._best: Evolved | None = None
@@ -99,13 +90,15 @@ class Evolution:
         """
         earlier = max((merit.value for merit in self._merits[:-2]), default=np.inf)
         climbs = self.merit.value - earlier > _CLIMBING
+        if self._stalled:
+            return False
         return self.merit.tier > Tier.EXCEEDS_A_LIMIT and (climbs or not self._gathered or self.merit.tier < Tier.WORKS)
 
     def advance(self, progress: StageProgress = unwatched) -> None:
         """Evolve for one round, and add the best candidate's counterexamples to the problem.
 
         Nothing more happens once the population has gathered about a candidate that works, and a round has neither
-        gained on that nor found a counterexample.
+        gained on that nor found a counterexample. The same holds if it has gathered far from working, and stays there.
 
         Args:
             progress: Called with the fraction of the round that is done.
@@ -123,11 +116,16 @@ class Evolution:
         past_the_first_round = len(self._champions) > 2
         gained = abs(self.merit.value - before.value) >= _STALLED or self.problem.extent != extent
         self._stalled = past_the_first_round and before.tier == Tier.WORKS and self._gathered and not gained
+        self._stalled |= self._is_hopeless
+        is_trapped = past_the_first_round and self.searched_merit.tier < Tier.WORKS
+        if is_trapped and isinstance(self._population, LocalPopulation):
+            self._population = GlobalPopulation(self._guesses, self._rng)
+            self._stalled = False
 
     def best(self) -> Evolved:
         """The best of the population and of each round's best. It is judged once after each round."""
         if self._best is None:
-            points = np.vstack([self._champions, self._population])
+            points = np.vstack([self._champions, self._population.points])
             row, merit = self.problem.best(self._parameters_of(points))
             self._best = Evolved(points[row], merit)
         return self._best
@@ -138,6 +136,8 @@ class Evolution:
         Returns:
             Whether it is clearly worse than the search has seen a candidate be.
         """
+        if self.searched_merit.tier <= Tier.LACKS_MARGINS:  # nothing is claimed that new cases could refute
+            return False
         point, merit = self.best()
         candidate = self._parameters(point)
         self.problem.add_counterexamples(candidate, last=True)
@@ -151,37 +151,21 @@ class Evolution:
             self._stalled = False
         return fails
 
+    @property
+    def _is_hopeless(self) -> bool:
+        if len(self._merits) < 4 or self.merit.tier > Tier.LACKS_MARGINS or self.merit.score > 0:
+            return False
+        return self._gathered and self.searched_merit.value - self._merits[-3].value < _HOPELESS
+
     def _parameters(self, point: np.ndarray) -> np.ndarray:
         return np.asarray(self._parameters_of(point[None])[0])
 
     def _evolve(self, progress: StageProgress) -> np.ndarray:
         """One round's generations. Gives the best point."""
-        evaluations = itertools.count()
-        parents = np.full(len(self._population), -np.inf)
+        population = self._population
+        population.evolve(self._rate, self._ratings, progress)
+        self._gathered = bool(population.merits.max() - np.median(population.merits) < _GATHERED)
+        return np.asarray(population.points[population.merits.argmax()])
 
-        def costs(points: np.ndarray) -> np.ndarray:
-            progress(next(evaluations) / (self._generations + 1))  # it first rates its population
-            return -self.problem.merits(self._parameters_of(points.T), to_beat=parents)
-
-        def remember_parents(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
-            """In the next generation, each trial takes its parent's place only if it is as good."""
-            parents[:] = -intermediate_result.population_energies
-
-        result = scipy.optimize.differential_evolution(
-            costs,
-            [(0, 1)] * self._population.shape[1],
-            strategy="randtobest1bin",
-            maxiter=self._generations,
-            tol=0,
-            atol=_CONVERGED,
-            recombination=_RECOMBINATION,
-            init=self._population,
-            rng=self._rng,
-            polish=False,
-            updating="deferred",
-            vectorized=True,
-            callback=remember_parents,
-        )
-        self._population = result.population
-        self._gathered = bool(np.median(result.population_energies) - result.fun < _GATHERED)
-        return np.asarray(result.x)
+    def _rate(self, points: np.ndarray, to_beat: np.ndarray | float, to_confirm: float) -> np.ndarray:
+        return self.problem.merits(self._parameters_of(points), to_beat, to_confirm)

@@ -1,7 +1,8 @@
 """The tuning problem: the merit of a family of controllers, on cases that grow by counterexamples.
 
 Rating every candidate on every case would take too long. So a search rates them on a few cases, in brief runs. Its best
-candidate is then checked on many more, and those on which it does worst join the few.
+candidate is then checked on many more, and those on which it does worst join the few. Where even the few take long, the
+hardest of them run first, and most candidates need no more.
 """
 
 from functools import cached_property
@@ -12,7 +13,13 @@ import numpy as np
 from gym_lyapunov.analysis.margins.model_errors import ModelErrors, PerturbedCases, banded, offsets
 from gym_lyapunov.analysis.margins.open_loop import Family
 from gym_lyapunov.analysis.scoring.breach import excess
-from gym_lyapunov.analysis.scoring.case_samples import Cases, checking_cases, trial_cases, tuning_cases
+from gym_lyapunov.analysis.scoring.case_samples import (
+    Cases,
+    checking_cases,
+    distinct_corners,
+    trial_cases,
+    tuning_cases,
+)
 from gym_lyapunov.analysis.scoring.scorer import Outcomes, Scorer
 from gym_lyapunov.analysis.scoring.scores import counted_measures, satisfactions
 from gym_lyapunov.analysis.scoring.worst_corners import run_with_worst_corners
@@ -30,13 +37,16 @@ from gym_lyapunov.synthesis.optimizer.cost_function import (
     unstable_merits,
     with_margins,
 )
+from gym_lyapunov.synthesis.optimizer.hardest_runs import N_HARDEST, HardestRuns
 from gym_lyapunov.tasks import Task
 
 # Budgets, in instructions. A vast spec gets fewer cases of each sort.
 _SEARCHED_WORK = 1e8
 _CHECKED_WORK = 5e9
+_SAMPLED_WORK = 3e8  # for the checking cases that also run under errors, which takes several runs of each
 _LAST_CHECK_WORK = 1e10
 _FINALISTS_WORK = 2e10
+_WORTH_SCREENING = 1e7  # for all the runs of one candidate
 
 _FEWEST_CASES = 2  # of each box
 _FEWEST_PERTURBED = 8  # runs under errors, before their counterexamples
@@ -49,6 +59,7 @@ _MOST_FINALISTS = 8
 _MOST_IN_FULL = 4
 _CHANCE_RUNS = 48  # of a quantised loop that fails now and then: too many for a candidate to pass by luck
 _NO_FLAW = 0.01  # in merit
+_SAMPLE_STREAM = 14  # keeps these random numbers apart from all others of the same seed
 _NO_RUNS = np.zeros((0, 0))
 
 
@@ -70,10 +81,22 @@ class _Evaluation(NamedTuple):
     merits: np.ndarray
     tiers: np.ndarray
     satisfactions: np.ndarray  # of shape (candidates, objectives)
+    worst_cases: np.ndarray  # the row for each objective, of each candidate that ran
+    worst_perturbed: np.ndarray  # the row for each candidate that failed under errors
 
     @property
     def first(self) -> Merit:
         return Merit(float(self.merits[0]), Tier(self.tiers[0]), float(self.satisfactions[0].min()))
+
+
+class _Runs(NamedTuple):
+    """What candidates are rated on. Any runs that are spared count as perfect."""
+
+    cases: Cases
+    perturbed: PerturbedCases
+    followed: PerturbedCases  # to their end, however long the others are
+    n_spared_cases: int = 0
+    n_spared_perturbed: int = 0
 
 
 class TuningProblem:
@@ -102,6 +125,7 @@ class TuningProblem:
         self.model_errors = ModelErrors(task, seed)
         self.steps = task.tuning_steps
         self._seed = seed
+        self._rng = np.random.default_rng([seed, _SAMPLE_STREAM])
         self._scorer = Scorer(self.task, family, n_parameters, mismatch=self.model_errors.mismatch)
         self._batch_margins = BatchMargins(task, seed, family, n_parameters, self.model_errors)
         self._run_work = self._scorer.instructions * task.tuning_steps
@@ -110,8 +134,11 @@ class TuningProblem:
         drawn = self.model_errors.drawn(_first_of_each_box(self.cases, _FEWEST_CASES))
         affordable = max(int(_SEARCHED_WORK / self._run_work), _FEWEST_PERTURBED)
         self._perturbed = drawn.rows(np.sort(np.random.default_rng(seed).permutation(len(drawn.errors))[:affordable]))
-        self._followed = self._perturbed.rows(np.arange(0))  # those that fail late, and so are followed to their end
+        self._no_runs = self._perturbed.rows(np.arange(0))
+        self._followed = self._no_runs  # those that fail late, and so are followed to their end
         self._most_cases = len(self.cases.box) + _MOST_COUNTEREXAMPLES
+        self._hardest_cases = HardestRuns()
+        self._hardest_perturbed = HardestRuns()
 
     @property
     def extent(self) -> tuple[int, ...]:
@@ -130,19 +157,33 @@ class TuningProblem:
         """
         return budget / self._run_work / (len(self.cases.box) + len(self._perturbed.errors))
 
-    def merits(self, parameters: np.ndarray, to_beat: np.ndarray | float = -np.inf) -> np.ndarray:
+    def merits(
+        self, parameters: np.ndarray, to_beat: np.ndarray | float = -np.inf, to_confirm: float = -np.inf
+    ) -> np.ndarray:
         """Rate a population on the search's own cases.
 
         Args:
             parameters: Of shape (candidates, n_parameters).
             to_beat: A merit that is below this may be given too high, though still below it. That saves runs.
+            to_confirm: Likewise, but such a candidate still gets the hardest runs, so its merit is nearly right.
 
         Returns:
             The values of the merits, of shape (candidates,).
         """
-        return self._evaluate(
-            parameters, self.cases, self._perturbed, self.steps, to_beat=to_beat, narrower=self._narrower
-        ).merits
+        to_beat = np.broadcast_to(to_beat, len(parameters))
+        needed = np.maximum(to_beat, to_confirm)
+        merits = np.full(len(parameters), HIGHEST_MERIT)
+        n_cases = len(self.cases.box)
+        n_perturbed = len(self._perturbed.errors)
+        n_runs = n_cases + n_perturbed
+        if n_runs > 4 * N_HARDEST and n_runs * self._run_work > _WORTH_SCREENING and np.isfinite(needed).any():
+            merits = self._evaluate(parameters, self._hardest, self.steps, to_beat, narrower=self._narrower).merits
+        if (going := merits >= needed).any():
+            found = self._evaluate(parameters[going], self._own, self.steps, to_beat[going], narrower=self._narrower)
+            merits[going] = found.merits
+            self._hardest_cases.count(found.worst_cases, n_cases)
+            self._hardest_perturbed.count(found.worst_perturbed, n_perturbed)
+        return merits
 
     def merit(self, candidate: np.ndarray) -> Merit:
         """Rate one candidate on the search's own cases.
@@ -153,7 +194,7 @@ class TuningProblem:
         Returns:
             Its merit.
         """
-        return self._evaluate(candidate[None], self.cases, self._perturbed, self.steps).first
+        return self._evaluate(candidate[None], self._own, self.steps).first
 
     def satisfactions(self, candidate: np.ndarray) -> np.ndarray:
         """How well one candidate meets each objective on the search's own cases.
@@ -164,8 +205,8 @@ class TuningProblem:
         Returns:
             An array of shape (objectives,). It is 0 for a candidate that is unstable at an operating point.
         """
-        no_errors = self._perturbed.rows(np.arange(0))
-        return np.asarray(self._evaluate(candidate[None], self.cases, no_errors, self.steps).satisfactions[0])
+        without_errors = _Runs(self.cases, self._no_runs, self._no_runs)
+        return np.asarray(self._evaluate(candidate[None], without_errors, self.steps).satisfactions[0])
 
     def add_counterexamples(self, candidate: np.ndarray, last: bool = False) -> None:
         """Close the gaps that a candidate exploits: in the operating points, the cases and the length of the runs.
@@ -181,7 +222,7 @@ class TuningProblem:
         if last or len(self.cases.box) < self._most_cases:
             self._add_worst_cases(candidate, checks)
         if self.margins is not None and len(self._perturbed.errors):
-            self._add_worst_perturbed(candidate, checks, None if last else self.steps)
+            self._add_worst_perturbed(candidate, checks if last else self._sample(checks), None if last else self.steps)
             self._follow_late_failures(candidate)
         if last and self.margins is not None and self.task.is_quantised:
             self._follow_chance_failures(candidate, checks)
@@ -201,31 +242,51 @@ class TuningProblem:
             The best.
         """
         cases = self.cases.joined(self._checks)
-        perturbed = self.model_errors.thorough(cases).joined(self._perturbed)
+        perturbed = self.model_errors.thorough(self._sample(cases)).joined(self._perturbed)
         affordable = _FINALISTS_WORK / self._run_work / (len(cases.box) + len(perturbed.errors))
         count = int(np.clip(affordable, _FEWEST_FINALISTS, _MOST_FINALISTS))
         finalists = np.union1d([0], np.argsort(-self.merits(parameters), kind="stable")[:count]).tolist()
 
         def checked(row: int, steps: int | None) -> Merit:
-            return self._evaluate(parameters[[row]], cases, perturbed, steps, everywhere=True).first
+            runs = _Runs(cases, perturbed, self._no_runs if steps is None else self._followed)
+            return self._evaluate(parameters[[row]], runs, steps, everywhere=True).first
 
-        brief = {row: checked(row, self.steps).value for row in finalists}
+        brief = {row: checked(row, self.steps) for row in finalists}
+        finalists.sort(key=lambda row: -brief[row].value)
+        if brief[finalists[0]].tier <= Tier.LACKS_MARGINS:  # longer runs cannot mend that
+            return Choice(finalists[0], brief[finalists[0]])
         choices = []
-        for row in sorted(finalists, key=lambda row: -brief[row])[:_MOST_IN_FULL]:
+        for row in finalists[:_MOST_IN_FULL]:
             choices.append(Choice(row, checked(row, None)))
-            if choices[-1].merit.value > brief[row] - _NO_FLAW:
+            if choices[-1].merit.value > brief[row].value - _NO_FLAW:
                 break
         return max(choices, key=lambda choice: choice.merit.value)
+
+    @property
+    def _own(self) -> _Runs:
+        return _Runs(self.cases, self._perturbed, self._followed)
+
+    @property
+    def _hardest(self) -> _Runs:
+        """A candidate's merit on these is an upper bound of that on all the search's own."""
+        cases = self._hardest_cases.rows(len(self.cases.box))
+        perturbed = self._hardest_perturbed.rows(len(self._perturbed.errors))
+        return _Runs(
+            self.cases.rows(cases),
+            self._perturbed.rows(perturbed),
+            self._no_runs,
+            n_spared_cases=len(self.cases.box) - len(cases),
+            n_spared_perturbed=len(self._perturbed.errors) + len(self._followed.errors) - len(perturbed),
+        )
 
     @np.errstate(all="ignore")
     def _evaluate(
         self,
         parameters: np.ndarray,
-        cases: Cases,
-        perturbed: PerturbedCases,
+        runs: _Runs,
         steps: int | None,
-        everywhere: bool = False,
         to_beat: np.ndarray | float = -np.inf,
+        everywhere: bool = False,
         narrower: Task | None = None,
     ) -> _Evaluation:
         """In three stages: the linearised loop, the runs, and the runs under errors.
@@ -242,6 +303,8 @@ class TuningProblem:
         performance = np.full(len(parameters), HIGHEST_MERIT)
         exceeds = np.zeros(len(parameters), dtype=bool)
         degrees = np.zeros((len(parameters), len(self.task.objectives)))
+        worst_cases = worst_perturbed = np.zeros(0, dtype=int)
+        cases = runs.cases
 
         def merits() -> np.ndarray:
             own = performance if self.margins is None else with_margins(performance, peak_excess, shortfalls)
@@ -249,20 +312,23 @@ class TuningProblem:
 
         if (going := stable & (merits() >= to_beat)).any():
             outcomes = self._scorer.run(cases.values, parameters[going], steps)
-            performance[going] = performance_merits(self.task, cases, outcomes)
+            performance[going] = performance_merits(self.task, cases, outcomes, runs.n_spared_cases)
             exceeds[going] = outcomes.exceeded.any(axis=1)
             degrees[going] = satisfactions(self.task, cases, outcomes)
+            worst_cases = counted_measures(self.task, cases, outcomes).argmax(axis=1)
         if self.margins is not None and (going := going & ~exceeds & (merits() >= to_beat)).any():
-            failures = self._failures(parameters[going], perturbed, steps, narrower)
-            if steps is not None and len(perturbed.errors):
-                failures = np.hstack([failures, self._failures(parameters[going], self._followed, None)])
-            shortfalls[going] = margin_shortfalls(peak_excess[going], failures)
+            failures = self._failures(parameters[going], runs.perturbed, steps, narrower)
+            if failures.any():
+                worst_perturbed = failures[failures.any(axis=1)].argmax(axis=1)
+            followed = self._failures(parameters[going], runs.followed, None)
+            spared = np.zeros((len(failures), runs.n_spared_perturbed))
+            shortfalls[going] = margin_shortfalls(peak_excess[going], np.hstack([failures, followed, spared]))
         tiers = np.select(
             [~stable, exceeds, shortfalls > 0, ~(degrees.min(axis=1) > 0)],
             [Tier.UNSTABLE, Tier.EXCEEDS_A_LIMIT, Tier.LACKS_MARGINS, Tier.SCORES_ZERO],
             Tier.WORKS,
         )
-        return _Evaluation(merits(), tiers, degrees)
+        return _Evaluation(merits(), tiers, degrees, worst_cases, worst_perturbed)
 
     def _failures(
         self, parameters: np.ndarray, perturbed: PerturbedCases, steps: int | None, narrower: Task | None = None
@@ -342,6 +408,11 @@ class TuningProblem:
     def _last_checks(self) -> Cases:
         inside = np.clip(self._per_box(_LAST_CHECK_WORK), _FEWEST_CASES, _MOST_LAST_CHECKED)
         return trial_cases(self.task, self._seed, 2 ** int(np.log2(inside)))  # Sobol points come in powers of two
+
+    def _sample(self, cases: Cases) -> Cases:
+        """The corners, and as many of the others as the budget allows. Each call takes different ones."""
+        drawn = self._rng.permutation(len(cases.box))[: int(_SAMPLED_WORK / self._run_work)]
+        return cases.rows(np.union1d(distinct_corners(self.task, cases), drawn))
 
     def _per_box(self, budget: float) -> float:
         """How many cases of each box one candidate can run in so many instructions."""

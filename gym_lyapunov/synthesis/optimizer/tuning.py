@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
+from gym_lyapunov.arrays import between
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import JsonObject
@@ -54,13 +55,14 @@ class Parametrization(ABC):
     Attributes:
         n_parameters: The length of a vector of parameters. It need not be that of a point.
         complexity: How many more parts it has than the plainest of its kind. Each must gain a little to be chosen.
-        starts_near: Whether its guesses are near the best. The search then stays about them, with half the population,
-            keeps further from the limits, and ends as soon as it scores 1. That suits a costly controller.
+        is_costly: Whether a candidate takes long to rate, so that the search must do with few. It then climbs from the
+            best guess, keeps further from the limits, ends as soon as it scores 1, and does not ask what the margins
+            cost.
     """
 
     n_parameters: int
     complexity: int = 0
-    starts_near: bool = False
+    is_costly: bool = False
 
     @abstractmethod
     def guesses(self) -> np.ndarray:
@@ -125,11 +127,11 @@ def tune(
             _require_sound(each, task)
     forms = {
         Evolution(
-            TuningProblem(task, seed, each.controller, each.n_parameters, cautious=each.starts_near),
+            TuningProblem(task, seed, each.controller, each.n_parameters, cautious=each.is_costly),
             each.parameters,
             each.guesses(),
             seed,
-            each.starts_near,
+            each.is_costly,
         ): each
         for each in parametrizations
     }
@@ -145,7 +147,7 @@ def tune(
             evolution.advance(part_of(progress, *done / (USUAL_ROUNDS + 1)))
         leader = max(forms, key=lambda each: each.merit.value)
         contenders = [each for each in forms if each is leader or not _is_far_behind(each, leader.merit, number)]
-        is_done = forms[leader].starts_near and leader.merit.tier == Tier.WORKS and leader.merit.score == 1
+        is_done = forms[leader].is_costly and leader.merit.tier == Tier.WORKS and leader.merit.score == 1
         if number + 1 < USUAL_ROUNDS and not is_done:
             racing = contenders
         elif number + 1 < _MOST_CLIMBING_ROUNDS and leader.needs_more_rounds and not is_done:
@@ -160,8 +162,8 @@ def tune(
     form = forms[winner]
     point, merit = winner.best()
     last_part = part_of(progress, USUAL_ROUNDS / (USUAL_ROUNDS + 1), 1)
-    margins_cost = 0.0  # which is too dear to find out for a costly controller
-    if not form.starts_near:
+    margins_cost = 0.0
+    if not form.is_costly:
         margins_cost = _cost_of_the_margins(winner.problem, form, winner.best(), seed, last_part)
     progress(1.0)
     controller = form.controller(form.parameters(point[None])[0])
@@ -210,20 +212,7 @@ def _cost_of_the_margins(
     problem.margins = None
     free = Evolution(problem, parametrization.parameters, found.point[None], seed)
     free.advance(progress)
-    return max(free.best().merit.score - found.merit.score, 0.0)
-
-
-def between(fractions: Vector, ends: tuple[float, float]) -> Vector:
-    """Map the unit interval onto a range on a logarithmic scale.
-
-    Args:
-        fractions: Each from 0 to 1.
-        ends: The values at 0 and at 1, which have the same sign.
-
-    Returns:
-        The values, in the shape of `fractions`.
-    """
-    return np.asarray(ends[0] * (ends[1] / ends[0]) ** fractions)
+    return max(free.merit.score - found.merit.score, 0.0)
 
 
 def weights_at(fractions: Vector, decades: float = _DECADES) -> Vector:

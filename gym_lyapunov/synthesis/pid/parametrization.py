@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_lyapunov.arrays import between
 from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.symbolic import TINY, Layout, Vector
 from gym_lyapunov.synthesis.design_model import step_response
-from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, between
+from gym_lyapunov.synthesis.optimizer.tuning import Parametrization
 from gym_lyapunov.synthesis.pid.pairing import Pair, measured_rates
 from gym_lyapunov.synthesis.pid.rules import PIDSettings, fit_lag, rule_tunings
 from gym_lyapunov.synthesis.schedule import GainSchedule
