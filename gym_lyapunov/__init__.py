@@ -35,6 +35,7 @@ from gym_lyapunov.fuzzy import Mamdani, Partition, RuleTable
 from gym_lyapunov.linear import LinearModel, linearize
 from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.pipeline import Candidate, Design, DesignContext, Method, design
+from gym_lyapunov.pipeline.fitting import Fit, fit
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.schema import Numbers
 from gym_lyapunov.simulation import simulate
@@ -58,6 +59,7 @@ __all__ = [
     "Design",
     "DesignContext",
     "Features",
+    "Fit",
     "Fuzzy",
     "FuzzyReward",
     "FuzzySystem",
@@ -96,6 +98,7 @@ __all__ = [
     "dominates",
     "expected_utility",
     "find_operating_point",
+    "fit",
     "frame",
     "hypervolume",
     "linearize",

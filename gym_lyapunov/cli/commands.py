@@ -24,9 +24,11 @@ from gym_lyapunov.errors import InputError, located, require_known
 from gym_lyapunov.files import new_folder, parsed_yaml, require_replaceable, require_room, write_text
 from gym_lyapunov.pipeline.entry_point import PROOF_BUDGET
 from gym_lyapunov.pipeline.entry_point import design as run_design
+from gym_lyapunov.pipeline.fitting import fit as run_fit
 from gym_lyapunov.pipeline.folder import RunFolder, first_free
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
 from gym_lyapunov.report import wording
+from gym_lyapunov.report.fit import parameter_table
 from gym_lyapunov.report.front import front_summary, front_table
 from gym_lyapunov.report.pages import write_loop_page
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
@@ -106,9 +108,12 @@ def design(
     all_proofs: Annotated[
         bool, Option("--all-proofs", help="Give every controller that budget, and a region.")
     ] = False,
+    pid: Annotated[str | None, Option(help="PI or PID, for a plain one that hardware takes as gains alone.")] = None,
 ) -> None:
     """Tune PID, LQR and MPC, train a controller, compare and prove them, and write a report."""
     task = load_task(spec)
+    if pid is not None:
+        task = task.changed(pid=pid)
     folder = RunFolder(out)
     try:
         with display.stages(side_by_side=True) as progress:
@@ -133,6 +138,38 @@ def init(folder: Annotated[Path, Argument(help="A new or empty folder.")]) -> No
         write_text(folder / name, (STARTER / name).read_text(encoding="utf-8"))
     print(f"Edit {folder / 'plant.py'} and {folder / 'spec.yaml'}, then run:")
     print(f"  gym-lyapunov design {shlex.quote(str(folder / 'spec.yaml'))}")
+
+
+@app.command()
+def fit(
+    logs: Annotated[list[Path], Argument(help="CSV or xlsx files of the same signals.")],
+    inputs: Annotated[list[str], Option("--input", help="A column that drives the plant, or NAME=COLUMN. Repeat it.")],
+    outputs: Annotated[list[str], Option("--output", help="A column to predict, or NAME=COLUMN. Repeat it.")],
+    out: Annotated[Path | None, Option(help="A new folder for the results.", show_default="runs/fit-N")] = None,
+    time: Annotated[str | None, Option(help="The column of times.", show_default="the one named like a time")] = None,
+    dt: Annotated[str | None, Option(help="The time from row to row, for logs without times, as in 20 ms.")] = None,
+    test: Annotated[list[Path] | None, Option(help="A log that is not fitted, to measure the error on.")] = None,
+    plant: Annotated[str | None, Option(help="A spec with your own equations.")] = None,
+    free: Annotated[list[str] | None, Option(help="Their parameters to fit, with commas.")] = None,
+) -> None:
+    """Fit a model with ranges to logged tests, and write a spec that design runs as it is."""
+    with _folder(out, "fit") as folder, display.stages() as progress:
+        found = run_fit(
+            logs,
+            inputs,
+            outputs,
+            folder,
+            time=time,
+            dt=dt,
+            test=test or [],
+            plant=plant,
+            free=",".join(free or []),
+            progress=progress,
+        )
+    header, *rows = parameter_table(found.params, found.ranges, found.untold)
+    display.table(header, rows)
+    print(*found.verdict, f"Report: {folder / 'report.html'}", sep="\n")
+    print(f"Next: check the lines marked EDIT, and run gym-lyapunov design {shlex.quote(str(folder / 'spec.yaml'))}")
 
 
 def _evaluate_on_the_suite(env_id: str, files: list[Path], normaliser: str | None) -> None:

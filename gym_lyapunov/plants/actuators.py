@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from gym_lyapunov.errors import InputError, number, require_known
 from gym_lyapunov.schema import Limits, Number, Positive, SecondsOrZero, Strict, is_name, stored_unless
@@ -57,12 +57,14 @@ class Actuator(Delayed):
         slew: The largest change per second, or None for no limit.
         resolution: The step between its levels, which are counted from the lower limit. None stands for any value.
         safe: The value that controllers give on a reading that is not finite, if any. It must be within the limits.
+        offset: What is added to it as it reaches the plant: a number, or the name of a parameter.
     """
 
     limits: Limits
     slew: Positive | None = None
     resolution: Positive | None = None
     safe: Number | None = None
+    offset: Annotated[Number | str, Field(union_mode="left_to_right")] = stored_unless(0.0)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

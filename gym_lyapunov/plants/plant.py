@@ -44,8 +44,8 @@ class Plant:
         states: Each state's (low, high) limits by name, in the order of x. They may be infinite.
         inputs: Each input's finite (low, high) limits by name, in the order of u. In place of the limits, a mapping may
             give `limits`, a dead time `delay` in seconds or as a parameter's name, `slew`, the largest change per
-            second, `resolution`, the step between its levels, and `safe`, the value that controllers give on a reading
-            that is not finite.
+            second, `resolution`, the step between its levels, `offset`, a number or a parameter that is added to it,
+            and `safe`, the value that controllers give on a reading that is not finite.
         outputs: `h(x, **params)`, giving further signals by name, or `h(x, u, **params)` for signals that no sensor
             reads. A python-control system brings its own.
         limits: The (low, high) limits of some outputs, by name. They count as a state's do.
@@ -201,8 +201,12 @@ class Plant:
         """The dynamics as one function to call and to trace, whatever form they were given in."""
         of_outputs = parameters_of(self.outputs) if callable(self.outputs) else None
         of_actuators = filter(None, (each.delay_parameter for each in self.actuators.values()))
-        elsewhere = [*(of_outputs or ()), *of_actuators, *self.sensor_params]
-        return Physics(self.dynamics, list(self.states), list(self.inputs), self.params, elsewhere)
+        offsets = {name: each.offset for name, each in self.actuators.items() if each.offset}
+        of_offsets = [each for each in offsets.values() if isinstance(each, str)]
+        with located("inputs: offset"):
+            require_known("parameter", of_offsets, self.params)
+        elsewhere = [*(of_outputs or ()), *of_actuators, *of_offsets, *self.sensor_params]
+        return Physics(self.dynamics, list(self.states), list(self.inputs), self.params, elsewhere, offsets)
 
     @cached_property
     def readout(self) -> Outputs:

@@ -11,9 +11,10 @@ from gym_lyapunov.analysis.diagnostics.tolerance import Tolerance
 from gym_lyapunov.analysis.margins.check import MarginCheck
 from gym_lyapunov.analysis.scoring.replay import Continuous
 from gym_lyapunov.analysis.scoring.scores import Measures, Score
-from gym_lyapunov.controllers import Controller
+from gym_lyapunov.controllers import PID, Controller
 from gym_lyapunov.controllers.network import idle_base
 from gym_lyapunov.files import JsonObject
+from gym_lyapunov.report.pid_gains import gains_as_json
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify import Certificate
 from gym_lyapunov.versions import versions
@@ -335,6 +336,11 @@ class DesignResult:
                 name: each.model_dump(mode="json", exclude_none=True) for name, each in task.objectives.items()
             },
             "controllers": {name: entry.as_json() for name, entry in found.entries.items()},
+            "pid_gains": {
+                name: gains_as_json(task, entry.controller)
+                for name, entry in found.entries.items()
+                if isinstance(entry.controller, PID)
+            },
             "units": {name: unit.model_dump() for name, unit in task.units.items()},
             "case_columns": task.case_layout.columns,
             "integrator": task.plant.integrator.description,

@@ -6,9 +6,10 @@ Each function gives the sentences on one subject, or none.
 import math
 
 from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
-from gym_lyapunov.controllers import MPC, Network
+from gym_lyapunov.controllers import MPC, PID, Network
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
+from gym_lyapunov.report.pid_gains import gain_lines
 from gym_lyapunov.report.result import LEARNED, LEAST_GAIN, Comparison, RuleTraining
 from gym_lyapunov.tasks import Task, naming
 from gym_lyapunov.verify.statement import why_no_proof
@@ -43,6 +44,7 @@ def verdict(found: Comparison) -> list[str]:
         " ".join(rivals),
         *_other_equilibria(task),
         *_schedule(found),
+        *_pid_gains(found),
         task.note,
         next_step(found),
     ]
@@ -170,6 +172,15 @@ def _schedule(found: Comparison) -> list[str]:
     if name is None or not tuned or name in axes:
         return []
     return [f"No gains are scheduled on {name}, since no scenario moves its value at rest."]
+
+
+def _pid_gains(found: Comparison) -> list[str]:
+    """Those of the recommended controller if it is a PID, or else those of the tuned one if that works."""
+    for name in (found.recommended, "pid"):
+        entry = found.entries.get(name)
+        if entry and type(entry.law) is PID and entry.margins.met and entry.score.min_satisfaction > 0:
+            return gain_lines(found.task, entry.law, found.title(name))
+    return []
 
 
 def _learning(found: Comparison) -> list[str]:

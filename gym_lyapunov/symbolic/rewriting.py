@@ -17,11 +17,11 @@ _SPLITTER = 2.0**29 + 1  # Veltkamp's factor, which splits off the leading 24 of
 
 
 def with_flat_roots(function: ca.Function) -> ca.Function:
-    """Give each root of zero, and each result of a loop, a derivative of zero.
+    """Give each root of zero, and each result of a loop or a lookup, a derivative of zero.
 
     In `sqrt(max(h - 2, 0))` below h = 2, the chain rule multiplies the root's infinite derivative by zero, which gives
-    NaN. A switch on both sides of the root keeps that out of forward and reverse derivatives alike. A loop declares
-    that it has no derivative, but CasADi's forward mode then takes whatever its working space held before.
+    NaN. A switch on both sides of the root keeps that out of forward and reverse derivatives alike. The other two
+    declare that they have none, but CasADi's forward mode then takes whatever its working space held before.
 
     Args:
         function: A CasADi function with one input and one output.
@@ -39,11 +39,10 @@ def with_flat_roots(function: ca.Function) -> ca.Function:
         return ca.if_else(base != 0, _operation(code, [switched_base, *exponent]), 0)
 
     def flat(called: ca.Function) -> Call:
-        return called if WhileLoop.behind(called) is None else lambda values: _without_derivative(called(values))
+        return lambda values: _without_derivative(called(values))
 
     has_roots = any(function.instruction_id(k) in _ROOTS for k in range(function.n_instructions()))
-    has_loops = any(map(WhileLoop.behind, called_functions(function).values()))
-    return _rewritten(function, guarded, call=flat) if has_roots or has_loops else function
+    return _rewritten(function, guarded, call=flat) if has_roots or called_functions(function) else function
 
 
 def with_switched_kinks(function: ca.Function) -> ca.Function:

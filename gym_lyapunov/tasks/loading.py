@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from gym_lyapunov.errors import InputError, located, require_known, unknown
 from gym_lyapunov.files import JsonObject, PathLike, read_yaml
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.plants.actuators import Actuator
+from gym_lyapunov.plants.adapters.curves import Curve
 from gym_lyapunov.plants.adapters.transfer import Transfer
 from gym_lyapunov.schema import Limits, Number, Positive, Seconds, Strict, is_name, seconds
 from gym_lyapunov.tasks.references import find
@@ -22,6 +23,7 @@ SPECS = Path(__file__).parent / "specs"
 STARTER = Path(__file__).parent / "starter"
 BUILT_IN = tuple(sorted(path.stem for path in SPECS.glob("*.yaml")))
 _GENERIC_NAMES = ("spec", "specs", "specification", "task", "config")
+_FOR_TRANSFER = ("time_unit", "operating_point", "curves")
 _PLANT_FORMS = "Give its dynamics, dt, states and inputs, or name a function without arguments that returns a Plant."
 
 
@@ -49,6 +51,10 @@ class _PlantSpec(Strict):
     dynamics: str | None = None
     transfer: str | dict[str, str | dict[str, str]] | None = None
     time_unit: Annotated[Seconds, BeforeValidator(_one_of_a_unit)] | None = None
+    operating_point: dict[str, Number] = Field(default_factory=dict)
+    curves: dict[str, Annotated[list[tuple[Number, Number]], AfterValidator(Curve.through)]] = Field(
+        default_factory=dict
+    )
     outputs: str | None = None
     limits: dict[str, Limits] = Field(default_factory=dict)
     params: dict[str, Annotated[Any, BeforeValidator(_parameter)]] = Field(default_factory=dict)
@@ -80,18 +86,50 @@ def load_task(spec: PathLike | Task) -> Task:
     """
     if isinstance(spec, Task):
         return spec
+    path = spec_path(spec)
+    data = read_yaml(path)
+    with located(spec):
+        return task_of({"name": _name(path), **data}, path.parent)
+
+
+def spec_path(spec: PathLike) -> Path:
+    """Find the file of a spec, which may be given by the name of a built-in one."""
     path = SPECS / f"{spec}.yaml" if spec in BUILT_IN and not Path(spec).is_file() else Path(spec)
     if not path.exists() and not path.suffix:
         raise unknown("spec", str(spec), BUILT_IN)
-    data = read_yaml(path)
-    with located(spec):
-        require_known("key", data, Task.model_fields)
-        _refuse_blanks(data)
-        data = _with_dead_times_in_seconds(data)
-        with located("plant"):
-            plant = _plant(data.get("plant"), path.parent, _delay_parameters(data.get("sensors")))
-        fields = {"name": _name(path), **data, "plant": plant, "units": with_typed_degrees(data)}
-        return Task.model_validate(fields, context={"folder": path.parent})
+    return path
+
+
+def task_of(data: JsonObject, folder: Path) -> Task:
+    """Build a task from the content of a spec file.
+
+    Args:
+        data: That content.
+        folder: The one to which its paths are relative.
+
+    Returns:
+        The task.
+    """
+    plant = plant_of(data, folder)
+    data = _with_dead_times_in_seconds(data)
+    return Task.model_validate({**data, "plant": plant, "units": with_typed_degrees(data)}, context={"folder": folder})
+
+
+def plant_of(data: JsonObject, folder: Path) -> Plant:
+    """Build the plant alone from the content of a spec file, which then needs no other key.
+
+    Args:
+        data: That content.
+        folder: The one to which its paths are relative.
+
+    Returns:
+        The plant.
+    """
+    require_known("key", data, Task.model_fields)
+    _refuse_blanks(data)
+    data = _with_dead_times_in_seconds(data)
+    with located("plant"):
+        return _plant(data.get("plant"), folder, _delay_parameters(data.get("sensors")))
 
 
 def _refuse_blanks(value: object, path: tuple[str, ...] = ()) -> None:
@@ -173,14 +211,14 @@ def _plant(given: object, folder: Path, sensor_params: list[str]) -> Plant:
     if not isinstance(given, dict):
         raise InputError(f"missing. {_PLANT_FORMS}")
     spec = _PlantSpec.model_validate(given)
-    fields = {name: value for name, value in spec if name not in ("dynamics", "transfer", "time_unit")}
+    fields = {name: value for name, value in spec if name not in ("dynamics", "transfer", *_FOR_TRANSFER)}
     fields["sensor_params"] = sensor_params
     if spec.outputs is not None:
         with located("outputs"):
             fields["outputs"] = find(spec.outputs, folder)
     if spec.one_of("dynamics", "transfer") == "dynamics":
-        if spec.time_unit is not None:
-            raise InputError("time_unit: this is for transfer. A function gives dx/dt per second.")
+        if misplaced := [name for name in _FOR_TRANSFER if getattr(spec, name)]:
+            raise InputError(f"{misplaced[0]}: this is for transfer. A function gives dx/dt per second, in full.")
         with located("dynamics"):
             dynamics = find(str(spec.dynamics), folder)
         _require_flags(spec.params, dynamics, fields["outputs"])
@@ -189,7 +227,15 @@ def _plant(given: object, folder: Path, sensor_params: list[str]) -> Plant:
         raise InputError("transfer: it needs inputs, is in continuous time, and names its own outputs")
     _require_flags(spec.params)
     with located("transfer"):
-        transfer = Transfer(spec.transfer or {}, list(spec.inputs), spec.params, spec.dt, spec.time_unit or 1.0)
+        transfer = Transfer(
+            spec.transfer or {},
+            list(spec.inputs),
+            spec.params,
+            spec.dt,
+            spec.time_unit or 1.0,
+            spec.operating_point,
+            spec.curves,
+        )
     with located("states"):
         require_known("state", spec.states, transfer.states)
     unlimited = dict.fromkeys(transfer.states, (-np.inf, np.inf))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -45,6 +45,10 @@ def _as_list(given: object) -> object:
     return [given] if isinstance(given, str) else given
 
 
+def _as_a_form(given: object) -> object:
+    return given.upper() if given in ("pi", "pid") else given
+
+
 class Spec(Strict):
     """The keys of a spec file. `Task` documents them, checks them against each other, and solves the rest."""
 
@@ -57,6 +61,7 @@ class Spec(Strict):
     guess: dict[str, Number] = Field(default_factory=dict)
     wrap: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = stored_unless(())
     schedule: str | None = stored_unless(None)
+    pid: Annotated[Literal["full", "PI", "PID"], BeforeValidator(_as_a_form)] = stored_unless("full")
     scenarios: Annotated[dict[str, Scenario], Field(max_length=MAX_SCENARIOS), BeforeValidator(_by_name)] = Field(
         default_factory=dict
     )

@@ -65,6 +65,8 @@ class Task(Spec):
         wrap: The names of the states and outputs that are angles, whose errors are taken the short way round.
         schedule: A set-point or a measured state on which PID and LQR schedule their gains. By default, one is tried
             where the gain of the plant changes threefold.
+        pid: "PI" or "PID" makes the tuned PID a plain one, for hardware that takes only gains. The default, "full",
+            adds feedforward, set-point weights, cascades and schedules where they pay.
         scenarios: Up to 12 events in service, by name. Each may give signals to set-points under `target` and to
             `params`, a time `at` which they begin, and a `start`. Without a start, it begins in steady operation, at
             the set-points under `from` if it has that. A signal is a step, a table, a sine or a random process.

@@ -1,6 +1,6 @@
 """The user's equations, however they are written, as one function to call and to trace."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from gym_lyapunov.plants.adapters.outputs import parameters_of
 from gym_lyapunov.plants.adapters.signature import Parameters, Signature, read_signature
 from gym_lyapunov.plants.adapters.source import definition, explained
 from gym_lyapunov.plants.adapters.systems import WatchedParameters, is_system, update_of
-from gym_lyapunov.symbolic import Traced, trace
+from gym_lyapunov.symbolic import Traced, array, trace
 from gym_lyapunov.symbolic.scalars import Scalar
 
 _CONTROL_SIGNATURE = Signature(("t", "x", "u", "params"), state="x", inputs=("u",), time="t", bundle="params")
@@ -24,6 +24,7 @@ class Physics:
         inputs: The names of the inputs, in the order of u.
         params: The nominal parameters, by name.
         elsewhere: The parameters that the outputs take, and that the dynamics therefore need not.
+        offsets: What is added to some inputs, by their names: a number, or the name of a parameter.
 
     Attributes:
         place: Where the function is defined, such as "plant.py, line 4", for messages.
@@ -39,11 +40,13 @@ class Physics:
         inputs: Sequence[str],
         params: Parameters,
         elsewhere: Sequence[str] = (),
+        offsets: Mapping[str, float | str] | None = None,
     ) -> None:
         dynamics = getattr(dynamics, "py_func", dynamics)  # numba keeps the function that it compiled
         self.states = tuple(states)
         self.inputs = tuple(inputs)
         self.params = params
+        self._offsets = [offsets.get(name, 0.0) for name in inputs] if offsets else []
         self._untaken: set[str] = set()
         if is_system(dynamics):
             with located("dynamics"):
@@ -143,6 +146,8 @@ class Physics:
         return traced
 
     def _call(self, t: float | Scalar, x: np.ndarray, u: np.ndarray, params: Parameters) -> object:
+        if self._offsets:
+            u = u + array([params[each] if isinstance(each, str) else each for each in self._offsets])
         result = self._signature.call(self._function, t, x, u[0] if self._scalar_input else u, self._taken(params))
         if result is None:
             raise InputError(f"nothing came back from {self.place}. Return one value for each state.")

@@ -8,6 +8,7 @@ import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
 from gym_lyapunov.errors import InputError, located, require_known
+from gym_lyapunov.plants.adapters.curves import Curve
 from gym_lyapunov.plants.adapters.rational import (
     Factor,
     Rational,
@@ -94,10 +95,11 @@ class _Equations(NamedTuple):
 
 
 class Transfer:
-    """Dynamics from typed transfer functions. All signals are deviations from an equilibrium.
+    """Dynamics from typed transfer functions. They relate the signals' deviations from an equilibrium.
 
     Each element has its own states, unless it has a pole in common with another element of its output. An output with a
-    single block of states is that block's first state. Otherwise it is the sum of its blocks' first states.
+    single block of states is that block's first state. Otherwise it is the sum of its blocks' first states, taken
+    through its curve if it has one.
 
     Args:
         typed: The texts, as `{output: {input or load: text}}`. With one input, `{output: text}` will do, or the text
@@ -106,6 +108,9 @@ class Transfer:
         params: The nominal values of the loads, and of the names in the texts.
         dt: The sampling time in seconds.
         time_unit: The unit of the typed time constants and dead times, in seconds.
+        operating_point: The values of some inputs, loads and outputs at that equilibrium. The others are 0 there.
+        curves: Static curves by signal, which come before the transfer functions for an input, and after them for an
+            output.
 
     Attributes:
         measured: The names of the outputs.
@@ -118,8 +123,16 @@ class Transfer:
     """
 
     def __init__(
-        self, typed: Typed, inputs: Sequence[str], params: Mapping[str, Value], dt: float, time_unit: float = 1.0
+        self,
+        typed: Typed,
+        inputs: Sequence[str],
+        params: Mapping[str, Value],
+        dt: float,
+        time_unit: float = 1.0,
+        operating_point: Mapping[str, float] | None = None,
+        curves: Mapping[str, Curve] | None = None,
     ) -> None:
+        self._curves = dict(curves or {})
         self._dt = dt
         self._time_unit = time_unit
         rows = {"y": typed} if isinstance(typed, str) else typed
@@ -137,13 +150,18 @@ class Transfer:
                 require_known("input or parameter", texts, [*inputs, *params])
                 self._add(output, {name: text for name, text in texts.items() if text.strip() != "0"}, params)
         self._require_single_poles(params)
+        self._place_the_equilibrium(operating_point or {})
 
     def __call__(self, x: Vector, u: Vector, **params: Value) -> Vector:
         """dx/dt of the realisation, per second, at the state `x`, the inputs `u` and these `params`."""
         sources = {**params, **dict(zip(self._inputs, u, strict=True))}
+        if self._state_at_rest.any():
+            x = x - self._state_at_rest
         derivatives = []
         for block, (a, columns) in zip(self._blocks, self._equations(params), strict=True):
-            values = [sources.get(f"{block.output} by {name}", sources[name]) for name in columns]
+            values = [
+                self._deviation(name, sources.get(f"{block.output} by {name}", sources[name])) for name in columns
+            ]
             derivatives.append(a @ x[block.places] + sum(map(operator.mul, columns.values(), values)))
         return np.concatenate(derivatives) / self._time_unit
 
@@ -171,7 +189,7 @@ class Transfer:
         return lags
 
     def outputs(self, x: Vector) -> dict[str, Value]:
-        """Compute the outputs that are sums of several states. The others are states themselves.
+        """Compute the outputs that are sums of several states, or have a curve. The others are states themselves.
 
         Args:
             x: The state, of shape (len(states),).
@@ -179,8 +197,9 @@ class Transfer:
         Returns:
             Their values, by name.
         """
-        sums = (name for name in self.measured if name not in self.states)
-        return {name: sum(x[each.places.start] for each in self._blocks if each.output == name) for name in sums}
+        names = (name for name in self.measured if name not in self.states)
+        sums = {name: sum(x[each.places.start] for each in self._blocks if each.output == name) for name in names}
+        return {name: self._bent(name, total) for name, total in sums.items()}
 
     @np.errstate(all="ignore")
     def require_same_order(self, params: Mapping[str, Value], name: str, values: Sequence[float]) -> None:
@@ -202,6 +221,26 @@ class Transfer:
                     "sign. Keep it away from zero."
                 )
 
+    def _place_the_equilibrium(self, point: Mapping[str, float]) -> None:
+        """The first state of each output holds its whole value, and not the deviation."""
+        sources = list(dict.fromkeys(each.source for each in self.elements))
+        with located("operating_point"):
+            require_known("input, load or output", point, [*self._inputs, *sources, *self.measured])
+        with located("curves"):
+            require_known("input, load or output", self._curves, [*sources, *self.measured])
+        self._sources_at_rest = {name: self._bent(name, point.get(name, 0.0)) for name in sources}
+        self._state_at_rest = np.zeros(len(self.states))
+        for name in self.measured:
+            first = next(each.places.start for each in self._blocks if each.output == name)
+            value = point.get(name, 0.0)
+            self._state_at_rest[first] = self._curves[name].inverse(value) if name in self._curves else value
+
+    def _bent(self, name: str, value: Value) -> Value:
+        return self._curves[name](value) if name in self._curves else value
+
+    def _deviation(self, source: str, value: Value) -> Value:
+        return self._bent(source, value) - self._sources_at_rest[source]
+
     def _add(self, output: str, texts: dict[str, str], params: Mapping[str, Value]) -> None:
         """Add the elements of one output, and their states."""
         if not set(texts) & set(self._inputs):
@@ -220,7 +259,7 @@ class Transfer:
             places = slice(len(self.states), len(self.states) + order)
             self._blocks.append(_Block(output, {name: texts[name] for name in names}, places, units))
             self.elements += [self._element(output, name, texts[name], typed[name], places) for name in names]
-            first = output if len(groups) == 1 else f"{output} by {names[0]}"
+            first = output if len(groups) == 1 and output not in self._curves else f"{output} by {names[0]}"
             self.states += [first + "'" * count + " scaled" * bool(unit != 1) for count, unit in enumerate(units)]
 
     def _element(self, output: str, source: str, text: str, typed: Rational, states: slice) -> Element:

@@ -9,6 +9,7 @@ from gym_lyapunov.synthesis.optimizer.tuning import Parametrization, Tuned, Unsu
 from gym_lyapunov.synthesis.paths import FollowingPaths, has_paths
 from gym_lyapunov.synthesis.pid.pairing import Pair, cascaded, pid_pairs
 from gym_lyapunov.synthesis.pid.parametrization import PIDGains
+from gym_lyapunov.synthesis.pid.plain import PlainGains
 from gym_lyapunov.synthesis.schedule import gain_schedules
 from gym_lyapunov.tasks import Task
 
@@ -28,25 +29,27 @@ def tune_pid(task: Task, seed: int = 0, progress: StageProgress = unwatched) -> 
         UnsuitedError: If no gains were found that make the loop stable.
     """
     pairs = pid_pairs(task)
+    best = tune(task, _full_forms(task, pairs) if task.pid == "full" else [PlainGains(task, pairs)], seed, progress)
+    if best.merit.tier == Tier.UNSTABLE:
+        loops = ", ".join(f"{pair.state} to {pair.input}" for pair in pairs)
+        raise UnsuitedError(
+            f"no gains on its loops ({loops}) stabilise the equilibrium. The plant needs feedback from states that "
+            f"the objectives do not name, or more phase lead than a {'PI' if task.pid == 'PI' else 'PID'} has."
+        )
+    return best
+
+
+def _full_forms(task: Task, pairs: list[Pair]) -> Sequence[Parametrization]:
     integrator_counts = _integrator_counts(task, pairs)
     cascade = cascaded(task, pairs) or cascaded(task, pairs, for_its_lag=True)
-    parametrizations: list[Parametrization] = [
+    forms = [
         PIDGains(schedule, loops, count)
         for schedule in gain_schedules(task)
         for loops in (pairs, cascade)
         if loops
         for count in integrator_counts
     ]
-    if has_paths(task):
-        parametrizations = [FollowingPaths(task, each) for each in parametrizations]
-    best = tune(task, parametrizations, seed, progress)
-    if best.merit.tier == Tier.UNSTABLE:
-        loops = ", ".join(f"{pair.state} to {pair.input}" for pair in pairs)
-        raise UnsuitedError(
-            f"no gains on its loops ({loops}) stabilise the equilibrium. The plant needs feedback from states that "
-            "the objectives do not name, or more phase lead than a PID has."
-        )
-    return best
+    return [FollowingPaths(task, each) for each in forms] if has_paths(task) else forms
 
 
 def _integrator_counts(task: Task, pairs: Sequence[Pair]) -> list[int]:

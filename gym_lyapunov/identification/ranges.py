@@ -1,0 +1,110 @@
+"""The range of each parameter: how sure the fit is of it, and how much it differs between runs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_lyapunov.identification.least_squares import NormalEquations, linearised, normal_equations, solved, summed
+from gym_lyapunov.identification.model import DELAY_SCALE, Estimate, Role, Unknown
+from gym_lyapunov.identification.validation import STIFFNESS, Judged
+
+_NEW_RUN = 3.4  # standard deviations between runs: the 90% prediction interval from three, which also serves for two
+_N_PARTS = 3  # of a single log
+_LEAST_DELAY_FRACTION = 0.2  # the range takes the place of the margins' delay error, and so must be no smaller
+_LEAST_DELAY_SAMPLES = 0.5
+_CONFOUNDED = 0.99  # a correlation
+
+
+class Ranged(NamedTuple):
+    """A parameter with its range.
+
+    Attributes:
+        value: The estimate.
+        low: The lower end.
+        high: The upper end.
+        by_part: Its value in each log or, if there is only one, in each third of that.
+        is_told: Whether the test could tell it. If not, its range is cut off.
+        confounded_with: The name of an unknown that can take its place in the data, if it is not told.
+        effect: How far the outputs move over its range, for ranking.
+        is_a_delay: Whether it is a dead time.
+    """
+
+    value: float
+    low: float
+    high: float
+    by_part: tuple[float, ...]
+    is_told: bool
+    confounded_with: str | None
+    effect: float
+    is_a_delay: bool
+
+
+def ranges_of(judged: Judged) -> dict[str, Ranged]:
+    """Find the range of each parameter and dead time.
+
+    It covers the confidence interval, and the spread between the logs or else between the thirds of the only one.
+
+    Args:
+        judged: A cross-validated estimate.
+
+    Returns:
+        The ranges by name.
+    """
+    estimate = judged.estimate
+    unknowns = estimate.free_unknowns
+    whole = summed(judged.by_log).matrix
+    parts = judged.by_log if len(judged.by_log) > 1 else _thirds(estimate)
+    shifts = np.array([-solved(each.matrix + STIFFNESS * whole, each.gradient) for each in parts])
+    spread = np.abs(shifts).max(axis=0)
+    if len(judged.by_log) > 1:
+        spread = np.maximum(spread, _NEW_RUN * shifts.std(axis=0, ddof=1))
+    covariance = solved(whole, np.eye(len(whole)))
+    deviations = np.sqrt(np.abs(np.diag(covariance)))
+    correlations = np.abs(covariance / np.outer(deviations, deviations) - np.eye(len(whole)))
+    correlations *= [each.role in (Role.PARAMETER, Role.DELAY) for each in unknowns]
+
+    found = {}
+    for place, (unknown, coordinate) in enumerate(zip(unknowns, estimate.coordinates[estimate.is_free], strict=True)):
+        if unknown.role not in (Role.PARAMETER, Role.DELAY):
+            continue
+        most = unknown.widest(coordinate)
+        unsure = unknown.scale * judged.unsure[place]
+        least = _least_half_width(unknown, coordinate)
+        half_width = min(max(unsure, unknown.scale * spread[place], least), most)
+        ends = _values(unknown, coordinate + np.array([-half_width, half_width]))
+        if unsure > most and unknown.prior:  # nothing then speaks against the user's own guess
+            ends += _values(unknown, np.array([unknown.first]))
+        is_confounded = unsure > most and correlations[place].max() > _CONFOUNDED
+        found[unknown.name] = Ranged(
+            value=float(unknown.value(coordinate)),
+            low=min(ends),
+            high=max(ends),
+            by_part=_values(unknown, coordinate + (unknown.scale * shifts[:, place]).clip(-2 * most, 2 * most)),
+            is_told=bool(unsure <= most),
+            confounded_with=unknowns[correlations[place].argmax()].name if is_confounded else None,
+            effect=half_width / unknown.scale * math.sqrt(whole[place, place]),
+            is_a_delay=unknown.role is Role.DELAY,
+        )
+    return found
+
+
+def _thirds(estimate: Estimate) -> list[NormalEquations]:
+    residuals = linearised(estimate, estimate.is_free)
+    ends = np.cumsum([len(record) for record in estimate.records])
+    numbers = np.arange(ends[-1]) * _N_PARTS // ends[-1]
+    size = int(estimate.is_free.sum())
+    return [normal_equations(residuals, size, np.split(numbers == part, ends[:-1])) for part in range(_N_PARTS)]
+
+
+def _values(unknown: Unknown, coordinates: np.ndarray) -> tuple[float, ...]:
+    least = 0.0 if unknown.role is Role.DELAY else -np.inf
+    return tuple(np.maximum(unknown.value(coordinates), least).tolist())
+
+
+def _least_half_width(unknown: Unknown, coordinate: float) -> float:
+    if unknown.sign:
+        return -math.log1p(-unknown.repeatability)
+    if unknown.role is Role.DELAY:
+        return max(_LEAST_DELAY_FRACTION * coordinate, _LEAST_DELAY_SAMPLES * unknown.scale / DELAY_SCALE)
+    return unknown.repeatability * abs(coordinate)
