@@ -20,9 +20,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import yaml
+from pydantic import TypeAdapter
 from scipy import signal
 
 from gym_lyapunov import fit
+from gym_lyapunov.files import JsonObject
 
 _HERE = Path(__file__).resolve().parent
 _TANKS = {
@@ -46,7 +48,11 @@ class Case(NamedTuple):
     test: pd.DataFrame
     dt: float
     peer: str
-    plant: dict[str, object] | None = None
+    plant: JsonObject | None = None
+
+    @property
+    def guesses(self) -> dict[str, float]:
+        return TypeAdapter(dict[str, float]).validate_python((self.plant or {}).get("params", {}))
 
 
 def cases(folder: Path) -> dict[str, Case]:
@@ -79,7 +85,7 @@ def ours(case: Case, folder: Path) -> tuple[float, float, str]:
     options = ["--test", "test.csv", "--input", "u", "--output", "y", "--dt", str(case.dt), "--out", "fit"]
     if case.plant is not None:
         (folder / "plant.yaml").write_text(yaml.safe_dump({"plant": case.plant}, sort_keys=False))
-        options += ["--plant", "plant.yaml", "--free", ",".join(case.plant["params"])]  # type: ignore[arg-type]
+        options += ["--plant", "plant.yaml", "--free", ",".join(case.guesses)]
     seconds, megabytes, _ = timed([sys.executable, "-m", "gym_lyapunov", "fit", "fitted.csv", *options], folder)
     found = json.loads((folder / "fit/fit.json").read_text())
     return seconds, megabytes, f"{found['model']}: {found['rmse']['y']:.3g}"
@@ -120,7 +126,7 @@ def main() -> None:
             print("{}: ours {:.1f} s, {:.0f} MB, {}".format(name, *ours(case, Path(folder))), flush=True)
             if given.peer:
                 line = [given.peer, str(_HERE / "benchmark_jax_sysid.py"), case.peer, str(case.dt)]
-                line.append(json.dumps(case.plant and case.plant["params"]))
+                line.append(json.dumps(case.guesses or None))
                 seconds, megabytes, output = timed(line, Path(folder))
                 print(f"  jax-sysid {seconds:.1f} s, {megabytes:.0f} MB, {output.split()[-1]}", flush=True)
     other_runs(given.folder)

@@ -28,10 +28,12 @@ def network(rng: np.random.Generator) -> Model:
         return c @ x + w5 @ jax.nn.sigmoid(w4 @ x + b3) + b4
 
     h = _UNITS
-    sizes = [(2, 1), (h, 2), (h, 1), (2, h), h, 2, (1, 2), (h, 2), (1, h), h, 1]
+    sizes = [(2, 1), (h, 2), (h, 1), (2, h), (h,), (2,), (1, 2), (h, 2), (1, h), (h,), (1,)]
     scales = [0.1, 0.1, 0.5, 0.5, 0, 0, 0.1, 0.5, 0.5, 0, 0]
     model = Model(2, 1, 1, state_fcn=jax.jit(following), output_fcn=jax.jit(output))
-    model.init(params=[0.5 * np.eye(2), *(rng.normal(0, *each) for each in zip(scales, sizes, strict=True))])
+    model.init(
+        params=[0.5 * np.eye(2), *(rng.normal(0, scale, size) for scale, size in zip(scales, sizes, strict=True))]
+    )
     model.loss(rho_x0=1e-4, rho_th=1e-4)
     model.optimization(adam_epochs=1000, lbfgs_epochs=1000, iprint=-1)
     return model
@@ -39,7 +41,7 @@ def network(rng: np.random.Generator) -> Model:
 
 def equations(name: str, dt: float, guesses: dict[str, float]) -> Model:
     """The last state is the input of the sample before, for a dead time of up to a sample."""
-    measured_plants.np = jnp  # type: ignore[attr-defined]
+    measured_plants.np = jnp
     sizes = np.array([abs(value) or 0.01 for value in guesses.values()])
 
     def following(x: jax.Array, u: jax.Array, params: list[jax.Array]) -> jax.Array:

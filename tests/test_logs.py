@@ -48,7 +48,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
         ("time,speed\n0,1\n1,2\n2,calm", "line 4: 'calm' in the column speed is no finite number"),
         ("time,speed\n0,1,5\n1,2,5", "line 2 has more values than the header has names"),
         ("time,speed,speed\n0,1,2\n1,2,3", "several columns are called speed"),
-        ("0,1\n1,2", "it has no header"),
+        ("0,1\n1,2", "unknown column 'speed'. Choose from: 1, 2"),
         ("speed\n1\n2", "no rows with a time and a value"),
         ("time,speed\n01/02/2026 12:00,1\n01/02/2026 12:01,2", "is no time such as"),
         ("time (days),speed\n0,1\n1,2", "have the unit days"),

@@ -25,7 +25,8 @@ def advice(found: Identified) -> list[str]:
     lines = [f"The test was too poor to tell {', '.join(names)}{remedy}" for remedy, names in by_remedy.items()]
     if lines:
         lines.append(
-            f"Until then those ranges are cut off at a factor of {WIDEST_FACTOR:g} or at your first guess, and may miss the truth."
+            f"Until then those ranges are cut off at a factor of {WIDEST_FACTOR:g} or at your first guess, and may "
+            "miss the truth."
         )
     for model in (each.model for each in found.estimates):
         if isinstance(model, TransferModel) and model.integrates:
@@ -45,7 +46,8 @@ def _remedy(found: Identified, name: str) -> str:
     lags = [each.value for key, each in found.ranges.items() if key.startswith("lag")] if is_black_box else []
     slowest = max(lags, default=0.0)
     if _SETTLED * slowest > experiment.longest / 2 and not own.is_a_delay and not name.startswith("lag2"):
-        return f". Start from rest, and hold each step until the output has settled: for {rounded(_SETTLED * slowest, 2):g} s or more."
+        duration = rounded(_SETTLED * slowest, 2)
+        return f". Start from rest, and hold each step until the output has settled: for {duration:g} s or more."
     if is_black_box and name.startswith("lag") and own.value < _SAMPLES_PER_LAG * experiment.log_dt:
         return f". Log more often: every {rounded(own.value / _SAMPLES_PER_LAG, 2):g} s or less."
     if own.confounded_with is not None and not is_black_box:

@@ -11,7 +11,7 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.identification.equations.search import equation_candidates
 from gym_lyapunov.identification.equations.structure import Structure
 from gym_lyapunov.identification.experiment import Experiment, never_moves
-from gym_lyapunov.identification.model import Estimate
+from gym_lyapunov.identification.model import FittedModel
 from gym_lyapunov.identification.network import fitted_network, with_its_factors
 from gym_lyapunov.identification.prediction import held_out_predictions, prediction_of_a_test
 from gym_lyapunov.identification.ranges import Ranged, ranges_of
@@ -55,7 +55,7 @@ class Identified:
     """
 
     experiment: Experiment
-    estimates: Sequence[Estimate]
+    estimates: Sequence[FittedModel]
     ranges: dict[str, Ranged]
     candidates: Sequence[Judged]
 

@@ -24,7 +24,7 @@ _ENOUGH_ROWS = 4000  # beyond these, a log that is much finer than its signals i
 _SMOOTH = 0.03  # of an output's range: its largest change from row to row after that
 
 
-class Signal(NamedTuple):
+class LoggedSignal(NamedTuple):
     """An input or an output.
 
     Attributes:
@@ -36,6 +36,26 @@ class Signal(NamedTuple):
     name: str
     column: str
     unit: str
+
+
+class LoggedData(NamedTuple):
+    """The user's logs, and which of their columns to take.
+
+    Attributes:
+        logs: Those to fit.
+        tests: Those to test on.
+        inputs: The signals that drive the plant.
+        outputs: Those that it gives.
+        time: The name of the column of times, if it has to be given.
+        dt: The seconds from row to row, in place of such a column.
+    """
+
+    logs: Sequence[Log]
+    tests: Sequence[Log]
+    inputs: list[LoggedSignal]
+    outputs: list[LoggedSignal]
+    time: str | None
+    dt: float | None
 
 
 class _Logged(NamedTuple):
@@ -65,8 +85,8 @@ class Experiment:
         notes: What was assumed or left out, in sentences.
     """
 
-    inputs: list[Signal]
-    outputs: list[Signal]
+    inputs: list[LoggedSignal]
+    outputs: list[LoggedSignal]
     labels: list[str]
     records: list[Record]
     tests: list[Record]
@@ -99,7 +119,7 @@ class Experiment:
         return np.asarray(np.nanstd(np.vstack([record.y for record in self.records]), axis=0))
 
 
-def signals_of(log: Log, columns: Sequence[str], unnamed: str) -> list[Signal]:
+def signals_of(log: Log, columns: Sequence[str], unnamed: str) -> list[LoggedSignal]:
     """Name the signals in some columns.
 
     Args:
@@ -114,12 +134,12 @@ def signals_of(log: Log, columns: Sequence[str], unnamed: str) -> list[Signal]:
     for text in (part.strip() for each in columns for part in ([each] if log.has(each) else each.split(","))):
         name, _, column = ("", "", text) if log.has(text) else map(str.strip, text.rpartition("="))
         name = name or log.name(column)
-        signals.append(Signal(f"{unnamed}{name}" if name.isdigit() else name, column, log.unit(column)))
+        signals.append(LoggedSignal(f"{unnamed}{name}" if name.isdigit() else name, column, log.unit(column)))
     return signals
 
 
-def suffixes(signals: Sequence[Signal | str]) -> list[str]:
-    """Give what follows the name of a parameter that belongs to one of these signals. It is empty if there is only one."""
+def suffixes(signals: Sequence[LoggedSignal | str]) -> list[str]:
+    """Give what follows the names of each signal's parameters. It is empty if there is only one signal."""
     names = [each if isinstance(each, str) else each.name for each in signals]
     words = [re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") for name in names]
     if not (all(words) and len(set(words)) == len(words) and max(map(len, words)) <= _LONGEST_SUFFIX):
@@ -127,25 +147,11 @@ def suffixes(signals: Sequence[Signal | str]) -> list[str]:
     return [f"_{word}" for word in words] if len(words) > 1 else [""]
 
 
-def read_experiment(
-    logs: Sequence[Log],
-    tests: Sequence[Log],
-    inputs: list[Signal],
-    outputs: list[Signal],
-    time: str | None,
-    dt: float | None,
-    grid: float | None = None,
-    angles: Sequence[str] = (),
-) -> Experiment:
+def read_experiment(data: LoggedData, grid: float | None = None, angles: Sequence[str] = ()) -> Experiment:
     """Read the signals from each log, and put them on one grid.
 
     Args:
-        logs: Those to fit.
-        tests: Those to test on.
-        inputs: The signals that drive the plant.
-        outputs: Those that it gives.
-        time: The name of the column of times, if it has to be given.
-        dt: The seconds from row to row, in place of such a column.
+        data: The logs and their columns.
         grid: The seconds between the records' rows, if the model prescribes them.
         angles: The names of the outputs that wrap.
 
@@ -155,10 +161,11 @@ def read_experiment(
     Raises:
         InputError: If a signal cannot be read, has too few samples, or never moves.
     """
+    logs, tests, inputs, outputs, _, _ = data
     notes: list[str] = []
     every = [*logs, *tests]
     _require_the_same_units(every, [*inputs, *outputs])
-    logged = [_read(log, inputs, outputs, time, dt, angles, notes) for log in every]
+    logged = [_read(log, data, angles, notes) for log in every]
     log_dt = min(_usual_step(each.times) for each in logged[: len(logs)])
     grid = grid or log_dt * _decimation(logged[: len(logs)], log_dt)
     saturation = np.transpose([_saturation([each.outputs[j] for each in logged]) for j in range(len(outputs))])
@@ -184,7 +191,7 @@ def read_experiment(
     return Experiment(inputs, outputs, [log.label for log in every], fitted, records[len(fitted) :], log_dt, notes)
 
 
-def _require_the_same_units(logs: Sequence[Log], signals: Sequence[Signal]) -> None:
+def _require_the_same_units(logs: Sequence[Log], signals: Sequence[LoggedSignal]) -> None:
     for signal in signals:
         units = {log.unit(signal.column).casefold(): log for log in logs if log.unit(signal.column)}
         if len(units) > 1:
@@ -192,22 +199,15 @@ def _require_the_same_units(logs: Sequence[Log], signals: Sequence[Signal]) -> N
             raise InputError(f"{signal.column} has the unit {listed}. Give every log the same.")
 
 
-def _read(
-    log: Log,
-    inputs: list[Signal],
-    outputs: list[Signal],
-    time: str | None,
-    dt: float | None,
-    angles: Sequence[str],
-    notes: list[str],
-) -> _Logged:
+def _read(log: Log, data: LoggedData, angles: Sequence[str], notes: list[str]) -> _Logged:
+    _, _, inputs, outputs, time, dt = data
     if time is None and dt is None and not log.has_times:
         raise InputError(
             f"{log.label}: none of {', '.join(log.columns)} is called time. Name one with --time, or give the seconds "
             "from row to row with --dt."
         )
 
-    def series(signal: Signal) -> Series:
+    def series(signal: LoggedSignal) -> Series:
         times, values = log.signal(signal.column, time, dt)
         if len(values) < _FEWEST_ROWS and signal in outputs:
             raise InputError(f"{log.label}: {signal.column} has {len(values)} samples, and a fit needs {_FEWEST_ROWS}")
@@ -282,29 +282,31 @@ def _pieces(whole: _Logged) -> list[_Logged]:
 
 
 def _record(piece: _Logged, number: int, log: int, dt: float, saturation: np.ndarray) -> Record:
-    begin = min(
-        piece.times[0], *(each.times[0] for each in piece.inputs if each.times[0] >= piece.times[0] - dt), np.inf
-    )
+    firsts = [each.times[0] for each in piece.inputs if each.times[0] >= piece.times[0] - dt]
+    begin = min([piece.times[0], *firsts])
     rows = round((piece.times[-1] - begin) / dt) + 1
     if not _FEWEST_ROWS // 2 <= rows <= MAX_ROWS:
         raise InputError(f"it spans {rows:,} samples of {dt:g} s, and a fit takes {_FEWEST_ROWS} to {MAX_ROWS:,}")
     u, y = on_the_grid(*piece, begin + dt * np.arange(rows))
-    first_input = np.array(
-        [each.values[max(np.searchsorted(each.times, begin + dt / 2) - 1, 0)] for each in piece.inputs]
-    )
-    for place, each in enumerate(piece.inputs):
-        if each.times[0] >= begin:  # a step may have been logged as two rows with the same time
-            first_input[place] = each.values[0]
+    first_input = np.array([_value_at_the_start(each, begin, dt) for each in piece.inputs])
     is_constant = np.allclose(u, first_input, rtol=1e-9, atol=0)
     is_a_step = is_constant and first_input.any() and any(_moves(each.values) for each in piece.outputs)
     return Record(number, log, float(begin), dt, u, y, tuple(piece.outputs), saturation, first_input, bool(is_a_step))
+
+
+def _value_at_the_start(series: Series, begin: float, dt: float) -> float:
+    if series.times[0] >= begin:  # a step may have been logged as two rows with the same time
+        return float(series.values[0])
+    return float(series.values[np.searchsorted(series.times, begin + dt / 2) - 1])
 
 
 def _moves(values: np.ndarray) -> bool:
     return bool(np.ptp(values) > _MOVES * white_noise_in(values))
 
 
-def _require_movement(records: Sequence[Record], inputs: Sequence[Signal], outputs: Sequence[Signal]) -> None:
+def _require_movement(
+    records: Sequence[Record], inputs: Sequence[LoggedSignal], outputs: Sequence[LoggedSignal]
+) -> None:
     for place, signal in enumerate(inputs):
         if all(np.allclose(record.u[:, place], record.input_before[place], rtol=1e-9, atol=0) for record in records):
             raise never_moves(signal, records[0].first_input[place])
@@ -313,7 +315,7 @@ def _require_movement(records: Sequence[Record], inputs: Sequence[Signal], outpu
             raise InputError(f"the output {signal.column} never moves from {low:g}. Check its column and its sensor.")
 
 
-def never_moves(signal: Signal, value: float) -> InputError:
+def never_moves(signal: LoggedSignal, value: float) -> InputError:
     """Make the error for an input that stays at one value."""
     return InputError(
         f"the input {signal.column} never moves from {value:g}, so its effect cannot be told. Log a test in which it "

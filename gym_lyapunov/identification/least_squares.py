@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # its modules are slow to load, and load on first use
 
-from gym_lyapunov.identification.model import Estimate
+from gym_lyapunov.identification.model import FittedModel
 from gym_lyapunov.identification.records import Record
 from gym_lyapunov.symbolic import HUGE
 
@@ -40,7 +40,7 @@ class NormalEquations(NamedTuple):
     cost: float
 
 
-def compared(estimate: Estimate, record: Record, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def compared(estimate: FittedModel, record: Record, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Compare a prediction with a record. Beyond the level at which a sensor has saturated, any prediction is right.
 
     Args:
@@ -60,19 +60,19 @@ def compared(estimate: Estimate, record: Record, predicted: np.ndarray) -> tuple
 
 
 @np.errstate(all="ignore")
-def cost_of(estimate: Estimate) -> float:
+def cost_of(estimate: FittedModel) -> float:
     """Add up the squares of an estimate's scaled residuals. The sum is infinite if its simulation fails."""
     total = sum(np.square(compared(estimate, each, estimate.predict(each))[0]).sum() for each in estimate.records)
     return float(total) if total < HUGE else np.inf
 
 
-def error_of(estimate: Estimate) -> float:
+def error_of(estimate: FittedModel) -> float:
     """Give the root mean square of an estimate's scaled residuals."""
     return float(np.sqrt(cost_of(estimate) / sum(map(len, estimate.records)) / len(estimate.model.outputs)))
 
 
 @np.errstate(all="ignore")
-def linearised(estimate: Estimate, free: np.ndarray, coordinates: np.ndarray | None = None) -> list[Residuals]:
+def linearised(estimate: FittedModel, free: np.ndarray, coordinates: np.ndarray | None = None) -> list[Residuals]:
     """Linearise the residuals of each record.
 
     Args:
@@ -131,7 +131,7 @@ def summed(parts: Sequence[NormalEquations]) -> NormalEquations:
     return NormalEquations(np.sum(matrices, axis=0), np.sum(gradients, axis=0), sum(costs))
 
 
-def priors_of(estimate: Estimate, free: np.ndarray) -> np.ndarray:
+def priors_of(estimate: FittedModel, free: np.ndarray) -> np.ndarray:
     """Collect the `prior` of each free unknown."""
     return np.array([each.prior for each in estimate.unknowns.values()])[free]
 
@@ -142,11 +142,11 @@ def solved(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def fitted(
-    estimate: Estimate,
+    estimate: FittedModel,
     free: np.ndarray | None = None,
     evaluations: int = _USUAL_EVALUATIONS,
     rows: Sequence[np.ndarray] | None = None,
-) -> Estimate:
+) -> FittedModel:
     """Minimise the sum of squares, by SciPy's trust-region method within the bounds.
 
     Args:
@@ -214,5 +214,5 @@ def _square_root(equations: NormalEquations) -> np.ndarray:
     lower = np.linalg.cholesky(_regular(matrix))
     root[:size, :size] = lower.T
     root[:size, size] = scipy.linalg.solve_triangular(lower, gradient, lower=True, check_finite=False)
-    root[size, size] = np.sqrt(max(cost - root[:size, size] @ root[:size, size], 0.0))
+    root[size, size] = np.sqrt(np.maximum(cost - root[:size, size] @ root[:size, size], 0.0))
     return root

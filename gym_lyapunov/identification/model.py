@@ -90,17 +90,26 @@ class Model(ABC):
 
     Attributes:
         experiment: The experiment.
-        outputs: The indices of those outputs.
-        shared: The unknowns that are the same in all records.
-        title: What it is, such as "two lags".
         negligible: An error that is not worth one more unknown, in standard deviations of the outputs.
     """
 
     experiment: Experiment
-    outputs: Sequence[int]
-    shared: Sequence[Unknown]
-    title: str
     negligible: ClassVar[float] = 0.005
+
+    @property
+    @abstractmethod
+    def outputs(self) -> Sequence[int]:
+        """The indices of those outputs."""
+
+    @property
+    @abstractmethod
+    def shared(self) -> Sequence[Unknown]:
+        """The unknowns that are the same in all records."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """What it is, such as "two lags"."""
 
     @abstractmethod
     def own(self, record: Record) -> Sequence[Unknown]:
@@ -128,7 +137,7 @@ class Model(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class FittedModel:
     """A model with values for its unknowns.
 
     Attributes:
@@ -189,18 +198,18 @@ class Estimate:
         with np.errstate(all="ignore"):
             return self.model.predict(self.coordinates[self.places(record)], record)
 
-    def at(self, coordinates: np.ndarray) -> "Estimate":
+    def at(self, coordinates: np.ndarray) -> "FittedModel":
         """Give all `unknowns` other coordinates."""
         return replace(self, known={**self.known, **dict(zip(self.unknowns, coordinates.tolist(), strict=True))})
 
-    def changed(self, shared: Mapping[str, float]) -> "Estimate":
+    def changed(self, shared: Mapping[str, float]) -> "FittedModel":
         """Give some shared unknowns other coordinates, by name."""
         return replace(self, known={**self.known, **{(None, name): value for name, value in shared.items()}})
 
-    def of(self, model: Model) -> "Estimate":
+    def of(self, model: Model) -> "FittedModel":
         """Carry the values over to another model's unknowns of the same names."""
         return replace(self, model=model)
 
-    def on(self, records: Sequence[Record]) -> "Estimate":
+    def on(self, records: Sequence[Record]) -> "FittedModel":
         """Carry the values over to other records."""
         return replace(self, records=records)

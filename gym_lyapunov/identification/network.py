@@ -9,13 +9,13 @@ import numpy as np
 
 from gym_lyapunov.identification.experiment import Experiment, suffixes
 from gym_lyapunov.identification.least_squares import cost_of, error_of, fitted
-from gym_lyapunov.identification.model import Estimate, Role, Unknown, dead_time
+from gym_lyapunov.identification.model import FittedModel, Role, Unknown, dead_time
 from gym_lyapunov.identification.records import excerpts
 from gym_lyapunov.identification.simulation import Row, Simulation
 from gym_lyapunov.identification.state_space import StateSpaceModel
 from gym_lyapunov.identification.transfer_functions.search import first_guess
 from gym_lyapunov.plants import neural
-from gym_lyapunov.symbolic import Vector, array
+from gym_lyapunov.symbolic import Value, Vector, array
 
 _TITLE = "a neural state-space model"
 _UNITS = 4  # of each small network, for one output
@@ -62,7 +62,7 @@ class NetworkShape:
         """Name the entries of the matrix `linear`, `hidden` or `output`, row by row."""
         return [f"{matrix} {row} {column}" for row, column in itertools.product(*map(range, self._shapes[matrix]))]
 
-    def matrices(self, values: Mapping[str, float]) -> dict[str, Vector]:
+    def matrices(self, values: Mapping[str, Value]) -> dict[str, Vector]:
         """Gather the matrices from their entries by name, which may be symbols."""
         return {
             name: array([values[each] for each in self.names(name)]).reshape(shape)
@@ -70,7 +70,7 @@ class NetworkShape:
         }
 
 
-def fitted_network(experiment: Experiment, to_beat: float) -> Estimate | None:
+def fitted_network(experiment: Experiment, to_beat: float) -> FittedModel | None:
     """Train small networks from random starts, and go on from the mean of the best.
 
     A single network fits a short log well and predicts another by luck. All start from the same linear part, so their
@@ -87,7 +87,7 @@ def fitted_network(experiment: Experiment, to_beat: float) -> Estimate | None:
     guess = _linear_guess(experiment, small)
     model = _model(experiment, small, *guess)
     first_records = excerpts(experiment.records, _FIRST_ROWS)
-    linear = Estimate(model.holding([*small.names("hidden"), *small.names("output")]), first_records, {})
+    linear = FittedModel(model.holding([*small.names("hidden"), *small.names("output")]), first_records, {})
     linear = fitted(linear).of(model)
     rng = np.random.default_rng(0)
     trained = []
@@ -110,7 +110,7 @@ def fitted_network(experiment: Experiment, to_beat: float) -> Estimate | None:
     return _trained(merged.on(experiment.records), _MERGED_EVALUATIONS, 1)
 
 
-def with_its_factors(network: Estimate) -> Estimate:
+def with_its_factors(network: FittedModel) -> FittedModel:
     """Fix a network's weights and free its `gain` and `speed`, so that those can take ranges as parameters do."""
     model = network.model
     assert isinstance(model, StateSpaceModel)
@@ -118,10 +118,10 @@ def with_its_factors(network: Estimate) -> Estimate:
     shared = [
         each._replace(low=-math.inf, high=math.inf) if each.role is Role.PARAMETER else each for each in frozen.shared
     ]
-    return network.of(replace(frozen, shared=shared))
+    return network.of(replace(frozen, unknowns=shared))
 
 
-def _trained(start: Estimate, evaluations: int, n_runs: int) -> Estimate:
+def _trained(start: FittedModel, evaluations: int, n_runs: int) -> FittedModel:
     affordable = _WORK / n_runs / sum(map(len, start.records)) / start.is_free.sum()
     return fitted(start, evaluations=int(np.clip(affordable, _FEWEST_EVALUATIONS, evaluations)))
 

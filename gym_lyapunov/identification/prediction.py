@@ -3,7 +3,7 @@
 import numpy as np
 
 from gym_lyapunov.identification.least_squares import cost_of, fitted
-from gym_lyapunov.identification.model import Estimate, Role
+from gym_lyapunov.identification.model import FittedModel, Role
 from gym_lyapunov.identification.records import Record
 from gym_lyapunov.identification.validation import N_FOLDS, folds_for
 
@@ -13,7 +13,7 @@ _STATE_FRACTION = 0.04  # of its rows, if that is more
 _BETTER_BEGINNING = 0.5  # the factor on the squares by which a freer way to begin must gain
 
 
-def held_out_predictions(estimate: Estimate) -> list[np.ndarray]:
+def held_out_predictions(estimate: FittedModel) -> list[np.ndarray]:
     """Predict each fold by a model that is fitted anew without it. The result has an array for each record.
 
     The first states stay as they are, since only the fold that holds the first rows can tell them.
@@ -33,7 +33,7 @@ def state_rows(record: Record) -> int:
     return min(max(_STATE_ROWS, int(_STATE_FRACTION * len(record))), len(record) // 3)
 
 
-def prediction_of_a_test(estimate: Estimate, record: Record) -> np.ndarray:
+def prediction_of_a_test(estimate: FittedModel, record: Record) -> np.ndarray:
     """Simulate a record that an estimate has not seen. Only its first state is fitted, to its first rows.
 
     Args:
@@ -46,11 +46,12 @@ def prediction_of_a_test(estimate: Estimate, record: Record) -> np.ndarray:
     own_offsets = {
         name for (number, name), own in estimate.unknowns.items() if number is not None and own.role is Role.OFFSET
     }
-    means = {(record.number, name): estimate.mean_of_own(name) for name in own_offsets}
-    known = {**dict(zip(estimate.unknowns, estimate.coordinates, strict=True)), **means}
+    known = dict(zip(estimate.unknowns, estimate.coordinates.tolist(), strict=True))
+    for name in own_offsets:
+        known[record.number, name] = estimate.mean_of_own(name)
     chosen = None
     for model, roles in estimate.model.for_a_test(record):
-        start = Estimate(model, [record.head(state_rows(record))], known)
+        start = FittedModel(model, [record.head(state_rows(record))], known)
         is_own = np.array([number is not None for number, _ in start.unknowns])
         found = fitted(start, is_own & start.having(*roles))
         if chosen is None or cost_of(found) < _BETTER_BEGINNING * cost_of(chosen):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.identification.least_squares import NormalEquations, linearised, normal_equations, solved, summed
-from gym_lyapunov.identification.model import DELAY_SCALE, Estimate, Role, Unknown
+from gym_lyapunov.identification.model import DELAY_SCALE, FittedModel, Role, Unknown
 from gym_lyapunov.identification.validation import STIFFNESS, Judged
 
 _NEW_RUN = 3.4  # standard deviations between runs: the 90% prediction interval from three, which also serves for two
@@ -89,7 +89,7 @@ def ranges_of(judged: Judged) -> dict[str, Ranged]:
     return found
 
 
-def _thirds(estimate: Estimate) -> list[NormalEquations]:
+def _thirds(estimate: FittedModel) -> list[NormalEquations]:
     residuals = linearised(estimate, estimate.is_free)
     ends = np.cumsum([len(record) for record in estimate.records])
     numbers = np.arange(ends[-1]) * _N_PARTS // ends[-1]

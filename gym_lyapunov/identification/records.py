@@ -108,10 +108,10 @@ def _resampled(series: Series, times: np.ndarray) -> np.ndarray:
     rows = np.rint((series.times - times[0]) / dt).astype(int).clip(0, len(times) - 1)
     counts = np.bincount(rows, minlength=len(times))
     filled = counts > 0
-    means = [np.bincount(rows, each, len(times))[filled] / counts[filled] for each in series]
+    mean_times, means = (np.bincount(rows, each, len(times))[filled] / counts[filled] for each in series)
     following = np.searchsorted(series.times, times).clip(1, len(series.times) - 1)
     distance = np.minimum(*(np.abs(series.times[following - back] - times) for back in (0, 1)))
-    return np.where(distance <= _NEAREST_SAMPLE * dt, np.interp(times, *means), np.nan)
+    return np.where(distance <= _NEAREST_SAMPLE * dt, np.interp(times, mean_times, means), np.nan)
 
 
 def excerpts(records: Sequence[Record], rows: int) -> list[Record]:

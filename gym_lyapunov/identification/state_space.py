@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from gym_lyapunov.identification.experiment import Experiment
-from gym_lyapunov.identification.model import Estimate, Model, Role, Unknown
+from gym_lyapunov.identification.model import FittedModel, Model, Role, Unknown
 from gym_lyapunov.identification.records import Record
 from gym_lyapunov.identification.simulation import Simulation
 from gym_lyapunov.symbolic.tangent import Differentiated
@@ -19,23 +19,33 @@ class StateSpaceModel(Model):
 
     Attributes:
         experiment: The experiment.
-        title: What it is.
+        name: What it is.
         simulation: The simulation.
-        shared: The unknowns that are the same in all records, in the simulation's order.
+        unknowns: Those that are the same in all records, in the simulation's order.
         states: The unknowns of the first state, by the record's number.
     """
 
     experiment: Experiment
-    title: str
+    name: str
     simulation: Simulation
-    shared: Sequence[Unknown]
+    unknowns: Sequence[Unknown]
     states: Mapping[int, Sequence[Unknown]]
     negligible = 0.001  # an observer makes every error small, and that of a missing dead time too
 
     @property
-    def outputs(self) -> list[int]:  # type: ignore[override]
+    def outputs(self) -> list[int]:
         """All of the experiment's."""
         return list(range(len(self.experiment.outputs)))
+
+    @property
+    def shared(self) -> Sequence[Unknown]:
+        """Its `unknowns`."""
+        return self.unknowns
+
+    @property
+    def title(self) -> str:
+        """Its `name`."""
+        return self.name
 
     def own(self, record: Record) -> Sequence[Unknown]:
         """The first state."""
@@ -49,7 +59,7 @@ class StateSpaceModel(Model):
         """By the sensitivity equations."""
         return self.simulation.differentiate(coordinates, record, places)
 
-    def holding(self, names: Collection[str], at: Estimate | None = None) -> Self:
+    def holding(self, names: Collection[str], at: FittedModel | None = None) -> Self:
         """Fix some shared unknowns.
 
         Args:
@@ -61,13 +71,13 @@ class StateSpaceModel(Model):
         """
         values = {} if at is None else dict(zip(at.unknowns, at.coordinates.tolist(), strict=True))
         shared = [each.fixed(values.get((None, each.name))) if each.name in names else each for each in self.shared]
-        return replace(self, shared=shared)
+        return replace(self, unknowns=shared)
 
     def named(self, *roles: Role) -> list[str]:
         """List the names of the shared unknowns that have any of these roles."""
         return [each.name for each in self.shared if each.role in roles]
 
-    def states_of(self, estimate: Estimate) -> np.ndarray:
+    def states_of(self, estimate: FittedModel) -> np.ndarray:
         """Simulate the states of all an estimate's records, end to end. The result has the shape (rows, n_states)."""
         runs = [(estimate.coordinates[estimate.places(record)], record) for record in estimate.records]
         return np.vstack([self.simulation.states_and_outputs(*each)[0] for each in runs])

@@ -19,7 +19,7 @@ from gym_lyapunov.identification.least_squares import (
     solved,
     summed,
 )
-from gym_lyapunov.identification.model import Estimate, Role
+from gym_lyapunov.identification.model import FittedModel, Role
 
 N_FOLDS = 10
 STIFFNESS = 0.02
@@ -41,15 +41,15 @@ class Judged(NamedTuple):
     Attributes:
         estimate: The estimate.
         squares: The sum of the squared scaled errors in each fold.
-        count: The number of terms in all the sums.
+        n_terms: The number of terms in all the sums.
         unsure: For each free unknown, the half-width of a confidence interval, in its scale. It is the larger of that
             for white residuals and that from the jackknife over the folds, which allows for coloured ones.
         by_log: The normal equations of each log.
     """
 
-    estimate: Estimate
+    estimate: FittedModel
     squares: np.ndarray
-    count: int
+    n_terms: int
     unsure: np.ndarray
     by_log: list[NormalEquations]
 
@@ -65,10 +65,10 @@ class Judged(NamedTuple):
     @property
     def error(self) -> float:
         """The root mean square, in standard deviations of the outputs."""
-        return float(np.sqrt(self.squares.sum() / self.count))
+        return float(np.sqrt(self.squares.sum() / self.n_terms))
 
 
-def residuals_of(estimate: Estimate) -> np.ndarray:
+def residuals_of(estimate: FittedModel) -> np.ndarray:
     """Lay the scaled residuals of all records end to end. The result has the shape (rows, outputs)."""
     return np.vstack([compared(estimate, record, estimate.predict(record))[0] for record in estimate.records])
 
@@ -83,13 +83,13 @@ def correlation_time(residuals: np.ndarray) -> float:
     return float(max(by_batches.max(), 1 + 2 * next_sample.max()))
 
 
-def leaves_only_noise(estimate: Estimate) -> bool:
+def leaves_only_noise(estimate: FittedModel) -> bool:
     """Tell whether an estimate's residuals are white or negligible, so that no other model could do better."""
     residuals = residuals_of(estimate)
     return correlation_time(residuals) < _WHITE_BELOW or np.square(residuals).mean() < estimate.model.negligible**2
 
 
-def folds_for(estimate: Estimate) -> list[np.ndarray]:
+def folds_for(estimate: FittedModel) -> list[np.ndarray]:
     """Give each row of each record the number of its fold, in blocks that suit an estimate's residuals."""
     residuals = residuals_of(estimate)
     length = int(np.clip(_TIMES_PER_BLOCK * (correlation_time(residuals) - 1), 1, len(residuals) // (2 * N_FOLDS) + 1))
@@ -97,7 +97,7 @@ def folds_for(estimate: Estimate) -> list[np.ndarray]:
     return np.split(numbers, np.cumsum([len(record) for record in estimate.records])[:-1])
 
 
-def judged(estimate: Estimate, folds: Sequence[np.ndarray]) -> Judged:
+def judged(estimate: FittedModel, folds: Sequence[np.ndarray]) -> Judged:
     """Cross-validate an estimate. Each fold's fit is one step of Gauss and Newton from that to all the rows.
 
     Each log gets its own step. The ranges will cover how runs differ, so no model should gain by imitating that.
@@ -138,7 +138,7 @@ def judged(estimate: Estimate, folds: Sequence[np.ndarray]) -> Judged:
     return Judged(estimate, squares, count, _CONFIDENCE * np.sqrt(variances), by_log)
 
 
-def judged_together(estimates: Sequence[Estimate]) -> list[Judged]:
+def judged_together(estimates: Sequence[FittedModel]) -> list[Judged]:
     """Cross-validate estimates of the same outputs, on the folds of the one that fits best."""
     folds = folds_for(min(estimates, key=cost_of))
     return [judged(each, folds) for each in estimates]
@@ -161,6 +161,6 @@ def simplest(candidates: Sequence[Judged]) -> Judged:
             return candidate is best
         excess = candidate.squares - best.squares
         by_chance = min(_STANDARD_ERRORS * excess.std(ddof=1) * np.sqrt(N_FOLDS), _ALWAYS_WORSE * least)
-        return bool(excess.sum() <= max(by_chance, _NEVER_WORSE * least, negligible**2 * best.count))
+        return bool(excess.sum() <= max(by_chance, _NEVER_WORSE * least, negligible**2 * best.n_terms))
 
     return min(filter(is_as_good, candidates), key=lambda each: (each.estimate.is_free.sum(), each.error))

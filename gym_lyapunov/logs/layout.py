@@ -24,7 +24,7 @@ _LOOKED_AT = 200  # lines, in which the separator and the header are found
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
-class Cells(NamedTuple):
+class TextTable(NamedTuple):
     """A table as text.
 
     Attributes:
@@ -72,7 +72,7 @@ def _sheet_as_text(content: bytes) -> str:
     return str(sheet.to_csv(sep="\t", header=False, index=False))
 
 
-def cells_of(text: str) -> Cells:
+def cells_of(text: str) -> TextTable:
     """Find the table in a text.
 
     Args:
@@ -109,7 +109,7 @@ def cells_of(text: str) -> Cells:
             f"line {surplus.idxmax()} has more values than the header has names. "
             "With decimal commas, separate the values by semicolons."
         )
-    return Cells(columns, table[(table != "").any(axis=1)], separator)
+    return TextTable(columns, table[(table != "").any(axis=1)], separator)
 
 
 def _is_a_comment(line: str) -> bool:

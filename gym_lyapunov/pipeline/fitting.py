@@ -15,10 +15,10 @@ from gym_lyapunov.files import JsonObject, PathLike, new_folder, write_json, wri
 from gym_lyapunov.identification.choice import Identified, identify_with_equations, identify_without_equations
 from gym_lyapunov.identification.equations.given import read_given
 from gym_lyapunov.identification.equations.search import is_observed
-from gym_lyapunov.identification.experiment import MAX_LOGS, Signal, read_experiment, signals_of
+from gym_lyapunov.identification.experiment import MAX_LOGS, LoggedData, LoggedSignal, read_experiment, signals_of
 from gym_lyapunov.identification.model import Role
 from gym_lyapunov.identification.spec.job import Completed, completed
-from gym_lyapunov.identification.spec.plants import equations_draft, network_draft, transfer_draft
+from gym_lyapunov.identification.spec.plants import Draft, equations_draft, network_draft, transfer_draft
 from gym_lyapunov.identification.transfer_functions.model import TransferModel
 from gym_lyapunov.logs import Log
 from gym_lyapunov.progress import Progress, silent
@@ -126,25 +126,11 @@ def fit(
     try:
         with threadpool_limits(1):  # the matrices are small, and the result must not depend on the cores
             progress("Reading", 0.0)
-            fitted = _opened(logs, "log")
-            tests = _opened(test, "test")
-            if not fitted:
-                raise InputError("give at least one log")
-            signals = [signals_of(fitted[0], _columns(each), kind) for each, kind in ((inputs, "u"), (outputs, "y"))]
-            _require_distinct(*signals)
+            data = _logged_data(_opened(logs, "log"), _opened(test, "test"), inputs, outputs, time, step)
             if plant is None:
-                if max(map(len, signals)) > _MOST_SIGNALS:
-                    raise InputError(
-                        f"without equations, the limit is {_MOST_SIGNALS} inputs and {_MOST_SIGNALS} outputs"
-                    )
-                found = identify_without_equations(read_experiment(fitted, tests, *signals, time, step), progress)
-                is_linear = isinstance(found.estimates[0].model, TransferModel)
-                draft = (transfer_draft if is_linear else network_draft)(found, folder)
+                found, draft = _without_equations(data, folder, progress)
             else:
-                structure, document = read_given(plant, free, fitted, tests, *signals, time, step)
-                found = identify_with_equations(structure, progress)
-                document.move_to(folder)
-                draft = equations_draft(found, structure, document)
+                found, draft = _with_equations(data, plant, free, folder, progress)
             progress("Writing the spec", 0.0)
             result = _result(found, completed(draft, found), draft.document.text, plant is not None)
             if out is not None:
@@ -156,6 +142,34 @@ def fit(
     finally:
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
+
+
+def _logged_data(
+    logs: list[Log], tests: list[Log], inputs: Columns, outputs: Columns, time: str | None, dt: float | None
+) -> LoggedData:
+    if not logs:
+        raise InputError("give at least one log")
+    driving = signals_of(logs[0], _columns(inputs), "u")
+    measured = signals_of(logs[0], _columns(outputs), "y")
+    _require_distinct(driving, measured)
+    return LoggedData(logs, tests, driving, measured, time, dt)
+
+
+def _without_equations(data: LoggedData, folder: Path, progress: Progress) -> tuple[Identified, Draft]:
+    if max(len(data.inputs), len(data.outputs)) > _MOST_SIGNALS:
+        raise InputError(f"without equations, the limit is {_MOST_SIGNALS} inputs and {_MOST_SIGNALS} outputs")
+    found = identify_without_equations(read_experiment(data), progress)
+    is_linear = isinstance(found.estimates[0].model, TransferModel)
+    return found, (transfer_draft if is_linear else network_draft)(found, folder)
+
+
+def _with_equations(
+    data: LoggedData, plant: PathLike, free: Sequence[str], folder: Path, progress: Progress
+) -> tuple[Identified, Draft]:
+    structure, document = read_given(plant, free, data)
+    found = identify_with_equations(structure, progress)
+    document.move_to(folder)
+    return found, equations_draft(found, structure, document)
 
 
 def _opened(given: Logs, kind: str) -> list[Log]:
@@ -174,7 +188,7 @@ def _columns(given: Columns) -> list[str]:
     return [given] if isinstance(given, str) else list(map(str, given))
 
 
-def _require_distinct(inputs: list[Signal], outputs: list[Signal]) -> None:
+def _require_distinct(inputs: list[LoggedSignal], outputs: list[LoggedSignal]) -> None:
     if not (inputs and outputs):
         raise InputError("name at least one --input and one --output")
     names = [each.name for each in (*inputs, *outputs)]

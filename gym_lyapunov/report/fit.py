@@ -7,7 +7,7 @@ import numpy as np
 
 from gym_lyapunov.identification.advice import advice
 from gym_lyapunov.identification.choice import Identified
-from gym_lyapunov.identification.experiment import Signal
+from gym_lyapunov.identification.experiment import LoggedSignal
 from gym_lyapunov.identification.model import Role
 from gym_lyapunov.identification.prediction import state_rows
 from gym_lyapunov.identification.validation import Judged
@@ -41,10 +41,11 @@ def fit_verdict(found: Identified, is_observed: bool) -> list[str]:
     if experiment.tests:
         where = f"On the test, whose first {state_rows(experiment.tests[0])} rows set its state"
     for signal, error, scale in zip(experiment.outputs, found.held_out_errors, experiment.output_scales, strict=True):
-        line = f"{where}, {signal.name} is off by {_amount(error, signal)} RMS: {error / scale:.1%} of its standard deviation."
-        lines.append(
-            line + " That is poor, so trust no design on it before you know why." * bool(not error <= _POOR * scale)
-        )
+        line = f"{where}, {signal.name} is off by {_amount(error, signal)} RMS"
+        line += f": {error / scale:.1%} of its standard deviation."
+        if not error <= _POOR * scale:
+            line += " That is poor, so trust no design on it before you know why."
+        lines.append(line)
     if is_observed:
         lines.append(
             "The plant is unstable, so it cannot run freely. Those errors are of predictions one sample ahead."
@@ -119,5 +120,5 @@ def write_fit_report(path: Path, found: Identified, verdict: list[str], paramete
     )
 
 
-def _amount(value: float, signal: Signal) -> str:
+def _amount(value: float, signal: LoggedSignal) -> str:
     return f"{value:.3g} {signal.unit}".strip()

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gym_lyapunov.identification.choice import Identified
-from gym_lyapunov.identification.experiment import Signal
+from gym_lyapunov.identification.experiment import LoggedSignal
 from gym_lyapunov.identification.records import Record
 from gym_lyapunov.report.result import Picture
 from gym_lyapunov.report.style import BAD, GOOD, legend, panels, picture, styled
@@ -28,7 +28,7 @@ def fit_pictures(found: Identified) -> list[Picture]:
     return [_responses(found), _residuals(found), *([_ranges(found)] if found.ranges else [])]
 
 
-def _label(signal: Signal) -> str:
+def _label(signal: LoggedSignal) -> str:
     return f"{signal.name} ({signal.unit})" if signal.unit else signal.name
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from gym_lyapunov.errors import InputError, located, require_known, unknown
 from gym_lyapunov.files import JsonObject, PathLike, read_yaml
@@ -52,9 +52,7 @@ class _PlantSpec(Strict):
     transfer: str | dict[str, str | dict[str, str]] | None = None
     time_unit: Annotated[Seconds, BeforeValidator(_one_of_a_unit)] | None = None
     operating_point: dict[str, Number] = Field(default_factory=dict)
-    curves: dict[str, Annotated[list[tuple[Number, Number]], AfterValidator(Curve.through)]] = Field(
-        default_factory=dict
-    )
+    curves: dict[str, list[tuple[Number, Number]]] = Field(default_factory=dict)
     outputs: str | None = None
     limits: dict[str, Limits] = Field(default_factory=dict)
     params: dict[str, Annotated[Any, BeforeValidator(_parameter)]] = Field(default_factory=dict)
@@ -226,16 +224,14 @@ def _plant(given: object, folder: Path, sensor_params: list[str]) -> Plant:
     if spec.outputs is not None or spec.method == "discrete" or not spec.inputs:
         raise InputError("transfer: it needs inputs, is in continuous time, and names its own outputs")
     _require_flags(spec.params)
+    curves = {}
+    for name, points in spec.curves.items():
+        with located(f"curves.{name}"):
+            curves[name] = Curve.through(points)
     with located("transfer"):
-        transfer = Transfer(
-            spec.transfer or {},
-            list(spec.inputs),
-            spec.params,
-            spec.dt,
-            spec.time_unit or 1.0,
-            spec.operating_point,
-            spec.curves,
-        )
+        typed = spec.transfer or {}
+        time_unit = spec.time_unit or 1.0
+        transfer = Transfer(typed, list(spec.inputs), spec.params, spec.dt, time_unit, spec.operating_point, curves)
     with located("states"):
         require_known("state", spec.states, transfer.states)
     unlimited = dict.fromkeys(transfer.states, (-np.inf, np.inf))

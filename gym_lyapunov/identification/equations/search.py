@@ -13,7 +13,7 @@ import numpy as np
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.identification.equations.structure import Structure
 from gym_lyapunov.identification.least_squares import cost_of, error_of, fitted
-from gym_lyapunov.identification.model import Estimate, Role
+from gym_lyapunov.identification.model import FittedModel, Role
 from gym_lyapunov.identification.records import excerpts
 from gym_lyapunov.identification.state_space import StateSpaceModel
 from gym_lyapunov.identification.transfer_functions.search import first_guess
@@ -60,20 +60,20 @@ def equation_candidates(structure: Structure) -> list[Judged]:
     whole = _model(best)
     whole = replace(whole, states=structure.first_states(best.values))
     variants = [
-        replace(whole.holding([*delays, *offsets]), title="your equations"),
-        replace(whole.holding(offsets), title="your equations with dead time"),
-        replace(whole.holding(delays), title="your equations with offsets"),
-        replace(whole, title="your equations with dead time and offsets"),
+        replace(whole.holding([*delays, *offsets]), name="your equations"),
+        replace(whole.holding(offsets), name="your equations with dead time"),
+        replace(whole.holding(delays), name="your equations with offsets"),
+        replace(whole, name="your equations with dead time and offsets"),
     ]
     return judged_together([_with_whole_delays(structure, fitted(best.of(each))) for each in variants])
 
 
-def is_observed(estimate: Estimate) -> bool:
+def is_observed(estimate: FittedModel) -> bool:
     """Tell whether an estimate of the user's equations keeps an observer, as that of an unstable plant does."""
     return any(each.role is Role.COEFFICIENT for each in estimate.free_unknowns)
 
 
-def _model(estimate: Estimate) -> StateSpaceModel:
+def _model(estimate: FittedModel) -> StateSpaceModel:
     assert isinstance(estimate.model, StateSpaceModel)
     return estimate.model
 
@@ -87,10 +87,10 @@ def _integrator(structure: Structure, values: dict[str, float]) -> Integrator:
     return RK4(substeps) if substeps <= _MOST_SUBSTEPS else Rosenbrock.graded(2, stiffness)
 
 
-def _starts(structure: Structure, model: StateSpaceModel) -> Iterator[Estimate]:
+def _starts(structure: Structure, model: StateSpaceModel) -> Iterator[FittedModel]:
     """The user's guess first. Every other one has the dead times that a second-order model would have."""
     experiment = structure.experiment
-    given = Estimate(model, excerpts(experiment.records, _FIRST_ROWS), {})
+    given = FittedModel(model, excerpts(experiment.records, _FIRST_ROWS), {})
     yield given
     rng = np.random.default_rng(0)
     scanned = {name: first_guess(experiment, 0, source).delay for source, name in enumerate(structure.delays)}
@@ -102,7 +102,7 @@ def _starts(structure: Structure, model: StateSpaceModel) -> Iterator[Estimate]:
         yield start.of(replace(model, states=structure.first_states(start.values)))
 
 
-def _best_start(structure: Structure, model: StateSpaceModel) -> Estimate:
+def _best_start(structure: Structure, model: StateSpaceModel) -> FittedModel:
     """An observer makes any error small, so a free run that fits at all comes before every estimate that needs one."""
     ranked = []
     for start in _starts(structure, model):
@@ -122,7 +122,7 @@ def _best_start(structure: Structure, model: StateSpaceModel) -> Estimate:
     return best
 
 
-def _from(structure: Structure, start: Estimate) -> Estimate:
+def _from(structure: Structure, start: FittedModel) -> FittedModel:
     observed = fitted(_with_an_observer(structure, start, is_fitted=False), evaluations=_OBSERVED_EVALUATIONS)
     if _is_unstable(structure, observed.of(start.model)):
         observed = fitted(_with_an_observer(structure, observed, is_fitted=True), evaluations=_FIRST_EVALUATIONS)
@@ -131,7 +131,7 @@ def _from(structure: Structure, start: Estimate) -> Estimate:
     return fitted(min(observed.of(start.model), start, key=cost_of), evaluations=_FIRST_EVALUATIONS)
 
 
-def _is_unstable(structure: Structure, estimate: Estimate) -> bool:
+def _is_unstable(structure: Structure, estimate: FittedModel) -> bool:
     """Whether its linearisation grows, and its free run leaves the data."""
     radius = np.abs(np.linalg.eigvals(np.nan_to_num(structure.linearised(estimate.values)[0]))).max()
     grows = radius > math.exp(_GROWTH * structure.experiment.dt / structure.experiment.longest)
@@ -139,7 +139,7 @@ def _is_unstable(structure: Structure, estimate: Estimate) -> bool:
 
 
 @np.errstate(all="ignore")
-def _with_an_observer(structure: Structure, estimate: Estimate, is_fitted: bool) -> Estimate:
+def _with_an_observer(structure: Structure, estimate: FittedModel, is_fitted: bool) -> FittedModel:
     """A Kalman filter for noise on the inputs, whose sensors are as noisy as that noise moves them in some samples."""
     a, b, c = map(np.nan_to_num, structure.linearised(estimate.values))
     process = b @ b.T + _STATE_NOISE * np.square(b).sum() * np.eye(len(a))
@@ -155,10 +155,10 @@ def _with_an_observer(structure: Structure, estimate: Estimate, is_fitted: bool)
             each = each._replace(first=each.scale * gains[each.name], low=-np.inf, high=np.inf)
             each = each if is_fitted else each.fixed()
         shared.append(each)
-    return estimate.of(replace(model, shared=shared))
+    return estimate.of(replace(model, unknowns=shared))
 
 
-def _accurate(structure: Structure, estimate: Estimate, integrator: Integrator) -> Estimate:
+def _accurate(structure: Structure, estimate: FittedModel, integrator: Integrator) -> FittedModel:
     """Halve the integrator's steps for as long as that changes the prediction. The offsets are then set free."""
     shared = [
         given if given.role is Role.OFFSET else own
@@ -173,10 +173,10 @@ def _accurate(structure: Structure, estimate: Estimate, integrator: Integrator) 
         if np.square(difference).mean() < _ACCURATE**2:
             break
         estimate = fitted(finer)
-    return estimate.of(replace(_model(estimate), shared=shared))
+    return estimate.of(replace(_model(estimate), unknowns=shared))
 
 
-def _with_whole_delays(structure: Structure, estimate: Estimate) -> Estimate:
+def _with_whole_delays(structure: Structure, estimate: FittedModel) -> FittedModel:
     """A discrete plant has no time between its samples."""
     if structure.plant.method != "discrete":
         return estimate

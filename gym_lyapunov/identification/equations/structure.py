@@ -85,7 +85,9 @@ class Structure:
         self.experiment = experiment
         self.free = free
         self._sensor_delay = sensor_delay
-        self._actuators = [plant.actuators.get(name, Actuator(limits=own)) for name, own in plant.inputs.items()]
+        self._actuators = [
+            plant.actuators.get(name, Actuator(limits=(low, high))) for name, (low, high) in plant.inputs.items()
+        ]
         ends = suffixes(experiment.inputs[: plant.n_inputs])
         pairs = list(zip(self._actuators, ends, strict=True))
         self.delays = [own.delay_parameter or unused(f"delay{end}", plant.params) for own, end in pairs]
@@ -174,8 +176,10 @@ class Structure:
         for record in (*self.experiment.records, *self.experiment.tests):
             guess = self.state_at(record.first_output, record.input_before, values)
             states[record.number] = [
-                Unknown(name, Role.STATE, first, scale, *own, prior=_WEAK_PRIOR)
-                for name, first, scale, own in zip(self.plant.states, guess, self.state_scales, bounds, strict=True)
+                Unknown(name, Role.STATE, first, scale, low, high, prior=_WEAK_PRIOR)
+                for name, first, scale, (low, high) in zip(
+                    self.plant.states, guess, self.state_scales, bounds, strict=True
+                )
             ]
         return states
 
@@ -233,9 +237,9 @@ class Structure:
     def medians(self) -> tuple[np.ndarray, np.ndarray]:
         """Those of the logged outputs, and those of the logged inputs."""
         records = self.experiment.records
-        return np.nanmedian(np.vstack([each.y for each in records]), 0), np.median(
-            np.vstack([each.u for each in records]), 0
-        )
+        y = np.vstack([each.y for each in records])
+        u = np.vstack([each.u for each in records])
+        return np.nanmedian(y, axis=0), np.median(u, axis=0)
 
     def _parameter(self, name: str) -> Unknown:
         """One that is not 0 keeps its sign, and is searched by its logarithm."""

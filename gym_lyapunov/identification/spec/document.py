@@ -14,6 +14,7 @@ from gym_lyapunov.files import JsonObject, parsed_yaml
 
 _WIDTH = 4096  # so that no entry is folded
 _INDENT = 2
+_LARGEST_WHOLE = 1e9  # a larger number reads better with an exponent
 
 
 def rounded(value: float, digits: int = 3, size: float | None = None) -> float:
@@ -55,6 +56,11 @@ class Document:
             entry = entry.get(key) if isinstance(entry, Mapping) else None
         return entry
 
+    def keys(self, *path: str) -> list[str]:
+        """List the keys of an entry. One that is no mapping has none."""
+        entry = self.get(*path)
+        return list(entry) if isinstance(entry, Mapping) else []
+
     def put(self, *path: str, value: object, comment: str = "") -> None:
         """Set an entry, and make the mappings above it.
 
@@ -76,9 +82,11 @@ class Document:
     def comment(self, *path: str, text: str) -> None:
         """Write a comment above an entry, unless that is within a mapping on one line."""
         parents = [self.get(*path[:depth]) for depth in range(len(path))]
-        if all(isinstance(each, CommentedMap) and not each.fa.flow_style() for each in parents):
-            before = "\n" * (len(path) == 1 and path[0] != next(iter(self._root))) + text
-            parents[-1].yaml_set_comment_before_after_key(path[-1], before, _INDENT * (len(path) - 1))  # type: ignore[attr-defined]
+        blocks = [each for each in parents if isinstance(each, CommentedMap) and not each.fa.flow_style()]
+        if len(blocks) == len(parents):
+            begins_a_section = len(path) == 1 and path[0] != next(iter(self._root))
+            before = f"\n{text}" if begins_a_section else text
+            blocks[-1].yaml_set_comment_before_after_key(path[-1], before, _INDENT * (len(path) - 1))
 
     def move_to(self, folder: Path) -> None:
         """Make the paths of the Python files, tables and controllers that it names relative to another folder."""
@@ -120,15 +128,14 @@ def _on_one_line(value: object) -> object:
     """A matrix has a line for each row, and a whole number no decimals."""
     if isinstance(value, np.ndarray):
         return CommentedSeq(map(_on_one_line, value)) if value.ndim == 2 else _on_one_line(value.tolist())
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < _LARGEST_WHOLE else float(value)
+    collection: CommentedMap | CommentedSeq
     if isinstance(value, Mapping):
         collection = CommentedMap({key: _on_one_line(each) for key, each in value.items()})
     elif isinstance(value, list | tuple):
         collection = CommentedSeq(map(_on_one_line, value))
     else:
-        return (
-            (int(value) if value.is_integer() and abs(value) < 1e9 else float(value))
-            if isinstance(value, float)
-            else value
-        )
+        return value
     collection.fa.set_flow_style()
     return collection

@@ -26,14 +26,8 @@ from gym_lyapunov.trim import find_operating_point
 
 _MOST_UNCERTAIN = 8  # each more doubles the corners
 _LONGEST_UNIT = 30  # characters
-_ATTEMPTS = (
-    (1, 1),
-    (1, 0.5),
-    (1, 0.25),
-    (0.5, 0.5),
-    (0.25, 0.5),
-    (0.1, 0.25),
-)  # fractions of the ranges, and of the job
+# Fractions of the ranges and of the job, which are tried in turn until the inputs can hold every corner.
+_ATTEMPTS = ((1, 1), (1, 0.5), (1, 0.25), (0.5, 0.5), (0.25, 0.5), (0.1, 0.25))
 
 # Sizes. An input's room is the distance from its value at rest to the nearer limit.
 _STEP_OF_THE_RANGE = 0.25  # of an output's logged range
@@ -55,7 +49,7 @@ _HORIZON_FACTOR = 1.5  # times the last bad time
 _SAMPLES_PER_SETTLING = 40
 
 
-class Job(NamedTuple):
+class JobSizes(NamedTuple):
     """The sizes of a job.
 
     Attributes:
@@ -142,7 +136,7 @@ def _put_sensors(document: Document, found: Identified) -> None:
     for signal, (noise, resolution) in zip(experiment.outputs, found.sensors, strict=True):
         seen = {name: rounded(value) for name, value in {"noise": noise, "resolution": resolution}.items() if value}
         own = document.get("sensors", signal.name)
-        if not given or signal.name in given:  # type: ignore[operator]
+        if not given or signal.name in document.keys("sensors"):
             document.put("sensors", signal.name, value={**seen, **(own if isinstance(own, Mapping) else {})})
     for signal in (*experiment.inputs, *experiment.outputs):
         if 0 < len(signal.unit) <= _LONGEST_UNIT and not document.get("units", signal.name):
@@ -179,7 +173,7 @@ def _numbers(entries: object) -> dict[str, float]:
     return TypeAdapter(dict[str, Number]).validate_python(entries)
 
 
-def _job(plant: Plant, target: dict[str, float], guess: dict[str, float], found: Identified) -> Job:
+def _job(plant: Plant, target: dict[str, float], guess: dict[str, float], found: Identified) -> JobSizes:
     """From the linearisation at the target."""
     point = find_operating_point(plant, target, guess)
     method = "discrete" if plant.method == "discrete" else "euler"  # an Euler step has the Jacobian itself
@@ -210,7 +204,7 @@ def _job(plant: Plant, target: dict[str, float], guess: dict[str, float], found:
     bandwidth = max(*reached, frequencies[0], _UNSTABLE_FACTOR * growth)
     loads = room * np.minimum(_LOAD_OF_THE_ROOM, 0.5 / np.abs(gains(bandwidth)).max(axis=0).clip(TINY))
     input_error = _ERROR_OF_THE_ROOM * (room / np.abs(point.u).clip(TINY)).min()
-    return Job(steps, loads, delay + _TIME_CONSTANTS / bandwidth, float(input_error))
+    return JobSizes(steps, loads, delay + _TIME_CONSTANTS / bandwidth, float(input_error))
 
 
 def _inverse_response(system: np.ndarray, n_states: int) -> float:
@@ -221,7 +215,7 @@ def _inverse_response(system: np.ndarray, n_states: int) -> float:
     return float(2 * (1 / zeros[np.isfinite(zeros) & (zeros.real > 0)]).real.sum())
 
 
-def _put_job(draft: Draft, found: Identified, plant: Plant, target: dict[str, float], job: Job, dt: float) -> None:
+def _put_job(draft: Draft, found: Identified, plant: Plant, target: dict[str, float], job: JobSizes, dt: float) -> None:
     document = draft.document
     experiment = found.experiment
     is_new = not document.get("objectives")

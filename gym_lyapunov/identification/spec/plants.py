@@ -10,7 +10,7 @@ import numpy as np
 from gym_lyapunov.identification.choice import Identified
 from gym_lyapunov.identification.equations.structure import Structure
 from gym_lyapunov.identification.experiment import Experiment, suffixes
-from gym_lyapunov.identification.model import Estimate
+from gym_lyapunov.identification.model import FittedModel
 from gym_lyapunov.identification.network import NetworkShape
 from gym_lyapunov.identification.spec.document import Document, rounded
 from gym_lyapunov.identification.state_space import StateSpaceModel
@@ -82,8 +82,8 @@ def transfer_draft(found: Identified, folder: Path) -> Draft:
     reach = _LEAST_REACH * np.ptp(experiment.input_extent, axis=0)
     low, high = experiment.input_extent
     loads = _put_inputs(document, found, np.array([np.minimum(low, u - reach), np.maximum(high, u + reach)]))
-    for (key, name), ends in limits.items():
-        document.put("plant", key, name, value=ends)
+    for (key, name), bounds in limits.items():
+        document.put("plant", key, name, value=bounds)
     for key in {key for key, _ in limits}:
         document.comment(
             "plant", key, text="EDIT: the logged range with some room. Give the values that must never be passed."
@@ -179,7 +179,7 @@ def equations_draft(found: Identified, structure: Structure, document: Document)
     return Draft(document, target, guess, dict(zip(plant.inputs, structure.loads, strict=True)), None)
 
 
-def _transfer_model(estimate: Estimate) -> TransferModel:
+def _transfer_model(estimate: FittedModel) -> TransferModel:
     assert isinstance(estimate.model, TransferModel)
     return estimate.model
 
@@ -207,7 +207,7 @@ def _steady_inputs(found: Identified) -> np.ndarray:
     return np.asarray(middle + spans * np.linalg.lstsq(rows, needed)[0])
 
 
-def _steady_output(estimate: Estimate, u: np.ndarray) -> float:
+def _steady_output(estimate: FittedModel, u: np.ndarray) -> float:
     """An integrator can rest anywhere, and does so in the middle of its logged range."""
     model = _transfer_model(estimate)
     experiment = model.experiment
@@ -221,7 +221,7 @@ def _steady_output(estimate: Estimate, u: np.ndarray) -> float:
     return float(model.curve(estimate.coordinates, None)(linear))
 
 
-def _put_curves(document: Document, estimate: Estimate) -> None:
+def _put_curves(document: Document, estimate: FittedModel) -> None:
     model = _transfer_model(estimate)
     for source in (*model.curved_inputs, *[None] * model.curved_output):
         experiment = model.experiment

@@ -11,7 +11,7 @@ import numpy as np
 from gym_lyapunov.identification.experiment import Experiment, suffixes
 from gym_lyapunov.identification.model import Model, Role, Unknown, dead_time
 from gym_lyapunov.identification.records import Record
-from gym_lyapunov.identification.transfer_functions.shapes import Element, Shape
+from gym_lyapunov.identification.transfer_functions.shapes import PartialFractions, Shape
 from gym_lyapunov.plants.adapters.curves import Curve
 from gym_lyapunov.symbolic.tangent import Differentiated
 
@@ -58,12 +58,12 @@ class TransferModel(Model):
     curved_output: bool = False
 
     @property
-    def outputs(self) -> list[int]:  # type: ignore[override]
+    def outputs(self) -> list[int]:
         """Its one output."""
         return [self.output]
 
     @property
-    def title(self) -> str:  # type: ignore[override]
+    def title(self) -> str:
         """Its shapes and curves in words."""
         inputs = [each.name for each in self.experiment.inputs]
         parts = [shape.title + f" from {inputs[source]}" * (len(inputs) > 1) for source, shape in self.elements()]
@@ -72,7 +72,7 @@ class TransferModel(Model):
         return ("; ".join(parts) or "a constant") + f", with a static curve on {' and '.join(curved)}" * bool(curved)
 
     @cached_property
-    def shared(self) -> list[Unknown]:  # type: ignore[override]
+    def shared(self) -> list[Unknown]:
         """Each element's gain, dead time and constants, and then the curves' slopes."""
         unknowns = [each for source, shape in self.elements() for each in self._of_an_element(source, shape)]
         for curve in (*self.curved_inputs, *["output"] * self.curved_output):
@@ -223,16 +223,16 @@ class TransferModel(Model):
         ]
 
 
-def element_at(shape: Shape, coordinates: Sequence[float], dt: float) -> Element:
+def element_at(shape: Shape, coordinates: Sequence[float], dt: float) -> PartialFractions:
     """Make an element from the coordinates of its constants, which are logarithms but for the `lead`."""
     pairs = zip(shape.names, coordinates, strict=True)
-    return Element(shape, {name: value if name == "lead" else math.exp(value) for name, value in pairs}, dt)
+    return PartialFractions(shape, {name: value if name == "lead" else math.exp(value) for name, value in pairs}, dt)
 
 
 def _curve_through(experiment: Experiment, source: int, values: tuple[float, ...]) -> Curve:
     """With no values it is the identity."""
     ends = experiment.input_extent[:, source]
-    return Curve(np.linspace(*ends, len(values)), np.array(values)) if values else Curve(ends, ends)
+    return Curve(np.linspace(ends[0], ends[1], len(values)), np.array(values)) if values else Curve(ends, ends)
 
 
 @lru_cache(maxsize=16)
@@ -247,7 +247,8 @@ def _response(
     delay: float,
 ) -> np.ndarray:
     curve = _curve_through(experiment, source, points)
-    return element_at(shape, constants, record.dt).response(curve(record.u[:, source]) - curve(before), delay)
+    change = np.asarray(curve(record.u[:, source]) - curve(before))
+    return element_at(shape, constants, record.dt).response(change, delay)
 
 
 @lru_cache(maxsize=8)

@@ -19,7 +19,7 @@ _INDEPENDENT = 1e-9  # of a response's squares: with less left beside the offset
 _PER_DELAY = 0.02  # of the squares that are explained, at the longest. A periodic input fits as well a period later
 
 
-class Target(NamedTuple):
+class Unexplained(NamedTuple):
     """What an element is to explain in one record.
 
     Attributes:
@@ -51,17 +51,17 @@ class Guess(NamedTuple):
     constants: tuple[float, ...]
 
 
-def lag_grid(targets: Sequence[Target]) -> list[tuple[float, ...]]:
+def lag_grid(targets: Sequence[Unexplained]) -> list[tuple[float, ...]]:
     """List the logarithms of time constants, from a sample to a record."""
     return [(each,) for each in _log_times(targets, _LAG_RATIO)]
 
 
-def resonance_grid(targets: Sequence[Target]) -> list[tuple[float, ...]]:
+def resonance_grid(targets: Sequence[Unexplained]) -> list[tuple[float, ...]]:
     """List the logarithms of frequencies and damping ratios."""
     return list(itertools.product(-_log_times(targets, _FREQUENCY_RATIO)[:-3], np.log(_DAMPINGS)))
 
 
-def best_guess(shape: Shape, grid: Iterable[tuple[float, ...]], targets: Sequence[Target]) -> Guess:
+def best_guess(shape: Shape, grid: Iterable[tuple[float, ...]], targets: Sequence[Unexplained]) -> Guess:
     """Find the point of a grid that explains most.
 
     Args:
@@ -75,13 +75,13 @@ def best_guess(shape: Shape, grid: Iterable[tuple[float, ...]], targets: Sequenc
     return min(_scanned(shape, constants, targets) for constants in grid)
 
 
-def _log_times(targets: Sequence[Target], ratio: float) -> np.ndarray:
+def _log_times(targets: Sequence[Unexplained], ratio: float) -> np.ndarray:
     dt = targets[0].record.dt
     longest = dt * max(len(each.record) for each in targets)
     return np.arange(math.log(dt / math.sqrt(2)), math.log(longest), math.log(ratio))
 
 
-def _scanned(shape: Shape, constants: tuple[float, ...], targets: Sequence[Target]) -> Guess:
+def _scanned(shape: Shape, constants: tuple[float, ...], targets: Sequence[Unexplained]) -> Guess:
     """For a given response, the least squares at every shift are correlations, which the FFT gives all at once."""
     dt = targets[0].record.dt
     element = element_at(shape, constants, dt)

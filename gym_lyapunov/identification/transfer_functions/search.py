@@ -8,10 +8,10 @@ import numpy as np
 
 from gym_lyapunov.identification.experiment import Experiment
 from gym_lyapunov.identification.least_squares import cost_of, fitted, linearised, normal_equations, solved
-from gym_lyapunov.identification.model import Estimate, Role
+from gym_lyapunov.identification.model import FittedModel, Role
 from gym_lyapunov.identification.records import Record, excerpts
 from gym_lyapunov.identification.transfer_functions.model import N_SEGMENTS, Beginning, TransferModel
-from gym_lyapunov.identification.transfer_functions.scan import Guess, Target, best_guess, lag_grid, resonance_grid
+from gym_lyapunov.identification.transfer_functions.scan import Guess, Unexplained, best_guess, lag_grid, resonance_grid
 from gym_lyapunov.identification.transfer_functions.shapes import (
     LAG,
     LAGGING_INTEGRATOR,
@@ -48,9 +48,9 @@ def transfer_candidates(experiment: Experiment, output: int) -> list[Judged]:
         All that were fitted, cross-validated on the same folds.
     """
     no_effects = TransferModel(experiment, output, (None,) * len(experiment.inputs))
-    candidates: list[Estimate] = []
+    candidates: list[FittedModel] = []
     for beginning in _beginnings(experiment):
-        candidates += _of_every_shape(Estimate(replace(no_effects, beginning=beginning), experiment.records, {}))
+        candidates += _of_every_shape(FittedModel(replace(no_effects, beginning=beginning), experiment.records, {}))
         judged = judged_together(candidates)
         chosen = simplest(judged)
         if leaves_only_noise(chosen.estimate):
@@ -75,11 +75,11 @@ def transfer_candidates(experiment: Experiment, output: int) -> list[Judged]:
 def first_guess(experiment: Experiment, output: int, source: int) -> Guess:
     """Describe one input's effect on one output roughly, as a `RESONANCE` from any state, without a fit."""
     model = TransferModel(experiment, output, (None,) * len(experiment.inputs), Beginning.ANYWHERE)
-    targets = _targets(Estimate(model, experiment.records, {}), source)
+    targets = _targets(FittedModel(model, experiment.records, {}), source)
     return best_guess(RESONANCE, resonance_grid(targets), targets)
 
 
-def _model(estimate: Estimate) -> TransferModel:
+def _model(estimate: FittedModel) -> TransferModel:
     assert isinstance(estimate.model, TransferModel)
     return estimate.model
 
@@ -123,7 +123,7 @@ def _with_another_curve(model: TransferModel) -> Iterator[TransferModel]:
             yield replace(model, curved_inputs=(*model.curved_inputs, source))
 
 
-def _of_every_shape(estimate: Estimate) -> list[Estimate]:
+def _of_every_shape(estimate: FittedModel) -> list[FittedModel]:
     """With several inputs, each in turn gets its shape while the others keep theirs. The last one's are given."""
     model = _model(estimate)
     experiment = model.experiment
@@ -148,7 +148,7 @@ def _of_every_shape(estimate: Estimate) -> list[Estimate]:
     return candidates
 
 
-def _with_each(estimate: Estimate, source: int, shapes: Sequence[Shape]) -> list[Estimate]:
+def _with_each(estimate: FittedModel, source: int, shapes: Sequence[Shape]) -> list[FittedModel]:
     """Fit each of some shapes for one input, from a scan about the best lag and the best resonance."""
     model = _model(estimate)
     targets = _targets(estimate, source)
@@ -177,13 +177,13 @@ def _is_plausible(constants: dict[str, float], experiment: Experiment) -> bool:
     return constants.get("damping", 1.0) > _RINGS_BELOW or constants["frequency"] * experiment.longest > 2 * math.pi
 
 
-def _without_needless_integrators(estimates: list[Estimate], source: int) -> list[Estimate]:
+def _without_needless_integrators(estimates: list[FittedModel], source: int) -> list[FittedModel]:
     """An integrator has fewer unknowns than a lag, but that is no reason to prefer it to one that the logs show."""
 
-    def integrates(estimate: Estimate) -> bool:
+    def integrates(estimate: FittedModel) -> bool:
         return any(shape.integrates for place, shape in _model(estimate).elements() if place == source)
 
-    def levels_off(estimate: Estimate) -> bool:
+    def levels_off(estimate: FittedModel) -> bool:
         model = _model(estimate)
         lag = estimate.values.get(f"lag{model.suffix(source)}", np.inf)
         return not integrates(estimate) and lag < model.experiment.longest
@@ -192,11 +192,11 @@ def _without_needless_integrators(estimates: list[Estimate], source: int) -> lis
     return [each for each in estimates if not integrates(each) or cost_of(each) < least]
 
 
-def _best_lag(targets: Sequence[Target]) -> Guess:
+def _best_lag(targets: Sequence[Unexplained]) -> Guess:
     return best_guess(LAG, lag_grid(targets), targets)
 
 
-def _grid(shape: Shape, guesses: dict[Shape, Guess], targets: Sequence[Target]) -> list[tuple[float, ...]]:
+def _grid(shape: Shape, guesses: dict[Shape, Guess], targets: Sequence[Unexplained]) -> list[tuple[float, ...]]:
     """The simple shapes get a whole grid. The others get a few points about the simpler ones' optima."""
     if not shape.names:
         return [()]
@@ -221,7 +221,7 @@ def _grid(shape: Shape, guesses: dict[Shape, Guess], targets: Sequence[Target]) 
     return points
 
 
-def _targets(estimate: Estimate, source: int) -> list[Target]:
+def _targets(estimate: FittedModel, source: int) -> list[Unexplained]:
     """What the other inputs leave unexplained, before the output's curve and after the input's."""
     model = _model(estimate)
     others = estimate.of(model.with_shape(source, None))
@@ -232,11 +232,11 @@ def _targets(estimate: Estimate, source: int) -> list[Target]:
         explained = _model(others).linear_part(others.coordinates[others.places(record)], record)
         change = input_curve(record.u[:, source]) - input_curve(model.input_before(record)[source])
         left = output_curve.inverse(record.y[:, model.output]) - explained
-        targets.append(Target(record, np.asarray(change), np.asarray(left), model.is_at_rest(record)))
+        targets.append(Unexplained(record, np.asarray(change), np.asarray(left), model.is_at_rest(record)))
     return targets
 
 
-def _with_its_offsets(estimate: Estimate) -> Estimate:
+def _with_its_offsets(estimate: FittedModel) -> FittedModel:
     """Solve for each record's offset and state, in which the model is linear, or nearly so."""
     free = estimate.is_free & estimate.having(Role.OFFSET, Role.STATE)
     equations = normal_equations(linearised(estimate, free), free.sum())

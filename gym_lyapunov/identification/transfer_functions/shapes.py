@@ -77,7 +77,7 @@ SHAPES = (
 )
 
 
-class Element:
+class PartialFractions:
     """A shape with values for its constants, in partial fractions.
 
     Args:
@@ -147,7 +147,7 @@ class Element:
 
 
 def _recursion(factor: complex, driving: np.ndarray) -> np.ndarray:
-    """x[k] = factor x[k-1] + driving[k]. That is a banded solve, which spares the second that scipy.signal takes to load."""
+    """x[k] = factor x[k-1] + driving[k]. It is a banded solve, since scipy.signal takes a second to load."""
     bands = np.full((2, len(driving)), -factor, order="F")
     solve = scipy.linalg.get_blas_funcs("tbsv", [bands])
     return np.asarray(solve(1, bands, driving, lower=1, diag=1))
