@@ -80,3 +80,11 @@ def test_an_own_kind_and_method_get_scores_a_recommendation_and_c():
 
 def test_an_own_algorithm_balances_the_pole():
     assert figure_after("score:", printed_by("own_algorithm.py")) > 0.5
+
+
+def test_a_step_test_gives_the_plant_and_the_gains_of_a_pi():
+    printed = printed_by("step_test.py")
+    assert figure_after("gain:", printed) == pytest.approx(0.8, rel=0.01)
+    assert figure_after("delay:", printed) == pytest.approx(12, rel=0.05)
+    assert "ISA or series Kc" in printed
+    assert Path("step_test.csv").read_text() == (EXAMPLES.parent / "docs/examples/step_test.csv").read_text()

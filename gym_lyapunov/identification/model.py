@@ -15,6 +15,9 @@ from gym_lyapunov.identification.records import Record
 from gym_lyapunov.symbolic import Value
 from gym_lyapunov.symbolic.tangent import Differentiated
 
+# A few runs can agree by chance, and those of a heater on a bench then differ by these fractions from the next.
+GAINS_DIFFER = 0.1
+TIMES_DIFFER = 0.15
 WIDEST_FACTOR = 2.0
 """A parameter that is less sure than this factor counts as not told by the test, and its range is cut off there."""
 _LONGEST_DELAY = 0.5  # of the longest record

@@ -9,7 +9,7 @@ import numpy as np
 
 from gym_lyapunov.identification.experiment import Experiment, suffixes
 from gym_lyapunov.identification.least_squares import cost_of, error_of, fitted
-from gym_lyapunov.identification.model import FittedModel, Role, Unknown, dead_time
+from gym_lyapunov.identification.model import GAINS_DIFFER, TIMES_DIFFER, FittedModel, Role, Unknown, dead_time
 from gym_lyapunov.identification.records import excerpts
 from gym_lyapunov.identification.simulation import Row, Simulation
 from gym_lyapunov.identification.state_space import StateSpaceModel
@@ -130,8 +130,8 @@ def _model(
     experiment: Experiment, shape: NetworkShape, speed: float, delays: np.ndarray, linear: np.ndarray
 ) -> StateSpaceModel:
     shared = [
-        Unknown("gain", Role.PARAMETER, sign=1.0).fixed(),
-        Unknown("speed", Role.PARAMETER, math.log(speed), sign=1.0).fixed(),
+        Unknown("gain", Role.PARAMETER, sign=1.0, repeatability=GAINS_DIFFER).fixed(),
+        Unknown("speed", Role.PARAMETER, math.log(speed), sign=1.0, repeatability=TIMES_DIFFER).fixed(),
         *(dead_time(name, experiment, delay) for name, delay in zip(shape.delays, delays, strict=True)),
         *(
             Unknown(name, Role.COEFFICIENT, first, prior=_WEIGHT_DECAY)

@@ -1,6 +1,7 @@
 """Plants that are typed as transfer functions."""
 
 import json
+from pathlib import Path
 
 import control
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from support.controllers import briefly
 from support.spec_files import typed, write_spec
 
-from gym_lyapunov import InputError, load_task, simulate
+from gym_lyapunov import InputError, find_operating_point, load_task, simulate
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.plants.adapters.rational import parse
@@ -164,3 +165,23 @@ def test_poles_that_cannot_be_shared_or_would_vanish_are_named():
 def test_a_bad_transfer_function_is_refused_with_its_cause(text, message):
     with pytest.raises(InputError, match=message):
         transfer_task(json.dumps(text))
+
+
+def test_curves_an_offset_and_an_operating_point_give_the_steady_state_by_hand():
+    Path("spec.yaml").write_text("""
+plant:
+  transfer: {y: 2 / (5 s + 1)}
+  operating_point: {u: 10, y: 50}
+  curves: {u: [[0, 0], [10, 10], [20, 40]], y: [[0, 0], [50, 50], [150, 100]]}
+  params: {load: 1}
+  dt: 1
+  inputs: {u: {limits: [0, 20], offset: load}}
+target: {y: 50}
+horizon: 50
+scenarios: {step: {target: {y: 56}}}
+objectives: {fast: {settle: y, band: 0.1, good: 10, bad: 40}}
+""")
+    plant = load_task("spec.yaml").plant
+    # 56 is 62 before the output's curve, which needs 16 after the input's, and so 12 with the load.
+    for y, u in [(56, 11), (50, 9), (46, 7)]:
+        assert find_operating_point(plant, {"y": y}).u == pytest.approx([u])

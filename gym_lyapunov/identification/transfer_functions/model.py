@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from gym_lyapunov.identification.experiment import Experiment, suffixes
-from gym_lyapunov.identification.model import Model, Role, Unknown, dead_time
+from gym_lyapunov.identification.model import GAINS_DIFFER, TIMES_DIFFER, Model, Role, Unknown, dead_time
 from gym_lyapunov.identification.records import Record
 from gym_lyapunov.identification.transfer_functions.shapes import PartialFractions, Shape
 from gym_lyapunov.plants.adapters.curves import Curve
@@ -23,9 +23,6 @@ _LEAST_DAMPING = 0.002
 _SHORTEST_LAG = 0.1  # samples
 _LONGEST_LAG = 20  # records
 _STEEPEST = 2.5  # the logarithm of a segment's slope over the middle one's
-# A few runs can agree by chance, and those of a heater on a bench then differ by this much from the next.
-_GAINS_DIFFER = 0.1
-_TIMES_DIFFER = 0.15
 _DIFFERENCE = 1e-6  # of an unknown's scale
 
 
@@ -217,7 +214,7 @@ class TransferModel(Model):
         return [
             each._replace(
                 name=each.name + self.suffix(source),
-                repeatability=_GAINS_DIFFER if each.name == "gain" else _TIMES_DIFFER,
+                repeatability=GAINS_DIFFER if each.name == "gain" else TIMES_DIFFER,
             )
             for each in unknowns
         ]
