@@ -47,6 +47,11 @@ class Layer(Strict):
         return total
 
     @property
+    def augmented(self) -> np.ndarray:
+        """The weights, with the bias as a last column."""
+        return np.column_stack([self.weight, self.bias])
+
+    @property
     def elu_alpha(self) -> float:
         """The `alpha` of an ELU, with its default filled in."""
         return 1.0 if self.alpha is None else self.alpha

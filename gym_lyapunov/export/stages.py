@@ -46,6 +46,44 @@ class TracedLaw(NamedTuple):
     act: Traced
 
 
+class WholeLaw(NamedTuple):
+    """A controller's law as one tape, in which a network's features share their work with what follows the network.
+
+    Attributes:
+        initial: As in `Stages`.
+        take_over: Likewise.
+        law: From a reading, the memory and the last layer's output to the first layer's input, the plant's input and
+            the next memory. CasADi orders instructions by their outputs, so the features come before any use of the
+            last layer's output.
+        layers: The network's dense layers, if it has any.
+        n_memory: The length of the memory.
+    """
+
+    initial: Tape
+    take_over: Tape
+    law: Tape
+    layers: tuple[Layer, ...]
+    n_memory: int
+
+
+def whole_law(controller: Controller, single: bool) -> WholeLaw:
+    """Trace a controller for its C. The arguments are those of `stages`."""
+    layers = _layers(controller)
+    initial, take_over, sense, act = traced_law(controller, single, layered=bool(layers))
+
+    def law(reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
+        assert sense is not None
+        features, memory = np.split(sense(reading, memory), [layers[0].weight.shape[1]])
+        return features, act(reading, memory, action)
+
+    whole = trace(law, initial.n_in, initial.n_out, len(layers[-1].bias)) if layers else act
+    return WholeLaw(initial.tape, take_over.tape, whole.tape, layers, initial.n_out)
+
+
+def _layers(controller: Controller) -> tuple[Layer, ...]:
+    return controller.layers if isinstance(controller, Network) and not controller.has_own_law else ()
+
+
 def stages(controller: Controller, single: bool) -> Stages:
     """Cut a controller into the stages that an export writes.
 
@@ -57,7 +95,7 @@ def stages(controller: Controller, single: bool) -> Stages:
     Returns:
         The stages. A network keeps its layers apart, unless it has a law of its own.
     """
-    layers = controller.layers if isinstance(controller, Network) and not controller.has_own_law else ()
+    layers = _layers(controller)
     initial, take_over, sense, act = traced_law(controller, single, layered=bool(layers))
     return Stages(initial.tape, take_over.tape, None if sense is None else sense.tape, layers, act.tape, initial.n_out)
 
