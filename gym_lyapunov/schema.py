@@ -32,7 +32,7 @@ _QUANTITY = re.compile(
 _NOTHING = "nothing. Does a colon lack the space after it?"
 _ON_UNITS = ". Only deg, deg/s and the keys that are times take a unit; write the rest in the function's own."
 _WITH_UNIT = re.compile(r"(?P<value>[-+\d.eE]+)\s*(?P<unit>[^\d\s.]+)")
-_TIME_UNITS = {
+SECONDS_PER_UNIT = {
     "ns": "1e-9",
     **dict.fromkeys(["us", "\N{GREEK SMALL LETTER MU}s"], "1e-6"),
     **dict.fromkeys(["ms", "msec", "millis", "milliseconds"], "1e-3"),
@@ -78,7 +78,7 @@ def seconds(value: object) -> object:
     """
     if isinstance(value, str) and _QUANTITY.fullmatch(value.strip()):
         raise InputError(f"expected a time such as 0.5 or 20 ms, not the angle {value!r}")
-    found = with_unit(value, _TIME_UNITS)
+    found = with_unit(value, SECONDS_PER_UNIT)
     return value if found is None else found
 
 

@@ -33,8 +33,12 @@ def read(text, column="speed", **keywords):
         "time (mm:ss),speed\n00:00,1.5\n00:30,-2\n01:30,1000",
         "time (min),speed (m/s)\n(min),(m/s)\n0,1.5\n0.5,-2\n1.5,1000",
         "date,time,speed\n2026-03-01,23:59:00,1.5\n2026-03-01,23:59:30,-2\n2026-03-02,00:00:30,1000",
+        "time,speed\n03/14/2026 11:59:00 PM,1.5\n03/14/2026 11:59:30 PM,-2\n03/15/2026 12:00:30 AM,1000",
+        "time;speed\n01.02.2026 12:00:00;1,5\n01.02.2026 12:00:30;-2\n01.02.2026 12:01:30;1000",
+        "time,speed\n12:01:30,1000\n12:01:00,Bad\n12:00:30,-2\n12:00:00,1.5",
+        "time,gust,speed\n,m/s,m/s\n0,1,1.5\n30,1,-2\n90,1,1000",
     ],
-    ids=range(17),
+    ids=range(21),
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
     assert read(text) == [[0, 30, 90], [1.5, -2, 1000]]
@@ -50,14 +54,15 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
         ("time,speed,speed\n0,1,2\n1,2,3", "several columns are called speed"),
         ("0,1\n1,2", "unknown column 'speed'. Choose from: 1, 2"),
         ("speed\n1\n2", "no rows with a time and a value"),
-        ("time,speed\n01/02/2026 12:00,1\n01/02/2026 12:01,2", "is no time such as"),
+        ("time,speed\n01/02/2026 12:00,1\n02/02/2026 12:01,2", "is no time such as"),
         ("time (days),speed\n0,1\n1,2", "have the unit days"),
         ("time,speed\n0,1".encode("utf-16"), "Save it as CSV UTF-8"),
         ("inside,speed\n20,1\n21,2", "none of inside, speed is called time"),
         ('time,speed\n0,1\n"1,200",2', "line 3: '1,200' .* may have a decimal comma, or one between thousands"),
         ("timestamp,speed\n1700000000000,1\n1700000001000,2", "cannot be seconds"),
+        ("time,speed\n45730.5,1\n45730.500035,2", "may be a spreadsheet's date"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_file_is_refused_with_its_cause(text, message):
     with pytest.raises(InputError, match=f"log.csv: .*{message}"):

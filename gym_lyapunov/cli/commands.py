@@ -147,7 +147,7 @@ def fit(
     outputs: Annotated[list[str], Option("--output", help="A column to predict, or NAME=COLUMN. Repeat it.")],
     out: Annotated[Path | None, Option(help="A new folder for the results.", show_default="runs/fit-N")] = None,
     time: Annotated[str | None, Option(help="The column of times.", show_default="the one named like a time")] = None,
-    dt: Annotated[str | None, Option(help="The time from row to row, for logs without times, as in 20 ms.")] = None,
+    dt: Annotated[str | None, Option(help="The time from row to row, for logs without times, as in 20ms.")] = None,
     test: Annotated[list[Path] | None, Option(help="A log that is not fitted, to measure the error on.")] = None,
     plant: Annotated[str | None, Option(help="A spec with your own equations.")] = None,
     free: Annotated[list[str] | None, Option(help="Their parameters to fit, with commas.")] = None,

@@ -1,10 +1,12 @@
 """Tables and progress in the terminal. Users' text is never read as markup."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -13,11 +15,14 @@ from gym_lyapunov.analysis.scoring.scores import Measures, Score
 from gym_lyapunov.benchmark import PolicyScore
 from gym_lyapunov.cli.signals import stop_if_signalled
 from gym_lyapunov.report import wording
+from gym_lyapunov.report.chip import chip_rows
 from gym_lyapunov.report.result import Entry
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify import Certificate
 
 _PIPED_WIDTH = 200  # characters, where there is no terminal to give a width
+_SECONDS_PER_LINE = 4  # at least, for one stage where there is no terminal
+_LEAST_STEP = 0.1  # of a stage, from one such line to the next
 _ALMOST_DONE = 0.999  # a full bar stops its clock, which must run until the next stage begins
 
 
@@ -93,6 +98,9 @@ def entries(task: Task, found: Mapping[str, Entry]) -> None:
     proofs = {name: entry.certificate for name, entry in found.items() if entry.certificate is not None}
     scores(task, {name: entry.score for name, entry in found.items()}, proofs)
     margins({name: entry.margins for name, entry in found.items()})
+    if rows := chip_rows(task, found):
+        titles, columns = zip(*rows, strict=True)
+        table(["controller", *titles], zip(found, *columns, strict=True))
 
 
 def margins(found: Mapping[str, MarginCheck]) -> None:
@@ -106,7 +114,9 @@ def margins(found: Mapping[str, MarginCheck]) -> None:
 
 @contextmanager
 def stages(side_by_side: bool = False) -> Iterator[Callable[[str, float], None]]:
-    """Show progress on stderr: a bar for each stage on a terminal, and otherwise one line as each begins.
+    """Show progress on stderr: a bar for each stage on a terminal, and otherwise a line as each begins and goes on.
+
+    A stage that is done when it is first reported is news, such as a score, and gets a line of its own.
 
     Args:
         side_by_side: Whether stages overlap, and so report their own ends. Otherwise each ends as the next begins.
@@ -116,20 +126,27 @@ def stages(side_by_side: bool = False) -> Iterator[Callable[[str, float], None]]
     """
     console = Console(stderr=True)
     bars: dict[str, TaskID] = {}
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    printed: dict[str, tuple[float, float]] = {}  # the time and the fraction of each stage's last line
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
 
         def report(stage: str, fraction: float) -> None:
             stop_if_signalled()
+            if stage not in bars and fraction == 1:
+                console.print(Text(stage), soft_wrap=True)
+                return
             if stage not in bars:
                 for bar in () if side_by_side else bars.values():
                     progress.update(bar, total=1, completed=1)
                 bars[stage] = progress.add_task(stage, total=None)
-                if not console.is_terminal:
-                    console.print(Text(f"{stage}..."))
             if fraction:
                 completed = fraction if side_by_side else min(fraction, _ALMOST_DONE)
                 progress.update(bars[stage], total=1, completed=completed)
+            last_time, last_fraction = printed.get(stage, (-math.inf, -math.inf))
+            is_due = time.monotonic() > last_time + _SECONDS_PER_LINE and last_fraction + _LEAST_STEP <= fraction < 1
+            if is_due and not console.is_terminal:
+                console.print(Text(f"{stage}: {fraction:.0%}" if stage in printed else f"{stage}..."))
+                printed[stage] = time.monotonic(), fraction
 
         yield report
         for bar in bars.values():

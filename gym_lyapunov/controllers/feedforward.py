@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from gym_lyapunov.errors import InputError, finite_array, require_known
 from gym_lyapunov.schema import Numbers, Strict, stored_unless
-from gym_lyapunov.symbolic import Vector
+from gym_lyapunov.symbolic import Value, Vector
 from gym_lyapunov.symbolic.interpolation import interpolation_weights
 
 ONE_POINT = np.ones(1)
@@ -196,13 +196,16 @@ class Feedforward(Strict):
         Returns:
             The equilibrium, with the weights of the schedule there.
         """
-        axes = [interpolation_weights(axis.points, reading[self.place_of(axis, measured)]) for axis in self.schedule]
+        axes = [self._weights(axis.points, reading[self.place_of(axis, measured)]) for axis in self.schedule]
         weights = reduce(lambda first, second: (first[:, None] * second).ravel(), axes, ONE_POINT)  # their product
         signals = _interpolated(weights, self.rest)
         if len(self.nominal):
             signals = signals + self.deviations(measured, reading) @ _interpolated(weights, self.slopes).T
         for table in self.bends:
             target = reading[len(measured) + self.targets.index(table.target)]
-            signals = signals + interpolation_weights(table.points, target) @ table.excess
+            signals = signals + self._weights(table.points, target) @ table.excess
         x, y, u = np.split(signals, [n_states, n_states + len(measured)])
         return SteadyStateTarget(x, y, u, weights)
+
+    def _weights(self, points: np.ndarray, value: Value) -> Vector:
+        return interpolation_weights(points, value)

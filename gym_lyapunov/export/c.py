@@ -88,6 +88,12 @@ def to_c(
         controller = task.adapted(controller)
     if single:
         require_precision(controller, throughout=True, task=task)
+    write_c(controller, files, single, prefix)
+    return files
+
+
+def write_c(controller: Controller, files: Sequence[Path], single: bool, prefix: str) -> None:
+    """Write the source and the header, as `to_c` does once it has checked its arguments."""
     y = _identifiers("Y", controller.measured)
     write = NumberWriter(single)
     values = {
@@ -114,4 +120,3 @@ def to_c(
     for file in files:
         text = _templates().get_template(f"controller{file.suffix}.jinja").render(values)
         write_text(file, sealed(text.encode()).decode())
-    return files

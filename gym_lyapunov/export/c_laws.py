@@ -33,6 +33,14 @@ def is_written_out(controller: Controller) -> bool:
     return isinstance(controller, PID | LQR | LQG) and not controller.has_own_law
 
 
+def n_sums(controller: Controller) -> int:
+    """Count the running sums in the memory of a controller that is written out."""
+    if isinstance(controller, PID):
+        return 2 * len(controller.loops)  # each has room for a filter and an integral, so that a 0 can be retuned
+    past = controller.estimator.n_past * len(controller.inputs) if isinstance(controller, LQG) else 0
+    return controller.n_memory - past
+
+
 def law_values(controller: Controller, single: bool, y: Mapping[str, str]) -> dict[str, object]:
     """Choose the template of a controller's law, and compute its values.
 
@@ -47,17 +55,15 @@ def law_values(controller: Controller, single: bool, y: Mapping[str, str]) -> di
     """
     if not is_written_out(controller):
         return {"body": "program", "n_lost": 0, **whole_law(controller, single)._asdict()}
-    n_memory = n_sums = controller.n_memory
     if isinstance(controller, PID):
-        n_memory = n_sums = 2 * len(controller.loops)  # so that a gain of 0 can be retuned in the C
         own = _of_a_pid(controller)
     elif isinstance(controller, LQR):
         own = _of_state_feedback(controller, y)
     else:
         assert isinstance(controller, LQG)
-        n_sums -= controller.estimator.n_past * len(controller.inputs)
         own = _of_an_lqg(controller, y)
-    return {"n_memory": n_memory, "n_lost": n_sums * single, **_of_the_equilibrium(controller), **own}
+    memory = {"n_memory": controller.n_memory, "n_lost": n_sums(controller) * single}
+    return memory | _of_the_equilibrium(controller) | own
 
 
 def _of_the_equilibrium(controller: Controller) -> dict[str, object]:
@@ -70,7 +76,7 @@ def _of_the_equilibrium(controller: Controller) -> dict[str, object]:
     counts = [len(axis.points) for axis in forward.schedule]
     strides = [int(np.prod(counts[place + 1 :])) for place in range(len(counts))]
     corners = itertools.product([False, True], repeat=len(counts))
-    moving = [(table, table.excess.any(axis=0)) for table in forward.bends]
+    moving = [(table, np.asarray(table.excess.any(axis=0))) for table in forward.bends]
     return {
         "steady_signals": signals,
         "equilibrium": forward.rest[..., None],
@@ -89,6 +95,7 @@ def _of_a_pid(pid: PID) -> dict[str, object]:
     unscheduled = np.ones((pid.n_points, 3))
     return {
         "body": "pid",
+        "n_memory": n_sums(pid),
         "least_divisor": LEAST_DIVISOR,
         "factors": [np.transpose(loop.schedule or unscheduled) for loop in pid.loops],
     }

@@ -84,7 +84,7 @@ class NumberWriter:
         for row, used in enumerate(self._used(table)):
             target = _entry(targets, row)
             operator = assignment
-            for column in np.flatnonzero(used):
+            for column in np.flatnonzero(used).tolist():
                 entry = f"{name}[{row}][{column}]"
                 if len(table) > 1:
                     entry = f"interpolated(at, {entry})" if np.ptp(table[:, row, column]) else f"{entry}[0]"

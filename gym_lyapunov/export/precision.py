@@ -97,6 +97,15 @@ def require_precision(controller: Controller, throughout: bool, task: Task | Non
     )
 
 
+def single_precision_fault(controller: Controller, task: Task) -> str:
+    """Tell how float32 spoils a controller's C, as `require_precision` would. If it does not, the text is empty."""
+    try:
+        require_precision(controller, throughout=True, task=task)
+    except PrecisionError as error:
+        return str(error)
+    return ""
+
+
 def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | None:
     """What the rounded law loses on the task's final cases, as a clause, or None."""
     task.require_fit(controller)

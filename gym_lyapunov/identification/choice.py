@@ -11,6 +11,7 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.identification.equations.search import equation_candidates
 from gym_lyapunov.identification.equations.structure import Structure
 from gym_lyapunov.identification.experiment import Experiment, never_moves
+from gym_lyapunov.identification.feedback import require_excitation
 from gym_lyapunov.identification.model import FittedModel
 from gym_lyapunov.identification.network import fitted_network, with_its_factors
 from gym_lyapunov.identification.prediction import held_out_predictions, prediction_of_a_test
@@ -111,6 +112,7 @@ def identify_without_equations(experiment: Experiment, progress: Progress) -> Id
     Returns:
         The model.
     """
+    require_excitation(experiment)
     candidates = []
     chosen = []
     for output in range(len(experiment.outputs)):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,8 +10,15 @@ import numpy as np
 
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.identification.records import Record, extents, on_the_grid
-from gym_lyapunov.identification.sensor_traits import Series, saturation_of, spikes_in, white_noise_in
+from gym_lyapunov.identification.sensor_traits import (
+    Series,
+    saturation_of,
+    spikes_in,
+    stand_ins_for_gaps,
+    white_noise_in,
+)
 from gym_lyapunov.logs import MAX_ROWS, Log
+from gym_lyapunov.tasks.units import time_text
 
 MAX_LOGS = 16
 _FEWEST_ROWS = 20
@@ -20,6 +27,8 @@ _LONG_GAP = 10  # rows
 _MOST_CUTS = 3  # of one log
 _COARSE_CLOCK = 0.2  # the fraction of the rows that have the time of the row before
 _MOVES = 10  # standard deviations of its noise: the range of white noise alone is at most about that
+_MORE_THAN_DRIFT = 0.25  # of the largest change of that output in any record
+_WILD_INPUT = 10  # times the range of its other values. An output cannot jump, so for one the factor is 1
 _ENOUGH_ROWS = 4000  # beyond these, a log that is much finer than its signals is averaged
 _SMOOTH = 0.03  # of an output's range: its largest change from row to row after that
 
@@ -134,7 +143,9 @@ def signals_of(log: Log, columns: Sequence[str], unnamed: str) -> list[LoggedSig
     for text in (part.strip() for each in columns for part in ([each] if log.has(each) else each.split(","))):
         name, _, column = ("", "", text) if log.has(text) else map(str.strip, text.rpartition("="))
         name = name or log.name(column)
-        signals.append(LoggedSignal(f"{unnamed}{name}" if name.isdigit() else name, column, log.unit(column)))
+        signals.append(
+            LoggedSignal(f"{unnamed}{name}" if name.isdigit() else name, column, log.unit(column).strip("-"))
+        )
     return signals
 
 
@@ -178,6 +189,7 @@ def read_experiment(data: LoggedData, grid: float | None = None, angles: Sequenc
             notes.append(f"{log.label} has long gaps, so it is fitted as {len(pieces)} records.")
     if sum(map(len, records)) > MAX_ROWS:
         raise InputError(f"the logs have {sum(map(len, records)):,} rows in all, and the limit is {MAX_ROWS:,}")
+    records = _with_their_steps(records)
     fitted = [record for record in records if record.log < len(logs)]
     _require_movement(fitted, inputs, outputs)
     if stepped := dict.fromkeys(every[record.log].label for record in records if record.is_a_step):
@@ -215,16 +227,22 @@ def _read(log: Log, data: LoggedData, angles: Sequence[str], notes: list[str]) -
             raise InputError(f"{log.label}: its times never advance. Name another column with --time, or give --dt.")
         return Series(_spread_out(times), np.unwrap(values) if signal.name in angles else values)
 
-    cleaned = []
-    for signal in outputs:
+    def cleaned(signal: LoggedSignal, is_an_output: bool) -> Series:
         raw = series(signal)
-        spikes = spikes_in(raw.values)
-        cleaned.append(raw.where(~spikes))
-        if count := int(spikes.sum()):
+        kept = raw.where(~stand_ins_for_gaps(raw.values, 1 if is_an_output else _WILD_INPUT))
+        if is_an_output:
+            kept = kept.where(~spikes_in(kept.values))
+        if count := len(raw.values) - len(kept.values):
             notes.append(
                 f"{count} spike{'s' * (count > 1)} of {signal.name} in {log.label} do{'es' * (count == 1)} not count."
             )
-    return _Logged([series(signal) for signal in inputs], cleaned)
+        return kept
+
+    found = _Logged([cleaned(each, False) for each in inputs], [cleaned(each, True) for each in outputs])
+    times = found.times
+    duration, step = (time_text(each, ",.4g") for each in (np.ptp(times), _usual_step(times)))
+    notes.append(f"{log.label} is read as {duration} long, with a row every {step}.")
+    return found
 
 
 def _spread_out(times: np.ndarray) -> np.ndarray:
@@ -289,9 +307,21 @@ def _record(piece: _Logged, number: int, log: int, dt: float, saturation: np.nda
         raise InputError(f"it spans {rows:,} samples of {dt:g} s, and a fit takes {_FEWEST_ROWS} to {MAX_ROWS:,}")
     u, y = on_the_grid(*piece, begin + dt * np.arange(rows))
     first_input = np.array([_value_at_the_start(each, begin, dt) for each in piece.inputs])
-    is_constant = np.allclose(u, first_input, rtol=1e-9, atol=0)
-    is_a_step = is_constant and first_input.any() and any(_moves(each.values) for each in piece.outputs)
-    return Record(number, log, float(begin), dt, u, y, tuple(piece.outputs), saturation, first_input, bool(is_a_step))
+    return Record(number, log, float(begin), dt, u, y, tuple(piece.outputs), saturation, first_input)
+
+
+def _with_their_steps(records: Sequence[Record]) -> list[Record]:
+    """Mark each log whose inputs are constant while an output responds, so that they must have stepped just before."""
+    largest = np.max([[np.ptp(each.values) for each in record.samples] for record in records], axis=0)
+
+    def is_a_step(record: Record) -> bool:
+        of_its_log = [each for each in records if each.log == record.log]
+        is_constant = all(np.allclose(each.u, record.first_input, rtol=1e-9, atol=0) for each in of_its_log)
+        pairs = zip(record.samples, largest, strict=True)
+        responds = any(_moves(own.values) and np.ptp(own.values) >= _MORE_THAN_DRIFT * most for own, most in pairs)
+        return record is of_its_log[0] and is_constant and bool(record.first_input.any()) and responds
+
+    return [replace(record, is_a_step=is_a_step(record)) for record in records]
 
 
 def _value_at_the_start(series: Series, begin: float, dt: float) -> float:
@@ -309,6 +339,11 @@ def _require_movement(
 ) -> None:
     for place, signal in enumerate(inputs):
         if all(np.allclose(record.u[:, place], record.input_before[place], rtol=1e-9, atol=0) for record in records):
+            if len({record.first_input[place] for record in records}) > 1:
+                raise InputError(
+                    f"the input {signal.column} changes only between logs or in their gaps, so no response to it was "
+                    "logged. Log a test in which it steps."
+                )
             raise never_moves(signal, records[0].first_input[place])
     for signal, low, high in zip(outputs, *extents(records)[1], strict=True):
         if low == high:

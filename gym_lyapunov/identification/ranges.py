@@ -81,7 +81,7 @@ def ranges_of(judged: Judged) -> dict[str, Ranged]:
             low=min(ends),
             high=max(ends),
             by_part=_values(unknown, coordinate + (unknown.scale * shifts[:, place]).clip(-2 * most, 2 * most)),
-            is_told=bool(unsure <= most),
+            is_told=bool(max(unsure, unknown.scale * np.abs(shifts[:, place]).max()) <= most),
             confounded_with=unknowns[correlations[place].argmax()].name if is_confounded else None,
             effect=half_width / unknown.scale * math.sqrt(whole[place, place]),
             is_a_delay=unknown.role is Role.DELAY,

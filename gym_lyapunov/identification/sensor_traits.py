@@ -11,6 +11,7 @@ _USUAL_STEP = 0.9  # the quantile of the changes from sample to sample that coun
 _SPIKE_STEPS = 3  # such changes; for white noise alone that is seven standard deviations
 _SPIKE_LEVELS = 2.5  # steps of the resolution
 _SPIKE_FRACTION = 0.02  # of the range
+_RARE = 0.1  # the fraction of the samples
 _SATURATED_SAMPLES = 5
 _ARRIVAL_FRACTION = 0.002  # of the range: a signal that meets its extreme more gently has only settled there
 _OFF_THE_LEVELS = 0.2  # of a step. Loggers round the levels of a converter, so those are not quite even
@@ -46,6 +47,20 @@ def resolution_of(values: np.ndarray) -> float:
     is_whole = np.abs(multiples - multiples.round()) < _OFF_THE_LEVELS
     single = is_whole & (multiples.round() == 1)
     return float(gaps[single].mean()) if is_whole.mean() >= _ON_THE_LEVELS and single.any() else 0.0
+
+
+def stand_ins_for_gaps(values: np.ndarray, factor: float) -> np.ndarray:
+    """Mark a value such as 0 or -9999 that a logger wrote where it had no reading.
+
+    It is rare, and lies further from all others than `factor` times their range.
+    """
+    marked = np.zeros(len(values), dtype=bool)
+    for extreme in (values.min(), values.max()):
+        is_extreme = values == extreme
+        others = values[~is_extreme & ~marked]
+        if len(others) and is_extreme.mean() <= _RARE and 0 < factor * np.ptp(others) < np.abs(others - extreme).min():
+            marked |= is_extreme
+    return marked
 
 
 def spikes_in(values: np.ndarray) -> np.ndarray:

@@ -159,7 +159,8 @@ def _header(lines: list[str], separator: str) -> tuple[int, list[str]]:
         return first, comments[-1] if is_a_header else [str(number + 1) for number in range(width)]
     names = above[-1]
     units = [cell.strip("()[]") for cell in names]
-    if len(above) > 1 and len(above[-2]) >= max(len(names), 2) and any(map(is_unit_of_time, units)):
+    has_names_above = len(above) > 1 and len(above[-2]) >= max(len(names), 2)
+    if has_names_above and (any(map(is_unit_of_time, units)) or (not units[0] and above[-2][0])):
         units += [""] * len(above[-2])
         pairs = zip(above[-2], units, strict=False)
         names = [f"{name} ({unit})" if unit and not split_unit(name)[1] else name for name, unit in pairs]

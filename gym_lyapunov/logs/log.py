@@ -1,5 +1,6 @@
 """Reading the columns of a logged table as numbers and times."""
 
+import itertools
 import os
 import re
 from typing import TYPE_CHECKING
@@ -16,9 +17,12 @@ if TYPE_CHECKING:
 
 _DURATION = re.compile(r"\d+:\d\d?:\d\d([.,]\d+)?")
 _ISO_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?")
-_GAPS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
+_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+_GAPS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-", "bad", "#value!")
 _THOUSANDS = r"-?[1-9]\d{0,2}(?:,\d{3})+"
 _LATEST_TIME = 1e11  # seconds; a Unix time in milliseconds is larger, and one in seconds smaller
+_SPREADSHEET_DAYS = (36_000, 60_000)  # since 1900, so from 1998 to 2064
+_SPREADSHEET_STEP = 0.00095  # days, which is over a minute, and less than the seconds of a 1 kHz log
 _DAY = 86_400.0  # seconds
 
 
@@ -81,6 +85,8 @@ class Log:
             times = self._times[time_place].reindex(values.index)
             if times.isna().any():
                 raise InputError(f"line {times.isna().idxmax()} has a value of {column}, but no time")
+            if times.is_monotonic_decreasing and times.iloc[-1] < times.iloc[0]:  # the newest row comes first
+                times, values = times[::-1] - min(times.iloc[-1], 0), values[::-1]
             backwards = times.diff() < 0
             if backwards.any():
                 raise InputError(f"the times in {self.columns[time_place]} go backwards at line {backwards.idxmax()}")
@@ -181,6 +187,10 @@ class Log:
                 raise self._unreadable(
                     cells, times > _LATEST_TIME, place, "cannot be seconds. Write time (ms) above it"
                 )
+            may_be_days = times.between(*_SPREADSHEET_DAYS).all() and times.diff().median() < _SPREADSHEET_STEP
+            if may_be_days and not split_unit(self.columns[place])[1]:
+                why = "may be a spreadsheet's date. Format the column as dates, or write time (s) above it"
+                raise self._unreadable(cells, times > 0, place, why)
             return times
         cells = self._with_their_dates(cells, split_unit(self.columns[place])[1].casefold())
         plain = cells.str.replace(",", ".")
@@ -190,8 +200,8 @@ class Log:
         elif _ISO_DATE.match(cells.iloc[0]):
             dates = pd.to_datetime(plain, errors="coerce", format="ISO8601", utc=True)
             times = (dates - dates.iloc[0]).dt.total_seconds()
-        else:  # 01/02/2024 and 12:30 can each be read in two ways
-            times = pd.Series(np.nan, cells.index)
+        else:
+            times = _seconds_by_either_order(plain)
         if times.isna().any():
             raise self._unreadable(
                 cells, times.isna(), place, "is no time such as 12.5, 14:30:05 or 2024-02-01 14:30:05"
@@ -209,3 +219,16 @@ class Log:
     def _unreadable(self, cells: "pd.Series[str]", wrong: "pd.Series[bool]", place: int, why: str) -> InputError:
         line = wrong.idxmax()
         return InputError(f"line {line}: {cells[line][:40]!r} in the column {self.columns[place]} {why}")
+
+
+def _seconds_by_either_order(stamps: "pd.Series[str]") -> "pd.Series[float]":
+    """Read dates such as 01/02/2024 with the day first and with the month first. They are NaN if that matters."""
+    import pandas as pd
+
+    plain = stamps.str.replace(r"^(\d\d?)[./](\d\d?)[./]", r"\1/\2/", regex=True)
+    readings = []
+    for date, clock in itertools.product(("%d/%m/%Y", "%m/%d/%Y"), _CLOCKS):
+        if pd.notna(pd.to_datetime(plain.iloc[0], errors="coerce", format=f"{date} {clock}")):
+            dates = pd.to_datetime(plain, errors="coerce", format=f"{date} {clock}")
+            readings += [(dates - dates.iloc[0]).dt.total_seconds()] * bool(dates.notna().all())
+    return readings[0] if readings and readings[0].equals(readings[-1]) else pd.Series(np.nan, stamps.index)

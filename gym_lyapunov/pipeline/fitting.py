@@ -159,8 +159,14 @@ def _without_equations(data: LoggedData, folder: Path, progress: Progress) -> tu
     if max(len(data.inputs), len(data.outputs)) > _MOST_SIGNALS:
         raise InputError(f"without equations, the limit is {_MOST_SIGNALS} inputs and {_MOST_SIGNALS} outputs")
     found = identify_without_equations(read_experiment(data), progress)
-    is_linear = isinstance(found.estimates[0].model, TransferModel)
-    return found, (transfer_draft if is_linear else network_draft)(found, folder)
+    models = [each.model for each in found.estimates if isinstance(each.model, TransferModel)]
+    idle = [signal for place, signal in enumerate(data.inputs) if not any(each.shapes[place] for each in models)]
+    if not (models and idle):
+        return found, (transfer_draft if models else network_draft)(found, folder)
+    others = [each for each in data.inputs if each not in idle]
+    found, draft = _without_equations(data._replace(inputs=others), folder, progress)
+    found.experiment.notes.extend(f"{each.name} shows no effect of its own, so it is left out." for each in idle)
+    return found, draft
 
 
 def _with_equations(

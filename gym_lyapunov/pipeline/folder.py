@@ -8,9 +8,10 @@ from pathlib import Path
 from gym_lyapunov.controllers import Controller, Network
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.export import to_c, to_onnx
+from gym_lyapunov.export.c import write_c
 from gym_lyapunov.export.precision import PrecisionError
-from gym_lyapunov.files import PathLike, file_names, new_folder, require_room, write_json
-from gym_lyapunov.report.pages import write_report
+from gym_lyapunov.files import PathLike, file_names, new_folder, require_room, write_json, write_text
+from gym_lyapunov.report.pages import write_plots, write_report
 from gym_lyapunov.report.result import DesignResult, Entry
 from gym_lyapunov.tasks import Task
 
@@ -26,7 +27,7 @@ class RunFolder:
 
     Attributes:
         entries: The finished controllers by name, in the order of the report.
-        remarks: For each controller of which an export was left out, a sentence that says why.
+        remarks: For each export that was left out, a sentence that says why.
     """
 
     def __init__(self, path: PathLike | None = None) -> None:
@@ -74,7 +75,7 @@ class RunFolder:
         controller.save(self.path / controller_file(self._stems[name]))
 
     def keep_scored(self, name: str, entry: Entry, task: Task) -> None:
-        """Save a controller, its row of scores.json, its C export and, for a network, its ONNX export.
+        """Save a controller, its row of scores.json, its C in double and in float and, for a network, its ONNX.
 
         Args:
             name: Its name, which is one of those given to `claim`.
@@ -87,6 +88,10 @@ class RunFolder:
         self._write_scores()
         stem = self.path / "export" / self._stems[name]
         to_c(entry.controller, stem)
+        if entry.spoilt_in_float:
+            self.remarks[f"{name}.float"] = f"There is no C of {name} in float: {entry.spoilt_in_float}"
+        else:
+            write_c(entry.controller, [Path(f"{stem}.float.{ending}") for ending in "ch"], True, "controller")
         if isinstance(entry.controller, Network) and not entry.controller.iterates:
             try:
                 to_onnx(entry.controller, stem, task=task)
@@ -106,19 +111,22 @@ class RunFolder:
         self._write_scores()
 
     def keep_result(self, result: DesignResult) -> None:
-        """Write result.json and report.html.
+        """Write result.json, report.html, each of its plots, and the responses that it shows.
 
         Args:
             result: The finished design.
         """
         write_json(self.path / "result.json", result.as_json())
         write_report(self.path / "report.html", result)
+        pictures = result.comparison.pictures
+        write_plots(self.path / "plots", pictures)
+        write_text(self.path / "responses.csv", "".join(each.table for each in pictures))
 
     def withdraw_scores(self) -> None:
         """Remove the scores, certificates and exports, which no longer hold once the integrator has been refined."""
         for stem in (self._stems[name] for name in self.entries):
-            for file in (f"certificates/{stem}.json", f"export/{stem}.c", f"export/{stem}.h", f"export/{stem}.onnx"):
-                (self.path / file).unlink(missing_ok=True)
+            for file in (self.path / f"certificates/{stem}.json", *self.path.glob(f"export/{stem}.*")):
+                file.unlink(missing_ok=True)
         self.entries.clear()
         self.remarks.clear()
         self._write_scores()

@@ -75,6 +75,7 @@ class Candidate:
         model: For the learned controller alone, the SB3 model that becomes the design's `model`.
         score: From 0 to 1. The design fills this in, for the methods that come later.
         has_margins: Whether it has the margins that the spec asks for. The design fills this in too.
+        fits: Likewise, whether its step is short enough for the spec's chip.
 
     Example:
         >>> from gym_lyapunov import LQR, Candidate, load_task
@@ -93,6 +94,7 @@ class Candidate:
     model: object = None
     score: float = 0.0
     has_margins: bool = False
+    fits: bool = True
 
 
 class Method(ABC):
@@ -248,7 +250,7 @@ class _Predictive(_Tuning):
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         """The best controller that the tuner finds, unless a simpler one with its margins leaves nothing to gain."""
-        scores = {name: each.score for name, each in earlier.items() if each.has_margins and each.score > 0}
+        scores = {name: each.score for name, each in earlier.items() if each.has_margins and each.fits and each.score}
         if scores:
             best = max(scores, key=scores.__getitem__)
             if scores[best] == 1:

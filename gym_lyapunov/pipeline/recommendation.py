@@ -15,7 +15,7 @@ _SHORTFALL_DIGITS = 1  # controllers that miss their margins by about as much ar
 
 
 def recommend(entries: Mapping[str, Entry]) -> str:
-    """Pick the best controller among those that keep the limits, are not refuted and have their margins.
+    """Pick the best controller among those that fit the chip, keep the limits, are not refuted and have their margins.
 
     If there is none, it is the one that comes nearest. Among equal scores it is one without a solver; then the one with
     more margin and a quieter input; and, where those are alike, the simplest. Among scores of 0, it is the one that
@@ -81,9 +81,10 @@ def _rejection(name: str, entries: Mapping[str, Entry]) -> NetworkRejection | No
     return None
 
 
-def _faults(entry: Entry) -> tuple[bool, bool, bool]:
+def _faults(entry: Entry) -> tuple[int, bool, bool, bool]:
     """What counts before the score, the gravest first."""
-    return not entry.score.within_limits, entry.proof == "refuted", not entry.margins.met
+    too_long = 0 if entry.fits or entry.footprint is None else entry.footprint.instructions
+    return too_long, not entry.score.within_limits, entry.proof == "refuted", not entry.margins.met
 
 
 def _misses(score: Score) -> list[float]:

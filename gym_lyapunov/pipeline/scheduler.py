@@ -159,6 +159,10 @@ class Scheduler:
             self._by_key[key] = self.start(staged, low_priority=True)
         return self._by_key[key]
 
+    def announce(self, news: str) -> None:
+        """Show a line among the stages, as one that is done as soon as it begins."""
+        self._stopwatch.show(news, 1.0)
+
     def stop_lowering_priority(self) -> None:
         """Launch every job from now on at the normal priority, since the design is now waiting for them."""
         self._lowers_priority = False

@@ -13,6 +13,8 @@ from gym_lyapunov.analysis.scoring.responses import activity
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.controllers.network import idle_base
 from gym_lyapunov.errors import InputError, located
+from gym_lyapunov.export.footprint import footprint
+from gym_lyapunov.export.precision import single_precision_fault
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.pipeline.folder import controller_file
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, Method, NotNeededError
@@ -180,11 +182,13 @@ class SynthesisStage:
             details=details,
             margins_cost=candidate.margins_cost,
         )
+        entry = self._on_the_chip(entry)
         if taken := sorted(details.keys() & {*replace(entry, details={}).as_json(), *PROOF_KEYS}):
             raise InputError(
                 f"methods: {method.name}: result.json has its own {taken[0]}. Give that detail another name."
             )
-        return _Scored(replace(candidate, score=entry.score.min_satisfaction, has_margins=entry.margins.met), entry)
+        score = entry.score.min_satisfaction
+        return _Scored(replace(candidate, score=score, has_margins=entry.margins.met, fits=entry.fits), entry)
 
     def _evaluate(self, name: str, controller: Controller, progress: Progress) -> Entry:
         """Score a controller, confirm that by a replay, and check its margins. The entry has no file yet."""
@@ -199,17 +203,34 @@ class SynthesisStage:
         progress(stage, 0.5)
         margins = check_margins(task, controller, seed)
         input_activity = activity(task, controller, tuning_cases(task, seed + 1).values)
+        progress(stage, 0.8)
+        entry = Entry(controller, confirmed.score, margins, input_activity, file="")
+        if self._context.folder is not None or task.chip is not None:
+            entry = replace(entry, spoilt_in_float=single_precision_fault(controller, task))
         progress(stage, 1.0)
-        return Entry(controller, confirmed.score, margins, input_activity, file="")
+        return entry
+
+    def _on_the_chip(self, entry: Entry) -> Entry:
+        if self._task.chip is None:
+            return entry
+        taken = footprint(entry.controller, self._task.chip.core, single=not entry.spoilt_in_float)
+        return replace(entry, footprint=taken, fits=taken.instructions <= self._task.instruction_budget)
 
     def _keep(self, name: str, scored: _Scored) -> None:
         self._scored[name] = scored
         if name in self._compared and self._context.folder is not None:
             self._context.folder.keep_scored(name, scored.entry, self._task)
+        if name in self._compared:
+            self._scheduler.announce(_headline(name, scored.entry))
 
     def _receive(self, name: str, scored: _Scored) -> None:
         self._keep(name, scored)
         self._on_scored(self.entries, all(job.ending is not None for job in self._jobs.values()))
+
+
+def _headline(name: str, entry: Entry) -> str:
+    faults = ["lacks its margins"] * (not entry.margins.met) + ["does not fit the chip"] * (not entry.fits)
+    return f"{name} scores {entry.score.min_satisfaction:.3f}" + f", but {' and '.join(faults)}" * bool(faults)
 
 
 def _sentence(error: Exception) -> str:

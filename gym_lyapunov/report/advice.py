@@ -4,6 +4,7 @@ from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.analysis.margins.model_errors import Fault
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
+from gym_lyapunov.tasks.units import time_text
 from gym_lyapunov.verify.statement import why_no_proof
 
 _MOST_REMEDIES = 2
@@ -20,6 +21,8 @@ def next_step(found: Comparison) -> str:
     """
     best = found.best
     fails = best.proof == "refuted" or best.score.min_satisfaction == 0
+    if not best.fits:
+        return "Next: choose a faster chip or a longer dt, raise chip.load, or tune a plain PI with --pid PI."
     if found.continuous_differs:
         return "Next: leave out method and substeps, so that the controllers are tuned on the continuous plant."
     if not fails and not best.margins.met and (change := _to_accept(found)):
@@ -59,7 +62,10 @@ def _near_miss(found: Comparison) -> str:
     scores = {
         name: entry.score.min_satisfaction
         for name, entry in found.entries.items()
-        if entry.score.min_satisfaction > 0 and entry.proof != "refuted" and wording.relaxations(entry.margins)
+        if entry.score.min_satisfaction > 0
+        and entry.proof != "refuted"
+        and entry.fits
+        and wording.relaxations(entry.margins)
     }
     if not scores:
         return ""
@@ -102,7 +108,7 @@ def _remedies(found: Comparison) -> list[str]:
     if bottlenecks.unmeasured_loads:
         physical.append(f"measure {' and '.join(bottlenecks.unmeasured_loads)}, for feedforward")
     if bottlenecks.dead_time:
-        physical.append(f"shorten dt or the dead time, which add up to {bottlenecks.dead_time:.3g} s")
+        physical.append(f"shorten dt or the dead time, which add up to {time_text(bottlenecks.dead_time, '.3g')}")
     if found.at_the_bound and found.best.score.min_satisfaction > 0:
         return physical[:_MOST_REMEDIES]
 

@@ -5,6 +5,7 @@ import math
 from gym_lyapunov.analysis.diagnostics.tolerance import specified_range
 from gym_lyapunov.loop.signals import Table
 from gym_lyapunov.report import wording
+from gym_lyapunov.report.chip import on_the_chip
 from gym_lyapunov.report.result import Comparison
 from gym_lyapunov.tasks import Task
 
@@ -42,8 +43,8 @@ def notes(found: Comparison) -> list[str]:
 def _logs(task: Task) -> list[str]:
     """How each log was read, since a wrong column or unit would otherwise go unseen."""
     return [
-        f"In {scenario}, {name} follows the column {log.column}: {len(log.times):,} rows over {log.duration:g} s, "
-        f"within {task.unit(name).span(*log.extent)}."
+        f"In {scenario}, {name} follows the column {log.column}: {len(log.times):,} rows over "
+        f"{task.time_unit.text(log.duration)}, within {task.unit(name).span(*log.extent)}."
         for scenario, own in task.scenarios.items()
         for name, log in own.signals.items()
         if isinstance(log, Table) and log.column is not None
@@ -55,7 +56,10 @@ def _ties(found: Comparison) -> list[str]:
     rivals = {
         name: entry
         for name, entry in found.entries.items()
-        if entry.law.digest != found.best.law.digest and entry.margins.met and name not in found.rejections
+        if entry.law.digest != found.best.law.digest
+        and entry.margins.met
+        and entry.fits
+        and name not in found.rejections
     }
     tied = [name for name, entry in rivals.items() if entry.score.min_satisfaction == score]
     if not (tied and score and found.best.margins.met):
@@ -71,7 +75,9 @@ def _passed_over(found: Comparison) -> list[str]:
     lines = []
     for name, entry in found.entries.items():
         if entry.score.min_satisfaction > found.best.score.min_satisfaction:
-            if entry.proof == "refuted":
+            if not entry.fits:
+                why = on_the_chip(found.task, entry)
+            elif entry.proof == "refuted":
                 why = "its stability is refuted"
             elif not entry.margins.met:
                 why = "; ".join(wording.lacking(found.task, entry.margins))

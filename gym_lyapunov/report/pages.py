@@ -1,11 +1,14 @@
 """Self-contained HTML pages. Users' text is escaped, and pictures are embedded."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from gym_lyapunov.analysis.margins.check import MarginCheck
 from gym_lyapunov.analysis.scoring.case_samples import has_every_corner
 from gym_lyapunov.files import MARK, PathLike, write_text
 from gym_lyapunov.report import wording
+from gym_lyapunov.report.chip import chip_rows
 from gym_lyapunov.report.result import DesignResult, Picture
 from gym_lyapunov.tasks import Task
 
@@ -48,6 +51,7 @@ def write_report(path: PathLike, result: DesignResult) -> None:
         checks={name: entry.margins for name, entry in found.entries.items()},
         titles=found.titles,
         recommended=found.recommended,
+        chip_rows=chip_rows(found.task, found.entries),
         every_corner=has_every_corner(found.task),
     )
 
@@ -62,3 +66,12 @@ def write_loop_page(path: PathLike, task: Task, checks: Mapping[str, MarginCheck
         loops: The pictures of their Bode and Nyquist curves.
     """
     write_page(path, "margins", task=task, checks=checks, titles={}, recommended=None, loops=loops)
+
+
+def write_plots(folder: Path, pictures: Sequence[Picture]) -> None:
+    """Write each picture as an SVG file, named after its title. Later ones of the same title get a number."""
+    counts = Counter[str]()
+    for each in pictures:
+        stem = each.title.casefold().replace(" ", "-")
+        counts[stem] += 1
+        write_text(folder / f"{stem}{f'-{counts[stem]}' * (counts[stem] > 1)}.svg", each.svg.decode())

@@ -16,6 +16,7 @@ from gym_lyapunov.envs.task_rewards import fuzzy_rules
 from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.report import plots, response_plots, wording
 from gym_lyapunov.report.loop_plots import bode_and_nyquist
+from gym_lyapunov.report.response_table import response_table
 from gym_lyapunov.report.result import Entry, Learning, NetworkTraining, Picture, ShownStart
 from gym_lyapunov.report.style import colours, picture, styled
 from gym_lyapunov.symbolic import Vector, array
@@ -61,13 +62,17 @@ class Painter:
             caption += " Inputs are as commanded, before their slew and dead time."
         if task.plant.resolution is not None:
             caption += " An input with few levels is drawn thin, under its moving mean."
+        working = {name: entry for name, entry in entries.items() if entry.score.min_satisfaction > 0} or entries
+        if len(working) < len(entries):
+            caption += " A controller that scores 0 may leave the axes."
         pictures = []
         for first in range(0, len(starts), _MOST_COLUMNS):
             rows = {wording.case(task, starts[row].case): row for row in range(len(starts))[first:][:_MOST_COLUMNS]}
             runs = {title: {name: own.run(row) for name, own in every.items()} for title, row in rows.items()}
             judged = {title: starts[row].objectives for title, row in rows.items()}
-            figure = response_plots.responses(task, runs, judged, _shown_time(task, entries, every))
-            pictures.append(picture("Responses", caption, figure))
+            figure = response_plots.responses(task, runs, judged, _shown_time(task, working, every), working)
+            table = response_table(task, runs, with_header=not first)
+            pictures.append(picture("Responses", caption, figure)._replace(table=table))
         return pictures
 
     @styled()
@@ -190,7 +195,7 @@ def _shown_time(task: Task, entries: Entries, runs: Mapping[str, Trajectory]) ->
             measures = [entry.score.measures[name] for entry in entries.values()]
             times += [objective.good, *(time if 0 < time < math.inf else objective.bad for time in measures)]
     if times and task.scenarios:
-        working = [run for name, run in runs.items() if entries[name].score.min_satisfaction > 0]
+        working = [runs[name] for name, entry in entries.items() if entry.score.min_satisfaction > 0]
         peaks = [objective.signal for objective in task.objectives.values() if objective.kind == "peak"]
         times += [_time_of_recovery(run, signal) for run in working for signal in peaks if signal in task.set_points]
     return min(task.scored_steps * task.plant.dt, task.latest_event + _SHOWN_TIME * max(times, default=math.inf))

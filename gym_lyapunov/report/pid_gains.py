@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.controllers.pid_forms import FILTER_DIVISOR, TimeForm, isa_form, series_form
 from gym_lyapunov.files import JsonObject
@@ -63,9 +61,8 @@ def gain_lines(task: Task, pid: PID, title: str) -> list[str]:
                     f"series {_times(series)}" if series else "no series form, since Ti < 4 Td",
                 ]
         if (band := _band(task, loop)) is not None:
-            span = _span(task, loop.state)
-            of_the_span = f", or {100 * band / span:.4g}% of its limits" if span else ""
-            parts.append(f"proportional band {task.unit(loop.state).text(band)}{of_the_span}")
+            of_the_input = task.unit(loop.input).interval(*_span(task, loop.input))
+            parts.append(f"proportional band {task.unit(loop.state).text(band)} for {loop.input} from {of_the_input}")
         lines.append(f"Gains of {title}, from {loop.state} to {loop.input}: {'; '.join(parts)}.")
     return [*lines, *_conventions(task, pid)]
 
@@ -74,16 +71,19 @@ def _times(form: TimeForm) -> str:
     return f"Kc {form.kc:.4g}" + (f", Ti {form.ti:.4g} s" if form.ti else "") + f", Td {form.td:.4g} s" * bool(form.td)
 
 
-def _span(task: Task, name: str) -> float | None:
-    plant = task.plant
-    span = float(np.ptp({**plant.states, **plant.limits, **plant.inputs}.get(name, (0, math.inf))))
-    return span if span < math.inf else None
+def _span(task: Task, name: str) -> tuple[float, float]:
+    """Hardware counts the band of an output in percent over all 100, whatever limits that has."""
+    unit = task.unit(name)
+    low, high = task.plant.inputs[name]
+    return (0.0, 100 / unit.factor) if unit.name == "%" and low >= 0 else (low, high)
 
 
 def _band(task: Task, loop: Loop) -> float | None:
-    """The error that takes the loop's input through its whole range, by the proportional action alone."""
-    span = _span(task, loop.input)
-    return span / abs(loop.kp) if span and loop.kp else None
+    """The error that takes the loop's input through its whole span, by the proportional action alone."""
+    if loop.input not in task.plant.inputs or not loop.kp:
+        return None
+    low, high = _span(task, loop.input)
+    return (high - low) / abs(loop.kp) if high - low < math.inf else None
 
 
 def _conventions(task: Task, pid: PID) -> list[str]:

@@ -16,11 +16,11 @@ from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.objectives import Scorecard
 from gym_lyapunov.report.response_plots import MOST_STATES, mark_objectives, until_violation
 from gym_lyapunov.report.result import Learning, NetworkTraining, RuleTraining
-from gym_lyapunov.report.style import GOOD, PROVED, colours, legend, panels, styled
+from gym_lyapunov.report.style import GOOD, PROVED, colours, legend, panels, styled, time_axis
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.naming import unit_of
-from gym_lyapunov.tasks.units import Unit
+from gym_lyapunov.tasks.units import Unit, unit_for_a_time
 from gym_lyapunov.verify import Certificate
 
 _MOST_PORTRAIT_COLUMNS = 4
@@ -231,7 +231,7 @@ def episode_figures(card: Scorecard, episodes: Sequence[np.ndarray], period: flo
             own = [item for item in card.objectives.values() if item.signal == names[row] and not item.relative]
             mark_objectives(axes, own, np.array([0, duration]), np.full(2, card.rest[row]))
             axes.set_ylabel(names[row])
-        axes.set(xlabel="time (s)", xlim=(0, min(deadline, duration)))
+        time_axis(axes, unit_for_a_time(duration), min(deadline, duration))
         phase, ((axes,),) = panels(1, 1, 3.5, width=4.5)
         for episode in episodes:
             axes.plot(episode[:, 0], episode[:, 1], marker="o", markevery=[0])

@@ -1,7 +1,7 @@
 """The plot of responses over time, with the marks of their objectives, limits and levels."""
 
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,16 @@ from matplotlib.lines import Line2D
 
 from gym_lyapunov.loop import Trajectory
 from gym_lyapunov.objectives import Objective
-from gym_lyapunov.report.style import BAD, GOOD, colours, legend, panels
+from gym_lyapunov.report.style import BAD, GOOD, colours, legend, panels, time_axis
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.tasks.units import Unit
 
 MOST_STATES = 6
 """The rows of states in a plot of responses, unless the spec names more."""
 _LIMIT_REACH = 0.6  # of the height of the axes: a limit that lies further beyond them is not drawn
-_TITLE_WIDTH = 110  # characters, across the figure
+_TITLE_WIDTH = 96  # characters, across the figure
+_TIME_TICKS = 16  # at most, across the figure
+_LABEL_WIDTH = 16  # characters, along a row's axis
 _MOST_LEVELS = 12  # of an input, for each to get a line
 _MEAN_WINDOW = 1 / 40  # of the shown time, over which the levels of an input are averaged
 _GREY = "#999999"
@@ -26,6 +29,7 @@ _SIDES = {"peak": (-1, 1), "above": (1,), "below": (-1,)}  # on which a kind of 
 
 class _Row(NamedTuple):
     signal: str
+    unit: Unit
     is_the_error: bool = False
 
 
@@ -75,9 +79,13 @@ def mark_objectives(
 
 
 def responses(
-    task: Task, runs: Mapping[str, Mapping[str, Trajectory]], judged: Mapping[str, Sequence[str]], end: float
+    task: Task,
+    runs: Mapping[str, Mapping[str, Trajectory]],
+    judged: Mapping[str, Sequence[str]],
+    end: float,
+    working: Collection[str],
 ) -> Figure:
-    """Plot responses, with a column for each case and a row for each signal and each parameter that changes.
+    """Plot responses, with a column for each case and a row for each signal and each parameter that changes in them.
 
     A set-point that follows a path gets a second row for its tracking error.
 
@@ -86,74 +94,87 @@ def responses(
         runs: By the title of each case, and then by the name of each controller.
         judged: The names of the objectives to mark in each case, by its title.
         end: The last time to show, in seconds.
+        working: The names of the controllers whose runs set the axes.
 
     Returns:
         The figure. A run that exceeds a limit is cut off there.
     """
-    rows = _rows(task)
-    stepped = task.case_layout.stepped
-    figure, grid = panels(len(rows) + len(stepped), len(runs), 1.55, sharex=True)
-    last = round(end / task.plant.dt) + 2
+    last = round(end / task.plant.dt) + 1
+    runs = {title: {name: run.first(last) for name, run in by_name.items()} for title, by_name in runs.items()}
+    scaling = [run for by_name in runs.values() for name, run in by_name.items() if name in working]
+    rows = [_Row(name, _unit(task, name, is_the_error, scaling), is_the_error) for name, is_the_error in _shown(task)]
+    changing = [
+        _Row(name, task.unit(name).suiting(max(map(abs, task.span_of_parameter(name)))))
+        for name in task.case_layout.stepped
+        if any(np.ptp(run.parameter(name)) or run.parameter(name)[0] != task.plant.params[name] for run in scaling)
+    ]
+    figure, grid = panels(len(rows) + len(changing), len(runs), 1.55, sharex=True)
+    colour_of = colours(next(iter(runs.values())))
     lines = {}
     for column, (title, by_name) in zip(grid.T, runs.items(), strict=True):
         column[0].set_title(textwrap.fill(title, _TITLE_WIDTH // len(runs)))
-        column[-1].set(xlabel="time (s)", xlim=(0, end))
-        shown = {name: run.first(last - 1) for name, run in by_name.items()}
-        any_run = next(iter(shown.values()))
+        time_axis(column[-1], task.time_unit, end, _TIME_TICKS // max(len(runs), 2))
+        any_run = next(iter(by_name.values()))
         for axes, row in zip(column, rows, strict=False):
-            lines = _draw_runs(axes, task, row, shown)
+            for name in working:
+                lines[name] = _draw_run(axes, task, row, by_name[name], name, colour_of[name])
             _mark(axes, task, row, any_run, [task.objectives[name] for name in judged[title]])
-        for axes, name in zip(column[len(rows) :], stepped, strict=True):
-            factor = task.unit(name).factor
-            values = factor * any_run.parameter(name)
-            axes.stairs(values, any_run.t, baseline=None, color="black", lw=1.2)
-            axes.axhline(factor * task.plant.params[name], color=_GREY, lw=0.8, ls=":")
-    for axes, row in zip(grid[:, 0], [*rows, *map(_Row, stepped)], strict=True):
-        axes.set_ylabel(task.unit(row.signal).label(f"{row.signal} error" if row.is_the_error else row.signal))
-    legend(figure, lines)
+            axes.set_ylim(axes.get_ylim())
+            for name in (name for name in by_name if name not in working):
+                lines[name] = _draw_run(axes, task, row, by_name[name], name, colour_of[name])
+        for axes, (name, unit, _) in zip(column[len(rows) :], changing, strict=True):
+            axes.stairs(unit.factor * any_run.parameter(name), any_run.t, baseline=None, color="black", lw=1.2)
+            axes.axhline(unit.factor * task.plant.params[name], color=_GREY, lw=0.8, ls=":")
+    for axes, (name, unit, is_the_error) in zip(grid[:, 0], [*rows, *changing], strict=True):
+        axes.set_ylabel(textwrap.fill(unit.label(f"{name} error" if is_the_error else name), _LABEL_WIDTH))
+    legend(figure, {name: lines[name] for name in colour_of})
     return figure
 
 
-def _rows(task: Task) -> list[_Row]:
+def _unit(task: Task, signal: str, is_the_error: bool, runs: Sequence[Trajectory]) -> Unit:
+    """With the prefix that suits these runs."""
+    values = (until_violation(run.errors(signal) if is_the_error else run[signal], run.inside) for run in runs)
+    return task.unit(signal).suiting(max(np.abs(each).max() for each in values))
+
+
+def _shown(task: Task) -> list[tuple[str, bool]]:
+    """The signal of each row, and whether the row is for its tracking error."""
     plant = task.plant
     named = {*task.set_points, *task.objective_signals}
     hidden = set() if plant.measurable == list(plant.states) else set(plant.states)  # a transfer function's own
     spare = [name for name in plant.states if name not in {*named, *hidden}][: max(0, MOST_STATES - len(named))]
     signals = [name for name in task.signals if name in (*named, *spare, *task.outputs, *plant.inputs)]
     tracked = {name for each in task.scenarios.values() for name, signal in each.target.items() if not signal.is_step}
-    return [_Row(name, error) for name in signals for error in (False, True) if name in tracked or not error]
+    return [(name, error) for name in signals for error in (False, True) if name in tracked or not error]
 
 
-def _draw_runs(axes: Axes, task: Task, row: _Row, runs: Mapping[str, Trajectory]) -> dict[str, Line2D]:
+def _draw_run(axes: Axes, task: Task, row: _Row, run: Trajectory, name: str, colour: str) -> Line2D:
     signal = row.signal
-    is_an_input = signal in task.plant.inputs
-    lines = {}
-    for (name, run), colour in zip(runs.items(), colours(runs).values(), strict=True):
-        values = run[signal]
-        if row.is_the_error:
-            values = run.errors(signal)
-        elif signal in task.wrap:  # without its jumps by a turn
-            values = run.target(signal) + run.errors(signal)
-        y = task.unit(signal).factor * until_violation(values, run.inside)
-        times = run.t[: len(y)]
-        if len(_levels(task, signal)):
-            axes.plot(times, y, color=colour, drawstyle="steps-post", lw=0.6, alpha=0.3)
-            y = _moving_mean(y, max(round(_MEAN_WINDOW * len(run.t)), 1))
-        (lines[name],) = axes.plot(
-            times,
-            y,
-            color=colour,
-            zorder=2 + (name == "learned"),
-            drawstyle="steps-post" if is_an_input else "default",
-            ls="--" if name == "learned" else "-",
-        )
-    return lines
+    values = run[signal]
+    if row.is_the_error:
+        values = run.errors(signal)
+    elif signal in task.wrap:  # without its jumps by a turn
+        values = run.target(signal) + run.errors(signal)
+    y = row.unit.factor * until_violation(values, run.inside)
+    times = run.t[: len(y)]
+    if len(_levels(task, signal)):
+        axes.plot(times, y, color=colour, drawstyle="steps-post", lw=0.6, alpha=0.3)
+        y = _moving_mean(y, max(round(_MEAN_WINDOW * len(run.t)), 1))
+    (line,) = axes.plot(
+        times,
+        y,
+        color=colour,
+        zorder=2 + (name == "learned"),
+        drawstyle="steps-post" if signal in task.plant.inputs else "default",
+        ls="--" if name == "learned" else "-",
+    )
+    return line
 
 
 def _mark(axes: Axes, task: Task, row: _Row, run: Trajectory, objectives: Sequence[Objective]) -> None:
     """Draw a signal's set-point, objectives, limits and levels. These are the same for every controller's run."""
     signal = row.signal
-    factor = task.unit(signal).factor
+    factor = row.unit.factor
     own = [item for item in objectives if item.signal == signal and not (row.is_the_error and item.about is not None)]
     place = task.signals.index(signal)
     step = abs(run.first_signals[place] - task.nominal_signals[place]) if task.has_percentages else 1.0

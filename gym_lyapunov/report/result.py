@@ -1,5 +1,6 @@
 """What a design found, as records. They write result.json, and the verdict and the report are made from them."""
 
+import base64
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from gym_lyapunov.analysis.scoring.replay import Continuous
 from gym_lyapunov.analysis.scoring.scores import Measures, Score
 from gym_lyapunov.controllers import PID, Controller
 from gym_lyapunov.controllers.network import idle_base
+from gym_lyapunov.export.footprint import Footprint
 from gym_lyapunov.files import JsonObject
 from gym_lyapunov.report.pid_gains import gains_as_json
 from gym_lyapunov.tasks import Task
@@ -20,8 +22,8 @@ from gym_lyapunov.verify import Certificate
 from gym_lyapunov.versions import versions
 
 FORMAT = 1
-PROOF_KEYS = ("proof", "covers_ranges", "proved_bounds")  # of a controller in result.json
 """The version of the layout of result.json."""
+PROOF_KEYS = ("proof", "covers_ranges", "proved_bounds")  # of a controller in result.json
 LEARNED = "learned"
 """The name of the learned controller."""
 LEAST_GAIN = 0.02
@@ -34,12 +36,19 @@ class Picture(NamedTuple):
     Attributes:
         title: Its title, by which the design's template picks it.
         caption: The text below it.
-        source: The image, as a data URI.
+        svg: The image.
+        table: What it plots, as the rows of a CSV file, if that is kept.
     """
 
     title: str
     caption: str
-    source: str
+    svg: bytes
+    table: str = ""
+
+    @property
+    def source(self) -> str:
+        """The image as a data URI."""
+        return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,9 @@ class Entry:
         certificate: The outcome of its proof, or None if none was tried.
         proof_advice: What to try, if its proof is undecided.
         rank: The rank of its method. A lower one stands for a simpler controller.
+        spoilt_in_float: How float32 spoils it, or empty if that does not or was not tried.
+        footprint: What it takes on the spec's chip, if there is one.
+        fits: Whether its step is short enough for that chip.
     """
 
     controller: Controller
@@ -69,6 +81,9 @@ class Entry:
     certificate: Certificate | None = None
     proof_advice: str = ""
     rank: int = 0
+    spoilt_in_float: str = ""
+    footprint: Footprint | None = None
+    fits: bool = True
 
     @property
     def law(self) -> Controller:
@@ -83,6 +98,8 @@ class Entry:
     def as_json(self) -> JsonObject:
         """Its entry under "controllers" in result.json."""
         figures = {**self.score.as_json(), **self.margins.as_json(), "activity": self.activity}
+        if self.footprint is not None:
+            figures |= {**self.footprint._asdict(), "fits": self.fits}
         fields = {"kind": self.controller.kind, **figures, "file": self.file, **self.details}
         if (proof := self.certificate) is None:
             return fields
@@ -284,7 +301,7 @@ class Comparison:
     @property
     def without_margins(self) -> float:
         """The highest score that any controller was seen to reach, whatever its margins, unless it is refuted."""
-        standing = [entry for entry in self.entries.values() if entry.proof != "refuted"]
+        standing = [entry for entry in self.entries.values() if entry.proof != "refuted" and entry.fits]
         highest = max((entry.score.min_satisfaction + entry.margins_cost for entry in standing), default=0.0)
         return min(highest, 1.0)
 

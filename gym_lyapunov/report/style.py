@@ -1,6 +1,5 @@
 """The look of every plot, and how one gets into a page."""
 
-import base64
 import io
 import warnings
 from collections.abc import Iterable, Iterator
@@ -8,10 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from gym_lyapunov.files import PathLike, atomic
 from gym_lyapunov.report.result import Picture
+from gym_lyapunov.tasks.units import Unit
 
 _TUNED = {"pid": "#d9822b", "lqr": "#2a6fb0", "mpc": "#8c5fb3", "learned": "#1b9168"}
 _OTHERS = ["#c2455c", "#7a6a4f", "#3aa6b9", "#9a9a23", "#d070b0", "#555555"]
@@ -28,6 +31,7 @@ _SETTINGS = {
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.useoffset": False,  # it would overlap a title
     "axes.grid": True,
     "grid.color": "#ececec",
     "axes.axisbelow": True,
@@ -75,6 +79,20 @@ def panels(rows: int, columns: int, height: float, width: float = 9.5, **shared:
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
+def time_axis(axes: Axes, unit: Unit, end: float, most_ticks: int = 8) -> None:
+    """Label the axis of a plot over seconds in another unit.
+
+    Args:
+        axes: The panel.
+        unit: The unit of time to show.
+        end: The last time, in seconds.
+        most_ticks: The most intervals between its labels.
+    """
+    ticks = MaxNLocator(most_ticks, steps=[1, 2, 5, 10]).tick_values(0, unit.factor * end)
+    axes.set_xticks(np.divide(ticks, unit.factor), [f"{tick:g}" for tick in ticks])
+    axes.set(xlabel=unit.label("time"), xlim=(0, end))
+
+
 def legend(figure: Figure, entries: dict[str, Any], columns: int = 6) -> None:
     """Put a legend above a figure's panels.
 
@@ -95,14 +113,14 @@ def picture(title: str, caption: str, figure: Figure) -> Picture:
         figure: The figure, whose layout this freezes.
 
     Returns:
-        The picture, with its SVG as a data URI.
+        The picture.
     """
     content = io.BytesIO()
     if (layout := figure.get_layout_engine()) is not None:  # left to savefig, this costs a second drawing
         layout.execute(figure)
         figure.set_layout_engine(None)
     figure.savefig(content, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
-    return Picture(title, caption, "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode())
+    return Picture(title, caption, content.getvalue())
 
 
 def save_image(path: PathLike, figure: Figure) -> None:

@@ -9,6 +9,7 @@ from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.controllers import MPC, PID, Network
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.advice import next_step
+from gym_lyapunov.report.chip import chip_lines
 from gym_lyapunov.report.pid_gains import gain_lines
 from gym_lyapunov.report.result import LEARNED, LEAST_GAIN, Comparison, RuleTraining
 from gym_lyapunov.tasks import Task, naming
@@ -38,6 +39,7 @@ def verdict(found: Comparison) -> list[str]:
         *_achievement(found),
         *continuous,
         *_margins(found),
+        *chip_lines(task, found.best),
         *_trained_range(found),
         *_proof(found),
         *_chatter(found),
@@ -54,9 +56,13 @@ def verdict(found: Comparison) -> list[str]:
 def _choice(found: Comparison) -> str:
     name = found.title(found.recommended)
     score = found.best.score.min_satisfaction
+    if not found.best.fits:
+        return f"No controller fits the chip. The nearest is {name}, which scores {score:.3f}."
     if not found.best.margins.met:
         none = "No controller has its margins"
-        if any(entry.margins.met for entry in found.entries.values()):
+        if not all(entry.fits for entry in found.entries.values()):
+            none = "No controller that fits the chip has its margins"
+        if any(entry.margins.met and entry.fits for entry in found.entries.values()):
             none += " without being refuted or exceeding a limit"
         return f"{none}. The nearest is {name}, which scores {score:.3f}."
     if score == 0 or found.best.proof == "refuted":
@@ -134,7 +140,7 @@ def _proof(found: Comparison) -> list[str]:
 
 
 def _best_proved(found: Comparison) -> str:
-    proved = {name: entry for name, entry in found.entries.items() if entry.proof == "proved"}
+    proved = {name: entry for name, entry in found.entries.items() if entry.proof == "proved" and entry.fits}
     if not proved:
         return ""
     name = max(proved, key=lambda name: (proved[name].margins.met, proved[name].score.min_satisfaction))

@@ -15,6 +15,7 @@ from gym_lyapunov.plants.mismatch import dead_times
 from gym_lyapunov.report.result import LEAST_GAIN, NetworkRejection
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.naming import amount, at_most, band, case, point, unit_of
+from gym_lyapunov.tasks.units import time_text, unit_for_a_time
 from gym_lyapunov.verify import Certificate
 
 Titles = Mapping[str, str]
@@ -81,9 +82,9 @@ def trained_range(task: Task, name_of_base: str, base: Controller, within: Train
 
     def spans(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
         return [
-            f"{name} = {task.unit(name).text(low)}"
+            f"{name} = {task.unit(name).figure(low)}"
             if low == high
-            else f"{name} from {low * task.unit(name).factor:.4g} to {task.unit(name).text(high)}"
+            else f"{name} from {task.unit(name).interval(low, high)}"
             for name, (low, high) in ranges.items()
         ]
 
@@ -212,7 +213,8 @@ def breach(task: Task, titles: Titles, name: str, found: Breach | None) -> list[
     else:
         reaches = _told_apart(found.reaches * unit.factor, found.limit * unit.factor)
         what = f"{found.state} reaches {reaches} against {unit.text(found.limit, 'g')}"
-    return [f"{subject(titles, name)} exceeds a limit within {found.time:.4g} s: {what}, {case(task, found.case)}."]
+    time = task.time_unit.text(found.time)
+    return [f"{subject(titles, name)} exceeds a limit within {time}: {what}, {case(task, found.case)}."]
 
 
 def continuous(task: Task, titles: Titles, name: str, found: Continuous | None) -> list[str]:
@@ -281,7 +283,8 @@ def margin_cells(check: MarginCheck, in_runs: str = " in its runs") -> list[str]
     disk = f"{_margin(linear.disk_gain_db, 'dB')}, {_margin(linear.disk_phase_deg, 'deg')}"
     mark = in_runs if linear.in_runs else ""
     gain = _margin(linear.gain_db, "dB") + mark
-    delay = _margin(linear.delay_s, "s") + mark
+    time_unit = unit_for_a_time(linear.delay_s)
+    delay = _margin(time_unit.factor * linear.delay_s, time_unit.name) + mark
     return [gain, _margin(linear.phase_deg, "deg"), delay, f"{linear.sensitivity:.3g}", disk, has]
 
 
@@ -328,7 +331,7 @@ def _failure(task: Task, failure: Failure) -> str:
     gains = (
         f"{name} {100 * abs(gain - 1):.3g}% {'high' if gain > 1 else 'low'}" for name, gain in failure.gains.items()
     )
-    delays = (f"the dead time of {name} at {seconds:.4g} s" for name, seconds in failure.dead_times.items())
+    delays = (f"the dead time of {name} at {time_text(seconds)}" for name, seconds in failure.dead_times.items())
     errors = " and ".join([*gains, *delays])
     opening = f"with {errors}" if errors else "even with no input or delay error"
     if failure.case is None:
@@ -397,11 +400,8 @@ def tolerated(task: Task, name: str, found: Tolerance) -> str:
     Returns:
         A phrase such as "0.31 to over 2.4", where "over" or "under" marks an end at which nothing failed.
     """
-    low = found.low
-    high = found.high
-    unit = task.unit(name)
-    lowest = f"{'' if low.fault else 'under '}{low.value * unit.factor:.4g}"
-    return f"{lowest} to {'' if high.fault else 'over '}{unit.text(high.value)}"
+    low, high = found.low, found.high
+    return task.unit(name).interval(low.value, high.value, "" if low.fault else "under ", "" if high.fault else "over ")
 
 
 def safe_inputs(controller: Controller) -> str:

@@ -11,7 +11,7 @@ from gym_lyapunov.tasks.task import Task
 from gym_lyapunov.tasks.units import PERCENT, Unit
 
 _BOUND_DIGITS = 3
-_DRAWN_UNITS = {"frequency": Unit(name="Hz"), "time": Unit(name="s")}
+_HERTZ = Unit(name="Hz")
 
 
 def unit_of(task: Task, objective: Objective) -> Unit:
@@ -26,11 +26,11 @@ def unit_of(task: Task, objective: Objective) -> Unit:
     """
     kind = objective.definition
     if kind.is_a_time:
-        return Unit(name="s")
+        return task.time_unit
     if kind.is_a_fraction or objective.relative:
         return PERCENT
     own = task.unit(objective.signal)
-    return Unit.model_construct(name=kind.unit(own.name), factor=own.factor)
+    return Unit.model_construct(name=kind.unit(own.name), factor=own.factor).suiting(objective.bad)
 
 
 def band(task: Task, objective: Objective) -> str:
@@ -47,7 +47,7 @@ def band(task: Task, objective: Objective) -> str:
     half_width = objective.band or 0.0
     if objective.centre:
         return unit.span(objective.centre - half_width, objective.centre + half_width)
-    return unit.text(half_width)
+    return unit.figure(half_width)
 
 
 def amount(task: Task, objective: Objective, value: float) -> str:
@@ -106,7 +106,7 @@ def point(task: Task, names: Sequence[str], values: Sequence[float], equilibrium
     moved = [
         (name, value) for place, (name, value) in pairs if place >= len(equilibrium) or value != equilibrium[place]
     ]
-    return ", ".join(f"{name} = {task.unit(name).text(value)}" for name, value in moved) or "rest"
+    return ", ".join(f"{name} = {task.unit(name).figure(value)}" for name, value in moved) or "rest"
 
 
 def case(task: Task, values: Sequence[float]) -> str:
@@ -131,16 +131,16 @@ def case(task: Task, values: Sequence[float]) -> str:
     name, scenario = list(task.scenarios.items())[number]
     levels = dict(zip([*case_layout.stepped, *case_layout.moved], [*parts.params, *parts.targets], strict=True))
     origins = dict(zip(case_layout.moved, parts.origins, strict=False))
-    details = [f"{key} from {task.unit(key).text(origins[key])}" for key in scenario.origin]
+    details = [f"{key} from {task.unit(key).figure(origins[key])}" for key in scenario.origin]
     for key, signal in scenario.signals.items():
         if signal.is_step or np.ptp(signal.level):
-            details.append(f"{key} {'to' if signal.rests else 'about'} {task.unit(key).text(levels[key])}")
+            details.append(f"{key} {'to' if signal.rests else 'about'} {task.unit(key).figure(levels[key])}")
     for draw, value in zip(case_layout.draws, parts.draws, strict=True):
         if draw.scenario == number and np.ptp(draw.ends):
-            unit = _DRAWN_UNITS.get(draw.key, task.unit(draw.signal))
-            details.append(f"{draw.key} of {draw.signal} = {unit.text(value)}")
+            unit = {"frequency": _HERTZ, "time": task.time_unit}.get(draw.key, task.unit(draw.signal))
+            details.append(f"{draw.key} of {draw.signal} = {unit.figure(value)}")
     if scenario.is_timed:
-        details.append(f"at {parts.event[0]:.4g} s")
+        details.append(f"at {task.time_unit.text(parts.event[0])}")
     if start != "rest":
         details.append(start)
     return f"in {name} ({', '.join(details)})" if details else f"in {name}"

@@ -1,10 +1,11 @@
 """A spec as data: what a controller is asked to do, and all that follows from it without solving anything."""
 
+import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.loop.scenario import Scenario
@@ -14,9 +15,10 @@ from gym_lyapunov.objectives import Objective
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.schema import Number, Range, Seconds, Span, Strict, stored_unless
 from gym_lyapunov.tasks.baselines import Given
+from gym_lyapunov.tasks.chip import Chip
 from gym_lyapunov.tasks.learner import Learner
 from gym_lyapunov.tasks.margins import AskedMargins, Margins
-from gym_lyapunov.tasks.units import NO_UNIT, Unit
+from gym_lyapunov.tasks.units import NO_UNIT, TIME_UNITS, TimeUnitName, Unit, typed_time_unit, unit_for_a_time
 
 MAX_STEPS = 20_000
 MAX_OBJECTIVES = 16
@@ -67,12 +69,31 @@ class Spec(Strict):
     )
     uncertain: Annotated[dict[str, Range], Field(max_length=_MAX_UNCERTAIN)] = Field(default_factory=dict)
     margins: AskedMargins = Margins()
+    chip: Chip | None = stored_unless(None)
     learner: Learner = Learner()
     baselines: Annotated[dict[str, Given], Field(max_length=_MAX_BASELINES)] = Field(default_factory=dict)
     shown: Annotated[list[dict[str, Number]], Field(max_length=_MAX_SHOWN)] = Field(default_factory=list)
     units: dict[str, Unit] = Field(default_factory=dict)
+    show_times_in: TimeUnitName | None = Field(None, exclude=True)  # a digest must not depend on how a time was typed
     name: str = "task"
     note: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_typed_time_unit(cls, data: object) -> object:
+        if isinstance(data, Mapping) and data.get("show_times_in") is None:
+            return {**data, "show_times_in": typed_time_unit(data.get("horizon"))}
+        return data
+
+    @property
+    def time_unit(self) -> Unit:
+        """The unit in which times are shown: the spec's own, or else one that suits the horizon."""
+        return TIME_UNITS[self.show_times_in] if self.show_times_in else unit_for_a_time(self.horizon)
+
+    @property
+    def instruction_budget(self) -> float:
+        """The instructions that a controller's step may take. Without a chip there is no limit."""
+        return math.inf if self.chip is None else self.chip.budget(self.plant.dt)
 
     @property
     def asked_margins(self) -> Margins | None:

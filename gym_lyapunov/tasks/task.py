@@ -74,6 +74,8 @@ class Task(Spec):
             must be met over all of it.
         margins: The `gain`, `phase`, `input_error`, `delay_error` and `sensitivity` that a controller must stand, or
             `"none"`. The defaults are 6 dB, 35 deg, 10% and 20%, with no limit on the sensitivity.
+        chip: The `core` and the `clock` of the microcontroller, and the `load` that it may have. Only a controller that
+            fits is recommended.
         learner: How the learned controller is trained, such as its `algorithm`, `steps` and `settings`. The defaults
             need no tuning.
         baselines: Up to 12 controllers to compare or to tune, by name. Each is a `Controller`, a scikit-fuzzy
@@ -81,6 +83,8 @@ class Task(Spec):
         shown: Up to 4 starts for the report to plot, such as `[{"level": 0.5}]`. By default it plots the hardest.
         units: The unit in which to show each signal or parameter: a name, or a `name` and a `factor`. It changes no
             stored number.
+        show_times_in: "us", "ms", "s", "min" or "h". By default it is the unit that the horizon was typed in, or else
+            one that suits its length.
         name: The title of the report and of the run's folder, by default "task".
         note: A sentence to add to the verdict.
 

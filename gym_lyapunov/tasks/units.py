@@ -3,17 +3,20 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.objectives.kinds import KINDS
-from gym_lyapunov.schema import Positive, Strict, angle_unit
+from gym_lyapunov.schema import SECONDS_PER_UNIT, Positive, Strict, angle_unit, with_unit
 
 _BY_NAME = ("states", "inputs", "limits", "params", "sensors", "start", "from", "target", "uncertain")
-_DEGREES = re.compile(r"\s*(deg(ree)?s?|°)\s*($|/|per\b|s\b)", re.IGNORECASE)  # but not deg C
+DEGREES = re.compile(r"\s*(deg(ree)?s?|°)\s*($|/|per\b|s\b)", re.IGNORECASE)  # but not deg C
 _RADIANS = re.compile(r"\s*($|rad)", re.IGNORECASE)
+_TAKES_A_PREFIX = re.compile(r"(V|A|W|J|N|Nm|N m|Pa|Hz|H|F|T|Ω|m|g|rad|mol)(/s[²2]?)?")
+_PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 1: "k", 2: "M", 3: "G"}  # by the power of 1,000
+_PLAIN_SIZES = (0.01, 10_000)  # between which a figure needs no prefix
 
 
 class Unit(Strict):
@@ -43,6 +46,26 @@ class Unit(Strict):
             Text such as "1.5 m".
         """
         return f"{value * self.factor:{style}}{'' if self.name == '%' else ' '}{self.name}".rstrip()
+
+    def suiting(self, size: float) -> "Unit":
+        """Give an SI unit the prefix that suits figures of some size, in the plant's units. Any other stays."""
+        shown = abs(size * self.factor)
+        is_plain = not 0 < shown < math.inf or _PLAIN_SIZES[0] <= shown < _PLAIN_SIZES[1]
+        if is_plain or not _TAKES_A_PREFIX.fullmatch(self.name):
+            return self
+        power = math.floor(math.log10(shown) / 3)
+        if power not in _PREFIXES:
+            return self
+        return Unit(name=_PREFIXES[power] + self.name, factor=self.factor / 1000.0**power)
+
+    def figure(self, value: float, style: str = ".4g") -> str:
+        """Format a value as `text` does, with the prefix that suits it."""
+        return self.suiting(value).text(value, style)
+
+    def interval(self, low: float, high: float, under: str = "", over: str = "") -> str:
+        """Format a range as in "2 to 30 mH", with any words before its ends."""
+        unit = self.suiting(max(abs(low), abs(high)))
+        return f"{under}{low * unit.factor:.4g} to {over}{unit.text(high)}"
 
     @property
     def reminder(self) -> str:
@@ -75,6 +98,33 @@ class Unit(Strict):
 
 NO_UNIT = Unit()
 PERCENT = Unit(name="%", factor=100)
+TimeUnitName = Literal["us", "ms", "s", "min", "h"]
+TIME_UNITS: dict[TimeUnitName, Unit] = {
+    "us": Unit(name="µs", factor=1e6),
+    "ms": Unit(name="ms", factor=1e3),
+    "s": Unit(name="s"),
+    "min": Unit(name="min", factor=1 / 60),
+    "h": Unit(name="h", factor=1 / 3600),
+}
+_LONGEST_IN: dict[TimeUnitName, float] = {"us": 2e-4, "ms": 0.5, "s": 3600, "min": 48 * 3600}  # seconds
+
+
+def unit_for_a_time(duration: float) -> Unit:
+    """Choose the unit in which to show a time of so many seconds."""
+    fitting = (name for name, longest in _LONGEST_IN.items() if abs(duration) <= longest)
+    return TIME_UNITS[next(fitting, "h") if duration else "s"]
+
+
+def time_text(duration: float, style: str = ".4g") -> str:
+    """Format a time of so many seconds in the unit that suits it, such as "12 µs"."""
+    return unit_for_a_time(duration).text(duration, style)
+
+
+def typed_time_unit(typed: object) -> TimeUnitName | None:
+    """Find the unit of a time such as "200 min". A plain number has none."""
+    word = re.search(r"[^\W\d]+$", typed.strip()) if isinstance(typed, str) else None
+    size = word and with_unit(f"1 {word[0]}", SECONDS_PER_UNIT)
+    return next((name for name, unit in TIME_UNITS.items() if size and math.isclose(unit.factor * size, 1)), None)
 
 
 def with_typed_degrees(spec: Mapping[str, object]) -> object:
@@ -100,7 +150,7 @@ def with_typed_degrees(spec: Mapping[str, object]) -> object:
         text = unit.get("name") if isinstance(unit, Mapping) and "factor" not in unit else unit
         if not isinstance(text, str):
             continue
-        if _DEGREES.match(text):
+        if DEGREES.match(text):
             if not typed:
                 raise InputError(
                     f"units.{name}: does the function take it in radians? Then type one of its values as 90 deg. "

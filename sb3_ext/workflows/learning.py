@@ -1,7 +1,7 @@
 """The learned controller, as one of the methods of a design."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,10 +11,12 @@ from stable_baselines3.common.logger import Logger, configure
 
 from gym_lyapunov.controllers import MPC, Controller, Network
 from gym_lyapunov.envs.model import EnvModel
+from gym_lyapunov.export.footprint import footprint
 from gym_lyapunov.pipeline.folder import RunFolder
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
 from gym_lyapunov.report.result import LEAST_GAIN, CurvePoint, Learning, NetworkTraining, RuleTraining
 from gym_lyapunov.synthesis.mpc.teaching import Student, student_of
+from gym_lyapunov.synthesis.optimizer.tuning import UnsuitedError
 from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.synthesis.trajectory_loss import steps_for
 from gym_lyapunov.tasks import Task
@@ -53,7 +55,7 @@ class Learned(LearningMethod):
 
     def check(self, task: Task, seed: int) -> None:
         """Build the untrained model, so that bad settings of the spec's `learner` are refused early."""
-        with one_torch_thread():
+        with one_torch_thread(), suppress(UnsuitedError):  # `fit` reports a network that is too large
             if task.learner.algorithm == "maxmin_fuzzy":
                 fuzzy_model(task, seed)
             elif task.learner.algorithm != "maxmin_apg":
@@ -63,6 +65,7 @@ class Learned(LearningMethod):
 
     def fit(self, task: Task, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
         """Train the spec's learner, from the best of the tuned controllers that it needs, if there is one."""
+        earlier = {name: each for name, each in earlier.items() if _leaves_room(task, each)} or earlier
         base = _best_start(earlier)
         student = None
         if base is not None and isinstance(mpc := earlier[base].controller, MPC):
@@ -77,6 +80,14 @@ class Learned(LearningMethod):
             if task.learner.algorithm == "maxmin_fuzzy":
                 return _learn_rules(task, context, logger)
             return replace(_learn_network(task, earlier, base, student, context, logger), base=base)
+
+
+def _leaves_room(task: Task, tuned: Candidate) -> bool:
+    """Whether the chip may have time for a correction to this controller. An MPC loses its solver for that."""
+    if task.chip is None or not isinstance(tuned.controller, MPC):
+        return tuned.fits
+    base = tuned.controller.model_copy(update={"iterations": 0})
+    return footprint(base, task.chip.core, single=True).instructions < task.instruction_budget
 
 
 def _best_start(tuned: Mapping[str, Candidate]) -> str | None:

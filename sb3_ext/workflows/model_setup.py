@@ -16,7 +16,7 @@ from gym_lyapunov.synthesis.mpc.teaching import Teacher
 from gym_lyapunov.synthesis.runs import BaseRequirements
 from gym_lyapunov.synthesis.safeguards import Safeguards
 from gym_lyapunov.tasks import Task
-from sb3_ext.algorithms.apg import MaxMinAPG
+from sb3_ext.algorithms.apg import HIDDEN_UNITS, MaxMinAPG
 from sb3_ext.algorithms.fuzzy_ac import MaxMinFuzzyAC
 from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.algorithms.ppo import SharedPPO
@@ -26,6 +26,7 @@ from sb3_ext.envs.vec_env import make_vec_env
 from sb3_ext.policies import start_flat
 from sb3_ext.training.cloning import clone
 from sb3_ext.workflows.hyperparams import ALGORITHMS, check_keys, checked, resolved
+from sb3_ext.workflows.sizing import widths_that_fit
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
@@ -89,7 +90,7 @@ def ppo_model(task: Task, base: Safeguards | None, base_works: bool, seed: int) 
     algorithm = ALGORITHMS[task.learner.algorithm] if named else MaxMinPPO
     given = task.learner.settings if named else {}
     env, settings = _ppo_setup(task, base, base_works, algorithm, given)
-    model: SharedPPO = _built(algorithm, env, settings, given, seed)
+    model: SharedPPO = _fitting(task, algorithm, env, settings, given, seed)
     if base is not None:
         start_flat(model.policy, np.zeros(task.plant.n_inputs))
     model.deployed_hold = 1
@@ -157,7 +158,7 @@ def _fresh_apg_model(task: Task, env: VecEnv, seed: int, start: SharedPPO | None
     learner = task.learner
     given = dict(learner.settings) if learner.algorithm == "maxmin_apg" else {}
     if start is None:
-        return _built(MaxMinAPG, env, {"policy_kwargs": {}}, given, seed)
+        return _fitting(task, MaxMinAPG, env, {"policy_kwargs": {"net_arch": [HIDDEN_UNITS]}}, given, seed)
     given.pop("policy_kwargs", None)
     hidden = start.policy.mlp_extractor.policy_net
     widths = [layer.out_features for layer in hidden if isinstance(layer, th.nn.Linear)]
@@ -167,6 +168,22 @@ def _fresh_apg_model(task: Task, env: VecEnv, seed: int, start: SharedPPO | None
     model.policy.mlp_extractor.policy_net.load_state_dict(hidden.state_dict())
     model.policy.action_net.load_state_dict(start.policy.action_net.state_dict())
     return model
+
+
+def _fitting(
+    task: Task, algorithm: type[Model], env: VecEnv, settings: dict[str, Any], written: dict[str, Any], seed: int
+) -> Model:
+    """Construct the model with an actor that fits the task's chip, unless the spec gives its own shape."""
+    model = _built(algorithm, env, settings, written, seed)
+    shape = settings["policy_kwargs"].get("net_arch")
+    if task.chip is None or shape is None or "policy_kwargs" in written:
+        return model
+    network = to_controller(model)
+    assert isinstance(network, Network)
+    if (widths := widths_that_fit(task, network)) is None:
+        return model
+    smaller = {"net_arch": {**shape, "pi": widths} if isinstance(shape, dict) else widths, "activation_fn": th.nn.ReLU}
+    return _built(algorithm, env, settings | {"policy_kwargs": settings["policy_kwargs"] | smaller}, written, seed)
 
 
 def _built(algorithm: type[Model], env: VecEnv, settings: dict[str, Any], written: dict[str, Any], seed: int) -> Model:

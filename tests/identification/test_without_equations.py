@@ -5,7 +5,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from support.logged_tests import STEPS, lag_log, noisy, random_steps, response, table
 
-from gym_lyapunov import find_operating_point, fit, linearize
+from gym_lyapunov import InputError, find_operating_point, fit, linearize
 
 
 def in_the_ranges(found, truth):
@@ -113,3 +113,54 @@ def test_a_network_is_the_last_resort():
     assert "neural" in found.model
     assert found.rmse["y"] < 0.08 * logged(1).y.std()
     assert found.task.plant.states["y"] == pytest.approx((logged(0).y.min(), logged(0).y.max()), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("column", "rows", "value"), [("u", [300], -9999), ("y", range(300, 308), -9999), ("y", range(100, 106), 0)]
+)
+def test_what_a_logger_writes_for_no_reading_is_left_out(column, rows, value):
+    log = lag_log()
+    log.loc[rows, column] = value
+    assert fit(log, "u", "y").params == pytest.approx({"gain": 2, "lag": 25, "delay": 6.5}, rel=0.03)
+
+
+def test_a_constant_input_is_no_step_after_a_gap_or_beside_a_drift():
+    truth = pytest.approx({"gain": 2, "lag": 25, "delay": 6.5}, rel=0.05)
+    assert fit(lag_log().drop(range(400, 440)), "u", "y").params == truth
+    held = table(u=np.full(300, 40.0), y=noisy(70 + np.linspace(0, 0.5, 300), 0.1))
+    assert fit([lag_log(), held], "u", "y").params == truth
+
+
+def test_a_steady_drift_is_not_taken_for_the_plant():
+    log = lag_log()
+    found = fit(log.assign(y=log.y + np.linspace(0, 12, len(log))), "u", "y")
+    assert found.params == pytest.approx({"gain": 2, "lag": 25, "delay": 6.5}, rel=0.03)
+    assert "drift" in found.model
+
+
+@pytest.mark.parametrize("step", [0, 3])
+def test_a_closed_loop_needs_steps_of_its_set_point(step):
+    rng = np.random.default_rng(0)
+    x = integral = 0.0
+    u, y = np.zeros((2, 1200))
+    for k, wanted in enumerate(step * np.repeat([0, 1, -1, 0], 300)):
+        y[k] = x + rng.normal(0, 0.05)
+        integral += 0.02 * (wanted - y[k])
+        u[k] = wanted - y[k] + integral
+        x += (1 - np.exp(-1 / 50)) * (2 * u[k - 8] - x)
+    if step:
+        assert fit(table(u=u, y=y), "u", "y").params == pytest.approx({"gain": 2, "lag": 50, "delay": 8}, rel=0.05)
+    else:
+        with pytest.raises(InputError, match="u only follows y"):
+            fit(table(u=u, y=y), "u", "y")
+
+
+def test_an_input_without_effect_is_left_out_of_the_spec():
+    found = fit(lag_log().assign(fan=random_steps(600, 25)), ["u", "fan"], "y")
+    assert list(found.task.plant.inputs) == ["u"]
+    assert any("fan shows no effect" in line for line in found.verdict)
+
+
+def test_an_angle_stays_in_the_logs_degrees():
+    unit = fit(lag_log().rename(columns={"y": "y (deg)"}), "u", "y").task.unit("y")
+    assert (unit.name, unit.factor) == ("deg", 1)

@@ -16,7 +16,7 @@ def test_a_textbook_law_with_the_isa_gains_gives_the_same_inputs(form):
     (gains,) = found.result["pid_gains"]["pid"]
     kc, ti, td = gains["isa"].values()
     assert (td > 0) == (form == "PID")
-    assert gains["proportional_band"] == pytest.approx(25 / kc)
+    assert gains["proportional_band"] == pytest.approx(100 / kc)
     assert f"Kc {kc:.4g}, Ti {ti:.4g} s" in " ".join(found.result["verdict"])
     assert found.result["controllers"]["pid"]["has_margins"]
 

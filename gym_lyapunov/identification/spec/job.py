@@ -22,6 +22,7 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.loading import plant_of, task_of
 from gym_lyapunov.tasks.margins import Margins
 from gym_lyapunov.tasks.spec import MAX_STEPS
+from gym_lyapunov.tasks.units import DEGREES
 from gym_lyapunov.trim import find_operating_point
 
 _MOST_UNCERTAIN = 8  # each more doubles the corners
@@ -140,7 +141,8 @@ def _put_sensors(document: Document, found: Identified) -> None:
             document.put("sensors", signal.name, value={**seen, **(own if isinstance(own, Mapping) else {})})
     for signal in (*experiment.inputs, *experiment.outputs):
         if 0 < len(signal.unit) <= _LONGEST_UNIT and not document.get("units", signal.name):
-            document.put("units", signal.name, value=signal.unit)
+            as_logged = {"name": signal.unit, "factor": 1} if DEGREES.match(signal.unit) else signal.unit
+            document.put("units", signal.name, value=as_logged)
 
 
 def _with_a_target(draft: Draft, found: Identified) -> Callable[[float], None]:

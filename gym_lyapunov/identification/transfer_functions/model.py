@@ -45,6 +45,7 @@ class TransferModel(Model):
         beginning: How the records begin. One that is a step always begins at rest.
         curved_inputs: The indices of the inputs that have a curve.
         curved_output: Whether the output has one.
+        drifts: Whether each record has a steady drift of its own, as from a load that was not logged.
     """
 
     experiment: Experiment
@@ -53,6 +54,7 @@ class TransferModel(Model):
     beginning: Beginning = Beginning.AT_REST
     curved_inputs: tuple[int, ...] = ()
     curved_output: bool = False
+    drifts: bool = False
 
     @property
     def outputs(self) -> list[int]:
@@ -66,7 +68,8 @@ class TransferModel(Model):
         parts = [shape.title + f" from {inputs[source]}" * (len(inputs) > 1) for source, shape in self.elements()]
         curved = [inputs[source] for source in self.curved_inputs]
         curved += [self.experiment.outputs[self.output].name] * self.curved_output
-        return ("; ".join(parts) or "a constant") + f", with a static curve on {' and '.join(curved)}" * bool(curved)
+        curves = f", with a static curve on {' and '.join(curved)}" * bool(curved)
+        return ("; ".join(parts) or "a constant") + curves + ", beside a steady drift" * self.drifts
 
     @cached_property
     def shared(self) -> list[Unknown]:
@@ -103,10 +106,11 @@ class TransferModel(Model):
         return 0 * record.first_input if self.beginning is Beginning.AT_REST_AT_ZERO else record.input_before
 
     def own(self, record: Record) -> list[Unknown]:
-        """The offset; and of each element its state, and the input at which its integrator stands still."""
+        """The offset and any drift; and of each element its state, and the input that holds its integrator still."""
         scale = float(self.experiment.output_scales[self.output])
         role = Role.STATE if self.integrates else Role.OFFSET
         unknowns = [Unknown(OFFSET, role, float(record.first_output[self.output]), scale)]
+        unknowns += [Unknown("drift", Role.COEFFICIENT, scale=scale)] * self.drifts
         for source, shape in self.elements():
             of_it = [Unknown(f"state {mode} of {source}", Role.STATE, scale=scale) for mode in range(shape.n_modes)]
             if shape.integrates:
@@ -165,6 +169,8 @@ class TransferModel(Model):
         shared = iter(numbers)
         own = iter(numbers[len(self.shared) :])
         total = np.full(len(record), next(own))
+        if self.drifts:
+            total += next(own) * record.dt / self.experiment.longest * np.arange(len(record))
         for source, shape in self.elements():
             gain, delay, *constants = (next(shared) for _ in range(2 + len(shape.names)))
             before = float(self.input_before(record)[source])

@@ -32,6 +32,8 @@ _WORTH_A_CURVE = 0.03  # of the output's standard deviation: a curve that explai
 _LEAST_LAG_RATIO = 2.0  # closer lags cannot be told apart, and a damping ratio near 1 stands for both
 _RINGS_BELOW = 0.7  # a damping ratio
 _TRAVEL_FOR_A_CURVE = 3  # times an input's range, in all
+_TRAVEL_FOR_A_DRIFT = 1.9  # likewise, so up and back
+_WORTH_A_DRIFT = 0.4  # the factor on the sum of squares
 _SECOND_LAGS = (0.05, 0.3)  # of the first
 _LEADS = (-0.5, 0.3, 2.0)  # of the plant's time constant
 _LAGS_BESIDE_A_RESONANCE = (0.5, 3.0)  # of one over its frequency
@@ -54,13 +56,16 @@ def transfer_candidates(experiment: Experiment, output: int) -> list[Judged]:
         judged = judged_together(candidates)
         chosen = simplest(judged)
         if leaves_only_noise(chosen.estimate):
-            return judged
+            break
         # A free state would otherwise stand in for whatever slow thing the model lacks.
         if chosen.error < _FITS_FROM_REST and all(_looks_at_rest(record, output) for record in experiment.records):
             break
+    if drifting := _beside_a_drift(simplest(judged).estimate, candidates):
+        candidates += drifting
+        judged = judged_together(candidates)
     for _ in range(2):  # at an input and at the output, in either order
         straight = simplest(judged)
-        if straight.error < _WORTH_A_CURVE:
+        if straight.error < _WORTH_A_CURVE or leaves_only_noise(straight.estimate):
             break
         models = _with_another_curve(_model(straight.estimate))
         curved = [fitted(straight.estimate.of(each), evaluations=_EVALUATIONS) for each in models]
@@ -91,6 +96,21 @@ def _beginnings(experiment: Experiment) -> Iterator[Beginning]:
         yield Beginning.AT_REST_AT_ZERO
     if others:
         yield Beginning.ANYWHERE
+
+
+def _beside_a_drift(chosen: FittedModel, candidates: Sequence[FittedModel]) -> list[FittedModel]:
+    """Every shape again, if a drift explains most of what is left. Only an input that comes back can tell one."""
+    experiment = chosen.model.experiment
+    travel = sum(np.abs(np.diff(record.u, axis=0)).sum(axis=0) for record in experiment.records)
+    if (travel < _TRAVEL_FOR_A_DRIFT * np.ptp(experiment.input_extent, axis=0)).any():
+        return []
+    plain = [each for each in candidates if _model(each).beginning is _model(chosen).beginning]
+    starts = [each for each in (chosen, *plain[:1]) if not _model(each).integrates]
+    for start in starts:  # the chosen one may imitate the drift with a slow lag, which a single lag cannot
+        drifting = fitted(start.of(replace(_model(start), drifts=True)), evaluations=_EVALUATIONS)
+        if cost_of(drifting) < _WORTH_A_DRIFT * cost_of(start):
+            return _of_every_shape(drifting)
+    return []
 
 
 def _looks_at_rest(record: Record, output: int) -> bool:

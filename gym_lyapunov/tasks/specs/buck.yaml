@@ -8,6 +8,7 @@ plant:
 target: {volts: 15}
 uncertain: {supply: [25, 31]}
 units: {amps: A, volts: V, supply: V, resistance: Ω}
+chip: {core: cortex-m4f, clock: 168 MHz}
 horizon: 0.005
 scenarios:
   power_on: {start: {amps: 0, volts: 0}}
