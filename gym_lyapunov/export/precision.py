@@ -15,6 +15,7 @@ from gym_lyapunov.tasks import Task
 
 _SATISFACTION_LOSS = 0.01  # the most that rounding may cost any objective
 _INPUT_ERROR = 1e-4  # of an input's range, where there is no spec to judge by
+_WATCHED_LENGTHS = 2  # of a run, since a rounded loop never stands quite still
 _NEAR_ZERO = 10  # a target within this many scales of zero is read to a millionth of its scale
 _PROBES = 64  # pairs of readings near the equilibrium, where there is no spec to judge by
 _PROBE_REACH = 8 * 2.0**-23  # their relative distance from it, which is a few steps of float32
@@ -110,8 +111,9 @@ def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | N
     """What the rounded law loses on the task's final cases, as a clause, or None."""
     task.require_fit(controller)
     cases = final_cases(task)
-    exact = Scorer.of(task, controller).run(cases.values)
-    coarse = Scorer.of(task, rounded).run(cases.values)
+    longest = _WATCHED_LENGTHS * task.scored_steps
+    exact = Scorer.of(task, controller).run(cases.values, longest=longest)
+    coarse = Scorer.of(task, rounded).run(cases.values, longest=longest)
     if coarse.exceeded.any() and not exact.exceeded.any():
         return "the loop exceeds a limit"
     unrounded = satisfactions(task, cases, exact)[0]

@@ -3,6 +3,8 @@
 import numpy as np
 
 _ROUNDING = 1e-9  # a pole this near to the unit circle lies on it
+_SQUARINGS = 5  # of a matrix, between two looks at its norm
+_LOOKS = 4
 STABLE_BELOW = 1 - _ROUNDING
 """A loop decays if its spectral radius is below this."""
 GROWS_ABOVE = 1 + _ROUNDING
@@ -24,3 +26,22 @@ def spectral_radius(matrices: np.ndarray) -> np.ndarray:
         An array of shape (...).
     """
     return np.asarray(np.abs(np.linalg.eigvals(matrices)).max(axis=-1))
+
+
+@np.errstate(all="ignore")
+def grows(matrices: np.ndarray) -> np.ndarray:
+    """Tell which of some matrices, of shape (count, n, n), have a spectral radius above `GROWS_ABOVE`.
+
+    One decays if a power of it has a norm below 1. That settles most in a fraction of the time of their eigenvalues.
+    """
+    doubtful = np.arange(len(matrices))
+    powers = matrices
+    for _ in range(_LOOKS):
+        for _ in range(_SQUARINGS):
+            powers = powers @ powers
+        decays = np.einsum("kij,kij->k", powers, powers) < 1
+        doubtful = doubtful[~decays]
+        powers = powers[~decays]
+    found = np.zeros(len(matrices), dtype=bool)
+    found[doubtful] = spectral_radius(matrices[doubtful]) > GROWS_ABOVE
+    return found

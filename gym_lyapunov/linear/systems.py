@@ -10,6 +10,7 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
+from gym_lyapunov.linear.schur_complement import Eliminated, eliminated, inverted
 from gym_lyapunov.linear.stability import UNDEFINED_DERIVATIVE
 from gym_lyapunov.symbolic import Traced
 
@@ -107,16 +108,6 @@ def _origins(states: list[ca.SX], following: list[ca.SX]) -> dict[int, tuple[int
     return origins
 
 
-def _solved(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Solve a batch of linear systems. A singular one gives NaN, where NumPy would refuse the whole batch."""
-    try:
-        return np.linalg.solve(matrices, right)
-    except np.linalg.LinAlgError:
-        singular = (np.linalg.slogdet(matrices).sign == 0)[..., None, None]
-        invertible = np.where(singular, np.eye(matrices.shape[-1]), matrices)
-        return np.where(singular, np.nan, np.linalg.solve(invertible, right))
-
-
 class Systems:
     """A batch of linear sampled systems with one sparsity pattern. Indexing selects along the batch axes.
 
@@ -128,7 +119,7 @@ class Systems:
     def __init__(self, structure: JacobianStructure, entries: np.ndarray) -> None:
         self.structure = structure
         self.entries = entries
-        self._last_response: tuple[np.ndarray, np.ndarray] | None = None
+        self._last_response: tuple[np.ndarray, Eliminated] | None = None
 
     def __getitem__(self, index: int | slice | np.ndarray | tuple[slice, np.ndarray]) -> "Systems":
         return Systems(self.structure, self.entries[index])
@@ -163,12 +154,7 @@ class Systems:
         Returns:
             The complex response, of shape (..., frequencies, outputs, inputs).
         """
-        if self._last_response is None or self._last_response[0] is not frequencies:
-            a, b, c, d = self._folded(frequencies)
-            z_minus_a = np.exp(1j * frequencies)[:, None, None] * np.eye(a.shape[-1]) - a
-            response = d + c @ _solved(z_minus_a, b) if a.size else d
-            self._last_response = frequencies, response
-        return self._last_response[1]
+        return self._eliminated(frequencies).complement
 
     def characteristic(self, frequencies: np.ndarray) -> np.ndarray:
         """Evaluate `det(I - A / z)` on the unit circle. The zeros of this function are the poles.
@@ -179,22 +165,32 @@ class Systems:
         Returns:
             Its complex values, of shape (..., frequencies).
         """
-        a = self._folded(frequencies).a
-        return np.asarray(np.linalg.det(np.eye(a.shape[-1]) - np.exp(-1j * frequencies)[:, None, None] * a))
-
-    def _folded(self, frequencies: np.ndarray) -> StateSpace:
-        """The matrices at each frequency, with the delay states replaced by powers of 1/z."""
-        structure = self.structure
-        n = len(self.structure.core)
-        whole = np.zeros(
-            (*self.entries.shape[:-1], len(frequencies), n + structure.n_outputs, n + structure.n_inputs), complex
+        return np.asarray(
+            self._eliminated(frequencies).determinant * np.exp(-1j * len(self.structure.core) * frequencies)
         )
+
+    def _eliminated(self, frequencies: np.ndarray) -> Eliminated:
+        """Of [[z I - A, -B], [C, D]], with the delay states replaced by powers of 1/z."""
+        if self._last_response is not None and self._last_response[0] is frequencies:
+            return self._last_response[1]
+        structure = self.structure
+        n = len(structure.core)
+        cells = {}
         for (row, column), (indices, lags) in structure.terms.items():
-            if lags.any():
-                whole[..., row, column] = self.entries[..., indices] @ np.exp(-1j * np.outer(lags, frequencies))
-            else:
-                whole[..., row, column] = self.entries[..., indices]
-        return StateSpace(whole[..., :n, :n], whole[..., :n, n:], whole[..., n:, :n], whole[..., n:, n:])
+            entries = self.entries[..., indices] * (-1 if row < n else 1)
+            if entries.any():
+                cells[row, column] = entries @ np.exp(-1j * np.outer(lags, frequencies)) if lags.any() else entries
+        z = np.exp(1j * frequencies)
+        cells |= {(k, k): z + cells.get((k, k), 0) for k in range(n)}
+        batch = (*self.entries.shape[:-1], len(frequencies))
+        found = eliminated(cells, n, batch, (structure.n_outputs, structure.n_inputs))
+        self._last_response = frequencies, found
+        return found
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Multiply a great many small matrices, for which `@` is several times as slow."""
+    return np.asarray(np.einsum("...ij,...jk->...ik", left, right))
 
 
 def at_each_input(sensitivity: np.ndarray) -> np.ndarray:
@@ -260,8 +256,7 @@ class Feedback(NamedTuple):
         Returns:
             The complex matrices, of shape (..., frequencies, inputs, inputs).
         """
-        difference = self._return_difference(frequencies)
-        return 1 / difference if difference.shape[-1] == 1 else _solved(difference, np.eye(difference.shape[-1]))
+        return inverted(self._return_difference(frequencies)).complement
 
     def sensitivities(self, frequencies: np.ndarray) -> np.ndarray:
         """Compute the sensitivity at each input of the plant, with the other loops closed.
@@ -284,7 +279,7 @@ class Feedback(NamedTuple):
             The count for each loop, of shape (...). It is 1 where the response is not defined.
         """
         open_loop = self.plant.characteristic(frequencies) * self.controller.characteristic(frequencies)
-        phase = np.unwrap(np.angle(open_loop * np.linalg.det(self._return_difference(frequencies))))
+        phase = np.unwrap(np.angle(open_loop * inverted(self._return_difference(frequencies)).determinant))
         half_turns = np.abs(phase[..., -1] - phase[..., 0]) / np.pi
         return np.asarray(np.floor(np.nan_to_num(half_turns, nan=1.0) + 1 - _LEAST_TURN))
 
@@ -292,6 +287,5 @@ class Feedback(NamedTuple):
         """I + L at the plant's inputs. The minus sign of the feedback is the controller's own."""
         controller = self.controller.response(frequencies)
         plant = self.plant.response(frequencies)
-        single = plant.shape[-1] == 1  # for one input, einsum is several times as fast
-        loop = np.einsum("...ij,...jk->...ik", controller, plant) if single else controller @ plant
+        loop = product(controller, plant)
         return np.asarray(np.eye(loop.shape[-1]) - loop)

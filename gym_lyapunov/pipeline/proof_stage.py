@@ -18,6 +18,7 @@ from gym_lyapunov.verify.statement import why_no_proof
 
 _BRIEF_FRACTION = 0.1  # of the budget, for a brief attempt
 _REGION_FRACTION = 0.05  # of the budget, for growing a proved region
+_REGION_FRACTION_WITH_MEMORY = 0.25  # since its cells cannot build on each other
 
 
 class _Attempt(NamedTuple):
@@ -132,7 +133,8 @@ class ProofStage:
         """
 
         def work(progress: Progress) -> Region:
-            budget = Budget.of(_REGION_FRACTION * self._seconds)
+            fraction = _REGION_FRACTION_WITH_MEMORY if entry.law.n_memory else _REGION_FRACTION
+            budget = Budget.of(fraction * self._seconds)
             stage = f"Growing the region of {name}"
             progress(stage, 0.0)
             region = region_of(self._task, entry.law, budget, lambda fraction: progress(stage, fraction))

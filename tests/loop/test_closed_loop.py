@@ -27,6 +27,7 @@ from gym_lyapunov.controllers import (
     frame,
 )
 from gym_lyapunov.envs import PlantEnv
+from gym_lyapunov.linear.stability import spectral_radius
 from gym_lyapunov.loop import Perturbation
 from gym_lyapunov.synthesis.mpc.structure import untuned_mpc
 from gym_lyapunov.synthesis.mpc.weights import MPCWeights
@@ -168,7 +169,9 @@ def test_the_radius_of_a_delayed_loop_is_the_root_of_its_polynomial(delay):
     late = Perturbation(delay=delay)
     expected = np.abs(np.roots(np.polyadd([1, -1, *[0] * delay], [0.4]))).max()
     program = RunProgram(task, lambda _: controller, 0, late, [])
-    assert program.radii(program.start(np.zeros((1, 1)), np.zeros((1, 0)))) == pytest.approx([expected])
+    assert spectral_radius(program.linearised(program.start(np.zeros((1, 1)), np.zeros((1, 0))))) == pytest.approx(
+        [expected]
+    )
     assert NominalLoop(task, controller, late).radius == pytest.approx(expected)
 
 

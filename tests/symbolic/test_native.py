@@ -22,8 +22,8 @@ from gym_lyapunov.symbolic.scalars import Scalar
 from gym_lyapunov.symbolic.tape import LOOP_OPS
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, 2, np.inf, -np.inf, np.nan, 1e308, -1e308, 5e-324, 1e-310, 709.7, -745, 1e22, np.pi]
-SERIES = ["sin", "cos", "tanh", "exp", "log"]
-UNARY = "sqrt fabs sign floor ceil logic_not log1p expm1 tan asin acos atan sinh cosh asinh acosh atanh"
+SERIES = ["sin", "cos", "tanh", "exp", "log", "atan"]
+UNARY = "sqrt fabs sign floor ceil logic_not log1p expm1 tan asin acos sinh cosh asinh acosh atanh"
 WITH_CONSTANTS = [lambda a: a * a, lambda a: 1 / a, lambda a: a + 0.3, lambda a: a * -0.7, lambda a: ca.fmin(a, 2)]
 ONE_OPERAND = [getattr(ca, name) for name in UNARY.split()] + WITH_CONSTANTS
 BINARY = "plus minus times rdivide lt le eq ne logic_and logic_or fmin fmax power atan2 fmod hypot copysign"

@@ -14,7 +14,7 @@ from gym_lyapunov.analysis.margins.model_errors import ModelErrors
 from gym_lyapunov.analysis.margins.open_loop import OpenLoop, Side
 from gym_lyapunov.controllers import PID, Loop
 from gym_lyapunov.linear.stability import KINK_OFFSET
-from gym_lyapunov.linear.systems import Feedback
+from gym_lyapunov.linear.systems import Feedback, product
 from gym_lyapunov.memo import cache_by_identity
 from gym_lyapunov.symbolic import TINY
 from gym_lyapunov.tasks import Task
@@ -48,6 +48,7 @@ class _SampledErrors:
         scales = task.scales
         rows /= [scales.get(name, 1.0) for name in opened.measured]
         self._weights = rows[:, :, None] * (columns * task.scaling.u)[:, None]
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
 
     def sizes(self, frequencies: np.ndarray) -> np.ndarray:
         """The largest relative change that each dead time's error makes.
@@ -58,6 +59,11 @@ class _SampledErrors:
         Returns:
             Fractions of the part of the plant that each delays, of shape (n_frequencies, n_dead_times).
         """
+        if self._last is None or self._last[0] is not frequencies:  # a tuner asks for the same ones again and again
+            self._last = frequencies, self._sizes(frequencies)
+        return self._last[1]
+
+    def _sizes(self, frequencies: np.ndarray) -> np.ndarray:
         responses = self._plants.response(frequencies)
         nominal = responses[0]
         changed = responses[1:].reshape(2, len(self._weights), *responses.shape[1:])
@@ -107,6 +113,12 @@ class SmallGain:
             return bound
         sizes = 2 * np.sin(np.minimum(np.outer(frequencies, self._changes), np.pi) / 2)  # |exp(-j w change) - 1|
         sizes = np.maximum(sizes, self._sampled.sizes(frequencies)[:, self._places])
+        if self._input.any(axis=1).all() and self._output.any(axis=1).all():
+            # Each error is that of one element of the plant, so a smaller matrix has the radius of |M|.
+            elements = np.einsum("fk,ki,kj->fij", sizes, self._output, self._input)
+            reaching = np.abs(product(sensitivity, loop.controller.response(frequencies)))
+            additive = elements * np.abs(loop.plant.response(frequencies))
+            return np.asarray(np.maximum(bound, _spectral_radius(product(reaching, additive))))
         response = self._around_the_dead_times(loop, frequencies, sensitivity)
         return np.asarray(np.maximum(bound, _spectral_radius(np.abs(response) * sizes[:, None])))
 
@@ -120,9 +132,9 @@ class SmallGain:
             return np.asarray(sensitivity[..., places[:, None], places] - np.eye(len(places)))
         plant = loop.plant.response(frequencies)
         controller = loop.controller.response(frequencies)
-        reaching = _product(sensitivity, at_inputs + _product(controller, self._output.T))
+        reaching = product(sensitivity, at_inputs + product(controller, self._output.T))
         commanded = reaching - at_inputs
-        outputs = _product(plant, reaching) + self._output.T * has_input  # before the sensors' own dead times
+        outputs = product(plant, reaching) + self._output.T * has_input  # before the sensors' own dead times
         inputs = self._input.argmax(axis=1)
         measured = self._output.argmax(axis=1)
         through_elements = plant[..., measured, inputs, None] * reaching[..., inputs, :]
@@ -133,11 +145,6 @@ class SmallGain:
 def _one_hot(names: Sequence[str | None], among: Sequence[str]) -> np.ndarray:
     """A row for each of the `names`, with a 1 at its place `among` the others. None gives a row of zeros."""
     return np.array([[name == other for other in among] for name in names], dtype=np.float64).reshape(-1, len(among))
-
-
-def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The matrix product. For a great many small matrices, this is faster than `@`."""
-    return np.asarray(np.einsum("...ij,...jk->...ik", left, right))
 
 
 def _spectral_radius(matrices: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from gym_lyapunov.tasks import Task
 _AGREEMENT = 0.005  # the most by which the satisfactions of a run and of its replay may differ
 _RUN_ERROR = 1e-3  # of a state's scale: runs further apart than this have their integrator checked
 _AT_REST = 1e-3  # of a state's scale: once the model moves less than this, there is nothing more to compare
-_MOST_CALLS = 150_000  # of the user's function in one run, which is some seconds
+_MOST_CALLS = 40_000  # of the user's function in one run, which is about a second
 _MOST_CHECKED = 256  # points of a run at which the trace is compared with direct calls
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.controllers import Law
-from gym_lyapunov.linear.stability import UNDEFINED_DERIVATIVE, spectral_radius
+from gym_lyapunov.linear.stability import UNDEFINED_DERIVATIVE
 from gym_lyapunov.loop import ClosedLoop, Perturbation, Process
 from gym_lyapunov.loop.process import InitialCondition
 from gym_lyapunov.plants.mismatch import Mismatch
@@ -258,19 +258,19 @@ class RunProgram:
         """
         return self._step.jacobian_among(places, self.smooth(runs))
 
-    def radii(self, runs: np.ndarray) -> np.ndarray:
-        """Find the spectral radius of each loop, linearised at the present state of its run.
+    def linearised(self, runs: np.ndarray) -> np.ndarray:
+        """Linearise each loop at the present state of its run, in the scaled states that feedback acts on.
 
         Args:
             runs: The vectors of the runs, of shape (n_runs, layout.size).
 
         Returns:
-            A radius for each run. Below 1 is stable.
+            A matrix for each run.
         """
         scale = np.ones(len(self.dynamic))
         scale[: self.task.plant.n_states] = self.task.scaling.x
         balanced = self.jacobians(runs, self.dynamic) * scale / scale[:, None]
-        return np.asarray(spectral_radius(np.nan_to_num(balanced, nan=UNDEFINED_DERIVATIVE)))
+        return np.asarray(np.nan_to_num(balanced, nan=UNDEFINED_DERIVATIVE))
 
     def _beginning(self, case: Vector, errors: Vector) -> InitialCondition:
         return self._process.begin(

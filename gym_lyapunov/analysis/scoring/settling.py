@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.analysis.scoring.run_program import RunProgram
-from gym_lyapunov.linear.stability import GROWS_ABOVE
+from gym_lyapunov.linear.stability import grows
 
 _STILL = 1e-3  # a run is at rest if, at its present speed, it would need 1,000 times its length to reach a band's edge
 _LONGEST_WATCH = 200_000  # samples, or else _WATCHED_LENGTHS times the first run if that is more
 _WATCHED_LENGTHS = 16  # times the first run; beyond that, a run goes on only if it still satisfies a settling time
 _WATCH_WORK = 3e9  # arithmetic operations for each doubling of the runs; beyond that only the fastest-moving go on
+_LATE_WATCH_WORK = 5e8  # the same after _FEWEST_LENGTHS, when all that still moves is a slow mode that the runs share
 _FEWEST_WATCHED = 8  # runs that go on, whatever they cost
 _FEWEST_LENGTHS = 4  # a run that seems to fail goes on to this many times its first length
 _RUN_WORK = 3e6  # or for this many arithmetic operations, if that is longer
@@ -68,7 +69,8 @@ def watch(program: RunProgram, runs: np.ndarray, length: int, longest: float) ->
         moving[going] = motion >= _STILL
         unstable[going] = _unstable(program, watched, motion, unstable[going])
         undecided = (moving | unstable)[going] & _may_go_on(program, watched, length, first_length, longest)
-        affordable = max(_FEWEST_WATCHED, int(_WATCH_WORK / length / program.instructions))
+        work = _WATCH_WORK if length < _FEWEST_LENGTHS * first_length else _LATE_WATCH_WORK
+        affordable = max(_FEWEST_WATCHED, int(work / length / program.instructions))
         late = moving[going] & _left_lately(program, watched, lengths[going]).any(axis=1)
         guaranteed = undecided & (late | unstable[going]) & (length < allowance)
         others = undecided & ~late & ~guaranteed
@@ -146,7 +148,7 @@ def _unstable(program: RunProgram, runs: np.ndarray, motion: np.ndarray, so_far:
     unstable = so_far & (motion != 0)
     nearly_resting = (motion > 0) & (motion < _STILL)
     if nearly_resting.any() and _is_linearised(program):
-        unstable[nearly_resting] = program.radii(runs[nearly_resting]) > GROWS_ABOVE
+        unstable[nearly_resting] = grows(program.linearised(runs[nearly_resting]))
     return unstable
 
 

@@ -17,6 +17,8 @@ _MOST_CALLS_WITH_JUMPS = 600  # the same for a discontinuous function, which the
 _SLIDING_STEPS = 512  # those Euler steps, in one sample
 _RINGING = 16.0  # radians in a sample, from which TIMES would miss the peaks of an oscillation
 _INSTANTANEOUS = 1e4  # time constants in a sample, from which LSODA may fail to start, as on a pure dead time
+_WORTH_EXPONENTIALS = 200  # calls of a linear function, which take as long as its matrix exponentials at all TIMES
+_FEW = 4  # different matrices; beyond that, they change too often for their exponentials to pay
 _POINTS_PER_RADIAN = 16
 _MOST_POINTS = 2**18
 _POINTS_PER_CALL = 200  # of the exact solution, which take about as long as a call of the user's function
@@ -83,6 +85,7 @@ class Reference:
         self._jumps = physics.traced(names).tape.jumps
         self._linear = physics.is_linear(names)
         self._integrals: dict[bytes, np.ndarray] = {}
+        self._poles: dict[bytes, np.ndarray] = {}
         self.calls = 0  # the work done so far
 
     @np.errstate(all="ignore")
@@ -108,10 +111,12 @@ class Reference:
 
         if self._linear:
             a = self._physics.traced(self._names).jacobian(x, u, p, columns=len(x)) * self._dt
-            poles = np.linalg.eigvals(a)
-            ringing = np.abs(poles.imag).max()
-            if ringing > _RINGING or np.abs(poles).max() > _INSTANTANEOUS:
-                return self._exact(x, a, derivative(x) * self._dt, max(ringing, _RINGING))
+            if (key := a.tobytes()) not in self._poles:
+                self._poles[key] = np.linalg.eigvals(a)
+            ringing = np.abs(self._poles[key].imag).max()
+            is_too_fast = ringing > _RINGING or np.abs(self._poles[key]).max() > _INSTANTANEOUS
+            if is_too_fast or key in self._integrals or (self.calls > _WORTH_EXPONENTIALS and len(self._poles) <= _FEW):
+                return self._exact(x, a, derivative(x) * self._dt, max(ringing, _RINGING) if is_too_fast else 0.0)
         try:
             path = self._adaptive(derivative, x)
         except StalledError:
@@ -155,16 +160,17 @@ class Reference:
         return np.column_stack([np.interp(TIMES, knots, signal) for signal in np.transpose(states)])
 
     def _exact(self, x: np.ndarray, a: np.ndarray, derivative: np.ndarray, ringing: float) -> TrueSample:
-        """Solve by SciPy's matrix exponential, for a linear plant that oscillates or decays too fast for LSODA.
+        """Solve by SciPy's matrix exponential, for a linear plant that is too fast for LSODA, or is solved often.
 
-        Time is in samples, so `a` and `derivative` are multiplied by dt, and `ringing` is in radians per sample.
+        Time is in samples, so `a` and `derivative` are multiplied by dt. `ringing` is in radians per sample, or 0 if
+        `TIMES` are close enough for its peaks.
         """
         n = len(x)
         if a.tobytes() not in self._integrals:
             augmented = np.block([[a, np.eye(n)], [np.zeros((n, 2 * n))]])
             self._integrals[a.tobytes()] = scipy.linalg.expm(TIMES[:, None, None] * augmented)[:, :n, n:]
         path = x + self._integrals[a.tobytes()] @ derivative
-        if np.isinf(self._limits).all():
+        if not ringing or np.isinf(self._limits).all():
             return TrueSample.of(path, TIMES, path)
         # The peaks matter, so follow the oscillation on a dense even grid. Each pass doubles the points so far.
         points = min(2 ** math.ceil(math.log2(ringing * _POINTS_PER_RADIAN)), _MOST_POINTS)

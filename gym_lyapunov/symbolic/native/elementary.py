@@ -28,6 +28,7 @@ class _Precision(NamedTuple):
         sin_cos_terms: The number of terms in the Taylor series of sine and of cosine, which reach to pi / 4.
         pade_order: The order of the Pade approximant of exp, which reaches to log(2) / 2.
         log_terms: The number of terms in the series of atanh, from which log is computed.
+        atan_terms: The number of terms in the Taylor series of atan, which reaches to tan(pi / 8).
     """
 
     multiple_bits: int
@@ -35,11 +36,12 @@ class _Precision(NamedTuple):
     sin_cos_terms: int
     pade_order: int
     log_terms: int
+    atan_terms: int
 
 
 _PRECISIONS = {
-    64: _Precision(multiple_bits=20, half_pi_parts=3, sin_cos_terms=9, pade_order=6, log_terms=11),
-    32: _Precision(multiple_bits=10, half_pi_parts=4, sin_cos_terms=6, pade_order=3, log_terms=5),
+    64: _Precision(multiple_bits=20, half_pi_parts=3, sin_cos_terms=9, pade_order=6, log_terms=11, atan_terms=20),
+    32: _Precision(multiple_bits=10, half_pi_parts=4, sin_cos_terms=6, pade_order=3, log_terms=5, atan_terms=9),
 }
 
 
@@ -252,9 +254,27 @@ def _log(out: Writer, x: str) -> _Series:
     return _Series([value], out.emit(f"and {lanes.mask} {is_normal}, {is_finite}"))
 
 
+def _atan(out: Writer, x: str) -> _Series:
+    """atan a = pi / 4 + atan((a - 1) / (a + 1)) = pi / 2 + atan(-1 / a), of which the smallest argument is taken."""
+    magnitude = out.intrinsic("fabs", x)
+    is_medium = out.compare("ogt", magnitude, math.tan(math.pi / 8))
+    is_large = out.compare("ogt", magnitude, math.tan(3 * math.pi / 8))
+
+    def by_size(small: Operand, medium: Operand, large: Operand) -> str:
+        return out.select(is_large, large, out.select(is_medium, medium, small))
+
+    numerator = by_size(magnitude, out.subtract(magnitude, 1.0), -1.0)
+    t = out.divide(numerator, by_size(1.0, out.add(magnitude, 1.0), magnitude))
+    coefficients = [(-1) ** k / (2 * k + 1) for k in range(_PRECISIONS[out.lanes.bits].atan_terms)]
+    series = _polynomial(out, out.multiply(t, t), coefficients)
+    value = out.multiply_add(t, series, by_size(0.0, math.pi / 4, math.pi / 2))
+    return _Series([out.intrinsic("copysign", value, x)], None)
+
+
 _SERIES: dict[tuple[str, ...], Callable[[Writer, str], _Series]] = {
     _SIN_COS: _sin_cos,
     ("exp",): _exp,
     ("tanh",): _tanh,
     ("log",): _log,
+    ("atan",): _atan,
 }

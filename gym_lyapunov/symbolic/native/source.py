@@ -281,6 +281,8 @@ class _Part:
             return out.gather(self._tables[int(node.constant) :].ctypes.data, a)
         if op == Op.POW and isinstance(a, float) and 0 < a < math.inf and a != 1 and out.lanes.width > 1:
             return self._elementary("exp", (out.multiply(b, math.log(a)),))  # the C library takes a lane at a time
+        if op == Op.POW and isinstance(b, float) and not b.is_integer() and math.isfinite(b) and out.lanes.width > 1:
+            return self._elementary("exp", (out.multiply(self._elementary("log", (a,)), b),))
         if op in _INTRINSICS:
             return out.intrinsic(_INTRINSICS[op], a)
         if op in _INTRINSICS_OF_TWO:

@@ -66,7 +66,9 @@ class Merit(NamedTuple):
     score: float
 
 
-def performance_merits(task: Task, cases: Cases, outcomes: Outcomes, n_spared: int = 0) -> np.ndarray:
+def performance_merits(
+    task: Task, cases: Cases, outcomes: Outcomes, n_spared: int = 0, effort_weights: np.ndarray | None = None
+) -> np.ndarray:
     """The merits of stable candidates, before their margins count.
 
     Args:
@@ -74,6 +76,7 @@ def performance_merits(task: Task, cases: Cases, outcomes: Outcomes, n_spared: i
         cases: Those that were run.
         outcomes: Of each candidate in each case.
         n_spared: The number of further cases that were not run. They count as perfect, which gives an upper bound.
+        effort_weights: What each case counts in the mean effort. By default they all count alike.
 
     Returns:
         An array of shape (candidates,).
@@ -83,7 +86,8 @@ def performance_merits(task: Task, cases: Cases, outcomes: Outcomes, n_spared: i
     distance = np.linalg.norm((outcomes.final - task.operating_point.x) / task.scaling.x, axis=-1).max(axis=1)
     reward = score + _WORST_WEIGHT * smooth.min(axis=0) + _MEAN_WEIGHT * smooth.mean(axis=0)
     n_cases = len(cases.box) + n_spared
-    cost = _EFFORT_WEIGHT * outcomes.effort.sum(axis=1) / n_cases + _FINISH_WEIGHT * np.log10(distance + _NEAR_ENOUGH)
+    effort = outcomes.effort.sum(axis=1) / n_cases if effort_weights is None else outcomes.effort @ effort_weights
+    cost = _EFFORT_WEIGHT * effort + _FINISH_WEIGHT * np.log10(distance + _NEAR_ENOUGH)
     within_limits = np.nan_to_num(reward - cost, nan=_UNDEFINED)
     fraction_exceeding = outcomes.exceeded.sum(axis=1) / n_cases
     survived = (outcomes.survived.sum(axis=1) + n_spared) / n_cases

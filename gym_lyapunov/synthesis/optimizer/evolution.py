@@ -29,10 +29,12 @@ class Evolved(NamedTuple):
     Attributes:
         point: In the unit cube.
         merit: On all the checking cases.
+        brief: The value of that in brief runs, which can be compared with a search's.
     """
 
     point: np.ndarray
     merit: Merit
+    brief: float
 
 
 class Evolution:
@@ -126,19 +128,19 @@ class Evolution:
         """The best of the population and of each round's best. It is judged once after each round."""
         if self._best is None:
             points = np.vstack([self._champions, self._population.points])
-            row, merit = self.problem.best(self._parameters_of(points))
-            self._best = Evolved(points[row], merit)
+            row, merit, brief = self.problem.best(self._parameters_of(points))
+            self._best = Evolved(points[row], merit, brief)
         return self._best
 
     def fails_its_last_check(self) -> bool:
-        """Check the `best` candidate on new cases. If it fails, it keeps the lower merit, and the search can go on.
+        """Check the `best` candidate on new cases. If it fails, the choice is made anew, and the search can go on.
 
         Returns:
             Whether it is clearly worse than the search has seen a candidate be.
         """
         if self.searched_merit.tier <= Tier.LACKS_MARGINS:  # nothing is claimed that new cases could refute
             return False
-        point, merit = self.best()
+        point, merit, _ = self.best()
         candidate = self._parameters(point)
         self.problem.add_counterexamples(candidate, last=True)
         checked = min(merit, self.problem.merit(candidate), key=lambda each: (each.tier, each.value))
@@ -147,7 +149,7 @@ class Evolution:
         if merit.tier < seen.tier:  # the search's own best has failed in full runs, and the search must learn why
             self.problem.add_counterexamples(self._parameters(self._champions[-1]), last=True)
         if fails or checked.tier < merit.tier:
-            self._best = Evolved(point, checked)
+            self._best = None  # the others are now rated on its counterexamples too
             self._stalled = False
         return fails
 

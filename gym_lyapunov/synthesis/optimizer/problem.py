@@ -14,6 +14,7 @@ from gym_lyapunov.analysis.margins.model_errors import ModelErrors, PerturbedCas
 from gym_lyapunov.analysis.margins.open_loop import Family
 from gym_lyapunov.analysis.scoring.breach import excess
 from gym_lyapunov.analysis.scoring.case_samples import (
+    FRESH,
     Cases,
     checking_cases,
     distinct_corners,
@@ -44,6 +45,7 @@ from gym_lyapunov.tasks import Task
 _SEARCHED_WORK = 1e8
 _CHECKED_WORK = 5e9
 _SAMPLED_WORK = 3e8  # for the checking cases that also run under errors, which takes several runs of each
+_LAST_SAMPLED_WORK = 1.5e9
 _LAST_CHECK_WORK = 1e10
 _FINALISTS_WORK = 2e10
 _WORTH_SCREENING = 1e7  # for all the runs of one candidate
@@ -54,11 +56,13 @@ _MOST_LAST_CHECKED = 1024  # points inside each box
 _MOST_COUNTEREXAMPLES = 24  # without errors, before the last check
 _MOST_FAILURES = 8  # runs under errors that one check adds
 _LONGEST_SEARCHED = 4  # times the task's tuning steps
+_WATCHED_IN_A_ROUND = 8  # times its scored steps
 _FEWEST_FINALISTS = 2
 _MOST_FINALISTS = 8
 _MOST_IN_FULL = 4
 _CHANCE_RUNS = 48  # of a quantised loop that fails now and then: too many for a candidate to pass by luck
 _NO_FLAW = 0.01  # in merit
+_NOT_WORTH_A_CHECK = 0.002  # likewise
 _SAMPLE_STREAM = 14  # keeps these random numbers apart from all others of the same seed
 _NO_RUNS = np.zeros((0, 0))
 
@@ -69,10 +73,12 @@ class Choice(NamedTuple):
     Attributes:
         row: Its place among them.
         merit: On all the checking cases, in runs of full length.
+        brief: The value of its merit in the search's brief runs, or that in full runs if it is lower.
     """
 
     row: int
     merit: Merit
+    brief: float
 
 
 class _Evaluation(NamedTuple):
@@ -97,6 +103,7 @@ class _Runs(NamedTuple):
     followed: PerturbedCases  # to their end, however long the others are
     n_spared_cases: int = 0
     n_spared_perturbed: int = 0
+    rows: np.ndarray | None = None  # of the cases among the search's own, unless those come first and in order
 
 
 class TuningProblem:
@@ -136,6 +143,7 @@ class TuningProblem:
         self._perturbed = drawn.rows(np.sort(np.random.default_rng(seed).permutation(len(drawn.errors))[:affordable]))
         self._no_runs = self._perturbed.rows(np.arange(0))
         self._followed = self._no_runs  # those that fail late, and so are followed to their end
+        self._n_first_cases = len(self.cases.box)
         self._most_cases = len(self.cases.box) + _MOST_COUNTEREXAMPLES
         self._hardest_cases = HardestRuns()
         self._hardest_perturbed = HardestRuns()
@@ -221,19 +229,20 @@ class TuningProblem:
         checks = self._checks.joined(self._last_checks) if last else self._checks
         if last or len(self.cases.box) < self._most_cases:
             self._add_worst_cases(candidate, checks)
+        failing = self._no_runs
         if self.margins is not None and len(self._perturbed.errors):
-            self._add_worst_perturbed(candidate, checks if last else self._sample(checks), None if last else self.steps)
-            self._follow_late_failures(candidate)
+            failing = self._add_worst_perturbed(candidate, self._sample(checks, last), None if last else self.steps)
+            self._follow_late_failures(candidate, last)
         if last and self.margins is not None and self.task.is_quantised:
-            self._follow_chance_failures(candidate, checks)
-        if self.steps < _LONGEST_SEARCHED * self.task.tuning_steps and self._fails_later(candidate):
+            self._follow_chance_failures(candidate, checks, failing)
+        if self.steps < _LONGEST_SEARCHED * self.task.tuning_steps and self._fails_later(candidate, last):
             self.steps *= 2
 
     def best(self, parameters: np.ndarray) -> Choice:
         """Choose among candidates with care.
 
-        The best few, and the first, run every checking case. The best of those then runs for as long as a score does.
-        If that shows a flaw, the next has its turn.
+        The best few, and the first, may run every checking case, and then run for as long as a score does. Each such
+        check can only lower a merit, so it goes to the candidate that leads, until one leads that has had both.
 
         Args:
             parameters: Of shape (candidates, n_parameters).
@@ -245,22 +254,30 @@ class TuningProblem:
         perturbed = self.model_errors.thorough(self._sample(cases)).joined(self._perturbed)
         affordable = _FINALISTS_WORK / self._run_work / (len(cases.box) + len(perturbed.errors))
         count = int(np.clip(affordable, _FEWEST_FINALISTS, _MOST_FINALISTS))
-        finalists = np.union1d([0], np.argsort(-self.merits(parameters), kind="stable")[:count]).tolist()
+        merits = self.merits(parameters)
+        finalists = np.union1d([0], np.argsort(-merits, kind="stable")[:count]).tolist()
+        bounds = {row: float(merits[row]) for row in finalists}
+        brief: dict[int, Merit] = {}
+        full: dict[int, Merit] = {}
 
         def checked(row: int, steps: int | None) -> Merit:
             runs = _Runs(cases, perturbed, self._no_runs if steps is None else self._followed)
             return self._evaluate(parameters[[row]], runs, steps, everywhere=True).first
 
-        brief = {row: checked(row, self.steps) for row in finalists}
-        finalists.sort(key=lambda row: -brief[row].value)
-        if brief[finalists[0]].tier <= Tier.LACKS_MARGINS:  # longer runs cannot mend that
-            return Choice(finalists[0], brief[finalists[0]])
-        choices = []
-        for row in finalists[:_MOST_IN_FULL]:
-            choices.append(Choice(row, checked(row, None)))
-            if choices[-1].merit.value > brief[row].value - _NO_FLAW:
+        def priority(row: int) -> float:
+            return bounds[row] + _NOT_WORTH_A_CHECK * (row in brief) + _NO_FLAW * (row in full)
+
+        while len(full) < _MOST_IN_FULL:
+            row = max(bounds, key=priority)
+            if row in full:
                 break
-        return max(choices, key=lambda choice: choice.merit.value)
+            if row not in brief:
+                brief[row] = checked(row, self.steps)
+            else:  # longer runs cannot mend a lack of margins
+                full[row] = brief[row] if brief[row].tier <= Tier.LACKS_MARGINS else checked(row, None)
+            bounds[row] = full.get(row, brief[row]).value
+        row = max(full, key=lambda row: full[row].value)
+        return Choice(row, full[row], min(brief[row].value, full[row].value))
 
     @property
     def _own(self) -> _Runs:
@@ -277,6 +294,7 @@ class TuningProblem:
             self._no_runs,
             n_spared_cases=len(self.cases.box) - len(cases),
             n_spared_perturbed=len(self._perturbed.errors) + len(self._followed.errors) - len(perturbed),
+            rows=cases,
         )
 
     @np.errstate(all="ignore")
@@ -312,7 +330,10 @@ class TuningProblem:
 
         if (going := stable & (merits() >= to_beat)).any():
             outcomes = self._scorer.run(cases.values, parameters[going], steps)
-            performance[going] = performance_merits(self.task, cases, outcomes, runs.n_spared_cases)
+            # Only the first cases count in the effort, so that further ones can only lower a merit.
+            is_a_first = (np.arange(len(cases.box)) if runs.rows is None else runs.rows) < self._n_first_cases
+            weights = is_a_first / self._n_first_cases
+            performance[going] = performance_merits(self.task, cases, outcomes, runs.n_spared_cases, weights)
             exceeds[going] = outcomes.exceeded.any(axis=1)
             degrees[going] = satisfactions(self.task, cases, outcomes)
             worst_cases = counted_measures(self.task, cases, outcomes).argmax(axis=1)
@@ -354,8 +375,11 @@ class TuningProblem:
         worst = np.unique(measures.argmax(axis=0))  # a tie goes to the known case, which comes first
         self.cases = self.cases.joined(cases.rows(worst[worst >= known]))
 
-    def _add_worst_perturbed(self, candidate: np.ndarray, checks: Cases, steps: int | None) -> None:
-        """Some of the runs that fail; and for each kind of error, the nearest to a limit, slowest and furthest off."""
+    def _add_worst_perturbed(self, candidate: np.ndarray, checks: Cases, steps: int | None) -> PerturbedCases:
+        """Some of the runs that fail; and for each kind of error, the nearest to a limit, slowest and furthest off.
+
+        It returns all that fail.
+        """
         known = len(self._perturbed.errors)
         runs = self._perturbed.joined(self.model_errors.thorough(checks))
         outcomes = self._run_perturbed(candidate[None], runs, steps)
@@ -371,47 +395,59 @@ class TuningProblem:
         failing = np.flatnonzero(run_failures(self.task, runs.cases, outcomes, steps)[0])
         rows = np.union1d(worst, thinned(failing, _MOST_FAILURES) if len(failing) else failing)
         self._perturbed = self._perturbed.joined(runs.rows(rows[rows >= known]))
+        return runs.rows(failing)
 
-    def _follow_late_failures(self, candidate: np.ndarray) -> None:
+    def _follow_late_failures(self, candidate: np.ndarray, last: bool) -> None:
         """Under errors, a slow drift can take many times the search's runs to leave a band."""
         if self._failures(candidate[None], self._followed, None).any():
             return
-        soon, later = (self._failures(candidate[None], self._perturbed, steps)[0] for steps in (self.steps, None))
-        if later.any() and not soon.any():
+        (soon,) = self._failures(candidate[None], self._perturbed, self.steps)
+        if soon.any():
+            return
+        cases, errors = self._perturbed
+        outcomes = self._scorer.run(cases.values, candidate[None], None, self._longest(last), errors, to_rest=True)
+        (later,) = run_failures(self.task, cases, outcomes, None)
+        if later.any():
             self._followed = self._followed.joined(self._perturbed.rows(np.array([later.argmax()])))
 
-    def _follow_chance_failures(self, candidate: np.ndarray, checks: Cases) -> None:
+    def _follow_chance_failures(self, candidate: np.ndarray, checks: Cases, failing: PerturbedCases) -> None:
         """A loop that hunts between the levels of a sensor or an input leaves a band by chance, and often late.
 
         One such run is no counterexample for the candidate's neighbours, among which the search would find a lucky one.
-        So many are followed to their end. If too few fail, those run again with other noise.
+        So many are followed to their end. If too few fail, those run again with other noise. `failing` are the runs
+        under errors that did.
         """
-        runs = self.model_errors.none(checks).joined(self.model_errors.thorough(checks))
-        failing = np.flatnonzero(self._failures(candidate[None], runs, None)[0])
-        if len(failing):
-            chosen = runs.rows(np.resize(thinned(failing, _CHANCE_RUNS), _CHANCE_RUNS))
-            repeats = chosen.cases.values[len(failing) :]
+        runs = self.model_errors.none(self._sample(checks, last=True))
+        runs = runs.rows(np.flatnonzero(self._failures(candidate[None], runs, None)[0])).joined(failing)
+        if count := len(runs.errors):
+            chosen = runs.rows(np.resize(thinned(np.arange(count), _CHANCE_RUNS), _CHANCE_RUNS))
+            repeats = chosen.cases.values[count:]
             noise = self.task.case_layout.places("noise")
             rng = np.random.default_rng([self._seed, len(self._followed.errors)])
             repeats[:, noise] = rng.random((len(repeats), len(noise)))
             self._followed = self._followed.joined(chosen)
 
-    def _fails_later(self, candidate: np.ndarray) -> bool:
+    def _fails_later(self, candidate: np.ndarray, last: bool) -> bool:
         """Whether it leaves a band or a limit in one of the cases, after the search has stopped looking."""
-        briefly, in_full = (
-            satisfactions(self.task, self.cases, self._scorer.run(self.cases.values, candidate[None], steps))[0]
-            for steps in (self.steps, None)
-        )
+        longest = self._longest(last)
+        runs = (self._scorer.run(self.cases.values, candidate[None], steps, longest) for steps in (self.steps, None))
+        briefly, in_full = (satisfactions(self.task, self.cases, outcomes)[0] for outcomes in runs)
         return bool((in_full < briefly)[self.task.scorecard.settles].any())
+
+    def _longest(self, last: bool) -> float:
+        """The samples for which a run is watched. A slow mode can keep it moving for hundreds of lengths."""
+        return np.inf if last else _WATCHED_IN_A_ROUND * self.task.scored_steps
 
     @cached_property
     def _last_checks(self) -> Cases:
         inside = np.clip(self._per_box(_LAST_CHECK_WORK), _FEWEST_CASES, _MOST_LAST_CHECKED)
         return trial_cases(self.task, self._seed, 2 ** int(np.log2(inside)))  # Sobol points come in powers of two
 
-    def _sample(self, cases: Cases) -> Cases:
+    def _sample(self, cases: Cases, last: bool = False) -> Cases:
         """The corners, and as many of the others as the budget allows. Each call takes different ones."""
-        drawn = self._rng.permutation(len(cases.box))[: int(_SAMPLED_WORK / self._run_work)]
+        affordable = int((_LAST_SAMPLED_WORK if last else _SAMPLED_WORK) / self._run_work)
+        most = (2 * FRESH if last else FRESH) * len(self.task.case_set.boxes)
+        drawn = self._rng.permutation(len(cases.box))[: min(affordable, most)]
         return cases.rows(np.union1d(distinct_corners(self.task, cases), drawn))
 
     def _per_box(self, budget: float) -> float:

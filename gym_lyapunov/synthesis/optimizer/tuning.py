@@ -24,6 +24,7 @@ from gym_lyapunov.tasks import Task
 _DECADES = 12  # over which a weight is searched, in scaled units
 _COMPLEXITY_COST = 0.002  # in merit: an integrator must earn its place
 _FAR_BEHIND = (0.8, 0.4, 0.15, 0.02)  # in merit, after the first rounds and then after each
+_FEWEST_ROUNDS = 3  # even at a score of 1, since a calmer loop with more margin is better still
 _MOST_CLIMBING_ROUNDS = 2 * USUAL_ROUNDS
 _MOST_FAILED_CHECKS = 3  # after each, the search goes on for a round
 _LITTLE_LEFT = 0.98  # above this score, it is not worth asking what the margins cost
@@ -137,7 +138,17 @@ def tune(
     }
 
     def best_of(evolutions: Sequence[Evolution]) -> Evolution:
-        return max(evolutions, key=lambda each: each.best().merit.value - _COMPLEXITY_COST * forms[each].complexity)
+        """Judging one takes long and can only lower its merit, so one that cannot win is spared."""
+
+        def net(evolution: Evolution, merit: float) -> float:
+            return merit - _COMPLEXITY_COST * forms[evolution].complexity
+
+        best, *others = sorted(evolutions, key=lambda each: -net(each, each.searched_merit.value))
+        for other in others:
+            may_win = net(other, other.searched_merit.value) > net(best, best.best().brief)
+            if may_win and net(other, other.best().merit.value) > net(best, best.best().merit.value):
+                best = other
+        return best
 
     racing = list(forms)
     failed_checks = 0
@@ -147,7 +158,8 @@ def tune(
             evolution.advance(part_of(progress, *done / (USUAL_ROUNDS + 1)))
         leader = max(forms, key=lambda each: each.merit.value)
         contenders = [each for each in forms if each is leader or not _is_far_behind(each, leader.merit, number)]
-        is_done = forms[leader].is_costly and leader.merit.tier == Tier.WORKS and leader.merit.score == 1
+        is_perfect = leader.merit.tier == Tier.WORKS and leader.merit.score == 1
+        is_done = is_perfect and (forms[leader].is_costly or number + 1 >= _FEWEST_ROUNDS)
         if number + 1 < USUAL_ROUNDS and not is_done:
             racing = contenders
         elif number + 1 < _MOST_CLIMBING_ROUNDS and leader.needs_more_rounds and not is_done:
@@ -160,7 +172,7 @@ def tune(
             racing = [winner]
     winner = best_of(contenders)  # the last check may have lowered a merit
     form = forms[winner]
-    point, merit = winner.best()
+    point, merit, _ = winner.best()
     last_part = part_of(progress, USUAL_ROUNDS / (USUAL_ROUNDS + 1), 1)
     margins_cost = 0.0
     if not form.is_costly:
