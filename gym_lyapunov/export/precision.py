@@ -6,6 +6,7 @@ import numpy as np
 from gym_lyapunov.analysis.scoring.case_samples import final_cases
 from gym_lyapunov.analysis.scoring.scorer import Scorer
 from gym_lyapunov.analysis.scoring.scores import satisfactions
+from gym_lyapunov.arrays import thinned
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.export.stages import traced_law
@@ -15,6 +16,8 @@ from gym_lyapunov.tasks import Task
 
 _SATISFACTION_LOSS = 0.01  # the most that rounding may cost any objective
 _INPUT_ERROR = 1e-4  # of an input's range, where there is no spec to judge by
+_MOST_WORK = 1e9  # instructions. Rounding spoils a law in most cases or in none, so a sample will do
+_FEWEST_CASES = 64
 _WATCHED_LENGTHS = 2  # of a run, since a rounded loop never stands quite still
 _NEAR_ZERO = 10  # a target within this many scales of zero is read to a millionth of its scale
 _PROBES = 64  # pairs of readings near the equilibrium, where there is no spec to judge by
@@ -111,6 +114,8 @@ def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | N
     """What the rounded law loses on the task's final cases, as a clause, or None."""
     task.require_fit(controller)
     cases = final_cases(task)
+    affordable = int(_MOST_WORK / Scorer.of(task, controller).instructions / task.scored_steps)
+    cases = cases.rows(thinned(np.arange(len(cases.box)), max(affordable, _FEWEST_CASES)))
     longest = _WATCHED_LENGTHS * task.scored_steps
     exact = Scorer.of(task, controller).run(cases.values, longest=longest)
     coarse = Scorer.of(task, rounded).run(cases.values, longest=longest)

@@ -92,7 +92,8 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
 
     def start_early(entries: Mapping[str, Entry], all_tuned: bool) -> None:
         """Start what the later stages are likely to need, to keep the cores busy while other methods still work."""
-        if entries and all_tuned:
+        works = any(entry.margins.met and entry.score.min_satisfaction for entry in entries.values())
+        if works and all_tuned:  # a later method is likely to beat one that does not
             start_on_the_leader(entries)
         for name, entry in entries.items():
             analysis.start_robustness(name, entry)

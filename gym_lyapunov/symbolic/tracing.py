@@ -156,7 +156,8 @@ class Traced:
             point = ca.SX.sym("point", self.n_in)
             selected = with_flat_roots(ca.Function("among", [point], [self.function(point)[list(key)]]))
             jacobian = ca.jacobian(selected(point), point[list(key)])
-            self._square_jacobians[key] = Traced.of(point, ca.vec(jacobian.T))
+            # Merging its common subexpressions would take longer than all its calls.
+            self._square_jacobians[key] = Traced(ca.Function("among", [point], [ca.densify(ca.vec(jacobian.T))]), {})
         return self._square_jacobians[key](points).reshape(*points.shape[:-1], len(key), len(key))
 
     @cached_property
