@@ -58,7 +58,7 @@ def test_its_controller_is_scored_proved_stored_and_exported_under_a_safe_name()
     assert (row["seed"], row["proof"]) == (3, "proved")
     assert row["min_satisfaction"] == score(SLEDGE_TASK, stored).min_satisfaction
     assert "my regulator" in found.result["verdict"][0]
-    assert [file.suffix for file in sorted(Path("run/export").iterdir())] == [".c", ".h"]
+    assert [file.suffix for file in sorted(Path("run/export").iterdir())] == [".c", ".c", ".h", ".h"]
 
 
 @pytest.mark.usefixtures("either_way")

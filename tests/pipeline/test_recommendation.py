@@ -17,7 +17,7 @@ def entry(kind, degree, proof=None, shortfall=0, peak=1.2, activity=1, under_err
     linear = SimpleNamespace(stable=True, disk_peak=peak)
     margins = SimpleNamespace(met=not shortfall, shortfall=shortfall, linear=linear, score_under_errors=under_errors)
     (method,) = baseline_methods(SimpleNamespace(baseline_controllers={kind: KINDS[kind]}, tuned_baselines=[]))
-    figures = {"score": score, "proof": proof, "margins": margins, "activity": activity}
+    figures = {"score": score, "proof": proof, "margins": margins, "activity": activity, "fits": True}
     return SimpleNamespace(controller=KINDS[kind], law=KINDS[kind], rank=method.rank, **figures)
 
 
