@@ -62,7 +62,7 @@ def law_values(controller: Controller, single: bool, y: Mapping[str, str]) -> di
     else:
         assert isinstance(controller, LQG)
         own = _of_an_lqg(controller, y)
-    memory = {"n_memory": controller.n_memory, "n_lost": n_sums(controller) * single}
+    memory = {"n_memory": controller.n_memory, "n_lost": n_sums(controller) if single else 0}
     return memory | _of_the_equilibrium(controller) | own
 
 

@@ -106,7 +106,7 @@ def operations(controller: Controller, single: bool) -> Operations:
     around += _times(len(controller.wrap or ()), _PER_ANGLE)
     n_lost = n_constants = 0
     if is_written_out(controller):
-        n_lost = n_sums(controller) * single
+        n_lost = n_sums(controller) if single else 0
         around += _times(n_lost, _PER_SUM) + _times(max(controller.n_memory - n_sums(controller), 0), _PER_PAST_INPUT)
         if (forward := controller.feedforward) is not None:
             for points in [axis.points for axis in forward.schedule] + [table.points for table in forward.bends]:

@@ -28,8 +28,8 @@ class Eliminated(NamedTuple):
 def eliminated(cells: Cells, size: int, batch: tuple[int, ...], shape: tuple[int, int]) -> Eliminated:
     """Eliminate the leading block of each matrix. A singular one gives infinity or NaN.
 
-    The pivots are on the diagonal, in one order for all. The largest goes first, judged by the start of the last
-    axis. That is the lowest frequency, where an integrator's pivot is nearly zero.
+    The pivots are on the diagonal, in one order for all. The largest goes first, judged at both ends of the last
+    axis. Those are the frequencies 0 and pi, at which an entry of A that is 1 or -1 makes a pivot of z I - A zero.
 
     Args:
         cells: The matrices. The leading block must have its whole diagonal.
@@ -44,7 +44,7 @@ def eliminated(cells: Cells, size: int, batch: tuple[int, ...], shape: tuple[int
     determinant = np.ones(batch, complex)
     left = list(range(size))
     while left:
-        k = max(left, key=lambda k: np.fmin(np.abs(cells[k, k][..., :1]), 1).mean())
+        k = max(left, key=lambda k: np.fmin(np.abs(cells[k, k][..., [0, -1]]).min(axis=-1), 1).mean())
         left.remove(k)
         pivot = cells.pop((k, k))
         determinant *= pivot

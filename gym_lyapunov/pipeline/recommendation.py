@@ -81,10 +81,10 @@ def _rejection(name: str, entries: Mapping[str, Entry]) -> NetworkRejection | No
     return None
 
 
-def _faults(entry: Entry) -> tuple[int, bool, bool, bool]:
+def _faults(entry: Entry) -> tuple[bool, bool, bool, bool, int]:
     """What counts before the score, the gravest first."""
     too_long = 0 if entry.fits or entry.footprint is None else entry.footprint.instructions
-    return too_long, not entry.score.within_limits, entry.proof == "refuted", not entry.margins.met
+    return not entry.fits, not entry.score.within_limits, entry.proof == "refuted", not entry.margins.met, too_long
 
 
 def _misses(score: Score) -> list[float]:

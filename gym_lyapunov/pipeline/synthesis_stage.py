@@ -229,8 +229,10 @@ class SynthesisStage:
 
 
 def _headline(name: str, entry: Entry) -> str:
-    faults = ["lacks its margins"] * (not entry.margins.met) + ["does not fit the chip"] * (not entry.fits)
-    return f"{name} scores {entry.score.min_satisfaction:.3f}" + f", but {' and '.join(faults)}" * bool(faults)
+    line = f"{name} scores {entry.score.min_satisfaction:.3f}"
+    if not entry.fits:
+        return f"{line}, but does not fit the chip"
+    return line if entry.margins.met else f"{line}, but lacks its margins"
 
 
 def _sentence(error: Exception) -> str:

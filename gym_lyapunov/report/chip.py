@@ -1,6 +1,7 @@
 """How each controller fits the spec's microcontroller, in cells and sentences."""
 
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 
 from gym_lyapunov.export.footprint import Footprint
 from gym_lyapunov.report.result import Entry
@@ -35,7 +36,8 @@ def chip_lines(task: Task, entry: Entry) -> list[str]:
     if task.chip is None or entry.footprint is None:
         return []
     memory = f"It needs {_size(entry.footprint.flash)} of flash and {_size(entry.footprint.ram)} of RAM."
-    return [f"On a {task.chip.title}, {on_the_chip(task, entry)}. {memory}"]
+    source = f"export/{PurePosixPath(entry.file).stem}{'.float' if entry.footprint.single else ''}.c"
+    return [f"On a {task.chip.title}, {on_the_chip(task, entry)}. {memory} Those figures are for {source}."]
 
 
 def _precision(footprint: Footprint) -> str:

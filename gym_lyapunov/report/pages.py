@@ -74,4 +74,5 @@ def write_plots(folder: Path, pictures: Sequence[Picture]) -> None:
     for each in pictures:
         stem = each.title.casefold().replace(" ", "-")
         counts[stem] += 1
-        write_text(folder / f"{stem}{f'-{counts[stem]}' * (counts[stem] > 1)}.svg", each.svg.decode())
+        name = stem if counts[stem] == 1 else f"{stem}-{counts[stem]}"
+        write_text(folder / f"{name}.svg", each.svg.decode())

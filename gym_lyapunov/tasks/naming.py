@@ -11,6 +11,7 @@ from gym_lyapunov.tasks.task import Task
 from gym_lyapunov.tasks.units import PERCENT, Unit
 
 _BOUND_DIGITS = 3
+_ROUNDING = 1e-15  # so that 12.3 in binary is not rounded up to 12.4
 _HERTZ = Unit(name="Hz")
 
 
@@ -87,7 +88,8 @@ def at_most(unit: Unit, bound: float) -> str:
     Returns:
         The bound with its unit, rounded up again if that has a factor.
     """
-    return unit.text(bound if unit.factor == 1 else rounded_up(bound * unit.factor) / unit.factor, ",.5g")
+    shown = bound if unit.factor == 1 else rounded_up(bound * unit.factor * (1 - _ROUNDING)) / unit.factor
+    return unit.text(shown, ",.5g")
 
 
 def point(task: Task, names: Sequence[str], values: Sequence[float], equilibrium: Sequence[float] = ()) -> str:

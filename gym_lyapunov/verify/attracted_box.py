@@ -49,8 +49,10 @@ def attracted_box(loop: NominalLoop, terminal: TerminalSet, budget: Budget) -> G
         if not budget.left or (low < loop.limits[0]).any() or (high > loop.limits[1]).any():
             return False
         propagator.values.counts[WORK] = 0
-        steps, cells = np.array([[loop.step_limit], [0]])
-        prove_cells(propagator, from_modes, goal, outcome, box[None], steps, cells, 1 + (size <= _MOST_HALVED))
+        steps = np.array([loop.step_limit])
+        the_only_cell = np.array([0])
+        finest = 2 if size <= _MOST_HALVED else 1
+        prove_cells(propagator, from_modes, goal, outcome, box[None], steps, the_only_cell, finest)
         budget.spent += float(propagator.values.counts[WORK])
         return bool(outcome.proved.all())
 

@@ -15,7 +15,7 @@ from support.reference_runs import plain_run
 from support.simple_plants import SLEDGE_TASK, double_integrator, settle_task
 from support.vessel import EQUILIBRIUM_READING, by_hand, controller_of, each_vessel_kind
 
-from gym_lyapunov import Plant, load_controller
+from gym_lyapunov import LQG, KalmanFilter, Plant, load_controller
 from gym_lyapunov.controllers import LQR, PID, Loop, frame
 from gym_lyapunov.export import to_c, to_onnx
 from gym_lyapunov.plants.crane import crane
@@ -114,3 +114,18 @@ def test_an_edited_export_is_never_replaced(to, file):
         onnx.save(model, file)
     code, output = command(*export)
     assert (code, "was edited" in output, b"retuned" in Path(file).read_bytes()) == (2, True, True)
+
+
+@needs_c
+def test_a_schedule_of_one_point_and_a_predictor_of_zeros_compile():
+    lag = frame(Plant(lambda x, u: u - x, dt=0.1, states={"y": (-5, 5)}, inputs={"u": (-1, 1)}))
+    matrices = {"a": [[[0]]], "b": [[[1]]], "c": [[[1]]], "gain": [[[0.5]]], "start": [[[1]]], "take_over": [[[1, 0]]]}
+    predictor = {"holding": np.zeros((1, 2, 0)), "ahead": [[[0]]], "pending": [[[1, 0]]]}
+    estimator = KalmanFilter(delays=[2], largest_moves=[0], **matrices, **predictor)
+    pid = PID(**lag, loops=[Loop(state="y", input="u", kp=1, ki=1, schedule=[(2, 3, 1)])])
+    for stem, controller in {"pid": pid, "lqg": LQG(**lag, gain=[[0.5]], estimator=estimator)}.items():
+        compiled = InC(controller, stem)
+        for law in (compiled, controller):
+            law.reset(u=[0.3])
+        for y in (0.1, 0.2, -0.1):
+            assert compiled([y]) == pytest.approx(controller([y]))

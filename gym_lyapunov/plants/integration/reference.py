@@ -167,6 +167,8 @@ class Reference:
         """
         n = len(x)
         if a.tobytes() not in self._integrals:
+            if len(self._integrals) > _FEW:
+                self._integrals.clear()
             augmented = np.block([[a, np.eye(n)], [np.zeros((n, 2 * n))]])
             self._integrals[a.tobytes()] = scipy.linalg.expm(TIMES[:, None, None] * augmented)[:, :n, n:]
         path = x + self._integrals[a.tobytes()] @ derivative
