@@ -22,7 +22,7 @@ from gym_lyapunov.export.c import write_c
 from gym_lyapunov.export.footprint import footprint
 
 _STEPS = 12
-_SCATTER = 0.02  # of each reading's size, or of a tenth where it rests at zero
+_SCATTER = 0.002  # of each reading's size, or of a tenth where it rests at zero
 _FLAGS = {
     "cortex-m0": ["-mcpu=cortex-m0"],
     "cortex-m4f": ["-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"],

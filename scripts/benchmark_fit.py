@@ -27,6 +27,7 @@ from gym_lyapunov import fit
 from gym_lyapunov.files import JsonObject
 
 _HERE = Path(__file__).resolve().parent
+_MOST_PEER_ROWS = 50_000  # on 100,000 it had not finished after ten minutes
 _TANKS = {
     "dynamics": f"{_HERE / 'measured_plants.py'}:tanks",
     "params": {"k1": 0.05, "k2": 0.05, "k3": 0.05, "k4": 0.05, "leak": 0, "splash": 0, "spill": 0.5},
@@ -124,7 +125,7 @@ def main() -> None:
     for name, case in {**cases(given.folder), **long_logs}.items():
         with tempfile.TemporaryDirectory() as folder:
             print("{}: ours {:.1f} s, {:.0f} MB, {}".format(name, *ours(case, Path(folder))), flush=True)
-            if given.peer:
+            if given.peer and len(case.fitted) <= _MOST_PEER_ROWS:
                 line = [given.peer, str(_HERE / "benchmark_jax_sysid.py"), case.peer, str(case.dt)]
                 line.append(json.dumps(case.guesses or None))
                 seconds, megabytes, output = timed(line, Path(folder))
