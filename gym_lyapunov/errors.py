@@ -180,7 +180,7 @@ def finite_array(name: str, value: object, shape: tuple[int, ...]) -> np.ndarray
     try:
         array = np.array(value, dtype=np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be numbers of shape {shape}, not {value!r}") from None
+        raise InputError(f"{name} must be numbers of shape {shape}, not {reprlib.repr(value)}") from None
     if array.shape != shape:
         raise InputError(f"{name} must have shape {shape}, not {array.shape}")
     if not np.isfinite(array).all():

@@ -177,13 +177,13 @@ def _evaluate_on_the_suite(env_id: str, files: list[Path], normaliser: str | Non
     task = load_task(JOB_IDS[env_id])
     results = {}
     for path in files:
-        with located(path):
-            if path.suffix == ".zip":
-                from sb3_ext.workflows.stored_policy import score_file
+        if path.suffix == ".zip":
+            from sb3_ext.workflows.stored_policy import score_file
 
+            with located(path):
                 results[str(path)] = score_file(env_id, path, False if normaliser == "none" else normaliser)
-            else:
-                results[str(path)] = score_policy(env_id, task.read_controller(path))
+        else:
+            results[str(path)] = score_policy(env_id, _controller(path, task, None, None))
     references = next(iter(results.values())).references
     display.policy_scores(task, {**results, **{f"tuned {name.upper()}": each for name, each in references.items()}})
 

@@ -86,6 +86,7 @@ def policy_scores(task: Task, found: Mapping[str, PolicyScore]) -> None:
         robust = "yes" if result.robust else "no"
         rows.append([name, f"{result.score:.3f}", f"{result.mean:.3f}", *measures, under_errors, robust])
     table(["policy", "worst", "mean", *task.objectives, "worst, mean under errors", "robust"], rows)
+    print("Robust: with and without the errors, every run keeps the limits and ends within its bands, however late.")
 
 
 def entries(task: Task, found: Mapping[str, Entry]) -> None:

@@ -57,25 +57,39 @@ def chosen_start(model: EnvModel, options: Mapping[str, object] | None, lanes: i
 
 
 def _chosen_cases(case_set: CaseSet, options: Mapping[str, object]) -> ChosenCases:
+    """The scenarios that can take all the given values, each narrowed to those."""
     names = [group.name for group in case_set.groups]
     rows = list(range(len(names)))
     if "scenario" in options:
         require_known("scenario", [str(options["scenario"])], names)
         rows = [names.index(str(options["scenario"]))]
-    boxes = case_set.boxes[rows]
-    for row, box in zip(rows, boxes, strict=True):
-        for option, places in _places(case_set.layout, box[0]).items():
-            values = options.get(option, {})
-            if not isinstance(values, Mapping):
-                raise InputError(f"{option}: give a value for each name, as in {{'name': 1.5}}")
-            for name, value in values.items():
-                if name not in places:
-                    raise InputError(
-                        f"{option}: {name!r} does not vary in the scenario {names[row]}, where these do: "
-                        f"{', '.join(places) or 'none'}. The scenarios are {', '.join(names)}."
-                    )
-                box[:, places[name]] = number(f"{option}.{name} in {names[row]}", value, *box[:, places[name]])
-    return ChosenCases(boxes, case_set.judged[rows])
+    boxes = {}
+    refusals = []
+    for row in rows:
+        try:
+            boxes[row] = _narrowed(case_set, row, options)
+        except InputError as error:
+            refusals.append(str(error))
+    if not boxes:
+        raise InputError("\n".join(dict.fromkeys(refusals)))
+    return ChosenCases(np.array(list(boxes.values())), case_set.judged[list(boxes)])
+
+
+def _narrowed(case_set: CaseSet, row: int, options: Mapping[str, object]) -> np.ndarray:
+    box = case_set.boxes[row].copy()
+    scenario = case_set.groups[row].name
+    for option, places in _places(case_set.layout, box[0]).items():
+        values = options.get(option, {})
+        if not isinstance(values, Mapping):
+            raise InputError(f"{option}: give a value for each name, as in {{'name': 1.5}}")
+        for name, value in values.items():
+            if name not in places:
+                varying = ", ".join(places) or "none"
+                raise InputError(
+                    f"{option}: {name!r} does not vary in the scenario {scenario}, where these do: {varying}"
+                )
+            box[:, places[name]] = number(f"{option}.{name} in {scenario}", value, *box[:, places[name]])
+    return box
 
 
 def _places(layout: CaseLayout, case: np.ndarray) -> dict[str, dict[str, int]]:

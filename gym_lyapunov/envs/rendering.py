@@ -9,13 +9,18 @@ from gym_lyapunov.envs.batch import Batch
 from gym_lyapunov.envs.model import EnvModel
 from gym_lyapunov.envs.scenes import HEIGHT, INK, WIDTH, Scene
 from gym_lyapunov.errors import require_known
+from gym_lyapunov.tasks.units import time_text
 
 if TYPE_CHECKING:
     import pygame
     from PIL.Image import Image
 
 MODES = ["rgb_array", "human"]
-_PER_LINE = 5  # values on each of the caption's two lines
+_MOST_LINES = 2  # of the caption
+_FONT_SIZE = 14
+_MARGIN = 16  # pixels
+_GAP = "    "
+_DECIMALS = 12  # so that what has decayed reads as 0
 _MOST_FPS = 1000
 
 
@@ -59,10 +64,15 @@ class Display:
         pen = ImageDraw.Draw(image)
         state = batch.states[lane]
         self._scene(pen, self._model, state, self._model.goal(batch.memory[lane]))
-        values = [f"{name} {value:+.4g}" for name, value in zip(self._model.plant.states, state, strict=True)]
-        values = [f"t {batch.elapsed[lane] * self._period:.4g} s", *values]
-        lines = ["    ".join(values[first : first + _PER_LINE]) for first in (0, _PER_LINE)]
-        pen.text((16, 12), "\n".join(lines), fill=INK, font_size=14)
+        names = self._model.plant.states
+        values = [f"{name} {round(value, _DECIMALS):+.4g}" for name, value in zip(names, state, strict=True)]
+        lines = [f"t {time_text(batch.elapsed[lane] * self._period)}"]
+        for value in values:
+            if pen.textlength(lines[-1] + _GAP + value, font_size=_FONT_SIZE) <= WIDTH - 2 * _MARGIN:
+                lines[-1] += _GAP + value
+            else:
+                lines.append(value)
+        pen.text((_MARGIN, 12), "\n".join(lines[:_MOST_LINES]), fill=INK, font_size=_FONT_SIZE)
         if self._mode == "rgb_array":
             return np.array(image)
         self._present(image)

@@ -31,8 +31,8 @@ def advice(found: Identified) -> list[str]:
     for model in (each.model for each in found.estimates):
         if isinstance(model, TransferModel) and model.integrates:
             lines.append(
-                f"{found.experiment.outputs[model.output].name} never levels off in the logs, so they cannot tell an "
-                "integrator from a long lag. If it does level off in time, hold a step until it has."
+                f"{found.experiment.outputs[model.output].name} goes on moving while a step is held, so the logs "
+                "cannot tell an integrator from a long lag. If it does level off in time, hold a step until it has."
             )
     return lines
 

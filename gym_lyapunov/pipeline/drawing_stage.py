@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gym_lyapunov.pipeline.recommendation import tightest_first
 from gym_lyapunov.pipeline.scheduler import Job, Scheduler
 from gym_lyapunov.pipeline.shown_cases import shown_starts
 from gym_lyapunov.progress import StageProgress
@@ -52,7 +53,8 @@ class DrawingStage:
         self._start_responses(entries, leader)
         checks = {name: entry.margins for name, entry in _distinct(entries).items()}
         self._start("loops", lambda painter: painter.loops(checks))
-        self._start("trade-off", lambda painter: painter.trade_off(entries))
+        tightest = tightest_first(self._task, entries[leader].score)
+        self._start("trade-off", lambda painter: painter.trade_off(entries, tightest))
         self._start("learning", lambda painter: painter.learning_curve(learning))
         if any(entry.controller.kind == "fuzzy_system" for entry in entries.values()):
             self._start("surfaces", lambda painter: painter.control_surfaces(entries))

@@ -87,11 +87,11 @@ class RunFolder:
         self.keep_controller(name, entry.controller)
         self._write_scores()
         stem = self.path / "export" / self._stems[name]
-        to_c(entry.controller, stem)
+        to_c(entry.law, stem)
         if entry.spoilt_in_float:
             self.remarks[f"{name}.float"] = f"There is no C of {name} in float: {entry.spoilt_in_float}"
         else:
-            write_c(entry.controller, [Path(f"{stem}.float.{ending}") for ending in "ch"], True, "controller")
+            write_c(entry.law, [Path(f"{stem}.float.{ending}") for ending in "ch"], True, "controller")
         if isinstance(entry.controller, Network) and not entry.controller.iterates:
             try:
                 to_onnx(entry.controller, stem, task=task)

@@ -213,7 +213,7 @@ class SynthesisStage:
     def _on_the_chip(self, entry: Entry) -> Entry:
         if self._task.chip is None:
             return entry
-        taken = footprint(entry.controller, self._task.chip.core, single=not entry.spoilt_in_float)
+        taken = footprint(entry.law, self._task.chip.core, single=not entry.spoilt_in_float)
         return replace(entry, footprint=taken, fits=taken.instructions <= self._task.instruction_budget)
 
     def _keep(self, name: str, scored: _Scored) -> None:

@@ -42,7 +42,7 @@ def next_step(found: Comparison) -> str:
         return f"Next: use it if simulations will do. For a proof: {advice[:1].lower()}{advice[1:]}"
     if found.task.ideal:
         return "Next: add your sensors, dead time and loads to the spec, which has none, before you use the C code."
-    return "Next: try its C code on your hardware."
+    return f"Next: try {found.best.c_file} on your hardware."
 
 
 def _to_accept(found: Comparison) -> str:

@@ -1,7 +1,6 @@
 """How each controller fits the spec's microcontroller, in cells and sentences."""
 
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 
 from gym_lyapunov.export.footprint import Footprint
 from gym_lyapunov.report.result import Entry
@@ -36,8 +35,7 @@ def chip_lines(task: Task, entry: Entry) -> list[str]:
     if task.chip is None or entry.footprint is None:
         return []
     memory = f"It needs {_size(entry.footprint.flash)} of flash and {_size(entry.footprint.ram)} of RAM."
-    source = f"export/{PurePosixPath(entry.file).stem}{'.float' if entry.footprint.single else ''}.c"
-    return [f"On a {task.chip.title}, {on_the_chip(task, entry)}. {memory} Those figures are for {source}."]
+    return [f"On a {task.chip.title}, {on_the_chip(task, entry)}. {memory} Those figures are for {entry.c_file}."]
 
 
 def _precision(footprint: Footprint) -> str:

@@ -90,6 +90,9 @@ class Painter:
         if not loops:
             return []
         caption = "The loop gain at the input and corner with the least disk margin."
+        if task.plant.n_inputs > 1:
+            inputs = ", ".join(f"{margins.input} for {name}" for name, margins in loops.items())
+            caption += f" That input is {inputs}."
         if task.uncertain:
             caption += " Thin lines are the nominal plant."
         if task.asked_margins is not None:
@@ -120,11 +123,12 @@ class Painter:
         return [picture("Phase portraits", caption, plots.phase_portraits(task, runs, proofs))]
 
     @styled()
-    def trade_off(self, entries: Entries) -> list[Picture]:
-        """Draw the controllers' measures of the first two objectives against each other.
+    def trade_off(self, entries: Entries, tightest: Sequence[str]) -> list[Picture]:
+        """Draw the controllers' measures of two objectives against each other.
 
         Args:
             entries: The compared controllers, by name.
+            tightest: The names of the objectives, with the two to draw first.
 
         Returns:
             One picture, or none if there is only one objective.
@@ -136,7 +140,8 @@ class Painter:
         caption = "Lower is better, and green meets both objectives. Points on the far edges never settle."
         if blends:
             caption += " Numbers give the weight on the first subcontroller."
-        return [picture("Trade-off", caption, plots.trade_off(self._task, measures, blends))]
+        shown = sorted(map(list(self._task.objectives).index, tightest[:2]))
+        return [picture("Trade-off", caption, plots.trade_off(self._task, shown, measures, blends))]
 
     @styled()
     def learning_curve(self, learning: Learning | None) -> list[Picture]:

@@ -105,6 +105,6 @@ def _conventions(task: Task, pid: PID) -> list[str]:
     }
     if needed := [name for name, is_used in extras.items() if is_used]:
         sentences.append(
-            f"Its score also rests on {', '.join(needed)}. For gains that need nothing else, give --pid PI or --pid PID"
+            f"This PID also has {', '.join(needed)}. For gains that need nothing else, give --pid PI or --pid PID"
         )
     return [". ".join(sentences) + "."]

@@ -168,11 +168,14 @@ def control_surface(inference: Inference, at_rest: np.ndarray) -> Figure:
     return figure
 
 
-def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mapping[float, Sequence[float]]) -> Figure:
-    """Plot the first two objectives' measures against each other, with their Pareto front.
+def trade_off(
+    task: Task, shown: Sequence[int], measures: Mapping[str, Sequence[float]], blends: Mapping[float, Sequence[float]]
+) -> Figure:
+    """Plot two objectives' measures against each other, with their Pareto front.
 
     Args:
-        task: The task, which has at least two objectives.
+        task: The task.
+        shown: The indices of those two objectives.
         measures: Each controller's measures, by its name, in the order of the objectives.
         blends: The measures of fixed blends of two subcontrollers, by the weight on the first. It may be empty.
 
@@ -180,11 +183,11 @@ def trade_off(task: Task, measures: Mapping[str, Sequence[float]], blends: Mappi
         The figure. An infinite measure is drawn on the far edge.
     """
     figure, ((axes,),) = panels(1, 1, 3.8, width=6.5)
-    items = list(task.objectives.items())[:2]
+    items = [list(task.objectives.items())[place] for place in shown]
     units = [unit_of(task, item) for _, item in items]
     factors = np.array([unit.factor for unit in units])
     good, bad = factors * np.transpose([(item.good, item.bad) for _, item in items])
-    points = factors * np.array([*measures.values(), *blends.values()])[:, :2]
+    points = factors * np.array([*measures.values(), *blends.values()])[:, shown]
     seen = np.array([*np.where(np.isfinite(points), points, 0), good, bad])
     corner = np.minimum(1.1 * seen.min(axis=0), 0)  # a mean may be negative
     edge = corner + 1.1 * (seen.max(axis=0) - corner)

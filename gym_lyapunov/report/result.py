@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from gym_lyapunov.analysis.diagnostics.bottlenecks import Bottlenecks
@@ -89,6 +90,12 @@ class Entry:
     def law(self) -> Controller:
         """The controller in its plainest form. A correction of zero gives the controller that it corrects."""
         return idle_base(self.controller) or self.controller
+
+    @property
+    def c_file(self) -> str:
+        """The path of its C source within the run's folder, in the precision in which it would run on the chip."""
+        is_single = self.footprint is not None and self.footprint.single
+        return f"export/{PurePosixPath(self.file).stem}{'.float' * is_single}.c"
 
     @property
     def proof(self) -> str | None:

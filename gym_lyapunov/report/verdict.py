@@ -103,12 +103,14 @@ def _margins(found: Comparison) -> list[str]:
             f"at rest, a disk margin of {disk} and a peak sensitivity of {sensitivity}. "
             f"Its runs keep their limits and bands up to a gain change of {gain}, or {delay} more delay"
         )
+    where = ", at one input at a time" * (found.task.plant.n_inputs > 1)
     if check.asked is None:
-        return [f"The spec asks for no margins. Its worst are: {figures}."]
-    line = f"It has its margins: {figures}."
+        return [f"The spec asks for no margins. Its worst are{where}: {figures}."]
+    line = f"It has its margins{where}: {figures}."
     if found.margins_hold_back:
         line += (
-            f" The margins hold the score back: without them, a controller reaches about {found.without_margins:.2f}."
+            " The margins, with their input and delay errors, hold the score back: without them, a controller reaches "
+            f"about {found.without_margins:.2f}."
         )
     return [line]
 
@@ -185,7 +187,10 @@ def _pid_gains(found: Comparison) -> list[str]:
     for name in (found.recommended, "pid"):
         entry = found.entries.get(name)
         if entry and type(entry.law) is PID and entry.margins.met and entry.score.min_satisfaction > 0:
-            return gain_lines(found.task, entry.law, found.title(name))
+            lines = gain_lines(found.task, entry.law, found.title(name))
+            if entry.law.digest != found.best.law.digest:
+                lines[0] = f"If it must be a PID, that scores {entry.score.min_satisfaction:.3f}. {lines[0]}"
+            return lines
     return []
 
 

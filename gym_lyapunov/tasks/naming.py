@@ -11,8 +11,10 @@ from gym_lyapunov.tasks.task import Task
 from gym_lyapunov.tasks.units import PERCENT, Unit
 
 _BOUND_DIGITS = 3
+_LEAST_WHOLE = 1000  # from which a figure has no decimals, and so needs no exponent
 _ROUNDING = 1e-15  # so that 12.3 in binary is not rounded up to 12.4
 _HERTZ = Unit(name="Hz")
+_OF_THE_STEP = Unit(name="% of the step", factor=100)  # a signal's own unit may be % too
 
 
 def unit_of(task: Task, objective: Objective) -> Unit:
@@ -28,8 +30,10 @@ def unit_of(task: Task, objective: Objective) -> Unit:
     kind = objective.definition
     if kind.is_a_time:
         return task.time_unit
-    if kind.is_a_fraction or objective.relative:
+    if kind.is_a_fraction:
         return PERCENT
+    if objective.relative:
+        return _OF_THE_STEP
     own = task.unit(objective.signal)
     return Unit.model_construct(name=kind.unit(own.name), factor=own.factor).suiting(objective.bad)
 
@@ -42,9 +46,9 @@ def band(task: Task, objective: Objective) -> str:
         objective: An objective that has a band.
 
     Returns:
-        Text such as "0.5 K", "2%" or "[-50, 60] mg/dl".
+        Text such as "0.5 K", "2% of the step" or "[-50, 60] mg/dl".
     """
-    unit = PERCENT if objective.relative else task.unit(objective.signal)
+    unit = _OF_THE_STEP if objective.relative else task.unit(objective.signal)
     half_width = objective.band or 0.0
     if objective.centre:
         return unit.span(objective.centre - half_width, objective.centre + half_width)
@@ -60,9 +64,10 @@ def amount(task: Task, objective: Objective, value: float) -> str:
         value: The measure, in the plant's units.
 
     Returns:
-        The value to five digits, with its unit.
+        The value to four digits, or to the nearest whole number if that has more, with its unit.
     """
-    return unit_of(task, objective).text(value, ",.5g")
+    unit = unit_of(task, objective)
+    return unit.text(value, ",.4g" if abs(value * unit.factor) < _LEAST_WHOLE else ",.0f")
 
 
 def rounded_up(value: float) -> float:

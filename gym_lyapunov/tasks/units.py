@@ -45,7 +45,7 @@ class Unit(Strict):
         Returns:
             Text such as "1.5 m".
         """
-        return f"{value * self.factor:{style}}{'' if self.name == '%' else ' '}{self.name}".rstrip()
+        return f"{value * self.factor:{style}}{'' if self.name.startswith('%') else ' '}{self.name}".rstrip()
 
     def suiting(self, size: float) -> "Unit":
         """Give an SI unit the prefix that suits figures of some size, in the plant's units. Any other stays."""

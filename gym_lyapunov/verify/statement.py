@@ -142,7 +142,7 @@ def _summary(task: Task, findings: Findings, bounds: dict[str, float]) -> str:
         limits = f"{proved}: {_cases(task)}, the loop keeps the limits {ending}."
         if task.plant.resolution is not None:  # a relay's travel, say, is nothing like that of the command
             return f"{limits} It takes the inputs to be continuous, so it does not bound the ripple of their levels."
-        return f"{limits}{BOUNDS_FOLLOW}{at_most}." if bounds else limits
+        return f"{limits}{BOUNDS_FOLLOW}{at_most}. Such bounds may be loose." if bounds else limits
     if findings.failure is not None:
         case = naming.case(task, findings.failure.case.tolist())
         return f"Refuted: in simulation {case}, {findings.failure.how}. {findings.obstacle}".strip()

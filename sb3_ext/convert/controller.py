@@ -1,5 +1,6 @@
 """`to_controller`, which puts the wiring, the layers and the statistics together."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,8 @@ def to_controller(
         >>> controller.kind, controller.dt
         ('network', 0.05)
     """
+    if not isinstance(model, BaseAlgorithm | str | os.PathLike):
+        raise InputError(f"a {type(model).__name__} is no SB3 model or file. Any policy can go to score_policy.")
     path = None
     if not isinstance(model, BaseAlgorithm):
         path = Path(model) if Path(model).is_file() else zip_path(model)

@@ -3,6 +3,8 @@
 import importlib
 import re
 from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -19,6 +21,7 @@ from sb3_ext.algorithms.maxmin import MaxMinPPO
 from sb3_ext.checkpoints.durable import keywords_of
 from sb3_ext.settings import Value, typed
 
+CONFIGS = Path(str(files("zoo_configs")))
 ALGORITHMS: dict[str, Any] = {
     "aplr_ppo": APLRPPO,
     "maxmin_ppo": MaxMinPPO,

@@ -30,6 +30,17 @@ def test_a_parameters_tolerance_holds_at_the_corners_of_the_others():
     assert edge.value == pytest.approx(DT / np.log(11 / 9), rel=0.05)  # where g = 2 puts the pole at -1
 
 
+def test_a_tolerance_holds_in_the_scenarios_that_are_not_among_the_hardest():
+    plant = Plant(
+        lambda x, u, g: g * u - x, dt=0.1, params={"g": 1.0}, states={"x": (-20, 20)}, inputs={"u": (-10, 10)}
+    )
+    scenarios = {"near": {"target": {"x": 1}}, "far": {"target": {"x": 8}}}
+    task = settle_task(plant, "x", band=0.01, target={"x": 0}, scenarios=scenarios)
+    pi = PID(**task.frame, loops=(Loop(state="x", input="u", kp=2, ki=3),))
+    only_near = task.case_set.boxes[:1, 0]
+    assert tolerances(task, pi, only_near)["g"].low.value == pytest.approx(0.8, abs=0.01)  # where u = 10 just holds 8
+
+
 def test_a_parameter_that_the_scenario_sets_gets_no_tolerance():
     task = load_task(SUITE_V0 / "two-masses.yaml")
     tuned = load_controller(SUITE_V0 / "two-masses.json")

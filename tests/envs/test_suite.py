@@ -135,7 +135,8 @@ def test_a_vector_env_gives_the_score_only_where_an_episode_has_ended():
     ("options", "message"),
     [
         ({"scenario": "wram"}, "Did you mean 'warm'"),
-        ({"params": {"room": 15}}, "'room' does not vary in the scenario warm"),
+        ({"scenario": "warm", "params": {"room": 15}}, "'room' does not vary in the scenario warm"),
+        ({"params": {"room": 20}}, "in draught must be between 13 and 18.*\n.*in sun must be between 28 and 33"),
         ({"scenario": "sun", "params": {"room": 15}}, "must be between 28 and 33"),
         ({"scenario": "sun", "state": [30]}, "either state, or scenario"),
     ],
@@ -143,6 +144,15 @@ def test_a_vector_env_gives_the_score_only_where_an_episode_has_ended():
 def test_a_bad_option_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         gym.make("Heater-v1").reset(options=options)
+
+
+def test_a_value_without_a_scenario_picks_one_that_can_take_it():
+    env = gym.make("Heater-v1")
+
+    def last_state(**options):
+        return episode(env, lambda _: np.zeros(1), 0, params={"room": 15, "gain": 0.9}, **options)[-1][4]["state"]
+
+    assert last_state() == last_state(scenario="draught") == pytest.approx(32, abs=0.1)
 
 
 def test_the_spring_of_the_two_masses_is_drawn():

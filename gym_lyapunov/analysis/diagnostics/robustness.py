@@ -16,7 +16,7 @@ from gym_lyapunov.tasks import Task
 
 BIAS_FRACTION = 0.01  # of each input's scale
 NOISE_FRACTION = 0.01  # of each measured signal's scale: the half-width of uniform noise
-_NO_OFFSET = 1e-9  # of the watched signal's scale: a smaller offset is rounding
+_NO_OFFSET = 1e-6  # of the watched signal's scale: a smaller offset is the last of a transient
 _WATCHED_LENGTHS = 2  # many of these runs never come to rest, and to follow each for long would take seconds
 
 

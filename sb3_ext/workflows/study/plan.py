@@ -1,9 +1,9 @@
 """The schema of a study's file, and reading one."""
 
 import pkgutil
+import sys
 from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +20,6 @@ from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from gym_lyapunov.tasks.margins import AskedMargins
 from sb3_ext.workflows import hyperparams
 
-CONFIGS = Path(str(files("zoo_configs")))
 STUDIES = Path(__file__).parent / "studies"
 ALGORITHMS = {**hyperparams.ALGORITHMS, "ppo": PPO, "a2c": A2C, "sac": SAC, "td3": TD3, "ddpg": DDPG, "dqn": DQN}
 CONTRIB = {"ppo_lstm": "RecurrentPPO", "tqc": "TQC", "trpo": "TRPO", "qrdqn": "QRDQN", "ars": "ARS", "crossq": "CrossQ"}
@@ -197,7 +196,7 @@ def load_plan(study: PathLike) -> Plan:
     """Read and check a study.
 
     Args:
-        study: A YAML file, or the name of a built-in study. Specs in it are found relative to the file.
+        study: A YAML file, or the name of a built-in study. Specs and modules in it are found beside the file.
 
     Returns:
         The study, with its tasks loaded.
@@ -210,6 +209,8 @@ def load_plan(study: PathLike) -> Plan:
     if not path.exists() and not path.suffix:
         raise unknown("study", str(study), names)
     data = read_yaml(path)
+    if (folder := str(path.parent.resolve())) not in sys.path and path.parent != STUDIES:
+        sys.path.append(folder)  # for the modules that it names. Local workers inherit the path
     with located(study):
         file = _File.model_validate(data)
 
@@ -239,14 +240,14 @@ def load_plan(study: PathLike) -> Plan:
 def _with_the_shipped_config(written: dict[str, Any]) -> dict[str, Any]:
     """The settings of a zoo config for the arm's env, under its own. `shipped: true` names its algorithm's config."""
     own = {key: value for key, value in written.items() if key != "shipped"}
-    names = sorted(path.stem for path in CONFIGS.glob("*.yml"))
+    names = sorted(path.stem for path in hyperparams.CONFIGS.glob("*.yml"))
     name = written.get("shipped", False)
     if name not in names:
         if not flag("shipped, unless it names a config,", name):
             return own
         name = own.get("algo")
         require_known("algo with a shipped config", [name], names)
-    configs = read_yaml(CONFIGS / f"{name}.yml")
+    configs = read_yaml(hyperparams.CONFIGS / f"{name}.yml")
     require_known("env with a shipped config", [own.get("env")], configs)
     shipped = configs[own["env"]]
     both = [key for key in shipped if isinstance(shipped[key], dict) and isinstance(own.get(key), dict)]

@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections import OrderedDict
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +54,14 @@ class _Stop(BaseCallback):
         return not self.signalled
 
 
+def _found(config: str) -> str:
+    """The shipped config of this name, as in `ppo.yml` or `zoo_configs/ppo.yml`, unless the user has such a file."""
+    path = Path(config)
+    shipped = settings.CONFIGS / path.name
+    names_a_shipped_one = path.parent in (Path(), Path(settings.CONFIGS.name)) and shipped.is_file()
+    return str(shipped) if names_a_shipped_one and not path.exists() else config
+
+
 class Manager(exp_manager.ExperimentManager):
     """rl-zoo's `ExperimentManager`, with checked settings, max-min evaluation and a checkpoint on interruption.
 
@@ -73,13 +80,15 @@ class Manager(exp_manager.ExperimentManager):
         super().__init__(*arguments, **keywords)
         self._ours = self.algo in settings.ALGORITHMS
         self._max_min = self.algo in _BY_OBJECTIVE
-        shipped = Path(str(files("zoo_configs") / f"{self.algo}.yml"))
+        shipped = settings.CONFIGS / f"{self.algo}.yml"
         if (
             keywords["config"] is None
             and shipped.is_file()
             and (self._ours or self.env_name.gym_id in read_yaml(shipped))
         ):
             self.config = str(shipped)
+        elif keywords["config"] is not None:
+            self.config = _found(keywords["config"])
         if self.resume and not (self._ours and self.continue_training):
             raise InputError(f"--resume needs -i MODEL.zip and one of {', '.join(settings.ALGORITHMS)}")
         if self.continue_training:

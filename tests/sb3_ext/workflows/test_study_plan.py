@@ -1,6 +1,7 @@
 """Reading a study's file, and telling which of its runs are stale."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,7 @@ def test_editing_your_own_env_wrapper_or_their_helper_makes_runs_stale(monkeypat
     }
     for name, text in files.items():
         Path(f"{name}.py").write_text(text)
-    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "path", list(sys.path))  # the study adds its own folder
     Path("study.yaml").write_text(
         "arms: {a: {algo: ppo, env: 'own_env:Own-v0', n_timesteps: 9, env_wrapper: own_wrapper.wrap}}"
     )

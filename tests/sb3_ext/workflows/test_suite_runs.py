@@ -16,7 +16,8 @@ from gym_lyapunov import InputError, check_margins, load_task, score, score_poli
 from gym_lyapunov.envs.suite import JOBS
 from gym_lyapunov.files import read_yaml
 from sb3_ext import APLRPPO, BestScoreCallback, MaxMinPPO, load_model, make_vec_env, to_controller
-from sb3_ext.workflows.study.plan import CONFIGS, load_plan
+from sb3_ext.workflows.hyperparams import CONFIGS
+from sb3_ext.workflows.study.plan import load_plan
 
 
 @pytest.mark.parametrize("algo", ["aplr_ppo", "maxmin_ppo", "maxmin_ppo_tuned", "ppo", "sac"])

@@ -42,9 +42,10 @@ def test_every_shipped_config_trains():
         for env in yaml.safe_load(config.read_text()):
             if "job" in gym.spec(env).kwargs and not env.startswith("Heater"):  # the jobs share one entry
                 continue
-            flags = f"--algo {algo} --env {env} -conf {config} -f logs/{len(lines)} --eval-freq -1"
-            flags += f" -n {1010 if algo == 'sac' else 64}"
             stock = algo in ("ppo", "sac")
+            file = config if stock else config.name  # which the launcher finds in any folder
+            flags = f"--algo {algo} --env {env} -conf {file} -f logs/{len(lines)} --eval-freq -1"
+            flags += f" -n {1010 if algo == 'sac' else 64}"
             lines.append(f"plain --gym-packages gym_lyapunov {flags} -params n_envs:2" if stock else f"train {flags}")
     zoo(*lines)
     models = [load_model(path) for path in Path("logs").glob("*/*/*/*.zip")]
