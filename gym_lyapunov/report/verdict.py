@@ -109,7 +109,7 @@ def _margins(found: Comparison) -> list[str]:
     line = f"It has its margins{where}: {figures}."
     if found.margins_hold_back:
         line += (
-            " The margins, with their input and delay errors, hold the score back: without them, a controller reaches "
+            " The margins hold the score back: without them and their input and delay errors, a controller reaches "
             f"about {found.without_margins:.2f}."
         )
     return [line]
@@ -142,7 +142,11 @@ def _proof(found: Comparison) -> list[str]:
 
 
 def _best_proved(found: Comparison) -> str:
-    proved = {name: entry for name, entry in found.entries.items() if entry.proof == "proved" and entry.fits}
+    proved = {
+        name: entry
+        for name, entry in found.entries.items()
+        if entry.proof == "proved" and entry.fits and entry.score.min_satisfaction > 0
+    }
     if not proved:
         return ""
     name = max(proved, key=lambda name: (proved[name].margins.met, proved[name].score.min_satisfaction))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gym_lyapunov.symbolic.native.engine import Kernel
 
 _MOST_ROWS = 64  # in one call of CasADi. Setting up a call is slow, so there are only a few sizes, all powers of two
+_WORTH_COMPILING = 10_000  # rows, which take CasADi's interpreter about as long as compiling takes
 _QUICK_TO_OPTIMISE = 5000  # instructions: a scalar kernel with fewer is compiled with optimisation
 
 
@@ -45,6 +46,7 @@ class Traced:
         self._compiled: dict[tuple[Roles, int], Compiled] = {}
         self._scalar_kernels: dict[Roles, Kernel] = {}
         self._local = threading.local()
+        self._n_rows = 0  # that have been evaluated in batches
 
     @classmethod
     def of(cls, arguments: ca.SX, result: ca.SX) -> "Traced":
@@ -84,6 +86,18 @@ class Traced:
             evaluate()
             return np.array(result[0])
         rows = joined.reshape(math.prod(joined.shape[:-1]), self.n_in)
+        self._n_rows += len(rows)
+        results = self._as_machine_code(rows) if self._n_rows > _WORTH_COMPILING else self._interpreted(rows)
+        return results.reshape(*joined.shape[:-1], self.n_out)
+
+    def _as_machine_code(self, rows: np.ndarray) -> np.ndarray:
+        """It gives the interpreter's results bit for bit, so nothing depends on when it takes over."""
+        kernel = self.scalar_kernel(Roles(carried=0))
+        results = np.empty((len(rows), 1, self.n_out, 1))
+        kernel.run(np.ascontiguousarray(rows, dtype=np.float64)[..., None], np.empty((len(rows), 1, 0, 1)), results)
+        return results
+
+    def _interpreted(self, rows: np.ndarray) -> np.ndarray:
         results = np.empty((len(rows), self.n_out))
         next_power_of_two = 1 << (len(rows) - 1).bit_length()
         source, result, evaluate, _ = self._buffers(min(next_power_of_two, _MOST_ROWS))
@@ -92,7 +106,7 @@ class Traced:
             source[:count] = rows[first : first + count]
             evaluate()
             results[first : first + count] = result[:count]
-        return results.reshape(*joined.shape[:-1], self.n_out)
+        return results
 
     def _buffers(self, rows: int) -> tuple[np.ndarray, np.ndarray, Callable[[], None], object]:
         """This thread's input and output arrays, the call that evaluates them, and the buffer behind that call.

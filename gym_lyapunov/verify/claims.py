@@ -163,7 +163,7 @@ def claims_of(task: Task) -> list[Claim]:
         task: The task, which gives the cases and the objectives.
 
     Returns:
-        One claim for each box of cases that come to rest, or two if its event may come both at time 0 and later. If all
+        One claim for each box of cases that come to rest, or two if its event may come both later and at time 0. If all
         those boxes are scenarios that set the same uncertain parameter, a last claim covers that parameter's own range,
         from the operating point and with no objectives.
     """
@@ -178,7 +178,7 @@ def claims_of(task: Task) -> list[Claim]:
             if objective.settles and objective.band is not None:
                 tolerance[place] = min(tolerance[place], objective.band)
         first, last = (int(task.case_layout.resolve_all(end).event.sum()) for end in box)
-        for events in filter(None, [range(first, 1), range(max(first, 1), last + 1)]):
+        for events in filter(None, [range(max(first, 1), last + 1), range(first, 1)]):
             claims.append(Claim(box, judged, tolerance, task.case_layout.scenario_of(box[0]), events))
     only_scenarios = len(task.case_set.groups) == len(task.scenarios) and not task.start
     always_set = any(all(name in claim.scenario.params for claim in claims) for name in task.uncertain)

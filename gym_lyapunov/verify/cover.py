@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,9 @@ class Proved(NamedTuple):
 class Cover:
     """A partition of the boxes of cases, refined by bisecting the parts that fail, the largest first.
 
+    Claims that differ only in the time of their event end in the same loop. The first of them finds the invariant sets
+    for all, and a part that fails in it is split in the others without a try.
+
     Args:
         method: How a part is proved.
         programs: The tapes of each box.
@@ -74,6 +78,12 @@ class Cover:
         self._programs = programs
         self._claims = claims
         self._pool = pool
+        loops = [
+            (claim.box.tobytes(), program.axes.tobytes(), program.step.digest())
+            for claim, program in zip(claims, programs, strict=True)
+        ]
+        self._first_alike = [loops.index(loop) for loop in loops]
+        self._failed: dict[tuple[int, bytes], Verdict] = {}
         self._known: dict[tuple[int, bytes], InvariantSet] = {}
         self._unprovable: dict[int, bool] = {}
         self.proved: list[Proved] = []
@@ -175,24 +185,46 @@ class Cover:
         return Proved(part, Bounds(highest, typical, bounds.last), influence)
 
     def _verdicts(self, parts: Sequence[Part], budget: Budget) -> list[Verdict]:
-        keys = [(part.group, part.ends[:, self._programs[part.group].persistent].tobytes()) for part in parts]
+        """In two rounds, so that the later claims can use what the first of their kind has found."""
         most_work = budget.left / max(1, len(parts) // _OVERDRAFT)
-        requests = [
-            Request(self._programs[part.group], self._claims[part.group], part.ends, self._known.get(key), most_work)
-            for part, key in zip(parts, keys, strict=True)
-        ]
-        verdicts = list(self._pool.map(self._method.prove, requests))
-        for key, verdict in zip(keys, verdicts, strict=True):
-            budget.spent += verdict.work
-            if verdict.invariant_set is not None:
-                self._known.setdefault(key, verdict.invariant_set)
-        return verdicts
+        verdicts: dict[int, Verdict] = {}
+        for leads in (True, False):
+            rows = [row for row, part in enumerate(parts) if (self._first_alike[part.group] == part.group) == leads]
+            tried = self._pool.map(partial(self._verdict, most_work=most_work), [parts[row] for row in rows])
+            for row, verdict in zip(rows, list(tried), strict=True):
+                verdicts[row] = verdict
+                self._remember(parts[row], verdict)
+                budget.spent += verdict.work
+        return [verdicts[row] for row in range(len(parts))]
+
+    def _verdict(self, part: Part, most_work: float) -> Verdict:
+        if (failed := self._failed.get((self._first_alike[part.group], part.ends.tobytes()))) is not None:
+            return failed._replace(work=0.0)
+        known = self._known.get(self._final_conditions(part))
+        return self._method.prove(
+            Request(self._programs[part.group], self._claims[part.group], part.ends, known, most_work)
+        )
+
+    def _remember(self, part: Part, verdict: Verdict) -> None:
+        if verdict.invariant_set is not None:
+            self._known.setdefault(self._final_conditions(part), verdict.invariant_set)
+        if verdict.bounds is None and self._first_alike.count(part.group) > 1:
+            self._failed[part.group, part.ends.tobytes()] = verdict
+
+    def _final_conditions(self, part: Part) -> tuple[int, bytes]:
+        """Parts that agree in this can share an invariant set."""
+        return self._first_alike[part.group], part.ends[:, self._programs[part.group].persistent].tobytes()
 
     def _is_unprovable(self, part: Part, budget: Budget) -> bool:
-        """Whether a single case in the part fails too. It is taken off the middle, where a run might never move."""
+        """Whether a single case in the part fails too, and not for want of budget.
+
+        It is taken off the middle, where a run might never move.
+        """
+        if not part.ends.size:
+            return bool(budget.left)
         case = part.ends[0] + np.ptp(part.ends, axis=0) / np.e
-        single = Part(part.group, np.array([case, case]), 0.0)
-        return not part.ends.size or self._verdicts([single], budget)[0].bounds is None
+        (verdict,) = self._verdicts([Part(part.group, np.array([case, case]), 0.0)], budget)
+        return verdict.bounds is None and bool(budget.left)
 
     def _halves(self, part: Part, influence: np.ndarray | None) -> list[Part]:
         """Bisect a part along the axis that matters most. The list is empty if it cannot be split.

@@ -103,7 +103,10 @@ class Grid(NamedTuple):
 
 @inner()
 def _feed_back(propagator: Propagator, tape: Tape, old: int) -> int:
-    """Make the tape's first outputs the state, and give the status. Negligible symbols from `old` on become slack."""
+    """Make the tape's first outputs the state, and give the status.
+
+    A symbol from `old` on becomes slack unless it matters to two states. That loses no correlation.
+    """
     values = propagator.values
     following = propagator.following
     n = len(propagator.scale)
@@ -125,9 +128,10 @@ def _feed_back(propagator: Propagator, tape: Tape, old: int) -> int:
 
     count = old
     for k in range(old, used):
-        matters = False
+        n_moved = 0
         for i in range(n):
-            matters |= abs(following.generators[i, k]) > _NEGLIGIBLE * following.radius[i]
+            n_moved += abs(following.generators[i, k]) > _NEGLIGIBLE * following.radius[i]
+        matters = n_moved > 1
         for i in range(n):
             if matters:
                 following.generators[i, count] = following.generators[i, k]

@@ -25,6 +25,8 @@ _LEAST_RETURN = 50  # samples that it gets on top of those
 _CHECKS = 8  # of the flowpipe's size, in that time
 _GROWING = 1.3  # a flowpipe that grows by this factor in two successive checks is given up
 _MOST_FINAL_STEPS = 500  # after the proof, which only narrow the stated final error
+_FINAL_CHECKS = 8  # during those
+_NOT_NARROWER = 0.8  # of a final error's width at the check before
 _INFLATIONS = (1.3, 1.6)  # the size of a box relative to the set that it encloses, in the first and the second try
 _FLATTEST = 0.02  # of a box's widest axis, which is added to each axis
 _NARROWEST = 1e-7  # in the metric, which keeps a box well clear of rounding
@@ -113,14 +115,24 @@ class InvariantSetSearch:
         """
         period = flowpipe.steps
         while (np.abs(tail := _hull(flowpipe.record[-period:])).max(axis=1) > tolerance).any():
-            if flowpipe.steps > self._steps or flowpipe.advance(self._check_interval) != GOING:
+            if flowpipe.steps > self._steps or flowpipe.advance(min(period, self._check_interval)) != GOING:
                 return None
         wait = flowpipe.steps - period
         if self._converges and not self._contracts(box, period):
             return None
-        flowpipe.advance(min(self._steps, _MOST_FINAL_STEPS))
-        last = flowpipe.record[-1] if self._converges else _hull(flowpipe.record[-period:])
-        return InvariantSet(box.goal, wait, tail, last, self._step_limit)
+        return InvariantSet(box.goal, wait, tail, self._final_errors(flowpipe, period), self._step_limit)
+
+    def _final_errors(self, flowpipe: Flowpipe, period: int) -> np.ndarray:
+        """Bound them, after going on for as long as that narrows them by much."""
+        window = 1 if self._converges else period
+        last = _hull(flowpipe.record[-window:])
+        for _ in range(_FINAL_CHECKS):
+            earlier = last
+            flowpipe.advance(min(self._steps, _MOST_FINAL_STEPS) // _FINAL_CHECKS)
+            last = _hull(flowpipe.record[-window:])
+            if (np.ptp(last, axis=1) >= _NOT_NARROWER * np.ptp(earlier, axis=1)).all():
+                break
+        return last
 
     def _flowpipe(self, tape: Tape, metric: Metric, start: Zonotope, n_smooth: int = 0) -> Flowpipe:
         program = self._program

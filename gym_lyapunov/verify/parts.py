@@ -294,21 +294,23 @@ class IntoAnInvariantSet(ProofMethod):
         step_limit = step_limit_for(self.task, equilibrium.radius)
         tolerance = request.claim.tolerance
         search = InvariantSetSearch(request.program, initial.constants, equilibrium, step_limit, self._converges)
-        sizes = [equilibrium.distance(initial.state), equilibrium.distance(flowpipe.now)]
+        first_size = equilibrium.distance(initial.state)
+        sizes = [equilibrium.distance(flowpipe.now)]
+        lag = 1 + int(equilibrium.slowest / self._check_interval)  # checks in about a time constant
         attempts = 0
         next_attempt = 0.0
         while flowpipe.steps < step_limit and flowpipe.advance(self._check_interval) == GOING:
             sizes.append(equilibrium.distance(flowpipe.now))
-            earlier = sizes[max(0, len(sizes) - 2 - int(equilibrium.slowest / self._check_interval))]
-            stationary = sizes[-1] >= _STATIONARY * earlier and flowpipe.steps > equilibrium.slowest
+            stationary = len(sizes) > lag and sizes[-1] >= _STATIONARY * sizes[-1 - lag]
             if (np.abs(flowpipe.record[-self._check_interval :]).max(axis=(0, 2)) > tolerance).any():
                 if stationary and flowpipe.steps > self.task.scored_steps:
                     return None
-            elif flowpipe.steps >= next_attempt and (stationary or sizes[-1] <= _SHRUNK * max(sizes)):
+            elif flowpipe.steps >= next_attempt and (stationary or sizes[-1] <= _SHRUNK * max(first_size, *sizes)):
                 found, work = search.around(flowpipe.now, tolerance, request.most_work - flowpipe.work)
                 flowpipe.extra_work += work
                 attempts += 1
                 next_attempt = _NEXT_ATTEMPT * flowpipe.steps
-                if found is not None or stationary or attempts == _MOST_ATTEMPTS or not sizes[-1] > search.least_size:
+                is_last = attempts == _MOST_ATTEMPTS or (stationary and flowpipe.steps > self.task.steps)
+                if found is not None or is_last or not sizes[-1] > search.least_size:
                     return found
         return None

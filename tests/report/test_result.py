@@ -24,8 +24,8 @@ def test_a_report_has_its_folders_name_and_gives_degrees_back():
     peak = math.degrees(result["controllers"]["lqr"]["measures"]["gentle"])
     assert "<h1>arm</h1>" in page
     assert "angle = 30 deg" in page
-    assert f"{peak:.5g} deg/s" in page
-    assert f"{peak:.5g} deg/s" in output
+    assert f"{peak:.4g} deg/s" in page
+    assert f"{peak:.4g} deg/s" in output
     assert "<N m>" not in page
     openings = [line.split()[0] for line in result["verdict"]]
     assert openings == ["Use", "It", "It", "Proved:", "Next:"]
@@ -44,7 +44,7 @@ def test_signals_in_tiny_units_keep_their_digits():
     plain, tiny = result(1.0), result(1e-12)
     rms = plain["controllers"]["b"]["measures"]["small"]
     assert tiny["controllers"]["b"]["measures"]["small"] == pytest.approx(1e-12 * rms, rel=1e-6, abs=0)
-    assert any(f"{1e-12 * rms:.5g}" in line for line in tiny["verdict"])
+    assert any(f"{1e-12 * rms:.4g}" in line for line in tiny["verdict"])
 
 
 @pytest.mark.slow

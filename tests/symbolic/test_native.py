@@ -219,3 +219,12 @@ def test_a_tape_of_several_modules_and_an_interrupt_while_it_compiles(monkeypatc
         with pytest.raises(KeyboardInterrupt):
             repeat(step, points, 2)
     np.testing.assert_allclose(repeat(step, points, 2), np.tanh(np.tanh(points @ weights) @ weights), atol=1e-14)
+
+
+def test_a_function_gives_the_same_bits_once_it_has_run_often_enough_to_be_compiled():
+    function = trace(lambda x: [np.sin(x[0]) * np.exp(x[1]) / 3, np.where(x[0] > 0, x[0], 2.0) ** 1.7], 2)
+    points = np.random.default_rng(0).normal(size=(4, 1500, 2))
+    interpreted = function(points)
+    assert not function._scalar_kernels
+    assert np.array_equal(function(points), interpreted)
+    assert function._scalar_kernels

@@ -7,7 +7,8 @@ import pytest
 from support.loaded_lag import DT, by_hand, lag_plant, lag_task, pi
 from support.reference_runs import settling_time
 
-from gym_lyapunov import InputError, certify, load_certificate, score
+from gym_lyapunov import InputError, certify, load_certificate, load_controller, load_task, score
+from gym_lyapunov.envs.suite import reference_files
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.symbolic.lookup import LookupTable
 from gym_lyapunov.verify.zonotope import Zonotope, image
@@ -71,6 +72,18 @@ def test_a_limit_that_is_exceeded_only_at_one_time_of_the_event_is_never_proved(
     highest = score(task.changed(objectives={"it": {"above": "y", "good": 0, "bad": 9}}), pi(task)).measures["it"]
     assert not certify(task_with(0.995 * highest), pi(task), 2).proved
     assert certify(task_with(9), pi(task), 10).proved
+
+
+@pytest.mark.parametrize("job", ["heater", "insulin"])
+def test_a_job_with_a_late_event_and_a_coarse_sensor_is_proved_within_the_budget_of_a_design(job):
+    """The heater has a long dead time. The last meal ends late, and no band says when its effect is over."""
+    task = load_task(job)
+    controller = load_controller(reference_files(job)["lqr"])
+    proof = certify(task, controller, 5)
+    assert proof.proved
+    quiet = score(task.changed(sensors=task.quiet_sensors), controller).measures
+    assert all(quiet[name] <= bound for name, bound in proof.bounds.items())
+    assert proof.bounds
 
 
 def test_a_proof_covers_the_limits_of_an_output_of_the_input():

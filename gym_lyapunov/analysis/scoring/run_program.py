@@ -314,7 +314,9 @@ class RunProgram:
     def _effort(self, x: Vector, u: Vector) -> Value:
         equilibrium = self.task.operating_point
         scaling = self.task.scaling
-        square = np.sum(((x - equilibrium.x) / scaling.x) ** 2) + np.sum(((u - equilibrium.u) / scaling.u) ** 2)
+        errors = np.concatenate([x - equilibrium.x, u - equilibrium.u])
+        weights = 1 / np.concatenate([scaling.x, scaling.u])  # a division takes as long as ten products
+        square = np.sum((weights * errors) ** 2)
         return square / (_QUADRATIC_REACH + np.sqrt(square))
 
     def _about_nominal_equilibrium(self, run: RunState) -> tuple[Vector, Vector]:
