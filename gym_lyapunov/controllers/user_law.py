@@ -14,7 +14,7 @@ from gym_lyapunov.controllers.interface import ControllerInterface
 from gym_lyapunov.errors import InputError, count, number, require_known
 from gym_lyapunov.plants.adapters.source import definition, explained
 from gym_lyapunov.schema import Number
-from gym_lyapunov.symbolic import HUGE, Traced, Vector, array, trace
+from gym_lyapunov.symbolic import Traced, Vector, all_finite, array, trace
 from gym_lyapunov.symbolic.scalars import Scalar
 from gym_lyapunov.symbolic.stored import Formulas
 
@@ -134,7 +134,7 @@ class UserLaw(Controller):
 
     def _law(self, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         following, u = np.split(self.formulas.traced(memory, reading, self._gain_vector), [self.n_memory])
-        is_finite = np.abs(np.sum(u) + np.sum(following)) < HUGE**2
+        is_finite = all_finite(np.concatenate([u, following]))
         safe = self.safe_or(self.steady(reading).u)
         return np.where(is_finite, u, safe), np.where(is_finite, following, memory)
 

@@ -95,7 +95,7 @@ class EnvModel:
             satisfaction of 1. By default, all count.
         hold: The number of plant steps for which one action is held, up to `MAX_HOLD`.
         corners: The fraction of draws, for each range, that land on one of its ends.
-        frame: The interface of the controller that the policy becomes, if it reads more than the state.
+        interface: The interface of the controller that the policy becomes, if it reads more than the state.
         state_scale: The size of each state. By default, the features' scale.
         perturbation: An input bias, noise or delay beyond those of the spec. By default there is none.
         input_error: Each episode draws a gain on each input, within this fraction of 1.
@@ -116,7 +116,7 @@ class EnvModel:
     judged: np.ndarray | None = None
     hold: int = 1
     corners: float = 0.0
-    frame: ControllerInterface | None = None
+    interface: ControllerInterface | None = None
     state_scale: np.ndarray | None = None
     perturbation: Perturbation = UNPERTURBED
     input_error: float = 0.0
@@ -259,7 +259,7 @@ class EnvModel:
 
     @cached_property
     def _frame(self) -> ControllerInterface:
-        own = self.frame or frame(self.plant, self.operating_point)
+        own = self.interface or frame(self.plant, self.operating_point)
         if not self.action_map.parts:
             return own
         shared = shared_interface(self.action_map.parts)

@@ -156,7 +156,7 @@ class TaskEnv(PlantEnv):
             judged=judged,
             hold=hold,
             corners=number("corners", corners, 0, _LARGEST_FRACTION),
-            frame=None if task.ideal and not memory else task.frame,
+            interface=None if task.ideal and not memory else task.frame,
             state_scale=task.scaling.x,
             input_error=number("input_error", input_error, 0, _LARGEST_FRACTION),
             delay_error=number("delay_error", delay_error, 0, _LARGEST_FRACTION),

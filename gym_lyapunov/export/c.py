@@ -93,14 +93,14 @@ def to_c(
 
 
 def write_c(controller: Controller, files: Sequence[Path], single: bool, prefix: str) -> None:
-    """Write the source and the header, as `to_c` does once it has checked its arguments."""
+    """Write the source and the header, as `to_c` does, but without its checks."""
     y = _identifiers("Y", controller.measured)
     write = NumberWriter(single)
     values = {
         **law_values(controller, single, y),
         "single": single,
         "trained": _trained_range(controller),
-        "unwrap": trace(controller.unwrapped, len(controller.rest_reading)).tape if controller.wrap else None,
+        "unwrap": trace(controller.unwrapped, controller.n_read).tape if controller.wrap else None,
         "wrapped_targets": [place for place, name in enumerate(controller.targets) if name in (controller.wrap or ())],
         "turn": TURN,
         "fade": FADE,

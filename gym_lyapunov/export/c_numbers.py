@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-LINE_WIDTH = 116
+_LINE_WIDTH = 116
 INDENT = "    "
 
 
@@ -40,9 +40,9 @@ class NumberWriter:
         array = np.array(list(values), dtype=np.float64)
         if array.ndim == 1:
             listed = ", ".join(map(self.number, array))
-            if len(listed) < LINE_WIDTH // 2:
+            if len(listed) < _LINE_WIDTH // 2:
                 return f"{{ {listed} }}"
-            lines = textwrap.fill(listed, LINE_WIDTH, break_on_hyphens=False)
+            lines = textwrap.fill(listed, _LINE_WIDTH, break_on_hyphens=False)
         else:
             lines = ",\n".join(map(self.numbers, array))
         return f"{{\n{textwrap.indent(lines, INDENT)}\n}}"

@@ -99,7 +99,7 @@ def operations(controller: Controller, single: bool) -> Operations:
     Returns:
         The counts.
     """
-    n_readings = len(controller.rest_reading)
+    n_readings = controller.n_read
     n_inputs = len(controller.inputs)
     around = _PER_STEP + _times(n_readings, _PER_READING) + _times(n_inputs, _PER_INPUT)
     around += _times(sum(map(bool, controller.resolution or ())), _PER_STEPPED_INPUT)

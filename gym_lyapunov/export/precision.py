@@ -44,7 +44,7 @@ class RoundedLaw:
         self.nominal_targets = controller.nominal_targets
         self.follows_paths = controller.follows_paths
         self._controller = controller
-        n = len(controller.rest_reading)
+        n = controller.n_read
         self._n_inputs = len(controller.inputs)
         functions = law.initial, law.take_over, law.act
         rounded = [Traced(in_single_precision(each.function), {}) if throughout else each for each in functions]
@@ -131,7 +131,7 @@ def _loss_on(task: Task, controller: Controller, rounded: RoundedLaw) -> str | N
 
 def _change_near_equilibrium(controller: Controller, rounded: RoundedLaw) -> str | None:
     """Which input rounding moves too far near the equilibrium, as a clause, or None."""
-    fractions = np.random.default_rng(0).uniform(-1, 1, (_PROBES, 2, len(controller.rest_reading)))
+    fractions = np.random.default_rng(0).uniform(-1, 1, (_PROBES, 2, controller.n_read))
     errors = []
     for first, second in controller.rest_reading * (1 + _PROBE_REACH * fractions):  # two samples, for a derivative
         exact, coarse = (law.law(second, law.initial(first))[0] for law in (controller, rounded))

@@ -9,40 +9,22 @@ from gym_lyapunov.symbolic import Tape, Traced, Vector, trace
 from gym_lyapunov.symbolic.summation import CompensatedSums
 
 
-class Stages(NamedTuple):
-    """A controller's law as tapes and dense layers. A reading is the measurements, and then the set-points.
+class TracedLaw(NamedTuple):
+    """A controller's law as traced functions, around any dense layers.
 
     Attributes:
         initial: From a reading to the memory after a reset.
         take_over: From a reading and the present input to the memory for a bumpless transfer.
         sense: From a reading and the memory to the network's features and the memory. None without layers.
-        layers: The network's dense layers, if it has any.
+        layers: The dense layers that are kept apart, if any.
         act: From a reading, the memory and the last layer's output to the input and the next memory. Without layers, it
             is the whole law.
-        n_memory: The length of the memory.
-    """
-
-    initial: Tape
-    take_over: Tape
-    sense: Tape | None
-    layers: tuple[Layer, ...]
-    act: Tape
-    n_memory: int
-
-
-class TracedLaw(NamedTuple):
-    """The `Stages` of a controller as traced functions, before they become tapes.
-
-    Attributes:
-        initial: Gives the memory after a reset.
-        take_over: Gives the memory for a bumpless transfer.
-        sense: Gives the network's features and the memory. None unless the layers are left out.
-        act: Gives the input and the next memory.
     """
 
     initial: Traced
     take_over: Traced
     sense: Traced | None
+    layers: tuple[Layer, ...]
     act: Traced
 
 
@@ -50,7 +32,7 @@ class WholeLaw(NamedTuple):
     """A controller's law as one tape, in which a network's features share their work with what follows the network.
 
     Attributes:
-        initial: As in `Stages`.
+        initial: As in `TracedLaw`.
         take_over: Likewise.
         law: From a reading, the memory and the last layer's output to the first layer's input, the plant's input and
             the next memory. CasADi orders instructions by their outputs, so the features come before any use of the
@@ -67,9 +49,8 @@ class WholeLaw(NamedTuple):
 
 
 def whole_law(controller: Controller, single: bool) -> WholeLaw:
-    """Trace a controller for its C. The arguments are those of `stages`."""
-    layers = _layers(controller)
-    initial, take_over, sense, act = traced_law(controller, single, layered=bool(layers))
+    """Trace a controller for its C. The arguments are those of `traced_law`."""
+    initial, take_over, sense, layers, act = traced_law(controller, single, layered=True)
 
     def law(reading: Vector, memory: Vector, action: Vector) -> tuple[Vector, Vector]:
         assert sense is not None
@@ -80,26 +61,6 @@ def whole_law(controller: Controller, single: bool) -> WholeLaw:
     return WholeLaw(initial.tape, take_over.tape, whole.tape, layers, initial.n_out)
 
 
-def _layers(controller: Controller) -> tuple[Layer, ...]:
-    return controller.layers if isinstance(controller, Network) and not controller.has_own_law else ()
-
-
-def stages(controller: Controller, single: bool) -> Stages:
-    """Cut a controller into the stages that an export writes.
-
-    Args:
-        controller: The controller to export.
-        single: Whether it is to run in float32. The memory then ends with what rounding has lost of each running sum,
-            such as an integral.
-
-    Returns:
-        The stages. A network keeps its layers apart, unless it has a law of its own.
-    """
-    layers = _layers(controller)
-    initial, take_over, sense, act = traced_law(controller, single, layered=bool(layers))
-    return Stages(initial.tape, take_over.tape, None if sense is None else sense.tape, layers, act.tape, initial.n_out)
-
-
 def traced_law(controller: Controller, single: bool, layered: bool = False) -> TracedLaw:
     """Trace a controller's functions.
 
@@ -107,15 +68,16 @@ def traced_law(controller: Controller, single: bool, layered: bool = False) -> T
         controller: The controller to export.
         single: Whether it is to run in float32. The memory then ends with what rounding has lost of each running sum,
             such as an integral.
-        layered: Whether to leave out the layers of a `Network`, and trace what comes before and after them.
+        layered: Whether to keep the layers of a `Network` apart, unless it has a law of its own.
 
     Returns:
         The traced functions.
     """
-    n_readings = len(controller.rest_reading)
+    layers = controller.layers if layered and isinstance(controller, Network) and not controller.has_own_law else ()
+    n_readings = controller.n_read
     n_inputs = len(controller.inputs)
     n_own = controller.n_memory
-    act = _act(controller) if layered else trace(controller.law, n_readings, n_own)
+    act = _act(controller) if layers else trace(controller.law, n_readings, n_own)
     n_watched = n_own if single else 0  # entries of the memory that may be running sums
     sums = CompensatedSums(act, range(n_readings, n_readings + n_watched), range(n_inputs, n_inputs + n_watched))
     nothing_lost = np.zeros(len(sums.places))
@@ -131,7 +93,8 @@ def traced_law(controller: Controller, single: bool, layered: bool = False) -> T
     return TracedLaw(
         initial=trace(lambda reading: (controller.initial(reading), nothing_lost), n_readings),
         take_over=trace(lambda reading, u: (controller.take_over(reading, u), nothing_lost), n_readings, n_inputs),
-        sense=trace(sense, n_readings, n_memory) if layered else None,
+        sense=trace(sense, n_readings, n_memory) if layers else None,
+        layers=layers,
         act=trace(summed, n_readings, n_memory, act.n_in - n_readings - n_own) if sums.places else act,
     )
 
@@ -143,4 +106,4 @@ def _act(network: Controller) -> Traced:
         u, memory = network.act(network.full_reading(reading), memory, action)
         return network.limit(u), memory
 
-    return trace(act, len(network.rest_reading), network.n_memory, len(network.layers[-1].bias))
+    return trace(act, network.n_read, network.n_memory, len(network.layers[-1].bias))

@@ -20,7 +20,7 @@ def advice(found: Identified) -> list[str]:
     """
     by_remedy: dict[str, list[str]] = {}
     for name, own in found.ranges.items():
-        if not own.is_told:
+        if not own.is_identifiable:
             by_remedy.setdefault(_remedy(found, name), []).append(name)
     lines = [f"The test was too poor to tell {', '.join(names)}{remedy}" for remedy, names in by_remedy.items()]
     if lines:
@@ -50,7 +50,7 @@ def _remedy(found: Identified, name: str) -> str:
         return f". Start from rest, and hold each step until the output has settled: for {duration:g} s or more."
     if is_black_box and name.startswith("lag") and own.value < _SAMPLES_PER_LAG * experiment.log_dt:
         return f". Log more often: every {rounded(own.value / _SAMPLES_PER_LAG, 2):g} s or less."
-    if own.confounded_with is not None and not is_black_box:
+    if own.is_confounded and not is_black_box:
         return " apart. Measure one of them and leave it out of --free, or log a further state."
     if is_black_box and name.startswith("gain") and len(experiment.inputs) > 1:
         return ". Step one input at a time, and by more."

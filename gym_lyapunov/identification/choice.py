@@ -9,17 +9,23 @@ import numpy as np
 
 from gym_lyapunov.errors import InputError
 from gym_lyapunov.identification.equations.search import equation_candidates
-from gym_lyapunov.identification.equations.structure import Structure
+from gym_lyapunov.identification.equations.structure import GreyBoxProblem
 from gym_lyapunov.identification.experiment import Experiment, never_moves
 from gym_lyapunov.identification.feedback import require_excitation
 from gym_lyapunov.identification.model import FittedModel
 from gym_lyapunov.identification.network import fitted_network, with_its_factors
 from gym_lyapunov.identification.prediction import held_out_predictions, prediction_of_a_test
-from gym_lyapunov.identification.ranges import Ranged, ranges_of
+from gym_lyapunov.identification.ranges import ParameterRange, ranges_of
 from gym_lyapunov.identification.records import Record
 from gym_lyapunov.identification.sensor_traits import resolution_of, white_noise_in
 from gym_lyapunov.identification.transfer_functions.search import transfer_candidates
-from gym_lyapunov.identification.validation import Judged, folds_for, judged, leaves_only_noise, simplest
+from gym_lyapunov.identification.validation import (
+    CrossValidation,
+    cross_validate,
+    folds_for,
+    leaves_only_noise,
+    simplest,
+)
 from gym_lyapunov.progress import Progress
 
 _WORTH_A_NETWORK = 0.05  # of the outputs' standard deviations: a smaller error is good enough for control
@@ -57,8 +63,8 @@ class Identified:
 
     experiment: Experiment
     estimates: Sequence[FittedModel]
-    ranges: dict[str, Ranged]
-    candidates: Sequence[Judged]
+    ranges: dict[str, ParameterRange]
+    candidates: Sequence[CrossValidation]
 
     @cached_property
     def simulated(self) -> dict[Record, np.ndarray]:
@@ -128,15 +134,15 @@ def identify_without_equations(experiment: Experiment, progress: Progress) -> Id
         network = fitted_network(experiment, to_beat)
     if network is not None:
         poorest = max(chosen, key=lambda each: each.error)
-        candidates.append(judged(network, folds_for(poorest.estimate)))
+        candidates.append(cross_validate(network, folds_for(poorest.estimate)))
         if candidates[-1].error < to_beat:
             factors = with_its_factors(network)
-            return Identified(experiment, [network], ranges_of(judged(factors, folds_for(factors))), candidates)
+            return Identified(experiment, [network], ranges_of(cross_validate(factors, folds_for(factors))), candidates)
     ranges = {name: own for each in chosen for name, own in ranges_of(each).items()}
     return Identified(experiment, [each.estimate for each in chosen], ranges, candidates)
 
 
-def identify_with_equations(structure: Structure, progress: Progress) -> Identified:
+def identify_with_equations(structure: GreyBoxProblem, progress: Progress) -> Identified:
     """Fit the user's parameters, with dead times and offsets where those pay.
 
     Args:
@@ -153,13 +159,14 @@ def identify_with_equations(structure: Structure, progress: Progress) -> Identif
     return Identified(structure.experiment, [chosen.estimate], ranges_of(chosen), candidates)
 
 
-def _may_need_a_network(experiment: Experiment, chosen: Sequence[Judged], error: float) -> bool:
-    travel = sum(np.abs(np.diff(record.u, axis=0)).sum(axis=0) for record in experiment.records)
-    is_rich = (travel >= _LEAST_TRAVEL * np.ptp(experiment.input_extent, axis=0)).all()
+def _may_need_a_network(experiment: Experiment, chosen: Sequence[CrossValidation], error: float) -> bool:
+    is_rich = bool((experiment.input_travel >= _LEAST_TRAVEL).all())
     return is_rich and error > _WORTH_A_NETWORK and not all(leaves_only_noise(each.estimate) for each in chosen)
 
 
-def _require_a_response(experiment: Experiment, chosen: Sequence[Judged], suspects: str = "the columns") -> None:
+def _require_a_response(
+    experiment: Experiment, chosen: Sequence[CrossValidation], suspects: str = "the columns"
+) -> None:
     worst = max(chosen, key=lambda each: each.error)
     if worst.error > _NO_STEP_RESPONSE and all(record.is_a_step for record in experiment.records):
         raise never_moves(experiment.inputs[0], experiment.records[0].first_input[0])

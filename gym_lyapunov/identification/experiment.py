@@ -13,8 +13,8 @@ from gym_lyapunov.identification.records import Record, extents, on_the_grid
 from gym_lyapunov.identification.sensor_traits import (
     Series,
     saturation_of,
+    sentinel_values,
     spikes_in,
-    stand_ins_for_gaps,
     white_noise_in,
 )
 from gym_lyapunov.logs import MAX_ROWS, Log
@@ -118,8 +118,14 @@ class Experiment:
         return extents(self.records)[0]
 
     @cached_property
+    def input_travel(self) -> np.ndarray:
+        """How far each input travels in those records, in multiples of its range."""
+        travel = sum(np.abs(np.diff(record.u, axis=0)).sum(axis=0) for record in self.records)
+        return np.asarray(travel / np.ptp(self.input_extent, axis=0))
+
+    @cached_property
     def output_extent(self) -> np.ndarray:
-        """Likewise, of the outputs."""
+        """The rows (low, high) of the outputs in those records."""
         return extents(self.records)[1]
 
     @cached_property
@@ -229,7 +235,7 @@ def _read(log: Log, data: LoggedData, angles: Sequence[str], notes: list[str]) -
 
     def cleaned(signal: LoggedSignal, is_an_output: bool) -> Series:
         raw = series(signal)
-        kept = raw.where(~stand_ins_for_gaps(raw.values, 1 if is_an_output else _WILD_INPUT))
+        kept = raw.where(~sentinel_values(raw.values, 1 if is_an_output else _WILD_INPUT))
         if is_an_output:
             kept = kept.where(~spikes_in(kept.values))
         if count := len(raw.values) - len(kept.values):
@@ -304,7 +310,7 @@ def _record(piece: _Logged, number: int, log: int, dt: float, saturation: np.nda
     begin = min([piece.times[0], *firsts])
     rows = round((piece.times[-1] - begin) / dt) + 1
     if not _FEWEST_ROWS // 2 <= rows <= MAX_ROWS:
-        raise InputError(f"it spans {rows:,} samples of {dt:g} s, and a fit takes {_FEWEST_ROWS} to {MAX_ROWS:,}")
+        raise InputError(f"it spans {rows:,} samples of {dt:g} s, and a fit takes {_FEWEST_ROWS // 2} to {MAX_ROWS:,}")
     u, y = on_the_grid(*piece, begin + dt * np.arange(rows))
     first_input = np.array([_value_at_the_start(each, begin, dt) for each in piece.inputs])
     return Record(number, log, float(begin), dt, u, y, tuple(piece.outputs), saturation, first_input)

@@ -84,7 +84,7 @@ def linearised(estimate: FittedModel, free: np.ndarray, coordinates: np.ndarray 
         The residuals of each record.
     """
     coordinates = estimate.coordinates if coordinates is None else coordinates
-    scales = np.array([each.scale for each in estimate.unknowns.values()])
+    scales = estimate.scales
     column_of = np.cumsum(free) - 1
     found = []
     for record in estimate.records:

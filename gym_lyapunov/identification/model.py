@@ -15,7 +15,7 @@ from gym_lyapunov.identification.records import Record
 from gym_lyapunov.symbolic import Value
 from gym_lyapunov.symbolic.tangent import Differentiated
 
-# A few runs can agree by chance, and those of a heater on a bench then differ by these fractions from the next.
+# The least fractions by which gains and times differ between runs. A few runs can agree by chance.
 GAINS_DIFFER = 0.1
 TIMES_DIFFER = 0.15
 WIDEST_FACTOR = 2.0
@@ -166,6 +166,16 @@ class FittedModel:
         return np.array(
             [min(max(self.known.get(key, own.first), own.low), own.high) for key, own in self.unknowns.items()]
         )
+
+    @property
+    def by_key(self) -> dict[tuple[int | None, str], float]:
+        """The `coordinates` by the keys of the `unknowns`, in a new dict."""
+        return dict(zip(self.unknowns, self.coordinates.tolist(), strict=True))
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """Those of the `unknowns`."""
+        return np.array([each.scale for each in self.unknowns.values()])
 
     @cached_property
     def is_free(self) -> np.ndarray:

@@ -46,7 +46,7 @@ def prediction_of_a_test(estimate: FittedModel, record: Record) -> np.ndarray:
     own_offsets = {
         name for (number, name), own in estimate.unknowns.items() if number is not None and own.role is Role.OFFSET
     }
-    known = dict(zip(estimate.unknowns, estimate.coordinates.tolist(), strict=True))
+    known = estimate.by_key
     for name in own_offsets:
         known[record.number, name] = estimate.mean_of_own(name)
     chosen = None

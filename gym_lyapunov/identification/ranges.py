@@ -7,7 +7,7 @@ import numpy as np
 
 from gym_lyapunov.identification.least_squares import NormalEquations, linearised, normal_equations, solved, summed
 from gym_lyapunov.identification.model import DELAY_SCALE, FittedModel, Role, Unknown
-from gym_lyapunov.identification.validation import STIFFNESS, Judged
+from gym_lyapunov.identification.validation import STIFFNESS, CrossValidation
 
 _NEW_RUN = 3.4  # standard deviations between runs: the 90% prediction interval from three, which also serves for two
 _N_PARTS = 3  # of a single log
@@ -16,7 +16,7 @@ _LEAST_DELAY_SAMPLES = 0.5
 _CONFOUNDED = 0.99  # a correlation
 
 
-class Ranged(NamedTuple):
+class ParameterRange(NamedTuple):
     """A parameter with its range.
 
     Attributes:
@@ -24,8 +24,8 @@ class Ranged(NamedTuple):
         low: The lower end.
         high: The upper end.
         by_part: Its value in each log or, if there is only one, in each third of that.
-        is_told: Whether the test could tell it. If not, its range is cut off.
-        confounded_with: The name of an unknown that can take its place in the data, if it is not told.
+        is_identifiable: Whether the test could tell it. If not, its range is cut off.
+        is_confounded: Whether it is not, because another unknown can take its place in the data.
         effect: How far the outputs move over its range, for ranking.
         is_a_delay: Whether it is a dead time.
     """
@@ -34,30 +34,30 @@ class Ranged(NamedTuple):
     low: float
     high: float
     by_part: tuple[float, ...]
-    is_told: bool
-    confounded_with: str | None
+    is_identifiable: bool
+    is_confounded: bool
     effect: float
     is_a_delay: bool
 
 
-def ranges_of(judged: Judged) -> dict[str, Ranged]:
+def ranges_of(validation: CrossValidation) -> dict[str, ParameterRange]:
     """Find the range of each parameter and dead time.
 
     It covers the confidence interval, and the spread between the logs or else between the thirds of the only one.
 
     Args:
-        judged: A cross-validated estimate.
+        validation: A cross-validated estimate.
 
     Returns:
         The ranges by name.
     """
-    estimate = judged.estimate
+    estimate = validation.estimate
     unknowns = estimate.free_unknowns
-    whole = summed(judged.by_log).matrix
-    parts = judged.by_log if len(judged.by_log) > 1 else _thirds(estimate)
+    whole = summed(validation.by_log).matrix
+    parts = validation.by_log if len(validation.by_log) > 1 else _thirds(estimate)
     shifts = np.array([-solved(each.matrix + STIFFNESS * whole, each.gradient) for each in parts])
     spread = np.abs(shifts).max(axis=0)
-    if len(judged.by_log) > 1:
+    if len(validation.by_log) > 1:
         spread = np.maximum(spread, _NEW_RUN * shifts.std(axis=0, ddof=1))
     covariance = solved(whole, np.eye(len(whole)))
     deviations = np.sqrt(np.abs(np.diag(covariance)))
@@ -69,20 +69,20 @@ def ranges_of(judged: Judged) -> dict[str, Ranged]:
         if unknown.role not in (Role.PARAMETER, Role.DELAY):
             continue
         most = unknown.widest(coordinate)
-        unsure = unknown.scale * judged.unsure[place]
+        uncertainty = unknown.scale * validation.half_widths[place]
         least = _least_half_width(unknown, coordinate)
-        half_width = min(max(unsure, unknown.scale * spread[place], least), most)
+        half_width = min(max(uncertainty, unknown.scale * spread[place], least), most)
         ends = _values(unknown, coordinate + np.array([-half_width, half_width]))
-        if unsure > most and unknown.prior:  # nothing then speaks against the user's own guess
+        if uncertainty > most and unknown.prior:  # nothing then speaks against the user's own guess
             ends += _values(unknown, np.array([unknown.first]))
-        is_confounded = unsure > most and correlations[place].max() > _CONFOUNDED
-        found[unknown.name] = Ranged(
+        is_confounded = uncertainty > most and correlations[place].max() > _CONFOUNDED
+        found[unknown.name] = ParameterRange(
             value=float(unknown.value(coordinate)),
             low=min(ends),
             high=max(ends),
             by_part=_values(unknown, coordinate + (unknown.scale * shifts[:, place]).clip(-2 * most, 2 * most)),
-            is_told=bool(max(unsure, unknown.scale * np.abs(shifts[:, place]).max()) <= most),
-            confounded_with=unknowns[correlations[place].argmax()].name if is_confounded else None,
+            is_identifiable=bool(max(uncertainty, unknown.scale * np.abs(shifts[:, place]).max()) <= most),
+            is_confounded=bool(is_confounded),
             effect=half_width / unknown.scale * math.sqrt(whole[place, place]),
             is_a_delay=unknown.role is Role.DELAY,
         )

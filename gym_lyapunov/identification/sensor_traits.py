@@ -49,7 +49,7 @@ def resolution_of(values: np.ndarray) -> float:
     return float(gaps[single].mean()) if is_whole.mean() >= _ON_THE_LEVELS and single.any() else 0.0
 
 
-def stand_ins_for_gaps(values: np.ndarray, factor: float) -> np.ndarray:
+def sentinel_values(values: np.ndarray, factor: float) -> np.ndarray:
     """Mark a value such as 0 or -9999 that a logger wrote where it had no reading.
 
     It is rare, and lies further from all others than `factor` times their range.

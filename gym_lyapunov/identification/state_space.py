@@ -1,4 +1,4 @@
-"""A model that is simulated from a first state in each record, and its fit from several starts."""
+"""A model that is simulated from a first state in each record."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -69,7 +69,7 @@ class StateSpaceModel(Model):
         Returns:
             The model with those fixed.
         """
-        values = {} if at is None else dict(zip(at.unknowns, at.coordinates.tolist(), strict=True))
+        values = {} if at is None else at.by_key
         shared = [each.fixed(values.get((None, each.name))) if each.name in names else each for each in self.shared]
         return replace(self, unknowns=shared)
 

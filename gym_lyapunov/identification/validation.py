@@ -31,35 +31,36 @@ _STANDARD_ERRORS = 2  # by which a held-out error must be higher to count as wor
 _ALWAYS_WORSE = 0.5  # of the best's sum of squares
 _NEVER_WORSE = 0.01  # likewise
 _CONFIDENCE = 3.25  # standard errors: Student's t for 99% on ten folds, so that several parameters hold together
-_LEAST_NOISE = 0.002  # of an output's standard deviation, so that even exact data leave a confounded pair unsure
+_LEAST_NOISE = 0.002  # of an output's standard deviation, so that even exact data leave a confounded pair uncertain
 _WORTH_BEING_UNSURE = 2.0  # the factor on the error by which a model must gain if the test cannot tell its parameters
 
 
-class Judged(NamedTuple):
+class CrossValidation(NamedTuple):
     """An estimate, and how well it predicts held-out rows.
 
     Attributes:
         estimate: The estimate.
         squares: The sum of the squared scaled errors in each fold.
         n_terms: The number of terms in all the sums.
-        unsure: For each free unknown, the half-width of a confidence interval, in its scale. It is the larger of that
-            for white residuals and that from the jackknife over the folds, which allows for coloured ones.
+        half_widths: For each free unknown, the half-width of a confidence interval, in its scale. It is the larger of
+            that for white residuals and that from the jackknife over the folds, which allows for coloured ones.
         by_log: The normal equations of each log.
     """
 
     estimate: FittedModel
     squares: np.ndarray
     n_terms: int
-    unsure: np.ndarray
+    half_widths: np.ndarray
     by_log: list[NormalEquations]
 
     @property
-    def n_untold(self) -> int:
+    def n_unidentifiable(self) -> int:
         """The number of its parameters that the test could not tell."""
         estimate = self.estimate
-        triples = zip(estimate.free_unknowns, estimate.coordinates[estimate.is_free], self.unsure, strict=True)
+        triples = zip(estimate.free_unknowns, estimate.coordinates[estimate.is_free], self.half_widths, strict=True)
         return sum(
-            each.role is Role.PARAMETER and each.scale * unsure > each.widest(at) for each, at, unsure in triples
+            each.role is Role.PARAMETER and each.scale * half_width > each.widest(at)
+            for each, at, half_width in triples
         )
 
     @property
@@ -97,7 +98,7 @@ def folds_for(estimate: FittedModel) -> list[np.ndarray]:
     return np.split(numbers, np.cumsum([len(record) for record in estimate.records])[:-1])
 
 
-def judged(estimate: FittedModel, folds: Sequence[np.ndarray]) -> Judged:
+def cross_validate(estimate: FittedModel, folds: Sequence[np.ndarray]) -> CrossValidation:
     """Cross-validate an estimate. Each fold's fit is one step of Gauss and Newton from that to all the rows.
 
     Each log gets its own step. The ranges will cover how runs differ, so no model should gain by imitating that.
@@ -121,7 +122,7 @@ def judged(estimate: FittedModel, folds: Sequence[np.ndarray]) -> Judged:
     by_log = list(map(summed, by_log_and_fold))
     whole = summed(by_log)
     if not np.isfinite(whole.matrix).all():
-        return Judged(estimate, np.full(N_FOLDS, np.inf), count, np.full(size, np.inf), by_log)
+        return CrossValidation(estimate, np.full(N_FOLDS, np.inf), count, np.full(size, np.inf), by_log)
 
     holding = STIFFNESS * whole.matrix + np.diag(priors_of(estimate, free) ** 2)
     squares = np.zeros(N_FOLDS)
@@ -135,28 +136,28 @@ def judged(estimate: FittedModel, folds: Sequence[np.ndarray]) -> Judged:
     steps = [solved((1 + STIFFNESS) * whole.matrix - each.matrix, each.gradient) for each in by_fold]
     noise = max(whole.cost / max(count - size, 1), _LEAST_NOISE**2)
     variances = np.maximum((N_FOLDS - 1) * np.var(steps, axis=0), noise * np.diag(solved(whole.matrix, np.eye(size))))
-    return Judged(estimate, squares, count, _CONFIDENCE * np.sqrt(variances), by_log)
+    return CrossValidation(estimate, squares, count, _CONFIDENCE * np.sqrt(variances), by_log)
 
 
-def judged_together(estimates: Sequence[FittedModel]) -> list[Judged]:
+def cross_validate_together(estimates: Sequence[FittedModel]) -> list[CrossValidation]:
     """Cross-validate estimates of the same outputs, on the folds of the one that fits best."""
     folds = folds_for(min(estimates, key=cost_of))
-    return [judged(each, folds) for each in estimates]
+    return [cross_validate(each, folds) for each in estimates]
 
 
-def simplest(candidates: Sequence[Judged]) -> Judged:
+def simplest(candidates: Sequence[CrossValidation]) -> CrossValidation:
     """Choose the candidate with the fewest unknowns among those that predict about as well as any.
 
     One with more parameters that the test cannot tell counts only if it predicts far better than those with fewer.
     """
     negligible = candidates[0].estimate.model.negligible
     enough = _WORTH_BEING_UNSURE * max(min(each.error for each in candidates), negligible)
-    fewest = min(each.n_untold for each in candidates if each.error <= enough)
-    candidates = [each for each in candidates if each.n_untold <= fewest]
+    fewest = min(each.n_unidentifiable for each in candidates if each.error <= enough)
+    candidates = [each for each in candidates if each.n_unidentifiable <= fewest]
     best = min(candidates, key=lambda each: each.error)
     least = best.squares.sum()
 
-    def is_as_good(candidate: Judged) -> bool:
+    def is_as_good(candidate: CrossValidation) -> bool:
         if not np.isfinite(candidate.error):
             return candidate is best
         excess = candidate.squares - best.squares

@@ -221,7 +221,7 @@ def _result(found: Identified, done: Completed, spec: str, has_equations: bool) 
         params=params,
         ranges={name: (own.low, own.high) for name, own in found.ranges.items()},
         rmse={each.name: float(own) for each, own in zip(found.experiment.outputs, found.held_out_errors, strict=True)},
-        untold=[name for name, own in found.ranges.items() if not own.is_told],
+        untold=[name for name, own in found.ranges.items() if not own.is_identifiable],
         verdict=verdict,
         spec=spec,
         _task=done.task,

@@ -14,6 +14,7 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import Budget
 from gym_lyapunov.verify.certificate import Region
 from gym_lyapunov.verify.proof import Proof, can_have_a_region, prove, region_of
+from gym_lyapunov.verify.statement import why_no_proof
 
 _BRIEF_FRACTION = 0.1  # of the budget, for a brief attempt
 _REGION_FRACTION = 0.05  # of the budget, for growing a proved region
@@ -161,7 +162,7 @@ class ProofStage:
             progress(stage, 1.0)
             certificate = proof.certificate
             is_decided = certificate.outcome == "refuted" or (certificate.proved and not budget.ran_out)
-            is_final = whole or is_decided or proof.is_hopeless
+            is_final = whole or is_decided or bool(why_no_proof(entry.law))
             return _Attempt(proof, is_final)
 
         def keep(attempt: _Attempt) -> None:

@@ -206,7 +206,7 @@ class SynthesisStage:
         progress(stage, 0.8)
         entry = Entry(controller, confirmed.score, margins, input_activity, file="")
         if self._context.folder is not None or task.chip is not None:
-            entry = replace(entry, spoilt_in_float=single_precision_fault(controller, task))
+            entry = replace(entry, spoilt_in_float=single_precision_fault(entry.law, task))
         progress(stage, 1.0)
         return entry
 

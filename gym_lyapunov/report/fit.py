@@ -10,7 +10,7 @@ from gym_lyapunov.identification.choice import Identified
 from gym_lyapunov.identification.experiment import LoggedSignal
 from gym_lyapunov.identification.model import Role
 from gym_lyapunov.identification.prediction import state_rows
-from gym_lyapunov.identification.validation import Judged
+from gym_lyapunov.identification.validation import CrossValidation
 from gym_lyapunov.report.pages import write_page
 
 _POOR = 0.3  # of an output's standard deviation
@@ -80,9 +80,9 @@ def parameter_table(
     return rows
 
 
-def candidate_rows(found: Identified) -> list[tuple[Judged, str, bool]]:
+def candidate_rows(found: Identified) -> list[tuple[CrossValidation, str, bool]]:
     """Pick the best version of each model that was tried, with its outputs' names and whether it was chosen."""
-    rows: dict[tuple[str, str], tuple[Judged, str, bool]] = {}
+    rows: dict[tuple[str, str], tuple[CrossValidation, str, bool]] = {}
     for each in sorted(found.candidates, key=lambda each: (each.estimate not in found.estimates, each.error)):
         model = each.estimate.model
         outputs = ", ".join(found.experiment.outputs[output].name for output in model.outputs)

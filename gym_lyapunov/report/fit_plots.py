@@ -112,7 +112,12 @@ def _ranges(found: Identified) -> Picture:
         size = max(abs(own.value), (own.high - own.low) / 2) or 1.0
         low, high, *parts = 100 * (np.array([own.low, own.high, *own.by_part]) - own.value) / size
         axes.plot(
-            [low, high], [row, row], color=_MODEL if own.is_told else BAD, lw=7, alpha=0.35, solid_capstyle="butt"
+            [low, high],
+            [row, row],
+            color=_MODEL if own.is_identifiable else BAD,
+            lw=7,
+            alpha=0.35,
+            solid_capstyle="butt",
         )
         axes.plot(parts, [row] * len(parts), "o", color="#333333", ms=3)
     axes.axvline(0, color=_DATA, lw=1)

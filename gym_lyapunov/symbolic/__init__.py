@@ -1,5 +1,7 @@
 """Tracing of plain NumPy functions into programs that the simulator, the verifier and the C export read."""
 
+import numpy as np
+
 from gym_lyapunov.symbolic.layout import Layout
 from gym_lyapunov.symbolic.scalars import Value, Vector, array
 from gym_lyapunov.symbolic.tape import Op, Tape
@@ -11,4 +13,10 @@ HUGE = 1e15
 TINY = 1e-300
 """Keeps a quotient or a logarithm defined at zero, and changes no other float64."""
 
-__all__ = ["HUGE", "TINY", "Layout", "Op", "Tape", "Traced", "Value", "Vector", "array", "trace"]
+
+def all_finite(values: Vector) -> Value:
+    """Test a vector for NaN and infinity, in a way that can be traced."""
+    return np.abs(np.sum(values)) < HUGE**2
+
+
+__all__ = ["HUGE", "TINY", "Layout", "Op", "Tape", "Traced", "Value", "Vector", "all_finite", "array", "trace"]

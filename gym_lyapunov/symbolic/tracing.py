@@ -91,7 +91,7 @@ class Traced:
         return results.reshape(*joined.shape[:-1], self.n_out)
 
     def _as_machine_code(self, rows: np.ndarray) -> np.ndarray:
-        """It gives the interpreter's results bit for bit, so nothing depends on when it takes over."""
+        """It gives the interpreter's results bit for bit, but for the sign of a zero from `fmin` or `fmax`."""
         kernel = self.scalar_kernel(Roles(carried=0))
         results = np.empty((len(rows), 1, self.n_out, 1))
         kernel.run(np.ascontiguousarray(rows, dtype=np.float64)[..., None], np.empty((len(rows), 1, 0, 1)), results)

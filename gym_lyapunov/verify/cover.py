@@ -79,7 +79,7 @@ class Cover:
         self._claims = claims
         self._pool = pool
         loops = [
-            (claim.box.tobytes(), program.axes.tobytes(), program.step.digest())
+            (claim.box.tobytes(), claim.tolerance.tobytes(), program.axes.tobytes(), program.digest)
             for claim, program in zip(claims, programs, strict=True)
         ]
         self._first_alike = [loops.index(loop) for loop in loops]
@@ -216,15 +216,10 @@ class Cover:
         return self._first_alike[part.group], part.ends[:, self._programs[part.group].persistent].tobytes()
 
     def _is_unprovable(self, part: Part, budget: Budget) -> bool:
-        """Whether a single case in the part fails too, and not for want of budget.
-
-        It is taken off the middle, where a run might never move.
-        """
-        if not part.ends.size:
-            return bool(budget.left)
+        """Whether a single case in the part fails too. It is taken off the middle, where a run might never move."""
         case = part.ends[0] + np.ptp(part.ends, axis=0) / np.e
-        (verdict,) = self._verdicts([Part(part.group, np.array([case, case]), 0.0)], budget)
-        return verdict.bounds is None and bool(budget.left)
+        single = Part(part.group, np.array([case, case]), 0.0)
+        return not part.ends.size or self._verdicts([single], budget)[0].bounds is None
 
     def _halves(self, part: Part, influence: np.ndarray | None) -> list[Part]:
         """Bisect a part along the axis that matters most. The list is empty if it cannot be split.

@@ -128,9 +128,9 @@ class InvariantSetSearch:
         last = _hull(flowpipe.record[-window:])
         for _ in range(_FINAL_CHECKS):
             earlier = last
-            flowpipe.advance(min(self._steps, _MOST_FINAL_STEPS) // _FINAL_CHECKS)
+            status = flowpipe.advance(min(self._steps, _MOST_FINAL_STEPS) // _FINAL_CHECKS)
             last = _hull(flowpipe.record[-window:])
-            if (np.ptp(last, axis=1) >= _NOT_NARROWER * np.ptp(earlier, axis=1)).all():
+            if status != GOING or (np.ptp(last, axis=1) >= _NOT_NARROWER * np.ptp(earlier, axis=1)).all():
                 break
         return last
 

@@ -98,6 +98,7 @@ class FlowProgram:
         n_states: The number of states that the step changes.
         n_equilibria: How many equilibria must be enclosed for a part, of the initial and the final one.
         last_time: The sample from which the step no longer depends on the time.
+        digest: A hash of the step and of the formulas of its constants.
     """
 
     def __init__(self, task: Task, loop: ClosedLoop, equilibria: EquilibriumEnclosure | None, claim: Claim) -> None:
@@ -143,6 +144,7 @@ class FlowProgram:
         kept = values[np.flatnonzero(matters).tolist(), :]
         self._initial_tape = Traced.of(ca.vertcat(kept, first, last), begun).tape
         self._conditions = [None if each is None else Traced.of(kept, each).tape for each in needed]
+        self.digest = self.step.digest() + Traced.of(ca.vertcat(kept, first, last), hoisted).tape.digest()
         self.n_equilibria = sum(each is not None for each in needed)
 
     @property

@@ -30,12 +30,10 @@ class Proof(NamedTuple):
     Attributes:
         certificate: What it showed.
         advice: What to try next, if that is undecided. Otherwise it is empty.
-        is_hopeless: Whether it is undecided for a reason that no larger budget would remove.
     """
 
     certificate: Certificate
     advice: str
-    is_hopeless: bool
 
 
 def certify(
@@ -117,7 +115,7 @@ def prove(
 
     findings = Verifier(task, controller, to_horizon).findings(suspects, budget, progress)
     advice = advice_for(task, findings) if findings.outcome == "undecided" else ""
-    return Proof(certificate_of(task, controller, findings), advice, findings.unprovable or bool(findings.obstacle))
+    return Proof(certificate_of(task, controller, findings), advice)
 
 
 def can_have_a_region(task: Task, controller: Controller) -> bool:

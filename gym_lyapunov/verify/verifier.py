@@ -113,7 +113,7 @@ class Verifier:
             return replace(found, bounds=cover.bounds, last_errors=cover.last_errors[:, : len(self._task.signals)])
 
         if failure is None:
-            found = replace(found, unprovable=cover.unprovable)
+            found = replace(found, unprovable=cover.unprovable and not budget.ran_out)
             middles = np.array([self._programs[part.group].case(part.ends.mean(axis=0)) for part in cover.left])
             noise = np.zeros((len(middles), int(self._task.is_random)))
             shuffled = np.random.default_rng(0).permutation(np.hstack([middles, noise]))

@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
-import yaml
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
@@ -14,13 +13,13 @@ from gym_lyapunov.controllers import ActionMap, Features, frame
 from gym_lyapunov.envs import is_ours
 from gym_lyapunov.envs.batch import SCALED_BOUND, wiring_of
 from gym_lyapunov.envs.stored_wiring import Wiring, wiring_for
-from gym_lyapunov.envs.suite import JOB_IDS
 from gym_lyapunov.envs.task import TASK_ID
 from gym_lyapunov.errors import InputError, require_known
 from gym_lyapunov.files import PathLike
 from gym_lyapunov.plants import Plant
 from gym_lyapunov.tasks import BUILT_IN, Task, load_task
 from sb3_ext.checkpoints import provenance
+from sb3_ext.convert.zoo_run import ZooRun
 from sb3_ext.envs.vector_rewards import as_vec_env
 
 TrainedOn = GymEnv | Plant | Task | PathLike | None
@@ -59,8 +58,7 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_
     recorded = getattr(model, "provenance", None)
     from_space = wiring_of(model.observation_space)
     if isinstance(env, str) and env not in BUILT_IN and not Path(env).is_file():
-        if not (from_space and f"{env.removesuffix('-v0')}-v1" in JOB_IDS):  # a model outlives its env's id
-            require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
+        require_known("env id or spec", [env], [*gym.registry, *BUILT_IN])
         return from_space or _of_env(gym.make(env))
     if recorded and "wiring" in recorded["env"]:
         _require_plain(_recorded_alterations(recorded))
@@ -73,29 +71,28 @@ def find_wiring(model: BaseAlgorithm, env: TrainedOn, file: Path | None, ignore_
                 "Pass the one that it was trained on: to_controller(model, env)."
             )
         return wiring
-    if file is not None and (of_the_run := _zoo_wiring(file, from_space)) is not None:
+    run = None if file is None else ZooRun.around(file)
+    if run is not None and (of_the_run := _zoo_wiring(run, from_space)) is not None:
         return of_the_run
     if env is None:
         raise _unknown()
     plant = env if isinstance(env, Plant) else load_task(env)
     if not ignore_wrappers:
-        _require_raw_states(model, file, plant.plant if isinstance(plant, Task) else plant)
+        _require_raw_states(model, run, plant.plant if isinstance(plant, Task) else plant)
     return _of_plant(model, plant, from_space)
 
 
-def _require_raw_states(model: BaseAlgorithm, file: Path | None, plant: Plant) -> None:
+def _require_raw_states(model: BaseAlgorithm, run: ZooRun | None, plant: Plant) -> None:
     """Refuse a policy from the user's own env if the model or its rl-zoo run shows a wrapper that may alter it."""
     model_env = model.get_env()
     recorded = getattr(model, "provenance", None)
-    folder = None if file is None else zoo_settings_folder(file)
     wrappers = [
         *([] if model_env is None else provenance.altering_layers(model_env)),
         *(_recorded_alterations(recorded) if recorded else []),
-        *([] if folder is None else _zoo_alterations(folder)),
+        *([] if run is None else run.alterations),
     ]
-    if model_env is not None and _spans_the_limits(
-        model_env, plant
-    ):  # an action in [-1, 1] is taken to span those in any case
+    # An action in [-1, 1] is taken to span the limits in any case.
+    if model_env is not None and _spans_the_limits(model_env, plant):
         wrappers = [name for name in wrappers if name != "RescaleAction"]
     if wrappers:
         raise InputError(
@@ -159,34 +156,6 @@ def _of_plant(model: BaseAlgorithm, plant: Plant | Task, from_space: Wiring | No
     return from_space or wiring_for(frame(plant, operating_point), Features.raw(plant.n_states), ActionMap(), hold=1)
 
 
-def zoo_settings_folder(file: Path) -> Path | None:
-    """Find the settings of the rl-zoo run in which a model lies.
-
-    Args:
-        file: The model's file, in a run folder such as `Env-v0_3/`.
-
-    Returns:
-        That run's subfolder `Env-v0/`, or None if the file is not in a run.
-    """
-    run = file.resolve().parent
-    for folder in (arguments.parent for arguments in run.glob("*/args.yml")):
-        if (folder / "config.yml").is_file() and run.name.startswith(f"{folder.name}_"):
-            return folder
-    return None
-
-
-def zoo_normalises(folder: Path) -> bool:
-    """Tell whether an rl-zoo run used VecNormalize.
-
-    Args:
-        folder: The run's folder of settings. Its files can run code, as the model can.
-
-    Returns:
-        Whether its config has `normalize` switched on.
-    """
-    return bool(yaml.unsafe_load((folder / "config.yml").read_text()).get("normalize"))
-
-
 def zoo_env(file: Path) -> tuple[str, dict[str, Any]] | None:
     """Read the env's id and keywords from the rl-zoo run in which a model lies.
 
@@ -199,30 +168,15 @@ def zoo_env(file: Path) -> tuple[str, dict[str, Any]] | None:
     Raises:
         InputError: If the run had a wrapper, other than a stack of frames, that may change observations or actions.
     """
-    if (folder := zoo_settings_folder(file)) is None:
+    if (run := ZooRun.around(file)) is None:
         return None
-    _require_plain([name for name in _zoo_alterations(folder) if name != "VecFrameStack"])
-    settings, flags = (yaml.unsafe_load((folder / name).read_text()) for name in ("config.yml", "args.yml"))
-    return flags["env"], dict(flags["env_kwargs"] or settings.get("env_kwargs") or {})
+    _require_plain([name for name in run.alterations if name != "VecFrameStack"])
+    return run.env_id, run.keywords
 
 
-def _zoo_wiring(file: Path, from_space: Wiring | None) -> Wiring | None:
-    """The wiring of the env of the model's rl-zoo run, if that is one of ours."""
-    if (folder := zoo_settings_folder(file)) is None:
+def _zoo_wiring(run: ZooRun, from_space: Wiring | None) -> Wiring | None:
+    """The wiring of the run's env, if that is ours. If its id is withdrawn, the observation space still holds that."""
+    if not is_ours(run.env_id) and from_space is None:
         return None
-    env_id = yaml.unsafe_load((folder / "args.yml").read_text())["env"]
-    if not is_ours(env_id) and from_space is None:
-        return None
-    _require_plain(_zoo_alterations(folder))
-    # An id may have been withdrawn since, but the model's observation space still holds its wiring.
-    _, keywords = zoo_env(file) or (env_id, {})
-    return _of_env(gym.make(env_id, **keywords)) if is_ours(env_id) else from_space
-
-
-def _zoo_alterations(folder: Path) -> list[str]:
-    settings = yaml.unsafe_load((folder / "config.yml").read_text())
-    entries = np.hstack([settings.get(key) or [] for key in ("env_wrapper", "vec_env_wrapper")])
-    names = [str(next(iter(entry)) if isinstance(entry, dict) else entry).rpartition(".")[2] for entry in entries]
-    if settings.get("frame_stack"):
-        names.append("VecFrameStack")
-    return provenance.altering_names(names, ends_with_the_env=False)
+    _require_plain(run.alterations)
+    return _of_env(gym.make(run.env_id, **run.keywords)) if is_ours(run.env_id) else from_space  # type: ignore[arg-type]

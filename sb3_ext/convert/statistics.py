@@ -14,7 +14,7 @@ from gym_lyapunov.errors import InputError
 from gym_lyapunov.files import PathLike
 from sb3_ext.checkpoints.durable import Durable, zip_path
 from sb3_ext.checkpoints.normaliser import WHOLE_OBSERVATION, NormaliserRecord, normaliser_record
-from sb3_ext.convert.origin import zoo_normalises, zoo_settings_folder
+from sb3_ext.convert.zoo_run import ZooRun
 
 _REMEDY = "Pass it, or its .pkl file, as `normaliser` (--normaliser)"
 
@@ -70,10 +70,10 @@ def find_statistics(
     for path in [] if file is None else [statistics_file(file), _checkpoint_statistics(file)]:
         if path.is_file():
             return normaliser_record(_read_normaliser(path))
-    if file is not None and (run := zoo_settings_folder(file)):
-        if (run / "vecnormalize.pkl").is_file():
-            return normaliser_record(_of_the_run(model, file, run))
-        if not zoo_normalises(run):
+    if file is not None and (run := ZooRun.around(file)):
+        if (run.folder / "vecnormalize.pkl").is_file():
+            return normaliser_record(_of_the_run(model, file, run.folder))
+        if not run.normalises:
             return None
     _require_known_to_be_raw(model)
     return None

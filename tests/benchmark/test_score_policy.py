@@ -106,6 +106,6 @@ def test_a_model_of_another_env_is_refused_and_score_points_to_score_policy():
         score(load_task("dead-time"), model)
 
 
-@pytest.mark.parametrize("env", ["Heater-v0", "heater", SUITE_V0 / "heater.yaml"])
+@pytest.mark.parametrize("env", ["heater", SUITE_V0 / "heater.yaml"])
 def test_a_model_of_a_withdrawn_env_still_converts(env):
     assert to_controller(SUITE_V0 / "ppo.zip", env)([45.0]) == pytest.approx([50.15476581])

@@ -1,6 +1,5 @@
 """A design for a microcontroller, and the files that go with its report."""
 
-import json
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +7,7 @@ import pytest
 
 import sb3_ext
 from gym_lyapunov import LQR, InputError, Plant, Task, design, simulate
+from gym_lyapunov.export.footprint import footprint
 from gym_lyapunov.tasks.chip import Chip
 
 PLANT = Plant(lambda x, u: (u - x) / 0.002, dt=1e-4, states={"=amps": (-5, 5)}, inputs={"volts": (-4, 4)})
@@ -74,7 +74,9 @@ def test_the_learner_sizes_its_network_to_fit():
     hidden = found.controllers["learned"].layers[0]
     assert hidden.activation == "relu"
     assert 2 <= len(hidden.bias) < 24
-    assert 350 < json.loads(Path("run/result.json").read_text())["controllers"]["learned"]["instructions"] <= 400
+    assert 350 < footprint(found.controllers["learned"], "cortex-m4f", single=True).instructions <= 400
+    assert found.result["learning"]["untouched"]  # so the chip is spared the network
+    assert found.result["controllers"]["learned"]["instructions"] == found.result["controllers"]["lqr"]["instructions"]
     assert "learned" in sb3_ext.design(task_on("2 MHz"), only="lqr,learned", proof_budget=0).result["omitted"]
 
 

@@ -11,6 +11,7 @@ from gym_lyapunov import InputError, certify, load_certificate, load_controller,
 from gym_lyapunov.envs.suite import reference_files
 from gym_lyapunov.symbolic import trace
 from gym_lyapunov.symbolic.lookup import LookupTable
+from gym_lyapunov.verify.verifier import Verifier
 from gym_lyapunov.verify.zonotope import Zonotope, image
 
 pytestmark = pytest.mark.slow
@@ -120,3 +121,15 @@ def test_what_is_beyond_a_proof_is_named_and_gets_no_bound():
     assert list(proof.bounds) == ["settle"]
     only_forced = lag_task(forced)
     assert "No scenario comes to rest" in certify(only_forced, pi(only_forced), 1).summary
+
+
+def test_claims_share_an_invariant_set_only_if_their_steps_have_the_same_size():
+    """The load moves the output at once, so a step at time 0 starts from another value than a later one does."""
+    objectives = {"settle": {"settle": "y", "band": 0.05, "good": 1, "bad": 6}}
+    scenario = {"params": {"load": 1}, "target": {"y": 2}, "at": [0, 1]}
+    plant = lag_plant(lambda x, load: {"sum": x[0] + load}, {})
+    relative = objectives | {"calm": {"overshoot": "sum", "good": "10%", "bad": "50%"}}
+    for own, are_alike in [(objectives, True), (relative, False)]:
+        task = lag_task(scenario, own, plant)
+        later, at_once = Verifier(task, pi(task))._programs
+        assert (later.digest == at_once.digest) == are_alike

@@ -19,7 +19,7 @@ MOST_PARAMETERS = 8  # whose tolerance is found
 _MOST_CORNERS = 8  # of the uncertain parameters, at which each is tried
 _MOST_CHECKED = 48  # corners of all scenarios, which run at each edge that was found
 _MOST_ADDED = 4  # of those that fail there, for the next search
-_MOST_SEARCHES = 4
+_BRIEF_SEARCHES = 3  # after which one runs all those corners
 FURTHEST = 4.0  # the factor up to which a parameter is moved
 _FACTORS = np.array([1, 1.01, 1.03, 1.1, 1.2, 1.4, 1.7, 2.2, 3, FURTHEST])  # the factors that are tried first
 _PARTS = 5  # into which the gap between a factor that works and one that fails is cut
@@ -140,7 +140,7 @@ def tolerances(
     sweep = _Sweep(task, controller, names)
     reach = _Reach(np.full(len(sides), FURTHEST), np.zeros(len(sides), dtype=int))
     unsure = np.arange(len(sides))
-    for _ in range(_MOST_SEARCHES):
+    for number in range(_BRIEF_SEARCHES + 1):
         chosen = [sides[each] for each in unsure]
         if (found := sweep.reach(chosen, cases)) is None:
             return {}
@@ -152,7 +152,7 @@ def tolerances(
         if not len(unsure):
             break
         failing = [thinned(np.flatnonzero(row), _MOST_ADDED) for row in fails if row.any()]
-        cases = corners.rows(np.unique(np.concatenate(failing)))
+        cases = corners.rows(np.unique(np.concatenate(failing))) if number + 1 < _BRIEF_SEARCHES else corners
     edges = [
         Edge(float(_moved(task, side, factor)), Fault(how).words if how else None)
         for side, factor, how in zip(sides, *reach, strict=True)

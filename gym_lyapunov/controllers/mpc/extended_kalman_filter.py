@@ -108,8 +108,8 @@ class ExtendedKalmanFilter(Strict):
         """
         n, n_disturbances = local.by_disturbance.shape
         transition = local.over(1)
-        by_disturbance = transition.of_the_state @ local.by_disturbance
-        of_the_states = np.hstack([transition.of_the_rate, np.zeros((n, len(self.lags))), by_disturbance])
+        by_disturbance = transition.integral @ local.by_disturbance
+        of_the_states = np.hstack([transition.matrix, np.zeros((n, len(self.lags))), by_disturbance])
         of_the_lags = self._chained(signals, np.zeros(self.size))[0].jacobian
         return np.vstack([of_the_states, of_the_lags, np.eye(self.size)[self.size - n_disturbances :]])
 
@@ -122,11 +122,11 @@ class ExtendedKalmanFilter(Strict):
         Returns:
             The matrix.
         """
-        effect = local.over(1).of_the_state @ local.by_input
+        effect = local.over(1).integral @ local.by_input
         effect = np.vstack([effect, np.zeros((self.size - len(effect), effect.shape[1]))])
         return self.process_noise[:, None] * np.eye(self.size) + (self.input_noise * effect) @ effect.T
 
-    def corrected(self, prior: Belief, signals: Signals, measurements: Vector) -> Belief:
+    def update(self, prior: Belief, signals: Signals, measurements: Vector) -> Belief:
         """The measurement update. The sensors' noises are independent, so they are taken in one at a time.
 
         Args:
@@ -146,7 +146,7 @@ class ExtendedKalmanFilter(Strict):
             covariance = _mirrored(covariance - np.outer(gain, spread))
         return Belief(z, covariance)
 
-    def advanced(self, belief: Belief, signals: Signals, local: LocalModel, rate: Vector) -> Belief:
+    def predict(self, belief: Belief, signals: Signals, local: LocalModel, rate: Vector) -> Belief:
         """The time update.
 
         Args:
@@ -160,7 +160,7 @@ class ExtendedKalmanFilter(Strict):
         """
         x, _, disturbances = np.split(belief.z, [len(rate), len(rate) + len(self.lags)])
         lags = self._chained(signals, belief.z)[0].values
-        z = np.concatenate([x + local.over(1).of_the_state @ rate, lags, disturbances])
+        z = np.concatenate([x + local.over(1).integral @ rate, lags, disturbances])
         a = self.state_matrix(signals, local)
         return Belief(z, a @ belief.covariance @ a.T + self.added_covariance(local))
 

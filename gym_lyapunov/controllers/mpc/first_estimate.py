@@ -63,18 +63,19 @@ class FirstEstimate(Strict):
         """
         n = self.domain.shape[1]
 
-        def improved(state: Vector) -> Vector:
+        def gauss_newton_step(state: Vector) -> Vector:
             unknowns = state[1:]
             jacobian = residuals.jacobian(unknowns, known, columns=len(unknowns)) * self.scales
             step = least_squares_step(jacobian, residuals(unknowns, known), _DAMPING)
-            step[n:] = np.clip(
-                step[n:], -1.0, 1.0
-            )  # a longer one may land where a nonlinear model has a false solution
+            # A longer step may land where a nonlinear model has a false solution.
+            step[n:] = np.clip(step[n:], -1.0, 1.0)
             x, disturbances = np.split(unknowns + self.scales * step, [n])
             return array([np.max(np.abs(step)) > _CONVERGED, *np.clip(x, *self.domain), *disturbances])
 
         first = array([1.0, *guess])
-        return (while_loop(improved, first, _MOST_ITERATIONS) if has_loops else _unrolled(improved, first))[1:]
+        if has_loops:
+            return while_loop(gauss_newton_step, first, _MOST_ITERATIONS)[1:]
+        return _unrolled(gauss_newton_step, first)[1:]
 
 
 def _unrolled(step: Callable[[Vector], Vector], state: Vector) -> Vector:

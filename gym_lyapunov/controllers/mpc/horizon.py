@@ -26,14 +26,12 @@ class Predicted(NamedTuple):
 
     Attributes:
         time: In samples from the estimate.
-        block: The number of the block whose input is then the latest to have acted.
         rate: The state's rate of change.
         x: The change of the state since the estimate.
         u: The change of the input since the last sample.
     """
 
     time: int
-    block: int
     rate: Vector
     x: Vector
     u: Vector
@@ -50,7 +48,7 @@ class Horizon(Strict):
         effect_weights: On the square of the change that a move makes in each state's rate, likewise. Where the plant's
             gain is higher, moves then cost more, so the loop keeps its speed.
         terminal: The weight on the rates followed by the errors at the end, which stands for the cost beyond the
-            horizon. It is that of the nominal equilibrium, from which `improved` starts.
+            horizon. It is that of the nominal equilibrium, from which `riccati_step` starts.
         largest_errors: Each error is cut off at this size, which limits the speed at which it is closed.
     """
 
@@ -110,12 +108,12 @@ class Horizon(Strict):
         for time in sorted({*jumps, *ends}):
             if time > now:
                 transition = local.over(time - now)
-                x = x + transition.of_the_state @ rate
-                rate = transition.of_the_rate @ rate
+                x = x + transition.integral @ rate
+                rate = transition.matrix @ rate
                 now = time
             if time in ends:
                 block = ends.index(time)
-                found.append(Predicted(time, block, rate, x, moves[: block + 1].sum(axis=0)))
+                found.append(Predicted(time, rate, x, moves[: block + 1].sum(axis=0)))
             rate = rate + jumps[time]
         return found
 
@@ -155,7 +153,7 @@ class Horizon(Strict):
             total = total + move.T @ (per_sample / length) @ move
         return array(total)
 
-    def improved(self, terminal: Vector, local: LocalModel, error_rows: Vector) -> Vector:
+    def riccati_step(self, terminal: Vector, local: LocalModel, error_rows: Vector) -> Vector:
         """Take a step of the Riccati recursion, so that the terminal weight follows the operating point.
 
         Args:
@@ -191,6 +189,6 @@ def velocity_form(local: LocalModel, error_rows: Vector, length: int) -> tuple[V
     transition = local.over(length)
     n, m = local.by_input.shape
     by_state, direct = np.split(error_rows, [n], axis=1)
-    of_the_rate = np.vstack([transition.of_the_rate, by_state @ transition.of_the_state])
-    a = np.hstack([of_the_rate, np.eye(len(of_the_rate))[:, n:]])
-    return a, of_the_rate @ local.by_input + np.vstack([np.zeros((n, m)), direct])
+    by_rate = np.vstack([transition.matrix, by_state @ transition.integral])
+    a = np.hstack([by_rate, np.eye(len(by_rate))[:, n:]])
+    return a, by_rate @ local.by_input + np.vstack([np.zeros((n, m)), direct])

@@ -10,7 +10,7 @@ from gym_lyapunov.controllers.mpc.active_set import Constraint, solve
 from gym_lyapunov.controllers.mpc.extended_kalman_filter import Belief, Signals
 from gym_lyapunov.controllers.mpc.fields import MPCFields
 from gym_lyapunov.controllers.mpc.horizon import Predicted
-from gym_lyapunov.symbolic import HUGE, Traced, Value, Vector, array, trace
+from gym_lyapunov.symbolic import Traced, Value, Vector, all_finite, array, trace
 from gym_lyapunov.symbolic.cholesky import inverse_factor, symmetric
 
 _SOFTNESS = 1e-3  # the slack that costs as much as a first move over half an input's range
@@ -97,7 +97,7 @@ class MPCSample:
         self._parameters = reading[fields.parameter_places]
         prior = Belief(own.z, symmetric(own.covariance) if fields.adapts else estimator.covariance)
         expected = self._signals(fields.sensed_signals, prior.z[:n])
-        z, covariance = estimator.corrected(prior, expected, reading[fields.signal_places])
+        z, covariance = estimator.update(prior, expected, reading[fields.signal_places])
         self._x = np.clip(z[:n], *fields.start.domain)
         self._belief = Belief(np.concatenate([self._x, z[n:]]), covariance)
         self._disturbances = z[n + len(estimator.lags) :]
@@ -149,9 +149,8 @@ class MPCSample:
         if not fields.iterations:
             return PlannedMoves(free, True)
         low, high = fields.input_limits
-        reach = np.sqrt(np.sum(factor[: len(low)] ** 2, axis=1)) / (
-            (high - low) / 2
-        )  # of each first move, at unit cost
+        half_ranges = (high - low) / 2
+        reach = np.sqrt(np.sum(factor[: len(low)] ** 2, axis=1)) / half_ranges  # of each first move, at unit cost
         with_slack = array([*([*row, 0.0] for row in factor), [*np.zeros(len(free)), _SOFTNESS * np.max(reach)]])
         first = array([*free, 0.0])
         step, solved = solve(with_slack, lambda step: self.constraints(first + step), fields.iterations)
@@ -170,7 +169,7 @@ class MPCSample:
         moves, solved = self.plan()
         wanted = self._last + moves[: len(self._last)]
         safe = self._fields.safe_or(self._last)
-        u = self._kept(np.where(solved * _is_finite(wanted), wanted, safe))
+        u = self._kept(np.where(solved * all_finite(wanted), wanted, safe))
         if change is not None:
             u = self._kept(u + change)
         return u, self._next_memory(u)
@@ -181,11 +180,11 @@ class MPCSample:
         estimator = fields.estimator
         by_age = np.vstack([u, self._past])
         rate = fields.model.rate_at(self._x, by_age, np.concatenate([self._disturbances, self._parameters]))
-        z, covariance = estimator.advanced(
+        z, covariance = estimator.predict(
             self._belief, self._signals(fields.sensed_signals, self._x), self._local, rate
         )
-        terminal = fields.horizon.improved(self._terminal, self._local, self._errors[1])
-        is_sound = _is_finite(np.concatenate([z, np.diag(covariance), np.diag(terminal)]) if fields.adapts else z)
+        terminal = fields.horizon.riccati_step(self._terminal, self._local, self._errors[1])
+        is_sound = all_finite(np.concatenate([z, np.diag(covariance), np.diag(terminal)]) if fields.adapts else z)
         return fields.memory_of(
             np.where(is_sound, z, np.pad(fields.rest_state, (0, estimator.size - len(self._x)))),
             by_age[:-1],
@@ -199,7 +198,7 @@ class MPCSample:
 
     def _kept(self, u: Vector) -> Vector:
         fields = self._fields
-        return fields.limits.kept(u, self._last, fields.input_limits, self._limited, self._x, self._parameters)
+        return fields.limits.projected(u, self._last, fields.input_limits, self._limited, self._x, self._parameters)
 
     def _signals(self, names: Sequence[str], x: Vector) -> Signals:
         function = signal_function(self._fields, names)
@@ -254,7 +253,3 @@ class MPCSample:
         rates, accelerations = self._path()
         changes = dict(zip(fields.targets, ahead * (rates + ahead / 2 * accelerations), strict=True))
         return array([*(changes.get(name, 0.0) for name in fields.held), *np.zeros(len(fields.spare_rows))])
-
-
-def _is_finite(values: Vector) -> Value:
-    return np.abs(np.sum(values)) < HUGE**2

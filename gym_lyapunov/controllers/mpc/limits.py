@@ -11,9 +11,9 @@ from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.symbolic import Traced, Value, Vector, array
 from gym_lyapunov.symbolic.scalars import LEAST_DIVISOR
 
-LINEAR_TOLERANCE = 1e-4
+_LINEAR_TOLERANCE = 1e-4
 """The fraction of its scale by which a prediction may pass a linear limit."""
-CURVED_TOLERANCE = 2e-3
+_CURVED_TOLERANCE = 2e-3
 """That for the limit of a nonlinear output, which the solver approaches by tangents."""
 _PROJECTIONS = 2  # steps of Newton's method; one is exact for a norm
 _OF_THE_INPUTS_ALONE = 0.01  # the fraction of the slack that such an output gets, since it can always be kept
@@ -98,10 +98,10 @@ class Limits(Strict):
         hard = _either_side(value, gradient @ by_variable, self.bounds[:, place], self.scales[place])
         if self._is_of_the_inputs_alone(signal, n_moving):
             softness *= _OF_THE_INPUTS_ALONE
-        tolerance = LINEAR_TOLERANCE if is_linear else CURVED_TOLERANCE
+        tolerance = _LINEAR_TOLERANCE if is_linear else _CURVED_TOLERANCE
         return Constraint(hard.violation - softness * slack, array([*hard.normal, -softness]), tolerance)
 
-    def kept(
+    def projected(
         self, u: Vector, last: Vector, input_limits: Vector, signals: Sequence[Traced], x: Vector, parameters: Vector
     ) -> Vector:
         """Bring an input within the limits that depend on nothing else.
@@ -139,4 +139,4 @@ def _either_side(value: Value, gradient: Vector, limits: Sequence[Value] | Vecto
     above = value - high
     below = low - value
     side = 2.0 * (above > below) - 1
-    return Constraint(np.maximum(above, below) / scale, side * (gradient / scale), LINEAR_TOLERANCE)
+    return Constraint(np.maximum(above, below) / scale, side * (gradient / scale), _LINEAR_TOLERANCE)

@@ -23,12 +23,12 @@ class StateTransition(NamedTuple):
     """How a linear model moves in some samples while its inputs are held.
 
     Attributes:
-        of_the_rate: The matrix from the state's rate of change at the start to that at the end.
-        of_the_state: The matrix from that first rate to the change of the state.
+        matrix: The state transition matrix. It maps the state's rate of change at the start to that at the end.
+        integral: Its integral over the time, which maps that first rate to the change of the state.
     """
 
-    of_the_rate: Vector
-    of_the_state: Vector
+    matrix: Vector
+    integral: Vector
 
     def then(self, later: "StateTransition") -> "StateTransition":
         """Join two transitions.
@@ -39,9 +39,7 @@ class StateTransition(NamedTuple):
         Returns:
             That over both.
         """
-        return StateTransition(
-            later.of_the_rate @ self.of_the_rate, self.of_the_state + later.of_the_state @ self.of_the_rate
-        )
+        return StateTransition(later.matrix @ self.matrix, self.integral + later.integral @ self.matrix)
 
 
 class LocalModel:

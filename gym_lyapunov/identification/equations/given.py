@@ -7,7 +7,7 @@ import numpy as np
 
 from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import MAX_YAML_BYTES, JsonObject, PathLike, read_bytes, read_yaml
-from gym_lyapunov.identification.equations.structure import Structure, require_signals
+from gym_lyapunov.identification.equations.structure import GreyBoxProblem, require_signals
 from gym_lyapunov.identification.experiment import LoggedData, LoggedSignal, read_experiment
 from gym_lyapunov.identification.records import Record
 from gym_lyapunov.identification.spec.document import Document
@@ -17,7 +17,7 @@ from gym_lyapunov.plants.actuators import slew_limited
 from gym_lyapunov.tasks.loading import plant_of, spec_path
 
 
-def read_given(spec: PathLike, free: Sequence[str], logged: LoggedData) -> tuple[Structure, Document]:
+def read_given(spec: PathLike, free: Sequence[str], logged: LoggedData) -> tuple[GreyBoxProblem, Document]:
     """Read a spec's plant, and the logs of its signals.
 
     Args:
@@ -46,7 +46,7 @@ def read_given(spec: PathLike, free: Sequence[str], logged: LoggedData) -> tuple
         records=[_slewed(record, plant) for record in experiment.records],
         tests=[_slewed(record, plant) for record in experiment.tests],
     )
-    structure = Structure(plant, experiment, list(dict.fromkeys(free)), sensor_delay)
+    structure = GreyBoxProblem(plant, experiment, list(dict.fromkeys(free)), sensor_delay)
     return structure, Document(path.parent, read_bytes(path, MAX_YAML_BYTES))
 
 

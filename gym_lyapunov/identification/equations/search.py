@@ -11,13 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from gym_lyapunov.errors import InputError
-from gym_lyapunov.identification.equations.structure import Structure
+from gym_lyapunov.identification.equations.structure import GreyBoxProblem
 from gym_lyapunov.identification.least_squares import cost_of, error_of, fitted
 from gym_lyapunov.identification.model import FittedModel, Role
 from gym_lyapunov.identification.records import excerpts
 from gym_lyapunov.identification.state_space import StateSpaceModel
 from gym_lyapunov.identification.transfer_functions.search import first_guess
-from gym_lyapunov.identification.validation import Judged, judged_together, leaves_only_noise
+from gym_lyapunov.identification.validation import CrossValidation, cross_validate_together, leaves_only_noise
 from gym_lyapunov.linear.gramians import fading_gramians
 from gym_lyapunov.linear.riccati import riccati_costs
 from gym_lyapunov.plants.integration.integrators import RK4, Integrator, Rosenbrock, halved
@@ -38,7 +38,7 @@ _ACCURATE = 0.002  # of an output's standard deviation
 _MOST_REFINEMENTS = 3
 
 
-def equation_candidates(structure: Structure) -> list[Judged]:
+def equation_candidates(structure: GreyBoxProblem) -> list[CrossValidation]:
     """Fit the free parameters: alone, with the inputs' dead times, with offsets, and with both.
 
     Args:
@@ -65,7 +65,7 @@ def equation_candidates(structure: Structure) -> list[Judged]:
         replace(whole.holding(delays), name="your equations with offsets"),
         replace(whole, name="your equations with dead time and offsets"),
     ]
-    return judged_together([_with_whole_delays(structure, fitted(best.of(each))) for each in variants])
+    return cross_validate_together([_with_whole_delays(structure, fitted(best.of(each))) for each in variants])
 
 
 def is_observed(estimate: FittedModel) -> bool:
@@ -78,7 +78,7 @@ def _model(estimate: FittedModel) -> StateSpaceModel:
     return estimate.model
 
 
-def _integrator(structure: Structure, values: dict[str, float]) -> Integrator:
+def _integrator(structure: GreyBoxProblem, values: dict[str, float]) -> Integrator:
     """A first choice, by the fastest mode."""
     with np.errstate(all="ignore"):
         poles = np.linalg.eigvals(np.nan_to_num(structure.linearised(values)[0])) + 0j
@@ -87,7 +87,7 @@ def _integrator(structure: Structure, values: dict[str, float]) -> Integrator:
     return RK4(substeps) if substeps <= _MOST_SUBSTEPS else Rosenbrock.graded(2, stiffness)
 
 
-def _starts(structure: Structure, model: StateSpaceModel) -> Iterator[FittedModel]:
+def _starts(structure: GreyBoxProblem, model: StateSpaceModel) -> Iterator[FittedModel]:
     """The user's guess first. Every other one has the dead times that a second-order model would have."""
     experiment = structure.experiment
     given = FittedModel(model, excerpts(experiment.records, _FIRST_ROWS), {})
@@ -102,7 +102,7 @@ def _starts(structure: Structure, model: StateSpaceModel) -> Iterator[FittedMode
         yield start.of(replace(model, states=structure.first_states(start.values)))
 
 
-def _best_start(structure: Structure, model: StateSpaceModel) -> FittedModel:
+def _best_start(structure: GreyBoxProblem, model: StateSpaceModel) -> FittedModel:
     """An observer makes any error small, so a free run that fits at all comes before every estimate that needs one."""
     ranked = []
     for start in _starts(structure, model):
@@ -122,7 +122,7 @@ def _best_start(structure: Structure, model: StateSpaceModel) -> FittedModel:
     return best
 
 
-def _from(structure: Structure, start: FittedModel) -> FittedModel:
+def _from(structure: GreyBoxProblem, start: FittedModel) -> FittedModel:
     observed = fitted(_with_an_observer(structure, start, is_fitted=False), evaluations=_OBSERVED_EVALUATIONS)
     if _is_unstable(structure, observed.of(start.model)):
         observed = fitted(_with_an_observer(structure, observed, is_fitted=True), evaluations=_FIRST_EVALUATIONS)
@@ -131,7 +131,7 @@ def _from(structure: Structure, start: FittedModel) -> FittedModel:
     return fitted(min(observed.of(start.model), start, key=cost_of), evaluations=_FIRST_EVALUATIONS)
 
 
-def _is_unstable(structure: Structure, estimate: FittedModel) -> bool:
+def _is_unstable(structure: GreyBoxProblem, estimate: FittedModel) -> bool:
     """Whether its linearisation grows, and its free run leaves the data."""
     radius = np.abs(np.linalg.eigvals(np.nan_to_num(structure.linearised(estimate.values)[0]))).max()
     grows = radius > math.exp(_GROWTH * structure.experiment.dt / structure.experiment.longest)
@@ -139,8 +139,8 @@ def _is_unstable(structure: Structure, estimate: FittedModel) -> bool:
 
 
 @np.errstate(all="ignore")
-def _with_an_observer(structure: Structure, estimate: FittedModel, is_fitted: bool) -> FittedModel:
-    """A Kalman filter for noise on the inputs, whose sensors are as noisy as that noise moves them in some samples."""
+def _with_an_observer(structure: GreyBoxProblem, estimate: FittedModel, is_fitted: bool) -> FittedModel:
+    """A Kalman filter for input noise. The sensors' variance is what that noise causes in `_OBSERVER_TIME` samples."""
     a, b, c = map(np.nan_to_num, structure.linearised(estimate.values))
     process = b @ b.T + _STATE_NOISE * np.square(b).sum() * np.eye(len(a))
     reach = fading_gramians(a, process, np.array([[_OBSERVER_TIME]]))[0]
@@ -158,7 +158,7 @@ def _with_an_observer(structure: Structure, estimate: FittedModel, is_fitted: bo
     return estimate.of(replace(model, unknowns=shared))
 
 
-def _accurate(structure: Structure, estimate: FittedModel, integrator: Integrator) -> FittedModel:
+def _accurate(structure: GreyBoxProblem, estimate: FittedModel, integrator: Integrator) -> FittedModel:
     """Halve the integrator's steps for as long as that changes the prediction. The offsets are then set free."""
     shared = [
         given if given.role is Role.OFFSET else own
@@ -176,7 +176,7 @@ def _accurate(structure: Structure, estimate: FittedModel, integrator: Integrato
     return estimate.of(replace(_model(estimate), unknowns=shared))
 
 
-def _with_whole_delays(structure: Structure, estimate: FittedModel) -> FittedModel:
+def _with_whole_delays(structure: GreyBoxProblem, estimate: FittedModel) -> FittedModel:
     """A discrete plant has no time between its samples."""
     if structure.plant.method != "discrete":
         return estimate

@@ -61,7 +61,7 @@ def require_signals(plant: Plant, inputs: Sequence[str], outputs: Sequence[str],
             raise InputError(f"{logged[0]} is logged, so it is not fitted. Leave it out here, or under --input.")
 
 
-class Structure:
+class GreyBoxProblem:
     """How a plant meets an experiment.
 
     Args:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_lyapunov.identification.choice import Identified
-from gym_lyapunov.identification.equations.structure import Structure
+from gym_lyapunov.identification.equations.structure import GreyBoxProblem
 from gym_lyapunov.identification.experiment import Experiment, suffixes
 from gym_lyapunov.identification.model import FittedModel
 from gym_lyapunov.identification.network import NetworkShape
@@ -134,7 +134,7 @@ def network_draft(found: Identified, folder: Path) -> Draft:
     return Draft(document, dict(list(target.items())[:n_held]), {}, loads, experiment.dt)
 
 
-def equations_draft(found: Identified, structure: Structure, document: Document) -> Draft:
+def equations_draft(found: Identified, structure: GreyBoxProblem, document: Document) -> Draft:
     """Put the fitted parameters, dead times and offsets into the user's own spec.
 
     Args:

@@ -121,8 +121,8 @@ class TransferModel(Model):
 
     def for_a_test(self, record: Record) -> list[tuple[Model, Sequence[Role]]]:
         """A record that begins at rest has its own offset. One that does not has that of the fitted records."""
-        at_rest = dict.fromkeys([Beginning.AT_REST, self.beginning, Beginning.ANYWHERE])
-        models = [replace(self, beginning=beginning) for beginning in at_rest]
+        beginnings = dict.fromkeys([Beginning.AT_REST, self.beginning, Beginning.ANYWHERE])
+        models = [replace(self, beginning=beginning) for beginning in beginnings]
         return [(each, [Role.STATE, *[Role.OFFSET] * each.is_at_rest(record)]) for each in models]
 
     def curve(self, coordinates: np.ndarray, source: int | None) -> Curve:

@@ -19,7 +19,7 @@ from gym_lyapunov.identification.transfer_functions.shapes import (
     SHAPES,
     Shape,
 )
-from gym_lyapunov.identification.validation import Judged, judged_together, leaves_only_noise, simplest
+from gym_lyapunov.identification.validation import CrossValidation, cross_validate_together, leaves_only_noise, simplest
 from gym_lyapunov.plants.plant import MAX_STATES
 
 _SCANNED_ROWS = 4000
@@ -39,7 +39,7 @@ _LEADS = (-0.5, 0.3, 2.0)  # of the plant's time constant
 _LAGS_BESIDE_A_RESONANCE = (0.5, 3.0)  # of one over its frequency
 
 
-def transfer_candidates(experiment: Experiment, output: int) -> list[Judged]:
+def transfer_candidates(experiment: Experiment, output: int) -> list[CrossValidation]:
     """Fit transfer functions of every shape to one output, and then try static curves.
 
     Args:
@@ -53,28 +53,28 @@ def transfer_candidates(experiment: Experiment, output: int) -> list[Judged]:
     candidates: list[FittedModel] = []
     for beginning in _beginnings(experiment):
         candidates += _of_every_shape(FittedModel(replace(no_effects, beginning=beginning), experiment.records, {}))
-        judged = judged_together(candidates)
-        chosen = simplest(judged)
+        validations = cross_validate_together(candidates)
+        chosen = simplest(validations)
         if leaves_only_noise(chosen.estimate):
             break
         # A free state would otherwise stand in for whatever slow thing the model lacks.
         if chosen.error < _FITS_FROM_REST and all(_looks_at_rest(record, output) for record in experiment.records):
             break
-    if drifting := _beside_a_drift(simplest(judged).estimate, candidates):
+    if drifting := _beside_a_drift(simplest(validations).estimate, candidates):
         candidates += drifting
-        judged = judged_together(candidates)
+        validations = cross_validate_together(candidates)
     for _ in range(2):  # at an input and at the output, in either order
-        straight = simplest(judged)
+        straight = simplest(validations)
         if straight.error < _WORTH_A_CURVE or leaves_only_noise(straight.estimate):
             break
         models = _with_another_curve(_model(straight.estimate))
         curved = [fitted(straight.estimate.of(each), evaluations=_EVALUATIONS) for each in models]
-        best = simplest(with_curves := judged_together([straight.estimate, *curved]))
+        best = simplest(with_curves := cross_validate_together([straight.estimate, *curved]))
         if with_curves[0].error ** 2 - best.error**2 < _WORTH_A_CURVE**2:
             break
         candidates += [best.estimate, *_of_every_shape(best.estimate)]  # a shape may have stood in for the curve
-        judged = judged_together(candidates)
-    return judged
+        validations = cross_validate_together(candidates)
+    return validations
 
 
 def first_guess(experiment: Experiment, output: int, source: int) -> Guess:
@@ -100,9 +100,7 @@ def _beginnings(experiment: Experiment) -> Iterator[Beginning]:
 
 def _beside_a_drift(chosen: FittedModel, candidates: Sequence[FittedModel]) -> list[FittedModel]:
     """Every shape again, if a drift explains most of what is left. Only an input that comes back can tell one."""
-    experiment = chosen.model.experiment
-    travel = sum(np.abs(np.diff(record.u, axis=0)).sum(axis=0) for record in experiment.records)
-    if (travel < _TRAVEL_FOR_A_DRIFT * np.ptp(experiment.input_extent, axis=0)).any():
+    if (chosen.model.experiment.input_travel < _TRAVEL_FOR_A_DRIFT).any():
         return []
     plain = [each for each in candidates if _model(each).beginning is _model(chosen).beginning]
     starts = [each for each in (chosen, *plain[:1]) if not _model(each).integrates]
@@ -134,9 +132,8 @@ def _with_another_curve(model: TransferModel) -> Iterator[TransferModel]:
     u = np.vstack([record.u for record in experiment.records])
     extents = experiment.input_extent.T
     counts = [np.histogram(column, 2 * N_SEGMENTS, tuple(ends))[0] for column, ends in zip(u.T, extents, strict=True)]
-    moves = np.abs(np.diff(u, axis=0)).sum(axis=0) / np.ptp(extents, axis=1)
     has_levels = [np.count_nonzero(each > len(u) / 100) >= N_SEGMENTS for each in counts]
-    if not model.curved_output and (moves.max() > _TRAVEL_FOR_A_CURVE or any(has_levels)):
+    if not model.curved_output and (experiment.input_travel.max() > _TRAVEL_FOR_A_CURVE or any(has_levels)):
         yield replace(model, curved_output=True)
     for source, _ in model.elements():
         if len(experiment.outputs) == 1 and source not in model.curved_inputs and has_levels[source]:
@@ -164,7 +161,7 @@ def _of_every_shape(estimate: FittedModel) -> list[FittedModel]:
         without = _model(estimate).with_shape(source, None)
         if any(without.shapes) and source not in without.curved_inputs:
             candidates.append(fitted(_with_its_offsets(estimate.of(without)), evaluations=_EVALUATIONS))
-        estimate = simplest(judged_together(candidates)).estimate
+        estimate = simplest(cross_validate_together(candidates)).estimate
     return candidates
 
 
@@ -261,6 +258,5 @@ def _with_its_offsets(estimate: FittedModel) -> FittedModel:
     free = estimate.is_free & estimate.having(Role.OFFSET, Role.STATE)
     equations = normal_equations(linearised(estimate, free), free.sum())
     coordinates = estimate.coordinates.copy()
-    scales = np.array([each.scale for each in estimate.unknowns.values()])
-    coordinates[free] -= scales[free] * solved(equations.matrix, equations.gradient)
+    coordinates[free] -= estimate.scales[free] * solved(equations.matrix, equations.gradient)
     return estimate.at(coordinates)

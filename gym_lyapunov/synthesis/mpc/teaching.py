@@ -115,7 +115,8 @@ class Teacher:
 
         cases = tuning_cases(task, seed)
         self._runs = model_errors.none(cases).joined(model_errors.drawn(cases))
-        self._n_inputs = m = len(ranges)
+        m = len(ranges)
+        self._n_inputs = m
         self._begin = trace(begin, cases.values.shape[1], self._runs.errors.shape[1])
         self._step = trace(step, loop.layout.size, m, m, m, 1, len(flat_weights(network.layers)))
         self._n_recorded = 2 + m + network.features.size

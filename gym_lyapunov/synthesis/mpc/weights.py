@@ -36,6 +36,7 @@ _LARGEST_ERRORS = (0.01, 3.0)  # in scaled units
 _BACK_OFFS = (0.025, 0.5)  # of the room between a limit and the nearest equilibrium
 _MOST_SEPARATE = 3  # disturbances or sensors; more of them share one noise level
 _LEAST_REACH = 1e-12  # of the largest: a state that the inputs move less, or the sensors show less, counts as this
+_LEAST_RATIO = 1e-12  # of the weight on the effect of a move to that on the move, where it is not searched
 
 _GUESSED_TIMES = np.linspace(0.3, 0.8, 6)  # in coordinates of the unit cube
 _GUESSED_ESTIMATOR_LEADS = (-0.2, 0.0)  # beside those
@@ -189,15 +190,14 @@ class MPCWeights(Parametrization):
         rates = _RATE_WEIGHT * weights_at(point.rates, _WEIGHT_DECADES) / _diagonal(reach)[:, :n]
         weights = np.hstack([rates, errors]) / times
 
-        ratio = weights_at(point.effect, _WEIGHT_DECADES) if point.effect.size else np.full_like(times, _LEAST_REACH)
+        ratio = weights_at(point.effect, _WEIGHT_DECADES) if point.effect.size else np.full_like(times, _LEAST_RATIO)
         jumps = (by_input**2 / moves[:, None]).sum(axis=2)  # the variance of each rate's jump under such moves
         driven = by_input.any(axis=1)
         effects = ratio / (1 + ratio) / np.where(driven, jumps, 1.0) * min(len(by_input.T) / driven.sum(), 1.0)
         effects[:, ~driven] = 1 / HUGE
         moves = moves / (1 + ratio)
-        terminal = self._terminal(
-            weights, moves[:, None] * np.eye(moves.shape[1]) + (effects[:, None] * by_input.T) @ by_input
-        )
+        move_costs = moves[:, None] * np.eye(moves.shape[1]) + (effects[:, None] * by_input.T) @ by_input
+        terminal = self._terminal(weights, move_costs)
         largest = np.full(errors.shape, HUGE)
         largest[:, :n_held] = between(point.largest_errors, _LARGEST_ERRORS) * self._error_scales[:n_held]
         rates, errors = np.split(weights / self._scale**2, [n], axis=1)
@@ -225,7 +225,7 @@ class MPCWeights(Parametrization):
         sensor_scales = template.start.sensor_scales
         lag_scales = [sensor_scales[lag.signal] for lag in estimator.lags]
         scale = np.insert(template.start.scales, [n] * len(lag_scales), lag_scales)
-        by_input = self._local.over(1).of_the_state @ self._local.by_input
+        by_input = self._local.over(1).integral @ self._local.by_input
         return _FilterModel(
             a=estimator.state_matrix(self._sensed, self._local) * scale / scale[:, None],
             b=np.pad(by_input, [(0, len(scale) - n), (0, 0)]) / scale[:, None],

@@ -195,7 +195,7 @@ def _require_sound(form: Parametrization, task: Task) -> None:
         )
     controller = form.controller(form.parameters(points)[0])
     task.require_fit(controller)
-    n_reading = len(controller.rest_reading)
+    n_reading = controller.n_read
 
     def law(parameters: Vector, reading: Vector, memory: Vector) -> tuple[Vector, Vector]:
         return form.controller(parameters).law(reading, memory)

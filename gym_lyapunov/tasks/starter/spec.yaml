@@ -23,7 +23,7 @@ scenarios:
   switch_on: {start: {level: [1, 1.4]}}
 
 # Each objective scores 1 up to `good` and 0 from `bad`. The worst one is the controller's score.
-# The kinds are settle, overshoot, peak, rms, rate, offset and iae, each measured about the signal's rest value.
+# Kinds include settle, overshoot, rise, peak, rms, offset and travel. The manual's page on the spec has all.
 objectives:
   fast: {settle: level, band: 0.02, good: 4, bad: 12}           # in every scenario
   calm: {overshoot: level, good: 0.02, bad: 0.1, in: fill}

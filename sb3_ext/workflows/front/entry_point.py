@@ -25,13 +25,13 @@ from sb3_ext.workflows.front.env_runs import EPISODES, AnyEnv, EnvLearner, EnvSo
 from sb3_ext.workflows.front.result import Front, ReferencePointError
 from sb3_ext.workflows.front.search import (
     RUNS_PER_ROUND,
+    FrontSearch,
     Point,
     Run,
-    Search,
     Solution,
     is_dominated,
     non_dominated,
-    ranges_of,
+    spreads_of,
 )
 from sb3_ext.workflows.front.spec_runs import SpecLearner, Tuning, no_controller
 from sb3_ext.workflows.pools import Pool, open_pool
@@ -108,7 +108,8 @@ def pareto_front(
     n_gaps = (_SPEC_RUNS if is_a_spec else _ENV_RUNS) if runs is None else count("runs", runs, 0, _MOST_RUNS)
     learner: SpecLearner | EnvLearner
     if is_a_spec:
-        if given := [*settings, *(["env_kwargs"] * bool(env_kwargs)), *(["total_timesteps"] * bool(total_timesteps))]:
+        for_an_env = {"env_kwargs": env_kwargs, "total_timesteps": total_timesteps, "episodes": episodes}
+        if given := [*settings, *(name for name, value in for_an_env.items() if value)]:
             raise InputError(f"{given[0]} is for an env. The front of a spec comes from tuning PID and LQR.")
         task = load_task(env)  # type: ignore[arg-type]
         traded = [name.strip() for name in objectives.split(",")] if isinstance(objectives, str) else objectives
@@ -131,20 +132,22 @@ def pareto_front(
     with open_pool(None if workers is None else count("workers", workers), scheduler) as pool:
         dispatcher = _Dispatcher(pool, workers, scheduler, progress)
         if isinstance(learner, SpecLearner):
-            tunings = Search(learner, np.zeros(len(names)) if origin is None else origin)
+            tunings = FrontSearch(learner, np.zeros(len(names)) if origin is None else origin)
             front = _searched(tunings, n_gaps, dispatcher, partial(_spec_front, task, learner, origin), out)
         else:
-            front = _searched(Search(learner, origin), n_gaps, dispatcher, partial(_env_front, learner, origin), out)
+            front = _searched(
+                FrontSearch(learner, origin), n_gaps, dispatcher, partial(_env_front, learner, origin), out
+            )
     if origin is not None and not is_dominated(origin, front.returns):
         raise _undominated(front, origin, out)
     return front
 
 
 def _searched(
-    search: Search[Solution],
+    search: FrontSearch[Solution],
     n_gaps: int,
     dispatcher: "_Dispatcher",
-    front_of: Callable[[Search[Solution]], Front],
+    front_of: Callable[[FrontSearch[Solution]], Front],
     out: PathLike | None,
 ) -> Front:
     """Run a search, and save its front. An interrupt or a failed run costs only the last round."""
@@ -200,7 +203,7 @@ class _Dispatcher:
         self._shares = scheduler is not None or (workers or 1) > 1
         self._progress = progress
 
-    def run(self, search: Search[Solution], n_gaps: int) -> None:
+    def run(self, search: FrontSearch[Solution], n_gaps: int) -> None:
         self._progress("Searching", 0.0)
         search.add(self._results(search.first_runs()))
         per_round = max(RUNS_PER_ROUND, -(-n_gaps // _MOST_ROUNDS))  # rounded up
@@ -223,7 +226,7 @@ class _Dispatcher:
         return [results[number] for number in range(len(runs))]
 
 
-def _env_front(learner: EnvLearner, reference: np.ndarray | None, search: Search[Weights]) -> Front:
+def _env_front(learner: EnvLearner, reference: np.ndarray | None, search: FrontSearch[Weights]) -> Front:
     points = learner.confirmed(search.points)
     points = [points[row] for row in non_dominated(np.array([point.returns for point in points]))]
     points.sort(key=lambda point: tuple(point.returns))
@@ -239,7 +242,7 @@ def _env_front(learner: EnvLearner, reference: np.ndarray | None, search: Search
     )
 
 
-def _spec_front(task: Task, learner: SpecLearner, reference: np.ndarray | None, search: Search[Tuning]) -> Front:
+def _spec_front(task: Task, learner: SpecLearner, reference: np.ndarray | None, search: FrontSearch[Tuning]) -> Front:
     if not search.points:
         raise no_controller()
     returns = np.array([point.returns for point in search.points])
@@ -260,7 +263,7 @@ def _usable_reference(returns: np.ndarray, *wished: np.ndarray | None) -> np.nda
     for point in wished:
         if point is not None and is_dominated(point, returns):
             return point
-    return np.asarray(returns.min(axis=0) - _DEFAULT_MARGIN * ranges_of(returns))
+    return np.asarray(returns.min(axis=0) - _DEFAULT_MARGIN * spreads_of(returns))
 
 
 def _undominated(front: Front, reference: np.ndarray, out: PathLike | None) -> ReferencePointError:

@@ -29,7 +29,7 @@ class Front:
         returns: Of shape (policies, objectives), where larger is better. For an env they are the mean undiscounted
             returns of the most likely actions. For a spec they are satisfactions, which are not clipped at 0 or 1.
         reference: The point from which the hypervolume is measured.
-        history: The seconds, the number of runs and the front's returns after each round of the search.
+        history: The number of runs and the front's returns after each round of the search.
         task: The task, for the front of a spec.
         measures: For the front of a spec, each controller's worst measure for each of the spec's objectives.
     """

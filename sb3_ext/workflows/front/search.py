@@ -5,7 +5,6 @@ corner between known points, any gain is a point that none of them dominates. So
 gaps, and starts each from the nearest known policy.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -67,17 +66,15 @@ class Snapshot(NamedTuple):
     """The front after a round.
 
     Attributes:
-        seconds: Since the search began.
         runs: The number of runs so far.
         returns: Of shape (points, objectives).
     """
 
-    seconds: float
     runs: int
     returns: np.ndarray
 
 
-class Search(Generic[Solution]):
+class FrontSearch(Generic[Solution]):
     """The non-dominated points so far, and the gaps that have been tried.
 
     Args:
@@ -95,7 +92,6 @@ class Search(Generic[Solution]):
         self._tried: list[np.ndarray] = []
         self._ends: np.ndarray | None = None  # the lowest and the highest returns of any point, dominated or not
         self._runs = 0
-        self._began = time.perf_counter()
         self.points: list[Point[Solution]] = []
         self.history: list[Snapshot] = []
 
@@ -133,16 +129,16 @@ class Search(Generic[Solution]):
         seen = returns if self._ends is None else np.vstack([returns, self._ends])
         self._ends = np.array([seen.min(axis=0), seen.max(axis=0)])
         kept = non_dominated(returns, _ROUNDING * np.abs(self._ends).max(axis=0))
-        kept = kept[_least_crowded(returns[kept] / ranges_of(self._ends))]
+        kept = kept[_least_crowded(returns[kept] / spreads_of(self._ends))]
         self.points = sorted((candidates[row] for row in kept), key=lambda point: tuple(point.returns))
         front = np.array([point.returns for point in self.points])
-        self.history.append(Snapshot(time.perf_counter() - self._began, self._runs, front))
+        self.history.append(Snapshot(self._runs, front))
 
     def _widest_gap(self) -> Gap[Solution]:
         """The corner that lies furthest from every point, where the distance shrinks with each earlier try."""
         assert self._ends is not None
         returns = np.array([point.returns for point in self.points])
-        room = _ROOM * ranges_of(self._ends)
+        room = _ROOM * spreads_of(self._ends)
         origin = returns.min(axis=0) - room
         if self._reference is not None and is_dominated(self._reference, returns):
             origin = self._reference
@@ -187,7 +183,7 @@ def _least_crowded(points: np.ndarray) -> np.ndarray:
     return np.sort(rows)
 
 
-def ranges_of(returns: np.ndarray) -> np.ndarray:
+def spreads_of(returns: np.ndarray) -> np.ndarray:
     """Measure how far each objective's returns spread.
 
     Args:

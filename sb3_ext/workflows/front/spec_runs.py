@@ -19,9 +19,8 @@ from gym_lyapunov.tasks import Task
 from sb3_ext.workflows.front.search import RUNS_PER_ROUND, Gap, Point, Run
 
 _TUNERS = {"pid": tune_pid, "lqr": tune_lqr}
-_CORNER_SATISFACTION = (
-    0.3  # of a gap's corner under the moved levels. At 0, the tuner's score would have no slope there
-)
+# Of a gap's corner under the moved levels. At 0, the tuner's score would have no slope there.
+_CORNER_SATISFACTION = 0.3
 _CONSTRAINT_WIDTH = 0.1  # of an objective's own range: the ramp of one that is only held
 _LEAST_WIDTH = 0.01  # likewise, of one that is moved
 

@@ -5,7 +5,7 @@ from gym_lyapunov.report.study import HAS_MARGINS
 from sb3_ext.workflows.design import design
 from sb3_ext.workflows.study.plan import DesignArm
 
-_TUNING = 7  # raise it when the same seed would give other controllers, so that stored runs are made again
+_TUNING = 8  # raise it when the same seed would give other controllers, so that stored runs are made again
 
 
 def fingerprint(arm: DesignArm) -> str:

@@ -14,7 +14,7 @@ from support.training import scalars
 
 from gym_lyapunov import InputError, check_margins, expected_utility, hypervolume, load_controller, load_task, score
 from sb3_ext import ReferencePointError, evaluate_objectives, load_model, pareto_front
-from sb3_ext.workflows.front.search import MOST_POINTS, Point, Search
+from sb3_ext.workflows.front.search import MOST_POINTS, FrontSearch, Point
 
 
 class Quarter(gym.Env):
@@ -136,7 +136,7 @@ def test_an_episode_without_an_end_is_refused(monkeypatch):
 
 
 def test_a_front_is_thinned_to_its_limit_and_keeps_its_ends():
-    search = Search(None, None)
+    search = FrontSearch(None, None)
     search.add([[Point(np.array([x, 1 - x]), None) for x in np.linspace(0, 1, 2 * MOST_POINTS)]])
     firsts = [point.returns[0] for point in search.points]
     assert (len(firsts), firsts[0], firsts[-1]) == (MOST_POINTS, 0, 1)
