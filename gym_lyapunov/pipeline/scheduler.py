@@ -289,7 +289,8 @@ def _serve(job: Job, pipe: Connection, inherited: Sequence[Connection]) -> None:
     except Exception as error:
         sent = _sendable(error)
         sent.add_note(f"In a process of the design:\n{traceback.format_exc()}")
-        pipe.send(_Ending(None, sent, {}))
+        stopwatch.pause()
+        pipe.send(_Ending(None, sent, stopwatch.stages))
 
 
 def _sendable(error: Exception) -> Exception:

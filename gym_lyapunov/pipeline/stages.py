@@ -11,7 +11,7 @@ from gym_lyapunov.errors import InputError, located
 from gym_lyapunov.files import PathLike, file_names
 from gym_lyapunov.pipeline.analysis_stage import AnalysisStage
 from gym_lyapunov.pipeline.drawing_stage import DrawingStage
-from gym_lyapunov.pipeline.methods import DesignContext, Method
+from gym_lyapunov.pipeline.methods import Candidate, DesignContext, Method
 from gym_lyapunov.pipeline.proof_stage import ProofStage
 from gym_lyapunov.pipeline.recommendation import recommend, rejections, tightest_first
 from gym_lyapunov.pipeline.scheduler import Scheduler
@@ -58,6 +58,8 @@ class DesignRequest:
 def compare(task: Task, request: DesignRequest, stopwatch: Stopwatch) -> tuple[Comparison, object]:
     """Run all stages. If a replay shows that the integrator is too coarse, run them again with a finer one.
 
+    The methods then run again only if the old integrator was inaccurate. Otherwise their candidates are scored again.
+
     Args:
         task: The task.
         request: What is asked of the design.
@@ -67,18 +69,23 @@ def compare(task: Task, request: DesignRequest, stopwatch: Stopwatch) -> tuple[C
         What was found, and the trained SB3 model if there is one.
     """
     first_try = True
+    found: dict[str, Candidate] = {}
     while True:
         try:
             with Scheduler(stopwatch) as scheduler:
-                return _run_stages(task, request, scheduler, first_try)
+                return _run_stages(task, request, scheduler, found, first_try)
         except TooCoarseError as error:
             task = task.with_plant(replace(task.plant, sampling=error.sampling))
             first_try = False
+            if not error.was_accurate:
+                found.clear()
             if request.context.folder is not None:
                 request.context.folder.withdraw_scores()
 
 
-def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_try: bool) -> tuple[Comparison, object]:
+def _run_stages(
+    task: Task, request: DesignRequest, scheduler: Scheduler, found: dict[str, Candidate], first_try: bool
+) -> tuple[Comparison, object]:
     context = request.context
     proofs = ProofStage(task, request.proof_budget, request.all_proofs, scheduler, context.folder)
     analysis = AnalysisStage(task, context.seed, scheduler)
@@ -103,7 +110,7 @@ def _run_stages(task: Task, request: DesignRequest, scheduler: Scheduler, first_
 
     # 1. Find a controller by each method. Each is scored, replayed, checked for its margins and saved.
     synthesis = SynthesisStage(
-        task, request.compared, request.stems, context, scheduler, start_early, analysis.is_at_the_bound
+        task, request.compared, request.stems, context, scheduler, start_early, analysis.is_at_the_bound, found
     )
     later = [method for method in request.methods if method.starts_later(task)]
     for method in reversed(request.methods):  # the quickest first, so that a stopped run has kept the most

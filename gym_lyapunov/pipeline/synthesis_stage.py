@@ -29,15 +29,20 @@ _GAIN_DIGITS = 9  # to which the difference of two scores is rounded
 
 
 class TooCoarseError(Exception):
-    """A replay has shown that the integrator must be finer, so every controller must be found again.
+    """A replay has shown that the integrator must be finer, so every controller must be scored again.
 
     Args:
         sampling: The finer integrator to use.
+        candidate: The one that was replayed.
+        was_accurate: Whether the old integrator met its tolerance. The controllers that were found with it then stand,
+            since tuning backs off from bands and limits by far more than that.
     """
 
-    def __init__(self, sampling: Sampling) -> None:
-        super().__init__(sampling)
+    def __init__(self, sampling: Sampling, candidate: Candidate, was_accurate: bool) -> None:
+        super().__init__(sampling, candidate, was_accurate)
         self.sampling = sampling
+        self.candidate = candidate
+        self.was_accurate = was_accurate
 
 
 class _Scored(NamedTuple):
@@ -56,6 +61,7 @@ class SynthesisStage:
         scheduler: Runs the jobs.
         on_scored: Called with the `entries` so far and whether every job has ended, each time that changes.
         is_at_the_bound: Tells whether an entry reaches the performance bound.
+        found: The candidates by name, to which the stage adds. One that is there already is only scored.
 
     Attributes:
         omitted: For each method that does not suit the plant, why.
@@ -71,6 +77,7 @@ class SynthesisStage:
         scheduler: Scheduler,
         on_scored: Callable[[Mapping[str, Entry], bool], None],
         is_at_the_bound: Callable[[Entry], bool],
+        found: dict[str, Candidate],
     ) -> None:
         self._task = task
         self._compared = compared
@@ -79,6 +86,7 @@ class SynthesisStage:
         self._scheduler = scheduler
         self._on_scored = on_scored
         self._is_at_the_bound = is_at_the_bound
+        self._found = found
         self._scored: dict[str, _Scored] = {}
         self._jobs: dict[str, Job[_Scored]] = {}
         self.omitted: dict[str, str] = {}
@@ -125,12 +133,24 @@ class SynthesisStage:
             self.skipped[method.name] = _sentence(error)
 
     def wait(self) -> None:
-        """Wait until every method that was started has ended, and note in `omitted` those that do not suit."""
+        """Wait until every method that was started has ended, and note in `omitted` those that do not suit.
+
+        Raises:
+            TooCoarseError: If the replay of any candidate asks for a finer integrator.
+        """
+        too_coarse = []
         for name, job in self._jobs.items():
             try:
                 self._scheduler.result(job)
             except UnsuitedError as error:
                 self.omitted[name] = _sentence(error)
+            except TooCoarseError as error:
+                if not error.was_accurate:
+                    raise
+                too_coarse.append(error)  # the others go on, or which candidates stand would depend on their timing
+                self._found[name] = error.candidate
+        if too_coarse:
+            raise too_coarse[0]
         self._on_scored(self.entries, True)
 
     def _earlier(self, method: Method) -> list[str]:
@@ -138,9 +158,12 @@ class SynthesisStage:
         consulted = [name for name in method.consults(self._task) if name in self._compared]
         return [name for name in (*method.needs(self._task), *consulted) if name in self._scored]
 
+    def _fit(self, method: Method, context: DesignContext, earlier: Mapping[str, Candidate]) -> Candidate:
+        return self._found[method.name] if method.name in self._found else method.fit(self._task, context, earlier)
+
     def _find(self, method: Method, earlier: Mapping[str, Candidate], progress: Progress) -> _Scored:
         """Fit and score a method, as the work of a job."""
-        candidate = method.fit(self._task, replace(self._context, folder=None, progress=progress), earlier)
+        candidate = self._fit(method, replace(self._context, folder=None, progress=progress), earlier)
         return self._score(method, candidate, progress)
 
     def _find_here(self, method: Method, earlier: Mapping[str, Candidate]) -> None:
@@ -157,8 +180,9 @@ class SynthesisStage:
             return self._is_at_the_bound(self._scored[name].entry)
 
         context = replace(self._context, progress=progress, at_the_bound=at_the_bound)
-        candidate = method.fit(self._task, context, earlier)
+        candidate = self._fit(method, context, earlier)
         self.wait()
+        self._found[method.name] = candidate
         self._keep(method.name, self._score(method, candidate, progress))
 
     def _score(self, method: Method, candidate: Candidate, progress: Progress) -> _Scored:
@@ -173,7 +197,7 @@ class SynthesisStage:
         if base is not None and idle_base(candidate.controller) == base.controller:  # it then has its base's law
             evaluated = base
         else:
-            evaluated = self._evaluate(method.name, candidate.controller, progress)
+            evaluated = self._evaluate(method.name, candidate, progress)
         entry = replace(
             evaluated,
             controller=candidate.controller,
@@ -190,16 +214,17 @@ class SynthesisStage:
         score = entry.score.min_satisfaction
         return _Scored(replace(candidate, score=score, has_margins=entry.margins.met, fits=entry.fits), entry)
 
-    def _evaluate(self, name: str, controller: Controller, progress: Progress) -> Entry:
-        """Score a controller, confirm that by a replay, and check its margins. The entry has no file yet."""
+    def _evaluate(self, name: str, candidate: Candidate, progress: Progress) -> Entry:
+        """Score a candidate, confirm that by a replay, and check its margins. The entry has no file yet."""
         task = self._task
+        controller = candidate.controller
         seed = self._context.seed
         stage = f"Scoring {name}"
         progress(stage, 0.0)
         confirmed = confirmed_score(task, controller, seed)
         if confirmed.task is not task:
             assert confirmed.task.plant.sampling is not None
-            raise TooCoarseError(confirmed.task.plant.sampling)
+            raise TooCoarseError(confirmed.task.plant.sampling, candidate, confirmed.was_accurate)
         progress(stage, 0.5)
         margins = check_margins(task, controller, seed)
         input_activity = activity(task, controller, tuning_cases(task, seed + 1).values)
@@ -218,6 +243,7 @@ class SynthesisStage:
 
     def _keep(self, name: str, scored: _Scored) -> None:
         self._scored[name] = scored
+        self._found[name] = scored.candidate
         if name in self._compared and self._context.folder is not None:
             self._context.folder.keep_scored(name, scored.entry, self._task)
         if name in self._compared:

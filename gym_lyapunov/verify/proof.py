@@ -82,7 +82,7 @@ def certify(
             "List it under baselines, which builds the spec's target in."
         )
     suspects = _hardest_cases(task, controller)
-    task = replayed(task, controller, suspects)
+    task = replayed(task, controller, suspects).task
     certificate = prove(task, controller, suspects, work, progress, to_horizon).certificate
     if not region or to_horizon or not can_have_a_region(task, controller):
         return certificate

@@ -6,7 +6,7 @@ from support.controllers import gain_controller
 from support.reference_runs import true_run
 from support.simple_plants import UNBOUNDED, settle_task
 
-from gym_lyapunov import InputError, Plant, Task, simulate
+from gym_lyapunov import Candidate, InputError, Method, Plant, Task, simulate
 from gym_lyapunov.analysis.scoring.replay import confirmed_score
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import Fuzzy
@@ -19,21 +19,70 @@ def far_stiffness(x, u):
     return np.array([x[1], u[0] - 400 * np.maximum(np.abs(x[1]) - 2, 0) ** 2 * np.tanh(x[1])])
 
 
-@pytest.mark.slow
-def test_a_replay_refines_an_integrator_that_the_first_probes_found_accurate():
+def stiff_task():
     plant = Plant(far_stiffness, dt=0.1, states={"x": UNBOUNDED, "v": UNBOUNDED}, inputs={"u": (-1, 1)})
     objectives = {
         "fast": {"settle": "x", "band": 0.1, "good": 10, "bad": 30},
         "gentle": {"peak": "v", "good": 2, "bad": 2.1},
     }
-    task = Task(plant, horizon=30, start={"x": 20}, objectives=objectives)
-    controller = gain_controller(plant, [[1, 2]])
-    refined, result = confirmed_score(task, controller)
+    return Task(plant, horizon=30, start={"x": 20}, objectives=objectives)
+
+
+class Counted(Method):
+    """Gives one controller, and counts its fits in a file, since they may run in another process."""
+
+    def __init__(self, name, controller, folder, in_main_process=False):
+        self.name = name
+        self.controller = controller
+        self.file = folder / f"{name}.txt"
+        self.in_main_process = in_main_process
+
+    def fit(self, task, context, earlier):
+        with self.file.open("a") as file:
+            file.write("x")
+        return Candidate(self.controller)
+
+    @property
+    def fits(self):
+        return len(self.file.read_text())
+
+
+@pytest.mark.slow
+def test_a_replay_refines_an_integrator_that_the_first_probes_found_accurate():
+    task = stiff_task()
+    controller = gain_controller(task.plant, [[1, 2]])
+    refined, result, was_accurate = confirmed_score(task, controller)
     peak = np.abs(true_run(far_stiffness, controller, [20, 0], 0.1, 60)[:, 1]).max()
     assert task.plant.integrator == RK4(1) != refined.plant.integrator
+    assert not was_accurate
     assert score(task, controller).measures["gentle"] != pytest.approx(peak, abs=1e-3)
     assert result.measures["gentle"] == pytest.approx(peak, abs=1e-4)
     assert design(task, only="lqr", proof_budget=0).result["integrator"] != RK4(1).description
+
+
+def test_controllers_that_were_found_with_an_inaccurate_integrator_are_found_again(tmp_path):
+    task = stiff_task()
+    method = Counted("mine", gain_controller(task.plant, [[1, 2]]), tmp_path)
+    design(task, methods=[method], only="mine", proof_budget=0)
+    assert method.fits > 1
+
+
+@pytest.mark.parametrize("in_main_process", [False, True])
+def test_a_run_on_an_edge_is_scored_again_and_no_controller_is_found_again(tmp_path, in_main_process):
+    def lags(x, u):
+        return np.array([u[0] - x[0], x[0] - x[1]])
+
+    plant = Plant(lags, dt=0.125, states={"a": UNBOUNDED, "b": UNBOUNDED}, inputs={"u": (-1, 1)})
+    peak = np.exp(-1)  # of b = t exp(-t), which a sample meets
+    objectives = {"low": {"peak": "b", "good": peak - 2e-5, "bad": peak + 2e-5}}
+    task = Task(plant, horizon=20, start={"a": 1}, objectives=objectives, margins="none")
+    on_the_edge = Counted("idle", gain_controller(plant, [[0, 0]]), tmp_path, in_main_process)
+    other = Counted("other", gain_controller(plant, [[1, 0]]), tmp_path)
+    result = design(task, methods=[other, on_the_edge], only="idle,other", proof_budget=0).result
+    assert task.plant.integrator == RK4(1)
+    assert result["integrator"] != RK4(1).description
+    assert result["controllers"]["idle"]["min_satisfaction"] == pytest.approx(0.5, abs=1e-6)
+    assert (on_the_edge.fits, other.fits) == (1, 1)
 
 
 def test_a_replay_stops_the_run_where_the_trace_is_not_the_function():

@@ -34,10 +34,25 @@ class Confirmed(NamedTuple):
     Attributes:
         task: The task on which it was found, whose integrator may have been refined.
         score: The score.
+        was_accurate: As in `Replayed`.
     """
 
     task: Task
     score: Score
+    was_accurate: bool
+
+
+class Replayed(NamedTuple):
+    """The outcome of a replay.
+
+    Attributes:
+        task: The very task that was given if all runs agree, or else one with a finer integrator.
+        was_accurate: Whether the given integrator met its tolerance on any runs that differed. They then differed only
+            because they lie on the very edge of a band or a limit.
+    """
+
+    task: Task
+    was_accurate: bool
 
 
 class Continuous(NamedTuple):
@@ -76,13 +91,14 @@ def confirmed_score(task: Task, controller: Controller, seed: int = 0) -> Confir
         InputError: If the controller does not fit the task, or the replay cannot be made to agree.
     """
     result = score(task, controller, final_cases(task, seed))
-    refined = replayed(task, controller, result.hardest_cases)
+    refined, was_accurate = replayed(task, controller, result.hardest_cases)
     if refined is task:
-        return Confirmed(task, result)
-    return confirmed_score(refined, controller, seed)
+        return Confirmed(task, result, was_accurate)
+    again = confirmed_score(refined, controller, seed)
+    return again._replace(was_accurate=was_accurate and again.was_accurate)
 
 
-def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Task:
+def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Replayed:
     """Repeat runs with SciPy's solver on the user's function, and refine the integrator where they differ.
 
     Under an integrator that the user fixed, the model is what was asked for, and only its trace is checked.
@@ -93,16 +109,18 @@ def replayed(task: Task, controller: Controller, cases: np.ndarray) -> Task:
         cases: Of shape (n_cases, case size).
 
     Returns:
-        The same `task` object if all runs agree, or else a task with a finer integrator.
+        The task on which all runs agree.
 
     Raises:
         InputError: If the trace differs from the function, or no integrator is fine enough.
     """
+    was_accurate = True
     for case in cases:
         while found := _disagreement(task, controller, case):
             with located(f"plant: under SciPy's solver, {found.how}"):
+                was_accurate = was_accurate and task.plant.is_accurate_along(found.points, task.varied)
                 task = task.with_plant(task.plant.refined_along(found.points, task.varied))
-    return task
+    return Replayed(task, was_accurate)
 
 
 def on_the_continuous_plant(task: Task, controller: Controller, seed: int = 0) -> Continuous | None:
