@@ -66,8 +66,8 @@ class Adjoint:
         seeds = np.hstack([np.broadcast_to(weights, (count, carried)), np.zeros((count, size - carried))])
         if not (count and steps and carried):
             return Sensitivity(points.copy(), seeds)
-        forward = self._forward.compiled(Roles(carried)).kernel_for(count, steps)
-        backward = self._backward.compiled(Roles(size, fed=carried)).kernel(forward.optimised)  # with the same lanes
+        backward = self._backward.compiled(Roles(size, fed=carried)).kernel_for(count, steps)
+        forward = self._forward.compiled(Roles(carried)).kernel(backward.lanes, backward.optimised)
         runs = batch.to_blocks(forward, points)
         costates = batch.to_blocks(backward, np.hstack([seeds, points[:, carried:]]))
 

@@ -38,3 +38,13 @@ def test_a_gradient_passes_straight_through_a_sensors_resolution():
     plain, through = (Adjoint(step, straight_through)(start, 3, np.ones(1)) for straight_through in (False, True))
     assert plain.final == through.final == pytest.approx(0.1)
     assert (plain.gradient[0, 0], through.gradient[0, 0]) == pytest.approx((0, 0.125))
+
+
+@pytest.mark.parametrize("size", [4, 200, 700])
+def test_the_gradient_is_the_same_on_the_lanes_that_a_long_step_gets_once_it_is_optimised(size, monkeypatch):
+    adjoint = Adjoint(trace(lambda x: np.sin(x * np.sum(x * x) / size + np.roll(x, 1)), size))
+    points = np.random.default_rng(0).uniform(-1, 1, (33, size))
+    quick = adjoint(points, 3, np.ones(size))
+    monkeypatch.setattr(batch, "_WORTH_OPTIMISING", 0)
+    np.testing.assert_array_equal(adjoint(points, 3, np.ones(size)), quick)
+    assert np.abs(quick.gradient).min() > 0

@@ -9,6 +9,7 @@ import numpy as np
 from gym_lyapunov.cores import cores
 from gym_lyapunov.symbolic.native.engine import Kernel, host
 from gym_lyapunov.symbolic.native.plan import Roles
+from gym_lyapunov.symbolic.native.writer import VectorType
 from gym_lyapunov.symbolic.tape import Tape
 
 _WORTH_OPTIMISING = 3_000_000  # steps of single points, by which the faster code has paid for its compilation
@@ -30,36 +31,39 @@ class Compiled:
         self._tape = tape
         self._roles = roles
         self._bits = bits
-        self._kernels: dict[bool, Kernel] = {}
+        self._kernels: dict[tuple[VectorType, bool], Kernel] = {}
         self._steps = 0
 
     def kernel_for(self, points: int, steps: int) -> Kernel:
         """Choose the kernel for some work, and add that work to the total so far.
 
         Args:
-            points: The number of runs. A few stay with the quick kernel, which has fewer lanes to fill.
+            points: The number of runs. A few stay with the quick kernel, which has the fewest lanes to fill.
             steps: The number of steps in each run.
 
         Returns:
             The optimised kernel if it is worth its compilation, and otherwise the quick one.
         """
         self._steps += points * steps
-        fills_a_block = points >= host().lanes(self._bits, host().chains).width
-        return self.kernel(optimise=fills_a_block and self._steps >= _WORTH_OPTIMISING)
+        quick = self.kernel(host().lanes(self._bits, 1), optimise=False)
+        lanes = host().lanes(self._bits, host().chains_for(quick.space))
+        if points < lanes.width or self._steps < _WORTH_OPTIMISING:
+            return quick
+        return self.kernel(lanes, optimise=True)
 
-    def kernel(self, optimise: bool) -> Kernel:
-        """Get one of the two kernels, compiling it on first use.
+    def kernel(self, lanes: VectorType, optimise: bool) -> Kernel:
+        """Get a kernel, compiling it on first use. All give the same results.
 
         Args:
-            optimise: Whether to get the optimised kernel, which also has more lanes.
+            lanes: The vector type to compute in.
+            optimise: As for `Kernel`.
 
         Returns:
-            The kernel. Both give the same results.
+            The kernel.
         """
-        if optimise not in self._kernels:
-            lanes = host().lanes(self._bits, host().chains if optimise else 1)
-            self._kernels[optimise] = Kernel(self._tape, self._roles, lanes, optimise)
-        return self._kernels[optimise]
+        if (lanes, optimise) not in self._kernels:
+            self._kernels[lanes, optimise] = Kernel(self._tape, self._roles, lanes, optimise)
+        return self._kernels[lanes, optimise]
 
 
 def to_blocks(kernel: Kernel, rows: np.ndarray) -> np.ndarray:

@@ -17,6 +17,8 @@ from gym_lyapunov.symbolic.tape import Op, Tape
 
 _CACHE_LINE = 64  # bytes
 _RUN = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 2)  # it releases the interpreter lock
+_SPACE_FOR_FOUR_CHAINS = 256  # values, at most
+_SPACE_FOR_TWO_CHAINS = 1100
 _LIBRARY_CALL = 10  # the rough cost of an elementary function, in instructions
 _MAY_CALL_THE_LIBRARY = [Op.SIN, Op.COS, Op.TAN, Op.EXP, Op.LOG, Op.POW, Op.ATAN, Op.ATAN2, Op.FMOD]
 
@@ -45,10 +47,21 @@ class Processor(NamedTuple):
         """Whether it has 32 vector registers of 512 bits."""
         return "+avx512f" in self.features.split(",")
 
-    @property
-    def chains(self) -> int:
-        """How many registers a value should fill. Independent chains hide each other's latency, while there is room."""
-        return 4 if self.has_avx512 else 2
+    def chains_for(self, space: int) -> int:
+        """Choose how many registers a value should fill.
+
+        Independent chains hide each other's latency. But in a program with many values alive at once, they spill from
+        the registers and the cache. Fewer chains then run as fast or faster, and compile in a third of the time.
+
+        Args:
+            space: The program's working space, in values.
+
+        Returns:
+            1, 2 or 4.
+        """
+        if space > _SPACE_FOR_TWO_CHAINS:
+            return 1
+        return 4 if self.has_avx512 and space <= _SPACE_FOR_FOUR_CHAINS else 2
 
     def lanes(self, bits: int, registers: int) -> VectorType:
         """Find the vector type that fills some of the processor's vector registers.
