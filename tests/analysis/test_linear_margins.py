@@ -8,11 +8,15 @@ from support.simple_plants import DT, delayed_lag_task, double_integrator, first
 
 from gym_lyapunov import Plant
 from gym_lyapunov.analysis.margins import linear_margins as margins_module
-from gym_lyapunov.analysis.margins.linear_margins import linear_margins
+from gym_lyapunov.analysis.margins.linear_margins import LinearAnalysis
 from gym_lyapunov.controllers import LQR, ActionMap, frame
 
 WIDE = (-1e3, 1e3)
 HIGHEST_GAIN = (1 + np.exp(-DT)) / (1 - np.exp(-DT))  # of x' = u - x, sampled
+
+
+def linear_margins(task, controller):
+    return LinearAnalysis(task, controller).margins()
 
 
 def linear_task(a, b, **fields):

@@ -315,19 +315,6 @@ class LinearAnalysis:
         return np.array([self._severities[row.tobytes()] for row in positions])
 
 
-def linear_margins(task: Task, controller: Controller) -> LinearMargins:
-    """Find the margins of a linearised loop over the whole operating range.
-
-    Args:
-        task: The task, whose parameter ranges and scenarios span the operating points.
-        controller: The controller that closes the loop.
-
-    Returns:
-        The worst of each margin.
-    """
-    return LinearAnalysis(task, controller).margins()
-
-
 def instability(loops: Feedback, frequencies: np.ndarray, by_poles: bool) -> np.ndarray:
     """Measure how far each of a batch of loops is from being stable.
 
