@@ -221,7 +221,7 @@ def evaluate(
     rows = {name: each.score for name, each in confirmed.items()}
     checks = {name: check_margins(confirmed[name].task, item, seed) for name, item in loaded.items()}
     display.scores(task, rows)
-    display.margins(checks)
+    display.margins(task, checks)
     for name, controller in loaded.items():
         lines = [
             *wording.retargeted(task, name, controller),

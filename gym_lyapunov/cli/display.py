@@ -98,19 +98,23 @@ def entries(task: Task, found: Mapping[str, Entry]) -> None:
     """
     proofs = {name: entry.certificate for name, entry in found.items() if entry.certificate is not None}
     scores(task, {name: entry.score for name, entry in found.items()}, proofs)
-    margins({name: entry.margins for name, entry in found.items()})
+    margins(task, {name: entry.margins for name, entry in found.items()})
     if rows := chip_rows(task, found):
         titles, columns = zip(*rows, strict=True)
         table(["controller", *titles], zip(found, *columns, strict=True))
 
 
-def margins(found: Mapping[str, MarginCheck]) -> None:
+def margins(task: Task, found: Mapping[str, MarginCheck]) -> None:
     """Print a table of each controller's margins.
 
     Args:
+        task: The task, which gives the unit of time.
         found: The margins of each controller, by its name.
     """
-    table(["controller", *wording.MARGIN_HEADS], [[name, *wording.margin_cells(each)] for name, each in found.items()])
+    table(
+        ["controller", *wording.MARGIN_HEADS],
+        [[name, *wording.margin_cells(task, each)] for name, each in found.items()],
+    )
 
 
 @contextmanager

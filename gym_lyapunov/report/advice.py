@@ -4,7 +4,6 @@ from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.analysis.margins.model_errors import Fault
 from gym_lyapunov.report import wording
 from gym_lyapunov.report.result import Comparison
-from gym_lyapunov.tasks.units import time_text
 from gym_lyapunov.verify.statement import why_no_proof
 
 _MOST_REMEDIES = 2
@@ -108,7 +107,8 @@ def _remedies(found: Comparison) -> list[str]:
     if bottlenecks.unmeasured_loads:
         physical.append(f"measure {' and '.join(bottlenecks.unmeasured_loads)}, for feedforward")
     if bottlenecks.dead_time:
-        physical.append(f"shorten dt or the dead time, which add up to {time_text(bottlenecks.dead_time, '.3g')}")
+        total = wording.duration(found.task, bottlenecks.dead_time, ".3g")
+        physical.append(f"shorten dt or the dead time, which add up to {total}")
     if found.at_the_bound and found.best.score.min_satisfaction > 0:
         return physical[:_MOST_REMEDIES]
 

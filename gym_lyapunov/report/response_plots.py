@@ -17,6 +17,7 @@ from gym_lyapunov.tasks.units import Unit
 
 MOST_STATES = 6
 """The rows of states in a plot of responses, unless the spec names more."""
+_RESIDUE = 1e-12  # of a state's scale
 _LIMIT_REACH = 0.6  # of the height of the axes: a limit that lies further beyond them is not drawn
 _TITLE_WIDTH = 96  # characters, across the figure
 _TIME_TICKS = 16  # at most, across the figure
@@ -119,7 +120,7 @@ def responses(
             for name in working:
                 lines[name] = _draw_run(axes, task, row, by_name[name], name, colour_of[name])
             _mark(axes, task, row, any_run, [task.objectives[name] for name in judged[title]])
-            axes.set_ylim(axes.get_ylim())
+            axes.set_ylim(_without_residue(task, row, *axes.get_ylim()))
             for name in (name for name in by_name if name not in working):
                 lines[name] = _draw_run(axes, task, row, by_name[name], name, colour_of[name])
         for axes, (name, unit, _) in zip(column[len(rows) :], changing, strict=True):
@@ -129,6 +130,13 @@ def responses(
         axes.set_ylabel(textwrap.fill(unit.label(f"{name} error" if is_the_error else name), _LABEL_WIDTH))
     legend(figure, {name: lines[name] for name in colour_of})
     return figure
+
+
+def _without_residue(task: Task, row: _Row, low: float, high: float) -> tuple[float, float]:
+    """An axis's limits, which are widened if they would only magnify the rounding error of a state that stays at 0."""
+    scales = dict(zip(task.plant.states, task.scaling.x, strict=True))
+    scale = row.unit.factor * scales.get(row.signal, 0.0)
+    return (-scale, scale) if max(-low, high) < _RESIDUE * scale else (low, high)
 
 
 def _unit(task: Task, signal: str, is_the_error: bool, runs: Sequence[Trajectory]) -> Unit:

@@ -96,7 +96,7 @@ def _margins(found: Comparison) -> list[str]:
     check = found.best.margins
     if not check.met:
         return [f"It lacks them: {'; '.join(wording.lacking(found.task, check))}."]
-    gain, phase, delay, sensitivity, disk, _ = wording.margin_cells(check, in_runs="")
+    gain, phase, delay, sensitivity, disk, _ = wording.margin_cells(found.task, check, in_runs="")
     figures = f"gain {gain}, phase {phase}, delay {delay}, peak sensitivity {sensitivity}"
     if check.linear is not None and check.linear.in_runs:
         figures = (
@@ -215,7 +215,7 @@ def _learning(found: Comparison) -> list[str]:
         network = "with a network that corrects it" if learned.law is learned.controller else "and with no network"
         line = f"The learned controller is {base} without its solver, {network}. It scores "
         return [
-            f"{line}{learned.score.min_satisfaction:.3f}{'' if learned.margins.met else ', but lacks its margins'}."
+            f"{line}{learned.score.min_satisfaction:.3f}{'' if learned.margins.met else ', and lacks its margins'}."
         ]
     if not found.learning.steps:
         score = found.entries[LEARNED].score.min_satisfaction

@@ -15,7 +15,7 @@ from gym_lyapunov.plants.mismatch import dead_times
 from gym_lyapunov.report.result import LEAST_GAIN, NetworkRejection
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.tasks.naming import amount, at_most, band, case, point, unit_of
-from gym_lyapunov.tasks.units import time_text, unit_for_a_time
+from gym_lyapunov.tasks.units import Unit, number_text, unit_for_a_time
 from gym_lyapunov.verify import Certificate
 
 Titles = Mapping[str, str]
@@ -265,10 +265,20 @@ def asked(task: Task) -> str:
     return f"The spec asks for {disk}{peak}, and {runs}."
 
 
-def margin_cells(check: MarginCheck, in_runs: str = " in its runs") -> list[str]:
+def duration(task: Task, seconds: float, style: str = ".4g") -> str:
+    """Format a time in the spec's own unit or, if it is less than one of those, in a unit that suits it."""
+    return _unit_of_time(task, seconds).text(seconds, style)
+
+
+def _unit_of_time(task: Task, seconds: float) -> Unit:
+    return task.time_unit if seconds * task.time_unit.factor >= 1 else unit_for_a_time(seconds)
+
+
+def margin_cells(task: Task, check: MarginCheck, in_runs: str = " in its runs") -> list[str]:
     """Format a controller's row in a table of margins.
 
     Args:
+        task: The task, which gives the unit of time.
         check: The controller's margins.
         in_runs: Appended to the gain and delay margins if they come from runs, and not from the linearised loop.
 
@@ -283,9 +293,9 @@ def margin_cells(check: MarginCheck, in_runs: str = " in its runs") -> list[str]
     disk = f"{_margin(linear.disk_gain_db, 'dB')}, {_margin(linear.disk_phase_deg, 'deg')}"
     mark = in_runs if linear.in_runs else ""
     gain = _margin(linear.gain_db, "dB") + mark
-    time_unit = unit_for_a_time(linear.delay_s)
+    time_unit = _unit_of_time(task, linear.delay_s)
     delay = _margin(time_unit.factor * linear.delay_s, time_unit.name) + mark
-    return [gain, _margin(linear.phase_deg, "deg"), delay, f"{linear.sensitivity:.3g}", disk, has]
+    return [gain, _margin(linear.phase_deg, "deg"), delay, number_text(linear.sensitivity, ".3g"), disk, has]
 
 
 def _margin(value: float, unit: str) -> str:
@@ -293,7 +303,7 @@ def _margin(value: float, unit: str) -> str:
     if math.isinf(value):
         return "unlimited"
     step = 10.0 ** (math.floor(math.log10(value)) + 1 - _FEWEST_DIGITS) if value else 1.0
-    return f"{math.floor(value / step + _ROUNDING) * step:.{_FEWEST_DIGITS}g} {unit}"
+    return Unit(name=unit).text(math.floor(value / step + _ROUNDING) * step, f".{_FEWEST_DIGITS}g")
 
 
 def lacking(task: Task, check: MarginCheck) -> list[str]:
@@ -331,7 +341,7 @@ def _failure(task: Task, failure: Failure) -> str:
     gains = (
         f"{name} {100 * abs(gain - 1):.3g}% {'high' if gain > 1 else 'low'}" for name, gain in failure.gains.items()
     )
-    delays = (f"the dead time of {name} at {time_text(seconds)}" for name, seconds in failure.dead_times.items())
+    delays = (f"the dead time of {name} at {duration(task, seconds)}" for name, seconds in failure.dead_times.items())
     errors = " and ".join([*gains, *delays])
     opening = f"with {errors}" if errors else "even with no input or delay error"
     if failure.case is None:

@@ -17,6 +17,16 @@ _RADIANS = re.compile(r"\s*($|rad)", re.IGNORECASE)
 _TAKES_A_PREFIX = re.compile(r"(V|A|W|J|N|Nm|N m|Pa|Hz|H|F|T|Ω|m|g|rad|mol)(/s[²2]?)?")
 _PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 1: "k", 2: "M", 3: "G"}  # by the power of 1,000
 _PLAIN_SIZES = (0.01, 10_000)  # between which a figure needs no prefix
+_WRITTEN_OUT_BELOW = 1e6
+
+
+def number_text(value: float, style: str = ".4g") -> str:
+    """Format a number by a format specification, but as 2750 where that would give 2.75e+03."""
+    text = format(value, style)
+    if "e+" not in text or abs(value) >= _WRITTEN_OUT_BELOW:
+        return text
+    sign_and_grouping = style.partition(".")[0]
+    return format(float(text), f"{sign_and_grouping}.0f")
 
 
 class Unit(Strict):
@@ -45,7 +55,9 @@ class Unit(Strict):
         Returns:
             Text such as "1.5 m".
         """
-        return f"{value * self.factor:{style}}{'' if self.name.startswith('%') else ' '}{self.name}".rstrip()
+        return (
+            f"{number_text(value * self.factor, style)}{'' if self.name.startswith('%') else ' '}{self.name}".rstrip()
+        )
 
     def suiting(self, size: float) -> "Unit":
         """Give an SI unit the prefix that suits figures of some size, in the plant's units. Any other stays."""
@@ -65,7 +77,7 @@ class Unit(Strict):
     def interval(self, low: float, high: float, under: str = "", over: str = "") -> str:
         """Format a range as in "2 to 30 mH", with any words before its ends."""
         unit = self.suiting(max(abs(low), abs(high)))
-        return f"{under}{low * unit.factor:.4g} to {over}{unit.text(high)}"
+        return f"{under}{number_text(low * unit.factor)} to {over}{unit.text(high)}"
 
     @property
     def reminder(self) -> str:

@@ -5,6 +5,8 @@ from support.simple_plants import double_integrator, settle_task, uncertain_inte
 from support.spec_files import ARM, ARM_SPEC, starter, write_spec
 
 from gym_lyapunov import InputError, load_task
+from gym_lyapunov.report import wording
+from gym_lyapunov.tasks.units import Unit
 
 
 @pytest.mark.parametrize(
@@ -48,3 +50,16 @@ def test_times_may_have_units_and_other_numbers_may_not():
     assert (task.plant.dt, task.horizon, task.objectives["fast"].good) == (0.1, 30, 4)
     with pytest.raises(InputError, match=r"good: expected a number"):
         uncertain_integrator_task(objectives={"calm": {"overshoot": "x", "good": "5 ms", "bad": 1}})
+
+
+@pytest.mark.parametrize(
+    ("value", "style", "text"),
+    [(2753.0, ".3g", "2750 s"), (834.0, "+.2g", "+830 s"), (45000.0, ",.4g", "45,000 s"), (2e7, ".4g", "2e+07 s")],
+)
+def test_a_figure_below_a_million_has_no_exponent(value, style, text):
+    assert Unit(name="s").text(value, style) == text
+
+
+def test_a_time_is_in_the_specs_own_unit_unless_it_is_less_than_one():
+    task = load_task("shell")
+    assert [wording.duration(task, seconds) for seconds in (1920, 6)] == ["32 min", "6 s"]
