@@ -27,7 +27,7 @@ from gym_lyapunov.pipeline.entry_point import design as run_design
 from gym_lyapunov.pipeline.fitting import fit as run_fit
 from gym_lyapunov.pipeline.folder import RunFolder, first_free
 from gym_lyapunov.pipeline.methods import Candidate, DesignContext, LearningMethod
-from gym_lyapunov.report import wording
+from gym_lyapunov.report import margin_wording, wording
 from gym_lyapunov.report.fit import parameter_table
 from gym_lyapunov.report.front import front_summary, front_table
 from gym_lyapunov.report.pages import write_loop_page
@@ -226,7 +226,7 @@ def evaluate(
         lines = [
             *wording.retargeted(task, name, controller),
             *wording.breach(task, {}, name, rows[name].breach),
-            *wording.lacks(task, {}, name, checks[name]),
+            *margin_wording.lacks(task, {}, name, checks[name]),
             *wording.continuous(task, {}, name, on_the_continuous_plant(task, controller, seed)),
         ]
         for line in lines:

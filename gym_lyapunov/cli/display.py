@@ -14,7 +14,7 @@ from gym_lyapunov.analysis.margins.check import MarginCheck
 from gym_lyapunov.analysis.scoring.scores import Measures, Score
 from gym_lyapunov.benchmark import PolicyScore
 from gym_lyapunov.cli.signals import stop_if_signalled
-from gym_lyapunov.report import wording
+from gym_lyapunov.report import margin_wording, wording
 from gym_lyapunov.report.chip import chip_rows
 from gym_lyapunov.report.result import Entry
 from gym_lyapunov.tasks import Task
@@ -112,8 +112,8 @@ def margins(task: Task, found: Mapping[str, MarginCheck]) -> None:
         found: The margins of each controller, by its name.
     """
     table(
-        ["controller", *wording.MARGIN_HEADS],
-        [[name, *wording.margin_cells(task, each)] for name, each in found.items()],
+        ["controller", *margin_wording.MARGIN_HEADS],
+        [[name, *margin_wording.margin_cells(task, each)] for name, each in found.items()],
     )
 
 

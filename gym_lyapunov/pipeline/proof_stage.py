@@ -12,8 +12,8 @@ from gym_lyapunov.progress import Progress
 from gym_lyapunov.report.result import LEARNED, Entry
 from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.budget import Budget
-from gym_lyapunov.verify.certificate import Region
 from gym_lyapunov.verify.proof import Proof, can_have_a_region, prove, region_of
+from gym_lyapunov.verify.proved_sets import Region
 from gym_lyapunov.verify.statement import why_no_proof
 
 _BRIEF_FRACTION = 0.1  # of the budget, for a brief attempt

@@ -243,13 +243,13 @@ class SynthesisStage:
 
     def _keep(self, name: str, scored: _Scored) -> None:
         self._scored[name] = scored
-        self._found[name] = scored.candidate
         if name in self._compared and self._context.folder is not None:
             self._context.folder.keep_scored(name, scored.entry, self._task)
         if name in self._compared:
             self._scheduler.announce(_headline(name, scored.entry))
 
     def _receive(self, name: str, scored: _Scored) -> None:
+        self._found[name] = scored.candidate
         self._keep(name, scored)
         self._on_scored(self.entries, all(job.ending is not None for job in self._jobs.values()))
 

@@ -2,7 +2,7 @@
 
 from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.analysis.margins.model_errors import Fault
-from gym_lyapunov.report import wording
+from gym_lyapunov.report import margin_wording, wording
 from gym_lyapunov.report.result import Comparison
 from gym_lyapunov.verify.statement import why_no_proof
 
@@ -47,7 +47,7 @@ def next_step(found: Comparison) -> str:
 def _to_accept(found: Comparison) -> str:
     """The change to the margins with which the recommended controller would have them, if any would do."""
     check = found.best.margins
-    if changes := wording.relaxations(check):
+    if changes := margin_wording.relaxations(check):
         return f"relax {' and '.join(changes)}"
     stable = check.linear is not None and check.linear.stable
     run = check.failed_run
@@ -64,12 +64,12 @@ def _near_miss(found: Comparison) -> str:
         if entry.score.min_satisfaction > 0
         and entry.proof != "refuted"
         and entry.fits
-        and wording.relaxations(entry.margins)
+        and margin_wording.relaxations(entry.margins)
     }
     if not scores:
         return ""
     name = max(scores, key=scores.__getitem__)
-    changes = " and ".join(wording.relaxations(found.entries[name].margins))
+    changes = " and ".join(margin_wording.relaxations(found.entries[name].margins))
     return f"To accept {found.title(name)}, which scores {scores[name]:.3f}, relax {changes}."
 
 

@@ -4,7 +4,7 @@ import math
 
 from gym_lyapunov.analysis.diagnostics.tolerance import specified_range
 from gym_lyapunov.loop.signals import Table
-from gym_lyapunov.report import wording
+from gym_lyapunov.report import margin_wording, wording
 from gym_lyapunov.report.chip import on_the_chip
 from gym_lyapunov.report.result import Comparison
 from gym_lyapunov.tasks import Task
@@ -80,7 +80,7 @@ def _passed_over(found: Comparison) -> list[str]:
             elif entry.proof == "refuted":
                 why = "its stability is refuted"
             elif not entry.margins.met:
-                why = "; ".join(wording.lacking(found.task, entry.margins))
+                why = "; ".join(margin_wording.lacking(found.task, entry.margins))
             elif rejection := found.rejections.get(name):
                 why = wording.rejection(found.title(rejection.rival), rejection)
             else:

@@ -7,7 +7,7 @@ from pathlib import Path
 from gym_lyapunov.analysis.margins.check import MarginCheck
 from gym_lyapunov.analysis.scoring.case_samples import has_every_corner
 from gym_lyapunov.files import MARK, PathLike, write_text
-from gym_lyapunov.report import wording
+from gym_lyapunov.report import margin_wording, wording
 from gym_lyapunov.report.chip import chip_rows
 from gym_lyapunov.report.result import DesignResult, Picture
 from gym_lyapunov.tasks import Task
@@ -19,7 +19,7 @@ def write_page(path: PathLike, template: str, **values: object) -> None:
     Args:
         path: The HTML file to write.
         template: The name of a file in `templates`, without ".html".
-        values: The template's variables. It also gets the `wording` module, and the `mark` of our files.
+        values: The template's variables. It also gets `wording`, `margin_wording`, and the `mark` of our files.
     """
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -30,7 +30,8 @@ def write_page(path: PathLike, template: str, **values: object) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    write_text(path, environment.get_template(f"{template}.html").render(wording=wording, mark=MARK, **values))
+    page = environment.get_template(f"{template}.html")
+    write_text(path, page.render(wording=wording, margin_wording=margin_wording, mark=MARK, **values))
 
 
 def write_report(path: PathLike, result: DesignResult) -> None:

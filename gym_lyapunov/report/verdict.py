@@ -7,7 +7,7 @@ import math
 
 from gym_lyapunov.analysis.diagnostics.performance_bound import WORTH_HAVING
 from gym_lyapunov.controllers import MPC, PID, Network
-from gym_lyapunov.report import wording
+from gym_lyapunov.report import margin_wording, wording
 from gym_lyapunov.report.advice import next_step
 from gym_lyapunov.report.chip import chip_lines
 from gym_lyapunov.report.pid_gains import gain_lines
@@ -95,8 +95,8 @@ def _margins(found: Comparison) -> list[str]:
     """The margins of the recommended controller, and whether they hold its score back."""
     check = found.best.margins
     if not check.met:
-        return [f"It lacks them: {'; '.join(wording.lacking(found.task, check))}."]
-    gain, phase, delay, sensitivity, disk, _ = wording.margin_cells(found.task, check, in_runs="")
+        return [f"It lacks them: {'; '.join(margin_wording.lacking(found.task, check))}."]
+    gain, phase, delay, sensitivity, disk, _ = margin_wording.margin_cells(found.task, check, in_runs="")
     figures = f"gain {gain}, phase {phase}, delay {delay}, peak sensitivity {sensitivity}"
     if check.linear is not None and check.linear.in_runs:
         figures = (

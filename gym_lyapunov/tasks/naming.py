@@ -11,7 +11,7 @@ from gym_lyapunov.tasks.task import Task
 from gym_lyapunov.tasks.units import PERCENT, Unit
 
 _BOUND_DIGITS = 3
-_LEAST_WHOLE = 1000  # from which a figure has no decimals, and so needs no exponent
+_LEAST_WHOLE = 1000  # from which a measure is given to the nearest whole number
 _ROUNDING = 1e-15  # so that 12.3 in binary is not rounded up to 12.4
 _HERTZ = Unit(name="Hz")
 _OF_THE_STEP = Unit(name="% of the step", factor=100)  # a signal's own unit may be % too

@@ -1,9 +1,7 @@
 """The result of a proof, and its file."""
 
-import base64
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +14,7 @@ from gym_lyapunov.plants import Plant, ProofScope
 from gym_lyapunov.plants.integration.integrators import RK4
 from gym_lyapunov.schema import Numbers, Strict
 from gym_lyapunov.tasks import Task
+from gym_lyapunov.verify.proved_sets import Cells, Ellipsoid, Region
 
 FORMAT = 4
 _FIRST_WITH_RANGES = 3  # the format from which proofs cover the ranges and the scenarios
@@ -23,102 +22,6 @@ Outcome = Literal["proved", "refuted", "undecided"]
 _LEAST_STATED_FRACTION = 0.01  # a label leaves out a smaller proved fraction
 BOUNDS_FOLLOW = " The objectives are at most: "  # introduces the bounds in a summary
 _SAME = 1e-9  # equilibria are solved anew for each task, and may differ by rounding
-
-
-class Ellipsoid(Strict):
-    """The plant states x with `|matrix @ (x - centre) + offset| <= 1`.
-
-    Attributes:
-        centre: The plant's state at the loop's equilibrium, of shape (n,).
-        matrix: The weighting matrix, of shape (loop's states, n).
-        offset: The weighted distance from that equilibrium of a run that starts at `centre`, of shape (loop's states,).
-    """
-
-    centre: Numbers
-    matrix: Numbers
-    offset: Numbers
-
-    def contains(self, x: np.ndarray) -> np.ndarray:
-        """Test whether states lie in the ellipsoid.
-
-        Args:
-            x: The plant's states, of shape (..., n).
-
-        Returns:
-            Booleans of shape (...).
-        """
-        return np.asarray(np.linalg.norm((x - self.centre) @ self.matrix.T + self.offset, axis=-1) <= 1)
-
-
-class Cells(Strict):
-    """The proved cells of a grid over the plant's states, which has the same number of cells along each axis.
-
-    Attributes:
-        edges: The cells' boundaries along each state, of shape (n, cells + 1).
-        bits: Whether each cell is proved, as packed bits in base64.
-    """
-
-    edges: Numbers
-    bits: str
-
-    @classmethod
-    def of(cls, edges: np.ndarray, proved: np.ndarray) -> Self:
-        """Pack a grid for storage.
-
-        Args:
-            edges: The cells' boundaries along each state, of shape (n, cells + 1).
-            proved: Whether each cell is proved, with one axis for each state.
-
-        Returns:
-            The packed grid.
-        """
-        return cls(edges=edges, bits=base64.b64encode(np.packbits(proved).tobytes()).decode())
-
-    @model_validator(mode="after")
-    def _whole(self) -> Self:
-        if self.edges.ndim != 2 or (np.diff(self.edges) <= 0).any():
-            raise InputError("edges must be one rising row for each state")
-        _ = self.proved
-        return self
-
-    @cached_property
-    def proved(self) -> np.ndarray:
-        """Whether each cell is proved, with one axis for each state."""
-        shape = (self.edges.shape[1] - 1,) * len(self.edges)
-        packed = np.frombuffer(base64.b64decode(self.bits), np.uint8)
-        return np.unpackbits(packed)[: np.prod(shape)].reshape(shape) != 0
-
-    @property
-    def volume(self) -> float:
-        """The total length, area or volume of the proved cells, in the product of the states' units."""
-        return float(self.proved.mean() * np.prod(self.edges[:, -1] - self.edges[:, 0]))
-
-    def contains(self, x: np.ndarray) -> np.ndarray:
-        """Test whether states lie in proved cells.
-
-        Args:
-            x: The plant's states, of shape (..., n).
-
-        Returns:
-            Booleans of shape (...).
-        """
-        places = tuple(np.searchsorted(row[1:-1], x[..., i], side="right") for i, row in enumerate(self.edges))
-        on_the_grid = ((x >= self.edges[:, 0]) & (x <= self.edges[:, -1])).all(axis=-1)
-        return np.asarray(on_the_grid & self.proved[places])
-
-
-class Region(NamedTuple):
-    """An inner approximation of the nominal loop's region of attraction.
-
-    Attributes:
-        cells: The proved cells, or None if no region could be grown.
-        note: A sentence for the certificate's assumptions. It may be empty.
-        seconds: The wall-clock time that it took.
-    """
-
-    cells: Cells | None
-    note: str
-    seconds: float = 0.0
 
 
 class Certificate(Strict):

@@ -17,7 +17,8 @@ from gym_lyapunov.files import PathLike
 from gym_lyapunov.progress import Progress, StageProgress, silent
 from gym_lyapunov.tasks import Task, load_task
 from gym_lyapunov.verify.budget import Budget
-from gym_lyapunov.verify.certificate import Certificate, Region
+from gym_lyapunov.verify.certificate import Certificate
+from gym_lyapunov.verify.proved_sets import Region
 from gym_lyapunov.verify.statement import advice_for, certificate_of, why_no_proof
 
 _MOST_REGION_STATES = 3

@@ -11,11 +11,11 @@ from gym_lyapunov.tasks import Task
 from gym_lyapunov.verify.affine import WORK
 from gym_lyapunov.verify.attracted_box import attracted_box
 from gym_lyapunov.verify.budget import Budget
-from gym_lyapunov.verify.certificate import Cells, Region
 from gym_lyapunov.verify.flow import Goal, Grid, prove_cells
 from gym_lyapunov.verify.flowpipe import make_propagator
 from gym_lyapunov.verify.loop import NominalLoop
 from gym_lyapunov.verify.parts import goal_of, metric_of
+from gym_lyapunov.verify.proved_sets import Cells, Region
 from gym_lyapunov.verify.terminal import ObstacleError, TerminalSet, terminal_set
 
 _UNLIMITED_REACH = 2.5  # in a state's scale: how far a region may extend where that state has no limit

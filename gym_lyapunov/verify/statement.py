@@ -9,8 +9,9 @@ from gym_lyapunov.analysis.scoring.breach import significant
 from gym_lyapunov.controllers import Controller
 from gym_lyapunov.objectives import Objective
 from gym_lyapunov.tasks import Task, naming
-from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Ellipsoid, Outcome, listed
+from gym_lyapunov.verify.certificate import BOUNDS_FOLLOW, Certificate, Outcome, listed
 from gym_lyapunov.verify.claims import Counterexample, is_covered, is_quantised, left_out
+from gym_lyapunov.verify.proved_sets import Ellipsoid
 
 _ROUNDING = 1e-9  # of a signal's scale: a smaller final error is stated as convergence to the target
 

@@ -13,11 +13,11 @@ import scipy  # its modules are slow to load, and load on first use
 from gym_lyapunov.arrays import unbounded
 from gym_lyapunov.controllers import Network
 from gym_lyapunov.symbolic import Tape
-from gym_lyapunov.verify.certificate import Ellipsoid
 from gym_lyapunov.verify.claims import nominal_tolerance
 from gym_lyapunov.verify.forms import SMOOTH, UNDEFINED, MeanValueForms, evaluate, make_forms
 from gym_lyapunov.verify.intervals import EPSILON
 from gym_lyapunov.verify.loop import NominalLoop
+from gym_lyapunov.verify.proved_sets import Ellipsoid
 
 MARGIN = 1 + 1e-9
 """Covers the rounding of matrix products and norms, and the error of the inverse, which `_metrics` checks."""

@@ -13,7 +13,7 @@ from gym_lyapunov.analysis.margins.model_errors import ModelErrors
 from gym_lyapunov.analysis.scoring.scorer import Scorer
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, PID, Loop
-from gym_lyapunov.report import wording
+from gym_lyapunov.report import margin_wording
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
 
 
@@ -93,8 +93,8 @@ def test_a_spike_between_the_samples_counts_under_a_delay_error():
 
 
 def test_without_a_dead_time_nothing_is_said_of_one():
-    assert "dead time" not in wording.asked(typed("1 / (s + 1)^2"))
-    assert "each dead time by 20%" in wording.asked(typed("exp(-s) / (s + 1)^2"))
+    assert "dead time" not in margin_wording.asked(typed("1 / (s + 1)^2"))
+    assert "each dead time by 20%" in margin_wording.asked(typed("exp(-s) / (s + 1)^2"))
 
 
 def test_the_worst_signs_of_many_input_errors_are_found():

@@ -12,7 +12,7 @@ from support.spec_files import typed, write_spec
 from gym_lyapunov import InputError, find_operating_point, load_task, simulate
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import PID, Loop
-from gym_lyapunov.plants.adapters.rational import parse
+from gym_lyapunov.plants.adapters.transfer_parser import parse
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
 
 

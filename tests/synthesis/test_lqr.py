@@ -16,7 +16,7 @@ from gym_lyapunov.analysis.margins.check import check_margins
 from gym_lyapunov.analysis.scoring.replay import confirmed_score
 from gym_lyapunov.analysis.scoring.scores import score
 from gym_lyapunov.controllers import LQR, frame
-from gym_lyapunov.report import wording
+from gym_lyapunov.report import margin_wording
 from gym_lyapunov.synthesis.lqr.tuner import tune_lqr
 
 
@@ -118,7 +118,7 @@ def test_a_tuned_predictor_stands_every_dead_time_within_a_fifth():
     fragile = tune_lqr(task.with_margins(type(task.margins)(delay_error=0))).controller
     check = check_margins(task, fragile)
     assert (all(stands(fragile)), check.lacking) == (False, ["delay_error"])
-    assert "with the dead time of u at" in wording.lacking(task, check)[0]
+    assert "with the dead time of u at" in margin_wording.lacking(task, check)[0]
     assert all(stands(tune_lqr(task).controller))
 
 

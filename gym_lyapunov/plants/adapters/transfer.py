@@ -16,9 +16,9 @@ from gym_lyapunov.plants.adapters.rational import (
     common_denominator,
     expanded,
     order_of,
-    parse,
     realisation,
 )
+from gym_lyapunov.plants.adapters.transfer_parser import parse
 from gym_lyapunov.symbolic import Value, Vector, array
 from gym_lyapunov.symbolic.scalars import is_symbolic
 
